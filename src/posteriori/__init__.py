@@ -1,0 +1,1 @@
+"""Fast, checked Bayesian inference from a formula or a plain function."""

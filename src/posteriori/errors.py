@@ -1,0 +1,39 @@
+"""The errors and the warning that users meet."""
+
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+
+class DataError(ValueError):
+    """The data cannot be used. The message names the column, the row and a remedy."""
+
+
+class ModelError(ValueError):
+    """The model or a setting cannot be used. The message names the part and a remedy."""
+
+
+class UnreliableError(RuntimeError):
+    """The answer failed its checks and could not be repaired; `posterior` holds the draws."""
+
+    def __init__(self, message: str, posterior: Any = None) -> None:
+        super().__init__(message)
+        self.posterior = posterior
+
+
+class UnreliableWarning(UserWarning):
+    """A result was returned although it failed a check."""
+
+
+def suggest(name: object, known: "Iterable[object]", most: int = 12) -> str:
+    """A sentence that offers the known name nearest to a mistyped one, and lists the rest."""
+    names = [str(each) for each in known]
+    by_lower_case = {each.lower(): each for each in names}
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    listed = ", ".join(map(repr, names[:most])) or "none"
+    if len(names) > most:
+        listed += f" and {len(names) - most} more"
+    guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
+    return f"{guess}Known: {listed}."
