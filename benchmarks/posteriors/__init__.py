@@ -1,0 +1,1 @@
+"""Effective draws per second on reference posteriors, for posteriori and its peers."""
