@@ -1,0 +1,7 @@
+"""Reading and checking tables: files, frames and mappings of arrays."""
+
+from posteriori.data.labels import encode
+from posteriori.data.sources import read_table
+from posteriori.data.table import Table, concatenate
+
+__all__ = ["Table", "concatenate", "encode", "read_table"]

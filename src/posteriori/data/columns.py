@@ -1,0 +1,210 @@
+"""Columns that convert when first used: read from a source, cut from one, or joined."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from posteriori.data.labels import encode
+from posteriori.data.reading import (
+    Fault,
+    Reading,
+    label_array,
+    labels_of,
+    missing_of,
+    numbers_of,
+)
+from posteriori.errors import DataError
+
+Form = Literal["values", "numbers", "labels", "missing"]
+
+
+class Column:
+    """One column in each of its forms, each made once and read-only."""
+
+    def __init__(self, name: str, length: int | None) -> None:
+        self.name = name
+        self.length = length  # None for a single value
+        self._forms: dict[Form, np.ndarray] = {}
+
+    def get(self, form: Form) -> np.ndarray:
+        if form not in self._forms:
+            array = self._make(form)
+            array.flags.writeable = False
+            self._forms[form] = array
+        return self._forms[form]
+
+    def levels(self) -> np.ndarray | None:
+        raise NotImplementedError
+
+    def notes(self) -> list[str]:
+        raise NotImplementedError
+
+    def _make(self, form: Form) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Source(Column):
+    """A column as its source gives it. `lines` holds each row's line in a file."""
+
+    def __init__(
+        self,
+        name: str,
+        length: int | None,
+        read: Callable[[], Reading],
+        lines: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(name, length)
+        self._state: Callable[[], Reading] | Reading | str = read
+        self._lines = lines
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An open file cannot travel to another process, so the column is read first.
+        self._settle()
+        return self.__dict__
+
+    def levels(self) -> np.ndarray | None:
+        levels = self._reading().levels
+        return None if levels is None else levels.copy()
+
+    def notes(self) -> list[str]:
+        notes = self._state.notes if isinstance(self._state, Reading) else []
+        return [f"In {self.name!r}, {note}" for note in notes]
+
+    def _settle(self) -> Reading | str:
+        state = self._state
+        if callable(state):
+            try:
+                state = state()
+            except DataError as error:
+                state = f"{self.name!r} {error}"
+            self._state = state
+        return state
+
+    def _reading(self) -> Reading:
+        reading = self._settle()
+        if isinstance(reading, str):
+            raise DataError(reading)
+        return reading
+
+    def _make(self, form: Form) -> np.ndarray:
+        result = getattr(self._reading(), form)
+        if result is None:
+            derive = {"numbers": numbers_of, "labels": labels_of, "missing": missing_of}[form]
+            result = derive(self.get("values"))
+        elif form == "labels":
+            result = labels_of(result)
+        if isinstance(result, Fault):
+            cell = str(result.cell)
+            shown = cell if len(cell) <= 60 else cell[:57] + "..."
+            raise DataError(f"{self.name!r} is {shown!r}{self._place(result.row)}, {result.reason}")
+        return result
+
+    def _place(self, row: int) -> str:
+        if self.length is None:
+            return ""
+        line = "" if self._lines is None else f"; line {self._lines[row]} of the file"
+        return f" in row {row} (counting from 0{line})"
+
+
+class Subset(Column):
+    """Some rows of a column, which is still read as a whole so that all subsets agree."""
+
+    def __init__(self, whole: Column, rows: np.ndarray) -> None:
+        super().__init__(whole.name, len(rows))
+        self._whole: Column = whole._whole if isinstance(whole, Subset) else whole
+        self._rows: np.ndarray = whole._rows[rows] if isinstance(whole, Subset) else rows
+
+    def levels(self) -> np.ndarray | None:
+        return self._whole.levels()
+
+    def notes(self) -> list[str]:
+        return self._whole.notes()
+
+    def _make(self, form: Form) -> np.ndarray:
+        array = self._whole.get(form)[self._rows]
+        return labels_of(array) if form == "labels" else array
+
+
+class Joined(Column):
+    """The rows of several columns in turn. A single value counts as one row."""
+
+    def __init__(self, old: Column, new: Column) -> None:
+        # A flat list, so that thousands of updates need no deep recursion.
+        self._parts: list[Column] = [*old._parts, new] if isinstance(old, Joined) else [old, new]
+        super().__init__(old.name, sum(1 if c.length is None else c.length for c in (old, new)))
+
+    def levels(self) -> np.ndarray | None:
+        first = self._parts[0].levels()
+        if first is None:
+            return None
+        known = dict.fromkeys(first.tolist())
+        later = dict.fromkeys(self.get("labels").tolist())
+        return label_array([*known, *(x for x in later if x not in known and x is not None)])
+
+    def notes(self) -> list[str]:
+        return [note for part in self._parts for note in part.notes()]
+
+    def _make(self, form: Form) -> np.ndarray:
+        arrays = [np.atleast_1d(part.get(form)) for part in self._parts]
+        if len({array.shape[1:] for array in arrays}) > 1:
+            raise DataError(
+                f"Each row of {self.name!r} has the shape {arrays[0].shape[1:]} in the old data "
+                f"but {arrays[-1].shape[1:]} in the new. Give both the same shape."
+            )
+        if form == "labels":
+            return _join_labels(arrays)
+        if form == "values":
+            return self._join_values(arrays)
+        return np.concatenate(arrays)
+
+    def _join_values(self, arrays: list[np.ndarray]) -> np.ndarray:
+        # A part with nothing but gaps shows no type of its own.
+        typed = [array for array in arrays if not missing_of(array).all()] or arrays[:1]
+        kind = typed[0].dtype.kind
+        if kind == "O":
+            labels = self.get("labels")
+            texts = [None if each is None else str(each) for each in labels.ravel().tolist()]
+            return np.array(texts, object).reshape(labels.shape)
+        if kind in "mM":
+            if any(array.dtype.kind != kind for array in typed):
+                raise DataError(f"{self.name!r} holds times in the old rows but not in the new.")
+            gap = np.array("NaT", typed[0].dtype)
+            arrays = [a if a.dtype.kind == kind else np.full(a.shape, gap) for a in arrays]
+        elif any(array.dtype.kind not in "bif" for array in arrays):
+            return self.get("numbers")  # names the word that is no number
+        return np.concatenate([array for array in arrays if len(array)] or arrays[:1])
+
+
+def named_columns(
+    names: list[str], rows: int, read: Callable[[int], Reading], lines: np.ndarray | None = None
+) -> dict[str, Column]:
+    """A source's columns, leaving out nameless ones. A repeated name fails when it is used."""
+
+    def repeated() -> Reading:
+        raise DataError("is the name of more than one column. Rename all but one.")
+
+    columns: dict[str, Column] = {}
+    for i, name in enumerate(names):
+        if name:
+            reader = repeated if name in columns else partial(read, i)
+            columns[name] = Source(name, rows, reader, lines)
+    return columns
+
+
+def _join_labels(arrays: list[np.ndarray]) -> np.ndarray:
+    if len({array.dtype for array in arrays}) == 1 and arrays[0].dtype != object:
+        return np.concatenate(arrays)
+    joined = np.concatenate([array.astype(object) for array in arrays])
+    items = joined.ravel().tolist()
+    kinds = set(map(type, items)) - {type(None)}
+    if str in kinds and len(kinds) > 1:  # the store 1 of one file is the store "1" of another
+        texts = [item for item in dict.fromkeys(items) if isinstance(item, str)]
+        others = [item for item in dict.fromkeys(items) if not isinstance(item, str | None)]
+        codes = encode(others, texts)[1]
+        name = {x: texts[i] if i >= 0 else str(x) for x, i in zip(others, codes, strict=True)}
+        items = [name.get(item, item) for item in items]
+    elif kinds == {int, float}:
+        items = [None if item is None else float(item) for item in items]
+    return label_array(items).reshape(joined.shape)

@@ -1,0 +1,100 @@
+"""Opening a file and handing it to the reader for its format."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from posteriori.data.delimited import read_delimited
+from posteriori.data.parquet import read_parquet
+from posteriori.data.records import read_json
+from posteriori.data.table import Table
+from posteriori.data.workbooks import read_workbook
+from posteriori.errors import DataError, suggest
+
+MOST_BYTES = 2**31
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+
+
+def read_file(name: str) -> Table:
+    """Read a file, or standard input for "-". Its content tells the format, not its name."""
+    shown = "standard input" if name == "-" else repr(name)
+    path = Path(name).expanduser()
+    try:
+        if name == "-":
+            return _read_content(_limited(sys.stdin.buffer))
+        with path.open("rb") as file:
+            if file.peek(4).startswith(b"PAR1\x15") and path.is_file():
+                return read_parquet(path)
+            return _read_content(_limited(file))
+    except FileNotFoundError:
+        neighbours = sorted(each.name for each in path.parent.glob("*" + path.suffix))
+        hint = suggest(path.name, neighbours, most=5) if neighbours else "Check the path."
+        raise DataError(f"There is no file {shown}. {hint}") from None
+    except DataError as error:
+        raise DataError(f"Cannot read {shown}: {error}") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        reason = getattr(error, "strerror", None) or f"it is cut off or damaged ({error})"
+        raise DataError(f"Cannot read {shown}: {reason}.") from None
+
+
+def _limited(file: Any) -> bytes:
+    content = io.BytesIO()
+    while chunk := file.read(2**24):
+        content.write(chunk)
+        _check_size(content.tell())
+    return content.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise DataError(f"it holds more than {MOST_BYTES / 2**30:g} GiB. Save it as Parquet.")
+
+
+def _read_content(content: bytes) -> Table:
+    content = _unpacked(content)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return read_workbook(content)
+    if content.startswith(b"PAR1\x15"):
+        return read_parquet(content)
+    text = _decoded(content)
+    if "\0" in text:
+        raise DataError(
+            "it is not text. Save it as CSV (plain, gzip, bzip2, xz or zip), Excel, Parquet or "
+            "JSON Lines."
+        )
+    return read_json(text) if _JSON.match(text) else read_delimited(text)
+
+
+def _unpacked(content: bytes) -> bytes:
+    for magic, opener in _OPENERS.items():
+        if content.startswith(magic):
+            return _limited(opener(io.BytesIO(content)))
+    if not content.startswith(b"PK\x03\x04"):
+        return content
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    _check_size(sum(each.file_size for each in archive.infolist()))
+    names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
+    if "[Content_Types].xml" in names or "mimetype" in names:
+        return content  # a workbook
+    if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+        raise DataError("the archive must hold one file, without a password. Unpack it first.")
+    return _limited(archive.open(names[0]))
+
+
+def _decoded(content: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

@@ -1,0 +1,105 @@
+"""Group labels to integer codes."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from posteriori.errors import DataError
+
+# No leading zero: 007 is a code, not the number 7.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?")
+_TRUTH = {"true": True, "false": False}
+
+
+def encode(labels: Any, levels: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The levels, and for each label its position among them.
+
+    Without `levels` they are the sorted distinct labels. A missing label, or one that is not
+    among the given levels, gets the code -1. Where nothing matches exactly, a number and its
+    spelling (1, 1.0 and "1") find the same level.
+    """
+    labels = _as_labels(labels)
+    distinct, codes = _sorted_distinct(labels.ravel())
+    if levels is not None:
+        levels = _as_labels(levels)
+        distinct, codes = levels, np.append(_positions(distinct, levels), -1)[codes]
+    return distinct, codes.reshape(labels.shape)
+
+
+def factorize(items: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """The distinct items in order of appearance, and each item's position among them."""
+    position = dict.fromkeys(items, 0)
+    distinct = list(position)
+    position.update(zip(distinct, range(len(distinct)), strict=True))
+    return distinct, np.fromiter(map(position.__getitem__, items), np.int64, len(items))
+
+
+def date_labels(dates: np.ndarray) -> np.ndarray:
+    """Each date in its shortest ISO spelling, which does not depend on the array's unit."""
+    distinct, codes = np.unique(dates, return_inverse=True)
+    texts = np.datetime_as_string(distinct, unit="auto").astype(object)
+    texts[np.isnat(distinct)] = None
+    return texts[codes].reshape(dates.shape)
+
+
+def _as_labels(labels: Any) -> np.ndarray:
+    array = np.asarray(labels)
+    # NumPy would turn the 1 of [1, "a"] into text.
+    return np.asarray(labels, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _sorted_distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    kind = labels.dtype.kind
+    if kind in "iu" and labels.size:
+        low, high = int(labels.min()), int(labels.max())
+        if high - low < 4 * labels.size and high < 2**63:  # counting beats sorting
+            offsets = labels.astype(np.int64, copy=False) - low
+            used = np.zeros(high - low + 1, bool)
+            used[offsets] = True
+            return np.flatnonzero(used) + low, (np.cumsum(used) - 1)[offsets]
+    if kind in "biufmM":
+        distinct, codes = np.unique(labels, return_inverse=True)
+        if kind in "fmM" and distinct.size and np.isnan(distinct[-1]):
+            distinct = distinct[:-1]
+            codes[codes == distinct.size] = -1
+        return distinct, codes
+    items, codes = factorize(labels.tolist())
+    order = [i for i, item in enumerate(items) if item is not None and item == item]
+    try:
+        order.sort(key=items.__getitem__)
+    except TypeError:
+        order.sort(key=lambda i: str(items[i]))
+    rank = np.full(len(items), -1)
+    rank[order] = np.arange(len(order))
+    return np.fromiter((items[i] for i in order), object, len(order)), rank[codes]
+
+
+def _positions(distinct: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    labels, known = (
+        (date_labels(each) if each.dtype.kind == "M" else each).tolist()
+        for each in (distinct, levels)
+    )
+    exact = {level: i for i, level in enumerate(known)}
+    if len(exact) < len(known):
+        twice = next(level for i, level in enumerate(known) if exact[level] != i)
+        raise DataError(f"The level {twice!r} is given twice. List each level once.")
+    found = [exact.get(label, -1) for label in labels]
+    if -1 in found:
+        spelled: dict[Hashable, int] = {}
+        for i, level in enumerate(known):
+            if isinstance(level, str):
+                value = _value_of(level)
+                spelled[value] = -1 if value in spelled else i  # "1.1" and "1.10": neither
+        for i, label in enumerate(labels):
+            if found[i] < 0:
+                is_text = isinstance(label, str)
+                found[i] = exact.get(_value_of(label), -1) if is_text else spelled.get(label, -1)
+    return np.array(found, np.int64)
+
+
+def _value_of(text: str) -> Hashable:
+    if match := _NUMBER.fullmatch(text):
+        return float(text) if match[2] else int(text)
+    return _TRUTH.get(text.lower(), text)

@@ -1,0 +1,48 @@
+"""Reading JSON Lines, and a JSON document of records or of arrays."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from posteriori.data.arrays import read_objects
+from posteriori.data.columns import named_columns
+from posteriori.data.reading import Reading
+from posteriori.data.sources import read_table
+from posteriori.data.table import Table
+from posteriori.data.text import DECLARED
+from posteriori.errors import DataError
+
+
+def read_json(text: str) -> Table:
+    """Read one object per line, a list of objects, or one object of arrays and numbers."""
+    numbered = [(i, line) for i, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if all(line.strip()[0] == "{" for _, line in numbered[:2]) and len(numbered) > 1:
+        records = [_parse(line, i) for i, line in numbered]
+        lines = np.array([i for i, _ in numbered])
+    else:
+        document, lines = _parse(text, 1), None
+        if isinstance(document, dict) and any(isinstance(v, list) for v in document.values()):
+            return read_table(document)
+        records = document if isinstance(document, list) else [document]
+    names: dict[str, Any] = {}
+    for i, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise DataError(f'record {i} (counting from 0) is not an object such as {{"x": 1}}.')
+        names.update(record)
+    keys = list(names)
+
+    def read(i: int) -> Reading:
+        return read_objects([record.get(keys[i]) for record in records], DECLARED)
+
+    return Table(named_columns(keys, len(records), read, lines))
+
+
+def _parse(text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise DataError(f"line {line} is not valid JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise DataError(f"line {first_line} nests too deeply or has an overlong number.") from None

@@ -1,0 +1,82 @@
+"""From whatever a user passes as data to a table."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posteriori.data.arrays import library_of, read_value
+from posteriori.data.columns import Column, Source, named_columns
+from posteriori.data.reading import Reading
+from posteriori.data.table import Table
+from posteriori.errors import DataError
+
+
+def read_table(source: Any) -> Table:
+    """Read a file, a frame or a mapping. Columns are converted when first used.
+
+    `source` is a path (CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; "-" is
+    standard input), a pandas or Polars frame, an Arrow table, a mapping of arrays, lists and
+    numbers, a `Table`, or None for no data.
+    """
+    if isinstance(source, Table):
+        return source
+    if source is None:
+        return Table({})
+    if isinstance(source, Mapping):
+        return Table({str(name): _column(str(name), value) for name, value in source.items()})
+    if isinstance(source, str | os.PathLike):
+        from posteriori.data.files import read_file
+
+        return read_file(os.fspath(source))
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        return read_table({name: source[name] for name in source.dtype.names})
+    library = library_of(source)
+    if library == "pandas" and hasattr(source, "columns"):
+        return _read_pandas(source.copy(deep=False))
+    if library == "polars" and hasattr(source, "lazy"):
+        frame = source.collect() if hasattr(source, "collect") else source.clone()
+        return _read_frame(frame.columns, frame.height, frame.to_series)
+    if library == "pyarrow" and hasattr(source, "column_names"):
+        return _read_frame(source.column_names, source.num_rows, source.column)
+    raise DataError(
+        f"Data of type {type(source).__name__} have no named columns. Pass a path, a data "
+        "frame, or a mapping such as {'x': x, 'y': y}."
+    )
+
+
+def _column(name: str, value: Any) -> Column:
+    # Copies, since the user may change the original before the column is first used.
+    if isinstance(value, np.ndarray):
+        value = value.copy()
+    elif isinstance(value, list | tuple | range):
+        value = [row.copy() if isinstance(row, list | np.ndarray) else row for row in value]
+    elif library_of(value) == "pandas" and hasattr(value, "copy"):
+        value = value.copy()
+    shape = getattr(value, "shape", None)
+    if shape is None:
+        is_single = isinstance(value, str | bytes | Mapping | set) or not hasattr(value, "__len__")
+        shape = () if is_single else (len(value),)
+    return Source(name, shape[0] if shape else None, partial(read_value, value))
+
+
+def _read_pandas(frame: Any) -> Table:
+    names = list(frame.columns)
+    # A named index is a column too, as after set_index or groupby.
+    levels = [name for name in frame.index.names if name is not None and name not in names]
+
+    def column(i: int) -> Any:
+        if i < len(names):
+            return frame.iloc[:, i]
+        return frame.index.get_level_values(levels[i - len(names)])
+
+    return _read_frame(names + levels, len(frame), column)
+
+
+def _read_frame(names: list[Any], rows: int, column: Callable[[int], Any]) -> Table:
+    def read(i: int) -> Reading:
+        return read_value(column(i))
+
+    return Table(named_columns(list(map(str, names)), rows, read))

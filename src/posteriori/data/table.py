@@ -1,0 +1,151 @@
+"""The table: named columns, whatever they came from."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from posteriori.data.columns import Column, Joined, Subset
+from posteriori.errors import DataError, suggest
+
+
+class Table:
+    """Named columns that are converted and checked when first used. Made by `read_table`.
+
+    A table never changes, and the arrays that it returns are read-only. A name that differs
+    from one column's only by case, spaces or underscores finds that column.
+    """
+
+    def __init__(
+        self,
+        columns: dict[str, Column],
+        notes: Sequence[str] = (),
+        row_numbers: np.ndarray | None = None,
+    ) -> None:
+        self._columns = columns
+        self._notes = tuple(notes)
+        self._row_numbers = row_numbers
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names, in order."""
+        return tuple(self._columns)
+
+    @property
+    def rows(self) -> int | None:
+        """The length that all columns but single values share; None if there is no such length."""
+        lengths = {column.length for column in self._columns.values()} - {None}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    @property
+    def row_numbers(self) -> np.ndarray:
+        """Each row's position, from 0, in the table that was first read."""
+        return np.arange(self.rows or 0) if self._row_numbers is None else self._row_numbers
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on which reading was taken of the source and of the columns used so far."""
+        of_columns = (note for column in self._columns.values() for note in column.notes())
+        return tuple(dict.fromkeys([*self._notes, *of_columns]))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns or len(self._alike(name)) == 1
+
+    def __repr__(self) -> str:
+        return f"Table(rows={self.rows}, names={self.names})"
+
+    def column(self, name: str) -> np.ndarray:
+        """The natural reading: int64, float64 (NaN if missing), bool, datetime64 or text.
+
+        Text is an object array of str, with None if missing.
+        """
+        return self._find(name).get("values")
+
+    def numbers(self, name: str) -> np.ndarray:
+        """The column as float64, with NaN if missing."""
+        return self._find(name).get("numbers")
+
+    def labels(self, name: str) -> np.ndarray:
+        """The column as typed, for use as groups; whole numbers are integers.
+
+        Missing labels are None, in an object array.
+        """
+        return self._find(name).get("labels")
+
+    def levels(self, name: str) -> np.ndarray | None:
+        """The declared order of a categorical column's labels, else None."""
+        return self._find(name).levels()
+
+    def missing(self, name: str) -> np.ndarray:
+        """For each row, whether its value, or any value in a matrix's row, is missing."""
+        missing = self._find(name).get("missing")
+        return np.any(missing, axis=tuple(range(1, missing.ndim))) if missing.ndim > 1 else missing
+
+    def take(self, rows: Any) -> "Table":
+        """The rows given by positions, a mask or a slice. Single values stay as they are."""
+        if self.rows is None:
+            lengths = [f"{n!r} has {c.length}" for n, c in self._columns.items() if c.length]
+            raise DataError(
+                "Rows can be picked only from columns of one length, but "
+                f"{', '.join(lengths) or 'the data have no column'}."
+            )
+        if isinstance(rows, slice):
+            positions = np.arange(*rows.indices(self.rows))
+        elif (positions := np.asarray(rows)).dtype == bool:
+            positions = np.arange(self.rows)[positions]
+        else:
+            positions = positions.astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
+        if self._row_numbers is not None:
+            numbers = self._row_numbers[positions]
+        elif positions.size and not -self.rows <= positions.min() <= positions.max() < self.rows:
+            raise IndexError(f"The table has only {self.rows} rows.")
+        else:
+            numbers = positions % max(self.rows, 1)
+        columns = {
+            name: column if column.length is None else Subset(column, positions)
+            for name, column in self._columns.items()
+        }
+        return Table(columns, self._notes, numbers)
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """The named columns, under the names as given here."""
+        return Table({name: self._find(name) for name in names}, self._notes, self._row_numbers)
+
+    def _alike(self, name: object) -> list[str]:
+        wanted = _folded(name)
+        return [each for each in self._columns if _folded(each) == wanted]
+
+    def _find(self, name: str) -> Column:
+        if name in self._columns:
+            return self._columns[name]
+        alike = self._alike(name)
+        if len(alike) == 1:
+            return self._columns[alike[0]]
+        if alike:
+            raise DataError(f"{name!r} could mean {' or '.join(map(repr, alike))}. Name one.")
+        hints = [suggest(name, self._columns), *self._notes]
+        raise DataError(f"The data have no column {name!r}. {' '.join(hints)}")
+
+
+def concatenate(old: Table, new: Table) -> Table:
+    """The rows of `old` followed by those of `new`, which must have each column of `old`.
+
+    A single value counts as one row, unless it stands beside columns and is the same in both.
+    """
+    if not old.names:
+        return new
+    columns: dict[str, Column] = {}
+    has_rows = any(column.length is not None for column in old._columns.values())
+    for name, first in old._columns.items():
+        second = new._find(name)
+        single = has_rows and first.length is None and second.length is None
+        same = single and first.get("labels") == second.get("labels")
+        columns[name] = first if same else Joined(first, second)
+    return Table(columns, old._notes + new._notes)
+
+
+def _folded(name: object) -> str:
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    return re.sub(r"[\s_]+", "", text) or text
