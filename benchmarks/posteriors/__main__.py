@@ -1,0 +1,123 @@
+"""Time posteriori and its peers, store the results, and print the table of all that is stored."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from .reference import MODELS, SCALE_TESTS
+from .score import best_peer, score_run, table
+
+ROOT = Path(__file__).resolve().parents[2]
+RESULTS = ROOT / "benchmarks" / "results"
+PEERS = ("posteriori", "stanli-diag", "stanli-dense", "nutpie-diag", "nutpie-low_rank", "numpyro")
+
+# The share of its usual warm-up and draws that a peer runs, where all would take over five
+# minutes on two cores. 0 leaves it out: a dense metric of 4,100 parameters cannot be learnt.
+SHARES = {
+    ("insteval", "stanli-dense"): 0,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("--reference", type=Path, help="the folder of reference posteriors")
+    many = {"nargs": "+", "action": "extend"}
+    parser.add_argument(
+        "--model",
+        **many,
+        choices=[*MODELS, *SCALE_TESTS],
+        help="by default, all but the scale tests logistic_1m and insteval",
+    )
+    parser.add_argument(
+        "--peer",
+        **many,
+        choices=[*PEERS, "stanli", "nutpie", "best"],
+        help="by default, all; `best` is each model's best peer in the stored results",
+    )
+    parser.add_argument("--seeds", type=int, default=5, help="runs of each (default 5)")
+    parser.add_argument("--table", action="store_true", help="run nothing; print what is stored")
+    arguments = parser.parse_args()
+    if arguments.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    if not arguments.table:
+        if arguments.reference is None:
+            parser.error("give --reference PATH to run, or --table to print stored results")
+        for model in arguments.model or MODELS:
+            if model != "logistic_1m" and not (arguments.reference / model / "data.csv").exists():
+                parser.error(f"--reference {arguments.reference} has no {model}/data.csv")
+    return arguments
+
+
+def run_once(folder: str, model: str, peer: str, seed: int, share: float) -> dict:
+    """Fit in a fresh process, with empty caches for compiled models, and score the draws."""
+    python = ROOT / ".venv/bin/python" if peer == "posteriori" else sys.executable
+    # These would hold OpenBLAS to an older kernel, or let JAX reuse a compiled model.
+    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+    environment = {key: value for key, value in os.environ.items() if key not in unset}
+    with tempfile.TemporaryDirectory() as scratch:
+        environment["PYTENSOR_FLAGS"] = f"base_compiledir={scratch}"
+        output = f"{scratch}/draws.npz"
+        job = [folder, model, peer, seed, share, output]
+        command = [python, "-m", "benchmarks.posteriors.worker", json.dumps(job)]
+        subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr, check=True)
+        with np.load(output) as saved:
+            return {"seed": seed} | score_run(folder, model, dict(saved))
+
+
+def run_seeds(folder: str, model: str, peer: str, seeds: int) -> bool:
+    """Replace the stored runs of one contestant on one model, and say whether all finished."""
+    share = SHARES.get((model, peer), 1)
+    if not share:
+        print(f"{model}, {peer}: left out, as too slow even for a short run", file=sys.stderr)
+        return True
+    path, runs = _path(model, peer), []
+    for seed in range(1, seeds + 1):
+        label = f"{model}, {peer}, seed {seed}:"
+        try:
+            runs.append(run := run_once(folder, model, peer, seed, share))
+        except subprocess.CalledProcessError as error:
+            path.unlink(missing_ok=True)  # earlier figures must not stand in for a failure
+            print(label, f"failed with status {error.returncode}", file=sys.stderr)
+            return False
+        outcome = f"{run['seconds']:.3g} s, ESS {run['ess']:.0f}"
+        print(label, "\n    ".join([outcome, *(run["mismatches"] or [])[:5]]), file=sys.stderr)
+    RESULTS.mkdir(exist_ok=True)
+    path.write_text(json.dumps(runs, indent=1))
+    return True
+
+
+def stored(model: str) -> dict[str, list[dict]]:
+    paths = {peer: _path(model, peer) for peer in PEERS}
+    return {peer: json.loads(path.read_text()) for peer, path in paths.items() if path.exists()}
+
+
+def chosen_peers(model: str, wanted: list[str]) -> list[str]:
+    best = best_peer(stored(model)) if "best" in wanted else None
+    return [peer for peer in PEERS if peer == best or {peer, peer.split("-")[0]} & set(wanted)]
+
+
+def _path(model: str, peer: str) -> Path:
+    return RESULTS / f"{model}.{peer}.json"
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    failed = [
+        f"{peer} on {model}"
+        for model in ([] if arguments.table else arguments.model or MODELS)
+        for peer in chosen_peers(model, arguments.peer or PEERS)
+        if not run_seeds(str(arguments.reference.resolve()), model, peer, arguments.seeds)
+    ]
+    print(table({model: stored(model) for model in arguments.model or (*MODELS, *SCALE_TESTS)}))
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,198 @@
+"""The models in PyMC, compiled by Numba and sampled by nutpie."""
+
+import inspect
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+
+from .peer_data import TARGET_ACCEPT, prepare
+
+WARM_UP_DRAWS = {"diag": 400, "low_rank": 800}  # nutpie's defaults
+
+
+def fit(name: str, data: dict, seed: int, setting: str = "diag", share: float = 1) -> dict:
+    build, data = globals()[name], prepare(name, data)
+    with pm.Model() as model:
+        build(*(data[key] for key in inspect.signature(build).parameters))
+    trace = nutpie.sample(
+        nutpie.compile_pymc_model(model),
+        chains=4,
+        tune=round(WARM_UP_DRAWS[setting] * share),
+        draws=round(1000 * share),
+        seed=seed,
+        adaptation=setting,
+        target_accept=TARGET_ACCEPT.get(name, 0.8),
+        save_warmup=False,
+        progress_bar=False,
+    )
+    draws = {variable: values.to_numpy() for variable, values in trace.posterior.items()}
+    return draws | {"divergences": int(trace.sample_stats["diverging"].sum())}
+
+
+def _non_centred(name, size, sd, mean=0):
+    return pm.Deterministic(name, mean + sd * pm.Normal(f"z_{name}", shape=size))
+
+
+def _gp_covariance(x, diagonal):
+    rho, alpha = pm.Gamma("rho", 25, 4), pm.HalfNormal("alpha", 2)
+    distance = np.subtract.outer(x, x)
+    return alpha**2 * pt.exp(-0.5 * distance**2 / rho**2) + diagonal * np.eye(len(x))
+
+
+def warm_up(y):
+    loc, scale = pm.Normal("loc", 0, 5), pm.HalfNormal("scale", 2)
+    pm.StudentT("y", nu=4, mu=loc, sigma=scale, observed=y)
+
+
+def eight_schools(y, sigma):
+    theta = _non_centred("theta", 8, pm.HalfCauchy("tau", 5), pm.Normal("mu", 0, 5))
+    pm.Normal("y", theta, sigma, observed=y)
+
+
+def kidiq(X, y):
+    pm.Normal("y", X @ pm.Flat("beta", shape=4), pm.HalfCauchy("sigma", 2.5), observed=y)
+
+
+def diamonds(X, y):
+    mean = pm.StudentT("Intercept", nu=3, mu=8, sigma=10) + X @ pm.Normal("b", shape=24)
+    pm.Normal("y", mean, pm.HalfStudentT("sigma", nu=3, sigma=10), observed=y)
+
+
+def arK(X, y):
+    mean = pm.Normal("alpha", 0, 10) + X @ pm.Normal("beta", 0, 10, shape=5)
+    pm.Normal("y", mean, pm.HalfCauchy("sigma", 2.5), observed=y)
+
+
+def garch11(y):
+    mu, alpha0 = pm.Flat("mu"), pm.HalfFlat("alpha0")
+    weights = pm.Dirichlet("weights", np.ones(3))  # flat on the triangle
+    alpha1, beta1 = pm.Deterministic("alpha1", weights[0]), pm.Deterministic("beta1", weights[1])
+    first = pt.constant(np.float64(0.25))
+    later = pytensor.scan(
+        lambda shock, s2, beta1: shock + beta1 * s2,
+        sequences=alpha0 + alpha1 * (y[:-1] - mu) ** 2,
+        outputs_info=first,
+        non_sequences=beta1,
+        return_updates=False,
+    )
+    pm.Normal("y", mu, pt.sqrt(pt.concatenate([first[None], later])), observed=y)
+
+
+def low_dim_gauss_mix(y):
+    mu = pm.Normal("mu", 0, 2, shape=2, transform=transforms.ordered, initval=[-1, 1])
+    sigma, theta = pm.HalfNormal("sigma", 2, shape=2), pm.Beta("theta", 5, 5)
+    first = pt.log(theta) + pm.logp(pm.Normal.dist(mu[0], sigma[0]), y)
+    second = pt.log1p(-theta) + pm.logp(pm.Normal.dist(mu[1], sigma[1]), y)
+    pm.Potential("y", first + pt.softplus(second - first))
+
+
+def gp_regr(x, y):
+    pm.MvNormal("y", np.zeros(len(x)), _gp_covariance(x, pm.HalfNormal("sigma", 1)), observed=y)
+
+
+def gp_pois_regr(x, k):
+    f = pt.linalg.cholesky(_gp_covariance(x, 1e-10)) @ pm.Normal("z", shape=len(x))
+    pm.Poisson("k", pt.exp(pm.Deterministic("f", f)), observed=k)
+
+
+def hmm_example(y):
+    theta1, theta2 = pm.Dirichlet("theta1", np.ones(2)), pm.Dirichlet("theta2", np.ones(2))
+    positive_ordered = transforms.Ordered(positive=True)
+    mu = pm.Normal("mu", [3, 10], 1, transform=positive_ordered, initval=[3, 10])
+    log_first, log_second = -0.5 * (y - mu[0]) ** 2, -0.5 * (y - mu[1]) ** 2
+
+    # With two states, the forward recursion needs only the probability of the first.
+    def forward(evidence, p, from_first, from_second):
+        filtered = p * evidence / (p * evidence + (1 - p) * (1 - evidence))
+        return filtered * from_first + (1 - filtered) * from_second
+
+    evidence, start = pt.sigmoid(log_first - log_second), pt.constant(np.float64(0.5))
+    later = pytensor.scan(
+        forward,
+        sequences=evidence[:-1],
+        outputs_info=start,
+        non_sequences=[theta1[0], theta2[0]],
+        return_updates=False,
+    )
+    p = pt.concatenate([start[None], later])
+    pm.Potential("y", pt.logaddexp(pt.log(p) + log_first, pt.log1p(-p) + log_second))
+
+
+def wells(X, y):
+    pm.Bernoulli("y", logit_p=pm.Flat("alpha") + X @ pm.Flat("beta", shape=6), observed=y)
+
+
+def logistic_1m(X, y):
+    logit = pm.Normal("alpha", 0, 5) + X @ pm.Normal("beta", 0, 2.5, shape=10)
+    pm.Bernoulli("y", logit_p=logit, observed=y)
+
+
+def radon(county, n_county, floor, log_radon):
+    alpha, beta = (
+        pm.Normal(
+            name, pm.Normal(f"mu_{name}", 0, 10), pm.HalfNormal(f"sigma_{name}"), shape=n_county
+        )
+        for name in ("alpha", "beta")
+    )
+    mean = alpha[county] + beta[county] * floor
+    pm.Normal("y", mean, pm.HalfNormal("sigma_y"), observed=log_radon)
+
+
+def election88(X, means, y, trials, age, edu, age_edu, state, region):
+    level, slopes = pm.Flat("level"), pm.Flat("slopes", shape=4)
+    beta = pm.Deterministic("beta", pt.concatenate([(level - means @ slopes)[None], slopes]))
+    pm.Potential("beta_prior", pm.logp(pm.Normal.dist(0, 100), beta))
+    logit = level + X @ slopes
+    for name, group in zip("abcde", (age, edu, age_edu, state, region), strict=True):
+        sd, size = pm.Uniform(f"sigma_{name}", 0, 100, initval=1), int(group.max()) + 1
+        if name in "cd":
+            logit += pm.Normal(name, 0, sd, shape=size)[group]
+        else:
+            logit += _non_centred(name, size, sd)[group]
+    pm.Potential("y", y * logit - trials * pt.softplus(logit))
+
+
+def irt_2pl(item, n_item, person, n_person, y):
+    sd = {name: pm.HalfCauchy(f"sigma_{name}", 2) for name in ("theta", "a", "b")}
+    theta = _non_centred("theta", n_person, sd["theta"])
+    a = pm.Deterministic("a", pt.exp(sd["a"] * pm.Normal("z_a", shape=n_item)))
+    b = pm.Normal("b", pm.Normal("mu_b", 0, 5), sd["b"], shape=n_item)
+    pm.Bernoulli("y", logit_p=a[item] * (theta[person] - b[item]), observed=y)
+
+
+def dugongs(age, length):
+    alpha, beta = pm.Normal("alpha", 0, 1000), pm.Normal("beta", 0, 1000)
+    sigma = pm.Deterministic("sigma", pm.Gamma("tau", 1e-4, 1e-4) ** -0.5)
+    pm.Normal("y", alpha - beta * pm.Uniform("lambda", 0.5, 1) ** age, sigma, observed=length)
+
+
+def sleepstudy(subject, n_subject, days, reaction):
+    beta, tau = pm.Normal("beta", [250, 0], [100, 50]), pm.HalfNormal("tau", 50, shape=2)
+    rho = pm.Deterministic("rho", 2 * pm.Beta("half_rho", 2, 2) - 1)  # LKJ(2)
+    start = pm.Normal("start", beta[0], tau[0], shape=n_subject)
+    expected_slope = beta[1] + rho * tau[1] / tau[0] * pm.Deterministic("u0", start - beta[0])
+    slope = pm.Normal("slope", expected_slope, tau[1] * pt.sqrt(1 - rho**2))
+    pm.Deterministic("u1", slope - beta[1])
+    mean = start[subject] + slope[subject] * days
+    pm.Normal("y", mean, pm.HalfNormal("sigma", 50), observed=reaction)
+
+
+def grouseticks(X, y, brood, n_brood, location, n_location):
+    u = _non_centred("u", n_brood, pm.HalfNormal("sigma_brood"))
+    v = _non_centred("v", n_location, pm.HalfNormal("sigma_location"))
+    fixed = pm.Normal("alpha", 0, 5) + X @ pm.Normal("beta", 0, 2.5, shape=3)
+    mean = pt.exp(fixed + u[brood] + v[location])
+    pm.NegativeBinomial("y", mu=mean, alpha=pm.Gamma("phi", 2, 0.1), observed=y)
+
+
+def insteval(y, service, s, n_s, d, n_d, dept, n_dept):
+    u_s = _non_centred("u_s", n_s, pm.HalfNormal("sigma_s"))
+    u_d = pm.Normal("u_d", 0, pm.HalfNormal("sigma_d"), shape=n_d)
+    u_dept = _non_centred("u_dept", n_dept, pm.HalfNormal("sigma_dept"))
+    alpha, beta = pm.Normal("alpha", 0, 5), pm.Normal("beta", 0, 2.5)
+    mean = beta * service + u_s[s] + u_d[d] + (alpha + u_dept)[dept]
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)

@@ -1,0 +1,77 @@
+"""What the peers share: design matrices, group codes and each model's sampler settings."""
+
+import numpy as np
+
+# Raised from 0.8 where that leaves about 1% of divergences or more.
+TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.9}
+
+# Columns that become codes from 0, with the number of levels in `n_<column>`.
+GROUPS = {
+    "radon": ("county",),
+    "election88": ("age", "edu", "age_edu", "state", "region"),
+    "irt_2pl": ("item", "person"),
+    "sleepstudy": ("subject",),
+    "grouseticks": ("brood", "location"),
+    "insteval": ("s", "d", "dept"),
+}
+
+
+def prepare(name: str, data: dict) -> dict:
+    """Return the columns with the model's design matrix `X`, group codes and row count `N`."""
+    data = dict(data)
+    if name in DESIGNS:
+        data = DESIGNS[name](**data)
+    for column in GROUPS.get(name, ()):
+        # Two of election88's states have no rows, but keep their effects.
+        levels = np.arange(1, 52) if column == "state" else np.unique(data[column])
+        data[column] = np.searchsorted(levels, data[column])
+        data[f"n_{column}"] = len(levels)
+    return data | {"N": len(next(iter(data.values())))}
+
+
+def _centred(x):
+    return x - x.mean(axis=0)
+
+
+def _kidiq(kid_score, mom_hs, mom_iq):
+    X = np.column_stack([np.ones(len(mom_hs)), mom_hs, mom_iq, mom_hs * mom_iq])
+    return {"y": kid_score, "X": X}
+
+
+def _diamonds(log_price, **columns):
+    return {"y": log_price, "X": _centred(np.column_stack(list(columns.values())))}
+
+
+def _ark(t, y):
+    return {"y": y[5:], "X": np.column_stack([y[5 - k : -k] for k in range(1, 6)])}
+
+
+def _wells(switched, dist, arsenic, educ):
+    d, a, e = _centred(dist) / 100, _centred(arsenic), _centred(educ) / 4
+    return {"y": switched, "X": np.column_stack([d, a, e, d * a, d * e, a * e])}
+
+
+def _election88(y, **columns):
+    """Respondents alike in every column form one binomial cell, as is usual for polls."""
+    rows = np.column_stack(list(columns.values()))
+    _, first, cell = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    cells = {column: values[first] for column, values in columns.items()}
+    black, female, v_prev = (cells.pop(column) for column in ("black", "female", "v_prev"))
+    X = np.column_stack([black, female, v_prev, female * black])
+    counts = {"y": np.bincount(cell, y).astype(int), "trials": np.bincount(cell)}
+    return {**counts, **cells, "X": _centred(X), "means": X.mean(axis=0)}
+
+
+def _grouseticks(ticks, year, height, **groups):
+    X = np.column_stack([year == 96, year == 97, (height - 460) / 100])
+    return {"y": ticks, "X": X, **groups}
+
+
+DESIGNS = {
+    "kidiq": _kidiq,
+    "diamonds": _diamonds,
+    "arK": _ark,
+    "wells": _wells,
+    "election88": _election88,
+    "grouseticks": _grouseticks,
+}

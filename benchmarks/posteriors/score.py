@@ -1,0 +1,110 @@
+"""Scores of single runs, and the table that compares stored results."""
+
+from statistics import geometric_mean, median
+
+from .reference import SCALE_TESTS, ess, mismatches, select
+
+MOST_DIVERGENCES = 0.01
+
+
+def score_run(folder: str, model: str, saved: dict) -> dict:
+    """Summarise what a worker saved. The score is the smallest bulk or tail ESS per second."""
+    scalars = list(select(folder, model, saved).values())
+    bulk = min(ess(values, "bulk") for values in scalars)
+    tail = min(ess(values, "tail", (0.05, 0.95)) for values in scalars)
+    return {
+        "seconds": float(saved["seconds"]),
+        "bulk_ess": bulk,
+        "ess": min(bulk, tail),
+        "score": min(bulk, tail) / float(saved["seconds"]),
+        "draws": scalars[0].shape[1],
+        "divergent": int(saved["divergences"]) / scalars[0].size,
+        "megabytes": float(saved["megabytes"]),
+        "mismatches": None if model in SCALE_TESTS else mismatches(folder, model, saved),
+    }
+
+
+def best_peer(results: dict[str, list[dict]]) -> str | None:
+    """The highest median score among peers within 1% of divergences, else the least divergent."""
+
+    def merit(peer):
+        divergent = _median(results[peer], "divergent")
+        return -max(divergent, MOST_DIVERGENCES), _median(results[peer], "score")
+
+    return max((peer for peer in results if peer != "posteriori"), key=merit, default=None)
+
+
+def table(results: dict[str, dict[str, list[dict]]]) -> str:
+    """Markdown for runs by model and contestant: every contestant, then us against the best."""
+    details, summary, ratios = [], [], {}
+    for model, contestants in results.items():
+        best = best_peer(contestants)
+        for peer, runs in contestants.items():
+            ratio = _median(runs, "score") / _median(contestants[best], "score") if best else None
+            row = {"model": model, "contestant": peer} | _cells(model, runs, ratio)
+            details.append(row | ({"contestant": f"**{peer}**"} if peer == best else {}))
+            if peer == "posteriori" and best:
+                ratios[model] = ratio
+                rival = _cells(model, contestants[best], 1)
+                summary.append(_versus(row, best, rival))
+    parts = [
+        "Medians over seeds. The score is the smallest bulk or tail ESS per second; "
+        "the best peer is in bold.",
+        _markdown(details),
+        _markdown(summary),
+    ]
+    if standard := [ratio for model, ratio in ratios.items() if model not in SCALE_TESTS]:
+        parts.append(
+            f"Geometric mean of the ratios on {len(standard)} reference models: "
+            f"{_figure(geometric_mean(standard))}"
+        )
+    return "\n\n".join(part for part in parts if part)
+
+
+def _median(runs: list[dict], key: str) -> float:
+    return median(run[key] for run in runs)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _cells(model: str, runs: list[dict], ratio: float | None) -> dict[str, str]:
+    score, worst = _median(runs, "score"), min(run["score"] for run in runs)
+    matched = sum(run["mismatches"] == [] for run in runs)
+    notes = []
+    if (draws := min(run["draws"] for run in runs)) < 1000:
+        notes.append(f"shortened to {draws} draws a chain")
+    if (draws := max(run["draws"] for run in runs)) > 1000:
+        notes.append(f"extended up to {draws:,} draws a chain")
+    if (divergent := _median(runs, "divergent")) >= 0.001:
+        notes.append(f"{divergent:.1%} divergent")
+    if model in SCALE_TESTS:
+        notes.append(f"peak memory {max(run['megabytes'] for run in runs):,.0f} MB")
+    return {
+        "seeds": str(len(runs)),
+        "seconds": _figure(_median(runs, "seconds")),
+        "ESS": _figure(_median(runs, "ess")),
+        "score": _figure(score),
+        "worst score": _figure(worst),
+        "worst / median": f"{worst / score:.2f}",
+        "ratio to best peer": "" if ratio is None else _figure(ratio),
+        "seeds that match": "" if model in SCALE_TESTS else f"{matched} of {len(runs)}",
+        "notes": "; ".join(notes),
+    }
+
+
+def _versus(ours: dict, best: str, rival: dict) -> dict[str, str]:
+    return (
+        {key: ours[key] for key in ("model", "seconds", "ESS", "score", "worst / median")}
+        | {"best peer": best, "its seconds": rival["seconds"], "its score": rival["score"]}
+        | {"ratio": ours["ratio to best peer"], "seeds that match": ours["seeds that match"]}
+        | {"our notes": ours["notes"], "its notes": rival["notes"]}
+    )
+
+
+def _markdown(rows: list[dict[str, str]]) -> str:
+    if not rows:
+        return ""
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
