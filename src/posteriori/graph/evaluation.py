@@ -1,0 +1,111 @@
+"""The NumPy meaning of a graph, for one set of values or for many draws at once."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from posteriori.graph.matrices import factor_arrays, solve_arrays
+from posteriori.graph.node import Node, as_node
+from posteriori.graph.primitives import PRIMITIVES
+from posteriori.graph.traverse import topological
+
+# Draws are evaluated in blocks that keep the widest intermediate near this many numbers.
+BLOCK_NUMBERS = 1 << 20
+
+
+def evaluate(outputs: Sequence[Any], values: Mapping[Node, Any]) -> list[np.ndarray]:
+    """The outputs, given a value for each symbol."""
+    one_draw = {node: np.asarray(value, dtype=float)[None] for node, value in values.items()}
+    return [result[0] for result in evaluate_draws(outputs, one_draw)]
+
+
+def evaluate_draws(outputs: Sequence[Any], values: Mapping[Node, np.ndarray]) -> list[np.ndarray]:
+    """The outputs for each draw. Values and results have a leading axis of draws."""
+    nodes = [as_node(output) for output in outputs]
+    order = topological(nodes)
+    draws = max((len(value) for value in values.values()), default=1)
+    widest = max((node.size for node in order if node.op != "constant"), default=1)
+    block = max(1, BLOCK_NUMBERS // max(widest, 1))
+    with np.errstate(all="ignore"):
+        if draws <= block:
+            found = _run(order, nodes, values)
+            return [x if len(x) == draws else np.repeat(x, draws, 0) for x in found]
+        results = [np.empty((draws, *node.shape)) for node in nodes]
+        for start in range(0, draws, block):
+            part = {node: value[start : start + block] for node, value in values.items()}
+            for result, piece in zip(results, _run(order, nodes, part), strict=True):
+                result[start : start + block] = piece
+        return results
+
+
+def _run(order: list[Node], outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+    """Every value here has a leading axis of draws, which is 1 if all draws agree."""
+    values: dict[Node, Any] = {}
+    uses = Counter([*outputs, *(arg for node in order for arg in node.args)])
+    for node in order:
+        args = [values[arg] for arg in node.args]
+        if node.op in PRIMITIVES:
+            rank = node.ndim + 1
+            aligned = [x if x.ndim == rank else _align(x, rank) for x in args]
+            values[node] = PRIMITIVES[node.op].meaning(*aligned)
+        else:
+            values[node] = given[node] if node.op == "symbol" else _MEANINGS[node.op](node, *args)
+        for arg in node.args:
+            uses[arg] -= 1
+            if not uses[arg]:
+                del values[arg]
+    return [values[output] for output in outputs]
+
+
+def _align(x: np.ndarray, rank: int) -> np.ndarray:
+    return x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:])
+
+
+def _scatter(node: Node, *pieces: np.ndarray) -> np.ndarray:
+    draws = max(map(len, pieces))
+    result = np.zeros((draws, node.size))
+    for piece, positions in zip(pieces, node.value, strict=True):
+        places = np.arange(0, result.size, node.size)[:, None] + positions.ravel()
+        values = np.broadcast_to(piece.reshape(len(piece), -1), places.shape)
+        np.add.at(result.ravel(), places.ravel(), values.ravel())
+    return result.reshape(draws, *node.shape)
+
+
+def _matmul(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    a, b = (x.mT if flip else x for x, flip in zip((a, b), node.value, strict=True))
+    if len(a) == 1 and b.shape[2] == 1:  # one large product in place of one per draw
+        return (b[:, :, 0] @ a[0].T)[:, :, None]
+    return a @ b
+
+
+def _scan(node: Node, *args: np.ndarray) -> list[np.ndarray]:
+    loop = node.value
+    count, draws = len(loop.states), max(map(len, args), default=1)
+    states, operands = args[:count], args[count:]
+    results = [*loop.updates, *loop.outputs]
+    order = topological(results)
+    stacked = [np.empty((draws, loop.steps, *output.shape)) for output in loop.outputs]
+    for step in reversed(range(loop.steps)) if loop.reverse else range(loop.steps):
+        now = [x[:, step] if each else x for x, each in zip(operands, loop.stepped, strict=True)]
+        given = dict(zip([*loop.states, *loop.operands], [*states, *now], strict=True))
+        found = _run(order, results, given)
+        states = tuple(found[:count])
+        for target, output in zip(stacked, found[count:], strict=True):
+            target[:, step] = output
+    return stacked
+
+
+_MEANINGS: dict[str, Callable[..., Any]] = {
+    "constant": lambda node: node.value[None],
+    "take": lambda node, x: x.reshape(len(x), -1).take(node.value, axis=1),
+    "reshape": lambda node, x: x.reshape(len(x), *node.shape),
+    "sum": lambda node, x: x.sum(tuple(axis + 1 for axis in node.value)),
+    "scatter": _scatter,
+    "matmul": _matmul,
+    "cholesky": lambda node, a: factor_arrays(a),
+    "solve": lambda node, low, b: solve_arrays(low, b, node.value),
+    "scan": _scan,
+    "output": lambda node, stacked: stacked[node.value],
+}

@@ -1,0 +1,144 @@
+"""Matrix products, Cholesky factors and triangular solves, for nodes and plain arrays alike."""
+
+from typing import Any
+
+import numpy as np
+
+from posteriori.errors import ModelError
+from posteriori.graph.indexing import at
+from posteriori.graph.labels import labels_of, with_labels
+from posteriori.graph.node import Node, as_node, constant, is_symbolic
+from posteriori.graph.structure import reshape, total
+
+# Up to this order a factorisation is written out element by element, which beats a LAPACK call.
+SMALL_ORDER = 4
+
+
+def product(a: Node, b: Node, flip_a: bool = False, flip_b: bool = False) -> Node:
+    """The product of two matrices, each transposed first if its flag is set."""
+    if a.op == b.op == "constant":
+        return constant((a.value.T if flip_a else a.value) @ (b.value.T if flip_b else b.value))
+    shape = (a.shape[flip_a], b.shape[not flip_b])
+    if 0 in a.shape + b.shape:
+        return constant(np.zeros(shape))
+    return Node("matmul", (a, b), shape, (flip_a, flip_b))
+
+
+def matmul(a: Any, b: Any) -> Node:
+    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
+    a, b = as_node(a), as_node(b)
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ModelError(
+            f"The matrix product of shapes {a.shape} and {b.shape} is not defined: the last axis "
+            "of the first must be as long as the rows of the second."
+        )
+    if b.ndim == 1 and a.ndim != 2:
+        return total(a * b, [a.ndim - 1])
+    if b.ndim > 2:
+        if a.ndim == 1:
+            return total(a[:, None] * b, [b.ndim - 2])
+        terms = a[..., None] * b[..., None, :, :]
+        return total(terms, [terms.ndim - 2])
+    inner = a.shape[-1]
+    rows, columns = int(np.prod(a.shape[:-1])), int(np.prod(b.shape[1:]))
+    if a.ndim == 1:  # b' a keeps the long axis of b as the rows
+        result = product(b, reshape(a, (inner, 1)), flip_a=True)
+    else:
+        result = product(reshape(a, (rows, inner)), reshape(b, (inner, columns)))
+    result = reshape(result, a.shape[:-1] + b.shape[1:])
+    return with_labels(result, labels_of(a)[:-1] + labels_of(b)[1:])
+
+
+def cholesky(a: Any) -> Any:
+    """The lower factor L of a = L L', from the lower triangle; NaN unless positive definite."""
+    if not is_symbolic(a):
+        return factor_arrays(np.asarray(a, dtype=float))
+    a = as_node(a)
+    order = _order(a)
+    if a.ndim == 2 and order > SMALL_ORDER:
+        return lapack_cholesky(a)
+    zero = np.zeros(a.shape[:-2])
+    low: list[list[Any]] = [[zero] * order for _ in range(order)]
+    for i in range(order):
+        for j in range(i + 1):
+            rest = _element(a, i, j) - sum(low[i][k] * low[j][k] for k in range(j))
+            low[i][j] = np.sqrt(rest) if i == j else rest / low[j][j]
+    return np.stack([np.stack(row, -1) for row in low], -2)
+
+
+def lapack_cholesky(a: Node) -> Node:
+    """`cholesky` of one matrix, as a single operation."""
+    return (
+        constant(factor_arrays(a.value)) if a.op == "constant" else Node("cholesky", (a,), a.shape)
+    )
+
+
+def solve_triangular(low: Any, b: Any, *, transposed: bool = False) -> Any:
+    """Solve L x = b, or L' x = b, for a lower-triangular L and a vector or matrix b."""
+    symbolic = is_symbolic(low) or is_symbolic(b)
+    low, b = as_node(low), as_node(b)
+    order = _order(low)
+    if not b.shape or b.shape[-min(b.ndim, 2)] != order:
+        raise ModelError(f"A matrix of shape {low.shape} cannot be solved for shape {b.shape}.")
+    columns = reshape(b, (order, 1)) if b.ndim == 1 else b
+    solution: Any
+    if not symbolic:
+        solution = solve_arrays(low.value, columns.value, transposed)
+    elif low.ndim == columns.ndim == 2 and order > SMALL_ORDER:
+        solution = lapack_solve(low, columns, transposed)
+    else:
+        solution = _substitute(low, columns, transposed)
+    return at(solution, 0, -1) if b.ndim == 1 else solution
+
+
+def lapack_solve(low: Node, b: Node, transposed: bool) -> Node:
+    """`solve_triangular` for two matrices, as a single operation."""
+    if low.op == b.op == "constant":
+        return constant(solve_arrays(low.value, b.value, transposed))
+    return Node("solve", (low, b), b.shape, transposed)
+
+
+def _substitute(low: Any, b: Any, transposed: bool) -> Any:
+    order = low.shape[-1]
+    solved: dict[int, Any] = {}
+    for i in reversed(range(order)) if transposed else range(order):
+        rest = at(b, i, -2)
+        for k, known in solved.items():
+            entry = _element(low, k, i) if transposed else _element(low, i, k)
+            rest = rest - entry[..., None] * known
+        solved[i] = rest / _element(low, i, i)[..., None]
+    return np.stack([solved[i] for i in range(order)], -2)
+
+
+def _element(a: Any, row: int, column: int) -> Any:
+    return at(at(a, column, -1), row, -1) if type(a) is Node else a[..., row, column]
+
+
+def _order(a: Node) -> int:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ModelError(f"A square matrix is needed here, not an array of shape {a.shape}.")
+    return a.shape[-1]
+
+
+def factor_arrays(a: np.ndarray) -> np.ndarray:
+    """Cholesky factors of a stack of plain matrices; NaN for each that has none."""
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return np.stack([factor_arrays(each) for each in a]) if a.ndim > 2 else a * np.nan
+
+
+def solve_arrays(low: np.ndarray, b: np.ndarray, transposed: bool) -> np.ndarray:
+    """Triangular solves for stacks of plain matrices, which broadcast."""
+    batch = np.broadcast_shapes(low.shape[:-2], b.shape[:-2])
+    order = low.shape[-1]
+    if np.prod(batch) > order * order or order <= SMALL_ORDER:
+        with np.errstate(all="ignore"):
+            return _substitute(low, b, transposed)
+    from scipy.linalg.blas import dtrsm
+
+    low, b = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (low, b))
+    solution = np.empty(b.shape)
+    for where in np.ndindex(batch):
+        solution[where] = dtrsm(1.0, low[where], b[where], lower=1, trans_a=transposed)
+    return solution

@@ -1,0 +1,185 @@
+"""`Node`: an array expression that behaves like a NumPy array but records what is done to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from posteriori.errors import ModelError
+
+Shape = tuple[int, ...]
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Node]:
+    def method(self: Node, other: Any) -> Node:
+        function = numpy_api.UFUNCS[name]
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Node]:
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+
+
+class Node:
+    """One step of an expression: the operation `op` applied to the nodes `args`.
+
+    `value` holds what the operation needs besides its arguments (a constant's array, the positions
+    of a `take`). `labels` has one entry per axis, or is None if all axes are positional.
+    Nodes never change, and hash by identity.
+    """
+
+    __slots__ = ("args", "labels", "op", "shape", "value")
+    # pandas and Polars then leave arithmetic with a node to the node.
+    __pandas_priority__ = 5000
+
+    def __init__(
+        self,
+        op: str,
+        args: tuple[Node, ...],
+        shape: Shape,
+        value: Any = None,
+        labels: tuple[Any, ...] | None = None,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.value = value
+        self.labels = labels
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Node:
+        return numpy_api.FUNCTIONS["transpose"](self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+    __and__ = __rand__ = _operator("logical_and")
+    __or__ = __ror__ = _operator("logical_or")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    min, max, clip = _method(np.min), _method(np.max), _method(np.clip)
+    var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)
+    dot, diagonal, repeat = _method(np.dot), _method(np.diagonal), _method(np.repeat)
+    ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
+    # NumPy calls these on the elements of `np.array([a, b])`, which holds nodes as objects.
+    exp, log, sqrt = _method(np.exp), _method(np.log), _method(np.sqrt)
+
+    def __neg__(self) -> Node:
+        return numpy_api.UFUNCS["negative"](self)
+
+    def __pos__(self) -> Node:
+        return self
+
+    def __abs__(self) -> Node:
+        return numpy_api.UFUNCS["absolute"](self)
+
+    def __invert__(self) -> Node:
+        return self == 0
+
+    def reshape(self, *shape: Any) -> Node:
+        return numpy_api.FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+
+    def __getitem__(self, key: Any) -> Node:
+        return indexing.index(self, key)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single number has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Node]:
+        return (indexing.at(self, position) for position in range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Node:
+        return numpy_api.call_ufunc(ufunc.__name__, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return numpy_api.call_function(function.__name__, args, kwargs)
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError(
+            "An unknown has no single value, so `if`, `while`, `and`, `or`, `min` and `max` cannot "
+            "test it. Write np.where(condition, a, b), np.minimum(a, b) or np.maximum(a, b), and "
+            "join conditions with & and |."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise ModelError(
+            "An unknown cannot be turned into a plain number or stored in a NumPy array. Use "
+            "NumPy's functions (np.exp, not math.exp), build arrays with np.stack or "
+            "np.concatenate, and write a recurrence with po.scan."
+        )
+
+    __int__ = __float__
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ModelError(
+            "An expression cannot be changed in place. Build a new one with np.where, np.stack or "
+            "np.concatenate, or write a recurrence with po.scan."
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.value if self.op == 'symbol' else self.op} of shape {self.shape}>"
+
+
+def symbol(name: str, shape: Shape = (), labels: tuple[Any, ...] | None = None) -> Node:
+    """A placeholder whose value is given at evaluation."""
+    return Node("symbol", (), shape, name, labels)
+
+
+def constant(value: Any) -> Node:
+    """A node with a known value, held as 64-bit floats."""
+    try:
+        array = np.asarray(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ModelError(
+            f"Arithmetic needs numbers ({error}). To give each label a number of its own, declare "
+            "`m.a = po.Normal(0, 1).per(column)` and write `m.a[column]`."
+        ) from None
+    return Node("constant", (), array.shape, array)
+
+
+def as_node(value: Any) -> Node:
+    """A node for a number, an array, a node, or nested lists of those."""
+    if type(value) is Node:
+        return value
+    if not is_symbolic(value):
+        return constant(value)
+    if isinstance(value, np.ndarray):
+        return as_node(value.tolist())
+    return numpy_api.FUNCTIONS["stack"](value)
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether `value` is a node or a list or array that holds one."""
+    if isinstance(value, list | tuple):
+        return any(map(is_symbolic, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and Node in map(type, value.flat)
+    return type(value) is Node
+
+
+# The operators above and the functions that they call need each other.
+from posteriori.graph import indexing, numpy_api  # noqa: E402

@@ -1,0 +1,95 @@
+"""Walking a graph and rebuilding it, without recursion, since graphs can be deep."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from posteriori.graph import matrices, structure
+from posteriori.graph.elementwise import apply
+from posteriori.graph.node import Node, as_node
+from posteriori.graph.primitives import PRIMITIVES
+
+
+def topological(outputs: Iterable[Node]) -> list[Node]:
+    """Every node that the outputs need, each after its arguments."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(None, iter(outputs))]
+    while stack:
+        for arg in stack[-1][1]:
+            if arg not in seen:
+                seen.add(arg)
+                stack.append((arg, iter(arg.args)))  # type: ignore[arg-type]
+                break
+        else:
+            order.append(stack.pop()[0])  # type: ignore[arg-type]
+    return order[:-1]
+
+
+def symbols_in(outputs: Iterable[Any]) -> set[Node]:
+    """The symbols on which the outputs depend. Plain arrays among them depend on none."""
+    nodes = topological(each for each in outputs if type(each) is Node)
+    return {node for node in nodes if node.op == "symbol"}
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the nodes of a topological order that depend on one."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """The operation of `node` on other arguments, simplified afresh."""
+    op = node.op
+    if op in PRIMITIVES:
+        return apply(op, *args)
+    if op == "take":
+        return structure.take(args[0], node.value)
+    if op == "reshape":
+        return structure.reshape(args[0], node.shape)
+    if op == "sum":
+        return structure.total(args[0], node.value)
+    if op == "scatter":
+        return structure.scatter(list(zip(args, node.value, strict=True)), node.shape)
+    if op == "matmul":
+        return matrices.product(args[0], args[1], *node.value)
+    if op == "cholesky":
+        return matrices.lapack_cholesky(args[0])
+    if op == "solve":
+        return matrices.lapack_solve(args[0], args[1], node.value)
+    return Node(op, tuple(args), node.shape, node.value)
+
+
+def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Any]) -> list[Node]:
+    """The outputs with some nodes replaced. The replacements are not searched again."""
+    new = {old: as_node(replacement) for old, replacement in replacements.items()}
+    for node in topological(outputs):
+        if node not in new and any(arg in new for arg in node.args):
+            new[node] = rebuild(node, [new.get(arg, arg) for arg in node.args])
+    return [new.get(output, output) for output in outputs]
+
+
+def deduplicate(outputs: Sequence[Node]) -> list[Node]:
+    """The outputs with equal subexpressions merged into one node."""
+    first: dict[Any, Node] = {}
+    new: dict[Node, Node] = {}
+    for node in topological(outputs):
+        args = tuple([new[arg] for arg in node.args])
+        detail = id(node) if node.op == "symbol" else _fingerprint(node.value)
+        key = (node.op, node.shape, detail, *map(id, args))
+        if key not in first:
+            first[key] = Node(node.op, args, node.shape, node.value) if args else node
+        new[node] = first[key]
+    return [new[output] for output in outputs]
+
+
+def _fingerprint(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        if value.size > 20_000:  # equal only if it is the same memory: copies would cost too much
+            return (value.ctypes.data, value.strides)
+        return value.tobytes()
+    return tuple(map(_fingerprint, value)) if type(value) is tuple else value

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from posteriori import graph
+from tests.graph.expressions import EXPRESSIONS, SIZE, finite_differences, python_scan, scalar_of
+
+POINTS = np.random.default_rng(2).normal(size=(3, SIZE))
+X = graph.symbol("x", (SIZE,))
+each_expression = pytest.mark.parametrize("function", EXPRESSIONS.values(), ids=EXPRESSIONS)
+
+
+@each_expression
+def test_evaluation_matches_numpy_on_plain_arrays(function, monkeypatch):
+    (draws,) = graph.evaluate_draws([function(X)], {X: POINTS})
+    monkeypatch.setattr(graph, "scan", python_scan)
+    with np.errstate(all="ignore"):
+        assert_allclose(draws, [function(point) for point in POINTS], rtol=1e-10, atol=1e-12)
+
+
+@each_expression
+def test_lowering_keeps_the_value(function):
+    node = function(X)
+    original, lowered = graph.evaluate([node, *graph.lower([node])], {X: POINTS[0]})
+    assert_allclose(lowered.ravel(), original.ravel(), rtol=1e-10, atol=1e-12)
+
+
+@each_expression
+def test_gradient_matches_finite_differences(function):
+    output = scalar_of(function(X))
+    _, slope = graph.evaluate(graph.value_and_gradient(output, X), {X: POINTS[0]})
+    expected = finite_differences(lambda x: graph.evaluate([output], {X: x})[0], POINTS[0])
+    assert np.abs(expected).max() > 0
+    assert_allclose(slope, expected, rtol=1e-5, atol=1e-7 * np.abs(expected).max())
