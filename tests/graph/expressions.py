@@ -150,6 +150,8 @@ def scalar_of(expression):
     return np.sum(expression * weights)
 
 
-def finite_differences(function, point, step=1e-6):
+def finite_differences(output, x, point, step=1e-6):
+    """The five-point stencil on the NumPy evaluation."""
     shifts = step * np.eye(point.size)
-    return np.array([(function(point + h) - function(point - h)) / (2 * step) for h in shifts])
+    at = {k: graph.evaluate_draws([output], {x: point + k * shifts})[0] for k in (-2, -1, 1, 2)}
+    return (8 * (at[1] - at[-1]) - (at[2] - at[-2])) / (12 * step)

@@ -29,6 +29,6 @@ def test_lowering_keeps_the_value(function):
 def test_gradient_matches_finite_differences(function):
     output = scalar_of(function(X))
     _, slope = graph.evaluate(graph.value_and_gradient(output, X), {X: POINTS[0]})
-    expected = finite_differences(lambda x: graph.evaluate([output], {X: x})[0], POINTS[0])
+    expected = finite_differences(output, X, POINTS[0])
     assert np.abs(expected).max() > 0
     assert_allclose(slope, expected, rtol=1e-5, atol=1e-7 * np.abs(expected).max())

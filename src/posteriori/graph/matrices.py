@@ -56,7 +56,7 @@ def cholesky(a: Any) -> Any:
     a = as_node(a)
     order = _order(a)
     if a.ndim == 2 and order > SMALL_ORDER:
-        return lapack_cholesky(a)
+        return lapack_cholesky(as_node(np.where(np.tri(order), a, 0.0)))
     zero = np.zeros(a.shape[:-2])
     low: list[list[Any]] = [[zero] * order for _ in range(order)]
     for i in range(order):
@@ -67,7 +67,7 @@ def cholesky(a: Any) -> Any:
 
 
 def lapack_cholesky(a: Node) -> Node:
-    """`cholesky` of one matrix, as a single operation."""
+    """`cholesky` of one matrix that is zero above its diagonal, as a single operation."""
     return (
         constant(factor_arrays(a.value)) if a.op == "constant" else Node("cholesky", (a,), a.shape)
     )

@@ -89,7 +89,18 @@ def deduplicate(outputs: Sequence[Node]) -> list[Node]:
 
 def _fingerprint(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        if value.size > 20_000:  # equal only if it is the same memory: copies would cost too much
-            return (value.ctypes.data, value.strides)
-        return value.tobytes()
+        return value.tobytes() if value.size <= 1000 else _LargeArray(value)
     return tuple(map(_fingerprint, value)) if type(value) is tuple else value
+
+
+class _LargeArray:
+    """A key that is hashed by a sample of the elements, and never copies them."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __hash__(self) -> int:
+        return hash(self.array.flat[:: self.array.size // 50].tobytes())
+
+    def __eq__(self, other: Any) -> bool:
+        return self.array is other.array or np.array_equal(self.array, other.array)

@@ -1,0 +1,247 @@
+"""Writing the IR for a schedule: scalar code between fused vector loops."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from posteriori.codegen.instructions import as_number, instructions
+from posteriori.codegen.ir import Function, Loop, Value, from_lanes, select
+from posteriori.codegen.lapack import dense_call
+from posteriori.codegen.memory import SCRATCH, ZEROED, Layout, Place
+from posteriori.codegen.routines import scatter_add, scipy_routine
+from posteriori.codegen.schedule import Pass, Task, in_memory, source
+from posteriori.graph import Node
+from posteriori.graph.primitives import PRIMITIVES
+from posteriori.graph.structure import run_start
+
+# Numbers that belong to formulas. Any other may come from data, and is read from a slot.
+_LITERALS = frozenset({0.0, 1.0, -1.0, 0.5, -0.5, 2.0, math.inf, -math.inf})
+# From this length, a loop runs often enough to repay compiling exp and log into it.
+INLINE_FROM = 400
+
+
+class Emitter:
+    """Writes `double run(x, out, slots)`, which returns one result and writes another to `out`."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.function = Function([("ptr", 1)] * 3)
+        self.layout = Layout()
+        self.places: dict[Any, Place] = {}
+        self.scalars: dict[Node, Value] = {}
+        # Instructions run per call: in our loops, and (roughly) in routines that are compiled already.
+        self.work = self.external = 0
+
+    def write(self, steps: Sequence[Pass | Task], x: Node, result: Node, array: Node | None) -> str:
+        """The module's text."""
+        given, out, _ = self.function.parameters
+        zeroed_size = self.layout.slot(0)
+        self.function.fill(self._pointer(Place(ZEROED, 0)), 0, self._read(zeroed_size, "i64"))
+        self.function.copy(self._address(x), given, self._integer(8 * x.size))
+        for step in steps:
+            if isinstance(step, Pass):
+                self._pass(step)
+            elif step.kind != "call":
+                self._single(step)
+            elif step.node.op == "scan":
+                self._scan(step.node)
+            else:
+                self._dense(step.node)
+        if array is not None:
+            self.function.copy(out, self._address(array), self._integer(8 * array.size))
+        returned = as_number(self._scalar(result))
+        self.layout.slots[zeroed_size] = self.layout.sizes[ZEROED]
+        self.layout.finish()
+        return self.function.finish(returned)
+
+    def _read(self, slot: int, kind: str) -> Value:
+        return self.function.parameters[2].offset(self.function.literal(slot, "i64")).load(kind)
+
+    def _integer(self, number: int) -> Value:
+        return self._read(self.layout.slot(number), "i64")
+
+    def _pointer(self, place: Place) -> Value:
+        return self._read(self.layout.pointer(place), "ptr")
+
+    def _place(self, node: Node) -> Place:
+        node = source(node)
+        key = (node.args[0], node.value) if node.op == "output" else node
+        if key not in self.places:
+            if node.op == "constant":
+                self.places[key] = self.layout.share(node.value)
+            elif node.op == "take" and in_memory(node):
+                self.places[key] = self._place(node.args[0]).element(int(node.value.flat[0]))
+            else:
+                area = ZEROED if node.op == "scatter" else SCRATCH
+                self.places[key] = self.layout.reserve(area, 8 * node.size)
+        return self.places[key]
+
+    def _address(self, node: Node) -> Value:
+        return self._pointer(self._place(node))
+
+    def _element(self, node: Node, position: int) -> Value:
+        """The address of one element. Early ones, such as parameters, are not worth a slot."""
+        if position < 64:
+            return self._address(node).offset(self.function.literal(position, "i64"))
+        return self._pointer(self._place(node).element(position))
+
+    def _scalar(self, wanted: Node, known: dict[Node, Value] | None = None) -> Value:
+        known = self.scalars if known is None else known
+        stack = [wanted]
+        while stack:
+            node = stack[-1]
+            computed = node.op in PRIMITIVES or (
+                node.op in ("reshape", "take", "sum") and node.args[0].size == 1
+            )
+            if node in known:
+                stack.pop()
+            elif not computed:
+                known[node] = self._leaf(node)
+            elif missing := [arg for arg in node.args if arg not in known]:
+                stack += missing
+            elif node.op in PRIMITIVES:
+                known[node] = instructions(node.op, [known[arg] for arg in node.args], False)
+            else:
+                known[node] = known[node.args[0]]
+        return known[wanted]
+
+    def _leaf(self, node: Node) -> Value:
+        if node.op == "constant":
+            number = node.value.item()
+            if number in _LITERALS:
+                return self.function.literal(number)
+            return self._read(self.layout.slot(node.value.view(np.int64).item()), "double")
+        if node.op == "take":
+            return self._element(node.args[0], node.value.item()).load()
+        return self._address(node).load()
+
+    def _single(self, task: Task) -> None:
+        """A task that needs no loop of ours."""
+        body = self.function.body
+        if task.kind == "store":
+            body.store(as_number(self._scalar(task.node)), self._address(task.node))
+        elif task.kind == "place" and task.input.size == 1:
+            target = self._element(task.node, task.node.value[task.piece].item())
+            body.store(target.load(changing=True) + as_number(self._scalar(task.input)), target)
+        elif task.kind == "place":
+            pairs = _interleaved(self._checked(task.node.value[task.piece], task.node))
+            addresses = self._address(task.node), self._address(task.input)
+            table = self._pointer(self.layout.share(pairs))
+            body.call(scatter_add(), *addresses, table, self._integer(pairs.size))
+            self.external += 6 * pairs.size
+
+    def _pass(self, step: Pass) -> None:
+        function, width = self.function, self.width
+        length = self._integer(step.length)
+        totals = {}
+        with function.loop(length, width) as loop:
+            known: dict[Node, Value] = {}
+
+            def vector(node: Node) -> Value:
+                node = source(node)
+                if node.size == 1:
+                    return self._scalar(node)
+                if node not in known:
+                    known[node] = self._address(node).offset(loop.counter).load("double", width)
+                return known[node]
+
+            for node in step.streams:
+                if node.op in PRIMITIVES:
+                    args = [vector(arg) for arg in node.args]
+                    known[node] = instructions(node.op, args, step.length >= INLINE_FROM)
+                elif node.args[0].size == 1:
+                    known[node] = vector(node.args[0])
+                else:
+                    known[node] = self._gather(node, loop)
+            for task in step.tasks:
+                value = as_number(vector(task.input)).splat(width)
+                if task.kind == "store":
+                    loop.block.store(value, self._address(task.node).offset(loop.counter))
+                    continue
+                lanes = ", ".join(f"i64 {lane}" for lane in range(width))
+                inside = Value(f"<{lanes}>", "i64", width, function.body) < length - loop.counter
+                if task.kind == "sum":
+                    total = loop.carry(function.literal(0.0, "double", width))
+                    totals[task.node] = loop.next[total] = select(inside, total + value, total)
+                else:
+                    start = self._element(task.node, run_start(task.node.value[task.piece]) or 0)
+                    target = start.offset(loop.counter)
+                    before = target.load("double", width, changing=True)
+                    loop.block.store(select(inside, before + value, before), target)
+        self.work += len(loop.block.lines) * -(-step.length // width)
+        for node, total in totals.items():
+            self.scalars[node] = function.outside(total).sum_of_lanes()
+
+    def _gather(self, node: Node, loop: Loop) -> Value:
+        positions = self._checked(node.value, node.args[0]).astype(np.int32)
+        table = self._pointer(self.layout.share(positions)).offset(loop.counter, "i32")
+        values, literal = self._address(node.args[0]), self.function.literal
+        lanes = (
+            table.offset(literal(lane, "i64"), "i32").load("i32") for lane in range(self.width)
+        )
+        return from_lanes([values.offset(index).load() for index in lanes])
+
+    @staticmethod
+    def _checked(positions: np.ndarray, array: Node) -> np.ndarray:
+        """Compiled code checks no bounds, so every table of positions passes here."""
+        if positions.min() < 0 or positions.max() >= min(array.size, 2**31):
+            raise IndexError(f"a position lies outside an array of {array.size} elements")
+        return positions.ravel()
+
+    def _scan(self, node: Node) -> None:
+        body, count = node.value, len(node.value.states)
+        length = self._integer(body.steps)
+        with self.function.loop(length) as loop:
+            step = length - 1 - loop.counter if body.reverse else loop.counter
+            known = {}
+            for position, (state, start) in enumerate(zip(body.states, node.args, strict=False)):
+                known[state] = loop.carry(as_number(self._scalar(start)))
+                history = Node("output", (node,), (body.steps,), position)
+                loop.block.store(known[state], self._address(history).offset(step))
+            for own, arg in zip(body.operands, node.args[count:], strict=True):
+                stepped = arg.size > 1
+                known[own] = (
+                    self._address(arg).offset(step).load() if stepped else self._scalar(arg)
+                )
+            for state, update in zip(body.states, body.updates, strict=True):
+                loop.next[known[state]] = as_number(self._scalar(update, known))
+        self.work += len(loop.block.lines) * body.steps
+
+    def _dense(self, node: Node) -> None:
+        function, result = self.function, self._place(node)
+        name, args = dense_call(node, [self._place(arg) for arg in node.args], result)
+        if node.op != "matmul":
+            size = self._integer(8 * node.size)
+            function.copy(self._pointer(result), self._address(node.args[-1]), size)
+        pointers = [self._pointer(self._by_reference(arg)) for arg in args]
+        if node.op == "cholesky":
+            status = self._pointer(self.layout.reserve(SCRATCH, 4))
+            function.body.call(scipy_routine("linalg.cython_lapack", name), *pointers, status)
+            failed = status.load("i32").differs(0)
+            function.fill(self._pointer(result), -1, select(failed, size, 0))  # all bits set: NaN
+        else:
+            function.body.call(scipy_routine("linalg.cython_blas", name), *pointers)
+        self.external += node.size * node.args[0].size // len(node) // 4 + 300
+
+    def _by_reference(self, arg: Any) -> Place:
+        if isinstance(arg, Place):
+            return arg
+        kind = {str: "S1", float: np.float64}.get(type(arg), np.int32)
+        return self.layout.share(np.array([arg], dtype=kind))  # type: ignore[call-overload]
+
+
+def _interleaved(targets: np.ndarray, window: int = 2048) -> np.ndarray:
+    """(source << 32 | target) for a scatter, ordered so that neighbours differ in their target.
+
+    Adding twice in a row to one total waits for the first addition. Within windows that fit the
+    cache, every target gets its first value, then every target its second, and so on.
+    """
+    sources = np.arange(len(targets))
+    groups = sources // window * (targets.max() + 1) + targets
+    order = np.argsort(groups, kind="stable")
+    is_first = np.diff(groups[order], prepend=-1) != 0
+    turn = sources - np.maximum.accumulate(np.where(is_first, sources, 0))
+    order = order[np.argsort(order // window * window + turn, kind="stable")]
+    return order << 32 | targets[order]

@@ -1,0 +1,60 @@
+"""`Kernel`: a graph compiled to a function that any thread can call through a pointer."""
+
+import ctypes
+
+import numpy as np
+
+from posteriori.codegen.emit import Emitter
+from posteriori.codegen.jit import compile_module, host_width
+from posteriori.codegen.memory import Workspace
+from posteriori.codegen.schedule import schedule
+from posteriori.graph import Node, lower, value_and_gradient
+
+# Optimised code runs about three times as fast and takes ten times as long to compile. In a usual
+# fit that pays once each instruction runs this many times a call, on average.
+OPTIMISE_FROM = 4
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Kernel:
+    """Machine code for a scalar `output` of the vector symbol `x`, and by default its gradient.
+
+    `address` points to `double run(double *x, double *gradient, int64 *slots)`, where `slots` are
+    those of a `workspace()`. `cost` is about the number of instructions in one call.
+    """
+
+    def __init__(
+        self,
+        output: Node,
+        x: Node,
+        *,
+        gradient: bool = True,
+        width: int | None = None,
+        optimise: bool | None = None,
+    ) -> None:
+        value, slope = value_and_gradient(output, x) if gradient else (*lower([output]), None)
+        emitter = Emitter(width or host_width())
+        text = emitter.write(schedule(value, slope), x, value, slope)
+        length = len(emitter.function.body.lines)
+        if optimise is None:
+            optimise = emitter.work > OPTIMISE_FROM * length
+        self._code = compile_module(text, optimise)
+        self._layout = emitter.layout
+        self.size = x.size
+        self.address = self._code.address
+        self.cost = emitter.work + emitter.external + length
+
+    def workspace(self) -> Workspace:
+        """Scratch memory for one thread. Keep it, and this kernel, while the code runs."""
+        return self._layout.workspace()
+
+    def __call__(
+        self, x: np.ndarray, workspace: Workspace | None = None
+    ) -> tuple[float, np.ndarray]:
+        """The value and the gradient at `x`."""
+        x = np.ascontiguousarray(x, dtype=float).reshape(self.size)
+        slope = np.zeros(self.size)
+        workspace = workspace or self.workspace()
+        run = _SIGNATURE(self.address)
+        return run(x.ctypes.data, slope.ctypes.data, workspace.slots.ctypes.data), slope

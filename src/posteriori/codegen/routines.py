@@ -1,0 +1,85 @@
+"""Routines that every kernel can call, each compiled or looked up once per process."""
+
+import ctypes
+import importlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from posteriori.codegen import vector_math
+from posteriori.codegen.ir import Function, Value, at_address, call, from_lanes
+from posteriori.codegen.jit import MachineCode
+
+# Functions of one lane: from the C library by these names, and the rest from SciPy.
+_C_LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf")}
+_C_LIBRARY |= {"arcsin": "asin", "arctan2": "atan2", "arcsinh": "asinh", "gammaln": "lgamma"}
+_C_LIBRARY["log1p_of_fraction"] = "log1p"
+
+# Routines are never freed, because their addresses stand in the code of kernels.
+_COMPILED: list[MachineCode] = []
+
+
+def special_function(name: str, *args: Value) -> Value:
+    """A call of the function `name` on scalars or vectors."""
+    width = max(arg.width for arg in args)
+    if width == 1:
+        return _one_lane(name, *args)
+    return call(_vector_routine(name, width, len(args)), *args)
+
+
+def _one_lane(name: str, *args: Value) -> Value:
+    if name == "exp_of_negative":
+        return _one_lane("exp", -args[0])
+    if name in _C_LIBRARY:
+        return call(args[0].block.function.declare(_C_LIBRARY[name], "double", len(args)), *args)
+    signature = f"double ({'double, ' * len(args)}int"
+    target = scipy_routine("special.cython_special", name.replace("digamma", "psi"), signature)
+    return call(target, *args, extra=", i32 0")
+
+
+def _install(text: str) -> str:
+    code = MachineCode(text, optimise=True)
+    _COMPILED.append(code)
+    return at_address(code.address)
+
+
+@cache
+def _vector_routine(name: str, width: int, count: int) -> str:
+    function = Function([("double", width)] * count)
+    args = function.parameters
+    if hasattr(vector_math, name):
+        return _install(function.finish(getattr(vector_math, name)(*args)))
+    if on_positive := getattr(vector_math, f"{name}_of_positive", None):
+        function.return_if((args[0] < 0.0) ^ 1, on_positive(*args))
+    lanes = [_one_lane(name, *(arg.lane(i) for arg in args)) for i in range(width)]
+    return _install(function.finish(from_lanes(lanes)))
+
+
+@cache
+def scatter_add() -> str:
+    """run(totals, values, pairs, count): totals[pairs[k, 0]] += values[pairs[k, 1]] for each k."""
+    function = Function([("ptr", 1)] * 3 + [("i64", 1)])
+    totals, values, pairs, count = function.parameters
+    with function.loop(count) as loop:
+        pair = pairs.offset(loop.counter, "i64").load("i64")
+        total = totals.offset(pair & (2**32 - 1))
+        loop.block.store(total.load(changing=True) + values.offset(pair >> 32).load(), total)
+    return _install(function.finish())
+
+
+def _python_api(name: str, result: type, *parameters: type) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+@cache
+def scipy_routine(module: str, name: str, signature: str = "") -> str:
+    """The call target of a C function that SciPy exports, picking the overload by signature."""
+    name_of = _python_api("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
+    open_up = _python_api(
+        "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+    )
+    exported = importlib.import_module(f"scipy.{module}").__pyx_capi__
+    for key in (name, *(f"__pyx_fuse_{overload}{name}" for overload in range(3))):
+        if key in exported and (found := name_of(exported[key])).startswith(signature.encode()):
+            return at_address(open_up(exported[key], found))
+    raise ImportError(f"scipy.{module} no longer exports {name}")

@@ -1,0 +1,127 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import special as sp
+
+from posteriori import graph
+from posteriori.codegen import Kernel
+from posteriori.graph.elementwise import apply
+from posteriori.graph.primitives import PRIMITIVES
+from tests.graph.expressions import EXPRESSIONS, SIZE, finite_differences, scalar_of
+
+POINT = np.random.default_rng(2).normal(size=SIZE)
+X = graph.symbol("x", (SIZE,))
+
+
+def assert_three_agree(output, x, point, **options):
+    """Machine code against the NumPy twin, and the twin against finite differences."""
+    value, slope = Kernel(output, x, **options)(point)
+    twin_slope = graph.evaluate(graph.value_and_gradient(output, x), {x: point})[1]
+    numeric = finite_differences(output, x, point)
+    scale = 1 + np.abs(twin_slope).max() + abs(value)
+    assert np.isfinite(scale)
+    assert_allclose(value, graph.evaluate([output], {x: point})[0], atol=1e-12 * scale, rtol=0)
+    assert_allclose(slope, twin_slope, atol=1e-9 * scale, rtol=0)
+    assert_allclose(slope, numeric, atol=1e-6 * scale, rtol=0)
+
+
+@pytest.mark.parametrize(("width", "optimise"), [(2, False), (4, True), (8, False), (8, True)])
+@pytest.mark.parametrize("function", EXPRESSIONS.values(), ids=EXPRESSIONS)
+def test_machine_code_matches_its_twin(function, width, optimise):
+    assert_three_agree(scalar_of(function(X)), X, POINT, width=width, optimise=optimise)
+
+
+@pytest.mark.parametrize("length", [1, 11, 403])
+@pytest.mark.parametrize("op", PRIMITIVES)
+def test_each_primitive_and_its_derivative(op, length):
+    count = len(PRIMITIVES[op].rules)
+    x = graph.symbol("x", (count,))
+    spread = np.random.default_rng(3).uniform(0.1, 1, size=(count, length))
+    result = apply(op, *(x[i] * spread[i] for i in range(count)))
+    if op == "detach":
+        assert not Kernel(scalar_of(result), x)(np.ones(1))[1].any()
+    else:
+        assert_three_agree(scalar_of(result), x, np.array([0.9, 0.7, 0.8])[:count])
+
+
+UNARY = [
+    np.sin,
+    np.tanh,
+    sp.expit,
+    np.negative,
+    lambda a: np.log1p(a * a),
+    lambda a: np.exp(-a * a),
+]
+BINARY = [np.add, np.multiply, np.subtract, np.logaddexp, lambda a, b: a / (1 + b * b)]
+
+
+def random_step(rng, pool):
+    a, b = (pool[i] for i in rng.integers(len(pool), size=2))
+    shape = tuple(rng.choice([1, 2, 3, 5, 17, 33], size=rng.integers(0, 3)))
+
+    def fitted(node, shape):
+        return np.ravel(node)[rng.integers(node.size, size=shape)]
+
+    match rng.integers(9):
+        case 0:
+            return UNARY[rng.integers(len(UNARY))](a)
+        case 1:
+            other = tuple(n if rng.random() < 0.7 else 1 for n in a.shape)[rng.integers(2) :]
+            return BINARY[rng.integers(len(BINARY))](a, fitted(b, other))
+        case 2:
+            return fitted(a, shape) * rng.normal(size=shape)
+        case 3:
+            return a.mean(int(rng.integers(a.ndim))) if a.ndim else a
+        case 4:
+            return np.where(rng.random(a.shape) < 0.5, a, fitted(b, a.shape))
+        case 5:
+            return np.concatenate([np.ravel(a)[:40], np.ravel(b)[1:30:2]])
+        case 6:
+            return np.tanh(a.T @ fitted(b, (len(a), *shape[:1]))) if a.ndim else a
+        case 7:
+            return np.sin(rng.normal(size=(*shape[:1], len(a))) @ a) if a.ndim else a
+    if not a.ndim:
+        return a
+    weight = np.tanh(fitted(b, ()))
+    return graph.scan(lambda s, row: (np.sin(weight * s + row), s * row), a[0], a)[1]
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+@given(seed=st.integers(0, 2**32), steps=st.integers(1, 14), size=st.sampled_from([1, 3, 9]))
+def test_gradients_of_random_graphs(width, seed, steps, size):
+    rng = np.random.default_rng(seed)
+    pool = [graph.symbol("x", (size,))]
+    for _ in range(steps):
+        pool.append(graph.as_node(random_step(rng, pool)))
+    output = sum(scalar_of(node) for node in pool[-3:])
+    assert_three_agree(output, pool[0], rng.normal(size=size), width=width)
+
+
+def test_other_data_and_lengths_reuse_the_code():
+    def kernel(rows):
+        rng = np.random.default_rng(rows)
+        x = graph.symbol("x", (3,))
+        path = graph.scan(lambda s, y: (x[0] * s + y, s), x[1], rng.normal(size=rows))[1]
+        return Kernel(np.sum(np.exp(path * x[2]) * rng.normal(size=rows)), x)
+
+    assert kernel(500).address == kernel(50_001).address
+
+
+def test_a_failed_cholesky_gives_nan():
+    matrix = X[0] * np.eye(6)
+    kernel = Kernel(np.linalg.cholesky(matrix).sum(), X)
+    assert np.isnan(kernel(-np.ones(SIZE))[0])
+    assert kernel(4 * np.ones(SIZE))[0] == 12
+
+
+def test_threads_share_a_kernel():
+    kernel = Kernel(scalar_of(EXPRESSIONS["hidden markov"](X)), X)
+    points = np.random.default_rng(4).normal(size=(200, SIZE))
+    with ThreadPoolExecutor(4) as pool:
+        together = [value for value, _ in pool.map(kernel, points)]
+    reused = kernel.workspace()
+    assert together == [kernel(point, reused)[0] for point in points]
