@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from posteriori.graph.elementwise import apply
-from posteriori.graph.node import as_node, is_symbolic
+from posteriori.graph.node import Node, as_node, is_symbolic
 from posteriori.graph.primitives import PRIMITIVES
+from posteriori.graph.traverse import topological
+
+# From here Stirling's series, cut after 1/(12a), is as exact as a difference of log-gammas: 1e-12.
+_STIRLING_FROM = 1500.0
+
+_KEEP_FINITE = {"symbol", "add", "subtract", "multiply", "negative", "exp", "expit", "softplus"}
+_KEEP_FINITE |= {"take", "reshape", "scatter", "sum", "matmul"}
 
 
 def primitive(op: str) -> Callable[..., Any]:
@@ -38,9 +45,33 @@ def logit(p: Any) -> Any:
     return np.log(p) - np.log1p(-p)
 
 
+def log_rising(a: Any, k: Any) -> Any:
+    """log Γ(a + k) - log Γ(a) for k ≥ 0, which keeps its digits however large a is."""
+    a, k = as_operand(a), as_operand(k)
+    large = a > _STIRLING_FROM
+    if not is_symbolic(a) and not large.any():
+        return gammaln(a + k) - gammaln(a)
+    if is_symbolic(a) and not a.shape and _are_repeated_counts(k):
+        return np.take(log_rising(a, np.arange(k.max() + 1)), k.astype(int))
+    total = a + k
+    with np.errstate(all="ignore"):
+        stirling = (total - 0.5) * np.log1p(k / a) + k * (np.log(a) - 1 - 1 / (12 * a * total))
+        return np.where(large, stirling, gammaln(total) - gammaln(a))
+
+
+def _are_repeated_counts(k: Any) -> bool:
+    """Whether a table over 0, 1, ..., max(k) is much shorter than the known array k."""
+    if is_symbolic(k) or k.size < 64:
+        return False
+    return bool(k.min() >= 0 and k.max() < k.size / 4 and (k == np.floor(k)).all())
+
+
 def betaln(a: Any, b: Any) -> Any:
     """log B(a, b)."""
-    return gammaln(a) + gammaln(b) - gammaln(a + b)
+    a, b = as_operand(a), as_operand(b)
+    ascending = a < b
+    small, large = np.where(ascending, a, b), np.where(ascending, b, a)
+    return gammaln(small) - log_rising(large, small)
 
 
 def xlogy(x: Any, y: Any) -> Any:
@@ -57,9 +88,19 @@ def _times(x: Any, function: np.ufunc, y: Any) -> Any:
     x, y = as_operand(x), as_operand(y)
     with np.errstate(divide="ignore", invalid="ignore"):
         logarithm = function(y)
+        if is_symbolic(logarithm) and _is_finite(logarithm):
+            return x * logarithm
         # Testing the logarithm too keeps the slope in x right at x = 0.
         vanishes = (x == 0) & (logarithm == -np.inf) if is_symbolic(x) else x == 0
         return np.where(vanishes, 0.0, x * logarithm)
+
+
+def _is_finite(node: Node) -> bool:
+    """Whether the node is finite wherever its symbols are, short of overflow."""
+    return all(
+        np.isfinite(step.value).all() if step.op == "constant" else step.op in _KEEP_FINITE
+        for step in topological([node])
+    )
 
 
 def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:

@@ -1,0 +1,129 @@
+"""Families on an interval, and the improper flat ones."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from posteriori.distributions.base import Distribution, expand
+from posteriori.distributions.supports import (
+    NONNEGATIVE,
+    OPEN_UNIT,
+    POSITIVE,
+    REAL,
+    Interval,
+    Support,
+)
+from posteriori.distributions.tails import inverse, log_betainc
+from posteriori.graph import Shape, is_symbolic
+from posteriori.graph.special import betaln, gammaln, xlog1py, xlogy
+
+
+class Beta(Distribution):
+    """A proportion with mean a/(a + b).
+
+    log p(x) = (a - 1) log x + (b - 1) log(1 - x) - log B(a, b)
+    """
+
+    support = OPEN_UNIT
+    domains: ClassVar[dict[str, Support]] = {"a": POSITIVE, "b": POSITIVE}
+    density_at_bounds = True
+    instead = "use Binomial if they come from counts"
+
+    def __init__(self, a: Any, b: Any) -> None:
+        super().__init__(a=a, b=b)
+
+    def log_density(self, x: Any) -> Any:
+        a, b = self.a, self.b
+        # The careful form would double the cost of a regression's rows.
+        log_beta = gammaln(a) + gammaln(b) - gammaln(a + b) if is_symbolic([a, b]) else betaln(a, b)
+        return xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_beta
+
+    def log_cdf(self, x: Any) -> Any:
+        return log_betainc(self.a, self.b, x)
+
+    def log_sf(self, x: Any) -> Any:
+        return log_betainc(self.b, self.a, 1 - x)
+
+    def quantile(self, q: Any) -> Any:
+        return inverse("betaincinv", self.a, self.b, q)
+
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        return rng.beta(self.a, self.b, shape)
+
+    mean = property(lambda self: self.a / (self.a + self.b))
+
+    @property
+    def variance(self) -> Any:
+        total = self.a + self.b
+        return (self.a / total) * (self.b / total) / (total + 1)
+
+    @property
+    def mode(self) -> Any:
+        """The peak; the end with more mass if the density has none inside; 0.5 if it is flat."""
+        a, b = self.a, self.b
+        with np.errstate(divide="ignore", invalid="ignore"):
+            peak = np.where((a > 1) & (b > 1), (a - 1) / (a + b - 2), (a > b) * 1.0)
+        return self.spread(np.where((a == 1) & (b == 1), 0.5, peak))
+
+
+class Uniform(Distribution):
+    """Every value from `low` to `high` is equally likely."""
+
+    domains: ClassVar[dict[str, Support]] = {"low": REAL, "high": REAL}
+    instead = "widen the bounds"
+
+    def __init__(self, low: Any, high: Any) -> None:
+        super().__init__(low=low, high=high)
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        if not is_symbolic([self.low, self.high]):
+            self.require("high", self.low < self.high, "numbers above 'low'")
+
+    @cached_property
+    def support(self) -> Support:
+        return Interval(self.low, self.high)
+
+    def log_density(self, x: Any) -> Any:
+        return expand(-np.log(self.high - self.low), x.shape)
+
+    def log_cdf(self, x: Any) -> Any:
+        return np.log(x - self.low) - np.log(self.high - self.low)
+
+    def log_sf(self, x: Any) -> Any:
+        return np.log(self.high - x) - np.log(self.high - self.low)
+
+    def quantile(self, q: Any) -> Any:
+        return self.low + q * (self.high - self.low)
+
+    mean = mode = property(lambda self: (self.low + self.high) / 2)
+    variance = property(lambda self: (self.high - self.low) ** 2 / 12)
+
+
+class Flat(Distribution):
+    """The improper prior with density 1 on the real line."""
+
+    support = REAL
+    proper = False
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def log_density(self, x: Any) -> Any:
+        return np.zeros(x.shape)
+
+
+class HalfFlat(Flat):
+    """The improper prior with density 1 on the positive numbers."""
+
+    support = NONNEGATIVE
+
+
+class LogFlat(Flat):
+    """The improper prior with density 1/x, which is flat in log x."""
+
+    support = POSITIVE
+
+    def log_density(self, x: Any) -> Any:
+        return -np.log(x)

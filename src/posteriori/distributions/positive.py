@@ -1,0 +1,222 @@
+"""Families for positive amounts and waiting times."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from posteriori.distributions.base import Distribution, one_of
+from posteriori.distributions.numerics import log1mexp
+from posteriori.distributions.supports import NONNEGATIVE, POSITIVE, REAL, Support
+from posteriori.distributions.symmetric import Normal
+from posteriori.distributions.tails import inverse, log_gammainc, log_gammaincc
+from posteriori.graph import Shape
+from posteriori.graph.special import gammaln, xlogy
+
+_FOR_ZEROS = "use a family that allows zero and negative values, such as Normal"
+
+
+class LogNormal(Distribution):
+    """A positive amount whose logarithm is Normal(meanlog, sdlog)."""
+
+    support = POSITIVE
+    domains: ClassVar[dict[str, Support]] = {"meanlog": REAL, "sdlog": POSITIVE}
+    self_guarding = ("sdlog",)
+    instead = _FOR_ZEROS
+
+    def __init__(self, meanlog: Any, sdlog: Any) -> None:
+        super().__init__(meanlog=meanlog, sdlog=sdlog)
+
+    @property
+    def _of_log(self) -> Normal:
+        return Normal.unchecked(mean=self.meanlog, sd=self.sdlog)
+
+    def log_density(self, x: Any) -> Any:
+        log_x = np.log(x)
+        return self._of_log.log_density(log_x) - log_x
+
+    def log_cdf(self, x: Any) -> Any:
+        return self._of_log.log_cdf(np.log(x))
+
+    def log_sf(self, x: Any) -> Any:
+        return self._of_log.log_sf(np.log(x))
+
+    def quantile(self, q: Any) -> Any:
+        return np.exp(self._of_log.quantile(q))
+
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        return np.exp(self._of_log.draw(rng, shape))
+
+    @property
+    def mean(self) -> Any:
+        return np.exp(self.meanlog + 0.5 * self.sdlog**2)
+
+    @property
+    def variance(self) -> Any:
+        return np.expm1(self.sdlog**2) * self.mean**2
+
+    @property
+    def mode(self) -> Any:
+        return np.exp(self.meanlog - self.sdlog**2)
+
+
+class _RateOrScale(Distribution):
+    """A family that is given a rate or a scale, and works out the other."""
+
+    @cached_property
+    def rate(self) -> Any:
+        return 1 / self.scale
+
+    @cached_property
+    def scale(self) -> Any:
+        return 1 / self.rate
+
+
+class Exponential(_RateOrScale):
+    """The waiting time for an event that occurs at a constant `rate`, or once per `scale`.
+
+    log p(x) = log(rate) - rate · x
+    """
+
+    support = NONNEGATIVE
+    domains: ClassVar[dict[str, Support]] = {"rate": POSITIVE, "scale": POSITIVE}
+    instead = "use a family that allows negative values"
+
+    def __init__(self, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
+        super().__init__(**one_of("Exponential", unnamed, rate=rate, scale=scale))
+
+    def log_density(self, x: Any) -> Any:
+        return np.log(self.rate) - self.rate * x
+
+    def log_cdf(self, x: Any) -> Any:
+        return log1mexp(-self.rate * x)
+
+    def log_sf(self, x: Any) -> Any:
+        return -self.rate * x
+
+    def quantile(self, q: Any) -> Any:
+        return -np.log1p(-q) * self.scale
+
+    mean = property(lambda self: self.spread(self.scale))
+    variance = property(lambda self: self.scale**2)
+    mode = property(lambda self: self.spread(0.0))
+
+
+class Gamma(_RateOrScale):
+    """A positive amount with mean shape/rate, or shape · scale.
+
+    log p(x) = shape log(rate) + (shape - 1) log x - rate · x - log Γ(shape)
+    """
+
+    support = POSITIVE
+    domains: ClassVar[dict[str, Support]] = {"shape": POSITIVE, "rate": POSITIVE, "scale": POSITIVE}
+    density_at_bounds = True
+    instead = _FOR_ZEROS
+
+    def __init__(self, shape: Any, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
+        super().__init__(shape=shape, **one_of("Gamma", unnamed, rate=rate, scale=scale))
+
+    def log_density(self, x: Any) -> Any:
+        constant = self.shape * np.log(self.rate) - gammaln(self.shape)
+        return constant + xlogy(self.shape - 1, x) - self.rate * x
+
+    def log_cdf(self, x: Any) -> Any:
+        return log_gammainc(self.shape, self.rate * x)
+
+    def log_sf(self, x: Any) -> Any:
+        return log_gammaincc(self.shape, self.rate * x)
+
+    def quantile(self, q: Any) -> Any:
+        return inverse("gammaincinv", self.shape, q) * self.scale
+
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        return rng.gamma(self.shape, self.scale, shape)
+
+    mean = property(lambda self: self.shape / self.rate)
+    variance = property(lambda self: self.shape / self.rate**2)
+    mode = property(lambda self: np.maximum(self.shape - 1, 0) / self.rate)
+
+
+class _ShapeAndScale(Distribution):
+    support = POSITIVE
+    domains: ClassVar[dict[str, Support]] = {"shape": POSITIVE, "scale": POSITIVE}
+    instead = _FOR_ZEROS
+
+    def __init__(self, shape: Any, *unnamed: Any, scale: Any = None) -> None:
+        super().__init__(shape=shape, **one_of(type(self).__name__, unnamed, scale=scale))
+
+
+class InverseGamma(_ShapeAndScale):
+    """The reciprocal of a Gamma(shape, rate=scale) amount; the conjugate prior of a variance.
+
+    log p(x) = shape log(scale) - (shape + 1) log x - scale/x - log Γ(shape)
+    """
+
+    def log_density(self, x: Any) -> Any:
+        constant = self.shape * np.log(self.scale) - gammaln(self.shape)
+        return constant - (self.shape + 1) * np.log(x) - self.scale / x
+
+    def log_cdf(self, x: Any) -> Any:
+        return log_gammaincc(self.shape, self.scale / x)
+
+    def log_sf(self, x: Any) -> Any:
+        return log_gammainc(self.shape, self.scale / x)
+
+    def quantile(self, q: Any) -> Any:
+        return self.scale / inverse("gammainccinv", self.shape, q)
+
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        with np.errstate(divide="ignore", over="ignore"):
+            size = self.batch_shape if shape is None else shape
+            return self.scale / rng.standard_gamma(self.shape, size)
+
+    @property
+    def mean(self) -> Any:
+        with np.errstate(divide="ignore"):
+            return self.scale / np.maximum(self.shape - 1, 0.0)
+
+    @property
+    def variance(self) -> Any:
+        with np.errstate(divide="ignore"):
+            return self.mean**2 / np.maximum(self.shape - 2, 0.0)
+
+    mode = property(lambda self: self.scale / (self.shape + 1))
+
+
+class Weibull(_ShapeAndScale):
+    """A lifetime whose hazard rises with age (shape above 1) or falls (below 1).
+
+    log P(X > x) = -(x/scale)^shape
+    """
+
+    density_at_bounds = True
+
+    def _hazard_so_far(self, x: Any) -> Any:
+        return np.exp(self.shape * (np.log(x) - np.log(self.scale)))
+
+    def log_density(self, x: Any) -> Any:
+        constant = np.log(self.shape) - self.shape * np.log(self.scale)
+        return constant + xlogy(self.shape - 1, x) - self._hazard_so_far(x)
+
+    def log_cdf(self, x: Any) -> Any:
+        log_hazard = self.shape * (np.log(x) - np.log(self.scale))
+        return np.where(log_hazard < -40, log_hazard, log1mexp(-np.exp(log_hazard)))
+
+    def log_sf(self, x: Any) -> Any:
+        return -self._hazard_so_far(x)
+
+    def quantile(self, q: Any) -> Any:
+        return self.scale * (-np.log1p(-q)) ** (1 / self.shape)
+
+    @property
+    def mean(self) -> Any:
+        return self.scale * np.exp(gammaln(1 + 1 / self.shape))
+
+    @property
+    def variance(self) -> Any:
+        step = 1 / self.shape
+        return self.mean**2 * np.expm1(gammaln(1 + 2 * step) - 2 * gammaln(1 + step))
+
+    @property
+    def mode(self) -> Any:
+        return self.scale * np.maximum(1 - 1 / self.shape, 0) ** (1 / self.shape)

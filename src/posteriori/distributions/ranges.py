@@ -1,0 +1,116 @@
+"""What can be proved about an expression's values without evaluating it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from posteriori.graph import Node
+
+Range = tuple[float, float]
+ANY: Range = (-math.inf, math.inf)
+# The proofs that matter are short, and a graph can be too deep to walk at every density.
+_DEPTH = 8
+_TINY = 5e-324
+_BELOW_ONE = 1 - 2**-53
+
+
+def value_range(x: Any, depth: int = _DEPTH) -> Range:
+    """Bounds on every element of an array or node, short of underflow and NaN."""
+    if type(x) is not Node:
+        return _extremes(x)
+    if x.op == "constant":
+        return _extremes(x.value)
+    if not depth or x.op not in _RULES:
+        return ANY
+    if x.op == "multiply" and x.args[0] is x.args[1]:
+        return (0.0, math.inf)
+    return _RULES[x.op](x, lambda arg: value_range(arg, depth - 1))
+
+
+def _extremes(x: Any) -> Range:
+    if type(x) is float or not x.ndim:
+        return (float(x), float(x))
+    return (float(x.min()), float(x.max())) if x.size else (math.inf, -math.inf)
+
+
+def _sum(a: Range, b: Range) -> Range:
+    return (a[0] + b[0], a[1] + b[1])
+
+
+def _negated(a: Range) -> Range:
+    return (-a[1], -a[0])
+
+
+def _product(a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0.0 for x in a for y in b]
+    return (max(min(corners), _TINY if a[0] > 0 and b[0] > 0 else -math.inf), max(corners))
+
+
+def _reciprocal(a: Range) -> Range:
+    return (max(1 / a[1], _TINY), 1 / a[0]) if a[0] > 0 else ANY
+
+
+def _hull(ranges: list[Range]) -> Range:
+    return (min(low for low, _ in ranges), max(high for _, high in ranges))
+
+
+def _scattered(x: Node, of: Callable[[Node], Range]) -> Range:
+    places = np.concatenate([positions.ravel() for positions in x.value])
+    once_each = (np.bincount(places, minlength=x.size) == 1).all()
+    return _hull([of(arg) for arg in x.args]) if once_each and len(x.args) <= 8 else ANY
+
+
+_RULES: dict[str, Callable[[Node, Callable[[Node], Range]], Range]] = {
+    "exp": lambda x, of: (_TINY, 1.0 if of(x.args[0])[1] <= 0 else math.inf),
+    "softplus": lambda x, of: (_TINY, math.inf),
+    "expit": lambda x, of: (_TINY, _BELOW_ONE),
+    "ndtr": lambda x, of: (_TINY, _BELOW_ONE),
+    "sqrt": lambda x, of: (_TINY if of(x.args[0])[0] > 0 else 0.0, math.inf),
+    "absolute": lambda x, of: (0.0, math.inf),
+    "take": lambda x, of: of(x.args[0]),
+    "reshape": lambda x, of: of(x.args[0]),
+    "negative": lambda x, of: _negated(of(x.args[0])),
+    "add": lambda x, of: _sum(*map(of, x.args)),
+    "subtract": lambda x, of: _sum(of(x.args[0]), _negated(of(x.args[1]))),
+    "multiply": lambda x, of: _product(*map(of, x.args)),
+    "divide": lambda x, of: _product(of(x.args[0]), _reciprocal(of(x.args[1]))),
+    "where": lambda x, of: _hull([of(arg) for arg in x.args[1:]]),
+    "scatter": _scattered,
+}
+
+
+def same(a: Node, b: Node, depth: int = _DEPTH) -> bool:
+    """Whether two nodes are plainly the same expression."""
+    if a is b:
+        return True
+    if not depth or (a.op, a.shape, len(a.args)) != (b.op, b.shape, len(b.args)):
+        return False
+    if a.op == "symbol":
+        return False
+    if a.value is not b.value and not (
+        a.op in ("constant", "take") and np.array_equal(a.value, b.value)
+    ):
+        return False
+    return all(same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=True))
+
+
+def is_softmax(x: Node) -> bool:
+    """Whether the node is `softmax` along its last axis, or whole rows selected from one."""
+    while x.op in ("take", "reshape") and x.shape and x.shape[-1:] == x.args[0].shape[-1:]:
+        if x.op == "take":
+            starts = x.value - np.arange(x.shape[-1])
+            if (starts != starts[..., :1] // x.shape[-1] * x.shape[-1]).any():
+                return False
+        (x,) = x.args
+    if x.op != "exp" or x.args[0].op != "subtract":
+        return False
+    scores, offset = x.args[0].args
+    if offset.op != "add" or offset.args[0].op != "log":
+        return False
+    total, peak = offset.args[0].args[0], offset.args[1]
+    if total.op != "reshape" or total.shape[-1] != 1 or total.args[0].op != "sum":
+        return False
+    total = total.args[0]
+    return total.value == (x.ndim - 1,) and same(total.args[0], np.exp(scores - peak))
