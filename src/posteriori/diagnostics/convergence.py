@@ -35,19 +35,11 @@ def diagnose(draws: Any) -> Diagnosis:
 
 def _diagnose_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
     split = halves(block)
-    flat = split.reshape(len(block), -1)
-    size = flat.shape[1]
-    ordered, order = sort_rows(flat)
-    scores = normal_scores(ordered, order).reshape(split.shape)
-
-    median = (ordered[:, size // 2 - 1] + ordered[:, size // 2]) / 2
-    folded = normal_scores(*sort_rows(np.abs(flat - median[:, None]))).reshape(split.shape)
+    size = split[0].size
+    scores, median, (low, high) = _rank(split)
     # The folded draws of a fair coin are constant, and then say nothing.
-    rhat = np.fmax(split_rhat(scores), split_rhat(folded))
-
-    if split.size == block.size:
-        low, high = (ordered[:, int((size - 1) * tail)] for tail in _TAILS)
-    else:
+    rhat = np.fmax(split_rhat(scores), _folded_rhat(split, median))
+    if split.size < block.size:  # the quantiles include the middle draws
         low, high = np.quantile(block, _TAILS, axis=(1, 2))
     standard, sd = standardized(block)
     bulk, of_mean, of_low, of_high = effective_size(
@@ -59,3 +51,18 @@ def _diagnose_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
         partial = np.fmin(np.where(np.isnan(of_low), bulk, of_low), size)
         tail = np.where(np.isnan(tail), partial, tail)
     return rhat, bulk, tail, sd / np.sqrt(of_mean)
+
+
+def _rank(split: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The normal scores, the median, and the last draws within the 5% and 95% quantiles."""
+    ordered, order = sort_rows(split.reshape(len(split), -1))
+    size = ordered.shape[1]
+    median = (ordered[:, size // 2 - 1] + ordered[:, size // 2]) / 2
+    tails = ordered[:, [int((size - 1) * tail) for tail in _TAILS]].T
+    return normal_scores(ordered, order).reshape(split.shape), median, tails
+
+
+def _folded_rhat(split: np.ndarray, median: np.ndarray) -> np.ndarray:
+    """R-hat of the distances from the median, which shows chains that differ in spread."""
+    ordered, order = sort_rows(np.abs(split.reshape(len(split), -1) - median[:, None]))
+    return split_rhat(normal_scores(ordered, order).reshape(split.shape))
