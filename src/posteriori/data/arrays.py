@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.data.cells import DECLARED, Habits
 from posteriori.data.dates import to_datetime64
 from posteriori.data.numerals import TWO_WAYS
+from posteriori.data.plain import read_text
 from posteriori.data.reading import Fault, Reading, label_array, labels_of, read_typed, with_gaps
-from posteriori.data.text import DECLARED, Habits, read_text
 from posteriori.errors import DataError
 
 
@@ -47,6 +48,8 @@ def read_objects(items: list[Any], habits: Habits) -> Reading:
     kinds = set(map(type, items))
     if kinds == {str}:
         return read_text(items, habits)
+    if kinds == {str, type(None)}:
+        return read_text([item or "" for item in items], habits)
     gaps = [_is_gap(item) for item in items]
     present = [item for item, gap in zip(items, gaps, strict=True) if not gap]
     kinds = set(map(type, present))
@@ -72,6 +75,8 @@ def read_objects(items: list[Any], habits: Habits) -> Reading:
         return Reading(np.array(filled(np.nan), np.float64))
     if any(issubclass(kind, list | dict | set | np.ndarray | complex) for kind in kinds):
         return _read_nested(items)
+    if not all_are(str, bytes):  # numbers among the text show that nobody chose it
+        habits = replace(habits, declared=False)
     return read_text(list(map(spelled, filled(""))), habits)
 
 
@@ -154,7 +159,8 @@ def _read_pandas(array: Any) -> Reading:
         return read_typed(array.to_numpy(dtype, na_value=np.nan, copy=True))
     if dtype.kind in "mM" and not hasattr(array.dtype, "pyarrow_dtype"):
         return Reading(np.array(array))
-    return read_objects(array.to_numpy(object, na_value="").tolist(), DECLARED)
+    items = with_gaps(np.asarray(array, object), array.isna())
+    return read_objects(items.tolist(), DECLARED)
 
 
 def _read_polars(series: Any) -> Reading:
@@ -169,7 +175,7 @@ def _read_polars(series: Any) -> Reading:
         return read_typed(np.array(series.to_numpy()))
     if kind in ("Date", "Datetime", "Duration"):
         return Reading(np.array(series.to_numpy()))
-    return read_objects((series.fill_null("") if kind == "String" else series).to_list(), DECLARED)
+    return read_objects(series.to_list(), DECLARED)
 
 
 def _read_arrow(array: Any) -> Reading:

@@ -1,5 +1,6 @@
 """Columns that convert when first used: read from a source, cut from one, or joined."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -61,7 +62,9 @@ class Source(Column):
 
     def __getstate__(self) -> dict[str, Any]:
         # An open file cannot travel to another process, so the column is read first.
-        self._settle()
+        reading = self._settle()
+        if isinstance(reading, Reading) and callable(reading.labels):
+            reading.labels = reading.labels()
         return self.__dict__
 
     def levels(self) -> np.ndarray | None:
@@ -80,6 +83,10 @@ class Source(Column):
             except DataError as error:
                 state = f"{self.name!r} {error}"
             self._state = state
+            if isinstance(state, Reading) and state.suspect:
+                warnings.warn(
+                    f"{self.notes()[-1]} If they mean the same, retype one.", stacklevel=1
+                )
         return state
 
     def _reading(self) -> Reading:
@@ -94,7 +101,7 @@ class Source(Column):
             derive = {"numbers": numbers_of, "labels": labels_of, "missing": missing_of}[form]
             result = derive(self.get("values"))
         elif form == "labels":
-            result = labels_of(result)
+            result = labels_of(result() if callable(result) else result)
         if isinstance(result, Fault):
             cell = str(result.cell)
             shown = cell if len(cell) <= 60 else cell[:57] + "..."
@@ -123,7 +130,7 @@ class Subset(Column):
         return self._whole.notes()
 
     def _make(self, form: Form) -> np.ndarray:
-        array = self._whole.get(form)[self._rows]
+        array = np.atleast_1d(self._whole.get(form))[self._rows]
         return labels_of(array) if form == "labels" else array
 
 

@@ -1,20 +1,21 @@
 """Reading CSV and its kin, always as text first."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from posteriori.data.grid import SAMPLE_ROWS, find_header, grid_table, skipped_note
+from posteriori.data.bulk import read_bulk
+from posteriori.data.grid import SAMPLE_ROWS, Body, find_header, grid_table, skipped_note
 from posteriori.data.table import Table
 from posteriori.errors import DataError
 
 # In order of preference: commas also occur inside numbers and names.
 _SEPARATORS = "\t;|,"
-_HINT = re.compile(r'"?sep=(.)"?[\t;, ]*(?=[\r\n])', re.IGNORECASE)
-_SAMPLE_CHARACTERS = 2**18
+_HINT = re.compile(r'"?sep=([^"\w\r\n])"?[\t;, ]*(?=[\r\n])', re.IGNORECASE)
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+LARGE = 2**21  # characters from which DuckDB repays its start
 
 
 def read_delimited(text: str) -> Table:
@@ -23,30 +24,42 @@ def read_delimited(text: str) -> Table:
         separator, text = hint[1], text[hint.end() :]
     else:
         separator = max(_SEPARATORS, key=lambda each: _regularity(text, each))
-    lines, rows = [], []
-    for line, row in _records(text, separator):
-        lines.append(line)
-        rows.append(row)
-    at = find_header(rows[:SAMPLE_ROWS], lines)
-    header, notes = rows[at], skipped_note(at, lines)
-    rows, lines = rows[at + 1 :], lines[at + 1 :]
+    head = list(islice(_records(text, separator), SAMPLE_ROWS))
+    lines, rows = [line for line, _ in head], [row for _, row in head]
+    at = find_header(rows, lines)
+    header, body = rows[at], None
+    if len(text) > LARGE and len(head) > at + 1:
+        start = next(islice(_LINE.finditer(text), lines[at + 1] - 1, None)).start()
+        body = read_bulk(text[start:], separator, len(header), lines[at + 1], rows[at + 1 :])
+    if body is None:
+        body = _body_by_csv(islice(_records(text, separator), at + 1, None), header, separator)
+    return grid_table(header, body, skipped_note(at, lines), doubt_points=separator == ";")
+
+
+def _body_by_csv(
+    records: Iterator[tuple[int, list[str]]], header: list[str], separator: str
+) -> Body:
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
-    for line, row in zip(lines, rows, strict=True):
+    lines, rows = [], []
+    for line, row in records:
         if len(row) != len(header) and (len(row) < named or "".join(row[named:]).strip()):
             raise DataError(
-                f"line {line} has {len(row)} fields, but the header has {len(header)}. Give "
-                f"each line one field per column, and quote any value that contains {separator!r}."
+                f"line {line} has {len(row)} field{'s' * (len(row) > 1)}, but the header has "
+                f"{len(header)}. Give each line one field per column, and quote any value that "
+                f"contains {separator!r}."
             )
-    return grid_table(header, rows, lines, notes=notes, doubt_points=separator == ";")
+        lines.append(line)
+        rows.append(tuple(row))  # tuples of text drop out of garbage collection
+    return Body.of_rows(rows, lines)
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record that is not blank, with the line on which it starts."""
     # Strict reading catches a stray quote, but would also refuse a space after a closing one.
-    text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|$)', '"', text)
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    padding = re.compile(rf'(?<=") +(?=[{re.escape(separator)}\r\n]|$)')
+    lines = (match[0] for match in _LINE.finditer(text))
+    tidy = (padding.sub("", each) if '" ' in each else each for each in lines)
+    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for row in reader:
@@ -64,7 +77,7 @@ def _regularity(text: str, separator: str) -> tuple[int, bool]:
     """How many of the first rows the separator splits into the usual number of fields."""
     widths: Counter[int] = Counter()
     try:
-        for _, row in islice(_records(text[:_SAMPLE_CHARACTERS], separator), SAMPLE_ROWS):
+        for _, row in islice(_records(text, separator), 50):
             widths[len(row)] += 1
     except DataError:
         pass  # the rows so far decide

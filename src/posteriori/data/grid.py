@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from posteriori.data import numerals
 from posteriori.data.arrays import read_objects, spelled
+from posteriori.data.cells import Cells, Habits
 from posteriori.data.columns import named_columns
-from posteriori.data.reading import Reading
+from posteriori.data.labels import factorize
+from posteriori.data.reading import Fault, Reading
 from posteriori.data.table import Table
-from posteriori.data.text import Cells, Habits
 from posteriori.errors import DataError
 
 SAMPLE_ROWS = 200
@@ -54,11 +56,15 @@ def _is_remark(row: Sequence[Any], typical: Sequence[Any]) -> bool:
     return spelled(row[0]).startswith("#") and len(row) < len(typical)
 
 
-def is_total(last: Sequence[Any], column: Callable[[int], list[Any]]) -> bool:
-    """Whether the last row is called a total, and one of its cells is its column's sum."""
+def _called_total(last: Sequence[Any], column: Callable[[int], list[Any]]) -> bool:
+    return any(
+        spelled(cell).strip().lower().rstrip(":") in _TOTALS and column(i).count(cell) == 1
+        for i, cell in enumerate(last)
+    )
+
+
+def _holds_a_sum(last: Sequence[Any], column: Callable[[int], list[Any]]) -> bool:
     texts = [spelled(cell).strip() for cell in last]
-    if not any(text.lower().rstrip(":") in _TOTALS for text in texts):
-        return False
     for i, text in enumerate(texts):
         if numerals.is_number(numerals.plain(text)):
             values = read_objects(column(i), Habits()).values
@@ -69,27 +75,54 @@ def is_total(last: Sequence[Any], column: Callable[[int], list[Any]]) -> bool:
     return False
 
 
+@dataclass
+class Body:
+    """The rows below a header."""
+
+    rows: int
+    column: Callable[[int], list[Any]]
+    sample: Sequence[Sequence[Any]]  # the first rows
+    last: Sequence[Any]
+    lines: np.ndarray | None  # where each row is in the file
+    # A faster way to what `read_objects` makes of a column.
+    read: Callable[[int, Habits], Reading] | None = None
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Sequence[Any]], lines: Sequence[int] | None) -> "Body":
+        return cls(
+            len(rows),
+            lambda i: [row[i] for row in rows],
+            rows[:SAMPLE_ROWS],
+            rows[-1] if rows else (),
+            None if lines is None else np.array(lines),
+        )
+
+
 def grid_table(
-    header: Sequence[Any], rows: Sequence[Sequence[Any]], lines: Sequence[int], **options: Any
+    header: Sequence[Any], body: Body, notes: Sequence[str] = (), doubt_points: bool = False
 ) -> Table:
     """The table of rows that each reach the last named column."""
-
-    def column(i: int) -> list[Any]:
-        return [row[i] for row in rows]
-
     names = [spelled(cell).strip() for cell in header]
-    while not names[-1]:
+    while names and not names[-1]:
         names.pop()
-    notes = list(options.pop("notes", ()))
-    if rows and is_total(rows[-1][: len(names)], column):
-        notes.append(f"Line {lines[-1]} holds totals and was left out.")
-        rows = rows[:-1]
-    habits = habits_of(len(names), column, rows[:SAMPLE_ROWS], **options)
+    rows, column = body.rows, body.column
+    last = body.last[: len(names)]
+    if _called_total(last, column):
+        if _holds_a_sum(last, column):
+            notes = [*notes, "The last row holds totals and was left out."]
+            rows, column = rows - 1, lambda i: body.column(i)[:-1]
+        else:
+            notes = [*notes, "The last row is named like a total, but is no sum and was kept."]
+    if len(names) == 1 and body.lines is not None and (np.diff(body.lines) > 1).any():
+        notes = [*notes, f"Empty lines were left out: {(np.diff(body.lines) - 1).sum()}."]
+    habits = habits_of(len(names), column, body.sample, doubt_points)
 
     def read(i: int) -> Reading:
+        if body.read is not None and rows == body.rows:
+            return body.read(i, habits)
         return read_objects(column(i), habits)
 
-    return Table(named_columns(names, len(rows), read, np.array(lines)), notes)
+    return Table(named_columns(names, rows, read, body.lines), notes)
 
 
 def habits_of(
@@ -102,16 +135,17 @@ def habits_of(
 
     @cache
     def sampled(i: int) -> Cells:
-        return Cells([spelled(row[i]) for row in sample])
+        return Cells(*factorize([spelled(row[i]) for row in sample]))
 
     @cache
     def means_missing(word: str) -> bool:
         for i in range(width):
             if sampled(i).are_numbers() or not sampled(i).present.any():
                 cells = column(i)
-                has_word = any(isinstance(c, str) and c.strip() == word for c in set(cells))
-                if has_word and Cells(list(map(spelled, cells))).are_numbers():
-                    return True
+                if word in (cell.strip() for cell in cells if isinstance(cell, str)):
+                    values = read_objects(cells, Habits()).values
+                    if isinstance(values, Fault) or values.dtype != object:
+                        return True
         return False
 
     @cache

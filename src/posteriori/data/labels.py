@@ -38,7 +38,7 @@ def factorize(items: list[Any]) -> tuple[list[Any], np.ndarray]:
 
 def date_labels(dates: np.ndarray) -> np.ndarray:
     """Each date in its shortest ISO spelling, which does not depend on the array's unit."""
-    distinct, codes = np.unique(dates, return_inverse=True)
+    distinct, codes = np.unique(dates.ravel(), return_inverse=True)
     texts = np.datetime_as_string(distinct, unit="auto").astype(object)
     texts[np.isnat(distinct)] = None
     return texts[codes].reshape(dates.shape)

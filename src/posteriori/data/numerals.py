@@ -14,9 +14,11 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 # By decimal mark: how numbers look, and how to make Python's spelling of them.
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_EITHER = re.compile("|".join(each.pattern for each in _PATTERNS.values()), re.I | re.A)
 _TO_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 WHOLE = re.compile(r"[+-]?[0-9]+")
+PLAIN_WHOLE = re.compile(r"-?[0-9]+([.,]0+)?")
 CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 TWO_WAYS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _AMOUNT = re.compile(r"[-(]?([$€£¥₹]?) ?[-+(]?[0-9][0-9.,]*\)?-? ?([^0-9]{0,12})")
@@ -40,7 +42,7 @@ def fits(text: str, mark: str) -> bool:
 
 def is_number(text: str) -> bool:
     """Whether the text is a number under either decimal mark."""
-    return fits(text, ".") or fits(text, ",")
+    return _EITHER.fullmatch(text) is not None
 
 
 def pythonic(text: str, mark: str) -> str:

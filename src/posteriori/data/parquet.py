@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 
 from posteriori.data.arrays import read_value
+from posteriori.data.cells import DECLARED
 from posteriori.data.columns import named_columns
+from posteriori.data.database import connect, distinct_cells
 from posteriori.data.reading import Reading
 from posteriori.data.table import Table
+from posteriori.data.text import read_cells
 from posteriori.errors import DataError
-
-
-def connect() -> Any:
-    """A private DuckDB in memory that downloads and prints nothing."""
-    import duckdb
-
-    connection = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    )
-    connection.execute("SET enable_progress_bar = false")
-    return connection
 
 
 def read_parquet(source: Path | bytes) -> Table:
@@ -39,16 +31,22 @@ def read_parquet(source: Path | bytes) -> Table:
         weakref.finalize(connection, os.unlink, source)
     path, stamp = source.resolve(), _stamp(source)
 
+    # DuckDB takes a path as a pattern, and folders named a=b as columns.
+    quoted = glob.escape(str(path)).replace("'", "''")
+    scan = f"FROM read_parquet('{quoted}', hive_partitioning = false)"
+
     def query(selection: str) -> Any:
-        # DuckDB takes a path as a pattern, and folders named a=b as columns.
-        sql = f"SELECT {selection} FROM read_parquet(?, hive_partitioning = false)"
-        return connection.cursor().execute(sql, [glob.escape(str(path))])
+        return connection.cursor().execute(f"SELECT {selection} {scan}")
 
     def read(i: int) -> Reading:
         if _stamp(path) != stamp:
             raise DataError(f"cannot be read, because {path.name!r} has changed. Open it again.")
-        cast = "::DOUBLE" if str(schema[i][1]).startswith("DECIMAL") else ""
+        kind = str(schema[i][1])
+        cast = "::DOUBLE" if kind.startswith("DECIMAL") else ""
         try:
+            if kind == "VARCHAR" and rows:
+                cells = distinct_cells(connection.cursor(), f"SELECT coalesce(#{i + 1}, '') {scan}")
+                return read_cells(cells, DECLARED)
             array = query(f"#{i + 1}{cast} AS cells").fetchnumpy()["cells"]
         except duckdb.Error as error:
             raise DataError(f"is damaged in {path.name!r} ({error}).") from None

@@ -1,6 +1,6 @@
 """What a column holds, and how to find that out from typed values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,9 +27,10 @@ class Reading:
     values: np.ndarray | Fault
     missing: np.ndarray | None = None
     numbers: np.ndarray | Fault | None = None
-    labels: np.ndarray | None = None
+    labels: np.ndarray | Callable[[], np.ndarray] | None = None
     levels: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)  # each continues "In 'x', "
+    suspect: bool = False  # whether the last note deserves a warning
 
 
 def read_typed(array: np.ndarray, absent: np.ndarray | None = None) -> Reading:

@@ -1,25 +1,23 @@
 """Reading JSON Lines, and a JSON document of records or of arrays."""
 
+import io
 import json
 from typing import Any
 
-import numpy as np
-
-from posteriori.data.arrays import read_objects
-from posteriori.data.columns import named_columns
-from posteriori.data.reading import Reading
+from posteriori.data.grid import Body, grid_table
 from posteriori.data.sources import read_table
 from posteriori.data.table import Table
-from posteriori.data.text import DECLARED
 from posteriori.errors import DataError
 
 
 def read_json(text: str) -> Table:
     """Read one object per line, a list of objects, or one object of arrays and numbers."""
-    numbered = [(i, line) for i, line in enumerate(text.split("\n"), 1) if line.strip()]
+    numbered = [
+        (i, line) for i, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()
+    ]
     if all(line.strip()[0] == "{" for _, line in numbered[:2]) and len(numbered) > 1:
-        records = [_parse(line, i) for i, line in numbered]
-        lines = np.array([i for i, _ in numbered])
+        records = [_parse(line.rstrip(), i) for i, line in numbered]
+        lines = [i for i, _ in numbered]
     else:
         document, lines = _parse(text, 1), None
         if isinstance(document, dict) and any(isinstance(v, list) for v in document.values()):
@@ -30,12 +28,8 @@ def read_json(text: str) -> Table:
         if not isinstance(record, dict):
             raise DataError(f'record {i} (counting from 0) is not an object such as {{"x": 1}}.')
         names.update(record)
-    keys = list(names)
-
-    def read(i: int) -> Reading:
-        return read_objects([record.get(keys[i]) for record in records], DECLARED)
-
-    return Table(named_columns(keys, len(records), read, lines))
+    rows = [list(map(record.get, names)) for record in records]
+    return grid_table(list(names), Body.of_rows(rows, lines))
 
 
 def _parse(text: str, first_line: int) -> Any:

@@ -132,18 +132,29 @@ class Table:
 def concatenate(old: Table, new: Table) -> Table:
     """The rows of `old` followed by those of `new`, which must have each column of `old`.
 
-    A single value counts as one row, unless it stands beside columns and is the same in both.
+    A table of single values is one row. A single value beside columns holds for each of their
+    rows, and stays single if it is the same in both tables.
     """
     if not old.names:
         return new
-    columns: dict[str, Column] = {}
+    new = new.select(old.names)
+    old_rows, new_rows = old.rows, new.rows
     has_rows = any(column.length is not None for column in old._columns.values())
+    columns: dict[str, Column] = {}
     for name, first in old._columns.items():
-        second = new._find(name)
+        second = new._columns[name]
         single = has_rows and first.length is None and second.length is None
-        same = single and first.get("labels") == second.get("labels")
-        columns[name] = first if same else Joined(first, second)
-    return Table(columns, old._notes + new._notes)
+        if single and first.get("labels") == second.get("labels"):
+            columns[name] = first
+        else:
+            columns[name] = Joined(_spread(first, old_rows), _spread(second, new_rows))
+    return Table(columns, list(dict.fromkeys(old._notes + new._notes)))
+
+
+def _spread(column: Column, rows: int | None) -> Column:
+    if column.length is not None or rows is None:
+        return column
+    return Subset(column, np.zeros(rows, np.int64))
 
 
 def _folded(name: object) -> str:

@@ -1,90 +1,32 @@
 """Deciding whether a column of text holds numbers, truth values, dates or labels."""
 
-import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
 from posteriori.data import numerals
+from posteriori.data.cells import Cells, Habits
 from posteriori.data.dates import date_readings, looks_like_date
-from posteriori.data.labels import factorize
-from posteriori.data.reading import Fault, Reading, labels_of, read_typed, with_gaps
+from posteriori.data.reading import Fault, Reading, labels_of, read_typed
 
 _AS_GROUPS = "If these are labels, use the column as a group, or as C(...) in a formula."
 
 
-@dataclass(frozen=True)
-class Habits:
-    """What the rest of the source says about a cell that could be read in two ways."""
-
-    # Whether a word such as NA stands for a missing value in some column of numbers.
-    means_missing: Callable[[str], bool] = lambda word: False
-    # The decimal mark, where the source shows it.
-    decimal_mark: Callable[[], str | None] = lambda: None
-    # Files separated by semicolons come from places where 1.234 may be above a thousand.
-    doubt_points: bool = False
-    # In a frame or an array, somebody chose to store "1" as text.
-    declared: bool = False
-
-
-DECLARED = Habits(declared=True)
-
-
-class Cells:
-    """A column of text as its distinct trimmed cells, so that each is examined once."""
-
-    def __init__(self, cells: list[str]) -> None:
-        typed, codes = factorize(cells)
-        self.texts, merged = factorize([unicodedata.normalize("NFC", t.strip()) for t in typed])
-        self.codes = merged[codes]
-        self.counts = np.bincount(self.codes, minlength=len(self.texts))
-        self.plain = list(map(numerals.plain, self.texts))
-        self.blank = self.where(lambda text: not text)
-        self.marker = self.where(lambda text: text.lower() in numerals.MISSING_WORDS)
-        self.present = ~(self.blank | self.marker)
-        self.numeric = self.where(numerals.is_number)
-
-    def where(self, test: Callable[[str], object]) -> np.ndarray:
-        return np.fromiter(map(bool, map(test, self.plain)), bool, len(self.plain))
-
-    def pick(self, chosen: np.ndarray) -> list[str]:
-        return [self.plain[i] for i in np.flatnonzero(chosen).tolist()]
-
-    def mostly(self, chosen: np.ndarray) -> bool:
-        return 2 * self.counts[chosen].sum() >= max(self.counts[self.present].sum(), 1)
-
-    def are_codes(self) -> bool:
-        numbers = self.pick(self.numeric)
-        return any(map(numerals.CODE.fullmatch, numbers)) and all(
-            map(numerals.WHOLE.fullmatch, numbers)
-        )
-
-    def are_numbers(self) -> bool:
-        return self.mostly(self.numeric) and not self.are_codes()
-
-    def fault(self, wrong: np.ndarray, problem: str, remedy: str) -> Fault:
-        row = int(wrong[self.codes].argmax())
-        count = self.counts[wrong].sum()
-        tally = f"; {count} of {self.codes.size} rows are like this" if count > 1 else ""
-        return Fault(row, self.texts[self.codes[row]], f"{problem}{tally}. {remedy}")
-
-    def as_typed(self, absent: np.ndarray) -> np.ndarray:
-        return with_gaps(np.array(self.texts, object), absent)[self.codes]
-
-
-def read_text(column: list[str], habits: Habits) -> Reading:
-    """Read a column of text, in which an empty cell is missing."""
-    cells = Cells(column)
+def read_cells(cells: Cells, habits: Habits) -> Reading:
+    """Read a column by examining each of its distinct cells."""
     if cells.blank.all():
-        return Reading(np.full(len(column), np.nan))
-    if cells.are_numbers() and not (habits.declared and _meant_as_labels(cells)):
-        return _read_numbers(cells, habits)
-    if cells.present.any() and {t.lower() for t in cells.pick(cells.present)} <= {"true", "false"}:
+        return Reading(np.full(cells.codes.size, np.nan))
+    if cells.are_numbers():
+        if not (habits.declared and _meant_as_labels(cells)):
+            return _read_numbers(cells, habits)
+        reading = _read_labels(cells, habits)
+        reading.notes.append("the numbers are stored as text, so they count as labels.")
+        return reading
+    words = cells.pick(cells.present)
+    if words and not habits.declared and all(each.lower() in ("true", "false") for each in words):
         truth = cells.where(lambda text: text.lower() == "true")
-        if not habits.declared:
-            return read_typed(truth[cells.codes], ~cells.present[cells.codes])
+        return read_typed(truth[cells.codes], ~cells.present[cells.codes])
     if cells.mostly(cells.where(looks_like_date)):
         return _read_dates(cells, habits)
     return _read_labels(cells, habits)
@@ -101,9 +43,7 @@ def _meant_as_labels(cells: Cells) -> bool:
 
 def _read_numbers(cells: Cells, habits: Habits) -> Reading:
     absent = ~cells.present
-    notes = [f"{_listed(cells.pick(cells.marker))} means a missing value."] * bool(
-        cells.marker.any()
-    )
+    notes = [gap_note(cells.pick(cells.marker))] if cells.marker.any() else []
     numbers = _parse_numbers(cells, absent, habits, notes)
     missing, labels = absent[cells.codes], cells.as_typed(absent)
     if isinstance(numbers, Fault):
@@ -118,7 +58,8 @@ def _read_numbers(cells: Cells, habits: Habits) -> Reading:
         reading = Reading(numbers[cells.codes], missing)
         distinct = labels_of(np.unique(numbers[cells.present]))
     # Only whole numbers with one spelling each lose nothing as integers.
-    if distinct.dtype.kind != "i" or distinct.size < len(present):
+    plain = distinct.dtype.kind == "i" and all(map(numerals.PLAIN_WHOLE.fullmatch, present))
+    if not plain or distinct.size < len(present):
         reading.labels = labels
     reading.notes = notes
     return reading
@@ -134,13 +75,15 @@ def _parse_numbers(
     texts = cells.pick(~absent)
     shown = numerals.marks_shown(texts)
     if len(shown) == 2:
-        misfits = [~absent & ~cells.where(lambda t, m=m: numerals.fits(t, m)) for m in ".,"]
-        rarer = min(misfits, key=lambda wrong: cells.counts[wrong].sum())
+        rarer = min(map(cells.misfits, ".,"), key=lambda wrong: cells.counts[wrong].sum())
         return cells.fault(rarer, "but other rows have another decimal mark", "Use one mark.")
     mark = shown.pop() if shown else None
     if mark is None and (doubtful := cells.where(numerals.TWO_WAYS.fullmatch)).any():
         mark = habits.decimal_mark()
-        if mark is None and (habits.doubt_points or any("," in text for text in texts)):
+        points_only = not any("," in text for text in texts)
+        settled = mark == "." or (mark == "," and (habits.doubt_points or not points_only))
+        by_default = mark is None and points_only and not habits.doubt_points
+        if not (settled or by_default):
             problem = "where the mark may set off decimals or thousands"
             remedy = "Save the numbers without thousands marks, or with a fourth decimal."
             return cells.fault(doubtful, problem, remedy)
@@ -182,14 +125,18 @@ def _read_labels(cells: Cells, habits: Habits) -> Reading:
             notes.append(f"{word!r} means a missing value, as in the file's columns of numbers.")
         elif not habits.declared:
             notes.append(f"{word!r} is a label, since no column of numbers has it for a gap.")
+    suspect = False
     if twins := _near_twins(cells.pick(~absent)):
         notes.append(f"{_listed(twins)} count as different labels, although they look alike.")
+        # The genotypes AA and Aa are both common; a slip of the hand is rare.
+        rare, common = sorted(cells.counts[cells.plain.index(each)] for each in twins)
+        suspect = not habits.declared and (rare == 1 or 4 * rare <= common)
     labels = cells.as_typed(absent)
     numbers = _parse_numbers(cells, absent, habits, [])
     if not isinstance(numbers, Fault):
         numbers = numbers[cells.codes]
     values = _amounts_with_units(cells) or labels
-    return Reading(values, absent[cells.codes], numbers, labels, notes=notes)
+    return Reading(values, absent[cells.codes], numbers, labels, notes=notes, suspect=suspect)
 
 
 def _amounts_with_units(cells: Cells) -> Fault | None:
@@ -197,10 +144,12 @@ def _amounts_with_units(cells: Cells) -> Fault | None:
     distinct = cells.present.sum()
     if distinct < 5 or (distinct <= 12 and 2 * distinct <= cells.codes.size):
         return None
-    units = list(map(numerals.unit_of, cells.plain))
-    unit = Counter(units).most_common(1)[0][0]
-    amounts = np.array([each == unit for each in units]) & ~cells.numeric
-    if unit is None or not cells.mostly(amounts):
+    glance = cells.pick(cells.present)[:100]
+    unit = Counter(map(numerals.unit_of, glance)).most_common(1)[0][0]
+    if unit is None:
+        return None
+    amounts = cells.where(lambda text: numerals.unit_of(text) == unit) & ~cells.numeric
+    if not cells.mostly(amounts):
         return None
     remedy = f"Write bare numbers, with any unit in the column's name. {_AS_GROUPS}"
     return cells.fault(amounts, "which is not a bare number", remedy)
@@ -214,6 +163,11 @@ def _near_twins(labels: list[str]) -> list[str]:
         if first != label:
             return [first, label]
     return []
+
+
+def gap_note(words: list[str]) -> str:
+    """What to say of the words that stood for missing numbers."""
+    return f"a missing value is written {_listed(words)}."
 
 
 def _listed(words: Iterable[str]) -> str:

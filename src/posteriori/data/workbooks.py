@@ -3,7 +3,8 @@
 import io
 from typing import Any
 
-from posteriori.data.grid import find_header, grid_table, is_blank, skipped_note
+from posteriori.data.grid import Body, find_header, grid_table, is_blank, skipped_note
+from posteriori.data.reading import EXACT_WHOLE
 from posteriori.data.table import Table
 from posteriori.errors import DataError
 
@@ -12,10 +13,11 @@ def read_workbook(content: bytes) -> Table:
     """Read the first visible sheet that holds a table."""
     import python_calamine as calamine
 
+    merges = b"vnd.oasis.opendocument" not in content[:100]  # calamine has none for these
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = [
-            book.get_sheet_by_name(each.name)
+            book.get_sheet_by_name(each.name, load_merged_cells=merges)
             for each in book.sheets_metadata
             if each.visible == calamine.SheetVisibleEnum.Visible
             and each.typ == calamine.SheetTypeEnum.WorkSheet
@@ -27,20 +29,21 @@ def read_workbook(content: bytes) -> Table:
         raise DataError("it is empty.")
     # A sheet of one column beside wider ones is a page of notes.
     sheet = next((each for each in sheets if each.width > 1 and each.height > 1), sheets[0])
-    lines, rows = [], []
-    for line, row in enumerate(sheet.to_python(skip_empty_area=False), 1):
-        if not is_blank(row):
-            lines.append(line)
-            rows.append(list(map(_plain_cell, row)))
+    grid: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    # A cell merged over several rows holds for each of them.
+    for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[left : left + 1] = grid[top][left : left + 1]
+
+    def plain(cell: Any) -> Any:
+        if isinstance(cell, float):  # whole numbers are stored as floats too
+            return int(cell) if cell.is_integer() and abs(cell) < EXACT_WHOLE else cell
+        return cell.value if isinstance(cell, calamine.CellError) else cell
+
+    lines = [line for line, row in enumerate(grid, 1) if not is_blank(row)]
+    rows = [list(map(plain, grid[line - 1])) for line in lines]
     at = find_header(rows, lines)
     notes = skipped_note(at, lines)
     if len(sheets) > 1:
         notes.insert(0, f"Of the workbook's {len(sheets)} sheets, {sheet.name!r} was read.")
-    return grid_table(rows[at], rows[at + 1 :], lines[at + 1 :], notes=notes)
-
-
-def _plain_cell(cell: Any) -> Any:
-    # Workbooks store whole numbers as floats.
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
-        return int(cell)
-    return cell
+    return grid_table(rows[at], Body.of_rows(rows[at + 1 :], lines[at + 1 :]), notes)

@@ -1,0 +1,45 @@
+"""The DuckDB connection behind Parquet files and large CSV files."""
+
+from typing import Any
+
+import numpy as np
+
+from posteriori.data.cells import Cells
+from posteriori.data.labels import factorize
+
+_MANY_LABELS = 50_000
+
+
+def connect() -> Any:
+    """A private database in memory that downloads, prints and spills nothing."""
+    import duckdb
+
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": "",
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def distinct_cells(cursor: Any, query: str) -> Cells:
+    """The one column of text that a query gives; for few labels, without a string per row."""
+    (variety,) = cursor.execute(f"SELECT approx_count_distinct(#1) FROM ({query})").fetchone()
+    if variety > _MANY_LABELS:
+        (cells,) = cursor.execute(query).fetchnumpy().values()
+        return Cells(*factorize(cells.tolist()))
+    cursor.execute(f"CREATE TEMP TYPE label AS ENUM (SELECT DISTINCT #1 FROM ({query}))")
+    (texts,) = cursor.execute("SELECT enum_range(NULL::label)").fetchone()
+    codes = cursor.execute(f"SELECT enum_code(#1::label) AS code FROM ({query})").fetchnumpy()
+    return Cells(*_in_order_of_appearance(texts, codes["code"]))
+
+
+def _in_order_of_appearance(texts: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
+    # DuckDB's order varies from run to run, and notes quote the first example.
+    first = np.full(len(texts), codes.size)
+    np.minimum.at(first, codes, np.arange(codes.size))
+    order = first.argsort()
+    return [texts[i] for i in order], order.argsort()[codes]

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays, integer_dtypes, unsigned_integer_dtypes
+
+from posteriori.data import encode
+from posteriori.errors import DataError
+
+
+@given(
+    arrays(integer_dtypes() | unsigned_integer_dtypes(), st.integers(0, 99))
+    | st.lists(st.integers(-5, 5)).map(np.array)
+    | st.lists(st.text("ab01", max_size=2)).map(lambda items: np.array(items, object))
+)
+def test_levels_and_codes_equal_numpy(labels):
+    levels, codes = encode(labels)
+    expected, expected_codes = np.unique(labels, return_inverse=True)
+    assert (levels.tolist(), codes.tolist()) == (expected.tolist(), expected_codes.tolist())
+
+
+@pytest.mark.parametrize("labels", [[2.5, np.nan, 1], ["b", None, "a"], [10, None, 9]])
+def test_a_missing_label_is_no_level(labels):
+    levels, codes = encode(labels)
+    assert (len(levels), codes.tolist()) == (2, [1, -1, 0])
+    assert encode(labels, levels)[1].tolist() == [1, -1, 0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "levels", "codes"),
+    [
+        (["b", "new", "a"], ["b", "a"], [0, -1, 1]),
+        (["1", "1.0", "01", "2"], [3, 1], [1, 1, -1, -1]),
+        ([1, 2], ["001", "01", "1", "02"], [2, -1]),
+        ([1.0, 0.5], ["0.5", "1"], [1, 0]),
+        ([1.1], ["1.1", "1.10"], [-1]),
+        (["1.1"], ["1.10"], [-1]),
+        ([1, "1"], ["1", 1], [1, 0]),
+        (["TRUE"], [False, True], [1]),
+        ([str(2**53 + 1)], [2**53, 2**53 + 1], [1]),
+        (np.array(["2024-01-02"], "M8[ns]"), ["2024-01-01", "2024-01-02"], [1]),
+        (["a"], [], [-1]),
+    ],
+)
+def test_given_levels_match_exactly_first_and_then_by_value(labels, levels, codes):
+    found_levels, found = encode(labels, levels)
+    assert (found_levels.tolist(), found.tolist()) == (levels, codes)
+
+
+def test_codes_keep_the_shape_of_the_labels():
+    assert encode([["b", "a"], ["a", "a"]])[1].tolist() == [[1, 0], [0, 0]]
+
+
+def test_a_repeated_level_is_refused():
+    with pytest.raises(DataError, match="'a' is given twice"):
+        encode(["a"], ["a", "b", "a"])
