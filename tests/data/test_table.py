@@ -107,6 +107,8 @@ def test_later_changes_to_the_source_do_not_reach_the_table():
     [
         ([[1, 2], [3]], "'bad' has rows of different lengths"),
         (np.array([1j]), "'bad' must hold real numbers"),
+        ((i for i in [1]), "'bad' must hold real numbers"),
+        ([10**400], "'bad' holds a number too large"),
         ([1.5, 2, "oops"], "'bad' is 'oops' in row 2"),
         (pd.Series(["1.5", "2", "oops"]), "'bad' is 'oops' in row 2"),
         ([[1, 2], [3, "oops"]], "'bad' is 'oops' in row 1"),
@@ -224,3 +226,10 @@ def test_a_mapping_of_arrays_imports_nothing_heavy():
         "assert not {'pandas', 'duckdb', 'bs4', 'scipy', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_sparse_columns_and_python_integers_of_any_size_are_numbers():
+    table = read_table({"x": pd.Series([1, 0], dtype="Sparse[int]"), "n": [10**30, 1]})
+    assert table.column("x").tolist() == [1, 0]
+    assert table.column("n").tolist() == [1e30, 1]
+    assert table.labels("n").tolist() == [10**30, 1]

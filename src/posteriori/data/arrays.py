@@ -1,5 +1,6 @@
 """Reading what Python programs hold: arrays, lists, numbers and the columns of frames."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
@@ -14,6 +15,8 @@ from posteriori.data.numerals import TWO_WAYS
 from posteriori.data.plain import read_text
 from posteriori.data.reading import Fault, Reading, label_array, labels_of, read_typed, with_gaps
 from posteriori.errors import DataError
+
+_NO_CELLS: Any = (Iterable, Callable, complex)
 
 
 def library_of(value: object) -> str:
@@ -69,11 +72,15 @@ def read_objects(items: list[Any], habits: Habits) -> Reading:
     if all_are(date, np.datetime64):
         return Reading(to_datetime64(filled(None)))
     if all_are(Integral):
+        if max(map(abs, present)) > 1e308:
+            raise DataError("holds a number too large to compute with. Rescale it.")
         if min(present) >= -(2**63) and max(present) < 2**63:
             return read_typed(np.array(filled(0), np.int64), np.array(gaps))
-    elif all_are(Real, Decimal):
+        numbers = np.array(filled(np.nan), np.float64)
+        return Reading(numbers, labels=np.array(filled(None), object))
+    if all_are(Real, Decimal):
         return Reading(np.array(filled(np.nan), np.float64))
-    if any(issubclass(kind, list | dict | set | np.ndarray | complex) for kind in kinds):
+    if any(issubclass(kind, _NO_CELLS) and not issubclass(kind, str | bytes) for kind in kinds):
         return _read_nested(items)
     if not all_are(str, bytes):  # numbers among the text show that nobody chose it
         habits = replace(habits, declared=False)
@@ -150,6 +157,8 @@ def _read_categories(levels: list[Any], codes: np.ndarray, declared: bool = True
 def _read_pandas(array: Any) -> Reading:
     if hasattr(array, "categories"):
         return _read_categories(array.categories.tolist(), np.asarray(array.codes))
+    if hasattr(array, "to_dense"):
+        return _read_array(np.array(array.to_dense()))
     if getattr(array, "tz", None) is not None:
         array = array.tz_convert(None)
     dtype = getattr(array.dtype, "numpy_dtype", array.dtype)

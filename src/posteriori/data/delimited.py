@@ -16,6 +16,7 @@ _SEPARATORS = "\t;|,"
 _HINT = re.compile(r'"?sep=([^"\w\r\n])"?[\t;, ]*(?=[\r\n])', re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 LARGE = 2**21  # characters from which DuckDB repays its start
+_WIDE = 500  # columns from which it no longer does
 
 
 def read_delimited(text: str) -> Table:
@@ -28,7 +29,7 @@ def read_delimited(text: str) -> Table:
     lines, rows = [line for line, _ in head], [row for _, row in head]
     at = find_header(rows, lines)
     header, body = rows[at], None
-    if len(text) > LARGE and len(head) > at + 1:
+    if len(text) > LARGE and len(header) <= _WIDE and len(head) > at + 1:
         start = next(islice(_LINE.finditer(text), lines[at + 1] - 1, None)).start()
         body = read_bulk(text[start:], separator, len(header), lines[at + 1], rows[at + 1 :])
     if body is None:

@@ -65,6 +65,8 @@ def _check_size(size: int) -> None:
 
 def _read_content(content: bytes) -> Table:
     content = _unpacked(content)
+    if not content:
+        raise DataError("it is empty.")
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return read_workbook(content)
     if content.startswith(b"PAR1\x15"):

@@ -18,6 +18,7 @@ from posteriori.data.table import Table
 from posteriori.errors import DataError
 
 SAMPLE_ROWS = 200
+_TELLING_COLUMNS = 200
 _TOTALS = {"total", "totals", "grand total", "sum", "all", "summe", "gesamt"}
 
 
@@ -153,7 +154,7 @@ def habits_of(
         # Cells stored as numbers say nothing of how text was typed.
         texts = [
             numerals.plain(row[i].strip())
-            for i in range(width)
+            for i in range(min(width, _TELLING_COLUMNS))
             if sampled(i).are_numbers()
             for row in sample
             if isinstance(row[i], str)
