@@ -2,6 +2,13 @@
 
 from posteriori.distributions.base import Distribution, Per
 from posteriori.distributions.bounded import Beta, Flat, HalfFlat, LogFlat, Uniform
+from posteriori.distributions.categories import (
+    Categorical,
+    Dirichlet,
+    DirichletMultinomial,
+    Multinomial,
+    OrderedLogistic,
+)
 from posteriori.distributions.counts import (
     Bernoulli,
     BetaBinomial,
@@ -9,6 +16,15 @@ from posteriori.distributions.counts import (
     NegativeBinomial,
     Poisson,
 )
+from posteriori.distributions.limited import Censored, Truncated
+from posteriori.distributions.mixtures import Mixture, ZeroInflated
+from posteriori.distributions.multivariate import (
+    LKJ,
+    InverseWishart,
+    MultivariateNormal,
+    MultivariateStudentT,
+)
+from posteriori.distributions.ordered import Ordered
 from posteriori.distributions.positive import Exponential, Gamma, InverseGamma, LogNormal, Weibull
 from posteriori.distributions.supports import (
     BINARY,
@@ -36,6 +52,7 @@ from posteriori.distributions.symmetric import (
 __all__ = [
     "BINARY",
     "COUNTS",
+    "LKJ",
     "NONNEGATIVE",
     "OPEN_UNIT",
     "POSITIVE",
@@ -45,7 +62,11 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Categorical",
     "Cauchy",
+    "Censored",
+    "Dirichlet",
+    "DirichletMultinomial",
     "Distribution",
     "Exponential",
     "Flat",
@@ -57,16 +78,25 @@ __all__ = [
     "Integers",
     "Interval",
     "InverseGamma",
+    "InverseWishart",
     "Laplace",
     "LogFlat",
     "LogNormal",
     "Logistic",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
+    "Ordered",
+    "OrderedLogistic",
     "Per",
     "Poisson",
     "StudentT",
     "Support",
+    "Truncated",
     "Uniform",
     "Weibull",
+    "ZeroInflated",
 ]

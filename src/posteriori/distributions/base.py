@@ -11,7 +11,6 @@ from posteriori.distributions import numerics
 from posteriori.distributions.ranges import value_range
 from posteriori.distributions.supports import (
     REAL,
-    Interval,
     Support,
     both,
     first_position,
@@ -46,6 +45,8 @@ class Distribution:
     self_guarding: ClassVar[tuple[str, ...]] = ()
     # Whether the formula gives the density's limit at the bounds that the support leaves out.
     density_at_bounds: ClassVar[bool] = False
+    # Whether the density comes from wrapped distributions, which check the support themselves.
+    delegates: ClassVar[bool] = False
     # Advice for data outside the support.
     instead: ClassVar[str] = ""
 
@@ -105,7 +106,7 @@ class Distribution:
             if (domain := self.domains.get(name)) is None:
                 continue
             if value.ndim < domain.event_ndim:
-                self._refuse(name, value, domain.description, "Give one value per category.")
+                self._refuse(name, value, domain.description, "Give it more axes.")
             if type(value) is not Node and domain.condition(value) is not None:
                 self.require(name, domain.contains(value), domain.description)
         if arrays > 1:
@@ -289,6 +290,24 @@ def plain(value: Any) -> Any:
     return value[()] if type(value) is np.ndarray else value
 
 
+def with_last_axis(distribution: Distribution) -> Distribution:
+    """The same batch, with at least one batch axis in every parameter."""
+    return distribution.map_rows(
+        lambda leaf, event_ndim: np.expand_dims(leaf, 0) if leaf.ndim == event_ndim else leaf
+    )
+
+
+def wrapped(wrapper: str, distribution: Any, *, scalar: bool = True) -> Distribution:
+    """The argument of a wrapper, once it is known to be a suitable distribution."""
+    if not isinstance(distribution, Distribution) or (scalar and distribution.event_shape):
+        found = "the result of .per" if isinstance(distribution, Per) else f"{distribution!r:.60}"
+        raise ModelError(
+            f"{wrapper} needs a distribution{' of single numbers' if scalar else ''}, such as "
+            f"Normal(0, 1), not {found}. Any .per comes after {wrapper}(...)."
+        )
+    return distribution
+
+
 def one_of(family: str, unnamed: tuple[Any, ...], **options: Any) -> dict[str, Any]:
     """The single option that was given, for parameters on which conventions clash."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -323,14 +342,15 @@ def _guard_parameters(distribution: Distribution, value: Any) -> Any:
 
 def _guarded_density(formula: Callable[..., Any]) -> Callable[..., Any]:
     def log_density(self: Distribution, x: Any) -> Any:
-        x, support = operand(x), self.support
+        x = operand(x)
+        support = REAL if self.delegates else self.support
         if support.event_ndim and x.shape[x.ndim - support.event_ndim :] != self.event_shape:
             raise ModelError(
                 f"{type(self).__name__} describes values of shape {self.event_shape}, but got "
                 f"shape {x.shape}. Put rows on the first axis and components on the last."
             )
-        if self.density_at_bounds and support.event_ndim == 0:
-            support = Interval(support.low, support.high)
+        if self.density_at_bounds:
+            support = support.closure
         with np.errstate(all="ignore"):
             inside = None if support is REAL else support.condition(x)
             return _guard_parameters(self, _where(inside, formula(self, x), -np.inf))

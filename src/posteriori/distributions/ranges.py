@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.graph import Node
+from posteriori.graph.structure import take
 
 Range = tuple[float, float]
 ANY: Range = (-math.inf, math.inf)
@@ -77,6 +78,7 @@ _RULES: dict[str, Callable[[Node, Callable[[Node], Range]], Range]] = {
     "multiply": lambda x, of: _product(*map(of, x.args)),
     "divide": lambda x, of: _product(of(x.args[0]), _reciprocal(of(x.args[1]))),
     "where": lambda x, of: _hull([of(arg) for arg in x.args[1:]]),
+    "sum": lambda x, of: _product(of(x.args[0]), (x.args[0].size / max(x.size, 1),) * 2),
     "scatter": _scattered,
 }
 
@@ -114,3 +116,34 @@ def is_softmax(x: Node) -> bool:
         return False
     total = total.args[0]
     return total.value == (x.ndim - 1,) and same(total.args[0], np.exp(scores - peak))
+
+
+def is_increasing(x: Node) -> bool:
+    """Whether the node is a rising function of running sums of positive numbers."""
+    while x.op in ("add", "multiply", "expit"):
+        if x.op != "expit":
+            shared = x.args[0]
+            if shared.shape[-1:] not in ((), (1,)):
+                return False
+            if x.op == "multiply" and not value_range(shared)[0] > 0:
+                return False
+        x = x.args[-1]
+    if x.op != "sum" or x.value != (x.ndim,) or x.args[0].op != "multiply":
+        return False
+    steps, pattern = x.args[0].args
+    if pattern.op != "constant" or pattern.ndim != 2 or steps.shape[-2:-1] != (1,):
+        return False
+    rises = np.diff(pattern.value, axis=0)
+    return value_range(steps)[0] > 0 and bool((rises >= 0).all() and rises.any(axis=1).all())
+
+
+def component(x: Any, position: int) -> Any:
+    """`x[..., position]`. A stacked node gives back the part, whose logarithm may simplify."""
+    if type(x) is not Node:
+        return x[..., position]
+    places = np.arange(position, x.size, x.shape[-1]).reshape(x.shape[:-1])
+    if x.op == "scatter" and len(x.args) == x.shape[-1]:
+        columns = (places - position + shift for shift in range(x.shape[-1]))
+        if all(map(np.array_equal, x.value, columns)):
+            return x.args[position]
+    return take(x, places)

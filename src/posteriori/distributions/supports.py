@@ -30,13 +30,14 @@ def both(first: Any, second: Any) -> Any:
 def show(value: Any) -> str:
     """A short text for a number, an array or a node."""
     if type(value) is Node:
+        value = value.args[0] if value.op == "reshape" else value
         return str(value.value) if value.op == "symbol" else "..."
     value = np.asarray(value)
     if value.size > 9:
         return "..."
-    if value.ndim:
+    if value.size != 1:
         return f"[{', '.join(map(show, value))}]"
-    return repr(float(value)).removesuffix(".0")
+    return repr(float(value.item())).removesuffix(".0")
 
 
 class Support:
@@ -56,6 +57,11 @@ class Support:
     def values(self) -> np.ndarray | None:
         """Every value of a small, known, finite set; otherwise None."""
         return None
+
+    @property
+    def closure(self) -> "Support":
+        """The set with its boundary."""
+        return self
 
     def contains(self, x: Any) -> Any:
         """Which plain values lie in the set. Bounds that are unknowns count as satisfied."""
@@ -165,6 +171,10 @@ class Interval(Support):
             for bound in (self.low, self.high)
         )
         return type(self)(low, high, strict=self.strict)
+
+    @property
+    def closure(self) -> "Interval":
+        return Interval(self.low, self.high)
 
     def _ordered(self, a: Any, b: Any) -> Any:
         return a < b if self.strict else a <= b

@@ -1,0 +1,201 @@
+"""Distributions that are cut off at bounds, or whose values are seen only up to a limit."""
+
+import math
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from posteriori.distributions import numerics
+from posteriori.distributions.base import Distribution, expand, plain, wrapped
+from posteriori.distributions.numerics import log1mexp
+from posteriori.distributions.ranges import value_range
+from posteriori.distributions.supports import BINARY, Integers, Interval, Support, is_bound
+from posteriori.distributions.symmetric import Normal
+from posteriori.errors import ModelError
+from posteriori.graph import Node, Shape, is_symbolic
+
+
+def larger(a: Any, b: Any) -> Any:
+    """The larger of two bounds, without a new node where one is provably so."""
+    (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
+    return a if a is b or a_low >= b_high else b if b_low >= a_high else np.maximum(a, b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """The smaller of two bounds, likewise."""
+    (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
+    return a if a is b or a_high <= b_low else b if b_high <= a_low else np.minimum(a, b)
+
+
+def _log_difference(a: Any, b: Any) -> Any:
+    """log(exp(a) - exp(b))."""
+    return a + np.where(b > -np.inf, log1mexp(b - a), 0.0)
+
+
+class Truncated(Distribution):
+    """A distribution on condition that its value lies from `low` to `high`, both included."""
+
+    instead = "widen the bounds"
+
+    def __init__(self, distribution: Distribution, low: Any = None, high: Any = None) -> None:
+        super().__init__(distribution=wrapped("Truncated", distribution), low=low, high=high)
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        self.distribution.check_parameters()
+        for name in ("low", "high"):
+            if isinstance(bound := self.parameters[name], np.ndarray):
+                self.require(name, ~np.isnan(bound), "numbers")
+        low, high = self.support.low, self.support.high
+        if not is_symbolic([low, high]) and (self.low is not None or self.high is not None):
+            room = low <= high if self.support.discrete else low < high
+            name = "low" if self.high is None else "high"
+            self.require(name, room, f"a range that holds some values of {self.distribution!r}")
+
+    @cached_property
+    def support(self) -> Support:
+        own = self.distribution.support
+        low, high = own.low, own.high
+        if self.low is not None:
+            low = larger(low, np.ceil(self.low) if own.discrete else self.low)
+        if self.high is not None:
+            high = smaller(high, np.floor(self.high) if own.discrete else self.high)
+        return Integers(low, high) if own.discrete else Interval(low, high)
+
+    def check_values(self, name: str, values: Any, row_numbers: Any = None) -> None:
+        super().check_values(name, values, row_numbers)
+        self.distribution.check_values(name, values, row_numbers)
+
+    @cached_property
+    def _start(self) -> Any:
+        """The value above which the kept part begins, or None if nothing is cut off below."""
+        if self.low is None or not is_bound(self.low):
+            return None
+        return np.ceil(self.low) - 1 if self.support.discrete else self.low
+
+    @cached_property
+    def _end(self) -> Any:
+        return self.high if self.high is not None and is_bound(self.high) else None
+
+    def _log_between(self, start: Any, end: Any) -> Any:
+        """log P(start < X ≤ end) before truncation, from the tail that has the digits."""
+        d = self.distribution
+        if start is None:
+            return 0.0 if end is None else d.log_cdf(end)
+        if end is None:
+            return d.log_sf(start)
+        below = d.log_cdf(start)
+        from_below = _log_difference(d.log_cdf(end), below)
+        from_above = _log_difference(d.log_sf(start), d.log_sf(end))
+        return np.where(below < -math.log(2), from_below, from_above)
+
+    @cached_property
+    def log_mass(self) -> Any:
+        """The log probability of the kept part, before truncation."""
+        with np.errstate(all="ignore"):
+            mass = self._log_between(self._start, self._end) if self.proper else 0.0
+            # Unknown bounds can leave no probability at all, which must not give +inf.
+            if type(mass) is Node and not is_bound(self.distribution.support.low):
+                return mass
+            return np.where(mass > -np.inf, mass, np.nan)
+
+    def log_density(self, x: Any) -> Any:
+        return expand(self.distribution.log_density(x) - self.log_mass, self.batch_shape)
+
+    def log_cdf(self, x: Any) -> Any:
+        return self._log_between(self._start, x) - self.log_mass
+
+    def log_sf(self, x: Any) -> Any:
+        return self._log_between(x, self._end) - self.log_mass
+
+    def quantile(self, q: Any) -> Any:
+        d, mass = self.distribution, self.log_mass
+        before = -np.inf if self._start is None else d.log_cdf(self._start)
+        after = -np.inf if self._end is None else d.log_sf(self._end)
+        below, above = np.broadcast_arrays(
+            np.logaddexp(before, np.log(q) + mass), np.logaddexp(after, np.log1p(-q) + mass)
+        )
+        # In a far tail the probability itself underflows, or rounds to 1.
+        far = np.asarray((below < -200) | (above < -12))
+        x = np.array(d.quantile(np.where(far, 0.5, np.exp(below))))
+        if far.any():
+            x[far] = numerics.invert(d.select(far), below[far], above[far])
+        return np.clip(x, self.support.low, self.support.high)
+
+    @property
+    def mean(self) -> Any:
+        d = self.distribution
+        if not isinstance(d, Normal):
+            return plain(numerics.expectation(self, lambda x: x))
+        first, last = (
+            0.0 if bound is None else np.exp(d.log_density(bound) - self.log_mass)
+            for bound in (self._start, self._end)
+        )
+        return self.spread(d.mean + d.sd**2 * (first - last))
+
+
+class Censored(Distribution):
+    """Data in which flagged rows give only a limit of the true value.
+
+    A `right` flag means "at least this much", a `left` flag "at most this much". Draws, moments
+    and quantiles are those of the true values.
+    """
+
+    domains: ClassVar[dict[str, Support]] = {"right": BINARY, "left": BINARY}
+    delegates = True
+
+    def __init__(
+        self, distribution: Distribution, *unnamed: Any, right: Any = None, left: Any = None
+    ) -> None:
+        sides = {"right": right, "left": left}
+        flags = {name: value for name, value in sides.items() if value is not None}
+        if unnamed or not flags:
+            raise ModelError(
+                "Censored needs the side by name: right=flags where the true value is at least the "
+                "recorded one, left=flags where it is at most that."
+            )
+        super().__init__(distribution=wrapped("Censored", distribution), **flags)
+
+    right: Any = 0.0
+    left: Any = 0.0
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        self.distribution.check_parameters()
+        if "left" in self.parameters and not is_symbolic([self.right, self.left]):
+            self.require("left", self.right * self.left == 0, "0 in rows that 'right' flags")
+
+    def check_values(self, name: str, values: Any, row_numbers: Any = None) -> None:
+        low = self.support.low
+        if not self.support.discrete and not is_symbolic([low, self.right]):
+            # Leaving a study at time 0 tells nothing, but it is not impossible.
+            at_start = (self.right != 0) & (np.asarray(values, dtype=float) == low)
+            values = np.where(at_start, np.nextafter(low, np.inf), values)
+        self.distribution.check_values(name, values, row_numbers)
+
+    def log_density(self, x: Any) -> Any:
+        d = self.distribution
+        value = d.log_density(x)
+        if "right" in self.parameters:
+            value = np.where(self.right != 0, d.log_sf(x - 1 if d.support.discrete else x), value)
+        if "left" in self.parameters:
+            value = np.where(self.left != 0, d.log_cdf(x), value)
+        return value
+
+    def log_cdf(self, x: Any) -> Any:
+        return self.spread(self.distribution.log_cdf(x))
+
+    def log_sf(self, x: Any) -> Any:
+        return self.spread(self.distribution.log_sf(x))
+
+    def quantile(self, q: Any) -> Any:
+        return self.spread(self.distribution.quantile(q))
+
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        return self.distribution.draw(rng, self.batch_shape if shape is None else shape)
+
+    support = property(lambda self: self.distribution.support)
+    mean = property(lambda self: self.spread(self.distribution.mean))
+    variance = property(lambda self: self.spread(self.distribution.variance))
+    mode = property(lambda self: self.spread(self.distribution.mode))
