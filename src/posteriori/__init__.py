@@ -1,1 +1,53 @@
 """Fast, checked Bayesian inference from a formula or a plain function."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from posteriori import distributions
+from posteriori.distributions import *  # noqa: F403
+from posteriori.errors import DataError, ModelError, UnreliableError, UnreliableWarning
+from posteriori.graph import scan, solve_triangular
+from posteriori.graph.special import expit, logit, logsumexp, softmax
+
+if TYPE_CHECKING:
+    from posteriori.conjugate import Hypotheses
+    from posteriori.inference import Marginal, Posterior, fit
+
+__version__ = "0.1.0"
+
+# Imported on first use, to keep `import posteriori` quick.
+_HOMES = {
+    "Hypotheses": "conjugate",
+    **dict.fromkeys(("Marginal", "Posterior", "fit"), "inference"),
+}
+_SUBPACKAGES = ("calibration", "conjugate", "diagnostics", "neural")
+
+__all__ = [
+    "DataError",
+    "Hypotheses",
+    "Marginal",
+    "ModelError",
+    "Posterior",
+    "UnreliableError",
+    "UnreliableWarning",
+    "expit",
+    "fit",
+    "logit",
+    "logsumexp",
+    "scan",
+    "softmax",
+    "solve_triangular",
+]
+__all__ += distributions.__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"posteriori.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"posteriori.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'posteriori' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

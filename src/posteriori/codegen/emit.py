@@ -31,7 +31,7 @@ class Emitter:
         self.layout = Layout()
         self.places: dict[Any, Place] = {}
         self.scalars: dict[Node, Value] = {}
-        # Instructions run per call: in our loops, and (roughly) in routines that are compiled already.
+        # Instructions run per call: in our loops, and (roughly) in precompiled routines.
         self.work = self.external = 0
 
     def write(self, steps: Sequence[Pass | Task], x: Node, result: Node, array: Node | None) -> str:

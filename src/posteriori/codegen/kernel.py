@@ -33,7 +33,8 @@ class Kernel:
         width: int | None = None,
         optimise: bool | None = None,
     ) -> None:
-        value, slope = value_and_gradient(output, x) if gradient else (*lower([output]), None)
+        results = value_and_gradient(output, x) if gradient else lower([output])
+        value, slope = results[0], results[1] if gradient else None
         emitter = Emitter(width or host_width())
         text = emitter.write(schedule(value, slope), x, value, slope)
         length = len(emitter.function.body.lines)

@@ -66,9 +66,11 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Any]) -> list[Node]:
     """The outputs with some nodes replaced. The replacements are not searched again."""
-    new = {old: as_node(replacement) for old, replacement in replacements.items()}
+    new: dict[Node, Node] = {}
     for node in topological(outputs):
-        if node not in new and any(arg in new for arg in node.args):
+        if node in replacements:
+            new[node] = as_node(replacements[node])
+        elif any(arg in new for arg in node.args):
             new[node] = rebuild(node, [new.get(arg, arg) for arg in node.args])
     return [new.get(output, output) for output in outputs]
 

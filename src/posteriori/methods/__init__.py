@@ -1,0 +1,1 @@
+"""From a log density to draws. A method sees no names and no graph."""

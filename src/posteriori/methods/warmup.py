@@ -1,0 +1,120 @@
+"""The warm-up of NUTS: windows of growing length, until the chains have settled.
+
+All chains feed one metric, so each needs a fraction of the usual warm-up.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.methods.metric import diagonal, fitted, fitted_scale
+from posteriori.methods.nuts import USUAL_DEPTH, Chains, Run
+from posteriori.methods.threads import Workers
+from posteriori.methods.trajectory import ACCEPTANCE, GAIN_COUNT, STEP
+
+_APPROACH_DRAWS = 8
+_MOST_APPROACH_WINDOWS = 30
+_WINDOWS = (12, 16, 24, 36, 54, 80, 120, 180, 270)
+# Effective draws that a window must hold of every coordinate before its metric is trusted
+_ENOUGH = 25
+# A chain is moved if its region holds less than exp(-this) of another's probability.
+_NEGLIGIBLE = 30.0
+
+
+class Warmup(NamedTuple):
+    """What a warm-up did."""
+
+    draws: int
+    gradients: int
+    settled: bool
+    moved_chains: int
+
+
+def warm_up(
+    chains: Chains,
+    workers: Workers,
+    report: Callable[[float], None],
+    acceptance: float,
+    thoroughness: float = 1.0,
+) -> Warmup:
+    """Bring the chains to the typical set, and fit their metric and step."""
+    runs: list[Run] = []
+
+    def run(count: int, depth: int, gain_count: float) -> Run:
+        chains.tuning[:, GAIN_COUNT] = gain_count
+        runs.append(chains.run(count, workers, lambda _: report(0.0), tune=True, depth=depth))
+        report(0.0)
+        return runs[-1]
+
+    chains.tuning[:, ACCEPTANCE] = acceptance
+    moved = 0
+    for window in range(_MOST_APPROACH_WINDOWS):
+        last = run(_APPROACH_DRAWS, min(3 + window, 6), 0)
+        x, g = _centred(last.draws), _centred(last.gradients)
+        scales = fitted_scale(x, g, np.array([each.scale for each in chains.metrics]))
+        chains.metrics = list(map(diagonal, scales))
+        if window and _level(last):
+            break
+
+    settled, cost = False, np.inf
+    for window, count in enumerate(_WINDOWS):
+        moved += _leave_negligible_regions(chains, last) if window else 0
+        _share_metric(chains, runs[-2:] if window > 1 else runs[-1:])
+        last = run(count, min(6 + window, USUAL_DEPTH), 4 * window)
+        previous, cost = cost, chains.gradients_per_draw
+        enough = _smallest_effective_size(last) >= _ENOUGH * thoroughness
+        if settled := bool(enough and (cost > 0.75 * previous or cost < 6) and window):
+            break
+    _share_metric(chains, runs[-2:])
+    last = run(max(24, count // 2), USUAL_DEPTH, 20)
+    steps = last.statistics["step"]
+    chains.tuning[:, STEP] = np.exp(np.log(steps[:, steps.shape[1] // 3 :]).mean())
+    total = sum(each.draws.shape[1] for each in runs)
+    return Warmup(
+        total, int(sum(each.statistics["gradients"].sum() for each in runs)), settled, moved
+    )
+
+
+def _centred(x: np.ndarray) -> np.ndarray:
+    return x - x.mean(axis=1, keepdims=True)
+
+
+def _level(run: Run) -> bool:
+    """Whether no chain climbed by more than its log density moves at rest, which is √(size/2)."""
+    density = run.statistics["log_density"]
+    return bool((density[:, -1] - density[:, 0] < 5 + 2 * np.sqrt(run.draws.shape[2])).all())
+
+
+def _share_metric(chains: Chains, runs: list[Run]) -> None:
+    size = chains.target.size
+    x = _centred(np.concatenate([each.draws for each in runs], axis=1)).reshape(-1, size)
+    g = _centred(np.concatenate([each.gradients for each in runs], axis=1)).reshape(-1, size)
+    metric = fitted(x, g, chains.metrics[0].scale, chains.target.cost)
+    chains.metrics = [metric] * len(chains.metrics)
+
+
+def _smallest_effective_size(run: Run) -> float:
+    """From the lag-one correlation ρ, as n (1 - ρ) / (1 + ρ); chains that lie apart have ρ ≈ 1."""
+    x = np.concatenate([run.draws, run.statistics["log_density"][..., None]], axis=2)
+    with np.errstate(all="ignore"):
+        apart = np.square(np.diff(x, axis=1)).mean((0, 1)) / (2 * x.var((0, 1)))
+    least = np.nan_to_num(apart).min()
+    return x.shape[0] * x.shape[1] * least / (2 - min(least, 1))
+
+
+def _leave_negligible_regions(chains: Chains, run: Run) -> int:
+    """Move chains out of minor modes, judged by mass: log density plus log volume."""
+    density = run.statistics["log_density"].mean(1)
+    margin = _NEGLIGIBLE + chains.target.size
+    if np.ptp(density) < margin:
+        return 0
+    scales = fitted_scale(_centred(run.draws), _centred(run.gradients), chains.metrics[0].scale)
+    mass = density + np.log(scales).sum(1)
+    best = mass.argmax()
+    behind = np.flatnonzero((mass < mass[best] - margin) & (density < density[best] - margin))
+    for offset, chain in enumerate(behind):
+        chains.positions[chain] = run.draws[best, -2 - offset % (run.draws.shape[1] - 1)]
+        chains.tuning[chain] = chains.tuning[best]
+        run.draws[chain], run.gradients[chain] = run.draws[best], run.gradients[best]
+    return len(behind)

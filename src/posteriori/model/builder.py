@@ -1,0 +1,140 @@
+"""`Builder`: collects declarations and observations, checks each, and makes a `Model`."""
+
+from typing import Any
+
+import numpy as np
+
+from posteriori.distributions import Distribution
+from posteriori.errors import DataError, ModelError
+from posteriori.graph import Node, as_node, is_symbolic, symbol
+from posteriori.model.labels import Labels
+from posteriori.model.model import Model, Observation, Unknown
+
+
+class Builder:
+    """A model under construction. Names that begin with an underscore are not reported.
+
+    With `predicting`, observed values are placeholders and are not checked.
+    """
+
+    def __init__(self, predicting: bool = False) -> None:
+        self.predicting = predicting
+        self.named: dict[str, Node] = {}
+        self.unknowns: list[Unknown] = []
+        self.observations: list[Observation] = []
+        self.factors: list[Node] = []
+        self.notes: list[str] = []
+
+    def declare(self, name: str, prior: Distribution, per: Labels | tuple[int, ...] = ()) -> Node:
+        """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis."""
+        batch = prior.batch_shape
+        if isinstance(per, Labels):
+            batch = np.broadcast_shapes((len(per),) + (1,) * (len(batch) - 1), batch)
+        elif per:
+            batch = per
+        shape = batch + prior.event_shape
+        if isinstance(per, Labels):
+            labels: Any = (per,) + (None,) * (len(shape) - 1)
+        else:
+            labels = _inherited_labels(prior, shape)
+        node = self.record(name, symbol(name, shape, labels))
+        self.unknowns.append(Unknown(name, node, prior))
+        return node
+
+    def record(self, name: str, expression: Any) -> Node:
+        """Report an expression with the draws."""
+        if name in self.named:
+            raise ModelError(f"{name!r} is defined twice. Give the second one another name.")
+        self.named[name] = as_node(expression)
+        return self.named[name]
+
+    def observe(
+        self,
+        name: str,
+        values: Any,
+        distribution: Distribution,
+        *,
+        weights: Any = None,
+        columns: frozenset[str] = frozenset(),
+        row_numbers: np.ndarray | None = None,
+    ) -> None:
+        """Add observed values. `row_numbers` are the rows to name in messages."""
+        values = _numbers(name, values)
+        needed = distribution.batch_shape + distribution.event_shape
+        if not _fits(needed, values.shape, len(distribution.event_shape)):
+            raise ModelError(
+                f"{name!r} has shape {values.shape}, but its distribution has shape {needed}, so "
+                "they do not pair up one to one. Flatten a column of shape (n, 1) with .ravel(), "
+                "and index an unknown that has one value per group by the group column."
+            )
+        if weights is not None:
+            batch = values.shape[: values.ndim - len(distribution.event_shape)]
+            weights = _checked_weights(name, _numbers("weights", weights), batch)
+        if not self.predicting:
+            distribution.check_values(name, values, row_numbers)
+        taken = {each.name for each in self.observations}
+        unique = next(
+            n for k in range(len(taken) + 1) if (n := f"{name}#{k + 1}" if k else name) not in taken
+        )
+        self.observations.append(Observation(unique, values, distribution, weights, columns))
+
+    def factor(self, term: Any) -> None:
+        """Add the sum of an expression to the log density."""
+        self.factors.append(as_node(np.sum(as_node(term))))  # type: ignore[call-overload]
+
+    def finish(self, **details: Any) -> Model:
+        """The model. `details` are further fields of `Model`."""
+        if not self.unknowns:
+            raise ModelError(
+                "The model has no unknown. Declare one by giving it a prior, as in "
+                "`m.mu = po.Normal(0, 10)`."
+            )
+        details.setdefault("priors", {each.name: each.prior for each in self.unknowns})
+        return Model(
+            tuple(self.unknowns),
+            tuple(self.observations),
+            tuple(self.factors),
+            {name: node for name, node in self.named.items() if not name.startswith("_")},
+            notes=tuple(self.notes),
+            **details,
+        )
+
+
+def _inherited_labels(prior: Distribution, shape: tuple[int, ...]) -> tuple[Any, ...] | None:
+    """An unknown whose prior has one value per group has one value per group too."""
+    alike = (leaf for leaf in prior.leaves() if type(leaf) is Node and leaf.shape == shape)
+    return next((leaf.labels for leaf in alike if leaf.labels), None)
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    if is_symbolic(values):
+        raise ModelError(
+            f"{name!r} depends on an unknown, so it cannot be observed. Move the unknown into the "
+            "distribution, or add the term and its Jacobian with m.factor."
+        )
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        raise DataError(
+            f"{name!r} holds text or dates, such as {values.ravel()[:1].tolist()}, but an observed "
+            'variable needs numbers. For an event, observe a comparison such as `y == "yes"`.'
+        )
+    return values.astype(float, copy=False)
+
+
+def _fits(needed: tuple[int, ...], given: tuple[int, ...], event_axes: int) -> bool:
+    """Whether broadcasting a distribution to the values leaves their number as it is."""
+    pairs = enumerate(zip(reversed(needed), reversed(given), strict=False))
+    repeats = all(ours == theirs or (ours == 1 and k >= event_axes) for k, (ours, theirs) in pairs)
+    return repeats and len(needed) <= len(given)
+
+
+def _checked_weights(name: str, weights: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
+    if weights.shape not in (batch, ()):
+        raise DataError(f"{name!r} has shape {batch}, but its weights have shape {weights.shape}.")
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if bad.size:
+        raise DataError(
+            f"The weight of {name!r} in row {bad[0]} (counting from 0) is {weights.flat[bad[0]]}. "
+            "Weights say how often a row counts, so they must be finite and at least 0."
+        )
+    return np.broadcast_to(weights, batch)

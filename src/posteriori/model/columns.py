@@ -1,0 +1,182 @@
+"""The arrays that a model function receives: plain data that remember where they came from.
+
+That lets messages name a column, and lets a summary such as `x.mean()` keep its first value when
+the function later runs on other rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posteriori.errors import ModelError
+from posteriori.graph import Node, constant, is_symbolic
+from posteriori.model.labels import Labels
+
+_SUMMARIES = frozenset(
+    """mean std var median min max amin amax sum prod ptp average quantile percentile unique norm
+    nanmean nanstd nanvar nanmedian nanmin nanmax nansum nanquantile nanpercentile""".split()
+)
+_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "=="}
+_CAN_OVERFLOW = frozenset({"multiply", "power", "square", "matmul"})
+
+
+class Origin(NamedTuple):
+    """How an array was written, and the columns and summaries (by their turn) it depends on."""
+
+    text: str
+    columns: frozenset[str] = frozenset()
+    summaries: frozenset[int] = frozenset()
+
+
+class Memory:
+    """The choices that the first data settled, in the order that the function made them.
+
+    Given an `earlier` memory, they are replayed, except for the turns in `fresh`.
+    """
+
+    def __init__(self, earlier: Memory | None = None, fresh: frozenset[int] = frozenset()) -> None:
+        self.earlier, self.fresh = earlier, fresh
+        self.entries: list[tuple[str, Any]] = []
+        self.summaries: dict[int, Origin] = {}
+        self.groups: dict[str, Labels] = {}
+        self.lengths: set[int] = set()
+
+    def recall(self, kind: str, first_time: Callable[[], Any]) -> Any:
+        """What `first_time` gave at this point of the first run."""
+        turn = len(self.entries)
+        if self.earlier is None or turn in self.fresh:
+            value = first_time()
+        elif [each for each, _ in self.earlier.entries[turn : turn + 1]] == [kind]:
+            value = self.earlier.entries[turn][1]
+        else:
+            raise ModelError(
+                "The model function takes other steps on these data than on the first, so its "
+                "summaries cannot be matched. Keep `if` and `for` independent of the data."
+            )
+        self.entries.append((kind, value))
+        return value
+
+
+class Column(np.ndarray):
+    """A data array inside a model function."""
+
+    origin: Origin
+    memory: Memory
+
+    @classmethod
+    def of(cls, values: Any, origin: Origin, memory: Memory) -> Any:
+        if not isinstance(values, np.ndarray | np.generic):
+            return values
+        column = np.asarray(values).view(cls)
+        column.origin, column.memory = origin, memory
+        return column
+
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, Column):
+            self.origin, self.memory = source.origin, source.memory
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if any(type(arg) is Node for arg in args):
+            return NotImplemented
+        plain, name = _unwrapped(args), ufunc.__name__
+        if "out" in kwargs:
+            # `x -= 1` then rebinds x, and the user's data stay as they were.
+            writable = all(each.flags.writeable for each in kwargs["out"])
+            kwargs["out"] = _unwrapped(kwargs["out"]) if writable else None
+        if method == "reduce":
+            compute = lambda: ufunc.reduce(*plain, **kwargs)  # noqa: E731
+            return self._summary(f"{name}.reduce", args, compute)
+        result = getattr(ufunc, method)(*plain, **kwargs)
+        if name in _CAN_OVERFLOW and getattr(result, "dtype", None) == np.int64:
+            wide = getattr(ufunc, method)(*[np.asarray(each, dtype=float) for each in plain])
+            result = wide if np.any(np.abs(wide) >= 2.0**62) else result
+        return self._derived(result, name, args)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if Node in types:
+            return NotImplemented
+
+        def compute() -> Any:
+            return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in kwargs.items()})
+
+        name, extras = function.__name__, any(key.startswith("return_") for key in kwargs)
+        if name in _SUMMARIES and not extras:
+            return self._summary(name, args, compute)
+        return self._derived(compute(), name, args)
+
+    def __getitem__(self, key: Any) -> Any:
+        return constant(self)[key] if is_symbolic(key) else super().__getitem__(key)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.item())  # a summary stands in for a number, also as a key
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def labels_for(self, length: int) -> Labels | None:
+        """The labels of this column, if it has been given to `.per` and has `length` of them."""
+        labels = self.memory.groups.get(self.origin.text)
+        if labels is None or (len(labels) != length and self.dtype.kind in "iu"):
+            return None
+        if len(labels) != length:
+            raise ModelError(f"An axis of length {length} cannot be indexed by {labels}.")
+        return labels
+
+    def _derived(self, result: Any, name: str, args: Iterable[Any]) -> Any:
+        return Column.of(result, _origin(name, args), self.memory)
+
+    def _summary(self, name: str, args: Any, compute: Callable[[], Any]) -> Any:
+        """Reduce; a result that has lost the axis of rows is frozen."""
+        memory, origin = self.memory, _origin(name, args[:1])
+        first: list[Any] = []
+
+        def frozen_value() -> Any:
+            first.append(compute())
+            rows = [length for length in self.shape if length in memory.lengths]
+            kept = name != "unique" and any(length in rows for length in np.shape(first[0]))
+            return None if kept or not self.ndim else first[0]
+
+        turn = len(memory.entries)
+        value = memory.recall(name, frozen_value)
+        if value is None:
+            return Column.of(first[0] if first else compute(), origin, memory)
+        memory.summaries[turn] = origin
+        return Column.of(value, origin._replace(summaries=origin.summaries | {turn}), memory)
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+
+
+for _name in ("mean", "std", "var", "min", "max", "sum", "prod"):
+    setattr(Column, _name, _as_method(getattr(np, _name)))
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, Column):
+        return value.view(np.ndarray)
+    return type(value)(map(_unwrapped, value)) if type(value) in (list, tuple) else value
+
+
+def _origin(name: str, args: Iterable[Any]) -> Origin:
+    flat = [each for arg in args for each in (arg if type(arg) in (list, tuple) else [arg])]
+    origins = [each.origin for each in flat if isinstance(each, Column)]
+    words = [_text(each) for each in flat[:4]]
+    if name in _SIGNS and len(words) == 2:
+        text = f" {_SIGNS[name]} ".join(f"({w})" if " " in w else w for w in words)
+    else:
+        text = f"{name}({', '.join(words)})"
+    return Origin(
+        text if len(text) < 80 else f"{name}(...)",
+        frozenset().union(*(each.columns for each in origins)),
+        frozenset().union(*(each.summaries for each in origins)),
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Column):
+        return value.origin.text
+    return repr(value) if isinstance(value, int | float | str) else "..."

@@ -1,0 +1,192 @@
+"""`FunctionRecipe`: a model stated as a Python function, and its use on other rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posteriori.data import Table
+from posteriori.errors import DataError, ModelError
+from posteriori.graph import evaluate, topological
+from posteriori.model.columns import Memory
+from posteriori.model.model import Model, Observation
+from posteriori.model.tracing import Trace, arguments_of
+
+_PROBE_ROWS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionRecipe:
+    """A model function; after its first data, also those data and what they settled."""
+
+    function: Callable[..., Any]
+    data: dict[str, np.ndarray] | None = None
+    first: Trace | None = None
+
+    def build(self, table: Table) -> Model:
+        data = {name: table.column(name) for name in arguments_of(self.function, table)}
+        if self.first is None:
+            trace = self._trace(data, Memory(), predicting=False)
+            recipe = replace(self, data=data, first=trace)
+        else:
+            memory = Memory(self.first.memory, self._fresh_summaries())
+            trace, recipe = self._trace(data, memory, predicting=False), self
+        trace.builder.notes += [*table.notes, *_frozen_note(trace)]
+        outcomes = _outcome_columns(trace)
+        frozen = (
+            o for turn, o in trace.memory.summaries.items() if turn not in trace.observed_summaries
+        )
+        from_data = any(origin.columns & outcomes for origin in frozen)
+        model = trace.builder.finish(recipe=recipe, priors_from_data=from_data)
+        _refuse_missing_predictors(model, data)
+        return model
+
+    def build_for_prediction(self, table: Table) -> Model:
+        assert self.data is not None and self.first is not None
+        self.require_independent_rows()
+        outcomes, per_row = _outcome_columns(self.first), self._row_columns
+        wanted = [name for name in self.data if name in per_row and name not in outcomes]
+        given = {name: table.column(name) for name in self.data if name in table or name in wanted}
+        lengths = {len(given[name]) for name in per_row if np.ndim(given.get(name))}
+        if len(lengths) > 1:
+            raise DataError(f"The new columns must have one length, not {sorted(lengths)}.")
+        rows = lengths.pop() if lengths else table.rows
+        data = dict(self.data)
+        for name in self.data:
+            old = np.asarray(self.data[name])
+            shape = (rows or 1, *old.shape[1:]) if old.ndim or rows else ()
+            if name not in per_row:
+                data[name] = given.get(name, old)
+            elif name in given:
+                data[name] = np.broadcast_to(given[name], shape)
+            else:
+                data[name] = np.full(shape, np.nan)
+        model = self._on_rows(data)
+        _refuse_missing_predictors(model, data)
+        return model
+
+    def require_independent_rows(self) -> None:
+        """Refuse unless each row's distribution is the same whatever other rows come with it."""
+        if not self._rows_are_independent:
+            raise ModelError(
+                "A row's distribution in this model depends on the other rows or on its position "
+                "(through a lag, po.scan, a cumulative sum, x[0] or an unknown per row), so it is "
+                "not defined for new rows alone. Compute such terms as columns of the data, and "
+                "declare unknowns with .per(column). predict() without data still gives the "
+                "fitted rows."
+            )
+
+    def _trace(self, data: dict[str, Any], memory: Memory, predicting: bool) -> Trace:
+        trace = Trace(memory, predicting)
+        trace.run(self.function, data)
+        return trace
+
+    def _on_rows(self, data: dict[str, Any]) -> Model:
+        assert self.first is not None
+        return self._trace(data, Memory(self.first.memory), predicting=True).builder.finish()
+
+    def _fresh_summaries(self) -> frozenset[int]:
+        """Summaries that are observed, as in observe(y.sum(), ...), describe the present rows."""
+        assert self.first is not None
+        for each in self.first.builder.observations:
+            if self.first.observed_summaries and each.values.size > 1:
+                raise ModelError(
+                    f"The observed {each.name!r} may be scaled by a summary of its own rows, and it "
+                    "is unclear whether that should follow new rows. Scale it before the fit."
+                )
+        return frozenset(self.first.observed_summaries)
+
+    @cached_property
+    def _row_columns(self) -> frozenset[str]:
+        """The arguments with a value per observed row. An observed scalar is a row of its own."""
+        assert self.data is not None and self.first is not None
+        lengths = {np.shape(self.data[name])[:1] for name in _outcome_columns(self.first)}
+        return frozenset(name for name, x in self.data.items() if np.shape(x)[:1] in lengths)
+
+    @cached_property
+    def _rows_are_independent(self) -> bool:
+        """Run the function on some inner rows in reverse, and compare with the first run."""
+        assert self.data is not None and self.first is not None
+        columns = {name: self.data[name] for name in self._row_columns if np.ndim(self.data[name])}
+        count = min((len(each) for each in columns.values()), default=0)
+        if count < 2:
+            return True
+        rows = np.unique(np.linspace(1, max(count - 2, 1), min(count // 2, _PROBE_ROWS), dtype=int))
+        whole = self._on_rows(self.data)
+        try:
+            part = self._on_rows(self.data | {k: x[rows[::-1]] for k, x in columns.items()})
+        except (ValueError, IndexError):
+            return False
+        if [u.symbol.shape for u in part.unknowns] != [u.symbol.shape for u in whole.unknowns]:
+            return False
+        return all(
+            _same_rows(old, new, rows[::-1])
+            for old, new in zip(_parameters(whole), _parameters(part), strict=True)
+        )
+
+
+def _parameters(model: Model) -> list[tuple[Observation, np.ndarray]]:
+    """Every parameter of every observed distribution, at one arbitrary point."""
+    rng = np.random.default_rng(0)
+    point = {each.symbol: rng.uniform(0.2, 0.8, each.symbol.shape) for each in model.unknowns}
+    return [
+        (each, value)
+        for each in model.observations
+        for value in evaluate(each.distribution.leaves(), point)
+    ]
+
+
+def _same_rows(
+    whole: tuple[Observation, np.ndarray], part: tuple[Observation, np.ndarray], rows: np.ndarray
+) -> bool:
+    (observed, old), (probed, new) = whole, part
+    if observed.distribution.event_shape != probed.distribution.event_shape:
+        return False
+    if old.shape != new.shape:
+        if len(new) != len(rows) or len(old) <= rows.max() or old.shape[1:] != new.shape[1:]:
+            return False
+        old = old[rows]
+    elif not observed.values.shape:
+        return True  # an observed total, whose number of trials is the number of rows
+    return np.allclose(old, new, rtol=1e-9, atol=1e-12, equal_nan=True)
+
+
+def _outcome_columns(trace: Trace) -> frozenset[str]:
+    return frozenset().union(*(each.columns for each in trace.builder.observations))
+
+
+def _frozen_note(trace: Trace) -> list[str]:
+    frozen = {
+        origin.text: trace.memory.entries[turn][1]
+        for turn, origin in trace.memory.summaries.items()
+        if turn not in trace.observed_summaries
+    }
+    listed = [f"{text} = {x:.6g}" if isinstance(x, float) else text for text, x in frozen.items()]
+    return [f"These keep their values for new rows: {', '.join(listed)}."] if listed else []
+
+
+def _refuse_missing_predictors(model: Model, data: dict[str, np.ndarray]) -> None:
+    """A missing or infinite value is an error only if it reaches a distribution."""
+    gaps = {k: ~np.isfinite(x) for k, x in data.items() if np.asarray(x).dtype.kind == "f"}
+    gaps = {name: gap for name, gap in gaps.items() if gap.any()}
+    if not gaps:
+        return
+    reached = (value for _, value in _parameters(model))
+    bad = next((~np.isfinite(x) for x in reached if x.size and not np.isfinite(x).all()), None)
+    constants = (n.value for n in topological(model.factors) if n.op == "constant" and n.shape)
+    if bad is None and not any(np.isnan(each).any() for each in constants):
+        return
+    outcomes = frozenset().union(*(each.columns for each in model.observations))
+    name = min(gaps, key=lambda each: each in outcomes)
+    if gaps[name].all() and name in outcomes:
+        raise DataError(f"The model needs {name!r} to describe the new rows; add that column.")
+    row = np.argwhere(np.atleast_1d(gaps[name]))[0, 0]
+    raise DataError(
+        f"{name!r} is missing or infinite in row {row} (counting from 0), and in "
+        f"{gaps[name].sum()} of its {gaps[name].size} values in all. Fill them in, leave those "
+        "rows out, or model them with np.where(np.isnan(x), ..., x)."
+    )

@@ -1,0 +1,100 @@
+"""What `.per(...)` means: one unknown per label of a column, or a positional array of them."""
+
+from typing import Any
+
+import numpy as np
+
+from posteriori.data import encode
+from posteriori.distributions import Distribution, Per
+from posteriori.errors import DataError, ModelError
+from posteriori.graph import Node, evaluate, symbols_in
+from posteriori.graph.indexing import at
+from posteriori.graph.labels import labels_of, with_labels
+from posteriori.model.columns import Column, Memory
+from posteriori.model.labels import Labels
+
+
+def resolve(name: str, per: Per, memory: Memory, predicting: bool) -> tuple[Distribution, Any]:
+    """The prior of the whole array, and its labels or its batch shape."""
+    prior, index = per.distribution, per.index
+    if isinstance(index, tuple) or (np.ndim(index) == 0 and np.asarray(index).dtype.kind in "iuf"):
+        return prior, _positional(name, prior, index)
+    column = np.asarray(index).ravel()
+    title = index.origin.text if isinstance(index, Column) else f"the groups of {name}"
+    labels = _labels(title, column, per.levels, memory, predicting)
+    memory.groups[title] = labels
+    codes = labels.positions(column)
+
+    def to_groups(leaf: Any, event_axes: int) -> Any:
+        if np.ndim(leaf) == event_axes:
+            return leaf
+        kind = memory.recall("argument", lambda: _kind_of_argument(leaf, labels, len(codes)))
+        if kind == "per row":
+            return _first_of_each_label(name, leaf, labels, codes)
+        if kind == "per label" and len(leaf) != len(labels):
+            raise ModelError(
+                f"The prior of {name!r} has {len(leaf)} values, but {title!r} now has "
+                f"{len(labels)} labels. Give it one value per row, from a column of the data."
+            )
+        return leaf if kind == "per label" else leaf[None]
+
+    return prior.map_rows(to_groups), labels
+
+
+def _positional(name: str, prior: Distribution, counts: Any) -> tuple[int, ...]:
+    sizes = np.atleast_1d(np.asarray(counts))
+    if np.any(sizes < 1) or np.any(sizes % 1):
+        raise ModelError(f"{name!r} needs a whole number from 1 up in .per(), not {counts}.")
+    shape, own = tuple(map(int, sizes)), prior.batch_shape
+    pairs = zip(reversed(own), reversed(shape), strict=False)
+    fits = len(own) <= len(shape) and all(ours in (1, theirs) for ours, theirs in pairs)
+    return shape if fits else shape + own
+
+
+def _labels(
+    title: str, column: np.ndarray, levels: Any, memory: Memory, predicting: bool
+) -> Labels:
+    missing = np.flatnonzero((column != column) | (column == None))  # noqa: E711
+    if missing.size:
+        raise DataError(
+            f"{title!r} has no label in row {missing[0]} (counting from 0); {missing.size} of "
+            f"{len(column)} rows lack one. Fill them in, or leave those rows out."
+        )
+    known = memory.recall("levels", lambda: encode(column)[0])
+    if levels is not None:
+        if len(set(levels := list(np.asarray(levels)))) != len(levels):
+            raise ModelError(f"levels= names a label of {title!r} twice.")
+        return Labels(title, levels)
+    if memory.earlier is None:
+        return Labels(title, known)
+    new = encode(column[encode(column, known)[1] < 0])[0]
+    if not len(new):
+        return Labels(title, known)
+    both = np.concatenate([known, new], dtype=None if known.dtype == new.dtype else object)
+    return Labels(title, both if predicting or both.dtype != known.dtype else encode(both)[0])
+
+
+def _kind_of_argument(leaf: Any, labels: Labels, rows: int) -> str:
+    if type(leaf) is Node and labels_of(leaf)[0] == labels:
+        return "per label"
+    return {len(labels): "per label", rows: "per row"}.get(len(leaf), "shared")
+
+
+def _first_of_each_label(name: str, leaf: Any, labels: Labels, codes: np.ndarray) -> Any:
+    first = np.full(len(labels), -1)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    rng = np.random.default_rng(0)
+    symbols = sorted(symbols_in([leaf]), key=lambda node: node.value)
+    (values,) = evaluate([leaf], {node: rng.uniform(0.2, 0.8, node.shape) for node in symbols})
+    same = np.isclose(values, values[first[codes]], rtol=1e-12, atol=0, equal_nan=True)
+    if not same.all():
+        row = np.argwhere(~same)[0, 0]
+        raise DataError(
+            f"The prior of {name!r} differs between rows {first[codes[row]]} and {row} (counting "
+            f"from 0), which both have {labels.name} = {list(labels)[codes[row]]!r}. A predictor "
+            "of a group must be the same in all its rows."
+        )
+    reduced = at(leaf, first)
+    if first.min() < 0:  # such a label has no row to take the value from
+        reduced = reduced + np.where(first < 0, np.nan, 0).reshape(-1, *[1] * (values.ndim - 1))
+    return with_labels(reduced, [labels, *labels_of(reduced)[1:]]) if symbols else reduced

@@ -1,0 +1,129 @@
+"""`Model`: unknowns with priors, and observations, as graphs. Every way of stating one ends here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from posteriori.data import Table
+from posteriori.distributions import Distribution
+from posteriori.graph import Node, as_node, substitute
+from posteriori.graph.indexing import at
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A quantity to infer. Its prior may depend on earlier unknowns."""
+
+    name: str
+    symbol: Node
+    prior: Distribution
+
+    def log_prior(self) -> Any:
+        return np.sum(self.prior.log_density(self.symbol))
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """Known values, one independent draw from `distribution` per element of its batch.
+
+    `weights` say how often each counts. `columns` are those that the values were computed from.
+    """
+
+    name: str
+    values: np.ndarray
+    distribution: Distribution
+    weights: np.ndarray | None = None
+    columns: frozenset[str] = frozenset()
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.values.shape[: self.values.ndim - len(self.distribution.event_shape)]
+
+    def log_likelihood(self) -> Any:
+        terms = self.distribution.log_density(self.values)
+        return np.sum(terms if self.weights is None else terms * self.weights)
+
+
+class Recipe(Protocol):
+    """A model as the user stated it, with whatever its first data have frozen."""
+
+    def build(self, table: Table) -> Model:
+        """The model of these data."""
+
+    def build_for_prediction(self, table: Table) -> Model:
+        """The model of new rows, whose outcomes need not be known.
+
+        Unknowns keep their names. Labels that the fit has not seen are new groups. The observed
+        values are placeholders of the right shape.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The joint density: the priors, the observations, and any `factors` added to its log.
+
+    `recorded` maps each reported name to its expression. `priors` and `notes` are for people to
+    read; `priors_from_data` marks priors that were scaled to the outcome.
+    """
+
+    unknowns: tuple[Unknown, ...]
+    observations: tuple[Observation, ...]
+    factors: tuple[Node, ...] = ()
+    recorded: Mapping[str, Node] = field(default_factory=dict)
+    priors: Mapping[str, Distribution] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    priors_from_data: bool = False
+    recipe: Recipe | None = None
+
+    @property
+    def rows(self) -> int:
+        """How many rows the largest observation has."""
+        return max(((each.batch_shape or (1,))[0] for each in self.observations), default=0)
+
+    def substituted(self, values: Mapping[Node, Any]) -> Model:
+        """The model with some unknowns replaced by expressions, and their priors left out."""
+
+        def inside(distribution: Distribution) -> Distribution:
+            return with_values(distribution, values)
+
+        recorded = substitute(list(self.recorded.values()), values)
+        return replace(
+            self,
+            unknowns=tuple(
+                replace(each, prior=inside(each.prior))
+                for each in self.unknowns
+                if each.symbol not in values
+            ),
+            observations=tuple(
+                replace(each, distribution=inside(each.distribution)) for each in self.observations
+            ),
+            factors=tuple(substitute(self.factors, values)),
+            recorded=dict(zip(self.recorded, recorded, strict=True)),
+        )
+
+
+def with_values(distribution: Distribution, values: Mapping[Node, Any]) -> Distribution:
+    """The distribution with some symbols in its parameters replaced."""
+    leaves = iter(substitute([as_node(leaf) for leaf in distribution.leaves()], values))
+    return distribution.map(lambda _: plain(next(leaves)))
+
+
+def rows_of(
+    distribution: Distribution, rows: np.ndarray, batch_axes: int, count: int
+) -> Distribution:
+    """Some rows of a distribution whose batch has `batch_axes` axes, the first of length `count`."""
+
+    def picked(leaf: Any, event_axes: int) -> Any:
+        per_row = np.ndim(leaf) - event_axes == batch_axes and len(leaf) == count
+        return at(leaf, rows) if per_row else leaf
+
+    return distribution.map_rows(picked)
+
+
+def plain(node: Node) -> Any:
+    """The node's array if it is known, else the node."""
+    return node.value if node.op == "constant" else node

@@ -1,0 +1,154 @@
+"""Running a model function once, to learn the model that it states."""
+
+import inspect
+import linecache
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from posteriori.data import Table
+from posteriori.distributions import Distribution, Per
+from posteriori.errors import DataError, ModelError, suggest
+from posteriori.graph import Node
+from posteriori.model import groups
+from posteriori.model.builder import Builder
+from posteriori.model.columns import Column, Memory, Origin
+from posteriori.model.model import rows_of
+
+
+class Scope:
+    """The `m` of a model function: assign to declare or record, and call `observe` or `factor`."""
+
+    __slots__ = ("__trace",)
+
+    def __init__(self, trace: "Trace") -> None:
+        object.__setattr__(self, "_Scope__trace", trace)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__trace.assign(name, value)
+
+    def __getattr__(self, name: str) -> Node:
+        named = self.__trace.builder.named
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name not in named:
+            raise ModelError(f"m.{name} is used before it is declared. {suggest(name, named)}")
+        return named[name]
+
+    def observe(
+        self,
+        values: Any,
+        distribution: Distribution,
+        *,
+        name: str | None = None,
+        weights: Any = None,
+    ) -> None:
+        """State that the data `values` are draws from `distribution`.
+
+        `name` is what messages and `predict(var=)` call them. `weights` count each row so often.
+        """
+        self.__trace.observe(values, distribution, name, weights)
+
+    def factor(self, term: Any) -> None:
+        """Add the sum of `term` to the log density."""
+        self.__trace.builder.factor(term)
+
+
+class Trace:
+    """One run of a model function on data."""
+
+    def __init__(self, memory: Memory, predicting: bool) -> None:
+        self.memory = memory
+        self.builder = Builder(predicting)
+        self.observed_summaries: set[int] = set()
+
+    def run(self, function: Callable[..., Any], data: dict[str, Any]) -> None:
+        self.memory.lengths = {len(each) for each in data.values() if np.ndim(each)}
+        columns = {
+            name: Column.of(np.asarray(values), Origin(name, frozenset({name})), self.memory)
+            for name, values in data.items()
+        }
+        try:
+            with np.errstate(all="ignore"):
+                function(Scope(self), **columns)
+        except Exception as error:
+            ours = error if isinstance(error, ModelError | DataError) else error.__cause__
+            if not isinstance(ours, ModelError | DataError):
+                raise
+            located = type(ours)(f"{ours}{_location(error, function)}")
+            raise located.with_traceback(error.__traceback__) from None
+
+    def assign(self, name: str, value: Any) -> None:
+        builder = self.builder
+        if name in ("observe", "factor"):
+            raise ModelError(f"m.{name} is a method; give the unknown another name.")
+        if isinstance(value, type) and issubclass(value, Distribution):
+            raise ModelError(f"m.{name} needs a prior with its arguments: {value.__name__}(...).")
+        if isinstance(value, Per):
+            builder.declare(name, *groups.resolve(name, value, self.memory, builder.predicting))
+        elif isinstance(value, Distribution):
+            builder.declare(name, value)
+        else:
+            builder.record(name, value)
+
+    def observe(self, values: Any, distribution: Any, name: str | None, weights: Any) -> None:
+        if not isinstance(distribution, Distribution):
+            raise ModelError(
+                "m.observe takes the data and then their distribution, without .per, as in "
+                f"m.observe(y, po.Normal(mu, sigma)); it got {type(distribution).__name__} second."
+            )
+        origin = values.origin if isinstance(values, Column) else Origin("observed")
+        self.observed_summaries |= origin.summaries
+        name, rows = name or origin.text, None
+        if not self.builder.predicting and (rows := _known_rows(values)) is not None:
+            count = len(values)
+            self.builder.notes.append(
+                f"{name!r} is missing in {count - len(rows)} of {count} rows, which were left out."
+            )
+            if distribution.batch_shape in ((), (1,), (count,)):  # else the builder refuses it
+                values, distribution = values[rows], rows_of(distribution, rows, 1, count)
+                weights = weights[rows] if np.shape(weights) == (count,) else weights
+        self.builder.observe(
+            name, values, distribution, weights=weights, columns=origin.columns, row_numbers=rows
+        )
+
+
+def _known_rows(values: Any) -> np.ndarray | None:
+    """The rows with a value, if a column of the data lacks some. A computed NaN is an error."""
+    is_column = isinstance(values, Column) and values.origin.text in values.origin.columns
+    if not is_column or values.ndim != 1 or values.dtype.kind != "f":
+        return None
+    missing = np.isnan(values.view(np.ndarray))
+    return np.flatnonzero(~missing) if missing.any() else None
+
+
+def arguments_of(function: Callable[..., Any], table: Table) -> list[str]:
+    """The names of the function's arguments that come from the data."""
+    parameters = list(inspect.signature(function).parameters.values())
+    if not parameters:
+        raise ModelError("A model function takes `m` first, then data by name: def f(m, x, y).")
+    names = [
+        each.name
+        for each in parameters[1:]
+        if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        and (each.default is each.empty or each.name in table.names)
+    ]
+    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+        names += [name for name in table.names if name not in names]
+    return names
+
+
+def _location(error: Exception, function: Callable[..., Any]) -> str:
+    """The user's innermost line in the traceback."""
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    lines = [
+        (frame.f_code.co_name, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if code and frame.f_code.co_filename == code.co_filename
+    ]
+    if not lines or code is None:
+        return ""
+    name, number = lines[-1]
+    return f"\nIn {name}, line {number}: {linecache.getline(code.co_filename, number).strip()}"
