@@ -55,6 +55,7 @@ SCALARS = [
     (po.Gamma(0.7, scale=2), stats.gamma(0.7, scale=2)),
     (po.InverseGamma(7, scale=2), stats.invgamma(7, scale=2)),
     (po.Weibull(1.7, scale=2), stats.weibull_min(1.7, scale=2)),
+    (po.Lomax(9, scale=2), stats.lomax(9, scale=2)),
     (po.Beta(2.5, 4), stats.beta(2.5, 4)),
     (po.Uniform(-1, 3), stats.uniform(-1, 4)),
     (po.Bernoulli(0.3), stats.bernoulli(0.3)),

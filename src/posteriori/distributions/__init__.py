@@ -25,7 +25,14 @@ from posteriori.distributions.multivariate import (
     MultivariateStudentT,
 )
 from posteriori.distributions.ordered import Ordered
-from posteriori.distributions.positive import Exponential, Gamma, InverseGamma, LogNormal, Weibull
+from posteriori.distributions.positive import (
+    Exponential,
+    Gamma,
+    InverseGamma,
+    LogNormal,
+    Lomax,
+    Weibull,
+)
 from posteriori.distributions.supports import (
     BINARY,
     COUNTS,
@@ -83,6 +90,7 @@ __all__ = [
     "LogFlat",
     "LogNormal",
     "Logistic",
+    "Lomax",
     "Mixture",
     "Multinomial",
     "MultivariateNormal",

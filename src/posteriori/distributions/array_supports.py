@@ -225,6 +225,9 @@ class Covariances(ArraySupport):
         sd = np.sqrt(diagonal(x))
         return positive & _all(abs(x - x.mT) <= TOLERANCE * sd[..., None] * sd[..., None, :], 2)
 
+    def _is_proved(self, x: Node) -> bool:
+        return _is_product(x)  # if it is not positive definite, its factor is NaN
+
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
 
@@ -251,7 +254,7 @@ class Correlations(Covariances):
         return super()._test(x) & _all(abs(diagonal(x) - 1) < TOLERANCE)
 
     def _is_proved(self, x: Node) -> bool:
-        """Whether `x` has the form that `transform` gives, or is such a node with labels."""
+        """Whether `x` has the form that `transform` gives."""
         if x.op != "where" or x.args[0].op != "constant" or x.args[2].op == "constant":
             return False
         on_diagonal = np.array_equal(x.args[0].value, np.eye(x.shape[-1]))

@@ -26,7 +26,7 @@ class Per(NamedTuple):
     """A request for one unknown per label of a column, or for a vector of that many."""
 
     distribution: "Distribution"
-    index: Any  # type: ignore[assignment]
+    index: Any
     levels: Any = None
 
 

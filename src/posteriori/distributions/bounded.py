@@ -14,7 +14,7 @@ from posteriori.distributions.supports import (
     Interval,
     Support,
 )
-from posteriori.distributions.tails import inverse, log_betainc
+from posteriori.distributions.tails import inverse, is_huge, log_betainc, log_split
 from posteriori.graph import Shape, is_symbolic
 from posteriori.graph.special import betaln, gammaln, xlog1py, xlogy
 
@@ -34,6 +34,13 @@ class Beta(Distribution):
         super().__init__(a=a, b=b)
 
     def log_density(self, x: Any) -> Any:
+        a, b = self.a, self.b
+        if is_huge(a, b, x) and is_huge(b):
+            share = log_split(a, b, x) + np.log(a / x * b / (1 - x) / (a + b))
+            return np.where((x > 0) & (x < 1), share, self._direct_log_density(x))
+        return self._direct_log_density(x)
+
+    def _direct_log_density(self, x: Any) -> Any:
         a, b = self.a, self.b
         # The careful form would double the cost of a regression's rows.
         log_beta = gammaln(a) + gammaln(b) - gammaln(a + b) if is_symbolic([a, b]) else betaln(a, b)

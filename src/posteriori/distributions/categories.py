@@ -18,7 +18,15 @@ from posteriori.distributions.ranges import component
 from posteriori.distributions.supports import COUNTS, POSITIVE, REAL, Integers, Support
 from posteriori.errors import ModelError
 from posteriori.graph import Node, Shape, is_symbolic
-from posteriori.graph.special import expit, gammaln, log_rising, softmax, softplus, xlogy
+from posteriori.graph.special import (
+    as_operand,
+    expit,
+    gammaln,
+    log_rising,
+    softmax,
+    softplus,
+    xlogy,
+)
 from posteriori.graph.structure import positions_of, take
 
 _FROM_ZERO = "subtract 1 if the categories count from 1"
@@ -30,7 +38,7 @@ def pick(table: Any, k: Any) -> Any:
     if type(k) is Node:
         picked = component(table, 0)
         for option in range(1, size):
-            picked = np.where(k == option, component(table, option), picked)
+            picked = np.where(as_operand(k) == option, component(table, option), picked)
         return expand(picked, k.shape)
     places = positions_of(table.shape[:-1]) * size + np.clip(np.nan_to_num(k), 0, size - 1)
     places = np.asarray(places).astype(int)

@@ -15,10 +15,17 @@ from posteriori.distributions.supports import (
     Integers,
     Support,
 )
-from posteriori.distributions.tails import log_betainc, log_gammainc, log_gammaincc
+from posteriori.distributions.tails import (
+    is_huge,
+    log_betainc,
+    log_gammainc,
+    log_gammaincc,
+    log_poisson,
+    log_split,
+)
 from posteriori.errors import ModelError
 from posteriori.graph import Shape, is_symbolic
-from posteriori.graph.special import betaln, gammaln, log_rising, softplus, xlog1py, xlogy
+from posteriori.graph.special import gammaln, log_rising, softplus, xlog1py, xlogy
 
 # NumPy's generator refuses rates near 2⁶³; long before, the skew is below any test's reach.
 _LARGEST_EXACT_RATE = 1e15
@@ -26,7 +33,8 @@ _LARGEST_EXACT_RATE = 1e15
 
 def log_choose(n: Any, k: Any) -> Any:
     """The logarithm of the binomial coefficient."""
-    return -betaln(k + 1, n - k + 1) - np.log1p(n)
+    fewer = np.minimum(k, n - k)
+    return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
 
 
 def _draw_poisson(rng: np.random.Generator, rate: Any, shape: Shape | None) -> Any:
@@ -90,6 +98,8 @@ class Binomial(_Successes):
         super().__init__(n=n, p=p)
 
     def log_density(self, k: Any) -> Any:
+        if is_huge(self.n, k, self.p):
+            return log_split(k, self.n - k, self.p)
         return log_choose(self.n, k) + xlogy(k, self.p) + xlog1py(self.n - k, -self.p)
 
     def log_cdf(self, k: Any) -> Any:
@@ -147,6 +157,8 @@ class Poisson(Distribution):
         super().__init__(rate=rate)
 
     def log_density(self, k: Any) -> Any:
+        if is_huge(k, self.rate):
+            return log_poisson(k, self.rate)
         # xlogy keeps p(0) = 1 when the rate is 0.
         return xlogy(k, self.rate) - self.rate - gammaln(k + 1)
 

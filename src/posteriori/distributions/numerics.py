@@ -54,7 +54,7 @@ def summed_log_cdf(d: Any, x: Any, upper: bool = False) -> Any:
             k = first + block
             terms = np.where(k > x if upper else k <= x, d.log_density(k), -np.inf)
             total = np.logaddexp(total, logsumexp(terms, axis=0))
-    return total if upper else np.where(x >= high, 0.0, total)[()]
+    return np.where(x < low if upper else x >= high, 0.0, total)[()]
 
 
 def _rank(x: Any) -> np.ndarray:
@@ -82,11 +82,15 @@ def _search(d: Any, target: np.ndarray, upper: bool) -> np.ndarray:
     slack = 1e-12 if d.support.discrete else 0.0  # so that quantile(cdf(k)) is k despite rounding
 
     def reached(x: np.ndarray) -> np.ndarray:
-        return d.log_sf(x) <= target + slack if upper else d.log_cdf(x) >= target - slack
+        gap = target + slack - d.log_sf(x) if upper else d.log_cdf(x) - target + slack
+        return ~(gap < 0)  # NaN ends the search
 
     low, high = (np.broadcast_to(b, target.shape) for b in (d.support.low, d.support.high))
-    found = (_search_integers if d.support.discrete else _search_floats)(reached, low, high)
-    return np.where(target == -np.inf, high if upper else low, found)
+    at_end, target = target == -np.inf, np.where(target == -np.inf, -1.0, target)
+    with np.errstate(all="ignore"):
+        found = (_search_integers if d.support.discrete else _search_floats)(reached, low, high)
+    found = np.where(np.isnan(target + d.log_cdf(found)), np.nan, found)
+    return np.where(at_end, high if upper else low, found)
 
 
 def _search_floats(reached: Callable[..., Any], low: Any, high: Any) -> np.ndarray:

@@ -9,7 +9,13 @@ from posteriori.distributions.base import Distribution, one_of
 from posteriori.distributions.numerics import log1mexp
 from posteriori.distributions.supports import NONNEGATIVE, POSITIVE, REAL, Support
 from posteriori.distributions.symmetric import Normal
-from posteriori.distributions.tails import inverse, log_gammainc, log_gammaincc
+from posteriori.distributions.tails import (
+    inverse,
+    is_huge,
+    log_gammainc,
+    log_gammaincc,
+    log_poisson,
+)
 from posteriori.graph import Shape
 from posteriori.graph.special import gammaln, xlogy
 
@@ -117,6 +123,8 @@ class Gamma(_RateOrScale):
         super().__init__(shape=shape, **one_of("Gamma", unnamed, rate=rate, scale=scale))
 
     def log_density(self, x: Any) -> Any:
+        if is_huge(self.shape, self.rate, x):
+            return log_poisson(self.shape - 1, self.rate * x) + np.log(self.rate)
         constant = self.shape * np.log(self.rate) - gammaln(self.shape)
         return constant + xlogy(self.shape - 1, x) - self.rate * x
 
@@ -153,6 +161,8 @@ class InverseGamma(_ShapeAndScale):
     """
 
     def log_density(self, x: Any) -> Any:
+        if is_huge(self.shape, self.scale, x):
+            return log_poisson(self.shape, self.scale / x) + np.log(self.shape / x)
         constant = self.shape * np.log(self.scale) - gammaln(self.shape)
         return constant - (self.shape + 1) * np.log(x) - self.scale / x
 
@@ -220,3 +230,30 @@ class Weibull(_ShapeAndScale):
     @property
     def mode(self) -> Any:
         return self.scale * np.maximum(1 - 1 / self.shape, 0) ** (1 / self.shape)
+
+
+class Lomax(_ShapeAndScale):
+    """An exponential waiting time whose rate is drawn from Gamma(shape, rate=scale).
+
+    P(X > x) = (1 + x/scale)^(-shape)
+    """
+
+    support = NONNEGATIVE
+    instead = Exponential.instead
+
+    def log_density(self, x: Any) -> Any:
+        return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)
+
+    def log_cdf(self, x: Any) -> Any:
+        return log1mexp(self.log_sf(x))
+
+    def log_sf(self, x: Any) -> Any:
+        return -self.shape * np.log1p(x / self.scale)
+
+    def quantile(self, q: Any) -> Any:
+        return self.scale * np.expm1(-np.log1p(-q) / self.shape)
+
+    _mean_wait = property(lambda self: InverseGamma.unchecked(**self.parameters))
+    mean = property(lambda self: self._mean_wait.mean)
+    variance = property(lambda self: self.shape * self._mean_wait.variance)
+    mode = property(lambda self: self.spread(0.0))

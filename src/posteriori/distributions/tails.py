@@ -1,4 +1,4 @@
-"""Logarithms of the incomplete gamma and beta functions that hold where the functions underflow.
+"""Gamma and beta probabilities in logarithms, right in far tails and for huge parameters.
 
 Below 1e-280 the point lies so far out that a few levels of a continued fraction give ten digits.
 """
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from posteriori.graph import is_symbolic
-from posteriori.graph.special import betainc, betaln, gammainc, gammaincc, gammaln
+from posteriori.graph.special import betainc, betaln, gammainc, gammaincc, gammaln, xlogy
 
 _SMALLEST = 1e-280
 _LEVELS = 3
+_HUGE = 1e5
 
 
 def _log_or(value: Any, far: Callable[[], Any]) -> Any:
@@ -61,6 +62,25 @@ def log_betainc(a: Any, b: Any, x: Any) -> Any:
         return a * np.log(x) + b * np.log1p(-x) - betaln(a, b) - np.log(fraction)
 
     return _log_or(betainc(a, b, x), far)
+
+
+def is_huge(size: Any, *others: Any) -> bool:
+    """Whether plain values are so large that the terms of a log density would cancel."""
+    return not is_symbolic((size, *others)) and bool(np.any(size > _HUGE))
+
+
+def log_poisson(k: Any, rate: Any) -> Any:
+    """log(rate^k exp(-rate) / k!) on plain arrays, right also where k and the rate are huge."""
+    excess = (rate - k) / k
+    log_ratio = np.where(excess > -0.5, np.log1p(excess), np.log(rate / k))
+    stirling = k * (log_ratio - excess) - 0.5 * np.log(2 * np.pi * k) - 1 / (12 * k)
+    return np.where(k > _HUGE, stirling, xlogy(k, rate) - rate - gammaln(k + 1))
+
+
+def log_split(first: Any, second: Any, p: Any) -> Any:
+    """The binomial log probability of those two counts, likewise."""
+    n = first + second
+    return log_poisson(first, n * p) + log_poisson(second, n * (1 - p)) - log_poisson(n, n)
 
 
 def inverse(name: str, *args: Any) -> Any:
