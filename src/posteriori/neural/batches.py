@@ -1,0 +1,114 @@
+"""The forms that batches come in: sequences, dictionaries and loaders of them."""
+
+import inspect
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, SequentialSampler
+
+from posteriori.errors import DataError
+
+Inputs = tuple[tuple[Any, ...], dict[str, Any]]  # a network's positional and named arguments
+
+_LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Apply a function to every array in nested sequences and dictionaries."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if hasattr(value, "__array__"):
+        return function(torch.as_tensor(np.array(value)))
+    if isinstance(value, Mapping):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = [map_tensors(function, item) for item in value]
+        return getattr(value, "_make", type(value))(items)
+    return value
+
+
+def take_rows(inputs: Inputs, index: slice | list[int], rows: int) -> Inputs:
+    """Some of the `rows` rows of a batch."""
+    return map_tensors(lambda x: x[index] if x.shape[:1] == (rows,) else x, inputs)
+
+
+def split_batch(batch: Any, arity: int | None = None) -> tuple[tuple[Any, ...], Any]:
+    """A batch's inputs, and its targets or None. A sequence of `arity` entries has no targets."""
+    if isinstance(batch, Mapping):
+        key = next((key for key in _LABEL_KEYS if key in batch), None)
+        return (batch,), None if key is None else batch[key]
+    if not isinstance(batch, tuple | list):
+        return (batch,), None
+    if len(batch) == 1:
+        return split_batch(batch[0]) if isinstance(batch[0], Mapping) else (tuple(batch), None)
+    return (tuple(batch), None) if len(batch) == arity else (tuple(batch[:-1]), batch[-1])
+
+
+def as_arguments(entries: tuple[Any, ...], forward: Callable[..., Any]) -> Inputs:
+    """How to call `forward`: a dictionary goes by name where its keys are argument names."""
+    if len(entries) != 1 or not isinstance(entries[0], Mapping):
+        return entries, {}
+    fields = {key: value for key, value in entries[0].items() if key not in _LABEL_KEYS}
+    parameters = inspect.signature(forward).parameters
+    kinds = {parameter.kind for parameter in parameters.values()}
+    named = {key: value for key, value in fields.items() if key in parameters}
+    if inspect.Parameter.VAR_KEYWORD in kinds and (named or len(parameters) == 1):
+        return (), fields
+    if named:
+        return (), named
+    return (*fields.values(),) if len(fields) == 1 else (fields,), {}
+
+
+def as_batches(x: Any, arity: int, report: Callable[[float], None]) -> Iterable[tuple[Any, ...]]:
+    """The inputs of each batch in what was given to `predict`: one batch, or a loader."""
+    if isinstance(x, tuple):
+        return [x]
+    if isinstance(x, Mapping) or hasattr(x, "__array__"):
+        return [(x,)]
+    first = x
+    while isinstance(first, list) and first:
+        first = first[0]
+    if isinstance(first, Number):
+        return [(np.array(x),)]
+    check_loader(x)
+    return (split_batch(batch, arity)[0] for batch in with_progress(x, report))
+
+
+def check_loader(loader: Any) -> None:
+    """Refuse what would be mistaken for a loader of batches."""
+    bare_rows = isinstance(loader, Dataset) and not isinstance(loader, Iterable)
+    if bare_rows or isinstance(loader, Tensor | Mapping) or not isinstance(loader, Iterable):
+        raise DataError(
+            f"Got a {type(loader).__name__} where batches are needed. Wrap the data in a "
+            "torch.utils.data.DataLoader, or pass a list of batches such as [(x, y)]."
+        )
+
+
+def with_progress(loader: Iterable[Any], report: Callable[[float], None]) -> Iterator[Any]:
+    """A loader's batches, reporting the share done if the loader knows its length."""
+    try:
+        total = len(loader) if isinstance(loader, Sized) else 0
+    except TypeError:  # a DataLoader over a stream
+        total = 0
+    for done, batch in enumerate(loader, 1):
+        yield batch
+        report(done / total if total else 0.0)
+
+
+def shuffled(loader: Iterable[Any]) -> Iterable[Any]:
+    """The same rows in a new order, since stochastic gradients of sorted rows are biased."""
+    if isinstance(loader, list):
+        return random.Random(int(torch.randint(2**62, ()))).sample(loader, len(loader))
+    if (
+        type(loader) is DataLoader
+        and loader.batch_size
+        and type(loader.sampler) is SequentialSampler
+    ):
+        kept = ("batch_size", "collate_fn", "drop_last", "num_workers", "worker_init_fn")
+        return DataLoader(loader.dataset, shuffle=True, **{k: getattr(loader, k) for k in kept})
+    return loader

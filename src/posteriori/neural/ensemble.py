@@ -1,0 +1,118 @@
+"""Deep ensembles (Lakshminarayanan et al. 2017): networks trained from different random starts."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, cast
+
+import torch
+from torch import nn
+
+from posteriori.errors import ModelError
+from posteriori.neural.draws import WeightDraws
+from posteriori.neural.likelihoods import likelihood_named
+from posteriori.neural.network import Network, state_of
+from posteriori.neural.posterior import NetworkPosterior
+from posteriori.neural.settings import check_counts, check_positive
+from posteriori.neural.tally import tally
+from posteriori.neural.training import Trainer, check_rereadable, checked_noise
+from posteriori.progress import progress_bar
+
+
+def ensemble(
+    net: nn.Module | Sequence[nn.Module],
+    loader: Iterable[Any],
+    likelihood: Literal["classification", "regression"] = "classification",
+    *,
+    members: int = 5,
+    train: Callable[[nn.Module, Any], object] | None = None,
+    epochs: int = 50,
+    learning_rate: float = 0.003,
+    noise_sd: float | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> NetworkPosterior:
+    """Average a list of trained networks, or train `members` fresh copies of one network.
+
+    Each copy has its trainable layers initialised anew, and is trained in place by
+    `train(copy, loader)`, or else by Adam with a rate that falls along a cosine.
+    """
+    model = likelihood_named(likelihood, noise_sd)
+    check_rereadable(loader)
+    given = list(net) if isinstance(net, Sequence | nn.ModuleList) else None
+    check_counts(2, members=members if given is None else len(given))
+    check_counts(1, epochs=epochs)
+    check_positive(learning_rate=learning_rate)
+    network = Network(given[0] if given else cast(nn.Module, net))
+    with network.seeded(seed), progress_bar("Ensemble", progress) as report:
+        data = tally(network, model, loader)
+        if given:
+            result = _gathered(network, given, loader)
+        else:
+            result = WeightDraws.reserve(network, members, "members", 5)
+            for index in range(members):
+                trainer = Trainer(network, loader, data)
+                _initialise(trainer.network.module)
+                if train is not None:
+                    with torch.enable_grad():
+                        train(trainer.network.module.train(), loader)
+                    report((index + 1) / members)
+                else:
+                    for share in _train_with_adam(trainer, epochs, learning_rate):
+                        report((index + share) / members)
+                result.record(index, trainer.network.module)
+        remedy = "Give more epochs, another learning_rate, or your own training as train=."
+        noise_sd = checked_noise(result, loader, data, noise_sd, remedy)
+    return NetworkPosterior(result, "ensemble", likelihood, {"members": len(result)}, noise_sd)
+
+
+def _initialise(module: nn.Module) -> None:
+    """Draw new starting weights as each layer does when built. Frozen parameters stay."""
+    frozen = [(p, p.clone()) for p in module.parameters() if not p.requires_grad]
+    fresh = False
+    for layer in reversed(list(module.modules())):  # a parent's rule overrides its children's
+        reset = getattr(layer, "reset_parameters", None) or getattr(
+            layer, "_reset_parameters", None
+        )
+        if reset and any(p.requires_grad for p in layer.parameters()):
+            reset()
+            fresh = True
+    if not fresh:
+        raise ModelError(
+            "No trainable layer has reset_parameters(), so the members would all start alike. "
+            "Train several networks yourself, and pass them as a list."
+        )
+    for parameter, value in frozen:
+        parameter.copy_(value)
+
+
+def _train_with_adam(trainer: Trainer, epochs: int, learning_rate: float) -> Iterable[float]:
+    """Train, yielding the share done after each epoch."""
+    optimiser = torch.optim.Adam(trainer.weights, learning_rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+    for epoch in range(epochs):
+        trainer.descend(optimiser)
+        schedule.step()
+        yield (epoch + 1) / epochs
+    trainer.refresh_batch_norm()
+
+
+@torch.no_grad()
+def _gathered(network: Network, nets: list[nn.Module], loader: Iterable[Any]) -> WeightDraws:
+    """Trained networks as draws, checking that the first can stand in for each of them."""
+    network.module.requires_grad_(True)
+    shapes = {name: tensor.shape for name, tensor in state_of(network.module).items()}
+    result = WeightDraws.reserve(network, len(nets), "members", 1)
+    inputs, _ = next(network.labelled(loader))
+    for index, net in enumerate(nets):
+        member = Network(net)
+        alike = shapes == {name: tensor.shape for name, tensor in state_of(member.module).items()}
+        if alike:
+            member.module.to(network.device, network.dtype)
+            result.record(index, member.module)
+            expected = member(inputs)
+            alike = (result.output_of(index, inputs) - expected).norm() <= 0.01 * expected.norm()
+        if not alike:
+            raise ModelError(
+                f"Network {index} (counting from 0) differs from the first in more than its "
+                "weights. The members of an ensemble must share one architecture."
+            )
+    return result

@@ -1,0 +1,128 @@
+"""Laplace on the last linear layer, in closed form: no Jacobian and no backward pass."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from posteriori.errors import ModelError
+from posteriori.neural.batches import Inputs
+from posteriori.neural.blocks import Block, Curvature, with_bias_input
+from posteriori.neural.network import Network
+from posteriori.neural.outputs import Outputs, RotatedGaussian
+from posteriori.neural.tally import Tally
+
+_ROWS_PER_UPDATE = 1024  # a product over many rows costs less than many over a few
+
+
+@dataclass
+class LastLayer:
+    """A Gaussian over the weights of the layer named `head`."""
+
+    kind: ClassVar[str] = "last layer"
+    network: Network
+    head: str
+    curvature: Block
+    prior_precision: float
+
+    def outputs(self, inputs: Inputs) -> Outputs:
+        return self.outputs_under(inputs, [self.prior_precision])[0]
+
+    def outputs_under(self, inputs: Inputs, priors: Sequence[float]) -> list[Outputs]:
+        """The outputs for each of several prior precisions."""
+        mean, features = _outputs_and_features(self.network, self.head, inputs)
+        weights = self.curvature.output_weights(features, priors)
+        return [RotatedGaussian(mean, self.curvature.left, w) for w in weights]
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return {"head": self.head, "prior": self.prior_precision}, self.curvature.named("")
+
+    @classmethod
+    def restore(
+        cls, network: Network, details: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    ) -> "LastLayer":
+        curvature = Block.from_named(tensors, "", network.precise)
+        return cls(network, details["head"], curvature, details["prior"])
+
+
+@torch.no_grad()
+def find_head(network: Network, inputs: Inputs, classification: bool) -> str:
+    """The name of the linear layer whose result the network returns."""
+    layers = {n: part for n, part in network.module.named_modules() if isinstance(part, nn.Linear)}
+    with _recording(layers) as calls:
+        outputs = network(inputs).float()
+    rounding = 16 * max(torch.finfo(network.dtype).eps, 1e-6)
+    for name, _, result in reversed(calls):
+        if result is not None and result.shape == outputs.shape:
+            gap = outputs - result
+            if classification and gap.shape[1] > 1:  # a final log-softmax changes nothing
+                gap -= gap[:, :1].clone()
+            if not (gap.abs() > rounding * (outputs.abs() + result.abs()).max()).any():
+                return name
+    raise ModelError(
+        "The network's output is not the result of a torch.nn.Linear layer. Leave out a final "
+        "softmax or sigmoid, or use layers='all'."
+    )
+
+
+@torch.no_grad()
+def last_layer_curvature(
+    network: Network,
+    head: str,
+    batches: Iterable[tuple[Inputs, Tensor]],
+    data: Tally,
+    diagonal: bool,
+) -> Block:
+    """The diagonal of Σ H ⊗ φφ' over rows with features φ, or its approximation mean(H) ⊗ Σ φφ'."""
+    curvature = Curvature(diagonal)
+    waiting: list[tuple[Tensor, Tensor]] = []
+
+    def update() -> None:
+        f, features = (torch.cat(each) for each in zip(*waiting, strict=True))
+        waiting.clear()
+        if diagonal:
+            curvature.add_sums(len(f), data.likelihood.curvature_diagonal(f).T @ features.square())
+        else:
+            curvature.add_sums(len(f), data.likelihood.curvature_sum(f), features.T @ features)
+
+    for inputs, targets in batches:
+        if data.rows - curvature.terms >= _ROWS_PER_UPDATE:
+            update()
+        waiting.append(_outputs_and_features(network, head, inputs))
+        data.add(waiting[-1][0], targets)
+    update()
+    return curvature.finish()
+
+
+def _outputs_and_features(network: Network, head: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    layer = network.module.get_submodule(head)
+    with _recording({head: layer}) as calls:
+        outputs = network(inputs).to(network.precise)
+    features = calls[-1][1] if calls else None
+    if features is None or len(features) != len(outputs):
+        raise ModelError(f"Layer {head!r} did not give this batch's outputs; use layers='all'.")
+    return outputs, with_bias_input(features.to(network.precise), layer)
+
+
+@contextmanager
+def _recording(
+    layers: Mapping[str, nn.Module],
+) -> Iterator[list[tuple[str, Tensor | None, Tensor | None]]]:
+    """The name, input and result of each call; None where a row holds several vectors."""
+    calls: list[tuple[str, Tensor | None, Tensor | None]] = []
+    names = {layer: name for name, layer in layers.items()}
+
+    def record(layer: nn.Module, arguments: tuple[Tensor, ...], result: Tensor) -> None:
+        if result.shape[1:-1].numel() > 1 or not arguments:
+            calls.append((names[layer], None, None))
+        else:  # copies, since the network may go on to change either in place
+            a, f = (x.reshape(-1, x.shape[-1]).clone() for x in (arguments[0], result))
+            calls.append((names[layer], a, f))
+
+    with ExitStack() as hooks:
+        for layer in layers.values():
+            hooks.enter_context(layer.register_forward_hook(record))
+        yield calls

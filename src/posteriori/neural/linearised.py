@@ -1,0 +1,171 @@
+"""Laplace on any layers, predicting with the network linearised in its weights.
+
+Sampling the network itself underfits: the Gauss-Newton posterior belongs to the linearised model
+(Immer, Korzepa and Bauer 2021).
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from posteriori.neural.batches import Inputs, map_tensors, take_rows
+from posteriori.neural.blocks import Block, Curvature, Factors
+from posteriori.neural.jacobians import (
+    Directions,
+    Part,
+    find_parts,
+    jacobian_product,
+    row_gradients,
+)
+from posteriori.neural.memory import CHUNK_ENTRIES
+from posteriori.neural.network import Network, row_count
+from posteriori.neural.outputs import DenseGaussian, Drawn, Outputs
+from posteriori.neural.tally import Tally
+
+_FEW_OUTPUTS = 32
+_PROBES = 4  # backward passes per batch where one per output would be too many
+_WEIGHT_DRAWS = 64
+
+
+@dataclass
+class Layout:
+    """How a network's weights form blocks, and the size of a row's gradients."""
+
+    parts: list[Part]
+    full: bool  # one block for all parts
+    outputs: int
+    row_entries: int  # for one direction, and a row of `input_entries` numbers
+    input_entries: int
+
+    @classmethod
+    def of(cls, network: Network, inputs: Inputs, full: bool) -> "Layout":
+        """Find the layout by trying the network on a batch."""
+        parts, entries = find_parts(network, inputs)
+        with torch.no_grad():
+            outputs = network(take_rows(inputs, slice(2), row_count(inputs))).shape[1]
+        entries += full * sum(part.outs * part.ins for part in parts)
+        return cls(parts, full, outputs, entries, _entries_per_row(inputs))
+
+    @property
+    def exact(self) -> bool:
+        """Whether each output gets a backward pass of its own."""
+        return self.full or self.outputs <= _FEW_OUTPUTS
+
+    def chunks(self, inputs: Inputs) -> Iterator[Inputs]:
+        """A batch in pieces whose gradients take a bounded amount of memory."""
+        rows = row_count(inputs)
+        longer = max(1, _entries_per_row(inputs) / self.input_entries)
+        per_row = self.row_entries * longer * (self.outputs if self.exact else _PROBES)
+        step = max(1, int(CHUNK_ENTRIES / per_row))
+        return (take_rows(inputs, slice(at, at + step), rows) for at in range(0, rows, step))
+
+    def gradients(
+        self, network: Network, inputs: Inputs, directions: Directions
+    ) -> tuple[Tensor, list[Factors]]:
+        """The outputs, and the gradients for each block."""
+        outputs, found = row_gradients(network, self.parts, inputs, directions)
+        if self.full:
+            found = [Factors.flat(torch.cat([each.multiplied().flatten(2) for each in found], 2))]
+        return outputs, found
+
+
+@dataclass
+class Linearised:
+    """A Gaussian over weights, with one block of curvature for each of the layout's."""
+
+    kind: ClassVar[str] = "linearised"
+    network: Network
+    layout: Layout
+    curvatures: list[Block]
+    prior_precision: float
+
+    def outputs(self, inputs: Inputs) -> Outputs:
+        return self.outputs_under(inputs, [self.prior_precision])[0]
+
+    def outputs_under(self, inputs: Inputs, priors: Sequence[float]) -> list[Outputs]:
+        """The outputs for each of several prior precisions."""
+        if not self.layout.exact:
+            return [Drawn(self._linear_draws(inputs, prior)) for prior in priors]
+        means, covariances = [], []
+        for chunk in self.layout.chunks(inputs):
+            mean, found = self.layout.gradients(self.network, chunk, _each_output)
+            blocks = zip(self.curvatures, found, strict=True)
+            means.append(mean)
+            terms = [block.output_covariances(factors, priors) for block, factors in blocks]
+            covariances.append(torch.stack(terms).sum(0))
+        return [DenseGaussian(torch.cat(means), each) for each in torch.cat(covariances, 1)]
+
+    def _linear_draws(self, inputs: Inputs, prior: float) -> Tensor:
+        """f ± Jv for draws v of the weights, the same draws in every call."""
+        network, parts = self.network, self.layout.parts
+        weights = [network.module.get_parameter(name) for p in parts for name in p.parameters]
+        generator = torch.Generator().manual_seed(0)
+        with network.differentiable(twice=True):
+            outputs = network(inputs)
+            times_jacobian = jacobian_product(outputs, weights)
+            shifts = []
+            for _ in range(_WEIGHT_DRAWS):
+                blocks = zip(parts, self.curvatures, strict=True)
+                draw = [
+                    v for part, b in blocks for v in part.split(b.draw(prior, generator), network)
+                ]
+                shifts += [shift := times_jacobian(draw).to(network.precise), -shift]
+        return outputs.detach() + torch.stack(shifts)
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        details = {"layout": vars(self.layout), "prior": self.prior_precision}
+        named = [block.named(f"{i}/") for i, block in enumerate(self.curvatures)]
+        return details, {key: value for each in named for key, value in each.items()}
+
+    @classmethod
+    def restore(
+        cls, network: Network, details: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    ) -> "Linearised":
+        layout = Layout(**details["layout"])
+        layout.parts = [Part(*part) for part in layout.parts]
+        count = 1 if layout.full else len(layout.parts)
+        blocks = [Block.from_named(tensors, f"{i}/", network.precise) for i in range(count)]
+        return cls(network, layout, blocks, details["prior"])
+
+
+def gauss_newton(
+    network: Network,
+    layout: Layout,
+    batches: Iterable[tuple[Inputs, Tensor]],
+    data: Tally,
+    diagonal: bool,
+) -> list[Block]:
+    """Σ J'HJ over rows, block by block."""
+    likelihood = data.likelihood
+    if layout.full:
+        curvatures = [Curvature(diagonal=False)]
+    else:
+        curvatures = [Curvature(diagonal or not part.is_matrix) for part in layout.parts]
+
+    def roots(outputs: Tensor) -> Tensor:
+        if layout.exact:
+            return likelihood.root_times(outputs, _each_output(outputs))
+        return likelihood.probes(outputs, _PROBES)
+
+    for inputs, targets in batches:
+        outputs = []
+        for chunk in layout.chunks(inputs):
+            values, found = layout.gradients(network, chunk, roots)
+            outputs.append(values)
+            for curvature, factors in zip(curvatures, found, strict=True):
+                curvature.add(factors)
+        data.add(torch.cat(outputs), targets)
+    return [curvature.finish() for curvature in curvatures]
+
+
+def _each_output(outputs: Tensor) -> Tensor:
+    return outputs.new_ones(outputs.shape[1]).diag()[:, None].expand(-1, *outputs.shape)
+
+
+def _entries_per_row(inputs: Inputs) -> int:
+    sizes = [1]
+    map_tensors(lambda x: sizes.append(x.shape[1:].numel()), inputs)
+    return max(sizes)

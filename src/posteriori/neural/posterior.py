@@ -1,0 +1,190 @@
+"""The one result of every method: predictions, their uncertainty, scores, and saving."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from posteriori import storage
+from posteriori.errors import DataError, ModelError, UnreliableWarning
+from posteriori.neural import memory
+from posteriori.neural.batches import as_batches, check_loader, with_progress
+from posteriori.neural.draws import WeightDraws
+from posteriori.neural.last_layer import LastLayer
+from posteriori.neural.likelihoods import MeanAndSd, Uncertainty, check_finite, likelihood_named
+from posteriori.neural.linearised import Linearised
+from posteriori.neural.network import Network, state_of
+from posteriori.neural.outputs import Drawn, Outputs
+from posteriori.neural.settings import check_positive
+from posteriori.progress import progress_bar
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FILE_KIND = "network posterior"
+_APPROXIMATIONS: dict[str, Any] = {cls.kind: cls for cls in (LastLayer, Linearised, WeightDraws)}
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkPosterior:
+    """An approximate posterior over a network's weights. It holds its own copy of the network.
+
+    Each `x` is a tensor or array, a dictionary, a tuple of arguments, or a loader of batches.
+    Results are tensors on the network's device and of its dtype.
+    """
+
+    _weights: LastLayer | Linearised | WeightDraws = field(repr=False)
+    method: str
+    likelihood: str
+    settings: Mapping[str, Any]
+    noise_sd: float | None = None
+    prior_precision: float | None = None
+    log_evidence: float | None = None
+
+    def predict(self, x: Any, noise: bool = True) -> Any:
+        """Class probabilities shaped (rows, classes), or a regression's `(mean, sd)`.
+
+        With `noise=False`, `sd` is the uncertainty of the expected value alone.
+        """
+        model, noise_sd = likelihood_named(self.likelihood), (self.noise_sd or 0.0) * noise
+        found = self._over(x, lambda outputs: model.predict(outputs, noise_sd))
+        return MeanAndSd(*found) if self.likelihood == "regression" else found[0]
+
+    def uncertainty(self, x: Any) -> Uncertainty:
+        """Each row's uncertainty, split into noise in the data and doubt about the weights."""
+        model, noise_sd = likelihood_named(self.likelihood), self.noise_sd or 0.0
+        return Uncertainty(*self._over(x, lambda outputs: model.uncertainty(outputs, noise_sd)))
+
+    def abstain(self, x: Any, risk: float) -> Tensor:
+        """True for the rows whose best answer has an expected loss above `risk` (Chow's rule).
+
+        The loss is the probability of a wrong class, or a regression's root mean squared error.
+        """
+        check_positive(risk=risk)
+        if self.likelihood == "classification" and risk >= 1:
+            raise ModelError(f"risk is {risk}, but is a probability of error, such as 0.05.")
+        model, noise_sd = likelihood_named(self.likelihood), self.noise_sd or 0.0
+        return self._over(x, lambda outputs: (model.risk(outputs, noise_sd) > risk,))[0]
+
+    def output_moments(self, x: Any) -> tuple[Tensor, Tensor]:
+        """The posterior mean and covariance of each row's raw outputs, such as its logits."""
+
+        def moments(outputs: Outputs) -> tuple[Tensor, Tensor]:
+            size = 3 * outputs.mean.nbytes * outputs.mean.shape[1]
+            memory.require(size, outputs.mean.device, "A covariance matrix for each row")
+            return outputs.mean, outputs.covariance()
+
+        mean, covariance = self._over(x, moments)
+        return mean, covariance
+
+    @torch.no_grad()
+    def evaluate(self, loader: Iterable[Any]) -> "pd.DataFrame":
+        """Scores on held-out batches: a row for the plain network and one for this posterior."""
+        import pandas as pd
+
+        check_loader(loader)
+        network, model = self._weights.network, likelihood_named(self.likelihood)
+        predictions: dict[str, list[tuple[Tensor, ...]]] = {"plug-in": [], self.method: []}
+        truth, rows = [], 0
+        with progress_bar("Evaluating") as report:
+            for inputs, targets in network.labelled(with_progress(loader, report)):
+                plain = network(inputs).to(network.precise)
+                check_finite(plain, rows)
+                truth.append(model.shaped(targets, plain, rows).cpu())
+                rows += len(plain)
+                both = (Drawn(plain[None]), self._weights.outputs(inputs))
+                for found, outputs in zip(predictions.values(), both, strict=True):
+                    found.append(tuple(t.cpu() for t in model.predict(outputs, self.noise_sd or 0)))
+        scores = [model.scores(_joined(found), torch.cat(truth)) for found in predictions.values()]
+        return pd.DataFrame(scores, index=list(predictions))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the posterior and the network's weights, with no pickles and no training rows."""
+        network = self._weights.network
+        details, tensors = self._weights.saved()
+        metadata = {
+            "result": {each.name: getattr(self, each.name) for each in fields(self)[1:]},
+            "approximation": self._weights.kind,
+            "details": details,
+            "arity": network.arity,
+            "uncertain": list(network.trainable()),
+            "layers": _layer_kinds(network.module),
+        }
+        arrays = {f"network/{name}": x for name, x in state_of(network.module).items()}
+        arrays |= {f"posterior/{name}": x for name, x in tensors.items()}
+        storage.save(path, _FILE_KIND, metadata, {k: _as_array(x) for k, x in arrays.items()})
+
+    def _over(
+        self, x: Any, function: Callable[[Outputs], tuple[Tensor, ...]]
+    ) -> tuple[Tensor, ...]:
+        """Apply a function to the outputs of every batch, and join the results."""
+        network = self._weights.network
+        results, rows = [], 0
+        with progress_bar("Predicting") as report, torch.inference_mode(False), torch.no_grad():
+            for entries in as_batches(x, network.arity, report):
+                outputs = self._weights.outputs(network.inputs(entries))
+                check_finite(outputs.mean, rows)
+                rows += len(outputs.mean)
+                found = function(outputs)
+                results.append([t.to(network.dtype) if t.is_floating_point() else t for t in found])
+        if not results:
+            raise DataError("There are no batches to predict.")
+        return _joined(results)
+
+
+def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
+    """Read a saved posterior. `net` gives the architecture, device and dtype, but no weights."""
+    saved = storage.load(path, _FILE_KIND)
+    metadata, network = saved.metadata, Network(net)
+    groups: dict[str, dict[str, Tensor]] = {"network": {}, "posterior": {}}
+    for key, array in saved.arrays.items():
+        group, _, name = key.partition("/")
+        tensor = torch.from_numpy(array)
+        dtype = network.precise if tensor.dtype == torch.float64 else tensor.dtype
+        groups[group][name] = tensor.to(network.device, dtype)
+
+    state = state_of(network.module)
+    for name in sorted(state.keys() | groups["network"].keys()):
+        here, there = (
+            f"shape {tuple(each[name].shape)}" if name in each else "no such tensor"
+            for each in (state, groups["network"])
+        )
+        if here != there:
+            raise ModelError(
+                f"'{path}' was saved for another architecture: for {name!r} it has {there}, and "
+                f"this network has {here}. Build the network as it was when fitted."
+            )
+        state[name].detach().copy_(groups["network"][name])
+    if metadata["layers"] != (kinds := _layer_kinds(network.module)):
+        changed = sorted({*metadata["layers"]} ^ {*kinds})
+        warnings.warn(
+            f"'{path}' was saved for a network with other kinds of layer ({', '.join(changed)}). "
+            "Predictions are wrong unless both compute the same function.",
+            UnreliableWarning,
+            stacklevel=2,
+        )
+    for name, parameter in network.module.named_parameters():
+        parameter.requires_grad_(name in metadata["uncertain"])
+    network.arity = metadata["arity"]
+    approximation = _APPROXIMATIONS[metadata["approximation"]]
+    weights = approximation.restore(network, metadata["details"], groups["posterior"])
+    return NetworkPosterior(weights, **metadata["result"])
+
+
+def _joined(batches: Iterable[Iterable[Tensor]]) -> tuple[Tensor, ...]:
+    return tuple(torch.cat(column) for column in zip(*batches, strict=True))
+
+
+def _layer_kinds(module: nn.Module) -> list[str]:
+    leaves = ((name, part) for name, part in module.named_modules() if not [*part.children()])
+    return [f"{name}: {type(part).__name__}" for name, part in leaves]
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
