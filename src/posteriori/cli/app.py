@@ -1,0 +1,85 @@
+"""The list of subcommands, and the way that each of them ends."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from posteriori import __version__
+from posteriori.cli import fit, output
+from posteriori.errors import DataError, ModelError, UnreliableError
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # formatting the help with Rich would double the time to show it
+)
+app.command("fit", epilog=fit.EXAMPLES)(fit.fit)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"posteriori {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Fast, checked Bayesian inference from a table and a formula.
+
+    \b
+    Example:
+      posteriori fit plants.csv "height ~ water + (1 | bench)"
+
+    Exit status: 0 done, 2 bad input, 3 the answer failed its checks.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, by default with the arguments of the process, and return its status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a label may not fit the locale
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.tell(f"Warning: {message}")
+            status = _run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return output.INTERRUPTED
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            output.tell(f"Error: {error}")
+        # Python flushes again when it exits, and would print the same error.
+        if sys.stdout is sys.__stdout__:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return output.FAILED
+    return status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    try:
+        app(arguments, prog_name="posteriori")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (DataError, ModelError) as error:
+        output.tell(f"Error: {error}")
+        return output.BAD_INPUT
+    except UnreliableError as error:
+        output.tell(f"Error: {error}")
+        return output.UNRELIABLE
+    except MemoryError:
+        output.tell("Error: The memory ran out. Try fewer draws, rows or terms.")
+        return output.FAILED
+    return output.DONE

@@ -1,0 +1,78 @@
+"""What all subcommands print, and their exit statuses."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from posteriori.inference import Marginal, Posterior
+
+DONE, FAILED, BAD_INPUT, UNRELIABLE, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a label cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def show(text: str) -> None:
+    """Print a result."""
+    print(printable(text))
+
+
+def tell(text: str) -> None:
+    """Print a message that is no part of the result."""
+    print(printable(text), file=sys.stderr)
+
+
+def show_json(value: Any) -> None:
+    """Print strict JSON, unrounded. A number that is not finite is null."""
+    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+
+
+def describe(posterior: Posterior, explain: bool = False) -> str:
+    """The table of estimates, then what was done with the data, or with `explain` every step."""
+    details = posterior.explain() if explain else "\n".join(posterior.model.notes)
+    return f"{posterior!r}\n\n{details}".rstrip()
+
+
+def as_json(posterior: Posterior) -> dict[str, Any]:
+    """The verdict and a summary of each scalar."""
+    return {
+        "method": posterior.method,
+        "ok": posterior.ok,
+        "problems": posterior.problems,
+        "rows": posterior.rows,
+        "seed": posterior.settings.seed,
+        "notes": posterior.model.notes,
+        "priors": {name: repr(prior) for name, prior in posterior.priors.items()},
+        "summary": {k: v for name in posterior for k, v in figures(posterior[name]).items()},
+    }
+
+
+def figures(marginal: Marginal) -> dict[str, dict[str, float]]:
+    """The mean, sd, interval and diagnostics of each element, by name."""
+    columns = marginal.figures()
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    named = zip(marginal.scalar_names(), rows, strict=True)
+    return {name: dict(zip(columns, row, strict=True)) for name, row in named}
+
+
+def status_of(posterior: Posterior) -> int:
+    """The exit status for a fit."""
+    return DONE if posterior.ok else UNRELIABLE
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
