@@ -18,9 +18,18 @@ RESULTS = ROOT / "benchmarks" / "results"
 PEERS = ("posteriori", "stanli-diag", "stanli-dense", "nutpie-diag", "nutpie-low_rank", "numpyro")
 
 # The share of its usual warm-up and draws that a peer runs, where all would take over five
-# minutes on two cores. 0 leaves it out: a dense metric of 4,100 parameters cannot be learnt.
+# minutes on two cores. 0 leaves it out: a dense metric of hundreds or thousands of
+# parameters needs a longer warm-up still.
 SHARES = {
+    ("radon", "stanli-dense"): 0,
+    ("insteval", "stanli-diag"): 0.2,
     ("insteval", "stanli-dense"): 0,
+    ("insteval", "numpyro"): 0.2,
+    ("logistic_1m", "stanli-diag"): 0.2,
+    ("logistic_1m", "stanli-dense"): 0.2,
+    ("logistic_1m", "nutpie-diag"): 0.3,
+    ("logistic_1m", "nutpie-low_rank"): 0.3,
+    ("logistic_1m", "numpyro"): 0.2,
 }
 
 

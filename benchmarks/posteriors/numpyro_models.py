@@ -146,9 +146,8 @@ def election88(X, means, y, trials, age, edu, age_edu, state, region):
     factor("beta_prior", dist.Normal(0, 100).log_prob(beta))
     logits = level + X @ slopes
     for name, group in zip("abcde", (age, edu, age_edu, state, region), strict=True):
-        sd, size = sample(f"sigma_{name}", dist.Uniform(0, 100)), int(group.max()) + 1
-        effects = _normals(name, size, sd=sd) if name in "cd" else _non_centred(name, size, sd)
-        logits += effects[group]
+        sd = sample(f"sigma_{name}", dist.Uniform(0, 100))
+        logits += _non_centred(name, int(group.max()) + 1, sd)[group]
     factor("y", y * logits - trials * jax.nn.softplus(logits))
 
 

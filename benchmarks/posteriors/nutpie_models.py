@@ -8,12 +8,15 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from threadpoolctl import threadpool_limits
 
 from .peer_data import TARGET_ACCEPT, prepare
 
 WARM_UP_DRAWS = {"diag": 400, "low_rank": 800}  # nutpie's defaults
 
 
+# Chains are threads already; BLAS threads would only compete with them.
+@threadpool_limits.wrap(limits=1)
 def fit(name: str, data: dict, seed: int, setting: str = "diag", share: float = 1) -> dict:
     build, data = globals()[name], prepare(name, data)
     with pm.Model() as model:
@@ -148,11 +151,8 @@ def election88(X, means, y, trials, age, edu, age_edu, state, region):
     pm.Potential("beta_prior", pm.logp(pm.Normal.dist(0, 100), beta))
     logit = level + X @ slopes
     for name, group in zip("abcde", (age, edu, age_edu, state, region), strict=True):
-        sd, size = pm.Uniform(f"sigma_{name}", 0, 100, initval=1), int(group.max()) + 1
-        if name in "cd":
-            logit += pm.Normal(name, 0, sd, shape=size)[group]
-        else:
-            logit += _non_centred(name, size, sd)[group]
+        sd = pm.Uniform(f"sigma_{name}", 0, 100, initval=1)
+        logit += _non_centred(name, int(group.max()) + 1, sd)[group]
     pm.Potential("y", y * logit - trials * pt.softplus(logit))
 
 
