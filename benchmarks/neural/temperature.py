@@ -12,11 +12,13 @@ logits = 3 * rng.standard_normal((50_000, 1000), dtype=np.float32)
 labels = np.concatenate([(f + rng.gumbel(size=f.shape)).argmax(1) for f in np.split(logits, 50)])
 logits *= 1.5  # the true temperature
 probs = calibration.softmax(logits)  # netcal takes probabilities; making them is not timed
+# In single precision netcal's finite differences vanish, and it returns its starting value.
+precise_probs = probs.astype(np.float64)
 
 
 def fit_peer():
     scaling = TemperatureScaling()
-    scaling.fit(probs, labels)
+    scaling.fit(precise_probs, labels)
     return 1 / float(np.ravel(scaling.temperature)[0])
 
 

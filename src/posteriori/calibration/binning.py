@@ -66,12 +66,11 @@ def reliability(
         raise ModelError(f"Unknown binning {binning!r}. {suggest(binning, ['width', 'mass'])}")
     if not isinstance(bins, int | np.integer) or not 1 <= bins <= _MOST_BINS:
         raise ModelError(f"bins is {bins!r}, but must be a whole number from 1 to {_MOST_BINS:,}.")
-    probs = as_probabilities(probs)
+    probs, top = as_probabilities(probs)
     labels = as_labels(labels, probs)
     if probs.ndim == 1:
         stated, came_true = probs, labels
     else:
-        top = probs.argmax(axis=1)
         stated, came_true = probs[np.arange(len(probs)), top], top == labels
 
     if binning == "width":

@@ -8,6 +8,7 @@ import numpy as np
 from posteriori.errors import DataError
 
 _BLOCK_ENTRIES = 1 << 16  # small enough that a block and its temporaries stay in cache
+_ONE = 1 + 1e-6
 _SUM_TOLERANCE = 0.02  # files often hold probabilities rounded to two or three places
 
 
@@ -53,21 +54,26 @@ def _as_scores(values: Any, name: str) -> np.ndarray:
     return scores[:, 0] if scores.shape[1:] == (1,) else scores
 
 
-def as_probabilities(values: Any) -> np.ndarray:
-    """Probabilities shaped (rows, classes), or (rows,) for class 1 of two."""
+def as_probabilities(values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities shaped (rows, classes), or (rows,) for class 1 of two, and each top class."""
     probs = _as_scores(values, "probs")
-    for rows in row_blocks(probs):
-        block = probs[rows]
-        if not (block.min() >= 0 and block.max() <= 1 + 1e-6):
-            need = "probabilities lie between 0 and 1. If these are logits, apply softmax first"
-            refuse_rows(~((probs >= 0) & (probs <= 1 + 1e-6)), probs, "probs", need)
-    if probs.ndim == 2:
-        totals = np.einsum("ij->i", probs)
-        need = "each row must sum to 1. Give a column for every class"
-        # Rounding errors add up as the root of their number.
-        tolerance = min(0.25, _SUM_TOLERANCE * max(1, probs.shape[1] / 3) ** 0.5)
-        refuse_rows(abs(totals - 1) > tolerance, totals, "the sum of probs", need)
-    return probs
+    table = probs.reshape(len(probs), -1)
+    top, totals = np.empty(len(table), np.intp), np.empty(len(table))
+    lowest = np.zeros(())
+    for rows in row_blocks(table):  # one trip through memory serves all three
+        block = table[rows]
+        top[rows], totals[rows] = block.argmax(axis=1), np.einsum("ij->i", block)
+        lowest = np.minimum(lowest, block.min())
+    if not (lowest >= 0 and table[np.arange(len(table)), top].max() <= _ONE):
+        need = "probabilities lie between 0 and 1. If these are logits, apply softmax first"
+        refuse_rows(~((probs >= 0) & (probs <= _ONE)), probs, "probs", need)
+    if probs.ndim == 1:
+        return probs, probs > 0.5
+    # Rounding errors add up as the root of their number.
+    tolerance = min(0.25, _SUM_TOLERANCE * max(1, probs.shape[1] / 3) ** 0.5)
+    need = "each row must sum to 1. Give a column for every class"
+    refuse_rows(abs(totals - 1) > tolerance, totals, "the sum of probs", need)
+    return probs, top
 
 
 def as_logits(values: Any) -> tuple[np.ndarray, np.ndarray]:

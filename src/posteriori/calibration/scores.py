@@ -26,21 +26,20 @@ def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
 
 def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
     """The share of rows whose most probable class is the label."""
-    probs = as_probabilities(probs)
-    predicted = probs > 0.5 if probs.ndim == 1 else probs.argmax(axis=1)
+    probs, predicted = as_probabilities(probs)
     return float(np.mean(predicted == as_labels(labels, probs)))
 
 
 def log_loss(probs: ArrayLike, labels: ArrayLike) -> float:
     """The mean of -log p(label), in nats. It is infinite if a label was given probability 0."""
-    probs = as_probabilities(probs)
+    probs, _ = as_probabilities(probs)
     with np.errstate(divide="ignore"):
         return float(np.mean(-np.log(_of_label(probs, labels))))
 
 
 def brier(probs: ArrayLike, labels: ArrayLike) -> float:
     """The mean squared error of the probabilities, summed over the columns given."""
-    probs = as_probabilities(probs)
+    probs, _ = as_probabilities(probs)
     right = _of_label(probs, labels)
     if probs.ndim == 1:
         return float(np.mean((1 - right) ** 2))
