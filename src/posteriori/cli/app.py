@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from posteriori import __version__
-from posteriori.cli import fit, output
+from posteriori.cli import calibrate, fit, output
 from posteriori.errors import DataError, ModelError, UnreliableError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # formatting the help with Rich would double the time to show it
 )
 app.command("fit", epilog=fit.EXAMPLES)(fit.fit)
+app.command("calibrate", epilog=calibrate.EXAMPLES)(calibrate.calibrate)
 
 
 def _show_version(wanted: bool) -> None:
