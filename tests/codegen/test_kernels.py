@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special as sp
 
 from posteriori import graph
-from posteriori.codegen import Kernel
+from posteriori.codegen.kernel import Kernel
 from posteriori.graph.elementwise import apply
 from posteriori.graph.primitives import PRIMITIVES
 from tests.graph.expressions import EXPRESSIONS, SIZE, finite_differences, scalar_of

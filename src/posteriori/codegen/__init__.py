@@ -1,5 +1,5 @@
-"""From a graph to fused vector loops in machine code. Nothing here knows any statistics."""
+"""From a graph to fused vector loops in machine code. Nothing here knows any statistics.
 
-from posteriori.codegen.kernel import Kernel
-
-__all__ = ["Kernel"]
+`kernel.Kernel` serves samplers; `batches.Batch` evaluates at many points, and loads LLVM only if
+that pays.
+"""

@@ -8,7 +8,7 @@ from posteriori.codegen.emit import Emitter
 from posteriori.codegen.jit import compile_module, host_width
 from posteriori.codegen.memory import Workspace
 from posteriori.codegen.schedule import schedule
-from posteriori.graph import Node, lower, value_and_gradient
+from posteriori.graph import Node, value_and_gradient
 
 # Optimised code runs about three times as fast and takes ten times as long to compile. In a usual
 # fit that pays once each instruction runs this many times a call, on average.
@@ -17,26 +17,23 @@ OPTIMISE_FROM = 4
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
-class Kernel:
-    """Machine code for a scalar `output` of the vector symbol `x`, and by default its gradient.
+class Program:
+    """Machine code for a lowered scalar and, optionally, a lowered array, of the vector symbol `x`.
 
-    `address` points to `double run(double *x, double *gradient, int64 *slots)`, where `slots` are
+    `address` points to `double run(double *x, double *array, int64 *slots)`, where `slots` are
     those of a `workspace()`. `cost` is about the number of instructions in one call.
     """
 
     def __init__(
         self,
-        output: Node,
+        scalar: Node,
+        array: Node | None,
         x: Node,
-        *,
-        gradient: bool = True,
         width: int | None = None,
         optimise: bool | None = None,
     ) -> None:
-        results = value_and_gradient(output, x) if gradient else lower([output])
-        value, slope = results[0], results[1] if gradient else None
         emitter = Emitter(width or host_width())
-        text = emitter.write(schedule(value, slope), x, value, slope)
+        text = emitter.write(schedule(scalar, array), x, scalar, array)
         length = len(emitter.function.body.lines)
         if optimise is None:
             optimise = emitter.work > OPTIMISE_FROM * length
@@ -47,8 +44,18 @@ class Kernel:
         self.cost = emitter.work + emitter.external + length
 
     def workspace(self) -> Workspace:
-        """Scratch memory for one thread. Keep it, and this kernel, while the code runs."""
+        """Scratch memory for one thread. Keep it, and this object, while the code runs."""
         return self._layout.workspace()
+
+
+class Kernel(Program):
+    """The program that returns a scalar `output` and writes its gradient in `x`."""
+
+    def __init__(
+        self, output: Node, x: Node, *, width: int | None = None, optimise: bool | None = None
+    ) -> None:
+        value, slope = value_and_gradient(output, x)
+        super().__init__(value, slope, x, width, optimise)
 
     def __call__(
         self, x: np.ndarray, workspace: Workspace | None = None

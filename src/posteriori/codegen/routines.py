@@ -24,7 +24,7 @@ def special_function(name: str, *args: Value) -> Value:
     width = max(arg.width for arg in args)
     if width == 1:
         return _one_lane(name, *args)
-    return call(_vector_routine(name, width, len(args)), *args)
+    return call(at_address(_vector_routine(name, width, len(args))), *args)
 
 
 def _one_lane(name: str, *args: Value) -> Value:
@@ -37,14 +37,14 @@ def _one_lane(name: str, *args: Value) -> Value:
     return call(target, *args, extra=", i32 0")
 
 
-def _install(text: str) -> str:
+def _install(text: str) -> int:
     code = MachineCode(text, optimise=True)
     _COMPILED.append(code)
-    return at_address(code.address)
+    return code.address
 
 
 @cache
-def _vector_routine(name: str, width: int, count: int) -> str:
+def _vector_routine(name: str, width: int, count: int) -> int:
     function = Function([("double", width)] * count)
     args = function.parameters
     if hasattr(vector_math, name):
@@ -64,7 +64,23 @@ def scatter_add() -> str:
         pair = pairs.offset(loop.counter, "i64").load("i64")
         total = totals.offset(pair & (2**32 - 1))
         loop.block.store(total.load(changing=True) + values.offset(pair >> 32).load(), total)
-    return _install(function.finish())
+    return at_address(_install(function.finish()))
+
+
+@cache
+def for_each_row() -> Callable[..., None]:
+    """run(program, slots, points, their width, results, their width, rows), without the GIL."""
+    kinds = ("ptr", "ptr", "ptr", "i64", "ptr", "i64", "i64")
+    function = Function([(kind, 1) for kind in kinds])
+    program, slots, points, width, results, result_width, rows = function.parameters
+    with function.loop(rows) as loop:
+        point, result = (
+            points.offset(loop.counter * width),
+            results.offset(loop.counter * result_width),
+        )
+        loop.block.perform(f"call double {program.name}({point}, {result}, {slots})", "double")
+    parameters = [ctypes.c_void_p if kind == "ptr" else ctypes.c_int64 for kind in kinds]
+    return ctypes.CFUNCTYPE(None, *parameters)(_install(function.finish()))
 
 
 def _python_api(name: str, result: type, *parameters: type) -> Callable[..., Any]:

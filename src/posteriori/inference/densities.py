@@ -1,5 +1,7 @@
 """A model's compiled density, starting points for it, and the reason if it has none."""
 
+from typing import Any
+
 import numpy as np
 
 from posteriori.errors import ModelError
@@ -36,7 +38,7 @@ def impossible(coordinates: Coordinates) -> str:
     point = {
         k: x[0] for k, x in coordinates.constrain(np.full((1, coordinates.x.size), 0.1)).items()
     }
-    terms = [(f"the prior of {u.name!r}", u.prior, u.symbol) for u in model.unknowns]
+    terms: list[Any] = [(f"the prior of {u.name!r}", u.prior, u.symbol) for u in model.unknowns]
     terms += [(f"the observed {o.name!r}", o.distribution, o.values) for o in model.observations]
     for title, distribution, value in terms:
         (density,) = evaluate([distribution.log_density(value)], point)

@@ -31,7 +31,7 @@ def format_number(value: float, sd: float) -> str:
     if not 0 < sd < math.inf:
         return f"{value:.6g}"
     last_digit = math.floor(math.log10(sd)) - 2
-    if -7 < last_digit < 6 or abs(value) > 1e3 * sd and last_digit > -12 and abs(value) < 1e12:
+    if -7 < last_digit < 6 or (abs(value) > 1e3 * sd and last_digit > -12 and abs(value) < 1e12):
         return f"{value:z.{max(-last_digit, 0)}f}"
     first_digit = math.floor(math.log10(max(abs(value), sd)))
     return f"{value:.{min(first_digit - last_digit, 16)}e}"

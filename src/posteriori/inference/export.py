@@ -27,7 +27,8 @@ def to_arviz(model: Model, solution: Solution, marginals: dict[str, Marginal]) -
     except ImportError:
         raise ImportError("to_arviz needs ArviZ: pip install arviz") from None
 
-    coords, dims = {}, {}
+    coords: dict[str, list[Any]] = {}
+    dims = {}
     for name, node in model.recorded.items():
         dims[name] = [f"{name}_dim_{axis}" for axis in range(node.ndim)]
         for axis, labels in enumerate(node.labels or ()):
@@ -38,7 +39,7 @@ def to_arviz(model: Model, solution: Solution, marginals: dict[str, Marginal]) -
                 dims[name][axis] = labels.name
             coords[dims[name][axis]] = list(labels)
     statistics = solution.statistics
-    groups = {
+    groups: Any = {
         "posterior": {name: np.array(each.draws) for name, each in marginals.items()},
         "sample_stats": {
             new: statistics[old] for old, new in _ARVIZ_NAMES.items() if old in statistics

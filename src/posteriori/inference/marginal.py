@@ -61,7 +61,7 @@ class Marginal:
         return self._figure(self.draws.std(_DRAW_AXES, ddof=1) if exact is None else exact.sd)
 
     def quantile(self, q: Any) -> Any:
-        """The value below which the quantity lies with probability q; several q give a first axis."""
+        """The value below which the quantity lies with probability q. Several q add an axis."""
         q = np.asarray(q, dtype=float)
         if not ((q >= 0) & (q <= 1)).all():
             raise ModelError(f"A quantile needs probabilities from 0 to 1, not {q}.")

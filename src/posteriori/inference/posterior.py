@@ -130,11 +130,11 @@ class Posterior:
         count = solution.shape[0] * solution.shape[1]
         if isinstance(target, Node):
             shape, axes, needed = target.shape, target.labels, symbols_in([target])
-            exact = closed and closed.marginal(model, target)
+            exact = closed.marginal(model, target) if closed else None
         else:
             shape, axes = target.values.shape, None
             needed = symbols_in(target.distribution.leaves())
-            exact = closed and closed.predictive(model, target, noise)
+            exact = closed.predictive(model, target, noise) if closed else None
 
         @cache
         def make_draws() -> np.ndarray:

@@ -70,7 +70,7 @@ def carried_over(
                 f"{each.name!r} has another shape for the new rows than in the fit. Declare it "
                 "with .per(column), so that its elements are matched by label."
             )
-    values = {}
+    values: dict[Node, np.ndarray] = {}
     for each in (each for each in new.unknowns if each.symbol in needed):
         found = draws[each.name]
         if each.symbol in sources:

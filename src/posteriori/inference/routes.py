@@ -1,12 +1,15 @@
 """The ways from a model to a `Solution`, and the choice among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
 from posteriori.errors import ModelError, suggest
-from posteriori.inference.densities import coordinate_names, starting_points
 from posteriori.inference.settings import Settings
-from posteriori.inference.solution import Solution
-from posteriori.model import Model, coordinates_of
+from posteriori.inference.solution import Draws, Solution, by_symbol
+from posteriori.methods.threads import Workers
+from posteriori.model import Model
+from posteriori.reductions import Reduction, ease, reduce
 
 
 def solve(model: Model, settings: Settings) -> Solution:
@@ -18,24 +21,42 @@ def solve(model: Model, settings: Settings) -> Solution:
     return _ROUTES[settings.method](model, settings)
 
 
-def by_nuts(model: Model, settings: Settings) -> Solution:
-    """NUTS on the model as it stands."""
-    from posteriori.codegen import Kernel
-    from posteriori.inference.sampling import sample
-
-    coordinates = coordinates_of(model)
-    target = Kernel(coordinates.log_density, coordinates.x)
-    starts = starting_points(target, coordinates, settings)
-    run, chains, steps, problems = sample(
-        target, starts, lambda: coordinate_names(coordinates), settings
-    )
-    values = coordinates.constrain(run.draws.reshape(-1, target.size))
-    draws = {each.name: values[each.symbol] for each in model.unknowns}
-    statistics = dict(run.statistics)
-    statistics["divergent"] = statistics.pop("trouble") > 0
-    return Solution(
-        "nuts", run.draws.shape[:2], lambda: draws, tuple(steps), tuple(problems), statistics
-    )
+def _automatic(model: Model, settings: Settings) -> Solution:
+    reductions = reduce(model)
+    smallest = reductions[-1].model if reductions else model
+    if not smallest.unknowns:
+        solution = Solution("exact", (settings.chains, settings.draws), dict, independent=True)
+        return restored(model, reductions, solution, settings)
+    if (eased := ease(smallest)) is not None:
+        reductions, smallest = [*reductions, eased], eased.model
+    return restored(model, reductions, _nuts(smallest, settings), settings)
 
 
-_ROUTES: dict[str, Callable[[Model, Settings], Solution]] = {"auto": by_nuts, "nuts": by_nuts}
+def _nuts(model: Model, settings: Settings) -> Solution:
+    from posteriori.inference.sampling import by_nuts  # loads Numba
+
+    return by_nuts(model, settings)
+
+
+def restored(
+    model: Model, reductions: Sequence[Reduction], solution: Solution, settings: Settings
+) -> Solution:
+    """The solution of the last reduced model, as one of the original."""
+    if not reductions:
+        return solution
+
+    @cache
+    def draws() -> Draws:
+        values = by_symbol(reductions[-1].model, solution.draws())
+        rng, count = settings.generator("restore"), solution.shape[0] * solution.shape[1]
+        with Workers(settings.threads) as workers:
+            for reduction in reversed(reductions):
+                values |= reduction.restore(values, count, rng, workers)
+        return {each.name: values[each.symbol] for each in model.unknowns}
+
+    steps = (*(each.step for each in reductions), *solution.steps)
+    return replace(solution, draws=draws, steps=steps)
+
+
+# "nuts" runs on the model as it was stated, so that it can check every other route.
+_ROUTES: dict[str, Callable[[Model, Settings], Solution]] = {"auto": _automatic, "nuts": _nuts}

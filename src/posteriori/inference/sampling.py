@@ -1,4 +1,4 @@
-"""Running NUTS until its draws pass the checks: longer if they mix slowly, finer if they diverge."""
+"""Running NUTS until it passes the checks: longer if it mixes slowly, finer if it diverges."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.codegen.kernel import Kernel
 from posteriori.errors import ModelError
 from posteriori.inference import checks
+from posteriori.inference.densities import coordinate_names, starting_points
 from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
 from posteriori.methods.nuts import Chains, Run
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
 from posteriori.methods.trajectory import DIVERGENT, UNDEFINED
 from posteriori.methods.warmup import warm_up
+from posteriori.model import Model, coordinates_of
 from posteriori.progress import progress_bar
 
 # The target acceptance of each attempt
@@ -32,6 +36,23 @@ class Sampled(NamedTuple):
     chains: Chains
     steps: list[str]
     problems: list[str]
+
+
+def by_nuts(model: Model, settings: Settings) -> Solution:
+    """NUTS on the model as it stands."""
+    coordinates = coordinates_of(model)
+    target = Kernel(coordinates.log_density, coordinates.x)
+    starts = starting_points(target, coordinates, settings)
+    run, _, steps, problems = sample(
+        target, starts, lambda: coordinate_names(coordinates), settings
+    )
+    values = coordinates.constrain(run.draws.reshape(-1, target.size))
+    draws = {each.name: values[each.symbol] for each in model.unknowns}
+    statistics = dict(run.statistics)
+    statistics["divergent"] = statistics.pop("trouble") > 0
+    return Solution(
+        "nuts", run.draws.shape[:2], lambda: draws, tuple(steps), tuple(problems), statistics
+    )
 
 
 def sample(

@@ -20,7 +20,7 @@ _OPTIONS: dict[str, Any] = {
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
@@ -52,8 +52,7 @@ class _Announcer(event.Listener):
         pass
 
 
-@intrinsic
-def call_target(context: Any, address: Any, x: Any, gradient: Any, slots: Any) -> Any:
+def _call_target(context: Any, address: Any, x: Any, gradient: Any, slots: Any) -> Any:
     """The log density, from a target's `address` and the addresses of its three arguments."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -63,3 +62,6 @@ def call_target(context: Any, address: Any, x: Any, gradient: Any, slots: Any) -
         return builder.call(builder.inttoptr(args[0], kind), pointers)
 
     return types.float64(types.int64, types.int64, types.int64, types.int64), emit
+
+
+call_target: Any = intrinsic(_call_target)

@@ -16,8 +16,33 @@ from posteriori.graph import Node, constant, is_symbolic
 from posteriori.model.labels import Labels
 
 _SUMMARIES = frozenset(
-    """mean std var median min max amin amax sum prod ptp average quantile percentile unique norm
-    nanmean nanstd nanvar nanmedian nanmin nanmax nansum nanquantile nanpercentile""".split()
+    [
+        "mean",
+        "std",
+        "var",
+        "median",
+        "min",
+        "max",
+        "amin",
+        "amax",
+        "sum",
+        "prod",
+        "ptp",
+        "average",
+        "quantile",
+        "percentile",
+        "unique",
+        "norm",
+        "nanmean",
+        "nanstd",
+        "nanvar",
+        "nanmedian",
+        "nanmin",
+        "nanmax",
+        "nansum",
+        "nanquantile",
+        "nanpercentile",
+    ]
 )
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "=="}
 _CAN_OVERFLOW = frozenset({"multiply", "power", "square", "matmul"})

@@ -51,7 +51,7 @@ class FunctionRecipe:
         outcomes, per_row = _outcome_columns(self.first), self._row_columns
         wanted = [name for name in self.data if name in per_row and name not in outcomes]
         given = {name: table.column(name) for name in self.data if name in table or name in wanted}
-        lengths = {len(given[name]) for name in per_row if np.ndim(given.get(name))}
+        lengths = {len(given[name]) for name in per_row & set(given) if given[name].ndim}
         if len(lengths) > 1:
             raise DataError(f"The new columns must have one length, not {sorted(lengths)}.")
         rows = lengths.pop() if lengths else table.rows
@@ -95,8 +95,8 @@ class FunctionRecipe:
         for each in self.first.builder.observations:
             if self.first.observed_summaries and each.values.size > 1:
                 raise ModelError(
-                    f"The observed {each.name!r} may be scaled by a summary of its own rows, and it "
-                    "is unclear whether that should follow new rows. Scale it before the fit."
+                    f"The observed {each.name!r} may be scaled by a summary of its own rows, and "
+                    "it is unclear whether that should follow new rows. Scale it before the fit."
                 )
         return frozenset(self.first.observed_summaries)
 

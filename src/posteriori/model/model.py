@@ -1,4 +1,4 @@
-"""`Model`: unknowns with priors, and observations, as graphs. Every way of stating one ends here."""
+"""`Model`: unknowns with priors, and observations, as graphs. Formulas and functions end here."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def with_values(distribution: Distribution, values: Mapping[Node, Any]) -> Distr
 def rows_of(
     distribution: Distribution, rows: np.ndarray, batch_axes: int, count: int
 ) -> Distribution:
-    """Some rows of a distribution whose batch has `batch_axes` axes, the first of length `count`."""
+    """Some rows of a batch that has `batch_axes` axes, the first of length `count`."""
 
     def picked(leaf: Any, event_axes: int) -> Any:
         per_row = np.ndim(leaf) - event_axes == batch_axes and len(leaf) == count

@@ -22,6 +22,7 @@ class Scope:
     """The `m` of a model function: assign to declare or record, and call `observe` or `factor`."""
 
     __slots__ = ("__trace",)
+    __trace: "Trace"
 
     def __init__(self, trace: "Trace") -> None:
         object.__setattr__(self, "_Scope__trace", trace)

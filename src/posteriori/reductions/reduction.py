@@ -1,0 +1,27 @@
+"""`Reduction`: a smaller or easier model with the same posterior, and the way back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from posteriori.graph import Node
+from posteriori.methods.threads import Workers
+from posteriori.model import Model
+
+# Draws by symbol, each with one leading axis.
+Values = dict[Node, np.ndarray]
+# Takes the reduced model's draws, their number, a generator and threads; gives those it removed.
+Restore = Callable[[Values, int, np.random.Generator, Workers], Values]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """`model` has the same evidence as the original, and `step` says in a sentence what was done.
+
+    Unknowns that it keeps have the same symbols. It records nothing: the original model does.
+    """
+
+    model: Model
+    step: str
+    restore: Restore = lambda values, count, rng, workers: {}
