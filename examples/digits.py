@@ -99,3 +99,9 @@ if __name__ == "__main__":
     print(f"Mean ± standard error over {len(seeds)} seeds")
     means, errors = (each.map("{:.3f}".format) for each in (by_method.mean(), by_method.sem()))
     print((means + " ± " + errors).to_string())
+    figures = ["log loss", "unseen AUROC"]
+    plain = by_method.get_group("plug-in")[figures].to_numpy()
+    print("\nSeeds in which each beats the plug-in on log loss, and on unseen digits")
+    for name, rows in list(by_method)[1:]:
+        wins = ((rows[figures].to_numpy() - plain) * [-1, 1] > 0).sum(axis=0)
+        print(f"{name:32}{wins[0]:3}{wins[1]:3}")

@@ -182,6 +182,30 @@ def test_probabilities_are_not_taken_for_logits(fit):
         fit(nn.Sequential(net, nn.Linear(3, 1), nn.Sigmoid()), [(x, y > 0)])
 
 
+@every_method
+@pytest.mark.parametrize("features", [2, 4])
+def test_an_example_without_a_row_axis_is_refused(fit, features):
+    x = torch.randn(20, features)
+    post = fit(nn.Linear(features, 4), [(x, x.argmax(1))])
+    with pytest.raises(DataError, match=r"pass x\[None\]"):
+        post.predict(x[0])
+
+
+@every_method
+def test_sparse_embeddings(fit):
+    net = nn.Sequential(nn.Embedding(3, 2, sparse=True), nn.Linear(2, 3))
+    tokens = torch.arange(12) % 3
+    assert fit(net, [(tokens, tokens)]).uncertainty(tokens).model.min() > 0
+
+
+def test_a_layer_without_second_derivatives_is_named():
+    net, tokens = nn.Sequential(nn.EmbeddingBag(3, 2), nn.Linear(2, 3)), torch.randint(3, (9, 2))
+    with pytest.raises(ModelError, match=r"embedding_bag.*Freeze"):
+        neural.sgld(net, [(tokens, tokens[:, 0])])
+    net[0].requires_grad_(False)
+    assert METHODS["sgld"](net, [(tokens, tokens[:, 0])]).predict(tokens).shape == (9, 3)
+
+
 def test_a_generator_serves_only_a_single_pass():
     net, x, y = trained()
     assert neural.laplace(net, iter([(x, y)])).predict(x).shape == (48, 3)

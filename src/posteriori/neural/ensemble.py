@@ -49,22 +49,23 @@ def ensemble(
         else:
             result = WeightDraws.reserve(network, members, "members", 5)
             for index in range(members):
-                trainer = Trainer(network, loader, data)
-                _initialise(trainer.network.module)
-                if train is not None:
-                    with torch.enable_grad():
-                        train(trainer.network.module.train(), loader)
-                    report((index + 1) / members)
-                else:
+                if train is None:
+                    trainer = Trainer(network, loader, data)
+                    member = _initialised(trainer.network.module)
                     for share in _train_with_adam(trainer, epochs, learning_rate):
                         report((index + share) / members)
-                result.record(index, trainer.network.module)
+                else:
+                    member = _initialised(Network(network.module).module)
+                    with torch.enable_grad():
+                        train(member.train(), loader)
+                    report((index + 1) / members)
+                result.record(index, member)
         remedy = "Give more epochs, another learning_rate, or your own training as train=."
         noise_sd = checked_noise(result, loader, data, noise_sd, remedy)
     return NetworkPosterior(result, "ensemble", likelihood, {"members": len(result)}, noise_sd)
 
 
-def _initialise(module: nn.Module) -> None:
+def _initialised(module: nn.Module) -> nn.Module:
     """Draw new starting weights as each layer does when built. Frozen parameters stay."""
     frozen = [(p, p.clone()) for p in module.parameters() if not p.requires_grad]
     fresh = False
@@ -82,6 +83,7 @@ def _initialise(module: nn.Module) -> None:
         )
     for parameter, value in frozen:
         parameter.copy_(value)
+    return module
 
 
 def _train_with_adam(trainer: Trainer, epochs: int, learning_rate: float) -> Iterable[float]:

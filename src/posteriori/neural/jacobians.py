@@ -131,9 +131,18 @@ def jacobian_product(outputs: Tensor, weights: list[Any]) -> Callable[[list[Tens
     u = torch.zeros_like(outputs, requires_grad=True)
     pulled = torch.autograd.grad(outputs, weights, u, create_graph=True, allow_unused=True)
     used = [i for i, each in enumerate(pulled) if each is not None and each.requires_grad]
-    return lambda v: torch.autograd.grad(
-        [pulled[i] for i in used], u, [v[i] for i in used], retain_graph=True
-    )[0]
+
+    def times(v: list[Tensor]) -> Tensor:
+        try:
+            sources, directions = [pulled[i] for i in used], [v[i] for i in used]
+            return torch.autograd.grad(sources, u, directions, retain_graph=True)[0]
+        except NotImplementedError as error:
+            raise ModelError(
+                f"This method needs second derivatives of the network, but {error} Freeze that "
+                "layer, or use last-layer laplace, an ensemble, or swag with a learning_rate."
+            ) from error
+
+    return times
 
 
 def _gradients(outputs: Tensor, sources: list[Any], direction: Tensor) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 """The Laplace approximation: a Gaussian at the trained weights, with Gauss-Newton curvature."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
 
@@ -66,13 +67,14 @@ def laplace(
         if closed_form:
             layer: Any = network.module.get_submodule(head)
             shape = (layer.out_features, layer.in_features + 1, True)
-            _require_memory(network, structure, [shape])
+            _require_memory(network, structure, [shape], 0)
             blocks = [last_layer_curvature(network, head, batches, data, structure == "diagonal")]
         else:
             check_logits(network, model, trial)
             layout = Layout.of(network, trial, structure == "full")
             shapes = [(part.outs, part.ins, part.is_matrix) for part in layout.parts]
-            _require_memory(network, structure, shapes)
+            working = 3 * replace(layout, full=False).entries_per_row
+            _require_memory(network, structure, shapes, working)
             blocks = gauss_newton(network, layout, batches, data, structure == "diagonal")
 
     weights = (p.detach().to(network.precise) for p in network.trainable().values())
@@ -124,11 +126,16 @@ def _best_on(
     return priors[losses.argmin()]
 
 
-def _require_memory(network: Network, structure: str, shapes: list[tuple[int, int, bool]]) -> None:
-    """Refuse a structure that cannot fit, for blocks given as (outs, ins, whether factored)."""
+def _require_memory(
+    network: Network, structure: str, shapes: list[tuple[int, int, bool]], working: int
+) -> None:
+    """Refuse a structure that cannot fit, for blocks given as (outs, ins, whether factored).
+
+    `working` counts the numbers that the gradients of one row need meanwhile.
+    """
     weights = sum(outs * ins for outs, ins, _ in shapes)
     squares = [size**2 for outs, ins, factored in shapes if factored for size in (outs, ins)]
-    diagonal = 4 * weights
+    diagonal = 4 * weights + working
     # An eigendecomposition holds its matrix, the vectors and twice that in workspace.
     entries = {
         "full": diagonal + 5 * weights**2,

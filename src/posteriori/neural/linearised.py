@@ -46,7 +46,6 @@ class Layout:
         parts, entries = find_parts(network, inputs)
         with torch.no_grad():
             outputs = network(take_rows(inputs, slice(2), row_count(inputs))).shape[1]
-        entries += full * sum(part.outs * part.ins for part in parts)
         return cls(parts, full, outputs, entries, _entries_per_row(inputs))
 
     @property
@@ -54,12 +53,17 @@ class Layout:
         """Whether each output gets a backward pass of its own."""
         return self.full or self.outputs <= _FEW_OUTPUTS
 
+    @property
+    def entries_per_row(self) -> int:
+        """The numbers in one row's gradients along all directions."""
+        joined = self.full * sum(part.outs * part.ins for part in self.parts)
+        return (self.row_entries + joined) * (self.outputs if self.exact else _PROBES)
+
     def chunks(self, inputs: Inputs) -> Iterator[Inputs]:
         """A batch in pieces whose gradients take a bounded amount of memory."""
         rows = row_count(inputs)
         longer = max(1, _entries_per_row(inputs) / self.input_entries)
-        per_row = self.row_entries * longer * (self.outputs if self.exact else _PROBES)
-        step = max(1, int(CHUNK_ENTRIES / per_row))
+        step = max(1, int(CHUNK_ENTRIES / (self.entries_per_row * longer)))
         return (take_rows(inputs, slice(at, at + step), rows) for at in range(0, rows, step))
 
     def gradients(

@@ -20,6 +20,8 @@ class Network:
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(module, nn.Module):
             raise ModelError(f"net is a {type(module).__name__}, but must be a torch.nn.Module.")
+        if isinstance(module, torch.jit.ScriptModule):
+            raise ModelError("net is compiled by TorchScript; pass the module it was made from.")
         module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
@@ -32,6 +34,7 @@ class Network:
         # Curvature spans many orders of magnitude. Apple's GPUs lack double precision.
         self.precise = torch.float32 if self.device.type == "mps" else torch.float64
         self.arity = 1  # how many entries of a batch are inputs
+        self.width = 0  # how many outputs a row has, once that is known
         size = sum(tensor.nbytes for tensor in state_of(module).values())
         memory.require(size, self.device, "A copy of the network")
         # weight_norm and pruning leave computed tensors on a module, which deepcopy refuses.
@@ -43,7 +46,9 @@ class Network:
         }
         with torch.inference_mode(False):
             self.module = copy.deepcopy(module, computed)
-        self.module.eval()
+        for part in self.module.eval().modules():
+            if isinstance(part, nn.Embedding | nn.EmbeddingBag):
+                part.sparse = False
 
     def for_training(self) -> "Network":
         """Another copy, in at least single precision so that small steps are not rounded away."""
@@ -108,8 +113,17 @@ class Network:
                 f"The network's output has shape {tuple(result.shape)}, but one vector per row is "
                 "needed: (rows, outputs). Outputs per token or per pixel are not supported."
             )
-        # squeeze() in the network drops the row axis of a one-row batch.
-        return result.flatten(1) if result.ndim > 1 else result.reshape(row_count(inputs), -1)
+        if result.ndim < 2:  # squeeze() in the network drops the row axis of a one-row batch
+            rows = row_count(inputs)
+            result = result.reshape(rows, -1) if rows in (1, result.numel()) else result[:0, None]
+        result = result.flatten(1)
+        self.width = self.width or result.shape[1]
+        if not len(result) or result.shape[1] != self.width:
+            raise DataError(
+                "The network did not give one vector of outputs for each of one or more rows. "
+                "Inputs need a first axis of rows: for a single example x, pass x[None]."
+            )
+        return result
 
     @contextmanager
     def differentiable(self, twice: bool = False) -> Iterator[None]:

@@ -38,7 +38,9 @@ class Outputs(ABC):
 
     def probabilities(self) -> Tensor:
         """The expected softmax."""
-        total = torch.stack([as_logits(block).softmax(1).sum(2) for block in self.draws()]).sum(0)
+        total = self.mean.new_zeros(())
+        for block in self.draws():
+            total = total + as_logits(block).softmax(1).sum(2)
         return total / total.sum(1, keepdim=True)
 
 

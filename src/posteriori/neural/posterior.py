@@ -112,6 +112,7 @@ class NetworkPosterior:
             "approximation": self._weights.kind,
             "details": details,
             "arity": network.arity,
+            "width": network.width,
             "uncertain": list(network.trainable()),
             "layers": _layer_kinds(network.module),
         }
@@ -170,7 +171,7 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
         )
     for name, parameter in network.module.named_parameters():
         parameter.requires_grad_(name in metadata["uncertain"])
-    network.arity = metadata["arity"]
+    network.arity, network.width = metadata["arity"], metadata["width"]
     approximation = _APPROXIMATIONS[metadata["approximation"]]
     weights = approximation.restore(network, metadata["details"], groups["posterior"])
     return NetworkPosterior(weights, **metadata["result"])

@@ -59,7 +59,7 @@ class Trainer:
     def gradient(self, value: Tensor, direction: Tensor | None = None) -> Tensor:
         """The gradient of a scalar, or J' times a direction, laid out like `theta`."""
         found = torch.autograd.grad(value, self.weights, direction, materialize_grads=True)
-        return torch.cat([each.to_dense().flatten() for each in found])
+        return torch.cat([each.flatten() for each in found])
 
     def descend(self, optimiser: torch.optim.Optimizer) -> None:
         """One epoch of an optimiser in training mode."""
