@@ -173,13 +173,14 @@ class MultivariateStudentT(_WithMatrix):
         return self.loc + np.expand_dims(stretch, -1) * _correlated_noise(rng, self.chol, shape)
 
     @property
-    def _elements(self) -> StudentT:
+    def elements(self) -> StudentT:
+        """The marginal distribution of each element."""
         scale = np.sqrt(np.sum(self.chol**2, axis=-1))
         return StudentT.unchecked(df=np.expand_dims(self.df, -1), loc=self.loc, scale=scale)
 
-    mean = property(lambda self: self._elements.mean)
-    variance = property(lambda self: self._elements.variance)
-    mode = property(lambda self: self._elements.mode)
+    mean = property(lambda self: self.elements.mean)
+    variance = property(lambda self: self.elements.variance)
+    mode = property(lambda self: self.elements.mode)
 
 
 def log_multivariate_gamma(a: Any, size: int) -> Any:

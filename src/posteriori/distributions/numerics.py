@@ -127,12 +127,12 @@ def _whole_numbers(d: Any) -> list[np.ndarray]:
     return [first + block for block in _blocks(np.max(last - first) + 1, d.batch_shape)]
 
 
-def _inner_points(d: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Quantiles and their weights, by the tanh-sinh rule on the probability scale."""
-    t = _leading(np.arange(-48, 49) / 16, len(d.batch_shape))
+def probability_rule() -> tuple[np.ndarray, np.ndarray]:
+    """Points and weights of the tanh-sinh rule on (0, 1), which copes with singular ends."""
+    t = np.arange(-48, 49) / 16
     odds = np.pi * np.sinh(t)
     weights = np.cosh(t) * expit(odds) * expit(-odds)
-    return d.quantile(expit(odds)), weights / weights.sum()
+    return expit(odds), weights / weights.sum()
 
 
 def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
@@ -141,8 +141,8 @@ def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
         raise ModelError(f"The moments of {d!r} have no formula that unknowns can enter.")
     if d.support.discrete and not d.event_shape:
         return sum((np.exp(d.log_density(k)) * function(k)).sum(0) for k in _whole_numbers(d))
-    points, weights = _inner_points(d)
-    terms = weights * function(points)
+    q, weights = (_leading(each, len(d.batch_shape)) for each in probability_rule())
+    terms = weights * function(d.quantile(q))
     # Terms that have not died out at probabilities of 1e-13 belong to an integral that diverges.
     ends = terms[[0, -1]]
     diverging = (np.abs(ends) >= np.abs(terms[[1, -2]])) & (ends != 0)

@@ -1,0 +1,385 @@
+"""Linear regression in square-root form.
+
+The data are one triangle T with T'T = [X y]'W[X y]. Adding the prior's rows [S, S·mean] gives
+[U c; 0 ρ]: the posterior mean solves U m = c, its covariance is noise² (U'U)⁻¹, and ρ² is the
+sum of squares left. Nothing is ever squared or downdated, so rounding errors do not pile up.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from posteriori import linalg
+from posteriori.conjugate.belief import Arrays, Belief, Need
+from posteriori.conjugate.moments import ROUNDING, variance_needs
+from posteriori.conjugate.normal import SPREADS
+from posteriori.conjugate.normal_joint import given_one
+from posteriori.conjugate.rates import log_gamma_average
+from posteriori.conjugate.rows import NUMBERS, Rows
+from posteriori.distributions import (
+    NONNEGATIVE,
+    POSITIVE,
+    REAL,
+    Distribution,
+    InverseGamma,
+    MultivariateNormal,
+    MultivariateStudentT,
+    Normal,
+    StudentT,
+)
+from posteriori.distributions.array_supports import REAL_VECTORS
+from posteriori.distributions.base import plain
+from posteriori.distributions.symmetric import LOG_ROOT_2PI
+from posteriori.errors import ModelError
+from posteriori.graph import Shape
+
+# Single rows wait until this many have come, or until the belief is read: one call to LAPACK
+# absorbs them all at a tenth of the cost per row.
+_MOST_WAITING = 64
+_FLOAT = np.dtype(float)
+
+
+class _Regression(Belief):
+    """What the two regressions share."""
+
+    _axes: ClassVar[dict[str, int]] = {"rows": 2, "flat": 2, "triangle": 2}
+    _waiting: tuple[list[float], ...] = ()
+    _absorbed: Arrays
+
+    def _prior_arrays(self, mean: Any, sd: Any, root: Any, unit: Any) -> Arrays:
+        """The prior as a triangle of rows in units of y, and a basis of its flat directions."""
+        if (sd is None) == (root is None):
+            raise ModelError(f"{type(self).__name__} needs the prior's sd= or its precision root=.")
+        mean = self._parameter("mean", mean, REAL)
+        if root is None:
+            sd = self._parameter("sd", sd, SPREADS)
+            root = np.diag(1 / sd) if sd.ndim == 1 else None
+            if not sd.ndim and mean.ndim:
+                root = np.eye(mean.shape[-1]) / sd
+        else:
+            root = self._parameter("root", root, REAL)
+        size = root.shape[1] if root is not None and root.ndim == 2 else 0
+        if not size or mean.shape[-1:] not in ((), (size,)):
+            raise ModelError(
+                f"{type(self).__name__} cannot tell how many coefficients there are. Give `mean` "
+                "or `sd` as a vector with one value each, or `root` with one column each."
+            )
+        shared = linalg.add_rows(np.zeros((size, size)), root)
+        mean = np.broadcast_to(mean, (*mean.shape[:-1], size))
+        rows = np.zeros((*mean.shape[:-1], size + 1, size + 1))
+        rows[..., :-1, :-1], rows[..., :-1, -1] = shared, mean @ shared.T
+        return {"rows": rows * np.expand_dims(unit, (-2, -1)), "flat": linalg.null_space(root)}
+
+    size = property(lambda self: self._prior["rows"].shape[-1] - 1, doc="How many coefficients.")
+    _flat_count = property(lambda self: self._prior["flat"].shape[-1])
+
+    def _no_data(self) -> Arrays:
+        return {"count": 0.0, "log_base": 0.0, "triangle": np.zeros((self.size + 1,) * 2)}
+
+    def _combined(self, first: Arrays, second: Arrays) -> Arrays:
+        triangle = linalg.add_rows(first["triangle"], second["triangle"])
+        return _grown(first, triangle, second["count"], second["log_base"])
+
+    def _faded(self, name: str, value: Any, factor: Any) -> Any:
+        return value * (factor**0.5 if name == "triangle" else factor)
+
+    def __getattr__(self, name: str) -> Any:
+        """`_data` is missing only while rows wait, and absorbs them when first asked for."""
+        if name != "_data" or not self._waiting:
+            raise AttributeError(f"{type(self).__name__} has no {name!r}.")
+        count = len(self._waiting)
+        triangle = linalg.add_rows(self._absorbed["triangle"], np.array(self._waiting))
+        data = _grown(self._absorbed, triangle, count, -LOG_ROOT_2PI * count)
+        return self.__dict__.setdefault("_data", data)
+
+    def update(
+        self, x: Any, y: Any, *, noise_scale: Any = None, weights: Any = None, at: Any = None
+    ) -> Self:
+        """The belief after the outcomes y, each with a row of predictors x.
+
+        For an intercept, include a column of ones. A row's noise has `noise_scale` times the
+        usual sd.
+        """
+        if type(y) in NUMBERS and noise_scale is weights is at is None and not self.batch_shape:
+            if type(x) is not np.ndarray or x.dtype is not _FLOAT:
+                x = self._vectors("x", x, self.size)
+            if x.ndim == 1 and len(x) + 1 == len(self._prior["rows"]):
+                row = x.tolist()
+                row.append(float(y))
+                if math.isfinite(sum(row)):
+                    return self._queued(row)
+        rows = self._rows(
+            weights,
+            at,
+            x=(self._vectors("x", x, self.size), REAL_VECTORS),
+            y=(y, REAL),
+            noise_scale=(1.0 if noise_scale is None else noise_scale, POSITIVE),
+        )
+        log_base = rows.total(-LOG_ROOT_2PI - np.log(rows.columns[2]))
+        return self._having(_grown(self._data, self._triangle_after(rows), rows.total(), log_base))
+
+    def _queued(self, row: list[float]) -> Self:
+        if "_data" in self.__dict__ or len(self._waiting) == _MOST_WAITING:
+            absorbed, waiting = self._data, ()
+        else:
+            absorbed, waiting = self._absorbed, self._waiting  # type: ignore[assignment]
+        return self._with(
+            batch_shape=(), _prior=self._prior, _absorbed=absorbed, _waiting=(*waiting, row)
+        )
+
+    def _triangle_after(self, rows: Rows) -> np.ndarray:
+        x, y, scale = rows.columns
+        block = np.concatenate([x, y[..., None]], axis=-1)
+        block *= (np.sqrt(rows.weights) / scale)[..., None]
+        if rows.at is None:
+            return linalg.add_rows(self._data["triangle"], np.moveaxis(block, 0, -2))
+        triangles, order = self.triangle, np.argsort(rows.at, kind="stable")
+        owners, starts = np.unique(rows.at[order], return_index=True)
+        for owner, own in zip(owners, np.split(order, starts[1:]), strict=False):
+            triangles[owner] = linalg.add_rows(triangles[owner], block[own])
+        return triangles
+
+    @property
+    def triangle(self) -> np.ndarray:
+        """T, which holds all that the data say and nothing of the prior."""
+        return np.array(self._full("triangle", self._data["triangle"]))
+
+    @cached_property
+    def _solved(self) -> np.ndarray:
+        # With the prior on top, a very tight one cannot swamp the data's digits.
+        return linalg.add_rows(self._prior["rows"], self._data["triangle"])
+
+    _root = property(lambda self: self._solved[..., :-1, :-1])
+    _squares = property(lambda self: self._solved[..., -1, -1] ** 2)
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        self._require_proper()
+        return linalg.solve_upper(self._root, self._solved[..., :-1, -1])
+
+    @property
+    def loc(self) -> np.ndarray:
+        """The centre of the coefficients' distribution."""
+        return self._centre.copy()
+
+    @property
+    def _tolerance(self) -> Any:
+        """The relative rounding error of a column of T."""
+        return 10 * ROUNDING * np.sqrt(self.count + 100)
+
+    def _needs(self) -> list[Need]:
+        if not self._flat_count:
+            return []
+        seen = self._data["triangle"][..., :-1, :-1]
+        unseen = self._flat_count - linalg.rank_within(seen, self._prior["flat"], self._tolerance)
+        text = "{} more row(s), with predictors that are no combination of earlier rows'"
+        return [Need(unseen > 0, text, unseen)]
+
+    def _spread(self, loc: Any, ratio: Any, axes: Any = ()) -> Distribution:
+        """The distribution about `loc` that is `ratio` times as wide as the noise."""
+        raise NotImplementedError
+
+    def _marginal(self, name: str) -> Distribution:
+        return self._spread(self.loc, np.linalg.norm(np.linalg.inv(self._root), axis=-1), -1)
+
+    def _predictors(self, x: Any) -> np.ndarray:
+        x = self._vectors("x", x, self.size)
+        if not np.isfinite(x).all():
+            REAL_VECTORS.check_values("x", x, family=type(self).__name__)
+        return x
+
+    def predictive(self, x: Any, *, noise: bool = True) -> Distribution:
+        """The outcome at each row of x, or with `noise=False` its expected value x · coefficients.
+
+        Rows are described one by one; for joint draws, use `draw`.
+        """
+        x = self._predictors(x)
+        centre, z = np.vecdot(x, self._centre), linalg.solve_upper(self._root, x, transposed=True)
+        # At x = 0 the expected value is certain, and a distribution needs some width.
+        return self._spread(centre, np.sqrt(np.vecdot(z, z) + (1.0 if noise else 1e-300)))
+
+    def _deviations(self, rng: np.random.Generator, shape: Shape, noise_sd: Any) -> np.ndarray:
+        z = linalg.solve_upper(self._root, rng.standard_normal((*shape, self.size)))
+        return np.expand_dims(noise_sd, -1) * z
+
+    def _factor(self, noise_sd: Any) -> np.ndarray:
+        self._require_proper()
+        return np.expand_dims(noise_sd, (-2, -1)) * linalg.covariance_factor(self._root)
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The posterior covariance of the coefficients."""
+        return self.joint.cov
+
+    @property
+    def prior_worth(self) -> Any:
+        """For each coefficient, the number of rows that weigh as much as its prior.
+
+        The rows are like those seen, or have predictors of size 1 where none were.
+        """
+        prior, seen = ((x[..., :-1] ** 2).sum(-2) for x in (self._prior["rows"], self.triangle))
+        count = np.expand_dims(self.count, -1)
+        return prior * np.where(seen > 0, count / np.where(seen > 0, seen, 1.0), 1.0)
+
+    @property
+    def _log_narrowing(self) -> Any:
+        prior = self._prior["rows"][..., :-1, :-1]
+        return linalg.log_determinant(self._root) - linalg.log_determinant(prior)
+
+
+def _grown(data: Arrays, triangle: np.ndarray, count: Any, log_base: Any) -> Arrays:
+    count, log_base = data["count"] + count, data["log_base"] + log_base
+    return {"count": count, "log_base": log_base, "triangle": triangle}
+
+
+class KnownNoiseRegression(_Regression):
+    """The coefficients of y ~ Normal(x · coefficients, noise_sd).
+
+    Their prior is normal about `mean`, with independent `sd` (inf for flat) or with the precision
+    matrix root'root, where `root` may have zero rows or too few for flat directions.
+    """
+
+    unknowns = ("coefficients",)
+    _shown = ("mean", "sd", "noise_sd")
+
+    def __init__(self, mean: Any, sd: Any = None, *, root: Any = None, noise_sd: Any) -> None:
+        noise_sd = self._parameter("noise_sd", noise_sd, POSITIVE)
+        self._start(**self._prior_arrays(mean, sd, root, noise_sd), noise_sd=noise_sd)
+
+    @classmethod
+    def flat(cls, size: int, *, noise_sd: Any) -> Self:
+        """The improper flat prior for that many coefficients, which is also Jeffreys'."""
+        return cls(np.zeros(size), np.inf, noise_sd=noise_sd)
+
+    jeffreys = flat
+    noise_sd = property(lambda self: self._prior["noise_sd"])
+    mean = map = _Regression.loc
+
+    def _spread(self, loc: Any, ratio: Any, axes: Any = ()) -> Distribution:
+        noise_sd = np.expand_dims(self.noise_sd, axes) if axes else self.noise_sd
+        return Normal.unchecked(mean=loc, sd=noise_sd * ratio)
+
+    @property
+    def joint(self) -> Distribution:
+        """The distribution of the whole vector of coefficients."""
+        return MultivariateNormal.unchecked(mean=self.loc, chol=self._factor(self.noise_sd))
+
+    def conditional(self, known: Mapping[int, float]) -> Distribution:
+        """The joint distribution of the other coefficients, given those at some positions."""
+        rest = [j for j in range(self.size) if j not in known]
+        if not rest or len(rest) + len(known) != self.size:
+            raise ModelError(f"`conditional` needs some of the positions 0 to {self.size - 1}.")
+        centre, root, fixed = self._centre, self._root, list(known)
+        gaps = self._parameter("known", list(known.values()), REAL) - centre[..., fixed]
+        rows = np.concatenate([root[..., rest], -root[..., fixed] @ gaps[..., None]], axis=-1)
+        solved = linalg.add_rows(np.zeros((len(rest) + 1,) * 2), rows)
+        shift = linalg.solve_upper(solved[..., :-1, :-1], solved[..., :-1, -1])
+        factor = linalg.covariance_factor(solved[..., :-1, :-1])
+        chol = np.expand_dims(self.noise_sd, (-2, -1)) * factor
+        return MultivariateNormal.unchecked(mean=centre[..., rest] + shift, chol=chol)
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        return self._centre + self._deviations(rng, shape, self.noise_sd)
+
+    def plug_in(self, x: Any, *, estimate: str = "map") -> Distribution:
+        """The outcome at each row of x if the coefficients were known to equal their estimate."""
+        return Normal(np.vecdot(self._predictors(x), self._estimate(estimate)), self.noise_sd)
+
+    def _log_evidence(self) -> Any:
+        misfit = self._squares / (2 * self.noise_sd**2)
+        return -self._log_narrowing - misfit - self.count * np.log(self.noise_sd)
+
+
+class UnknownNoiseRegression(_Regression):
+    """The coefficients and the noise variance of y ~ Normal(x · coefficients, √variance).
+
+    variance ~ InverseGamma(shape, scale=), with improper limits at scale = 0 and shape ≤ 0. The
+    coefficients' prior is as in `KnownNoiseRegression`, but in units of the noise sd.
+    """
+
+    unknowns = ("coefficients", "variance")
+    _shown = ("loc", "shape", "scale")
+
+    def __init__(
+        self, mean: Any, sd: Any = None, *, root: Any = None, shape: Any, scale: Any
+    ) -> None:
+        self._start(
+            **self._prior_arrays(mean, sd, root, 1.0),
+            shape=self._parameter("shape", shape, REAL),
+            scale=self._parameter("scale", scale, NONNEGATIVE),
+        )
+
+    @classmethod
+    def flat(cls, size: int) -> Self:
+        """The improper prior with the same density for all coefficients and variances."""
+        return cls(np.zeros(size), np.inf, shape=-1, scale=0)
+
+    @classmethod
+    def jeffreys(cls, size: int) -> Self:
+        """The improper prior with density 1/variance, which gives least squares' intervals."""
+        return cls(np.zeros(size), np.inf, shape=0, scale=0)
+
+    @property
+    def shape(self) -> Any:
+        """Each flat direction uses up one row."""
+        return self._prior["shape"] + (self.count - self._flat_count) / 2
+
+    scale = property(lambda self: plain(self._prior["scale"] + self._squares / 2))
+
+    def _needs(self) -> list[Need]:
+        exact = self._prior["scale"] == 0
+        if np.any(exact):
+            size = np.sum(self._solved[..., -1] ** 2, axis=-1)
+            exact = exact & (self._squares <= self._tolerance**2 * size)
+        rows, spread = variance_needs(
+            self.shape, exact, "a row that the model does not fit exactly"
+        )
+        return [rows, *super()._needs(), spread]
+
+    def _spread(self, loc: Any, ratio: Any, axes: Any = ()) -> Distribution:
+        df, noise = 2 * self.shape, np.sqrt(self.scale / self.shape)
+        if axes:
+            df, noise = np.expand_dims(df, axes), np.expand_dims(noise, axes)
+        return StudentT.unchecked(df=np.asarray(df), loc=loc, scale=noise * ratio)
+
+    def _marginal(self, name: str) -> Distribution:
+        if name == "variance":
+            return InverseGamma(self.shape, scale=self.scale)
+        return super()._marginal(name)
+
+    @property
+    def joint(self) -> Distribution:
+        """The distribution of the whole vector of coefficients."""
+        loc, chol = self.loc, self._factor(np.sqrt(self.scale / self.shape))
+        return MultivariateStudentT.unchecked(df=np.asarray(2 * self.shape), loc=loc, chol=chol)
+
+    def conditional(self, *, coefficients: Any = None, variance: Any = None) -> Distribution:
+        """The distribution of one unknown, given the value of the other."""
+        if given_one(coefficients=coefficients, variance=variance) == "variance":
+            noise_sd = np.sqrt(self._parameter("variance", variance, POSITIVE))
+            return MultivariateNormal.unchecked(mean=self.loc, chol=self._factor(noise_sd))
+        gaps = self._vectors("coefficients", coefficients, self.size) - self._centre
+        squares = np.sum((self._root @ gaps[..., None]) ** 2, axis=(-2, -1))
+        return InverseGamma(self.shape + self.size / 2, scale=self.scale + squares / 2)
+
+    @property
+    def map(self) -> dict[str, Any]:
+        return {"coefficients": self.loc, "variance": self.conditional(coefficients=self.loc).mode}
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> dict[str, Any]:
+        variance = self._marginal("variance").draw(rng, shape)
+        coefficients = self._centre + self._deviations(rng, shape, np.sqrt(variance))
+        return {"coefficients": coefficients, "variance": variance}
+
+    def plug_in(self, x: Any, *, estimate: str = "map") -> Distribution:
+        """The outcome at each row of x if both unknowns were known to equal their estimates."""
+        noise_sd = np.sqrt(self._estimate(estimate)["variance"])
+        return Normal(np.vecdot(self._predictors(x), self._centre), noise_sd)
+
+    def _log_evidence(self) -> Any:
+        shape, scale = self._prior["shape"], self._prior["scale"]
+        fit = log_gamma_average(shape, scale, self.count / 2, self._squares / 2)
+        return fit - self._log_narrowing

@@ -1,0 +1,82 @@
+"""Least squares in square-root form: upper-triangular T that stand for Gram matrices T'T.
+
+Every function also takes stacks of matrices along leading axes.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+# Tall matrices are absorbed in blocks that stay in the cache.
+_BLOCK_NUMBERS = 1 << 15
+_PANEL = 16
+
+
+@cache
+def _lapack() -> Any:
+    from scipy.linalg import lapack
+
+    return lapack
+
+
+def _upper_factor(matrix: np.ndarray) -> Any:
+    return np.linalg.qr(matrix, mode="r")
+
+
+def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The triangle R with R'R = T'T + rows'rows, in O(p²) a row and without forming squares."""
+    if triangle.ndim > 2 or rows.ndim > 2:
+        batch = np.broadcast_shapes(triangle.shape[:-2], rows.shape[:-2])
+        parts = [np.broadcast_to(part, batch + part.shape[-2:]) for part in (triangle, rows)]
+        return _upper_factor(np.concatenate(parts, axis=-2))
+    order = len(triangle)
+    step = max(_BLOCK_NUMBERS // order, 256)
+    for start in range(0, len(rows), step):
+        triangle = _lapack().dtpqrt(0, min(order, _PANEL), triangle, rows[start : start + step])[0]
+    return triangle
+
+
+def solve_upper(triangle: np.ndarray, vectors: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """Solve T x = b, or T'x = b, for vectors b along the last axis."""
+    if not vectors.size:
+        return vectors
+    if triangle.ndim == 2:
+        columns = vectors if vectors.ndim == 1 else vectors.reshape(-1, len(triangle)).T
+        return _lapack().dtrtrs(triangle, columns, 0, transposed)[0].T.reshape(vectors.shape)
+    # LU never pivots an upper triangle, so it is back substitution; reversing makes T' upper.
+    if transposed:
+        return solve_upper(triangle.mT[..., ::-1, ::-1], vectors[..., ::-1])[..., ::-1]
+    return np.linalg.solve(triangle, vectors[..., None])[..., 0]
+
+
+def covariance_factor(triangle: np.ndarray) -> np.ndarray:
+    """The lower Cholesky factor of (T'T)⁻¹."""
+    upper = _upper_factor(np.linalg.inv(triangle).mT)
+    return upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
+
+
+def log_determinant(triangle: np.ndarray) -> Any:
+    """log |det T|."""
+    return np.log(np.abs(np.diagonal(triangle, axis1=-2, axis2=-1))).sum(-1)
+
+
+def null_space(matrix: np.ndarray) -> np.ndarray:
+    """Columns that span the vectors which one matrix sends to zero, whatever its columns' units.
+
+    A column of zeros gives its own unit vector, unmixed with others.
+    """
+    sizes = np.abs(matrix).max(axis=0, initial=0.0)
+    used, units = sizes > 0, np.eye(len(sizes))
+    scaled = matrix[:, used] / sizes[used]
+    if not scaled.size or (rank := np.linalg.matrix_rank(scaled)) == used.sum():
+        return units[:, ~used]
+    mixed = np.linalg.svd(scaled)[2][rank:].T / sizes[used, None]
+    return np.hstack([units[:, ~used], units[:, used] @ mixed])
+
+
+def rank_within(triangle: np.ndarray, directions: np.ndarray, tolerance: Any) -> Any:
+    """The rank of T along some directions, where each column of T has that relative error."""
+    sizes = np.linalg.norm(triangle, axis=-2, keepdims=True) @ np.abs(directions)
+    seen = triangle @ directions / np.where(sizes > 0, sizes, 1.0)
+    return np.linalg.matrix_rank(seen, tol=tolerance)
