@@ -1,0 +1,174 @@
+"""From a statement and its rows to the likelihood, with every unknown declared on the way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from posteriori.distributions import Binomial, Censored, Distribution, Normal, StudentT
+from posteriori.formula.families import FAMILIES, INVERSE_LINKS, Parameter
+from posteriori.formula.outcome import Outcome, are_whole, centre_and_spread, read_outcome
+from posteriori.formula.predictor import Predictor, offset_of
+from posteriori.formula.priors import Priors, Scale
+from posteriori.formula.ratings import Rated
+from posteriori.formula.statement import LOCATION, Statement
+from posteriori.formula.syntax import Tree
+from posteriori.formula.terms import RightSide
+from posteriori.formula.variables import Rows
+from posteriori.graph import as_node
+from posteriori.graph.labels import with_labels
+from posteriori.graph.special import softmax
+from posteriori.model import Labels
+
+
+@dataclass
+class Assembly:
+    """One model in the making. `options` are the weights, censoring and errors that apply."""
+
+    statement: Statement
+    sides: Mapping[str, RightSide]
+    options: Mapping[str, Tree]
+    rows: Rows
+    priors: Priors
+
+    def observe(self) -> None:
+        """Declare the unknowns and observe the outcome."""
+        builder, rows, statement = self.priors.builder, self.rows, self.statement
+        if "weights" in self.options:
+            rows.weights = self._weights(self.options["weights"])
+        outcome = self.outcome
+        builder.notes += outcome.notes
+        values, levels = outcome.values, outcome.levels
+        if levels is None or FAMILIES[statement.family].outcome == "events":
+            distribution = self._of_numbers()
+        else:
+            distribution = self._of_categories(levels)
+            if are_whole(levels) and levels != list(range(len(levels))):
+                distribution = Rated(distribution, tuple(levels))
+                values = np.array(levels, float)[values.astype(int)]
+        if "censored" in self.options:
+            distribution = self._censored(distribution, self.options["censored"])
+        builder.observe(
+            outcome.name,
+            values,
+            distribution,
+            weights=rows.weights,
+            columns=frozenset(statement.left.columns),
+            row_numbers=rows.row_numbers,
+        )
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        predicting = self.priors.builder.predicting
+        return read_outcome(self.statement.left, self.statement.family, self.rows, predicting)
+
+    @cached_property
+    def _sizes(self) -> dict[str, Any]:
+        def first_time() -> dict[str, Any]:
+            family, link = self.statement.family, self.statement.link
+            offset = offset_of(self.sides[LOCATION], self.rows)
+            sizes = centre_and_spread(self.outcome, family, link, offset, self.rows)
+            if "se" in self.options and link == "identity":
+                # Studies that happen to agree say no more about the mean than their errors allow.
+                errors = float(np.sqrt(self.rows.mean(self._errors**2)))
+                sizes["scale"][1] = sizes["noise"] = max(sizes["noise"], errors)
+            return sizes
+
+        return self.rows.recall("the outcome's scale", first_time)
+
+    def _predictor(self, prefix: str = "") -> Predictor:
+        scale = Scale(*self._sizes["scale"])
+        return Predictor(self.sides[LOCATION], self.rows, self.priors, scale, prefix, bool(prefix))
+
+    def _of_numbers(self) -> Distribution:
+        family, link = FAMILIES[self.statement.family], self.statement.link
+        if link != "identity":
+            self.priors.builder.notes.append(f"Coefficients are on the {link} scale.")
+        location = INVERSE_LINKS[link](self._predictor().build())
+        if self.outcome.trials is not None:
+            return Binomial(self.outcome.trials, location)
+        if "se" in self.statement.given:
+            return self._with_known_errors(location, *family.parameters)
+        return family.make(location, *map(self._parameter, family.parameters))
+
+    def _parameter(self, parameter: Parameter) -> Any:
+        name, default, noise = parameter.name, parameter.default, self._sizes["noise"]
+        if name not in self.sides:
+            prior = self.priors.find(name)
+            if prior is None:
+                prior = self.priors.half_normal(noise, True) if default is None else default
+            return self.priors.declare(name, prior, parameter.allowed)
+        side = self.sides[name]
+
+        def first_scale() -> list[Any]:
+            offset = self.rows.mean(offset_of(side, self.rows) + np.zeros(self.rows.count))
+            centre = np.log(noise) if default is None else parameter.centre
+            return [float(centre - offset), 1.0, default is None or bool(offset)]
+
+        scale = Scale(*self.rows.recall(f"the scale of {name}", first_scale))
+        self.priors.builder.notes.append(
+            f"The coefficients of {name} are on the {parameter.link} scale."
+        )
+        predictor = Predictor(side, self.rows, self.priors, scale, f"{name}_")
+        return INVERSE_LINKS[parameter.link](predictor.build())
+
+    def _with_known_errors(self, location: Any, sigma: Parameter, *more: Parameter) -> Distribution:
+        """The noise is the standard error, plus sigma where that has a prior or a formula."""
+        scale: Any = self._errors if "se" in self.options else np.zeros(self.rows.count)
+        note = f"The sd of each row's noise is {self.statement.given['se']}"
+        if sigma.name in self.sides or sigma.name in self.priors.stated:
+            scale = np.sqrt(scale**2 + self._parameter(sigma) ** 2)
+            note += ", with sigma added in quadrature"
+        self.priors.builder.notes.append(f"{note}; new rows without it are predicted free of that.")
+        # Unchecked, since a new row without a standard error has a scale of 0.
+        if more:
+            df = self._parameter(more[0])
+            return StudentT.unchecked(df=_operand(df), loc=location, scale=scale)
+        return Normal.unchecked(mean=location, sd=scale)
+
+    def _of_categories(self, levels: list[Any]) -> Distribution:
+        family, builder = FAMILIES[self.statement.family], self.priors.builder
+        if family.outcome == "ordered":
+            between = [f"{low}|{high}" for low, high in pairwise(levels)]
+            labels = Labels("cutpoints", np.array(between, object))
+            distribution = family.make(*self._predictor().build_with_cutpoints(labels))
+        else:
+            others = [self._predictor(f"{level}_").build() for level in levels[1:]]
+            distribution = family.make(softmax(np.stack([np.zeros(self.rows.count), *others], -1)))
+        if builder.predicting:
+            axes = [None, Labels(self.outcome.name, np.array(levels, object))]
+            builder.record("probabilities", with_labels(as_node(distribution.p), axes))
+        return distribution
+
+    def _censored(self, distribution: Distribution, tree: Tree) -> Distribution:
+        """1 flags a row whose true value is at least the recorded one; -1, at most that."""
+        flags = self.rows.numbers(tree)
+        needs = "1 (at least this), 0 (exact) or -1 (at most this); try a test such as status == 2"
+        self.rows.require(tree.text, flags, np.isin(flags, (-1, 0, 1)), needs)
+        right, left = flags == 1, flags == -1
+        note = f"{right.sum()} of {len(flags)} rows are at least their recorded value"
+        note += f", and {left.sum()} at most that" if left.any() else ""
+        self.priors.builder.notes.append(f"By {tree.text}, {note}. Predictions are uncensored.")
+        return Censored(distribution, right=right, left=left if left.any() else None)
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        errors = self.rows.numbers(tree := self.options["se"])
+        self.rows.require(tree.text, errors, errors > 0, "positive standard errors")
+        return errors
+
+    def _weights(self, tree: Tree) -> np.ndarray:
+        weights = self.rows.numbers(tree)
+        self.rows.require(tree.text, weights, weights >= 0, "counts from 0 up")
+        self.rows.require(tree.text, weights, (weights > 0) | weights.any(), "a count above 0")
+        self.priors.builder.notes.append(
+            f"Each row counts as often as {tree.text} says: {weights.sum():g} in all."
+        )
+        return weights
+
+
+def _operand(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, float) else value

@@ -1,0 +1,110 @@
+"""The table of outcome families, with their links and their further parameters."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posteriori import distributions as d
+from posteriori.errors import ModelError, suggest
+from posteriori.graph.special import expit, ndtr
+
+INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
+    "identity": lambda eta: eta,
+    "log": np.exp,
+    "logit": expit,
+    "probit": ndtr,
+    "cloglog": lambda eta: 1 - np.exp(-np.exp(eta)),  # in this form, log(1 - p) is exact
+}
+
+
+class Parameter(NamedTuple):
+    """A parameter besides the location. With a formula of its own, that passes through `link`.
+
+    Without a `default` prior it is a scale in the outcome's units. `centre` is a typical value
+    on the scale of the link.
+    """
+
+    name: str
+    default: d.Distribution | None = None
+    centre: float = 0.0
+    link: str = "log"
+
+    @property
+    def allowed(self) -> d.Support:
+        return d.POSITIVE if self.link == "log" else d.OPEN_UNIT
+
+
+class Family(NamedTuple):
+    """`make` takes the location and then the `parameters`. The first link is the default.
+
+    `outcome` is how the left side is read: as "numbers", "events", "ordered" or "classes".
+    """
+
+    make: Callable[..., d.Distribution]
+    links: tuple[str, ...]
+    parameters: tuple[Parameter, ...] = ()
+    outcome: str = "numbers"
+    support: d.Support = d.REAL
+
+
+def _negative_binomial(mean: Any, shape: Any) -> d.Distribution:
+    return d.NegativeBinomial(mean=mean, shape=shape)
+
+
+_SIGMA = Parameter("sigma")
+_DF = Parameter("df", d.Gamma(2, rate=0.1), 2.5)
+_COUNT_SHAPE = Parameter("shape", d.LogNormal(1, 2), 1.0)
+_ZEROS = Parameter("p_zero", d.Beta(1, 1), link="logit")
+_OF_PROBABILITY = ("logit", "probit", "cloglog")
+
+FAMILIES = {
+    "gaussian": Family(d.Normal, ("identity", "log"), (_SIGMA,)),
+    "student_t": Family(
+        lambda loc, sigma, df: d.StudentT(df, loc, sigma), ("identity", "log"), (_SIGMA, _DF)
+    ),
+    "lognormal": Family(d.LogNormal, ("identity",), (_SIGMA,), support=d.POSITIVE),
+    "bernoulli": Family(d.Bernoulli, _OF_PROBABILITY, outcome="events"),
+    "binomial": Family(d.Bernoulli, _OF_PROBABILITY, outcome="events"),
+    "poisson": Family(d.Poisson, ("log",)),
+    "negative_binomial": Family(_negative_binomial, ("log",), (_COUNT_SHAPE,)),
+    "zero_inflated_poisson": Family(
+        lambda rate, p: d.ZeroInflated(d.Poisson(rate), p), ("log",), (_ZEROS,)
+    ),
+    "zero_inflated_negative_binomial": Family(
+        lambda mean, shape, p: d.ZeroInflated(_negative_binomial(mean, shape), p),
+        ("log",),
+        (_COUNT_SHAPE, _ZEROS),
+    ),
+    "gamma": Family(
+        lambda mean, shape: d.Gamma(shape, scale=mean / shape),
+        ("log",),
+        (Parameter("shape", d.LogNormal(1, 3), 1.0),),
+        support=d.POSITIVE,
+    ),
+    "beta": Family(
+        lambda mean, precision: d.Beta(mean * precision, (1 - mean) * precision),
+        _OF_PROBABILITY,
+        (Parameter("precision", d.LogNormal(2, 3), 2.0),),
+    ),
+    "weibull": Family(
+        lambda scale, shape: d.Weibull(shape, scale=scale),
+        ("log",),
+        (Parameter("shape", d.LogNormal(0, 1.5)),),
+        support=d.POSITIVE,
+    ),
+    "exponential": Family(lambda mean: d.Exponential(scale=mean), ("log",), support=d.POSITIVE),
+    "ordinal": Family(d.OrderedLogistic, ("logit",), outcome="ordered"),
+    "categorical": Family(d.Categorical, ("logit",), outcome="classes"),
+}
+
+
+def family_and_link(family: Any, link: Any) -> tuple[str, str]:
+    """The names of a family and its link, checked."""
+    name = "gaussian" if family in (None, "normal") else str(family).lower().replace("-", "_")
+    if name not in FAMILIES:
+        raise ModelError(f"There is no family {family!r}. {suggest(family, FAMILIES, 20)}")
+    links = FAMILIES[name].links
+    if link is not None and link not in links:
+        raise ModelError(f"The {name} family has no link {link!r}. {suggest(link, links)}")
+    return name, link or links[0]

@@ -1,0 +1,172 @@
+"""A formula's left side: the observed values, and what they say about the predictor's scale."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posteriori.data import encode
+from posteriori.errors import DataError, ModelError
+from posteriori.formula.families import FAMILIES
+from posteriori.formula.functions import FACTORS, OPERATORS, SUMMARIES, arguments
+from posteriori.formula.syntax import Tree
+from posteriori.formula.variables import Rows
+
+MOST_CATEGORIES = 100
+_YES, _NO = {"yes", "y", "true", "t", "1", "success"}, {"no", "n", "false", "f", "0", "failure"}
+_ONE_TO_ONE = {"I", "log", "log2", "log10", "log1p", "exp", "sqrt", "logit", "center", "scale"}
+
+
+class Outcome(NamedTuple):
+    """The observed `values`; of categories, their positions among the `levels`."""
+
+    name: str
+    values: np.ndarray
+    trials: np.ndarray | None = None
+    levels: list[Any] | None = None
+    notes: tuple[str, ...] = ()
+
+
+def trials_of(left: Tree) -> Tree | None:
+    """The number of trials of `cbind(successes, failures)`; for `cbind(k, n - k)` just n."""
+    if not left.is_call("cbind"):
+        return None
+    successes, failures = (each.bare for each in arguments(left).values())
+    parts = list(failures.args) if failures.kind == "+" else [failures]
+    if (less := Tree("-", None, (successes,))) in parts:
+        parts.remove(less)
+    else:
+        parts.append(successes)
+    return Tree("+", None, tuple(parts), f"the trials of {left.text}")
+
+
+def read_outcome(left: Tree, family: str, rows: Rows, predicting: bool) -> Outcome:
+    """The outcome of these rows. When `predicting`, its values are placeholders."""
+    kind, name = FAMILIES[family].outcome, left.text
+    if (trials := trials_of(left)) is not None:
+        return _successes(left, rows.numbers(trials), rows, predicting)
+    if left.is_call(*FACTORS):
+        name = left.args[0].text
+    if predicting:
+        return Outcome(name, np.zeros(rows.count), levels=rows.memory.get(f"levels of {left.text}"))
+    if kind == "events":
+        return _events(name, left, rows)
+    if kind != "numbers":
+        return _categories(left, rows, ordered=kind == "ordered")
+    if left.kind == "column" and rows.table.column(left.value).dtype.kind == "O":
+        try:
+            rows.numbers(left)
+        except DataError as error:
+            raise DataError(
+                f"{error} For an outcome of labels, choose the family bernoulli, ordinal or "
+                "categorical."
+            ) from None
+    note = f"The outcome is {name}, so predictions are of {name} too."
+    return Outcome(name, rows.numbers(left), notes=() if left.kind == "column" else (note,))
+
+
+def centre_and_spread(
+    outcome: Outcome, family: str, link: str, offset: Any, rows: Rows
+) -> dict[str, Any]:
+    """Where the predictor lies and how far it varies, and the `noise` in the outcome's units."""
+    y, offset = outcome.values, np.broadcast_to(offset, outcome.values.shape)
+    positive = FAMILIES[family].support.low == 0
+    # Values that the family cannot produce are refused later, by row.
+    logs = np.log(np.where(y > 0, y, y.max() if y.max() > 0 else 1.0)) if positive else y
+    noise = rows.spread(y) or abs(float(y[0])) or 1.0
+    if link == "identity":
+        centre = rows.mean(logs - offset)
+        spread = noise = rows.spread(logs - offset) or abs(float(centre)) or 1.0
+    elif link == "log":
+        total = rows.count if rows.weights is None else rows.weights.sum()
+        typical = rows.mean(np.abs(y)) or 0.5 / total
+        exposure = np.log(rows.mean(np.exp(offset - offset.max()))) + offset.max()
+        centre = np.log(typical) - exposure
+        spread = max(rows.spread(logs - offset), 1.0) if positive else 1.0
+    else:
+        centre, spread = -rows.mean(offset), 1.0
+    from_data = link in ("identity", "log") or bool(centre)
+    return {"scale": [float(centre), spread, from_data], "noise": noise}
+
+
+def log_jacobian(left: Tree, rows: Rows) -> np.ndarray:
+    """log |d outcome / d column| in each row, for the first column of the left side."""
+    for each in left.walk():
+        smooth = each.kind in ("column", "number", *OPERATORS)
+        if not smooth and not each.is_call(*_ONE_TO_ONE, *SUMMARIES):
+            raise ModelError(
+                f"The outcome {left.text} may give several values of {left.columns[0]!r} the same "
+                "value, so its model can be compared only with others of that same outcome."
+            )
+    name = left.columns[0]
+    values = np.broadcast_to(np.ravel(rows.table.numbers(name)), (rows.count,))
+    step = 1e-30 * np.where(values == 0, 1.0, np.abs(values))
+    # A complex step gives the derivative without a difference, so to full precision.
+    with np.errstate(all="ignore"):
+        slopes = np.imag(rows.evaluate(left, {name: values + 1j * step})) / step
+    if not (np.all(slopes > 0) or np.all(slopes < 0)):
+        raise ModelError(
+            f"The outcome {left.text} does not steadily rise or fall with {name!r}, so its model "
+            "can be compared only with others of that same outcome."
+        )
+    return np.log(np.abs(slopes))
+
+
+def _successes(left: Tree, trials: np.ndarray, rows: Rows, predicting: bool) -> Outcome:
+    successes, failures = arguments(left).values()
+    counts = {} if predicting else {each.text: rows.numbers(each) for each in (successes, failures)}
+    for name, values in (counts or {f"the trials of {left.text}": trials}).items():
+        rows.require(name, values, (values >= 0) & (values % 1 == 0), "whole numbers from 0 up")
+    return Outcome(successes.text, counts.get(successes.text, np.zeros(rows.count)), trials)
+
+
+def _events(name: str, left: Tree, rows: Rows) -> Outcome:
+    if not rows.is_factor(left):
+        values = rows.numbers(left)
+        needs = f"0 or 1 (name the event, as in {name} == 2, or use cbind(successes, failures))"
+        rows.require(name, values, (values == 0) | (values == 1), needs)
+        event = f"{name} = 1 (true)" if left.kind == "column" else name
+        return Outcome(name, values, notes=(f"The event is {event}.",))
+    levels, codes = encode(rows.labels(left))
+    words = [str(each).lower() for each in levels]
+    yes_or_no = left.kind == "column" and set(words) <= _YES | _NO
+    if rows.recall("the outcome is yes or no", lambda: yes_or_no) and yes_or_no:
+        is_event = np.array([word in _YES for word in words])
+        event = " or ".join(map(repr, levels[is_event].tolist())) or "'yes'"
+        return Outcome(name, is_event[codes] * 1.0, notes=(f"The event is {name} = {event}.",))
+    _, known, codes = rows.factor(left)
+    if len(known) != 2 or rows.memory["the outcome is yes or no"]:
+        raise DataError(
+            f"{name!r} needs two labels, an event and its absence, but has {len(known)}: "
+            f"{', '.join(map(repr, known[:8]))}. Name the event, as in {name} == {known[-1]!r}, "
+            "or choose the family categorical."
+        )
+    note = f"The event is {name} = {known[1]!r}; for the other, write {name} == {known[0]!r}."
+    return Outcome(name, codes * 1.0, notes=(note,))
+
+
+def _categories(left: Tree, rows: Rows, ordered: bool) -> Outcome:
+    first_time = f"levels of {left.text}" not in rows.memory
+    name, levels, codes = rows.factor(left)
+    if not 2 <= len(levels) <= MOST_CATEGORIES:
+        raise DataError(
+            f"{name!r} has {len(levels)} different values, but an outcome of categories needs 2 "
+            f"to {MOST_CATEGORIES}. For amounts, choose another family."
+        )
+    if ordered and first_time and isinstance(levels[0], str) and not rows.declared_order(left):
+        raise DataError(
+            f"The order of the labels of {name!r} is not known. List them from lowest to highest, "
+            f"as in C({name}, levels={levels[:12]})."
+        )
+    if ordered:
+        notes = [f"The order of {name} is {' < '.join(map(str, levels))}."]
+    else:
+        notes = [f"Each category of {name} is compared with {levels[0]!r}."]
+    if not are_whole(levels):
+        coding = ", ".join(f"{k} for {level!r}" for k, level in enumerate(levels))
+        notes.append(f"Predictions of {name} are {coding}.")
+    return Outcome(name, codes * 1.0, levels=levels, notes=tuple(notes))
+
+
+def are_whole(levels: list[Any]) -> bool:
+    """Whether the categories are whole numbers, which predictions then keep."""
+    return all(type(level) is int for level in levels)

@@ -1,0 +1,246 @@
+"""`Predictor`: one right side as a sum of coefficients, group effects, smooths and offsets."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from posteriori.distributions import (
+    LKJ,
+    POSITIVE,
+    REAL,
+    Distribution,
+    Interval,
+    MultivariateNormal,
+    Normal,
+    Ordered,
+)
+from posteriori.errors import ModelError
+from posteriori.formula.design import INTERCEPT, design, groups
+from posteriori.formula.prior_text import Prior
+from posteriori.formula.priors import Priors, Scale, own_spreads
+from posteriori.formula.syntax import Tree
+from posteriori.formula.terms import GroupTerm, RightSide
+from posteriori.formula.variables import Rows
+from posteriori.graph import Node
+from posteriori.graph.labels import with_labels
+from posteriori.graph.structure import take
+from posteriori.model import Labels
+
+MOST_EFFECTS_PER_GROUP = 50
+_DEFAULT_ETA = 2.0
+
+
+def offset_of(side: RightSide, rows: Rows) -> Any:
+    """The sum of the offsets: a value per row, or 0."""
+    return sum(rows.numbers(each) for each in side.offsets)
+
+
+@dataclass
+class Predictor:
+    """Declares the unknowns of a right side. Their names begin with `prefix`.
+
+    With `shares_priors`, a prior stated without the prefix applies too.
+    """
+
+    side: RightSide
+    rows: Rows
+    priors: Priors
+    scale: Scale
+    prefix: str = ""
+    shares_priors: bool = False
+
+    def build(self) -> Any:
+        """The predictor's value in each row."""
+        return self._with_other_terms(self._coefficients()[0])
+
+    def build_with_cutpoints(self, labels: Labels) -> tuple[Any, Any]:
+        """The predictor, and the increasing cutpoints that take the place of its intercept."""
+        if () not in self.side.terms:
+            raise ModelError(
+                "The cutpoints of an ordinal model are its intercept. Remove the 0 or -1."
+            )
+        priors, stated = self.priors, self.priors.find("cutpoints")
+        linear, shift = self._coefficients(centre_without_intercept=stated is None)
+        prior = stated
+        if prior is None:
+            prior = priors.normal(-self.scale.centre, 2 * self.scale.spread, self.scale.from_data)
+        if isinstance(prior, Distribution) and not prior.event_shape:
+            prior = Ordered(prior, len(labels))
+        if not isinstance(prior, Ordered) or prior.batch_shape or prior.size != len(labels):
+            raise ModelError(f"The {len(labels)} cutpoints need a prior such as Normal(0, 5).")
+        priors.shown["cutpoints"] = prior
+        cutpoints = priors.builder.declare("_cutpoints", prior)
+        priors.builder.record("cutpoints", with_labels(cutpoints + shift, [labels]))
+        return self._with_other_terms(linear), cutpoints
+
+    def _with_other_terms(self, linear: Any) -> Any:
+        smooths = [self._smooth(each) for each in self.side.smooths]
+        effects = [term for each in self.side.groups for term in self._group_effects(each)]
+        total = sum([*smooths, *effects, offset_of(self.side, self.rows)], linear)
+        return np.broadcast_to(total, (self.rows.count,)) if not np.shape(total) else total
+
+    def _find(self, pattern: str, inner: str, kind: str | None) -> tuple[str, Prior | None]:
+        """A parameter's full name, and the prior stated for it or its class."""
+        name, classes = pattern.format(self.prefix + inner), []
+        if kind:
+            classes.append(self.prefix + kind)
+        if self.shares_priors:
+            classes = [pattern.format(inner), *classes, *([kind] if kind else [])]
+        return name, self.priors.find(name, classes)
+
+    def _coefficients(self, centre_without_intercept: bool | None = None) -> tuple[Any, Any]:
+        """X @ b, and by how much centring X has lowered it.
+
+        The intercept's default prior is that of the predictor where each column is at its mean.
+        """
+        names, matrix, baseline = design(self.side.terms, self.rows)
+        anchored = bool(baseline)
+        if centre_without_intercept is not None:
+            names, matrix, baseline = names[1:], matrix[:, 1:], range(0)
+        found = [self._find("{}", n, None if n == INTERCEPT else "coefficients") for n in names]
+        names, stated = [name for name, _ in found], [prior for _, prior in found]
+        facts = self.rows.recall(
+            f"{self.prefix}columns", lambda: self._describe(matrix, baseline, anchored)
+        )
+        centred = bool(baseline) and all(stated[k] is None for k in baseline)
+        means = np.array(facts["means"]) * (centred or bool(centre_without_intercept))
+        if means.any():
+            matrix -= means
+            anchor = names[baseline[0]] if len(baseline) == 1 else "each baseline"
+            self.priors.builder.notes.append(
+                f"The default prior of {anchor if baseline else 'the cutpoints'} is for a row with "
+                "each predictor at its mean."
+            )
+        self._note_tied([names[k] for k in facts["tied"]])
+
+        def default(k: int) -> Normal:
+            centre, spread, from_data = self.scale
+            if k in baseline:
+                return self.priors.normal(centre, spread, from_data)
+            reach = spread if anchored else float(np.hypot(centre, spread))
+            return self.priors.normal(0.0, reach / facts["spreads"][k], True)
+
+        chosen = [
+            self.priors.settle(name, default(k) if stated[k] is None else stated[k], REAL)  # type: ignore[arg-type]
+            for k, name in enumerate(names)
+        ]
+        linear: Any = 0.0
+        shift: Any = 0.0
+        values: dict[int, Any] = {}
+        for columns, block in self._blocks(names, chosen):
+            linear = linear + (matrix if len(columns) == len(names) else matrix[:, columns]) @ block
+            if means[columns].any():
+                shift = shift + means[columns] @ block
+            for place, k in enumerate(columns):
+                values[k] = take(block, place) if type(block) is Node else block[place]
+        for k, name in enumerate(names):
+            self.priors.builder.record(name, values[k] - shift if k in baseline else values[k])
+        return linear, shift
+
+    def _describe(self, matrix: np.ndarray, baseline: range, anchored: bool) -> dict[str, Any]:
+        means = self.rows.mean(matrix) * anchored
+        constant = np.ptp(matrix, axis=0) == 0
+        means[constant] = matrix[0, constant] * anchored  # exactly, so that nothing is left
+        means[baseline] = 0.0
+        return {"means": means.tolist(), **own_spreads(matrix - means, self.rows.weights)}
+
+    def _note_tied(self, names: list[str]) -> None:
+        if names:
+            listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+            self.priors.builder.notes.append(
+                f"The first rows fitted do not settle {listed}: each is constant or follows from "
+                "other terms, so its prior decides."
+            )
+
+    def _blocks(self, names: list[str], chosen: list[Prior]) -> list[tuple[list[int], Any]]:
+        """One vector for all normal coefficients, one for the fixed, and one per other prior."""
+        alike: dict[Any, list[int]] = defaultdict(list)
+        for k, prior in enumerate(chosen):
+            kind: Any = type(prior) if type(prior) in (Normal, float) else repr(prior)
+            alike[k if "..." in str(kind) else kind].append(k)  # a long array is not spelled out
+        blocks = []
+        for kind, columns in alike.items():
+            priors: list[Any] = [chosen[k] for k in columns]
+            if kind is float:
+                blocks.append((columns, np.array(priors)))
+                continue
+            prior = priors[0]
+            if kind is Normal:
+                prior = Normal([each.mean for each in priors], [each.sd for each in priors])
+            title = f"_{self.prefix}coefficients{len(blocks) + 1 if blocks else ''}"
+            labels = Labels("coefficients", np.array([names[k] for k in columns], object))
+            blocks.append((columns, self.priors.builder.declare(title, prior, labels)))
+        return blocks
+
+    def _sd(self, inner: str, unit: float | None = None) -> Any:
+        name, prior = self._find("sd({})", inner, "sd")
+        if prior is None:
+            # With no intercept to sit around, effects must reach the outcome from 0.
+            reach = self.scale.spread if () in self.side.terms else np.hypot(*self.scale[:2])
+            from_data = self.scale.from_data or unit not in (None, 1.0)
+            prior = self.priors.half_normal(float(reach) / (unit or 1.0), from_data)
+        return self.priors.declare(name, prior, POSITIVE)
+
+    def _smooth(self, call: Tree) -> Any:
+        columns = self.rows.spline(call)
+        prior = Normal(0, self._sd(call.text))
+        name = f"_{self.prefix}{call.text}"
+        return columns @ self.priors.builder.declare(name, prior, columns.shape[1:])
+
+    def _group_effects(self, term: GroupTerm) -> list[Any]:
+        """For each column z before the bar, effect[codes] * z."""
+        builder, rows = self.priors.builder, self.rows
+        labels, codes = groups(term.grouping, rows)
+        if len(labels) < 2 and not builder.predicting:
+            rows.refuse_single_level(labels.name, next(iter(labels)))
+        names, matrix, _ = design(term.terms, rows)
+        names = ["1" if name == INTERCEPT else name for name in names]
+        if (size := len(names)) > MOST_EFFECTS_PER_GROUP:
+            raise ModelError(
+                f"Each label of {labels.name!r} would have {size} effects, and the limit is "
+                f"{MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {labels.name}:f)."
+            )
+        title = f"{self.prefix}{','.join(names)}|{labels.name}"
+        units = rows.recall(title, lambda: own_spreads(matrix, rows.weights))["spreads"]
+        inner = [f"{name}|{labels.name}" for name in names]
+        sds = [self._sd(name, unit) for name, unit in zip(inner, units, strict=True)]
+        if size > 1 and term.correlated:
+            corr = self._correlations(names, labels.name)
+            prior = MultivariateNormal(np.zeros(size), sd=np.stack(sds), corr=corr)
+            joint = builder.declare(f"_{title}", prior, labels)
+            places = np.arange(len(labels)) * size
+            effects = [
+                builder.record(self.prefix + name, with_labels(take(joint, places + k), [labels]))
+                for k, name in enumerate(inner)
+            ]
+        else:
+            effects = [
+                builder.declare(self.prefix + name, Normal(0, sd), labels)
+                for name, sd in zip(inner, sds, strict=True)
+            ]
+        per_row = [with_labels(take(effect, codes), [None]) for effect in effects]
+        return [
+            u if name == "1" else u * z for name, u, z in zip(names, per_row, matrix.T, strict=True)
+        ]
+
+    def _correlations(self, names: list[str], group: str) -> Any:
+        """The correlation matrix of a group's effects; each pair is reported."""
+        builder, size = self.priors.builder, len(names)
+        name, prior = self._find("cor({})", f"{','.join(names)}|{group}", "cor")
+        if prior is None or isinstance(prior, LKJ):
+            # Only eta counts, so that one prior serves groups with any number of effects.
+            prior = self.priors.shown[name] = LKJ(
+                size, _DEFAULT_ETA if prior is None else prior.eta
+            )
+            matrix = builder.declare(f"_{name}", prior)
+            for j, k in combinations(range(size), 2):
+                pair = f"cor({self.prefix}{names[j]},{names[k]}|{group})"
+                builder.record(pair, take(matrix, k * size + j))
+            return matrix
+        if size > 2 and isinstance(prior, Distribution):
+            raise ModelError(f"{name!r} needs a number or a prior such as LKJ({size}, 2).")
+        allowed = Interval(-1 / (size - 1), 1.0, strict=True)
+        return np.eye(size) + (1 - np.eye(size)) * self.priors.declare(name, prior, allowed)

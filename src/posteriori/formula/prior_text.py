@@ -1,0 +1,101 @@
+"""Priors as text, such as "Normal(0, 10)": read without running code, and written exactly."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from posteriori import distributions
+from posteriori.distributions import Distribution
+from posteriori.errors import ModelError, suggest
+from posteriori.formula.syntax import Tree, parse
+
+Prior = Distribution | float
+
+_FAMILIES = {
+    name: family
+    for name in distributions.__all__
+    if isinstance(family := getattr(distributions, name), type)
+    and Distribution in family.__mro__[1:]
+}
+
+
+def read_prior(text: str) -> Prior:
+    """The distribution, or the number, that a text states."""
+    statements = parse(text)
+    prior = _value(statements[0])
+    if len(statements) > 1 or isinstance(prior, list):
+        raise ModelError(f"A prior is one distribution or one number, not {text!r}.")
+    return prior if isinstance(prior, Distribution) else float(prior)
+
+
+def read_named_priors(texts: Iterable[str] | None) -> dict[str, Prior]:
+    """The priors of texts such as "Days=Normal(0, 10)", by name."""
+    priors: dict[str, Prior] = {}
+    for text in texts or ():
+        name, prior = _name_and_prior(text)
+        if name in priors:
+            raise ModelError(f"{name!r} is given two priors. Leave one out.")
+        priors[name] = read_prior(prior)
+    return priors
+
+
+def write_prior(prior: Any) -> str:
+    """The text from which `read_prior` makes exactly this prior."""
+    if isinstance(prior, Distribution):
+        name = type(prior).__name__
+        if _FAMILIES.get(name) is not type(prior):
+            raise ModelError(
+                f"The prior {prior!r} is defined by code, which is never saved. Use one of the "
+                "library's distributions, or state the model as a function."
+            )
+        given = [f"{k}={write_prior(v)}" for k, v in prior.parameters.items() if v is not None]
+        return f"{name}({', '.join(given)})"
+    if isinstance(prior, np.ndarray | np.generic):
+        prior = prior.tolist()
+    if isinstance(prior, list | tuple):
+        return f"[{', '.join(map(write_prior, prior))}]"
+    return repr(prior)
+
+
+def _name_and_prior(text: str) -> tuple[str, str]:
+    """Split at the last = or ~ outside brackets, since names and priors may both hold one."""
+    depth = 0
+    for place in range(len(text) - 1, 0, -1):
+        depth += (text[place] in ")]") - (text[place] in "([")
+        if text[place] in "=~" and depth <= 0:
+            return text[:place].strip(), text[place + 1 :]
+    raise ModelError(f"Write a prior as NAME=PRIOR, such as 'x=Normal(0, 10)', not {text!r}.")
+
+
+def _value(tree: Tree) -> Any:
+    if tree.kind == "number":
+        return tree.value
+    if tree.kind == "column" and tree.value in ("inf", "Inf"):
+        return math.inf
+    if tree.kind == "list":
+        return [_value(each) for each in tree.args]
+    if tree.kind == "call":
+        return _distribution(tree)
+    if tree.kind == "-" and isinstance(number := _value(tree.args[0]), int | float):
+        return -number
+    raise ModelError(
+        f"A prior is made of distributions and plain numbers, as in Normal(0, 10), but "
+        f"{tree.text!r} is neither."
+    )
+
+
+def _distribution(call: Tree) -> Distribution:
+    name = call.value.removeprefix("po.")
+    if name not in _FAMILIES:
+        raise ModelError(f"There is no distribution {name!r}. {suggest(name, _FAMILIES, 50)}")
+    unnamed = [_value(each) for each in call.args if each.kind != "keyword"]
+    named = {each.value: _value(each.args[0]) for each in call.args if each.kind == "keyword"}
+    if len(unnamed) + len(named) < len(call.args):
+        raise ModelError(f"{call.text} names a parameter twice.")
+    try:
+        return _FAMILIES[name](*unnamed, **named)
+    except TypeError as error:
+        reason = str(error).partition("() ")[2] or error
+        raise ModelError(f"Cannot read the prior {call.text}: {name} {reason}.") from None
