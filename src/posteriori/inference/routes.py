@@ -5,10 +5,13 @@ from dataclasses import replace
 from functools import cache
 
 from posteriori.errors import ModelError, suggest
+from posteriori.graph import evaluate
+from posteriori.inference.gridding import by_grid, coordinate_count
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
+from posteriori.methods.grid import MOST_COORDINATES
 from posteriori.methods.threads import Workers
-from posteriori.model import Model
+from posteriori.model import Model, coordinates_of
 from posteriori.reductions import Reduction, ease, reduce
 
 
@@ -25,11 +28,34 @@ def _automatic(model: Model, settings: Settings) -> Solution:
     reductions = reduce(model)
     smallest = reductions[-1].model if reductions else model
     if not smallest.unknowns:
-        solution = Solution("exact", (settings.chains, settings.draws), dict, independent=True)
-        return restored(model, reductions, solution, settings)
+        return restored(model, reductions, _nothing_left(smallest, settings), settings)
+    steps: tuple[str, ...] = ()
+    if coordinate_count(smallest) <= MOST_COORDINATES:
+        solution, final = by_grid(smallest, settings)
+        if final:
+            return restored(model, reductions, solution, settings)
+        steps = ("Tried a grid, which failed its checks.",)
     if (eased := ease(smallest)) is not None:
         reductions, smallest = [*reductions, eased], eased.model
-    return restored(model, reductions, _nuts(smallest, settings), settings)
+    solution = _nuts(smallest, settings)
+    return restored(model, reductions, replace(solution, steps=steps + solution.steps), settings)
+
+
+def _grid(model: Model, settings: Settings) -> Solution:
+    reductions = reduce(model)
+    if coordinate_count(model) <= MOST_COORDINATES:
+        reductions = [each for each in reductions if each.model.unknowns]
+    smallest = reductions[-1].model if reductions else model
+    if not smallest.unknowns:
+        return restored(model, reductions, _nothing_left(smallest, settings), settings)
+    return restored(model, reductions, by_grid(smallest, settings).solution, settings)
+
+
+def _nothing_left(model: Model, settings: Settings) -> Solution:
+    """The solution of a model whose unknowns have all been integrated out."""
+    (total,) = evaluate([coordinates_of(model).log_density], {})
+    shape = (settings.chains, settings.draws)
+    return Solution("exact", shape, dict, independent=True, log_evidence=float(total))
 
 
 def _nuts(model: Model, settings: Settings) -> Solution:
@@ -59,4 +85,8 @@ def restored(
 
 
 # "nuts" runs on the model as it was stated, so that it can check every other route.
-_ROUTES: dict[str, Callable[[Model, Settings], Solution]] = {"auto": _automatic, "nuts": _nuts}
+_ROUTES: dict[str, Callable[[Model, Settings], Solution]] = {
+    "auto": _automatic,
+    "grid": _grid,
+    "nuts": _nuts,
+}
