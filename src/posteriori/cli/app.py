@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             output.tell(f"Error: {error}")
         # Python flushes again when it exits, and would print the same error.
         if sys.stdout is sys.__stdout__:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return output.FAILED
     return status
 

@@ -75,6 +75,8 @@ def fit(
     from posteriori.formula import formula_recipe, read_named_priors
     from posteriori.inference.settings import Settings, as_seed
 
+    if "~" in file and "~" not in formula:
+        raise ModelError(f"The file comes before the formula: fit {formula} {file!r}")
     stated: dict[str, Any] = {"family": family, "link": link, "priors": read_named_priors(prior)}
     stated |= {"weights": weights, "censored": censored, "se": se}
     how: dict[str, Any] = {"method": method, "seed": as_seed(seed), "chains": chains}

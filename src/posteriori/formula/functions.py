@@ -28,7 +28,7 @@ _OF_ONE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("I", "offset"), np.positive),
     "logit": lambda p: np.log(p / (1 - p)),
 }
-OF_ROWS = _OF_ONE | {
+OF_ROWS: dict[str, Callable[..., Any]] = _OF_ONE | {
     "pmin": np.minimum,
     "pmax": np.maximum,
     "ifelse": lambda test, yes, no: np.where(test != 0, yes, no),

@@ -161,7 +161,7 @@ class Predictor:
         for k, prior in enumerate(chosen):
             kind: Any = type(prior) if type(prior) in (Normal, float) else repr(prior)
             alike[k if "..." in str(kind) else kind].append(k)  # a long array is not spelled out
-        blocks = []
+        blocks: list[tuple[list[int], Any]] = []
         for kind, columns in alike.items():
             priors: list[Any] = [chosen[k] for k in columns]
             if kind is float:

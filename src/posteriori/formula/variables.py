@@ -207,7 +207,7 @@ class Rows:
         self.frozen[key] = f"{key} = {value:.6g}"
         return np.float64(value)
 
-    def _days(self, tree: Tree) -> np.ndarray:
+    def _days(self, tree: Tree) -> Any:
         dates = self.table.column(tree.value) if tree.kind == "column" else np.zeros(0)
         if dates.dtype.kind != "M":
             raise DataError(

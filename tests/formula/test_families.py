@@ -1,0 +1,230 @@
+"""Each family's likelihood against SciPy, and its posterior against maximum likelihood."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit, ndtr, softmax
+from statsmodels.genmod import families
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+import posteriori as po
+from posteriori.data import read_table
+from posteriori.formula import formula_recipe
+from posteriori.formula.families import FAMILIES
+from posteriori.graph import evaluate
+
+rng = np.random.default_rng(1)
+X = rng.normal(1, 1, 600)
+ETA = 0.5 * X - 0.3
+MEAN = np.exp(ETA)
+
+
+def negative_binomial(eta, shape):
+    return stats.nbinom(shape, shape / (shape + np.exp(eta)))
+
+
+class Inflated:
+    def __init__(self, counts, p):
+        self.counts, self.p = counts, p
+
+    def rvs(self, random_state):
+        return self.counts.rvs(random_state=random_state) * (random_state.random(600) > self.p)
+
+    def logpmf(self, k):
+        return np.log(self.p * (k == 0) + (1 - self.p) * self.counts.pmf(k))
+
+
+CASES = {
+    ("gaussian", "identity"): ({"sigma": 0.7}, stats.norm),
+    ("gaussian", "log"): ({"sigma": 0.7}, lambda eta, s: stats.norm(np.exp(eta), s)),
+    ("student_t", "identity"): ({"sigma": 0.7, "df": 4}, lambda eta, s, df: stats.t(df, eta, s)),
+    ("lognormal", "identity"): ({"sigma": 0.7}, lambda eta, s: stats.lognorm(s, 0, np.exp(eta))),
+    ("bernoulli", "logit"): ({}, lambda eta: stats.bernoulli(expit(eta))),
+    ("bernoulli", "probit"): ({}, lambda eta: stats.bernoulli(ndtr(eta))),
+    ("binomial", "cloglog"): ({}, lambda eta: stats.bernoulli(-np.expm1(-np.exp(eta)))),
+    ("poisson", "log"): ({}, lambda eta: stats.poisson(np.exp(eta))),
+    ("negative_binomial", "log"): ({"shape": 2}, negative_binomial),
+    ("zero_inflated_poisson", "log"): (
+        {"p_zero": 0.3},
+        lambda eta, p: Inflated(stats.poisson(np.exp(eta)), p),
+    ),
+    ("zero_inflated_negative_binomial", "log"): (
+        {"shape": 2, "p_zero": 0.3},
+        lambda eta, shape, p: Inflated(negative_binomial(eta, shape), p),
+    ),
+    ("gamma", "log"): ({"shape": 3}, lambda eta, a: stats.gamma(a, 0, np.exp(eta) / a)),
+    ("beta", "logit"): ({"precision": 9}, lambda e, k: stats.beta(k * expit(e), k * expit(-e))),
+    ("weibull", "log"): ({"shape": 1.5}, lambda eta, c: stats.weibull_min(c, 0, np.exp(eta))),
+    ("exponential", "log"): ({}, lambda eta: stats.expon(0, np.exp(eta))),
+}
+
+
+def at_a_point(formula, data, **options):
+    """The reported parameters and the log likelihood, at arbitrary values of the unknowns."""
+    model = formula_recipe(formula, **options).build(read_table(data))
+    rng = np.random.default_rng(0)
+    point = {
+        u.symbol: np.sort(rng.uniform(0.2, 0.6, u.symbol.size)).reshape(u.symbol.shape)
+        for u in model.unknowns
+    }
+    *values, total = evaluate(
+        [*model.recorded.values(), model.observations[0].log_likelihood()], point
+    )
+    return dict(zip(model.recorded, values, strict=True)), total
+
+
+def assert_near_maximum_likelihood(post, estimates, errors):
+    for name, estimate in estimates.items():
+        assert abs(post[name].mean - estimate) < 0.25 * errors[name], name
+        assert post[name].sd == pytest.approx(errors[name], rel=0.12), name
+
+
+def test_every_family_has_a_case():
+    assert {family for family, _ in CASES} | {"ordinal", "categorical"} == set(FAMILIES)
+
+
+@pytest.mark.parametrize(("family", "link"), CASES)
+def test_likelihood_matches_scipy_and_the_fit_finds_the_truth(family, link):
+    truth, make = CASES[family, link]
+    y = make(ETA, *truth.values()).rvs(random_state=np.random.default_rng(2))
+    found, total = at_a_point("y ~ x", {"x": X, "y": y}, family=family, link=link)
+    twin = make(found["Intercept"] + found["x"] * X, *(found[name] for name in truth))
+    assert total == pytest.approx(np.sum((getattr(twin, "logpmf", None) or twin.logpdf)(y)))
+    post = po.fit("y ~ x", {"x": X, "y": y}, family=family, link=link, seed=1, draws=400)
+    for name, value in ({"Intercept": -0.3, "x": 0.5} | truth).items():
+        assert abs(post[name].mean - value) < 4 * post[name].sd, name
+    assert post.predict({"x": [0.0, 1.0]}).draws.shape[2:] == (2,)
+
+
+def test_poisson_with_offset_weights_and_factor_matches_statsmodels():
+    data = {"x": X, "f": rng.choice(list("abc"), 600), "t": rng.uniform(1, 90, 600)}
+    data |= {"w": rng.integers(1, 4, 600), "y": rng.poisson(MEAN * data["t"])}
+    theirs = smf.glm(
+        "y ~ x * f",
+        pd.DataFrame(data),
+        offset=np.log(data["t"]),
+        freq_weights=data["w"],
+        family=families.Poisson(),
+    ).fit()
+    post = po.fit("y ~ x * f + offset(log(t))", data, family="poisson", weights="w", seed=1)
+    assert_near_maximum_likelihood(post, theirs.params, theirs.bse)
+
+
+@pytest.mark.parametrize("formula", ["y ~ year + I(year^2)", "y ~ f * year", "y ~ 0 + f + year"])
+def test_default_priors_leave_related_columns_far_from_zero_alone(formula):
+    data = {"year": 2000 + 5 * X, "f": rng.choice(list("ab"), 600)}
+    data["y"] = 1e4 + X * (2 + 3 * (data["f"] == "b")) + X**2 + rng.normal(0, 1, 600)
+    theirs = smf.ols(formula.replace("^", "**"), pd.DataFrame(data)).fit()
+    names = {name: name.replace(" ** ", "^") for name in theirs.params.index}
+    post = po.fit(formula, data, seed=1)
+    assert_near_maximum_likelihood(post, theirs.params.rename(names), theirs.bse.rename(names))
+
+
+def test_ordinal_matches_statsmodels_and_predicts_the_ratings_themselves():
+    y = np.array([1, 2, 3, 5])[np.searchsorted([-1, 0, 1.5], rng.logistic(ETA))]
+    theirs = OrderedModel(y, X[:, None], distr="logit").fit(method="bfgs", disp=False)
+    post = po.fit("y ~ x", {"x": X, "y": y}, family="ordinal", seed=1)
+    assert_near_maximum_likelihood(post, {"x": theirs.params[0]}, {"x": theirs.bse[0]})
+    cutpoints = theirs.model.transform_threshold_params(theirs.params)[1:-1]
+    assert_allclose(post["cutpoints"].mean, cutpoints, atol=0.04)
+    assert post["cutpoints"].labels == ["1|2", "2|3", "3|5"]
+    shares = theirs.predict([[2.0]])
+    assert_allclose(post.predict({"x": [2.0]}, var="probabilities").mean, shares, atol=0.01)
+    assert_allclose(post.predict({"x": [2]}, noise=False).mean, shares @ [1, 2, 3, 5], atol=0.03)
+    assert set(post.predict({"x": [2.0]}).draws.ravel()) == {1, 2, 3, 5}
+
+
+def test_ordinal_labels_need_an_order():
+    data = {"x": [1, 2, 3, 4], "y": ["low", "mid", "high", "high"]}
+    with pytest.raises(po.DataError, match="order of the labels of 'y'"):
+        po.fit("y ~ x", data, family="ordinal")
+    post = po.fit("C(y, levels=['low', 'mid', 'high']) ~ x", data, family="ordinal", seed=1)
+    assert post["x"].mean > 1
+
+
+def test_categorical_matches_statsmodels():
+    shares = softmax(np.column_stack([0 * X, ETA, -ETA]), axis=1)
+    codes = (rng.random((600, 1)) > shares.cumsum(axis=1)).sum(axis=1)
+    theirs = smf.mnlogit("y ~ x", pd.DataFrame({"x": X, "y": codes})).fit(disp=False)
+    data = {"x": X, "y": np.array(list("abc"))[codes]}
+    post = po.fit("y ~ x", data, family="categorical", seed=1)
+    for k, level in enumerate("bc"):
+        estimates, errors = (
+            each[k].add_prefix(f"{level}_") for each in (theirs.params, theirs.bse)
+        )
+        assert_near_maximum_likelihood(post, estimates, errors)
+    shares = post.predict({"x": [0.5]}, var="probabilities").mean
+    assert_allclose(shares, theirs.predict(pd.DataFrame({"x": [0.5]})), atol=0.01)
+
+
+def test_censored_rows_count_as_tail_probabilities():
+    y, flags = rng.weibull(2, 600), rng.integers(-1, 2, 600)
+    found, total = at_a_point("y ~ x", {"x": X, "y": y, "c": flags}, family="weibull", censored="c")
+    twin = stats.weibull_min(found["shape"], 0, np.exp(found["Intercept"] + found["x"] * X))
+    assert total == pytest.approx(
+        np.choose(flags + 1, [twin.logcdf(y), twin.logpdf(y), twin.logsf(y)]).sum()
+    )
+
+
+def test_censored_exponential_has_its_closed_form():
+    life = rng.exponential(5, 80)
+    data = {"t": np.minimum(life, 4), "status": np.where(life > 4, 1, 2)}
+    priors = {"Intercept": po.Flat()}
+    post = po.fit(
+        "t ~ 1", data, family="exponential", censored="status == 1", priors=priors, seed=1
+    )
+    mean_life = stats.invgamma((life <= 4).sum(), scale=data["t"].sum())
+    expected = post.predict({}, noise=False)
+    assert abs(expected.mean[0] - mean_life.mean()) < 0.15 * mean_life.std()
+    assert post.predict({}).draws.max() > 4
+
+
+def test_known_errors_give_the_precision_weighted_mean():
+    data = {"y": np.array([0.2, 0.5, 0.1]), "std err": np.array([0.1, 0.4, 0.2])}
+    post = po.fit("y ~ 1", data, se="std err", priors={"Intercept": po.Flat()}, seed=1)
+    precisions = data["std err"] ** -2
+    sd = precisions.sum() ** -0.5
+    assert list(post) == ["Intercept"]
+    assert abs(post["Intercept"].mean - np.average(data["y"], weights=precisions)) < 0.15 * sd
+    assert post.predict({}).sd[0] == pytest.approx(sd, rel=0.1)
+    assert post.predict({"std err": [1.0]}).sd[0] == pytest.approx(np.hypot(1, sd), rel=0.05)
+
+
+def test_sigma_adds_to_known_errors_when_it_has_a_prior():
+    data = {"y": ETA, "e": MEAN}
+    options = {"family": "student_t", "priors": {"sigma": po.HalfNormal(1)}}
+    found, total = at_a_point("y ~ 1", data, se="e", **options)
+    twin = stats.t(found["df"], found["Intercept"], np.hypot(MEAN, found["sigma"]))
+    assert total == pytest.approx(twin.logpdf(ETA).sum())
+
+
+@pytest.mark.parametrize("between", ["; ", "\n"])
+def test_a_second_formula_gives_log_sigma(between):
+    data = {"x": X, "y": MEAN, "g": np.arange(600) % 5}
+    found, total = at_a_point(f"y ~ x{between}sigma ~ x + (1 | g)", data)
+    log_sd = found["sigma_Intercept"] + found["sigma_x"] * X + found["sigma_1|g"][data["g"]]
+    twin = stats.norm(found["Intercept"] + found["x"] * X, np.exp(log_sd))
+    assert total == pytest.approx(twin.logpdf(MEAN).sum())
+
+
+def test_every_kind_of_group_term_adds_its_effects():
+    a, b, c = (rng.integers(0, size, 600) for size in (3, 4, 5))
+    data = {"x": X, "y": MEAN, "a": a, "b": b, "c": c}
+    found, total = at_a_point("y ~ 1 + (1 | a/b) + (x || c) + (0 + x | b)", data)
+    eta = found["Intercept"] + found["1|a"][a] + found["1|a:b"][4 * a + b] + found["1|c"][c]
+    eta += X * (found["x|c"][c] + found["x|b"][b])
+    assert total == pytest.approx(stats.norm(eta, found["sigma"]).logpdf(MEAN).sum())
+    assert not any(name.startswith("cor") for name in found)
+
+
+def test_a_smooth_finds_a_curve():
+    x = rng.uniform(0, 6, 300)
+    post = po.fit("y ~ s(x)", {"x": x, "y": rng.normal(np.sin(x), 0.2)}, seed=1)
+    grid = np.linspace(0.2, 5.8, 15)
+    curve = post.predict({"x": grid}, noise=False)
+    assert np.all(np.abs(curve.mean - np.sin(grid)) < 4 * curve.sd)
+    assert curve.sd.max() < 0.06
+    assert set(post) == {"Intercept", "x", "sd(s(x))", "sigma"}
