@@ -31,6 +31,8 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
         parts = [np.broadcast_to(part, batch + part.shape[-2:]) for part in (triangle, rows)]
         return _upper_factor(np.concatenate(parts, axis=-2))
     order = len(triangle)
+    if len(rows) == 1 and order <= _PANEL:  # the case of tight loops
+        return _lapack().dtpqrt(0, order, triangle, rows)[0]
     step = max(_BLOCK_NUMBERS // order, 256)
     for start in range(0, len(rows), step):
         triangle = _lapack().dtpqrt(0, min(order, _PANEL), triangle, rows[start : start + step])[0]
@@ -42,7 +44,9 @@ def solve_upper(triangle: np.ndarray, vectors: np.ndarray, transposed: bool = Fa
     if not vectors.size:
         return vectors
     if triangle.ndim == 2:
-        columns = vectors if vectors.ndim == 1 else vectors.reshape(-1, len(triangle)).T
+        if vectors.ndim == 1:
+            return _lapack().dtrtrs(triangle, vectors, 0, transposed)[0]
+        columns = vectors.reshape(-1, len(triangle)).T
         return _lapack().dtrtrs(triangle, columns, 0, transposed)[0].T.reshape(vectors.shape)
     # LU never pivots an upper triangle, so it is back substitution; reversing makes T' upper.
     if transposed:

@@ -257,7 +257,7 @@ def test_a_long_stream_of_timestamps():
     unread = read = co.KnownNoiseRegression([0, 0], 1e8, noise_sd=0.5)
     for row, outcome in zip(x, y, strict=True):
         unread, read = unread.update(row, outcome), read.update(row, outcome)
-        assert read.count
+        assert np.isfinite(read.mean).all()
     for belief in (unread, read, read.prior.update(x, y)):
         assert belief.mean[1] == pytest.approx(0.00199997, abs=1e-8)
         assert belief.sd[1] == pytest.approx(1.732e-6, rel=0.01)

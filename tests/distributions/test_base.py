@@ -145,6 +145,15 @@ def test_censored_rows_use_their_tail():
     assert_allclose(np.exp(d.log_density(3)), expected)
 
 
+def test_a_slow_tail_is_computed_for_flagged_rows_only():
+    mean, sd, y = symbol("mean", (4,)), symbol("sd"), np.array([1.0, 2, 3, 4])
+    flags = {"right": [1, 0, 0, 1], "left": [0, 1, 0, 0]}
+    density = po.Censored(po.LogNormal(mean, sd), **flags).log_density(y)
+    assert sum(node.size for node in topological([density]) if node.op == "log_ndtr") == 3
+    (found,) = evaluate([density], {mean: y / 3, sd: 2})
+    assert_allclose(found, po.Censored(po.LogNormal(y / 3, 2), **flags).log_density(y))
+
+
 STEPS = [np.exp, expit, softplus, abs, np.negative, lambda x: x * x, lambda x: 1 - x]
 STEPS += [lambda x: x / 3, lambda x: -2 * x + 0.5, lambda x: 1 / (1 + np.exp(x)), np.sum]
 

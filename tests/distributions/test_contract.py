@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import posteriori.distributions as po
+from posteriori.codegen.kernel import Kernel
 from posteriori.errors import ModelError
 from posteriori.graph import as_node, evaluate, symbol, topological, value_and_gradient
 from tests.distributions.families import ARRAYS, IMPROPER, SCALARS
@@ -193,3 +194,41 @@ def test_improper_families_have_a_density_and_nothing_else(d):
     for ask in (lambda: d.mean, lambda: d.cdf(1), lambda: d.draw(np.random.default_rng(0))):
         with pytest.raises(ModelError, match="improper"):
             ask()
+
+
+def with_unknown_parameters(d, u):
+    """The distribution with each continuous parameter moved by its share of the vector u."""
+    used = 0
+
+    def moved(part):
+        nonlocal used
+        if isinstance(part, tuple):
+            return tuple(map(moved, part))
+        parameters = dict(part.parameters)
+        for key, value in parameters.items():
+            domain = part.domains.get(key, po.COUNTS if part.support.discrete else po.REAL)
+            if isinstance(value, po.Distribution | tuple):
+                parameters[key] = moved(value)
+            elif isinstance(value, np.ndarray) and not domain.discrete and key != "chol":
+                free = domain.unconstrain(value)
+                steps, used = u[used : used + free.size].reshape(free.shape), used + free.size
+                parameters[key] = domain.constrain(free + steps)[0]
+        return part.unchecked(**parameters)
+
+    return moved(d)
+
+
+@proper
+def test_compiled_gradients_in_the_parameters(d):
+    x = d.draw(np.random.default_rng(8), (70,))
+
+    def total(u):
+        moved = with_unknown_parameters(d, u)
+        tails = 0 if d.event_shape else moved.log_cdf(x[:3]) + moved.log_sf(d.quantile(0.3))
+        return np.sum(moved.log_density(x)) + np.sum(tails)
+
+    u, point = symbol("u", (20,)), np.zeros(20)
+    value, slope = Kernel(as_node(total(u)), u, optimise=False)(point)
+    assert_allclose(value, total(point), rtol=1e-11)
+    expected = [(total(step) - total(-step)) / 2e-6 for step in 1e-6 * np.eye(20)]
+    assert_allclose(slope, expected, rtol=1e-5, atol=1e-5)

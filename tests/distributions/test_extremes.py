@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import posteriori.distributions as po
+from posteriori.distributions.numerics import expectation
 from posteriori.graph import evaluate, special, symbol, value_and_gradient
 
 
@@ -126,6 +127,11 @@ def test_huge_parameters_reach_the_normal_limit(d):
     assert_allclose(d.log_density(x), stats.norm.logpdf(x, d.mean, d.sd), atol=1e-6)
 
 
+def test_a_summed_tail_over_many_trials():
+    terms = stats.betabinom.logpmf(np.arange(19_001, 20_001), 20_000, 2, 40)
+    assert_allclose(po.BetaBinomial(20_000, 2, 40).log_sf(19_000), np.logaddexp.reduce(terms))
+
+
 def test_edges_of_the_support():
     d = po.Beta(1, 25)
     assert (d.mode, round(np.exp(d.log_density(0)), 9)) == (0, 25)
@@ -141,6 +147,24 @@ def test_draws_far_out_in_a_tail():
     d, reference = po.Truncated(po.Normal(0, 1), low=40), stats.truncnorm(40, np.inf)
     assert stats.kstest(d.draw(np.random.default_rng(0), (2000,)), reference.cdf).pvalue > 1e-4
     assert_allclose([d.mean, d.sd], [reference.mean(), reference.std()], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, None), (None, 4), (2, 6), (0, 0.5), (30, None)])
+@pytest.mark.parametrize(
+    "d",
+    [
+        po.Normal(1, 2),
+        po.Exponential(scale=2),
+        po.Gamma(2.5, scale=2),
+        po.LogNormal(1, 0.5),
+        po.Poisson(2.5),
+        po.NegativeBinomial(mean=3, shape=2),
+    ],
+    ids=repr,
+)
+def test_formulas_for_truncated_means_equal_the_integral(d, low, high):
+    truncated = po.Truncated(d, low, high)
+    assert_allclose(truncated.mean, expectation(truncated, lambda x: x), rtol=1e-8)
 
 
 def test_heavy_tails_have_no_finite_moments():

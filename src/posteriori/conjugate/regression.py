@@ -48,6 +48,8 @@ class _Regression(Belief):
     _axes: ClassVar[dict[str, int]] = {"rows": 2, "flat": 2, "triangle": 2}
     _waiting: tuple[list[float], ...] = ()
     _absorbed: Arrays
+    # The solved triangle from before the last row, if that belief was read.
+    _solved_before: np.ndarray | None = None
 
     def _prior_arrays(self, mean: Any, sd: Any, root: Any, unit: Any) -> Arrays:
         """The prior as a triangle of rows in units of y, and a basis of its flat directions."""
@@ -122,13 +124,14 @@ class _Regression(Belief):
         return self._having(_grown(self._data, self._triangle_after(rows), rows.total(), log_base))
 
     def _queued(self, row: list[float]) -> Self:
-        if "_data" in self.__dict__ or len(self._waiting) == _MOST_WAITING:
-            absorbed, waiting = self._data, ()
-        else:
-            absorbed, waiting = self._absorbed, self._waiting  # type: ignore[assignment]
-        return self._with(
-            batch_shape=(), _prior=self._prior, _absorbed=absorbed, _waiting=(*waiting, row)
-        )
+        own, new = self.__dict__, object.__new__(type(self))
+        fresh = "_data" in own or len(self._waiting) == _MOST_WAITING
+        state = new.__dict__
+        state["batch_shape"], state["_prior"] = (), self._prior
+        state["_absorbed"] = self._data if fresh else self._absorbed
+        state["_waiting"] = (row,) if fresh else (*self._waiting, row)
+        state["_solved_before"] = own.get("_solved")
+        return new
 
     def _triangle_after(self, rows: Rows) -> np.ndarray:
         x, y, scale = rows.columns
@@ -149,6 +152,8 @@ class _Regression(Belief):
 
     @cached_property
     def _solved(self) -> np.ndarray:
+        if self._solved_before is not None:
+            return linalg.add_rows(self._solved_before, np.array(self._waiting[-1], ndmin=2))
         # With the prior on top, a very tight one cannot swamp the data's digits.
         return linalg.add_rows(self._prior["rows"], self._data["triangle"])
 
@@ -158,7 +163,8 @@ class _Regression(Belief):
     @cached_property
     def _centre(self) -> np.ndarray:
         self._require_proper()
-        return linalg.solve_upper(self._root, self._solved[..., :-1, -1])
+        solved = self._solved
+        return linalg.solve_upper(solved[..., :-1, :-1], solved[..., :-1, -1])
 
     @property
     def loc(self) -> np.ndarray:

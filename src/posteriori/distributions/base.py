@@ -20,6 +20,7 @@ from posteriori.distributions.supports import (
 )
 from posteriori.errors import ModelError
 from posteriori.graph import Node, Shape
+from posteriori.graph.structure import positions_of, take
 
 
 class Per(NamedTuple):
@@ -172,13 +173,8 @@ class Distribution:
         return found
 
     def select(self, chosen: np.ndarray) -> Self:
-        """The members of a batch of plain distributions that a boolean mask picks."""
-
-        def pick(leaf: Any, event_ndim: int) -> Any:
-            event = np.shape(leaf)[np.ndim(leaf) - event_ndim :]
-            return np.broadcast_to(leaf, chosen.shape + event)[chosen]
-
-        return self.map_rows(pick)
+        """The members of a batch that a boolean mask picks."""
+        return self.map_rows(lambda leaf, event_ndim: chosen_rows(leaf, chosen, event_ndim))
 
     @cached_property
     def batch_shape(self) -> Shape:
@@ -211,7 +207,8 @@ class Distribution:
 
     def log_sf(self, x: Any) -> Any:
         """log P(X > x)."""
-        if self.support.discrete and self.support.values is not None:
+        discrete = self.support.discrete and not self.event_shape
+        if discrete and value_range(self.support.high)[1] < np.inf:
             return numerics.summed_log_cdf(self, x, upper=True)
         return numerics.log1mexp(self.log_cdf(x))
 
@@ -283,6 +280,18 @@ def expand(value: Any, shape: Shape) -> Any:
     if own != shape and (shape := np.broadcast_shapes(own, shape)) != own:
         return np.broadcast_to(value, shape)
     return plain(value)
+
+
+def chosen_rows(x: Any, chosen: np.ndarray, event_ndim: int = 0) -> Any:
+    """The elements of an array or node that a mask picks, once it is broadcast with the mask."""
+    event = np.shape(x)[np.ndim(x) - event_ndim :]
+    if type(x) is Node:
+        return (
+            x
+            if x.shape == event
+            else take(x, chosen_rows(positions_of(x.shape), chosen, event_ndim))
+        )
+    return np.broadcast_to(x, chosen.shape + event)[chosen]
 
 
 def plain(value: Any) -> Any:

@@ -1,19 +1,35 @@
 """Distributions that are cut off at bounds, or whose values are seen only up to a limit."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from posteriori.distributions import numerics
-from posteriori.distributions.base import Distribution, expand, plain, wrapped
+from posteriori.distributions.base import Distribution, chosen_rows, expand, plain, wrapped
+from posteriori.distributions.counts import NegativeBinomial, Poisson
 from posteriori.distributions.numerics import log1mexp
+from posteriori.distributions.positive import Exponential, Gamma, LogNormal
 from posteriori.distributions.ranges import value_range
 from posteriori.distributions.supports import BINARY, Integers, Interval, Support, is_bound
 from posteriori.distributions.symmetric import Normal
 from posteriori.errors import ModelError
-from posteriori.graph import Node, Shape, is_symbolic
+from posteriori.graph import Node, Shape, as_node, is_symbolic, topological
+from posteriori.graph.structure import scatter
+
+# These cost many times more than moving rows about, so only rows that need them get them.
+_SLOW_FUNCTIONS = frozenset({"log_ndtr", "erf", "gammainc", "gammaincc", "betainc", "arctan2"})
+
+# The distributions with density x · p(x)/mean, less 1 for counts. Their tails give partial means.
+_SIZE_BIASED: dict[type, Callable[[Any], Distribution]] = {
+    Exponential: lambda d: Gamma.unchecked(shape=np.array(2.0), rate=d.rate),
+    Gamma: lambda d: Gamma.unchecked(shape=d.shape + 1, rate=d.rate),
+    LogNormal: lambda d: LogNormal.unchecked(meanlog=d.meanlog + d.sdlog**2, sdlog=d.sdlog),
+    Poisson: lambda d: d,
+    NegativeBinomial: lambda d: d.unchecked(mean=d.mean * (1 + 1 / d.shape), shape=d.shape + 1),
+}
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -126,6 +142,13 @@ class Truncated(Distribution):
     @property
     def mean(self) -> Any:
         d = self.distribution
+        if type(d) in _SIZE_BIASED:
+            step = int(d.support.discrete)
+            low, high = (None if bound is None else bound - step for bound in (self.low, self.high))
+            biased = Truncated.unchecked(distribution=_SIZE_BIASED[type(d)](d), low=low, high=high)
+            with np.errstate(all="ignore"):
+                log_share = biased._log_between(biased._start, biased._end) - self.log_mass
+            return self.spread(d.mean * np.exp(log_share))
         if not isinstance(d, Normal):
             return plain(numerics.expectation(self, lambda x: x))
         first, last = (
@@ -178,10 +201,22 @@ class Censored(Distribution):
         d = self.distribution
         value = d.log_density(x)
         if "right" in self.parameters:
-            value = np.where(self.right != 0, d.log_sf(x - 1 if d.support.discrete else x), value)
+            value = self._replace(value, self.right, "log_sf", x - 1 if d.support.discrete else x)
         if "left" in self.parameters:
-            value = np.where(self.left != 0, d.log_cdf(x), value)
+            value = self._replace(value, self.left, "log_cdf", x)
         return value
+
+    def _replace(self, value: Any, flags: Any, method: str, x: Any) -> Any:
+        """The value, with the tail beyond x in its place where flags are set."""
+        tail = getattr(self.distribution, method)(x)
+        if type(tail) is Node and type(flags) is not Node and flags.shape == tail.shape != ():
+            slow = any(node.op in _SLOW_FUNCTIONS for node in topological([tail]))
+            if slow and flags.any():
+                flagged = flags != 0
+                part = getattr(self.distribution.select(flagged), method)(chosen_rows(x, flagged))
+                part = as_node(expand(part, (int(flagged.sum()),)))
+                tail = scatter([(part, np.flatnonzero(flagged))], flags.shape)
+        return np.where(flags != 0, tail, value)
 
     def log_cdf(self, x: Any) -> Any:
         return self.spread(self.distribution.log_cdf(x))

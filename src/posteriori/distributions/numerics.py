@@ -44,8 +44,8 @@ def summed_log_cdf(d: Any, x: Any, upper: bool = False) -> Any:
     """log P(X ≤ x), or log P(X > x), as a sum over the whole numbers of the support."""
     x, low, high = as_operand(x), d.support.low, d.support.high
     last = high if upper or is_symbolic(x) else np.minimum(x, high)
-    if is_symbolic([low, last]):
-        raise ModelError(f"The tails of {d!r} need known bounds, because they are summed.")
+    if is_symbolic([low, last]) or (is_symbolic(x) and np.isinf(last).any()):
+        raise ModelError(f"The tails of {d!r} are summed, so their ends must be known numbers.")
     shape = np.broadcast_shapes(x.shape, d.batch_shape)
     first, total = np.min(low), np.float64(-np.inf)
     count = np.max(last, initial=first, where=np.isfinite(last)) - first + 1
