@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.blas import one_blas_thread
 from posteriori.graph import Node, as_node, constant, evaluate_draws, lower, topological
 
 # NumPy works through about this many numbers in the time that compiling takes per node and in all.
@@ -57,6 +58,7 @@ class Batch:
             x.reshape(len(table), *each.shape) for x, each in zip(parts, self.outputs, strict=True)
         ]
 
+    @one_blas_thread()
     def _run(self, points: np.ndarray, table: np.ndarray) -> None:
         from posteriori.codegen.routines import for_each_row
 

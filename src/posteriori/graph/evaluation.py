@@ -24,6 +24,8 @@ def evaluate(outputs: Sequence[Any], values: Mapping[Node, Any]) -> list[np.ndar
 def evaluate_draws(outputs: Sequence[Any], values: Mapping[Node, np.ndarray]) -> list[np.ndarray]:
     """The outputs for each draw. Values and results have a leading axis of draws."""
     nodes = [as_node(output) for output in outputs]
+    if all(node in values for node in nodes):
+        return [values[node] for node in nodes]
     order = topological(nodes)
     draws = max((len(value) for value in values.values()), default=1)
     widest = max((node.size for node in order if node.op != "constant"), default=1)

@@ -8,10 +8,13 @@ from posteriori.errors import ModelError
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
 from posteriori.graph.node import Node, as_node, constant, is_symbolic
-from posteriori.graph.structure import reshape, total
+from posteriori.graph.structure import positions_of, reshape, take, total
 
 # Up to this order a factorisation is written out element by element, which beats a LAPACK call.
 SMALL_ORDER = 4
+
+# A lower triangle as rows of entries, each a number, or an array for a stack of matrices
+Entries = list[list[Any]]
 
 
 def product(a: Node, b: Node, flip_a: bool = False, flip_b: bool = False) -> Node:
@@ -57,13 +60,28 @@ def cholesky(a: Any) -> Any:
     order = _order(a)
     if a.ndim == 2 and order > SMALL_ORDER:
         return lapack_cholesky(as_node(np.where(np.tri(order), a, 0.0)))
+    low = factor_entries(_entries(a))
     zero = np.zeros(a.shape[:-2])
-    low: list[list[Any]] = [[zero] * order for _ in range(order)]
-    for i in range(order):
+    return np.stack([np.stack(row + [zero] * (order - len(row)), -1) for row in low], -2)
+
+
+def factor_entries(a: Entries) -> Entries:
+    """The Cholesky factor of a matrix given entry by entry."""
+    low: Entries = [[] for _ in a]
+    for i, row in enumerate(low):
         for j in range(i + 1):
-            rest = _element(a, i, j) - sum(low[i][k] * low[j][k] for k in range(j))
-            low[i][j] = np.sqrt(rest) if i == j else rest / low[j][j]
-    return np.stack([np.stack(row, -1) for row in low], -2)
+            rest = a[i][j] - sum(row[k] * low[j][k] for k in range(j))
+            row.append(np.sqrt(rest) if i == j else rest / low[j][j])
+    return low
+
+
+def solve_entries(low: Entries, b: list[Any], transposed: bool = False) -> list[Any]:
+    """Solve L x = b, or L' x = b, entry by entry."""
+    solved: dict[int, Any] = {}
+    for i in reversed(range(len(b))) if transposed else range(len(b)):
+        known = sum((low[k][i] if transposed else low[i][k]) * x for k, x in solved.items())
+        solved[i] = (b[i] - known) / low[i][i]
+    return [solved[i] for i in range(len(b))]
 
 
 def lapack_cholesky(a: Node) -> Node:
@@ -99,19 +117,18 @@ def lapack_solve(low: Node, b: Node, transposed: bool) -> Node:
 
 
 def _substitute(low: Any, b: Any, transposed: bool) -> Any:
-    order = low.shape[-1]
-    solved: dict[int, Any] = {}
-    for i in reversed(range(order)) if transposed else range(order):
-        rest = at(b, i, -2)
-        for k, known in solved.items():
-            entry = _element(low, k, i) if transposed else _element(low, i, k)
-            rest = rest - entry[..., None] * known
-        solved[i] = rest / _element(low, i, i)[..., None]
-    return np.stack([solved[i] for i in range(order)], -2)
+    entries = _entries(low[..., None, :, :] if low.ndim > 2 else low)
+    return np.stack(
+        solve_entries(entries, [at(b, i, -2) for i in range(len(entries))], transposed), -2
+    )
 
 
-def _element(a: Any, row: int, column: int) -> Any:
-    return at(at(a, column, -1), row, -1) if type(a) is Node else a[..., row, column]
+def _entries(a: Any) -> Entries:
+    positions = None if type(a) is not Node else positions_of(a.shape)
+    return [
+        [a[..., i, j] if positions is None else take(a, positions[..., i, j]) for j in range(i + 1)]
+        for i in range(a.shape[-1])
+    ]
 
 
 def _order(a: Node) -> int:

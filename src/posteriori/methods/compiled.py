@@ -20,7 +20,8 @@ _OPTIONS: dict[str, Any] = {
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls."""
-    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
+    options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def entry_point(function: Callable[..., Any]) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from types import TracebackType
 
+from posteriori.blas import one_blas_thread
+
 # Below this many instructions, work is over before another thread would have woken.
 _WORTH_A_THREAD = 1_500_000
 
@@ -36,10 +38,15 @@ class Workers:
         tick: Callable[[], None],
     ) -> None:
         """Run the jobs. `stop` must make them return soon; `tick` is called while they run."""
-        if instructions < _WORTH_A_THREAD:
+        with one_blas_thread():
+            if instructions >= _WORTH_A_THREAD:
+                return self._run_on_threads(jobs, stop, tick)
             for job in jobs:
                 job()
-            return
+
+    def _run_on_threads(
+        self, jobs: Sequence[Callable[[], None]], stop: Callable[[], None], tick: Callable[[], None]
+    ) -> None:
         try:
             futures = [self._pool.submit(job) for job in jobs]
             while wait(futures, timeout=0.1).not_done:

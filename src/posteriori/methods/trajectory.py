@@ -9,6 +9,7 @@ All vectors are rows of one array, `rows`, since views of an array cost more her
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -131,6 +132,7 @@ def run_chain(
     size = len(position)
     chosen, candidate, joint = np.int64(_CHOSEN), np.int64(_CANDIDATE), np.int64(_JOINT)
     trial, one = np.int64(_TRIAL), np.int64(1)  # literals would each compile a helper again
+    calls: Any
     for i in range(size):
         rows[chosen, i] = position[i]
     at = np.int64(rows.ctypes.data) + 8 * size * chosen

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.blas import one_blas_thread
 from posteriori.methods.metric import diagonal, fitted, fitted_scale
 from posteriori.methods.nuts import USUAL_DEPTH, Chains, Run
 from posteriori.methods.threads import Workers
@@ -31,6 +32,7 @@ class Warmup(NamedTuple):
     moved_chains: int
 
 
+@one_blas_thread()
 def warm_up(
     chains: Chains,
     workers: Workers,

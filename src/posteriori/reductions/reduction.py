@@ -1,6 +1,6 @@
 """`Reduction`: a smaller or easier model with the same posterior, and the way back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,3 +25,11 @@ class Reduction:
     model: Model
     step: str
     restore: Restore = lambda values, count, rng, workers: {}
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a sentence, without the underscore that hides one from the results."""
+    *others, last = [name.lstrip("_") for name in names]
+    if len(others) > 8:
+        others, last = others[:8], f"{len(others) - 7} more"
+    return f"{', '.join(others)} and {last}" if others else last

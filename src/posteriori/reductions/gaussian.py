@@ -1,0 +1,342 @@
+"""Gaussian effects under a Gaussian likelihood, as graphs in the unknowns that set their scales.
+
+Two graphs come out: the likelihood with the effects integrated out, and the map from standard
+normal values to the effects' conditional posterior. Group effects are eliminated first, each
+group by itself, and the shared ones after them.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posteriori.graph import Node, as_node, cholesky, solve_triangular
+from posteriori.graph.matrices import Entries, factor_entries, solve_entries
+from posteriori.graph.structure import broadcast_to, positions_of, scatter, take
+from posteriori.reductions.effects import Effect
+from posteriori.reductions.squares import Squares, triangular
+
+MOST_PER_GROUP = 6
+_MOST_POOLED_NUMBERS = 30_000_000
+
+
+class Unsuitable(Exception):
+    """The effects cannot be eliminated: the data leave a flat one free, or it costs too much."""
+
+
+class Block(NamedTuple):
+    """An effect, whose deviation enters the likelihood multiplied by `scale` if there is one."""
+
+    effect: Effect
+    scale: Node | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.scale is None and self.effect.is_fixed
+
+    @property
+    def root(self) -> Any:
+        return self.effect.root if self.scale is None else self.scale * self.effect.root
+
+    def root_matrix(self, size: int) -> Any:
+        """The matrix that takes the first `size` standard values to their deviations."""
+        if not self.effect.correlated:
+            return np.diag(_leading(self.root, self.effect, size))
+        order = len(self.root)
+        if size == order:
+            return self.root
+        corners = np.arange(0, size, order)[:, None, None] * (size + 1)
+        places = corners + positions_of((order, size))[:, :order]
+        return scatter([(broadcast_to(self.root, places.shape), places)], (size, size))
+
+
+def _leading(root: Node, effect: Effect, size: int) -> Any:
+    return take(broadcast_to(root, effect.deviation.shape), np.arange(size))
+
+
+class GaussianSystem:
+    """The likelihood exp(-squares / (2 noise²)), with standard normal or flat priors.
+
+    The shared columns are those of the `shared` blocks, of which the fixed ones must come first;
+    then those of the `given` values, which are not eliminated; then the response. `noise_guess`
+    only conditions the arithmetic.
+    """
+
+    def __init__(
+        self,
+        squares: Squares,
+        grouped: Sequence[Block],
+        shared: Sequence[Block],
+        given: Sequence[Node] = (),
+        noise: Any = 1.0,
+        noise_guess: float = 1.0,
+    ) -> None:
+        self.grouped, self.shared, self.precision = grouped, shared, 1 / (noise * noise)
+        self.size = sum(each.effect.size for each in shared)
+        self.is_diagonal = not grouped and all(each.is_fixed for each in shared)
+        self.squares, prior = self._conditioned(squares, noise_guess)
+        self.given: Any = np.concatenate([*(each.reshape(-1) for each in given), [-1.0]])
+        self.given = self.given - self.given_shift
+
+        gram: Any = self.squares.shared.T @ self.squares.shared
+        self.log_marginal: Any = self.constant
+        if grouped:
+            self.own_root = _own_root(grouped)
+            gram = gram + self._eliminate_groups()
+        self._eliminate_shared(gram, prior.T @ prior)
+
+    def _conditioned(self, squares: Squares, noise: float) -> tuple[Squares, np.ndarray]:
+        """Subtract a least-squares fit and whiten the fixed columns, so that a Gram matrix is safe.
+
+        Returns the new squares, and the rows of the fixed blocks' priors.
+        """
+        fixed = [each for each in self.shared if each.is_fixed]
+        count, width = sum(each.effect.size for each in fixed), squares.shared.shape[1]
+        change, proper, start = np.eye(width), np.zeros(width, bool), 0
+        for each in fixed:
+            span = slice(start, start := start + each.effect.size)
+            if each.effect.root is not None:
+                change[span, span] = as_node(each.root_matrix(each.effect.size)).value
+                proper[span] = True
+        prior = np.eye(width)[proper]
+        data = np.concatenate([squares.shared, squares.crossed.reshape(-1, width)]) @ change
+        rows = np.concatenate([data / noise, prior, np.zeros((width, width))])
+        fitted = np.r_[:count, self.size : width]
+        factor = triangular(rows[:, fitted])
+        pivots = np.abs(np.diagonal(factor))[:count]
+        if not (pivots > 1e-13 * np.linalg.norm(factor[:, :count], axis=0) * ~proper[:count]).all():
+            raise Unsuitable
+
+        self.whitening = np.linalg.inv(factor[:count, :count])
+        self.given_shift = np.zeros(width - self.size)
+        if width - self.size > 1:
+            rest = factor[count:, count:]
+            self.given_shift[:-1] = np.linalg.lstsq(rest[:, :-1], rest[:, -1])[0]
+        # A fixed value is whitening @ (the new ones) + regression @ (the given less their fit).
+        step = np.eye(width)
+        step[self.size : -1, -1] = -self.given_shift[:-1]
+        step[:count, self.size :] = (
+            -self.whitening @ factor[:count, count:] @ step[self.size :, self.size :]
+        )
+        if self.is_diagonal and count:
+            whitened = data[:, :count] @ self.whitening
+            self.whitening = self.whitening @ np.linalg.svd(whitened)[2].T
+        step[:count, :count] = self.whitening
+        self.regression = step[:count, self.size :]
+        self.log_whitening = -np.log(pivots).sum()
+        self.constant = self.log_whitening + (count - len(prior)) / 2 * np.log(2 * np.pi)
+        change = change @ step
+        return Squares(squares.own, squares.crossed @ change, squares.shared @ change), prior @ step
+
+    def _eliminate_groups(self) -> Any:
+        """Σ_j C_j' K_j⁻¹ C_j with K_j = I + B_j B_j'. Groups with equal B_j are pooled first."""
+        own, crossed, _ = self.squares
+        count, q, width = crossed.shape
+        if any(np.ndim(entry) for row in self.own_root for entry in row):
+            first = kind = np.arange(count)
+        else:
+            rounded = np.ascontiguousarray(own).view(np.int64).reshape(count, -1) >> 8
+            keys = rounded.view(f"V{rounded.shape[1] * 8}").ravel() if q > 1 else rounded.ravel()
+            _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+        if len(first) * (q * width) ** 2 > _MOST_POOLED_NUMBERS:
+            raise Unsuitable
+        sizes = np.bincount(kind)
+        pooled = _pooled_products(crossed.reshape(count, -1), kind, sizes).reshape(
+            -1, q, width, q, width
+        )
+
+        b = self._scaled_own(own[first])
+        low = factor_entries(_identity_plus_products(b, self.precision))
+        self.log_marginal -= np.sum(sizes * sum(np.log(low[a][a]) for a in range(q)))
+        # Column a of L⁻¹, from row a down
+        inverse = [
+            solve_entries([row[a:] for row in low[a:]], [1.0] + [0.0] * (q - a - 1))
+            for a in range(q)
+        ]
+        upper = np.triu_indices(width)
+        weights, products = [], []
+        for a in range(q):
+            for c in range(a + 1):
+                weights.append(
+                    sum(x * y for x, y in zip(inverse[a], inverse[c][a - c :], strict=True))
+                )
+                both = pooled[:, a, :, c] + (pooled[:, c, :, a] if a != c else 0)
+                products.append(both[:, *upper])
+        flat = np.concatenate(products).T @ np.concatenate(weights)
+        places = np.zeros((width, width), dtype=int)
+        places[upper] = places.T[upper] = np.arange(len(upper[0]))
+        return take(as_node(flat), places)
+
+    def _scaled_own(self, own: np.ndarray) -> Entries:
+        """B = R Λ, entry by entry."""
+        q, root = own.shape[1], self.own_root
+        return [
+            [
+                sum(
+                    (
+                        own[:, a, k] * root[k][c]
+                        for k in range(c, q)
+                        if _counts(own[:, a, k], root[k][c])
+                    ),
+                    0.0,
+                )
+                for c in range(q)
+            ]
+            for a in range(q)
+        ]
+
+    def _eliminate_shared(self, data: Any, prior: np.ndarray) -> None:
+        p, given = self.size, self.given
+
+        def part(rows: Any, columns: Any, product: Any = lambda x: x) -> Any:
+            return product(data[rows, columns]) * self.precision + product(prior[rows, columns])
+
+        inner, outer = slice(p), slice(p, None)
+        self.log_marginal -= 0.5 * part(outer, outer, lambda x: _times(_times(x, given), given))
+        if not p:
+            return
+        pull = part(inner, outer, lambda x: _times(x, given))
+        if self.is_diagonal:
+            self.pivots = np.sqrt(part(np.arange(p), np.arange(p)))
+            self.white = pull / self.pivots
+        else:
+            matrix = part(inner, inner)
+            varying = [each for each in self.shared if not each.is_fixed]
+            self.scaling = _Scaling(len(self.whitening), varying)
+            if varying:
+                matrix = self.scaling.both_sides(matrix) + np.diag(
+                    np.arange(p) >= len(self.whitening)
+                )
+            self.low = cholesky(matrix)
+            self.pivots = np.diagonal(self.low)
+            self.white = solve_triangular(self.low, self.scaling.transposed(pull))
+        self.log_marginal += np.sum(0.5 * self.white * self.white - np.log(self.pivots))
+
+    def standard_values(self, normals: dict[Effect, Node]) -> tuple[dict[Effect, Any], Any]:
+        """Each effect's v from standard normal values of its shape, and the map's log Jacobian."""
+        found: dict[Effect, Any] = {}
+        x, log_jacobian = self.given, self.log_whitening
+        if self.size:
+            z = np.concatenate([normals[each.effect].reshape(-1) for each in self.shared])
+            if self.is_diagonal:
+                v = scaled = (z - self.white) / self.pivots
+            else:
+                v = solve_triangular(self.low, z - self.white, transposed=True)
+                scaled = self.scaling.times(v)
+            x, log_jacobian = (
+                np.concatenate([scaled, x]),
+                log_jacobian - np.sum(np.log(self.pivots)),
+            )
+            count = len(self.whitening)
+            fixed = self.whitening @ v[:count] + _times(self.regression, self.given) if count else v
+            start = 0
+            for each in self.shared:
+                span = slice(start, start := start + each.effect.size)
+                found[each.effect] = (fixed if each.is_fixed else v)[span].reshape(
+                    each.effect.deviation.shape
+                )
+        if self.grouped:
+            log_jacobian = log_jacobian + self._draw_groups(normals, x, found)
+        return found, log_jacobian
+
+    def _draw_groups(self, normals: dict[Effect, Node], x: Any, found: dict[Effect, Any]) -> Any:
+        """v_j = L'⁻¹ (z - L⁻¹ B' C_j x / noise²), where L L' = I + B'B / noise²."""
+        own, crossed, _ = self.squares
+        count, q, _ = own.shape
+        transposed = [list(column) for column in zip(*self._scaled_own(own), strict=True)]
+        low = factor_entries(_identity_plus_products(transposed, self.precision))
+        residuals = [(crossed[:, a] @ x) * self.precision for a in range(q)]
+        pull = solve_entries(low, [_dot(row, residuals) for row in transposed])
+        z = [
+            take(normals[each.effect], column)
+            for each in self.grouped
+            for column in positions_of((count, each.effect.size // count)).T
+        ]
+        v = iter(solve_entries(low, [a - b for a, b in zip(z, pull, strict=True)], transposed=True))
+        for each in self.grouped:
+            columns = [next(v) for _ in range(each.effect.size // count)]
+            values = np.stack(columns, 1) if len(columns) > 1 else columns[0]
+            found[each.effect] = values.reshape(each.effect.deviation.shape)
+        return -np.sum(sum(np.log(low[a][a]) for a in range(q)))
+
+
+class _Scaling:
+    """Λ for the shared columns: the identity on the first `fixed`, then each block's root."""
+
+    def __init__(self, fixed: int, blocks: Sequence[Block]) -> None:
+        sizes = [each.effect.size for each in blocks]
+        self.factor: Any = 1.0
+        if any(each.effect.correlated for each in blocks):
+            total = fixed + sum(sizes)
+            places, start = positions_of((total, total)), fixed
+            pieces = [(as_node(np.ones(fixed)), np.diagonal(places)[:fixed])]
+            for each, size in zip(blocks, sizes, strict=True):
+                span = slice(start, start := start + size)
+                pieces.append((as_node(each.root_matrix(size)), places[span, span]))
+            self.factor = scatter(pieces, (total, total))
+        elif blocks:
+            roots = [_leading(each.root, each.effect, each.effect.size) for each in blocks]
+            self.factor = np.concatenate([np.ones(fixed), *roots])
+        self.is_matrix = np.ndim(self.factor) == 2
+
+    def times(self, v: Any) -> Any:
+        return self.factor @ v if self.is_matrix else self.factor * v
+
+    def transposed(self, v: Any) -> Any:
+        return v @ self.factor if self.is_matrix else self.factor * v
+
+    def both_sides(self, matrix: Any) -> Any:
+        if self.is_matrix:
+            return self.factor.T @ matrix @ self.factor
+        return matrix * self.factor[:, None] * self.factor
+
+
+def _own_root(blocks: Sequence[Block]) -> Entries:
+    """Λ of one group: entries are numbers, or have one value per group."""
+    rows: Entries = []
+    for each in blocks:
+        shape, before = each.effect.deviation.shape, len(rows)
+        root, q = as_node(each.root), each.effect.size // shape[0]
+        if each.effect.correlated:
+            rows += [
+                [0.0] * before + [take(root, a * q + c) for c in range(a + 1)] for a in range(q)
+            ]
+            continue
+        places = np.broadcast_to(positions_of(root.shape), shape).reshape(-1, q)
+        for a, column in enumerate(places.T):
+            same = column.min() == column.max()
+            rows.append([0.0] * (before + a) + [take(root, column[0] if same else column)])
+    return rows
+
+
+def _counts(*factors: Any) -> bool:
+    """Whether a product is not known to be zero."""
+    return all(type(each) is Node or np.any(each) for each in factors)
+
+
+def _dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
+    return sum((x * y for x, y in zip(a, b, strict=True) if _counts(x, y)), 0.0)
+
+
+def _times(matrix: Any, vector: Any) -> Any:
+    """The product with the given values, which are most often just the -1 of the response."""
+    return matrix[..., 0] * vector[0] if len(vector) == 1 else matrix @ vector
+
+
+def _identity_plus_products(rows: Entries, precision: Any) -> Entries:
+    """The lower triangle of I + B B' / noise²."""
+    return [
+        [_dot(row, other) * precision + float(i == j) for j, other in enumerate(rows[: i + 1])]
+        for i, row in enumerate(rows)
+    ]
+
+
+def _pooled_products(rows: np.ndarray, kind: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Σ row row' within each kind. Kinds of one size are done together."""
+    order, starts = np.argsort(kind, kind="stable"), np.cumsum(sizes) - sizes
+    products = np.empty((len(sizes), rows.shape[1], rows.shape[1]))
+    for size in np.unique(sizes):
+        kinds = np.flatnonzero(sizes == size)
+        members = rows[order[starts[kinds, None] + np.arange(size)]]
+        products[kinds] = members.mT @ members
+    return products

@@ -1,0 +1,195 @@
+"""Choosing each group's centring from its data, where effects cannot be integrated out.
+
+The likelihood is replaced by its quadratic at a pilot fit. Under that stand-in the effects are
+Gaussian given their scales, and a map takes standard normal values to them. A chain then moves in
+those values. The map is exact whatever the pilot found: a group without data comes out non-centred,
+and one with many rows centred.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from posteriori.blas import one_blas_thread
+from posteriori.distributions import Flat
+from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
+from posteriori.graph.labels import with_labels
+from posteriori.model import Model, Unknown
+from posteriori.reductions.effects import Effect, effect_of, in_deviations
+from posteriori.reductions.gaussian import MOST_PER_GROUP, Block, GaussianSystem, Unsuitable
+from posteriori.reductions.pilot import Pilot
+from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.restoring import restorer
+from posteriori.reductions.squares import squares_of_curvature
+
+# The scale of a factor with few groups is so uncertain that its overlap with the intercept and
+# with other factors changes from draw to draw. Such factors are whitened jointly.
+_FEW_GROUPS = 18
+_MOST_SHARED, _MOST_CORRELATED = 64, 300
+_PILOT_ROUNDS = 4
+
+
+def recentre(model: Model) -> Reduction | None:
+    """The model in standardised effects, if the spread of any prior is unknown."""
+    effects, scales = _effects_and_scales(model)
+    if all(each.is_fixed for each in effects):
+        return None
+    values = in_deviations(effects)
+    rest = replace(model, recorded={}).substituted(values)
+    others = tuple(each for each in rest.unknowns if each.symbol not in {s.symbol for s in scales})
+    pilot = Pilot(rest, effects, scales)
+    normals = {
+        each: symbol("z", each.deviation.shape, each.unknown.symbol.labels) for each in effects
+    }
+    try:
+        standard, terms = _fitted_map(pilot, normals)
+    except (Unsuitable, np.linalg.LinAlgError):
+        standard, terms = _map([], normals)
+    deviations = {each.deviation: each.from_standard(v) for each, v in standard.items()}
+    terms += [
+        np.sum(e.standard.log_density(v)) for e, v in standard.items() if e.standard is not None
+    ]
+    free = tuple(Unknown(each.unknown.name, z, Flat()) for each, z in normals.items())
+    eased = Model(
+        (*free, *scales, *others), rest.observations, (*rest.factors, *map(as_node, terms))
+    )
+    names = listed(each.unknown.name for each in effects if not each.is_fixed)
+    return Reduction(
+        eased.substituted(deviations),
+        f"Centred {names} as far as the data of each group call for.",
+        restorer(dict(zip(values, substitute(list(values.values()), deviations), strict=True))),
+    )
+
+
+def _effects_and_scales(model: Model) -> tuple[list[Effect], list[Unknown]]:
+    """The effects to standardise, and the unknowns on which their spread depends."""
+    candidates = [each for each in map(effect_of, model.unknowns) if each is not None]
+    needed = symbols_in(each.root for each in candidates)
+    for unknown in reversed(model.unknowns):
+        if unknown.symbol in needed:
+            needed |= symbols_in(unknown.prior.leaves())
+    effects, fixed = [], 0
+    for each in (each for each in candidates if each.unknown.symbol not in needed):
+        if not each.is_fixed or fixed + each.size <= _MOST_SHARED // 2:
+            effects.append(each)
+            fixed += each.size * each.is_fixed
+    return effects, [each for each in model.unknowns if each.symbol in needed]
+
+
+@one_blas_thread()
+def _fitted_map(pilot: Pilot, normals: dict[Effect, Node]) -> tuple[dict[Effect, Any], list[Any]]:
+    """Fit the effects and their scales in turn, until the scales stay put."""
+    systems = _systems(pilot)
+    for turn in range(_PILOT_ROUNDS):
+        standard, _ = _map(systems, normals)
+        deviations = [as_node(each.from_standard(v)) for each, v in standard.items()]
+        pilot.spread(deviations, list(normals.values()))
+        pilot.fit_effects()
+        systems = _systems(pilot)
+        if pilot.fit_scales(as_node(sum(each.log_marginal for each in systems))) < 1 and turn:
+            break
+    return _map(systems, normals)
+
+
+def _map(
+    systems: Sequence[GaussianSystem], normals: dict[Effect, Node]
+) -> tuple[dict[Effect, Any], list[Any]]:
+    """Each effect's standard value, and the log Jacobians."""
+    standard: dict[Effect, Any] = {e: with_labels(z, [None] * z.ndim) for e, z in normals.items()}
+    log_jacobians = []
+    for system in systems:
+        found, log_jacobian = system.standard_values(normals)
+        standard |= found
+        log_jacobians.append(log_jacobian)
+    return standard, log_jacobians
+
+
+def _systems(pilot: Pilot) -> list[GaussianSystem]:
+    """One system for the shared effects with the largest factor, and one for each other factor.
+
+    Effects that fit in neither stay non-centred.
+    """
+    shared = [each for each in pilot.effects if each.is_fixed]
+    factors, loose = _factors([each for each in pilot.effects if not each.is_fixed])
+    separate: list[tuple[list[Effect], np.ndarray]] = []
+    for factor in sorted(factors, key=lambda each: -sum(effect.size for effect in each)):
+        own = _own_curvature(pilot, factor)
+        if own is None:
+            loose += factor
+        elif separate and len(own) <= _FEW_GROUPS and _fits(shared, factor):
+            shared += factor
+        else:
+            separate.append((factor, own))
+    for each in sorted(loose, key=lambda each: each.size):
+        is_one_matrix = each.correlated and each.deviation.ndim == 1
+        if _fits(shared, [each], _MOST_CORRELATED if is_one_matrix else _MOST_SHARED):
+            shared.append(each)
+    first, own = separate[0] if separate else ([], np.zeros((0, 0, 0)))
+    try:
+        systems = [_system(pilot, first, own, shared)]
+    except Unsuitable:
+        systems = [_system(pilot, first, own, [])]
+    return systems + [_system(pilot, *each, []) for each in separate[1:]]
+
+
+def _fits(shared: Sequence[Effect], more: Sequence[Effect], most: int = _MOST_SHARED) -> bool:
+    return sum(each.size for each in [*shared, *more]) <= most
+
+
+def _factors(effects: Sequence[Effect]) -> tuple[list[list[Effect]], list[Effect]]:
+    """Effects that may belong to the same groups, and those that have no groups."""
+    factors: list[list[Effect]] = []
+    loose = []
+    for each in effects:
+        node = each.unknown.symbol
+        if not each.correlated < node.ndim <= 2 or node.size > MOST_PER_GROUP * len(node):
+            loose.append(each)
+            continue
+        for factor in factors:
+            room = sum(effect.size for effect in factor) + each.size <= MOST_PER_GROUP * len(node)
+            if room and _first_axis(factor[0].unknown.symbol) == _first_axis(node):
+                factor.append(each)
+                break
+        else:
+            factors.append([each])
+    return factors, loose
+
+
+def _first_axis(node: Node) -> Any:
+    return len(node), node.labels and node.labels[0] and node.labels[0].name
+
+
+def _group_places(pilot: Pilot, factor: Sequence[Effect]) -> np.ndarray:
+    """Positions shaped (group, effect)."""
+    tables = [pilot.places(each).reshape(len(each.deviation), -1) for each in factor]
+    return np.hstack(tables) if tables else np.zeros((0, 0), dtype=int)
+
+
+def _own_curvature(pilot: Pilot, factor: Sequence[Effect]) -> np.ndarray | None:
+    """Each group's block of the curvature, found by moving all groups at once.
+
+    None if groups interact, which shows when they are moved in other directions.
+    """
+    places = _group_places(pilot, factor)
+    signs = np.where(np.random.default_rng(0).permutation(len(places)) % 2, 1.0, -1.0)
+    plain = np.stack([pilot.curvature(column)[places] for column in places.T], -1)
+    mixed = np.stack([pilot.curvature(column, signs)[places] for column in places.T], -1)
+    gap = np.linalg.norm(plain - mixed * signs[:, None, None])
+    return plain if gap <= 0.2 * np.linalg.norm(plain) else None
+
+
+def _system(
+    pilot: Pilot, factor: Sequence[Effect], own: np.ndarray, shared: Sequence[Effect]
+) -> GaussianSystem:
+    places = _group_places(pilot, factor)
+    common = np.concatenate([np.zeros(0, int), *(pilot.places(each).ravel() for each in shared)])
+    crossed, among = np.empty((*places.shape, len(common))), np.empty((len(common),) * 2)
+    for k in range(len(common)):
+        column = pilot.curvature(common[k : k + 1])
+        crossed[..., k], among[k] = column[places], column[common]
+    point, slope = pilot.point, np.nan_to_num(pilot.slope(pilot.point), posinf=0.0, neginf=0.0)
+    at = (point[places], point[common]), (slope[places], slope[common])
+    squares = squares_of_curvature(own, crossed, among, *at)
+    return GaussianSystem(squares, list(map(Block, factor)), list(map(Block, shared)))

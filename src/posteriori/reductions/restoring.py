@@ -1,0 +1,55 @@
+"""The way back from a reduction that is a graph of the kept unknowns and fresh normal draws."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from posteriori.codegen.batches import Batch
+from posteriori.graph import Node, substitute, symbol, symbols_in
+from posteriori.graph.structure import positions_of, take
+from posteriori.methods.threads import Workers
+from posteriori.reductions.reduction import Restore, Values
+
+_BLOCK_NUMBERS = 1 << 17
+
+
+def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> Restore:
+    """Draws of each removed symbol from its expression. `normals` are drawn as standard normal."""
+
+    def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
+        used = symbols_in(expressions.values())
+        kept = [each for each in values if each in used]
+        starts = np.cumsum([0, *(each.size for each in [*kept, *normals])])
+        x = symbol("x", (int(starts[-1]),))
+        places = {
+            each: start
+            + (positions_of(each.shape) if each in values else positions_of(each.shape[::-1]).T)
+            for each, start in zip([*kept, *normals], starts, strict=False)
+        }
+        inputs = {each: take(x, positions) for each, positions in places.items()}
+        batch = Batch(substitute(list(expressions.values()), inputs), x, count)
+        table = np.empty((count, batch.width))
+        block = max(1, _BLOCK_NUMBERS // max(x.size, batch.width))
+        stopped: list[bool] = []
+
+        def fill(first: int, seed: int) -> None:
+            if stopped:
+                return
+            rows = slice(first, first + block)
+            points = np.empty((len(table[rows]), x.size))
+            if normals:
+                np.random.Generator(np.random.SFC64(seed)).standard_normal(out=points)
+            for each, start in zip(kept, starts, strict=False):
+                points[:, start : start + each.size] = values[each][rows].reshape(len(points), -1)
+            batch(points, table[rows])
+
+        firsts = range(0, count, block)
+        seeds = rng.integers(2**63, size=len(firsts))
+        jobs = [partial(fill, *each) for each in zip(firsts, seeds, strict=True)]
+        workers.run(
+            jobs, 30 * table.size * (len(jobs) > 1), partial(stopped.append, True), lambda: None
+        )
+        return dict(zip(expressions, batch.split(table), strict=True))
+
+    return restore

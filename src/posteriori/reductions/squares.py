@@ -1,0 +1,91 @@
+"""A Gaussian likelihood as a few rows of a least-squares problem, whatever the number of data.
+
+The columns are: q effects of each group, the columns that all groups share, and last the response.
+Only orthogonal steps are taken, because sums of squares lose the residual when the mean is large.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_ROWS_AT_ONCE = 2048
+
+
+class Squares(NamedTuple):
+    """Σ_j |own[j] b_j + crossed[j] x|² + |shared x|², for group effects b_j and shared values x.
+
+    The shapes are (groups, q, q), (groups, q, columns) and (rows, columns).
+    """
+
+    own: np.ndarray
+    crossed: np.ndarray
+    shared: np.ndarray
+
+
+def squares_of_rows(
+    groups: np.ndarray, count: int, own: list[np.ndarray], table: np.ndarray
+) -> Squares:
+    """From data rows: `own` has the q columns of a row's group, and `table` the shared ones.
+
+    This is modified Gram-Schmidt in all groups at once. It overwrites `own` and `table`.
+    """
+    q, columns = len(own), [*own, *table.T]
+    factor = np.zeros((count, q, len(columns)))
+    sizes = [np.sqrt(np.bincount(groups, each * each, count)) for each in own]
+    for a in range(q):
+        norm = np.sqrt(np.bincount(groups, columns[a] ** 2, count)) if a else sizes[0]
+        # What is left of a column that earlier ones span, as in a group of one row, is rounding.
+        factor[:, a, a] = norm = np.where(norm > 1e-12 * sizes[a], norm, 0.0)
+        unit = columns[a] / np.where(norm > 0, norm, np.inf)[groups]
+        for b in range(a + 1, len(columns)):
+            factor[:, a, b] = along = np.bincount(groups, unit * columns[b], count)
+            columns[b] -= unit * along[groups]
+    return Squares(factor[:, :, :q], factor[:, :, q:], triangular(table))
+
+
+def triangular(table: np.ndarray) -> np.ndarray:
+    """The R of a QR factorisation, in blocks of rows that fit the cache."""
+    block = max(_ROWS_AT_ONCE, 4 * table.shape[1])
+    while len(table) > 2 * block:
+        parts = [np.linalg.qr(table[k : k + block], mode="r") for k in range(0, len(table), block)]
+        table = np.concatenate(parts)
+    return np.asarray(np.linalg.qr(table, mode="r"))
+
+
+def squares_of_curvature(
+    own: np.ndarray,
+    crossed: np.ndarray,
+    shared: np.ndarray,
+    point: tuple[np.ndarray, np.ndarray],
+    slope: tuple[np.ndarray, np.ndarray],
+) -> Squares:
+    """The quadratic with this curvature and slope at a point, each given per group and shared.
+
+    Curvature of the wrong sign is turned round.
+    """
+    root, inverse = _root(own)
+    crossed = inverse @ crossed
+    pull = (inverse @ slope[0][..., None])[..., 0]
+    stacked = crossed.reshape(pull.size, len(shared))
+    rest, rest_inverse = _root(shared - stacked.T @ stacked, np.abs(np.diagonal(shared)))
+    response = (root @ point[0][..., None])[..., 0] + crossed @ point[1] + pull
+    rest_response = rest @ point[1] + rest_inverse @ (slope[1] - stacked.T @ pull.ravel())
+    return Squares(
+        root,
+        np.concatenate([crossed, response[..., None]], axis=2),
+        np.column_stack([rest, rest_response]),
+    )
+
+
+def _root(
+    matrices: np.ndarray, diagonal: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """R with R'R = |matrix|, and the pseudo-inverse of R'."""
+    if diagonal is None:
+        diagonal = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
+    units = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[..., None, :]
+    values, vectors = np.linalg.eigh((matrices + matrices.mT) / (2 * units * units.mT))
+    lengths = np.sqrt(np.abs(values))[..., None]
+    real = lengths > 1e-5
+    inverse = vectors.mT / np.where(real, lengths, np.inf) / units
+    return vectors.mT * (lengths * real) * units, inverse
