@@ -87,6 +87,7 @@ def test_any_design_has_full_rank_and_spans_all_its_terms(terms, intercept):
         ("I(2^x^0.5)", lambda x, z: 2 ** (x**0.5)),
         ("I(x - z - 1 + x / z * 3)", lambda x, z: x - z - 1 + x / z * 3),
         ("I(x > 2 & !(z <= 3) | x < 1.5)", lambda x, z: (x > 2) & (z > 3) | (x < 1.5)),
+        ("I((x - x.mean()) / x.std())", lambda x, z: (x - x.mean()) / x.std()),
         ("np.log10(x)", lambda x, z: np.log10(x)),
         ("sin(2 * pi * x)", lambda x, z: np.sin(2 * np.pi * x)),
         ("pmax(x - median(x), 0)", lambda x, z: np.maximum(x - np.median(x), 0)),
@@ -108,7 +109,7 @@ def test_dates_count_days_from_the_first():
 
 def test_reference_levels():
     assert ours("C(a, ref='q')").names == ["Intercept", "a[T.p]", "a[T.r]"]
-    assert ours("C(n, levels=[3, 1, 2])", {"n": [1, 2, 3]}).names[1:] == ["n[T.1]", "n[T.2]"]
+    assert ours("C(n, levels=c(3, 1, 2))", {"n": [1, 2, 3]}).names[1:] == ["n[T.1]", "n[T.2]"]
     declared = pd.Categorical(["lo", "hi", "lo"], ["unused", "lo", "hi"])
     assert ours("f", pd.DataFrame({"f": declared})).names == ["Intercept", "f[T.hi]"]
 

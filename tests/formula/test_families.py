@@ -137,6 +137,11 @@ def test_ordinal_matches_statsmodels_and_predicts_the_ratings_themselves():
     assert set(post.predict({"x": [2.0]}).draws.ravel()) == {1, 2, 3, 5}
 
 
+def test_half_stars_are_predicted_as_such():
+    post = po.fit("y ~ 1", {"y": [3.5, 4, 4.5] * 5}, family="ordinal", seed=1)
+    assert set(post.predict({}).draws.ravel()) == {3.5, 4, 4.5}
+
+
 def test_ordinal_labels_need_an_order():
     data = {"x": [1, 2, 3, 4], "y": ["low", "mid", "high", "high"]}
     with pytest.raises(po.DataError, match="order of the labels of 'y'"):
@@ -158,6 +163,7 @@ def test_categorical_matches_statsmodels():
         assert_near_maximum_likelihood(post, estimates, errors)
     shares = post.predict({"x": [0.5]}, var="probabilities").mean
     assert_allclose(shares, theirs.predict(pd.DataFrame({"x": [0.5]})), atol=0.01)
+    assert_allclose(post.predict({"x": [0.5]}, noise=False).mean, shares)
 
 
 def test_censored_rows_count_as_tail_probabilities():

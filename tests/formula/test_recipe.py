@@ -122,6 +122,23 @@ def test_the_density_stays_small_whatever_the_number_of_columns():
     assert size(200) == size(5)
 
 
+def test_unusual_columns_are_reported_under_their_names():
+    data = sample(40)
+    data |= {"_bmi": data["x"], "tall one": data["z"][:, None], "Sepal.Width": data["t"]}
+    model = build("y ~ _bmi + `tall one` + Sepal.Width + (0 + _bmi | g)", data)
+    assert {"_bmi", "tall one", "Sepal.Width", "_bmi|g"} < set(model.recorded)
+    assert "_coefficients" not in model.recorded
+
+
+def test_a_constant_outcome_needs_a_stated_noise():
+    data = {"y": [7, 7, 7]}
+    with pytest.raises(po.DataError, match="'y' is 7 in all 3 rows"):
+        build("y ~ 1", data)
+    assert po.fit("y ~ 1", data, priors={"sigma": 0.1}, seed=1)["Intercept"].mean == pytest.approx(
+        7, abs=0.01
+    )
+
+
 def test_tied_columns_are_named():
     notes = build("y ~ x + z + I(2 * x)").notes
     assert any("do not settle x, I(2 * x):" in note for note in notes)
@@ -136,7 +153,8 @@ def test_jacobian_of_a_transformed_outcome():
         model = build(f"{left} ~ x", data)
         assert_allclose(model.recipe.log_jacobian(model), np.log(slope), rtol=1e-12)
         assert f"predictions are of {left}" in " ".join(model.notes)
-    assert (model := build("y ~ x")).recipe.log_jacobian(model) is None
+    model = build("y ~ x")
+    assert model.recipe.log_jacobian(model) is None
     for left in ("abs(y - 5)", "I((y - 5)^2)"):
         with pytest.raises(po.ModelError, match="same outcome"):
             (model := build(f"{left} ~ x")).recipe.log_jacobian(model)
@@ -214,9 +232,13 @@ def test_no_text_runs_as_code(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-PIECES = st.sampled_from([*"x f g y 0 1 2 . 'a' `z` [1] -x".split()])
-SHAPES = [f"{{}} {sign} {{}}" for sign in "+ - * / : ^ | || == > & ~".split()]
-SHAPES += [f"{name}({{}})" for name in ["", *"I log C s offset scale mean days".split()]]
+PIECES = st.sampled_from([*["x", "f", "g", "y", "0", "1", "2", ".", "'a'", "`z`", "[1]", "-x"]])
+SHAPES = [
+    f"{{}} {sign} {{}}" for sign in ["+", "-", "*", "/", ":", "^", "|", "||", "==", ">", "&", "~"]
+]
+SHAPES += [
+    f"{name}({{}})" for name in ["", *["I", "log", "C", "s", "offset", "scale", "mean", "days"]]
+]
 SHAPES += ["({} | {})", "poly({}, {})", "C({}, ref={})", "C({}, levels={})", "cbind({}, {})"]
 TEXTS = st.recursive(
     PIECES, lambda inner: st.builds(str.format, st.sampled_from(SHAPES), inner, inner), max_leaves=6

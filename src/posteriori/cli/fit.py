@@ -73,13 +73,15 @@ def fit(
     from posteriori import inference
     from posteriori.data import read_table
     from posteriori.formula import formula_recipe, read_named_priors
-    from posteriori.inference.settings import Settings, as_seed
+    from posteriori.inference.settings import Settings
 
     if "~" in file and "~" not in formula:
         raise ModelError(f"The file comes before the formula: fit {formula} {file!r}")
     stated: dict[str, Any] = {"family": family, "link": link, "priors": read_named_priors(prior)}
     stated |= {"weights": weights, "censored": censored, "se": se}
-    how: dict[str, Any] = {"method": method, "seed": as_seed(seed), "chains": chains}
+    if seed is None:  # short enough to retype, and exact in every reader of JSON
+        seed = int(np.random.default_rng().integers(10**9))
+    how: dict[str, Any] = {"method": method, "seed": seed, "chains": chains}
     # Mistakes in the command show before a large file is read.
     columns = formula_recipe(formula, **stated).columns
     Settings(draws=draws, **how)

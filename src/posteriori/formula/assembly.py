@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions import Binomial, Censored, Distribution, Normal, StudentT
+from posteriori.errors import DataError
 from posteriori.formula.families import FAMILIES, INVERSE_LINKS, Parameter
-from posteriori.formula.outcome import Outcome, are_whole, centre_and_spread, read_outcome
+from posteriori.formula.outcome import Outcome, are_numbers, centre_and_spread, read_outcome
 from posteriori.formula.predictor import Predictor, offset_of
 from posteriori.formula.priors import Priors, Scale
 from posteriori.formula.ratings import Rated
@@ -41,14 +42,18 @@ class Assembly:
             rows.weights = self._weights(self.options["weights"])
         outcome = self.outcome
         builder.notes += outcome.notes
-        values, levels = outcome.values, outcome.levels
-        if levels is None or FAMILIES[statement.family].outcome == "events":
-            distribution = self._of_numbers()
-        else:
-            distribution = self._of_categories(levels)
-            if are_whole(levels) and levels != list(range(len(levels))):
+        kind, values, levels = FAMILIES[statement.family].outcome, outcome.values, outcome.levels
+        if kind == "ordered":
+            distribution = self._of_ordered(levels)
+            if are_numbers(levels) and levels != list(range(len(levels))):
                 distribution = Rated(distribution, tuple(levels))
                 values = np.array(levels, float)[values.astype(int)]
+        elif kind == "classes":
+            distribution = self._of_classes(levels)
+            # A column per class, so that a prediction's mean is the classes' probabilities.
+            values = np.eye(len(levels))[values.astype(int)]
+        else:
+            distribution = self._of_numbers()
         if "censored" in self.options:
             distribution = self._censored(distribution, self.options["censored"])
         builder.observe(
@@ -98,6 +103,8 @@ class Assembly:
         name, default, noise = parameter.name, parameter.default, self._sizes["noise"]
         if name not in self.sides:
             prior = self.priors.find(name)
+            if prior is None and default is None:
+                self._require_variation(name)
             if prior is None:
                 prior = self.priors.half_normal(noise, True) if default is None else default
             return self.priors.declare(name, prior, parameter.allowed)
@@ -115,6 +122,15 @@ class Assembly:
         predictor = Predictor(side, self.rows, self.priors, scale, f"{name}_")
         return INVERSE_LINKS[parameter.link](predictor.build())
 
+    def _require_variation(self, scale: str) -> None:
+        """A constant outcome would drive the scale to 0, where the posterior has no finite mass."""
+        values = self.outcome.values
+        if len(values) > 1 and not np.ptp(values) and not self.priors.builder.predicting:
+            raise DataError(
+                f"{self.outcome.name!r} is {values[0]:g} in all {len(values)} rows, so its noise "
+                f"cannot be estimated. Fix {scale} at a number, or give it a LogNormal prior."
+            )
+
     def _with_known_errors(self, location: Any, sigma: Parameter, *more: Parameter) -> Distribution:
         """The noise is the standard error, plus sigma where that has a prior or a formula."""
         scale: Any = self._errors if "se" in self.options else np.zeros(self.rows.count)
@@ -129,18 +145,22 @@ class Assembly:
             return StudentT.unchecked(df=_operand(df), loc=location, scale=scale)
         return Normal.unchecked(mean=location, sd=scale)
 
-    def _of_categories(self, levels: list[Any]) -> Distribution:
-        family, builder = FAMILIES[self.statement.family], self.priors.builder
-        if family.outcome == "ordered":
-            between = [f"{low}|{high}" for low, high in pairwise(levels)]
-            labels = Labels("cutpoints", np.array(between, object))
-            distribution = family.make(*self._predictor().build_with_cutpoints(labels))
-        else:
-            others = [self._predictor(f"{level}_").build() for level in levels[1:]]
-            distribution = family.make(softmax(np.stack([np.zeros(self.rows.count), *others], -1)))
-        if builder.predicting:
+    def _of_ordered(self, levels: list[Any]) -> Distribution:
+        between = np.array([f"{low}|{high}" for low, high in pairwise(levels)], object)
+        parameters = self._predictor().build_with_cutpoints(Labels("cutpoints", between))
+        return self._with_probabilities(parameters, levels)
+
+    def _of_classes(self, levels: list[Any]) -> Distribution:
+        self.rows.require_room(len(levels), self.outcome.name)
+        others = [self._predictor(f"{level}_").build() for level in levels[1:]]
+        shares = softmax(np.stack([np.zeros(self.rows.count), *others], -1))
+        return self._with_probabilities([shares], levels)
+
+    def _with_probabilities(self, parameters: Any, levels: list[Any]) -> Distribution:
+        distribution = FAMILIES[self.statement.family].make(*parameters)
+        if self.priors.builder.predicting:
             axes = [None, Labels(self.outcome.name, np.array(levels, object))]
-            builder.record("probabilities", with_labels(as_node(distribution.p), axes))
+            self.priors.builder.record("probabilities", with_labels(as_node(distribution.p), axes))
         return distribution
 
     def _censored(self, distribution: Distribution, tree: Tree) -> Distribution:

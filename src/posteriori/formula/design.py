@@ -148,8 +148,12 @@ def _fill(block: np.ndarray, parts: list[_Part]) -> None:
             columns = list(enumerate(variable.values.T))
             products = [(at + stride * k, x * more) for at, x in products for k, more in columns]
             stride *= len(columns)
+    if np.ndim(cell):
+        rows = np.flatnonzero(coded)
+        # The block is stored column by column, and one flat index is quicker than two.
+        flat, places = block.T.reshape(-1), cell[rows] * len(block) + rows
     for at, values in products:
         if np.ndim(cell):
-            block[coded, cell[coded] + at] = values[coded] if np.ndim(values) else values
+            flat[at * len(block) :][places] = values[rows] if np.ndim(values) else values
         else:
             block[:, at] = values

@@ -95,7 +95,7 @@ FAMILIES = {
     ),
     "exponential": Family(lambda mean: d.Exponential(scale=mean), ("log",), support=d.POSITIVE),
     "ordinal": Family(d.OrderedLogistic, ("logit",), outcome="ordered"),
-    "categorical": Family(d.Categorical, ("logit",), outcome="classes"),
+    "categorical": Family(lambda shares: d.Multinomial(1, shares), ("logit",), outcome="classes"),
 }
 
 

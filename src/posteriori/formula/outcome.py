@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     name: str
     values: np.ndarray
     trials: np.ndarray | None = None
-    levels: list[Any] | None = None
+    levels: Any = None
     notes: tuple[str, ...] = ()
 
 
@@ -157,16 +157,18 @@ def _categories(left: Tree, rows: Rows, ordered: bool) -> Outcome:
             f"The order of the labels of {name!r} is not known. List them from lowest to highest, "
             f"as in C({name}, levels={levels[:12]})."
         )
-    if ordered:
-        notes = [f"The order of {name} is {' < '.join(map(str, levels))}."]
+    if not ordered:
+        notes = [
+            f"Each category of {name} is compared with {levels[0]!r}. Predictions have a column "
+            f"for each of {', '.join(map(repr, levels))}."
+        ]
     else:
-        notes = [f"Each category of {name} is compared with {levels[0]!r}."]
-    if not are_whole(levels):
-        coding = ", ".join(f"{k} for {level!r}" for k, level in enumerate(levels))
-        notes.append(f"Predictions of {name} are {coding}.")
+        notes = [f"The order of {name} is {' < '.join(map(str, levels))}."]
+        if not are_numbers(levels):
+            notes.append(f"Predictions count from 0 for {levels[0]!r}.")
     return Outcome(name, codes * 1.0, levels=levels, notes=tuple(notes))
 
 
-def are_whole(levels: list[Any]) -> bool:
-    """Whether the categories are whole numbers, which predictions then keep."""
-    return all(type(level) is int for level in levels)
+def are_numbers(levels: list[Any]) -> bool:
+    """Whether the categories are numbers, which predictions then keep."""
+    return all(type(level) in (int, float) for level in levels)

@@ -72,7 +72,7 @@ class Predictor:
         if not isinstance(prior, Ordered) or prior.batch_shape or prior.size != len(labels):
             raise ModelError(f"The {len(labels)} cutpoints need a prior such as Normal(0, 5).")
         priors.shown["cutpoints"] = prior
-        cutpoints = priors.builder.declare("_cutpoints", prior)
+        cutpoints = priors.declare_hidden("cutpoints", prior)
         priors.builder.record("cutpoints", with_labels(cutpoints + shift, [labels]))
         return self._with_other_terms(linear), cutpoints
 
@@ -145,7 +145,7 @@ class Predictor:
         constant = np.ptp(matrix, axis=0) == 0
         means[constant] = matrix[0, constant] * anchored  # exactly, so that nothing is left
         means[baseline] = 0.0
-        return {"means": means.tolist(), **own_spreads(matrix - means, self.rows.weights)}
+        return {"means": means.tolist(), **own_spreads(matrix, means, self.rows.weights)}
 
     def _note_tied(self, names: list[str]) -> None:
         if names:
@@ -170,9 +170,9 @@ class Predictor:
             prior = priors[0]
             if kind is Normal:
                 prior = Normal([each.mean for each in priors], [each.sd for each in priors])
-            title = f"_{self.prefix}coefficients{len(blocks) + 1 if blocks else ''}"
+            title = f"{self.prefix}coefficients{len(blocks) + 1 if blocks else ''}"
             labels = Labels("coefficients", np.array([names[k] for k in columns], object))
-            blocks.append((columns, self.priors.builder.declare(title, prior, labels)))
+            blocks.append((columns, self.priors.declare_hidden(title, prior, labels)))
         return blocks
 
     def _sd(self, inner: str, unit: float | None = None) -> Any:
@@ -187,8 +187,8 @@ class Predictor:
     def _smooth(self, call: Tree) -> Any:
         columns = self.rows.spline(call)
         prior = Normal(0, self._sd(call.text))
-        name = f"_{self.prefix}{call.text}"
-        return columns @ self.priors.builder.declare(name, prior, columns.shape[1:])
+        name = self.prefix + call.text
+        return columns @ self.priors.declare_hidden(name, prior, columns.shape[1:])
 
     def _group_effects(self, term: GroupTerm) -> list[Any]:
         """For each column z before the bar, effect[codes] * z."""
@@ -204,13 +204,13 @@ class Predictor:
                 f"{MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {labels.name}:f)."
             )
         title = f"{self.prefix}{','.join(names)}|{labels.name}"
-        units = rows.recall(title, lambda: own_spreads(matrix, rows.weights))["spreads"]
+        units = rows.recall(title, lambda: own_spreads(matrix, 0.0, rows.weights))["spreads"]
         inner = [f"{name}|{labels.name}" for name in names]
         sds = [self._sd(name, unit) for name, unit in zip(inner, units, strict=True)]
         if size > 1 and term.correlated:
             corr = self._correlations(names, labels.name)
             prior = MultivariateNormal(np.zeros(size), sd=np.stack(sds), corr=corr)
-            joint = builder.declare(f"_{title}", prior, labels)
+            joint = self.priors.declare_hidden(title, prior, labels)
             places = np.arange(len(labels)) * size
             effects = [
                 builder.record(self.prefix + name, with_labels(take(joint, places + k), [labels]))
@@ -235,7 +235,7 @@ class Predictor:
             prior = self.priors.shown[name] = LKJ(
                 size, _DEFAULT_ETA if prior is None else prior.eta
             )
-            matrix = builder.declare(f"_{name}", prior)
+            matrix = self.priors.declare_hidden(name, prior)
             for j, k in combinations(range(size), 2):
                 pair = f"cor({self.prefix}{names[j]},{names[k]}|{group})"
                 builder.record(pair, take(matrix, k * size + j))

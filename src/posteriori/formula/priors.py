@@ -18,12 +18,13 @@ from posteriori.distributions import (
 )
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.prior_text import Prior, read_prior
-from posteriori.graph import is_symbolic
+from posteriori.graph import Node, is_symbolic
 from posteriori.model import Builder
 
 # A default prior's scale is this many times the largest effect that the data's spread suggests.
 WIDTH = 2.5
 _MOST_COLUMNS_COMPARED = 1_000
+_BLOCK_ROWS = 4_096
 
 
 class Scale(NamedTuple):
@@ -59,6 +60,7 @@ class Priors:
         self.stated, self.builder = stated, builder
         self.shown: dict[str, Distribution] = {}
         self.from_data = False
+        self.hidden: set[str] = set()
         self._keys = {_squeezed(key): key for key in stated}
         self._names: dict[str, None] = {}
         self._classes: dict[str, None] = {}
@@ -103,6 +105,11 @@ class Priors:
         self.builder.record(name, prior)
         return prior
 
+    def declare_hidden(self, name: str, prior: Distribution, per: Any = ()) -> Node:
+        """Add an array that is reported only through its parts, if at all."""
+        self.hidden.add(f"_{name}")
+        return self.builder.declare(f"_{name}", prior, per)
+
     def normal(self, centre: float, spread: float, from_data: bool) -> Normal:
         """The default prior of a location."""
         self.from_data |= from_data
@@ -122,22 +129,29 @@ class Priors:
                 raise ModelError(f"The model has no parameter {key!r} to take a prior. {known}")
 
 
-def own_spreads(matrix: np.ndarray, weights: np.ndarray | None) -> dict[str, list[Any]]:
-    """The root mean square of the part of each column that the other columns do not explain.
+def own_spreads(matrix: np.ndarray, means: Any, weights: np.ndarray | None) -> dict[str, list[Any]]:
+    """The root mean square of the part of each column, less `means`, that the others leave open.
 
     A least-squares coefficient is at most the outcome's spread over this, however related the
     columns are (as year and year² are). `tied` lists the columns that have no such part.
     """
-    weighted = matrix if weights is None else matrix * np.sqrt(weights / weights.mean())[:, None]
-    spreads = np.sqrt(np.einsum("ij,ij->j", weighted, weighted) / len(matrix))
+    count, width = matrix.shape
+    compared = 1 < width <= min(count, _MOST_COLUMNS_COMPARED)
+    roots = None if weights is None else np.sqrt(weights / weights.mean())[:, None]
+    moments = np.zeros((width, width) if compared else width)
+    for start in range(0, count, _BLOCK_ROWS):
+        block = matrix[start : start + _BLOCK_ROWS] - means
+        if roots is not None:
+            block *= roots[start : start + _BLOCK_ROWS]
+        moments += (block.T @ block if compared else np.sum(block**2, axis=0)) / count
+    spreads = np.sqrt(moments.diagonal() if compared else moments)
     tied = spreads == 0
     spreads[tied] = 1.0
-    if 1 < len(spreads) <= min(len(matrix), _MOST_COLUMNS_COMPARED):
-        values, vectors = np.linalg.eigh(weighted.T @ weighted / np.outer(spreads, spreads))
+    if compared and np.isfinite(moments).all():
+        values, vectors = np.linalg.eigh(moments / np.outer(spreads, spreads))
         kept = values > 1e-14 * values[-1]
         tied |= (vectors[:, ~kept] ** 2).sum(axis=1) > 1e-6
-        inflation = vectors[:, kept] ** 2 @ (len(matrix) / values[kept])
-        spreads /= np.sqrt(np.maximum(inflation, 1))
+        spreads /= np.sqrt(np.maximum(vectors[:, kept] ** 2 @ (1 / values[kept]), 1))
     return {"spreads": spreads.tolist(), "tied": np.flatnonzero(tied).tolist()}
 
 

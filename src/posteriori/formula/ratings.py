@@ -1,10 +1,10 @@
-"""`Rated`: categories that are whole numbers, so that ratings of 1 to 5 are predicted as such."""
+"""`Rated`: categories that are numbers, so that ratings of 1 to 5 are predicted as such."""
 
 from typing import Any
 
 import numpy as np
 
-from posteriori.distributions import Distribution, Integers
+from posteriori.distributions import Distribution, Integers, Interval, Support
 from posteriori.graph import Shape
 
 
@@ -14,10 +14,14 @@ class Rated(Distribution):
     settings = ("values",)
     delegates = True
 
-    def __init__(self, distribution: Distribution, values: tuple[int, ...]) -> None:
+    def __init__(self, distribution: Distribution, values: tuple[float, ...]) -> None:
         super().__init__(distribution=distribution, values=values)
 
-    support = property(lambda self: Integers(min(self.values), max(self.values)))
+    @property
+    def support(self) -> Support:
+        whole = all(value % 1 == 0 for value in self.values)
+        return (Integers if whole else Interval)(min(self.values), max(self.values))
+
     p = property(lambda self: self.distribution.p)
     mean = property(lambda self: np.sum(self.p * np.array(self.values, float), axis=-1))
 

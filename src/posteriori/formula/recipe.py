@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -82,12 +82,10 @@ class FormulaRecipe:
         rows = Rows(complete, _count(complete), memory)
         builder = Builder()
         builder.notes += dropped
-        priors = self._assemble(builder, sides, options, rows)
+        with np.errstate(over="ignore"):  # data too large for a default prior are refused
+            priors = self._assemble(builder, sides, options, rows)
         builder.notes += [*_notes(rows), *used.notes]
-        # Single numbers are reported before the long lists of group effects.
-        builder.named = dict(sorted(builder.named.items(), key=lambda item: item[1].ndim))
-        recipe = FormulaRecipe(self.statement, memory, complete)
-        return builder.finish(recipe=recipe, priors=priors.shown, priors_from_data=priors.from_data)
+        return _finish(priors, FormulaRecipe(self.statement, memory, complete))
 
     def build_for_prediction(self, table: Table) -> Model:
         """The model of new rows, which need the predictors, groups, offsets and trials."""
@@ -106,8 +104,9 @@ class FormulaRecipe:
                 f"the {count} new rows in all. Fill them in, or leave those rows out."
             )
         builder = Builder(predicting=True)
-        priors = self._assemble(builder, sides, options, Rows(used, count, dict(self.memory)))
-        return builder.finish(priors=priors.shown, priors_from_data=priors.from_data)
+        return _finish(
+            self._assemble(builder, sides, options, Rows(used, count, dict(self.memory)))
+        )
 
     def log_jacobian(self, model: Model) -> np.ndarray | None:
         """What to add to each row's log likelihood to make it that of the outcome's own column.
@@ -152,6 +151,14 @@ class FormulaRecipe:
         if not builder.unknowns:
             raise ModelError(f"Nothing in {self.text!r} is unknown. Add a term, or fix less.")
         return priors
+
+
+def _finish(priors: Priors, recipe: FormulaRecipe | None = None) -> Model:
+    """Single numbers are reported first. A column's name may well begin with an underscore."""
+    builder = priors.builder
+    model = builder.finish(recipe=recipe, priors=priors.shown, priors_from_data=priors.from_data)
+    named = sorted(builder.named.items(), key=lambda item: item[1].ndim)
+    return replace(model, recorded={k: node for k, node in named if k not in priors.hidden})
 
 
 def _count(table: Table) -> int:

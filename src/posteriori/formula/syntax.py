@@ -32,6 +32,14 @@ _BINDING = {
     "^": 9,
 }
 _PREFIX_BINDING = {"~": 1, "!": 4, "-": 7, "+": 7}
+_OTHER_NAMES = {
+    "as.factor": "factor",
+    "ceiling": "ceil",
+    "maximum": "pmax",
+    "minimum": "pmin",
+    "std": "sd",
+    "where": "ifelse",
+}
 _CONSTANTS = {"TRUE": 1, "True": 1, "FALSE": 0, "False": 0, "pi": 3.141592653589793}
 
 
@@ -164,7 +172,7 @@ class _Parser:
         if kind == "[":
             return self.tree("list", None, self.arguments("]"), start)
         if kind == "name" and self.accept("("):
-            return self.tree("call", text.removeprefix("np."), self.arguments(")"), start)
+            return self.call(text.removeprefix("np."), self.arguments(")"), start)
         if kind == "number":
             return Tree(
                 kind, int(text) if text.isdigit() and len(text) < 19 else float(text), (), text
@@ -174,6 +182,14 @@ class _Parser:
         if kind in ("name", "quoted"):
             return column(text.strip("`"))
         return Tree(kind, text[1:-1], (), text)
+
+    def call(self, name: str, args: list[Tree], start: int) -> Tree:
+        owner, _, method = name.rpartition(".")
+        if owner and not args:  # x.mean() is mean(x)
+            name, args = method, [column(owner)]
+        if name == "c":
+            return self.tree("list", None, args, start)
+        return self.tree("call", _OTHER_NAMES.get(name, name), args, start)
 
     def arguments(self, closing: str) -> list[Tree]:
         found = []

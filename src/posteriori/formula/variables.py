@@ -110,12 +110,12 @@ class Rows:
 
     def factor(self, tree: Tree) -> Factor:
         """The variable as a factor, whose levels are those of the first table."""
-        name, labels = _inside_factor(tree).text, self.labels(tree)
-        levels = self.recall(f"levels of {tree.text}", lambda: self._first_levels(tree, labels))
-        codes = encode(labels, label_array(levels))[1]
+        name, (present, places) = _inside_factor(tree).text, encode(self.labels(tree))
+        levels = self.recall(f"levels of {tree.text}", lambda: self._first_levels(tree, present))
+        codes = encode(present, label_array(levels))[1][places]
         if codes.min() < 0:
             row = int(codes.argmin())
-            label = labels[row : row + 1].tolist()[0]
+            label = present.tolist()[places[row]]
             raise DataError(
                 f"{name!r} is {label!r} in row {self.row_numbers[row]} (counting from 0), which is "
                 f"not one of its levels in the model. {suggest(label, levels)} To allow for new "
@@ -237,7 +237,14 @@ class Rows:
             degree = whole_setting(tree, "degree", 1, MOST_DEGREE)
             values = self._curve(tree, degree, degree + 1, bases.fit_polynomials, bases.polynomials)
             return Numbers([f"{tree.text}[{k + 1}]" for k in range(degree)], values)
-        if tree.kind == "column" and (values := self.table.numbers(tree.value)).ndim == 2:
+        if tree.kind != "column":
+            return Numbers([tree.text], self.numbers(tree)[:, None])
+        if self.table.column(tree.value).dtype.kind == "M":
+            raise DataError(
+                f"{tree.text!r} holds dates. Write days({tree.text}) for a trend, or "
+                f"C({tree.text}) for an effect of each date."
+            )
+        if (values := self.table.numbers(tree.value)).ndim == 2 and values.shape[1] > 1:
             sums = values.sum(axis=1)
             self.require(tree.text, sums, np.isfinite(sums), "finite numbers")
             width = self.recall(f"width of {tree.text}", lambda: values.shape[1])
@@ -276,13 +283,13 @@ class Rows:
         declared = self.table.levels(inner.value) if inner.kind == "column" else None
         return None if declared is None else declared.tolist()
 
-    def _first_levels(self, tree: Tree, labels: np.ndarray) -> list[Any]:
+    def _first_levels(self, tree: Tree, present: np.ndarray) -> list[Any]:
         given = arguments(tree) if tree.is_call(*FACTORS) else {}
         levels = self.declared_order(tree)
         if levels is None:
-            levels = encode(labels)[0].tolist()
+            levels = present.tolist()
         elif "levels" not in given:
-            levels = [levels[k] for k in np.unique(encode(labels, label_array(levels))[1])]
+            levels = [levels[k] for k in np.sort(encode(present, label_array(levels))[1])]
         if "ref" in given:
             wanted = literal(given["ref"])
             place = -1 if isinstance(wanted, list) else encode([wanted], label_array(levels))[1][0]
