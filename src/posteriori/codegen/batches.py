@@ -30,7 +30,7 @@ class Batch:
 
             parts: Any = [each.reshape(-1) for each in self.outputs]
             (flat,) = lower([as_node(np.concatenate(parts))])
-            self.program = Program(constant(0.0), flat, x)
+            self.program = Program(constant(0.0), flat, x, calls=expected)
 
     def __call__(self, points: np.ndarray, out: np.ndarray | None = None) -> list[np.ndarray]:
         """Each output, with a leading axis of rows: views of `out`, if that table is given."""

@@ -207,7 +207,7 @@ class Emitter:
                 )
             for state, update in zip(body.states, body.updates, strict=True):
                 loop.next[known[state]] = as_number(self._scalar(update, known))
-        self.work += len(loop.block.lines) * body.steps
+        self.work += 2 * len(loop.block.lines) * body.steps  # each step waits for the last
 
     def _dense(self, node: Node) -> None:
         function, result = self.function, self._place(node)

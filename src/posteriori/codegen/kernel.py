@@ -1,27 +1,25 @@
 """`Kernel`: a graph compiled to a function that any thread can call through a pointer."""
 
-import ctypes
-
 import numpy as np
 
 from posteriori.codegen.emit import Emitter
 from posteriori.codegen.jit import compile_module, host_width
-from posteriori.codegen.memory import Workspace
+from posteriori.codegen.memory import SIGNATURE, Workspace
 from posteriori.codegen.schedule import schedule
 from posteriori.graph import Node, value_and_gradient
 
-# Optimised code runs about three times as fast and takes ten times as long to compile. In a usual
-# fit that pays once each instruction runs this many times a call, on average.
-OPTIMISE_FROM = 4
-
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+# Optimising takes about 20 µs for each instruction written, and saves about 0.04 ns of waiting each
+# time that one is run.
+_RUNS_THAT_REPAY = 500_000
+_CALLS_OF_A_FIT = 20_000
 
 
 class Program:
     """Machine code for a lowered scalar and, optionally, a lowered array, of the vector symbol `x`.
 
     `address` points to `double run(double *x, double *array, int64 *slots)`, where `slots` are
-    those of a `workspace()`. `cost` is about the number of instructions in one call.
+    those of a `workspace()`. `cost` is about the number of instructions in one call, and
+    `calls` about how many calls will be made.
     """
 
     def __init__(
@@ -31,12 +29,13 @@ class Program:
         x: Node,
         width: int | None = None,
         optimise: bool | None = None,
+        calls: int = _CALLS_OF_A_FIT,
     ) -> None:
         emitter = Emitter(width or host_width())
         text = emitter.write(schedule(scalar, array), x, scalar, array)
         length = len(emitter.function.body.lines)
         if optimise is None:
-            optimise = emitter.work > OPTIMISE_FROM * length
+            optimise = emitter.work * calls > _RUNS_THAT_REPAY * length
         self._code = compile_module(text, optimise)
         self._layout = emitter.layout
         self.size = x.size
@@ -64,5 +63,5 @@ class Kernel(Program):
         x = np.ascontiguousarray(x, dtype=float).reshape(self.size)
         slope = np.zeros(self.size)
         workspace = workspace or self.workspace()
-        run = _SIGNATURE(self.address)
+        run = SIGNATURE(self.address)
         return run(x.ctypes.data, slope.ctypes.data, workspace.slots.ctypes.data), slope

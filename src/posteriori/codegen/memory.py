@@ -4,6 +4,7 @@ All of them are reached through one table of 64-bit slots. The code holds only s
 other data of the same structure need no new code.
 """
 
+import ctypes
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ import numpy as np
 # Every array is followed by this many bytes, so that a loop can run past its end by one vector.
 PADDING = 128
 _CACHE_LINE = 64
+
+# double run(double *x, double *array, int64 *slots)
+SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 SHARED, SCRATCH, ZEROED = range(3)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.graph import matrices, structure
 from posteriori.graph.elementwise import apply
+from posteriori.graph.labels import with_labels
 from posteriori.graph.node import Node, as_node
 from posteriori.graph.primitives import PRIMITIVES
 
@@ -43,10 +44,10 @@ def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
-    """The operation of `node` on other arguments, simplified afresh."""
+    """The operation of `node` on other arguments, simplified afresh and without labels."""
     op = node.op
     if op in PRIMITIVES:
-        return apply(op, *args)
+        return apply(op, *[with_labels(x, [None] * x.ndim) if x.labels else x for x in args])
     if op == "take":
         return structure.take(args[0], node.value)
     if op == "reshape":

@@ -72,12 +72,20 @@ def sample(
         progress_bar("Sampling", settings.progress) as report,
     ):
         for attempt, acceptance in enumerate(_ATTEMPTS):
-            warmup = warm_up(chains, workers, report, acceptance, thoroughness=1 + 3 * attempt)
+            plan = settings.method == "auto" and not attempt
+            warmup = warm_up(chains, workers, report, acceptance, 1 + 3 * attempt, plan)
             run = chains.run(settings.draws, workers, report)
             steps.append(
                 f"Ran NUTS in {settings.chains} chains of {settings.draws} draws with a "
                 f"{chains.metrics[0].kind} metric, after {warmup.draws} warm-up draws each."
             )
+            if chains.jumps:
+                steps.append(
+                    "The posterior is nearly Gaussian, so 9 draws in 10 were made by Metropolis "
+                    "jumps from that Gaussian, which are cheaper and just as exact."
+                )
+            if chains.thinning > 1:
+                steps.append(f"Trajectories were cheap, so each draw took {chains.thinning}.")
             if warmup.moved_chains:
                 steps.append("Moved chains that began in a region of negligible probability.")
             last = attempt == len(_ATTEMPTS) - 1

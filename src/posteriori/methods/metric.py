@@ -5,7 +5,7 @@ A few points give it exactly, even points far from the typical set (Seyboldt, Ca
 arXiv 2603.18845).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,12 @@ _RIDGE = 1e-8
 
 
 class Metric(NamedTuple):
-    """The inverse mass M, and a root R with R R' = M⁻¹, both as `trajectory` multiplies by them."""
+    """The inverse mass M, a root R with R R' = M⁻¹, and M⁻¹, as `trajectory` multiplies by them."""
 
     matrix: np.ndarray
     momentum_root: np.ndarray
     rank: int
+    precision: np.ndarray
     scale: np.ndarray
 
     @property
@@ -31,7 +32,7 @@ class Metric(NamedTuple):
 
 def diagonal(scale: np.ndarray) -> Metric:
     """The metric for independent coordinates with these standard deviations."""
-    return Metric(scale[None] ** 2, 1 / scale[None], 0, scale)
+    return Metric(scale[None] ** 2, 1 / scale[None], 0, scale[None] ** -2, scale)
 
 
 def fitted_scale(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray) -> np.ndarray:
@@ -52,10 +53,9 @@ def fitted(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray, cost:
         variances, axes = _balance(x, g)
         root = axes / scale[:, None] / np.sqrt(variances)
         axes = axes * scale[:, None]
-        zero = np.zeros((1, size))
-        return Metric(
-            np.vstack([zero, (axes * variances) @ axes.T]), np.vstack([zero, root.T]), size, scale
-        )
+        matrices = np.zeros((3, 1 + size, size))
+        matrices[:, 1:] = (axes * variances) @ axes.T, root.T, root @ root.T
+        return Metric(matrices[0], matrices[1], size, matrices[2], scale)
     # A direction costs about size / 2 instructions a step; spend about as much as the gradient.
     most = int(np.clip(2 * cost // size, 8, 64))
     basis = np.linalg.qr(np.hstack([_wide_directions(x, most), _wide_directions(g, most)]))[0]
@@ -65,9 +65,19 @@ def fitted(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray, cost:
     kept = np.argsort(-np.abs(np.log(variances)))[:most]
     kept = kept[np.abs(np.log(variances[kept])) > np.log(2)]
     axes, variances = (basis @ axes[:, kept]).T, variances[kept, None]
-    matrix = np.vstack([scale**2, (variances - 1) * axes * scale, axes * scale])
-    root = np.vstack([1 / scale, (variances**-0.5 - 1) * axes / scale, axes])
-    return Metric(np.ascontiguousarray(matrix), np.ascontiguousarray(root), len(kept), scale)
+
+    def packed(left: np.ndarray, power: float, right: Any) -> np.ndarray:
+        parts = [left * right, (variances**power - 1) * axes * left, axes * right]
+        return np.ascontiguousarray(np.vstack(parts))
+
+    root, precision = packed(1 / scale, -0.5, 1.0), packed(1 / scale, -1, 1 / scale)
+    return Metric(packed(scale, 1, scale), root, len(kept), precision, scale)
+
+
+def times(matrix: np.ndarray, rank: int, rows: np.ndarray) -> np.ndarray:
+    """One of a metric's matrices times each row."""
+    weights = rows @ matrix[1 + rank :].T if len(matrix) > 1 + rank else rows[..., :rank]
+    return rows * matrix[0] + weights @ matrix[1 : 1 + rank]
 
 
 def _balance(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from posteriori.methods import trajectory
 from posteriori.methods.metric import Metric, diagonal
+from posteriori.methods.optimise import maximise
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
 
@@ -51,7 +52,41 @@ class Chains:
         # Rows of a chain's own lie a cache line apart, or threads would slow each other down.
         self.tuning = np.zeros((len(starts), 16))
         self.tuning[:, trajectory.STEP] = 0.25
+        self.centre = np.zeros(target.size)  # of the Gaussian that jumps are drawn from
         self.gradients_per_draw = 8.0
+        self.thinning = 1  # trajectories per kept draw
+
+    @property
+    def cost_per_draw(self) -> float:
+        """About how many instructions a trajectory takes."""
+        overhead = self.target.size * (20 + self.metrics[0].rank) + 1500
+        return self.gradients_per_draw * (self.target.cost + overhead)
+
+    @property
+    def jumps(self) -> int:
+        """How many jumps make a draw; 0 if every draw is a trajectory."""
+        return int(self.tuning[0, trajectory.JUMPS])
+
+    def climb(self, which: np.ndarray, workers: Workers) -> None:
+        """Bring chains that are far out near the typical set, which NUTS does only slowly."""
+        stop, size = np.zeros(1, dtype=np.int64), self.target.size
+
+        def job(k: int) -> None:
+            summit = maximise(
+                self.target,
+                self.positions[k],
+                tolerance=1 + size / 10,
+                most_steps=300,
+                cautious=True,
+                workspace=self._workspaces[k],
+                stop=stop,
+            )
+            self.positions[k] = summit.point
+            self.metrics[k] = diagonal(np.full(size, summit.width))
+            self.tuning[k, trajectory.STEP] = size**-0.25
+
+        jobs = [partial(job, k) for k in which]
+        workers.run(jobs, 40 * len(jobs) * self.target.cost, partial(stop.fill, 1), lambda: None)
 
     def run(
         self,
@@ -64,6 +99,8 @@ class Chains:
     ) -> Run:
         """Move every chain `count` times; with `tune`, adapt the step and keep the gradients."""
         chains, size = self.positions.shape
+        thinning = 1 if tune else self.thinning
+        count *= thinning
         draws = np.empty((chains, count, size))
         gradients = np.empty((chains, count if tune else 0, size))
         statistics = np.empty((chains, count, len(trajectory.STATISTICS)))
@@ -73,7 +110,8 @@ class Chains:
                 trajectory.run_chain,
                 (self.target.address, self._workspaces[k].slots.ctypes.data),
                 self.positions[k].copy(),
-                *self.metrics[k][:3],
+                *self.metrics[k][:4],
+                self.centre,
                 self.tuning[k],
                 depth,
                 self.generators[k],
@@ -85,14 +123,18 @@ class Chains:
             )
             for k in range(chains)
         ]
-        per_gradient = self.target.cost + size * (20 + self.metrics[0].rank) + 500
         workers.run(
             jobs,
-            chains * count * self.gradients_per_draw * per_gradient,
+            chains * count * self.cost_per_draw,
             stop=lambda: signals[:, trajectory.STOP].fill(1),
             tick=lambda: report(signals[:, trajectory.DONE].mean() / count),
         )
         self.positions = draws[:, -1].copy()
         named = dict(zip(trajectory.STATISTICS, np.moveaxis(statistics, -1, 0), strict=True))
         self.gradients_per_draw = named["gradients"].mean()
+        if thinning > 1:
+            blocks = {name: x.reshape(chains, -1, thinning) for name, x in named.items()}
+            named = {name: x[..., -1] for name, x in blocks.items()}
+            named |= {"gradients": blocks["gradients"].sum(2), "trouble": blocks["trouble"].max(2)}
+            draws = np.ascontiguousarray(draws[:, thinning - 1 :: thinning])
         return Run(draws, gradients, named)

@@ -1,62 +1,139 @@
-"""Climbing a log density by L-BFGS.
+"""Climbing a target by L-BFGS (Nocedal 1980), compiled, since a climb must cost microseconds."""
 
-SciPy's optimisers take longer to import than most fits take in all.
-"""
-
-from collections import deque
-from collections.abc import Callable
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from posteriori.methods.compiled import call_target, entry_point, helper
+from posteriori.methods.target import Target
+
 _HISTORY = 10
+# Rows of the working array; then the past steps, and the changes of the slope along them
+_X, _SLOPE, _NEW_X, _NEW_SLOPE, _DIRECTION, _STEPS = range(6)
+_CHANGES = _STEPS + _HISTORY
+
+
+class Summit(NamedTuple):
+    """Where a climb ended, the log density there, and about the sd of its narrowest direction."""
+
+    point: np.ndarray
+    value: float
+    width: float
+    calls: int
 
 
 def maximise(
-    density: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    target: Target,
     start: np.ndarray,
     *,
     tolerance: float,
     most_steps: int,
-) -> np.ndarray:
-    """The point at which five steps together gained less than `tolerance`, or the last one."""
-    x = start
-    value, slope = density(x)
-    history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_HISTORY)
-    values = [value]
-    with np.errstate(all="ignore"):
-        for _ in range(most_steps):
-            direction = _direction(slope, history)
-            promised = slope @ direction
-            if not 0 < promised < np.inf:
-                break
-            for length in 0.25 ** np.arange(30):
-                reached, new_slope = density(moved := x + length * direction)
-                if reached >= value + 1e-4 * length * promised and np.isfinite(new_slope).all():
-                    break
-            else:
-                break
-            step, change = moved - x, slope - new_slope
-            if (curvature := step @ change) > 0:
-                history.append((step, change, 1 / curvature))
-            x, value, slope = moved, reached, new_slope
-            values.append(value)
-            if len(values) > 5 and value - values[-6] < tolerance:
-                break
-    return x
+    cautious: bool = False,
+    workspace: Any = None,
+    stop: np.ndarray | None = None,
+) -> Summit:
+    """Climb until five steps together gain less than `tolerance`, or `stop[0]` is set.
+
+    A `cautious` climb returns the point of its path with the most mass, not the highest, so it does
+    not end in the neck of a funnel.
+    """
+    workspace = workspace or target.workspace()
+    point = np.array(start, dtype=float)
+    value, width, calls = _climb(
+        (target.address, workspace.slots.ctypes.data),
+        point,
+        float(tolerance),
+        most_steps,
+        target.size * float(cautious),
+        np.zeros((_CHANGES + _HISTORY, target.size)),
+        np.zeros((3, _HISTORY)),
+        np.zeros(1, dtype=np.int64) if stop is None else stop,
+    )
+    return Summit(point, value, width, calls)
 
 
-def _direction(
-    slope: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray, float]]
-) -> np.ndarray:
-    """The inverse Hessian times the slope, by the two-loop recursion (Nocedal 1980)."""
-    if not history:
-        return slope / np.abs(slope).max()
-    direction, shares = slope.copy(), []
-    for step, change, inverse in reversed(history):
-        shares.append(inverse * (step @ direction))
-        direction -= shares[-1] * change
-    _, change, inverse = history[-1]
-    direction /= inverse * (change @ change)
-    for step, change, inverse in history:
-        direction += (shares.pop() - inverse * (change @ direction)) * step
-    return direction
+@helper
+def _dot(rows: np.ndarray, a: int, b: int) -> float:
+    total = 0.0
+    for i in range(rows.shape[1]):
+        total += rows[a, i] * rows[b, i]
+    return total
+
+
+@helper
+def _combine(rows: np.ndarray, target: int, a: int, factor: float, b: int) -> None:
+    for i in range(rows.shape[1]):
+        rows[target, i] = rows[a, i] + factor * rows[b, i]
+
+
+@entry_point
+def _climb(
+    target: tuple[int, int],
+    point: np.ndarray,
+    tolerance: float,
+    most_steps: int,
+    volume_weight: float,
+    rows: np.ndarray,
+    notes: np.ndarray,
+    stop: np.ndarray,
+) -> tuple[float, float, int]:
+    """`notes` has, for each past step, its curvature, its share of the slope and its value."""
+    size = len(point)
+    x: Any = np.int64(_X)  # literals would each compile a helper again
+    slope, new_x, new_slope, direction = x + _SLOPE, x + _NEW_X, x + _NEW_SLOPE, x + _DIRECTION
+    base, stride = np.int64(rows.ctypes.data), 8 * size
+    for i in range(size):
+        rows[x, i] = point[i]
+    value = call_target(target[0], base, base + stride, target[1])
+    variance = 1 / math.sqrt(_dot(rows, slope, slope) + 1e-300)
+    best_value, best_width, best_mass, kept, calls = value, 1.0, -np.inf, 0, 1
+
+    for turn in range(most_steps):
+        _combine(rows, direction, slope, 0.0, slope)
+        for back in range(min(kept, _HISTORY)):
+            k = (kept - 1 - back) % _HISTORY
+            notes[1, k] = _dot(rows, _STEPS + k, direction) / notes[0, k]
+            _combine(rows, direction, direction, -notes[1, k], _CHANGES + k)
+        for i in range(size):
+            rows[direction, i] *= variance
+        for past in range(max(kept - _HISTORY, 0), kept):
+            k = past % _HISTORY
+            share = notes[1, k] - _dot(rows, _CHANGES + k, direction) / notes[0, k]
+            _combine(rows, direction, direction, share, _STEPS + k)
+
+        promised, length, reached = _dot(rows, slope, direction), 1.0, value
+        while 0 < promised < np.inf and length > 1e-18 and not stop[0]:
+            _combine(rows, new_x, x, length, direction)
+            at = base + stride * new_x
+            reached = call_target(target[0], at, at + stride, target[1])
+            calls += 1
+            enough = value + 1e-4 * length * promised <= reached < np.inf
+            if enough and _dot(rows, new_slope, new_slope) < np.inf:
+                break
+            length, reached = length / 4, value
+        if not reached > value:
+            break
+
+        k = kept % _HISTORY
+        _combine(rows, slope, slope, -1.0, new_slope)
+        curvature = length * _dot(rows, direction, slope)
+        if curvature > 0:
+            _combine(rows, _STEPS + k, new_x, -1.0, x)
+            _combine(rows, _CHANGES + k, slope, 0.0, slope)
+            notes[0, k], variance, kept = curvature, curvature / _dot(rows, slope, slope), kept + 1
+        else:  # the slope grew, so start afresh with a longer step
+            variance = 3 * length * math.sqrt(_dot(rows, direction, direction))
+            variance, kept = variance / math.sqrt(_dot(rows, new_slope, new_slope) + 1e-300), 0
+        _combine(rows, x, new_x, 0.0, new_x)
+        _combine(rows, slope, new_slope, 0.0, new_slope)
+        notes[2, turn % 5], value = value, reached
+
+        mass = value + 0.5 * volume_weight * math.log(variance + 1e-300)
+        if mass > best_mass and (kept or not volume_weight):
+            best_value, best_width, best_mass = value, math.sqrt(variance), mass
+            for i in range(size):
+                point[i] = rows[x, i]
+        if turn >= 4 and value - notes[2, (turn + 1) % 5] < tolerance:
+            break
+    return best_value, best_width, calls

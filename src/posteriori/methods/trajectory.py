@@ -5,6 +5,9 @@ Carpenter, Kleppe and Liu 2025). A chain then passes through a narrow region wit
 everywhere. This is reversible as long as the way back needs the same number of parts, so the
 trajectory ends where it does not.
 
+Where a Gaussian fits closely, most draws can be made by jumps: Metropolis proposals from that
+Gaussian, which cost one gradient each. The trajectories between them look after the tails.
+
 All vectors are rows of one array, `rows`, since views of an array cost more here than the sums.
 """
 
@@ -34,7 +37,8 @@ ROWS = _LAST + 2 * (DEEPEST + 1)
 
 STATISTICS = ("log_density", "energy", "acceptance", "step", "gradients", "depth", "trouble")
 DIVERGENT, UNDEFINED = 1, 2  # kinds of trouble
-STEP, GAIN_COUNT, ACCEPTANCE = range(3)  # entries of `tuning`
+STEP, GAIN_COUNT, ACCEPTANCE, JUMPS = range(4)  # entries of `tuning`
+DRAWS_PER_TRAJECTORY = 10  # where the others are made by jumps
 STOP, DONE = range(2)  # entries of `signals`
 
 
@@ -119,6 +123,8 @@ def run_chain(
     metric: np.ndarray,
     momentum_root: np.ndarray,
     rank: int,
+    precision: np.ndarray,
+    centre: np.ndarray,
     tuning: np.ndarray,
     deepest: int,
     rng: np.random.Generator,
@@ -140,23 +146,42 @@ def run_chain(
 
     for draw in range(len(draws)):
         near, far, spare = np.int64(0), np.int64(_STATE), np.int64(2 * _STATE)
-        for i in range(size):
-            rows[spare, i] = rng.standard_normal()
-        _multiply(momentum_root, rank, rows, spare, near + _P)
-        _multiply(metric, rank, rows, near + _P, near + _V)
+        jumps = int(tuning[JUMPS]) if draw % DRAWS_PER_TRAJECTORY else 0
+        accepted, leaves, calls, kinetic = 0.0, jumps, jumps, 0.0
+        for _ in range(max(jumps, 1)):
+            kinetic = 0.0
+            for i in range(size):
+                rows[spare, i] = rng.standard_normal()
+                kinetic += 0.5 * rows[spare, i] ** 2
+            _multiply(momentum_root, rank, rows, spare, near + _P)
+            _multiply(metric, rank, rows, near + _P, near + _V)
+            if not jumps:
+                break
+            for i in range(size):
+                rows[candidate, i] = centre[i] + rows[near + _V, i]
+                rows[spare, i] = rows[chosen, i] - centre[i]
+            _multiply(precision, rank, rows, spare, far)
+            at = np.int64(rows.ctypes.data) + 8 * size * candidate
+            density = call_target(target[0], at, at + 8 * size, target[1])
+            log_ratio = density - log_density + kinetic
+            for i in range(size):
+                log_ratio -= 0.5 * rows[spare, i] * rows[far, i]
+            if rng.random() < math.exp(log_ratio):
+                chosen, candidate, log_density = candidate, chosen, density
+                accepted += 1
+        if signals[STOP]:
+            return
+
         _copy(rows, chosen, near + _X)
         _copy(rows, chosen + 1, near + _G)
         _multiply(metric, rank, rows, near + _G, near + _W)
         for row in range(_STATE):
             _copy(rows, near + row, far + row)
-        start_energy = -log_density
-        for i in range(size):
-            start_energy += 0.5 * rows[near + _P, i] * rows[near + _V, i]
+        start_energy = kinetic - log_density
         energy = near_energy = far_energy = candidate_energy = start_energy
         candidate_density = log_density
         time = tuning[STEP] * (0.9 + 0.2 * rng.random())
-        weight, accepted, leaves, calls, depth = 1.0, 0.0, 0, 0, 0
-        trouble, ended = 0, False
+        weight, depth, trouble, ended = 1.0, 0, 0, jumps > 0
 
         while depth < deepest and not ended:
             if rng.random() < 0.5:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.methods.metric import diagonal, fitted, fitted_scale
+from posteriori.methods.metric import diagonal, fitted, fitted_scale, times
 from posteriori.methods.nuts import USUAL_DEPTH, Chains, Run
 from posteriori.methods.threads import Workers
-from posteriori.methods.trajectory import ACCEPTANCE, GAIN_COUNT, STEP
+from posteriori.methods.trajectory import ACCEPTANCE, GAIN_COUNT, JUMPS, STEP
 
 _APPROACH_DRAWS = 8
 _MOST_APPROACH_WINDOWS = 30
@@ -21,6 +21,8 @@ _WINDOWS = (12, 16, 24, 36, 54, 80, 120, 180, 270)
 _ENOUGH = 25
 # A chain is moved if its region holds less than exp(-this) of another's probability.
 _NEGLIGIBLE = 30.0
+_DEAR = 100_000  # instructions per gradient
+_CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 
 
 class Warmup(NamedTuple):
@@ -39,8 +41,12 @@ def warm_up(
     report: Callable[[float], None],
     acceptance: float,
     thoroughness: float = 1.0,
+    plan: bool = False,
 ) -> Warmup:
-    """Bring the chains to the typical set, and fit their metric and step."""
+    """Bring the chains to the typical set, and fit their metric and step.
+
+    With `plan`, also choose whether a draw is one trajectory, several, or a jump.
+    """
     runs: list[Run] = []
 
     def run(count: int, depth: int, gain_count: float) -> Run:
@@ -49,15 +55,22 @@ def warm_up(
         report(0.0)
         return runs[-1]
 
-    chains.tuning[:, ACCEPTANCE] = acceptance
-    moved = 0
+    chains.tuning[:, [ACCEPTANCE, JUMPS]] = acceptance, 0
+    chains.thinning = 1
+    moved, size = 0, chains.target.size
     for window in range(_MOST_APPROACH_WINDOWS):
-        last = run(_APPROACH_DRAWS, min(3 + window, 6), 0)
+        last = run(_APPROACH_DRAWS if window else _APPROACH_DRAWS // 2, min(2 + 2 * window, 6), 0)
         x, g = _centred(last.draws), _centred(last.gradients)
         scales = fitted_scale(x, g, np.array([each.scale for each in chains.metrics]))
         chains.metrics = list(map(diagonal, scales))
-        if window and _level(last):
+        density = last.statistics["log_density"]
+        gain = density[:, -1] - density[:, 0]
+        # At rest, the log density has an sd of √(size / 2).
+        if window and (gain < 5 + 2 * np.sqrt(size)).all():
             break
+        far = np.maximum(gain, (density.max() - density[:, -1]) * (not window)) > 30 + 2 * size
+        if far.any() and window % 3 == 0:
+            chains.climb(np.flatnonzero(far), workers)
 
     settled, cost = False, np.inf
     for window, count in enumerate(_WINDOWS):
@@ -70,6 +83,8 @@ def warm_up(
             break
     _share_metric(chains, runs[-2:])
     last = run(max(24, count // 2), USUAL_DEPTH, 20)
+    if plan and settled:
+        _plan_draws(chains, runs[-2], last)
     steps = last.statistics["step"]
     chains.tuning[:, STEP] = np.exp(np.log(steps[:, steps.shape[1] // 3 :]).mean())
     total = sum(each.draws.shape[1] for each in runs)
@@ -82,10 +97,23 @@ def _centred(x: np.ndarray) -> np.ndarray:
     return x - x.mean(axis=1, keepdims=True)
 
 
-def _level(run: Run) -> bool:
-    """Whether no chain climbed by more than its log density moves at rest, which is √(size/2)."""
-    density = run.statistics["log_density"]
-    return bool((density[:, -1] - density[:, 0] < 5 + 2 * np.sqrt(run.draws.shape[2])).all())
+def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
+    """Jump if the log ratio of the target to its Gaussian fit varies little over fresh draws.
+
+    With an sd s of that log ratio, a share of about 2 Φ(-s / √2) of the jumps is accepted. Far
+    from a Gaussian, draws are correlated, and cheap ones are thinned.
+    """
+    metric = chains.metrics[0]
+    pull = times(metric.matrix, metric.rank, fitted_on.gradients.mean((0, 1)))
+    chains.centre = fitted_on.draws.mean((0, 1)) + pull
+    away = held_out.draws - chains.centre
+    distances = np.sum(away * times(metric.precision, metric.rank, away), axis=2)
+    spread = np.std(held_out.statistics["log_density"] + distances / 2)
+    # A chain lingers in a tail that the Gaussian misses, which only dear gradients make up for.
+    most = 0.3 if chains.target.cost > _DEAR else 0.15
+    if spread > 0.35:
+        chains.thinning = int(np.clip(_CHEAP // chains.cost_per_draw, 1, 3))
+    chains.tuning[:, JUMPS] = 1 if spread < 0.08 else 2 if spread < most else 0
 
 
 def _share_metric(chains: Chains, runs: list[Run]) -> None:

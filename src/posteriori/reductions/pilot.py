@@ -9,6 +9,7 @@ from posteriori.codegen.kernel import Kernel
 from posteriori.distributions import Flat
 from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute
 from posteriori.methods.optimise import maximise
+from posteriori.methods.target import Callback
 from posteriori.model import Model, Unknown, coordinates_of
 from posteriori.reductions.effects import Effect
 
@@ -95,7 +96,10 @@ class Pilot:
             slope[self.held] = 0
             return value - 0.5 * (pull @ x), slope
 
-        self.point = maximise(density, self.point, tolerance=0.3, most_steps=200)
+        target = Callback(density, self.kernel.size, self.kernel.cost)
+        with np.errstate(all="ignore"):
+            self.point = maximise(target, self.point, tolerance=0.3, most_steps=200).point
+        target.reraise()
 
     def fit_scales(self, log_marginal: Node) -> float:
         """Move the scales towards the mode of their marginal; returns the largest move."""
