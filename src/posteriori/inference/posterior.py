@@ -13,11 +13,12 @@ from posteriori.data import Table, read_table
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, evaluate_draws, symbols_in
-from posteriori.inference import export, prediction
+from posteriori.inference import exact, export, prediction
 from posteriori.inference.display import as_frame, format_table
 from posteriori.inference.marginal import Marginal
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.solution import Solution
+from posteriori.inference.updating import MOST_ROWS_KEPT, updated
 from posteriori.model import Model, Observation
 
 if TYPE_CHECKING:
@@ -66,7 +67,35 @@ class Posterior:
     @property
     def rows(self) -> int:
         """The number of rows that were used."""
-        return self.model.rows
+        return self.model.rows + self.solution.absorbed_rows
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of the data under the priors, which must be proper and your own."""
+        return exact.log_evidence(self.model, self.solution)
+
+    @property
+    def map(self) -> dict[str, Any]:
+        """Each name's value at the joint mode of the unknowns as they were declared."""
+        return exact.joint_mode(self.model, self.solution)
+
+    def update(self, more: Any) -> Posterior:
+        """What `fit` gives on the old rows followed by `more`, with the first data's summaries.
+
+        Priors count once, and new labels gain unknowns. For a closed form the cost does not grow
+        with the rows seen: past 2,000 they are summed up, and not kept.
+        """
+        from posteriori.inference.fitting import checked  # which makes posteriors
+
+        return checked(updated(self, read_table(more)))
+
+    def require_rows(self, purpose: str) -> None:
+        """Refuse what needs the fitted rows, if updates have let them go."""
+        if self.solution.absorbed_rows:
+            raise ModelError(
+                f"{purpose} needs the fitted rows, which an exact posterior does not keep once it "
+                f"is updated past {MOST_ROWS_KEPT:,} of them. Give the rows, or fit them together."
+            )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.model.recorded)
@@ -106,7 +135,9 @@ class Posterior:
         population. Without a `seed`, the fit's own makes the result repeatable.
         """
         model = self.model
-        if new is not None:
+        if new is None:
+            self.require_rows("predict() without data")
+        else:
             assert model.recipe is not None
             model = model.recipe.build_for_prediction(read_table(new))
         target = prediction.outcome(model, var)
@@ -115,7 +146,8 @@ class Posterior:
 
     def to_arviz(self) -> Any:
         """The draws, sampler statistics and observed data, in what the installed ArviZ reads."""
-        return export.to_arviz(self.model, self.solution, {name: self[name] for name in self})
+        model = replace(self.model, observations=()) if self.solution.absorbed_rows else self.model
+        return export.to_arviz(model, self.solution, {name: self[name] for name in self})
 
     def _marginal(
         self,
@@ -130,11 +162,11 @@ class Posterior:
         count = solution.shape[0] * solution.shape[1]
         if isinstance(target, Node):
             shape, axes, needed = target.shape, target.labels, symbols_in([target])
-            exact = closed.marginal(model, target) if closed else None
+            known = closed.marginal(model, target) if closed else None
         else:
             shape, axes = target.values.shape, None
             needed = symbols_in(target.distribution.leaves())
-            exact = closed.predictive(model, target, noise) if closed else None
+            known = closed.predictive(model, target, noise) if closed else None
 
         @cache
         def make_draws() -> np.ndarray:
@@ -147,9 +179,9 @@ class Posterior:
                 found = prediction.simulate(target, values, count, rng if noise else None)
             return found.reshape(solution.shape + shape)
 
-        if model is not self.model and exact is None:
+        if model is not self.model and known is None:
             make_draws()  # so that a refusal comes from `predict`, and not from a later figure
-        return Marginal(name, shape, make_draws, axes, exact)
+        return Marginal(name, shape, make_draws, axes, known)
 
     def __repr__(self) -> str:
         verdict = "passed its checks" if self.ok else "FAILED its checks"

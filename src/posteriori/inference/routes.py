@@ -6,6 +6,7 @@ from functools import cache
 
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import evaluate
+from posteriori.inference.exact import exact_solution
 from posteriori.inference.gridding import by_grid, coordinate_count
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
@@ -13,6 +14,9 @@ from posteriori.methods.grid import MOST_COORDINATES
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, coordinates_of
 from posteriori.reductions import Reduction, ease, reduce
+from posteriori.reductions.conjugacy import closed_form
+from posteriori.reductions.enumeration import sum_out_discrete
+from posteriori.reductions.reduction import listed
 
 
 def solve(model: Model, settings: Settings) -> Solution:
@@ -25,7 +29,9 @@ def solve(model: Model, settings: Settings) -> Solution:
 
 
 def _automatic(model: Model, settings: Settings) -> Solution:
-    reductions = reduce(model)
+    if (exact := closed_form(model)) is not None:
+        return exact_solution(exact, model, settings)
+    reductions = _reductions(model)
     smallest = reductions[-1].model if reductions else model
     if not smallest.unknowns:
         return restored(model, reductions, _nothing_left(smallest, settings), settings)
@@ -42,13 +48,35 @@ def _automatic(model: Model, settings: Settings) -> Solution:
 
 
 def _grid(model: Model, settings: Settings) -> Solution:
-    reductions = reduce(model)
-    if coordinate_count(model) <= MOST_COORDINATES:
+    reductions = _reductions(model)
+    is_continuous = not any(each.prior.support.discrete for each in model.unknowns)
+    if is_continuous and coordinate_count(model) <= MOST_COORDINATES:
         reductions = [each for each in reductions if each.model.unknowns]
     smallest = reductions[-1].model if reductions else model
     if not smallest.unknowns:
         return restored(model, reductions, _nothing_left(smallest, settings), settings)
     return restored(model, reductions, by_grid(smallest, settings).solution, settings)
+
+
+def _exact(model: Model, settings: Settings) -> Solution:
+    if (exact := closed_form(model)) is not None:
+        return exact_solution(exact, model, settings)
+    reductions = reduce(model)
+    smallest = reductions[-1].model if reductions else model
+    if not smallest.unknowns:
+        return restored(model, reductions, _nothing_left(smallest, settings), settings)
+    priors = listed(f"{each.name} ~ {each.prior!r}" for each in smallest.unknowns)
+    raise ModelError(
+        f"This model has no closed form that is known here: {priors} must be conjugate to every "
+        "term that it enters, as a Beta is to successes, a Gamma to counts, a Normal to a linear "
+        "mean, and an InverseGamma to a variance that also scales the other priors. Leave method= "
+        "out, and the fit picks the cheapest correct way."
+    )
+
+
+def _reductions(model: Model) -> list[Reduction]:
+    summed = sum_out_discrete(model)
+    return reduce(model) if summed is None else [summed, *reduce(summed.model)]
 
 
 def _nothing_left(model: Model, settings: Settings) -> Solution:
@@ -62,6 +90,13 @@ def _nuts(model: Model, settings: Settings) -> Solution:
     from posteriori.inference.sampling import by_nuts  # loads Numba
 
     return by_nuts(model, settings)
+
+
+def _plain_nuts(model: Model, settings: Settings) -> Solution:
+    summed = sum_out_discrete(model)
+    if summed is None or not summed.model.unknowns:
+        return _nuts(model, settings)
+    return restored(model, [summed], _nuts(summed.model, settings), settings)
 
 
 def restored(
@@ -87,6 +122,7 @@ def restored(
 # "nuts" runs on the model as it was stated, so that it can check every other route.
 _ROUTES: dict[str, Callable[[Model, Settings], Solution]] = {
     "auto": _automatic,
+    "exact": _exact,
     "grid": _grid,
-    "nuts": _nuts,
+    "nuts": _plain_nuts,
 }

@@ -25,6 +25,9 @@ class ClosedForm(Protocol):
     ) -> Distribution | None:
         """The posterior predictive of each row, or without `noise` that of its expected value."""
 
+    def mode(self) -> Draws:
+        """Each unknown's value at the joint mode; NaN where the density is unbounded."""
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -32,6 +35,7 @@ class Solution:
 
     `draws` makes them when first needed, and gives the same ones every time. `statistics` are the
     sampler's, shaped (chain, draw). `independent` draws need no convergence check.
+    `absorbed_rows` counts rows that the solution has seen, but that its model no longer holds.
     """
 
     method: str
@@ -44,6 +48,7 @@ class Solution:
     closed_form: ClosedForm | None = None
     log_evidence: float | None = None
     state: Any = None
+    absorbed_rows: int = 0
 
 
 def by_symbol(model: Model, draws: Draws) -> dict[Node, np.ndarray]:

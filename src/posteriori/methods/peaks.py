@@ -148,7 +148,7 @@ def _climb(density: Density, x: np.ndarray, limits: np.ndarray, known: list[Peak
 
 def _aligned(frame: np.ndarray) -> np.ndarray:
     """A triangular frame of the same shape; diagonal if nearly so, as tails follow the axes."""
-    lower = np.linalg.qr(frame.T, mode="r").T
+    lower = np.linalg.qr(frame.T).R.T
     lower = lower * np.where(np.diagonal(lower) < 0, -1, 1)
     own = np.diagonal(lower)
     return np.diag(own) if (own**2 > 0.7 * (lower**2).sum(1)).all() else lower
