@@ -190,7 +190,8 @@ def grouseticks(X, y, brood, n_brood, location, n_location):
 def insteval(y, service, s, n_s, d, n_d, dept, n_dept):
     u_s = _non_centred("u_s", n_s, sample("sigma_s", dist.HalfNormal(1)))
     u_d = _normals("u_d", n_d, sd=sample("sigma_d", dist.HalfNormal(1)))
-    u_dept = _non_centred("u_dept", n_dept, sample("sigma_dept", dist.HalfNormal(1)))
     alpha, beta = sample("alpha", dist.Normal(0, 5)), sample("beta", dist.Normal(0, 2.5))
-    mean = beta * service + u_s[s] + u_d[d] + (alpha + u_dept)[dept]
+    level = _normals("level", n_dept, alpha, sample("sigma_dept", dist.HalfNormal(1)))
+    deterministic("u_dept", level - alpha)
+    mean = beta * service + u_s[s] + u_d[d] + level[dept]
     sample("y", dist.Normal(mean, sample("sigma", dist.HalfNormal(1))), obs=y)

@@ -192,7 +192,8 @@ def grouseticks(X, y, brood, n_brood, location, n_location):
 def insteval(y, service, s, n_s, d, n_d, dept, n_dept):
     u_s = _non_centred("u_s", n_s, pm.HalfNormal("sigma_s"))
     u_d = pm.Normal("u_d", 0, pm.HalfNormal("sigma_d"), shape=n_d)
-    u_dept = _non_centred("u_dept", n_dept, pm.HalfNormal("sigma_dept"))
     alpha, beta = pm.Normal("alpha", 0, 5), pm.Normal("beta", 0, 2.5)
-    mean = beta * service + u_s[s] + u_d[d] + (alpha + u_dept)[dept]
+    level = pm.Normal("level", alpha, pm.HalfNormal("sigma_dept"), shape=n_dept)
+    pm.Deterministic("u_dept", level - alpha)
+    mean = beta * service + u_s[s] + u_d[d] + level[dept]
     pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)

@@ -14,6 +14,7 @@ def score_run(folder: str, model: str, saved: dict) -> dict:
     tail = min(ess(values, "tail", (0.05, 0.95)) for values in scalars)
     return {
         "seconds": float(saved["seconds"]),
+        "cpu_seconds": float(saved["cpu_seconds"]),
         "bulk_ess": bulk,
         "ess": min(bulk, tail),
         "score": min(bulk, tail) / float(saved["seconds"]),

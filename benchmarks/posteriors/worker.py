@@ -50,10 +50,10 @@ def peak_megabytes() -> float:
 def main(folder: str, model: str, peer: str, seed: int, share: float, output: str) -> None:
     fit = warmed_posteriori() if peer == "posteriori" else warmed_peer(peer, share)
     data = load_data(folder, model)
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     draws = {name: np.asarray(values) for name, values in fit(model, data, seed).items()}
-    seconds = time.perf_counter() - start
-    np.savez(output, seconds=seconds, megabytes=peak_megabytes(), **draws)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    np.savez(output, seconds=seconds, cpu_seconds=cpu_seconds, megabytes=peak_megabytes(), **draws)
 
 
 if __name__ == "__main__":

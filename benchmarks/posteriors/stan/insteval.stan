@@ -8,11 +8,11 @@ parameters {
   real<lower=0> sigma, sigma_s, sigma_d, sigma_dept;
   vector[n_s] z_s;
   vector[n_d] u_d;
-  vector[n_dept] z_dept;
+  vector[n_dept] level;
 }
 transformed parameters {
   vector[n_s] u_s = sigma_s * z_s;
-  vector[n_dept] u_dept = sigma_dept * z_dept;
+  vector[n_dept] u_dept = level - alpha;
 }
 model {
   alpha ~ normal(0, 5);
@@ -23,6 +23,6 @@ model {
   sigma_dept ~ std_normal();
   z_s ~ std_normal();
   u_d ~ normal(0, sigma_d);
-  z_dept ~ std_normal();
-  y ~ normal(beta * service + u_s[s] + u_d[d] + (alpha + u_dept)[dept], sigma);
+  level ~ normal(alpha, sigma_dept);
+  y ~ normal(beta * service + u_s[s] + u_d[d] + level[dept], sigma);
 }
