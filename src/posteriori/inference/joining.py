@@ -8,70 +8,61 @@ from typing import Any
 import numpy as np
 
 from posteriori.data import Table, concatenate, encode, read_table
+from posteriori.data.columns import Column, Form
 from posteriori.errors import DataError
 from posteriori.model import FunctionRecipe, Model
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The columns that grow with the rows, and the `fixed` arguments of a function, which do not.
-
-    `single` says that the data are one observed value or vector, with its arguments.
-    """
+    """The columns that grow with the rows, and a function's `fixed` arguments, which do not."""
 
     model: Model
     table: Table
-    fixed: dict[str, Any]
-    single: bool = False
+    fixed: Table
 
     @classmethod
     def of(cls, model: Model, table: Table) -> Rows:
         recipe: Any = model.recipe
         if not isinstance(recipe, FunctionRecipe):
-            return cls(model, table.select(recipe.columns), {})
-        data = {name: table.column(name) for name in recipe.data or ()}
-        outcomes = _outcomes(model)
+            return cls(model, table.select(recipe.columns), Table({}))
+        assert recipe.data is not None and recipe.first is not None
+        first, outcomes = recipe.data, _outcomes(model)
         if not outcomes:
             raise DataError("The model observes no column of its data, so it cannot take more.")
-        # A table of single values, or of one observed vector, is one row.
-        single = not any(each.batch_shape for each in model.observations) and all(
-            data[name].ndim == each.values.ndim
-            for each in model.observations
-            for name in each.columns
-        )
-        lengths = {data[name].shape[:1] for name in outcomes}
-        fixed = {
-            name: x
-            for name, x in data.items()
-            if name not in outcomes and x.ndim and (single or x.shape[:1] not in lengths)
-        }
-        return cls(model, table.select(name for name in data if name not in fixed), fixed, single)
+        lengths = {first[name].shape[:1] for name in outcomes}
+        if _is_one_row(recipe.first.builder.observations, first):
+            lengths = set()
+        rows = [
+            k for k, x in first.items() if k in outcomes or not x.ndim or x.shape[:1] in lengths
+        ]
+        return cls(model, table.select(rows), table.select(k for k in first if k not in rows))
 
     def followed_by(self, more: Table) -> Rows:
-        """These rows and then the new ones."""
+        """These rows and then the new ones. A single observed value or vector is one row."""
         if not isinstance(self.model.recipe, FunctionRecipe):
             return replace(self, table=concatenate(self.table, more))
-        for name, old in self.fixed.items():
-            if name in more and not np.array_equal(more.column(name), old):
+        for name in self.fixed.names:
+            if name in more and not np.array_equal(more.column(name), self.fixed.column(name)):
                 raise DataError(
                     f"{name!r} differs from the first data, but has no value per row, so it cannot "
                     "be extended. Leave it out, or give it as a column with one value per row."
                 )
-        outcomes, old, new, same = _outcomes(self.model), {}, {}, {}
+        # Single numbers are asked for again, since trials and exposures usually differ.
+        old, new, same = _columns(self.table), _columns(more.select(self.table.names)), {}
+        outcomes = _outcomes(self.model)
+        data = {name: self.table.column(name) for name in outcomes}
+        is_one_row = _is_one_row(self.model.observations, data)
         for name in self.table.names:
-            first = self.table.column(name)
-            is_setting = not first.ndim and name not in outcomes
-            # Trials and exposures are never reused unasked, since they usually differ.
-            if is_setting and name in more and np.array_equal(more.column(name), first):
-                same[name] = first
-                continue
-            second = more.column(name)
-            old[name] = first[None] if self.single else first
-            is_one_row = name in outcomes and second.ndim < old[name].ndim
-            new[name] = second[None] if is_one_row else second
-        joined = concatenate(read_table(old), read_table(new))
-        table = read_table({name: joined.column(name) for name in joined.names} | same)
-        return replace(self, table=table, single=False)
+            if name in outcomes:
+                if is_one_row and data[name].ndim:
+                    old[name] = _as_row(name, data[name])
+                if 0 < more.column(name).ndim < data[name].ndim + is_one_row:
+                    new[name] = _as_row(name, more.column(name))
+            elif _are_one_value(old[name], new[name]):
+                same[name] = old.pop(name)
+        joined = concatenate(Table(old, self.table.notes), Table(new, more.notes))
+        return replace(self, table=Table(_columns(joined) | same, joined.notes))
 
     def take(self, rows: Any) -> Rows:
         """Some of the rows."""
@@ -79,9 +70,7 @@ class Rows:
 
     def whole(self) -> Table:
         """Everything that the model reads."""
-        if not self.fixed:
-            return self.table
-        return read_table({name: self.table.column(name) for name in self.table.names} | self.fixed)
+        return Table(_columns(self.table) | _columns(self.fixed), self.table.notes)
 
     def build(self) -> Model:
         """The model of these rows, with the summaries that the first data froze."""
@@ -94,40 +83,69 @@ class Rows:
         missing = [np.broadcast_to(self.table.missing(name), count) for name in self.table.names]
         return np.flatnonzero(~np.any(missing, axis=0))
 
-    def one_per_label(self, model: Model) -> np.ndarray:
-        """The positions of a few rows among which every label of a grouping column occurs."""
-        usable = self.usable()
+    def one_per_label(self, model: Model) -> Rows:
+        """A copy of a few rows, among which every label of the model's grouping columns occurs."""
+        table, count, usable = self.table, self.table.rows or 0, self.usable()
         # A function gives a group its unknown even if the outcome is missing; a formula does not.
-        among = (
-            np.arange(self.table.rows or 0) if isinstance(model.recipe, FunctionRecipe) else usable
-        )
+        among = np.arange(count) if isinstance(model.recipe, FunctionRecipe) else usable
         chosen = [usable[:2]]
         titles = {x.name for u in model.unknowns for x in u.symbol.labels or () if x is not None}
         for title in titles:
-            names = [title] if title in self.table else title.split(":")
-            if all(name in self.table for name in names):
-                columns = (
-                    np.broadcast_to(self.table.labels(x), self.table.rows or 0) for x in names
-                )
+            names = [title] if title in table else title.split(":")
+            if all(name in table for name in names):
                 codes = np.zeros(len(among), int)
-                for column in columns:
-                    levels, own = encode(column[among])
+                for name in names:
+                    levels, own = encode(np.broadcast_to(table.labels(name), count)[among])
                     codes = codes * len(levels) + own
                 chosen.append(among[np.unique(codes, return_index=True)[1]])
-        return np.unique(np.concatenate(chosen))
+        few = _columns(table.take(np.unique(np.concatenate(chosen))))
+        return replace(self, table=Table({name: _Copy(each) for name, each in few.items()}))
 
-    def compact(self) -> Rows:
-        """The same rows, holding no reference to the tables that they came from."""
-        read = self.table.column if isinstance(self.model.recipe, FunctionRecipe) else self._typed
-        return replace(
-            self, table=read_table({name: np.array(read(name)) for name in self.table.names})
-        )
 
-    def _typed(self, name: str) -> np.ndarray:
-        """The column's values, but as text where labels such as 001 and 1 must stay apart."""
-        values = self.table.column(name)
-        return self.table.labels(name) if values.dtype.kind in "iu" else values
+class _Copy(Column):
+    """A column that reads as another did, and holds no reference to its source."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column.name, column.length)
+        self._levels, self._refusals = column.levels(), {}
+        forms: tuple[Form, ...] = ("values", "numbers", "labels", "missing")
+        for form in forms:
+            try:
+                self._forms[form] = column.get(form)
+            except DataError as error:
+                self._refusals[form] = str(error)
+
+    def levels(self) -> np.ndarray | None:
+        return self._levels
+
+    def notes(self) -> list[str]:
+        return []
+
+    def _make(self, form: Form) -> np.ndarray:
+        raise DataError(self._refusals[form])
+
+
+def _columns(table: Table) -> dict[str, Column]:
+    """The columns as they stand: reading their values afresh might take labels for numbers."""
+    return dict(table._columns)
+
+
+def _are_one_value(old: Column, new: Column) -> bool:
+    return old.length is new.length is None and bool(old.get("labels") == new.get("labels"))
+
+
+def _as_row(name: str, values: np.ndarray) -> Column:
+    return _columns(read_table({name: values[None]}))[name]
 
 
 def _outcomes(model: Model) -> frozenset[str]:
     return frozenset().union(*(each.columns for each in model.observations))
+
+
+def _is_one_row(observations: Any, data: dict[str, np.ndarray]) -> bool:
+    """Whether the data are single values or vectors, observed as they are."""
+    return all(
+        not each.batch_shape and data[name].ndim == each.values.ndim
+        for each in observations
+        for name in each.columns
+    )

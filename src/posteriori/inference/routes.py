@@ -37,7 +37,7 @@ def _automatic(model: Model, settings: Settings) -> Solution:
         return restored(model, reductions, _nothing_left(smallest, settings), settings)
     steps: tuple[str, ...] = ()
     if coordinate_count(smallest) <= MOST_COORDINATES:
-        solution, final = by_grid(smallest, settings)
+        solution, final = by_grid(smallest, model, settings)
         if final:
             return restored(model, reductions, solution, settings)
         steps = ("Tried a grid, which failed its checks.",)
@@ -55,7 +55,7 @@ def _grid(model: Model, settings: Settings) -> Solution:
     smallest = reductions[-1].model if reductions else model
     if not smallest.unknowns:
         return restored(model, reductions, _nothing_left(smallest, settings), settings)
-    return restored(model, reductions, by_grid(smallest, settings).solution, settings)
+    return restored(model, reductions, by_grid(smallest, model, settings).solution, settings)
 
 
 def _exact(model: Model, settings: Settings) -> Solution:

@@ -71,7 +71,7 @@ def _shapes(model: Model) -> list[Any]:
 
 
 def _reduced(rows: Rows, model: Model) -> Rows:
-    kept = rows.take(rows.one_per_label(model)).compact()
+    kept = rows.one_per_label(model)
     return replace(kept, model=replace(kept.build(), notes=model.notes))
 
 

@@ -20,6 +20,7 @@ _TOLERABLE = 0.05  # instability; the error of a smooth density's sum is below i
 _CHEAP_CELLS = 20_000
 _LEAST_ACCEPTANCE = 0.25
 _SPILL = 5e-4  # the share of the mass that may lie above the rejection bound
+_GREATEST_RESOLVED = 1e14  # a larger log density is rounded by more than 0.01
 _BESIDE_NAN = -12.0  # nats below the top at which a NaN next door matters
 
 
@@ -58,16 +59,17 @@ class _Piece:
                 break
 
     def _lay(self, spacing: np.ndarray, extent: np.ndarray) -> None:
+        lattice = None
         while True:
             self.spacing, self.extent = spacing, extent
-            self.lattice = lattice = Lattice(self.density, self.peak, spacing, extent)
+            self.lattice = lattice = Lattice(self.density, self.peak, spacing, extent, lattice)
             sizes = np.abs(lattice.points[lattice.values.ravel() > _BESIDE_NAN]) / self.limits
             self.runaway = int(sizes.max(0).argmax()) if sizes.max() > 0.5 else None
             open_faces = lattice.open_faces()
             self.settled = self.runaway is None and not open_faces.any()
             if self.settled or self.runaway is not None:
                 break
-            extent = np.where(open_faces, 1.4 * extent + spacing, extent)
+            extent = np.where(open_faces, 1.25 * extent + spacing, extent)
             if _cells(spacing, extent) > self.most_cells or extent.max() > 600:
                 break
         self.instability = lattice.instability()
@@ -89,7 +91,8 @@ class _Piece:
             even = weights.mean() > _LEAST_ACCEPTANCE * bound
             if even or not (self.settled and self._refine(np.ones(size, bool), self.most_cells)):
                 break
-        self.sound = self.settled and even and self.instability.max() <= _TOLERABLE
+        resolved = abs(self.lattice.top) < _GREATEST_RESOLVED
+        self.sound = self.settled and even and resolved and self.instability.max() <= _TOLERABLE
         # At a wall the sum converges slowly, and the mean weight is the better estimate.
         mean, error = weights.mean(), weights.std() / np.sqrt(len(weights))
         biased = mean > 0 and abs(mean - 1) > 4 * error

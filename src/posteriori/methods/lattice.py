@@ -26,27 +26,42 @@ def cell_counts(spacing: np.ndarray, extent: np.ndarray) -> np.ndarray:
 class Lattice:
     """Cells `spacing` wide, as far as the two rows of `extent` below and above the peak.
 
-    `values` are the log density of the places, less its greatest value `top`.
+    `values` are the log density of the places, less its greatest value `top`. Those of an `inner`
+    lattice of the same spacing are used again.
     """
 
     def __init__(
-        self, density: Density, peak: Peak, spacing: np.ndarray, extent: np.ndarray
+        self,
+        density: Density,
+        peak: Peak,
+        spacing: np.ndarray,
+        extent: np.ndarray,
+        inner: Lattice | None = None,
     ) -> None:
         self.density, self.peak, self.spacing = density, peak, spacing
         below, above = cell_counts(spacing, extent)
         self.first = -below * spacing
         shape = tuple(below + above + 1)
-        self.points, values = self._at(np.indices(shape).reshape(len(shape), -1))
+        self.points, values = self._places(np.indices(shape).reshape(len(shape), -1))
+        if inner is None:
+            values += density(self.points)
+        else:
+            corner = np.rint((inner.first - self.first) / spacing).astype(int)
+            known = tuple(map(slice, corner, corner + inner.values.shape))
+            new = np.ones(shape, bool)
+            new[known] = False
+            values[new.ravel()] += density(self.points[new.ravel()])
+            values.reshape(shape)[known] = inner.values + inner.top
         self.top = values.max()
         self.values = (values - self.top).reshape(shape)
         self.masses = np.exp(self.values)
         self._log_cell = self.top + peak.log_volume + np.log(spacing).sum()
 
-    def _at(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points and the log density of places, given as columns and counted in cells."""
+    def _places(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points and the log Jacobians of places, given as columns and counted in cells."""
         u = (self.first[:, None] + self.spacing[:, None] * cells) / _STRETCH
         points = (self.peak.centre[:, None] + (_STRETCH * self.peak.frame) @ np.sinh(u)).T
-        return points, self.density(points) + np.log(np.cosh(u).prod(0))
+        return points, np.log(np.cosh(u).prod(0))
 
     @property
     def log_total(self) -> float:
@@ -104,6 +119,7 @@ class Lattice:
         cells = cumulative.searchsorted(rng.random(count) * cumulative[-1])
         slopes = slopes.take(cells, axis=1)
         rises = np.log1p(rng.random(slopes.shape) * np.expm1(slopes)) - slopes / 2
-        points, values = self._at(np.unravel_index(cells, self.values.shape) + rises / slopes)
+        points, values = self._places(np.unravel_index(cells, self.values.shape) + rises / slopes)
+        values += self.density(points)
         scale = np.log(cumulative[-1] / self.masses.sum()) - self.top
         return points, np.exp((values - levels[cells] - rises.sum(0) + scale).clip(max=50))

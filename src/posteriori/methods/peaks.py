@@ -134,7 +134,7 @@ def _climb(density: Density, x: np.ndarray, limits: np.ndarray, known: list[Peak
         axes /= np.sqrt(np.abs(curvatures).clip(0.01, 1e4))
         slope, frame = found[:size] @ axes, frame @ axes
         trusted = curvatures[0] > 0.01 and curvatures[-1] < 30
-        step = frame @ slope
+        step = frame @ (slope / np.maximum(np.abs(curvatures) / 1e4, 1))
         if trusted and slope @ slope < 0.1:
             x = x + step if rises.min() > -5 and values[best].min() > -np.inf else x
             break
