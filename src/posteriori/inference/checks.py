@@ -68,9 +68,9 @@ def _problem(name: str, draws: np.ndarray, rhat: float, ess: float) -> str:
     )
 
 
-def most_involved(draws: np.ndarray, marked: np.ndarray, names: Sequence[str]) -> str:
-    """Words for the scalar whose marked draws lie furthest from its others, and on which side."""
+def most_extreme(draws: np.ndarray, points: np.ndarray, names: Sequence[str]) -> str:
+    """Words for the scalar in which some points lie furthest out among the draws, and its side."""
     flat = draws.reshape(-1, draws.shape[2])
-    above = (flat[marked.ravel()] > np.median(flat, axis=0)).mean(0) - 0.5
+    above = np.mean([(point > flat).mean(0) for point in points], axis=0) - 0.5
     worst = np.abs(above).argmax()
     return f"{'high' if above[worst] > 0 else 'low'} values of {names[worst]!r}"

@@ -108,7 +108,7 @@ def sample(
             )
             steps.append(f"{cause}, so the run was repeated with smaller steps.")
     problems = checks.describe(found, run.draws, names()) if found.shortfall > 1 else []
-    problems += _trouble(run, names)
+    problems += _trouble(run, chains, names)
     if not problems:
         steps.append(
             f"Checked {target.size} unknowns: R-hat at most {found.rhat.max():.3f}, at least "
@@ -130,19 +130,22 @@ def _extension(run: Run, shortfall: float, settings: Settings, last: bool) -> in
     return min(wanted, most) - have
 
 
-def _trouble(run: Run, names: Callable[[], Sequence[str]]) -> list[str]:
+def _trouble(run: Run, chains: Chains, names: Callable[[], Sequence[str]]) -> list[str]:
+    def place(troubled: np.ndarray) -> str:
+        return checks.most_extreme(run.draws, chains.before_trouble[troubled.any(1)], names())
+
     problems = []
     divergent, undefined = (run.statistics["trouble"] == kind for kind in (DIVERGENT, UNDEFINED))
     if divergent.mean() > _MANY_DIVERGENCES:
         problems.append(
             f"{divergent.mean():.1%} of the draws diverged, mostly at "
-            f"{checks.most_involved(run.draws, divergent, names())}. The density changes too "
+            f"{place(divergent)}. The density changes too "
             "sharply there to be explored. Give it a prior that avoids such values, or write the "
             "model so that it is smooth there."
         )
     if undefined.mean() > _MANY_DIVERGENCES:
         problems.append(
-            f"The log density is NaN at {checks.most_involved(run.draws, undefined, names())}, as "
+            f"The log density is NaN at {place(undefined)}, as "
             "with the root or log of a negative number or a negative scale; the draws leave that "
             "region out. Give it a prior whose support excludes those values."
         )

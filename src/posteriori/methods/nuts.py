@@ -67,6 +67,11 @@ class Chains:
         """How many jumps make a draw; 0 if every draw is a trajectory."""
         return int(self.tuning[0, trajectory.JUMPS])
 
+    @property
+    def before_trouble(self) -> np.ndarray:
+        """Each chain's last position from which a step diverged or met NaN."""
+        return np.array([rows[trajectory.BEFORE_TROUBLE] for rows in self._rows])
+
     def climb(self, which: np.ndarray, workers: Workers) -> None:
         """Bring chains that are far out near the typical set, which NUTS does only slowly."""
         stop, size = np.zeros(1, dtype=np.int64), self.target.size

@@ -44,7 +44,7 @@ class Callback:
     ) -> None:
         self.function, self.size, self.cost = function, size, cost
         errors: list[BaseException] = []
-        vector = ctypes.c_double * size
+        vector: Any = ctypes.c_double * size
 
         def run(x: int, gradient: int, slots: int) -> float:
             try:

@@ -33,7 +33,8 @@ _CANDIDATE = _CHOSEN + 2
 _JOINT = _CANDIDATE + 2
 _FIRST = _JOINT + 2
 _LAST = _FIRST + 2 * (DEEPEST + 1)
-ROWS = _LAST + 2 * (DEEPEST + 1)
+BEFORE_TROUBLE = _LAST + 2 * (DEEPEST + 1)  # one row: the last position that led to trouble
+ROWS = BEFORE_TROUBLE + 1
 
 STATISTICS = ("log_density", "energy", "acceptance", "step", "gradients", "depth", "trouble")
 DIVERGENT, UNDEFINED = 1, 2  # kinds of trouble
@@ -206,8 +207,9 @@ def run_chain(
                         break
                     parts *= 2
                 ended = reached - start_energy > _DIVERGENT_ERROR
-                if ended:
-                    trouble = UNDEFINED if math.isnan(density) else DIVERGENT * (density > -np.inf)
+                if ended and density != -np.inf:
+                    trouble = UNDEFINED if math.isnan(density) else DIVERGENT
+                    _copy(rows, near + _X, np.int64(BEFORE_TROUBLE))
                 while parts > 1 and not ended:
                     parts //= 2
                     calls += parts

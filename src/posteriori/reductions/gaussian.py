@@ -162,7 +162,9 @@ class GaussianSystem:
                 )
                 both = pooled[:, a, :, c] + (pooled[:, c, :, a] if a != c else 0)
                 products.append(both[:, *upper])
-        flat = np.concatenate(products).T @ np.concatenate(weights)
+        flat = np.concatenate(products).T @ np.concatenate(
+            [np.broadcast_to(each, sizes.shape) for each in weights]
+        )
         places = np.zeros((width, width), dtype=int)
         places[upper] = places.T[upper] = np.arange(len(upper[0]))
         return take(as_node(flat), places)

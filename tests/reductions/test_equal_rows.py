@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import posteriori as po
+from posteriori import graph
+from posteriori.reductions.equal_rows import merge_equal_rows
+from tests.reductions.hierarchies import build, simulate
+from tests.reductions.test_collapse import log_joint
+
+OUTCOMES = {
+    "binary": lambda m, eta, d: m.observe(d["yes"], po.Bernoulli(po.expit(eta)), weights=d["w"]),
+    "fractional weights": lambda m, eta, d: m.observe(
+        d["yes"], po.Bernoulli(po.expit(eta)), weights=d["w"] / 2
+    ),
+    "counts": lambda m, eta, d: m.observe(d["k"], po.Poisson(d["w"] * np.exp(eta))),
+    "classes": lambda m, eta, d: m.observe(
+        d["w"] - 1, po.Categorical(po.softmax(np.stack([eta, -eta, np.zeros(len(eta))], axis=1)))
+    ),
+    "ordinal": lambda m, eta, d: m.observe(d["w"] - 1, po.OrderedLogistic(eta, [-1, 1])),
+}
+
+
+def model_with(outcome, series=False):
+    def function(m, **d):
+        m.a, m.b = po.Normal(0, 1).per(d["g"]), po.Normal(0, 1).per(2)
+        eta = m.a[d["g"]] + np.column_stack([d["x"] > 0, d["h"] % 2]) @ m.b
+        outcome(m, np.cumsum(eta) / 100 if series else eta, d)
+
+    return function
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES.values(), ids=OUTCOMES)
+@settings(max_examples=3)
+@given(seed=st.integers(0, 10**6))
+def test_the_density_is_unchanged(outcome, seed):
+    model = build(model_with(outcome), simulate(seed, rows=1500, groups=4))
+    smaller = merge_equal_rows(model).model
+    rng = np.random.default_rng(seed)
+    point = {each.symbol: rng.normal(size=each.symbol.shape) for each in model.unknowns}
+    assert smaller.rows < 500
+    assert_allclose(*graph.evaluate([log_joint(smaller), log_joint(model)], point), rtol=1e-12)
+
+
+def test_rows_of_a_series_are_not_merged():
+    model = build(model_with(OUTCOMES["binary"], series=True), simulate(rows=1500, groups=4))
+    assert merge_equal_rows(model) is None

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import posteriori as po
+from posteriori import graph
+from posteriori.reductions.recentre import recentre
+from tests.monte_carlo import assert_moments, assert_same_posterior
+from tests.reductions.hierarchies import OTHERS, build, simulate
+
+
+@pytest.mark.parametrize("function", OTHERS)
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_posterior_matches_plain_nuts(function, seed):
+    data = simulate(seed)
+    automatic = po.fit(function, data, seed=1, draws=2000)
+    assert "Centred" in automatic.explain()
+    assert_same_posterior(automatic, po.fit(function, data, seed=1, draws=2000, method="nuts"))
+
+
+def binomial_groups(m, g, n, k):
+    m.mu, m.tau = po.Normal(0, 1.5), po.HalfNormal(1)
+    m.theta = po.Normal(m.mu, m.tau).per(g)
+    m.log_tau = np.log(m.tau)
+    m.observe(k, po.Binomial(n, po.expit(m.theta[g])))
+
+
+@pytest.mark.parametrize("tau", [0.1, 0.8])
+def test_unbalanced_groups_match_quadrature_without_tuning(tau):
+    rng = np.random.default_rng(0)
+    n = np.round(np.exp(rng.uniform(0, 5, 40)))
+    k = rng.binomial(n.astype(int), special.expit(rng.normal(-0.5, tau, 40)))
+    post = po.fit(binomial_groups, {"g": np.arange(40), "n": n, "k": k}, seed=1)
+
+    mu, log_tau = np.meshgrid(np.linspace(-1.5, 0.5, 61), np.linspace(-10, 1, 111))
+    z = np.linspace(-6, 6, 121)
+    theta = mu[..., None] + np.exp(log_tau)[..., None] * z
+    density = stats.norm.logpdf(mu, 0, 1.5) - np.exp(2 * log_tau) / 2 + log_tau
+    for trials, successes in zip(n, k, strict=True):
+        terms = successes * theta - trials * np.logaddexp(0, theta) - z * z / 2
+        density += special.logsumexp(terms, axis=-1)
+    weights = special.softmax(density)
+    for name, grid in (("mu", mu), ("log_tau", log_tau)):
+        mean = np.sum(weights * grid)
+        assert_moments(post[name].draws, mean, np.sqrt(np.sum(weights * (grid - mean) ** 2)))
+    assert post.solution.shape == (4, 1000)
+    assert not post.solution.statistics["divergent"].any()
+
+
+def test_a_funnel_without_data_is_sampled_to_its_neck():
+    def funnel(m):
+        m.v = po.Normal(0, 3)
+        m.x = po.Normal(0, np.exp(m.v / 2)).per(9)
+
+    assert_moments(po.fit(funnel, seed=1)["v"].draws, 0, 3)
+
+
+@pytest.mark.parametrize("function", OTHERS)
+def test_the_jacobian_is_that_of_the_map(function):
+    """So the eased model also has the original's evidence."""
+    from posteriori.methods.threads import Workers
+    from tests.reductions.test_collapse import log_joint
+
+    model = build(function, simulate(3))
+    eased, rng = recentre(model), np.random.default_rng(0)
+    own = {each.symbol for each in model.unknowns}
+    kept = {
+        u.symbol: u.prior.draw(rng, u.symbol.shape[: u.symbol.ndim - len(u.prior.event_shape)])
+        for u in eased.model.unknowns
+        if u.symbol in own
+    }
+    normals = [each.symbol for each in eased.model.unknowns if each.symbol not in own]
+    size = sum(each.size for each in normals)
+    points = rng.normal(size=size) + 1e-6 * np.vstack([np.zeros(size), np.eye(size)])
+    columns = np.split(points, np.cumsum([each.size for each in normals])[:-1], axis=1)
+    values = {z: x.reshape(-1, *z.shape) for z, x in zip(normals, columns, strict=True)}
+    values |= {s: np.broadcast_to(x, (size + 1, *s.shape)) for s, x in kept.items()}
+    with Workers(1) as workers:
+        effects = eased.restore(values, size + 1, rng, workers)
+    flat = np.hstack([x.reshape(size + 1, -1) for x in effects.values()])
+    log_jacobian = np.linalg.slogdet((flat[1:] - flat[0]) / 1e-6)[1]
+    new, old = graph.evaluate_draws([log_joint(eased.model), log_joint(model)], values | effects)
+    assert_allclose(new[0], old[0] + log_jacobian, atol=1e-3)
