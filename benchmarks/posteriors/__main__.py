@@ -18,12 +18,13 @@ RESULTS = ROOT / "benchmarks" / "results"
 PEERS = ("posteriori", "stanli-diag", "stanli-dense", "nutpie-diag", "nutpie-low_rank", "numpyro")
 
 # The share of its usual warm-up and draws that a peer runs, where all would take over five
-# minutes on two cores. 0 leaves it out: a dense metric of hundreds or thousands of
-# parameters needs a longer warm-up still.
+# minutes on two cores. 0 leaves it out: a short warm-up cannot learn the correlations of
+# hundreds or thousands of parameters.
 SHARES = {
     ("radon", "stanli-dense"): 0,
     ("insteval", "stanli-diag"): 0.2,
     ("insteval", "stanli-dense"): 0,
+    ("insteval", "nutpie-low_rank"): 0,
     ("insteval", "numpyro"): 0.2,
     ("logistic_1m", "stanli-diag"): 0.2,
     ("logistic_1m", "stanli-dense"): 0.2,
@@ -82,9 +83,6 @@ def run_once(folder: str, model: str, peer: str, seed: int, share: float) -> dic
 def run_seeds(folder: str, model: str, peer: str, seeds: int) -> bool:
     """Replace the stored runs of one contestant on one model, and say whether all finished."""
     share = SHARES.get((model, peer), 1)
-    if not share:
-        print(f"{model}, {peer}: left out, as too slow even for a short run", file=sys.stderr)
-        return True
     path, runs = _path(model, peer), []
     for seed in range(1, seeds + 1):
         label = f"{model}, {peer}, seed {seed}:"
@@ -108,7 +106,8 @@ def stored(model: str) -> dict[str, list[dict]]:
 
 def chosen_peers(model: str, wanted: list[str]) -> list[str]:
     best = best_peer(stored(model)) if "best" in wanted else None
-    return [peer for peer in PEERS if peer == best or {peer, peer.split("-")[0]} & set(wanted)]
+    chosen = [peer for peer in PEERS if peer == best or {peer, peer.split("-")[0]} & set(wanted)]
+    return [peer for peer in chosen if SHARES.get((model, peer)) != 0]
 
 
 def _path(model: str, peer: str) -> Path:
@@ -123,7 +122,11 @@ def main() -> None:
         for peer in chosen_peers(model, arguments.peer or PEERS)
         if not run_seeds(str(arguments.reference.resolve()), model, peer, arguments.seeds)
     ]
-    print(table({model: stored(model) for model in arguments.model or (*MODELS, *SCALE_TESTS)}))
+    shown = arguments.model or (*MODELS, *SCALE_TESTS)
+    print(table({model: stored(model) for model in shown}))
+    for (model, peer), share in SHARES.items():
+        if share == 0 and model in shown:
+            print(f"\nNot run, as too slow: {peer} on {model}.")
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 
