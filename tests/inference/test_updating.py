@@ -148,3 +148,29 @@ def test_memory_does_not_grow_with_the_rows():
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert post.rows == 102_505 and held < 100_000
+
+
+def test_one_row_of_a_matrix_and_the_row_in_a_message():
+    def model(m, x, y):
+        m.b = po.Normal(0, 1).per(3)
+        m.observe(y, po.Normal(x @ m.b, 1))
+
+    x = np.random.default_rng(0).normal(size=(2501, 3))
+    post = po.fit(model, {"x": x[:-1], "y": x[:-1, 0]}).update({"x": x[-1], "y": x[-1, 0]})
+    assert_same(post, po.fit(model, {"x": x, "y": x[:, 0]}))
+    with pytest.raises(po.DataError, match="'y' is inf in row 1 "):
+        post.update({"x": x[:2], "y": [0, np.inf]})
+
+
+def test_c26_a_long_stream_far_from_the_origin():
+    def model(m, x, y):
+        m.a, m.b = po.Normal(0, 1e8), po.Normal(0, 1e8)
+        m.observe(y, po.Normal(m.a + m.b * x, 0.5))
+
+    i = np.arange(10_000)
+    x, y = 1.7e9 + i, 5 + 0.002 * i + 0.5 * (-1.0) ** i
+    post = po.fit(model, {"x": x[0], "y": y[0]})
+    for part in np.array_split(i[1:], 100):
+        post = post.update({"x": x[part], "y": y[part]})
+    assert post["b"].mean == pytest.approx(0.00199997, abs=1e-8)
+    assert post["b"].sd == pytest.approx(1.732e-6, rel=1e-3)

@@ -54,19 +54,19 @@ class Rows:
         data = {name: self.table.column(name) for name in outcomes}
         is_one_row = _is_one_row(self.model.observations, data)
         for name in self.table.names:
-            if name in outcomes:
-                if is_one_row and data[name].ndim:
-                    old[name] = _as_row(name, data[name])
-                if 0 < more.column(name).ndim < data[name].ndim + is_one_row:
-                    new[name] = _as_row(name, more.column(name))
-            elif _are_one_value(old[name], new[name]):
+            axes = self.table.column(name).ndim
+            if is_one_row and axes:
+                old[name], axes = _as_row(name, data[name]), axes + 1
+            if axes > 1 and more.column(name).ndim == axes - 1:
+                new[name] = _as_row(name, more.column(name))
+            if name not in outcomes and _are_one_value(old[name], new[name]):
                 same[name] = old.pop(name)
         joined = concatenate(Table(old, self.table.notes), Table(new, more.notes))
         return replace(self, table=Table(_columns(joined) | same, joined.notes))
 
     def take(self, rows: Any) -> Rows:
-        """Some of the rows."""
-        return replace(self, table=self.table.take(rows))
+        """Some of the rows, numbered afresh."""
+        return replace(self, table=Table(_columns(self.table.take(rows))))
 
     def whole(self) -> Table:
         """Everything that the model reads."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from posteriori.data import Table
-from posteriori.errors import ModelError
+from posteriori.errors import DataError, ModelError
 from posteriori.graph import evaluate
 from posteriori.inference.exact import exact_solution
 from posteriori.inference.joining import Rows
@@ -41,7 +41,7 @@ def updated(posterior: Posterior, more: Table) -> Posterior:
             return _refitted(posterior, rows.followed_by(more))
         rows = kept
     joined = rows.followed_by(more)
-    model = joined.build()
+    model = _built(joined, rows.table.rows or 0)
     if (after := exact.updated(_without(rows.model, model))) is None:
         if not posterior.solution.absorbed_rows:
             return _refitted(posterior, Rows.of(posterior.model, posterior.table).followed_by(more))
@@ -64,6 +64,19 @@ def _refitted(posterior: Posterior, rows: Rows) -> Posterior:
     model = rows.build()
     solution = solve(model, posterior.settings)
     return replace(posterior, model=model, table=rows.whole(), solution=solution)
+
+
+def _built(rows: Rows, kept: int) -> Model:
+    """The model. An error counts rows from the first new one, and not from those that were kept."""
+    try:
+        return rows.build()
+    except DataError:
+        try:
+            rows.take(slice(kept, None)).build()
+        except DataError as error:
+            if "counting from 0" in str(error):
+                raise error from None
+        raise
 
 
 def _shapes(model: Model) -> list[Any]:

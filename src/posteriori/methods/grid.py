@@ -15,7 +15,8 @@ from posteriori.methods.peaks import MOST_PEAKS, Density, Peak, find_peaks
 MOST_COORDINATES = 3
 # By the number of coordinates: the first spacing in sds, the instability that is aimed for, and
 # the proposals per draw.
-_SPACING, _AIM, _PROPOSALS = (0.08, 0.4, 0.8), (1e-5, 2e-3, 3e-2), (1.02, 1.12, 1.3)
+_SPACING, _AIM, _PROPOSALS = (0.08, 0.4, 0.8), (1e-5, 2e-3, 3e-2), (1.02, 1.1, 1.2)
+_FINER = (4, 2, 1.5)  # the ratio of one spacing to the next
 _TOLERABLE = 0.05  # instability; the error of a smooth density's sum is below its square
 _CHEAP_CELLS = 20_000
 _LEAST_ACCEPTANCE = 0.25
@@ -75,7 +76,7 @@ class _Piece:
         self.instability = lattice.instability()
 
     def _refine(self, axes: np.ndarray, allowed: int) -> bool:
-        spacing = self.spacing / np.where(axes, 4 if len(axes) == 1 else 2, 1)
+        spacing = self.spacing / np.where(axes, _FINER[len(axes) - 1], 1)
         if affordable := _cells(spacing, self.extent) <= allowed:
             self._lay(spacing, self.extent)
         return affordable

@@ -30,6 +30,9 @@ class Lattice:
     lattice of the same spacing are used again.
     """
 
+    values: np.ndarray
+    top: float
+
     def __init__(
         self,
         density: Density,

@@ -13,7 +13,9 @@ Density = Callable[[np.ndarray], np.ndarray]
 NEGLIGIBLE = 15.0  # nats below the top
 MOST_PEAKS = 8
 _STEPS = np.array([0, 1 / 64, 1 / 8, 0.5, 1, 2, 5, 20])[:, None]  # in Newton steps
+_SIDESTEPS = np.array([-1, -0.1, -0.01, 0.01, 0.1, 1])[:, None]  # in sds
 _RADIUS = 0.3  # of the finite differences, in sds
+_STEEPEST = 1000.0
 _RATIO = 1.3  # between neighbouring points of a ray
 
 
@@ -143,6 +145,9 @@ def _climb(density: Density, x: np.ndarray, limits: np.ndarray, known: list[Peak
         if curvatures[0] < -0.01 and slope @ slope < 0.1:  # a saddle, or the floor of a valley
             step = frame[:, 0]
         trials = x + _STEPS * step
+        if idle and slope @ slope > 0.1:  # a kink or a wall blocks the way: try each axis alone
+            moves = np.diag(np.linalg.norm(frame, axis=1))
+            trials = np.vstack([trials, x + np.kron(_SIDESTEPS, moves)])
     return Peak(x, _aligned(frame), height)
 
 
@@ -184,6 +189,8 @@ def _survey(density: Density, peak: Peak, limits: np.ndarray) -> tuple[Peak, lis
     reach = np.stack([-spans.min(0), spans.max(0)])
     with np.errstate(invalid="ignore"):
         rising = values[:, 1:] > values[:, :-1] + 0.5 + 1e-6 * np.abs(values[:, 1:])
+    # Another peak of a like width lifts the ray above this; lower rises are rounding or overflow.
+    rising &= values[:, 1:] > -_STEEPEST * radii[1:] ** 2
     heights = np.where(rising & (radii[1:] > 3), values[:, 1:], -np.inf)
     rays = np.argsort(-heights.max(1))[:4]
     rises = [points[k, 1 + heights[k].argmax()] for k in rays if heights[k].max() > -np.inf]

@@ -80,7 +80,7 @@ class Block:
     @property
     def lacks(self) -> str | None:
         """The data that an improper posterior still needs."""
-        return self.belief.lacks
+        return (self.belief[0] if self.belief.batch_shape == (1,) else self.belief).lacks
 
     @property
     def log_evidence(self) -> float:
