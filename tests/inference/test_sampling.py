@@ -4,6 +4,7 @@ from scipy import stats
 
 import posteriori as po
 from posteriori.inference import checks
+from posteriori.methods.threads import Workers
 from tests.monte_carlo import assert_moments
 from tests.reductions.hierarchies import counts, simulate
 
@@ -81,7 +82,7 @@ def test_a_slowly_mixing_run_is_extended():
 def test_stuck_chains_fail_and_are_named(stuck, named):
     draws = np.random.default_rng(0).normal(size=(4, 1000, 2))
     draws[stuck, :, 1] = 0.5
-    (problem,) = checks.describe(checks.convergence(draws, 4000), draws, ["a", "b"])
+    (problem,) = checks.describe(checks.convergence(draws, 4000, Workers(1)), draws, ["a", "b"])
     assert "'b' is stuck" in problem
     assert named in problem
 

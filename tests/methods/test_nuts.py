@@ -32,7 +32,7 @@ def chains_on(target):
 def sample(chains, count, warm=True):
     with Workers(2) as workers:
         if warm:
-            warm_up(chains, workers, lambda share: None, 0.8)
+            warm_up(chains, workers, lambda share: None)
         return chains.run(count, workers, lambda share: None)
 
 

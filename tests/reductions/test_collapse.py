@@ -95,9 +95,11 @@ def test_flat_coefficients_give_the_student_t_of_least_squares():
     assert_moments(po.fit(model, data, seed=1)["b"].draws, [fit.intercept, fit.slope], sds)
 
 
-def test_more_coefficients_than_rows():
+@pytest.mark.parametrize("known_scale", [True, False])
+def test_more_coefficients_than_rows(known_scale):
     def model(m, X, y):
-        m.b, m.sigma = po.Normal(0, 1).per(8), po.Gamma(8, rate=10)
+        m.tau = 1.0 if known_scale else po.Gamma(8, rate=10)
+        m.b, m.sigma = po.Normal(0, m.tau).per(8), po.Gamma(8, rate=10)
         m.observe(y, po.Normal(X @ m.b, m.sigma))
 
     rng = np.random.default_rng(5)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.graph import Node, as_node, constant, evaluate_draws, lower, topological
+from posteriori.graph import Node, as_node, evaluate_draws, topological
 
 # NumPy works through about this many numbers in the time that compiling takes per node and in all.
 _NUMBERS_PER_NODE, _NUMBERS_PER_COMPILE = 50_000, 2_000_000
@@ -26,11 +26,9 @@ class Batch:
         numbers = expected * sum(map(_numbers, nodes))
         self.program = None
         if x.size and numbers > _NUMBERS_PER_COMPILE + _NUMBERS_PER_NODE * len(nodes):
-            from posteriori.codegen.kernel import Program
+            from posteriori.codegen.kernel import array_program
 
-            parts: Any = [each.reshape(-1) for each in self.outputs]
-            (flat,) = lower([as_node(np.concatenate(parts))])
-            self.program = Program(constant(0.0), flat, x, calls=expected)
+            self.program = array_program(self.outputs, x, calls=expected)
 
     def __call__(self, points: np.ndarray, out: np.ndarray | None = None) -> list[np.ndarray]:
         """Each output, with a leading axis of rows: views of `out`, if that table is given."""

@@ -65,27 +65,28 @@ class Emitter:
     def _pointer(self, place: Place) -> Value:
         return self._read(self.layout.pointer(place), "ptr")
 
-    def _place(self, node: Node) -> Place:
+    def place(self, node: Node) -> Place:
+        """Where the node's elements are kept."""
         node = source(node)
         key = (node.args[0], node.value) if node.op == "output" else node
         if key not in self.places:
             if node.op == "constant":
                 self.places[key] = self.layout.share(node.value)
             elif node.op == "take" and in_memory(node):
-                self.places[key] = self._place(node.args[0]).element(int(node.value.flat[0]))
+                self.places[key] = self.place(node.args[0]).element(int(node.value.flat[0]))
             else:
                 area = ZEROED if node.op == "scatter" else SCRATCH
                 self.places[key] = self.layout.reserve(area, 8 * node.size)
         return self.places[key]
 
     def _address(self, node: Node) -> Value:
-        return self._pointer(self._place(node))
+        return self._pointer(self.place(node))
 
     def _element(self, node: Node, position: int) -> Value:
         """The address of one element. Early ones, such as parameters, are not worth a slot."""
         if position < 64:
             return self._address(node).offset(self.function.literal(position, "i64"))
-        return self._pointer(self._place(node).element(position))
+        return self._pointer(self.place(node).element(position))
 
     def _scalar(self, wanted: Node, known: dict[Node, Value] | None = None) -> Value:
         known = self.scalars if known is None else known
@@ -210,8 +211,8 @@ class Emitter:
         self.work += 2 * len(loop.block.lines) * body.steps  # each step waits for the last
 
     def _dense(self, node: Node) -> None:
-        function, result = self.function, self._place(node)
-        name, args = dense_call(node, [self._place(arg) for arg in node.args], result)
+        function, result = self.function, self.place(node)
+        name, args = dense_call(node, [self.place(arg) for arg in node.args], result)
         if node.op != "matmul":
             size = self._integer(8 * node.size)
             function.copy(self._pointer(result), self._address(node.args[-1]), size)

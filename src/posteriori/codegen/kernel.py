@@ -1,12 +1,16 @@
 """`Kernel`: a graph compiled to a function that any thread can call through a pointer."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from posteriori.codegen.emit import Emitter
 from posteriori.codegen.jit import compile_module, host_width
 from posteriori.codegen.memory import SIGNATURE, Workspace
 from posteriori.codegen.schedule import schedule
-from posteriori.graph import Node, value_and_gradient
+from posteriori.graph import Node, as_node, constant, lower, value_and_gradient
 
 # Optimising takes about 20 µs for each instruction written, and saves about 0.04 ns of waiting each
 # time that one is run.
@@ -30,15 +34,17 @@ class Program:
         width: int | None = None,
         optimise: bool | None = None,
         calls: int = _CALLS_OF_A_FIT,
+        inputs: Sequence[Node] = (),
     ) -> None:
         emitter = Emitter(width or host_width())
+        self._inputs = [(emitter.place(each), each.size) for each in inputs]
         text = emitter.write(schedule(scalar, array), x, scalar, array)
         length = len(emitter.function.body.lines)
         if optimise is None:
             optimise = emitter.work * calls > _RUNS_THAT_REPAY * length
         self._code = compile_module(text, optimise)
         self._layout = emitter.layout
-        self.size = x.size
+        self.size, self._array_size = x.size, 0 if array is None else array.size
         self.address = self._code.address
         self.cost = emitter.work + emitter.external + length
 
@@ -46,15 +52,27 @@ class Program:
         """Scratch memory for one thread. Keep it, and this object, while the code runs."""
         return self._layout.workspace()
 
+    def inputs(self, workspace: Workspace) -> list[np.ndarray]:
+        """Where to write the values of the further symbols that were named as `inputs`."""
+        return [
+            workspace.memory[area][offset : offset + 8 * size].view(float)
+            for (area, offset), size in self._inputs
+        ]
+
+    def bound(self, x: np.ndarray, array: np.ndarray, workspace: Workspace) -> Callable[[], float]:
+        """The call that reads `x` and fills `array`. Keep all three while it is in use."""
+        if x.shape != (self.size,) or array.shape != (self._array_size,):
+            raise ValueError(f"arrays of shapes {x.shape} and {array.shape} do not fit")
+        addresses = (each.ctypes.data for each in (x, array, workspace.slots))
+        return partial(SIGNATURE(self.address), *addresses)
+
 
 class Kernel(Program):
     """The program that returns a scalar `output` and writes its gradient in `x`."""
 
-    def __init__(
-        self, output: Node, x: Node, *, width: int | None = None, optimise: bool | None = None
-    ) -> None:
+    def __init__(self, output: Node, x: Node, **options: Any) -> None:
         value, slope = value_and_gradient(output, x)
-        super().__init__(value, slope, x, width, optimise)
+        super().__init__(value, slope, x, **options)
 
     def __call__(
         self, x: np.ndarray, workspace: Workspace | None = None
@@ -63,5 +81,11 @@ class Kernel(Program):
         x = np.ascontiguousarray(x, dtype=float).reshape(self.size)
         slope = np.zeros(self.size)
         workspace = workspace or self.workspace()
-        run = SIGNATURE(self.address)
-        return run(x.ctypes.data, slope.ctypes.data, workspace.slots.ctypes.data), slope
+        return self.bound(x, slope, workspace)(), slope
+
+
+def array_program(outputs: Sequence[Any], x: Node, **options: Any) -> Program:
+    """The program that writes the outputs, flattened, one after another."""
+    parts: Any = [as_node(each).reshape(-1) for each in outputs]
+    (flat,) = lower([as_node(np.concatenate(parts))])
+    return Program(constant(0.0), flat, x, **options)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.diagnostics import diagnose, stuck_chains
+from posteriori.methods.threads import Workers
 
 ENOUGH_ESS = 400
 _NAMED = 3
+_AT_ONCE = 64
 
 
 class Convergence(NamedTuple):
@@ -21,15 +24,21 @@ class Convergence(NamedTuple):
     shortfall: float
 
 
-def convergence(draws: np.ndarray, requested: int) -> Convergence:
+def convergence(draws: np.ndarray, requested: int, workers: Workers) -> Convergence:
     """Judge draws shaped (chain, draw, scalar), for a fit that asked for `requested` in all."""
-    found = diagnose(draws)
-    ess = np.minimum(found.ess_bulk, found.ess_tail)
+    rhat, ess = np.full((2, draws.shape[2]), np.nan)
+
+    def judge(scalars: slice) -> None:
+        found = diagnose(draws[..., scalars])
+        rhat[scalars], ess[scalars] = found.rhat, np.minimum(found.ess_bulk, found.ess_tail)
+
+    jobs = [partial(judge, slice(k, k + _AT_ONCE)) for k in range(0, len(rhat), _AT_ONCE)]
+    workers.run(jobs, 200 * draws.size * (len(jobs) > 1))
     # Among many scalars, the largest R-hat of healthy chains passes 1.01 by chance.
     excess = 0.01 + 0.005 * math.log10(max(draws.shape[2] / 10, 1))
     enough = min(ENOUGH_ESS, max(requested / 10, 100))
-    need = np.nan_to_num(np.maximum(enough / ess, (found.rhat - 1) / excess), nan=np.inf)
-    return Convergence(found.rhat, ess, np.argsort(-need)[: (need > 1).sum()], need.max())
+    need = np.nan_to_num(np.maximum(enough / ess, (rhat - 1) / excess), nan=np.inf)
+    return Convergence(rhat, ess, np.argsort(-need)[: (need > 1).sum()], need.max())
 
 
 def describe(found: Convergence, draws: np.ndarray, names: Sequence[str]) -> list[str]:

@@ -2,36 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.methods import trajectory
 from posteriori.methods.metric import Metric, diagonal
 from posteriori.methods.optimise import maximise
+from posteriori.methods.sampler import Run
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
 
 USUAL_DEPTH = 10
-
-
-class Run(NamedTuple):
-    """Draws shaped (chain, draw, coordinate), and each statistic shaped (chain, draw)."""
-
-    draws: np.ndarray
-    gradients: np.ndarray
-    statistics: dict[str, np.ndarray]
-
-    def followed_by(self, later: "Run") -> "Run":
-        def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-            return np.concatenate([first, second], axis=1)
-
-        statistics = {
-            name: joined(x, later.statistics[name]) for name, x in self.statistics.items()
-        }
-        return Run(
-            joined(self.draws, later.draws), joined(self.gradients, later.gradients), statistics
-        )
 
 
 class Chains:
@@ -43,10 +24,10 @@ class Chains:
         self.target = target
         self.positions = starts.copy()
         self.generators = generators
-        self._workspaces = [target.workspace() for _ in starts]
+        self.workspaces = [target.workspace() for _ in starts]
         self._rows = [np.zeros((trajectory.ROWS, target.size)) for _ in starts]
         self.metrics: list[Metric] = []
-        for start, workspace in zip(starts, self._workspaces, strict=True):
+        for start, workspace in zip(starts, self.workspaces, strict=True):
             slope = np.abs(target(start, workspace)[1])
             self.metrics.append(diagonal(np.clip(slope, 1e-2, 1e200) ** -0.5))
         # Rows of a chain's own lie a cache line apart, or threads would slow each other down.
@@ -83,7 +64,7 @@ class Chains:
                 tolerance=1 + size / 10,
                 most_steps=300,
                 cautious=True,
-                workspace=self._workspaces[k],
+                workspace=self.workspaces[k],
                 stop=stop,
             )
             self.positions[k] = summit.point
@@ -91,7 +72,16 @@ class Chains:
             self.tuning[k, trajectory.STEP] = size**-0.25
 
         jobs = [partial(job, k) for k in which]
-        workers.run(jobs, 40 * len(jobs) * self.target.cost, partial(stop.fill, 1), lambda: None)
+        workers.run(jobs, 40 * len(jobs) * self.target.cost, partial(stop.fill, 1))
+
+    def job(
+        self, k: int, position: np.ndarray, depth: int, *outputs: np.ndarray
+    ) -> Callable[[], None]:
+        """The call that moves chain k from `position`, and fills the outputs of `run_chain`."""
+        target = (self.target.address, self.workspaces[k].slots.ctypes.data)
+        tuned = (*self.metrics[k][:4], self.centre, self.tuning[k], depth)
+        state = (self.generators[k], self._rows[k])
+        return partial(trajectory.run_chain, target, position, *tuned, *state, *outputs)
 
     def run(
         self,
@@ -111,16 +101,10 @@ class Chains:
         statistics = np.empty((chains, count, len(trajectory.STATISTICS)))
         signals = np.zeros((chains, 16), dtype=np.int64)
         jobs = [
-            partial(
-                trajectory.run_chain,
-                (self.target.address, self._workspaces[k].slots.ctypes.data),
+            self.job(
+                k,
                 self.positions[k].copy(),
-                *self.metrics[k][:4],
-                self.centre,
-                self.tuning[k],
                 depth,
-                self.generators[k],
-                self._rows[k],
                 draws[k],
                 gradients[k],
                 statistics[k],

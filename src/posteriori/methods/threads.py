@@ -34,10 +34,10 @@ class Workers:
         self,
         jobs: Sequence[Callable[[], None]],
         instructions: float,
-        stop: Callable[[], None],
-        tick: Callable[[], None],
+        stop: Callable[[], None] = lambda: None,
+        tick: Callable[[], None] = lambda: None,
     ) -> None:
-        """Run the jobs. `stop` must make them return soon; `tick` is called while they run."""
+        """Run the jobs. `stop` must make long ones return soon; `tick` is called while they run."""
         with one_blas_thread():
             if instructions >= _WORTH_A_THREAD:
                 return self._run_on_threads(jobs, stop, tick)

@@ -3,49 +3,63 @@
 All chains feed one metric, so each needs a fraction of the usual warm-up.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.methods.metric import diagonal, fitted, fitted_scale, times
-from posteriori.methods.nuts import USUAL_DEPTH, Chains, Run
+from posteriori.methods.nuts import USUAL_DEPTH, Chains
+from posteriori.methods.sampler import Report, Run
+from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
 from posteriori.methods.trajectory import ACCEPTANCE, GAIN_COUNT, JUMPS, STEP
 
 _APPROACH_DRAWS = 8
 _MOST_APPROACH_WINDOWS = 30
 _WINDOWS = (12, 16, 24, 36, 54, 80, 120, 180, 270)
+# In a usual and in a careful run:
+TARGET_ACCEPTANCE = (0.8, 0.95)
 # Effective draws that a window must hold of every coordinate before its metric is trusted
-_ENOUGH = 25
+ENOUGH = (25, 100)
 # A chain is moved if its region holds less than exp(-this) of another's probability.
 _NEGLIGIBLE = 30.0
 _DEAR = 100_000  # instructions per gradient
 _CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 
 
-class Warmup(NamedTuple):
-    """What a warm-up did."""
+class Nuts(Chains):
+    """NUTS as a `Sampler`. With `plan`, a draw may be a jump or several trajectories."""
 
-    draws: int
-    gradients: int
-    settled: bool
-    moved_chains: int
+    def __init__(
+        self, target: Target, starts: np.ndarray, generators: list[np.random.Generator], plan: bool
+    ) -> None:
+        super().__init__(target, starts, generators)
+        self.size, self.plan = target.size, plan
+
+    def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
+        draws, moved = warm_up(self, workers, report, careful, self.plan and not careful)
+        steps = [
+            f"Ran NUTS in {len(self.positions)} chains with a {self.metrics[0].kind} metric, "
+            f"after {draws} warm-up draws each."
+        ]
+        if self.jumps:
+            steps.append(
+                "The posterior is nearly Gaussian, so 9 draws in 10 were made by Metropolis jumps "
+                "from that Gaussian, which are cheaper and just as exact."
+            )
+        if self.thinning > 1:
+            steps.append(f"Trajectories were cheap, so each draw took {self.thinning}.")
+        if moved:
+            steps.append("Moved chains that began in a region of negligible probability.")
+        return steps
 
 
 @one_blas_thread()
 def warm_up(
-    chains: Chains,
-    workers: Workers,
-    report: Callable[[float], None],
-    acceptance: float,
-    thoroughness: float = 1.0,
-    plan: bool = False,
-) -> Warmup:
+    chains: Chains, workers: Workers, report: Report, careful: bool = False, plan: bool = False
+) -> tuple[int, int]:
     """Bring the chains to the typical set, and fit their metric and step.
 
-    With `plan`, also choose whether a draw is one trajectory, several, or a jump.
+    Returns the draws that each chain took, and how many chains were moved.
     """
     runs: list[Run] = []
 
@@ -55,7 +69,7 @@ def warm_up(
         report(0.0)
         return runs[-1]
 
-    chains.tuning[:, [ACCEPTANCE, JUMPS]] = acceptance, 0
+    chains.tuning[:, [ACCEPTANCE, JUMPS]] = TARGET_ACCEPTANCE[careful], 0
     chains.thinning = 1
     moved, size = 0, chains.target.size
     for window in range(_MOST_APPROACH_WINDOWS):
@@ -75,22 +89,24 @@ def warm_up(
     settled, cost = False, np.inf
     for window, count in enumerate(_WINDOWS):
         moved += _leave_negligible_regions(chains, last) if window else 0
-        _share_metric(chains, runs[-2:] if window > 1 else runs[-1:])
+        share_metric(chains, runs[-2:] if window > 1 else runs[-1:])
         last = run(count, min(6 + window, USUAL_DEPTH), 4 * window)
         previous, cost = cost, chains.gradients_per_draw
-        enough = _smallest_effective_size(last) >= _ENOUGH * thoroughness
+        enough = smallest_effective_size(last) >= ENOUGH[careful]
         if settled := bool(enough and (cost > 0.75 * previous or cost < 6) and window):
             break
-    _share_metric(chains, runs[-2:])
+    share_metric(chains, runs[-2:])
     last = run(max(24, count // 2), USUAL_DEPTH, 20)
     if plan and settled:
         _plan_draws(chains, runs[-2], last)
-    steps = last.statistics["step"]
+    share_step(chains, last)
+    return sum(each.draws.shape[1] for each in runs), moved
+
+
+def share_step(chains: Chains, run: Run) -> None:
+    """Give all chains the typical step of the later part of a run."""
+    steps = run.statistics["step"]
     chains.tuning[:, STEP] = np.exp(np.log(steps[:, steps.shape[1] // 3 :]).mean())
-    total = sum(each.draws.shape[1] for each in runs)
-    return Warmup(
-        total, int(sum(each.statistics["gradients"].sum() for each in runs)), settled, moved
-    )
 
 
 def _centred(x: np.ndarray) -> np.ndarray:
@@ -116,7 +132,8 @@ def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
     chains.tuning[:, JUMPS] = 1 if spread < 0.08 else 2 if spread < most else 0
 
 
-def _share_metric(chains: Chains, runs: list[Run]) -> None:
+def share_metric(chains: Chains, runs: list[Run]) -> None:
+    """Give all chains the metric of these runs."""
     size = chains.target.size
     x = _centred(np.concatenate([each.draws for each in runs], axis=1)).reshape(-1, size)
     g = _centred(np.concatenate([each.gradients for each in runs], axis=1)).reshape(-1, size)
@@ -124,7 +141,7 @@ def _share_metric(chains: Chains, runs: list[Run]) -> None:
     chains.metrics = [metric] * len(chains.metrics)
 
 
-def _smallest_effective_size(run: Run) -> float:
+def smallest_effective_size(run: Run) -> float:
     """From the lag-one correlation ρ, as n (1 - ρ) / (1 + ρ); chains that lie apart have ρ ≈ 1."""
     x = np.concatenate([run.draws, run.statistics["log_density"][..., None]], axis=2)
     with np.errstate(all="ignore"):

@@ -17,6 +17,7 @@ from posteriori.reductions.effects import Effect
 from posteriori.reductions.squares import Squares, triangular
 
 MOST_PER_GROUP = 6
+_ROUNDING = 1e-12
 _MOST_POOLED_NUMBERS = 30_000_000
 
 
@@ -54,6 +55,18 @@ def _leading(root: Node, effect: Effect, size: int) -> Any:
     return take(broadcast_to(root, effect.deviation.shape), np.arange(size))
 
 
+class Offset(NamedTuple):
+    """A vector w that is added to the residuals, as the squares see it.
+
+    `own` is its part along each of the q columns of the groups. For the rest of it, `shared` has
+    the products with the shared columns, and `square` the one with itself.
+    """
+
+    own: Sequence[Node]
+    shared: Node
+    square: Node
+
+
 class GaussianSystem:
     """The likelihood exp(-squares / (2 noise²)), with standard normal or flat priors.
 
@@ -70,7 +83,9 @@ class GaussianSystem:
         given: Sequence[Node] = (),
         noise: Any = 1.0,
         noise_guess: float = 1.0,
+        offset: Offset | None = None,
     ) -> None:
+        self.offset = offset
         self.grouped, self.shared, self.precision = grouped, shared, 1 / (noise * noise)
         self.size = sum(each.effect.size for each in shared)
         self.is_diagonal = not grouped and all(each.is_fixed for each in shared)
@@ -125,7 +140,7 @@ class GaussianSystem:
         self.regression = step[:count, self.size :]
         self.log_whitening = -np.log(pivots).sum()
         self.constant = self.log_whitening + (count - len(prior)) / 2 * np.log(2 * np.pi)
-        change = change @ step
+        self.change = change = change @ step
         return Squares(squares.own, squares.crossed @ change, squares.shared @ change), prior @ step
 
     def _eliminate_groups(self) -> Any:
@@ -148,6 +163,11 @@ class GaussianSystem:
         b = self._scaled_own(own[first])
         low = factor_entries(_identity_plus_products(b, self.precision))
         self.log_marginal -= np.sum(sizes * sum(np.log(low[a][a]) for a in range(q)))
+        if self.offset is not None:
+            self._add_offset(
+                self.offset,
+                factor_entries(_identity_plus_products(self._scaled_own(own), self.precision)),
+            )
         # Column a of L⁻¹, from row a down
         inverse = [
             solve_entries([row[a:] for row in low[a:]], [1.0] + [0.0] * (q - a - 1))
@@ -168,6 +188,18 @@ class GaussianSystem:
         places = np.zeros((width, width), dtype=int)
         places[upper] = places.T[upper] = np.arange(len(upper[0]))
         return take(as_node(flat), places)
+
+    def _add_offset(self, offset: Offset, low: Entries) -> None:
+        """The terms 2 x't + u that the offset adds to the squares."""
+        white = solve_entries(low, list(offset.own))
+        solved = solve_entries(low, white, transposed=True)
+        crossed = self.squares.crossed
+        self.linear = offset.shared @ self.change + sum(
+            x @ crossed[:, a] for a, x in enumerate(solved)
+        )
+        square = offset.square + np.sum(_dot(white, white))
+        with_given = 2 * _times(self.linear[self.size :], self.given)
+        self.log_marginal -= 0.5 * (square + with_given) * self.precision
 
     def _scaled_own(self, own: np.ndarray) -> Entries:
         """B = R Λ, entry by entry."""
@@ -194,10 +226,15 @@ class GaussianSystem:
             return product(data[rows, columns]) * self.precision + product(prior[rows, columns])
 
         inner, outer = slice(p), slice(p, None)
-        self.log_marginal -= 0.5 * part(outer, outer, lambda x: _times(_times(x, given), given))
+        # What the effects explain is subtracted from this below. Where they explain all, rounding
+        # must not leave less than nothing, which a vanishing noise would turn into a false peak.
+        unexplained = part(outer, outer, lambda x: _times(_times(x, given), given))
+        self.log_marginal -= 0.5 * (1 + _ROUNDING) * unexplained
         if not p:
             return
         pull = part(inner, outer, lambda x: _times(x, given))
+        if self.offset is not None:
+            pull = pull + self.linear[:p] * self.precision
         if self.is_diagonal:
             self.pivots = np.sqrt(part(np.arange(p), np.arange(p)))
             self.white = pull / self.pivots
@@ -247,7 +284,8 @@ class GaussianSystem:
         count, q, _ = own.shape
         transposed = [list(column) for column in zip(*self._scaled_own(own), strict=True)]
         low = factor_entries(_identity_plus_products(transposed, self.precision))
-        residuals = [(crossed[:, a] @ x) * self.precision for a in range(q)]
+        offsets = [0.0] * q if self.offset is None else self.offset.own
+        residuals = [(crossed[:, a] @ x + w) * self.precision for a, w in enumerate(offsets)]
         pull = solve_entries(low, [_dot(row, residuals) for row in transposed])
         z = [
             take(normals[each.effect], column)

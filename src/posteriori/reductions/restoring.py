@@ -31,11 +31,8 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
         batch = Batch(substitute(list(expressions.values()), inputs), x, count)
         table = np.empty((count, batch.width))
         block = max(1, _BLOCK_NUMBERS // max(x.size, batch.width))
-        stopped: list[bool] = []
 
         def fill(first: int, seed: int) -> None:
-            if stopped:
-                return
             rows = slice(first, first + block)
             points = np.empty((len(table[rows]), x.size))
             if normals:
@@ -47,9 +44,7 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
         firsts = range(0, count, block)
         seeds = rng.integers(2**63, size=len(firsts))
         jobs = [partial(fill, *each) for each in zip(firsts, seeds, strict=True)]
-        workers.run(
-            jobs, 30 * table.size * (len(jobs) > 1), partial(stopped.append, True), lambda: None
-        )
+        workers.run(jobs, 30 * table.size * (len(jobs) > 1))
         return dict(zip(expressions, batch.split(table), strict=True))
 
     return restore

@@ -27,7 +27,8 @@ def squares_of_rows(
 ) -> Squares:
     """From data rows: `own` has the q columns of a row's group, and `table` the shared ones.
 
-    This is modified Gram-Schmidt in all groups at once. It overwrites `own` and `table`.
+    This is modified Gram-Schmidt in all groups at once. It leaves orthonormal columns in `own`,
+    and in `table` what they do not explain.
     """
     q, columns = len(own), [*own, *table.T]
     factor = np.zeros((count, q, len(columns)))
@@ -36,7 +37,8 @@ def squares_of_rows(
         norm = np.sqrt(np.bincount(groups, columns[a] ** 2, count)) if a else sizes[0]
         # What is left of a column that earlier ones span, as in a group of one row, is rounding.
         factor[:, a, a] = norm = np.where(norm > 1e-12 * sizes[a], norm, 0.0)
-        unit = columns[a] / np.where(norm > 0, norm, np.inf)[groups]
+        unit = columns[a]
+        unit /= np.where(norm > 0, norm, np.inf)[groups]
         for b in range(a + 1, len(columns)):
             factor[:, a, b] = along = np.bincount(groups, unit * columns[b], count)
             columns[b] -= unit * along[groups]
