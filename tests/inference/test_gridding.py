@@ -125,6 +125,12 @@ def test_rows_that_are_matched_exactly(y):
         po.fit("y ~ x", {"x": [1, 2, 3, 4], "y": y}, seed=1)
 
 
+def test_a_tiny_noise_that_is_real():
+    x = np.arange(30.0)
+    y = 2 * x + 1e-9 * np.random.default_rng(0).normal(size=30)
+    assert po.fit("y ~ x", {"x": x, "y": y}, seed=1)["sigma"].mean == approx(0.85e-9, rel=0.2)
+
+
 def test_what_the_grid_cannot_follow_goes_to_nuts():
     def model(m):
         m.x = po.Logistic(0, 1)

@@ -5,21 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.codegen.batches import Batch
-from posteriori.distributions import Normal
 from posteriori.errors import ModelError
-from posteriori.graph import Node, evaluate, symbols_in, topological
+from posteriori.graph import topological
 from posteriori.inference.densities import coordinate_names, impossible
+from posteriori.inference.perfect_fits import vanished_noise
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.grid import MOST_COORDINATES, Grid, grid
 from posteriori.model import Coordinates, Model, coordinates_of
-from posteriori.reductions.reduction import listed
 
 # A coordinate that is a logarithm overflows when squared, soon after this.
 _LOG_LIMIT, _PLAIN_LIMIT = 340.0, 1e40
 # NUTS takes about as long as this many values of the density, or as this many numbers if longer.
 _NUTS_VALUES, _NUTS_NUMBERS = 20_000, 100_000_000
-_ROUNDING = 1e-14
 _MOST_CELLS, _MOST_CELLS_ON_REQUEST = 300_000, 3_000_000
 
 
@@ -66,7 +64,7 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
         f"Laid a grid of {found.cells} cells{peaks} over {size} unknown{'s' * (size > 1)}, and "
         f"made {count} independent draws by rejection from it."
     )
-    problems = _vanished_noise(stated, values)
+    problems = vanished_noise(stated, values)
     final = bool(problems) or (trouble != "irregular" and (trouble != "unbounded" or improper))
     if trouble and not problems:
         problems = (_problem(trouble, coordinate, found, coordinates),)
@@ -80,22 +78,6 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
         log_evidence=found.log_integral,
     )
     return Gridded(solution, final)
-
-
-def _vanished_noise(model: Model, values: dict[Node, np.ndarray]) -> tuple[str, ...]:
-    """Where the mean can match every row, only rounding keeps an unknown noise from 0."""
-    for each in model.observations:
-        sd = each.distribution.sd if type(each.distribution) is Normal else None
-        if (symbols := symbols_in([sd])) and symbols <= values.keys() and each.values.size > 1:
-            (typical,) = evaluate([sd], {node: np.median(values[node][:99], 0) for node in symbols})
-            if typical.max() < max(_ROUNDING * np.abs(each.values).max(), 1e-60):
-                names = listed(sorted(repr(x.value) for x in symbols))
-                return (
-                    f"The model gives {each.name!r} exactly, so {names} shrinks to 0 and the "
-                    "posterior is improper. Fix the noise at the precision of the data, or give it "
-                    "a prior that keeps away from 0, such as an InverseGamma.",
-                )
-    return ()
 
 
 def _limits(coordinates: Coordinates) -> np.ndarray:
