@@ -19,8 +19,22 @@ __version__ = "0.1.0"
 _HOMES = {
     "Hypotheses": "conjugate",
     **dict.fromkeys(("Marginal", "Posterior", "fit"), "inference"),
+    **dict.fromkeys(("compare", "sbc"), "inference.criticism"),
+    "LogDensity": "inference.black_box",
+    "load": "inference.saving",
+    "prior": "inference.priors",
+    "MarkovChain": "distributions.markov",
+    **dict.fromkeys(("AR", "LocalTrend", "RandomWalk", "Seasonal"), "distributions.series"),
 }
-_SUBPACKAGES = ("calibration", "conjugate", "diagnostics", "neural")
+_SUBPACKAGES = (
+    "calibration",
+    "conjugate",
+    "diagnostics",
+    "estimators",
+    "inverse",
+    "kernels",
+    "neural",
+)
 
 __all__ = [
     "DataError",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from posteriori.inference.marginal import Marginal
+    from posteriori.inference.posterior import Posterior
 
 # Longer arrays are shown by their first few elements.
 _LONGEST_SHOWN, _SHOWN_OF_LONG = 30, 5
@@ -22,6 +23,20 @@ def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.Data
     import pandas as pd
 
     return pd.DataFrame(columns, index=pd.Index(names, name="parameter"))
+
+
+def as_text(post: Posterior) -> str:
+    """The verdict, the estimates and any problems."""
+    verdict = "passed its checks" if post.ok else "FAILED its checks"
+    how = "exact" if post.method == "exact" else f"by {post.method}, {verdict}"
+    rows = f" from {post.rows} row{'s' * (post.rows != 1)}" if post.rows else ""
+    table = format_table([post[name] for name in post])
+    return "\n".join([f"Posterior{rows} ({how})", table, *post.problems])
+
+
+def as_html(post: Posterior) -> str | None:
+    """Not built yet."""
+    return None
 
 
 def format_number(value: float, sd: float) -> str:

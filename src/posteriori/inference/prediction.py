@@ -1,20 +1,88 @@
 """The posterior predictive: draws of the outcome for fitted or new rows."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posteriori.data import encode
-from posteriori.distributions import Distribution
+from posteriori.data import read_table
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, evaluate_draws, symbols_in
-from posteriori.inference.solution import Draws
+from posteriori.inference.carrying import carried_over, given_draws
+from posteriori.inference.marginal import Marginal
+from posteriori.inference.settings import as_seed
 from posteriori.model import Model, Observation
-from posteriori.model.model import rows_of
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
 
 _BLOCK_NUMBERS = 1 << 18
 MOST_NUMBERS = 1_000_000_000
+
+
+def predict(
+    post: Posterior,
+    new: Any = None,
+    *,
+    noise: bool = True,
+    var: str | None = None,
+    seed: Any = None,
+) -> Marginal:
+    """The posterior predictive over the rows of `new`, by default the fitted rows.
+
+    `noise=False` gives the expected value. `var` picks one of several observed variables, or
+    a recorded expression. A label that the fit has not seen is a new group, drawn from the
+    population. Without a `seed`, the fit's own makes the result repeatable.
+    """
+    model = post.model
+    if new is None:
+        post.require_rows("predict() without data")
+    else:
+        assert model.recipe is not None
+        model = model.recipe.build_for_prediction(read_table(new))
+    target = outcome(model, var)
+    name = var or model.observations[0].name
+    return marginal_of(post, name, model, target, noise, seed)
+
+
+def marginal_of(
+    post: Posterior,
+    name: str,
+    model: Model,
+    target: Node | Observation,
+    noise: bool = True,
+    seed: Any = None,
+) -> Marginal:
+    """The marginal of an expression or an observed variable of `model`."""
+    solution, closed = post.solution, post.solution.closed_form
+    settings = post.settings if seed is None else replace(post.settings, seed=as_seed(seed))
+    count = solution.shape[0] * solution.shape[1]
+    if isinstance(target, Node):
+        shape, axes, needed = target.shape, target.labels, symbols_in([target])
+        known = closed.marginal(model, target) if closed else None
+    else:
+        shape, axes = target.values.shape, None
+        needed = symbols_in(target.distribution.leaves())
+        known = closed.predictive(model, target, noise) if closed else None
+
+    @cache
+    def make_draws() -> np.ndarray:
+        require_room(count, int(np.prod(shape)))
+        rng = settings.generator("predict")
+        values = carried_over(post.model, model, solution.draws(), needed, rng)
+        if isinstance(target, Node):
+            found = np.broadcast_to(evaluate_draws([target], values)[0], (count, *shape))
+        else:
+            found = simulate(target, values, count, rng if noise else None)
+        return found.reshape(solution.shape + shape)
+
+    if model is not post.model and known is None:
+        make_draws()  # so that a refusal comes from `predict`, and not from a later figure
+    return Marginal(name, shape, make_draws, axes, known)
 
 
 def outcome(model: Model, name: str | None) -> Observation | Node:
@@ -30,60 +98,6 @@ def outcome(model: Model, name: str | None) -> Observation | Node:
     if name not in choices:
         raise ModelError(f"The model has no variable {name!r}. {suggest(name, choices)}")
     return choices[name]
-
-
-def given_draws(
-    distribution: Distribution, values: Mapping[Node, np.ndarray], batch_axes: int
-) -> Distribution:
-    """The distribution on plain arrays, with a leading axis of draws before its batch axes."""
-    leaves = distribution.leaves()
-    found = iter(evaluate_draws([leaf for leaf in leaves if type(leaf) is Node], values))
-
-    def plain(leaf: Any, event_axes: int) -> Any:
-        if type(leaf) is not Node:
-            return leaf
-        draws = next(found)
-        padding = (1,) * (batch_axes + event_axes - leaf.ndim)
-        return draws.reshape(len(draws), *padding, *leaf.shape)
-
-    return distribution.map_rows(plain)
-
-
-def carried_over(
-    fitted: Model, new: Model, draws: Draws, needed: set[Node], rng: np.random.Generator
-) -> dict[Node, np.ndarray]:
-    """Draws of the new model's unknowns: the fitted ones, and for new groups from their prior."""
-    if new is fitted:
-        return {each.symbol: draws[each.name] for each in new.unknowns if each.symbol in needed}
-    before = {each.name: each.symbol for each in fitted.unknowns}
-    sources = {}
-    needed = set(needed)
-    for each in reversed(new.unknowns):
-        old, symbol = before.get(each.name), each.symbol
-        if symbol not in needed:
-            continue
-        if old is not None and old.labels and symbol.labels and old.labels[0] != symbol.labels[0]:
-            sources[symbol] = encode(symbol.labels[0].levels, old.labels[0].levels)[1]
-            needed |= symbols_in(each.prior.leaves())
-        elif old is None or old.shape != symbol.shape:
-            raise ModelError(
-                f"{each.name!r} has another shape for the new rows than in the fit. Declare it "
-                "with .per(column), so that its elements are matched by label."
-            )
-    values: dict[Node, np.ndarray] = {}
-    for each in (each for each in new.unknowns if each.symbol in needed):
-        found = draws[each.name]
-        if each.symbol in sources:
-            source = sources[each.symbol]
-            found = found[:, source]
-            if (fresh := np.flatnonzero(source < 0)).size:
-                axes = each.symbol.ndim - len(each.prior.event_shape)
-                prior = given_draws(rows_of(each.prior, fresh, axes, len(source)), values, axes)
-                found[:, fresh] = prior.draw(
-                    rng, (len(found), len(fresh), *found.shape[2 : axes + 1])
-                )
-        values[each.symbol] = found
-    return values
 
 
 def simulate(

@@ -41,6 +41,10 @@ def _automatic(model: Model, settings: Settings) -> Solution:
         if final:
             return restored(model, reductions, solution, settings)
         steps = ("Tried a grid, which failed its checks.",)
+    from posteriori.inference.sampling import by_gibbs  # loads Numba
+
+    if (swept := by_gibbs(smallest, settings)) is not None:
+        return restored(model, reductions, swept, settings)
     if (eased := ease(smallest)) is not None:
         reductions, smallest = [*reductions, eased], eased.model
     solution = _nuts(smallest, settings)

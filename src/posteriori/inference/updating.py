@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posteriori.data import Table
+from posteriori.data import Table, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import evaluate
 from posteriori.inference.exact import exact_solution
@@ -28,6 +28,17 @@ if TYPE_CHECKING:
 # Up to this many rows a fit costs no more than an update, and keeps the rows for other uses.
 MOST_ROWS_KEPT = 2000
 _PROBE_ROWS = 24
+
+
+def update(post: Posterior, more: Any) -> Posterior:
+    """What `fit` gives on the old rows followed by `more`, with the first data's summaries.
+
+    Priors count once, and new labels gain unknowns. For a closed form the cost does not grow
+    with the rows seen: past 2,000 they are summed up, and not kept.
+    """
+    from posteriori.inference.fitting import checked  # which makes posteriors
+
+    return checked(updated(post, read_table(more)))
 
 
 def updated(posterior: Posterior, more: Table) -> Posterior:

@@ -136,6 +136,7 @@ class Layout:
             noise,
             float(linear.noise.value) if is_known else _noise_guess(squares, self.rows),
             offset,
+            rows=self.rows,
         )
         return system, system.log_marginal + (linear.constant - linear.count * np.log(noise))
 

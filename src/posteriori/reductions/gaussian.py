@@ -84,6 +84,7 @@ class GaussianSystem:
         noise: Any = 1.0,
         noise_guess: float = 1.0,
         offset: Offset | None = None,
+        rows: int = 0,
     ) -> None:
         self.offset = offset
         self.grouped, self.shared, self.precision = grouped, shared, 1 / (noise * noise)
@@ -98,6 +99,11 @@ class GaussianSystem:
         if grouped:
             self.own_root = _own_root(grouped)
             gram = gram + self._eliminate_groups()
+        if self.is_diagonal and 0 < rows <= self.size and type(noise) is Node:
+            # With no residual to outweigh it, rounding would make the density soar at tiny noise.
+            sizes = np.diagonal(gram)
+            floor = np.where(np.arange(len(sizes)) < self.size, sizes[: self.size].max(), sizes)
+            gram = gram + np.diag(1e-13 * floor)
         self._eliminate_shared(gram, prior.T @ prior)
 
     def _conditioned(self, squares: Squares, noise: float) -> tuple[Squares, np.ndarray]:

@@ -1,0 +1,13 @@
+"""More draws without a new warm-up."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
+
+
+def extend(post: Posterior) -> Any:
+    """Not built yet."""
+    raise NotImplementedError

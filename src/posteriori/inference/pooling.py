@@ -1,0 +1,13 @@
+"""Group estimates beside their unpooled and pooled ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
+
+
+def shrinkage(post: Posterior) -> Any:
+    """Not built yet."""
+    raise NotImplementedError

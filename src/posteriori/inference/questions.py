@@ -1,0 +1,18 @@
+"""Probabilities and decisions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
+
+
+def prob(post: Posterior) -> Any:
+    """Not built yet."""
+    raise NotImplementedError
+
+
+def decide(post: Posterior) -> Any:
+    """Not built yet."""
+    raise NotImplementedError
