@@ -3,7 +3,7 @@
 import numpy as np
 
 # Raised from 0.8 where that leaves about 1% of divergences or more.
-TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.9}
+TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.95}
 
 # Columns that become codes from 0, with the number of levels in `n_<column>`.
 GROUPS = {

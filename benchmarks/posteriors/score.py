@@ -26,11 +26,15 @@ def score_run(folder: str, model: str, saved: dict) -> dict:
 
 
 def best_peer(results: dict[str, list[dict]]) -> str | None:
-    """The highest median score among peers within 1% of divergences, else the least divergent."""
+    """The highest median score among peers within 1% of divergences, else the least divergent.
+
+    A peer that misses the reference on most seeds comes after all that do not.
+    """
 
     def merit(peer):
         divergent = _median(results[peer], "divergent")
-        return -max(divergent, MOST_DIVERGENCES), _median(results[peer], "score")
+        right = median(not run["mismatches"] for run in results[peer]) >= 0.5
+        return right, -max(divergent, MOST_DIVERGENCES), _median(results[peer], "score")
 
     return max((peer for peer in results if peer != "posteriori"), key=merit, default=None)
 
