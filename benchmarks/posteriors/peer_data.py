@@ -2,8 +2,8 @@
 
 import numpy as np
 
-# Raised from 0.8 where that leaves about 1% of divergences or more.
-TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.95}
+# Raised from 0.8 against divergences. On election88 about 1% remain, at 0.95 too.
+TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.9}
 
 # Columns that become codes from 0, with the number of levels in `n_<column>`.
 GROUPS = {
