@@ -6,8 +6,8 @@ import math
 import os
 import shutil
 import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -49,6 +49,13 @@ def save(
         {"format": FORMAT_VERSION, "kind": kind, "arrays": [*values], "metadata": dict(metadata)},
         default=_plain,
     )
+    with replacing(path) as file:
+        _write(file, header, list(values.values()))
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file to write, which takes the place of any at `path` only once it is whole."""
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise DataError(f"Cannot save to '{path}': it is a folder or a device. Name a file.")
@@ -57,7 +64,7 @@ def save(
         with draft.open("x+b") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            _write(file, header, list(values.values()))
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

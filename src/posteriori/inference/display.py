@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Longer arrays are shown by their first few elements.
 _LONGEST_SHOWN, _SHOWN_OF_LONG = 30, 5
+_DROPPED = re.compile(r"Dropped for missing values|rows, which were left out|holds totals and was")
 
 
 def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -27,16 +29,31 @@ def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.Data
 
 def as_text(post: Posterior) -> str:
     """The verdict, the estimates and any problems."""
+    table = format_table([post[name] for name in post])
+    return "\n".join(
+        [_heading(post), table, *map(_printable, [*dropped_rows(post), *post.problems])]
+    )
+
+
+def as_html(post: Posterior) -> str:
+    """The same for a notebook, which styles the table."""
+    from posteriori.plots.page import table, tag
+
+    heading = tag("strong", _heading(post), style="" if post.ok else "color:#c62828")
+    notes = (tag("p", each) for each in [*post.problems, *dropped_rows(post)])
+    return str(tag("div", tag("p", heading), *notes, table(table_cells([post[k] for k in post]))))
+
+
+def dropped_rows(post: Posterior) -> list[str]:
+    """The model's notes on rows that it did not use."""
+    return [note for note in post.model.notes if _DROPPED.search(note)]
+
+
+def _heading(post: Posterior) -> str:
     verdict = "passed its checks" if post.ok else "FAILED its checks"
     how = "exact" if post.method == "exact" else f"by {post.method}, {verdict}"
     rows = f" from {post.rows} row{'s' * (post.rows != 1)}" if post.rows else ""
-    table = format_table([post[name] for name in post])
-    return "\n".join([f"Posterior{rows} ({how})", table, *post.problems])
-
-
-def as_html(post: Posterior) -> str | None:
-    """Not built yet."""
-    return None
+    return f"Posterior{rows} ({how})"
 
 
 def format_number(value: float, sd: float) -> str:
@@ -52,12 +69,14 @@ def format_number(value: float, sd: float) -> str:
     return f"{value:.{min(first_digit - last_digit, 16)}e}"
 
 
-def format_table(marginals: Sequence[Marginal]) -> str:
-    """Aligned columns of the mean, sd, 95% interval and, for draws, their diagnostics."""
+def table_cells(
+    marginals: Sequence[Marginal], longest: int = _LONGEST_SHOWN, shown: int = _SHOWN_OF_LONG
+) -> list[list[str]]:
+    """A header, then rows of the mean, sd, 95% interval and, for draws, their diagnostics."""
     rows = [["", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
     for marginal in marginals:
         names = marginal.scalar_names()
-        count = len(names) if len(names) <= _LONGEST_SHOWN else _SHOWN_OF_LONG
+        count = len(names) if len(names) <= longest else shown
         figures = marginal.head(count).figures()
         for k, name in enumerate(names[:count]):
             sd, rhat = figures["sd"][k], figures["rhat"][k]
@@ -72,6 +91,12 @@ def format_table(marginals: Sequence[Marginal]) -> str:
             rows.append([f"... {len(names) - count} more"] + [""] * 6)
     if not any(row[-1] for row in rows[1:]):
         rows = [row[:-2] for row in rows]
+    return rows
+
+
+def format_table(marginals: Sequence[Marginal]) -> str:
+    """The cells in aligned columns."""
+    rows = table_cells(marginals)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()

@@ -1,18 +1,180 @@
-"""Plots and the report of a posterior."""
+"""`post.plot`: which numbers go into each kind of plot."""
 
 from __future__ import annotations
 
+import io
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from posteriori.errors import ModelError, suggest
+
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from posteriori.inference.posterior import Posterior
 
-
-def plot(post: Posterior) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+_MOST_PANELS = 60
 
 
-def report(post: Posterior) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def plot(
+    post: Posterior,
+    kind: str = "intervals",
+    names: str | Sequence[str] | None = None,
+    *,
+    var: str | None = None,
+) -> Figure:
+    """A Matplotlib figure, to show in a notebook or to write with `savefig`.
+
+    `kind` is "intervals", "prior" (with the likelihood and the posterior), "trace" (with ranks),
+    "pairs", "shrinkage", "regression" or "predictive". `names` picks parameters, or for
+    "regression" predictors. `var` picks one of several outcomes.
+    """
+    if kind not in _KINDS:
+        raise ModelError(f"There is no plot {kind!r}. {suggest(kind, _KINDS)}")
+    chosen = [names] if isinstance(names, str) else list(names or ())
+    if len(chosen) > _MOST_PANELS:
+        raise ModelError(f"A plot takes at most {_MOST_PANELS} names. Make several plots.")
+    figure: Any = _KINDS[kind](post, chosen, var)
+    figure._repr_png_ = partial(_as_png, figure)  # notebooks know figures only through pyplot
+    return figure
+
+
+def report(
+    post: Posterior,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    title: str | None = None,
+    questions: Sequence[str] = (),
+) -> str:
+    """One HTML page that opens offline: the verdict, estimates, plots, priors and method.
+
+    It is written to `path`, if one is given, and returned. `questions` are answered as by `prob`.
+    """
+    from posteriori.inference.reporting import page_of, write_page
+
+    page = page_of(post, title, [questions] if isinstance(questions, str) else questions)
+    if path is not None:
+        write_page(path, page)
+    return page
+
+
+def _as_png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()
+
+
+def _varying(post: Posterior) -> list[str]:
+    """The reported names but those that are fixed at a number, single numbers first."""
+    recorded = post.model.recorded
+    names = [name for name in post if recorded[name].op != "constant" and recorded[name].size]
+    return sorted(names or post, key=lambda name: recorded[name].size > 1)
+
+
+def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, int]]:
+    """The name and position of each number asked for; by default, of the first few."""
+    if not names:
+        sizes = {name: post.model.recorded[name].size for name in _varying(post)}
+        short = {name: size for name, size in sizes.items() if size <= 4} or sizes
+        return [(name, k) for name, size in short.items() for k in range(min(size, most))][:most]
+    found = []
+    for name in names:
+        owners = (each for each in post if name.startswith(f"{each}[") and name not in post)
+        owner = next((each for each in owners if name in post[each].scalar_names()), name)
+        inside = post[owner].scalar_names()
+        found += [(owner, k) for k, each in enumerate(inside) if name in (owner, each)]
+    if len(found) > 2 * most:
+        example = post[found[-1][0]].scalar_names()[found[-1][1]]
+        raise ModelError(
+            f"This plot has room for {2 * most} numbers, not {len(found)}. Name a few, such as "
+            f"{example!r}, or use the plot 'intervals'."
+        )
+    return found
+
+
+def _intervals(post: Posterior, names: list[str], var: str | None) -> Figure:
+    from posteriori.plots.intervals import LEVELS, Estimates, intervals
+
+    quantities = []
+    for name in names or _varying(post)[: _MOST_PANELS // 2]:
+        if name not in post:
+            ((owner, k),) = _elements(post, [name], 1)
+            one = np.reshape(post[owner].quantile(LEVELS), (len(LEVELS), -1))[:, k : k + 1]
+            quantities.append(Estimates(name, [], one))
+            continue
+        marginal = post[name]
+        labels = [each[len(name) + 1 : -1] for each in marginal.scalar_names() if marginal.shape]
+        first = (marginal.labels or [None])[0]
+        is_group = isinstance(first, str) or "|" in name
+        quantiles = np.reshape(marginal.quantile(LEVELS), (len(LEVELS), -1))
+        quantities.append(Estimates(name, labels, quantiles, ordered=not is_group))
+    return intervals(quantities)
+
+
+def _prior(post: Posterior, names: list[str], var: str | None) -> Figure:
+    from posteriori.inference.curves import curves_of
+    from posteriori.plots.learning import prior_and_posterior
+
+    return prior_and_posterior([curves_of(post, *each) for each in _elements(post, names, 12)])
+
+
+def _draws(post: Posterior, names: list[str], most: int) -> dict[str, np.ndarray]:
+    return {
+        post[name].scalar_names()[k]: post[name].draws.reshape(*post.solution.shape, -1)[..., k]
+        for name, k in _elements(post, names, most)
+    }
+
+
+def _divergent(post: Posterior) -> np.ndarray | None:
+    flags = post.solution.statistics.get("divergent")
+    return flags.astype(bool) if flags is not None and flags.shape == post.solution.shape else None
+
+
+def _trace(post: Posterior, names: list[str], var: str | None) -> Figure:
+    from posteriori.plots.chains import traces_and_ranks
+
+    return traces_and_ranks(_draws(post, names, 8), _divergent(post))
+
+
+def _pairs(post: Posterior, names: list[str], var: str | None) -> Figure:
+    from posteriori.plots.chains import pairs
+
+    return pairs(_draws(post, names, 5), _divergent(post))
+
+
+def _regression(post: Posterior, names: list[str], var: str | None) -> Figure:
+    from posteriori.inference.scenes import band_of, predictors_of
+    from posteriori.plots.outcomes import regression_bands
+
+    if not (predictors := names or predictors_of(post)[:6]):
+        raise ModelError("The model has no predictor of numbers or of few levels to draw along.")
+    outcomes, bands = zip(*(band_of(post, name, var) for name in predictors), strict=True)
+    return regression_bands(outcomes[0], bands)
+
+
+def _predictive(post: Posterior, names: list[str], var: str | None) -> Figure:
+    from posteriori.inference.scenes import replicas_of
+    from posteriori.plots.outcomes import predictive_check
+
+    post.require_rows("A predictive check")
+    observed = {each.name: each for each in post.model.observations if each.values.size}
+    wanted = names or ([var] if var else list(observed)[:6])
+    if not observed:
+        raise ModelError("The model has no observed values to check.")
+    if unknown := [name for name in wanted if name not in observed]:
+        raise ModelError(f"Nothing observed is {unknown[0]!r}. {suggest(unknown[0], observed)}")
+    return predictive_check([replicas_of(post, observed[name]) for name in wanted])
+
+
+_KINDS: dict[str, Callable[[Posterior, list[str], str | None], Figure]] = {
+    "intervals": _intervals,
+    "prior": _prior,
+    "trace": _trace,
+    "pairs": _pairs,
+    "regression": _regression,
+    "predictive": _predictive,
+}

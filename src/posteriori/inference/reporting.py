@@ -1,0 +1,134 @@
+"""What the report says, and in which order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori import __version__, storage
+from posteriori.errors import DataError, ModelError
+from posteriori.inference import wording
+from posteriori.inference.display import table_cells
+from posteriori.plots.page import Html, bullets, document, picture, table, tag
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
+
+_LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 12, 2000, 20
+_HEADINGS = ["", "Estimate", "Uncertainty (sd)", "95% from", "95% to", "R-hat", "Effective draws"]
+_PLOTS = {
+    "intervals": (
+        "The estimates and their uncertainty",
+        "Each has its own scale. A dotted line marks zero.",
+    ),
+    "regression": (
+        "What the model expects",
+        "One predictor varies, and the outcome is averaged over the others as in the data.",
+    ),
+    "shrinkage": (
+        "What the groups learn from each other",
+        "A group with little data of its own is drawn towards the others.",
+    ),
+    "predictive": (
+        "Does the model resemble the data?",
+        "Where the data stand apart from the simulations, the model misses something.",
+    ),
+    "prior": (
+        "What the data changed",
+        "The prior is the belief before the data, the likelihood is what the data say, and the "
+        "posterior joins the two. Where it follows the likelihood, the prior hardly matters.",
+    ),
+    "trace": (
+        "Do the runs agree?",
+        "Independent chains should overlap on the left, and have level histograms on the right.",
+    ),
+    "pairs": (
+        "How the estimates depend on each other",
+        "A narrow slanted cloud means that the data settle a combination better than either part.",
+    ),
+}
+
+
+def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str:
+    """The report as HTML."""
+    title = title or wording.title_of(post)
+    text = getattr(post.model.recipe, "text", None)
+    answers = [wording.answer(each, post.prob(each)) for each in questions]  # type: ignore[call-arg]
+    priors = [[name, repr(prior)] for name, prior in post.priors.items()]
+    made = f"Made with posteriori {__version__}. The seed {post.settings.seed} repeats the fit."
+    return document(
+        title,
+        tag("h1", title),
+        tag("p", tag("code", text), class_="aside") if text else "",
+        _verdict(post),
+        *([tag("h2", "Questions"), bullets(answers)] if answers else []),
+        tag("h2", "Estimates"),
+        *_estimates(post),
+        tag("h2", "Plots"),
+        *_pictures(post, ["intervals", "regression", "shrinkage", "predictive"]),
+        tag("h2", "Priors"),
+        *_pictures(post, ["prior"]),
+        _listing([["Parameter", "Prior"], *priors], "priors", numbers=False) if priors else "",
+        tag("h2", "Method"),
+        bullets(post.model.notes),
+        tag("h3", "Steps of the fit") if post.solution.steps else "",
+        bullets(post.solution.steps, "ol"),
+        *_pictures(
+            post, [] if post.solution.independent else ["trace"] + ["pairs"] * (not post.ok)
+        ),
+        tag("p", made, class_="aside"),
+    )
+
+
+def write_page(path: str | os.PathLike[str], page: str) -> None:
+    """Write the page. If that fails, an earlier file stays whole."""
+    with storage.replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _verdict(post: Posterior) -> Html:
+    headline, detail = wording.verdict(post)
+    return tag(
+        "section",
+        tag("p", tag("strong", headline), f" {detail}"),
+        bullets(post.problems),
+        *(tag("p", each) for each in wording.dropped_rows(post)),
+        class_=f"verdict {'passed' if post.ok else 'failed'}",
+    )
+
+
+def _estimates(post: Posterior) -> Iterator[Html]:
+    short = [name for name in post if np.prod(post[name].shape) <= _LONGEST_IN_FULL]
+    yield bullets(wording.findings(post, _MOST_SENTENCES))
+    meaning = "Each range holds the true value with a probability of 95%, given the model."
+    yield tag("p", meaning, class_="aside")
+    if short:
+        yield table(_cells(post, short))
+    for name in (name for name in post if name not in short):
+        yield _listing(_cells(post, [name]), f"values of {name}", int(np.prod(post[name].shape)))
+
+
+def _cells(post: Posterior, names: list[str]) -> list[list[str]]:
+    rows = table_cells([post[name] for name in names], _MOST_LISTED, _MOST_LISTED)
+    width = 5 if post.solution.independent else len(rows[0])
+    return [row[:width] for row in [_HEADINGS, *rows[1:]]]
+
+
+def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = True) -> Html:
+    """A table, folded away if it is long."""
+    count = count or len(rows) - 1
+    if count <= _LONGEST_IN_FULL:
+        return table(rows, numbers)
+    return tag("details", tag("summary", f"Show the {count:,} {what}"), table(rows, numbers))
+
+
+def _pictures(post: Posterior, kinds: list[str]) -> Iterator[Html]:
+    for kind in kinds:
+        try:
+            figure = post.plot(kind)
+        except (DataError, ModelError):
+            continue  # the model has no groups, predictors or rows for this one
+        yield picture(figure, *_PLOTS[kind])

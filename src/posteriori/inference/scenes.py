@@ -1,0 +1,139 @@
+"""The outcome as plots need it: along one predictor, and beside simulated copies of itself."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posteriori.data import Table, encode, read_table
+from posteriori.distributions import Binomial, Censored
+from posteriori.errors import DataError, ModelError, suggest
+from posteriori.inference.joining import Rows
+from posteriori.inference.prediction import outcome, simulate
+from posteriori.inference.solution import by_symbol
+from posteriori.model import Observation
+from posteriori.model.model import rows_of
+from posteriori.plots.outcomes import Band, Replicas
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
+
+_GRID, _MOST_LEVELS, _AVERAGED_ROWS, _CHECKED_ROWS, _DRAWS = 40, 12, 300, 5000, 400
+
+
+def thinned(post: Posterior) -> Posterior:
+    """The posterior as a few hundred of its draws, which are all that a picture can show."""
+    count = post.solution.shape[0] * post.solution.shape[1]
+    some = np.linspace(0, count - 1, min(count, _DRAWS)).astype(int)
+    draws = {name: values[some] for name, values in post.solution.draws().items()}
+    solution = replace(post.solution, shape=(1, len(some)), draws=lambda: draws, closed_form=None)
+    return replace(post, solution=solution)
+
+
+def replicas_of(post: Posterior, observed: Observation) -> Replicas:
+    """The outcome and simulated copies of it, in at most some thousands of its rows."""
+    few, axes, rng = thinned(post), len(observed.batch_shape), np.random.default_rng(0)
+    weights, count = observed.weights, len(np.atleast_1d(observed.values))
+    if axes == 1 and (count > _CHECKED_ROWS or weights is not None):
+        # A row is taken as often as it counts.
+        totals = np.cumsum(np.ones(count) if weights is None else weights)
+        size = int(np.clip(round(totals[-1]), min(count, _CHECKED_ROWS), _CHECKED_ROWS))
+        rows = totals.searchsorted((np.arange(size) + rng.random(size)) * totals[-1] / size)
+        distribution = rows_of(observed.distribution, rows, axes, count)
+        observed = replace(observed, values=observed.values[rows], distribution=distribution)
+    if isinstance(observed.distribution, Censored):
+        raise ModelError(
+            f"Some values of {observed.name!r} are censored, so simulated ones cannot be set "
+            "beside them. Use the plot 'regression'."
+        )
+    values = by_symbol(few.model, few.solution.draws())
+    copies, seen = simulate(observed, values, few.solution.shape[1], rng), observed.values
+    classes = _memory(post).get(f"levels of {observed.name}", ())
+    if classes and seen.ndim == 2:
+        return Replicas(observed.name, seen.argmax(-1), copies.argmax(-1), classes)
+    named = classes if classes and isinstance(classes[0], str) and len(classes) > 2 else ()
+    return Replicas(observed.name, seen.ravel(), copies.reshape(len(copies), -1), named)
+
+
+def predictors_of(post: Posterior) -> list[str]:
+    """The columns along which the outcome can be drawn: numbers, then factors of few levels."""
+    table = _rows(post)
+    outcomes = {name for each in post.model.observations for name in each.columns}
+    statement = getattr(post.model.recipe, "statement", None)
+    if statement is not None:
+        outcomes |= set(statement.taken(statement.options(table)))
+    found = {}
+    for name in (name for name in table.names if name not in outcomes):
+        if table.column(name).ndim == 1 and table.column(name).dtype.kind != "M":
+            count, is_factor = len(encode(table.labels(name))[0]), _is_factor(post, table, name)
+            if count > 1 and (count <= _MOST_LEVELS or not is_factor):
+                found[name] = is_factor
+    return sorted(found, key=found.__getitem__)
+
+
+def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band]:
+    """The outcome's name, and its expectation as one column varies and the others stay as seen."""
+    table, observed = _rows(post), outcome(post.model, var)
+    if predictor not in (choices := predictors_of(post)):
+        raise ModelError(f"No band can be drawn along {predictor!r}. {suggest(predictor, choices)}")
+    if not isinstance(observed, Observation) or observed.values.shape != (table.rows,):
+        raise ModelError("A band needs an outcome that is one number in each row.")
+    y, name, trials = observed.values, observed.name, None
+    if isinstance(observed.distribution, Binomial):
+        trials = np.broadcast_to(np.maximum(observed.distribution.n, 1), y.shape)
+        y, name = y / trials, f"{name}, as a share"
+    # Rows spread evenly over the outcome's ranks have nearly the mean of all rows.
+    order, size = np.argsort(y, kind="stable"), min(len(y), _AVERAGED_ROWS)
+    totals = np.cumsum(np.ones(len(y)) if observed.weights is None else observed.weights[order])
+    size = size if observed.weights is None else _AVERAGED_ROWS
+    rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
+    levels: Any = ()
+    if _is_factor(post, table, predictor):
+        levels, x = encode(table.labels(predictor))
+        grid = np.arange(len(levels))
+        firsts = np.unique(x, return_index=True)[1]
+        varied = table.select([predictor]).take(np.repeat(firsts, size))
+    else:
+        x = table.numbers(predictor)
+        grid = np.linspace(x.min(), x.max(), _GRID)
+        varied = read_table({predictor: np.repeat(grid, size)})
+    new = Table(table.take(np.tile(rows, len(grid)))._columns | varied._columns)
+    few = thinned(post)
+    expected, noisy = (
+        few.predict(new, noise=noise, var=var).draws.reshape(-1, len(grid), size)
+        / (1 if trials is None else trials[rows])
+        for noise in (False, True)
+    )
+    spread = np.quantile(noisy, [0.025, 0.975], axis=(0, 2)) if len(np.unique(y)) > 2 else None
+    return name, Band(predictor, grid, expected.mean(2), spread, x, y, list(levels))
+
+
+def _rows(post: Posterior) -> Table:
+    """The fitted rows, in the columns that have a value for each."""
+    post.require_rows("A plot of the data")
+    if (fitted := getattr(post.model.recipe, "fitted", None)) is not None:
+        return fitted
+    try:
+        rows = Rows.of(post.model, post.table)
+        return rows.table.take(rows.usable())
+    except DataError:
+        return Table({})
+
+
+def _memory(post: Posterior) -> Any:
+    return getattr(post.model.recipe, "memory", {})
+
+
+def _is_factor(post: Posterior, table: Table, name: str) -> bool:
+    axes = (axis for each in post.model.unknowns for axis in each.symbol.labels or ())
+    as_levels = (f"levels of {f}({name}" for f in ("C", "factor", "relevel"))
+    starts = tuple(start + end for start in as_levels for end in ",)")
+    return (
+        table.column(name).dtype.kind in "Ob"
+        or table.levels(name) is not None
+        or any(axis is not None and axis.name == name for axis in axes)
+        or any(key.startswith(starts) for key in _memory(post))
+        or len(np.unique(table.column(name))) == 2
+    )

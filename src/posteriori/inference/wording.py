@@ -1,0 +1,114 @@
+"""A posterior in plain sentences."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posteriori.inference.display import dropped_rows, format_number
+
+if TYPE_CHECKING:
+    from posteriori.formula.statement import Statement
+    from posteriori.inference.posterior import Posterior
+
+__all__ = ["answer", "dropped_rows", "findings", "title_of", "verdict"]
+
+_LEVEL = re.compile(r"([^:\[]+)\[T\.(.*)\]", re.DOTALL)
+
+
+def title_of(post: Posterior) -> str:
+    """A heading that names the outcome."""
+    names = [each.name for each in post.model.observations]
+    return f"A model of {', '.join(names[:3])}" if names else "A posterior"
+
+
+def verdict(post: Posterior) -> tuple[str, str]:
+    """Whether the answer can be trusted, and on what that rests."""
+    if not post.ok:
+        return "Do not rely on these results.", "The computation failed its checks:"
+    rows = f"It rests on {post.rows:,} row{'s' * (post.rows != 1)}. " if post.rows else ""
+    headline = "is exact" if post.method == "exact" else "passed its checks"
+    return f"The computation {headline}.", f"{rows}The results hold as far as the model does."
+
+
+def chance(probability: float) -> str:
+    """A percentage that never claims certainty."""
+    if not 0.001 <= probability <= 0.999:
+        return "over 99.9%" if probability > 0.5 else "under 0.1%"
+    return f"{probability:.{int(not 0.1 <= probability <= 0.9)}%}"
+
+
+def answer(question: str, probability: float) -> str:
+    """The answer to a question such as "Days > 10"."""
+    return f"The probability that {question} is {chance(float(probability))}."
+
+
+def findings(post: Posterior, most: int) -> Iterator[str]:
+    """A sentence on each of the first single numbers, in the outcome's terms where they allow."""
+    statement = getattr(post.model.recipe, "statement", None)
+    recorded = post.model.recorded
+    names = [name for name, node in recorded.items() if not node.shape and node.op != "constant"]
+    if statement is not None and len(names) > 2:
+        names = [name for name in names if name != "Intercept"]
+    for name in names[:most]:
+        ends = np.asarray(post[name].quantile([0.5, 0.025, 0.975]))
+        sentence = statement and _of_a_formula(post, statement, name, ends)
+        yield sentence or f"{name} is about {_amount(ends)}."
+    if names[most:]:
+        yield f"The table has {len(names) - most} more."
+
+
+def _amount(ends: np.ndarray, unit: str = "") -> str:
+    """The median and its range, to the digits that the range can support."""
+    spread = 2.5 * abs(ends[2] - ends[1])
+    middle, low, high = (format_number(each, spread) for each in (ends[0], *sorted(ends[1:])))
+    return f"{middle}{unit} (95% range {low} to {high})"
+
+
+def _of_a_formula(post: Posterior, statement: Statement, name: str, ends: np.ndarray) -> str | None:
+    recipe: Any = post.model.recipe
+    y, link = post.model.observations[0].name, statement.link
+    plain = link == "identity" and statement.family != "lognormal"
+    if name == "sigma" and statement.family == "gaussian" and "se" not in statement.given:
+        return f"In a single row, {y} typically lies {_amount(ends)} from what the model expects."
+    if group := re.fullmatch(r"sd\(1\|(.+)\)", name):
+        scale = "" if plain else f", on the {'log' if link == 'identity' else link} scale"
+        return f"From one {group[1]} to another, {y} varies with an sd of {_amount(ends)}{scale}."
+    level = _LEVEL.fullmatch(name)
+    column = level[1] if level else name
+    # A column that enters another term too has no effect that one coefficient could state.
+    trees = [each for tree in statement.rights.values() for each in tree.walk()]
+    uses = sum(each.kind == "column" and each.value == column for each in trees)
+    varying = sum(each.startswith(f"{name}|") for each in post)
+    joint = any(each.kind in (":", "*", "/", "^") and column in each.columns for each in trees)
+    joint |= any(each.is_call("s") and column in each.columns for each in trees)
+    if column not in recipe.columns or joint or uses - varying > 1 or name == "Intercept":
+        return None
+    if level:
+        keys = (f"levels of {column}", f"levels of C({column}", f"levels of `{column}`")
+        known = (
+            levels
+            for key, levels in recipe.memory.items()
+            if key == keys[0] or key == keys[2] or key.startswith((f"{keys[1]})", f"{keys[1]},"))
+        )
+        cause = f"Where {column} is {level[2]} and not {next(known, ['the reference'])[0]}"
+    else:
+        cause = f"For each further unit of {column}"
+    rises = bool(ends[0] > 0)
+    sure = float(post[name].cdf(0))
+    direction = "higher" if rises else "lower"
+    certainty = f"The probability that it is {direction} is {chance(1 - sure if rises else sure)}."
+    if plain:
+        return f"{cause}, {y} is {direction} by {_amount(ends if rises else -ends)}. {certainty}"
+    if link not in ("identity", "log", "logit") or not np.abs(ends).max() < math.log(1e300):
+        return None
+    what = f"{y} is"
+    if link == "logit":
+        events = {"ordinal": f"a higher {y}", "beta": f"the mean of {y}"}
+        event = "a success" if statement.left.is_call("cbind") else y
+        what = f"the odds of {events.get(statement.family, event)} are"
+    return f"{cause}, {what} multiplied by {_amount(np.exp(ends))}. {certainty}"
