@@ -39,6 +39,24 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return triangle
 
 
+def triangle_of(rows: np.ndarray) -> np.ndarray:
+    """The triangle R with R'R = rows'rows, for one matrix.
+
+    Factoring rows'rows is several times faster than reflections, but squares the condition number.
+    It is kept only where that leaves about ten digits.
+    """
+    order = rows.shape[1]
+    if len(rows) >= order:
+        gram = rows.T @ rows
+        triangle, failed = _lapack().dpotrf(gram)
+        if not failed:
+            scaled = triangle / np.sqrt(gram.diagonal())
+            # The estimate is in the 1-norm, which overstates the loss in a large matrix.
+            if _lapack().dtrcon(scaled)[0] * max(order, 10) > 0.02:
+                return triangle
+    return add_rows(np.zeros((order, order)), rows)
+
+
 def solve_upper(triangle: np.ndarray, vectors: np.ndarray, transposed: bool = False) -> np.ndarray:
     """Solve T x = b, or T'x = b, for vectors b along the last axis."""
     if not vectors.size:

@@ -119,6 +119,22 @@ class Belief(Immutable):
     def _adding(self, **data: Any) -> Self:
         return self._having(self._combined(self._data, data))
 
+    def update_totals(self, count: Any, **totals: Any) -> Self:
+        """The belief after rows that were summed elsewhere, with the names that `state` uses.
+
+        Nothing is checked. An array of counts gives as many beliefs. Totals leave the evidence NaN.
+        """
+        return self._adding_many(count=count, log_base=np.nan, **totals)
+
+    def _adding_many(self, **new: Any) -> Self:
+        """Like `_adding`, where the data may hold more beliefs than the prior that they share."""
+        shape, data = np.shape(new["count"]), self._data
+        if type(data["count"]) is not float or data["count"]:
+            new, shape = self._combined(data, new), np.broadcast_shapes(shape, self.batch_shape)
+        elif len(shape) < len(self.batch_shape):
+            shape = self.batch_shape
+        return self._with(batch_shape=shape, _prior=self._prior, _data=new)
+
     @property
     def prior(self) -> Self:
         """The belief before any data."""

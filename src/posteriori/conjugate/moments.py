@@ -75,6 +75,12 @@ class NormalRows(Belief):
             zip(Moments._fields, pooled, strict=True)
         )
 
+    def update_moments(self, seen: Moments) -> Any:
+        """The belief after rows of the usual noise, given by their moments."""
+        size = seen.centre.shape[-1] if "centre" in self._axes else 1
+        log_base = -LOG_ROOT_2PI * size * seen.weight
+        return self._adding_many(count=seen.weight, log_base=log_base, **seen._asdict())
+
     def _faded(self, name: str, value: Any, factor: Any) -> Any:
         return value if name == "centre" else value * factor
 

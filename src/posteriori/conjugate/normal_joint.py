@@ -28,7 +28,7 @@ from posteriori.distributions import (
     StudentT,
 )
 from posteriori.distributions.array_supports import COVARIANCES, REAL_VECTORS, diagonal
-from posteriori.distributions.symmetric import LOG_2, LOG_ROOT_2PI
+from posteriori.distributions.symmetric import LOG_2
 from posteriori.errors import ModelError
 from posteriori.graph import Shape
 from posteriori.graph.special import log_rising
@@ -182,9 +182,7 @@ class NormalInverseWishart(NormalRows):
     def update(self, y: Any, *, weights: Any = None, at: Any = None) -> Self:
         """The belief after observing the vectors along the last axis of y."""
         rows = self._rows(weights, at, y=(self._vectors("y", y, self._size), REAL_VECTORS))
-        seen = moments_of(rows, rows.columns[0])
-        log_base = -LOG_ROOT_2PI * self._size * seen.weight
-        return self._adding(count=seen.weight, log_base=log_base, **seen._asdict())
+        return self.update_moments(moments_of(rows, rows.columns[0]))
 
     @cached_property
     def _pooled(self) -> Moments:

@@ -123,6 +123,30 @@ class _Regression(Belief):
         log_base = rows.total(-LOG_ROOT_2PI - np.log(rows.columns[2]))
         return self._having(_grown(self._data, self._triangle_after(rows), rows.total(), log_base))
 
+    def update_triangle(self, triangle: np.ndarray, count: float) -> Self:
+        """The belief after `count` rows, given as an upper triangle T with T'T = [X y]'[X y]."""
+        data = self._data
+        if np.any(data["count"]):
+            triangle = linalg.add_rows(data["triangle"], triangle)
+        return self._having(_grown(data, triangle, count, -LOG_ROOT_2PI * count))
+
+    @classmethod
+    def ridge(cls, size: int, penalty: float, **noise: float) -> Self:
+        """The prior of ridge regression: mean 0 and sd noise/√penalty. Nothing is checked.
+
+        `noise` is `noise_sd=`, or `shape=` and `scale=`.
+        """
+        rows = np.eye(size + 1) * math.sqrt(penalty)
+        rows[-1, -1] = 0.0
+        prior = {"rows": rows, "flat": np.eye(size, 0 if penalty else size), **noise}
+        new = object.__new__(cls)._with(batch_shape=(), _prior=prior)
+        return new._having(new._no_data())
+
+    def whitened(self, x: np.ndarray) -> np.ndarray:
+        """Rows z with noise² z z' equal to the covariance of x · coefficients, given the noise."""
+        self._require_proper()
+        return linalg.solve_upper(self._root, x, transposed=True)
+
     def _queued(self, row: list[float]) -> Self:
         own, new = self.__dict__, object.__new__(type(self))
         fresh = "_data" in own or len(self._waiting) == _MOST_WAITING

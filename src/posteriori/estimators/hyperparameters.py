@@ -1,0 +1,135 @@
+"""The hyperparameters of a Gaussian process that are left open, and their natural sizes."""
+
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posteriori.distributions import Distribution, LogNormal
+from posteriori.errors import ModelError
+from posteriori.kernels import Kernel, Linear, Periodic, Product, Sum, White
+from posteriori.kernels.base import hyperparameter, is_open
+
+# How far, as factors, each may move from its natural size in a search.
+_RANGES = {"length": (1e-7, 1e3), "sd": (1e-6, 1e3), "noise_sd": (1e-6, 10.0)}
+# The median, as a factor, and the sd of the log of each default prior.
+_PRIORS = {"length": (1.0, 1.5), "sd": (1.0, 1.0), "noise_sd": (0.3, 1.5)}
+
+
+class Slot(NamedTuple):
+    """One hyperparameter: as stated, and its stated value or else its natural size."""
+
+    name: str
+    title: str
+    stated: Any
+    size: Any
+
+    @property
+    def prior(self) -> Distribution:
+        """The stated prior, or a wide one about the natural size."""
+        if self.stated is not None:
+            return self.stated
+        factor, spread = _PRIORS[self.name]
+        return LogNormal(np.log(factor * self.size), spread)
+
+    @property
+    def log_range(self) -> np.ndarray:
+        """The least and greatest log, with a row per element."""
+        if self.stated is None:
+            ends = [factor * self.size for factor in _RANGES[self.name]]
+        else:
+            ends = [self.stated.quantile(q) + 0 * self.size for q in (1e-9, 1 - 1e-9)]
+        return np.log(np.column_stack(ends))
+
+
+def without_noise(kernel: Kernel, noise_sd: Any) -> tuple[Kernel, Any]:
+    """The kernel and the noise sd, once a White term of the sum has become the noise."""
+    noise_sd = hyperparameter("GaussianProcessRegressor", "noise_sd", noise_sd)
+    parts = kernel.parts if isinstance(kernel, Sum) else (kernel,)
+    white = [each.sd for each in parts if isinstance(each, White)]
+    if not white:
+        return kernel, noise_sd
+    if len(white) == len(parts) or len(white) > 1 or noise_sd is not None:
+        raise ModelError(
+            "State the noise once, as noise_sd= or as one White term beside another kernel."
+        )
+    return reduce(add, [each for each in parts if not isinstance(each, White)]), white[0]
+
+
+def _spare_sds(kernel: Kernel) -> list[bool]:
+    """For each basic kernel, whether an earlier factor's sd already scales its product."""
+    if not isinstance(kernel, Sum | Product):
+        return [False]
+    spare: list[bool] = []
+    scaled = any(getattr(part, "sd", None) is not None for part in kernel.parts)
+    for part in kernel.parts:
+        single = isinstance(kernel, Product) and part.leaves == [part]
+        spare += [scaled] if single else _spare_sds(part)
+        scaled = scaled or single
+    return spare
+
+
+def _natural_size(leaf: Any, name: str, x: np.ndarray, spread: float) -> Any:
+    if name == "sd":
+        reach = np.sqrt(np.mean(leaf.centred(x) ** 2)) if isinstance(leaf, Linear) else 1.0
+        return spread / (reach or 1.0)
+    if isinstance(leaf, Periodic):
+        return 1.0
+    sds = leaf.own(x).std(0)
+    if leaf.per_input:
+        return np.where(sds > 0, sds, 1.0) * np.sqrt(len(sds))
+    return float(np.linalg.norm(sds)) or 1.0
+
+
+class Hyperparameters:
+    """The slots of a kernel and its noise. `logs` are the logs of the open ones' elements."""
+
+    def __init__(self, kernel: Kernel, noise_sd: Any, x: np.ndarray, y: np.ndarray) -> None:
+        self.kernel = kernel
+        self.slots: list[Slot] = []
+        leaves = kernel.leaves
+        owners = [(leaf, k, name) for k, leaf in enumerate(leaves) for name in leaf.names]
+        stated = [getattr(leaf, name) for leaf, _, name in owners]
+        learning = any(map(is_open, [*stated, noise_sd]))
+        spread = float(np.sqrt(y @ y / len(y)) or 1.0) if learning else 1.0
+        spare = _spare_sds(kernel)
+        for (leaf, k, name), value in zip(owners, stated, strict=True):
+            value = 1.0 if name == "sd" and value is None and spare[k] else value
+            size = _natural_size(leaf, name, x, spread) if is_open(value) else value
+            self._add(name, f"{name}{k + 1}" if len(leaves) > 1 else name, value, size)
+        self._add("noise_sd", "noise_sd", noise_sd, spread if is_open(noise_sd) else noise_sd)
+        self.open = [each for each in self.slots if is_open(each.stated)]
+        flags = [np.full(np.size(each.size), is_open(each.stated)) for each in self.slots]
+        self.is_open = np.concatenate(flags)
+
+    def _add(self, name: str, title: str, stated: Any, size: Any) -> None:
+        if isinstance(stated, Distribution):
+            if not stated.proper:
+                raise ModelError(f"The prior of {title!r} must be proper, unlike {stated!r}.")
+            size = stated.quantile(0.5) + 0 * size
+        self.slots.append(Slot(name, title, stated, size))
+
+    def values(self, logs: np.ndarray) -> list[Any]:
+        """The value of each open slot."""
+        ends = np.cumsum([np.size(each.size) for each in self.open], dtype=int)
+        parts = zip(np.split(np.exp(logs), ends), self.open, strict=False)
+        return [part if np.ndim(slot.size) else float(part[0]) for part, slot in parts]
+
+    def filled(self, values: list[Any]) -> tuple[Kernel, Any]:
+        """The kernel and the noise sd, given a value for each open slot."""
+        given = iter(values)
+        every = iter([next(given) if is_open(s.stated) else s.stated for s in self.slots])
+        return self.kernel.with_values(every), next(every)
+
+    def start(self, length: float, noise: float) -> np.ndarray:
+        """Logs at these multiples of the natural lengths and noise.
+
+        Each later length starts shorter, so that two like kernels find different scales.
+        """
+        factors, logs = {"length": length, "noise_sd": noise}, []
+        for slot in self.open:
+            factor = factors.get(slot.name, 1.0) if slot.stated is None else 1.0
+            logs.append(np.log(factor * slot.size))
+            factors["length"] /= 3 if slot.name == "length" else 1
+        return np.hstack(logs)

@@ -1,0 +1,117 @@
+"""Checking settings and data. Plain arrays skip scikit-learn's checks, which cost 50 µs a call."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from posteriori.errors import DataError, ModelError, suggest
+
+FLOAT = np.dtype(float)
+
+
+def number(name: str, value: Any, needs: str = "above 0", high: float = math.inf) -> float:
+    """A finite setting that is "above 0", "from 0 up" or "of any size", and at most `high`."""
+    if type(value) is float or isinstance(value, Real):
+        value = float(value)
+        allowed = {"above 0": value > 0, "from 0 up": value >= 0, "of any size": True}[needs]
+        if allowed and math.isfinite(value) and value <= high:
+            return value
+    most = f" and at most {high:g}" if high < math.inf else ""
+    raise ModelError(f"{name!r} must be a number {needs}{most}, not {value!r}.")
+
+
+def choice(name: str, value: Any, known: Any) -> str:
+    """A setting that is one of some words."""
+    if not isinstance(value, str) or value not in known:
+        raise ModelError(f"{name!r} cannot be {value!r}. {suggest(value, known)}")
+    return value
+
+
+def fitted(estimator: Any) -> Any:
+    """What the estimator has learnt."""
+    if "_learnt" not in estimator.__dict__:
+        check_is_fitted(estimator)
+    return estimator._learnt
+
+
+def is_plain(estimator: Any, X: Any, reset: bool) -> bool:
+    """Whether X is a matrix of floats, as wide as the estimator expects."""
+    own = estimator.__dict__
+    if type(X) is not np.ndarray or X.dtype is not FLOAT or X.ndim != 2 or not X.size:
+        return False
+    if reset:
+        own["n_features_in_"] = X.shape[1]
+    return "feature_names_in_" not in own and X.shape[1] == own["n_features_in_"]
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """Whether no value is NaN or infinite."""
+    if values.size <= 48 and math.isfinite(sum(values.ravel().tolist())):
+        return True
+    return bool(np.isfinite(values).all())
+
+
+def column_name(estimator: Any, position: int) -> str:
+    """A column as the user knows it."""
+    names = getattr(estimator, "feature_names_in_", None)
+    return f"column {position if names is None else repr(names[position])}"
+
+
+def features(estimator: Any, X: Any, reset: bool = False) -> np.ndarray:
+    """X as a matrix of finite floats."""
+    if not is_plain(estimator, X, reset):
+        X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+    if not all_finite(X):
+        row, column = np.argwhere(~np.isfinite(X))[0]
+        raise DataError(
+            f"X is {X[row, column]} in row {row} of {column_name(estimator, column)} (counting "
+            f"from 0), but {type(estimator).__name__} takes no NaN or inf. Fill it in, as with "
+            "SimpleImputer, or leave that row out."
+        )
+    return X
+
+
+def require_targets(estimator: Any, y: Any) -> None:
+    """Refuse a missing y, in the words that scikit-learn's tools expect."""
+    if y is None:
+        name = type(estimator).__name__
+        raise DataError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def require_length(name: str, values: np.ndarray, rows: int) -> None:
+    """Refuse values that do not pair up with the rows of X."""
+    if len(values) != rows:
+        raise DataError(f"X has {rows} rows, but {name} has {len(values)}.")
+
+
+def targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
+    """y as finite floats: a vector, or a column per target."""
+    require_targets(estimator, y)
+    if type(y) is not np.ndarray or y.dtype is not FLOAT or y.ndim not in (1, 2) or not y.size:
+        y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
+    require_length("y", y, rows)
+    if not all_finite(y):
+        row = np.argwhere(~np.isfinite(y))[0, 0]
+        raise DataError(f"y is NaN or inf in row {row} (counting from 0). Leave that row out.")
+    return y
+
+
+def row_weights(sample_weight: Any, rows: int, first: bool) -> np.ndarray | None:
+    """How often each row counts, or None for once."""
+    if sample_weight is None:
+        return None
+    weights = np.array(np.asarray(sample_weight), dtype=float)
+    weights = weights if weights.ndim else np.full(rows, weights)
+    if weights.shape != (rows,):
+        raise DataError(f"X has {rows} rows, but sample_weight has shape {weights.shape}.")
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        raise DataError(
+            f"sample_weight is {weights[row]} in row {row} (counting from 0). Weights say how "
+            "often a row counts, so they must be finite and at least 0."
+        )
+    if first and not weights.any():
+        raise DataError("Every sample weight is zero, so there is nothing to learn from.")
+    return weights

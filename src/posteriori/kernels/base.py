@@ -1,0 +1,242 @@
+"""`Kernel`: what all covariance functions share, and their sums and products."""
+
+import copy
+import math
+import operator
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from posteriori.distributions import POSITIVE, Distribution, Normal
+from posteriori.errors import DataError, ModelError
+from posteriori.graph import as_node, is_symbolic
+from posteriori.kernels.basis import Basis, Region, known_inputs, require_size
+
+# How far the log of an unknown length can stray past the range that its basis serves.
+_WALL_WIDTH = 0.03
+
+
+def as_inputs(x: Any) -> Any:
+    """Inputs as a matrix with a row per point."""
+    try:
+        x = as_node(x) if is_symbolic(x) else np.asarray(x, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"A kernel's inputs must be numbers: {error}.") from None
+    if x.ndim not in (1, 2):
+        raise DataError(f"A kernel needs a vector or a row per point, not shape {x.shape}.")
+    return x[:, None] if x.ndim == 1 else x
+
+
+def is_open(value: Any) -> bool:
+    """Whether a hyperparameter is left for an estimator to learn."""
+    return value is None or isinstance(value, Distribution)
+
+
+def hyperparameter(owner: str, name: str, value: Any, vector: bool = False) -> Any:
+    """A positive number, an unknown, a prior or None; a vector of them where that is allowed."""
+    if isinstance(value, Distribution):
+        if value.support.discrete or not np.all(getattr(value.support, "low", -1) >= 0):
+            raise ModelError(f"The prior of {owner}'s {name!r} must allow positive values only.")
+        shape = value.batch_shape + value.event_shape
+    elif value is None:
+        return None
+    elif is_symbolic(value):
+        shape = (value := as_node(value)).shape
+    else:
+        try:
+            value = np.array(value, dtype=float)
+            POSITIVE.check_values(name, value, family=owner)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"{owner}'s {name!r} is unfit: {error}") from None
+        shape = value.shape
+        value = value if shape else float(value)
+    if len(shape) > vector:
+        raise ModelError(f"{owner}'s {name!r} has shape {shape}; give one value.")
+    return value
+
+
+class Kernel:
+    """The covariance of a random function's values at two inputs. Combine kernels by + and *.
+
+    A hyperparameter is a number or a model's unknown. An estimator also takes None or a prior, and
+    learns those. Elsewhere an `sd` of None is 1.
+    """
+
+    # The hyperparameters, in the order of `slopes` and `with_values`.
+    names: ClassVar[tuple[str, ...]] = ()
+    sd: Any
+
+    def __call__(self, x: Any, z: Any = None) -> Any:
+        """The covariance matrix of the rows of x, or between them and the rows of z."""
+        x = as_inputs(x)
+        if z is None:
+            return np.where(np.eye(len(x), dtype=bool), self.between(x, None), self.between(x, x))
+        if (z := as_inputs(z)).shape[1] != x.shape[1]:
+            raise DataError(f"The inputs have {x.shape[1]} and {z.shape[1]} columns.")
+        return self.between(x, z)
+
+    def diagonal(self, x: Any) -> Any:
+        """The variance at each row of x."""
+        return self.between(as_inputs(x), None)
+
+    def between(self, x: Any, z: Any) -> Any:
+        """Covariances of two checked sets of distinct observations; variances if z is None."""
+        raise NotImplementedError
+
+    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+        """The gradient of Σ weights · between(x, z) in the log of each hyperparameter."""
+        return [2 * np.vdot(weights, self.between(x, z))]
+
+    def basis(self, region: Region) -> Basis:
+        """Functions whose sum, with independent normal weights, has this covariance in a region."""
+        raise ModelError(
+            f"{type(self).__name__} has no basis of functions. For an effect per row, declare "
+            "`m.e = po.Normal(0, sd).per(row)` with a column that numbers the rows."
+        )
+
+    def prior(self, m: Any, x: Any, *, lengths: Any = None, over: Any = None) -> Any:
+        """The values at x of an unknown function with this kernel, in the model function of `m`.
+
+        Unknown lengths are held within `lengths=(shortest, longest)`. The function is defined
+        `over=(low, high)`, by default the first inputs' range and a quarter of it on each side.
+        """
+        region = Region.around(x, over, lengths)
+        basis = self.basis(region)
+        columns = basis.columns(region.inside(known_inputs(x)))
+        for length, (shortest, longest) in basis.limits:
+            beyond = np.maximum(np.log(shortest / length), np.log(length / longest))
+            m.factor(-0.5 * (np.maximum(beyond, 0.0) / _WALL_WIDTH) ** 2)
+        name = _unused_name(m)
+        setattr(m, name, Normal(0, basis.sds))
+        return columns @ getattr(m, name)
+
+    @property
+    def leaves(self) -> list["Kernel"]:
+        """The basic kernels in this one, from left to right."""
+        return [self]
+
+    def with_values(self, values: Iterator[Any]) -> Self:
+        """A copy that takes its hyperparameters from `values`, unchecked."""
+        new = copy.copy(self)
+        new.__dict__.update({name: next(values) for name in self.names})
+        return new
+
+    def _value(self, name: str) -> Any:
+        value = getattr(self, name)
+        if value is None and name == "sd":
+            return 1.0
+        if is_open(value):
+            raise ModelError(
+                f"{type(self).__name__} needs a value for {name!r}: a number, or an unknown as in "
+                f"`m.{name} = po.LogNormal(0, 1)`. Only an estimator learns one that is left open."
+            )
+        return value
+
+    def __add__(self, other: Any) -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: Any) -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={_show(x)}" for k, x in vars(self).items() if not (x is None or x is False))
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.ndim:
+        return f"[{', '.join(map(_show, value.tolist()))}]"
+    return f"{value:.4g}" if isinstance(value, float) else repr(value)
+
+
+def _unused_name(m: Any) -> str:
+    count = 1
+    try:
+        while getattr(m, f"_gp{count} weights") is not None:
+            count += 1
+    except ModelError:
+        return f"_gp{count} weights"
+    raise AssertionError
+
+
+class _Combination(Kernel):
+    """Several kernels joined by one operator."""
+
+    parts: tuple[Kernel, ...]
+
+    def __init__(self, *parts: Kernel) -> None:
+        nested = (each.parts if isinstance(each, type(self)) else (each,) for each in parts)
+        self.parts = tuple(part for each in nested for part in each)
+
+    @property
+    def leaves(self) -> list[Kernel]:
+        return [leaf for part in self.parts for leaf in part.leaves]
+
+    def with_values(self, values: Iterator[Any]) -> Self:
+        return type(self)(*[part.with_values(values) for part in self.parts])
+
+
+class Sum(_Combination):
+    """The kernel of a sum of independent functions."""
+
+    def between(self, x: Any, z: Any) -> Any:
+        return reduce(operator.add, (part.between(x, z) for part in self.parts))
+
+    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+        return [slope for part in self.parts for slope in part.slopes(x, z, weights)]
+
+    def basis(self, region: Region) -> Basis:
+        bases = [part.basis(region) for part in self.parts]
+        return Basis(
+            lambda x: np.hstack([each.columns(x) for each in bases]),
+            np.concatenate([each.sds for each in bases]),
+            [limit for each in bases for limit in each.limits],
+        )
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+class Product(_Combination):
+    """The kernel under which values are alike only where every part finds them alike."""
+
+    def between(self, x: Any, z: Any) -> Any:
+        return reduce(operator.mul, (part.between(x, z) for part in self.parts))
+
+    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+        values = [part.between(x, z) for part in self.parts]
+        return [
+            slope
+            for k, part in enumerate(self.parts)
+            for slope in part.slopes(x, z, math.prod(values[:k] + values[k + 1 :], start=weights))
+        ]
+
+    def basis(self, region: Region) -> Basis:
+        bases = [part.basis(region) for part in self.parts]
+        require_size(math.prod(len(each.sds) for each in bases))
+        return reduce(Basis.times, bases)
+
+    def __repr__(self) -> str:
+        return " * ".join(f"({k!r})" if isinstance(k, Sum) else repr(k) for k in self.parts)
+
+
+class Leaf(Kernel):
+    """A basic kernel, which may look at only some `columns` of the inputs."""
+
+    def __init__(self, columns: Any, **values: Any) -> None:
+        for name, value in values.items():
+            vector = name == "length" and "period" not in values
+            setattr(self, name, hyperparameter(type(self).__name__, name, value, vector))
+        self.columns = None if columns is None else np.atleast_1d(columns)
+        if self.columns is not None and (self.columns.dtype.kind != "i" or self.columns.ndim > 1):
+            raise ModelError(f"`columns` needs positions that count from 0, not {columns!r}.")
+
+    def own(self, x: Any) -> Any:
+        """The columns of x that this kernel looks at."""
+        if self.columns is None:
+            return x
+        if not -x.shape[-1] <= self.columns.min() <= self.columns.max() < x.shape[-1]:
+            raise ModelError(f"{self!r} asks for a column that {x.shape[-1]} input(s) lack.")
+        return x[..., self.columns]
