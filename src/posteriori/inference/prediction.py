@@ -12,6 +12,7 @@ import numpy as np
 from posteriori.data import read_table
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, evaluate_draws, symbols_in
+from posteriori.inference.algebra import Origin
 from posteriori.inference.carrying import carried_over, given_draws
 from posteriori.inference.marginal import Marginal
 from posteriori.inference.settings import as_seed
@@ -82,7 +83,8 @@ def marginal_of(
 
     if model is not post.model and known is None:
         make_draws()  # so that a refusal comes from `predict`, and not from a later figure
-    return Marginal(name, shape, make_draws, axes, known)
+    origin = Origin(target, model, closed) if closed and isinstance(target, Node) else None
+    return Marginal(name, shape, make_draws, axes, known, origin=origin)
 
 
 def outcome(model: Model, name: str | None) -> Observation | Node:

@@ -1,0 +1,84 @@
+"""`Stream`: the draws of a long array, made a block of elements at a time and then let go."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from posteriori.errors import ModelError
+from posteriori.methods.threads import Workers
+
+MOST_NUMBERS = 1_000_000_000
+_BLOCKS_PER_JOB = 8
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`block(start, stop)` gives those elements' draws, shaped (element, draw), always the same.
+
+    Blocks start at multiples of `step`. `grid` is (chains, draws per chain).
+    """
+
+    block: Callable[[int, int], np.ndarray]
+    size: int
+    step: int
+    grid: tuple[int, int]
+    threads: int | None = None
+
+    def map(self, figures: Callable[[np.ndarray, slice], np.ndarray], count: int) -> np.ndarray:
+        """A (count, element) table of what `figures` makes of each block and its place."""
+        table = np.empty((count, self.size))
+
+        def job(starts: range) -> None:
+            with np.errstate(all="ignore"):
+                for start in starts:
+                    place = slice(start, min(start + self.step, self.size))
+                    table[:, place] = figures(self.block(place.start, place.stop), place)
+
+        starts = range(0, self.size, self.step)
+        firsts = range(0, len(starts), _BLOCKS_PER_JOB)
+        jobs = [partial(job, starts[k : k + _BLOCKS_PER_JOB]) for k in firsts]
+        with Workers(self.threads) as workers:
+            workers.run(jobs, self.size * self.grid[0] * self.grid[1] * (len(jobs) > 1))
+        return table
+
+    def draws(self) -> np.ndarray:
+        """All of them at once, shaped (chain, draw, element)."""
+        count = self.grid[0] * self.grid[1]
+        require_room(count, self.size)
+        return self.map(lambda block, _: block.T, count).reshape(*self.grid, self.size)
+
+    def head(self, count: int) -> np.ndarray:
+        """The draws of the first `count` elements."""
+        starts = range(0, count, self.step)
+        blocks = [self.block(start, min(start + self.step, self.size)) for start in starts]
+        return self.as_chains(np.concatenate(blocks)[:count])
+
+    def as_chains(self, block: np.ndarray) -> np.ndarray:
+        """A block in the usual shape, (chain, draw, element)."""
+        return np.moveaxis(block.reshape(len(block), *self.grid), 0, -1)
+
+
+def moments(block: np.ndarray) -> np.ndarray:
+    """The mean and the sd of each row."""
+    mean = block.mean(1)
+    centred = block - mean[:, None]
+    return np.array([mean, np.sqrt(np.vecdot(centred, centred) / (block.shape[1] - 1))])
+
+
+def quantiles(block: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """What np.quantile gives for each row. A vectorised sort is quicker than its partition."""
+    ordered, position = np.sort(block, axis=1).T, q * (block.shape[1] - 1)
+    low, high = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]
+    found = np.where(low == high, low, low + (high - low) * (position % 1)[:, None])
+    return np.where(np.isnan(ordered[-1]), np.nan, found)
+
+
+def require_room(count: int, size: int) -> None:
+    """Refuse, before allocating, draws that would not fit a usual machine."""
+    if count * size > MOST_NUMBERS:
+        raise ModelError(
+            f"{count} draws of {size} values would pass the limit of {MOST_NUMBERS:,} numbers. "
+            f"Take the draws of at most {MOST_NUMBERS // count} values at a time."
+        )
