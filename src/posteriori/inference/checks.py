@@ -77,6 +77,15 @@ def _problem(name: str, draws: np.ndarray, rhat: float, ess: float) -> str:
     )
 
 
+def undefined(place: str) -> str:
+    """The problem of a density that is NaN at a place that `most_extreme` has put in words."""
+    return (
+        f"The log density is NaN at {place}, as with the root or log of a negative number or a "
+        "negative scale; the draws leave that region out. Give it a prior whose support excludes "
+        "those values."
+    )
+
+
 def most_extreme(draws: np.ndarray, points: np.ndarray, names: Sequence[str]) -> str:
     """Words for the scalar in which some points lie furthest out among the draws, and its side."""
     flat = draws.reshape(-1, draws.shape[2])

@@ -1,15 +1,11 @@
-"""A model's compiled density, starting points for it, and the reason if it has none."""
+"""A model's density in words: its coordinates' names, and why no point is possible."""
 
 from typing import Any
 
 import numpy as np
 
-from posteriori.errors import ModelError
 from posteriori.graph import evaluate
 from posteriori.inference.names import scalar_names
-from posteriori.inference.settings import Settings
-from posteriori.methods.starts import finite_starts
-from posteriori.methods.target import Target
 from posteriori.model import Coordinates
 
 
@@ -21,15 +17,6 @@ def coordinate_names(coordinates: Coordinates) -> list[str]:
         labels = symbol.labels if places.shape == symbol.shape else None
         names[places.ravel()] = scalar_names(each.name.lstrip("_"), places.shape, labels)
     return names.tolist()
-
-
-def starting_points(target: Target, coordinates: Coordinates, settings: Settings) -> np.ndarray:
-    """One point per chain at which the density and its gradient are finite."""
-    generators = [settings.generator("search", k) for k in range(settings.chains)]
-    starts = finite_starts(target, generators)
-    if starts is None:
-        raise ModelError(impossible(coordinates))
-    return starts
 
 
 def impossible(coordinates: Coordinates) -> str:

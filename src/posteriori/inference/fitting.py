@@ -13,7 +13,7 @@ from posteriori.model import FunctionRecipe, Recipe
 
 
 def fit(
-    model: str | Callable[..., Any],
+    model: str | Callable[..., Any] | Recipe,
     data: Any = None,
     *,
     method: str = "auto",
@@ -22,16 +22,19 @@ def fit(
     draws: int = 1000,
     threads: int | None = None,
     progress: bool | None = None,
+    step: float | None = None,
+    covariance: str | None = None,
     **formula_options: Any,
 ) -> Posterior:
-    """Find the posterior of a model, given as a formula or a function, and check it.
+    """Find the posterior of a formula, a function or a `LogDensity`, and check it.
 
     `data` is a mapping of arrays and numbers, a frame, an Arrow table or a path. `method="auto"`
     takes the cheapest correct way, repairs a doubtful run, and raises `UnreliableError` if that
     fails; a named method returns what it found, with a warning. A `seed` gives the same draws
     whatever the number of `threads`. A formula also takes `family=`, `link=` and `priors=`.
+    `step` fixes the proposals' sd for "metropolis"; `covariance` is "full" or "diagonal" for "vi".
     """
-    settings = Settings(method, as_seed(seed), chains, draws, threads, progress)
+    settings = Settings(method, as_seed(seed), chains, draws, threads, progress, step, covariance)
     recipe = recipe_for(model, formula_options)
     table = read_table(data)
     built = recipe.build(table)
@@ -44,7 +47,9 @@ def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:
         from posteriori.formula import formula_recipe
 
         return formula_recipe(model, **formula_options)
-    if not callable(model):
+    if hasattr(model, "space") and not formula_options:  # a LogDensity is its own recipe
+        return model
+    if not callable(model) and not hasattr(model, "space"):
         raise ModelError(
             'A model is a formula such as "y ~ x" or a function such as `def f(m, x, y)`, and '
             f"comes before the data; got a {type(model).__name__}."

@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.codegen.batches import Batch
 from posteriori.errors import ModelError
 from posteriori.graph import topological
 from posteriori.inference.densities import coordinate_names, impossible
 from posteriori.inference.perfect_fits import vanished_noise
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
+from posteriori.inference.spaces import space_of
+from posteriori.inference.switching import first_copies, orderings
 from posteriori.methods.grid import MOST_COORDINATES, Grid, grid
-from posteriori.model import Coordinates, Model, coordinates_of
+from posteriori.methods.peaks import Density
+from posteriori.model import Coordinates, Model
 
 # A coordinate that is a logarithm overflows when squared, soon after this.
 _LOG_LIMIT, _PLAIN_LIMIT = 340.0, 1e40
@@ -42,21 +44,25 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
             f"The grid takes up to {MOST_COORDINATES} continuous unknowns, but {size} remain "
             f'(in {names}). Leave method= out, or use "nuts".'
         )
-    coordinates = coordinates_of(model)
+    space = space_of(model)
+    coordinates = space.coordinates
     log_density, count = coordinates.log_density, settings.chains * settings.draws
-    batch = Batch([log_density], coordinates.x, count + 1000 * size)
+    batch = space.batch(count + 1000 * size)
     numbers = sum(node.size for node in topological([log_density]) if node.op != "constant")
     most_cells = min(max(_NUTS_VALUES, _NUTS_NUMBERS // max(numbers, 1)), _MOST_CELLS)
     if settings.method == "grid":
         most_cells = min(30 * most_cells, _MOST_CELLS_ON_REQUEST)
     limits = _limits(coordinates)
-    found = grid(lambda x: batch(x)[0], limits, count, settings.generator("draws"), most_cells)
+    with space.exploring():
+        found = grid(batch, limits, count, settings.generator("draws"), most_cells)
     if found is None:
+        space.starts(settings)
         raise ModelError(impossible(coordinates))
     trouble, coordinate = found.trouble, found.coordinate
     improper = not all(each.prior.proper for each in model.unknowns)
-    if improper and (level := _level_tail(batch, found, limits)) is not None:
-        trouble, coordinate = "unbounded", level
+    with space.exploring():
+        if improper and (level := _level_tail(batch, found, limits)) is not None:
+            trouble, coordinate = "unbounded", level
     values = coordinates.constrain(found.draws)
     draws = {each.name: values[each.symbol] for each in model.unknowns}
     peaks = f" around {len(found.peaks)} peaks" if len(found.peaks) > 1 else ""
@@ -66,6 +72,12 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
     )
     problems = vanished_noise(stated, values)
     final = bool(problems) or (trouble != "irregular" and (trouble != "unbounded" or improper))
+    if len(found.peaks) > 1 and settings.method == "auto" and orderings(stated) > 1:
+        centres, heights = (
+            np.array([x.centre for x in found.peaks]),
+            [x.height for x in found.peaks],
+        )
+        final &= len(first_copies(space, centres, np.array(heights))[0]) == len(centres)
     if trouble and not problems:
         problems = (_problem(trouble, coordinate, found, coordinates),)
     solution = Solution(
@@ -76,6 +88,7 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
         problems,
         independent=True,
         log_evidence=found.log_integral,
+        log_evidence_error=found.error,
     )
     return Gridded(solution, final)
 
@@ -88,11 +101,11 @@ def _limits(coordinates: Coordinates) -> np.ndarray:
     return limits
 
 
-def _level_tail(batch: Batch, found: Grid, limits: np.ndarray) -> int | None:
+def _level_tail(batch: Density, found: Grid, limits: np.ndarray) -> int | None:
     """A coordinate along which the density never falls to 0, however low it has become."""
     moves = np.vstack([np.diag(limits), -np.diag(limits)])
     points = found.peaks[0].centre + np.vstack([0.3 * moves, 0.6 * moves])
-    nearer, further = batch(points)[0].reshape(2, -1)
+    nearer, further = batch(points).reshape(2, -1)
     level = np.flatnonzero(np.isfinite(further) & (further >= nearer - 1e-3))
     return int(level[0] % len(limits)) if level.size else None
 

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import evaluate
 from posteriori.inference.exact import exact_solution
 from posteriori.inference.gridding import by_grid, coordinate_count
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
+from posteriori.inference.spaces import Space, is_black_box, space_of
 from posteriori.methods.grid import MOST_COORDINATES
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, coordinates_of
@@ -18,6 +21,8 @@ from posteriori.reductions.conjugacy import closed_form
 from posteriori.reductions.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import listed
 
+_MOST_WITHOUT_GRADIENT = 40  # coordinates, beyond which finite differences beat a random walk
+
 
 def solve(model: Model, settings: Settings) -> Solution:
     """The model's posterior, by the method that the settings name."""
@@ -25,10 +30,19 @@ def solve(model: Model, settings: Settings) -> Solution:
         raise ModelError(
             f"There is no method {settings.method!r}. {suggest(settings.method, _ROUTES)}"
         )
+    if is_black_box(model):
+        return _black_box(model, replace(settings, threads=1))
     return _ROUTES[settings.method](model, settings)
 
 
-def _automatic(model: Model, settings: Settings) -> Solution:
+def solve_from(model: Model, settings: Settings, earlier: Draws) -> Solution:
+    """As `solve`, with any chains starting from the draws of a like model."""
+    if settings.method == "auto":
+        return _automatic(model, settings, earlier)
+    return solve(model, settings)
+
+
+def _automatic(model: Model, settings: Settings, earlier: Draws | None = None) -> Solution:
     if (exact := closed_form(model)) is not None:
         return exact_solution(exact, model, settings)
     reductions = _reductions(model)
@@ -40,15 +54,79 @@ def _automatic(model: Model, settings: Settings) -> Solution:
         solution, final = by_grid(smallest, model, settings)
         if final:
             return restored(model, reductions, solution, settings)
-        steps = ("Tried a grid, which failed its checks.",)
+        steps = ("Tried a grid, which did not settle the matter.",)
     from posteriori.inference.sampling import by_gibbs  # loads Numba
 
     if (swept := by_gibbs(smallest, settings)) is not None:
         return restored(model, reductions, swept, settings)
-    if (eased := ease(smallest)) is not None:
-        reductions, smallest = [*reductions, eased], eased.model
-    solution = _nuts(smallest, settings)
-    return restored(model, reductions, replace(solution, steps=steps + solution.steps), settings)
+    attempts = (
+        [reductions] if (eased := ease(smallest)) is None else [[*reductions, eased], reductions]
+    )
+    failures = []
+    for taken in attempts:
+        space = space_of(taken[-1].model if taken else model)
+        starts = None if earlier is None else _warm_starts(space, model, earlier, settings)
+        solution = _repaired("nuts", space, model, settings, starts)
+        solution = restored(model, taken, replace(solution, steps=steps + solution.steps), settings)
+        if not solution.problems:
+            return solution
+        failures.append(solution)
+        steps += ("A run in centred coordinates failed its checks, so they were left as stated.",)
+    return failures[0]
+
+
+def _warm_starts(space: Space, model: Model, earlier: Draws, settings: Settings) -> np.ndarray:
+    """Earlier draws of the unknowns that the space keeps as they were, and random values else."""
+    stated, starts = {each.symbol for each in model.unknowns}, space.starts(settings)
+    same = {
+        each.name: x[:: len(x) // len(starts)][: len(starts)]
+        for each in space.model.unknowns
+        if each.symbol in stated and (x := earlier.get(each.name)) is not None
+        if x.shape[1:] == each.symbol.shape
+    }
+    warm = space.points(same, len(starts))
+    warm = np.where(np.isfinite(warm), warm, starts)
+    return np.where(np.isfinite(space.heights(warm))[:, None], warm, starts)
+
+
+def _repaired(
+    method: str, space: Space, stated: Model, settings: Settings, starts: np.ndarray | None = None
+) -> Solution:
+    """Chains, and more of them in each mode if there are several."""
+    from posteriori.inference.multimodal import searched  # loads Numba
+
+    explore = _method(method)
+    return searched(explore(space, settings, starts), stated, settings, explore)
+
+
+def _method(name: str) -> Callable[..., Solution]:
+    from posteriori.inference import approximating, sampling, tempering  # these load Numba
+
+    methods: dict[str, Callable[..., Solution]] = {
+        "nuts": sampling.by_nuts,
+        "metropolis": sampling.by_metropolis,
+        "smc": tempering.by_smc,
+        "laplace": approximating.by_laplace,
+        "vi": approximating.by_vi,
+    }
+    return methods[name]
+
+
+def _black_box(model: Model, settings: Settings) -> Solution:
+    if settings.method == "exact":
+        raise ModelError("A LogDensity has no closed form that is known here. Leave method= out.")
+    if settings.method == "grid":
+        return by_grid(model, model, settings).solution
+    if settings.method != "auto":
+        return _as_stated(model, settings)
+    space = space_of(model)
+    if space.has_gradient or space.size > _MOST_WITHOUT_GRADIENT:
+        return _repaired("nuts", space, model, settings)
+    if not (walked := _repaired("metropolis", space, model, settings)).problems:
+        return walked
+    solution = _repaired("nuts", space, model, settings)
+    step = "Metropolis failed its checks, so NUTS ran on finite differences."
+    return replace(solution, steps=(step, *solution.steps))
 
 
 def _grid(model: Model, settings: Settings) -> Solution:
@@ -90,17 +168,15 @@ def _nothing_left(model: Model, settings: Settings) -> Solution:
     return Solution("exact", shape, dict, independent=True, log_evidence=float(total))
 
 
-def _nuts(model: Model, settings: Settings) -> Solution:
-    from posteriori.inference.sampling import by_nuts  # loads Numba
+def _as_stated(model: Model, settings: Settings) -> Solution:
+    """The named method, with no reduction but the sum over discrete unknowns."""
+    from posteriori.inference.multimodal import searched  # loads Numba
 
-    return by_nuts(model, settings)
-
-
-def _plain_nuts(model: Model, settings: Settings) -> Solution:
     summed = sum_out_discrete(model)
-    if summed is None or not summed.model.unknowns:
-        return _nuts(model, settings)
-    return restored(model, [summed], _nuts(summed.model, settings), settings)
+    reductions = [] if summed is None or not summed.model.unknowns else [summed]
+    space = space_of(reductions[-1].model if reductions else model)
+    solution = _method(settings.method)(space, settings)
+    return restored(model, reductions, searched(solution, model, settings), settings)
 
 
 def restored(
@@ -120,13 +196,23 @@ def restored(
         return {each.name: values[each.symbol] for each in model.unknowns}
 
     steps = (*(each.step for each in reductions), *solution.steps)
-    return replace(solution, draws=draws, steps=steps)
+    more = solution.more
+    if more is None:
+        return replace(solution, draws=draws, steps=steps)
+
+    def continued(count: int) -> Solution:
+        later = more(count)
+        return replace(
+            restored(model, reductions, later, settings.reseeded("extend")), steps=later.steps
+        )
+
+    return replace(solution, draws=draws, steps=steps, more=continued)
 
 
-# "nuts" runs on the model as it was stated, so that it can check every other route.
+# A named method runs on the model as it was stated, so that it can check every other route.
 _ROUTES: dict[str, Callable[[Model, Settings], Solution]] = {
     "auto": _automatic,
     "exact": _exact,
     "grid": _grid,
-    "nuts": _plain_nuts,
+    **dict.fromkeys(("nuts", "metropolis", "smc", "laplace", "vi"), _as_stated),
 }

@@ -2,25 +2,30 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from posteriori.codegen.kernel import Kernel
+from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError
 from posteriori.inference import checks
-from posteriori.inference.densities import coordinate_names, starting_points
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
+from posteriori.inference.spaces import Sampled, Space
 from posteriori.methods.gibbs import Gibbs
+from posteriori.methods.laplace import mode_near
+from posteriori.methods.metropolis import Metropolis
 from posteriori.methods.sampler import Run, Sampler
 from posteriori.methods.threads import Workers
 from posteriori.methods.trajectory import DIVERGENT, UNDEFINED
 from posteriori.methods.warmup import Nuts
-from posteriori.model import Coordinates, Model, coordinates_of
+from posteriori.model import Model
 from posteriori.progress import progress_bar
 from posteriori.reductions.crossed import gibbs_plan
 
+_MOST_FOR_METROPOLIS = 500  # coordinates
+_APART = 1.02  # R-hat
 _LONGEST = 8  # times the requested draws
 _MOST_NUMBERS = 150_000_000  # that a run is extended to
 _MOST_REQUESTED = 1_000_000_000
@@ -28,13 +33,42 @@ _MOST_REQUESTED = 1_000_000_000
 _FEW_DIVERGENCES, _MANY_DIVERGENCES = 0.001, 0.005
 
 
-def by_nuts(model: Model, settings: Settings) -> Solution:
-    """NUTS on the model as it stands."""
-    coordinates = coordinates_of(model)
-    target = Kernel(coordinates.log_density, coordinates.x)
-    starts = starting_points(target, coordinates, settings)
-    sampler = Nuts(target, starts, chain_generators(settings), plan=settings.method == "auto")
-    return sample("nuts", sampler, coordinates, settings)
+def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) -> Solution:
+    """NUTS in the space as it stands."""
+    starts = space.starts(settings) if starts is None else starts
+    sampler = Nuts(space.target, starts, chain_generators(settings), settings.method == "auto")
+    solution = sample("nuts", sampler, space, settings)
+    work = (
+        solution.statistics["gradients"].sum() / sampler.gradients_per_draw * sampler.cost_per_draw
+    )
+    return replace(solution, state=replace(solution.state, work=work, left=tuple(sampler.left)))
+
+
+def by_metropolis(space: Space, settings: Settings, starts: np.ndarray | None = None) -> Solution:
+    """Metropolis in the space as it stands, from the ends of a climb for each chain."""
+    if space.size > _MOST_FOR_METROPOLIS:
+        raise ModelError(
+            f"Metropolis takes up to {_MOST_FOR_METROPOLIS} unknowns, but the model has "
+            f'{space.size}. Use method="nuts".'
+        )
+    starts = space.starts(settings) if starts is None else starts
+    with space.exploring(), one_blas_thread():
+        modes = [mode_near(space.target, start, cautious=True) for start in starts]
+    best = max(modes, key=lambda each: (each.settled, each.log_mass))
+    left = [each for each in modes if each.height < best.height - 30 - space.size]
+    starts = np.array([(best if any(x is y for y in left) else x).gaussian.mean for x in modes])
+    generators, auto = chain_generators(settings), settings.method == "auto"
+    sampler = Metropolis(space.value_target, starts, generators, best.gaussian, settings.step, auto)
+    solution = sample("metropolis", sampler, space, settings)
+    work = math.prod(solution.shape) * sampler.thinning * space.value_target.cost
+    return replace(
+        solution,
+        steps=(
+            *solution.steps,
+            f"The acceptance rate was {solution.statistics['acceptance'].mean():.2f}.",
+        ),
+        state=replace(solution.state, work=work, left=tuple(x.gaussian.mean for x in left)),
+    )
 
 
 def by_gibbs(model: Model, settings: Settings) -> Solution | None:
@@ -43,7 +77,9 @@ def by_gibbs(model: Model, settings: Settings) -> Solution | None:
         return None
     blocks, coordinates = plan
     starts = settings.generator("search").uniform(-1, 1, (settings.chains, blocks[0].target.size))
-    return sample("gibbs", Gibbs(blocks, starts, chain_generators(settings)), coordinates, settings)
+    return sample(
+        "gibbs", Gibbs(blocks, starts, chain_generators(settings)), Space(coordinates), settings
+    )
 
 
 def chain_generators(settings: Settings) -> list[np.random.Generator]:
@@ -51,22 +87,25 @@ def chain_generators(settings: Settings) -> list[np.random.Generator]:
     return [settings.generator("chains", k) for k in range(settings.chains)]
 
 
-def sample(method: str, sampler: Sampler, coordinates: Coordinates, settings: Settings) -> Solution:
+def sample(method: str, sampler: Sampler, space: Space, settings: Settings) -> Solution:
     """Draws that have passed the checks, or the last attempt with its problems."""
-    if settings.chains * settings.draws * sampler.size > _MOST_REQUESTED:
-        raise ModelError(
-            f"{settings.chains} chains of {settings.draws} draws of {sampler.size} unknowns would "
-            f"pass the limit of {_MOST_REQUESTED:,} numbers. Lower draws=."
-        )
+    require_room(settings.chains, settings.draws, sampler.size)
     steps: list[str] = []
     with (
         Workers(settings.threads) as workers,
-        progress_bar("Sampling", settings.progress) as report,
+        progress_bar("Sampling", settings.progress) as show,
     ):
+
+        def report(share: float) -> None:
+            space.reraise()
+            show(share)
+
         for careful in (False, True):
-            steps += sampler.prepare(workers, report, careful)
+            with space.exploring():
+                steps += sampler.prepare(workers, report, careful)
             run = sampler.run(settings.draws, workers, report)
             while True:
+                space.reraise()
                 found = checks.convergence(run.draws, settings.chains * settings.draws, workers)
                 divergent = np.mean(run.statistics["trouble"] == DIVERGENT)
                 more = _extension(run, found.shortfall, settings, careful)
@@ -76,7 +115,7 @@ def sample(method: str, sampler: Sampler, coordinates: Coordinates, settings: Se
                 steps.append(
                     f"The chains mixed slowly, so they ran on to {run.draws.shape[1]} draws."
                 )
-            if careful or (found.shortfall <= 1 and divergent <= _FEW_DIVERGENCES):
+            if careful or settings.step or (found.shortfall <= 1 and divergent <= _FEW_DIVERGENCES):
                 break
             cause = (
                 "The chains did not converge"
@@ -85,21 +124,70 @@ def sample(method: str, sampler: Sampler, coordinates: Coordinates, settings: Se
             )
             steps.append(f"{cause}, so the run was repeated with smaller steps.")
 
-    names = partial(coordinate_names, coordinates)
-    problems = checks.describe(found, run.draws, names()) if found.shortfall > 1 else []
-    problems += _trouble(run, sampler, names)
-    statistics = dict(run.statistics)
-    statistics["divergent"] = statistics.pop("trouble") > 0
-    if not problems:
-        steps.append(
-            f"Checked {run.draws.shape[1]} draws a chain of {sampler.size} unknowns: R-hat at most "
-            f"{found.rhat.max():.3f}, at least {found.ess.min():.0f} effective draws, and "
-            f"{statistics['divergent'].sum()} divergences."
+    solution = _judged(method, sampler, space, run, found, 0)
+    more = partial(_Log(method, sampler, space, settings, run).after, run.draws.shape[1])
+    return replace(solution, steps=(*steps, *solution.steps), more=more)
+
+
+def require_room(chains: int, draws: int, size: int) -> None:
+    """Refuse, before allocating, draws that would not fit a usual machine."""
+    if chains * draws * size > _MOST_REQUESTED:
+        raise ModelError(
+            f"{chains} chains of {draws} draws of {size} unknowns would pass the limit of "
+            f"{_MOST_REQUESTED:,} numbers. Lower draws=."
         )
-    values = coordinates.constrain(run.draws.reshape(-1, sampler.size))
-    draws = {each.name: values[each.symbol] for each in coordinates.model.unknowns}
+
+
+class _Log:
+    """All draws that a sampler has made, so that extending a posterior twice gives the same."""
+
+    def __init__(
+        self, method: str, sampler: Sampler, space: Space, settings: Settings, run: Run
+    ) -> None:
+        self.method, self.sampler, self.space = method, sampler, space
+        self.settings, self.run = settings, run
+
+    def after(self, first: int, count: int) -> Solution:
+        settings, end = self.settings, first + count
+        require_room(settings.chains, end, self.sampler.size)
+        with (
+            Workers(settings.threads) as workers,
+            progress_bar("Sampling", settings.progress) as report,
+        ):
+            if (missing := end - self.run.draws.shape[1]) > 0:
+                self.run = self.run.followed_by(self.sampler.run(missing, workers, report))
+                self.space.reraise()
+            statistics = {name: x[:, :end] for name, x in self.run.statistics.items()}
+            run = Run(self.run.draws[:, :end], self.run.gradients, statistics)
+            found = checks.convergence(run.draws, settings.chains * settings.draws, workers)
+        solution = _judged(self.method, self.sampler, self.space, run, found, first)
+        return replace(solution, more=partial(self.after, end))
+
+
+def _judged(
+    method: str, sampler: Sampler, space: Space, run: Run, found: checks.Convergence, first: int
+) -> Solution:
+    """The draws from `first` on, with the verdict on the whole run."""
+    problems = checks.describe(found, run.draws, space.names()) if found.shortfall > 1 else []
+    problems += _trouble(run, sampler, space.names)
+    statistics = {name: x[:, first:] for name, x in run.statistics.items()}
+    statistics["divergent"] = statistics.pop("trouble") > 0
+    step = (
+        f"Checked {run.draws.shape[1]} draws a chain of {sampler.size} unknowns: R-hat at most "
+        f"{found.rhat.max():.3f}, at least {found.ess.min():.0f} effective draws, and "
+        f"{np.count_nonzero(run.statistics['trouble'])} divergences."
+    )
+    draws = space.draws(run.draws[:, first:])
+    apart = found.shortfall > 1 and not found.rhat.max() < _APART
     return Solution(
-        method, run.draws.shape[:2], lambda: draws, tuple(steps), tuple(problems), statistics
+        method,
+        run.draws[:, first:].shape[:2],
+        lambda: draws,
+        () if problems else (step,),
+        tuple(problems),
+        statistics,
+        state=Sampled(space, run.draws, apart=apart),
+        effective=float(found.ess.min()),
     )
 
 
@@ -129,9 +217,5 @@ def _trouble(run: Run, sampler: Sampler, names: Callable[[], Sequence[str]]) -> 
             "model so that it is smooth there."
         )
     if undefined.mean() > _MANY_DIVERGENCES:
-        problems.append(
-            f"The log density is NaN at {place(undefined)}, as "
-            "with the root or log of a negative number or a negative scale; the draws leave that "
-            "region out. Give it a prior whose support excludes those values."
-        )
+        problems.append(checks.undefined(place(undefined)))
     return problems

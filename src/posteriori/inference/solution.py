@@ -36,6 +36,8 @@ class Solution:
     `draws` makes them when first needed, and gives the same ones every time. `statistics` are the
     sampler's, shaped (chain, draw). `independent` draws need no convergence check.
     `absorbed_rows` counts rows that the solution has seen, but that its model no longer holds.
+    `effective` is the smallest effective number of draws, where it is known. `more` gives the
+    solution of the next so many draws a chain, judged together with the earlier ones.
     """
 
     method: str
@@ -49,6 +51,9 @@ class Solution:
     log_evidence: float | None = None
     state: Any = None
     absorbed_rows: int = 0
+    log_evidence_error: float = 0.0
+    effective: float | None = None
+    more: Callable[[int], "Solution"] | None = None
 
 
 def by_symbol(model: Model, draws: Draws) -> dict[Node, np.ndarray]:

@@ -27,7 +27,7 @@ _BESIDE_NAN = -12.0  # nats below the top at which a NaN next door matters
 
 @dataclass(frozen=True)
 class Grid:
-    """Draws, and the log of the integral. With `trouble` they are only the best that was found.
+    """Draws, and the log of the integral with its `error`; with `trouble`, only the best found.
 
     The trouble is "unbounded", "undefined", "irregular" or "peaks"; `where` is a point that shows
     it, and `coordinate` the one most involved.
@@ -35,6 +35,7 @@ class Grid:
 
     draws: np.ndarray
     log_integral: float
+    error: float
     cells: int
     peaks: list[Peak]
     trouble: str | None = None
@@ -82,7 +83,7 @@ class _Piece:
         return affordable
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws by rejection. This also sets `log_integral`, and whether all is `sound`."""
+        """Draws by rejection. This also sets `log_integral`, its `error`, and whether all is `sound`."""
         size = len(self.spacing)
         while True:
             points, weights = self.lattice.propose(
@@ -98,6 +99,7 @@ class _Piece:
         mean, error = weights.mean(), weights.std() / np.sqrt(len(weights))
         biased = mean > 0 and abs(mean - 1) > 4 * error
         self.log_integral = self.lattice.log_total + (np.log(mean) if biased else 0.0)
+        self.error = error / mean if biased else min(error, self.instability.max())
         if not even:
             masses = self.lattice.masses.ravel()
             return rng.choice(self.lattice.points, count, p=masses / masses.sum())
@@ -180,7 +182,14 @@ def grid(
         weighty = [each for each, mass in zip(pieces, masses, strict=True) if mass > total - 9]
         trouble = _trouble(weighty, len(peaks), log_density if met_nan else None)
     cells = sum(each.lattice.values.size for each in pieces)
-    return Grid(draws, float(total), cells, peaks, *trouble)
+    return Grid(
+        draws,
+        float(total),
+        float(np.exp(masses - total) @ [x.error for x in pieces]),
+        cells,
+        peaks,
+        *trouble,
+    )
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ class Chains:
         self.centre = np.zeros(target.size)  # of the Gaussian that jumps are drawn from
         self.gradients_per_draw = 8.0
         self.thinning = 1  # trajectories per kept draw
+        self.left: list[np.ndarray] = []  # places from which chains were moved
 
     @property
     def cost_per_draw(self) -> float:

@@ -10,7 +10,7 @@ from posteriori.methods.target import Target
 
 _HISTORY = 10
 # Rows of the working array; then the past steps, and the changes of the slope along them
-_X, _SLOPE, _NEW_X, _NEW_SLOPE, _DIRECTION, _STEPS = range(6)
+_X, _SLOPE, _NEW_X, _NEW_SLOPE, _DIRECTION, _SCALE, _UNSCALED, _STEPS = range(8)
 _CHANGES = _STEPS + _HISTORY
 
 
@@ -38,19 +38,47 @@ def maximise(
     A `cautious` climb returns the point of its path with the most mass, not the highest, so it does
     not end in the neck of a funnel.
     """
-    workspace = workspace or target.workspace()
-    point = np.array(start, dtype=float)
-    value, width, calls = _climb(
-        (target.address, workspace.slots.ctypes.data),
-        point,
-        float(tolerance),
-        most_steps,
-        target.size * float(cautious),
-        np.zeros((_CHANGES + _HISTORY, target.size)),
-        np.zeros((3, _HISTORY)),
-        np.zeros(1, dtype=np.int64) if stop is None else stop,
-    )
-    return Summit(point, value, width, calls)
+    climber = Climber(target, np.ones(target.size), workspace, stop)
+    return climber.climb(start, tolerance, most_steps, cautious)
+
+
+class Climber:
+    """The memory for many climbs of a target whose coordinates have about these scales."""
+
+    def __init__(
+        self,
+        target: Target,
+        scale: np.ndarray,
+        workspace: Any = None,
+        stop: np.ndarray | None = None,
+    ) -> None:
+        self.target, self.workspace = target, workspace or target.workspace()
+        self.pointers = target.address, self.workspace.slots.ctypes.data
+        rows = np.zeros((_CHANGES + _HISTORY, target.size))
+        rows[_SCALE] = scale
+        stop = np.zeros(1, dtype=np.int64) if stop is None else stop
+        self.memory = rows, np.zeros((3, _HISTORY)), stop
+
+    def climb(
+        self, start: np.ndarray, tolerance: float, most_steps: int, cautious: bool = False
+    ) -> Summit:
+        """As `maximise`. The width is in units of the scales."""
+        point, weight = np.array(start, dtype=float), self.target.size * float(cautious)
+        found = _climb(self.pointers, point, float(tolerance), most_steps, weight, *self.memory)
+        return Summit(point, *found)
+
+
+@helper
+def _evaluate(target: tuple[int, int], rows: np.ndarray, at: int) -> float:
+    """The log density at a scaled point; its scaled slope goes to the next row."""
+    size = rows.shape[1]
+    for i in range(size):
+        rows[_UNSCALED, i] = rows[at, i] * rows[_SCALE, i]
+    base, stride = np.int64(rows.ctypes.data), 8 * size
+    value = call_target(target[0], base + stride * _UNSCALED, base + stride * (at + 1), target[1])
+    for i in range(size):
+        rows[at + 1, i] *= rows[_SCALE, i]
+    return value
 
 
 @helper
@@ -82,10 +110,9 @@ def _climb(
     size = len(point)
     x: Any = np.int64(_X)  # literals would each compile a helper again
     slope, new_x, new_slope, direction = x + _SLOPE, x + _NEW_X, x + _NEW_SLOPE, x + _DIRECTION
-    base, stride = np.int64(rows.ctypes.data), 8 * size
     for i in range(size):
-        rows[x, i] = point[i]
-    value = call_target(target[0], base, base + stride, target[1])
+        rows[x, i] = point[i] / rows[_SCALE, i]
+    value = _evaluate(target, rows, x)
     variance = 1 / math.sqrt(_dot(rows, slope, slope) + 1e-300)
     best_value, best_width, best_mass, kept, calls = value, 1.0, -np.inf, 0, 1
 
@@ -105,8 +132,7 @@ def _climb(
         promised, length, reached = _dot(rows, slope, direction), 1.0, value
         while 0 < promised < np.inf and length > 1e-18 and not stop[0]:
             _combine(rows, new_x, x, length, direction)
-            at = base + stride * new_x
-            reached = call_target(target[0], at, at + stride, target[1])
+            reached = _evaluate(target, rows, new_x)
             calls += 1
             enough = value + 1e-4 * length * promised <= reached < np.inf
             if enough and _dot(rows, new_slope, new_slope) < np.inf:
@@ -133,7 +159,7 @@ def _climb(
         if mass > best_mass and (kept or not volume_weight):
             best_value, best_width, best_mass = value, math.sqrt(variance), mass
             for i in range(size):
-                point[i] = rows[x, i]
+                point[i] = rows[x, i] * rows[_SCALE, i]
         if turn >= 4 and value - notes[2, (turn + 1) % 5] < tolerance:
             break
     return best_value, best_width, calls

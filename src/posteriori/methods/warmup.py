@@ -151,7 +151,10 @@ def smallest_effective_size(run: Run) -> float:
 
 
 def _leave_negligible_regions(chains: Chains, run: Run) -> int:
-    """Move chains out of minor modes, judged by mass: log density plus log volume."""
+    """Move chains out of minor modes, judged by mass: log density plus log volume.
+
+    The judgement is rough, so the places are kept for the search for modes to look at again.
+    """
     density = run.statistics["log_density"].mean(1)
     margin = _NEGLIGIBLE + chains.target.size
     if np.ptp(density) < margin:
@@ -161,6 +164,7 @@ def _leave_negligible_regions(chains: Chains, run: Run) -> int:
     best = mass.argmax()
     behind = np.flatnonzero((mass < mass[best] - margin) & (density < density[best] - margin))
     for offset, chain in enumerate(behind):
+        chains.left.append(chains.positions[chain].copy())
         chains.positions[chain] = run.draws[best, -2 - offset % (run.draws.shape[1] - 1)]
         chains.tuning[chain] = chains.tuning[best]
         run.draws[chain], run.gradients[chain] = run.draws[best], run.gradients[best]

@@ -1,0 +1,191 @@
+"""Modes that a solution has missed: looking for them, reporting them, and weighing them.
+
+To weigh them, the density is split into smooth shares that add up to the whole, one around each
+mode. Chains explore each share, and bridge sampling measures its mass.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from posteriori.blas import one_blas_thread
+from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
+from posteriori.inference.spaces import Sampled, Space
+from posteriori.inference.switching import first_copies, orderings
+from posteriori.methods import modes as search
+from posteriori.methods.bridge import bridge
+from posteriori.methods.gaussians import gaussian_of
+from posteriori.methods.laplace import Mode, mode_near
+from posteriori.model import Model
+
+# Runs chains in a space from the given starts.
+Explore = Callable[[Space, Settings, np.ndarray], Solution]
+
+_STARTS, _MORE_STARTS, _LANDMARKS = 48, 192, 200
+# The search may take this share of the sampler's instructions, and this many besides.
+_SHARE, _ALLOWANCE = 0.04, 1_500_000
+_FEWEST_BY_DIFFERENCES = 20
+_CLAIM_DEGREES = 20
+_WEIGHTY = 0.002
+_GREATEST_WEIGHT_ERROR = 0.02
+
+
+def searched(
+    solution: Solution, stated: Model, settings: Settings, explore: Explore | None = None
+) -> Solution:
+    """The solution, once other modes were looked for. With `explore` they are taken in."""
+    found: Sampled = solution.state
+    space = found.space
+    if space.has_one_mode:
+        return _after(solution, "The log density is concave, so it has no other mode.")
+    with space.exploring(), one_blas_thread(), np.errstate(all="ignore"):
+        modes, starts = _modes(found, settings)
+    if len(modes) < 2:
+        return _after(solution, f"Climbed from {starts} scattered starts, and found no other mode.")
+    kept, swapped = list(range(len(modes))), ""
+    if (copies := orderings(stated)) > 1:
+        with space.exploring():
+            summits = [mode_near(space.target, each.gaussian.mean) for each in modes]
+        centres, heights = np.array([x.gaussian.mean for x in summits]), [x.height for x in summits]
+        kept, swapped = first_copies(space, centres, np.array(heights))
+    switching = (
+        f"Label switching: the components of the mixture can trade places in {swapped} without "
+        "changing the density."
+    )
+    if len(kept) == len(modes):
+        copies, switching = 1, ""
+    if explore is None or len(kept) > search.MOST_MODES:
+        if len(kept) == 1 and not found.apart:
+            step = f"{switching} The draws keep to one order."
+            return replace(
+                _after(solution, step), log_evidence=None, state=replace(found, copies=copies)
+            )
+        problem = _several_modes(space, modes, switching, explore is not None)
+        return replace(solution, problems=(problem, *solution.problems), log_evidence=None)
+    weighed = _weighed(space, modes, kept, copies, settings, explore)
+    step = (
+        f"{switching} The draws keep to one order of the components; po.Ordered would state it."
+        if switching
+        else f"A search found {len(modes)} separate modes, which chains do not cross between."
+    )
+    return replace(weighed, steps=(*solution.steps[:1], step, *weighed.steps))
+
+
+def _after(solution: Solution, step: str) -> Solution:
+    return replace(solution, steps=(*solution.steps, step))
+
+
+def _modes(found: Sampled, settings: Settings) -> tuple[list[Mode], int]:
+    """All weighty modes if the draws miss one or lie apart, and the number of climbs."""
+    space, target, rng = found.space, found.space.target, settings.generator("modes")
+    stride = max(1, found.points[..., 0].size // _LANDMARKS)
+    by_chain = found.points[:, ::stride]
+    draws = by_chain.reshape(-1, space.size)
+    scale = np.median(by_chain.std(1), axis=0) if by_chain.shape[1] > 1 else draws.std(0)
+    scale = np.where((scale > 1e-100) & (scale < 1e100), scale, 1.0)
+    prior = space.prior_points(_STARTS // 2, rng)
+    starts = np.vstack([*found.left, search.scattered(draws, prior, _STARTS, rng)])
+    fewest = len(found.left) + _FEWEST_BY_DIFFERENCES * (not space.has_gradient)
+    ends = search.climbs(target, starts, scale, _SHARE * found.work + _ALLOWANCE, fewest)
+    count = len(ends)
+    if found.apart:
+        known, ends = [], np.vstack([ends, by_chain[:, -1], by_chain[:, 0]])
+    else:
+        ends = search.beyond(target, ends, draws, scale, prior)
+        if not len(ends):
+            return [], count
+        height = space.heights(draws).mean() + space.size / 2
+        known = [Mode(gaussian_of(found.points.reshape(-1, space.size)), height, True)]
+    modes = search.weighty(search.distinct_modes(target, ends, scale, known, draws), known)
+    if len(modes) < 2:
+        return [], count
+    # A second mode suggests more.
+    around = np.vstack([each.gaussian.draw(20, rng) for each in modes])
+    starts = search.scattered(around, space.prior_points(_MORE_STARTS, rng), _MORE_STARTS, rng)
+    ends = search.climbs(target, starts, scale, found.work + 20 * _ALLOWANCE)
+    return search.weighty(search.distinct_modes(target, ends, scale, modes, draws), known), count
+
+
+def _several_modes(space: Space, modes: list[Mode], switching: str, too_many: bool) -> str:
+    if switching and not too_many:
+        return f"{switching} Put one of them in order with po.Ordered, or leave method= out."
+    a, b = (each.gaussian for each in modes[:2])
+    coordinate = (np.abs(a.mean - b.mean) / (a.sd + b.sd)).argmax()
+    remedy = (
+        "They are too many to weigh; give it a prior that keeps to the range of interest."
+        if too_many
+        else "The draws do not weigh them rightly. Leave method= out, and the fit weighs them."
+    )
+    return (
+        f"The posterior has at least {len(modes)} separate modes, which differ most in "
+        f"{space.names()[coordinate]!r}. {remedy}"
+    )
+
+
+def _shares(space: Space, modes: list[Mode]) -> list[Any]:
+    """The log share of each mode in every point. Student t claims leave a mode its own tails."""
+    claims = []
+    for each in modes:
+        z = each.gaussian.to_standard(space.coordinates.x)
+        fall = 0.5 * (_CLAIM_DEGREES + space.size) * np.log1p(np.sum(z * z) / _CLAIM_DEGREES)
+        claims.append(-each.gaussian.log_volume - fall)
+    total = reduce(np.logaddexp, claims)
+    return [claim - total for claim in claims]
+
+
+def _weighed(
+    space: Space,
+    modes: list[Mode],
+    kept: list[int],
+    copies: int,
+    settings: Settings,
+    explore: Explore,
+) -> Solution:
+    rng, shares = settings.generator("modes", 1), _shares(space, modes)
+    parts, masses = [], []
+    for k in kept:
+        part, gaussian = space.times(shares[k]), modes[k].gaussian
+        starts = (gaussian.mean + gaussian.draw(settings.chains, rng)) / 2
+        with space.exploring():
+            starts[~np.isfinite(part.heights(starts))] = gaussian.mean
+        parts.append(explore(part, settings.reseeded("modes", 2, k), starts))
+        with space.exploring():
+            masses.append(bridge(part.heights, parts[-1].state.points, rng))
+    values, errors = np.array(masses).T
+    # A mass that could not be measured is taken as Laplace's, with an infinite error.
+    values = np.where(np.isfinite(values), values, [modes[k].log_mass for k in kept])
+    total, errors = np.logaddexp.reduce(values), np.minimum(errors, 1e3)
+    weights = np.exp(values - total)
+    matters = values + 2 * np.minimum(errors, 3) > total + np.log(_WEIGHTY)
+    problems = [x for each, m in zip(parts, matters, strict=True) if m for x in each.problems]
+    doubts = np.linalg.norm(weights[:, None] * (np.eye(len(kept)) - weights) * errors, axis=1)
+    if not problems and not doubts.max() <= _GREATEST_WEIGHT_ERROR:
+        problems = [
+            f"The posterior has {len(kept)} separate modes, whose weights are known only to "
+            f"{doubts.max():.2f}. Raise draws=, or use priors that keep to one mode."
+        ]
+
+    length = min(each.shape[1] for each in parts)
+    chosen = rng.choice(len(parts), (settings.chains, length), p=weights / weights.sum())
+    points = np.empty((settings.chains, length, space.size))
+    for k, each in enumerate(parts):
+        spaced = np.arange(length) * each.shape[1] // length
+        points[chosen == k] = each.state.points[:, spaced][chosen == k]
+    draws = space.draws(points)
+    steps = parts[int(weights.argmax())].steps[-1:]
+    if len(kept) > 1:
+        listing = ", ".join(f"{weight:.3f}" for weight in np.sort(weights)[::-1])
+        steps = (f"Ran chains in each mode, and weighed the modes by bridge sampling: {listing}.",)
+    return Solution(
+        parts[0].method,
+        (settings.chains, length),
+        lambda: draws,
+        steps,
+        tuple(dict.fromkeys(problems)),
+        log_evidence=float(total + np.log(float(copies))),
+        log_evidence_error=float(np.linalg.norm(weights * errors)),
+    )

@@ -1,0 +1,169 @@
+"""`Space`: a model's density in every form that a method may ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posteriori.codegen.batches import Batch
+from posteriori.errors import ModelError
+from posteriori.graph import Node, symbols_in
+from posteriori.inference.carrying import given_draws
+from posteriori.inference.concavity import is_concave
+from posteriori.inference.densities import coordinate_names, impossible
+from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Draws
+from posteriori.model import Coordinates, Model, Unknown, coordinates_of
+
+if TYPE_CHECKING:
+    from posteriori.methods.smc import Parts
+    from posteriori.methods.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The density of a model on its unconstrained coordinates. Code is compiled when needed."""
+
+    coordinates: Coordinates
+
+    @property
+    def model(self) -> Model:
+        return self.coordinates.model
+
+    @property
+    def size(self) -> int:
+        return self.coordinates.x.size
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether a gradient costs little more than a value."""
+        return True
+
+    @cached_property
+    def has_one_mode(self) -> bool:
+        """Whether that can be proved."""
+        return is_concave(self.coordinates.log_density)
+
+    @cached_property
+    def target(self) -> Target:
+        from posteriori.codegen.kernel import Kernel
+
+        return Kernel(self.coordinates.log_density, self.coordinates.x)
+
+    @property
+    def value_target(self) -> Target:
+        """The target for methods that ignore the gradient."""
+        return self.target
+
+    def heights(self, points: np.ndarray, threads: int | None = 1) -> np.ndarray:
+        """The log density at each row, from the compiled target."""
+        from posteriori.methods.rows import at_rows
+
+        return at_rows(self.value_target, points, None, threads)
+
+    def batch(self, expected: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The log density of rows, for about `expected` of them in all. It never loads Numba."""
+        batch = Batch([self.coordinates.log_density], self.coordinates.x, expected)
+        return lambda points: batch(points)[0]
+
+    def parts(self, expected: int) -> Parts:
+        """As `batch`, for the log prior and the log likelihood."""
+        coordinates = self.coordinates
+        batch: Any = Batch(
+            [coordinates.log_prior, coordinates.log_likelihood], coordinates.x, expected
+        )
+        return batch
+
+    def times(self, log_factor: Node) -> Space:
+        """The space whose density has one more factor, given as an expression of `x`."""
+        log_prior = self.coordinates.log_prior + log_factor
+        return replace(self, coordinates=replace(self.coordinates, log_prior=log_prior))
+
+    def exploring(self) -> AbstractContextManager[None]:
+        """Within this block, points may lie far from any that the posterior allows."""
+        return nullcontext()
+
+    def reraise(self) -> None:
+        """Raise any exception that compiled code could not pass on."""
+
+    def starts(self, settings: Settings) -> np.ndarray:
+        """One point per chain at which the density and its gradient are finite."""
+        from posteriori.methods.starts import finite_starts
+
+        generators = [settings.generator("search", k) for k in range(settings.chains)]
+        if (starts := finite_starts(self.target, generators)) is None:
+            raise ModelError(impossible(self.coordinates))
+        return starts
+
+    def names(self) -> list[str]:
+        """The name of the unknown behind each coordinate."""
+        return coordinate_names(self.coordinates)
+
+    def draws(self, points: np.ndarray) -> Draws:
+        """The unknowns' values at points whose last axis runs over the coordinates."""
+        values = self.coordinates.constrain(points.reshape(-1, self.size))
+        return {each.name: values[each.symbol] for each in self.model.unknowns}
+
+    def points(self, draws: Draws, count: int) -> np.ndarray:
+        """The inverse of `draws`, with NaN for the unknowns that are not given."""
+        return self._placed(lambda each, prior: draws.get(each.name), count)
+
+    def prior_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws from the prior, with NaN for the unknowns whose prior has none."""
+
+        def drawn(each: Unknown, prior: Any) -> np.ndarray | None:
+            batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
+            try:
+                return prior.draw(rng, (count, *batch)) if each.prior.proper else None
+            except (ValueError, np.linalg.LinAlgError):
+                return None
+
+        return self._placed(drawn, count)
+
+    @np.errstate(all="ignore")
+    def _placed(self, value_of: Callable[[Unknown, Any], Any], count: int) -> np.ndarray:
+        points = np.full((count, self.size), np.nan)
+        values: dict[Node, np.ndarray] = {}
+        for each in self.model.unknowns:
+            prior = each.prior
+            if needed := symbols_in(prior.leaves()):
+                if not needed <= values.keys():
+                    continue
+                prior = given_draws(prior, values, each.symbol.ndim - len(prior.event_shape))
+            if (found := value_of(each, prior)) is not None:
+                values[each.symbol] = found
+                points[:, self.coordinates.places[each.symbol]] = prior.support.unconstrain(found)
+        return points
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """The `state` of a solution: its draws in a space, shaped (chain, draw, coordinate).
+
+    `work` is about the instructions that they took, `apart` says that the chains disagree, and
+    `left` holds the places from which a warm-up took chains away. The draws cover one of so many
+    `copies` of the posterior, which differ in the order of a mixture's components.
+    """
+
+    space: Space
+    points: np.ndarray
+    work: float = 0.0
+    apart: bool = False
+    left: tuple[np.ndarray, ...] = ()
+    copies: int = 1
+
+
+def is_black_box(model: Model) -> bool:
+    """Whether the model's likelihood is a Python function that cannot be looked into."""
+    return hasattr(model.recipe, "space")
+
+
+def space_of(model: Model) -> Space:
+    """The space of a model whose unknowns are all continuous."""
+    recipe: Any = model.recipe
+    return recipe.space(model) if is_black_box(model) else Space(coordinates_of(model))
