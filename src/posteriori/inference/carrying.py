@@ -7,11 +7,14 @@ import numpy as np
 
 from posteriori.data import encode
 from posteriori.distributions import Distribution
+from posteriori.distributions.paths import Path
 from posteriori.errors import ModelError
-from posteriori.graph import Node, evaluate_draws, symbols_in
+from posteriori.graph import Node, evaluate_draws, symbol, symbols_in
+from posteriori.graph.loops import frontier
 from posteriori.inference.solution import Draws
-from posteriori.model import Model
-from posteriori.model.model import rows_of
+from posteriori.model import Model, Unknown
+from posteriori.model.continuing import Ahead
+from posteriori.model.model import rows_of, with_values
 
 
 def given_draws(
@@ -34,26 +37,38 @@ def given_draws(
 def carried_over(
     fitted: Model, new: Model, draws: Draws, needed: set[Node], rng: np.random.Generator
 ) -> dict[Node, np.ndarray]:
-    """Draws of the new model's unknowns: the fitted ones, and for new groups from their prior."""
+    """Draws of the new model's unknowns: the fitted ones, and the others given those.
+
+    New groups come from their prior, and series go on from their fitted values.
+    """
     if new is fitted:
         return {each.symbol: draws[each.name] for each in new.unknowns if each.symbol in needed}
-    before = {each.name: each.symbol for each in fitted.unknowns}
+    before = {each.name: each for each in fitted.unknowns}
     sources = {}
     needed = set(needed)
     for each in reversed(new.unknowns):
-        old, symbol = before.get(each.name), each.symbol
-        if symbol not in needed:
+        old, own = before[each.name].symbol if each.name in before else None, each.symbol
+        if own not in needed:
             continue
-        if old is not None and old.labels and symbol.labels and old.labels[0] != symbol.labels[0]:
-            sources[symbol] = encode(symbol.labels[0].levels, old.labels[0].levels)[1]
+        if isinstance(each.prior, Path | Ahead):
             needed |= symbols_in(each.prior.leaves())
-        elif old is None or old.shape != symbol.shape:
+        elif old is not None and old.labels and own.labels and old.labels[0] != own.labels[0]:
+            sources[own] = encode(own.labels[0].levels, old.labels[0].levels)[1]
+            needed |= symbols_in(each.prior.leaves())
+        elif old is None or old.shape != own.shape:
             raise ModelError(
                 f"{each.name!r} has another shape for the new rows than in the fit. Declare it "
                 "with .per(column), so that its elements are matched by label."
             )
     values: dict[Node, np.ndarray] = {}
     for each in (each for each in new.unknowns if each.symbol in needed):
+        if isinstance(each.prior, Path | Ahead):
+            count = len(next(iter(draws.values())))
+            if isinstance(each.prior, Ahead):
+                values[each.symbol] = _drawn_in_turn(each, values, count, rng)
+            else:
+                values[each.symbol] = _extended(each, before, draws, values, count, rng)
+            continue
         found = draws[each.name]
         if each.symbol in sources:
             source = sources[each.symbol]
@@ -66,3 +81,36 @@ def carried_over(
                 )
         values[each.symbol] = found
     return values
+
+
+def _extended(
+    path: Unknown,
+    before: Mapping[str, Unknown],
+    draws: Draws,
+    values: Mapping[Node, np.ndarray],
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A path at the new model's times. One that was fitted to a single time has no values yet."""
+    prior: Any = given_draws(path.prior, values, 0)
+    if path.name not in before:
+        return prior.draw(rng, (count,))
+    return prior.given(before[path.name].prior.positions, draws[path.name], rng)
+
+
+def _drawn_in_turn(
+    ahead: Unknown, values: Mapping[Node, np.ndarray], count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The outcomes of a forecast, each row given the draws of those before it."""
+    settled = frontier([x for x in ahead.prior.leaves() if type(x) is Node], [ahead.symbol])
+    settled = [each for each in settled if each.op != "constant"]
+    stand_ins = {each: symbol("settled", each.shape) for each in settled}
+    found = np.ones((count, *ahead.symbol.shape))
+    given = dict(zip(stand_ins.values(), evaluate_draws(settled, values), strict=True))
+    given[ahead.symbol], rows = found, found.shape[-1]
+    parts = [with_values(part, stand_ins) for part in ahead.prior.parts]
+    for row in range(rows):
+        for k, part in enumerate(parts):
+            one = given_draws(rows_of(part, np.array([row]), 1, rows), given, 1)
+            found[:, k, row] = one.draw(rng, (count, 1))[:, 0]
+    return found

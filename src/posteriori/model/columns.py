@@ -84,6 +84,10 @@ class Memory:
         self.entries.append((kind, value))
         return value
 
+    def revise(self, value: Any) -> None:
+        """Replace what was last recalled, for the runs that replay this one."""
+        self.entries[-1] = (self.entries[-1][0], value)
+
 
 class Column(np.ndarray):
     """A data array inside a model function."""

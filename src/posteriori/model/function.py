@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from posteriori.data import Table
+from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import evaluate, topological
+from posteriori.graph import Node, evaluate, symbols_in, topological
 from posteriori.model.columns import Memory
+from posteriori.model.continuing import continued, not_continued
 from posteriori.model.model import Model, Observation
 from posteriori.model.tracing import Trace, arguments_of
 
@@ -21,20 +22,25 @@ _PROBE_ROWS = 50
 
 @dataclass(frozen=True, eq=False)
 class FunctionRecipe:
-    """A model function; after its first data, also those data and what they settled."""
+    """A model function; after its first data, also those data and what they settled.
+
+    `latest` has the data and the memory of this model, which a series continues.
+    """
 
     function: Callable[..., Any]
     data: dict[str, np.ndarray] | None = None
     first: Trace | None = None
+    latest: tuple[dict[str, np.ndarray], Memory] | None = None
 
     def build(self, table: Table) -> Model:
         data = {name: table.column(name) for name in arguments_of(self.function, table)}
         if self.first is None:
             trace = self._trace(data, Memory(), predicting=False)
-            recipe = replace(self, data=data, first=trace)
+            recipe = replace(self, data=data, first=trace, latest=(data, trace.memory))
         else:
             memory = Memory(self.first.memory, self._fresh_summaries())
-            trace, recipe = self._trace(data, memory, predicting=False), self
+            trace = self._trace(data, memory, predicting=False)
+            recipe = replace(self, latest=(data, memory))
         trace.builder.notes += [*table.notes, *_frozen_note(trace)]
         outcomes = _outcome_columns(trace)
         frozen = (
@@ -47,7 +53,6 @@ class FunctionRecipe:
 
     def build_for_prediction(self, table: Table) -> Model:
         assert self.data is not None and self.first is not None
-        self.require_independent_rows()
         outcomes, per_row = _outcome_columns(self.first), self._row_columns
         wanted = [name for name in self.data if name in per_row and name not in outcomes]
         given = {name: table.column(name) for name in self.data if name in table or name in wanted}
@@ -65,20 +70,20 @@ class FunctionRecipe:
                 data[name] = np.broadcast_to(given[name], shape)
             else:
                 data[name] = np.full(shape, np.nan)
-        model = self._on_rows(data)
+        if self._rows_are_independent:
+            model = self._on_rows(data)
+            _refuse_labels_out_of_turn(model)
+        else:
+            assert self.latest is not None
+            model = continued(self._replay, self.latest[0], data, per_row)
+            data = {name: x for name, x in data.items() if name not in outcomes}
         _refuse_missing_predictors(model, data)
         return model
 
     def require_independent_rows(self) -> None:
         """Refuse unless each row's distribution is the same whatever other rows come with it."""
         if not self._rows_are_independent:
-            raise ModelError(
-                "A row's distribution in this model depends on the other rows or on its position "
-                "(through a lag, po.scan, a cumulative sum, x[0] or an unknown per row), so it is "
-                "not defined for new rows alone. Compute such terms as columns of the data, and "
-                "declare unknowns with .per(column). predict() without data still gives the "
-                "fitted rows."
-            )
+            raise not_continued()
 
     def _trace(self, data: dict[str, Any], memory: Memory, predicting: bool) -> Trace:
         trace = Trace(memory, predicting)
@@ -86,8 +91,13 @@ class FunctionRecipe:
         return trace
 
     def _on_rows(self, data: dict[str, Any]) -> Model:
-        assert self.first is not None
-        return self._trace(data, Memory(self.first.memory), predicting=True).builder.finish()
+        return self._replay(data, {}).builder.finish()
+
+    def _replay(self, data: dict[str, Any], placeholders: dict[Node, np.ndarray]) -> Trace:
+        assert self.latest is not None
+        trace = Trace(Memory(self.latest[1]), True, placeholders)
+        trace.run(self.function, data)
+        return trace
 
     def _fresh_summaries(self) -> frozenset[int]:
         """Summaries that are observed, as in observe(y.sum(), ...), describe the present rows."""
@@ -167,6 +177,20 @@ def _frozen_note(trace: Trace) -> list[str]:
     }
     listed = [f"{text} = {x:.6g}" if isinstance(x, float) else text for text, x in frozen.items()]
     return [f"These keep their values for new rows: {', '.join(listed)}."] if listed else []
+
+
+def _refuse_labels_out_of_turn(model: Model) -> None:
+    """New labels are put last, which is wrong for a recurrence if they sort before fitted ones."""
+    leaves = [x for each in model.observations for x in each.distribution.leaves()]
+    nodes = topological(x for x in [*leaves, *model.recorded.values()] if type(x) is Node)
+    for unknown in symbols_in(node for node in nodes if node.op == "scan"):
+        labels = unknown.labels[0] if unknown.labels else None
+        if labels is not None and (np.diff(encode(labels.levels)[1]) < 0).any():
+            raise ModelError(
+                f"A recurrence runs along the labels of {labels}, so new labels must come after "
+                "the fitted ones, in sorted order. A series, such as po.RandomWalk(sd).over(time), "
+                "can also be predicted between its times."
+            )
 
 
 def _refuse_missing_predictors(model: Model, data: dict[str, np.ndarray]) -> None:

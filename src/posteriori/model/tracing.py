@@ -10,12 +10,14 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.distributions import Distribution, Per
+from posteriori.distributions.series import Over, Series
 from posteriori.errors import DataError, ModelError, suggest
-from posteriori.graph import Node
+from posteriori.graph import Node, evaluate
 from posteriori.model import groups
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory, Origin
 from posteriori.model.model import rows_of
+from posteriori.model.times import declare_series
 
 
 class Scope:
@@ -58,9 +60,16 @@ class Scope:
 
 
 class Trace:
-    """One run of a model function on data."""
+    """One run of a model function on data.
 
-    def __init__(self, memory: Memory, predicting: bool) -> None:
+    Data may be expressions in symbols that have `placeholders`, as the outcomes of a forecast are.
+    """
+
+    def __init__(
+        self, memory: Memory, predicting: bool, placeholders: dict[Node, Any] | None = None
+    ) -> None:
+        self.placeholders = placeholders
+        self.observed_nodes: list[Node] = []
         self.memory = memory
         self.builder = Builder(predicting)
         self.observed_summaries: set[int] = set()
@@ -70,10 +79,11 @@ class Trace:
         columns = {
             name: Column.of(np.asarray(values), Origin(name, frozenset({name})), self.memory)
             for name, values in data.items()
+            if type(values) is not Node
         }
         try:
             with np.errstate(all="ignore"):
-                function(Scope(self), **columns)
+                function(Scope(self), **data | columns)
         except Exception as error:
             ours = error if isinstance(error, ModelError | DataError) else error.__cause__
             if not isinstance(ours, ModelError | DataError):
@@ -85,9 +95,15 @@ class Trace:
         builder = self.builder
         if name in ("observe", "factor"):
             raise ModelError(f"m.{name} is a method; give the unknown another name.")
-        if isinstance(value, type) and issubclass(value, Distribution):
+        if isinstance(value, type) and issubclass(value, Distribution | Series):
             raise ModelError(f"m.{name} needs a prior with its arguments: {value.__name__}(...).")
-        if isinstance(value, Per):
+        if isinstance(value, Series):
+            raise ModelError(
+                f"m.{name} needs its times: po.{type(value).__name__}(...).over(time)."
+            )
+        if isinstance(value, Over):
+            declare_series(name, value, self.memory, builder)
+        elif isinstance(value, Per):
             builder.declare(name, *groups.resolve(name, value, self.memory, builder.predicting))
         elif isinstance(value, Distribution):
             builder.declare(name, value)
@@ -95,18 +111,27 @@ class Trace:
             builder.record(name, value)
 
     def observe(self, values: Any, distribution: Any, name: str | None, weights: Any) -> None:
+        if isinstance(distribution, Over | Series):
+            raise ModelError(
+                "A series is the prior of an unknown. Declare it, as in `m.level = "
+                "po.RandomWalk(m.sd).over(time)`, and observe po.Normal(m.level[time], m.sigma)."
+            )
         if not isinstance(distribution, Distribution):
             raise ModelError(
                 "m.observe takes the data and then their distribution, without .per, as in "
                 f"m.observe(y, po.Normal(mu, sigma)); it got {type(distribution).__name__} second."
             )
+        if self.placeholders and type(values) is Node:
+            self.observed_nodes.append(values)
+            (values,) = evaluate([values], self.placeholders)
         origin = values.origin if isinstance(values, Column) else Origin("observed")
         self.observed_summaries |= origin.summaries
         name, rows = name or origin.text, None
         if not self.builder.predicting and (rows := _known_rows(values)) is not None:
             count = len(values)
             self.builder.notes.append(
-                f"{name!r} is missing in {count - len(rows)} of {count} rows, which were left out."
+                f"{name!r} is missing in {count - len(rows)} of {count} rows, which were left out. "
+                "predict() with those rows as new data gives their values."
             )
             if distribution.batch_shape in ((), (1,), (count,)):  # else the builder refuses it
                 values, distribution = values[rows], rows_of(distribution, rows, 1, count)

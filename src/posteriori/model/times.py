@@ -1,0 +1,199 @@
+"""What `.over(time)` means: numbers or dates as labels, and as steps from the first of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from posteriori.distributions import Distribution
+from posteriori.distributions.series import Over
+from posteriori.errors import DataError, ModelError
+from posteriori.graph import as_node, is_symbolic
+from posteriori.graph.labels import with_labels
+from posteriori.model.builder import Builder
+from posteriori.model.columns import Column, Memory
+from posteriori.model.labels import Labels
+
+MOST_STEPS = 2_000_000
+# Times that were rounded, as decimal years are, may miss a whole step by this share of one.
+_ROUNDING = 0.06
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How times are counted. Dates that fall on one `day` of their months count in months."""
+
+    origin: Any
+    step: float
+    day: float | None = None
+
+    @classmethod
+    def of(cls, times: np.ndarray, step: Any) -> Clock:
+        """The clock of some sorted, distinct times."""
+        is_dated, day = times.dtype.kind == "M", None
+        if step is not None:
+            step, in_months = _stated_step(step, is_dated)
+            return cls(times[0], step, _day_of_month(times, True) if in_months else None)
+        if is_dated and len(times) > 1:
+            day = _day_of_month(times, False)
+        elapsed = cls(times[0], 1.0, day).steps(times)
+        gaps = np.diff(elapsed)
+        gaps = gaps[gaps > 1e-12 * elapsed[-1]]
+        if not gaps.size:
+            return cls(times[0], 1.0)
+        usual = gaps[gaps < gaps.min() * (1 + 2 * _ROUNDING)].mean()
+        even = elapsed[-1] / np.rint(gaps / usual).sum()
+        is_even = _misses(elapsed / even).max() <= _precision(times) / even <= _ROUNDING
+        return cls(times[0], float(even if is_even else gaps.min()), day)
+
+    def steps(self, times: np.ndarray) -> np.ndarray:
+        """The steps since the origin."""
+        if times.dtype.kind != "M":
+            elapsed = times - self.origin
+        elif self.day is None:
+            elapsed = (times - self.origin) / _DAY
+        else:
+            elapsed = _in_months(times, self.day) - _in_months(np.array(self.origin), self.day)
+        return elapsed / self.step
+
+    def __str__(self) -> str:
+        unit = "month" if self.day is not None else "day" * isinstance(self.origin, np.datetime64)
+        return f"{self.step:.6g} {unit}{'s' * (unit != '' and self.step != 1)}".strip()
+
+
+class Times(Labels):
+    """Labels that are times, in their order."""
+
+    def __init__(self, name: str, levels: np.ndarray, clock: Clock) -> None:
+        super().__init__(name, levels)
+        self.clock, self.phase = clock, clock.steps(levels)
+        self.steps = np.round(self.phase - self.phase[0], 9)
+
+    def positions(self, key: Any) -> Any:
+        times = _as_times(self.name, key)
+        if (times.dtype.kind == "M") == (self.levels.dtype.kind == "M"):
+            found = np.minimum(self.levels.searchsorted(times), len(self) - 1)
+            if (self.levels[found] == times).all():
+                return found if times.ndim else int(found)
+        return super().positions(times)
+
+    def whole_steps(self) -> np.ndarray:
+        off = _misses(self.steps) > (_ROUNDING if self.levels.dtype.kind == "f" else 1e-6)
+        if off.any():
+            raise DataError(
+                f"{self.name} = {self.levels[off][0]} lies {self.steps[off][0]:.4g} steps of "
+                f"{self.clock} after the first time, but this series moves in whole steps. Give "
+                ".over a step= that divides every gap, or use po.RandomWalk, which takes any times."
+            )
+        if self.steps[-1] > MOST_STEPS:
+            raise DataError(
+                f"{self.name!r} spans {self.steps[-1]:,.0f} steps of {self.clock}; the limit is "
+                f"{MOST_STEPS:,}. Round the times, or use po.RandomWalk, which skips gaps."
+            )
+        return np.rint(self.steps).astype(int)
+
+
+def declare_series(name: str, over: Over, memory: Memory, builder: Builder) -> None:
+    """Declare the hidden unknowns of a series, and record its value at each time."""
+    title = over.time.origin.text if isinstance(over.time, Column) else f"the times of {name}"
+    if is_symbolic(over.time) or not np.size(over.time):
+        raise ModelError(f"{name!r} needs a column of numbers or dates in .over().")
+    if not np.ndim(over.time) and not isinstance(over.time, Column):
+        raise ModelError(f"{name!r} needs times in .over(), such as np.arange({over.time}).")
+    present = np.unique(_as_times(title, over.time))
+    known, clock = memory.recall("times", lambda: (present, Clock.of(present, over.step)))
+    if (known.dtype.kind == "M") != (present.dtype.kind == "M"):
+        raise DataError(f"{title!r} has times such as {known[0]} in the fit, but now {present[0]}.")
+    if builder.predicting and present[0] < known[0]:
+        raise DataError(
+            f"{name!r} starts at {title} = {known[0]}, so it has no value at {present[0]}. To "
+            "reach back, fit with a row at that time whose outcome is missing."
+        )
+    times = Times(title, np.union1d(known, present), clock)
+    memory.groups[title] = times
+    memory.revise((times.levels, clock))
+
+    def declare(ending: str, prior: Distribution, shape: tuple[int, ...]) -> Any:
+        return builder.declare(f"_{name}{ending}", prior, shape)
+
+    for ending, values in over.series.build(times, declare).items():
+        builder.record(name + ending, with_labels(as_node(values), [times]))
+    builder.notes.append(f"A step of {name!r} is {clock} in {title!r}.")
+
+
+def _as_times(title: str, values: Any) -> np.ndarray:
+    times = np.asarray(values)
+    if times.dtype.kind in "OUS":
+        words = [None if each is None else str(each) for each in times.ravel().tolist()]
+        try:
+            if any(word and word[4:5] != "-" and word != "NaT" for word in words):
+                raise ValueError
+            times = np.array(words, dtype="datetime64").reshape(times.shape)
+        except ValueError:
+            raise DataError(
+                f"{title!r} holds values such as {words[0]!r}, but times must be numbers or dates. "
+                "Write dates as 2024-03-31 or 2024-03."
+            ) from None
+    if times.dtype.kind == "m":
+        times = times / _DAY
+    if times.dtype.kind == "M":
+        times = times.astype(np.promote_types(times.dtype, "datetime64[D]"))
+    if (missing := np.flatnonzero(~np.isfinite(times))).size:
+        raise DataError(
+            f"{title!r} has no time in row {missing[0]} (counting from 0); {missing.size} of "
+            f"{times.size} rows lack one. Fill them in, or leave those rows out."
+        )
+    return times.astype(np.int64) if times.dtype.kind in "bu" else times
+
+
+def _stated_step(step: Any, is_dated: bool) -> tuple[float, bool]:
+    """Its length, and whether that is in months."""
+    length, in_months = np.nan, False
+    if is_dated and isinstance(step, timedelta | np.timedelta64):
+        step = np.timedelta64(step)
+        in_months = np.datetime_data(step.dtype)[0] in ("M", "Y")
+        length = step / (np.timedelta64(1, "M") if in_months else _DAY)
+    elif not is_dated and np.ndim(step) == 0 and np.asarray(step).dtype.kind in "iuf":
+        length = step
+    if not 0 < length < np.inf:
+        kind = 'timedelta, such as np.timedelta64(7, "D"),' if is_dated else "number"
+        raise ModelError(f"step= needs a positive {kind} for these times, not {step!r}.")
+    return float(length), in_months
+
+
+def _calendar(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each time's month, the days gone by in it, and its length."""
+    months = times.astype("datetime64[M]")
+    first = months.astype("datetime64[D]")
+    return months.astype(int), (times - first) / _DAY, ((months + 1) - first) / _DAY
+
+
+def _in_months(times: np.ndarray, day: float) -> np.ndarray:
+    months, days, lengths = _calendar(times)
+    return months + (days - np.minimum(day, lengths - 1 + day % 1)) / lengths
+
+
+def _day_of_month(times: np.ndarray, required: bool) -> float | None:
+    """The day on which all times fall, or the last where a month is shorter."""
+    days = _calendar(times)[1]
+    for day in (30 + days[0] % 1, days.max()):
+        if _misses(_in_months(times, day)).max() < 1e-9:
+            return float(day)
+    return float(days[0]) if required else None
+
+
+def _precision(times: np.ndarray) -> float:
+    """How far rounding, to decimals or to a kind of float, may have moved the times."""
+    if times.dtype.kind != "f":
+        return 0.0
+    places = next((k for k in range(12) if (np.round(times, k) == times).all()), 12)
+    is_single = (times.astype(np.float32) == times).all()
+    return max(10.0**-places, np.abs(times).max() * (1.2e-7 if is_single else 1e-12))
+
+
+def _misses(steps: np.ndarray) -> np.ndarray:
+    return np.abs(steps - np.rint(steps))

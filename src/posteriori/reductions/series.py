@@ -1,0 +1,214 @@
+"""Integrating Gaussian series, and the regression beside them, out of a Gaussian likelihood."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from posteriori.distributions.paths import Path
+from posteriori.errors import ModelError
+from posteriori.graph import (
+    Node,
+    as_node,
+    cholesky,
+    solve_triangular,
+    substitute,
+    symbol,
+    symbols_in,
+)
+from posteriori.graph.matrices import product
+from posteriori.graph.structure import take
+from posteriori.model import Model, Unknown
+from posteriori.reductions.gaussian import Block, Unsuitable
+from posteriori.reductions.kalman import StateSpace
+from posteriori.reductions.linear import LinearGaussian, Regressor, linear_gaussian
+from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.restoring import restorer
+
+# Compiling grows with the numbers that the filter carries from one row to the next.
+_MOST_COLUMNS, _MOST_CARRIED = 80, 700
+
+
+class SeriesRegression:
+    """response = paths + design @ coefficients + noise, whose variance is `variance` / `weights`.
+
+    `log_marginal` leaves out the noise's own normalising constant.
+    """
+
+    def __init__(
+        self, linear: LinearGaussian, space: StateSpace, response: Any, weights: Any, variance: Any
+    ) -> None:
+        self.linear, self.space = linear, space
+        self.response, self.precision = response, weights / variance
+        self.effects = sorted(linear.effects, key=lambda each: not _block(each).is_fixed)
+        self.sizes = [each.node.size for each in self.effects]
+        self.design, self.rotation, prior, root = self._columns()
+        white, log_determinant = space.whiten([*self.design.T, response], weights, variance)
+        self.log_marginal, residual = -0.5 * log_determinant, white[-1]
+        if self.effects:
+            table, self.root = as_node(np.stack(white[:-1])), root
+            gram = product(table, table, False, True)
+            pull = table @ residual
+            if root is not None:
+                gram, pull = root.T @ gram @ root, pull @ root
+            self.prior = prior
+            # The ridge outweighs rounding, which would leave collinear columns without a factor.
+            self.low = cholesky(gram * (1 + 1e-14 * np.eye(len(prior))) + prior)
+            self.centre = solve_triangular(
+                self.low, solve_triangular(self.low, pull), transposed=True
+            )
+            # Squares at the solution can only be too large, so rounding makes no false peak.
+            residual = residual - self._scaled(self.centre) @ table
+            self.log_marginal += self._log_prior(self.centre) + len(prior) / 2 * np.log(2 * np.pi)
+        self.log_marginal = self.possible(self.log_marginal - 0.5 * np.sum(residual * residual))
+
+    def possible(self, log_density: Any) -> Node:
+        """The log density, or -inf where a series would not be stationary."""
+        return as_node(np.where(self.space.allowed != 0, log_density, -np.inf))
+
+    def _columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+        """The design for rotated standard values, the rotation, their prior precision and root."""
+        rows, width = len(self.space.events), sum(self.sizes)
+        design, proper = np.zeros((rows, width)), np.ones(width)
+        root: Any = None
+        start = fixed = 0
+        for each, size in zip(self.effects, self.sizes, strict=True):
+            span, block = slice(start, start := start + size), _block(each)
+            design[:, span] = each.design(rows)
+            if block.effect.root is None:
+                proper[span], fixed = 0, start
+            elif block.is_fixed:
+                design[:, span] = design[:, span] @ as_node(block.root_matrix(size)).value
+                fixed = start
+            else:
+                own = np.eye(width)[:, span]
+                change = own @ (block.root_matrix(size)) @ own.T
+                root = (np.diag(np.arange(width) < fixed) if root is None else root) + change
+        self._require_proper(design[:, proper == 0], proper)
+        # Rows that see no path outweigh all others as the noise vanishes. Keep them to few columns.
+        rotation, bare = np.eye(width), design[self.space.is_bare, :fixed]
+        if bare.size:
+            rotation[:fixed, :fixed] = np.linalg.svd(bare[: 4 * fixed])[2].T
+        self.proper_count = proper.sum()
+        return design @ rotation, rotation, rotation.T * proper @ rotation, root
+
+    def _require_proper(self, flat: np.ndarray, proper: np.ndarray) -> None:
+        flat = flat / np.maximum(np.linalg.norm(flat, axis=0), 1e-300)
+        if not flat.size or np.linalg.matrix_rank(flat) == flat.shape[1]:
+            return
+        free = np.abs(np.linalg.svd(np.linalg.qr(flat, "r"))[2][-1]) > 1e-6
+        names = np.repeat([each.node.value for each in self.effects], self.sizes)[proper == 0]
+        raise ModelError(
+            f"The data cannot settle {listed(dict.fromkeys(names[free]))}, and a flat prior does "
+            "not either, so the posterior is improper. A series' start is flat by default: give it "
+            "start=0 beside an intercept, or a prior such as start=po.Normal(0, 10)."
+        )
+
+    def _scaled(self, v: Any) -> Any:
+        return v if self.root is None else self.root @ v
+
+    def _log_prior(self, v: Any) -> Any:
+        """That of the standard values, with the log Jacobian of the map to them."""
+        squares = np.sum(v * (self.prior @ v)) + self.proper_count * np.log(2 * np.pi)
+        return -0.5 * squares - np.sum(np.log(np.diagonal(self.low)))
+
+    def draw(self) -> tuple[list[Node], dict[Node, Node], Node]:
+        """Symbols for standard normal values, the unknowns from them, and their log prior."""
+        normals = [symbol(each.name, each.symbol.shape) for each in self.space.unknowns]
+        response, deviations, log_prior = self.response, {}, 0.0
+        if self.effects:
+            own = [symbol(each.node.value, each.node.shape) for each in self.effects]
+            z = np.concatenate([each.reshape(-1) for each in own])
+            v = self.centre + solve_triangular(self.low, z, transposed=True)
+            response, log_prior = response - self.design @ self._scaled(v), self._log_prior(v)
+            standard, start = self.rotation @ v, 0
+            for each, size in zip(self.effects, self.sizes, strict=True):
+                part = standard[start : (start := start + size)].reshape(each.node.shape)
+                deviations[each.node] = _block(each).effect.from_standard(part)
+            normals += own
+        paths, log_density = self.space.draw(response, self.precision, normals)
+        values = substitute(list(self.linear.values.values()), deviations | paths)
+        found = paths | dict(zip(self.linear.values, values, strict=True))
+        return normals, found, self.possible(log_prior + log_density)
+
+
+def _block(regressor: Regressor) -> Block:
+    assert regressor.effect is not None
+    return Block(regressor.effect, regressor.scale)
+
+
+def paths_of(model: Model) -> dict[Node, Unknown]:
+    """The unknowns that are paths, by their symbol."""
+    return {each.symbol: each for each in model.unknowns if type(each.prior) is Path}
+
+
+def narrow_regression(model: Model) -> LinearGaussian | None:
+    """The model's regression, without those effects that are unused or too many for the filter."""
+    while (linear := linear_gaussian(model)) is not None:
+        left_out = [each for each in linear.effects if not each.terms]
+        if not left_out and sum(each.node.size for each in linear.effects) > _MOST_COLUMNS:
+            left_out = [max(linear.effects, key=lambda each: each.node.size)]
+        if not left_out:
+            break
+        held = tuple(_block(each).effect.unknown.symbol for each in left_out)
+        model = replace(model, factors=model.factors + held)
+    return linear
+
+
+def state_space(linear: LinearGaussian, paths: Sequence[Unknown]) -> StateSpace:
+    """The paths as the regression's rows see them."""
+    terms = {each.node: each.terms for each in linear.others if each.scale is None}
+    space = StateSpace({each: terms[each.symbol] for each in paths}, len(linear.response))
+    columns = 1 + sum(each.node.size for each in linear.effects)
+    if space.size * (columns + (space.size + 1) / 2) > _MOST_CARRIED:
+        raise Unsuitable
+    return space
+
+
+def contribution(regressors: Sequence[Regressor]) -> Any:
+    """What some regressors add to each row."""
+    parts = [(each.value, term) for each in regressors for term in each.terms]
+    return sum(((take(x, term.columns) * term.weights).sum(1) for x, term in parts), 0.0)
+
+
+def collapse_series(model: Model) -> Reduction | None:
+    """The model of the unknowns that are left, if series enter a Gaussian mean and nothing else."""
+    if not (paths := paths_of(model)) or (linear := narrow_regression(model)) is None:
+        return None
+    removed = {each.node for each in linear.others if each.node in paths and each.scale is None}
+    others = [each for each in linear.others if each.node not in removed or each.scale is not None]
+    observations = tuple(each for each in model.observations if each is not linear.observation)
+    elsewhere = [linear.noise, *model.factors, *(each.value for each in others)]
+    elsewhere += [x for each in observations for x in each.distribution.leaves()]
+    for each in model.unknowns:
+        is_effect = each.symbol in linear.values
+        elsewhere += each.prior.leaves()[1:] if is_effect else each.prior.leaves()
+    if not removed or removed & symbols_in(elsewhere):
+        return None
+    try:
+        space = state_space(linear, [each for node, each in paths.items() if node in removed])
+    except Unsuitable:
+        return None
+    response, noise = linear.response - contribution(others), linear.noise
+    system = SeriesRegression(linear, space, response, linear.row_scale**2, noise * noise)
+    integral = system.log_marginal + linear.constant - linear.count * np.log(noise)
+    gone = [each for each in model.unknowns if each.symbol in removed | set(linear.values)]
+    unknowns = tuple(each for each in model.unknowns if each not in gone)
+
+    def restore(*args: Any) -> Any:
+        normals, values, _ = system.draw()
+        return restorer(values, normals)(*args)
+
+    return Reduction(
+        replace(
+            model,
+            unknowns=unknowns,
+            observations=observations,
+            factors=(*model.factors, integral),
+            recorded={},
+        ),
+        f"Integrated out {listed(each.name for each in gone)} with a Kalman filter; these were "
+        "drawn back exactly.",
+        restore,
+    )

@@ -1,0 +1,125 @@
+"""Recurrences that users write themselves go on after the last row, or are refused."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import posteriori as po
+
+Y = np.random.default_rng(0).normal(size=80).cumsum() * 0.3
+AHEAD = {"y": np.full(6, np.nan)}
+
+
+def flat(post, name):
+    draws = post[name].draws
+    return draws.reshape(-1, *draws.shape[2:])
+
+
+def assert_standard_normal(shocks):
+    count = len(shocks)
+    assert np.abs(shocks.mean(0)).max() < 4.5 / np.sqrt(count)
+    assert np.abs(np.cov(shocks.T) - np.eye(shocks.shape[1])).max() < 4.5 * np.sqrt(2 / count)
+
+
+def autoregression(sigma):
+    def model(m, y):
+        m.alpha = po.Normal(0, 10)
+        m.beta = po.Normal(0, 10).per(2)
+        m.sigma = sigma
+        lags = np.column_stack([y[1:-1], y[:-2]])
+        m.observe(y[2:], po.Normal(m.alpha + lags @ m.beta, m.sigma), name="y")
+
+    return model
+
+
+@pytest.mark.parametrize("sigma", [0.3, po.HalfNormal(1)], ids=["exact", "grid"])
+@pytest.mark.parametrize("cut", [80, 60])
+def test_lags_of_the_outcome_are_fed_their_own_draws(sigma, cut):
+    post = po.fit(autoregression(sigma), {"y": Y[:cut]}, seed=1)
+    post = post.update({"y": Y[cut:]}) if cut < 80 else post
+    y = np.hstack([np.tile(Y[-2:], (4000, 1)), post.predict(AHEAD).draws.reshape(4000, 6)])
+    beta = flat(post, "beta")
+    mean = flat(post, "alpha")[:, None] + beta[:, :1] * y[:, 1:-1] + beta[:, 1:] * y[:, :-2]
+    assert_standard_normal((y[:, 2:] - mean) / flat(post, "sigma")[:, None])
+    assert_allclose(post.predict(AHEAD, noise=False).draws.reshape(4000, 6), mean)
+
+
+def test_outcomes_given_with_the_new_rows_do_not_leak_into_the_forecast():
+    post = po.fit(autoregression(0.3), {"y": Y}, seed=1)
+    assert_allclose(post.predict({"y": np.full(6, 99.0)}).draws, post.predict(AHEAD).draws)
+
+
+def test_a_scan_goes_on_from_its_last_state():
+    def garch(m, y):
+        m.floor, m.share = po.HalfNormal(1), po.Beta(2, 2)
+
+        def step(variance, value):
+            return m.floor + 0.2 * value**2 + 0.8 * m.share * variance, variance
+
+        m.observe(y, po.Normal(0, np.sqrt(po.scan(step, 0.25, y)[1])))
+
+    post = po.fit(garch, {"y": Y}, seed=1)
+    y = np.hstack([np.tile(Y, (4000, 1)), post.predict(AHEAD).draws.reshape(4000, 6)])
+    variance, shocks = 0.25, []
+    for value in y.T:
+        shocks.append(value / np.sqrt(variance))
+        variance = flat(post, "floor") + 0.2 * value**2 + 0.8 * flat(post, "share") * variance
+    assert_standard_normal(np.array(shocks[-6:]).T)
+
+
+def test_a_scan_over_a_predictor_carries_its_state():
+    def adstock(m, x, y):
+        m.keep = po.Beta(2, 2)
+        _, stock = po.scan(lambda s, x: (m.keep * s + x,) * 2, 0.0, x)
+        m.observe(y, po.Normal(stock, 1))
+
+    post = po.fit(adstock, {"x": [1.0, 0, 2, 0], "y": [1.0, 0.5, 2, 1]}, seed=1)
+    keep = flat(post, "keep")
+    found = post.predict({"x": [0.0, 5.0]}, noise=False).draws.reshape(-1, 2)
+    assert_allclose(found[:, 1], keep**5 + 2 * keep**3 + 5)
+    with pytest.raises(po.DataError, match="'x' is missing"):
+        post.predict({"x": [np.nan, 1.0]})
+
+
+def test_two_outcomes_feed_each_other():
+    def pair(m, a, b):
+        m.c = po.Normal(0, 1)
+        m.observe(a[1:], po.Normal(m.c * b[:-1], 1), name="a")
+        m.observe(b[1:], po.Normal(a[:-1], 1), name="b")
+
+    post = po.fit(pair, {"a": Y[:40], "b": Y[40:]}, seed=1)
+    a, b = (post.predict({"a": np.zeros(4)}, var=k).draws.reshape(-1, 4) for k in "ab")
+    shocks = [a[:, 1:] - flat(post, "c")[:, None] * b[:, :-1], b[:, 1:] - a[:, :-1]]
+    assert_standard_normal(np.hstack(shocks))
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (lambda y: (y[:-1], y[1:]), "observed as it is"),
+        (lambda y: (np.diff(y), y[:-1]), "observed as it is"),
+        (lambda y: (y, np.roll(y, 1)), "would change how the fitted"),
+        (lambda y: (y[1:], y[:-1] / len(y)), "would change how the fitted"),
+        (lambda y: (y[1:], y[:-1] + y[1:] / 2), "its own outcome"),
+        (lambda y: (y[1:], y[:-1] - y.mean()), "summary of the outcome"),
+    ],
+)
+def test_what_cannot_be_continued_is_refused(parts, message):
+    def model(m, y):
+        m.b = po.Normal(0, 1)
+        observed, predictor = parts(y)
+        m.observe(observed, po.Normal(m.b * predictor, 1))
+
+    with pytest.raises(po.ModelError, match=message):
+        po.fit(model, {"y": Y}, seed=1).predict(AHEAD)
+
+
+def test_a_sum_along_labels_takes_new_ones_only_at_its_end():
+    def model(m, t, y):
+        m.z = po.Normal(0, 1).per(t)
+        m.observe(y, po.Normal(np.cumsum(m.z)[t], 0.1))
+
+    post = po.fit(model, {"t": 2 * np.arange(30), "y": Y[:30]}, seed=1)
+    assert_allclose(post.predict({"t": [60, 62]}).sd, np.sqrt([1.02, 2.02]), rtol=0.05)
+    with pytest.raises(po.ModelError, match="must come after"):
+        post.predict({"t": [3]})
