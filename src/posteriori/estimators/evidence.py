@@ -36,8 +36,8 @@ class Spectrum(NamedTuple):
 
 def best_ridge(
     spectrum: Spectrum, target: int, rows: float, precision: float | None, variance: float | None
-) -> tuple[float, float]:
-    """κ and the noise variance, given at most one of the precision and that variance."""
+) -> tuple[float, float, float]:
+    """κ, the noise variance and ρ², given at most one of the precision and that variance."""
     powers, squares, rest = spectrum.powers, spectrum.projections[:, target], spectrum.rest[target]
     total = powers.sum() or 1.0
     # Where X can fit any y exactly, the evidence may peak at no noise at all. A flat prior on the
@@ -59,9 +59,9 @@ def best_ridge(
         return result + (2 * (even - ridge) / (even + ridge) if even else 0.0)
 
     if precision == 0:
-        return 0.0, rest / max(rows - len(powers), 1.0)
+        return 0.0, rest / max(rows - len(powers), 1.0), rest
     # The cap on κ keeps a signal worth one row's noise, so that doubt about the slopes survives.
-    top = total if precision is None else 2 * precision * (rest + squares.sum()) / rows
+    top = total if precision is None else 2 * precision * (rest + squares.sum()) / min(rows, 1)
     grid = math.log(top) + _GRID
     if precision is None and not powers.all():
         # Less would let rounding errors move the slopes that X does not reach.
@@ -83,4 +83,5 @@ def best_ridge(
     except ValueError:  # the peak is at an end
         found = grid[peak]
     ridge = math.exp(found)
-    return ridge, noise(ridge, rest + ridge * squares.dot(1 / (powers + ridge)))
+    misfit = rest + ridge * squares.dot(1 / (powers + ridge))
+    return ridge, noise(ridge, misfit), misfit

@@ -28,6 +28,7 @@ class _Learnt(NamedTuple):
     level: float
     solved: Any
     draws: list[tuple[Kernel, float]]
+    stale_from: float  # the number of rows at which what is open is learnt again
 
     def each(self) -> Iterator[Any]:
         """The equally probable processes, solved one at a time to spare memory."""
@@ -73,20 +74,31 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """Learn the open hyperparameters, and condition on these rows."""
         for name in ("_learnt", "posterior_"):
             self.__dict__.pop(name, None)
-        x, y = self._rows(X, y, reset=True)
+        return self._learn(*self._rows(X, y, reset=True))
+
+    def _learn(self, x: np.ndarray, y: np.ndarray) -> Self:
         inputs.choice("hyperparameters", self.hyperparameters, ("evidence", "posterior"))
         if not isinstance(self.kernel, Kernel | None):
             raise ModelError(f"'kernel' must come from posteriori.kernels, unlike {self.kernel!r}.")
         kernel, noise_sd = without_noise(self.kernel or RBF(), self.noise_sd)
-        level = y.mean() if self.mean is None else inputs.number("mean", self.mean, "of any size")
+        if self.mean is None:
+            level = y[0] + np.mean(y - y[0])  # exact for a constant
+        else:
+            level = inputs.number("mean", self.mean, "of any size")
         solver, y = self._solver(kernel, x), y - level
         if solver is Kalman:
             x, y = kalman.in_order(kernel, x, y)
-        space = Hyperparameters(kernel, noise_sd, x, y)
+        # With no spread to go by, the outcome's size is the only scale there is.
+        spread = np.sqrt(y @ y / len(y)) or (abs(level) or 1.0) / len(y)
+        space = Hyperparameters(kernel, noise_sd, x, float(spread))
         if space.open and self.hyperparameters == "posterior":
-            self._learnt = _Learnt(level, *self._sampled(space, solver, x, y))
+            solved, draws = self._sampled(space, solver, x, y)
         else:
-            self._learnt = _Learnt(level, self._best(space, solver, x, y), [])
+            solved, draws = self._best(space, solver, x, y), []
+        stale = 2 * len(y) if y.any() else 0
+        self._learnt = _Learnt(
+            level, solved, draws, stale if space.open or self.mean is None else np.inf
+        )
         return self
 
     def _solver(self, kernel: Kernel, x: np.ndarray) -> Any:
@@ -101,16 +113,17 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     def _best(self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Any:
         def solve(solver: Any) -> Any:
-            logs = tuning.refined(space, solver, x, y, start) if space.open else start
+            logs = tuning.refined(space, solver, x, y, start) if searching else start
             solved = solver(*space.filled(space.values(logs)), x, y)
             _ = solved.log_evidence  # so that any refusal comes from `fit`
             return solved
 
-        start = tuning.pilot(space, solver, x, y) if space.open else np.empty(0)
+        searching = bool(space.open) and y.any()
+        start = tuning.pilot(space, solver, x, y) if searching else space.start(1.0, 1.0)
         try:
             return solve(solver)
-        except TooRough:
-            if self.solver != "auto" or len(x) > exact.MOST_ROWS:
+        except (TooRough, exact.Singular):
+            if self.solver != "auto" or solver is not Inducing or len(x) > exact.MOST_ROWS:
                 raise
         return solve(Exact)
 
@@ -124,12 +137,14 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return typical, [space.filled([each[k] for each in draws]) for k in kept]
 
     def partial_fit(self, X: Any, y: Any) -> Self:
-        """Add rows. The mean and the hyperparameters stay as the first call learnt them."""
+        """Add rows. An open mean or hyperparameter is learnt again once the rows have doubled."""
         if "_learnt" not in self.__dict__:
             return self.fit(X, y)
         x, y = self._rows(X, y, reset=False)
-        learnt = self._learnt
-        self._learnt = learnt._replace(solved=learnt.solved.extended(x, y - learnt.level))
+        learnt, old = self._learnt, self._learnt.solved
+        if len(old.y) + len(y) >= learnt.stale_from:
+            return self._learn(np.vstack([old.x, x]), np.append(old.y + learnt.level, y))
+        self._learnt = learnt._replace(solved=old.extended(x, y - learnt.level))
         return self
 
     kernel_ = property(lambda self: inputs.fitted(self).solved.kernel, doc="With its values.")

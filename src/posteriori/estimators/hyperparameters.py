@@ -83,16 +83,17 @@ def _natural_size(leaf: Any, name: str, x: np.ndarray, spread: float) -> Any:
 
 
 class Hyperparameters:
-    """The slots of a kernel and its noise. `logs` are the logs of the open ones' elements."""
+    """The slots of a kernel and its noise. `logs` are the logs of the open ones' elements.
 
-    def __init__(self, kernel: Kernel, noise_sd: Any, x: np.ndarray, y: np.ndarray) -> None:
+    `spread` is the typical distance of the outcome from its mean.
+    """
+
+    def __init__(self, kernel: Kernel, noise_sd: Any, x: np.ndarray, spread: float) -> None:
         self.kernel = kernel
         self.slots: list[Slot] = []
         leaves = kernel.leaves
         owners = [(leaf, k, name) for k, leaf in enumerate(leaves) for name in leaf.names]
         stated = [getattr(leaf, name) for leaf, _, name in owners]
-        learning = any(map(is_open, [*stated, noise_sd]))
-        spread = float(np.sqrt(y @ y / len(y)) or 1.0) if learning else 1.0
         spare = _spare_sds(kernel)
         for (leaf, k, name), value in zip(owners, stated, strict=True):
             value = 1.0 if name == "sd" and value is None and spare[k] else value
@@ -132,4 +133,4 @@ class Hyperparameters:
             factor = factors.get(slot.name, 1.0) if slot.stated is None else 1.0
             logs.append(np.log(factor * slot.size))
             factors["length"] /= 3 if slot.name == "length" else 1
-        return np.hstack(logs)
+        return np.hstack([np.empty(0), *logs])

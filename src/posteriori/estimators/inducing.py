@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from posteriori import linalg
 from posteriori.conjugate import KnownNoiseRegression
 from posteriori.errors import ModelError
-from posteriori.estimators.exact import blocks, cross, flat
+from posteriori.estimators.exact import Singular, blocks, cross, flat
 from posteriori.kernels import Kernel
 
 TOLERANCE = 0.1
@@ -45,7 +45,8 @@ class Inducing:
         self.left = 0.0
         self._absorb(x, y)
         if not self.passes:
-            raise self._too_rough()
+            rounding = len(x) * _LEAST_SHARE * kernel.between(x, None).max()
+            raise Singular() if self.left < rounding else self._too_rough()
 
     def _too_rough(self) -> TooRough:
         return TooRough(

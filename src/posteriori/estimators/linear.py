@@ -125,6 +125,7 @@ class LinearPosterior:
             own[:-1, :-1], own[:-1, -1] = triangle[:size, :size], triangle[:size, size + target]
             own[-1, -1] = math.hypot(*triangle[size:, size + target].tolist())
             noise: Any = variance
+            shape = 1.0  # of the variance's prior: two rows' worth keeps every sd finite
             if noise is None and (rows < 1e-9 or not own[:, -1].any()):
                 # With no spread to go by, the outcome's size is the only scale there is.
                 noise = ((abs(level) or 1.0) / (rows + 1)) ** 2
@@ -132,11 +133,13 @@ class LinearPosterior:
                 ridge = precision * noise
             else:
                 spectrum = spectrum or Spectrum.of(triangle, size)
-                ridge, noise = best_ridge(spectrum, target, rows, precision, noise)
+                ridge, noise, misfit = best_ridge(spectrum, target, rows, precision, noise)
+                if precision:  # slopes that a stated prior leaves free use up rows
+                    shape += (misfit / noise - rows) / 2
                 noise = max(noise, 1e-32 * (own[:, -1] @ own[:, -1]) / (rows + 1))
             prior: Any
             if variance is None:
-                prior = UnknownNoiseRegression.ridge(size, ridge, shape=1.0, scale=noise)
+                prior = UnknownNoiseRegression.ridge(size, ridge, shape=shape, scale=noise)
             else:
                 prior = KnownNoiseRegression.ridge(size, ridge, noise_sd=math.sqrt(variance))
             beliefs.append(prior.update_triangle(own, rows))
@@ -150,6 +153,17 @@ class LinearPosterior:
             return np.full(len(self.level), math.sqrt(self.settings.variance))
         return np.sqrt([each.scale / each.shape for each in self.beliefs])
 
+    @cached_property
+    def _degrees(self) -> np.ndarray:
+        return np.array([2 * each.shape for each in self.beliefs])
+
+    @cached_property
+    def _noise_variances(self) -> np.ndarray:
+        if self.settings.variance is not None:
+            return self.noise_scales**2
+        beliefs = self.beliefs
+        return np.array([b.scale / (b.shape - 1) if b.shape > 1 else np.inf for b in beliefs])
+
     def mean(self, x: np.ndarray) -> np.ndarray:
         """The expected targets."""
         if self.far:
@@ -161,7 +175,9 @@ class LinearPosterior:
         scale = (self.noise_scales * np.sqrt(ratios + 1e-300)).reshape(np.shape(loc))
         if self.settings.variance is not None:
             return Normal.unchecked(mean=loc, sd=scale)
-        return StudentT.unchecked(df=np.asarray(2 * self.beliefs[0].shape), loc=loc, scale=scale)
+        return StudentT.unchecked(
+            df=self._degrees.reshape(self.settings.target_shape), loc=loc, scale=scale
+        )
 
     def ratios(self, x: np.ndarray, joint: bool = False) -> np.ndarray:
         """The (co)variances of the expected targets at x over the noise's, with targets last."""
@@ -182,11 +198,8 @@ class LinearPosterior:
 
     def covariance(self, ratios: np.ndarray) -> np.ndarray:
         """The covariances that are `ratios` times those of the noise."""
-        unit = self.noise_scales**2
-        if self.settings.variance is None:  # a Student t's variance
-            shape = self.beliefs[0].shape
-            unit = unit * (shape / (shape - 1) if shape > 1 else np.inf)
-        return (ratios * unit).reshape(ratios.shape[:-1] + self.settings.target_shape)
+        shape = ratios.shape[:-1] + self.settings.target_shape
+        return (ratios * self._noise_variances).reshape(shape)
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Slopes shaped (count, targets, slopes), and levels at the centre."""

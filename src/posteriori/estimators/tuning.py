@@ -125,7 +125,7 @@ def refined(
     """The peak for all rows, from that of a pilot."""
     density = _density(space, solver, x, y)
     tolerance = 0.05 if solver.name == "inducing" else _TOLERANCE
-    for _ in range(8):
+    for _ in range(12):
         value, logs = _climb(density, logs, _ranges(space), tolerance)
         if np.isfinite(value) or space.open[-1].name != "noise_sd":
             break

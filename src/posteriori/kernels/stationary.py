@@ -13,7 +13,7 @@ from posteriori.kernels.basis import Basis, Region, require_size, sines
 
 # For each smoothness, in lengths: the top frequency of a basis, and the margin around its box.
 # They keep the error of the covariance below 0.1% of sd² (RBF, 5/2), 0.5% (3/2) and 1% (1/2).
-_REACH = {math.inf: (4.5, 2.0), 2.5: (7.5, 2.6), 1.5: (8.0, 2.8), 0.5: (70.0, 3.5)}
+_REACH = {math.inf: (4.5, 2.0), 2.5: (8.0, 2.7), 1.5: (8.0, 2.8), 0.5: (75.0, 3.5)}
 # Keeps a root's slope finite at 0, and the sd of a needless weight above 0.
 _TINY = 1e-100
 _LEAST_SHARE = 1e-12

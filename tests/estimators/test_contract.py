@@ -1,0 +1,91 @@
+"""What every estimator owes to scikit-learn's tools."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import is_classifier
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import posteriori as po
+from benchmarks.estimators import quality
+from posteriori import estimators
+from posteriori.kernels import RBF, Matern
+
+GRIDS = {
+    "BayesianLinearRegression": {"prior_precision": [None, 1e9]},
+    "GaussianProcessRegressor": {"kernel": [Matern(), RBF(1e-3)]},
+    "GenerativeClassifier": {"priors": [None, [1, 0, 0]]},
+    "NaiveBayes": {"priors": [None, [1, 0, 0]]},
+}
+
+
+@parametrize_with_checks([getattr(estimators, name)() for name in estimators.__all__])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_grid_search_over_a_pipeline_finds_the_sensible_setting(name):
+    x, y = load_iris(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(y))
+    model = getattr(estimators, name)()
+    ((setting, values),) = GRIDS[name].items()
+    grid = {f"{name.lower()}__{setting}": values[::-1]}
+    search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=3)
+    search.fit(x[order], y[order] if is_classifier(model) else y[order] * 1.0)
+    assert search.best_index_ == 1
+    assert search.best_score_ > 0.9
+
+
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_rows_are_copied_and_survive_pickling_while_they_wait(name):
+    x, y = load_iris(return_X_y=True)
+    reused, fresh = (getattr(estimators, name)().fit(x[::2], y[::2]) for _ in range(2))
+    row = np.empty((1, 4))
+    for k in range(1, 150, 10):
+        row[0] = x[k]
+        reused.partial_fit(row, y[k : k + 1])
+    row[:] = 0
+    fresh.partial_fit(x[1::10], y[1::10])
+    verb = "predict_proba" if is_classifier(fresh) else "predict"
+    loaded = pickle.loads(pickle.dumps(reused))
+    assert_allclose(getattr(loaded, verb)(x), getattr(fresh, verb)(x), atol=1e-7)
+
+
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_a_bad_cell_is_named_and_leaves_the_model_as_it_was(name):
+    x, y = load_iris(return_X_y=True, as_frame=True)
+    model = getattr(estimators, name)().fit(x, y)
+    before, bad = model.predict(x), x.copy()
+    bad.iloc[7, 2] = np.inf
+    with pytest.raises(po.DataError, match="inf in row 7 of column 'petal length"):
+        model.partial_fit(bad, y)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(x.iloc[:, ::-1])
+    assert_allclose(model.predict(x), before)
+
+
+@pytest.mark.parametrize("contest", list(quality.bundled()), ids=lambda contest: contest[0])
+def test_held_out_loss_is_no_worse_on_bundled_data(contest):
+    ours, peer, error = quality.compare(*contest[1:])
+    assert ours < peer + 2 * error + 1e-4
+
+
+def test_held_out_loss_is_no_worse_on_the_reference_tables(reference):
+    for title, *contest in quality.tables(reference / "tables"):
+        ours, peer, error = quality.compare(*contest)
+        assert ours < peer + 2 * error + 1e-4, title
+
+
+def test_a_missing_scikit_learn_is_explained():
+    code = "import sys; sys.modules['sklearn'] = None; import posteriori.estimators"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install 'posteriori[sklearn]'" in result.stderr
