@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -42,8 +43,9 @@ def test_json_is_the_unrounded_fit(capsys):
 
 
 @pytest.mark.parametrize("line", fit.EXAMPLES.splitlines()[2:])
-def test_the_examples_in_the_help_run(line, monkeypatch, capsys):
-    monkeypatch.chdir(EXAMPLES)
+def test_the_examples_in_the_help_run(line, monkeypatch, capsys, tmp_path):
+    shutil.copy(PLANTS, tmp_path)
+    monkeypatch.chdir(tmp_path)
     assert main([*shlex.split(line)[1:], "--seed", "1"]) == 0
     assert "water" in capsys.readouterr().out
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from posteriori import __version__
-from posteriori.cli import calibrate, fit, output
+from posteriori.cli import calibrate, fit, output, predict, saved
 from posteriori.errors import DataError, ModelError, UnreliableError
 
 app = typer.Typer(
@@ -21,6 +21,9 @@ app = typer.Typer(
     rich_markup_mode=None,  # formatting the help with Rich would double the time to show it
 )
 app.command("fit", epilog=fit.EXAMPLES)(fit.fit)
+app.command("update", epilog=saved.UPDATE_EXAMPLES)(saved.update)
+app.command("predict", epilog=predict.EXAMPLES)(predict.predict)
+app.command("show", epilog=saved.SHOW_EXAMPLES)(saved.show)
 app.command("calibrate", epilog=calibrate.EXAMPLES)(calibrate.calibrate)
 
 

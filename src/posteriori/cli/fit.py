@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from posteriori.cli import output
-from posteriori.errors import DataError, ModelError, UnreliableError, UnreliableWarning
-from posteriori.progress import progress_bar
+from posteriori.cli import options
+from posteriori.cli.options import option
+from posteriori.cli.results import Wanted
+from posteriori.cli.segments import fit_segments
+from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
 
 if TYPE_CHECKING:
     from posteriori.data import Table
     from posteriori.inference import Posterior
-
-MOST_SEGMENTS = 10_000
 
 EXAMPLES = """\b
 Examples:
@@ -23,6 +23,8 @@ Examples:
   posteriori fit plants.csv "flowered ~ water" --family bernoulli --json
   posteriori fit plants.csv "height ~ water" --prior "water=Normal(0, 5)"
   posteriori fit plants.csv "height ~ water" --by soil
+  posteriori fit plants.csv "height ~ water" --prob "water > 2"
+  posteriori fit plants.csv "height ~ water" --save plants.fit --report plants.html
 """
 _FAMILIES = (
     "The outcome's distribution: gaussian, student_t, lognormal, bernoulli, binomial, poisson, "
@@ -31,43 +33,37 @@ _FAMILIES = (
 )
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def fit(
-    file: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON Lines file; - reads a pipe."
-        ),
-    ],
+    file: options.File,
     formula: Annotated[
         str, typer.Argument(metavar="FORMULA", help='The model, as in "y ~ x + (1 | group)".')
     ],
-    family: Annotated[str, _option("NAME", _FAMILIES)] = "gaussian",
+    family: Annotated[str, option("NAME", _FAMILIES)] = "gaussian",
     link: Annotated[
         str | None,
-        _option("NAME", "identity, log, logit, probit or cloglog; by default the usual."),
+        option("NAME", "identity, log, logit, probit or cloglog; by default the usual."),
     ] = None,
     prior: Annotated[
         list[str] | None,
-        _option("NAME=PRIOR", 'As in "x=Normal(0, 10)"; a number fixes the parameter. Repeatable.'),
+        option("NAME=PRIOR", 'As in "x=Normal(0, 10)"; a number fixes the parameter. Repeatable.'),
     ] = None,
-    weights: Annotated[str | None, _option("COLUMN", "How often each row counts.")] = None,
+    weights: Annotated[str | None, option("COLUMN", "How often each row counts.")] = None,
     censored: Annotated[
-        str | None, _option("COLUMN", "Flags rows whose true outcome is at least the recorded one.")
+        str | None, option("COLUMN", "Flags rows whose true outcome is at least the recorded one.")
     ] = None,
-    se: Annotated[str | None, _option("COLUMN", "Each outcome's known standard error.")] = None,
-    by: Annotated[str | None, _option("COLUMN", "Fit each label's rows on their own.")] = None,
-    method: Annotated[str, _option("NAME", "The method; auto takes the cheapest.")] = "auto",
-    seed: Annotated[int | None, _option("N", "Makes the result repeatable.")] = None,
-    draws: Annotated[int, _option("N", "Draws per chain.")] = 1000,
-    chains: Annotated[int, _option("N", "The number of chains.")] = 4,
-    explain: Annotated[
-        bool, typer.Option("--explain", help="Also show the priors and each step taken.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, unrounded.")] = False,
+    se: Annotated[str | None, option("COLUMN", "Each outcome's known standard error.")] = None,
+    by: Annotated[str | None, option("COLUMN", "Fit each label's rows on their own.")] = None,
+    method: Annotated[str, option("NAME", "The method; auto takes the cheapest.")] = "auto",
+    seed: Annotated[int | None, option("N", "Makes the result repeatable.")] = None,
+    draws: Annotated[int, option("N", "Draws per chain.")] = 1000,
+    chains: Annotated[int, option("N", "The number of chains.")] = 4,
+    save: options.Save = None,
+    no_rows: options.NoRows = False,
+    report: options.Report = None,
+    export: options.Export = None,
+    prob: options.Prob = None,
+    explain: options.Explain = False,
+    as_json: options.Json = False,
 ) -> None:
     """Fit a formula to a table, check the answer and print it."""
     from posteriori import inference
@@ -85,6 +81,8 @@ def fit(
     # Mistakes in the command show before a large file is read.
     columns = formula_recipe(formula, **stated).columns
     Settings(draws=draws, **how)
+    wanted = Wanted(as_json, explain, prob or (), report, export, save, no_rows)
+    wanted.check([file])
     table = read_table(file)
 
     def fit_rows(rows: "Table") -> "Posterior":
@@ -95,13 +93,8 @@ def fit(
 
     if by is not None:
         table.select(columns)
-        raise typer.Exit(_fit_segments(table, by, fit_rows, as_json, explain))
-    posterior = fit_rows(table)
-    if as_json:
-        output.show_json(output.as_json(posterior))
-    else:
-        output.show(output.describe(posterior, explain))
-    raise typer.Exit(output.status_of(posterior))
+        raise typer.Exit(fit_segments(table, by, fit_rows, wanted, file))
+    raise typer.Exit(wanted.deliver(fit_rows(table)))
 
 
 def whatever_the_verdict(run: Callable[[], "Posterior"]) -> "Posterior":
@@ -114,53 +107,3 @@ def whatever_the_verdict(run: Callable[[], "Posterior"]) -> "Posterior":
             if error.posterior is None:
                 raise
             return error.posterior
-
-
-def _fit_segments(
-    table: "Table",
-    by: str,
-    fit_rows: Callable[["Table"], "Posterior"],
-    as_json: bool,
-    explain: bool,
-) -> int:
-    """Fit and print each segment. One that cannot be fitted does not stop the others."""
-    segments, statuses, results = _segments(table, by), set(), {}
-    with progress_bar(f"Fitting each {by}", None if as_json else False) as report:
-        for done, (label, rows) in enumerate(segments.items()):
-            report(done / len(segments))
-            try:
-                posterior = fit_rows(table.take(rows))
-            except (DataError, ModelError, UnreliableError) as error:
-                output.tell(f"Error for {by} = {label}: {error}")
-                doubtful = isinstance(error, UnreliableError)
-                statuses.add(output.UNRELIABLE if doubtful else output.BAD_INPUT)
-                results[label] = {"ok": False, "error": str(error)}
-                continue
-            statuses.add(output.status_of(posterior))
-            if as_json:
-                results[label] = output.as_json(posterior)
-            else:
-                output.show(f"== {by} = {label} ==\n{output.describe(posterior, explain)}\n")
-    if as_json:
-        output.show_json({"by": by, "ok": statuses == {output.DONE}, "segments": results})
-    return output.BAD_INPUT if output.BAD_INPUT in statuses else max(statuses)
-
-
-def _segments(table: "Table", by: str) -> dict[str, np.ndarray]:
-    """The rows of each label."""
-    from posteriori.data import encode
-
-    levels, codes = encode(table.labels(by))
-    if not 0 < len(levels) <= MOST_SEGMENTS:
-        raise DataError(
-            f"{by!r} has {len(levels):,} labels, but --by takes 1 to {MOST_SEGMENTS:,}. Many small "
-            f"segments are better served by one fit with the term (1 | {by})."
-        )
-    counts = np.bincount(codes + 1)
-    unlabelled, *parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
-    if unlabelled.size:
-        output.tell(
-            f"Warning: {by!r} is missing in {unlabelled.size} of {len(codes)} rows, first in row "
-            f"{unlabelled[0]} (counting from 0). They are in no segment."
-        )
-    return dict(zip(map(str, levels.tolist()), parts, strict=True))

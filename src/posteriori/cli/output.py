@@ -17,6 +17,8 @@ DONE, FAILED, BAD_INPUT, UNRELIABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that a label cannot steer the terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -37,8 +39,9 @@ def show_json(value: Any) -> None:
 
 def describe(posterior: Posterior, explain: bool = False) -> str:
     """The table of estimates, then what was done with the data, or with `explain` every step."""
-    details = posterior.explain() if explain else "\n".join(posterior.model.notes)
-    return f"{posterior!r}\n\n{details}".rstrip()
+    table = repr(posterior)
+    notes = "\n".join(note for note in posterior.model.notes if note not in table)
+    return f"{table}\n\n{posterior.explain() if explain else notes}".rstrip()
 
 
 def as_json(posterior: Posterior) -> dict[str, Any]:

@@ -54,6 +54,8 @@ def _stated_prior(model: Model, node: Node, element: int) -> Any:
     prior = next((each.prior for each in model.unknowns if each.symbol is node), None)
     if prior is None or prior.event_shape or is_symbolic(prior.leaves()) or model.factors:
         return None
+    if type(prior).log_density is Distribution.log_density:  # a file held only its description
+        return None
     return _member(prior, node, element)
 
 

@@ -31,7 +31,7 @@ def as_text(post: Posterior) -> str:
     """The verdict, the estimates and any problems."""
     table = format_table([post[name] for name in post])
     return "\n".join(
-        [_heading(post), table, *map(_printable, [*dropped_rows(post), *post.problems])]
+        [_heading(post), table, *map(printable, [*dropped_rows(post), *post.problems])]
     )
 
 
@@ -69,14 +69,12 @@ def format_number(value: float, sd: float) -> str:
     return f"{value:.{min(first_digit - last_digit, 16)}e}"
 
 
-def table_cells(
-    marginals: Sequence[Marginal], longest: int = _LONGEST_SHOWN, shown: int = _SHOWN_OF_LONG
-) -> list[list[str]]:
+def table_cells(marginals: Sequence[Marginal]) -> list[list[str]]:
     """A header, then rows of the mean, sd, 95% interval and, for draws, their diagnostics."""
     rows = [["", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
     for marginal in marginals:
         names = marginal.scalar_names()
-        count = len(names) if len(names) <= longest else shown
+        count = len(names) if len(names) <= _LONGEST_SHOWN else _SHOWN_OF_LONG
         figures = marginal.head(count).figures()
         for k, name in enumerate(names[:count]):
             sd, rhat = figures["sd"][k], figures["rhat"][k]
@@ -86,7 +84,7 @@ def table_cells(
             ]
             ess = min(figures["ess_bulk"][k], figures["ess_tail"][k])
             checks = ["", ""] if math.isnan(rhat) else [f"{rhat:.2f}", f"{ess:.0f}"]
-            rows.append([_printable(name), *row, *checks])
+            rows.append([printable(name), *row, *checks])
         if count < len(names):
             rows.append([f"... {len(names) - count} more"] + [""] * 6)
     if not any(row[-1] for row in rows[1:]):
@@ -95,8 +93,13 @@ def table_cells(
 
 
 def format_table(marginals: Sequence[Marginal]) -> str:
-    """The cells in aligned columns."""
-    rows = table_cells(marginals)
+    """The table of estimates as text."""
+    return aligned(table_cells(marginals))
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> str:
+    """Cells in columns, the first to the left and the others to the right."""
+    rows = [[printable(cell) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -104,6 +107,8 @@ def format_table(marginals: Sequence[Marginal]) -> str:
     )
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """Labels come from files, and must not steer the terminal."""
+    if name.isprintable():
+        return name
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)

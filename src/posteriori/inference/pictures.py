@@ -99,20 +99,29 @@ def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, i
 def _intervals(post: Posterior, names: list[str], var: str | None) -> Figure:
     from posteriori.plots.intervals import LEVELS, Estimates, intervals
 
+    # The levels of a factor, like the elements of an array, share a scale and so a panel.
+    panels: dict[str, dict[str, np.ndarray]] = {}
+    for name in names or _varying(post):
+        owner = name if name in post else _elements(post, [name], 1)[0][0]
+        quantiles = np.reshape(post[owner].quantile(LEVELS), (len(LEVELS), -1)).T
+        title = owner if post[owner].shape or not name.endswith("]") else name.partition("[")[0]
+        for each, column in zip(post[owner].scalar_names(), quantiles, strict=True):
+            if name in (owner, each):
+                panels.setdefault(title, {})[each] = column
     quantities = []
-    for name in names or _varying(post)[: _MOST_PANELS // 2]:
-        if name not in post:
-            ((owner, k),) = _elements(post, [name], 1)
-            one = np.reshape(post[owner].quantile(LEVELS), (len(LEVELS), -1))[:, k : k + 1]
-            quantities.append(Estimates(name, [], one))
-            continue
-        marginal = post[name]
-        labels = [each[len(name) + 1 : -1] for each in marginal.scalar_names() if marginal.shape]
-        first = (marginal.labels or [None])[0]
-        is_group = isinstance(first, str) or "|" in name
-        quantiles = np.reshape(marginal.quantile(LEVELS), (len(LEVELS), -1))
-        quantities.append(Estimates(name, labels, quantiles, ordered=not is_group))
-    return intervals(quantities)
+    for title, found in list(panels.items())[: _MOST_PANELS if names else _MOST_PANELS // 2]:
+        inside = [each[len(title) + 1 : -1] for each in found]
+        labels = inside if title in post else [each.removeprefix("T.") for each in inside]
+        if len(found) == 1 or any("[" in each for each in inside if title not in post):
+            labels = list(found) if len(found) > 1 else []
+            title = next(iter(found)) if len(found) == 1 else title
+        levels = post[title].labels if title in post else inside
+        is_group = "|" in title or isinstance((levels or [0])[0], str)
+        quantities.append(Estimates(title, labels, np.transpose([*found.values()]), not is_group))
+    figure = intervals(quantities)
+    if len(quantities) < len(panels):
+        figure.suptitle(f"The first {len(quantities)} of {len(panels)}", fontsize="medium")
+    return figure
 
 
 def _prior(post: Posterior, names: list[str], var: str | None) -> Figure:

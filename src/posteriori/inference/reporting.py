@@ -11,14 +11,14 @@ import numpy as np
 from posteriori import __version__, storage
 from posteriori.errors import DataError, ModelError
 from posteriori.inference import wording
-from posteriori.inference.display import table_cells
+from posteriori.inference.display import dropped_rows, printable
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
 
-_LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 12, 2000, 20
-_HEADINGS = ["", "Estimate", "Uncertainty (sd)", "95% from", "95% to", "R-hat", "Effective draws"]
+_LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 8, 2000, 20
+_HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
 _PLOTS = {
     "intervals": (
         "The estimates and their uncertainty",
@@ -56,7 +56,7 @@ def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str
     """The report as HTML."""
     title = title or wording.title_of(post)
     text = getattr(post.model.recipe, "text", None)
-    answers = [wording.answer(each, post.prob(each)) for each in questions]  # type: ignore[call-arg]
+    answers = [wording.answer(each, wording.probability_of(post, each)) for each in questions]
     priors = [[name, repr(prior)] for name, prior in post.priors.items()]
     made = f"Made with posteriori {__version__}. The seed {post.settings.seed} repeats the fit."
     return document(
@@ -95,7 +95,7 @@ def _verdict(post: Posterior) -> Html:
         "section",
         tag("p", tag("strong", headline), f" {detail}"),
         bullets(post.problems),
-        *(tag("p", each) for each in wording.dropped_rows(post)),
+        *(tag("p", each) for each in dropped_rows(post)),
         class_=f"verdict {'passed' if post.ok else 'failed'}",
     )
 
@@ -103,7 +103,9 @@ def _verdict(post: Posterior) -> Html:
 def _estimates(post: Posterior) -> Iterator[Html]:
     short = [name for name in post if np.prod(post[name].shape) <= _LONGEST_IN_FULL]
     yield bullets(wording.findings(post, _MOST_SENTENCES))
-    meaning = "Each range holds the true value with a probability of 95%, given the model."
+    meaning = (
+        "Estimates are medians. Given the model, each range holds the truth with 95% probability."
+    )
     yield tag("p", meaning, class_="aside")
     if short:
         yield table(_cells(post, short))
@@ -112,15 +114,25 @@ def _estimates(post: Posterior) -> Iterator[Html]:
 
 
 def _cells(post: Posterior, names: list[str]) -> list[list[str]]:
-    rows = table_cells([post[name] for name in names], _MOST_LISTED, _MOST_LISTED)
-    width = 5 if post.solution.independent else len(rows[0])
-    return [row[:width] for row in [_HEADINGS, *rows[1:]]]
+    """Medians, as in the sentences and the plots, to the digits that their ranges support."""
+    sampled = not post.solution.independent
+    rows = [_HEADINGS[: None if sampled else -2]]
+    for marginal in (post[name] for name in names):
+        labels, figures = marginal.scalar_names(), marginal.head(_MOST_LISTED).figures()
+        for k, label in enumerate(labels[:_MOST_LISTED]):
+            ends = [figures[key][k] for key in ("median", "lower", "upper")]
+            rhat, ess = figures["rhat"][k], min(figures["ess_bulk"][k], figures["ess_tail"][k])
+            checks = ["", ""] if np.isnan(rhat) else [f"{rhat:.2f}", f"{ess:.0f}"]
+            rows.append([printable(label), *wording.rounded(ends), *checks * sampled])
+        if rest := labels[_MOST_LISTED:]:
+            rows.append([f"... {len(rest):,} more"] + [""] * (len(rows[0]) - 1))
+    return rows
 
 
 def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = True) -> Html:
     """A table, folded away if it is long."""
     count = count or len(rows) - 1
-    if count <= _LONGEST_IN_FULL:
+    if count <= _LONGEST_IN_FULL or (not numbers and count <= _MOST_SENTENCES):
         return table(rows, numbers)
     return tag("details", tag("summary", f"Show the {count:,} {what}"), table(rows, numbers))
 

@@ -67,7 +67,7 @@ def predictors_of(post: Posterior) -> list[str]:
     found = {}
     for name in (name for name in table.names if name not in outcomes):
         if table.column(name).ndim == 1 and table.column(name).dtype.kind != "M":
-            count, is_factor = len(encode(table.labels(name))[0]), _is_factor(post, table, name)
+            count, is_factor = len(encode(table.column(name))[0]), _is_factor(post, table, name)
             if count > 1 and (count <= _MOST_LEVELS or not is_factor):
                 found[name] = is_factor
     return sorted(found, key=found.__getitem__)

@@ -9,30 +9,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posteriori.inference.display import dropped_rows, format_number
+from posteriori.errors import ModelError
+from posteriori.inference.display import format_number
 
 if TYPE_CHECKING:
     from posteriori.formula.statement import Statement
     from posteriori.inference.posterior import Posterior
-
-__all__ = ["answer", "dropped_rows", "findings", "title_of", "verdict"]
 
 _LEVEL = re.compile(r"([^:\[]+)\[T\.(.*)\]", re.DOTALL)
 
 
 def title_of(post: Posterior) -> str:
     """A heading that names the outcome."""
-    names = [each.name for each in post.model.observations]
+    names = _outcomes(post)
     return f"A model of {', '.join(names[:3])}" if names else "A posterior"
+
+
+def _outcomes(post: Posterior) -> list[str]:
+    statement = getattr(post.model.recipe, "statement", None)
+    names = [each.name for each in post.model.observations]
+    return names or ([statement.left.text] if statement else [])
 
 
 def verdict(post: Posterior) -> tuple[str, str]:
     """Whether the answer can be trusted, and on what that rests."""
     if not post.ok:
         return "Do not rely on these results.", "The computation failed its checks:"
-    rows = f"It rests on {post.rows:,} row{'s' * (post.rows != 1)}. " if post.rows else ""
+    rows = f"It used {post.rows:,} row{'s' * (post.rows != 1)}. " if post.rows else ""
     headline = "is exact" if post.method == "exact" else "passed its checks"
-    return f"The computation {headline}.", f"{rows}The results hold as far as the model does."
+    return f"The computation {headline}.", f"{rows}The results assume the model."
 
 
 def chance(probability: float) -> str:
@@ -40,6 +45,17 @@ def chance(probability: float) -> str:
     if not 0.001 <= probability <= 0.999:
         return "over 99.9%" if probability > 0.5 else "under 0.1%"
     return f"{probability:.{int(not 0.1 <= probability <= 0.9)}%}"
+
+
+def probability_of(post: Posterior, question: str) -> float:
+    """The probability of one event."""
+    found = post.prob(question)
+    if np.ndim(found):
+        raise ModelError(
+            f"{question!r} has {np.size(found)} answers, one for each element. Ask about one of "
+            "them, by its name in the table."
+        )
+    return float(found)
 
 
 def answer(question: str, probability: float) -> str:
@@ -62,16 +78,18 @@ def findings(post: Posterior, most: int) -> Iterator[str]:
         yield f"The table has {len(names) - most} more."
 
 
-def _amount(ends: np.ndarray, unit: str = "") -> str:
-    """The median and its range, to the digits that the range can support."""
-    spread = 2.5 * abs(ends[2] - ends[1])
-    middle, low, high = (format_number(each, spread) for each in (ends[0], *sorted(ends[1:])))
-    return f"{middle}{unit} (95% range {low} to {high})"
+def rounded(ends: Any) -> list[str]:
+    """A median and the two ends of its range, to the second digit of the range's width."""
+    return [format_number(each, 10 * abs(ends[2] - ends[1])) for each in ends]
+
+
+def _amount(ends: np.ndarray) -> str:
+    return "{} (95% range {} to {})".format(*rounded([ends[0], *sorted(ends[1:])]))
 
 
 def _of_a_formula(post: Posterior, statement: Statement, name: str, ends: np.ndarray) -> str | None:
     recipe: Any = post.model.recipe
-    y, link = post.model.observations[0].name, statement.link
+    y, link = _outcomes(post)[0], statement.link
     plain = link == "identity" and statement.family != "lognormal"
     if name == "sigma" and statement.family == "gaussian" and "se" not in statement.given:
         return f"In a single row, {y} typically lies {_amount(ends)} from what the model expects."
@@ -89,12 +107,8 @@ def _of_a_formula(post: Posterior, statement: Statement, name: str, ends: np.nda
     if column not in recipe.columns or joint or uses - varying > 1 or name == "Intercept":
         return None
     if level:
-        keys = (f"levels of {column}", f"levels of C({column}", f"levels of `{column}`")
-        known = (
-            levels
-            for key, levels in recipe.memory.items()
-            if key == keys[0] or key == keys[2] or key.startswith((f"{keys[1]})", f"{keys[1]},"))
-        )
+        key = re.compile(rf"levels of (\w+\()?`?{re.escape(column)}`?($|[,)])")
+        known = (levels for each, levels in recipe.memory.items() if key.match(each))
         cause = f"Where {column} is {level[2]} and not {next(known, ['the reference'])[0]}"
     else:
         cause = f"For each further unit of {column}"

@@ -54,7 +54,7 @@ def _in_rows(panel: "Axes", estimates: Estimates) -> None:
     panel.hlines(rows, first, third, colour, linewidth=5, label="50% interval")
     panel.hlines(rows, low, high, colour, linewidth=1.5, label="95% interval")
     # Zero is shown where it is near enough to leave the intervals legible.
-    if max(low.min(), -high.max()) < 4 * (high.max() - low.min()):
+    if max(low.min(), -high.max()) < 12 * (high.max() - low.min()):
         panel.axvline(0, color=palette.GUIDE, linewidth=1, linestyle=":", zorder=0)
         panel.update_datalim([(0, 0)])
     names = [label(each) for each in estimates.labels or [estimates.name]]

@@ -20,6 +20,7 @@ def panel_grid(count: int, most_columns: int, height: float) -> "tuple[Figure, l
     columns = math.ceil(count / rows)
     size = (WIDTH, rows * height + 0.4) if count > 1 else (0.75 * WIDTH, 4.0)
     figure, axes = new_figure(rows, columns, size)
+    figure.set_layout_engine("constrained", wspace=0.05, hspace=0.05)
     for spare in axes.flat[count:]:
         spare.remove()
     for panel in axes.flat[:count]:

@@ -1,0 +1,27 @@
+"""The arguments and options that several subcommands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def option(metavar: str, text: str) -> Any:
+    """An option that takes a value."""
+    return typer.Option(metavar=metavar, help=text)
+
+
+FILE_HELP = "A CSV, TSV, Excel, Parquet or JSON Lines file; - reads a pipe."
+
+File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
+Saved = Annotated[str, typer.Argument(metavar="SAVED", help="A fit that --save wrote.")]
+Save = Annotated[str | None, option("PATH", "Keep the fit, for update, predict, show and compare.")]
+NoRows = Annotated[bool, typer.Option("--no-rows", help="Leave the data out of the saved fit.")]
+Report = Annotated[str | None, option("PATH", "Write a report, as one HTML file.")]
+Export = Annotated[str | None, option("PATH", "Write the table as CSV, for a spreadsheet.")]
+Prob = Annotated[
+    list[str] | None, option("QUESTION", 'The probability of, say, "water > 2". Repeatable.')
+]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Also show the priors and each step taken.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, unrounded.")]

@@ -1,0 +1,135 @@
+"""`posteriori predict`: a saved fit's predictions for the rows of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import typer
+
+from posteriori.cli import files, options, output
+from posteriori.cli.options import option
+from posteriori.cli.saved import load_fit
+from posteriori.errors import DataError
+
+if TYPE_CHECKING:
+    from posteriori.data import Table
+    from posteriori.inference import Marginal, Posterior
+
+EXAMPLES = """\b
+Examples:
+  posteriori predict plants.fit june.csv
+  posteriori predict plants.fit june.csv --expected --level 0.8 --json
+  posteriori predict plants.fit june.csv --export predictions.csv
+"""
+_FIGURES = ("mean", "sd", "lower", "median", "upper")
+_DRAWS_AT_ONCE, _SHOWN_BESIDE_A_FILE, _MOST_COLUMNS_SHOWN = 4_000_000, 10, 6
+
+
+def predict(
+    saved: options.Saved,
+    file: options.File,
+    expected: Annotated[
+        bool, typer.Option("--expected", help="The average outcome, without a single row's noise.")
+    ] = False,
+    level: Annotated[float, option("P", "The probability that each interval holds.")] = 0.95,
+    var: Annotated[
+        str | None, option("NAME", 'For an ordinal outcome, "probabilities" of each category.')
+    ] = None,
+    seed: Annotated[int | None, option("N", "By default, the seed of the fit.")] = None,
+    export: options.Export = None,
+    as_json: options.Json = False,
+) -> None:
+    """Predict the outcome of each row of a table, with an interval."""
+    from posteriori.data import read_table
+
+    files.require_writable({"--export": export}, [saved, file])
+    if not 0 < level < 1:
+        raise DataError(f"--level needs a probability such as 0.95, not {level:g}.")
+    posterior = load_fit(saved)
+    if posterior.model.recipe is None:
+        posterior.require_rows("predict")
+    table = read_table(file)
+    parts = [
+        (part.name, _categories(posterior, part), _figures(part, level))
+        for part in _in_batches(posterior, table, noise=not expected, var=var, seed=seed)
+    ]
+    (name, categories, _), figures = parts[0], np.concatenate([each[2] for each in parts])
+    rows = np.arange(len(figures)) // max(len(categories), 1)
+    keys: dict[str, list[Any]] = {"row": rows.tolist()}
+    if categories:
+        keys["category"] = categories * (len(figures) // len(categories))
+    numbers = dict(zip(_FIGURES, figures.T.tolist(), strict=True))
+    if as_json:
+        listed = zip(*(keys | numbers).values(), strict=True)
+        verdict = {"ok": posterior.ok, "problems": posterior.problems}
+        about = {"outcome": name, "noise": not expected, "level": level, "rows": table.rows}
+        predictions = [dict(zip(keys | numbers, each, strict=True)) for each in listed]
+        output.show_json(verdict | about | {"predictions": predictions})
+    else:
+        what = f"{'Expected' if expected else 'Predicted'} {name}, with {100 * level:g}% intervals"
+        shown = slice(_SHOWN_BESIDE_A_FILE if export else None)
+        names = [k for k in posterior.model.recipe.columns if k in table]  # type: ignore[union-attr]
+        given = _as_typed(table, names[:_MOST_COLUMNS_SHOWN], rows[shown])
+        lines = _lines([*((k, x[shown]) for k, x in keys.items()), *given], figures[shown])
+        rest = [f"All {len(rows):,} lines are in '{export}'."] if export else []
+        output.show("\n".join([what, lines, *rest, *posterior.problems]))
+    if export is not None:
+        columns = [*_as_typed(table, table.names, rows), *(keys | numbers).items()]
+        header, cells = zip(*columns, strict=True)
+        files.write_table(export, header, zip(*cells, strict=True))
+    raise typer.Exit(output.status_of(posterior))
+
+
+def _in_batches(posterior: Posterior, table: Table, **how: Any) -> Iterator[Marginal]:
+    """Each row's figures need only its own draws, so memory need not grow with the rows."""
+    size = max(_DRAWS_AT_ONCE // int(np.prod(posterior.solution.shape)), 1)
+    if not table.rows or table.rows <= size:
+        yield posterior.predict(table, **how)
+        return
+    for start in range(0, table.rows, size):
+        yield posterior.predict(table.take(slice(start, start + size)), **how)
+
+
+def _figures(prediction: Marginal, level: float) -> np.ndarray:
+    figures = prediction.figures(level, diagnostics=False)
+    return np.stack([figures[key] for key in _FIGURES], axis=-1)
+
+
+def _categories(posterior: Posterior, prediction: Marginal) -> list[Any]:
+    """The names of the values in a row, if it has several."""
+    recipe: Any = posterior.model.recipe
+    if prediction.name in posterior:
+        raise DataError(f"{prediction.name!r} is a parameter, which `posteriori show` prints.")
+    if len(prediction.shape) < 2:
+        return []
+    return list(recipe.memory[f"levels of {recipe.statement.left.text}"])
+
+
+def _as_typed(table: Table, names: Any, rows: np.ndarray) -> list[tuple[str, list[Any]]]:
+    """Columns of the input, to stand beside the predictions, but for any that cannot be read."""
+    columns = []
+    for name in names:
+        for read in (table.column, table.labels):
+            try:
+                values = read(name)
+                values = values if values.dtype.kind == "f" else table.labels(name)
+            except DataError:
+                continue
+            columns.append((name, values[rows].tolist()))
+            break
+    return columns
+
+
+def _lines(given: list[tuple[str, list[Any]]], figures: np.ndarray) -> str:
+    from posteriori.inference.display import aligned, format_number
+
+    def words(value: Any) -> str:
+        return "" if value is None or value != value else str(value)
+
+    rows = [[*(name for name, _ in given), *_FIGURES]]
+    for k, numbers in enumerate(figures.tolist()):
+        cells = [format_number(each, numbers[1]) for each in numbers]
+        rows.append([*(words(values[k]) for _, values in given), *cells])
+    return aligned(rows)

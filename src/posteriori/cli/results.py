@@ -1,0 +1,66 @@
+"""`Wanted`: what the options ask to be done with a posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from posteriori.cli import files, output
+from posteriori.errors import ModelError
+
+if TYPE_CHECKING:
+    from posteriori.inference import Posterior
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The options of `fit`, `update` and `show` that concern the result."""
+
+    as_json: bool
+    explain: bool
+    questions: Sequence[str]
+    report: str | None
+    export: str | None
+    save: str | None = None
+    no_rows: bool = False
+
+    def check(self, inputs: Iterable[str]) -> None:
+        """Refuse options that could not be met, before the work is done."""
+        if self.no_rows and self.save is None:
+            raise ModelError("--no-rows concerns the saved fit, so it needs --save PATH.")
+        paths = {"--save": self.save, "--report": self.report, "--export": self.export}
+        files.require_writable(paths, inputs)
+
+    def result(self, posterior: Posterior) -> Any:
+        """Save the fit and write its report; return the JSON object or the text to print.
+
+        Saving comes first, so that a mistyped question costs no work.
+        """
+        from posteriori.inference.wording import answer, probability_of
+
+        if self.save is not None:
+            posterior.save(self.save, rows=False if self.no_rows else None)
+        answers = {question: probability_of(posterior, question) for question in self.questions}
+        if self.report is not None:
+            posterior.report(self.report, questions=self.questions)
+        if self.as_json:
+            return output.as_json(posterior) | ({"probabilities": answers} if answers else {})
+        sentences = "\n".join(answer(*each) for each in answers.items())
+        return f"{output.describe(posterior, self.explain)}\n\n{sentences}".rstrip()
+
+    def deliver(self, posterior: Posterior) -> int:
+        """Do all that was asked, and return the exit status."""
+        (output.show_json if self.as_json else output.show)(self.result(posterior))
+        if self.export is not None:
+            files.write_table(self.export, ["parameter", *FIGURES], summary_rows(posterior))
+        return output.status_of(posterior)
+
+
+FIGURES = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_tail", "mcse_mean")
+
+
+def summary_rows(posterior: Posterior) -> list[list[Any]]:
+    """Each scalar's name and `FIGURES`."""
+    named = (each for name in posterior for each in output.figures(posterior[name]).items())
+    return [[name, *(figures[key] for key in FIGURES)] for name, figures in named]

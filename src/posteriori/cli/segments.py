@@ -1,0 +1,93 @@
+"""`fit --by`: a separate fit for each label of a column."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import numpy as np
+
+from posteriori.cli import files, output
+from posteriori.cli.results import FIGURES, Wanted, summary_rows
+from posteriori.errors import DataError, ModelError, UnreliableError
+from posteriori.progress import progress_bar
+
+if TYPE_CHECKING:
+    from posteriori.data import Table
+    from posteriori.inference import Posterior
+
+MOST_SEGMENTS = 10_000
+
+
+def fit_segments(
+    table: "Table", by: str, fit_rows: Callable[["Table"], "Posterior"], wanted: Wanted, source: str
+) -> int:
+    """Fit and print each segment. One that cannot be fitted does not stop the others."""
+    segments, statuses, results, exported = _segments(table, by), set(), {}, []
+    own = _wanted_by_label(wanted, segments, source)
+    with progress_bar(f"Fitting each {by}", None if wanted.as_json else False) as report:
+        for done, (label, rows) in enumerate(segments.items()):
+            report(done / len(segments))
+            try:
+                posterior = fit_rows(table.take(rows))
+                result = own[label].result(posterior)
+            except (DataError, ModelError, UnreliableError) as error:
+                output.tell(f"Error for {by} = {label}: {error}")
+                doubtful = isinstance(error, UnreliableError)
+                statuses.add(output.UNRELIABLE if doubtful else output.BAD_INPUT)
+                results[label] = {"ok": False, "error": str(error)}
+                continue
+            statuses.add(output.status_of(posterior))
+            if wanted.export is not None:
+                exported += [[label, posterior.ok, *row] for row in summary_rows(posterior)]
+            if wanted.as_json:
+                results[label] = result
+            else:
+                output.show(f"== {by} = {label} ==\n{result}\n")
+    if wanted.as_json:
+        output.show_json({"by": by, "ok": statuses == {output.DONE}, "segments": results})
+    if wanted.export is not None:
+        files.write_table(wanted.export, [by, "ok", "parameter", *FIGURES], exported)
+    return output.BAD_INPUT if output.BAD_INPUT in statuses else max(statuses)
+
+
+def _wanted_by_label(wanted: Wanted, labels: Iterable[str], source: str) -> dict[str, Wanted]:
+    """The options of each segment, whose files have its label in place of {}."""
+    if wanted.save is None and wanted.report is None:
+        return dict.fromkeys(labels, wanted)
+    if any(path is not None and "{}" not in path for path in (wanted.save, wanted.report)):
+        raise DataError(
+            "With --by, each segment has a file of its own. Put {} where its label goes in the "
+            "name, as in --save 'fit-{}.fit'."
+        )
+    found, names = {}, set()
+    for label in labels:
+        # A label can name no other folder, and no file that differs from another only by case.
+        name = "".join(each if each.isalnum() else quote(each, safe="") for each in label)
+        while (name := name.replace(".", "%2E")).casefold() in names:
+            name += "_"
+        names.add(name.casefold())
+        save, report = (path and path.replace("{}", name) for path in (wanted.save, wanted.report))
+        found[label] = replace(wanted, save=save, report=report)
+        found[label].check([source])
+    return found
+
+
+def _segments(table: "Table", by: str) -> dict[str, np.ndarray]:
+    """The rows of each label."""
+    from posteriori.data import encode
+
+    levels, codes = encode(table.labels(by))
+    if not 0 < len(levels) <= MOST_SEGMENTS:
+        raise DataError(
+            f"{by!r} has {len(levels):,} labels, but --by takes 1 to {MOST_SEGMENTS:,}. Many small "
+            f"segments are better served by one fit with the term (1 | {by})."
+        )
+    counts = np.bincount(codes + 1)
+    unlabelled, *parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
+    if unlabelled.size:
+        output.tell(
+            f"Warning: {by!r} is missing in {unlabelled.size} of {len(codes)} rows, first in row "
+            f"{unlabelled[0]} (counting from 0). They are in no segment."
+        )
+    return dict(zip(map(str, levels.tolist()), parts, strict=True))

@@ -1,0 +1,122 @@
+"""Arrays, labels, distributions and tables as JSON and plain arrays, and back. No code is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posteriori import distributions
+from posteriori.data import Table
+from posteriori.data.columns import Column, Source
+from posteriori.data.reading import Reading, missing_of
+from posteriori.distributions import Distribution
+from posteriori.errors import DataError, ModelError
+from posteriori.model import Labels
+from posteriori.reductions.conjugacy.derived import Listed, Powered
+
+_FAMILIES: dict[str, Any] = {
+    family.__name__: family
+    for family in (*map(vars(distributions).get, distributions.__all__), Listed, Powered)
+    if isinstance(family, type) and issubclass(family, Distribution)
+}
+_SEQUENCES = {"list": list, "tuple": tuple}
+
+
+class Unpackable(ModelError):
+    """A value has no form but code."""
+
+
+def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """JSON for a value, whose arrays are added to `arrays`. All but plain values get a tag."""
+    inner = partial(pack, arrays=arrays)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.generic):
+        return {"element": inner(np.asarray(value))}
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject:
+            return {"objects": inner(_coded(value))}
+        arrays[name := str(len(arrays))] = np.asarray(value)
+        return {"array": name}
+    if isinstance(value, list | tuple):
+        return {"list" if isinstance(value, list) else "tuple": [inner(each) for each in value]}
+    if isinstance(value, Mapping):
+        return {"mapping": {key: inner(each) for key, each in value.items()}}
+    if type(value) is Labels:
+        return {"labels": inner([value.name, value.levels])}
+    if _FAMILIES.get(type(value).__name__) is type(value):
+        return {"distribution": inner([type(value).__name__, value.parameters])}
+    if type(value) is Table:
+        columns = {name: _forms(column) for name, column in value._columns.items()}
+        return {"table": inner([columns, value.notes, value._row_numbers])}
+    raise Unpackable(
+        f"The fit holds {value!r:.60}, a {type(value).__name__}, which cannot be saved without "
+        "code. Use text, numbers or dates as labels."
+    )
+
+
+def unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The value that `pack` described."""
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag == "array":
+        return arrays[content]
+    if tag in _SEQUENCES:
+        return _SEQUENCES[tag](unpack(each, arrays) for each in content)
+    if tag == "mapping":
+        return {key: unpack(each, arrays) for key, each in content.items()}
+    parts = unpack(content, arrays)
+    return parts[()] if tag == "element" else _MAKERS[tag](*parts)
+
+
+def _coded(objects: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The distinct objects, and each element's position among them. 1, 1.0 and True differ."""
+    seen: dict[tuple[type, Any], int] = {}
+    codes = [seen.setdefault((type(each), each), len(seen)) for each in objects.ravel().tolist()]
+    shaped = np.array(codes, np.min_scalar_type(len(seen))).reshape(objects.shape)
+    return [each for _, each in seen], shaped
+
+
+def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
+    return np.fromiter(distinct, object, len(distinct))[codes.ravel()].reshape(codes.shape)
+
+
+def _forms(column: Column) -> dict[str, Any]:
+    """A column's values, and each other reading that does not follow from them."""
+    forms: dict[str, Any] = {"levels": column.levels()}
+    try:
+        values = forms["values"] = column.get("values")
+    except DataError:  # labels such as 1, 2 and 3b are no numbers, but serve as groups
+        values = forms["values"] = column.get("labels")
+    # How each amount was typed is kept only if it was used as a label.
+    if values.dtype.kind != "f" or "labels" in column._forms:
+        labels = column.get("labels")
+        if labels.dtype != values.dtype or not np.array_equal(labels, values):
+            forms["labels"] = labels
+    if values.dtype.kind == "O" and "numbers" in column._forms:
+        forms["numbers"] = column.get("numbers")
+    if not np.array_equal(column.get("missing"), missing_of(values)):
+        forms["missing"] = column.get("missing")
+    return forms
+
+
+def _table(columns: dict[str, Any], notes: tuple[str, ...], row_numbers: Any) -> Table:
+    def column(name: str, forms: dict[str, Any]) -> Column:
+        shape = forms["values"].shape
+        if any(each.shape != shape for form, each in forms.items() if form != "levels"):
+            raise ValueError(f"the forms of {name!r} differ in shape")
+        return Source(name, shape[0] if shape else None, partial(Reading, **forms))
+
+    return Table({name: column(name, each) for name, each in columns.items()}, notes, row_numbers)
+
+
+_MAKERS: dict[str, Any] = {
+    "objects": _objects,
+    "labels": Labels,
+    "distribution": lambda name, parameters: _FAMILIES[name].unchecked(**parameters),
+    "table": _table,
+}
