@@ -73,7 +73,8 @@ def _corrected(
     method: str, space: Space, fit: Gaussian, step: str, settings: Settings, settled: bool = True
 ) -> Solution:
     rng, count = settings.generator("draws"), settings.chains * settings.draws
-    points, ratios = np.empty((0, space.size)), np.empty(0)
+    points: np.ndarray = np.empty((0, space.size))
+    ratios = np.empty(0)
     each_round = max(count, _FEWEST_PROPOSALS)
     for rounds in (1, 1, 2, _MOST_ROUNDS - 4):
         fresh, proposed = with_long_tails(fit, rounds * each_round, rng)

@@ -188,7 +188,7 @@ class _BlackBox(Space):
         coordinates, names = self.coordinates, list(self.box.start)
         values = list(coordinates.values.values())
         slopes = [symbol("slope", (each.size,)) for each in values]
-        linear = sum(np.sum(g * x.reshape(-1)) for g, x in zip(slopes, values, strict=True))
+        linear = sum((g * x.reshape(-1)).sum() for g, x in zip(slopes, values, strict=True))
         kernel = Kernel(coordinates.log_prior + linear, coordinates.x, inputs=slopes)
         workspace = kernel.workspace()
         inputs = kernel.inputs(workspace)
@@ -268,10 +268,10 @@ class _BlackBox(Space):
         self.reraise()
         wrong = ~np.isclose(theirs, ours, 0.01, 1e-4 + 1e-8 * np.abs(heights).max()).any(0)
         if wrong.any():
+            name = self.names()[wrong.argmax()]
             raise ModelError(
-                f"grad= does not match the slope of the function in {self.names()[wrong.argmax()]!r}"
-                " near start=. It must be the derivative of the log density; correct it, or leave "
-                "it out."
+                f"grad= does not match the slope of the function in {name!r} near start=. It must "
+                "be the derivative of the log density; correct it, or leave it out."
             )
 
 
@@ -305,6 +305,7 @@ class _Values:
         caught = self.caught
         if caught.error is not None:
             return math.nan
+        arguments: dict[str, Any]
         if self.only_numbers:
             arguments = dict(zip(self.names, self.out.tolist(), strict=False))
         else:

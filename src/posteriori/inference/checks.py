@@ -24,6 +24,11 @@ class Convergence(NamedTuple):
     shortfall: float
 
 
+def enough_ess(requested: int) -> float:
+    """The effective draws that a fit needs, if it asked for `requested` draws in all."""
+    return min(ENOUGH_ESS, max(requested / 10, 100))
+
+
 def convergence(draws: np.ndarray, requested: int, workers: Workers) -> Convergence:
     """Judge draws shaped (chain, draw, scalar), for a fit that asked for `requested` in all."""
     rhat, ess = np.full((2, draws.shape[2]), np.nan)
@@ -36,7 +41,7 @@ def convergence(draws: np.ndarray, requested: int, workers: Workers) -> Converge
     workers.run(jobs, 200 * draws.size * (len(jobs) > 1))
     # Among many scalars, the largest R-hat of healthy chains passes 1.01 by chance.
     excess = 0.01 + 0.005 * math.log10(max(draws.shape[2] / 10, 1))
-    enough = min(ENOUGH_ESS, max(requested / 10, 100))
+    enough = enough_ess(requested)
     need = np.nan_to_num(np.maximum(enough / ess, (rhat - 1) / excess), nan=np.inf)
     return Convergence(rhat, ess, np.argsort(-need)[: (need > 1).sum()], need.max())
 

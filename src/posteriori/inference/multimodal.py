@@ -61,11 +61,14 @@ def searched(
     if explore is None or len(kept) > search.MOST_MODES:
         if len(kept) == 1 and not found.apart:
             step = f"{switching} The draws keep to one order."
-            return replace(
-                _after(solution, step), log_evidence=None, state=replace(found, copies=copies)
-            )
+            return replace(_after(solution, step), log_evidence=None, copies=copies)
         problem = _several_modes(space, modes, switching, explore is not None)
-        return replace(solution, problems=(problem, *solution.problems), log_evidence=None)
+        return replace(
+            solution,
+            problems=(problem, *solution.problems),
+            log_evidence=None,
+            state=replace(found, lasting=(problem,)),
+        )
     weighed = _weighed(space, modes, kept, copies, settings, explore)
     step = (
         f"{switching} The draws keep to one order of the components; po.Ordered would state it."

@@ -12,7 +12,7 @@ from posteriori.inference.exact import exact_solution
 from posteriori.inference.gridding import by_grid, coordinate_count
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
-from posteriori.inference.spaces import Space, is_black_box, space_of
+from posteriori.inference.spaces import Sampled, Space, is_black_box, space_of
 from posteriori.methods.grid import MOST_COORDINATES
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, coordinates_of
@@ -196,17 +196,16 @@ def restored(
         return {each.name: values[each.symbol] for each in model.unknowns}
 
     steps = (*(each.step for each in reductions), *solution.steps)
-    more = solution.more
-    if more is None:
-        return replace(solution, draws=draws, steps=steps)
+    dressed, state = replace(solution, draws=draws, steps=steps), solution.state
+    if not isinstance(state, Sampled) or (more := state.more) is None:
+        return dressed
 
     def continued(count: int) -> Solution:
         later = more(count)
-        return replace(
-            restored(model, reductions, later, settings.reseeded("extend")), steps=later.steps
-        )
+        whole = restored(model, reductions, later, settings.reseeded("extend"))
+        return replace(whole, steps=later.steps)
 
-    return replace(solution, draws=draws, steps=steps, more=continued)
+    return replace(dressed, state=replace(state, more=continued))
 
 
 # A named method runs on the model as it was stated, so that it can check every other route.

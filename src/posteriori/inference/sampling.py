@@ -125,8 +125,10 @@ def sample(method: str, sampler: Sampler, space: Space, settings: Settings) -> S
             steps.append(f"{cause}, so the run was repeated with smaller steps.")
 
     solution = _judged(method, sampler, space, run, found, 0)
-    more = partial(_Log(method, sampler, space, settings, run).after, run.draws.shape[1])
-    return replace(solution, steps=(*steps, *solution.steps), more=more)
+    go_on = partial(_Log(method, sampler, space, settings, run).after, run.draws.shape[1])
+    return replace(
+        solution, steps=(*steps, *solution.steps), state=replace(solution.state, more=go_on)
+    )
 
 
 def require_room(chains: int, draws: int, size: int) -> None:
@@ -161,7 +163,7 @@ class _Log:
             run = Run(self.run.draws[:, :end], self.run.gradients, statistics)
             found = checks.convergence(run.draws, settings.chains * settings.draws, workers)
         solution = _judged(self.method, self.sampler, self.space, run, found, first)
-        return replace(solution, more=partial(self.after, end))
+        return replace(solution, state=replace(solution.state, more=partial(self.after, end)))
 
 
 def _judged(

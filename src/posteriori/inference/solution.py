@@ -36,8 +36,8 @@ class Solution:
     `draws` makes them when first needed, and gives the same ones every time. `statistics` are the
     sampler's, shaped (chain, draw). `independent` draws need no convergence check.
     `absorbed_rows` counts rows that the solution has seen, but that its model no longer holds.
-    `effective` is the smallest effective number of draws, where it is known. `more` gives the
-    solution of the next so many draws a chain, judged together with the earlier ones.
+    `effective` is the smallest effective number of draws, where it is known. The draws cover one of
+    so many `copies` of the posterior, which differ in the order of a mixture's components.
     """
 
     method: str
@@ -53,7 +53,7 @@ class Solution:
     absorbed_rows: int = 0
     log_evidence_error: float = 0.0
     effective: float | None = None
-    more: Callable[[int], "Solution"] | None = None
+    copies: int = 1
 
 
 def by_symbol(model: Model, draws: Draws) -> dict[Node, np.ndarray]:

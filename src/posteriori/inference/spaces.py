@@ -17,7 +17,7 @@ from posteriori.inference.carrying import given_draws
 from posteriori.inference.concavity import is_concave
 from posteriori.inference.densities import coordinate_names, impossible
 from posteriori.inference.settings import Settings
-from posteriori.inference.solution import Draws
+from posteriori.inference.solution import Draws, Solution
 from posteriori.model import Coordinates, Model, Unknown, coordinates_of
 
 if TYPE_CHECKING:
@@ -146,8 +146,8 @@ class Sampled:
     """The `state` of a solution: its draws in a space, shaped (chain, draw, coordinate).
 
     `work` is about the instructions that they took, `apart` says that the chains disagree, and
-    `left` holds the places from which a warm-up took chains away. The draws cover one of so many
-    `copies` of the posterior, which differ in the order of a mixture's components.
+    `left` holds the places from which a warm-up took chains away. `more` gives the solution of
+    the next so many draws a chain, judged with the earlier ones; it cannot mend `lasting` problems.
     """
 
     space: Space
@@ -155,7 +155,8 @@ class Sampled:
     work: float = 0.0
     apart: bool = False
     left: tuple[np.ndarray, ...] = ()
-    copies: int = 1
+    more: Callable[[int], Solution] | None = None
+    lasting: tuple[str, ...] = ()
 
 
 def is_black_box(model: Model) -> bool:

@@ -1,7 +1,7 @@
 """The posterior as the next prior: what a fit would give on the old rows followed by new ones.
 
-A closed form with many rows lets them go, and keeps its beliefs and one row per label. Anything
-else is fitted again.
+A closed form with many rows lets them go, and keeps its beliefs and one row per label. Draws
+are reweighted, or else moved, or else start the chains of a new fit.
 """
 
 from __future__ import annotations
@@ -16,8 +16,9 @@ from posteriori.errors import DataError, ModelError
 from posteriori.graph import evaluate
 from posteriori.inference.exact import exact_solution
 from posteriori.inference.joining import Rows
-from posteriori.inference.routes import solve
+from posteriori.inference.routes import solve, solve_from
 from posteriori.inference.solution import by_symbol
+from posteriori.inference.spaces import is_black_box
 from posteriori.model import Model, Observation
 from posteriori.model.model import rows_of
 from posteriori.reductions.conjugacy import Exact
@@ -34,7 +35,8 @@ def update(post: Posterior, more: Any) -> Posterior:
     """What `fit` gives on the old rows followed by `more`, with the first data's summaries.
 
     Priors count once, and new labels gain unknowns. For a closed form the cost does not grow
-    with the rows seen: past 2,000 they are summed up, and not kept.
+    with the rows seen: past 2,000 they are summed up, and not kept. Draws are reweighted
+    where the checks allow it, which is much quicker than a fit; `explain()` says what was done.
     """
     from posteriori.inference.fitting import checked  # which makes posteriors
 
@@ -43,10 +45,13 @@ def update(post: Posterior, more: Any) -> Posterior:
 
 def updated(posterior: Posterior, more: Table) -> Posterior:
     """The posterior after more rows."""
+    if is_black_box(posterior.model):
+        assert posterior.model.recipe is not None
+        posterior.model.recipe.build_for_prediction(more)
     rows, exact = Rows.of(posterior.model, posterior.table), posterior.solution.closed_form
     total = posterior.rows
     if not isinstance(exact, Exact):
-        return _refitted(posterior, rows.followed_by(more))
+        return _from_draws(posterior, rows.followed_by(more), rows.table.rows)
     if not posterior.solution.absorbed_rows:
         if total <= MOST_ROWS_KEPT or (kept := _stand_ins(rows, exact)) is None:
             return _refitted(posterior, rows.followed_by(more))
@@ -74,6 +79,26 @@ def updated(posterior: Posterior, more: Table) -> Posterior:
 def _refitted(posterior: Posterior, rows: Rows) -> Posterior:
     model = rows.build()
     solution = solve(model, posterior.settings)
+    return replace(posterior, model=model, table=rows.whole(), solution=solution)
+
+
+def _from_draws(posterior: Posterior, rows: Rows, earlier: int | None) -> Posterior:
+    before, settings = posterior.solution, posterior.settings
+    if before.effective is None or before.problems:
+        return _refitted(posterior, rows)
+    from posteriori.inference.reweighting import can_reweight, reweighted  # loads Numba
+
+    model, solution = _built(rows, earlier or 0), None
+    if earlier and can_reweight(posterior.model, before):
+        try:
+            added = rows.take(slice(earlier, None)).build()
+            solution = reweighted(posterior.model, before, model, added, settings)
+        except (ValueError, IndexError):  # the new rows make no model by themselves
+            pass
+    if solution is None:
+        solution = solve_from(model, settings, before.draws())
+        step = "Updated by a new fit to all the rows, since reweighting would not do."
+        solution = replace(solution, steps=(step, *solution.steps))
     return replace(posterior, model=model, table=rows.whole(), solution=solution)
 
 

@@ -26,8 +26,9 @@ def bridge(
     log_density: Callable[[np.ndarray], np.ndarray], draws: np.ndarray, rng: np.random.Generator
 ) -> Estimate:
     """For draws shaped (chain, draw, coordinate). Each half is judged by a fit to the other."""
-    halves = np.array_split(draws, 2, axis=1)
-    (a, a_error), (b, b_error) = (_one_way(log_density, *x, rng) for x in (halves, halves[::-1]))
+    first, second = np.array_split(draws, 2, axis=1)
+    a, a_error = _one_way(log_density, first, second, rng)
+    b, b_error = _one_way(log_density, second, first, rng)
     # The two share their draws, so their errors are not independent.
     return Estimate((a + b) / 2, float(max(0.6 * np.hypot(a_error, b_error), abs(a - b) / 3)))
 

@@ -94,7 +94,8 @@ class GaussianMixture:
 
 def mixture_of(points: np.ndarray) -> GaussianMixture:
     """A mixture with a part for each cluster, found by splitting while the BIC improves."""
-    pending, done = [(points, gaussian_of(points))], []
+    pending = [(points, gaussian_of(points))]
+    done: list[tuple[int, Gaussian]] = []
     while pending:
         rows, whole = pending.pop(0)
         room = len(pending) + len(done) + 2 <= _MOST_COMPONENTS

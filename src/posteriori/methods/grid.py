@@ -83,7 +83,7 @@ class _Piece:
         return affordable
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws by rejection. This also sets `log_integral`, its `error`, and whether all is `sound`."""
+        """Draws by rejection. This also sets `log_integral`, its `error`, and `sound`."""
         size = len(self.spacing)
         while True:
             points, weights = self.lattice.propose(

@@ -101,9 +101,7 @@ class Metropolis:
                 self.thinning = min(2 * self.thinning, _MOST_THINNING)
         self.thinning = int(np.clip((0.6 + careful) / (per_step + 1e-9), 1, _MOST_THINNING)) + 1
         jumps = f", {self.jump_share:.0%} of them jumps from a fitted Student t" * self.may_jump
-        return [
-            f"{chains}, after {steps} adapting steps each; {self.thinning} steps made a draw{jumps}."
-        ]
+        return [f"{chains}, adapting for {steps} steps. A draw took {self.thinning} steps{jumps}."]
 
     def _learn_shape(self, run: Run, effective: float) -> None:
         """Move towards the covariance within the chains, as far as their draws can be trusted."""
