@@ -1,95 +1,124 @@
-"""Summing out unknowns that have a few possible values."""
+"""Summing out discrete unknowns, one after another, each in the cheapest way that it allows."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from posteriori.distributions import Distribution, Support
-from posteriori.graph import as_node, evaluate_draws, substitute, symbols_in
-from posteriori.graph.special import logsumexp
+from posteriori.distributions.markov import MarkovChain
+from posteriori.errors import ModelError
+from posteriori.graph import symbols_in
 from posteriori.model import Model, Unknown
-from posteriori.model.coordinates import add_up
+from posteriori.reductions.discrete.cases import (
+    FEW_CASES,
+    MOST_NUMBERS,
+    joint_values,
+    sum_over_cases,
+)
+from posteriori.reductions.discrete.change_points import sum_out_change_point
+from posteriori.reductions.discrete.hidden_states import sum_out_states
+from posteriori.reductions.discrete.labels import MOST_LABELS, places_in, sum_out_labels
+from posteriori.reductions.discrete.reach import SEVERAL
+from posteriori.reductions.discrete.terms import possible_values, split
 from posteriori.reductions.reduction import Reduction, Values, listed
 
-# Each case is a copy of the terms that the discrete unknowns enter.
-_MOST_CASES = 512
+__all__ = ["joint_values", "sum_out_discrete"]
 
-
-class _Elsewhere(Distribution):
-    """The support of a prior whose density is counted in a factor."""
-
-    settings = ("support", "proper")
-
-    def __init__(self, support: Support, proper: bool) -> None:
-        super().__init__(support=support, proper=proper)
-
-    def log_density(self, x: Any) -> Any:
-        return np.zeros(x.shape[: x.ndim - self.support.event_ndim])
-
-
-def joint_values(unknowns: Sequence[Unknown], most: int) -> Values | None:
-    """Every combination of the unknowns' values, along a first axis; None if there are too many."""
-    choices: list[np.ndarray] = []
-    for each in unknowns:
-        values = each.prior.support.values
-        if values is None or each.prior.event_shape or each.symbol.size > 30:
-            return None
-        choices += [values] * each.symbol.size
-        if math.prod(map(len, choices)) > most or len(choices) > 30:
-            return None
-    columns = iter(np.meshgrid(*choices, indexing="ij"))
-    return {
-        each.symbol: np.stack(
-            [next(columns).ravel() for _ in range(each.symbol.size)], axis=1, dtype=float
-        ).reshape(-1, *each.symbol.shape)
-        for each in unknowns
-    }
+# Labels that share their rows multiply the copies of those rows' terms.
+_MOST_COPIES = 4096
 
 
 def sum_out_discrete(model: Model) -> Reduction | None:
-    """The model of the continuous unknowns, with the sum over the others as a factor."""
-    discrete = [each for each in model.unknowns if each.prior.support.discrete]
-    if not discrete or (cases := joint_values(discrete, _MOST_CASES)) is None:
+    """The model of the continuous unknowns, with the sums over the others as factors.
+
+    None if there is no discrete unknown. One that cannot be summed out is refused.
+    """
+    done: list[Reduction] = []
+    while discrete := [each for each in model.unknowns if each.prior.support.discrete]:
+        done.append(_sum_out_some(model, _linked(model, discrete)))
+        model = done[-1].model
+    if not done:
         return None
 
-    def touched(leaves: Sequence[Any]) -> bool:
-        return not symbols_in(leaves).isdisjoint(cases)
-
-    unknowns, terms = [], [each.log_prior() for each in discrete]
-    for each in (each for each in model.unknowns if each.symbol not in cases):
-        support = each.prior.support
-        if touched(each.prior.leaves()):
-            if symbols_in([getattr(support, end, None) for end in ("low", "high")]):
-                return None
-            terms.append(each.log_prior())
-            each = replace(each, prior=_Elsewhere(support, each.prior.proper))
-        unknowns.append(each)
-    observed = [each for each in model.observations if touched(each.distribution.leaves())]
-    terms += [each.log_likelihood() for each in observed]
-    joint = add_up([*terms, *(each for each in model.factors if touched([each]))])
-    count = len(cases[discrete[0].symbol])
-    copies: Any = [
-        substitute([joint], {node: x[case] for node, x in cases.items()})[0]
-        for case in range(count)
-    ]
-    scores = as_node(np.stack(copies))
-
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Any) -> Values:
-        (found,) = evaluate_draws([scores], values)
-        chosen = (found + rng.gumbel(size=(count, scores.size))).argmax(1)
-        return {node: x[chosen] for node, x in cases.items()}
+        drawn: Values = {}
+        for each in reversed(done):
+            drawn |= each.restore(values | drawn, count, rng, workers)
+        return drawn
 
-    smaller = replace(
-        model,
-        unknowns=tuple(unknowns),
-        observations=tuple(each for each in model.observations if each not in observed),
-        factors=(*(x for x in model.factors if not touched([x])), as_node(logsumexp(scores))),
-        recorded={},
+    steps = [each.step for each in done]
+    more = [f"Did likewise for {len(steps) - 4} more."] * (len(steps) > 4)
+    return Reduction(model, " ".join(steps[:4] + more), restore)
+
+
+def _linked(model: Model, discrete: list[Unknown]) -> list[Unknown]:
+    """The last discrete unknown, with those that share a term with it, directly or not."""
+    inputs = [[*each.prior.leaves(), each.symbol] for each in model.unknowns]
+    inputs += [each.distribution.leaves() for each in model.observations]
+    inputs += [[each] for each in model.factors]
+    symbols = {each.symbol for each in discrete}
+    terms, group = [symbols_in(each) & symbols for each in inputs], {discrete[-1].symbol}
+    while more := [each for each in terms if each & group and each - group]:
+        group = group.union(*more)
+    return [each for each in discrete if each.symbol in group]
+
+
+def _sum_out_some(model: Model, group: list[Unknown]) -> Reduction:
+    """Arrays go first, and chains after labels, since a chain's sum links all its steps."""
+    arrays = [each for each in reversed(group) if each.symbol.shape]
+    copies = np.prod(
+        [len(x) for each in arrays if (x := possible_values(each)) is not None], 0, float
     )
-    names = listed(each.name for each in discrete)
-    return Reduction(
-        smaller, f"Summed over the {count} cases of {names}, and drew them back.", restore
+    for each in sorted(arrays, key=lambda each: isinstance(each.prior, MarkovChain)):
+        way = sum_out_states if isinstance(each.prior, MarkovChain) else sum_out_labels
+        if copies <= _MOST_COPIES and (found := way(split(model, [each]))) is not None:
+            return found
+    parts = split(model, group)
+    many = joint_values(group, FEW_CASES) is None
+    found = (sum_out_change_point(parts) if many else None) or sum_over_cases(parts)
+    if found is None:
+        raise ModelError(_refusal(model, group))
+    return found
+
+
+def _refusal(model: Model, group: Sequence[Unknown]) -> str:
+    for each in group:
+        is_chain = isinstance(each.prior, MarkovChain)
+        values = possible_values(each)
+        if values is None and not is_chain:
+            return (
+                f"{each.name!r} is discrete, and can be summed out only if each element takes one "
+                f"of a known, finite list of values; {each.prior!r} gives "
+                f"{each.prior.support.description}. Bound it, as in po.Truncated(po.Poisson(5), "
+                "high=100), use po.Categorical for labels, or give it a continuous prior."
+            )
+        if not each.symbol.shape:
+            continue
+        parts = split(model, [each])
+        for term, places in zip(parts.terms, places_in(parts), strict=True):
+            if (several := np.argwhere(np.atleast_1d(places) == SEVERAL)).size:
+                row = f" in row {several[0, 0]} (counting from 0)" if places.ndim else ""
+                remedy = (
+                    "Let each row depend on its own step only; to use the state before it too, "
+                    "make the states pairs"
+                    if is_chain
+                    else "Let each row depend on one of them, use po.MarkovChain if each follows "
+                    "the one before, or choose predictors with a continuous shrinkage prior"
+                )
+                return (
+                    f"{each.name!r} is discrete, and has too many joint values to be summed out: "
+                    f"{term.title}{row} depends on several of its elements at once. {remedy}."
+                )
+        if values is not None and len(values) > MOST_LABELS:
+            return (
+                f"Each element of {each.name!r} has {len(values)} values, and at most "
+                f"{MOST_LABELS} can be summed out. Bound it more tightly, or give it a continuous "
+                "prior."
+            )
+    return (
+        f"The discrete {listed(repr(each.name) for each in group)} cannot be summed out: there are "
+        f"too many joint values, and the limit is {MOST_NUMBERS:,} for values times rows. A change "
+        "point of any size works if it enters only through one comparison per row, as in "
+        "np.where(t < m.at, a, b). For several, use a po.MarkovChain that only moves on; for a "
+        "bend, a continuous prior."
     )
