@@ -1,28 +1,10 @@
 """Judging and comparing fitted models."""
 
-from __future__ import annotations
+from posteriori.inference.criticism.comparison import compare
+from posteriori.inference.criticism.cross_validation import cv
+from posteriori.inference.criticism.leave_one_out import loo
+from posteriori.inference.criticism.power_scaling import sensitivity
+from posteriori.inference.criticism.predictive_checks import check
+from posteriori.inference.criticism.simulated_fits import sbc
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from posteriori.inference.posterior import Posterior
-
-
-def loo(post: Posterior) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
-
-
-def cv(post: Posterior) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
-
-
-def check(post: Posterior) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
-
-
-def sensitivity(post: Posterior) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+__all__ = ["check", "compare", "cv", "loo", "sbc", "sensitivity"]

@@ -1,0 +1,157 @@
+"""Leave-one-out cross-validation from one fit.
+
+Vehtari, Gelman and Gabry (2017), Statistics and Computing 27(5).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori.diagnostics import ess_mean, pareto_smooth
+from posteriori.inference.criticism.findings import require_count
+from posteriori.inference.criticism.leverage import given_other_rows
+from posteriori.inference.criticism.outcomes import row_numbers, uses_other_outcomes
+from posteriori.inference.criticism.pointwise import (
+    Points,
+    count_of,
+    log_mean_exp,
+    observed,
+    thinned,
+    with_observations,
+)
+from posteriori.inference.criticism.scores import Score, announced
+from posteriori.inference.routes import solve
+from posteriori.inference.solution import Solution, by_symbol
+from posteriori.reductions.reduction import Values, listed
+
+if TYPE_CHECKING:
+    from posteriori.inference.posterior import Posterior
+
+_INTEGRATED_DRAWS, _JUDGED_SCALARS, _MOST_NUMBERS = 2000, 16, 1 << 23
+_NOTES = {
+    "integrated": "had their own effect integrated out",
+    "gaussian": "took the exact Gaussian form",
+    "refit": "were left out of a new fit",
+}
+
+
+def loo(post: Posterior, *, var: str | None = None, refits: int = 5) -> Score:
+    """How well each row is predicted from all the others, by Pareto-smoothed importance weights.
+
+    Where plain weights fail, a row's effects are integrated out; if no more than `refits` rows
+    still fail, each is left out of a new fit. `var` picks one of several observed variables.
+    """
+    post.require_rows("loo()")
+    require_count("refits", refits, 0)
+    observations = observed(post.model, var, "loo()")
+    values = by_symbol(post.model, post.solution.draws())
+    efficiency = relative_efficiency(post.solution)
+    parts = [_Estimates(Points(post.model, each), values, efficiency) for each in observations]
+    problems = [f"The fit itself is in doubt. {each}" for each in post.problems[:1]]
+    if sum(len(each.failing) for each in parts) <= refits:
+        for each in parts:
+            each.refit(post)
+    problems += [each.problem(post) for each in parts if len(each.failing)]
+
+    columns = {
+        name: np.concatenate([each.columns[name][each.scored] for each in parts])
+        for name in parts[0].columns
+    }
+    counts = {text: np.sum(columns["how"] == how) for how, text in _NOTES.items()}
+    notes = [f"{count} of the rows {text}." for text, count in counts.items() if count]
+    if uses_other_outcomes(post.model, post.table):
+        notes.append("Outcomes also serve as predictors, and stay known there; see cv(ahead=1).")
+    scored = {each.points: each.scored for each in parts}
+    return announced(Score("Leave-one-out", post.table, scored, columns, problems, notes))
+
+
+def relative_efficiency(solution: Solution) -> float:
+    """The effective share of the draws, which sets the length of the smoothed tail."""
+    if solution.independent:
+        return 1.0
+    scalars = [
+        x.reshape(*solution.shape, -1)[..., :_JUDGED_SCALARS] for x in solution.draws().values()
+    ]
+    sizes = ess_mean(np.concatenate(scalars[:_JUDGED_SCALARS], axis=-1))
+    sizes = sizes[np.isfinite(sizes)]
+    return float(sizes.mean()) / math.prod(solution.shape) if sizes.size else 1.0
+
+
+class _Estimates:
+    """The figures for one observed variable, each by the first way that passes."""
+
+    def __init__(self, points: Points, values: Values, efficiency: float) -> None:
+        self.points, self.efficiency = points, efficiency
+        size, draws = points.term.size, count_of(values)
+        self.scored = np.flatnonzero(points.weights)
+        self.elpd, self.k, self.fitted = np.zeros(size), np.full(size, np.inf), np.zeros(size)
+        self.passed, self.how = np.zeros(size, bool), np.full(size, "weights", object)
+        own = points.own.covers
+        for block in points.blocks(self.scored, draws):
+            logs = points.log_likelihood(block, values)
+            self.fitted[block] = log_mean_exp(logs)
+            if not own[block].all():
+                self._weigh(block, logs, "weights")
+        self.k[own], self.passed[own] = np.inf, False
+        few = thinned(values, _INTEGRATED_DRAWS)
+        for block in points.blocks(np.flatnonzero(own), count_of(few)):
+            self._weigh(block, points.own.log_likelihood(block, few), "integrated")
+        failing, step = self.failing, max(1, _MOST_NUMBERS // draws)
+        for block in (failing[first : first + step] for first in range(0, len(failing), step)):
+            if (exact := given_other_rows(points, block, values)) is None:
+                break
+            self._weigh(block, exact, "gaussian")
+
+    @property
+    def failing(self) -> np.ndarray:
+        return self.scored[~self.passed[self.scored]]
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        p_loo = self.fitted - self.elpd
+        return {"elpd": self.elpd, "p_loo": p_loo, "pareto_k": self.k, "how": self.how}
+
+    def _weigh(self, block: np.ndarray, logs: np.ndarray, how: str) -> None:
+        """Keep these estimates where their tails are lighter. A counted row loses one count."""
+        logs = np.ascontiguousarray(logs.T).T
+        ratios = logs * -np.minimum(self.points.weights[block], 1)
+        weights, k = pareto_smooth(ratios, self.efficiency)
+        with np.errstate(invalid="ignore"):
+            elpd = log_mean_exp(np.add(weights, logs, out=weights)) + math.log(len(logs))
+        k = np.where(np.isfinite(elpd), k, np.inf)
+        better = k <= self.k[block]
+        at, limit = block[better], min(0.7, 1 - 1 / math.log10(max(len(logs), 11)))
+        self.elpd[at], self.k[at], self.how[at] = elpd[better], k[better], how
+        self.passed[at] = k[better] < limit
+
+    def refit(self, post: Posterior) -> None:
+        """Leave each failing row out of a fit of its own."""
+        points = self.points
+        for row in self.failing:
+            weights = points.weights.copy()
+            weights[row] = max(weights[row] - 1, 0)
+            model = with_observations(
+                post.model, {points.observation: points.with_weights(weights)}
+            )
+            try:
+                solution = solve(model, replace(post.settings, progress=False))
+            except ValueError:  # as when the other rows leave a flat prior improper
+                continue
+            if not solution.problems:
+                values = by_symbol(model, solution.draws())
+                self.elpd[row] = points.log_predictive(np.array([row]), values)[0]
+                self.k[row], self.how[row], self.passed[row] = 0.0, "refit", True
+
+    def problem(self, post: Posterior) -> str:
+        failing = self.failing
+        rows = row_numbers(self.points, post.table)[failing[np.argsort(-self.k[failing])]]
+        return (
+            f"The estimate for {self.points.observation.name!r} is unreliable in {len(failing)} of "
+            f"{len(self.scored)} rows (Pareto k up to {self.k[failing].max():.2f}), which sway the "
+            f"fit too much: {listed(map(str, rows))}, counting from 0. Use cv(), raise refits= to "
+            "leave each out in turn, or give the outcome heavier tails."
+        )

@@ -1,0 +1,102 @@
+"""The log likelihood of each observed value under each draw, a block of values at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from posteriori.errors import ModelError, suggest
+from posteriori.graph import as_node, evaluate_draws, symbols_in, topological
+from posteriori.inference.criticism.own_effects import OwnEffects
+from posteriori.inference.criticism.slicing import elements
+from posteriori.model import Model, Observation
+from posteriori.model.model import rows_of
+from posteriori.reductions.reduction import Values
+
+# A recurrence is run again for every block, so its blocks are larger.
+_BLOCK_NUMBERS, _BLOCK_OF_SERIES = 1 << 18, 1 << 23
+
+
+class Points:
+    """The independent values of one observed variable, in flat order."""
+
+    def __init__(self, model: Model, observation: Observation) -> None:
+        self.model, self.observation = model, observation
+        found = observation.distribution.log_density(observation.values)
+        self.term = as_node(np.broadcast_to(found, observation.batch_shape))
+        weights = observation.weights
+        self.weights = np.ones(self.term.size) if weights is None else weights.ravel()
+
+    @cached_property
+    def own(self) -> OwnEffects:
+        """The effects that rest on one value alone."""
+        return OwnEffects(self.model, self.observation, self.term, self.weights)
+
+    def blocks(self, points: np.ndarray, draws: int) -> Iterator[np.ndarray]:
+        """The points in blocks of a bounded number of log likelihoods."""
+        is_series = any(node.op in ("scan", "cholesky") for node in topological([self.term]))
+        size = max(1, (_BLOCK_OF_SERIES if is_series else _BLOCK_NUMBERS) // draws)
+        return (points[first : first + size] for first in range(0, len(points), size))
+
+    def log_likelihood(self, points: np.ndarray, values: Values) -> np.ndarray:
+        """Shaped (draw, point); one draw stands for all where no unknown is involved."""
+        node = elements(self.term, points)
+        return evaluate_draws([node], {each: values[each] for each in symbols_in([node])})[0]
+
+    def log_predictive(self, points: np.ndarray, values: Values) -> np.ndarray:
+        """The log of each point's mean likelihood, under draws that have not seen it."""
+        found, covered = np.empty(self.term.size), self.own.covers[points]
+        ways = [(self.log_likelihood, ~covered), (self.own.log_likelihood, covered)]
+        for likelihood, chosen in ways:
+            for block in self.blocks(points[chosen], count_of(values)):
+                found[block] = log_mean_exp(likelihood(block, values))
+        return found[points]
+
+    def with_weights(self, weights: np.ndarray) -> Observation | None:
+        """The observation with other weights; rows without any are taken out, as missing ones."""
+        old, kept = self.observation, np.flatnonzero(weights)
+        if not kept.size:
+            return None
+        if len(old.batch_shape) != 1:
+            return replace(old, weights=weights.reshape(old.batch_shape))
+        distribution = rows_of(old.distribution, kept, 1, len(weights))
+        counts = None if np.all(weights[kept] == 1) else weights[kept]
+        return replace(old, values=old.values[kept], distribution=distribution, weights=counts)
+
+
+def observed(model: Model, name: str | None, purpose: str) -> list[Observation]:
+    """The observed variable that `var=` names, by default all."""
+    choices = {each.name: each for each in model.observations}
+    if not choices:
+        raise ModelError(
+            f"{purpose} needs observed rows, and this model has none. State the data with "
+            "m.observe, in place of m.factor or a bare log density."
+        )
+    if name is not None and name not in choices:
+        raise ModelError(f"The model observes no {name!r}. {suggest(name, choices)}")
+    return list(choices.values()) if name is None else [choices[name]]
+
+
+def with_observations(model: Model, changes: dict[Observation, Observation | None]) -> Model:
+    """The model with some observations changed, or dropped where None stands for them."""
+    changed = (changes.get(each, each) for each in model.observations)
+    return replace(model, observations=tuple(each for each in changed if each is not None))
+
+
+def count_of(values: Values) -> int:
+    """The number of draws."""
+    return max(map(len, values.values()))
+
+
+def thinned(values: Values, most: int) -> Values:
+    """At most so many draws, evenly spaced."""
+    step = -(-count_of(values) // most)
+    return {symbol: draws[::step] for symbol, draws in values.items()}
+
+
+def log_mean_exp(logs: np.ndarray) -> np.ndarray:
+    """log mean exp along the first axis."""
+    peak = np.nan_to_num(logs.max(0), nan=0, posinf=0, neginf=0)
+    with np.errstate(divide="ignore"):
+        return peak + np.log(np.exp(logs - peak).mean(0))
