@@ -65,10 +65,12 @@ def test_moments_match_prior_draws_weighted_by_the_likelihood(prior, noise_sd, A
                 assert_means(measure(draws[..., free]), mean, error)
 
 
-def test_the_mean_of_a_gaussian_prior_holds_with_an_uncertain_map():
-    prior = inverse.Gaussian(0.5, mean=[3, -2, 1])
-    exact = inverse.solve(A, Y, prior, noise_sd=0.3)["x"]
-    assert_means(inverse.solve(A, Y, prior, noise_sd=0.3, A_sd=1e-6, seed=1)["x"].draws, exact.mean)
+@pytest.mark.parametrize("prior", [inverse.Gaussian(0.5, mean=[3, -2, 1]), inverse.Smooth(SD)])
+def test_a_nearly_exact_map_gives_the_answer_of_an_exact_one(prior):
+    exact = inverse.solve(A, Y, prior, noise_sd=0.3, seed=1)
+    found = inverse.solve(A, Y, prior, noise_sd=0.3, A_sd=1e-6, seed=1)
+    for name in exact:
+        assert_means(found[name].draws, exact[name].mean, exact[name].sd / 4000**0.5)
 
 
 def test_two_shares_are_a_truncated_normal_however_far_outside():

@@ -191,6 +191,11 @@ def by_gibbs(problem: Problem, settings: Settings) -> Found:
         )
     elif problem.batch:
         problems.append(f"The checks failed{_among(pending, problem)}.")
+    if problems and isinstance(problem.prior, Sparse):
+        problems.append(
+            "Probably several sparse x explain y, with no path between them. Merge columns of "
+            "A that look alike, add measurements, or use NonNegative or Gaussian."
+        )
     arranged = out.transpose(2, 3, 0, 1)
     columns = {name: arranged[..., size + k] for k, name in enumerate(problem.learned)}
     return Found("gibbs", {"x": arranged[..., :size], **columns}.__getitem__, steps, problems)

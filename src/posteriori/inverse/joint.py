@@ -76,8 +76,9 @@ def by_joint_model(
         noise = m.noise_sd if problem.noise.spread else None
         m.factor(_normal_terms(squares, problem.measured, noise))
 
+    options = ("seed", "chains", "draws", "threads", "progress")
     try:
-        post = fit(model, **vars(settings))
+        post = fit(model, **{name: getattr(settings, name) for name in options})
     except UnreliableError as error:
         post = error.posterior
     return Found(post.method, lambda name: post[name].draws, post.solution.steps, post.problems)
