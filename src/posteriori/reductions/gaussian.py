@@ -208,15 +208,17 @@ class GaussianSystem:
         self.log_marginal -= 0.5 * (square + with_given) * self.precision
 
     def _scaled_own(self, own: np.ndarray) -> Entries:
-        """B = R Λ, entry by entry."""
+        """B = R Λ, entry by entry. In a balanced design one B serves all groups."""
         q, root = own.shape[1], self.own_root
+        if np.allclose(own, own[0], rtol=1e-13, atol=0):
+            own = own[0]
         return [
             [
                 sum(
                     (
-                        own[:, a, k] * root[k][c]
+                        own[..., a, k] * root[k][c]
                         for k in range(c, q)
-                        if _counts(own[:, a, k], root[k][c])
+                        if _counts(own[..., a, k], root[k][c])
                     ),
                     0.0,
                 )
@@ -303,7 +305,7 @@ class GaussianSystem:
             columns = [next(v) for _ in range(each.effect.size // count)]
             values = np.stack(columns, 1) if len(columns) > 1 else columns[0]
             found[each.effect] = values.reshape(each.effect.deviation.shape)
-        return -np.sum(sum(np.log(low[a][a]) for a in range(q)))
+        return -count * np.mean(sum(np.log(low[a][a]) for a in range(q)))
 
 
 class _Scaling:

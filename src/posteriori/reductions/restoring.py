@@ -11,7 +11,7 @@ from posteriori.graph.structure import positions_of, take
 from posteriori.methods.threads import Workers
 from posteriori.reductions.reduction import Restore, Values
 
-_BLOCK_NUMBERS = 1 << 17
+_BLOCK_NUMBERS = 1 << 16
 
 
 def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> Restore:
@@ -34,9 +34,8 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
 
         def fill(first: int, seed: int) -> None:
             rows = slice(first, first + block)
-            points = np.empty((len(table[rows]), x.size))
-            if normals:
-                np.random.Generator(np.random.SFC64(seed)).standard_normal(out=points)
+            shape = (len(table[rows]), x.size)
+            points = standard_normals(seed, shape) if normals else np.empty(shape)
             for each, start in zip(kept, starts, strict=False):
                 points[:, start : start + each.size] = values[each][rows].reshape(len(points), -1)
             batch(points, table[rows])
@@ -48,3 +47,21 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
         return dict(zip(expressions, batch.split(table), strict=True))
 
     return restore
+
+
+def standard_normals(seed: int, shape: tuple[int, int]) -> np.ndarray:
+    """By the Box-Muller transform, which vectorises, and so takes half the time of NumPy's own.
+
+    The angles have single precision, where sines are fastest; the tails come from the radii.
+    """
+    rng, size = np.random.Generator(np.random.SFC64(seed)), shape[0] * shape[1]
+    pairs = np.empty((2, (size + 1) // 2))
+    radii = rng.random(out=pairs[0])  # all in place, since fresh memory costs more than the sums
+    np.log(np.subtract(1, radii, out=radii), out=radii)
+    np.sqrt(np.multiply(radii, -2, out=radii), out=radii)
+    angles = rng.random(len(radii), np.float32)
+    angles *= 2 * np.pi
+    np.sin(angles, out=pairs[1])
+    pairs[1] *= radii
+    radii *= np.cos(angles, out=angles)
+    return pairs.ravel()[:size].reshape(shape)
