@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import posteriori as po
 from posteriori.data import read_table
 from posteriori.model import FunctionRecipe
+from posteriori.model.times import Times
 
 KEPT = [0, 1, 2, 5, 6, 13]
 Y = np.array([1.0, 1.5, 0.7, 2.0, 2.4, 3.0])
@@ -24,7 +25,8 @@ def times_of(t, series=None, step=None):
     def model(m, t):
         m.x = (series or po.RandomWalk(1.0)).over(t, step)
 
-    return FunctionRecipe(model).build(read_table({"t": t})).recorded["x"].labels[0]
+    levels, clock = FunctionRecipe(model).build(read_table({"t": t})).recipe.latest[1].entries[0][1]
+    return Times("t", levels, clock)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,24 @@ def test_an_update_equals_a_refit_and_forecasts_from_all_rows(first):
     ours, theirs = (each.predict({"t": [0, 4, 15]}) for each in (post, whole))
     assert (abs(ours.mean - theirs.mean) < 5 * theirs.sd / np.sqrt(2000)).all()
     assert_allclose(ours.sd, theirs.sd, rtol=0.08)
+
+
+def test_a_saved_series_of_dates_goes_on_as_before(tmp_path):
+    months = np.arange("2020-01", "2022-01", dtype="datetime64[M]")
+    post = po.fit(walk, {"t": months[KEPT], "y": Y}, seed=1)
+    post.save(tmp_path / "fit")
+    again, new = po.load(tmp_path / "fit", model=walk), {"t": months[[3, 20]]}
+    assert_allclose(again.predict(new).draws, post.predict(new).draws)
+    assert again["level"]["2020-06-01"].mean == pytest.approx(post["level"].mean[3])
+
+
+@pytest.mark.parametrize(("prior", "whole"), [(po.Uniform(-1, 1), True), (po.Normal(0, 1), False)])
+def test_a_prior_that_stationarity_cuts_off_is_not_normalised(prior, whole):
+    def model(m, t):
+        m.phi = prior
+        m.x = po.AR(m.phi, 1.0).over(t)
+
+    assert FunctionRecipe(model).build(read_table({"t": KEPT})).priors["x"].normalised is whole
 
 
 def test_missing_outcomes_are_reported_and_can_be_predicted():

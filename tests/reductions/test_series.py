@@ -9,7 +9,7 @@ from scipy import linalg, stats
 
 import posteriori as po
 from posteriori.data import read_table
-from posteriori.graph import evaluate
+from posteriori.graph import evaluate, topological
 from posteriori.model import FunctionRecipe, coordinates_of
 from posteriori.reductions import ease
 from posteriori.reductions.series import collapse_series
@@ -191,6 +191,33 @@ def test_a_structural_model_matches_statsmodels():
     ]:
         assert np.abs((ours.mean - mean) / sd).max() < 4.5 / np.sqrt(4000)
         assert_allclose(ours.sd, sd, rtol=4.5 / np.sqrt(8000))
+
+
+@pytest.mark.parametrize("name", ["walk", "pinned"])
+@pytest.mark.parametrize(("sd", "sigma"), [(0.3, 1), (1e-9, 0.5), (2, 1e-7), (1e-3, 2)])
+def test_sine_waves_give_what_the_filter_does(name, sd, sigma, monkeypatch):
+    data, model = rows(np.random.default_rng(0).permutation(700)), model_of([name])
+    smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
+    assert all(node.op != "scan" for node in topological(smaller.factors))
+    fast = collapsed_density(model, data, sd=sd, sigma=sigma)
+    monkeypatch.setattr("posteriori.reductions.series.walk_products", lambda *args: None)
+    assert_allclose(fast, collapsed_density(model, data, sd=sd, sigma=sigma), rtol=1e-10)
+
+
+def test_many_rows_at_few_times_are_pooled_exactly():
+    t = np.tile(TIMES, 8)
+    data, w = rows(t), np.linspace(0.5, 2, len(t))
+
+    def model(m, t, x, y):
+        m.sigma, m.c, m.b = po.HalfNormal(1), po.StudentT(3, 0, 1), po.Normal(0, 2)
+        m.level = po.LocalTrend(0.5, 0.1, START, START).over(t)
+        m.observe(y, po.Normal(m.level[t] + m.b * x + m.c * x**2, m.sigma * w))
+
+    cov = signal_cov(["trend"], t, data["x"], 0.5) + np.diag((0.7 * w) ** 2)
+    expected = stats.multivariate_normal(0.4 * data["x"] ** 2, cov).logpdf(data["y"])
+    assert_allclose(collapsed_density(model, data, sigma=0.7, c=0.4), expected)
+    smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
+    assert max(x.value.steps for x in topological(smaller.factors) if x.op == "scan") < 30
 
 
 def test_groups_weights_and_other_terms_beside_a_series():

@@ -18,7 +18,7 @@ class Path(Distribution):
     """
 
     support = REAL
-    settings = ("positions", "title")
+    settings = ("positions", "title", "normalised")
 
     def __init__(
         self, lags: Sequence[Any], scale: Any, positions: np.ndarray, title: str, allowed: Any = 1.0

@@ -19,6 +19,8 @@ from posteriori.graph.indexing import at
 # Declares an unknown, from the ending of its name, its prior and its batch shape.
 Declare = Callable[[str, Distribution, tuple[int, ...]], Any]
 _FLAT = Flat()
+# The work of a Kalman filter grows with the square of this.
+MOST_CHANGING = 24
 
 
 class Timeline(Protocol):
@@ -251,6 +253,12 @@ class Seasonal(Series):
             )
         if harmonics is not None and harmonics not in range(1, int(period // 2) + 1):
             raise ModelError(f"harmonics= needs a whole number from 1 to {int(period // 2)}.")
+        numbers = period if harmonics is None else 2 * harmonics
+        if numbers > MOST_CHANGING and not _is_zero(self.sd):
+            raise ModelError(
+                f"A Seasonal pattern that changes can have up to {MOST_CHANGING} seasons or "
+                f"{MOST_CHANGING // 2} harmonics. Give it fewer with harmonics=, or leave sd out."
+            )
         if not isinstance(start, Distribution):
             raise ModelError("Seasonal's start= is a prior, such as po.Normal(0, 1).")
 

@@ -24,6 +24,8 @@ class Builder:
         self.observations: list[Observation] = []
         self.factors: list[Node] = []
         self.notes: list[str] = []
+        # The names under which the priors of some hidden unknowns are listed
+        self.shown_as: dict[str, str] = {}
 
     def declare(self, name: str, prior: Distribution, per: Labels | tuple[int, ...] = ()) -> Node:
         """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis."""
@@ -89,7 +91,8 @@ class Builder:
                 "The model has no unknown. Declare one by giving it a prior, as in "
                 "`m.mu = po.Normal(0, 10)`."
             )
-        details.setdefault("priors", {each.name: each.prior for each in self.unknowns})
+        priors = {self.shown_as.get(each.name, each.name): each.prior for each in self.unknowns}
+        details.setdefault("priors", priors)
         return Model(
             tuple(self.unknowns),
             tuple(self.observations),

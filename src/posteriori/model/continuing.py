@@ -81,7 +81,7 @@ def continued(
         raise not_continued()
     _require_the_same_past(before, model, future, trace.observed_nodes)
 
-    trimmer = Trimmer(leaves, future)
+    trimmer = Trimmer(leaves, [future])
     parts = [_last_rows(each, count, trimmer) for each in model.observations]
     _require_causes_first(parts, model, future)
     observations = tuple(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from posteriori.data import Table, encode
+from posteriori.distributions.paths import Path
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, evaluate, symbols_in, topological
+from posteriori.graph.structure import positions_of
 from posteriori.model.columns import Memory
 from posteriori.model.continuing import continued, not_continued
 from posteriori.model.model import Model, Observation
 from posteriori.model.tracing import Trace, arguments_of
+from posteriori.model.trimming import Trimmer
 
 _PROBE_ROWS = 50
 
@@ -40,7 +44,8 @@ class FunctionRecipe:
         else:
             memory = Memory(self.first.memory, self._fresh_summaries())
             trace = self._trace(data, memory, predicting=False)
-            recipe = replace(self, latest=(data, memory))
+            recipe = copy(self)  # which keeps what has been found out about the first data
+            vars(recipe)["latest"] = data, memory
         trace.builder.notes += [*table.notes, *_frozen_note(trace)]
         outcomes = _outcome_columns(trace)
         frozen = (
@@ -73,6 +78,7 @@ class FunctionRecipe:
         if self._rows_are_independent:
             model = self._on_rows(data)
             _refuse_labels_out_of_turn(model)
+            model = _without_the_past(model)
         else:
             assert self.latest is not None
             model = continued(self._replay, self.latest[0], data, per_row)
@@ -177,6 +183,22 @@ def _frozen_note(trace: Trace) -> list[str]:
     }
     listed = [f"{text} = {x:.6g}" if isinstance(x, float) else text for text, x in frozen.items()]
     return [f"These keep their values for new rows: {', '.join(listed)}."] if listed else []
+
+
+def _without_the_past(model: Model) -> Model:
+    """The model, with its series computed only at the times of its rows."""
+    if not any(isinstance(each.prior, Path) for each in model.unknowns):
+        return model
+    leaves = [x for o in model.observations for x in o.distribution.leaves() if type(x) is Node]
+    trimmer = Trimmer(leaves, [each.symbol for each in model.unknowns])
+
+    def trimmed(leaf: Any) -> Any:
+        return trimmer.take(leaf, positions_of(leaf.shape)) if type(leaf) is Node else leaf
+
+    observations = (
+        replace(o, distribution=o.distribution.map(trimmed)) for o in model.observations
+    )
+    return replace(model, observations=tuple(observations))
 
 
 def _refuse_labels_out_of_turn(model: Model) -> None:

@@ -31,7 +31,12 @@ class Labels:
 
     def positions(self, key: Any) -> Any:
         """Where the label, or each label of an array, stands on the axis."""
-        wanted = np.asarray(key)
+        wanted, kind = np.asarray(key), self.levels.dtype.kind
+        if kind + wanted.dtype.kind in ("MO", "MU", "MM", "fm"):
+            wanted = as_times(self.name, wanted)
+            found = np.minimum(self.levels.searchsorted(wanted), len(self) - 1)
+            if (self.levels[found] == wanted).all():
+                return found if wanted.ndim else int(found)
         codes = encode(wanted.ravel(), self.levels)[1]
         if codes.size and codes.min() < 0:
             row = int(codes.argmin())
@@ -42,3 +47,29 @@ class Labels:
                 "labelled axis is indexed by label, also where the labels are integers."
             )
         return codes.reshape(wanted.shape) if wanted.ndim else int(codes[0])
+
+
+def as_times(title: str, values: Any) -> np.ndarray:
+    """Numbers or dates, none of them missing. A duration counts in days."""
+    times = np.asarray(values)
+    if times.dtype.kind in "OUS":
+        words = [None if each is None else str(each) for each in times.ravel().tolist()]
+        try:
+            if any(word and word[4:5] != "-" and word != "NaT" for word in words):
+                raise ValueError
+            times = np.array(words, dtype="datetime64").reshape(times.shape)
+        except ValueError:
+            raise DataError(
+                f"{title!r} holds values such as {words[0]!r}, but times must be numbers or dates. "
+                "Write dates as 2024-03-31 or 2024-03."
+            ) from None
+    if times.dtype.kind == "m":
+        times = times / np.timedelta64(1, "D")
+    if times.dtype.kind == "M":
+        times = times.astype(np.promote_types(times.dtype, "datetime64[D]"))
+    if (missing := np.flatnonzero(~np.isfinite(times))).size:
+        raise DataError(
+            f"{title!r} has no time in row {missing[0]} (counting from 0); {missing.size} of "
+            f"{times.size} rows lack one. Fill them in, or leave those rows out."
+        )
+    return times.astype(np.int64) if times.dtype.kind in "bu" else times

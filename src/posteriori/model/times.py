@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from posteriori.distributions import Distribution
+from posteriori.distributions.paths import Path
 from posteriori.distributions.series import Over
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import as_node, is_symbolic
+from posteriori.graph import as_node, evaluate_draws, is_symbolic, symbols_in
 from posteriori.graph.labels import with_labels
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory
-from posteriori.model.labels import Labels
+from posteriori.model.coordinates import coordinates_of
+from posteriori.model.labels import Labels, as_times
+from posteriori.model.model import Model
 
 MOST_STEPS = 2_000_000
 # Times that were rounded, as decimal years are, may miss a whole step by this share of one.
@@ -23,8 +25,7 @@ _ROUNDING = 0.06
 _DAY = np.timedelta64(1, "D")
 
 
-@dataclass(frozen=True)
-class Clock:
+class Clock(NamedTuple):
     """How times are counted. Dates that fall on one `day` of their months count in months."""
 
     origin: Any
@@ -65,21 +66,13 @@ class Clock:
         return f"{self.step:.6g} {unit}{'s' * (unit != '' and self.step != 1)}".strip()
 
 
-class Times(Labels):
-    """Labels that are times, in their order."""
+class Times:
+    """The distinct times of a series, in their order."""
 
     def __init__(self, name: str, levels: np.ndarray, clock: Clock) -> None:
-        super().__init__(name, levels)
+        self.name, self.levels = name, levels
         self.clock, self.phase = clock, clock.steps(levels)
         self.steps = np.round(self.phase - self.phase[0], 9)
-
-    def positions(self, key: Any) -> Any:
-        times = _as_times(self.name, key)
-        if (times.dtype.kind == "M") == (self.levels.dtype.kind == "M"):
-            found = np.minimum(self.levels.searchsorted(times), len(self) - 1)
-            if (self.levels[found] == times).all():
-                return found if times.ndim else int(found)
-        return super().positions(times)
 
     def whole_steps(self) -> np.ndarray:
         off = _misses(self.steps) > (_ROUNDING if self.levels.dtype.kind == "f" else 1e-6)
@@ -104,7 +97,7 @@ def declare_series(name: str, over: Over, memory: Memory, builder: Builder) -> N
         raise ModelError(f"{name!r} needs a column of numbers or dates in .over().")
     if not np.ndim(over.time) and not isinstance(over.time, Column):
         raise ModelError(f"{name!r} needs times in .over(), such as np.arange({over.time}).")
-    present = np.unique(_as_times(title, over.time))
+    present = np.unique(as_times(title, over.time))
     known, clock = memory.recall("times", lambda: (present, Clock.of(present, over.step)))
     if (known.dtype.kind == "M") != (present.dtype.kind == "M"):
         raise DataError(f"{title!r} has times such as {known[0]} in the fit, but now {present[0]}.")
@@ -113,41 +106,31 @@ def declare_series(name: str, over: Over, memory: Memory, builder: Builder) -> N
             f"{name!r} starts at {title} = {known[0]}, so it has no value at {present[0]}. To "
             "reach back, fit with a row at that time whose outcome is missing."
         )
-    times = Times(title, np.union1d(known, present), clock)
-    memory.groups[title] = times
+    times = Times(title, np.union1d(known, present), Clock(*clock))
+    memory.groups[title] = labels = Labels(title, times.levels)
     memory.revise((times.levels, clock))
 
     def declare(ending: str, prior: Distribution, shape: tuple[int, ...]) -> Any:
+        if isinstance(prior, Path) and not _is_certain(prior.allowed, builder):
+            prior = prior.unchecked(**prior.parameters | {"normalised": False})
+        builder.shown_as[f"_{name}{ending}"] = name if isinstance(prior, Path) else name + ending
         return builder.declare(f"_{name}{ending}", prior, shape)
 
     for ending, values in over.series.build(times, declare).items():
-        builder.record(name + ending, with_labels(as_node(values), [times]))
-    builder.notes.append(f"A step of {name!r} is {clock} in {title!r}.")
+        builder.record(name + ending, with_labels(as_node(values), [labels]))
+    builder.notes.append(f"A step of {name!r} is {times.clock} in {title!r}.")
 
 
-def _as_times(title: str, values: Any) -> np.ndarray:
-    times = np.asarray(values)
-    if times.dtype.kind in "OUS":
-        words = [None if each is None else str(each) for each in times.ravel().tolist()]
-        try:
-            if any(word and word[4:5] != "-" and word != "NaT" for word in words):
-                raise ValueError
-            times = np.array(words, dtype="datetime64").reshape(times.shape)
-        except ValueError:
-            raise DataError(
-                f"{title!r} holds values such as {words[0]!r}, but times must be numbers or dates. "
-                "Write dates as 2024-03-31 or 2024-03."
-            ) from None
-    if times.dtype.kind == "m":
-        times = times / _DAY
-    if times.dtype.kind == "M":
-        times = times.astype(np.promote_types(times.dtype, "datetime64[D]"))
-    if (missing := np.flatnonzero(~np.isfinite(times))).size:
-        raise DataError(
-            f"{title!r} has no time in row {missing[0]} (counting from 0); {missing.size} of "
-            f"{times.size} rows lack one. Fill them in, or leave those rows out."
-        )
-    return times.astype(np.int64) if times.dtype.kind in "bu" else times
+def _is_certain(condition: Any, builder: Builder) -> bool:
+    """Whether a condition holds far out in the priors' supports, and so cuts off none of them."""
+    if not (needed := symbols_in([condition])):
+        return True
+    unknowns = tuple(each for each in builder.unknowns if each.symbol in needed)
+    if any(x.prior.support.discrete or is_symbolic(x.prior.leaves()) for x in unknowns):
+        return False
+    own = coordinates_of(Model(unknowns, ()))
+    points = np.random.default_rng(0).uniform(-10, 10, (100, own.x.size))
+    return bool(evaluate_draws([condition], own.constrain(points))[0].all())
 
 
 def _stated_step(step: Any, is_dated: bool) -> tuple[float, bool]:

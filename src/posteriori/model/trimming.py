@@ -20,10 +20,10 @@ _DEEPEST = 100
 
 
 class Trimmer:
-    """Trims those parts of the `outputs` that depend on `source`."""
+    """Trims those parts of the `outputs` that depend on the `sources`."""
 
-    def __init__(self, outputs: Sequence[Node], source: Node) -> None:
-        self.varying = dependents(topological(outputs), [source])
+    def __init__(self, outputs: Sequence[Node], sources: Sequence[Node]) -> None:
+        self.varying = dependents(topological(outputs), sources)
         self.done: dict[tuple[int, Any, bytes], Node] = {}
         self.depth = 0
 

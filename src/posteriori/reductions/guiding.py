@@ -7,7 +7,7 @@ series and the coefficients beside it. The map is exact whatever the pilot found
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from posteriori.graph import Node, as_node, substitute, symbol
 from posteriori.graph.loops import frontier, recurrence
+from posteriori.graph.matrices import product
 from posteriori.graph.structure import broadcast_to, scatter, take
 from posteriori.model import Unknown
 from posteriori.reductions.affine import Term
@@ -25,6 +26,19 @@ class Drawn(NamedTuple):
 
     paths: dict[Node, Node]
     log_density: Any
+
+
+class Products(NamedTuple):
+    """Of a design X and a response y whose rows have the covariance K: X'K⁻¹X and X'K⁻¹y.
+
+    `squares` gives r'K⁻¹r for r = y - X @ its argument. `log_determinant` is log|K| less that of
+    the noise alone.
+    """
+
+    gram: Any
+    pull: Any
+    squares: Callable[[Any], Any]
+    log_determinant: Any
 
 
 class StateSpace:
@@ -102,11 +116,23 @@ class StateSpace:
         found = substitute(outputs, dict(zip(states, before, strict=True)))
         return [broadcast_to(each, (self.count,)) for each in found]
 
-    def whiten(self, columns: Sequence[Any], weights: Any, variance: Any) -> tuple[Vector, Any]:
-        """K^(-1/2) times each column, by event, and log|K| less that of the noise alone.
+    def products(self, design: np.ndarray, response: Any, weights: Any, variance: Any) -> Products:
+        """For rows whose covariance is that of the paths, plus `variance` / `weights`."""
+        (*columns, white), log_determinant = self._whitened(
+            [*design.T, response], weights, variance
+        )
+        if not columns:
+            return Products(None, None, lambda _: np.sum(white * white), log_determinant)
+        table = as_node(np.stack(columns))
+        return Products(
+            product(table, table, False, True),
+            table @ white,
+            lambda coefficients: np.sum((white - coefficients @ table) ** 2),
+            log_determinant,
+        )
 
-        K is the covariance of the rows: that of the paths, plus `variance` / `weights`.
-        """
+    def _whitened(self, columns: Vector, weights: Any, variance: Any) -> tuple[Vector, Any]:
+        """Each column's surprises over their sds, by event, and the log determinant."""
         w, n = self.by_event(weights), self.size
 
         def covariance_step(entries: Vector) -> tuple[Vector, Vector]:

@@ -17,17 +17,18 @@ from posteriori.graph import (
     symbol,
     symbols_in,
 )
-from posteriori.graph.matrices import product
 from posteriori.graph.structure import take
 from posteriori.model import Model, Unknown
+from posteriori.reductions.affine import Term
 from posteriori.reductions.gaussian import Block, Unsuitable
 from posteriori.reductions.kalman import StateSpace
 from posteriori.reductions.linear import LinearGaussian, Regressor, linear_gaussian
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
+from posteriori.reductions.spectrum import walk_products
 
 # Compiling grows with the numbers that the filter carries from one row to the next.
-_MOST_COLUMNS, _MOST_CARRIED = 80, 700
+_MOST_COLUMNS, _MOST_CARRIED = 80, 1500
 
 
 class SeriesRegression:
@@ -43,25 +44,21 @@ class SeriesRegression:
         self.response, self.precision = response, weights / variance
         self.effects = sorted(linear.effects, key=lambda each: not _block(each).is_fixed)
         self.sizes = [each.node.size for each in self.effects]
-        self.design, self.rotation, prior, root = self._columns()
-        white, log_determinant = space.whiten([*self.design.T, response], weights, variance)
-        self.log_marginal, residual = -0.5 * log_determinant, white[-1]
+        self.design, self.rotation, self.prior, self.root = self._columns()
+        rows = (self.design, response, weights, variance)
+        gram, pull, squares, log_determinant = walk_products(space, *rows) or space.products(*rows)
+        best, log_marginal = None, -0.5 * log_determinant
         if self.effects:
-            table, self.root = as_node(np.stack(white[:-1])), root
-            gram = product(table, table, False, True)
-            pull = table @ residual
-            if root is not None:
-                gram, pull = root.T @ gram @ root, pull @ root
-            self.prior = prior
+            if self.root is not None:
+                gram, pull = self.root.T @ gram @ self.root, pull @ self.root
+            width = len(self.prior)
             # The ridge outweighs rounding, which would leave collinear columns without a factor.
-            self.low = cholesky(gram * (1 + 1e-14 * np.eye(len(prior))) + prior)
-            self.centre = solve_triangular(
-                self.low, solve_triangular(self.low, pull), transposed=True
-            )
-            # Squares at the solution can only be too large, so rounding makes no false peak.
-            residual = residual - self._scaled(self.centre) @ table
-            self.log_marginal += self._log_prior(self.centre) + len(prior) / 2 * np.log(2 * np.pi)
-        self.log_marginal = self.possible(self.log_marginal - 0.5 * np.sum(residual * residual))
+            self.low = low = cholesky(gram * (1 + 1e-14 * np.eye(width)) + self.prior)
+            self.centre = solve_triangular(low, solve_triangular(low, pull), transposed=True)
+            log_marginal += self._log_prior(self.centre) + width / 2 * np.log(2 * np.pi)
+            best = self._scaled(self.centre)
+        # Squares at a rounded solution can only be too large, so they make no false peak.
+        self.log_marginal = self.possible(log_marginal - 0.5 * squares(best))
 
     def possible(self, log_density: Any) -> Node:
         """The log density, or -inf where a series would not be stationary."""
@@ -172,6 +169,47 @@ def contribution(regressors: Sequence[Regressor]) -> Any:
     return sum(((take(x, term.columns) * term.weights).sum(1) for x, term in parts), 0.0)
 
 
+def _pooled(linear: LinearGaussian, paths: set[Node]) -> LinearGaussian:
+    """The same squares from fewer rows, if many rows see the paths alike.
+
+    Each set of those gives way to its mean. What is left within the sets sees no path, and is
+    summed up by the rows of a triangular factor.
+    """
+    rows, regressors = len(linear.response), [*linear.effects, *linear.others]
+    terms = [term for each in regressors if each.node in paths for term in each.terms]
+    dense = [each for each in regressors if each.node not in paths]
+    width = 1 + sum(each.node.size for each in dense)
+    keys = np.hstack([x for term in terms for x in (term.columns, term.weights)])
+    keys = np.ascontiguousarray(keys).view(f"V{8 * keys.shape[1]}").ravel()
+    _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+    if width > 2 * _MOST_COLUMNS or 2 * (len(first) + width) > rows:
+        return linear
+    table = np.column_stack([*(each.design(rows) for each in dense), linear.response])
+    weights = linear.row_scale**2
+    totals = np.bincount(kind, weights)
+    shares = weights / np.where(totals > 0, totals, 1)[kind]
+    means = np.column_stack([np.bincount(kind, column * shares) for column in table.T])
+    table = np.vstack([means, np.linalg.qr((table - means[kind]) * linear.row_scale[:, None], "r")])
+    *designs, response = np.hsplit(table, np.cumsum([each.node.size for each in dense], dtype=int))
+
+    def shortened(each: Regressor) -> Regressor:
+        if each.node in paths:
+            own: list[Any] = [(x.columns[first], x.weights[first]) for x in each.terms]
+            own = [tuple(np.pad(x, [(0, width), (0, 0)]) for x in pair) for pair in own]
+        else:
+            design = designs[dense.index(each)]
+            own = [(np.broadcast_to(np.arange(each.node.size), design.shape), design)]
+        return replace(each, terms=[Term(each.node, each.scale, *pair) for pair in own])
+
+    return replace(
+        linear,
+        response=response[:, 0],
+        row_scale=np.r_[np.sqrt(totals), np.ones(width)],
+        effects=list(map(shortened, linear.effects)),
+        others=list(map(shortened, linear.others)),
+    )
+
+
 def collapse_series(model: Model) -> Reduction | None:
     """The model of the unknowns that are left, if series enter a Gaussian mean and nothing else."""
     if not (paths := paths_of(model)) or (linear := narrow_regression(model)) is None:
@@ -186,6 +224,8 @@ def collapse_series(model: Model) -> Reduction | None:
         elsewhere += each.prior.leaves()[1:] if is_effect else each.prior.leaves()
     if not removed or removed & symbols_in(elsewhere):
         return None
+    linear = _pooled(linear, removed)
+    others = [each for each in linear.others if each.node not in removed]
     try:
         space = state_space(linear, [each for node, each in paths.items() if node in removed])
     except Unsuitable:
@@ -208,7 +248,7 @@ def collapse_series(model: Model) -> Reduction | None:
             factors=(*model.factors, integral),
             recorded={},
         ),
-        f"Integrated out {listed(each.name for each in gone)} with a Kalman filter; these were "
-        "drawn back exactly.",
+        f"Integrated out {listed(each.name for each in gone)} of the Gaussian likelihood; these "
+        "were drawn back exactly, by a Kalman smoother.",
         restore,
     )
