@@ -102,7 +102,7 @@ def test_numbers_and_labels_agree_with_scikit_learn():
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize("weight", [1, 1e4])
 def test_words_follow_the_dirichlet_multinomial(classes, weight):
-    x, y = counts(classes, size=150)
+    x, y = counts(classes, size=500)
     model = NaiveBayes().fit(sparse.csr_array(x), y, np.full(len(y), weight))
     urns = [1 + weight * x[y == k].sum(0) for k in range(classes)]
     logs = np.array([stats.dirichlet_multinomial(urn, x.sum(1)).logpmf(x) for urn in urns]).T

@@ -8,7 +8,7 @@ from posteriori.methods.compiled import entry_point, helper
 
 # This many factors are multiplied before one logarithm is taken.
 _RUN = 64
-_MOST_REPEATS = 8
+_MOST_SLOTS = 8192
 _ENDLESS = 2**63 - 1
 
 
@@ -128,8 +128,11 @@ def log_rising(first: float, count: float) -> float:
     """log of first · (first + 1) · ..., with `count` factors; a fraction is a last one's power."""
     whole = math.floor(count)
     rest = (count - whole) * math.log(first + whole) if count > whole else 0.0
-    if not whole:
-        return rest
+    if whole <= 4:
+        product = 1.0
+        for step in range(int(whole)):
+            product *= first + step
+        return rest + math.log(product)
     if first < 1000:
         return rest + math.lgamma(first + whole) - math.lgamma(first)
     # Stirling's series, in a form that does not cancel.
@@ -156,31 +159,6 @@ def _add_rows(
             scores[j] += a * logs[w, j] + b * logs[x, j] + c * logs[y, j] + d * logs[z, j]
 
 
-@helper
-def _add_repeats(
-    cells: np.ndarray, columns: np.ndarray, values: np.ndarray, urns: np.ndarray, own: np.ndarray
-) -> None:
-    """Each draw of a word adds 1 to its concentration. own is the scores and running products."""
-    factors, classes = 0, urns.shape[1]
-    for k in cells:
-        j, more = np.uint64(columns[k]), values[k] - 1.0
-        if more > _MOST_REPEATS or more != math.floor(more):
-            for c in range(classes):
-                own[0, c] += log_rising(urns[j, c] + 1, more)
-            continue
-        factors += int(more)
-        for c in range(classes):
-            own[1, c] *= urns[j, c] + 1
-        for repeat in range(2, int(more) + 1):
-            for c in range(classes):
-                own[1, c] *= urns[j, c] + repeat
-        if factors > _MOST_REPEATS:
-            factors = 0
-            for c in range(classes):
-                if own[1, c] > 1e30:
-                    own[0, c], own[1, c] = own[0, c] + math.log(own[1, c]), 1.0
-
-
 @entry_point
 def add_cell_scores(
     starts: np.ndarray,
@@ -197,7 +175,10 @@ def add_cell_scores(
     """
     size, classes = np.uint64(len(logs)), scores.shape[1]
     most = 1.0 if len(urns) else np.inf
-    own, marks = np.ones((2, classes)), np.zeros(0, np.int32)
+    marks = np.zeros(0, np.int32)
+    # The same few words repeat the same few times, so their terms are remembered by a hash.
+    slots = _MOST_SLOTS if len(values) > _MOST_SLOTS else 1
+    keys, terms = np.zeros((slots, 2)), np.empty((slots, classes))
     often = np.empty(min(len(values), len(logs)) + 1, np.uint64)
     for i in range(len(scores)):
         if starts[i + 1] - starts[i] >= len(often):
@@ -227,11 +208,17 @@ def add_cell_scores(
                 marks = marks if len(marks) else np.zeros(len(logs), np.int32)
                 if _repeats(columns[starts[i] : starts[i + 1]], marks, i + 1):
                     return False
+            for place in range(count):
+                j, more = np.uint64(columns[often[place]]), values[often[place]] - 1.0
+                slot = np.uint64((np.int64(j) + 1021 * np.int64(min(more, 1e9))) & (slots - 1))
+                if keys[slot, 0] != j or keys[slot, 1] != more:
+                    keys[slot, 0], keys[slot, 1] = j, more
+                    for c in range(classes):
+                        terms[slot, c] = log_rising(urns[j, c] + 1, more)
+                for c in range(classes):
+                    scores[i, c] += terms[slot, c]
             for c in range(classes):
-                own[0, c], own[1, c] = -log_rising(totals[c], length), 1.0
-            _add_repeats(often[:count], columns, values, urns, own)
-            for c in range(classes):
-                scores[i, c] += own[0, c] + math.log(own[1, c])
+                scores[i, c] -= log_rising(totals[c], length)
     return True
 
 
