@@ -274,6 +274,52 @@ def test_dates_categories_and_failures_are_kept(path):
         assert_same(loaded, post, frame[:3])
 
 
+def walk(m, day, y):
+    m.sd = po.HalfNormal(1)
+    m.level = po.RandomWalk(m.sd, start=po.Normal(0, 9)).over(day)
+    m.observe(y, po.Normal(m.level[day], 1))
+
+
+def lagged(m, y):
+    m.phi = po.Normal(0, 1)
+    m.observe(y[1:], po.Normal(m.phi * y[:-1], 1))
+
+
+@pytest.mark.parametrize("keep", [None, False])
+def test_a_series_continues_after_loading(keep, path):
+    days, y = np.datetime64("2024-01-01") + 7 * np.arange(40), rows(40)["y"]
+    post = po.fit(walk, {"day": days[:30], "y": y[:30]}, seed=1, draws=200)
+    assert_same(again(post, path, walk, rows=keep), post, {"day": days[33:]})
+    assert holds(path, y) == (keep is None)
+    post = post.update({"day": days[30:35], "y": y[30:35]})
+    assert_same(again(post, path, walk, rows=keep), post, {"day": days[36:]})
+
+
+def test_a_closed_form_whose_rows_depend_on_each_other_keeps_them(path):
+    y = rows(3000)["y"]
+    post = po.fit(lagged, {"y": y[:2500]}, seed=1)
+    whole = po.fit(lagged, {"y": y})["phi"].mean
+    assert_allclose(again(post, path, lagged).update({"y": y[2500:]})["phi"].mean, whole)
+    loaded = again(post, path, lagged, rows=False)
+    assert not holds(path, y[:300]) and loaded["phi"].mean == post["phi"].mean
+    with pytest.raises(po.ModelError, match="needs the fitted rows"):
+        loaded.update({"y": y[2500:]})
+
+
+def test_questions_are_answered_without_the_function(path):
+    post = po.fit(proportions, rows(60), seed=1)
+    post.save(path)
+    question = "p[Åre] > p[001]"
+    assert_allclose(po.load(path).prob(question), post.prob(question), atol=0.03)
+
+
+def test_added_draws_and_a_bare_density_are_kept(path):
+    post = po.fit(rate, rows(60), seed=1, draws=50).extend(30)
+    assert_same(again(post, path, rate), post, NEW)
+    post = po.fit(po.LogDensity(lambda x: -(x**2) / 2, start={"x": 0.0}), seed=1, draws=300)
+    assert_same(again(post, path, ""), post)
+
+
 def test_a_belief_loads_too(path):
     conjugate.BetaBinomial(2, 2).update(7, 10).save(path)
     assert_allclose(po.load(path).mean, 9 / 14)

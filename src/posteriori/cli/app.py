@@ -24,6 +24,7 @@ app.command("fit", epilog=fit.EXAMPLES)(fit.fit)
 app.command("update", epilog=saved.UPDATE_EXAMPLES)(saved.update)
 app.command("predict", epilog=predict.EXAMPLES)(predict.predict)
 app.command("show", epilog=saved.SHOW_EXAMPLES)(saved.show)
+app.command("compare", epilog=saved.COMPARE_EXAMPLES)(saved.compare)
 app.command("calibrate", epilog=calibrate.EXAMPLES)(calibrate.calibrate)
 
 

@@ -1,14 +1,15 @@
 """`posteriori update`, `show` and `compare`: the subcommands that start from a saved fit."""
 
+import warnings
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from posteriori.cli import files, options, output
 from posteriori.cli.fit import whatever_the_verdict
 from posteriori.cli.results import Wanted
-from posteriori.errors import DataError
+from posteriori.errors import DataError, ModelError, UnreliableWarning
 
 if TYPE_CHECKING:
     from posteriori.inference import Posterior
@@ -84,3 +85,39 @@ def show(
     wanted = Wanted(as_json, explain, prob or (), report, export)
     wanted.check([saved])
     raise typer.Exit(wanted.deliver(load_fit(saved)))
+
+
+def compare(
+    saved: Annotated[
+        list[str], typer.Argument(metavar="SAVED...", help="Two or more fits of the same rows.")
+    ],
+    export: options.Export = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rank saved fits by how well they predict each row from the others."""
+    from posteriori.inference import criticism
+
+    if len(set(saved)) < 2:
+        raise ModelError("compare needs two or more saved fits, as in: compare a.fit b.fit")
+    files.require_writable({"--export": export}, saved)
+    fits = {path: load_fit(path) for path in saved}
+    for path, fit in fits.items():
+        fit.require_rows(f"Comparing '{path}'")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnreliableWarning)  # the problems are printed
+        found = criticism.compare(fits)
+    failed = [f"{path!r} failed its own checks." for path, fit in fits.items() if not fit.ok]
+    formulas = {path: getattr(fits[path].model.recipe, "text", "") for path in found.names}
+    header = ["file", "formula", *found.columns]
+    figures = zip(*(each.tolist() for each in found.columns.values()), strict=True)
+    rows = [[*model, *numbers] for model, numbers in zip(formulas.items(), figures, strict=True)]
+    ok = found.ok and not failed
+    if as_json:
+        verdict = {"ok": ok, "problems": [*found.problems, *failed], "notes": found.notes}
+        output.show_json(verdict | {"models": [dict(zip(header, x, strict=True)) for x in rows]})
+    else:
+        legend = (f"{path}: {text}" for path, text in formulas.items())
+        output.show("\n".join([repr(found), *failed, "", *legend]))
+    if export is not None:
+        files.write_table(export, header, rows)
+    raise typer.Exit(output.DONE if ok else output.UNRELIABLE)

@@ -39,7 +39,7 @@ def fit_segments(
                 continue
             statuses.add(output.status_of(posterior))
             if wanted.export is not None:
-                exported += [[label, posterior.ok, *row] for row in summary_rows(posterior)]
+                exported += [[label, int(posterior.ok), *row] for row in summary_rows(posterior)]
             if wanted.as_json:
                 results[label] = result
             else:

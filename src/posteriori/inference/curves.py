@@ -36,7 +36,7 @@ def curves_of(post: Posterior, name: str, element: int) -> Curves:
     with np.errstate(all="ignore"):
         values = np.unique(draws)
         if len(values) <= min(_MOST_VALUES, len(draws) // 10) or not (values % 1).any():
-            return _discrete(title, draws, values, prior)
+            return _discrete(title, draws, exact, prior)
         if exact is not None and isinstance(prior, Distribution):
             return _exact(title, draws, exact, prior)
         return _estimated(title, draws, prior)
@@ -80,7 +80,8 @@ def _prior_draws(model: Model, node: Node, element: int) -> np.ndarray | None:
     return draws if np.isfinite(draws).all() else None
 
 
-def _discrete(title: str, draws: np.ndarray, values: np.ndarray, prior: Any) -> Curves:
+def _discrete(title: str, draws: np.ndarray, exact: Distribution | None, prior: Any) -> Curves:
+    values = np.unique(draws).astype(float)
     if isinstance(prior, np.ndarray) and len(possible := np.union1d(values, prior)) <= _MOST_VALUES:
         values = possible
 
@@ -94,6 +95,8 @@ def _discrete(title: str, draws: np.ndarray, values: np.ndarray, prior: Any) -> 
             shares(prior) if isinstance(prior, np.ndarray) else np.exp(prior.log_density(values))
         )
     after = shares(draws)
+    if exact is not None:
+        after = np.diff(exact.cdf(values), prepend=exact.cdf(np.nextafter(values[:1], -np.inf)))
     return Curves(title, values, before, np.where(before > 0, after / before, np.nan), after, True)
 
 
@@ -122,7 +125,7 @@ def _exact(title: str, draws: np.ndarray, exact: Distribution, prior: Distributi
 
 
 def _estimated(title: str, draws: np.ndarray, prior: Any) -> Curves:
-    edges, width = _window(draws, prior, 0.2), 1.3 * bandwidth(draws)
+    edges, width = _window(draws, prior, 0.2), 1.5 * bandwidth(draws)
     x, after, unknown = centres(edges), density(draws, edges, width), np.full(_CELLS, np.nan)
     if prior is None:
         return Curves(title, x, unknown, unknown, after)
@@ -138,6 +141,6 @@ def _ratio(
     draws: np.ndarray, x: np.ndarray, after: np.ndarray, before: np.ndarray, width: float
 ) -> np.ndarray:
     """The posterior over a prior that is blurred as much, where there are draws enough to tell."""
-    low, high = np.quantile(draws, [0.005, 0.995])
+    low, high = np.quantile(draws, [0.01, 0.99])
     blurred = smoothed(before, width / (x[1] - x[0]))
     return np.where((x >= low) & (x <= high) & (blurred > 0), after / blurred, np.nan)

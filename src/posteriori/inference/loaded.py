@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from posteriori.distributions import REAL, Distribution
 from posteriori.errors import ModelError
 from posteriori.graph import Node
+from posteriori.inference import export
 from posteriori.inference.posterior import Posterior
 from posteriori.model import Model, Observation
 from posteriori.storage import Saved
@@ -45,20 +46,12 @@ class Abridged(Posterior):
         after = super().update(more, **options)
         return Posterior(after.model, after.table, after.solution, after.settings)
 
+    def to_arviz(self) -> Any:
+        model = replace(self.model, observations=())
+        return export.to_arviz(model, self.solution, {name: self[name] for name in self})
+
     def extend(self, *args: Any, **options: Any) -> Any:
         self.require_rows("extend()")
-
-    @property
-    def map(self) -> Any:
-        if self.solution.closed_form is None or not self.model.observations:
-            self.require_rows("The mode")
-        return super().map
-
-    @property
-    def log_evidence(self) -> Any:
-        if self.solution.log_evidence is None:
-            self.require_rows("The evidence")
-        return super().log_evidence
 
 
 class Described(Distribution):

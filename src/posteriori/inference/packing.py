@@ -15,6 +15,7 @@ from posteriori.data.reading import Reading, missing_of
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.model import Labels
+from posteriori.model.times import Clock
 from posteriori.reductions.conjugacy.derived import Listed, Powered
 
 _FAMILIES: dict[str, Any] = {
@@ -41,7 +42,9 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             return {"objects": inner(_coded(value))}
         arrays[name := str(len(arrays))] = np.asarray(value)
         return {"array": name}
-    if isinstance(value, list | tuple):
+    if type(value) is Clock:
+        return {"clock": inner([*value])}
+    if type(value) in (list, tuple):
         return {"list" if isinstance(value, list) else "tuple": [inner(each) for each in value]}
     if isinstance(value, Mapping):
         return {"mapping": {key: inner(each) for key, each in value.items()}}
@@ -117,6 +120,7 @@ def _table(columns: dict[str, Any], notes: tuple[str, ...], row_numbers: Any) ->
 _MAKERS: dict[str, Any] = {
     "objects": _objects,
     "labels": Labels,
+    "clock": Clock,
     "distribution": lambda name, parameters: _FAMILIES[name].unchecked(**parameters),
     "table": _table,
 }

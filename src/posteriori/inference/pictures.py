@@ -155,6 +155,12 @@ def _pairs(post: Posterior, names: list[str], var: str | None) -> Figure:
     return pairs(_draws(post, names, 5), _divergent(post))
 
 
+def _shrinkage(post: Posterior, names: list[str], var: str | None) -> Figure:
+    if names[1:]:
+        raise ModelError("A plot of shrinkage takes the name of one group effect.")
+    return post.shrinkage(names[0] if names else None).plot()
+
+
 def _regression(post: Posterior, names: list[str], var: str | None) -> Figure:
     from posteriori.inference.scenes import band_of, predictors_of
     from posteriori.plots.outcomes import regression_bands
@@ -172,7 +178,7 @@ def _predictive(post: Posterior, names: list[str], var: str | None) -> Figure:
     post.require_rows("A predictive check")
     observed = {each.name: each for each in post.model.observations if each.values.size}
     wanted = names or ([var] if var else list(observed)[:6])
-    if not observed:
+    if not observed or not post.rows:
         raise ModelError("The model has no observed values to check.")
     if unknown := [name for name in wanted if name not in observed]:
         raise ModelError(f"Nothing observed is {unknown[0]!r}. {suggest(unknown[0], observed)}")
@@ -184,6 +190,7 @@ _KINDS: dict[str, Callable[[Posterior, list[str], str | None], Figure]] = {
     "prior": _prior,
     "trace": _trace,
     "pairs": _pairs,
+    "shrinkage": _shrinkage,
     "regression": _regression,
     "predictive": _predictive,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from posteriori import __version__, storage
 from posteriori.errors import DataError, ModelError
 from posteriori.inference import wording
 from posteriori.inference.display import dropped_rows, printable
-from posteriori.plots.page import Html, bullets, document, picture, table, tag
+from posteriori.plots.page import MISSING_GLYPH, Html, bullets, document, picture, table, tag
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
@@ -58,6 +59,7 @@ def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str
     text = getattr(post.model.recipe, "text", None)
     answers = [wording.answer(each, wording.probability_of(post, each)) for each in questions]
     priors = [[name, repr(prior)] for name, prior in post.priors.items()]
+    notes = _notes_by_section(post)
     made = f"Made with posteriori {__version__}. The seed {post.settings.seed} repeats the fit."
     return document(
         title,
@@ -66,15 +68,15 @@ def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str
         _verdict(post),
         *([tag("h2", "Questions"), bullets(answers)] if answers else []),
         tag("h2", "Estimates"),
-        *_estimates(post),
+        *_estimates(post, notes["estimates"]),
         tag("h2", "Plots"),
         *_pictures(post, ["intervals", "regression", "shrinkage", "predictive"]),
         tag("h2", "Priors"),
         *_pictures(post, ["prior"]),
         _listing([["Parameter", "Prior"], *priors], "priors", numbers=False) if priors else "",
+        *(tag("p", each, class_="aside") for each in notes["priors"]),
         tag("h2", "Method"),
-        bullets(post.model.notes),
-        tag("h3", "Steps of the fit") if post.solution.steps else "",
+        bullets(notes["method"]),
         bullets(post.solution.steps, "ol"),
         *_pictures(
             post, [] if post.solution.independent else ["trace"] + ["pairs"] * (not post.ok)
@@ -100,13 +102,24 @@ def _verdict(post: Posterior) -> Html:
     )
 
 
-def _estimates(post: Posterior) -> Iterator[Html]:
+def _notes_by_section(post: Posterior) -> dict[str, list[str]]:
+    """Each note stands where the reader needs it."""
+    found: dict[str, list[str]] = {"estimates": [], "priors": [], "method": []}
+    for note in (each for each in post.model.notes if each not in dropped_rows(post)):
+        is_scale = note.endswith(" scale.") or note.startswith(("The event", "The reference"))
+        found["estimates" if is_scale else "priors" if " prior " in note else "method"].append(note)
+    return found
+
+
+def _estimates(post: Posterior, notes: list[str]) -> Iterator[Html]:
     short = [name for name in post if np.prod(post[name].shape) <= _LONGEST_IN_FULL]
+    if len(getattr(post.model.recipe, "columns", ())) > 2:
+        yield tag("p", "With the other predictors held equal:")
     yield bullets(wording.findings(post, _MOST_SENTENCES))
     meaning = (
         "Estimates are medians. Given the model, each range holds the truth with 95% probability."
     )
-    yield tag("p", meaning, class_="aside")
+    yield tag("p", " ".join([meaning, *notes]), class_="aside")
     if short:
         yield table(_cells(post, short))
     for name in (name for name in post if name not in short):
@@ -140,7 +153,9 @@ def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = T
 def _pictures(post: Posterior, kinds: list[str]) -> Iterator[Html]:
     for kind in kinds:
         try:
-            figure = post.plot(kind)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", MISSING_GLYPH)  # the browser draws the letters
+                figure = post.plot(kind)
         except (DataError, ModelError):
             continue  # the model has no groups, predictors or rows for this one
         yield picture(figure, *_PLOTS[kind])

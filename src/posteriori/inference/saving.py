@@ -84,7 +84,9 @@ def _contents(post: Posterior, rows: bool | None) -> tuple[dict[str, Any], dict[
         packed |= {"table": table, "points": points, "exact": exact and _beliefs(exact)}
         if isinstance(recipe, FunctionRecipe):
             packed["function"] = _first_run(recipe, holds)
-    with_draws = exact is None or table is None
+    # A closed form makes the same draws again, unless more have been added to them.
+    extended = solution.shape != (post.settings.chains, post.settings.draws)
+    with_draws = exact is None or table is None or extended
     if table is None or plain["formula"] is None:
         packed["outline"] = outline = _outline(post)
         size = sum(node.size for node in post.model.recorded.values()) * math.prod(solution.shape)
@@ -127,6 +129,8 @@ def _rows_to_keep(
     skeleton = skeleton_of(model, table, points)
     if skeleton is not None and skeleton.model.rows < post.rows:
         return "made-up rows", skeleton.model, skeleton.whole(), summed_up
+    if skeleton is not None and rows is False:  # as many as the real ones, so none is summed up
+        return "made-up rows", skeleton.model, skeleton.whole(), False
     if rows is False:
         return "nothing", model, None, False
     return "some rows" if absorbed else "rows", model, table, True

@@ -85,7 +85,7 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
         trials = np.broadcast_to(np.maximum(observed.distribution.n, 1), y.shape)
         y, name = y / trials, f"{name}, as a share"
     # Rows spread evenly over the outcome's ranks have nearly the mean of all rows.
-    order, size = np.argsort(y, kind="stable"), min(len(y), _AVERAGED_ROWS)
+    order, size = np.argsort(y, kind="stable"), _AVERAGED_ROWS // len(y) * len(y) or _AVERAGED_ROWS
     totals = np.cumsum(np.ones(len(y)) if observed.weights is None else observed.weights[order])
     size = size if observed.weights is None else _AVERAGED_ROWS
     rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
@@ -107,7 +107,8 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
         for noise in (False, True)
     )
     spread = np.quantile(noisy, [0.025, 0.975], axis=(0, 2)) if len(np.unique(y)) > 2 else None
-    return name, Band(predictor, grid, expected.mean(2), spread, x, y, list(levels))
+    seen = slice(None if post.rows else 0)  # a prior's outcomes are placeholders
+    return name, Band(predictor, grid, expected.mean(2), spread, x[seen], y[seen], list(levels))
 
 
 def _rows(post: Posterior) -> Table:

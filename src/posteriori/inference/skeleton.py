@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from posteriori.data import Table, encode, read_table
+from posteriori.distributions import Flat
 from posteriori.graph import Node, evaluate_draws
 from posteriori.inference.joining import Rows
 from posteriori.inference.solution import Draws, by_symbol
-from posteriori.model import FunctionRecipe, Model
+from posteriori.model import FunctionRecipe, Model, Unknown
 
 
 def skeleton_of(model: Model, table: Table, points: Draws) -> Rows | None:
@@ -29,14 +30,17 @@ def skeleton_of(model: Model, table: Table, points: Draws) -> Rows | None:
             return None
         return replace(rows, model=replace(built, notes=model.notes)) if same else None
 
+    # A series has its times as labels only where it is recorded.
+    named = [*model.unknowns, *(Unknown(k, node, Flat()) for k, node in model.recorded.items())]
     try:
         rows = Rows.of(model, table)
-        few, usable = rows.one_per_label(model), rows.table.take(rows.usable())
+        few = rows.one_per_label(replace(model, unknowns=tuple(named)))
+        usable = rows.table.take(rows.usable())
     except (ValueError, IndexError):
         return None
     if isinstance(model.recipe, FunctionRecipe) and not _rows_stand_alone(model.recipe):
         return None
-    titles = [x.name for each in model.unknowns for x in each.symbol.labels or () if x is not None]
+    titles = [x.name for each in named for x in each.symbol.labels or () if x is not None]
     groups = {name for title in titles for name in (title, *title.split(":"))}
     columns, count = dict(few.table._columns), few.table.rows or 0
     varying = [k for k, each in columns.items() if each.length is not None and k not in groups]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from posteriori.errors import ModelError
-from posteriori.inference.display import format_number
+from posteriori.inference.display import dropped_rows, format_number
 
 if TYPE_CHECKING:
     from posteriori.formula.statement import Statement
@@ -35,7 +35,10 @@ def verdict(post: Posterior) -> tuple[str, str]:
     """Whether the answer can be trusted, and on what that rests."""
     if not post.ok:
         return "Do not rely on these results.", "The computation failed its checks:"
-    rows = f"It used {post.rows:,} row{'s' * (post.rows != 1)}. " if post.rows else ""
+    if post.model.observations and not post.rows:
+        return "These are the priors.", "They have seen no data."
+    rows = f"It used {post.rows:,} row{'s' * (post.rows != 1)}. "
+    rows = rows if post.rows and not dropped_rows(post) else ""
     headline = "is exact" if post.method == "exact" else "passed its checks"
     return f"The computation {headline}.", f"{rows}The results assume the model."
 
@@ -73,7 +76,7 @@ def findings(post: Posterior, most: int) -> Iterator[str]:
     for name in names[:most]:
         ends = np.asarray(post[name].quantile([0.5, 0.025, 0.975]))
         sentence = statement and _of_a_formula(post, statement, name, ends)
-        yield sentence or f"{name} is about {_amount(ends)}."
+        yield sentence or f"{'The parameter ' * bool(statement)}{name} is about {_amount(ends)}."
     if names[most:]:
         yield f"The table has {len(names) - most} more."
 

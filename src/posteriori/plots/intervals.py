@@ -32,8 +32,9 @@ class Estimates(NamedTuple):
 def intervals(quantities: Sequence[Estimates]) -> "Figure":
     """A panel for each quantity, since their units differ."""
     heights = [_height(len(each.labels)) for each in quantities]
-    size = (WIDTH, sum(heights) + sum(0.55 if each.labels else 0.3 for each in quantities) + 0.4)
+    size = (WIDTH, sum(heights) + sum(0.6 if each.labels else 0.35 for each in quantities) + 0.4)
     figure, axes = new_figure(len(quantities), 1, size, height_ratios=heights)
+    figure.set_layout_engine("constrained", h_pad=0.07)
     for panel, each in zip(axes.flat, quantities, strict=True):
         tidy(panel)
         (_in_rows if len(each.labels) <= _MOST_LABELLED else _in_columns)(panel, each)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_LINES, _MOST_POINTS, _MOST_BARS = 30, 2000, 40
+_LINES, _MOST_POINTS, _MOST_BARS, _FEW = 30, 1000, 40, 10
 _TAILS = (0.025, 0.975)
 
 
@@ -51,14 +51,16 @@ def regression_bands(outcome: str, bands: Sequence[Band]) -> "Figure":
         rng = np.random.default_rng(0)
         some = rng.permutation(len(band.x))[:_MOST_POINTS]
         x = band.x[some] + rng.uniform(-0.2, 0.2, len(some)) * bool(band.levels)
-        opacity = float(np.clip(8 / len(some) ** 0.5, 0.25, 0.85))
+        opacity = float(np.clip(8 / max(len(some), 1) ** 0.5, 0.2, 1))
         dots: dict[str, Any] = {
-            "ms": 3.5,
+            "ms": 3.5 if len(some) > 50 else 6,
             "mew": 0,
             "alpha": opacity,
             "rasterized": len(some) > 500,
         }
-        panel.plot(x, band.y[some], "o", color=palette.LIKELIHOOD, label="data", **dots)
+        panel.plot(
+            x, band.y[some], "o", color=palette.LIKELIHOOD, label="data" * bool(len(x)), **dots
+        )
         (_by_level if band.levels else _along_a_line)(panel, band)
         panel.set(xlabel=label(band.predictor), ylabel=label(outcome))
     shared_legend(figure)
@@ -109,13 +111,13 @@ def predictive_check(outcomes: Sequence[Replicas]) -> "Figure":
             np.quantile(each.simulated, [0.01, 0.99]),
         )
         low, high = np.min(tails), np.max(tails)
-        values = np.unique(np.concatenate([each.observed, each.simulated[0], each.simulated[-1]]))
-        whole = not (values % 1).any() and not (each.simulated % 1).any()
+        whole = not (each.observed % 1).any() and not (each.simulated % 1).any()
         if each.classes:
-            _as_counts(panel, each, np.arange(len(each.classes)))
+            _as_counts(panel, each, np.arange(len(each.classes) + 1) - 0.5)
             _name_ticks(panel, each.classes)
-        elif whole and high - low < _MOST_BARS:
-            _as_counts(panel, each, np.arange(np.floor(low), np.ceil(high) + 1))
+        elif whole:
+            step = (high - low) // _MOST_BARS + 1
+            _as_counts(panel, each, np.arange(np.floor(low), np.ceil(high) + step + 1, step) - 0.5)
         else:
             margin = 0.15 * (high - low) or 1.0
             low = max(low - margin, min(each.observed.min(), each.simulated.min()))
@@ -126,25 +128,35 @@ def predictive_check(outcomes: Sequence[Replicas]) -> "Figure":
     return figure
 
 
-def _as_counts(panel: "Axes", replicas: Replicas, values: np.ndarray) -> None:
-    edges = np.append(values, values[-1] + 1) - 0.5
+def _as_counts(panel: "Axes", replicas: Replicas, edges: np.ndarray) -> None:
+    x, width = centres(edges), 0.8 * (edges[1] - edges[0])
+    counts = np.array([np.histogram(each, edges)[0] for each in replicas.simulated])
+    panel.locator_params(integer=True, nbins=8)
+    if len(replicas.observed) < _FEW:
+        panel.bar(x, counts.mean(0), width, color=palette.POSTERIOR, alpha=0.4, label="simulated")
+        _mark(panel, replicas.observed, counts.mean(0).max())
+        return
     seen = np.histogram(replicas.observed, edges)[0]
-    counts = [np.histogram(each, edges)[0] for each in replicas.simulated]
     low, median, high = np.quantile(counts, [_TAILS[0], 0.5, _TAILS[1]], axis=0)
-    panel.bar(values, seen, color=palette.LIKELIHOOD, alpha=0.6, label="data")
+    panel.bar(x, seen, width, color=palette.LIKELIHOOD, alpha=0.6, label="data")
     text = "simulated by the model: median and 95% range"
     ends = [median - low, high - median]
-    panel.errorbar(values, median, ends, fmt="o", color=palette.POSTERIOR, ms=4, label=text)
+    panel.errorbar(x, median, ends, fmt="o", color=palette.POSTERIOR, ms=4, label=text)
     panel.set_ylabel("Rows")
-    panel.locator_params(integer=True, nbins=8)
+
+
+def _mark(panel: "Axes", observed: np.ndarray, height: float) -> None:
+    """Values that are too few to have a shape of their own."""
+    panel.vlines(observed, 0, height, palette.LIKELIHOOD, linewidth=2.5, label="data")
+    no_height_axis(panel)
 
 
 def _as_densities(panel: "Axes", replicas: Replicas, edges: np.ndarray) -> None:
     x, copies = centres(edges), replicas.simulated[:: max(len(replicas.simulated) // 60, 1)]
-    if len(replicas.observed) < 10:  # too few for a curve of their own
+    if len(replicas.observed) < _FEW:
         heights = density(replicas.simulated, edges, bandwidth(replicas.simulated))
         panel.fill_between(x, heights, color=palette.POSTERIOR, alpha=0.4, label="simulated")
-        panel.vlines(replicas.observed, 0, heights.max(), palette.LIKELIHOOD, label="data")
+        _mark(panel, replicas.observed, heights.max())
     else:
         width = 0.8 * bandwidth(replicas.observed)
         seen = density(replicas.observed, edges, width)

@@ -12,6 +12,7 @@ from posteriori.plots import palette
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MISSING_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 # Nothing runs and nothing is fetched, whatever the page holds.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = f"""
@@ -77,7 +78,7 @@ def picture(figure: "Figure", heading: str, caption: str) -> Html:
     drawing = io.BytesIO()
     settings = {"svg.fonttype": "none", "svg.hashsalt": "posteriori"}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", MISSING_GLYPH)
         figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
     words = tag("figcaption", tag("h3", heading), tag("p", caption, class_="aside"))

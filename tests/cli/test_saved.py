@@ -1,0 +1,178 @@
+"""From a file to a saved fit, and on to updates, predictions, answers and comparisons."""
+
+import csv
+import json
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import posteriori as po
+from posteriori.cli import main, predict, saved
+
+PLANTS = Path(__file__).parents[2] / "examples" / "data" / "plants.csv"
+FORMULA = "height ~ water + soil + (1 | bench)"
+LABELS = ["=1+1", "+1", "-a", "@x", "[red]", "<script>", "$x$", "\x1b[31m", "../up", "a", "A"]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line, status=0):
+        assert main(shlex.split(line)) == status
+        out, error = capsys.readouterr()
+        return error if status == 2 else json.loads(out) if "--json" in line else out
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(PLANTS, tmp_path)
+    header, *lines = PLANTS.read_text().splitlines()
+    Path("may.csv").write_text("\n".join([header, *lines[:120]]))
+    Path("june.csv").write_text("\n".join([header, *lines[120:]]))
+    run(f"fit plants.csv '{FORMULA}' --seed 1 --draws 400 --save plants.fit")
+
+
+def read(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+EXAMPLES = [saved.UPDATE_EXAMPLES, saved.SHOW_EXAMPLES, saved.COMPARE_EXAMPLES, predict.EXAMPLES]
+
+
+@pytest.mark.parametrize("line", [line for each in EXAMPLES for line in each.splitlines()[2:]])
+def test_the_examples_in_the_help_run(line, run):
+    run("fit plants.csv 'height ~ water' --seed 1 --save simpler.fit")
+    assert run(line.removeprefix("  posteriori "))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        f"'{FORMULA}' --prior 'Intercept=Normal(20, 20)' --prior 'sigma=HalfNormal(9)'"
+        " --prior 'sd=HalfNormal(9)'",
+        "'aphids ~ water + soil' --family poisson --prior 'Intercept=Normal(0, 3)'",
+    ],
+)
+def test_half_and_an_update_equal_the_whole(model, run):
+    model += " --prior 'coefficients=Normal(0, 9)' --seed 2"
+    run(f"fit may.csv {model} --save half.fit")
+    Path("may.csv").unlink()
+    updated = run("update half.fit june.csv --save half.fit --json")
+    whole = run(f"fit plants.csv {model.replace('seed 2', 'seed 3')} --json")
+    assert updated["rows"] == 240 and updated == run("show half.fit --json")
+    assert list(updated["summary"]) == list(whole["summary"])
+    for ours, theirs in zip(updated["summary"].values(), whole["summary"].values(), strict=True):
+        error = np.hypot(ours["mcse_mean"], theirs["mcse_mean"])
+        assert error < 0.08 * theirs["sd"]
+        assert abs(ours["mean"] - theirs["mean"]) < 4.5 * error
+        assert_allclose(ours["sd"], theirs["sd"], rtol=0.15)
+
+
+def test_an_update_changes_the_file_only_if_asked_and_sound(run, monkeypatch):
+    before = Path("plants.fit").read_bytes()
+    assert "360 rows" in run("update plants.fit june.csv")
+
+    def failing(post, more):
+        return replace(post, solution=replace(post.solution, problems=("It is stuck.",)))
+
+    monkeypatch.setattr(po.Posterior, "update", failing)
+    assert "It is stuck." in run("update plants.fit june.csv --save plants.fit", 3)
+    assert Path("plants.fit").read_bytes() == before
+
+
+def test_predictions_are_those_of_the_library(run, monkeypatch):
+    post = po.load("plants.fit")
+    expected = post.predict("june.csv", noise=False)
+    monkeypatch.setattr(predict, "_DRAWS_AT_ONCE", 1600 * 50)
+    found = run("predict plants.fit june.csv --expected --level 0.8 --json --export out.csv")
+    assert [each["row"] for each in found["predictions"]] == list(range(120))
+    assert_allclose([each["upper"] for each in found["predictions"]], expected.quantile(0.9))
+    assert_allclose([float(each["mean"]) for each in read("out.csv")], expected.mean)
+    assert [x["bench"] for x in read("out.csv")] == [x["bench"] for x in read("june.csv")]
+    noisy = run("predict plants.fit june.csv --json")["predictions"][0]["sd"]
+    assert_allclose(noisy, np.hypot(expected.sd[0], post["sigma"].mean), rtol=0.08)
+
+
+def test_categories_are_predicted_by_name(run):
+    run("fit plants.csv 'soil ~ 1' --family categorical --seed 1 --save soil.fit")
+    found = run("predict soil.fit june.csv --expected --json")["predictions"]
+    assert [each["category"] for each in found[:4]] == ["clay", "loam", "sand", "clay"]
+    assert_allclose(sum(each["mean"] for each in found), 120)
+
+
+def test_a_question_gets_a_plain_answer(run):
+    share = np.mean(po.load("plants.fit")["water"].draws > 1.85)
+    assert f"that water > 1.85 is {share:.0%}." in run("show plants.fit --prob 'water > 1.85'")
+    found = run("show plants.fit --prob 'water > 1.85' --prob 'sigma < 0' --json")
+    assert found["probabilities"] == {"water > 1.85": share, "sigma < 0": 0}
+
+
+def test_a_mistyped_question_loses_no_fit(run):
+    assert "'water'" in run("fit plants.csv 'height ~ water' --prob 'watr > 0' --save new.fit", 2)
+    assert po.load("new.fit").rows == 240
+
+
+def test_compare_ranks_by_leave_one_out(run):
+    run("fit plants.csv 'height ~ water' --seed 1 --save simpler.fit")
+    best, other = run("compare simpler.fit plants.fit --json")["models"]
+    assert (best["file"], other["formula"]) == ("plants.fit", "height ~ water")
+    expected = po.compare(po.load("plants.fit"), po.load("simpler.fit")).columns["difference"][1]
+    assert_allclose(other["difference"], expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("show nothing.fit", "Cannot read 'nothing.fit'"),
+        ("update june.csv plants.fit", "fit --save` wrote"),
+        ("update plants.fit june.csv --save june.csv", "would replace 'june.csv'"),
+        ("update plants.fit june.csv --report plants.fit", "would replace"),
+        ("update bare.fit june.csv", "needs the fitted rows"),
+        ("compare plants.fit bare.fit", "'bare.fit' needs the fitted rows"),
+        ("compare plants.fit", "two or more"),
+        ("predict plants.fit other.csv", "no column"),
+        ("predict plants.fit june.csv --level 95", "such as 0.95"),
+        ("predict plants.fit june.csv --var sigma", "is a parameter"),
+        ("predict plants.fit june.csv --export ./june.csv", "would replace"),
+        ("show plants.fit --prob '1|bench > 0'", "12 answers"),
+        ("fit plants.csv 'height ~ water' --save plants.csv", "would replace"),
+        ("fit plants.csv 'height ~ water' --save a --report a", "written by --save"),
+        ("fit plants.csv 'height ~ water' --report no/a.html", "folder that exists"),
+        ("fit plants.csv 'height ~ water' --no-rows", "needs --save"),
+        ("fit plants.csv 'height ~ water' --by soil --save a.fit", "Put {} where"),
+    ],
+)
+def test_a_mistake_is_explained_and_harms_no_file(line, message, run):
+    Path("other.csv").write_text("a,b\n1,2\n")
+    run("fit plants.csv 'height ~ water' --seed 1 --save bare.fit --no-rows")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in run(line, 2)
+    assert before == {path: path.read_bytes() for path in Path().iterdir()}
+
+
+def test_labels_stay_text_in_the_terminal_in_tables_and_in_file_names(run):
+    rng = np.random.default_rng(0)
+    with open("odd.csv", "w", newline="") as file:
+        rows = [[label, *rng.normal(size=2)] for label in LABELS * 8]
+        csv.writer(file).writerows([["=g", "@x", "y"], *rows])
+    shown = run("fit odd.csv 'y ~ `@x` + (1 | `=g`)' --seed 1 --save odd.fit --export fit.csv")
+    shown += run("predict odd.fit odd.csv") + run("predict odd.fit odd.csv --export rows.csv")
+    shown += run("fit odd.csv 'y ~ 1' --by =g --seed 1 --export by.csv --save 'by-{}.fit'")
+    assert "\x1b" not in shown and all(f"[{each}]" in shown for each in LABELS[:7])
+    assert [each["'=g"] for each in read("rows.csv")][:11] == [
+        *(f"'{each}" for each in LABELS[:4]),
+        *LABELS[4:],
+    ]
+    for path in ("fit.csv", "rows.csv", "by.csv"):
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            cells = [x for row in csv.reader(file, quoting=csv.QUOTE_NONNUMERIC) for x in row]
+        assert not any(each.startswith(tuple("=+-@")) for each in cells if isinstance(each, str))
+    assert len({path.name.casefold() for path in Path().glob("by-*.fit")}) == len(LABELS)
