@@ -89,8 +89,10 @@ def test_a_tie_counts_only_where_the_sign_says_so(arms):
         np.cumsum,
         special.logit,
         np.add.reduce,
-    ]
-    + [lambda p: p - np.min(p), lambda p: [1, 2, 3] @ p, lambda p: np.where(p > 0.15, p, -abs(p))],
+        lambda p: p - np.min(p),
+        lambda p: [1, 2, 3] @ p,
+        lambda p: np.where(p > 0.15, p, -abs(p)),
+    ],
 )
 def test_numpy_acts_within_a_draw(arms, function):
     expected = [function(draw) for draw in arms["p"].draws[2, :20]]

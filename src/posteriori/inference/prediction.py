@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posteriori.data import read_table
+from posteriori.data import encode, read_table
 from posteriori.errors import ModelError, suggest
-from posteriori.graph import Node, evaluate_draws, symbols_in
+from posteriori.graph import Node, as_node, evaluate_draws, symbols_in, topological
+from posteriori.inference import populations
 from posteriori.inference.algebra import Origin
 from posteriori.inference.carrying import carried_over, given_draws
+from posteriori.inference.elements import Elements, broadcast_from
 from posteriori.inference.marginal import Marginal
-from posteriori.inference.settings import as_seed
-from posteriori.model import Model, Observation
+from posteriori.inference.settings import Settings, as_seed
+from posteriori.inference.streaming import Stream, require_room
+from posteriori.model import Model, Observation, Unknown
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
 
 _BLOCK_NUMBERS = 1 << 18
-MOST_NUMBERS = 1_000_000_000
+# A streamed block has this many, so that its few arrays stay in the processor's cache.
+STREAMED_NUMBERS = 1 << 17
 
 
 def predict(
@@ -31,60 +37,161 @@ def predict(
     *,
     noise: bool = True,
     var: str | None = None,
+    groups: str | Mapping[str, str] = "known",
     seed: Any = None,
 ) -> Marginal:
     """The posterior predictive over the rows of `new`, by default the fitted rows.
 
     `noise=False` gives the expected value. `var` picks one of several observed variables, or
     a recorded expression. A label that the fit has not seen is a new group, drawn from the
-    population. Without a `seed`, the fit's own makes the result repeatable.
+    population. `groups` may also be "new" (every label is unseen), "typical" (effects are zero) or
+    "average" (the expected value, averaged over the population), or map groupings to those words.
+    Without a `seed`, the fit's own makes the result repeatable.
     """
-    model = post.model
+    model, kinds = post.model, populations.read_kinds(post.model, groups)
     if new is None:
         post.require_rows("predict() without data")
     else:
-        assert model.recipe is not None
-        model = model.recipe.build_for_prediction(read_table(new))
-    target = outcome(model, var)
+        model = populations.model_of_rows(model, post.table, read_table(new), kinds)
+    target = populations.settled(outcome(model, var), model, kinds)
     name = var or model.observations[0].name
-    return marginal_of(post, name, model, target, noise, seed)
-
-
-def marginal_of(
-    post: Posterior,
-    name: str,
-    model: Model,
-    target: Node | Observation,
-    noise: bool = True,
-    seed: Any = None,
-) -> Marginal:
-    """The marginal of an expression or an observed variable of `model`."""
-    solution, closed = post.solution, post.solution.closed_form
     settings = post.settings if seed is None else replace(post.settings, seed=as_seed(seed))
-    count = solution.shape[0] * solution.shape[1]
+    redrawn = populations.of_kind(model, kinds, "new")
+    closed = None if redrawn else post.solution.closed_form
     if isinstance(target, Node):
-        shape, axes, needed = target.shape, target.labels, symbols_in([target])
+        shape, axes, leaves = target.shape, target.labels, [target]
         known = closed.marginal(model, target) if closed else None
     else:
-        shape, axes = target.values.shape, None
-        needed = symbols_in(target.distribution.leaves())
+        shape, axes, leaves = target.values.shape, None, target.distribution.leaves()
         known = closed.predictive(model, target, noise) if closed else None
+    grid, size = post.solution.shape, math.prod(shape)
+    event = 1 if isinstance(target, Node) else math.prod(target.distribution.event_shape)
 
     @cache
-    def make_draws() -> np.ndarray:
-        require_room(count, int(np.prod(shape)))
-        rng = settings.generator("predict")
-        values = carried_over(post.model, model, solution.draws(), needed, rng)
+    def blocks() -> Callable[[int, int], np.ndarray]:
+        values = draws_for(post, model, leaves, settings, redrawn)
         if isinstance(target, Node):
-            found = np.broadcast_to(evaluate_draws([target], values)[0], (count, *shape))
-        else:
-            found = simulate(target, values, count, rng if noise else None)
-        return found.reshape(solution.shape + shape)
+            return _of_expression(target, values, math.prod(grid))
+        # Two predictions must not share their noise, so its seed follows from what is predicted.
+        key = _checksum([name, *(each.symbol.labels for each in model.unknowns)], leaves)
+        noise_at = (lambda row: settings.generator("predict", key, row)) if noise else None
+        return _of_observed(target, values, math.prod(grid), noise_at)
 
-    if model is not post.model and known is None:
-        make_draws()  # so that a refusal comes from `predict`, and not from a later figure
+    if known is None:
+        blocks()  # so that a refusal comes from `predict`, and not from a later figure
+    step = event * max(1, STREAMED_NUMBERS // (event * math.prod(grid)))
+    stream = Stream(lambda *ends: blocks()(*ends), size, step, grid, settings.threads)
     origin = Origin(target, model, closed) if closed and isinstance(target, Node) else None
-    return Marginal(name, shape, make_draws, axes, known, origin=origin)
+
+    def make_draws() -> np.ndarray:
+        blocks()
+        return stream.draws().reshape(grid + shape)
+
+    return Marginal(name, shape, make_draws, axes, known, origin=origin, stream=stream)
+
+
+def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Marginal:
+    """The marginal of an expression in the unknowns of `model`."""
+    grid, closed = post.solution.shape, post.solution.closed_form
+
+    def make_draws() -> np.ndarray:
+        require_room(math.prod(grid), target.size)
+        (found,) = evaluate_draws([target], draws_for(post, model, [target], post.settings))
+        return np.broadcast_to(found, (math.prod(grid), *target.shape)).reshape(grid + target.shape)
+
+    known = closed.marginal(model, target) if closed else None
+    origin = Origin(target, model, closed) if closed else None
+    return Marginal(name, target.shape, make_draws, target.labels, known, origin=origin)
+
+
+def draws_for(
+    post: Posterior,
+    model: Model,
+    leaves: Sequence[Any],
+    settings: Settings,
+    redrawn: Sequence[Unknown] = (),
+) -> dict[Node, np.ndarray]:
+    """Draws of the unknowns that the leaves need. Those in `redrawn` come from their population.
+
+    The same new labels get the same effects, whatever is asked about them.
+    """
+    unseen = {} if model is post.model else _unseen(post.model, model)
+    unseen |= {each: each.symbol.labels for each in redrawn}
+    priors = [leaf for each in redrawn for leaf in each.prior.leaves()]
+    needed = symbols_in([*leaves, *priors]) | {each.symbol for each in unseen}
+    rng = settings.generator("predict", _checksum(unseen.values(), []))
+    values = carried_over(post.model, model, post.solution.draws(), needed, rng)
+    for each in redrawn:
+        batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
+        prior = given_draws(each.prior, values, len(batch))
+        values[each.symbol] = prior.draw(rng, (math.prod(post.solution.shape), *batch))
+    return values
+
+
+def _unseen(fitted: Model, model: Model) -> dict[Unknown, Any]:
+    """The labels that the fit lacks, for each unknown that has some."""
+    before = {each.name: each.symbol.labels for each in fitted.unknowns}
+    found = {}
+    for each in model.unknowns:
+        own, old = each.symbol.labels, before.get(each.name)
+        if own and old and own[0] is not None and own[0] != old[0]:
+            levels = own[0].levels
+            if len(fresh := levels[encode(levels, old[0].levels)[1] < 0]):
+                found[each] = (fresh,)
+    return found
+
+
+def _checksum(names: Iterable[Any], leaves: Sequence[Any]) -> int:
+    """A number that follows from names or axes of labels, and from the data in some graphs."""
+    words = [
+        x if isinstance(x, str) else [list(map(str, a)) for a in x or () if a is not None]
+        for x in names
+    ]
+    total = zlib.crc32(repr(words).encode())
+    for node in topological(map(as_node, leaves)):
+        if isinstance(node.value, np.ndarray):
+            total = zlib.crc32(np.ascontiguousarray(node.value, dtype=float).ravel().data, total)
+    return total
+
+
+def _of_expression(target: Node, values: Any, count: int) -> Callable[[int, int], np.ndarray]:
+    elements = Elements([target], values, count)
+
+    def block(start: int, stop: int) -> np.ndarray:
+        return np.broadcast_to(elements([np.arange(start, stop)])[0], (stop - start, count))
+
+    return block
+
+
+def _of_observed(
+    target: Observation,
+    values: Any,
+    count: int,
+    noise_at: Callable[[int], np.random.Generator] | None,
+) -> Callable[[int, int], np.ndarray]:
+    """Blocks of draws of an observed variable, or without noise of its expected value."""
+    leaves: list[tuple[Node, int]] = []
+    target.distribution.map_rows(lambda leaf, axes: leaves.append((as_node(leaf), axes)))
+    elements = Elements([leaf for leaf, _ in leaves], values, count)
+    batch, event = target.batch_shape, target.distribution.event_shape
+    width = math.prod(event)
+
+    def positions(leaf: Node, axes: int, rows: np.ndarray) -> np.ndarray:
+        own, inner = leaf.shape[: leaf.ndim - axes], leaf.shape[leaf.ndim - axes :]
+        starts = broadcast_from(own, batch, rows) * math.prod(inner)
+        return np.add.outer(starts, np.arange(math.prod(inner)).reshape(inner))
+
+    def block(start: int, stop: int) -> np.ndarray:
+        rows = np.arange(start // width, stop // width)
+        found = elements([positions(*each, rows) for each in leaves])
+        # Popped, because `map` holds its function until the next garbage collection.
+        given = target.distribution.map(lambda _: np.moveaxis(found.pop(0), -1, 1))
+        shape = (len(rows), count)
+        result = given.mean if noise_at is None else given.draw(noise_at(start), shape)
+        result = np.broadcast_to(np.asarray(result, dtype=float), shape + event)
+        return np.moveaxis(result, 1, -1).reshape(stop - start, count)
+
+    return block
 
 
 def outcome(model: Model, name: str | None) -> Observation | Node:
@@ -118,12 +225,3 @@ def simulate(
         target = result[start : start + block]
         target[...] = given.mean if rng is None else given.draw(rng, (len(target), *batch))
     return result
-
-
-def require_room(count: int, size: int) -> None:
-    """Refuse, before allocating, draws that would not fit a usual machine."""
-    if count * size > MOST_NUMBERS:
-        raise ModelError(
-            f"{count} draws of {size} values would pass the limit of {MOST_NUMBERS:,} numbers. "
-            f"Predict at most {MOST_NUMBERS // count} values at a time."
-        )

@@ -1,0 +1,142 @@
+"""Some elements of a long expression for all draws, without computing the others.
+
+Values here are shaped (element, draw): a row's draws lie together, a group's effect is one copy,
+and a design matrix meets all draws of its coefficients in one product.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from posteriori.graph import Node, evaluate_draws, topological
+from posteriori.graph.primitives import PRIMITIVES
+from posteriori.inference.streaming import require_room
+
+# A step with no more numbers than this is computed once; so is the transposed copy of an unknown.
+_SMALL, _WORTH_A_COPY = 1 << 18, 1 << 24
+
+
+class Elements:
+    """The `outputs` at chosen flat positions. `values` hold each symbol's draws, draws first."""
+
+    def __init__(self, outputs: Sequence[Node], values: Mapping[Node, Any], count: int) -> None:
+        self.outputs = outputs
+        # A scatter of pieces that do not overlap is, for each piece, a map back to its elements.
+        self.sources: dict[Node, list[np.ndarray]] = {}
+        wanted, steps, whole = set(outputs), [], []
+        for node in reversed(topological(outputs)):
+            if node not in wanted:
+                continue
+            if node.size * count > _SMALL and self._splits(node):
+                steps.append(node)
+                wanted.update(node.args)
+            else:
+                whole.append(node)
+        self.steps = steps[::-1]
+        varying = [node for node in whole if node.op != "constant"]
+        require_room(count, sum(node.size for node in varying if node.op != "symbol"))
+        self.whole = {node: node.value.reshape(-1, 1) for node in whole if node.op == "constant"}
+        for node, draws in zip(varying, evaluate_draws(varying, values), strict=True):
+            turned = np.asarray(draws, dtype=float).reshape(len(draws), node.size).T
+            self.whole[node] = turned.copy() if turned.size <= _WORTH_A_COPY else turned
+
+    def __call__(self, positions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For each output, its values shaped as its positions, and then an axis of draws or 1."""
+        asked: dict[Node, list[np.ndarray]] = {}
+        for node, places in zip(self.outputs, positions, strict=True):
+            asked.setdefault(node, []).append(places)
+        plans = {}
+        for node in reversed(self.steps):
+            first, *others = asked[node]
+            own = (
+                np.unique(np.hstack([x.ravel() for x in asked[node]])) if others else first.ravel()
+            )
+            needs, combine = self._plan(node, own)
+            plans[node] = own, needs, combine
+            for arg, places in zip(node.args, needs, strict=True):
+                asked.setdefault(arg, []).append(places)
+        found: dict[Node, np.ndarray] = {}
+        uses = {node: len(each) for node, each in asked.items()}
+
+        def fetch(node: Node, places: np.ndarray) -> np.ndarray:
+            if node in self.whole:
+                return self.whole[node][places]
+            uses[node] -= 1
+            values = found[node] if uses[node] else found.pop(node)
+            if len(asked[node]) == 1:
+                return values.reshape(*places.shape, values.shape[-1])
+            return values[plans[node][0].searchsorted(places)]
+
+        for node in self.steps:
+            own, needs, combine = plans[node]
+            values = np.asarray(combine(*map(fetch, node.args, needs)), dtype=float)
+            shape = (len(own), values.shape[-1])
+            found[node] = values if values.shape == shape else np.broadcast_to(values, shape)
+        return list(map(fetch, self.outputs, positions))
+
+    def _splits(self, node: Node) -> bool:
+        if node.op == "matmul":
+            return node.args[0].op == "constant" and not any(node.value)
+        if node.op == "scatter":
+            if any(np.bincount(places.ravel()).max() > 1 for places in node.value):
+                return False
+            self.sources[node] = [np.full(node.size, -1) for _ in node.args]
+            for source, arg, places in zip(self.sources[node], node.args, node.value, strict=True):
+                source[places.ravel()] = np.arange(places.size) % arg.size
+            return True
+        return node.op in PRIMITIVES or node.op in ("take", "reshape", "sum")
+
+    def _plan(self, node: Node, own: np.ndarray) -> tuple[list[np.ndarray], Callable[..., Any]]:
+        """The positions that are needed of each argument, and what to do with their values."""
+        first = node.args[0]
+        if node.op in PRIMITIVES:
+            meaning = _expit if node.op == "expit" else PRIMITIVES[node.op].meaning
+            return [broadcast_from(arg.shape, node.shape, own) for arg in node.args], meaning
+        if node.op in ("take", "reshape"):
+            return [node.value.flat[own] if node.op == "take" else own], np.asarray
+        if node.op == "sum":
+            kept = [1 if k in node.value else n for k, n in enumerate(first.shape)]
+            summed = [n if k in node.value else 1 for k, n in enumerate(first.shape)]
+            starts = np.ravel_multi_index(np.unravel_index(own, kept), first.shape)
+            offsets = np.ravel_multi_index(tuple(np.indices(summed)), first.shape).ravel()
+            return [starts[:, None] + offsets], lambda x: x.sum(1)
+        if node.op == "matmul":
+            inner, width = node.args[1].shape
+            rows, places = np.unique(own // width, return_inverse=True)
+            picked = places * width + own % width
+            in_order = np.array_equal(picked, np.arange(len(rows) * width))
+            kept_whole = self.whole.get(node.args[1])
+
+            def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+                b = b if kept_whole is None else kept_whole
+                result = (a[..., 0] @ b.reshape(inner, -1)).reshape(-1, b.shape[-1])
+                return result if in_order else result[picked]
+
+            right = np.arange(inner * width if kept_whole is None else 0)
+            return [rows[:, None] * inner + np.arange(inner), right], product
+        sources = [source[own] for source in self.sources[node]]
+
+        def scattered(*pieces: np.ndarray) -> np.ndarray:
+            result = np.zeros((len(own), max(piece.shape[-1] for piece in pieces)))
+            for source, piece in zip(sources, pieces, strict=True):
+                result[source >= 0] += piece
+            return result
+
+        return [source[source >= 0] for source in sources], scattered
+
+
+def broadcast_from(small: tuple[int, ...], large: tuple[int, ...], at: np.ndarray) -> np.ndarray:
+    """The flat positions in a `small` array that broadcasting takes to those `at` in a `large`."""
+    if small == large:
+        return at
+    if all(length == 1 for length in small):
+        return np.zeros(1, int)
+    index = np.unravel_index(at, large)[len(large) - len(small) :]
+    return np.ravel_multi_index(index, small, mode="clip")
+
+
+def _expit(x: np.ndarray) -> np.ndarray:
+    """In one array and four passes. An overflow gives 0, as it should."""
+    y = np.negative(x)
+    return np.reciprocal(np.add(np.exp(y, out=y), 1, out=y), out=y)
