@@ -188,3 +188,15 @@ def test_losses_may_be_text_or_numbers(arms):
     assert choice.table.prob_best["launch"] == pytest.approx(ARMS["B"].sf(1 / 6), abs=0.03)
     with pytest.raises(po.ModelError, match="'launch' needs a number"):
         arms.decide({"launch": "p", "wait": 0})
+
+
+def test_two_fits_combine_only_if_their_draws_are_independent():
+    data = {"arm": ["A"], "k": [12], "n": [100]}
+    one, same_seed, other = (po.fit(rates, data, seed=seed)["p"]["A"] for seed in (1, 1, 2))
+    assert (one - other).sd == pytest.approx(2**0.5 * ARMS["A"].std(), rel=0.05)
+    with pytest.raises(po.ModelError, match="different seeds"):
+        np.exp(one) - same_seed
+
+
+def test_a_marginal_can_be_renamed(arms):
+    assert special.expit(arms["p"]).named("q").scalar_names()[0] == "q[A]"

@@ -5,6 +5,7 @@ An operation is traced on stand-in symbols, so shapes and labels follow the rule
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,9 +25,20 @@ if TYPE_CHECKING:
     from posteriori.inference.marginal import Marginal
 
 SIGNS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
-    "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
-    "equal": "==", "not_equal": "!=", "logical_and": "&", "logical_or": "|",
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "power": "**",
+    "matmul": "@",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+    "logical_and": "&",
+    "logical_or": "|",
 }
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _TESTS = (*_ORDERINGS, "equal", "not_equal", "logical_and", "logical_or", "logical_not")
@@ -47,7 +59,9 @@ def applied(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Margi
         raise ModelError("An array cannot hold a marginal: write `a = a + b` in place of `a += b`.")
     words = [_word(each) for each in args]
     if name in SIGNS and len(words) == 2:
-        title = f" {SIGNS[name]} ".join(f"({each})" if " " in each else each for each in words)
+        title = f" {SIGNS[name]} ".join(map(_bracketed, words))
+    elif name == "negative":
+        title = f"-{_bracketed(words[0])}"
     else:
         title = f"{name}({', '.join(words)})"
     title = title if len(title) < 80 else f"{name}(...)"
@@ -79,7 +93,8 @@ def traced(title: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any
         origin, exact = first._replace(node=whole), first.closed.marginal(first.model, whole)
     if exact is None and len(operands) == 1 and operands[0].exact is not None:
         exact = mapped(operands[0].exact, symbols[operands[0]], node)
-    return type(operands[0])(title, node.shape, make_draws, node.labels, exact, origin=origin)
+    sources: dict[str, Any] = {"origin": origin, "fits": fits_of(operands)}
+    return type(operands[0])(title, node.shape, make_draws, node.labels, exact, **sources)
 
 
 def are_independent(marginals: Sequence[Marginal]) -> bool:
@@ -153,7 +168,20 @@ def _draw_by_draw(title: str, function: Any, args: Any, kwargs: dict[str, Any]) 
     draws = np.array(found, dtype=float).reshape(grid + shape)
     axes = next((each.axes for each in operands if each.shape == shape), None)
     is_elementwise = isinstance(function, np.ufunc) or function.__name__ == "round"
-    return type(operands[0])(title, shape, lambda: draws, axes if is_elementwise else None)
+    axes = axes if is_elementwise else None
+    return type(operands[0])(title, shape, lambda: draws, axes, fits=fits_of(operands))
+
+
+def fits_of(operands: Sequence[Marginal]) -> dict[int, object]:
+    """The solutions behind the operands. Two with one seed would seem to be correlated."""
+    fits: dict[int, object] = {}
+    for seed, solution in (pair for each in operands for pair in each.fits.items()):
+        if fits.setdefault(seed, solution) is not solution:
+            raise ModelError(
+                f"These marginals come from two fits with the seed {seed}, so their draws are "
+                "neither joint nor independent. Give the fits different seeds, or fit one model."
+            )
+    return fits
 
 
 def _grid(operands: Sequence[Marginal]) -> tuple[int, int]:
@@ -182,6 +210,11 @@ def _replaced(value: Any, stand_in: Callable[[Marginal], Any]) -> Any:
     if isinstance(value, dict):
         return {key: _replaced(each, stand_in) for key, each in value.items()}
     return stand_in(value) if _is_marginal(value) else value
+
+
+def _bracketed(word: str) -> str:
+    outside = re.sub(r"\[[^\]]*\]|\([^()]*\)", "", word)
+    return f"({word})" if " " in outside else word
 
 
 def _word(value: Any) -> str:

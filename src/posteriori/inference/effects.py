@@ -18,10 +18,10 @@ from posteriori.inference import populations
 from posteriori.inference.elements import Elements
 from posteriori.inference.joining import Rows
 from posteriori.inference.marginal import Marginal
-from posteriori.inference.prediction import STREAMED_NUMBERS, draws_for, outcome
+from posteriori.inference.prediction import STREAMED_NUMBERS, draws_for, fit_of, outcome
 from posteriori.inference.streaming import require_room
 from posteriori.methods.threads import Workers
-from posteriori.model import Labels, Model
+from posteriori.model import FunctionRecipe, Labels, Model
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
@@ -52,6 +52,8 @@ def effect(
     `var` and `groups` are as in `predict`.
     """
     kinds = populations.read_kinds(post.model, groups)
+    if isinstance(post.model.recipe, FunctionRecipe):
+        post.model.recipe.require_independent_rows()
     used = Rows.of(post.model, post.table)
     outcomes = frozenset().union(*(each.columns for each in post.model.observations))
     # An outcome of two columns holds the number of trials, which a row's expectation needs.
@@ -100,7 +102,7 @@ def effect(
     shape = (*map(len, kept), *scenarios[0][1].shape[1:])
     labels = (*kept, *_class_labels(*scenarios[0]))
     found = draws.reshape(post.solution.shape + shape)
-    return Marginal(title, shape, lambda: found, labels if any(labels) else None)
+    return Marginal(title, shape, lambda: found, labels if any(labels) else None, fits=fit_of(post))
 
 
 def _rows(post: Posterior, used: Rows, data: Any, var: str | None) -> tuple[Table, np.ndarray]:

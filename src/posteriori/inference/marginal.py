@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -56,10 +57,12 @@ class Marginal:
         *,
         origin: algebra.Origin | None = None,
         stream: Stream | None = None,
+        fits: Mapping[int, object] | None = None,
     ) -> None:
         self.name, self.shape, self.exact = name, shape, exact
         self._make_draws, self._axes = make_draws, axes
         self.origin, self._stream = origin, stream
+        self.fits = fits or {}  # the solutions that the draws come from, by their seeds
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -137,6 +140,12 @@ class Marginal:
             return self._figure(below, extra)
         draws = self.draws.reshape(self.draws.shape[:2] + (1,) * len(extra) + self.shape)
         return self._figure((draws <= x).mean(_DRAW_AXES), extra)
+
+    def named(self, name: str) -> Marginal:
+        """The same quantity under another name, for tables and plots."""
+        other = copy(self)
+        other.name = name
+        return other
 
     def prob_best(self, lowest: bool = False) -> pd.Series:
         """For each label of a vector, the probability that it is the highest, or the `lowest`."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Distribution, MultivariateNormal, Normal
-from posteriori.errors import ModelError, suggest
+from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, substitute, symbol, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.traverse import dependents
@@ -59,6 +59,8 @@ def read_kinds(fitted: Model, groups: Any) -> dict[str, str]:
 def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Mapping[str, str]) -> Model:
     """The model of new rows. They may lack a column that only names groups which are not known."""
     assert fitted.recipe is not None
+    if new.rows == 0:
+        raise DataError("The data have no rows.")
     parts = [part for name in kinds for part in ([name] if name in data else name.split(":"))]
     absent = [name for name in dict.fromkeys(parts) if name in data and name not in new]
     if not absent:

@@ -87,7 +87,9 @@ def predict(
         blocks()
         return stream.draws().reshape(grid + shape)
 
-    return Marginal(name, shape, make_draws, axes, known, origin=origin, stream=stream)
+    return Marginal(
+        name, shape, make_draws, axes, known, origin=origin, stream=stream, fits=fit_of(post)
+    )
 
 
 def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Marginal:
@@ -101,7 +103,14 @@ def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Margi
 
     known = closed.marginal(model, target) if closed else None
     origin = Origin(target, model, closed) if closed else None
-    return Marginal(name, target.shape, make_draws, target.labels, known, origin=origin)
+    return Marginal(
+        name, target.shape, make_draws, target.labels, known, origin=origin, fits=fit_of(post)
+    )
+
+
+def fit_of(post: Posterior) -> dict[int, object]:
+    """What tells a marginal which others its draws are joint with."""
+    return {post.settings.seed: post.solution}
 
 
 def draws_for(

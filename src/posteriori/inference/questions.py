@@ -10,6 +10,7 @@ import numpy as np
 
 from posteriori.distributions import Bernoulli
 from posteriori.errors import ModelError
+from posteriori.inference.algebra import fits_of
 from posteriori.inference.marginal import Marginal
 from posteriori.inference.question_text import quantity
 from posteriori.inference.ranking import shares_of_best
@@ -101,6 +102,7 @@ def _per_action(post: Posterior, given: Any) -> tuple[list[Any], list[Any]]:
                     f"The action {action!r} needs a number, a single marginal or text for one. "
                     "Index an array by a label, or sum it."
                 )
+        fits_of([each for each in values if isinstance(each, Marginal)])
         return list(given), values
     vector = quantity(post, given) if isinstance(given, str) else given
     if not isinstance(vector, Marginal) or len(vector.shape) != 1:
