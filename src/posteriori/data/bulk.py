@@ -1,6 +1,5 @@
 """Reading the rows of a large CSV file through DuckDB, as text, like those of a small one."""
 
-import glob
 import re
 import tempfile
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from posteriori.data.cells import Habits
-from posteriori.data.database import connect, distinct_cells
+from posteriori.data.database import connect, distinct_cells, text_cells
 from posteriori.data.grid import Body
 from posteriori.data.plain import GLANCE, PLAIN_CELL, fractions, shows_fractions
 from posteriori.data.reading import Reading, read_typed
@@ -27,25 +26,12 @@ def read_bulk(
     if b'"' in content and re.search(rb'[%s\n] +"' % re.escape(separator.encode()), content):
         return None  # DuckDB and the csv module differ on a quote after spaces
     names = [f"c{i}" for i in range(width)]
-    filled = " OR ".join(rf"regexp_matches({name}, '[^\s\pZ]')" for name in names)
     connection = connect()
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "rows.csv")
             path.write_bytes(content)
-            # Nothing is left to the sniffer, which can drop rows without a word.
-            cells = connection.read_csv(
-                glob.escape(str(path)),
-                auto_detect=False,
-                header=False,
-                sep=separator,
-                quotechar='"',
-                escapechar='"',
-                columns=dict.fromkeys(names, "VARCHAR"),
-                force_not_null=names,
-                strict_mode=True,
-            )
-            cells.filter(filled).create("cells")
+            connection.execute(f"CREATE TABLE cells AS {text_cells(path, separator, names)}")
     except (duckdb.Error, OSError):
         return None
 

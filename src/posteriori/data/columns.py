@@ -36,6 +36,10 @@ class Column:
             self._forms[form] = array
         return self._forms[form]
 
+    def numbered_from(self, first_row: int) -> "Column":
+        """The column as part of a longer one, whose rows its messages name."""
+        return self
+
     def levels(self) -> np.ndarray | None:
         raise NotImplementedError
 
@@ -58,7 +62,12 @@ class Source(Column):
     ) -> None:
         super().__init__(name, length)
         self._state: Callable[[], Reading] | Reading | str = read
-        self._lines = lines
+        self._lines, self._first_row = lines, 0
+
+    def numbered_from(self, first_row: int) -> Column:
+        other = object.__new__(Source)
+        other.__dict__.update(self.__dict__, _first_row=first_row)
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         # An open file cannot travel to another process, so the column is read first.
@@ -112,7 +121,7 @@ class Source(Column):
         if self.length is None:
             return ""
         line = "" if self._lines is None else f"; line {self._lines[row]} of the file"
-        return f" in row {row} (counting from 0{line})"
+        return f" in row {self._first_row + row} (counting from 0{line})"
 
 
 class Subset(Column):
@@ -132,6 +141,34 @@ class Subset(Column):
     def _make(self, form: Form) -> np.ndarray:
         array = np.atleast_1d(self._whole.get(form))[self._rows]
         return labels_of(array) if form == "labels" else array
+
+
+class Copy(Column):
+    """A column that reads as another did, and holds no reference to its source.
+
+    Without `as_typed` its labels follow from its values, which spares making all of the source's.
+    """
+
+    def __init__(self, column: Column, as_typed: bool = True) -> None:
+        super().__init__(column.name, column.length)
+        self._levels, self._refusals = column.levels(), {}
+        forms: tuple[Form, ...] = ("values", "numbers", "missing", "labels")
+        for form in forms if as_typed else forms[:-1]:
+            try:
+                self._forms[form] = column.get(form)
+            except DataError as error:
+                self._refusals[form] = str(error)
+
+    def levels(self) -> np.ndarray | None:
+        return self._levels
+
+    def notes(self) -> list[str]:
+        return []
+
+    def _make(self, form: Form) -> np.ndarray:
+        if form in self._refusals:
+            raise DataError(self._refusals[form])
+        return labels_of(self.get("values"))
 
 
 class Joined(Column):

@@ -1,5 +1,7 @@
 """The DuckDB connection behind Parquet files and large CSV files."""
 
+import glob
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,31 @@ def connect() -> Any:
         }
     )
     connection.execute("SET enable_progress_bar = false")
+    # The cache would keep every byte that was read, until most of the memory is taken.
+    connection.execute("SET enable_external_file_cache = false")
     return connection
+
+
+def quoted(text: str) -> str:
+    """Text as an SQL literal."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def quoted_path(path: Path) -> str:
+    """A path as an SQL literal. DuckDB would take it as a pattern."""
+    return quoted(glob.escape(str(path)))
+
+
+def text_cells(path: Path, separator: str, names: list[str], skip: int = 0) -> str:
+    """The query for the rows of a CSV file that are not blank, as text, after `skip` lines."""
+    filled = " OR ".join(rf"regexp_matches({name}, '[^\s\pZ]')" for name in names)
+    # Nothing is left to the sniffer, which can drop rows without a word.
+    return (
+        f"FROM read_csv({quoted_path(path)}, auto_detect = false, header = false, skip = {skip}, "
+        f"""sep = {quoted(separator)}, quote = '"', escape = '"', strict_mode = true, """
+        f"columns = {dict.fromkeys(names, 'VARCHAR')}, force_not_null = {names}, "
+        f"hive_partitioning = false) WHERE ({filled})"
+    )
 
 
 def distinct_cells(cursor: Any, query: str) -> Cells:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from posteriori.data.bulk import read_bulk
 from posteriori.data.grid import SAMPLE_ROWS, Body, find_header, grid_table, skipped_note
@@ -19,17 +20,32 @@ LARGE = 2**21  # characters from which DuckDB repays its start
 _WIDE = 500  # columns from which it no longer does
 
 
-def read_delimited(text: str) -> Table:
-    """Read a table whose fields are separated by commas, semicolons, tabs or bars."""
+class Head(NamedTuple):
+    """The first records of a `text`, each with its line. The header is the one `at`."""
+
+    text: str
+    separator: str
+    lines: list[int]
+    rows: list[list[str]]
+    at: int
+
+
+def head_of(text: str) -> Head:
+    """Find the separator and the header."""
     if hint := _HINT.match(text):
         separator, text = hint[1], text[hint.end() :]
     else:
         separator = max(_SEPARATORS, key=lambda each: _regularity(text, each))
     head = list(islice(_records(text, separator), SAMPLE_ROWS))
     lines, rows = [line for line, _ in head], [row for _, row in head]
-    at = find_header(rows, lines)
+    return Head(text, separator, lines, rows, find_header(rows, lines))
+
+
+def read_delimited(text: str) -> Table:
+    """Read a table whose fields are separated by commas, semicolons, tabs or bars."""
+    text, separator, lines, rows, at = head_of(text)
     header, body = rows[at], None
-    if len(text) > LARGE and len(header) <= _WIDE and len(head) > at + 1:
+    if len(text) > LARGE and len(header) <= _WIDE and len(rows) > at + 1:
         start = next(islice(_LINE.finditer(text), lines[at + 1] - 1, None)).start()
         body = read_bulk(text[start:], separator, len(header), lines[at + 1], rows[at + 1 :])
     if body is None:

@@ -25,6 +25,8 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+_PARQUET, _ZIP, _OLD_EXCEL = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+PACKED = (*_OPENERS, _PARQUET, _ZIP, _OLD_EXCEL)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 
 
@@ -35,9 +37,9 @@ def read_file(name: str) -> Table:
     try:
         if name == "-":
             return _read_content(_limited(sys.stdin.buffer))
+        if path.is_file() and is_parquet(path):
+            return read_parquet(path)
         with path.open("rb") as file:
-            if file.peek(4).startswith(b"PAR1\x15") and path.is_file():
-                return read_parquet(path)
             return _read_content(_limited(file))
     except FileNotFoundError:
         neighbours = sorted(each.name for each in path.parent.glob("*" + path.suffix))
@@ -48,6 +50,17 @@ def read_file(name: str) -> Table:
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         reason = getattr(error, "strerror", None) or f"it is cut off or damaged ({error})"
         raise DataError(f"Cannot read {shown}: {reason}.") from None
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether the file begins as Parquet does."""
+    with path.open("rb") as file:
+        return file.read(len(_PARQUET)) == _PARQUET
+
+
+def is_json(text: str) -> bool:
+    """Whether the text begins as JSON records do."""
+    return _JSON.match(text) is not None
 
 
 def _limited(file: Any) -> bytes:
@@ -67,9 +80,9 @@ def _read_content(content: bytes) -> Table:
     content = _unpacked(content)
     if not content:
         raise DataError("it is empty.")
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if content.startswith((_ZIP, _OLD_EXCEL)):
         return read_workbook(content)
-    if content.startswith(b"PAR1\x15"):
+    if content.startswith(_PARQUET):
         return read_parquet(content)
     text = _decoded(content)
     if "\0" in text:
@@ -77,14 +90,14 @@ def _read_content(content: bytes) -> Table:
             "it is not text. Save it as CSV (plain, gzip, bzip2, xz or zip), Excel, Parquet or "
             "JSON Lines."
         )
-    return read_json(text) if _JSON.match(text) else read_delimited(text)
+    return read_json(text) if is_json(text) else read_delimited(text)
 
 
 def _unpacked(content: bytes) -> bytes:
     for magic, opener in _OPENERS.items():
         if content.startswith(magic):
             return _limited(opener(io.BytesIO(content)))
-    if not content.startswith(b"PK\x03\x04"):
+    if not content.startswith(_ZIP):
         return content
     archive = zipfile.ZipFile(io.BytesIO(content))
     _check_size(sum(each.file_size for each in archive.infolist()))

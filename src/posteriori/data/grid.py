@@ -19,7 +19,7 @@ from posteriori.errors import DataError
 
 SAMPLE_ROWS = 200
 _TELLING_COLUMNS = 200
-_TOTALS = {"total", "totals", "grand total", "sum", "all", "summe", "gesamt"}
+TOTALS = {"total", "totals", "grand total", "sum", "all", "summe", "gesamt"}
 
 
 def is_blank(row: Sequence[Any]) -> bool:
@@ -59,7 +59,7 @@ def _is_remark(row: Sequence[Any], typical: Sequence[Any]) -> bool:
 
 def _called_total(last: Sequence[Any], column: Callable[[int], list[Any]]) -> bool:
     return any(
-        spelled(cell).strip().lower().rstrip(":") in _TOTALS and column(i).count(cell) == 1
+        spelled(cell).strip().lower().rstrip(":") in TOTALS and column(i).count(cell) == 1
         for i, cell in enumerate(last)
     )
 

@@ -18,8 +18,8 @@ def read_table(source: Any) -> Table:
     """Read a file, a frame or a mapping. Columns are converted when first used.
 
     `source` is a path (CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; "-" is
-    standard input), a pandas or Polars frame, an Arrow table, a mapping of arrays, lists and
-    numbers, a `Table`, or None for no data.
+    standard input), a pandas, Polars or Dask frame, an Arrow table, a mapping of arrays, lists
+    and numbers, a `Table`, or None for no data.
     """
     if isinstance(source, Table):
         return source
@@ -33,6 +33,8 @@ def read_table(source: Any) -> Table:
         return read_file(os.fspath(source))
     if isinstance(source, np.ndarray) and source.dtype.names:
         return read_table({name: source[name] for name in source.dtype.names})
+    if is_dask_frame(source):
+        source = source.compute()
     library = library_of(source)
     if library == "pandas" and hasattr(source, "columns"):
         return _read_pandas(source.copy(deep=False))
@@ -45,6 +47,11 @@ def read_table(source: Any) -> Table:
         f"Data of type {type(source).__name__} have no named columns. Pass a path, a data "
         "frame, or a mapping such as {'x': x, 'y': y}."
     )
+
+
+def is_dask_frame(source: Any) -> bool:
+    """Found without importing Dask."""
+    return type(source).__module__.startswith("dask.") and hasattr(source, "columns")
 
 
 def _column(name: str, value: Any) -> Column:

@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from posteriori.data.columns import Column, Joined, Subset
+from posteriori.data.columns import Column, Copy, Joined, Subset
 from posteriori.errors import DataError, suggest
 
 
@@ -32,6 +32,11 @@ class Table:
     def names(self) -> tuple[str, ...]:
         """The columns' names, in order."""
         return tuple(self._columns)
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The columns as they stand, for a new table that reads them just as this one does."""
+        return dict(self._columns)
 
     @property
     def rows(self) -> int | None:
@@ -112,6 +117,21 @@ class Table:
     def select(self, names: Iterable[str]) -> "Table":
         """The named columns, under the names as given here."""
         return Table({name: self._find(name) for name in names}, self._notes, self._row_numbers)
+
+    def numbered_from(self, first: int) -> "Table":
+        """The table as a batch of a longer one, in which its first row has this number."""
+        columns = {name: each.numbered_from(first) for name, each in self._columns.items()}
+        return Table(columns, self._notes, self.row_numbers + first)
+
+    def copied(self, labelled: Container[str]) -> "Table":
+        """These rows without their source. Only the `labelled` columns keep their spelling."""
+        columns: dict[str, Column] = {k: Copy(x, k in labelled) for k, x in self._columns.items()}
+        return Table(columns, row_numbers=self.row_numbers)
+
+    def followed_by(self, later: "Table") -> "Table":
+        """As `concatenate`, for two batches of one table, whose rows keep their numbers."""
+        numbers = np.concatenate([self.row_numbers, later.row_numbers])
+        return Table(concatenate(self, later)._columns, row_numbers=numbers)
 
     def _alike(self, name: object) -> list[str]:
         wanted = _folded(name)

@@ -78,7 +78,9 @@ class Assembly:
             sizes = centre_and_spread(self.outcome, family, link, offset, self.rows)
             if "se" in self.options and link == "identity":
                 # Studies that happen to agree say no more about the mean than their errors allow.
-                errors = float(np.sqrt(self.rows.mean(self._errors**2)))
+                errors = float(
+                    np.sqrt(self.rows.moments("the squared errors", self._errors**2).mean)
+                )
                 sizes["scale"][1] = sizes["noise"] = max(sizes["noise"], errors)
             return sizes
 
@@ -111,7 +113,7 @@ class Assembly:
         side = self.sides[name]
 
         def first_scale() -> list[Any]:
-            offset = self.rows.mean(offset_of(side, self.rows) + np.zeros(self.rows.count))
+            offset = self.rows.moments(f"the offset of {name}", offset_of(side, self.rows)).mean
             centre = np.log(noise) if default is None else parameter.centre
             return [float(centre - offset), 1.0, default is None or bool(offset)]
 
@@ -169,8 +171,10 @@ class Assembly:
         needs = "1 (at least this), 0 (exact) or -1 (at most this); try a test such as status == 2"
         self.rows.require(tree.text, flags, np.isin(flags, (-1, 0, 1)), needs)
         right, left = flags == 1, flags == -1
-        note = f"{right.sum()} of {len(flags)} rows are at least their recorded value"
-        note += f", and {left.sum()} at most that" if left.any() else ""
+        found = self.rows.moments("the censored rows", np.stack([right, left], 1) * 1.0, False)
+        above, below = np.rint(found.mean * found.count).astype(int)
+        note = f"{above} of {found.count} rows are at least their recorded value"
+        note += f", and {below} at most that" if below else ""
         self.priors.builder.notes.append(f"By {tree.text}, {note}. Predictions are uncensored.")
         return Censored(distribution, right=right, left=left if left.any() else None)
 
@@ -181,11 +185,11 @@ class Assembly:
         return errors
 
     def _weights(self, tree: Tree) -> np.ndarray:
-        weights = self.rows.numbers(tree)
-        self.rows.require(tree.text, weights, weights >= 0, "counts from 0 up")
+        weights = self.rows.counts(tree)
         self.rows.require(tree.text, weights, (weights > 0) | weights.any(), "a count above 0")
+        found = self.rows.moments("the weights", weights, weighted=False)
         self.priors.builder.notes.append(
-            f"Each row counts as often as {tree.text} says: {weights.sum():g} in all."
+            f"Each row counts as often as {tree.text} says: {found.mean * found.count:g} in all."
         )
         return weights
 

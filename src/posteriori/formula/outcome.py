@@ -72,18 +72,20 @@ def centre_and_spread(
     positive = FAMILIES[family].support.low == 0
     # Values that the family cannot produce are refused later, by row.
     logs = np.log(np.where(y > 0, y, y.max() if y.max() > 0 else 1.0)) if positive else y
-    noise = rows.spread(y) or abs(float(y[0])) or 1.0
     if link == "identity":
-        centre = rows.mean(logs - offset)
-        spread = noise = rows.spread(logs - offset) or abs(float(centre)) or 1.0
-    elif link == "log":
-        total = rows.count if rows.weights is None else rows.weights.sum()
-        typical = rows.mean(np.abs(y)) or 0.5 / total
-        exposure = np.log(rows.mean(np.exp(offset - offset.max()))) + offset.max()
-        centre = np.log(typical) - exposure
-        spread = max(rows.spread(logs - offset), 1.0) if positive else 1.0
+        found = rows.moments("the outcome less its offset", logs - offset)
+        centre = found.mean
+        spread = noise = found.spread or abs(float(centre)) or 1.0
     else:
-        centre, spread = -rows.mean(offset), 1.0
+        of_y = rows.moments("the outcome", y)
+        of_offset = rows.moments("the offset", offset, of_exp=link == "log")
+        noise = of_y.spread or abs(float(of_y.mean)) or 1.0
+        centre, spread = -of_offset.mean, 1.0
+    if link == "log":
+        typical = rows.moments("the outcome's size", np.abs(y)).mean or 0.5 / of_y.weight
+        centre = np.log(typical) - of_offset.log_mean_exp
+        if positive:
+            spread = max(rows.moments("the outcome less its offset", logs - offset).spread, 1.0)
     from_data = link in ("identity", "log") or bool(centre)
     return {"scale": [float(centre), spread, from_data], "noise": noise}
 

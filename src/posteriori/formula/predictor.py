@@ -141,11 +141,10 @@ class Predictor:
         return linear, shift
 
     def _describe(self, matrix: np.ndarray, baseline: range, anchored: bool) -> dict[str, Any]:
-        means = self.rows.mean(matrix) * anchored
-        constant = np.ptp(matrix, axis=0) == 0
-        means[constant] = matrix[0, constant] * anchored  # exactly, so that nothing is left
+        found = self.rows.moments(f"{self.prefix}columns", matrix)
+        means = found.mean * anchored
         means[baseline] = 0.0
-        return {"means": means.tolist(), **own_spreads(matrix, means, self.rows.weights)}
+        return {"means": means.tolist(), **own_spreads(found, means)}
 
     def _note_tied(self, names: list[str]) -> None:
         if names:
@@ -204,7 +203,7 @@ class Predictor:
                 f"{MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {labels.name}:f)."
             )
         title = f"{self.prefix}{','.join(names)}|{labels.name}"
-        units = rows.recall(title, lambda: own_spreads(matrix, 0.0, rows.weights))["spreads"]
+        units = rows.recall(title, lambda: own_spreads(rows.moments(title, matrix), 0.0))["spreads"]
         inner = [f"{name}|{labels.name}" for name in names]
         sds = [self._sd(name, unit) for name, unit in zip(inner, units, strict=True)]
         if size > 1 and term.correlated:

@@ -17,14 +17,13 @@ from posteriori.distributions import (
     Truncated,
 )
 from posteriori.errors import ModelError, suggest
+from posteriori.formula.moments import Moments
 from posteriori.formula.prior_text import Prior, read_prior
 from posteriori.graph import Node, is_symbolic
 from posteriori.model import Builder
 
 # A default prior's scale is this many times the largest effect that the data's spread suggests.
 WIDTH = 2.5
-_MOST_COLUMNS_COMPARED = 1_000
-_BLOCK_ROWS = 4_096
 
 
 class Scale(NamedTuple):
@@ -129,22 +128,15 @@ class Priors:
                 raise ModelError(f"The model has no parameter {key!r} to take a prior. {known}")
 
 
-def own_spreads(matrix: np.ndarray, means: Any, weights: np.ndarray | None) -> dict[str, list[Any]]:
+def own_spreads(columns: Moments, means: Any) -> dict[str, list[Any]]:
     """The root mean square of the part of each column, less `means`, that the others leave open.
 
     A least-squares coefficient is at most the outcome's spread over this, however related the
     columns are (as year and year² are). `tied` lists the columns that have no such part.
     """
-    count, width = matrix.shape
-    compared = 1 < width <= min(count, _MOST_COLUMNS_COMPARED)
-    roots = None if weights is None else np.sqrt(weights / weights.mean())[:, None]
-    moments = np.zeros((width, width) if compared else width)
-    for start in range(0, count, _BLOCK_ROWS):
-        block = matrix[start : start + _BLOCK_ROWS] - means
-        if roots is not None:
-            block *= roots[start : start + _BLOCK_ROWS]
-        moments += (block.T @ block if compared else np.sum(block**2, axis=0)) / count
-    spreads = np.sqrt(moments.diagonal() if compared else moments)
+    moments = columns.about(means)
+    compared = moments.ndim == 2 and len(moments) <= columns.count
+    spreads = np.sqrt(moments.diagonal() if moments.ndim == 2 else moments)
     tied = spreads == 0
     spreads[tied] = 1.0
     if compared and np.isfinite(moments).all():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from posteriori.data import Table
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
 from posteriori.formula.families import FAMILIES
+from posteriori.formula.gaps import complete_rows, missing_rows
+from posteriori.formula.moments import Pool, own_rows
 from posteriori.formula.outcome import log_jacobian
 from posteriori.formula.prior_text import write_prior
 from posteriori.formula.priors import Priors
@@ -44,6 +46,15 @@ def recipe_from_json(value: Any) -> FormulaRecipe:
     return FormulaRecipe(statement, copy.deepcopy(value["memory"]))
 
 
+class Plan(NamedTuple):
+    """The terms of each formula and the options, with the columns that they read."""
+
+    memory: dict[str, Any]
+    sides: dict[str, RightSide]
+    options: dict[str, Tree]
+    used: Table
+
+
 @dataclass(frozen=True, eq=False)
 class FormulaRecipe:
     """A formula. After its first data, `memory` has their summaries, levels, knots and scales.
@@ -69,8 +80,8 @@ class FormulaRecipe:
         trees = [statement.left, *statement.rights.values(), *statement.options().values()]
         return tuple(dict.fromkeys(name for tree in trees for name in tree.columns))
 
-    def build(self, table: Table) -> Model:
-        """The model of the complete rows of these data."""
+    def plan(self, table: Table) -> Plan:
+        """What the formula reads of a table, found from the names of its columns alone."""
         memory, options = dict(self.memory), self.statement.options(table)
         if self.statement.has_dot and _DOT not in memory:
             taken = table.select(self.statement.taken(options))
@@ -78,8 +89,14 @@ class FormulaRecipe:
         sides = self.statement.sides(memory.get(_DOT, ()), options)
         used = self._select(table, sides, options, predicting=False)
         memory[_COLUMNS] = list(used.names)
-        complete, dropped = _complete_rows(used)
-        rows = Rows(complete, _count(complete), memory)
+        return Plan(memory, sides, options, used)
+
+    def build(self, table: Table, pool: Pool = own_rows) -> Model:
+        """The model of the complete rows of these data. Summaries come through `pool`."""
+        memory, sides, options, used = self.plan(table)
+        complete, gaps = complete_rows(used, _count(used))
+        dropped = gaps.notes()
+        rows = Rows(complete, _count(complete), memory, pool)
         builder = Builder()
         builder.notes += dropped
         with np.errstate(over="ignore"):  # data too large for a default prior are refused
@@ -97,7 +114,7 @@ class FormulaRecipe:
         options = {"se": options["se"]} if known else {}
         used = self._select(table, sides, options, predicting=True)
         count = _count(used if used.rows is not None or table.rows is None else table)
-        for name, missing in _gaps(used, count).items():
+        for name, missing in missing_rows(used, count).items():
             row = used.row_numbers[missing.argmax()] if used.rows else 0
             raise DataError(
                 f"{name!r} is missing in row {row} (counting from 0), and in {missing.sum()} of "
@@ -170,32 +187,6 @@ def _count(table: Table) -> int:
         if lengths := [f"{name!r} has {shape[0]}" for name, shape in shapes.items() if shape]:
             raise DataError(f"The columns need one length, but {', '.join(lengths)}.")
     return table.rows or 1
-
-
-def _gaps(table: Table, count: int) -> dict[str, np.ndarray]:
-    """For each column that has missing values, which rows."""
-    missing = {name: table.missing(name) for name in table.names}
-    return {name: np.broadcast_to(each, (count,)) for name, each in missing.items() if each.any()}
-
-
-def _complete_rows(table: Table) -> tuple[Table, list[str]]:
-    count = _count(table)
-    if not (gaps := _gaps(table, count)):
-        return table, []
-    incomplete = np.logical_or.reduce(list(gaps.values()))
-    causes = ", ".join(f"{name} in {missing.sum()}" for name, missing in gaps.items())
-    if incomplete.all():
-        raise DataError(
-            f"None of the {count} rows is complete (missing: {causes}). Remove the emptiest column "
-            "from the formula."
-        )
-    dropped = table.row_numbers[incomplete]
-    listed = ", ".join(map(str, dropped[:10])) + (", ..." if len(dropped) > 10 else "")
-    note = (
-        f"Used {count - len(dropped)} of {count} rows. Dropped for missing values ({causes}): "
-        f"row{'s' * (len(dropped) > 1)} {listed}, counting from 0."
-    )
-    return table.take(~incomplete), [note]
 
 
 def _notes(rows: Rows) -> list[str]:

@@ -19,6 +19,7 @@ from posteriori.formula.functions import (
     literal,
     whole_setting,
 )
+from posteriori.formula.moments import Moments, Pool, moments_of, own_rows
 from posteriori.formula.syntax import Tree
 
 MOST_DEGREE = 20
@@ -44,11 +45,14 @@ class Numbers(NamedTuple):
 class Rows:
     """The complete rows of a table. `memory` holds plain JSON values, and gains any that it lacks.
 
-    Means and sds count each row by its weight, as if the row were repeated.
+    Means and sds count each row by its weight, as if the row were repeated. They come through
+    `pool`, which may know of more rows than these.
     """
 
-    def __init__(self, table: Table, count: int, memory: dict[str, Any]) -> None:
-        self.table, self.count, self.memory = table, count, memory
+    def __init__(
+        self, table: Table, count: int, memory: dict[str, Any], pool: Pool = own_rows
+    ) -> None:
+        self.table, self.count, self.memory, self.pool = table, count, memory, pool
         self.weights: np.ndarray | None = None
         self.frozen: dict[str, str] = {}
         self.references: dict[str, Any] = {}
@@ -65,15 +69,17 @@ class Rows:
             self.memory[key] = first_time()
         return self.memory[key]
 
-    def mean(self, values: np.ndarray) -> Any:
-        """The mean over the rows."""
-        if self.weights is None:
-            return values.mean(axis=0)
-        return self.weights @ values / self.weights.sum()
+    def moments(
+        self, key: str, values: Any, weighted: bool = True, of_exp: bool = False
+    ) -> Moments:
+        """The moments over all rows of the values that `key` names."""
+        values = values if np.ndim(values) else np.broadcast_to(values, self.count)
 
-    def spread(self, values: np.ndarray) -> float:
-        """The root mean square about the mean; exactly 0 for a constant."""
-        return float(np.sqrt(self.mean((values - self.mean(values)) ** 2))) * bool(np.ptp(values))
+        def tally(first: int) -> Moments:
+            weights = self.weights[first:] if weighted and self.weights is not None else None
+            return moments_of(values[first:], weights, of_exp)
+
+        return self.pool(key, tally)
 
     def variable(self, tree: Tree) -> Factor | Numbers:
         """A predictor. Text and categorical columns are factors."""
@@ -98,6 +104,12 @@ class Rows:
             values = self._per_row(tree.text, self.evaluate(tree))
         self.require(tree.text, values, np.isfinite(values), "finite numbers")
         return values
+
+    def counts(self, tree: Tree) -> np.ndarray:
+        """How often each row counts."""
+        weights = self.numbers(tree)
+        self.require(tree.text, weights, weights >= 0, "counts from 0 up")
+        return weights
 
     def labels(self, tree: Tree) -> np.ndarray:
         """A label for each row."""
@@ -195,13 +207,17 @@ class Rows:
     def _summary(self, name: str, tree: Tree) -> Any:
         def compute() -> float:
             values = self.numbers(tree)
-            if name == "sd":
-                count = self.count if self.weights is None else float(self.weights.sum())
-                return self.spread(values) * (count / (count - 1) if count > 1 else 1) ** 0.5
-            if name == "median" and self.weights is not None:
+            if name != "median":
+                found = self.moments(f"the values of {tree.text}", values)
+                count = found.weight
+                sd = found.spread * (count / (count - 1) if count > 1 else 1) ** 0.5
+                return float(
+                    {"mean": found.mean, "sd": sd, "min": found.low, "max": found.high}[name]
+                )
+            if self.weights is not None:
                 how: dict[str, Any] = {"weights": self.weights, "method": "inverted_cdf"}
                 return float(np.quantile(values, 0.5, **how) - np.quantile(-values, 0.5, **how)) / 2
-            return float(self.mean(values) if name == "mean" else getattr(np, name)(values))
+            return float(np.median(values))
 
         value = self.recall(key := f"{name}({tree.text})", compute)
         self.frozen[key] = f"{key} = {value:.6g}"

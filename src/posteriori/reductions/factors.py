@@ -102,10 +102,15 @@ class Layout:
         self.shared.sort(key=lambda each: not block_of(each).is_fixed)
         self.width = total - sum(factor.size for factor in self.factors)
 
-    def squares(self, factor: Factor | None) -> tuple[Squares, list[np.ndarray], np.ndarray]:
-        """The squares, the factor's orthonormal columns, and what they leave of the shared ones."""
-        linear = self.linear
-        if self.rows * self.width > _MOST_DESIGN_NUMBERS or 4 * self.given > max(self.rows, 20):
+    def squares(
+        self, factor: Factor | None, of_batch: bool = False
+    ) -> tuple[Squares, list[np.ndarray], np.ndarray]:
+        """The squares, the factor's orthonormal columns, and what they leave of the shared ones.
+
+        Those `of_batch` are worth making however few its rows are.
+        """
+        linear, too_few = self.linear, 4 * self.given > max(self.rows, 20) and not of_batch
+        if self.rows * self.width > _MOST_DESIGN_NUMBERS or too_few:
             raise Unsuitable
         table, start = np.zeros((self.rows, self.width + 1), order="F"), 0
         for each in [*self.shared, *linear.others]:
@@ -134,14 +139,14 @@ class Layout:
             [block_of(each) for each in self.shared],
             [each.value for each in linear.others],
             noise,
-            float(linear.noise.value) if is_known else _noise_guess(squares, self.rows),
+            float(linear.noise.value) if is_known else _noise_guess(squares, linear.count or 1.0),
             offset,
             rows=self.rows,
         )
         return system, system.log_marginal + (linear.constant - linear.count * np.log(noise))
 
 
-def _noise_guess(squares: Squares, rows: int) -> float:
+def _noise_guess(squares: Squares, rows: float) -> float:
     """The size of the residual, or failing that of the response."""
     residual = abs(squares.shared[-1, -1])
     size = np.hypot(np.linalg.norm(squares.shared[:, -1]), np.linalg.norm(squares.crossed[..., -1]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _BLOCKS_PER_CALL = 2048, 8
 
 
 class Squares(NamedTuple):
@@ -45,11 +45,36 @@ def squares_of_rows(
     return Squares(factor[:, :, :q], factor[:, :, q:], triangular(table))
 
 
+def merged(first: Squares, second: Squares) -> Squares:
+    """The squares of both sets of data: their rows, stacked and factored again."""
+    groups, own, table = (
+        np.concatenate(x) for x in zip(as_rows(first), as_rows(second), strict=True)
+    )
+    return squares_of_rows(groups, len(first.own), list(own.T), table)
+
+
+def as_rows(squares: Squares) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As data rows: each row's group, its q own columns, and its shared ones."""
+    count, q, width = squares.crossed.shape
+    rest = len(squares.shared)
+    return (
+        np.concatenate([np.repeat(np.arange(count), q), np.zeros(rest, int)]),
+        np.concatenate([squares.own.reshape(count * q, q), np.zeros((rest, q))]),
+        np.concatenate([squares.crossed.reshape(count * q, width), squares.shared]),
+    )
+
+
 def triangular(table: np.ndarray) -> np.ndarray:
     """The R of a QR factorisation, in blocks of rows that fit the cache."""
     block = max(_ROWS_AT_ONCE, 4 * table.shape[1])
-    while len(table) > 2 * block:
-        parts = [np.linalg.qr(table[k : k + block], mode="r") for k in range(0, len(table), block)]
+    while table.size and len(table) > 2 * block:
+        whole, width = len(table) // block, table.shape[1]
+        blocks = table[: whole * block].reshape(whole, block, width)
+        parts = [
+            np.reshape(np.linalg.qr(blocks[k : k + _BLOCKS_PER_CALL], mode="r"), (-1, width))
+            for k in range(0, whole, _BLOCKS_PER_CALL)
+        ]
+        parts.append(table[whole * block :])
         table = np.concatenate(parts)
     return np.asarray(np.linalg.qr(table, mode="r"))
 

@@ -1,0 +1,192 @@
+"""`Batches`: a table that is too large to hold, read a part at a time, here or on Dask."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from posteriori.data.sources import is_dask_frame, read_table
+from posteriori.data.table import Table
+from posteriori.errors import DataError, ModelError
+
+T = TypeVar("T")
+
+BATCH_ROWS = 1_000_000
+# Unasked, a file is read in batches from this size on.
+LARGE_PARQUET_ROWS, LARGE_TEXT_BYTES = 10_000_000, 2**29
+_MOST_ROWS_HELD = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """`parts` gives what `read` makes a table of, for the named columns of the `header`.
+
+    They are `spread` if Dask handles them. They are `optional` if nobody asked for batches, and
+    the whole table could be read after all.
+    """
+
+    header: Table
+    parts: Callable[[list[str]], Iterable[Any]]
+    read: Callable[[Any], Table] = read_table
+    spread: bool = False
+    optional: bool = False
+    client: Any = None
+
+    def fold(
+        self, names: Sequence[str], task: Callable[[Table], T], merge: Callable[[T, T], T]
+    ) -> T:
+        """One pass: the task's results on the batches, merged in their order.
+
+        The task sees rows that are numbered from 0. Its errors name the row of the whole table.
+        """
+        job = _Job(self.read, tuple(names), task, merge)
+        parts = self.parts(self._stored(names))
+        total = self._on_dask(job, list(parts)) if self.spread else _in_turn(job, parts)
+        if not total.rows:
+            raise DataError("The data have no rows.")
+        return total.value
+
+    def tables(self, names: Sequence[str]) -> Iterator[Table]:
+        """Each batch that has rows in turn, in this process."""
+        for part in self.parts(self._stored(names)):
+            table = self.read(self._fetched(part)).select(names)
+            if table.rows:
+                yield table
+
+    def _stored(self, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(x.name for x in self.header.select(names).columns.values()))
+
+    def _fetched(self, part: Any) -> Any:
+        return part.compute(scheduler=self.client) if hasattr(part, "dask") else part
+
+    def _on_dask(self, job: _Job, parts: list[Any]) -> _Done:
+        from dask.delayed import delayed
+
+        shared = delayed(job, traverse=False, pure=False)
+        level = [delayed(_Job.attempt)(shared, each) for each in parts]
+        while len(level) > 1:  # a fixed tree, so that the rounding is the same on any cluster
+            level = [
+                delayed(_Job.joined)(shared, *level[k : k + 4]) for k in range(0, len(level), 4)
+            ]
+        total: _Done = self._fetched(level[0])
+        if total.failed:
+            job.fail(self._fetched(parts[total.parts]), total.rows)
+        return total
+
+
+class _Done(NamedTuple):
+    """The result of so many `parts`, with so many `rows`. The next part may have `failed`."""
+
+    parts: int
+    rows: int
+    value: Any
+    failed: bool = False
+
+
+class _Job:
+    def __init__(self, read: Any, names: tuple[str, ...], task: Any, merge: Any) -> None:
+        self.read, self.names, self.task, self.merge = read, names, task, merge
+
+    def attempt(self, part: Any) -> _Done:
+        try:
+            table = self.read(part).select(self.names)
+            return _Done(1, table.rows or 0, self.task(table) if table.rows else None)
+        except DataError:  # where the part begins is known only once those before it are read
+            return _Done(0, 0, None, failed=True)
+
+    def joined(self, total: _Done, *others: _Done) -> _Done:
+        for each in others:
+            if not total.failed:
+                values = [x.value for x in (total, each) if x.value is not None]
+                value = self.merge(*values) if len(values) == 2 else next(iter(values), None)
+                total = _Done(total.parts + each.parts, total.rows + each.rows, value, each.failed)
+        return total
+
+    def fail(self, part: Any, first: int) -> None:
+        try:
+            self.task(self.read(part).select(self.names).numbered_from(first))
+        except DataError as error:
+            raise in_batch(error) from None
+        raise DataError("A batch changed while it was read. Fit the data again.")
+
+
+def in_batch(error: DataError) -> DataError:
+    """The error of one batch, as one of the whole table."""
+    counts = " rows break this" in str(error) or " rows are like this" in str(error)
+    return DataError(f"{error} Rows were counted in one batch only.") if counts else error
+
+
+def _in_turn(job: _Job, parts: Iterable[Any]) -> _Done:
+    total = _Done(0, 0, None)
+    for part in parts:
+        total = job.joined(total, job.attempt(part))
+        if total.failed:
+            job.fail(part, total.rows)
+    return total
+
+
+def batches_of(data: Any, batch_rows: int | None = None, client: Any = None) -> Batches | None:
+    """The batches of a Dask frame, or of a file that is large or for which `batch_rows` asks."""
+    if batch_rows is not None and (not isinstance(batch_rows, Integral) or batch_rows < 1):
+        raise ModelError(f"batch_rows= needs a whole number from 1 up, not {batch_rows!r}.")
+    if is_dask_frame(data):
+        return _of_dask(data, client)
+    if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
+        try:
+            if (found := _of_file(path, batch_rows, client)) is not None:
+                return found
+        except (DataError, OSError) as error:
+            raise DataError(f"Cannot read {os.fspath(data)!r}: {error}") from None
+    if batch_rows is not None:
+        read_table(data)  # which explains a path that is wrong
+        raise ModelError(
+            "batch_rows= needs the path of a Parquet file or of a CSV file that is not compressed. "
+            "Leave it out for other data."
+        )
+    return None
+
+
+def _of_dask(frame: Any, client: Any) -> Batches:
+    stored = {str(name): name for name in frame.columns}
+
+    def parts(names: list[str]) -> Any:
+        return frame[[stored[name] for name in names if name in stored]].to_delayed()
+
+    return Batches(read_table(frame._meta), parts, spread=True, client=client)
+
+
+def _of_file(path: Path, batch_rows: int | None, client: Any) -> Batches | None:
+    from posteriori.data.files import MOST_BYTES, is_parquet
+    from posteriori.data.parquet import ParquetFile
+    from posteriori.data.streamed import TextFile, is_delimited
+
+    if is_parquet(path):
+        file = ParquetFile(path)
+        if batch_rows is None and file.rows < LARGE_PARQUET_ROWS:
+            return None
+        spans = _spans(file.group_ends().tolist(), batch_rows or BATCH_ROWS)
+        spread, optional = client is not None, batch_rows is None and file.rows <= _MOST_ROWS_HELD
+        return Batches(file.table(), lambda _: spans, file.table, spread, optional, client)
+    size = path.stat().st_size
+    if (batch_rows is None and size < LARGE_TEXT_BYTES) or not is_delimited(path):
+        return None
+    text = TextFile(path)
+    parts = partial(text.tables, rows=batch_rows)
+    return Batches(text.header, parts, optional=batch_rows is None and size <= MOST_BYTES)
+
+
+def _spans(group_ends: list[int], most: int) -> list[range]:
+    """Runs of whole row groups; a group is cut only if it is much longer than a batch."""
+    cuts = [0]
+    for start, end in pairwise([0, *group_ends]):
+        if end - cuts[-1] > most and start > cuts[-1]:
+            cuts.append(start)
+        if end - start > 2 * most:
+            cuts += range(start + most, end, most)
+    return [range(*pair) for pair in pairwise([*cuts, *(group_ends[-1:] or [0])])]

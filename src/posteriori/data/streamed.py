@@ -1,0 +1,106 @@
+"""Reading a CSV file of any length in batches, each by the rules for a whole file."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from posteriori.data.cells import Cells
+from posteriori.data.columns import named_columns
+from posteriori.data.database import connect, quoted, text_cells
+from posteriori.data.delimited import head_of
+from posteriori.data.files import PACKED, is_json
+from posteriori.data.grid import TOTALS, habits_of, skipped_note
+from posteriori.data.labels import factorize
+from posteriori.data.plain import read_text
+from posteriori.data.reading import Reading
+from posteriori.data.table import Table
+from posteriori.errors import DataError
+
+_HEAD_BYTES = 2**22
+_BATCH_CELLS = 1_000_000
+
+
+def is_delimited(path: Path) -> bool:
+    """Whether the file is plain text, and not JSON."""
+    with path.open("rb") as file:
+        head = file.read(4096)
+    is_text = bool(head) and b"\0" not in head and not head.startswith(PACKED)
+    return is_text and not is_json(head.decode("utf-8-sig", errors="replace"))
+
+
+def _irregular(error: Exception) -> str:
+    reason = " ".join(str(error).split("Possible")[0].split())[:300]
+    return f"which need UTF-8 and one field per column in each line ({reason})."
+
+
+class TextFile:
+    """A regular CSV file in UTF-8. Its first rows settle the separator, names and decimal mark."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            content = file.read(_HEAD_BYTES)
+        try:
+            whole = codecs.getincrementaldecoder("utf-8-sig")().decode(content)
+        except UnicodeDecodeError:
+            raise DataError("only UTF-8 is read in batches. Save it so, or as Parquet.") from None
+        if len(content) == _HEAD_BYTES:
+            whole = whole[: whole.rfind("\n") + 1]
+        _, separator, lines, rows, at = head_of(whole)
+        self._path, self._names = path.resolve(), [each.strip() for each in rows[at]]
+        width, skip = len(self._names), lines[at] + "".join(rows[at]).count("\n")
+        self._cells = text_cells(self._path, separator, [f"c{i}" for i in range(width)], skip)
+        sample = [row + [""] * (width - len(row)) for row in rows[at + 1 :]]
+        columns = [[row[i] for row in sample] for i in range(width)]
+        self._numeric = [
+            i
+            for i, cells in enumerate(Cells(*factorize(each)) for each in columns)
+            if cells.are_numbers() or not cells.present.any()
+        ]
+        habits = habits_of(width, columns.__getitem__, sample, separator == ";")
+        self._habits = replace(habits, means_missing=cache(self._means_missing))
+        self._notes = skipped_note(at, lines)
+        self.header = self._table(self._names, columns)
+
+    def tables(self, names: list[str], rows: int | None = None) -> Iterator[Table]:
+        """The named columns, about `rows` rows at a time."""
+        import duckdb
+
+        rows = rows or _BATCH_CELLS // len(names)
+        places = [self._names.index(name) for name in names]
+        for name in names:
+            self.header.missing(name)  # which refuses a name that two columns have
+        trimmed = (f"rtrim(lower(trim(c{i})), ':')" for i in range(len(self._names)))
+        named_total = " OR ".join(f"{each} IN {tuple(sorted(TOTALS))}" for each in trimmed)
+        selection = ", ".join([*(f"c{i}" for i in places), named_total])
+        totals, ends_in_total = 0, False
+        try:
+            cells = connect().execute(f"SELECT {selection} {self._cells}")
+            while records := cells.fetchmany(rows):
+                *columns, flags = ([each[i] for each in records] for i in range(len(names) + 1))
+                totals, ends_in_total = totals + sum(flags), flags[-1]
+                yield self._table(names, columns)
+        except duckdb.Error as error:
+            name = self._path.name
+            raise DataError(f"Cannot read {name!r} in batches, {_irregular(error)}") from None
+        if ends_in_total and totals == 1:
+            raise DataError(
+                f"The last row of {self._path.name!r} is named like a total. Remove or rename it."
+            )
+
+    def _means_missing(self, word: str) -> bool:
+        """Whether some column of numbers has the word anywhere, which takes a look at the file."""
+        import duckdb
+
+        tests = " OR ".join(f"trim(c{i}) = {quoted(word)}" for i in self._numeric) or "false"
+        try:
+            return bool(connect().execute(f"{self._cells} AND ({tests}) LIMIT 1").fetchall())
+        except duckdb.Error as error:
+            raise DataError(f"cannot be read in batches, {_irregular(error)}") from None
+
+    def _table(self, names: list[str], columns: list[list[str]]) -> Table:
+        def read(i: int) -> Reading:
+            return read_text(columns[i], self._habits)
+
+        return Table(named_columns(names, len(columns[0]), read), self._notes)
