@@ -1,0 +1,116 @@
+"""A formula on batches: a survey, a pass for the priors' scales and the squares, then the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+from posteriori.blas import one_blas_thread
+from posteriori.data import Table
+from posteriori.data.batches import Batches, in_batch
+from posteriori.errors import DataError
+from posteriori.formula import FormulaRecipe
+from posteriori.formula.gaps import complete_rows
+from posteriori.formula.moments import Moments, Recording, merged_tallies, replaying
+from posteriori.inference.batched.chunks import Chunks
+from posteriori.inference.batched.refusals import unbatchable
+from posteriori.inference.batched.sufficient import Sufficient, condensed, layout_of, sufficient
+from posteriori.inference.batched.survey import Surveyor
+from posteriori.inference.routes import solve
+from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
+from posteriori.model import Model
+
+_SAMPLE_ROWS = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """What the second pass finds: `statistics` of a Gaussian model, or a `sample` for another."""
+
+    tallies: dict[str, Moments]
+    statistics: Sufficient | None
+    sample: Table | None
+
+    def merged(self, other: _Sums) -> _Sums:
+        a, b = self.statistics, other.statistics
+        samples = [each for each in (self.sample, other.sample) if each is not None]
+        return _Sums(
+            merged_tallies(self.tallies, other.tallies),
+            a.merged(b) if a and b else a or b,
+            reduce(Table.followed_by, samples) if samples else None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _SecondPass:
+    """With a `stride`, every so manyth row is kept for the sample."""
+
+    chunks: Chunks
+    has_gaps: bool
+    stride: int | None
+    copied: Callable[[Table], Table]
+
+    @one_blas_thread()
+    def __call__(self, batch: Table) -> _Sums:
+        return reduce(_Sums.merged, map(self._of_chunk, self.chunks.of(batch)))
+
+    def _of_chunk(self, chunk: Table) -> _Sums:
+        pool = Recording(self.chunks.first)
+        if self.has_gaps and complete_rows(chunk, chunk.rows or 0)[1].dropped == chunk.rows:
+            return _Sums({}, None, None)
+        model = self.chunks.model(chunk, pool)
+        if self.stride is None:
+            return _Sums(pool.tallies, sufficient(model), None)
+        return _Sums(pool.tallies, None, self.copied(chunk.take(slice(0, None, self.stride))))
+
+
+def fit_formula(
+    recipe: FormulaRecipe, batches: Batches, settings: Settings
+) -> tuple[Model, Table, Solution]:
+    """The model of a few rows that stand in for all, those rows, and the solution for all."""
+    surveyor = Surveyor(recipe, batches.header)
+    survey = batches.fold(surveyor.names, surveyor.survey, surveyor.merge)
+    dropped, stand_ins = survey.gaps.notes(), survey.stand_ins
+    assert stand_ins is not None
+    recipe, used = surveyor.settled(survey), survey.gaps.total - survey.gaps.dropped
+    try:
+        provisional = recipe.build(stand_ins, Recording())
+    except DataError as error:
+        message = str(error).replace(f" {stand_ins.rows} complete rows", f" {used} complete rows")
+        message = message.replace(f"all {stand_ins.rows} rows", f"all {used} rows")
+        raise in_batch(DataError(message)) from None
+    stride = None
+    if (layout := layout_of(provisional)) is None:
+        from posteriori.inference.batched import laplace  # loads Numba
+
+        if settings.method not in ("auto", "laplace"):
+            reason = f"it has no sufficient statistics, and {settings.method!r} needs every row"
+            raise unbatchable(f"{reason} at each step", "Leave method= out")
+        laplace.require_few_unknowns(provisional)
+        stride = -(-survey.gaps.total // _SAMPLE_ROWS)
+    width = layout.width if layout else sum(each.symbol.size for each in provisional.unknowns)
+    chunks = Chunks(recipe, stand_ins, width + 1)
+    task = _SecondPass(chunks, bool(dropped), stride, partial(surveyor.copied, kinds=survey.kinds))
+    sums = batches.fold(surveyor.names, task, _Sums.merged)
+    model = recipe.build(stand_ins, replaying(sums.tallies))
+    model = replace(model, notes=(*dropped, *model.notes, *survey.notes))
+    if sums.statistics is not None:
+        small, lacking = condensed(model, provisional, sums.statistics)
+        solution = solve(small, settings)
+        if solution.log_evidence is not None:
+            solution = replace(solution, log_evidence=solution.log_evidence + lacking)
+        purpose = f"to sum them up in {small.rows} rows of a least-squares problem"
+    else:
+        assert sums.sample is not None and isinstance(model.recipe, FormulaRecipe)
+        chunks = replace(chunks, recipe=replace(model.recipe, fitted=None))
+        solution = laplace.by_passes(model, chunks.model(sums.sample), batches, chunks, settings)
+        purpose = "for the default priors"
+    step = (
+        f"Read {used} rows in {survey.batches} batch{'es' * (survey.batches > 1)}"
+        f"{' on Dask' * batches.spread}, once for the labels and summaries and once {purpose}. "
+        "The rows are not kept."
+    )
+    steps = (step, *solution.steps)
+    return model, stand_ins, replace(solution, steps=steps, absorbed_rows=used - model.rows)

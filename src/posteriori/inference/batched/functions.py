@@ -1,0 +1,70 @@
+"""A model function on batches: its closed form absorbs one batch after another."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from posteriori.data import Table, concatenate
+from posteriori.data.batches import Batches, in_batch
+from posteriori.errors import DataError
+from posteriori.inference.batched.refusals import unbatchable
+from posteriori.inference.exact import exact_solution
+from posteriori.inference.posterior import Posterior
+from posteriori.inference.settings import Settings
+from posteriori.inference.updating import MOST_ROWS_KEPT, updated
+from posteriori.model import FunctionRecipe
+from posteriori.model.tracing import arguments_of
+from posteriori.reductions.conjugacy import closed_form
+
+_ROW = re.compile(r"(?<=\brow )\d+(?= \(counting from 0)")
+
+
+def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -> Posterior:
+    """One pass, in this process."""
+    tables = batches.tables(list(arguments_of(recipe.function, batches.header)))
+    first = Table({})
+    for table in tables:
+        with _counting_from(first.rows or 0):
+            for name in table.names:
+                table.column(name)
+        if ((first := concatenate(first, table)).rows or 0) > MOST_ROWS_KEPT:
+            break
+    posterior, seen = _of_first_rows(recipe, first, settings), first.rows or 0
+    for table in tables:
+        with _counting_from(seen):
+            posterior = updated(posterior, table)
+        if not posterior.solution.absorbed_rows:
+            raise unbatchable("its rows or priors depend on other rows, or on their number")
+        seen += table.rows or 0
+    if not posterior.solution.absorbed_rows:
+        return posterior
+    step = f"Read {seen} rows in one pass, updating with each batch. The rows are not kept."
+    steps = (step, *posterior.solution.steps[:-1])
+    return replace(posterior, solution=replace(posterior.solution, steps=steps))
+
+
+def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> Posterior:
+    if not table.rows:
+        raise DataError("The data have no rows.")
+    with _counting_from(0):
+        model = recipe.build(table)
+    assert isinstance(model.recipe, FunctionRecipe) and model.recipe.first is not None
+    for summary in model.recipe.first.memory.summaries.values():
+        raise unbatchable(
+            f"{summary.text} would come from the first batch alone",
+            "Write it as a number, use a formula",
+        )
+    if settings.method not in ("auto", "exact") or (exact := closed_form(model)) is None:
+        raise unbatchable("a model function needs a closed form for that", "Write it as a formula")
+    return Posterior(model, table, exact_solution(exact, model, settings), settings)
+
+
+@contextmanager
+def _counting_from(first: int) -> Iterator[None]:
+    """A function sees plain arrays, so its errors can count rows only within the batch."""
+    try:
+        yield
+    except DataError as error:
+        message = _ROW.sub(lambda row: str(first + int(row[0])), str(error))
+        raise in_batch(DataError(message)) from None

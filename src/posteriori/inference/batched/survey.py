@@ -1,0 +1,179 @@
+"""The first pass: a formula's labels, gaps and summaries such as mean(x), from all rows.
+
+It keeps a few rows to stand in for the rest. Every label and each column's extremes occur among
+them, so a model of them has all the unknowns, and so has a model of them and any batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from posteriori.data import Table, encode
+from posteriori.errors import DataError
+from posteriori.formula import FormulaRecipe
+from posteriori.formula.families import FAMILIES
+from posteriori.formula.functions import FACTORS, OF_ROWS, SUMMARIES
+from posteriori.formula.gaps import Gaps, complete_rows
+from posteriori.formula.moments import Moments, Recording, merged_tallies, replaying
+from posteriori.formula.syntax import Tree, column
+from posteriori.formula.variables import Rows
+from posteriori.inference.batched.refusals import unbatchable
+
+MOST_LABELS = 1_000_000
+_SUMMARISING = (*SUMMARIES, "center", "scale")
+_MERGEABLE = {*OF_ROWS, *_SUMMARISING, *FACTORS, "days", "cbind"} - {"median"}
+_KINDS = {"O": "text", "M": "dates", "m": "durations"}
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What some batches hold. `stand_ins` is None while no row is complete."""
+
+    gaps: Gaps
+    batches: int
+    notes: tuple[str, ...]
+    stand_ins: Table | None
+    kinds: dict[str, str]
+    tallies: dict[str, Moments]
+
+
+class Surveyor:
+    """Surveys batches for one formula, and merges the surveys."""
+
+    def __init__(self, recipe: FormulaRecipe, header: Table) -> None:
+        statement = recipe.statement
+        memory, sides, options, used = recipe.plan(header)
+        self.recipe, self.names = replace(recipe, memory=memory), used.names
+        self.weights = options.get("weights")
+        groupings = [each.grouping for side in sides.values() for each in side.groups]
+        terms = [
+            term
+            for side in sides.values()
+            for term in (*side.terms, *(x for each in side.groups for x in each.terms))
+        ]
+        roots = [statement.left, *options.values(), *(x for term in terms for x in term)]
+        roots += [x for side in sides.values() for x in (*side.offsets, *side.smooths)]
+        trees = [
+            each for root in (*roots, *(x for g in groupings for x in g)) for each in root.walk()
+        ]
+        self.summaries = list(dict.fromkeys(x for x in trees if x.is_call(*_SUMMARISING)))
+        labelled = [(x,) for x in trees if x.is_call(*FACTORS)]
+        labelled += [(x,) for test in trees for x in _compared_with_text(test)]
+        if FAMILIES[statement.family].outcome in ("ordered", "classes"):
+            labelled.append((statement.left,))
+        self.labelled = list(dict.fromkeys([*groupings, *labelled]))
+        # Columns whose values are read, and not only their labels
+        self.valued = list(dict.fromkeys(name for root in roots for name in _valued(root)))
+        first = [x for each in self.labelled for x in each]
+        first += [x.args[0] for x in self.summaries] + ([self.weights] if self.weights else [])
+        _require_mergeable(
+            [*trees, *(x for r in statement.rights.values() for x in r.walk())], first
+        )
+
+    def survey(self, table: Table) -> Survey:
+        """The survey of one batch."""
+        complete, gaps = complete_rows(table, table.rows or 0)
+        if gaps.dropped == gaps.total:
+            return Survey(gaps, 1, table.notes, None, {}, {})
+        kinds = {k: _KINDS.get(complete.column(k).dtype.kind, "numbers") for k in self.valued}
+        pool = Recording()
+        rows = Rows(complete, complete.rows or 0, {}, pool)
+        if self.weights is not None:
+            rows.weights = rows.counts(self.weights)
+        for call in self.summaries:
+            rows.numbers(call)
+        return Survey(gaps, 1, table.notes, self._few(complete, kinds), kinds, pool.tallies)
+
+    def merge(self, first: Survey, later: Survey) -> Survey:
+        """The survey of two runs of batches, the one after the other."""
+        kinds, before = later.kinds | first.kinds, first.gaps.total
+        for name, kind in later.kinds.items():
+            if kind != kinds[name]:
+                raise DataError(
+                    f"{name!r} holds {kinds[name]} in some batches of rows, and {kind} in others. "
+                    f"Correct it, or write C({name}) if these are all labels."
+                )
+        stand_ins = first.stand_ins
+        if later.stand_ins is not None:
+            more = later.stand_ins.numbered_from(before)
+            stand_ins = more if stand_ins is None else self._few(stand_ins.followed_by(more), kinds)
+        return Survey(
+            first.gaps.followed_by(later.gaps),
+            first.batches + later.batches,
+            tuple(dict.fromkeys(first.notes + later.notes)),
+            stand_ins,
+            kinds,
+            merged_tallies(first.tallies, later.tallies),
+        )
+
+    def settled(self, survey: Survey) -> FormulaRecipe:
+        """The recipe that knows the summaries of all rows."""
+        assert survey.stand_ins is not None
+        memory = dict(self.recipe.memory)
+        rows = Rows(survey.stand_ins, survey.stand_ins.rows or 0, memory, replaying(survey.tallies))
+        with np.errstate(all="ignore"):
+            for call in self.summaries:
+                rows.evaluate(call)
+        return replace(self.recipe, memory=memory)
+
+    def keys(self, kinds: dict[str, str]) -> list[tuple[Tree, ...]]:
+        """The variables, or combinations of them, whose every label matters."""
+        texts = [(column(name),) for name, kind in kinds.items() if kind == "text"]
+        return list(dict.fromkeys([*self.labelled, *texts]))
+
+    def copied(self, table: Table, kinds: dict[str, str]) -> Table:
+        """Some rows of a batch, free of the rest."""
+        return table.copied({name for key in self.keys(kinds) for x in key for name in x.columns})
+
+    def _few(self, table: Table, kinds: dict[str, str]) -> Table:
+        count = table.rows or 0
+        rows, chosen = Rows(table, count, {}, Recording()), [np.array([0, count - 1])]
+        for key in self.keys(kinds):
+            levels, codes = encode(rows.labels(key[0]))
+            for variable in key[1:]:
+                inner, own = encode(rows.labels(variable))
+                levels, codes = encode(codes * len(inner) + own)
+            if len(levels) > MOST_LABELS:
+                title = ":".join(each.text for each in key)
+                raise unbatchable(f"{title!r} has over {MOST_LABELS:,} labels", "Use wider groups")
+            places = np.empty(len(levels), np.int64)
+            places[codes] = np.arange(count)
+            chosen.append(places)
+        for name in (name for name, kind in kinds.items() if kind != "text"):
+            values = table.column(name)
+            chosen += [np.ravel(values.argmin(axis=0)), np.ravel(values.argmax(axis=0))]
+        return self.copied(table.take(np.unique(np.concatenate(chosen))), kinds)
+
+
+def _compared_with_text(tree: Tree) -> list[Tree]:
+    is_test = tree.kind in ("==", "!=") and any(each.kind == "text" for each in tree.args)
+    return [each for each in tree.args if each.kind != "text"] if is_test else []
+
+
+def _valued(tree: Tree) -> Iterator[str]:
+    if tree.kind == "column":
+        yield tree.value
+    elif not tree.is_call(*FACTORS) and not _compared_with_text(tree):
+        for each in tree.args:
+            yield from _valued(each)
+
+
+def _require_mergeable(trees: list[Tree], first: list[Tree]) -> None:
+    """`first` are evaluated in the first pass, so they cannot rest on its results."""
+    for tree in trees:
+        if tree.kind == "call" and tree.value not in _MERGEABLE:
+            raise unbatchable(
+                f"{tree.text} rests on all values of its column at once",
+                "Write a curve with powers of scale(x), and a median as a number",
+            )
+    for tree in first:
+        for inner in tree.walk():
+            if inner.is_call(*_SUMMARISING, "days"):
+                raise unbatchable(
+                    f"the summaries, labels or weights of {tree.text} need those of {inner.text} "
+                    "first",
+                    f"Compute {tree.text} as a column",
+                )
