@@ -49,6 +49,11 @@ def test_outcomes_given_with_the_new_rows_do_not_leak_into_the_forecast():
     assert_allclose(post.predict({"y": np.full(6, 99.0)}).draws, post.predict(AHEAD).draws)
 
 
+def test_the_fitted_rows_given_again_are_not_taken_for_later_ones():
+    post = po.fit(autoregression(0.3), {"y": Y}, seed=1)
+    assert_allclose(post.predict({"y": Y}).mean, post.predict().mean)
+
+
 def test_a_scan_goes_on_from_its_last_state():
     def garch(m, y):
         m.floor, m.share = po.HalfNormal(1), po.Beta(2, 2)

@@ -39,6 +39,7 @@ def times_of(t, series=None, step=None):
         [pd.Timestamp("2020-01-30 09:00") + pd.DateOffset(months=k) for k in range(20)],
         np.arange("2020-01", "2021-09", dtype="datetime64[M]"),
         np.arange("2020-01", "2021-09", dtype="datetime64[M]").astype(str),
+        *(pd.date_range("2020-03-20", periods=20, freq=f, tz="Europe/Paris") for f in ("D", "MS")),
         np.arange("2001", "2021", dtype="datetime64[Y]"),
         pd.date_range("2020-01-01", periods=20).date,
         pd.period_range("2020-01", periods=20, freq="M"),
@@ -73,6 +74,47 @@ def test_a_walk_takes_times_between_its_steps():
     assert post["level"].labels == [0, 1, 3.7]
     now, later = post.predict({"t": [3.7, 6.1]}, noise=False).draws.reshape(-1, 2).T
     assert_allclose((later - now).std(), 0.5 * np.sqrt(2.4), rtol=0.05)
+
+
+@pytest.mark.parametrize("series", [po.RandomWalk(1.0), po.AR(0.8, 1.0)], ids=repr)
+def test_separate_predictions_share_one_future(series):
+    def model(m, t, y):
+        m.level = series.over(t)
+        m.observe(y, po.Normal(m.level[t], 0.3))
+
+    post, times = po.fit(model, {"t": KEPT, "y": Y}, seed=1), [3, 4, 15, 40]
+    apart = [post.predict({"t": [t]}, noise=False).draws for t in times]
+    assert_allclose(np.concatenate(apart, -1), post.predict({"t": times}, noise=False).draws)
+
+
+def test_a_series_over_row_numbers_goes_on_after_the_last_row():
+    def by_position(m, y):
+        m.level = po.RandomWalk(0.5).over(np.arange(len(y)))
+        m.observe(y, po.Normal(m.level, 0.3))
+
+    ours = po.fit(by_position, {"y": Y}, seed=1).predict({"y": [np.nan] * 2}, noise=False)
+    post = po.fit(walk, {"t": np.arange(6), "y": Y}, seed=1)
+    assert_allclose(ours.draws, post.predict({"t": [6, 7]}, noise=False).draws)
+
+
+def test_a_series_is_not_paired_with_unsorted_rows_by_position():
+    def model(m, t, y):
+        m.level = po.RandomWalk(0.5).over(t)
+        m.observe(y, po.Normal(m.level, 0.3))
+
+    with pytest.raises(po.ModelError, match=r"m.level\[t\]"):
+        po.fit(model, {"t": KEPT[::-1], "y": Y})
+
+
+def test_a_mean_over_all_times_is_not_moved_by_new_ones():
+    def model(m, t, y):
+        m.level = po.RandomWalk(0.5, start=0).over(t)
+        m.observe(y, po.Normal((m.level - m.level.mean())[t], 0.3))
+
+    post = po.fit(model, {"t": KEPT, "y": Y}, seed=1)
+    assert post.predict({"t": [1]}).shape == (1,)
+    with pytest.raises(po.ModelError, match="mean over all"):
+        post.predict({"t": [20]})
 
 
 def test_one_fitted_time_can_be_continued():

@@ -1,5 +1,6 @@
 """`Path` and `Continued`: the distributions of values that follow one another in time."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,25 +10,36 @@ from posteriori.distributions.base import Distribution
 from posteriori.distributions.supports import REAL, Support
 from posteriori.graph import Shape
 
+# The share of a step within which two times of a forecast count as one
+_TICK = 2.0**-20
+
 
 class Path(Distribution):
     """Gaussian values at the increasing `positions`, each a regression on those before it.
 
     x[t] = Σ_j lags[j][t] x[t - 1 - j] + scale[t] ε[t], and x is 0 before the first position.
     A parameter's last axis has one value, or one per position. The density is 0 unless `allowed`.
+    A path that `is_walk` samples a Brownian motion, so it has values between its positions too.
     """
 
     support = REAL
-    settings = ("positions", "title", "normalised")
+    settings = ("positions", "title", "is_walk", "normalised")
 
     def __init__(
-        self, lags: Sequence[Any], scale: Any, positions: np.ndarray, title: str, allowed: Any = 1.0
+        self,
+        lags: Sequence[Any],
+        scale: Any,
+        positions: np.ndarray,
+        title: str,
+        allowed: Any = 1.0,
+        is_walk: bool = False,
     ) -> None:
         def flat(x: Any) -> Any:
             return np.reshape(x, -1) * 1.0
 
         parameters = {"lags": tuple(map(flat, lags)), "scale": flat(scale)}
         parameters |= {"allowed": flat(allowed), "positions": positions, "title": title}
+        parameters["is_walk"] = is_walk
         self.__dict__.update(parameters, parameters=parameters)
 
     def _event_ndim(self, name: str) -> int:
@@ -54,28 +66,37 @@ class Path(Distribution):
         shape = self.batch_shape if shape is None else shape
         return np.where(self.allowed != 0, self._after(np.empty((*shape, 0)), rng), np.nan)
 
-    def given(
-        self, positions: np.ndarray, values: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def given(self, positions: np.ndarray, values: np.ndarray, seed: Sequence[int]) -> np.ndarray:
         """Draws of the path that pass through `values`, shaped (draw, position).
 
-        Those positions must be the first ones, unless the path is a random walk.
+        Those positions must be the first ones, unless the path is a random walk. One `seed` gives
+        the same future whichever positions are asked for.
         """
-        if np.array_equal(positions, self.positions[: len(positions)]):
-            return self._after(values, rng)
+        if len(positions) == len(self.positions):
+            return values
+        if not self.is_walk:
+            return self._after(values, np.random.default_rng(seed))
         # A free walk, bent by straight lines to meet the values, is a Brownian bridge.
-        free = self.draw(rng, (len(values),))
-        misses = np.pad(values - free[:, self.positions.searchsorted(positions)], [(0, 0), (1, 0)])
-        place = np.interp(self.positions, np.r_[0, positions], np.arange(len(positions) + 1))
-        left, share = place.astype(int), place % 1
-        return free + misses[:, left] * (1 - share) + misses[:, np.ceil(place).astype(int)] * share
+        known, is_new = np.r_[0, positions], np.isin(self.positions, positions, invert=True)
+        place = np.interp(self.positions[is_new], known, np.arange(len(known)))
+        ends, share = [np.floor(place).astype(int), np.ceil(place).astype(int)], place % 1
+        asked = np.concatenate([self.positions[is_new], *(known[end] for end in ends)])
+        sd = self.scale[..., :1] / np.sqrt(self.positions[0])
+        free, *beside = np.split(sd * _brownian(asked, len(values), seed), 3, axis=1)
+        for end, own, weight in zip(ends, beside, (1 - share, share), strict=True):
+            fitted = values[:, end - 1] * (end > 0) if len(positions) else 0.0
+            free += (fitted - own) * weight
+        if not is_new[: len(positions)].any():
+            return np.hstack([values, free])
+        return np.insert(values, positions.searchsorted(self.positions[is_new]), free, axis=1)
 
     def _after(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         known, count = first.shape[-1], len(self.positions)
         x = np.empty((*first.shape[:-1], count))
         x[..., :known] = first
         scale, *lags = (np.broadcast_to(each, x.shape) for each in (self.scale, *self.lags))
-        x[..., known:] = scale[..., known:] * rng.standard_normal(x[..., known:].shape)
+        shocks = rng.standard_normal((count - known, *x.shape[:-1]))
+        x[..., known:] = scale[..., known:] * np.moveaxis(shocks, 0, -1)
         for t in range(known, count):
             for back, lag in enumerate(lags[:t], 1):
                 x[..., t] += lag[..., t] * x[..., t - back]
@@ -83,6 +104,33 @@ class Path(Distribution):
 
     def __repr__(self) -> str:
         return str(self.title)
+
+
+def _brownian(times: np.ndarray, draws: int, seed: Sequence[int]) -> np.ndarray:
+    """Standard Brownian motion by Lévy's halving, with a stream of its own for each midpoint."""
+    ticks, back = np.unique(np.rint(times / _TICK), return_inverse=True)
+    wanted, found = [int(each) for each in ticks], np.zeros((len(ticks), draws))
+
+    def noise(tick: int, length: float) -> np.ndarray:
+        return np.random.default_rng([*seed, tick]).normal(0, np.sqrt(length * _TICK), draws)
+
+    def fill(low: int, high: int, at_low: Any, at_high: Any) -> None:
+        """The ticks above `low`, up to `high`."""
+        first, last = bisect_right(wanted, low), bisect_right(wanted, high)
+        if last - first == 1 and wanted[first] == high:
+            found[first] = at_high
+        elif last > first:
+            middle = (low + high) // 2
+            at_middle = (at_low + at_high) / 2 + noise(middle, (high - low) / 4)
+            fill(low, middle, at_low, at_middle)
+            fill(middle, high, at_middle, at_high)
+
+    low, at_low = 0, np.zeros(draws)
+    while low < wanted[-1]:
+        high = max(2 * low, round(1 / _TICK))
+        fill(low, high, at_low, at_high := at_low + noise(high, high - low))
+        low, at_low = high, at_high
+    return found[back].T
 
 
 class Continued(Distribution):

@@ -96,7 +96,7 @@ class Series:
             return np.zeros(len(place))
         gaps = np.diff(positions)
         scale = sd * np.sqrt(gaps[:1] if (gaps == gaps[0]).all() else gaps)
-        walk = declare(ending, Path([1.0], scale, positions[1:], repr(self)), ())
+        walk = declare(ending, Path([1.0], scale, positions[1:], repr(self), is_walk=True), ())
         return _after_zeros(1, walk, place)
 
     def _lagged(

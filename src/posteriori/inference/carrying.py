@@ -1,7 +1,9 @@
 """Carrying fitted draws over to the unknowns of a model of other rows."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -61,13 +63,19 @@ def carried_over(
                 "with .per(column), so that its elements are matched by label."
             )
     values: dict[Node, np.ndarray] = {}
+    # Each series has a stream of its own, so that separate predictions share one future.
+    future = int(deepcopy(rng).integers(2**62))
     for each in (each for each in new.unknowns if each.symbol in needed):
         if isinstance(each.prior, Path | Ahead):
-            count = len(next(iter(draws.values())))
+            count, seed = len(next(iter(draws.values()))), [future, crc32(each.name.encode())]
             if isinstance(each.prior, Ahead):
-                values[each.symbol] = _drawn_in_turn(each, values, count, rng)
+                found = _drawn_in_turn(each, values, count, np.random.default_rng(seed))
             else:
-                values[each.symbol] = _extended(each, before, draws, values, count, rng)
+                # A series that was fitted at a single time has no values yet.
+                known = before[each.name].prior.positions if each.name in before else np.empty(0)
+                prior = given_draws(each.prior, values, 0)
+                found = prior.given(known, draws.get(each.name, np.empty((count, 0))), seed)
+            values[each.symbol] = found
             continue
         found = draws[each.name]
         if each.symbol in sources:
@@ -81,21 +89,6 @@ def carried_over(
                 )
         values[each.symbol] = found
     return values
-
-
-def _extended(
-    path: Unknown,
-    before: Mapping[str, Unknown],
-    draws: Draws,
-    values: Mapping[Node, np.ndarray],
-    count: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """A path at the new model's times. One that was fitted to a single time has no values yet."""
-    prior: Any = given_draws(path.prior, values, 0)
-    if path.name not in before:
-        return prior.draw(rng, (count,))
-    return prior.given(before[path.name].prior.positions, draws[path.name], rng)
 
 
 def _drawn_in_turn(

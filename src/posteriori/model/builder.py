@@ -7,6 +7,7 @@ import numpy as np
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, as_node, is_symbolic, symbol
+from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
 from posteriori.model.model import Model, Observation, Unknown
 
@@ -26,6 +27,8 @@ class Builder:
         self.notes: list[str] = []
         # The names under which the priors of some hidden unknowns are listed
         self.shown_as: dict[str, str] = {}
+        # The times of series, where the rows of the data do not run through them in order
+        self.unlike_rows: list[Labels] = []
 
     def declare(self, name: str, prior: Distribution, per: Labels | tuple[int, ...] = ()) -> Node:
         """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis."""
@@ -62,6 +65,12 @@ class Builder:
     ) -> None:
         """Add observed values. `row_numbers` are the rows to name in messages."""
         values = _numbers(name, values)
+        for times in self.unlike_rows:
+            if any(type(x) is Node and labels_of(x)[:1] == (times,) for x in distribution.leaves()):
+                raise ModelError(
+                    f"The distribution of {name!r} has one value per time, in order, and the rows "
+                    f"have not. Index the series by its times, as in m.level[{times.name}]."
+                )
         needed = distribution.batch_shape + distribution.event_shape
         if not _fits(needed, values.shape, len(distribution.event_shape)):
             raise ModelError(

@@ -6,11 +6,12 @@ The function runs on the old rows and the new together, with an unknown for the 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
 from posteriori.distributions import Distribution
-from posteriori.distributions.paths import Continued
+from posteriori.distributions.paths import Continued, Path
 from posteriori.errors import ModelError
 from posteriori.graph import (
     Node,
@@ -75,7 +76,7 @@ def continued(
     model = trace.builder.finish()
     leaves = [as_node(x) for each in model.observations for x in each.distribution.leaves()]
     feeds_back = future in symbols_in(leaves)
-    if not feeds_back and all(node.op != "scan" for node in topological(leaves)):
+    if not (feeds_back or has_series(model) or any(x.op == "scan" for x in topological(leaves))):
         raise not_continued()
     if len(trace.observed_nodes) != len(outcomes) or future in symbols_in(model.factors):
         raise not_continued()
@@ -112,12 +113,34 @@ def _joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     return np.concatenate([old, new], dtype=object if is_text else None)
 
 
+def has_series(model: Model) -> bool:
+    """Whether the model has values that follow one another in time."""
+    return any(isinstance(each.prior, Path) for each in model.unknowns)
+
+
 def _point(model: Model) -> dict[Node, np.ndarray]:
-    """Arbitrary values, which an unknown's first elements keep if it grows."""
+    """Arbitrary values, which an unknown's elements keep if it gains labels or times."""
     return {
-        each.symbol: np.random.default_rng(k).uniform(0.2, 0.8, each.symbol.shape)
-        for k, each in enumerate(model.unknowns)
+        each.symbol: 0.5 + 0.3 * np.sin(k + 1.7 * each.prior.positions)
+        if isinstance(each.prior, Path)
+        else np.random.default_rng(k).uniform(0.2, 0.8, each.symbol.shape)
+        for each in model.unknowns
+        for k in [crc32(each.name.encode())]
     }
+
+
+def require_the_same_rows(before: Model, after: Model, ahead: dict[Node, Any]) -> None:
+    """The first rows of a longer model must be described as they were."""
+    for was, now in zip(before.observations, after.observations, strict=True):
+        olds = evaluate(was.distribution.leaves(), _point(before))
+        news = evaluate(now.distribution.leaves(), _point(after) | ahead)
+        for old, new in zip(olds, news, strict=True):
+            new = new[: len(old)] if new.ndim else new
+            if old.shape != new.shape or not np.allclose(old, new, 1e-9, 1e-12, equal_nan=True):
+                raise not_continued(
+                    "New rows would change how the fitted ones are described, as a mean over all "
+                    "rows or times does. "
+                )
 
 
 def _require_the_same_past(
@@ -126,18 +149,12 @@ def _require_the_same_past(
     """The new rows must come last as they are, and leave the fitted rows' distributions alone."""
     ahead = np.random.default_rng(0).uniform(1, 2, future.shape)
     point = _point(model) | {future: ahead}
-    for was, now, node, own in zip(
-        before.observations, model.observations, observed, ahead, strict=True
-    ):
+    for was, node, own in zip(before.observations, observed, ahead, strict=True):
         if not np.array_equal(evaluate([node], point)[0], np.r_[was.values, own]):
             raise not_continued(
                 f"It can be continued only if a column is observed as it is, unlike {was.name!r}. "
             )
-        olds = evaluate(was.distribution.leaves(), _point(before))
-        for old, new in zip(olds, evaluate(now.distribution.leaves(), point), strict=True):
-            new = new[: len(old)] if new.ndim else new
-            if old.shape != new.shape or not np.allclose(old, new, 1e-9, 1e-12, equal_nan=True):
-                raise not_continued("New rows would change how the fitted ones are described. ")
+    require_the_same_rows(before, model, {future: ahead})
 
 
 def _require_causes_first(parts: Sequence[Distribution], model: Model, future: Node) -> None:

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from posteriori.data import Table, encode
-from posteriori.distributions.paths import Path
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, evaluate, symbols_in, topological
 from posteriori.graph.structure import positions_of
 from posteriori.model.columns import Memory
-from posteriori.model.continuing import continued, not_continued
+from posteriori.model.continuing import continued, has_series, not_continued, require_the_same_rows
 from posteriori.model.model import Model, Observation
 from posteriori.model.tracing import Trace, arguments_of
 from posteriori.model.trimming import Trimmer
@@ -75,12 +74,16 @@ class FunctionRecipe:
                 data[name] = np.broadcast_to(given[name], shape)
             else:
                 data[name] = np.full(shape, np.nan)
+        assert self.latest is not None
         if self._rows_are_independent:
-            model = self._on_rows(data)
-            _refuse_labels_out_of_turn(model)
-            model = _without_the_past(model)
+            trace = self._replay(data, {})
+            _refuse_labels_out_of_turn(model := trace.builder.finish())
+            if has_series(model):
+                self._require_a_fixed_past(trace.memory)
+                model = _without_the_past(model)
+        elif all(_are_equal(data[name], self.latest[0][name]) for name in outcomes):
+            model = self._on_rows(data)  # the fitted rows again, perhaps with other predictors
         else:
-            assert self.latest is not None
             model = continued(self._replay, self.latest[0], data, per_row)
             data = {name: x for name, x in data.items() if name not in outcomes}
         _refuse_missing_predictors(model, data)
@@ -90,6 +93,15 @@ class FunctionRecipe:
         """Refuse unless each row's distribution is the same whatever other rows come with it."""
         if not self._rows_are_independent:
             raise not_continued()
+
+    def _require_a_fixed_past(self, extended: Memory) -> None:
+        """A series' new times must leave the distributions of some fitted rows as they were."""
+        assert self.latest is not None
+        data = dict(self.latest[0])
+        for name in (name for name in self._row_columns if np.ndim(data[name])):
+            data[name] = data[name][np.linspace(0, len(data[name]) - 1, _PROBE_ROWS, dtype=int)]
+        later = self._trace(data, Memory(extended), predicting=True).builder.finish()
+        require_the_same_rows(self._on_rows(data), later, {})
 
     def _trace(self, data: dict[str, Any], memory: Memory, predicting: bool) -> Trace:
         trace = Trace(memory, predicting)
@@ -171,6 +183,10 @@ def _same_rows(
     return np.allclose(old, new, rtol=1e-9, atol=1e-12, equal_nan=True)
 
 
+def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
+
+
 def _outcome_columns(trace: Trace) -> frozenset[str]:
     return frozenset().union(*(each.columns for each in trace.builder.observations))
 
@@ -187,8 +203,6 @@ def _frozen_note(trace: Trace) -> list[str]:
 
 def _without_the_past(model: Model) -> Model:
     """The model, with its series computed only at the times of its rows."""
-    if not any(isinstance(each.prior, Path) for each in model.unknowns):
-        return model
     leaves = [x for o in model.observations for x in o.distribution.leaves() if type(x) is Node]
     trimmer = Trimmer(leaves, [each.symbol for each in model.unknowns])
 

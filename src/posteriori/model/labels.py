@@ -66,7 +66,8 @@ def as_times(title: str, values: Any) -> np.ndarray:
     if times.dtype.kind == "m":
         times = times / np.timedelta64(1, "D")
     if times.dtype.kind == "M":
-        times = times.astype(np.promote_types(times.dtype, "datetime64[D]"))
+        coarser = (times.astype(f"datetime64[{unit}]") for unit in "Ds")
+        times = next((each for each in coarser if (each == times).all()), times)
     if (missing := np.flatnonzero(~np.isfinite(times))).size:
         raise DataError(
             f"{title!r} has no time in row {missing[0]} (counting from 0); {missing.size} of "

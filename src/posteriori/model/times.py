@@ -26,15 +26,28 @@ _DAY = np.timedelta64(1, "D")
 
 
 class Clock(NamedTuple):
-    """How times are counted. Dates that fall on one `day` of their months count in months."""
+    """How times are counted. Dates that fall on one `day` of their months count in months.
+
+    A `daily` clock overlooks the hour by which daylight saving moves a date.
+    """
 
     origin: Any
     step: float
     day: float | None = None
+    daily: bool = False
 
     @classmethod
     def of(cls, times: np.ndarray, step: Any) -> Clock:
         """The clock of some sorted, distinct times."""
+        if times.dtype.kind == "M":
+            moved = _in_whole_days(times, times[0])
+            is_daily = not _misses((moved - times[0]) / _DAY).any() and np.diff(moved).all()
+            if is_daily and len(times) > 1 and (clock := cls._counted(moved, step)).step >= 1:
+                return clock._replace(daily=True)
+        return cls._counted(times, step)
+
+    @classmethod
+    def _counted(cls, times: np.ndarray, step: Any) -> Clock:
         is_dated, day = times.dtype.kind == "M", None
         if step is not None:
             step, in_months = _stated_step(step, is_dated)
@@ -53,6 +66,8 @@ class Clock(NamedTuple):
 
     def steps(self, times: np.ndarray) -> np.ndarray:
         """The steps since the origin."""
+        if self.daily:
+            times = _in_whole_days(times, self.origin)
         if times.dtype.kind != "M":
             elapsed = times - self.origin
         elif self.day is None:
@@ -97,7 +112,7 @@ def declare_series(name: str, over: Over, memory: Memory, builder: Builder) -> N
         raise ModelError(f"{name!r} needs a column of numbers or dates in .over().")
     if not np.ndim(over.time) and not isinstance(over.time, Column):
         raise ModelError(f"{name!r} needs times in .over(), such as np.arange({over.time}).")
-    present = np.unique(as_times(title, over.time))
+    present = np.unique(column := as_times(title, over.time))
     known, clock = memory.recall("times", lambda: (present, Clock.of(present, over.step)))
     if (known.dtype.kind == "M") != (present.dtype.kind == "M"):
         raise DataError(f"{title!r} has times such as {known[0]} in the fit, but now {present[0]}.")
@@ -108,6 +123,8 @@ def declare_series(name: str, over: Over, memory: Memory, builder: Builder) -> N
         )
     times = Times(title, np.union1d(known, present), Clock(*clock))
     memory.groups[title] = labels = Labels(title, times.levels)
+    if not np.array_equal(column, times.levels):
+        builder.unlike_rows.append(labels)
     memory.revise((times.levels, clock))
 
     def declare(ending: str, prior: Distribution, shape: tuple[int, ...]) -> Any:
@@ -146,6 +163,12 @@ def _stated_step(step: Any, is_dated: bool) -> tuple[float, bool]:
         kind = 'timedelta, such as np.timedelta64(7, "D"),' if is_dated else "number"
         raise ModelError(f"step= needs a positive {kind} for these times, not {step!r}.")
     return float(length), in_months
+
+
+def _in_whole_days(times: np.ndarray, origin: Any) -> np.ndarray:
+    """Times that are an hour off the origin's time of day, moved to it."""
+    nearest = origin + np.rint((times - origin) / _DAY).astype(int) * _DAY
+    return np.where(abs(times - nearest) == np.timedelta64(1, "h"), nearest, times)
 
 
 def _calendar(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ fit. The chain moves in the standard normal values that the smoother of that sta
 series and the coefficients beside it. The map is exact whatever the pilot found.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from posteriori.codegen.batches import Batch
 from posteriori.codegen.kernel import Kernel
 from posteriori.distributions import Flat, Normal
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in, topological
+from posteriori.graph.labels import with_labels
+from posteriori.graph.structure import positions_of, take
 from posteriori.graph.traverse import dependents
 from posteriori.methods.optimise import maximise
 from posteriori.methods.target import Callback
@@ -38,10 +40,11 @@ _ROUNDS, _NEWTON_STEPS, _SPREAD_DRAWS = 6, 25, 24
 class StandIn(NamedTuple):
     """Gaussian rows for a predictor, as symbols, and the map that they give.
 
-    `left_out` is the part of the predictor that the map does not see; the pilot moves the
-    predictor by `nudge`.
+    The predictor joins the expressions in `parts`. `left_out` is what the map does not see of it,
+    and the pilot moves it by `nudge`.
     """
 
+    parts: list[Node]
     predictor: Node
     left_out: Node
     response: Node
@@ -84,20 +87,25 @@ def _mapped(model: Model, stand_ins: Sequence[StandIn], values: dict[Node, Node]
     )
 
 
-def _predictors(model: Model) -> Iterator[Node]:
-    """The outermost expressions of the likelihood that are linear in a path."""
+def _predictors(model: Model) -> list[list[Node]]:
+    """The outermost expressions of the likelihood that are linear in a path, by shared paths."""
     paths = paths_of(model)
     leaves = [x for each in model.observations for x in each.distribution.leaves()]
     waiting = [x for x in [*leaves, *model.factors] if type(x) is Node]
     varying, seen = dependents(topological(waiting), paths), set()
+    groups: list[tuple[set[Node], list[Node]]] = []
     while waiting:
         if (node := waiting.pop(0)) in seen or node not in varying:
             continue
         seen.add(node)
         atoms = [node] if node.size == 1 else [x.atom for x in affine(node, node.shape, []).terms]
-        if node.size > 1 and any(atom in paths for atom in atoms):
-            yield node
         waiting += [arg for atom in atoms for arg in atom.args]
+        if node.size > 1 and (own := set(atoms) & set(paths)):
+            joined = [each for each in groups if each[0] & own]
+            nodes = [x for _, each in joined for x in each]
+            groups = [each for each in groups if not each[0] & own]
+            groups.append((own.union(*(each for each, _ in joined)), [*nodes, node]))
+    return [nodes for _, nodes in groups]
 
 
 def _stand_ins(model: Model) -> list[StandIn]:
@@ -106,10 +114,14 @@ def _stand_ins(model: Model) -> list[StandIn]:
     in_priors = symbols_in(x for each in model.unknowns for x in each.prior.leaves())
     taken: set[Node] = set()
     free = {node for node in paths if node not in in_priors}
-    for predictor in _predictors(model):
+    for parts in _predictors(model):
+        flat: Any = [with_labels(each.reshape(-1), [None]) for each in parts]
+        predictor = as_node(np.concatenate(flat))
         rows = Observation("", np.zeros(predictor.shape), Normal(predictor, 1.0))
         linear = narrow_regression(Model(model.unknowns, (rows,), tuple(taken)))
         assert linear is not None
+        if symbols_in(each.scale for each in linear.effects) & set(paths):
+            continue
         own = [paths[x.node] for x in linear.others if x.node in free and x.scale is None]
         for chosen in [own, *([each] for each in own)] if own else []:
             try:
@@ -125,7 +137,9 @@ def _stand_ins(model: Model) -> list[StandIn]:
             normals, values, log_prior = SeriesRegression(linear, space, rest, weights, 1.0).draw()
             nudge = symbol("nudge", predictor.shape)
             found.append(
-                StandIn(predictor, unseen, response, weights, nudge, normals, values, log_prior)
+                StandIn(
+                    parts, predictor, unseen, response, weights, nudge, normals, values, log_prior
+                )
             )
             free -= mapped
             taken |= set(values) | symbols_in([log_prior, *values.values()])
@@ -139,9 +153,14 @@ class _Pilot:
     def __init__(
         self, model: Model, stand_ins: Sequence[StandIn], values: dict[Node, Node]
     ) -> None:
-        nudged = Model((), model.observations, model.factors).substituted(
-            {each.predictor: each.predictor + each.nudge for each in stand_ins}
-        )
+        nudges = {}
+        for each in stand_ins:
+            starts = np.cumsum([0, *(part.size for part in each.parts)])
+            for part, start in zip(each.parts, starts, strict=False):
+                nudges[part] = take(each.nudge, start + positions_of(part.shape))
+        nudged = Model((), model.observations, model.factors)
+        for part in reversed(topological(nudges)):  # one part may stand inside another
+            nudged = nudged.substituted({part: part + nudges[part]}) if part in nudges else nudged
         model = replace(model, observations=nudged.observations, factors=nudged.factors)
         self.stand_ins, mapped = stand_ins, _mapped(model, stand_ins, values)
         inputs = [x for each in stand_ins for x in (each.response, each.weights, each.nudge)]
