@@ -18,6 +18,7 @@ from posteriori.methods.variational import variational
 
 _USUALLY_FULL, _LARGEST_FULL = 100, 500  # coordinates
 _FEWEST_PROPOSALS, _MOST_ROUNDS = 4000, 8
+_MOST_STRADDLED = 20  # coordinates
 _MANY_NAN = 0.005
 
 
@@ -109,6 +110,8 @@ def _corrected(
         points = fit.draw(count, rng)
     points = points.reshape(settings.chains, settings.draws, -1)
     draws, work = space.draws(points), len(logs) * space.value_target.cost
+    # One Gaussian may straddle two modes, so the search is not to take the draws for one.
+    apart = space.size <= _MOST_STRADDLED
     return Solution(
         method,
         points.shape[:2],
@@ -118,7 +121,7 @@ def _corrected(
         log_evidence=evidence,
         log_evidence_error=error,
         effective=min(weights.effective, count),
-        state=Approximated(space, points, work, gaussian=fit, k=weights.k),
+        state=Approximated(space, points, work, apart, gaussian=fit, k=weights.k),
     )
 
 

@@ -27,7 +27,7 @@ Explore = Callable[[Space, Settings, np.ndarray], Solution]
 
 _STARTS, _MORE_STARTS, _LANDMARKS = 48, 192, 200
 # The search may take this share of the sampler's instructions, and this many besides.
-_SHARE, _ALLOWANCE = 0.04, 1_500_000
+_SHARE, _ALLOWANCE = 0.035, 1_500_000
 _FEWEST_BY_DIFFERENCES = 20
 _CLAIM_DEGREES = 20
 _WEIGHTY = 0.002
@@ -98,7 +98,7 @@ def _modes(found: Sampled, settings: Settings) -> tuple[list[Mode], int]:
     if found.apart:
         known, ends = [], np.vstack([ends, by_chain[:, -1], by_chain[:, 0]])
     else:
-        ends = search.beyond(target, ends, draws, scale, prior)
+        ends = search.beyond(target, ends, draws, scale, prior, rng)
         if not len(ends):
             return [], count
         height = space.heights(draws).mean() + space.size / 2

@@ -21,6 +21,7 @@ from posteriori.reductions.conjugacy import closed_form
 from posteriori.reductions.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import listed
 
+_LONG_TAIL = 10  # the range of the draws, in interquartile ranges; a Gaussian's is about 6
 _MOST_WITHOUT_GRADIENT = 40  # coordinates, beyond which finite differences beat a random walk
 
 
@@ -92,11 +93,25 @@ def _warm_starts(space: Space, model: Model, earlier: Draws, settings: Settings)
 def _repaired(
     method: str, space: Space, stated: Model, settings: Settings, starts: np.ndarray | None = None
 ) -> Solution:
-    """Chains, and more of them in each mode if there are several."""
+    """Chains; more of them in each mode if there are several; or again with long tails drawn in."""
     from posteriori.inference.multimodal import searched  # loads Numba
 
     explore = _method(method)
-    return searched(explore(space, settings, starts), stated, settings, explore)
+    solution = searched(explore(space, settings, starts), stated, settings, explore)
+    if not solution.problems or solution.state is None or solution.state.lasting:
+        return solution
+    points = solution.state.points
+    lowest, low, centre, high, highest = np.quantile(points, np.linspace(0, 1, 5), axis=(0, 1))
+    long = highest - lowest > _LONG_TAIL * (high - low)
+    if not (long.any() and (high > low).all() and np.abs(points).max() < 1e30):
+        return solution
+    scale = (high - low) * np.where(long, 0.25, 5)
+    starts = np.arcsinh((points[:, -1] - centre) / scale)
+    again = searched(
+        explore(space.stretched(centre, scale), settings, starts), stated, settings, explore
+    )
+    step = "A run failed its checks in long tails, so these were drawn in by an inverse sinh."
+    return solution if again.problems else replace(again, steps=(step, *again.steps))
 
 
 def _method(name: str) -> Callable[..., Solution]:

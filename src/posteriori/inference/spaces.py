@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from posteriori.codegen.batches import Batch
 from posteriori.errors import ModelError
-from posteriori.graph import Node, symbols_in
+from posteriori.graph import Node, substitute, symbol, symbols_in
 from posteriori.inference.carrying import given_draws
 from posteriori.inference.concavity import is_concave
 from posteriori.inference.densities import coordinate_names, impossible
@@ -30,6 +30,7 @@ class Space:
     """The density of a model on its unconstrained coordinates. Code is compiled when needed."""
 
     coordinates: Coordinates
+    stretch: tuple[np.ndarray, np.ndarray] | None = field(default=None, kw_only=True)
 
     @property
     def model(self) -> Model:
@@ -83,6 +84,26 @@ class Space:
         """The space whose density has one more factor, given as an expression of `x`."""
         log_prior = self.coordinates.log_prior + log_factor
         return replace(self, coordinates=replace(self.coordinates, log_prior=log_prior))
+
+    def stretched(self, centre: np.ndarray, scale: np.ndarray) -> Space:
+        """The space of u, where x = centre + scale sinh(u): a power tail turns exponential."""
+        old = self.coordinates
+        u: Any = symbol("u", old.x.shape)
+        rising, falling = np.exp(u), np.exp(-u)
+        *values, log_prior, log_likelihood = substitute(
+            [*old.values.values(), old.log_prior, old.log_likelihood],
+            {old.x: centre + scale * (rising - falling) / 2},
+        )
+        log_prior += np.sum(np.log(scale / 2) + np.logaddexp(u, -u))
+        new = Coordinates(
+            old.model,
+            u,
+            dict(zip(old.values, values, strict=True)),
+            old.places,
+            log_prior,
+            log_likelihood,
+        )
+        return replace(self, coordinates=new, stretch=(centre, scale))
 
     def exploring(self) -> AbstractContextManager[None]:
         """Within this block, points may lie far from any that the posterior allows."""
@@ -138,6 +159,8 @@ class Space:
             if (found := value_of(each, prior)) is not None:
                 values[each.symbol] = found
                 points[:, self.coordinates.places[each.symbol]] = prior.support.unconstrain(found)
+        if self.stretch is not None:
+            return np.arcsinh((points - self.stretch[0]) / self.stretch[1])
         return points
 
 

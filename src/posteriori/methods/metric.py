@@ -47,7 +47,7 @@ def fitted(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray, cost:
     count, size = draws.shape
     scale = fitted_scale(draws, gradients, fallback)
     x, g = draws / scale, gradients * scale
-    if size == 1 or not np.isfinite(np.square(x).sum() + np.square(g).sum()):
+    if size == 1 or not np.square(x).sum() + np.square(g).sum() < 1e50:
         return diagonal(scale)
     if size <= LARGEST_DENSE and count >= 2 * size:
         variances, axes = _balance(x, g)

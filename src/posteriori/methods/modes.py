@@ -3,16 +3,21 @@
 import numpy as np
 
 from posteriori.methods.laplace import Mode, mode_near
+from posteriori.methods.metric import diagonal, fitted_scale
+from posteriori.methods.nuts import Chains
 from posteriori.methods.optimise import Climber
 from posteriori.methods.rows import at_rows, zero_where_undefined
 from posteriori.methods.target import Target
+from posteriori.methods.threads import Workers
+from posteriori.methods.trajectory import ACCEPTANCE
 
 NEGLIGIBLE = 12.0  # nats of mass below the greatest mode, by Laplace's approximation
 MOST_MODES = 24
 _FEWEST_CLIMBS, _MOST_STEPS = 4, 60
 _VALLEY = 2.0  # nats below the lower end of a straight path
 _ALONG = np.array([0.0, 0.03, 0.15, 0.35, 0.5, 0.65, 0.85, 0.97, 1.0])[:, None]
-_LOOKS = 40
+_LOOKS, _MOST_MISSES = 40, 5  # closer looks at the end of a climb, and those that find no summit
+_MOST_TRIALS, _TRIAL_DRAWS = 10, 16
 
 
 def scattered(
@@ -20,7 +25,8 @@ def scattered(
 ) -> np.ndarray:
     """Starts in opposite pairs: in turn from the prior, and 8 to 40 sds around the draws.
 
-    Columns of `prior` that are not finite have no prior to draw from.
+    The first is the draws' mirror image in 0, for a sign that the data cannot
+    tell. Columns of `prior` that are not finite have no prior to draw from.
     """
     signs = np.resize([1.0, -1.0], count)[:, None]
     z = rng.standard_normal((count // 2, draws.shape[1])).repeat(2, axis=0) * signs
@@ -32,7 +38,9 @@ def scattered(
     lowest = np.minimum(wide.min(0), draws.min(0) - 3 * draws.std(0))
     highest = np.maximum(wide.max(0), draws.max(0) + 3 * draws.std(0))
     starts = np.fmin(np.fmax(starts, lowest), highest)
-    return np.where((np.arange(count) % 4 < 2)[:, None] & np.isfinite(wide), wide, starts)
+    starts = np.where((np.arange(count) % 4 < 2)[:, None] & np.isfinite(wide), wide, starts)
+    centred = np.abs(middle) < prior.std(0) / 2
+    return np.vstack([np.where(centred | np.isnan(middle), -draws[0], draws[0]), starts])
 
 
 def climbs(
@@ -62,17 +70,43 @@ def cut_off(target: Target, points: np.ndarray, known: np.ndarray, scale: np.nda
 
 
 def beyond(
-    target: Target, ends: np.ndarray, draws: np.ndarray, scale: np.ndarray, prior: np.ndarray
+    target: Target,
+    ends: np.ndarray,
+    draws: np.ndarray,
+    scale: np.ndarray,
+    prior: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """The ends of climbs that are cut off from the draws, and high enough to matter.
+    """The ends of climbs that are cut off from the draws, if any of them may hold some mass.
 
-    A mode is taken to be no wider than the prior, or without one than 100 times the draws.
+    A mode is taken to be no wider than the prior, or without one than 100 times the draws. A climb
+    may also stall in a funnel or on a ledge, which a short chain from its end leaves again.
     """
     if not len(ends) or not len(ends := ends[cut_off(target, ends, draws, scale)]):
         return ends
     widest = np.nan_to_num(prior.std(0) / scale, nan=100, posinf=100).clip(1, None)
-    lowest = at_rows(target, draws[::10]).mean() - NEGLIGIBLE - np.log(widest).sum()
-    return ends[at_rows(target, ends) > lowest - 2 * NEGLIGIBLE]
+    usual, heights = at_rows(target, draws[::10]).mean(), at_rows(target, ends)
+    order = np.argsort(-heights)
+    ends = ends[order[heights[order] > usual - 3 * NEGLIGIBLE - np.log(widest).sum()]]
+    for first, end in enumerate(ends[:_MOST_TRIALS]):
+        rest, mass = _come_to_rest(target, end, scale, rng)
+        heavy = mass > usual + np.log(scale).sum() - NEGLIGIBLE - 2 * target.size
+        if heavy and cut_off(target, rest[None], draws, scale)[0]:
+            return ends[first:]
+    return ends[:0]
+
+
+def _come_to_rest(
+    target: Target, start: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Where a short chain ends, and the log density plus the log volume there."""
+    chain = Chains(target, start[None], [rng])
+    chain.metrics, chain.tuning[:, ACCEPTANCE] = [diagonal(scale)], 0.7
+    with Workers(1) as workers:
+        run = chain.run(_TRIAL_DRAWS, workers, lambda _: None, tune=True, depth=4)
+    x, slopes = (each[0, _TRIAL_DRAWS // 2 :] for each in (run.draws, run.gradients))
+    widths = fitted_scale(x - x.mean(0), slopes - slopes.mean(0), scale)
+    return x[-1], run.statistics["log_density"].max() + np.log(widths).sum()
 
 
 def distinct_modes(
@@ -82,10 +116,11 @@ def distinct_modes(
     modes, seen = list(known), [each.gaussian.mean for each in known]
     seen += list(draws) if known else []
     points = points[np.argsort(-zero_where_undefined(at_rows(target, points)))]
+    misses = 0
     for _ in range(_LOOKS):
         if seen and len(points):
             points = points[cut_off(target, points, np.array(seen), scale)]
-        if not len(points):
+        if not len(points) or misses > _MOST_MISSES:
             break
         start, points = points[0], points[1:]
         mode = mode_near(target, start)
@@ -95,7 +130,7 @@ def distinct_modes(
         summit = mode.gaussian.mean
         if real and (not seen or cut_off(target, summit[None], np.array(seen), scale)[0]):
             modes += [] if any(_same(mode, each) for each in modes) else [mode]
-        seen += [start, summit]
+        seen, misses = [*seen, start, summit], misses + (not real)
     return modes
 
 

@@ -13,6 +13,7 @@ Density = Callable[[np.ndarray], np.ndarray]
 NEGLIGIBLE = 15.0  # nats below the top
 MOST_PEAKS = 8
 _STEPS = np.array([0, 1 / 64, 1 / 8, 0.5, 1, 2, 5, 20])[:, None]  # in Newton steps
+_SHORT_STEPS = 4.0 ** -np.arange(4, 16)[:, None]  # below an exponential, Newton overshoots by far
 _SIDESTEPS = np.array([-1, -0.1, -0.01, 0.01, 0.1, 1])[:, None]  # in sds
 _RADIUS = 0.3  # of the finite differences, in sds
 _STEEPEST = 1000.0
@@ -86,6 +87,7 @@ def _scout(
     points = rng.standard_normal(shape) * (10 * np.minimum(limits, 1e7) / 300) ** (
         rng.random(shape) ** 2
     )
+    points[:12] *= 0.2 ** np.arange(12)[:, None]  # for a slope on a predictor in large units
     return points, density(points)
 
 
@@ -147,7 +149,7 @@ def _climb(density: Density, x: np.ndarray, limits: np.ndarray, known: list[Peak
         trials = x + _STEPS * step
         if idle and slope @ slope > 0.1:  # a kink or a wall blocks the way: try each axis alone
             moves = np.diag(np.linalg.norm(frame, axis=1))
-            trials = np.vstack([trials, x + np.kron(_SIDESTEPS, moves)])
+            trials = np.vstack([trials, x + np.kron(_SIDESTEPS, moves), x + _SHORT_STEPS * step])
     return Peak(x, _aligned(frame), height)
 
 

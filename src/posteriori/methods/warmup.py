@@ -54,6 +54,7 @@ class Nuts(Chains):
 
 
 @one_blas_thread()
+@np.errstate(all="ignore")
 def warm_up(
     chains: Chains, workers: Workers, report: Report, careful: bool = False, plan: bool = False
 ) -> tuple[int, int]:

@@ -1,0 +1,1 @@
+"""How right and how quick the methods are, on targets with known answers."""

@@ -1,0 +1,143 @@
+"""Several modes: weighed by an automatic fit, and reported by a named method."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import posteriori as po
+from benchmarks.methods.hard import fit, is_wrong
+from benchmarks.methods.targets import TARGETS, two_modes
+from posteriori.data import read_table
+from posteriori.inference.fitting import recipe_for
+from posteriori.inference.multimodal import searched
+from posteriori.inference.sampling import by_nuts
+from posteriori.inference.settings import Settings
+from posteriori.inference.spaces import space_of
+from posteriori.methods import warmup
+
+
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_two_modes_get_their_weights(size):
+    for seed in range(20 if size < 10 else 5):
+        post = fit(two_modes(size), seed)
+        assert post.ok and (post["x"].draws.sum(2) < 0).mean() == approx(0.3, abs=0.06)
+    assert post.log_evidence == approx(0, abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["vi", "laplace", "nuts"])
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_a_method_that_misses_a_mode_says_so(method, size):
+    for seed in range(20 if method == "vi" else 2):
+        assert "separate modes" in fit(two_modes(size), seed, method).problems[0]
+
+
+def test_smc_weighs_modes_by_itself():
+    post = fit(two_modes(10), 1, "smc")
+    assert post.ok and (post["x"].draws.sum(2) < 0).mean() == approx(0.3, abs=0.04)
+
+
+@pytest.mark.parametrize("prior", [po.Flat(), po.Normal(0, 15)], ids=repr)
+def test_a_mode_far_from_every_start_is_found(prior):
+    def model(m):
+        m.x = prior.per(10)
+        near, far = -0.5 * np.sum(m.x**2), -0.5 * np.sum((m.x - 20 * np.eye(10)[0]) ** 2)
+        m.factor(
+            np.logaddexp(np.log(0.3) + near, np.log(0.7) + far) - np.sum(prior.log_density(m.x))
+        )
+
+    for seed in range(5):
+        assert (po.fit(model, seed=seed)["x"].draws[..., 0] < 10).mean() == approx(0.3, abs=0.04)
+
+
+def test_warm_up_cannot_hide_a_mode_that_matters(monkeypatch):
+    """With a margin that calls any lower region negligible, the search must bring it back."""
+    monkeypatch.setattr(warmup, "_NEGLIGIBLE", -4.5)
+
+    def model(m):
+        m.x = po.Flat().per(5)
+        here, there = (np.sum(po.Normal(at, 1).log_density(m.x)) for at in (0, 1e4))
+        m.factor(np.logaddexp(here + np.log(0.95), there + np.log(0.05)))
+
+    built, settings = recipe_for(model, {}).build(read_table(None)), Settings("auto", 1, 4, 1000)
+    first = by_nuts(space_of(built), settings, np.repeat([[0.5], [0.1], [0.2], [1e4]], 5, axis=1))
+    assert first.draws()["x"].max() < 10
+    weighed = searched(first, built, settings, by_nuts)
+    assert (weighed.draws()["x"] > 10).mean() == approx(0.05, abs=0.015)
+
+
+def test_a_long_tail_beside_a_cliff_is_repaired():
+    def counts(m, k):
+        m.a = po.Cauchy(0, 1).per(5)
+        m.observe(k, po.Poisson(np.exp(m.a)))
+
+    prior = np.random.default_rng(0).standard_cauchy(400_000)
+    exact = prior[
+        np.random.default_rng(1).standard_exponential(400_000) > np.exp(prior.clip(max=9))
+    ]
+    for seed in range(6):
+        post = po.fit(counts, {"k": np.arange(5)}, seed=seed)
+        assert not is_wrong(post["a"].draws[..., :1], exact[:, None])
+
+
+def unordered(m, y):
+    m.mu = po.Normal(0, 5).per(2)
+    m.sd = po.LogNormal(0, 0.5).per(2)
+    m.w = po.Beta(2, 2)
+    m.observe(y, po.Mixture([m.w, 1 - m.w], po.Normal(m.mu, m.sd)))
+
+
+def means_only(m, y):
+    m.mu = po.Normal(0, 5).per(2)
+    m.observe(y, po.Mixture([0.5, 0.5], po.Normal(m.mu, 1)))
+
+
+Y = np.random.default_rng(0).normal(np.repeat([-3, 3], [30, 70]))
+
+
+@pytest.mark.parametrize("model", [unordered, means_only])
+def test_label_switching_is_named_and_undone(model):
+    for seed in range(3):
+        post = po.fit(model, {"y": Y}, seed=seed)
+        assert "Label switching" in post.explain()
+        assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
+
+
+def test_evidence_counts_every_labelling():
+    whole = po.fit(means_only, {"y": Y}, method="grid", seed=1).log_evidence
+    assert po.fit(means_only, {"y": Y}, seed=1).log_evidence == approx(whole, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "name", ["three bananas", "five Cauchy tails", "undeclared hard bound", "horseshoe"]
+)
+def test_a_hard_target_is_right(name):
+    post, exact = fit(TARGETS[name], 0), TARGETS[name].exact(np.random.default_rng(0), 30_000)
+    assert post.ok and not is_wrong(post["x"].draws, exact)
+    assert is_wrong(post["x"].draws + exact.std(0).clip(max=1), exact)
+
+
+@pytest.mark.parametrize(
+    "mean, one_mode",
+    [
+        (lambda b, x: b[0] + b[1] * x, True),
+        (lambda b, x: b[0] * b[1] * x, False),
+        (lambda b, x: b[0] ** 2 + x, False),
+        (lambda b, x: np.abs(b[0]) * x, False),
+        (lambda b, x: np.exp(b[0]) - np.exp(b[1]) * x, False),
+    ],
+)
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda eta: po.Bernoulli(po.expit(eta)),
+        lambda eta: po.Poisson(np.exp(eta)),
+        lambda eta: po.Normal(eta, 2),
+    ],
+)
+def test_only_a_concave_density_skips_the_search(mean, one_mode, family):
+    def model(m, x, y):
+        m.b = po.Normal(0, 1).per(2)
+        m.observe(y, family(mean(m.b, x)))
+
+    built = recipe_for(model, {}).build(read_table({"x": [-1.0, 0.5, 2], "y": [0, 1, 1]}))
+    assert space_of(built).has_one_mode == one_mode
