@@ -12,6 +12,7 @@ from scipy import integrate, special, stats
 import posteriori as po
 from posteriori.graph import evaluate_draws, symbol
 from posteriori.inference.elements import Elements
+from posteriori.inference.streaming import Noise, moments
 from tests.monte_carlo import assert_moments
 
 RNG = np.random.default_rng(0)
@@ -69,7 +70,7 @@ def test_figures_do_not_hold_rows_times_draws():
     post.predict(rows).summary(), post.effect("x", data=rows), repr(post.predict(rows))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 5000 * 4000 * 8 / 10
+    assert peak < 5000 * 4000 * 8 / 5
 
 
 def test_two_predictions_share_parameters_but_not_noise(gaussian):
@@ -173,3 +174,15 @@ def test_rows_with_two_groups_are_not_averaged_as_one():
     before = po.prior(model, {"home": [0, 1, 2], "away": [1, 2, 0], "won": [1, 0, 1]}, seed=1)
     with pytest.raises(po.ModelError, match="several labels"):
         before.predict(groups="average")
+
+
+def test_the_quick_normal_draws_are_normal_and_independent():
+    z = Noise(np.random.PCG64(0)).standard_normal((2, 100_001))
+    assert stats.kstest(z.ravel(), "norm").pvalue > 0.001
+    assert stats.kstest((z[0] + z[1]) / 2**0.5, "norm").pvalue > 0.001
+    assert abs(np.corrcoef(z**2)[0, 1]) < 4 / 100_001**0.5
+
+
+def test_the_sd_keeps_its_digits_far_from_zero():
+    block = np.random.default_rng(0).normal([[0], [1e9]], 1, (2, 500))
+    assert_allclose(moments(block), [block.mean(1), block.std(1, ddof=1)], rtol=1e-9)

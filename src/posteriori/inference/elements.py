@@ -21,7 +21,7 @@ class Elements:
     """The `outputs` at chosen flat positions. `values` hold each symbol's draws, draws first."""
 
     def __init__(self, outputs: Sequence[Node], values: Mapping[Node, Any], count: int) -> None:
-        self.outputs = outputs
+        self.outputs, self.count = outputs, count
         # A scatter of pieces that do not overlap is, for each piece, a map back to its elements.
         self.sources: dict[Node, list[np.ndarray]] = {}
         wanted, steps, whole = set(outputs), [], []
@@ -40,6 +40,8 @@ class Elements:
         for node, draws in zip(varying, evaluate_draws(varying, values), strict=True):
             turned = np.asarray(draws, dtype=float).reshape(len(draws), node.size).T
             self.whole[node] = turned.copy() if turned.size <= _WORTH_A_COPY else turned
+        for each in self.whole.values():
+            each.flags.writeable = False  # no step may take it for a spare
 
     def __call__(self, positions: Sequence[np.ndarray]) -> list[np.ndarray]:
         """For each output, its values shaped as its positions, and then an axis of draws or 1."""
@@ -61,7 +63,8 @@ class Elements:
 
         def fetch(node: Node, places: np.ndarray) -> np.ndarray:
             if node in self.whole:
-                return self.whole[node][places]
+                whole = self.whole[node]
+                return whole if len(whole) == 1 and places.shape == (1,) else whole[places]
             uses[node] -= 1
             values = found[node] if uses[node] else found.pop(node)
             if len(asked[node]) == 1:
@@ -70,7 +73,18 @@ class Elements:
 
         for node in self.steps:
             own, needs, combine = plans[node]
-            values = np.asarray(combine(*map(fetch, node.args, needs)), dtype=float)
+            args = list(map(fetch, node.args, needs))
+            # An argument that nothing else reads takes the result, which spares memory traffic.
+            spare = [
+                x
+                for arg, x in zip(node.args, args, strict=True)
+                if arg in plans
+                and not uses[arg]
+                and x.flags.writeable
+                and x.shape == (len(own), self.count)
+            ]
+            into = {"out": spare[0]} if spare and isinstance(combine, np.ufunc) else {}
+            values = np.asarray(combine(*args, **into), dtype=float)
             shape = (len(own), values.shape[-1])
             found[node] = values if values.shape == shape else np.broadcast_to(values, shape)
         return list(map(fetch, self.outputs, positions))

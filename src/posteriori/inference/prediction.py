@@ -20,7 +20,7 @@ from posteriori.inference.carrying import carried_over, given_draws
 from posteriori.inference.elements import Elements, broadcast_from
 from posteriori.inference.marginal import Marginal
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.inference.streaming import Stream, require_room
+from posteriori.inference.streaming import Noise, Stream, require_room
 from posteriori.model import Model, Observation, Unknown
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _BLOCK_NUMBERS = 1 << 18
 # A streamed block has this many, so that its few arrays stay in the processor's cache.
-STREAMED_NUMBERS = 1 << 17
+STREAMED_NUMBERS = 1 << 18
 
 
 def predict(
@@ -196,7 +196,11 @@ def _of_observed(
         # Popped, because `map` holds its function until the next garbage collection.
         given = target.distribution.map(lambda _: np.moveaxis(found.pop(0), -1, 1))
         shape = (len(rows), count)
-        result = given.mean if noise_at is None else given.draw(noise_at(start), shape)
+        result = (
+            given.mean
+            if noise_at is None
+            else given.draw(Noise(noise_at(start).bit_generator), shape)
+        )
         result = np.broadcast_to(np.asarray(result, dtype=float), shape + event)
         return np.moveaxis(result, 1, -1).reshape(stop - start, count)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -60,11 +61,35 @@ class Stream:
         return np.moveaxis(block.reshape(len(block), *self.grid), 0, -1)
 
 
+class Noise(np.random.Generator):
+    """A generator whose normal draws take a third of the time, by Box and Muller's formula.
+
+    The radius has double precision, so the tails are whole; the angle has single precision.
+    """
+
+    def standard_normal(self, size: Any = None) -> Any:  # type: ignore[override]
+        count = int(np.prod(size or 1))
+        both = np.empty((2, (count + 1) // 2))
+        radius = self.random(out=both[0])
+        np.log(np.subtract(1, radius, out=radius), out=radius)
+        np.sqrt(np.multiply(radius, -2, out=radius), out=radius)
+        bits = self.bit_generator.random_raw((len(radius) + 1) // 2).view(np.int32)
+        angle = bits[: len(radius)].astype(np.float32)
+        angle *= np.float32(np.pi / 2**31)
+        np.multiply(radius, np.cos(angle), out=both[1])
+        radius *= np.sin(angle, out=angle)
+        return both.ravel()[:count].reshape(size or ())
+
+
 def moments(block: np.ndarray) -> np.ndarray:
     """The mean and the sd of each row."""
-    mean = block.mean(1)
-    centred = block - mean[:, None]
-    return np.array([mean, np.sqrt(np.vecdot(centred, centred) / (block.shape[1] - 1))])
+    count = block.shape[1]
+    mean = block @ np.ones(count) / count
+    squares = np.vecdot(block, block) - count * mean**2
+    if (poor := squares < 1e-4 * count * mean**2).any():  # that difference has lost its digits
+        centred = block[poor] - mean[poor, None]
+        squares[poor] = np.vecdot(centred, centred)
+    return np.array([mean, np.sqrt(squares / (count - 1))])
 
 
 def quantiles(block: np.ndarray, q: np.ndarray) -> np.ndarray:
