@@ -63,6 +63,7 @@ _SIGNATURES = {
     "ifelse": "test yes no",
     "poly": "x degree",
     "s": "x k?",
+    "gp": "x nu? lengths? over?",
     "cbind": "successes failures",
 }
 

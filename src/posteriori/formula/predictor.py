@@ -21,6 +21,7 @@ from posteriori.errors import ModelError
 from posteriori.formula.design import INTERCEPT, design, groups
 from posteriori.formula.prior_text import Prior
 from posteriori.formula.priors import Priors, Scale, own_spreads
+from posteriori.formula.processes import Process
 from posteriori.formula.syntax import Tree
 from posteriori.formula.terms import GroupTerm, RightSide
 from posteriori.formula.variables import Rows
@@ -183,7 +184,17 @@ class Predictor:
             prior = self.priors.half_normal(float(reach) / (unit or 1.0), from_data)
         return self.priors.declare(name, prior, POSITIVE)
 
+    def _process(self, call: Tree) -> Any:
+        process, sd = Process.of(call, self.rows), self._sd(call.text)
+        length, lengths = process.length(
+            self.priors, *self._find("length({})", call.text, "length")
+        )
+        columns, sds = process.basis(length, lengths, centred=() in self.side.terms)
+        return columns @ self.priors.declare_hidden(self.prefix + call.text, Normal(0, sd * sds))
+
     def _smooth(self, call: Tree) -> Any:
+        if call.is_call("gp"):
+            return self._process(call)
         columns = self.rows.spline(call)
         prior = Normal(0, self._sd(call.text))
         name = self.prefix + call.text

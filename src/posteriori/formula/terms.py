@@ -23,7 +23,7 @@ class GroupTerm(NamedTuple):
 
 
 class RightSide(NamedTuple):
-    """What a predictor adds up. `smooths` are the calls of s(), whose lines are in `terms`."""
+    """What a predictor adds up. `smooths` are the calls of gp() and s(); `terms` has s()'s line."""
 
     terms: tuple[Term, ...]
     groups: tuple[GroupTerm, ...]
@@ -33,7 +33,8 @@ class RightSide(NamedTuple):
     @property
     def variables(self) -> list[Tree]:
         in_groups = [term for each in self.groups for term in (*each.terms, each.grouping)]
-        return [*(each for term in (*self.terms, *in_groups) for each in term), *self.offsets]
+        terms = (*self.terms, *in_groups, *(each.args[:1] for each in self.smooths))
+        return [*(each for term in terms for each in term), *self.offsets]
 
 
 def right_side(tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = ()) -> RightSide:
@@ -52,6 +53,8 @@ def right_side(tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = ())
             _refuse_special(term, "an interaction")
         elif term[0].is_call("offset"):
             offsets.append(term[0])
+        elif term[0].is_call("gp"):
+            smooths.append(term[0])
         elif term[0].is_call("s"):
             smooths.append(term[0])
             terms.append(term[0].args[:1])
@@ -61,7 +64,7 @@ def right_side(tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = ())
 
 
 def _stands_alone(variable: Tree) -> bool:
-    return variable.kind in ("|", "||") or variable.is_call("offset", "s")
+    return variable.kind in ("|", "||") or variable.is_call("offset", "s", "gp")
 
 
 def _refuse_special(variables: Iterable[Tree], place: str) -> None:

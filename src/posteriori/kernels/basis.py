@@ -10,7 +10,7 @@ from posteriori.graph import is_symbolic
 
 MOST_FUNCTIONS = 4000
 # The share of the inputs' range that is added on each side for predictions.
-_ROOM = 0.25
+ROOM = 0.25
 
 
 class Basis(NamedTuple):
@@ -45,7 +45,7 @@ class Region(NamedTuple):
         """The stated box, or else one around x. A model keeps these summaries for new rows."""
         size = known_inputs(x).shape[1]
         if over is not None:
-            return cls(*_range("over", over, size), lengths)
+            return cls(*ends_of("over", over, size), lengths)
         if not hasattr(x, "origin"):
             raise ModelError(
                 "These inputs are no column of the data, or an expression of columns, so their "
@@ -53,7 +53,7 @@ class Region(NamedTuple):
             )
         parts = [x] if x.ndim == 1 else [x[:, k] for k in range(size)]
         low, high = np.array([[float(each.min()), float(each.max())] for each in parts]).T
-        return cls(low - _ROOM * (high - low), high + _ROOM * (high - low), lengths)
+        return cls(low - ROOM * (high - low), high + ROOM * (high - low), lengths)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
         """x, once it is known to lie in the box."""
@@ -74,13 +74,14 @@ class Region(NamedTuple):
                 "A kernel with an unknown length needs lengths=(shortest, longest) in `prior`. "
                 "The length is held within that range, and a wider one takes more time."
             )
-        shortest, longest = _range("lengths", self.lengths, size)
+        shortest, longest = ends_of("lengths", self.lengths, size)
         if shortest.min() <= 0:
             raise ModelError(f"`lengths` must be above 0, unlike {self.lengths!r}.")
         return shortest, longest
 
 
-def _range(name: str, pair: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
+def ends_of(name: str, pair: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """A setting's lower and higher end, for each of `size` inputs."""
     try:
         low, high = (np.broadcast_to(np.asarray(each, dtype=float), size) for each in pair)
         if np.all(low < high) and np.isfinite(high - low).all():
