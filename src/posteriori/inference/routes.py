@@ -21,7 +21,9 @@ from posteriori.reductions.conjugacy import closed_form
 from posteriori.reductions.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import listed
 
-_LONG_TAIL = 10  # the range of the draws, in interquartile ranges; a Gaussian's is about 6
+# After a failure and after a pass: the range of the draws in interquartile ranges; a Gaussian's is 6
+_LONG_TAIL = (10, 20)
+_AMPLE = 0.3  # effective draws per draw
 _MOST_WITHOUT_GRADIENT = 40  # coordinates, beyond which finite differences beat a random walk
 
 
@@ -98,11 +100,13 @@ def _repaired(
 
     explore = _method(method)
     solution = searched(explore(space, settings, starts), stated, settings, explore)
-    if not solution.problems or solution.state is None or solution.state.lasting:
+    # Chains that pass narrowly may never have reached the end of a long tail.
+    doubtful = solution.problems or (solution.effective or 0) < _AMPLE * np.prod(solution.shape)
+    if not doubtful or solution.state is None or solution.state.lasting:
         return solution
     points = solution.state.points
     lowest, low, centre, high, highest = np.quantile(points, np.linspace(0, 1, 5), axis=(0, 1))
-    long = highest - lowest > _LONG_TAIL * (high - low)
+    long = highest - lowest > _LONG_TAIL[not solution.problems] * (high - low)
     if not (long.any() and (high > low).all() and np.abs(points).max() < 1e30):
         return solution
     scale = (high - low) * np.where(long, 0.25, 5)
@@ -110,7 +114,7 @@ def _repaired(
     again = searched(
         explore(space.stretched(centre, scale), settings, starts), stated, settings, explore
     )
-    step = "A run failed its checks in long tails, so these were drawn in by an inverse sinh."
+    step = "A first run was slow in long tails, so these were drawn in by an inverse sinh."
     return solution if again.problems else replace(again, steps=(step, *again.steps))
 
 

@@ -13,9 +13,12 @@ from posteriori.inference import checks
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
+from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
 from posteriori.methods.laplace import mode_near
 from posteriori.methods.metropolis import Metropolis
+from posteriori.methods.optimise import maximise
+from posteriori.methods.rows import at_rows
 from posteriori.methods.sampler import Run, Sampler
 from posteriori.methods.threads import Workers
 from posteriori.methods.trajectory import DIVERGENT, UNDEFINED
@@ -38,6 +41,12 @@ def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) 
     starts = space.starts(settings) if starts is None else starts
     sampler = Nuts(space.target, starts, chain_generators(settings), settings.method == "auto")
     solution = sample("nuts", sampler, space, settings)
+    if has_compiled():  # the next model may need these, and one wait is better than three
+        with space.exploring():
+            at_rows(
+                space.target,
+                maximise(space.target, starts[0], tolerance=1, most_steps=0).point[None],
+            )
     work = (
         solution.statistics["gradients"].sum() / sampler.gradients_per_draw * sampler.cost_per_draw
     )

@@ -36,6 +36,11 @@ def entry_point(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def has_compiled() -> bool:
+    """Whether this process has had to compile an entry point."""
+    return _Announcer.said
+
+
 class _Announcer(event.Listener):
     """Explains the wait when a function is not found in the cache."""
 
