@@ -29,12 +29,15 @@ def test_draws():
     assert np.all(np.abs(shares - CHANCES) <= 4.5 * np.sqrt(CHANCES / len(draws)))
 
 
-def test_a_state_given_the_others():
-    path = np.array([0, 1, 2, 1])
-    found = CHAIN.given_neighbours(path[None], np.arange(4))[0]
-    for step in range(4):
-        alike = CHANCES[np.delete(path == PATHS, step, axis=1).all(1)]
-        assert found[step] == approx(alike / alike.sum())
+@pytest.mark.parametrize("steps", [[1], [0, 2], [1, 2, 3], [0, 1, 2, 3]])
+def test_states_given_the_others(steps):
+    path, scores = np.array([0, 1, 2, 1]), np.random.default_rng(0).normal(size=(len(steps), 3))
+    found = CHAIN.given_others(path[None], np.array(steps), scores[None])[0]
+    alike = CHANCES * np.delete(path == PATHS, steps, axis=1).all(1)
+    logs = scores[np.arange(len(steps)), PATHS[:, steps]]
+    for place, step in enumerate(steps):
+        exact = np.bincount(PATHS[:, step], alike * np.exp(logs.sum(1) - logs[:, place]))
+        assert found[place] == approx(exact / exact.sum())
 
 
 def test_observed_states_give_the_dirichlet_of_their_counts():

@@ -12,6 +12,7 @@ from posteriori.distributions.supports import Integers, Support
 from posteriori.errors import ModelError
 from posteriori.graph import Shape, is_symbolic
 from posteriori.graph.indexing import at
+from posteriori.graph.special import softmax
 
 
 class _Paths(Vectors):
@@ -86,18 +87,33 @@ class MarkovChain(Distribution):
         first = pick(np.expand_dims(self.start, -2), x)
         return np.sum(np.log(np.where(self.begins, first, later)), axis=-1) + self.penalty()
 
-    def given_neighbours(self, path: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The chances of each state at some steps, given the rest of the path.
+    def given_others(self, path: np.ndarray, steps: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The chances of each state at some rising `steps`, given the path at all other steps.
 
-        `path` is shaped (draw, step), and the result (draw, len(steps), state).
+        `scores` are log likelihoods of the states, of which a step's own do not count for it. They
+        and the result are shaped (draw, len(steps), state), and `path` is shaped (draw, step).
         """
-        draws, size = np.arange(len(path))[:, None], self.states
+        draws, size = np.arange(len(path)), self.states
         moves = np.broadcast_to(self.transition, (len(path), size, size))
-        following = (steps + 1) % self.steps
-        before, after = path[:, steps - 1].astype(int), path[:, following].astype(int)
-        into = np.where(self.begins[steps, None], self.start[..., None, :], moves[draws, before])
-        chances = into * np.where(self.begins[following, None], 1.0, moves[draws, :, after])
-        return chances / chances.sum(-1, keepdims=True)
+        ends, into, onward = np.roll(self.begins, -1), np.ones(scores.shape), np.ones(scores.shape)
+
+        def informed(chances: np.ndarray, place: int) -> np.ndarray:
+            with np.errstate(divide="ignore"):
+                return softmax(np.log(chances[:, place]) + scores[:, place])
+
+        for place, step in enumerate(steps):
+            if self.begins[step]:
+                into[:, place] = self.start
+            elif place and steps[place - 1] == step - 1:
+                into[:, place] = np.einsum("di,dij->dj", informed(into, place - 1), moves)
+            else:
+                into[:, place] = moves[draws, path[:, step - 1].astype(int)]
+        for place in np.flatnonzero(~ends[steps])[::-1]:
+            if steps[place] + 1 in steps[place + 1 : place + 2]:
+                onward[:, place] = np.einsum("dj,dij->di", informed(onward, place + 1), moves)
+            else:
+                onward[:, place] = moves[draws, :, path[:, steps[place] + 1].astype(int)]
+        return into * onward / np.sum(into * onward, axis=-1, keepdims=True)
 
     def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
         shape = self.batch_shape if shape is None else shape

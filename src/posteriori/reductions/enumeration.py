@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions.markov import MarkovChain
+from posteriori.distributions.supports import MOST_VALUES
 from posteriori.errors import ModelError
 from posteriori.graph import symbols_in
 from posteriori.model import Model, Unknown
@@ -117,8 +118,9 @@ def _refusal(model: Model, group: Sequence[Unknown]) -> str:
             )
     return (
         f"The discrete {listed(repr(each.name) for each in group)} cannot be summed out: there are "
-        f"too many joint values, and the limit is {MOST_NUMBERS:,} for values times rows. A change "
-        "point of any size works if it enters only through one comparison per row, as in "
+        f"too many joint values; the limits are {MOST_VALUES:,} values of one unknown, and "
+        f"{MOST_NUMBERS:,} for joint values times rows. A change point of any size works if it "
+        "enters only through one comparison per row, as in "
         "np.where(t < m.at, a, b). For several, use a po.MarkovChain that only moves on; for a "
         "bend, a continuous prior."
     )

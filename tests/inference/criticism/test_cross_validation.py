@@ -61,6 +61,43 @@ def test_the_future_is_predicted_from_the_past_alone(ahead):
     assert post.cv(ahead=ahead, time="week", folds=5).pointwise == approx(exact, abs=0.06)
 
 
+@pytest.mark.parametrize("family", ["poisson", "student"])
+def test_a_held_out_row_gets_its_whole_prior_however_sharp_its_likelihood(family):
+    def model(m, y):
+        m.u = po.Normal(2, 2).per(len(y))
+        m.observe(y, po.Poisson(np.exp(m.u)) if family == "poisson" else po.StudentT(5, m.u, 0.01))
+
+    u = np.linspace(-12, 16, 200_001)
+    if family == "poisson":
+        y = np.array([0, 1, 7, 150, 40_000])
+        likelihood = stats.poisson.pmf(y[:, None], np.exp(u))
+    else:
+        y = np.array([-2.0, 0, 2, 5])
+        likelihood = stats.t.pdf(y[:, None], 5, u, 0.01)
+    exact = np.log(np.trapezoid(likelihood * stats.norm.pdf(u, 2, 2), u))
+    assert po.fit(model, {"y": y}, seed=1).cv(folds=2).pointwise == approx(exact, abs=0.01)
+
+
+def test_a_forecast_whose_noise_is_far_smaller_than_its_spread():
+    def walk(m, t, y):
+        m.level = po.RandomWalk(1, start=po.Normal(0, 2)).over(t)
+        m.observe(y, po.Normal(m.level[t], 0.002))
+
+    t = np.arange(24)
+    score = po.fit(walk, {"t": t, "y": Y}, seed=1).cv(ahead=2, time="t", folds=4)
+    covariance = 4 + np.minimum.outer(t, t) + 0.002**2 * np.eye(24)
+    assert score.pointwise == approx([predicted(Y, covariance, t <= k - 2, k) for k in t[-4:]])
+
+
+def test_a_density_that_rests_on_a_few_draws_is_reported():
+    def model(m, y):
+        m.rate = po.Gamma(2, rate=1)
+        m.observe(y, po.Poisson(m.rate))
+
+    with pytest.warns(po.UnreliableWarning, match="1 of the 6 held-out rows rests on a handful"):
+        assert not po.fit(model, {"y": [1, 0, 2, 1, 1, 300]}, seed=1).cv().ok
+
+
 def test_compare_takes_scores_by_group():
     data = {"g": G, "y": Y}
     scores = [
@@ -82,6 +119,20 @@ def test_a_lag_must_not_leak_held_out_outcomes():
     for options in ({"ahead": 2, "time": "t"}, {}):
         with pytest.raises(po.ModelError, match="also serves as a predictor"):
             post.cv(**options)
+
+
+def test_a_row_may_use_its_own_outcome():
+    def capped(m, y):
+        m.mu = po.Normal(0, 1)
+        m.observe(np.minimum(y, 0.5), po.Censored(po.Normal(m.mu, 1), right=y > 0.5))
+
+    def answers(m, y):
+        m.p = po.Beta(1, 1)
+        m.observe(y == "yes", po.Bernoulli(m.p))
+
+    for model, y in ((capped, Y), (answers, np.where(Y > 0, "yes", "no"))):
+        post = po.fit(model, {"y": y}, seed=1)
+        assert post.cv(folds=24).elpd == approx(post.loo().elpd, abs=0.2)
 
 
 @pytest.mark.parametrize(

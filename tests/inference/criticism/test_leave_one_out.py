@@ -129,6 +129,57 @@ def test_hidden_states_are_summed_out():
     assert po.fit(model, {"y": y}, seed=1).loo().pointwise == approx(exact, abs=0.06)
 
 
+def test_a_long_hidden_chain_raises_no_false_alarm():
+    def model(m, y):
+        m.stay, m.gap = po.Beta(5, 1), po.Normal(3, 1)
+        m.z = po.MarkovChain([[m.stay, 1 - m.stay], [1 - m.stay, m.stay]], len(y))
+        m.observe(y, po.Normal(m.gap * m.z, 1))
+
+    rng = np.random.default_rng(0)
+    y = rng.normal(3 * (np.cumsum(rng.random(400) < 0.1) % 2))
+    score = po.fit(model, {"y": y}, seed=1).loo(refits=0)
+    assert score.ok and score.p_loo == approx(2, abs=0.7)
+
+
+def test_rows_near_a_change_point():
+    t = np.arange(200)
+
+    def model(m, y):
+        m.at = po.Categorical(np.full(200, 1 / 200))
+        m.jump = po.Normal(0, 2)
+        m.observe(y, po.Normal(m.jump * (t >= m.at), 1))
+
+    y = np.random.default_rng(0).normal(1.0 * (t >= 120))
+    after = t >= t[:, None]
+
+    def log_chance(total, count):
+        precision = count + 1 / 4
+        return special.logsumexp(total**2 / precision / 2 - np.log(precision) / 2, axis=0)
+
+    total, count = (after @ y)[:, None], after.sum(1, keepdims=True)
+    exact = log_chance(total, count) - log_chance(total - after * y, count - after)
+    score = po.fit(model, {"y": y}, seed=1).loo(refits=0)
+    assert score.ok and "summed" in set(score.to_frame()["how"])
+    assert score.pointwise == approx(exact + stats.norm.logpdf(y), abs=0.06)
+
+
+def test_eight_schools_whose_spread_may_vanish():
+    y, se = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
+
+    def model(m, y, se):
+        m.mu, m.tau = po.Normal(0, 5), po.HalfCauchy(5)
+        m.theta = po.Normal(m.mu, m.tau).per(8)
+        m.observe(y, po.Normal(m.theta, se))
+
+    covariances = [
+        25 + np.diag(se**2 + x**2) for x in stats.halfcauchy.ppf(np.arange(0.5, 300) / 300, 0, 5)
+    ]
+    weights = special.softmax([stats.multivariate_normal.logpdf(y, cov=x) for x in covariances])
+    exact = -np.log(weights @ np.exp([-gaussian_loo(y, each) for each in covariances]))
+    score = po.fit(model, {"y": y, "se": se}, seed=1).loo(refits=0)
+    assert score.ok and score.pointwise == approx(exact, abs=0.04)
+
+
 def test_rows_of_high_leverage_take_the_gaussian_form():
     rng = np.random.default_rng(0)
     x, g = rng.normal(size=24), np.arange(24) // 2
@@ -153,6 +204,18 @@ def test_rows_of_high_leverage_take_the_gaussian_form():
     mended = score.to_frame()["how"] == "gaussian"
     assert score.ok and mended.sum() >= 8
     assert score.pointwise[mended] == approx(exact[mended], abs=0.03)
+
+
+def test_a_series_is_integrated_out():
+    def model(m, t, y):
+        m.level = po.RandomWalk(1, start=po.Normal(0, 2)).over(t)
+        m.observe(y, po.Normal(m.level[t], 0.1))
+
+    t = np.arange(30)
+    y = np.random.default_rng(0).normal(size=30).cumsum()
+    score = po.fit(model, {"t": t, "y": y}, seed=1).loo(refits=0)
+    exact = gaussian_loo(y, 4 + np.minimum.outer(t, t) + 0.01 * np.eye(30))
+    assert score.ok and score.pointwise == approx(exact)
 
 
 def test_an_outlier_is_refitted_or_reported():

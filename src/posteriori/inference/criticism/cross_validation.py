@@ -11,14 +11,25 @@ from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.criticism.findings import require_count
 from posteriori.inference.criticism.outcomes import table_rows, uses_other_outcomes
-from posteriori.inference.criticism.pointwise import Points, observed, with_observations
+from posteriori.inference.criticism.pointwise import (
+    LARGEST_ERROR,
+    Points,
+    averaged,
+    observed,
+    with_observations,
+)
 from posteriori.inference.criticism.scores import Score, announced
+from posteriori.inference.criticism.summed_out import is_affordable, log_ratios
 from posteriori.inference.routes import solve
 from posteriori.inference.solution import by_symbol
+from posteriori.model import Model
 from posteriori.progress import progress_bar
+from posteriori.reductions.reduction import Values
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
+
+_ROUGH = 0.1  # a Monte Carlo error that is worth mending
 
 
 def cv(
@@ -64,32 +75,61 @@ def cv(
         title = f"Cross-validation {ahead} ahead in {title}"
         plans = _forward(present, folds, ahead, max(int(x.max()) for x in keys.values()))
 
-    elpd = {each: np.full(each.term.size, np.nan) for each in scored}
+    figures = {each: np.full((2, each.term.size), np.nan) for each in scored}
     fold_of = {each: np.full(each.term.size, -1) for each in scored}
     problems, settings = [], replace(post.settings, progress=False)
     with progress_bar("Cross-validating", post.settings.progress) as report:
         for fold, (hidden, tested) in enumerate(plans):
-            changes = {
-                each.observation: each.with_weights(each.weights * ~np.isin(own, hidden))
-                for each, own in keys.items()
-            }
-            solution = solve(with_observations(post.model, changes), settings)
+            weights = {x: x.weights * ~np.isin(own, hidden) for x, own in keys.items()}
+            solution = solve(_weighted(post.model, weights), settings)
             problems += [f"The fit of fold {fold} is in doubt. {x}" for x in solution.problems[:1]]
             values = by_symbol(post.model, solution.draws())
             for each in scored:
                 at = np.flatnonzero(np.isin(keys[each], tested) & (each.weights > 0))
-                elpd[each][at], fold_of[each][at] = each.log_predictive(at, values), fold
+                figures[each][:, at], fold_of[each][at] = (
+                    _predicted(each, at, weights, values),
+                    fold,
+                )
             report((fold + 1) / len(plans))
 
     places = {each: np.flatnonzero(fold_of[each] >= 0) for each in scored}
 
-    def joined(figures: dict[Points, np.ndarray]) -> np.ndarray:
-        return np.concatenate([figures[each][at] for each, at in places.items()])
+    def joined(parts: dict[Points, np.ndarray]) -> np.ndarray:
+        return np.concatenate([parts[each][..., at] for each, at in places.items()], axis=-1)
 
-    columns = {"elpd": joined(elpd), "fold": joined(fold_of)}
+    elpd, errors = joined(figures)
+    columns = {"elpd": elpd, "mcse": errors, "fold": joined(fold_of)}
+    if rough := np.sum(errors > LARGEST_ERROR):
+        problems.append(
+            f"The density of {rough} of the {len(elpd)} held-out rows rests on a handful of draws, "
+            "since they lie far from what was predicted; see mcse in .to_frame(). Raise draws=, "
+            "or give the outcome heavier tails."
+        )
     clusters = None if by is None and time is None else joined(keys)
     title += f", in {len(plans)} folds"
     return announced(Score(title, post.table, places, columns, problems, (), clusters))
+
+
+def _weighted(model: Model, weights: dict[Points, np.ndarray]) -> Model:
+    """Only outcomes are withheld, so groups and times without any keep their unknowns."""
+    return with_observations(model, {x.observation: x.with_weights(w) for x, w in weights.items()})
+
+
+def _predicted(
+    points: Points, at: np.ndarray, weights: dict[Points, np.ndarray], values: Values
+) -> np.ndarray:
+    """Log densities and their errors. Where draws of a new effect are too coarse, it is summed."""
+    found, model = points.log_predictive(at, values), points.model
+    rough = np.flatnonzero(~(found[1] < _ROUGH))
+    if is_affordable(rough, model):
+        places = np.arange(points.term.size)
+        more = (weights | {points: weights[points] + (places == row)} for row in at[rough])
+        ratios = log_ratios(_weighted(model, weights), (_weighted(model, x) for x in more), values)
+        if ratios is not None:
+            summed = averaged(-ratios)
+            better = np.isfinite(summed[1]) & ~(found[1, rough] < summed[1])
+            found[:, rough[better]] = summed[:, better]
+    return found
 
 
 def _keys(

@@ -16,14 +16,15 @@ from posteriori.inference.criticism.findings import require_count
 from posteriori.inference.criticism.leverage import given_other_rows
 from posteriori.inference.criticism.outcomes import row_numbers, uses_other_outcomes
 from posteriori.inference.criticism.pointwise import (
+    LARGEST_ERROR,
     Points,
     count_of,
     log_mean_exp,
     observed,
     thinned,
-    with_observations,
 )
 from posteriori.inference.criticism.scores import Score, announced
+from posteriori.inference.criticism.summed_out import is_affordable, log_ratios
 from posteriori.inference.routes import solve
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.reductions.reduction import Values, listed
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _INTEGRATED_DRAWS, _JUDGED_SCALARS, _MOST_NUMBERS = 2000, 16, 1 << 23
 _NOTES = {
     "integrated": "had their own effect integrated out",
+    "summed": "had the discrete or Gaussian unknowns summed out",
     "gaussian": "took the exact Gaussian form",
     "refit": "were left out of a new fit",
 }
@@ -90,21 +92,41 @@ class _Estimates:
         self.scored = np.flatnonzero(points.weights)
         self.elpd, self.k, self.fitted = np.zeros(size), np.full(size, np.inf), np.zeros(size)
         self.passed, self.how = np.zeros(size, bool), np.full(size, "weights", object)
-        own = points.own.covers
-        for block in points.blocks(self.scored, draws):
+        own, few = points.own.covers, thinned(values, _INTEGRATED_DRAWS)
+        for block in points.blocks(self.scored[~own[self.scored]], draws):
             logs = points.log_likelihood(block, values)
             self.fitted[block] = log_mean_exp(logs)
-            if not own[block].all():
-                self._weigh(block, logs, "weights")
-        self.k[own], self.passed[own] = np.inf, False
-        few = thinned(values, _INTEGRATED_DRAWS)
+            self._weigh(block, logs, "weights")
         for block in points.blocks(np.flatnonzero(own), count_of(few)):
-            self._weigh(block, points.own.log_likelihood(block, few), "integrated")
-        failing, step = self.failing, max(1, _MOST_NUMBERS // draws)
-        for block in (failing[first : first + step] for first in range(0, len(failing), step)):
+            logs = points.own.log_likelihood(block, few, seen=True)
+            self.fitted[block] = log_mean_exp(logs)
+            self._weigh(block, logs, "integrated")
+        if len(self.failing):
+            self._mend(values)
+
+    def _mend(self, values: Values) -> None:
+        """Where some rows fail, others that sway the fit may have passed by chance."""
+        points = self.points
+        rows, step = self._doubtful, max(1, _MOST_NUMBERS // count_of(values))
+        for block in (rows[first : first + step] for first in range(0, len(rows), step)):
             if (exact := given_other_rows(points, block, values)) is None:
                 break
             self._weigh(block, exact, "gaussian")
+        rows = self._doubtful if is_affordable(self._doubtful, points.model) else self.failing
+        rows = rows[(points.weights[rows] >= 1) & (self.how[rows] != "gaussian")]
+        if is_affordable(rows, points.model):
+            summed = log_ratios(points.model, map(points.model_without, rows), values)
+            if summed is not None:
+                self._weigh(rows, summed, "summed")
+
+    @property
+    def _doubtful(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            sways = (self.k > 0.5) | (self.fitted - self.elpd > 0.5)
+        return np.union1d(
+            self.failing,
+            np.flatnonzero(sways & (self.how == "weights") & (self.points.weights > 0)),
+        )
 
     @property
     def failing(self) -> np.ndarray:
@@ -116,15 +138,16 @@ class _Estimates:
         return {"elpd": self.elpd, "p_loo": p_loo, "pareto_k": self.k, "how": self.how}
 
     def _weigh(self, block: np.ndarray, logs: np.ndarray, how: str) -> None:
-        """Keep these estimates where their tails are lighter. A counted row loses one count."""
+        """Keep these estimates where they pass or improve. A counted row loses one count."""
         logs = np.ascontiguousarray(logs.T).T
         ratios = logs * -np.minimum(self.points.weights[block], 1)
         weights, k = pareto_smooth(ratios, self.efficiency)
         with np.errstate(invalid="ignore"):
             elpd = log_mean_exp(np.add(weights, logs, out=weights)) + math.log(len(logs))
         k = np.where(np.isfinite(elpd), k, np.inf)
-        better = k <= self.k[block]
-        at, limit = block[better], min(0.7, 1 - 1 / math.log10(max(len(logs), 11)))
+        limit = min(0.7, 1 - 1 / math.log10(max(len(logs), 11)))
+        better = (k < limit) | (k <= self.k[block])
+        at = block[better]
         self.elpd[at], self.k[at], self.how[at] = elpd[better], k[better], how
         self.passed[at] = k[better] < limit
 
@@ -132,19 +155,15 @@ class _Estimates:
         """Leave each failing row out of a fit of its own."""
         points = self.points
         for row in self.failing:
-            weights = points.weights.copy()
-            weights[row] = max(weights[row] - 1, 0)
-            model = with_observations(
-                post.model, {points.observation: points.with_weights(weights)}
-            )
+            model = points.model_without(row)
             try:
                 solution = solve(model, replace(post.settings, progress=False))
             except ValueError:  # as when the other rows leave a flat prior improper
                 continue
-            if not solution.problems:
-                values = by_symbol(model, solution.draws())
-                self.elpd[row] = points.log_predictive(np.array([row]), values)[0]
-                self.k[row], self.how[row], self.passed[row] = 0.0, "refit", True
+            elpd, error = points.log_predictive(np.array([row]), by_symbol(model, solution.draws()))
+            if not solution.problems and error[0] < LARGEST_ERROR:
+                self.elpd[row], self.k[row] = elpd[0], 0.0
+                self.how[row], self.passed[row] = "refit", True
 
     def problem(self, post: Posterior) -> str:
         failing = self.failing

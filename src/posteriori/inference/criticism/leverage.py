@@ -10,6 +10,7 @@ import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import LogNormal
+from posteriori.distributions.paths import Path
 from posteriori.graph import evaluate_draws, symbols_in
 from posteriori.inference.criticism.pointwise import Points, thinned
 from posteriori.reductions.linear import Regressor, linear_gaussian
@@ -23,6 +24,8 @@ _BLOCK_NUMBERS = 1 << 20
 @one_blas_thread()
 def given_other_rows(points: Points, rows: np.ndarray, values: Values) -> np.ndarray | None:
     """Log densities shaped (draw, row); None unless the rows are those of a Gaussian regression."""
+    if any(x.prior.support.discrete or isinstance(x.prior, Path) for x in points.model.unknowns):
+        return None  # the trouble lies with those, which would stay as they are
     linear = linear_gaussian(points.model)
     if linear is None or linear.observation is not points.observation or not linear.effects:
         return None

@@ -101,25 +101,37 @@ def _rebuilt(model: Model, table: Table, name: str, column: np.ndarray) -> Model
 
 
 def uses_other_outcomes(model: Model, table: Table) -> bool:
-    """Whether an observed column also serves in its own distribution, as a lag does."""
+    """Whether a row's distribution depends on the outcome of another, as with a lag."""
     if not isinstance(model.recipe, FunctionRecipe):
         return False
-    for place, seen in enumerate(model.observations):
-        found = table_rows(model, seen, table)
-        if len(seen.columns) != 1 or not seen.values.shape:
-            continue
-        (name,) = seen.columns
-        if (column := np.array(table.column(name))).ndim == 0:
-            continue
-        rows = np.arange(len(column)) if found is None else found[0]
+    return any(
+        _moves_other_rows(model, place, table, name)
+        for place, seen in enumerate(model.observations)
+        for name in sorted(seen.columns)
+        if seen.values.shape and len(seen.columns) == 1 and table.column(name).ndim
+    )
+
+
+def _moves_other_rows(model: Model, place: int, table: Table, name: str) -> bool:
+    """Change half the rows, then the other half. A row's own trials or censoring may follow it."""
+    column, found = table.column(name), table_rows(model, model.observations[place], table)
+    rows = np.flatnonzero(~table.missing(name)) if found is None else found[0]
+    half, before = np.random.default_rng(0).permutation(len(rows)) % 2, _parameters(model, place)
+    least = rows[column[rows].reshape(len(rows), -1)[:, 0].argmin()]
+    for changed in (half == 0, half == 1):
         # Shifted rows may pass a bound such as their number of trials; the least value cannot.
-        for values in (np.roll(column[rows], 1, axis=0), column[rows].min(0)):
-            column[rows] = values
-            if (other := _rebuilt(model, table, name, column.copy())) is not None:
-                pairs = zip(_parameters(model, place), _parameters(other, place), strict=True)
-                if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+        for shift in (np.roll(rows, 1), np.full(len(rows), least)):
+            other = column.copy()
+            other[rows[changed]] = column[shift[changed]]
+            if (rebuilt := _rebuilt(model, table, name, other)) is None:
+                continue
+            for old, new in zip(before, _parameters(rebuilt, place), strict=True):
+                if old.shape != new.shape:
                     return True
-                break
+                kept = ~changed if found is not None and old.shape[:1] == rows.shape else ...
+                if not np.array_equal(old[kept], new[kept], equal_nan=True):
+                    return True
+            break
     return False
 
 

@@ -19,21 +19,25 @@ from posteriori.graph.structure import positions_of, scatter
 from posteriori.inference.carrying import given_draws
 from posteriori.inference.criticism.slicing import elements
 from posteriori.model import Model, Observation, Unknown
+from posteriori.reductions.discrete.labels import scores_by_value
 from posteriori.reductions.discrete.reach import SEVERAL, owners
-from posteriori.reductions.discrete.terms import possible_values
+from posteriori.reductions.discrete.terms import possible_values, split
 from posteriori.reductions.reduction import Values
 
 # The trapezoid rule in t, for u = peak + width × 1.5 sinh t: it reaches 18 widths out.
 _T = np.linspace(-3.2, 3.2, 17)
 _NODES, _LOG_WEIGHTS = 1.5 * np.sinh(_T), np.log(1.5 * np.cosh(_T) * (_T[1] - _T[0]))
 _MOST_STEPS = 30
+# A hidden state is summed out with this many on either side, beyond which little is remembered.
+_MARGIN = 20
 
 
 class OwnEffects:
     """`covers` flags the points that have effects of their own: any labels, and one number."""
 
     def __init__(self, model: Model, seen: Observation, term: Node, weights: np.ndarray) -> None:
-        self.term = term
+        self.model, self.term = model, term
+        self._scores: dict[Unknown, list[Node]] = {}
         found = {x: _own_elements(model, seen, term, x) for x in model.unknowns if _can_be_own(x)}
         own = {each: at for each, at in found.items() if at is not None}
         # Labels first: where a row settles its label, plain weights fail without any sign of it.
@@ -48,8 +52,11 @@ class OwnEffects:
                 if not each.prior.support.discrete:
                     break
 
-    def log_likelihood(self, points: np.ndarray, values: Values) -> np.ndarray:
-        """log ∫ p(y | effect, rest) p(effect | rest), shaped (draw, point)."""
+    def log_likelihood(self, points: np.ndarray, values: Values, seen: bool) -> np.ndarray:
+        """log ∫ p(y | effect, rest) p(effect | rest), shaped (draw, point).
+
+        `seen` says that the draws come from all the rows, and not from a fit without these.
+        """
         free = {each: symbol("own", points.shape) for each in self.places}
         placed: dict[Node, Node] = {}
         joint: Any = 0.0
@@ -66,7 +73,7 @@ class OwnEffects:
         labels = [each for each in free if each.prior.support.discrete]
         number = next((each for each in free if each not in labels), None)
         total = np.array(-np.inf)
-        for case in product(*(self._cases(each, points, values) for each in labels)):
+        for case in product(*(self._cases(each, points, values, seen) for each in labels)):
             given = [np.full((1, len(points)), value) for value, _ in case]
             if number is None:
                 found = density(*given)
@@ -77,12 +84,23 @@ class OwnEffects:
             total = np.logaddexp(total, found + sum(log_chance for _, log_chance in case))
         return total
 
-    def _cases(self, each: Unknown, points: np.ndarray, values: Values) -> list[tuple[float, Any]]:
+    def _cases(self, each: Unknown, points: np.ndarray, values: Values, seen: bool) -> list[Any]:
         """Each value of a label, with whatever of its log chance the density leaves out."""
         if not isinstance(each.prior, MarkovChain):
             return [(value, 0.0) for value in possible_values(each)]  # type: ignore[union-attr]
+        at, path, states = self.places[each][points], _drawn(each, values), each.prior.states
+        near = np.add.outer(at, np.arange(-_MARGIN, _MARGIN + 1) if seen else 0)
+        steps = np.unique(np.clip(near, 0, each.symbol.size - 1))
+        scores = np.zeros((len(path), len(steps), states))
+        if seen:
+            if each not in self._scores:
+                self._scores[each] = scores_by_value(split(self.model, [each]), np.arange(states))[
+                    0
+                ]  # type: ignore[index]
+            nodes = [elements(node, steps) for node in self._scores[each]]
+            scores = np.stack(evaluate_draws(nodes, values), -1)
         chain: Any = given_draws(each.prior, values, 0)
-        chances = chain.given_neighbours(_drawn(each, values), self.places[each][points])
+        chances = chain.given_others(path, steps, scores)[:, steps.searchsorted(at)]
         with np.errstate(divide="ignore"):
             return list(enumerate(np.log(np.moveaxis(chances, -1, 0))))
 
@@ -136,15 +154,19 @@ def _log_integral(log_density: Callable[[np.ndarray], np.ndarray], u: np.ndarray
     """Newton's method finds each integrand's peak and width, from a draw of the effect."""
     u = np.clip(u, -1e300, 1e300)
     width = np.broadcast_to(np.subtract(*np.quantile(u, [0.84, 0.16], axis=0)) / 2, u.shape)
+    here, radius = log_density(u), 2 * width
     for _ in range(_MOST_STEPS):
-        below, here, above = (log_density(u + k * width) for k in (-1, 0, 1))
+        below, above = log_density(u - width), log_density(u + width)
         bend, rise = 2 * here - below - above, (above - below) / 2
+        step = np.nan_to_num(width * rise / np.maximum(bend, 1e-9))
         # A rough difference over a steep wall would shrink the width too far.
-        factor = np.clip(np.where(bend > 0, bend, np.where(bend <= 0, 0.5, 16)) ** -0.5, 0.1, 2)
-        step = np.clip(np.nan_to_num(rise * factor), -2, 2)
-        width = width * factor
-        u = u + step * width
-        if np.mean((np.abs(step) > 1) | (np.abs(np.log(factor)) > 0.5)) < 1e-3:
+        factor = np.clip(np.where(bend > 0, bend, np.where(bend <= 0, 0.5, 1e3)) ** -0.5, 0.03, 2)
+        width, step = width * factor, np.clip(step, -radius, radius)
+        there = log_density(u + step)
+        better = there >= here
+        u, here = np.where(better, u + step, u), np.where(better, there, here)
+        radius = np.where(better, np.maximum(radius, 2 * np.abs(step)), np.abs(step) / 3)
+        if not np.any((np.abs(step) > width) | (np.abs(np.log(factor)) > 0.5)):
             break
     logs = [log_density(u + x * width) + w for x, w in zip(_NODES, _LOG_WEIGHTS, strict=True)]
     return logsumexp(np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf), 0) + np.log(width)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from posteriori.reductions.reduction import Values
 
 # A recurrence is run again for every block, so its blocks are larger.
 _BLOCK_NUMBERS, _BLOCK_OF_SERIES = 1 << 18, 1 << 23
+# A log predictive density with a larger Monte Carlo error rests on a handful of draws.
+LARGEST_ERROR = 0.5
 
 
 class Points:
@@ -45,13 +48,16 @@ class Points:
         return evaluate_draws([node], {each: values[each] for each in symbols_in([node])})[0]
 
     def log_predictive(self, points: np.ndarray, values: Values) -> np.ndarray:
-        """The log of each point's mean likelihood, under draws that have not seen it."""
-        found, covered = np.empty(self.term.size), self.own.covers[points]
-        ways = [(self.log_likelihood, ~covered), (self.own.log_likelihood, covered)]
+        """`averaged` likelihoods of the points, under draws that have not seen them."""
+        found, covered = np.empty((2, self.term.size)), self.own.covers[points]
+        ways: list[tuple[Any, np.ndarray]] = [
+            (self.log_likelihood, ~covered),
+            (partial(self.own.log_likelihood, seen=False), covered),
+        ]
         for likelihood, chosen in ways:
             for block in self.blocks(points[chosen], count_of(values)):
-                found[block] = log_mean_exp(likelihood(block, values))
-        return found[points]
+                found[:, block] = averaged(likelihood(block, values))
+        return found[:, points]
 
     def with_weights(self, weights: np.ndarray) -> Observation | None:
         """The observation with other weights; rows without any are taken out, as missing ones."""
@@ -63,6 +69,12 @@ class Points:
         distribution = rows_of(old.distribution, kept, 1, len(weights))
         counts = None if np.all(weights[kept] == 1) else weights[kept]
         return replace(old, values=old.values[kept], distribution=distribution, weights=counts)
+
+    def model_without(self, point: int) -> Model:
+        """The model in which the point counts once less."""
+        weights = self.weights.copy()
+        weights[point] = max(weights[point] - 1, 0)
+        return with_observations(self.model, {self.observation: self.with_weights(weights)})
 
 
 def observed(model: Model, name: str | None, purpose: str) -> list[Observation]:
@@ -100,3 +112,10 @@ def log_mean_exp(logs: np.ndarray) -> np.ndarray:
     peak = np.nan_to_num(logs.max(0), nan=0, posinf=0, neginf=0)
     with np.errstate(divide="ignore"):
         return peak + np.log(np.exp(logs - peak).mean(0))
+
+
+@np.errstate(invalid="ignore")
+def averaged(logs: np.ndarray) -> np.ndarray:
+    """`log_mean_exp`, and its Monte Carlo error for independent draws, stacked."""
+    mean = log_mean_exp(logs)
+    return np.stack([mean, np.exp(logs - mean).std(0) / np.sqrt(len(logs))])

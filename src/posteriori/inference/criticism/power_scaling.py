@@ -44,6 +44,8 @@ def sensitivity(post: Posterior, priors: Sequence[str] | str | None = None) -> F
     values = by_symbol(model, post.solution.draws())
     data = [*(each.log_likelihood() for each in model.observations), *model.factors]
     totals = [add_up([each.log_prior() for each in varied]), add_up(data)]
+    if not symbols_in(totals) <= values.keys():
+        raise ModelError("sensitivity() needs a formula or a model function, not a LogDensity.")
     logs = np.array(evaluate_draws(totals, values))
     logs -= logs.mean(1, keepdims=True)
 

@@ -124,7 +124,9 @@ def _statistics(seen: Observation) -> dict[str, Statistic]:
         return found
     found |= {"sd": lambda x: x.std(1), "skewness": _skewness}
     found |= {"minimum": lambda x: x.min(1), "maximum": lambda x: x.max(1)}
-    return found | ({"share of zeros": lambda x: np.mean(x == 0, axis=1)} if is_discrete else {})
+    if is_discrete and np.any(seen.distribution.support.contains(0)):
+        found["share of zeros"] = lambda x: np.mean(x == 0, axis=1)
+    return found
 
 
 def _skewness(x: np.ndarray) -> np.ndarray:
@@ -177,7 +179,10 @@ def _completed(
 
 
 def _problem(variable: str, name: str, row: list[float], is_high: bool, prior: bool) -> str:
-    remedy = "wider priors" if prior else _REMEDIES.get(name, ("", ""))[not is_high]
+    remedy = _REMEDIES.get(name, ("", ""))[not is_high]
+    if prior:
+        too_wide = (name, is_high) in (("sd", False), ("minimum", True), ("maximum", False))
+        remedy = "narrower priors, unless such data seem possible" if too_wide else "wider priors"
     return (
         f"The {name} of {variable!r} is {row[0]:.4g}, {'higher' if is_high else 'lower'} than in "
         f"{1 - row[4]:.1%} of the simulations, which mostly give {row[2]:.4g} to {row[3]:.4g}. "

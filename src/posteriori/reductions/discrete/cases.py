@@ -17,7 +17,6 @@ from posteriori.reductions.discrete.terms import (
     Split,
     chosen,
     drawn_in_blocks,
-    possible_values,
     with_prior,
 )
 from posteriori.reductions.reduction import Reduction, Values, listed
@@ -31,8 +30,8 @@ def joint_values(unknowns: Sequence[Unknown], most: int) -> Values | None:
     """Every combination of the unknowns' values, along a first axis; None if there are too many."""
     choices: list[np.ndarray] = []
     for each in unknowns:
-        values = possible_values(each)
-        if values is None or each.symbol.size > 30:
+        values = each.prior.support.values
+        if values is None or each.prior.event_shape or each.symbol.size > 30:
             return None
         choices += [values] * each.symbol.size
         if math.prod(map(len, choices)) > most or len(choices) > 30:

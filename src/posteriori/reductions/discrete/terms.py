@@ -15,7 +15,7 @@ from posteriori.model.model import with_values
 from posteriori.reductions.discrete.reach import NOTHING
 from posteriori.reductions.reduction import Reduction, Restore, Values
 
-MOST_VALUES = 10_000_000
+_MOST_VALUES = 10_000_000
 _BLOCK_NUMBERS, _MOST_DRAWN = 1 << 19, 1_000_000_000
 
 
@@ -113,7 +113,7 @@ def possible_values(unknown: Unknown) -> np.ndarray | None:
     if unknown.prior.event_shape or any(end is None or type(end) is Node for end in ends):
         return None
     low, high = np.ceil(np.min(ends[0])), np.floor(np.max(ends[1]))  # type: ignore[arg-type]
-    return np.arange(low, high + 1) if high - low < MOST_VALUES else None
+    return np.arange(low, high + 1) if high - low < _MOST_VALUES else None
 
 
 def collected(terms: Sequence[Node], owners: Sequence[np.ndarray], size: int) -> Node:
