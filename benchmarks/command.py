@@ -1,10 +1,15 @@
-"""Time the command's start, and the step from a formula to a model against formulaic.
+"""Time the command's start, formulas beside formulaic, and `--by` beside a stanli loop.
 
-Run: python benchmarks/command.py
+Run: python benchmarks/command.py [start] [formulas] [segments]. The last needs .venv-peers, which
+benchmarks/run makes.
 """
 
+import contextlib
+import io
+import json
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 import tracemalloc
@@ -15,6 +20,8 @@ import formulaic
 import numpy as np
 import pandas as pd
 
+from posteriori.cli import main
+from posteriori.codegen.jit import compile_module
 from posteriori.data import read_table
 from posteriori.formula import formula_recipe
 
@@ -28,6 +35,12 @@ PROCESSES = {
 }
 FIXED = "y ~ scale(x) * f + log(z)"
 SIZES = [(200, 20), (100_000, 3_000), (1_000_000, 30_000)]
+PEER = [
+    Path(__file__).parents[1] / ".venv-peers/bin/python",
+    Path(__file__).with_stem("segments_peer"),
+]
+SEGMENTS, PEER_SEGMENTS, SEGMENT_ROWS = 1000, 100, 50
+PREDICTORS = {"gaussian": 1, "bernoulli": 1, "poisson": 4}
 
 
 def time_processes(rounds=9):
@@ -71,6 +84,47 @@ def time_models():
         print(f"{rows:9}{groups:8}{peer:14.1f}{ours:10.1f}{with_groups:17.1f}{peak:13.1f}")
 
 
+def write_segments(family, folder):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(SEGMENTS, SEGMENT_ROWS, PREDICTORS[family]))
+    linear = 0.5 + 0.4 * x.sum(2)
+    y = {
+        "gaussian": rng.normal(linear),
+        "bernoulli": rng.binomial(1, 1 / (1 + np.exp(-linear))),
+        "poisson": rng.poisson(np.exp(linear)),
+    }[family]
+    np.savez(folder / "peer.npz", x=x[:PEER_SEGMENTS], y=y[:PEER_SEGMENTS])
+    columns = {f"x{k}": x[..., k].ravel() for k in range(x.shape[2])}
+    segment = np.repeat(np.arange(SEGMENTS), SEGMENT_ROWS)
+    pd.DataFrame(columns | {"y": y.ravel(), "s": segment}).to_csv(folder / "all.csv", index=False)
+    return f"y ~ {' + '.join(columns)}"
+
+
+def time_segments():
+    """CPU time per segment, from the file to checked summaries, with the same priors."""
+    print(f"\n{'family':12}{'method':8}{'compiled':>9}{'ms':>7}{'stanli':>8}{'ratio':>7}")
+    for family in PREDICTORS:
+        with tempfile.TemporaryDirectory() as name:
+            folder, printed = Path(name), io.StringIO()
+            command = ["fit", str(folder / "all.csv"), write_segments(family, folder), "--json"]
+            priors = ["Intercept", "coefficients", *["sigma"] * (family == "gaussian")]
+            command += [f"--prior={each}=Normal(0, 5)" for each in priors]
+            before, start = compile_module.cache_info().misses, time.process_time()
+            with contextlib.redirect_stdout(printed):
+                assert main([*command, "--family", family, "--by", "s", "--seed", "1"]) == 0
+            ours = (time.process_time() - start) / SEGMENTS
+            reply = subprocess.check_output([*PEER, family, folder / "peer.npz"])
+        theirs, expected = json.loads(reply.splitlines()[-1])
+        fits = list(json.loads(printed.getvalue())["segments"].values())
+        for fit, mean in zip(fits, expected, strict=False):
+            intercept = fit["summary"]["Intercept"]
+            assert abs(intercept["mean"] - mean) < 0.15 * intercept["sd"]
+        compiled = compile_module.cache_info().misses - before
+        figures = f"{compiled:9}{1e3 * ours:7.1f}{1e3 * theirs:8.1f}{theirs / ours:7.1f}"
+        print(f"{family:12}{fits[0]['method']:8}{figures}", flush=True)
+
+
 if __name__ == "__main__":
-    time_processes()
-    time_models()
+    parts = {"start": time_processes, "formulas": time_models, "segments": time_segments}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
