@@ -156,7 +156,7 @@ def _judged(
             f"The posteriors of {names[k]!r} are {pattern} (p = {p_values[k]:.1g}). Leave method= "
             "out, or check any distribution of your own."
         )
-    notes = [] if problems else ["The ranks are uniform, as they are for right posteriors."]
+    notes = [] if problems else ["No sign of a wrong posterior; more simulations see finer errors."]
     if failures:
         total = len(ranks) + len(failures)
         text = f"{len(failures)} of {total} fits failed and were left out; the first: {failures[0]}"
