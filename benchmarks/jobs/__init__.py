@@ -1,0 +1,1 @@
+"""The jobs of docs/jobs, timed beside peers."""
