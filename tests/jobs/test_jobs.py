@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
+from statsmodels.tools.numdiff import approx_hess
 
 from tests.test_docs import ROOT, blocks_of
 
@@ -82,18 +83,21 @@ def test_survival_matches_importance_sampling_on_scipys_weibull():
     page = run("survival")
     d, post = page["patients"], page["post"]
     x = np.c_[np.ones(len(d)), d.female - d.female.mean(), d.age - d.age.mean()]
+    days, died = d.time.to_numpy(), d.status.to_numpy() == 2
     priors = [post.priors[name] for name in ("Intercept", "female", "age")]
     prior = stats.norm([*(each.mean for each in priors), 0], [*(each.sd for each in priors), 1.5])
 
     def log_density(theta):
         times = stats.weibull_min(np.exp(theta[..., 3:]), scale=np.exp(theta[..., :3] @ x.T))
-        rows = np.where(d.status == 2, times.logpdf(d.time), times.logsf(d.time))
+        rows = np.where(died, times.logpdf(days), times.logsf(days))
         return rows.sum(-1) + prior.logpdf(theta).sum(-1)
 
-    peak = optimize.minimize(lambda theta: -log_density(theta), [6.0, 0, 0, 0])
-    proposal = stats.multivariate_t(peak.x, 1.3 * peak.hess_inv, df=8, seed=1)
+    peak = optimize.minimize(lambda x: -log_density(x), [6, 0.1, 0, 0.1], method="Nelder-Mead").x
+    cov = np.linalg.inv(-approx_hess(peak, log_density))
+    proposal = stats.multivariate_t(peak, cov, df=8, seed=1)
     theta = proposal.rvs(10_000)
     p = special.softmax(log_density(theta) - proposal.logpdf(theta))
+    assert 1 / (p @ p) > 5000  # or the reference would be too rough
     scale = np.exp(theta[:, :3] @ [1, 1 - d.female.mean(), 60 - d.age.mean()])
     curve = np.exp(-((page["days"] / scale[:, None]) ** np.exp(theta[:, 3:])))
     assert_close(post["female"], p @ theta[:, 1], np.sqrt(np.cov(theta[:, 1], aweights=p)))
