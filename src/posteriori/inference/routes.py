@@ -21,7 +21,7 @@ from posteriori.reductions.conjugacy import closed_form
 from posteriori.reductions.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import listed
 
-# After a failure and after a pass: the range of the draws in interquartile ranges; a Gaussian's is 6
+# The range of the draws in interquartile ranges (6 for a Gaussian), after a failure and a pass
 _LONG_TAIL = (10, 20)
 _AMPLE = 0.3  # effective draws per draw
 _MOST_WITHOUT_GRADIENT = 40  # coordinates, beyond which finite differences beat a random walk

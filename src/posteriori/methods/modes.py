@@ -90,7 +90,8 @@ def beyond(
     ends = ends[order[heights[order] > usual - 3 * NEGLIGIBLE - np.log(widest).sum()]]
     for first, end in enumerate(ends[:_MOST_TRIALS]):
         rest, mass = _come_to_rest(target, end, scale, rng)
-        heavy = mass > usual + np.log(scale).sum() - NEGLIGIBLE - 2 * target.size
+        # So short a chain measures the mass only roughly.
+        heavy = mass > usual + np.log(scale).sum() - NEGLIGIBLE - 3 - target.size / 3
         if heavy and cut_off(target, rest[None], draws, scale)[0]:
             return ends[first:]
     return ends[:0]
