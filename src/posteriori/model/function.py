@@ -13,12 +13,10 @@ import numpy as np
 from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, evaluate, symbols_in, topological
-from posteriori.graph.structure import positions_of
 from posteriori.model.columns import Memory
 from posteriori.model.continuing import continued, has_series, not_continued, require_the_same_rows
 from posteriori.model.model import Model, Observation
 from posteriori.model.tracing import Trace, arguments_of
-from posteriori.model.trimming import Trimmer
 
 _PROBE_ROWS = 50
 
@@ -80,7 +78,6 @@ class FunctionRecipe:
             _refuse_labels_out_of_turn(model := trace.builder.finish())
             if has_series(model):
                 self._require_a_fixed_past(trace.memory)
-                model = _without_the_past(model)
         elif all(_are_equal(data[name], self.latest[0][name]) for name in outcomes):
             model = self._on_rows(data)  # the fitted rows again, perhaps with other predictors
         else:
@@ -199,20 +196,6 @@ def _frozen_note(trace: Trace) -> list[str]:
     }
     listed = [f"{text} = {x:.6g}" if isinstance(x, float) else text for text, x in frozen.items()]
     return [f"These keep their values for new rows: {', '.join(listed)}."] if listed else []
-
-
-def _without_the_past(model: Model) -> Model:
-    """The model, with its series computed only at the times of its rows."""
-    leaves = [x for o in model.observations for x in o.distribution.leaves() if type(x) is Node]
-    trimmer = Trimmer(leaves, [each.symbol for each in model.unknowns])
-
-    def trimmed(leaf: Any) -> Any:
-        return trimmer.take(leaf, positions_of(leaf.shape)) if type(leaf) is Node else leaf
-
-    observations = (
-        replace(o, distribution=o.distribution.map(trimmed)) for o in model.observations
-    )
-    return replace(model, observations=tuple(observations))
 
 
 def _refuse_labels_out_of_turn(model: Model) -> None:
