@@ -1,0 +1,73 @@
+"""The time from a slider's move to the finished redraw, on each closed-form page of the explorer.
+
+python benchmarks/explorer.py    (needs Playwright, psutil, and chromium on the PATH)
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+from playwright.sync_api import sync_playwright
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/explorer"))
+from browser import _QUIET
+from driver import Visitor, running
+
+PAGES = ["mean", "certainty", "coin", "prediction", "regression", "pooling", "calibration"]
+MOVES, TARGET_MS = 30, 50
+# The clock stops when the reply has come and Bokeh has painted every chart.
+MOVE = """async (count) => {
+  const slider = document.querySelector("[type=range]"), start = Number(slider.value);
+  const channel = Bokeh.documents[0].get_model_by_name("channel");
+  const charts = [...Bokeh.index].filter((view) => view.model.name?.startsWith("chart"));
+  let replied;
+  channel.properties.reply.change.connect(() => replied());
+  const times = [];
+  for (let k = 0; k < count; k++) {
+    await new Promise((go) => setTimeout(go, 40));
+    const begun = performance.now();
+    await new Promise((go) => {
+      replied = go;
+      slider.value = start + 1 + k % 5;
+      slider.dispatchEvent(new Event("input", {bubbles: true}));
+    });
+    do await Promise.all(charts.map((view) => view.ready));
+    while (charts.some((view) => view._needs_paint));
+    times.push(performance.now() - begun);
+  }
+  return times;
+}"""
+
+
+def processor_ms(processes):
+    return 1000 * sum(sum(each.cpu_times()[:2]) for each in processes)
+
+
+def main():
+    with running() as address:
+        server = psutil.Process().children()
+        with sync_playwright() as driver:
+            browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+            visitor = Visitor(browser.new_page(viewport={"width": 1280, "height": 800}), address)
+            print(f"Load {psutil.getloadavg()[0]:.1f} on {psutil.cpu_count()} cores; times in ms")
+            print("page          median    90%   processor: server  browser")
+            medians = []
+            for path in sys.argv[1:] or PAGES:
+                visitor.open(path)
+                visitor.page.evaluate(MOVE, 5)
+                chromium = [p for p in psutil.Process().children(True) if "chrom" in p.name()]
+                before = np.array([processor_ms(server), processor_ms(chromium)])
+                times = visitor.page.evaluate(MOVE, MOVES)
+                used = ([processor_ms(server), processor_ms(chromium)] - before) / MOVES
+                median, slow = np.quantile(times, [0.5, 0.9])
+                medians.append(median)
+                print(f"{path:12} {median:7.0f} {slow:6.0f} {used[0]:19.0f} {used[1]:8.0f}")
+            browser.close()
+    return int(max(medians) >= TARGET_MS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

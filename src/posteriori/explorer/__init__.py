@@ -1,0 +1,1 @@
+"""Interactive pages in the browser. Only `server` and `figures` need Bokeh."""

@@ -1,0 +1,92 @@
+"""Eight group means: separate, pooled and partially pooled."""
+
+from typing import Any
+
+import numpy as np
+
+import posteriori as po
+from posteriori.explorer.charts import Chart, Mark
+from posteriori.explorer.controls import Slider, State, Switch, growing
+from posteriori.explorer.page import Figure, Page, View
+
+_NAMES, _TRUE_MEANS = "ABCDEFGH", [3.2, 4.1, 4.4, 5.0, 5.3, 5.9, 6.4, 8.0]
+
+
+def _groups(m: Any, group: Any, y: Any, tau: Any, sigma: Any) -> None:
+    m.mu = po.Flat()
+    m.theta = po.Normal(m.mu, tau).per(group)
+    m.observe(y, po.Normal(m.theta[group], sigma))
+
+
+def _show(state: State) -> View:
+    rows = 72 if state.small else 80
+    group = np.repeat(np.arange(8), 10)[:rows]
+    y = np.random.default_rng(2).normal(np.take(_TRUE_MEANS, group), 1.5)
+    data = {"group": group, "y": y, "tau": state.tau, "sigma": state.sigma}
+    theta = po.fit(_groups, data)["theta"]
+    places, (low, high) = np.arange(8), theta.interval(0.95)
+    separate = np.array([y[group == k].mean() for k in places])
+    return View(
+        [
+            Figure("H, separate", separate[7], "y[group == 7].mean()", ".2f", "likelihood"),
+            Figure("H, partially pooled", theta.mean[7], "theta.mean[7]", ".2f"),
+            Figure("Its sd", theta.sd[7], "theta.sd[7]", ".2f"),
+            Figure("All pooled", y.mean(), "y.mean()", ".2f", "prior"),
+        ],
+        f"""
+        import numpy as np
+        import posteriori as po
+
+
+        def groups(m, group, y):
+            m.mu = po.Flat()
+            m.theta = po.Normal(m.mu, {state.tau}).per(group)
+            m.observe(y, po.Normal(m.theta[group], {state.sigma}))
+
+
+        group = np.repeat(np.arange(8), 10)[:{rows}]
+        true_means = np.array({_TRUE_MEANS})
+        y = np.random.default_rng(2).normal(true_means[group], 1.5)  # simulated
+        theta = po.fit(groups, {{"group": group, "y": y}})["theta"]
+        """,
+        {
+            "data": (group - 0.2, y),
+            "pooled": ([-0.5, 7.5], y.mean()),
+            "pulls": (places - 0.2, separate, places + 0.2, theta.mean),
+            "intervals": (places + 0.2, low, places + 0.2, high),
+            "separate": (places - 0.2, separate),
+            "partial": (places + 0.2, theta.mean),
+        },
+    )
+
+
+PAGE = Page(
+    "pooling",
+    "Partial pooling",
+    "Eight simulated groups have ten measurements each. τ says how much groups can differ, and σ "
+    "how noisy a measurement is. A small τ pools them all, and a large one leaves each on its own. "
+    "Cut group H to two points, and watch it lean much harder on the others.",
+    [
+        Slider("tau", "Sd between groups, τ", 0.8, growing(0.02, 20), "prior"),
+        Slider("sigma", "Sd within a group, σ", 1.5, growing(0.1, 10), "likelihood"),
+        Switch("small", "Group H has two points", False),
+    ],
+    [
+        Chart(
+            "Group means",
+            "group",
+            "value",
+            [
+                Mark("data", "dots", "likelihood", opacity=0.25),
+                Mark("pulls", "segments", "guide", opacity=0.5),
+                Mark("separate", "rings", "likelihood", "separate"),
+                Mark("pooled", "dashes", "prior", "pooled"),
+                Mark("intervals", "segments", "posterior"),
+                Mark("partial", "dots", "posterior", "partially pooled, with 95% interval"),
+            ],
+            y=(None, None),
+            ticks=_NAMES,
+        )
+    ],
+    _show,
+)

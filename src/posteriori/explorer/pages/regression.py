@@ -1,0 +1,172 @@
+"""A line, or a Gaussian process, through points that the user places."""
+
+from typing import Any
+
+import numpy as np
+
+import posteriori as po
+from posteriori.conjugate import KnownNoiseRegression
+from posteriori.explorer.charts import Chart, Mark, ellipses
+from posteriori.explorer.controls import (
+    Button,
+    Slider,
+    State,
+    Switch,
+    Text,
+    after_click,
+    growing,
+    points_in,
+    setter,
+    text_of,
+)
+from posteriori.explorer.page import Figure, Page, View, literal
+from posteriori.kernels import RBF, White
+
+_GRID = np.linspace(-1, 1, 81)  # its middle is x = 0
+_TRUTH, _STAGES, _STAGE_SECONDS, _SAMPLES = (-0.3, 0.5), (0, 1, 2, 20), 1.5, 8
+_rng = np.random.default_rng(1)
+_x = _rng.uniform(-1, 1, 20)
+_SIMULATED = np.column_stack([_x, _TRUTH[0] + _TRUTH[1] * _x + _rng.normal(0, 0.2, 20)]).round(2)
+
+_Fitted = tuple[list[Figure], str, dict[str, Any]]
+
+
+def _click(state: State, x: float, y: float, remove: bool) -> None:
+    state.data = after_click(state.data, [x, y], remove, [2, 3])
+
+
+def _replay(state: State, stage: int = 0) -> None:
+    state.data = state.replayed = text_of(_SIMULATED[: _STAGES[stage]])
+    state.stage = stage
+
+
+def _curves(mean: Any, sd: Any, samples: Any, noise: float) -> dict[str, Any]:
+    outer = np.hypot(sd, noise)
+    return {
+        "outer": (_GRID, mean - 2 * outer, mean + 2 * outer),
+        "band": (_GRID, mean - 2 * sd, mean + 2 * sd),
+        "samples": ([_GRID] * _SAMPLES, samples),
+        "mean": (_GRID, mean),
+    }
+
+
+def _line(state: State, x: np.ndarray, t: np.ndarray) -> _Fitted:
+    prior = KnownNoiseRegression([0, 0], state.prior_sd, noise_sd=state.noise)
+    line, rows = prior.update(np.vander(x, 2, True), t), np.vander(_GRID, 2, True)
+    expected, weights = line.predictive(rows, noise=False), line.draw(1, _SAMPLES)
+    figures = [
+        Figure("Intercept", line.mean[0], "line.mean[0]"),
+        Figure("Intercept sd", line.sd[0], "line.sd[0]"),
+        Figure("Slope", line.mean[1], "line.mean[1]"),
+        Figure("Slope sd", line.sd[1], "line.sd[1]"),
+    ]
+    code = f"""
+        prior = po.conjugate.KnownNoiseRegression([0, 0], {state.prior_sd}, noise_sd={state.noise})
+        line = prior.update(np.column_stack([np.ones(len(x)), x]), t)
+        """
+    marks = _curves(expected.mean, expected.sd, weights @ rows.T, state.noise)
+    marks["prior"], marks["posterior"] = (ellipses(each.mean, each.cov) for each in (prior, line))
+    return figures, code, marks | {"weights": tuple(weights.T)}
+
+
+def _process(state: State, x: np.ndarray, t: np.ndarray) -> _Fitted:
+    def process(m: Any, t: Any) -> None:
+        kernel = RBF(state.length, state.prior_sd) + White(1e-3)
+        m.f = po.MultivariateNormal(0, cov=kernel(np.append(_GRID, x)))
+        m.observe(t, po.Normal(m.f[len(_GRID) :], state.noise))
+
+    f = po.fit(process, {"t": t}, seed=1, chains=1, draws=10)["f"]
+    mean, sd, samples = (each[..., : len(_GRID)] for each in (f.mean, f.sd, f.draws[0, :_SAMPLES]))
+    figures = [
+        Figure("Curve at x = 0", mean[40], "f.mean[40]"),
+        Figure("Its sd", sd[40], "f.sd[40]"),
+    ]
+    code = f"""
+        grid = np.linspace(-1, 1, 81)
+        kernel = po.kernels.RBF({state.length}, {state.prior_sd}) + po.kernels.White(1e-3)
+
+
+        def process(m, t):
+            m.f = po.MultivariateNormal(0, cov=kernel(np.append(grid, x)))
+            m.observe(t, po.Normal(m.f[len(grid) :], {state.noise}))
+
+
+        f = po.fit(process, {{"t": t}})["f"]
+        """
+    return figures, code, _curves(mean, sd, samples, state.noise)
+
+
+def _show(state: State) -> View:
+    x, t = points_in(state.data, 2).T
+    figures, code, marks = (_process if state.process else _line)(state, x, t)
+    later, note = None, ""
+    if state.data != state.replayed:  # any edit ends a replay
+        state.replayed = None
+    else:
+        marks["truth"] = (_GRID, _TRUTH[0] + _TRUTH[1] * _GRID)
+        marks |= {} if state.process else {"true_weights": _TRUTH}
+        note = "These points are simulated from t = −0.3 + 0.5x, with noise of sd 0.2."
+        if state.stage + 1 < len(_STAGES):
+            later = _STAGE_SECONDS, lambda state: _replay(state, state.stage + 1)
+    if hidden := np.sum((np.abs(x) > 1) | (np.abs(t) > 1.5)):
+        note = f"Points outside the chart count too; there are {hidden}."
+    data = f"""
+        import numpy as np
+        import posteriori as po
+
+        x = np.array({literal(x)})
+        t = np.array({literal(t)})"""
+    figures.append(Figure("Points", len(x), "len(x)", ".0f", "likelihood"))
+    return View(figures, data + code, marks | {"data": (x, t)}, note, later=later)
+
+
+PAGE = Page(
+    "regression",
+    "Regression",
+    "Click in the first chart to add a point; shift-click or right-click to remove one. Each thin "
+    "line is a draw from the posterior, and a dot among the weights. Replay shows a line being "
+    "learnt from 0, 1, 2 and 20 points. A Gaussian process can bend, and doubts more in the gaps.",
+    [
+        Slider("prior_sd", "Prior sd", 0.7, growing(0.05, 10), "prior"),
+        Slider("noise", "Noise sd", 0.2, growing(0.02, 2), "likelihood"),
+        Switch("process", "Gaussian process", False),
+        Slider("length", "Length scale of the process", 0.3, growing(0.05, 3), "prior"),
+        Text("data", "Points: x, t", "-0.6, -0.7\n-0.15, -0.25\n0.1, -0.35\n0.45, 0.1", rows=4),
+        Button("Replay", _replay),
+        Button("Clear", setter(data="", replayed=None)),
+    ],
+    [
+        Chart(
+            "Data",
+            "x",
+            "t",
+            [
+                Mark("outer", "band", "guide", "±2σ of a new point"),
+                Mark("band", "band", "posterior", "±2σ of the mean"),
+                Mark("samples", "lines", "posterior", opacity=0.55),
+                Mark("mean", "line", "posterior"),
+                Mark("truth", "dashes", "ink", "truth"),
+                Mark("data", "dots", "likelihood"),
+            ],
+            x=(-1, 1),
+            y=(-1.5, 1.5),
+            width=3,
+        ),
+        Chart(
+            "Weights, to 1, 2 and 3σ",
+            "intercept",
+            "slope",
+            [
+                Mark("prior", "outlines", "prior", "prior"),
+                Mark("posterior", "regions", "posterior", "posterior"),
+                Mark("weights", "dots", "posterior"),
+                Mark("true_weights", "rings", "ink", "truth"),
+            ],
+            y=(None, None),
+            width=3,
+        ),
+    ],
+    _show,
+    memory={"replayed": None, "stage": 0},
+    click=_click,
+)

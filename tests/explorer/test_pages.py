@@ -1,0 +1,226 @@
+"""Each page without a browser: its Python, its extremes, and what it draws."""
+
+import base64
+import io
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from posteriori import UnreliableWarning
+from posteriori.explorer.controls import Slider, points_in, text_of
+from posteriori.explorer.pages import PAGES
+from posteriori.explorer.tab import Tab
+
+BY_PATH = {page.path: page for page in PAGES}
+WITH_DATA = ["mean", "regression", "variance"]
+LINE = b"x,y\n1,2.1\n2,3.9\n3,6.2\n4,7.8\n5,10.1\n6,12.2\n"
+
+
+def visit(path, *buttons, **values):
+    tab = Tab(BY_PATH[path])
+    reply = tab.reply({"reset": True})
+    for request in [{"set": each} for each in values.items()] + [{"press": x} for x in buttons]:
+        reply = tab.reply(request)
+    json.dumps(reply, allow_nan=False)
+    return tab, reply
+
+
+def upload(content, name="table.csv"):
+    return {"name": name, "content": base64.b64encode(content).decode()}
+
+
+def figures(tab):
+    return {each.label: each.value for each in tab.view.figures}
+
+
+def assert_sensible(reply):
+    assert "problem" not in reply
+    assert all(text != "undefined" for _, text, _ in reply["figures"])
+    assert all(low < high for chart in reply["ranges"] for low, high in chart)
+
+
+CASES = [(page.path, [], {}) for page in PAGES[:-1]] + [
+    ("hypotheses", ["Medical test"], {}),
+    ("hypotheses", [], {"hypotheses": "it's \"{x}\\, 2, 0.5\n\n'); 1/0 #, 1, 0"}),
+    ("mean", [], {"prior_mean": 2.5, "prior_sd": 0.2, "noise": 3, "data": "-1e-5 2.25 " * 40}),
+    ("certainty", [], {"n": 500, "noise": 4, "weak": 3, "medium": 1, "strong": 0.02}),
+    ("coin", ["Add heads", "Flip 100"], {"alpha": 0.5, "beta": 30}),
+    ("prediction", [], {"n": 12, "noise": 0.4}),
+    ("two-modes", ["One step"] * 12, {"step": 2, "chains": 3}),
+    ("regression", ["Replay"], {"prior_sd": 2, "noise": 0.5}),
+    ("regression", [], {"process": True, "length": 0.6, "prior_sd": 2, "noise": 0.5}),
+    ("pooling", [], {"tau": 0.3, "sigma": 4, "small": True}),
+    ("variance", [], {"prior_mean": -3, "prior_sd": 2, "data": "1 2"}),
+    ("calibration", ["Find the best"], {}),
+    (
+        "your-data",
+        ["Fit"],
+        {"file": upload(LINE), "formula": "y ~ x", "priors": "x = Normal(1, 0.5)\n\nsigma = 2"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("path", "buttons", "values"), CASES, ids=[case[0] for case in CASES])
+def test_the_python_prints_the_figures_of_the_page(path, buttons, values, tmp_path, monkeypatch):
+    tab, reply = visit(path, *buttons, **values)
+    assert_sensible(reply)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table.csv").write_bytes(LINE)
+    printed = {}
+    with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
+        exec(reply["python"], {"print": printed.__setitem__})
+    assert printed and list(printed) == list(figures(tab))
+    for label, value in figures(tab).items():
+        assert_allclose(printed[label], value, rtol=1e-9, atol=1e-12, err_msg=label)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("path", "values"),
+    [(page.path, {}) for page in PAGES[1:-1]]
+    + [("regression", {"process": True}), ("pooling", {"small": True})]
+    + [(path, {"data": data}) for path in WITH_DATA for data in ("", "1000 -1000 " * 100)]
+    + [("mean", {"data": "1"}), ("variance", {"data": "1"}), ("variance", {"data": "5 " * 200})]
+    + [
+        ("regression", {"data": x, "process": p}) for x in ("", "0 1", "0 1 " * 200) for p in (0, 1)
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_every_corner_of_the_sliders_gives_a_sensible_page(path, values):
+    tab, _ = visit(path, **values)
+    sliders = [each for each in tab.page.controls if isinstance(each, Slider)]
+    assert all(each.value in each.stops for each in sliders)
+    for corner in np.ndindex((2,) * len(sliders)):
+        vars(tab.state).update({x.name: x.stops[-k] for x, k in zip(sliders, corner, strict=True)})
+        reply = tab.reply({})
+        json.dumps(reply, allow_nan=False)
+        assert_sensible(reply)
+
+
+@pytest.mark.parametrize(
+    ("path", "values", "message"),
+    [
+        ("hypotheses", {"hypotheses": ""}, "from 1 to 8"),
+        ("hypotheses", {"hypotheses": "a, 1"}, "Line 1 needs a name"),
+        ("hypotheses", {"hypotheses": "a, 1, 1\na, 1, 1"}, "Line 2 repeats"),
+        ("hypotheses", {"hypotheses": "a, 1, 0\nb, 1, 0"}, "hypothes"),
+        ("hypotheses", {"hypotheses": "a, -1, 1"}, "'a'"),
+        ("mean", {"data": "1, two"}, "'two' is not a number"),
+        ("mean", {"data": "nan"}, "'nan' is not a number"),
+        ("mean", {"data": "1e300"}, "from -1000 to 1000"),
+        ("mean", {"data": "1 " * 201}, "up to 200 points"),
+        ("mean", {"noise": 0}, "Noise sd has no setting 0"),
+        ("regression", {"data": "1 2 3"}, "needs 2 numbers"),
+        ("your-data", {"file": {"name": "big.csv", "content": None}}, "larger than 50 MB"),
+        ("your-data", {"file": upload(b"")}, "'table.csv'"),
+        ("your-data", {"file": upload(b"PK\3\4junk", "a.xlsx")}, "'a.xlsx'"),
+        ("your-data", {"file": upload(LINE, "..")}, "Rename the file"),
+    ],
+)
+def test_bad_input_gets_a_message_and_reset_recovers(path, values, message):
+    tab, reply = visit(path, **values)
+    assert message in reply["problem"]
+    assert_sensible(tab.reply({"reset": True}))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"formula": ""}, "Type a formula"),
+        ({"formula": "y ~ z"}, "'z'"),
+        ({"formula": "y ~ (x"}, ")"),
+        ({"formula": "y ~ open('made', 'w')"}, "open"),
+        ({"formula": "y ~ I(__import__('os').mkdir('made'))"}, "__import__"),
+        ({"formula": "y ~ x", "priors": "x = open('made', 'w')"}, "no distribution 'open'"),
+        ({"formula": "y ~ x", "family": "poisson"}, "whole numbers"),
+    ],
+)
+def test_a_bad_model_gets_a_message_and_runs_no_code(values, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert message in visit("your-data", "Fit", file=upload(LINE), **values)[1]["problem"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_upload_is_read_by_its_format_and_loses_its_folders():
+    workbook = io.BytesIO()
+    pd.DataFrame({"größe": [1, 2], "y": [3, 4]}).to_excel(workbook, index=False)
+    _, reply = visit("your-data", file=upload(workbook.getvalue(), "../some/mine.xlsx"))
+    assert reply["note"].startswith("mine.xlsx has the columns größe, y.")
+
+
+@given(st.lists(st.tuples(*[st.floats(-1000, 1000)] * 2), max_size=20))
+def test_points_survive_being_written_as_text(points):
+    points = np.reshape(points, (-1, 2))
+    assert_allclose(points_in(text_of(points), 2), points, rtol=1e-11)
+
+
+def test_the_three_curves_are_the_normal_densities_however_narrow():
+    _, reply = visit("mean", prior_mean=1, prior_sd=2, noise=0.05, data="3 " * 100)
+    precision = 1 / 4 + 100 / 0.05**2
+    for name, exact in {
+        "prior": stats.norm(1, 2),
+        "likelihood": stats.norm(3, 0.005),
+        "posterior": stats.norm((1 / 4 + 300 / 0.05**2) / precision, precision**-0.5),
+    }.items():
+        x, y = reply["marks"][name].values()
+        assert_allclose(y, exact.pdf(x), rtol=1e-8, atol=1e-200)
+        assert max(y) > 0.99 * exact.pdf(exact.mean())
+
+
+def test_the_process_band_matches_the_textbook_formula():
+    _, reply = visit("regression", process=True, data="-0.5 1  0.3 -0.2", prior_sd=1, noise=0.1)
+    grid, low, high = map(np.array, reply["marks"]["band"].values())
+    x = np.array([-0.5, 0.3])
+    cross, inner = (np.exp(-0.5 * (np.subtract.outer(z, x) / 0.3) ** 2) for z in (grid, x))
+    gain = cross @ np.linalg.inv(inner + 0.01 * np.eye(2))
+    assert_allclose((low + high) / 2, gain @ [1, -0.2], atol=1e-4)
+    assert_allclose((high - low) / 4, np.sqrt(1 - (gain * cross).sum(1)), atol=1e-4)
+
+
+def test_the_joint_outlines_follow_the_densities():
+    _, reply = visit("variance", prior_mean=0, prior_sd=0.5, data="1 2 4")
+
+    for mark, prior_sd in (("tied", lambda v: 0.5 * np.sqrt(v)), ("semi", lambda v: 0.5)):
+        mu, v = (np.array(lines[0]) for lines in reply["marks"][mark].values())
+        heights = stats.norm(mu, np.sqrt(v)).logpdf([[1], [2], [4]]).sum(0)
+        heights += stats.invgamma(3, scale=2).logpdf(v) + stats.norm(0, prior_sd(v)).logpdf(mu)
+        assert len(mu) > 20 and np.ptp(heights) < 0.03
+
+
+def test_the_replay_passes_through_its_stages_and_an_edit_ends_it():
+    tab, reply = visit("regression", "Replay")
+    seen = [figures(tab)["Points"]]
+    while reply["later"]:
+        reply = tab.reply({"later": True})
+        seen.append(figures(tab)["Points"])
+    assert seen == [0, 1, 2, 20]
+    assert abs(figures(tab)["Slope"] - 0.5) < 2 * figures(tab)["Slope sd"]
+    assert tab.reply({"press": "Replay"})["later"]
+    assert not tab.reply({"click": [0, 0, False]})["later"]
+
+
+@pytest.mark.parametrize(("step", "mixes"), [(0.3, False), (3, True)])
+def test_the_chains_behave_as_the_advice_says(step, mixes):
+    tab, _ = visit("two-modes", "Run", step=step)
+    tab.state.made = 1990
+    reply = tab.reply({"later": True})
+    found = figures(tab)
+    assert (found["Draws"], reply["later"]) == (2000, None)
+    assert (found["R-hat"] < 1.05, found["Accepted"] < 0.5) == (mixes, mixes)
+    x, density = map(np.array, reply["marks"]["grid"].values())
+    assert_allclose(np.trapezoid(density, x), 1, atol=0.005)
+    share = density[x > 0].sum() / density.sum()
+    for name in ("grid", "auto"):
+        assert abs(found[f"P(x > 0), {name}"] - share) < 4 * np.sqrt(share * (1 - share) / 4000)
+
+
+def test_random_flips_come_from_the_stated_coin():
+    tab, _ = visit("coin", *["Flip 100"] * 50)
+    assert abs(figures(tab)["Heads"] / 5000 - 0.65) < 4 * np.sqrt(0.65 * 0.35 / 5000)
