@@ -181,6 +181,22 @@ def test_a_failed_fit_says_so_before_anything_else(post):
     assert "FAILED" in failed._repr_html_()
 
 
+def test_draws_that_are_not_numbers_leave_the_rest_of_the_report():
+    def undefined(m):
+        m.x = po.Normal(0, 1)
+        m.z = np.log(m.x)
+
+    post = po.fit(undefined, seed=1, draws=200)
+    assert post.report().count("<img") >= 2
+    with pytest.raises(po.ModelError, match="'z' has infinite or undefined"):
+        post.plot("prior", "z")
+
+
+def test_a_bare_density_has_a_report():
+    density = po.LogDensity(lambda x: -(x**2) / 2, start={"x": 0.0})
+    assert "x is about" in po.fit(density, seed=1, draws=300).report()
+
+
 def test_a_prior_is_drawn_without_data():
     data = shops()
     prior = po.prior("y ~ x", data, seed=1)

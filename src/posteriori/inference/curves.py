@@ -35,8 +35,11 @@ def curves_of(post: Posterior, name: str, element: int) -> Curves:
     exact = None if marginal.exact is None else _member(marginal.exact, node, element)
     with np.errstate(all="ignore"):
         values = np.unique(draws)
-        if len(values) <= min(_MOST_VALUES, len(draws) // 10) or not (values % 1).any():
+        most = min(_MOST_VALUES, len(draws) // 10) if (values % 1).any() else _CELLS
+        if len(values) <= most:
             return _discrete(title, draws, exact, prior)
+        if isinstance(prior, Distribution) and prior.support.discrete:
+            prior = None  # too many values for bars, and none between them for a curve
         if exact is not None and isinstance(prior, Distribution):
             return _exact(title, draws, exact, prior)
         return _estimated(title, draws, prior)

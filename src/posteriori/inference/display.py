@@ -69,6 +69,7 @@ def format_number(value: float, sd: float) -> str:
     return f"{value:.{min(first_digit - last_digit, 16)}e}"
 
 
+@np.errstate(all="ignore")  # the draws of a failed fit may be infinite
 def table_cells(marginals: Sequence[Marginal]) -> list[list[str]]:
     """A header, then rows of the mean, sd, 95% interval and, for draws, their diagnostics."""
     rows = [["", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]

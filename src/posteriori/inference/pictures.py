@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from posteriori.inference.posterior import Posterior
 
-_MOST_PANELS = 60
+_MOST_PANELS, _LARGEST = 60, 1e150
 
 
 def plot(
@@ -72,7 +72,17 @@ def _varying(post: Posterior) -> list[str]:
     """The reported names but those that are fixed at a number, single numbers first."""
     recorded = post.model.recorded
     names = [name for name in post if recorded[name].op != "constant" and recorded[name].size]
-    return sorted(names or post, key=lambda name: recorded[name].size > 1)
+    drawable = [name for name in names or post if _is_finite(post, name)]
+    if not drawable:
+        raise ModelError("Every parameter has infinite or undefined draws, so none can be drawn.")
+    return sorted(drawable, key=lambda name: recorded[name].size > 1)
+
+
+def _is_finite(post: Posterior, name: str) -> bool:
+    """Whether an axis can hold the draws, which in a failed fit may have run off."""
+    if post[name].exact is not None:
+        return True
+    return bool(post[name].draws.min() > -_LARGEST and post[name].draws.max() < _LARGEST)
 
 
 def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, int]]:
@@ -86,6 +96,8 @@ def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, i
         owners = (each for each in post if name.startswith(f"{each}[") and name not in post)
         owner = next((each for each in owners if name in post[each].scalar_names()), name)
         inside = post[owner].scalar_names()
+        if not _is_finite(post, owner):
+            raise ModelError(f"{owner!r} has infinite or undefined draws, so it cannot be drawn.")
         found += [(owner, k) for k, each in enumerate(inside) if name in (owner, each)]
     if len(found) > 2 * most:
         example = post[found[-1][0]].scalar_names()[found[-1][1]]

@@ -53,6 +53,7 @@ _PLOTS = {
 }
 
 
+@np.errstate(all="ignore")  # the draws of a failed fit may be infinite
 def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str:
     """The report as HTML."""
     title = title or wording.title_of(post)

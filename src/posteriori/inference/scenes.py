@@ -114,6 +114,8 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
 def _rows(post: Posterior) -> Table:
     """The fitted rows, in the columns that have a value for each."""
     post.require_rows("A plot of the data")
+    if not post.model.observations:
+        return Table({})
     if (fitted := getattr(post.model.recipe, "fitted", None)) is not None:
         return fitted
     try:

@@ -71,7 +71,9 @@ def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> "Fig
         if row == len(names) - 1:
             panel.set_xlabel(label(names[column]), fontsize="small")
         if column == row:
-            panel.stairs(*np.histogram(x, 30), fill=True, color=palette.POSTERIOR, alpha=0.7)
+            margin = 0 if np.ptp(x) > 1e-9 * abs(x[0]) else abs(x[0]) / 100 or 1  # a stuck value
+            edges = np.linspace(x.min() - margin, x.max() + margin, 31)
+            panel.stairs(*np.histogram(x, edges), fill=True, color=palette.POSTERIOR, alpha=0.7)
             no_height_axis(panel)
             continue
         dots = {"ms": 3, "mew": 0, "alpha": 0.25, "rasterized": True}
