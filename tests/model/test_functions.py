@@ -183,3 +183,14 @@ def test_a_model_that_is_nowhere_possible_names_the_term():
 
     with pytest.raises(po.ModelError, match=r"observed 'y'.*row 0"):
         po.fit(model, {"y": Y})
+
+
+def test_a_table_of_numbers_is_indexed_by_an_unknown_once_recorded():
+    def model(m, recorded):
+        m.k = po.Bernoulli(0.5)
+        m._table = [0.2, 0.6]
+        m.observe(1, po.Bernoulli((m._table if recorded else np.array([0.2, 0.6]))[m.k]))
+
+    with pytest.raises(po.ModelError, match="record it first"):
+        po.fit(model, {"recorded": False})
+    assert po.fit(model, {"recorded": True})["k"].mean == pytest.approx(0.75)

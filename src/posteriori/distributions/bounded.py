@@ -14,7 +14,7 @@ from posteriori.distributions.supports import (
     Interval,
     Support,
 )
-from posteriori.distributions.tails import inverse, is_huge, log_betainc, log_split
+from posteriori.distributions.tails import inverse, is_huge, log_betainc, log_split, rounded_up
 from posteriori.graph import Shape, is_symbolic
 from posteriori.graph.special import betaln, gammaln, xlog1py, xlogy
 
@@ -43,7 +43,10 @@ class Beta(Distribution):
     def _direct_log_density(self, x: Any) -> Any:
         a, b = self.a, self.b
         # The careful form would double the cost of a regression's rows.
-        log_beta = gammaln(a) + gammaln(b) - gammaln(a + b) if is_symbolic([a, b]) else betaln(a, b)
+        if is_symbolic([a, b]):
+            log_beta = gammaln(a) + gammaln(b) + rounded_up(-gammaln(a + b))
+        else:
+            log_beta = betaln(a, b)
         return xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_beta
 
     def log_cdf(self, x: Any) -> Any:

@@ -16,6 +16,7 @@ from posteriori.distributions.base import Distribution, expand, plain
 from posteriori.distributions.numerics import log1mexp
 from posteriori.distributions.ranges import component
 from posteriori.distributions.supports import COUNTS, POSITIVE, REAL, Integers, Support
+from posteriori.distributions.tails import rounded_up
 from posteriori.errors import ModelError
 from posteriori.graph import Node, Shape, is_symbolic
 from posteriori.graph.special import (
@@ -218,7 +219,7 @@ class Dirichlet(Distribution):
 
     def log_density(self, x: Any) -> Any:
         a = self.concentration
-        constant = gammaln(np.sum(a, axis=-1)) - np.sum(gammaln(a), axis=-1)
+        constant = -rounded_up(-gammaln(np.sum(a, axis=-1))) - np.sum(gammaln(a), axis=-1)
         if not is_symbolic(a) and (a == 1).all():
             return expand(constant, x.shape[:-1])
         return constant + np.sum(xlogy(a - 1, x), axis=-1)

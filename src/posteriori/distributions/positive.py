@@ -15,6 +15,7 @@ from posteriori.distributions.tails import (
     log_gammainc,
     log_gammaincc,
     log_poisson,
+    rounded_up,
 )
 from posteriori.graph import Shape
 from posteriori.graph.special import gammaln, xlogy
@@ -125,7 +126,7 @@ class Gamma(_RateOrScale):
     def log_density(self, x: Any) -> Any:
         if is_huge(self.shape, self.rate, x):
             return log_poisson(self.shape - 1, self.rate * x) + np.log(self.rate)
-        constant = self.shape * np.log(self.rate) - gammaln(self.shape)
+        constant = self.shape * np.log(self.rate) - rounded_up(gammaln(self.shape))
         return constant + xlogy(self.shape - 1, x) - self.rate * x
 
     def log_cdf(self, x: Any) -> Any:
@@ -163,7 +164,7 @@ class InverseGamma(_ShapeAndScale):
     def log_density(self, x: Any) -> Any:
         if is_huge(self.shape, self.scale, x):
             return log_poisson(self.shape, self.scale / x) + np.log(self.shape / x)
-        constant = self.shape * np.log(self.scale) - gammaln(self.shape)
+        constant = self.shape * np.log(self.scale) - rounded_up(gammaln(self.shape))
         return constant - (self.shape + 1) * np.log(x) - self.scale / x
 
     def log_cdf(self, x: Any) -> Any:

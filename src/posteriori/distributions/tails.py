@@ -64,6 +64,14 @@ def log_betainc(a: Any, b: Any, x: Any) -> Any:
     return _log_or(betainc(a, b, x), far)
 
 
+def rounded_up(term: Any) -> Any:
+    """A large term of a compiled density, raised by more than the rounding of those it cancels.
+
+    At a shape such as 1e18, rounding is all that is left, and must not pass for a peak.
+    """
+    return term + 4e-15 * abs(term) if is_symbolic(term) else term
+
+
 def is_huge(size: Any, *others: Any) -> bool:
     """Whether plain values are so large that the terms of a log density would cancel."""
     return not is_symbolic((size, *others)) and bool(np.any(size > _HUGE))

@@ -86,6 +86,11 @@ class Trace:
                 function(Scope(self), **data | columns)
         except Exception as error:
             ours = error if isinstance(error, ModelError | DataError) else error.__cause__
+            if isinstance(error, IndexError) and "valid indices" in str(error):
+                ours = ModelError(
+                    f"{error}. To index a list of numbers by an unknown, record it first: "
+                    "`m._table = [0.3, 0.5]`, then `m._table[m.k]`."
+                )
             if not isinstance(ours, ModelError | DataError):
                 raise
             located = type(ours)(f"{ours}{_location(error, function)}")

@@ -114,9 +114,12 @@ def _systems(pilot: Pilot) -> list[GaussianSystem]:
     shared = [each for each in pilot.effects if each.is_fixed]
     factors, loose = _factors([each for each in pilot.effects if not each.is_fixed])
     separate: list[tuple[list[Effect], np.ndarray]] = []
-    for factor in sorted(factors, key=lambda each: -sum(effect.size for effect in each)):
+    factors.sort(key=lambda each: -sum(effect.size for effect in each))
+    for factor in factors:
         own = _own_curvature(pilot, factor)
-        if own is None:
+        if own is None and len(factor) > 1:  # as when one team's attack meets another's defence
+            factors += [[each] for each in factor]
+        elif own is None:
             loose += factor
         elif separate and len(own) <= _FEW_GROUPS and _fits(shared, factor):
             shared += factor
