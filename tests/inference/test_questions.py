@@ -200,3 +200,11 @@ def test_two_fits_combine_only_if_their_draws_are_independent():
 
 def test_a_marginal_can_be_renamed(arms):
     assert special.expit(arms["p"]).named("q").scalar_names()[0] == "q[A]"
+
+
+def test_the_librarys_own_functions_take_marginals(arms):
+    p = arms["p"]
+    assert_allclose(po.expit(po.logit(p)).draws, p.draws)
+    assert_allclose(po.softmax(p).draws, special.softmax(p.draws, -1))
+    assert_allclose(po.logsumexp(p).draws, special.logsumexp(p.draws, -1))
+    assert po.expit(p).named("q").scalar_names()[0] == "q[A]"

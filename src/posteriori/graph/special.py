@@ -21,6 +21,8 @@ def primitive(op: str) -> Callable[..., Any]:
     """The primitive `op` as a function that gives a node for nodes and an array for arrays."""
 
     def function(*args: Any) -> Any:
+        if hasattr(args[0], "through"):  # a marginal
+            return args[0].through(op, function, *args[1:])
         if is_symbolic(args):
             return apply(op, *args)
         return PRIMITIVES[op].meaning(*[np.asarray(arg, dtype=float) for arg in args])
@@ -37,6 +39,8 @@ detach = primitive("detach")
 
 def as_operand(x: Any) -> Any:
     """A node if `x` holds any, else a plain array of floats."""
+    if hasattr(x, "through"):  # a marginal
+        return x
     return as_node(x) if is_symbolic(x) else np.asarray(x, dtype=float)
 
 

@@ -147,6 +147,10 @@ class Marginal:
         other.name = name
         return other
 
+    def through(self, name: str, function: Callable[..., Any], *more: Any) -> Marginal:
+        """A function of graphs, applied within each draw. `po.expit` and its kin call this."""
+        return algebra.traced(f"{name}({self.name})", function, [self, *more], {})
+
     def prob_best(self, lowest: bool = False) -> pd.Series:
         """For each label of a vector, the probability that it is the highest, or the `lowest`."""
         import pandas as pd
