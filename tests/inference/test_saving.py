@@ -14,6 +14,10 @@ from pandas.testing import assert_frame_equal
 
 import posteriori as po
 from posteriori import conjugate, storage
+from posteriori.inference.batched.entry import fitted
+from posteriori.inference.fitting import recipe_for
+from posteriori.inference.settings import Settings
+from posteriori.reductions.conjugacy import Exact
 
 
 def rows(count, seed=0, labels=("001", "1", "Åre")):
@@ -318,6 +322,22 @@ def test_added_draws_and_a_bare_density_are_kept(path):
     assert_same(again(post, path, rate), post, NEW)
     post = po.fit(po.LogDensity(lambda x: -(x**2) / 2, start={"x": 0.0}), seed=1, draws=300)
     assert_same(again(post, path, ""), post)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [SAMPLED[1], KNOWN_SCALES, ("k ~ x", {"family": "poisson"}), (rate, {})]
+)
+def test_a_fit_made_in_batches_is_kept_and_never_updated_from_stand_ins(model, options, path):
+    frame = pd.DataFrame({name: x for name, x in rows(3000).items() if name != "v"})
+    frame.to_csv(source := path.with_suffix(".csv"), index=False)
+    post = fitted(recipe_for(model, options), source, Settings("auto", 1, 4, 200), batch_rows=1000)
+    loaded = again(post, path, model)
+    assert_same(loaded, post, NEW)
+    if isinstance(post.solution.closed_form, Exact):
+        assert_allclose(loaded.update(MORE).summary()["mean"], post.update(MORE).summary()["mean"])
+    else:
+        with pytest.raises(po.ModelError, match="needs the fitted rows"):
+            loaded.update(MORE)
 
 
 def test_a_belief_loads_too(path):

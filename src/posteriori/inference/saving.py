@@ -133,7 +133,7 @@ def _rows_to_keep(
         return "made-up rows", skeleton.model, skeleton.whole(), False
     if rows is False:
         return "nothing", model, None, False
-    return "some rows" if absorbed else "rows", model, table, True
+    return "some rows" if absorbed else "rows", model, table, summed_up or not absorbed
 
 
 def _is_summed_up(post: Posterior, exact: Exact) -> bool:
