@@ -164,7 +164,7 @@ def _of_dask(frame: Any, client: Any) -> Batches:
 def _of_file(path: Path, batch_rows: int | None, client: Any) -> Batches | None:
     from posteriori.data.files import MOST_BYTES, is_parquet
     from posteriori.data.parquet import ParquetFile
-    from posteriori.data.streamed import TextFile, is_delimited
+    from posteriori.data.streamed import Irregular, TextFile, is_delimited
 
     if is_parquet(path):
         file = ParquetFile(path)
@@ -176,9 +176,15 @@ def _of_file(path: Path, batch_rows: int | None, client: Any) -> Batches | None:
     size = path.stat().st_size
     if (batch_rows is None and size < LARGE_TEXT_BYTES) or not is_delimited(path):
         return None
-    text = TextFile(path)
+    optional = batch_rows is None and size <= MOST_BYTES
+    try:
+        text = TextFile(path)
+    except Irregular:
+        if optional:
+            return None
+        raise
     parts = partial(text.tables, rows=batch_rows)
-    return Batches(text.header, parts, optional=batch_rows is None and size <= MOST_BYTES)
+    return Batches(text.header, parts, optional=optional)
 
 
 def _spans(group_ends: list[int], most: int) -> list[range]:

@@ -22,6 +22,10 @@ _HEAD_BYTES = 2**22
 _BATCH_CELLS = 1_000_000
 
 
+class Irregular(DataError):
+    """The file cannot be read in batches, although it might be read whole."""
+
+
 def is_delimited(path: Path) -> bool:
     """Whether the file is plain text, and not JSON."""
     with path.open("rb") as file:
@@ -44,12 +48,12 @@ class TextFile:
         try:
             whole = codecs.getincrementaldecoder("utf-8-sig")().decode(content)
         except UnicodeDecodeError:
-            raise DataError("only UTF-8 is read in batches. Save it so, or as Parquet.") from None
+            raise Irregular("only UTF-8 is read in batches. Save it so, or as Parquet.") from None
         if len(content) == _HEAD_BYTES:
             whole = whole[: whole.rfind("\n") + 1]
         _, separator, lines, rows, at = head_of(whole)
         self._path, self._names = path.resolve(), [each.strip() for each in rows[at]]
-        width, skip = len(self._names), lines[at] + "".join(rows[at]).count("\n")
+        width, skip = len(self._names), lines[at] - sum("".join(x).count("\n") for x in rows[:at])
         self._cells = text_cells(self._path, separator, [f"c{i}" for i in range(width)], skip)
         sample = [row + [""] * (width - len(row)) for row in rows[at + 1 :]]
         columns = [[row[i] for row in sample] for i in range(width)]
@@ -60,6 +64,7 @@ class TextFile:
         ]
         habits = habits_of(width, columns.__getitem__, sample, separator == ";")
         self._habits = replace(habits, means_missing=cache(self._means_missing))
+        self._require_agreement(sample)
         self._notes = skipped_note(at, lines)
         self.header = self._table(self._names, columns)
 
@@ -83,11 +88,22 @@ class TextFile:
                 yield self._table(names, columns)
         except duckdb.Error as error:
             name = self._path.name
-            raise DataError(f"Cannot read {name!r} in batches, {_irregular(error)}") from None
+            raise Irregular(f"Cannot read {name!r} in batches, {_irregular(error)}") from None
         if ends_in_total and totals == 1:
-            raise DataError(
+            raise Irregular(
                 f"The last row of {self._path.name!r} is named like a total. Remove or rename it."
             )
+
+    def _require_agreement(self, sample: list[list[str]]) -> None:
+        """DuckDB must read the first rows as the reader of small files does."""
+        import duckdb
+
+        try:
+            theirs = connect().execute(f"{self._cells} LIMIT {len(sample)}").fetchall()
+        except duckdb.Error as error:
+            raise Irregular(f"it does not suit batches, {_irregular(error)}") from None
+        if [list(map(str.strip, x)) for x in theirs] != [list(map(str.strip, x)) for x in sample]:
+            raise Irregular("batches need quotes with no spaces around them. Save it as Parquet.")
 
     def _means_missing(self, word: str) -> bool:
         """Whether some column of numbers has the word anywhere, which takes a look at the file."""

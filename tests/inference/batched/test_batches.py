@@ -287,3 +287,14 @@ def test_a_perfect_fit_and_a_constant_are_noticed(frame, tmp_path):
         fit("same ~ z", path, 700)
     with pytest.raises(DataError, match="single level 'a' in the 3000 complete rows"):
         fit("y ~ f", path, 700)
+
+
+@pytest.mark.parametrize("extra", ["é,1,2\n", "Total,1,2\n"])
+def test_a_large_csv_file_that_does_not_suit_batches_is_read_whole(
+    frame, tmp_path, monkeypatch, extra
+):
+    monkeypatch.setattr(batches, "LARGE_TEXT_BYTES", 1000)
+    path = tmp_path / "rows.csv"
+    path.write_text(frame[["f", "y", "z"]].to_csv(index=False) + extra, encoding="cp1252")
+    post = fit("y ~ z", path)
+    assert post.rows == ROWS + 1 and not post.solution.absorbed_rows

@@ -28,6 +28,31 @@ def require_client(client: Any) -> None:
         raise ModelError(f"client= needs a distributed.Client, not a {type(client).__name__}.")
 
 
+def connected(address: str) -> Any:
+    """A client of the Dask scheduler at this address, to be used in a `with` block."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ModelError("A cluster needs Dask: pip install 'posteriori[dask]'.") from None
+    try:
+        return Client(address, set_as_default=False, timeout=10)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"No Dask scheduler answers at {address!r} ({error}).") from None
+
+
+def portable(table: Table) -> Table:
+    """Some rows of a table, to be sent to a worker without all the others."""
+    copy = table.copied(table.names)
+    return Table(copy.columns, table.notes, copy.row_numbers)
+
+
+def columns_read(model: Model, table: Table) -> Table:
+    """The columns that a worker needs to build the model again."""
+    known: Any = model.recipe
+    names = known.data if isinstance(known, FunctionRecipe) else getattr(known, "columns", ())
+    return table.select(names or ())
+
+
 def each_result(job: Callable[[Any], Any], items: Iterable[Any], client: Any) -> Iterator[Any]:
     """The job's result for each item in turn, computed here or, with a client, by its workers."""
     require_client(client)
@@ -51,10 +76,8 @@ def by_remote_chains(
     """
     if settings.method not in ("auto", *_OF_CHAINS) or closed_form(model) is not None:
         return solve(model, settings)
-    known: Any = model.recipe
-    names = known.data if isinstance(known, FunctionRecipe) else getattr(known, "columns", ())
     each = [replace(settings.reseeded("chains", k), chains=1) for k in range(settings.chains)]
-    runs = list(each_result(partial(_chain, recipe, table.select(names or ())), each, client))
+    runs = list(each_result(partial(_chain, recipe, columns_read(model, table)), each, client))
     if any(run is None for run in runs):
         return solve(model, settings)
     return _together(runs, settings)

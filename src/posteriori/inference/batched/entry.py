@@ -5,6 +5,7 @@ from typing import Any
 
 from posteriori.data import read_table
 from posteriori.data.batches import Batches, batches_of
+from posteriori.data.streamed import Irregular
 from posteriori.inference.batched.cluster import by_remote_chains, require_client
 from posteriori.inference.batched.refusals import Unbatchable, unbatchable
 from posteriori.inference.posterior import Posterior
@@ -25,7 +26,7 @@ def fitted(
             if posterior.ok or not batches.optional:
                 return posterior
             steps = ("A fit in batches failed its checks, so all rows were read into memory.",)
-        except Unbatchable:
+        except (Unbatchable, Irregular):
             if not batches.optional:
                 raise
     table = read_table(data)
