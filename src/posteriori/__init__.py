@@ -11,7 +11,13 @@ from posteriori.graph.special import expit, logit, logsumexp, softmax
 
 if TYPE_CHECKING:
     from posteriori.conjugate import Hypotheses
+    from posteriori.distributions.markov import MarkovChain
+    from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
     from posteriori.inference import Marginal, Posterior, fit
+    from posteriori.inference.black_box import LogDensity
+    from posteriori.inference.criticism import compare, sbc
+    from posteriori.inference.priors import prior
+    from posteriori.inference.saving import load
 
 __version__ = "0.1.0"
 
@@ -37,17 +43,27 @@ _SUBPACKAGES = (
 )
 
 __all__ = [
+    "AR",
     "DataError",
     "Hypotheses",
+    "LocalTrend",
+    "LogDensity",
     "Marginal",
+    "MarkovChain",
     "ModelError",
     "Posterior",
+    "RandomWalk",
+    "Seasonal",
     "UnreliableError",
     "UnreliableWarning",
+    "compare",
     "expit",
     "fit",
+    "load",
     "logit",
     "logsumexp",
+    "prior",
+    "sbc",
     "scan",
     "softmax",
     "solve_triangular",
