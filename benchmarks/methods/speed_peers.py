@@ -49,7 +49,9 @@ def pymc_vi(X, y):
     yield
     with pymc_model(X, y):
         optimiser = pm.adagrad_window(learning_rate=0.005)
-        fitted = pm.fit(6000, "fullrank_advi", 0, obj_optimizer=optimiser, progressbar=False)
+        fitted = pm.fit(
+            6000, "fullrank_advi", random_seed=0, obj_optimizer=optimiser, progressbar=False
+        )
         yield fitted.sample(4000, random_seed=0).posterior["b"].values.reshape(4, 1000, -1)
 
 

@@ -30,6 +30,7 @@ _STARTS, _MORE_STARTS, _LANDMARKS = 48, 192, 200
 _SHARE, _ALLOWANCE = 0.035, 1_500_000
 _FEWEST_BY_DIFFERENCES = 20
 _CLAIM_DEGREES = 20
+_LONGEST = 40  # times the requested draws
 _WEIGHTY = 0.002
 _GREATEST_WEIGHT_ERROR = 0.02
 
@@ -140,6 +141,15 @@ def _shares(space: Space, modes: list[Mode]) -> list[Any]:
     return [claim - total for claim in claims]
 
 
+def _lengthened(part: Solution, wanted: float, settings: Settings) -> Solution:
+    """Run on to so many effective draws: mixing the modes would hide an autocorrelation."""
+    have = part.shape[1]
+    needed = min(have * wanted / (part.effective or 1), _LONGEST * settings.draws)
+    if part.problems or needed < 1.2 * have:
+        return part
+    return part.state.more(int(needed) - have)
+
+
 def _weighed(
     space: Space,
     modes: list[Mode],
@@ -155,7 +165,8 @@ def _weighed(
         starts = (gaussian.mean + gaussian.draw(settings.chains, rng)) / 2
         with space.exploring():
             starts[~np.isfinite(part.heights(starts))] = gaussian.mean
-        parts.append(explore(part, settings.reseeded("modes", 2, k), starts))
+        found = explore(part, settings.reseeded("modes", 2, k), starts)
+        parts.append(_lengthened(found, settings.chains * settings.draws / len(kept), settings))
         with space.exploring():
             masses.append(bridge(part.heights, parts[-1].state.points, rng))
     values, errors = np.array(masses).T
@@ -172,11 +183,11 @@ def _weighed(
             f"{doubts.max():.2f}. Raise draws=, or use priors that keep to one mode."
         ]
 
-    length = min(each.shape[1] for each in parts)
+    length = settings.draws
     chosen = rng.choice(len(parts), (settings.chains, length), p=weights / weights.sum())
     points = np.empty((settings.chains, length, space.size))
     for k, each in enumerate(parts):
-        spaced = np.arange(length) * each.shape[1] // length
+        spaced = np.arange(length) * each.state.points.shape[1] // length
         points[chosen == k] = each.state.points[:, spaced][chosen == k]
     draws = space.draws(points)
     steps = parts[int(weights.argmax())].steps[-1:]

@@ -16,8 +16,10 @@ MOST_MODES = 24
 _FEWEST_CLIMBS, _MOST_STEPS = 4, 60
 _VALLEY = 2.0  # nats below the lower end of a straight path
 _ALONG = np.array([0.0, 0.03, 0.15, 0.35, 0.5, 0.65, 0.85, 0.97, 1.0])[:, None]
+_MANY = 50  # coordinates
 _LOOKS, _MOST_MISSES = 40, 5  # closer looks at the end of a climb, and those that find no summit
-_MOST_TRIALS, _TRIAL_DRAWS = 10, 16
+_MOST_TRIALS, _TRIAL_RUNS, _TRIAL_DRAWS = 24, 4, 16
+_FAR_TOO_LIGHT = 100.0  # nats
 
 
 def scattered(
@@ -77,7 +79,7 @@ def beyond(
     prior: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The ends of climbs that are cut off from the draws, if any of them may hold some mass.
+    """The ends of climbs that are cut off from the draws, and may hold some mass.
 
     A mode is taken to be no wider than the prior, or without one than 100 times the draws. A climb
     may also stall in a funnel or on a ledge, which a short chain from its end leaves again.
@@ -88,13 +90,23 @@ def beyond(
     usual, heights = at_rows(target, draws[::10]).mean(), at_rows(target, ends)
     order = np.argsort(-heights)
     ends = ends[order[heights[order] > usual - 3 * NEGLIGIBLE - np.log(widest).sum()]]
-    for first, end in enumerate(ends[:_MOST_TRIALS]):
-        rest, mass = _come_to_rest(target, end, scale, rng)
-        # So short a chain measures the mass only roughly.
-        heavy = mass > usual + np.log(scale).sum() - NEGLIGIBLE - 3 - target.size / 3
-        if heavy and cut_off(target, rest[None], draws, scale)[0]:
-            return ends[first:]
-    return ends[:0]
+    # So short a chain measures the mass only roughly.
+    least = usual + np.log(scale).sum() - NEGLIGIBLE - 3 - target.size / 3
+    kept: list[np.ndarray] = []
+    light = 0
+    for end in ends[:_MOST_TRIALS]:
+        if kept and not cut_off(target, end[None], np.array(kept), scale)[0]:
+            continue
+        rest = end
+        for _ in range(_TRIAL_RUNS):
+            rest, mass = _come_to_rest(target, rest, scale, rng)
+            if not (mass > least and cut_off(target, rest[None], draws, scale)[0]):
+                break
+        else:
+            kept.append(end)
+        if (light := light + (mass < least - _FAR_TOO_LIGHT)) == 2:  # and the rest lie lower
+            break
+    return np.array(kept).reshape(-1, target.size)
 
 
 def _come_to_rest(
@@ -124,9 +136,10 @@ def distinct_modes(
         if not len(points) or misses > _MOST_MISSES:
             break
         start, points = points[0], points[1:]
-        mode = mode_near(target, start)
-        if not (real := _is_summit(target, mode)) and known:  # it may be a funnel
-            mode = mode_near(target, start, cautious=True)
+        # With many coordinates a whole climb is dear, and mostly ends in a funnel.
+        mode = mode_near(target, start, cautious=bool(known) and target.size > _MANY)
+        if not (real := _is_summit(target, mode)) and known:
+            mode = mode if target.size > _MANY else mode_near(target, start, cautious=True)
             real = mode.log_mass > known[0].log_mass - NEGLIGIBLE
         summit = mode.gaussian.mean
         if real and (not seen or cut_off(target, summit[None], np.array(seen), scale)[0]):
@@ -143,7 +156,7 @@ def weighty(modes: list[Mode], known: list[Mode]) -> list[Mode]:
 
 def _is_summit(target: Target, mode: Mode) -> bool:
     """A mode at a wall or a kink never settles, but no step from it leads much higher."""
-    if mode.settled or target.size > 50:
+    if mode.settled or target.size > _MANY:
         return mode.settled
     steps = np.vstack([length * mode.gaussian.root.T for length in (-1, -0.1, 0.1, 1)])
     heights = zero_where_undefined(at_rows(target, mode.gaussian.mean + steps))
