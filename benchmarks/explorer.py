@@ -18,25 +18,25 @@ from driver import Visitor, running
 
 PAGES = ["mean", "certainty", "coin", "prediction", "regression", "pooling", "calibration"]
 MOVES, TARGET_MS = 30, 50
-# The clock stops when the reply has come and Bokeh has painted every chart.
-MOVE = """async (count) => {
-  const slider = document.querySelector("[type=range]"), start = Number(slider.value);
-  const channel = Bokeh.documents[0].get_model_by_name("channel");
+# Bokeh has no event for a finished paint, so each chart's painting is wrapped to note its end.
+WATCH = """() => {
   const charts = [...Bokeh.index].filter((view) => view.model.name?.startsWith("chart"));
-  let replied;
-  channel.properties.reply.change.connect(() => replied());
-  const times = [];
+  window.painted = charts.map(() => 0);
+  charts.forEach((view, k) => {
+    const paint = view._actual_paint.bind(view);
+    view._actual_paint = () => { paint(); painted[k] = performance.now(); };
+  });
+}"""
+# A move lasts until the last paint that it causes, in any chart.
+MOVE = """async (count) => {
+  const slider = document.querySelector("[type=range]"), start = Number(slider.value), times = [];
   for (let k = 0; k < count; k++) {
-    await new Promise((go) => setTimeout(go, 40));
     const begun = performance.now();
-    await new Promise((go) => {
-      replied = go;
-      slider.value = start + 1 + k % 5;
-      slider.dispatchEvent(new Event("input", {bubbles: true}));
-    });
-    do await Promise.all(charts.map((view) => view.ready));
-    while (charts.some((view) => view._needs_paint));
-    times.push(performance.now() - begun);
+    slider.value = start + 1 + k % 5;
+    slider.dispatchEvent(new Event("input", {bubbles: true}));
+    do await new Promise((go) => setTimeout(go, 50));
+    while (Math.min(...painted) < begun || performance.now() - Math.max(...painted) < 50);
+    times.push(Math.max(...painted) - begun);
   }
   return times;
 }"""
@@ -57,6 +57,7 @@ def main():
             medians = []
             for path in sys.argv[1:] or PAGES:
                 visitor.open(path)
+                visitor.page.evaluate(WATCH)
                 visitor.page.evaluate(MOVE, 5)
                 chromium = [p for p in psutil.Process().children(True) if "chrom" in p.name()]
                 before = np.array([processor_ms(server), processor_ms(chromium)])

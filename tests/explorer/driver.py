@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-_COMMAND = "import typer, posteriori.cli.explore as e; typer.run(e.explore)"
+_COMMAND = "import sys, posteriori.cli; sys.exit(posteriori.cli.main())"
 _PIXEL = """([x, y]) => {
   const {frame, el} = Bokeh.index.find_one(Bokeh.documents[0].get_model_by_name("chart0"));
   el.scrollIntoView({block: "nearest"});
@@ -17,7 +17,7 @@ _PIXEL = """([x, y]) => {
 @contextmanager
 def running():
     """The address of an explorer, which must end quietly at Ctrl+C."""
-    command = [sys.executable, "-c", _COMMAND, "--no-browser"]
+    command = [sys.executable, "-c", _COMMAND, "explore", "--no-browser"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
         try:

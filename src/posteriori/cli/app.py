@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from posteriori import __version__
-from posteriori.cli import calibrate, fit, output, predict, saved
+from posteriori.cli import calibrate, explore, fit, output, predict, saved
 from posteriori.errors import DataError, ModelError, UnreliableError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.command("predict", epilog=predict.EXAMPLES)(predict.predict)
 app.command("show", epilog=saved.SHOW_EXAMPLES)(saved.show)
 app.command("compare", epilog=saved.COMPARE_EXAMPLES)(saved.compare)
 app.command("calibrate", epilog=calibrate.EXAMPLES)(calibrate.calibrate)
+app.command("explore", epilog=explore.EXAMPLES)(explore.explore)
 
 
 def _show_version(wanted: bool) -> None:

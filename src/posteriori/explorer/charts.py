@@ -22,6 +22,7 @@ COLUMNS = {
     "dashes": ("x", "y"),
     "curve": ("x", "y"),
     "dots": ("x", "y"),
+    "specks": ("x", "y"),
     "rings": ("x", "y"),
     "band": ("x", "y1", "y2"),
     "bars": ("left", "right", "bottom", "top"),

@@ -15,6 +15,7 @@ _GLYPHS: dict[str, dict[str, dict[str, Any]]] = {
     "dashes": {"line": {"line_width": 2, "line_dash": [6, 4]}},
     "curve": {"varea": {"y1": 0, "y2": "y", "fill_alpha": 0.14}, "line": {"line_width": 2.5}},
     "dots": {"scatter": {"size": 10, "line_color": "white"}},
+    "specks": {"scatter": {"size": 4}},
     "rings": {"scatter": {"size": 11, "fill_color": "white", "line_width": 2.5}},
     "band": {"varea": {"fill_alpha": palette.BAND_OPACITY}},
     "bars": {"quad": {"line_color": None}},

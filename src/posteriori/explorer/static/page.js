@@ -37,7 +37,7 @@ channel.properties.reply.change.connect(() => {
 });
 
 Bokeh.documents[0].on_event("connection_lost", () => {
-  byId("problem").textContent = "The explorer has stopped. Start it again, and reload this page.";
+  byId("problem").textContent = "The explorer has stopped. Run posteriori explore again.";
   main.ariaBusy = false;
 });
 
@@ -68,18 +68,30 @@ function show(reply) {
   });
   const row = (cells, k) => element("tr", ...cells.map((cell) => element(k ? "td" : "th", cell)));
   byId("table").replaceChildren(...reply.table.map(row));
-  byId("note").textContent = reply.note;
-  byId("python").textContent = reply.python;
+  write(byId("note"), reply.note);
+  write(byId("python"), reply.python);
   byId("code").hidden = !reply.python;
   if ("report" in reply) {
     Object.assign(byId("report"), { srcdoc: reply.report, hidden: !reply.report });
   }
 }
 
+// Tiles are kept and only their text changes, since Bokeh reads styles whenever it paints.
 function showFigures(figures) {
-  const tile = ([label, text, className]) =>
-    Object.assign(element("div", element("dt", label), element("dd", text)), { className });
-  byId("figures").replaceChildren(...figures.map(tile));
+  const tiles = byId("figures");
+  while (tiles.children.length > figures.length) tiles.lastChild.remove();
+  figures.forEach(([label, text, role], k) => {
+    if (!tiles.children[k]) tiles.append(element("div", element("dt"), element("dd")));
+    const tile = tiles.children[k];
+    tile.className = role;
+    write(tile.firstChild, label);
+    write(tile.lastChild, text);
+  });
+}
+
+function write(place, text) {
+  if (place.firstChild && text) place.firstChild.data = text;
+  else place.textContent = text;
 }
 
 function showMarks(marks) {
