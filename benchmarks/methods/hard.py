@@ -30,7 +30,11 @@ def is_wrong(draws: np.ndarray, exact: np.ndarray | None) -> bool:
         return True
     truth = np.quantile(exact, LEVELS, axis=0)
     sd = np.minimum(exact.std(0), (truth[3] - truth[1]) / 1.349)
-    gap = np.abs(np.quantile(draws, LEVELS, axis=(0, 1)) - truth)
+    # The exact draws have an error too, which is large for a median between two equal modes.
+    levels, found = np.array(LEVELS), np.quantile(draws, LEVELS, axis=(0, 1))
+    doubt = 3 * np.sqrt(levels * (1 - levels) / len(exact))
+    low, high = (np.quantile(exact, levels + side * doubt, axis=0) for side in (-1, 1))
+    gap = np.maximum(low - found, found - high)
     error = np.array([mcse_quantile(draws, level) for level in LEVELS])
     return bool(((gap > 5 * error) & (gap > 0.1 * sd)).any())
 

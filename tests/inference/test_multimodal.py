@@ -79,6 +79,11 @@ def test_a_long_tail_beside_a_cliff_is_repaired():
         assert not is_wrong(post["a"].draws[..., :1], exact[:, None])
 
 
+def test_a_wide_mode_does_not_claim_the_arms_of_a_curved_one():
+    draws = fit(TARGETS["two curved ridges"], 13)["x"].draws
+    assert np.quantile(draws[..., 0], [0.05, 0.95]) == approx([-2.94, 2.94], abs=0.2)
+
+
 def unordered(m, y):
     m.mu = po.Normal(0, 5).per(2)
     m.sd = po.LogNormal(0, 0.5).per(2)

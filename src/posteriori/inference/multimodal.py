@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.blas import one_blas_thread
+from posteriori.graph import evaluate_draws
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
@@ -30,7 +31,8 @@ _STARTS, _MORE_STARTS, _LANDMARKS = 48, 192, 200
 _SHARE, _ALLOWANCE = 0.035, 1_500_000
 _FEWEST_BY_DIFFERENCES = 20
 _CLAIM_DEGREES = 20
-_LONGEST = 40  # times the requested draws
+_LONGEST = 24  # times the requested draws
+_MOST_SPLITS, _OVERLAP = 4, 0.001
 _WEIGHTY = 0.002
 _GREATEST_WEIGHT_ERROR = 0.02
 
@@ -63,14 +65,22 @@ def searched(
         if len(kept) == 1 and not found.apart:
             step = f"{switching} The draws keep to one order."
             return replace(_after(solution, step), log_evidence=None, copies=copies)
-        problem = _several_modes(space, modes, switching, explore is not None)
+        problem = _several_modes(
+            space, modes, switching, "They are too many to weigh" * bool(explore)
+        )
         return replace(
             solution,
             problems=(problem, *solution.problems),
             log_evidence=None,
             state=replace(found, lasting=(problem,)),
         )
-    weighed = _weighed(space, modes, kept, copies, settings, explore)
+    for _ in range(_MOST_SPLITS):
+        weighed, modes, complete = _weighed(space, modes, kept, copies, settings, explore)
+        if complete:
+            break
+    else:
+        problem = _several_modes(space, modes, "", "They are too entangled to weigh")
+        weighed = replace(weighed, problems=(problem, *weighed.problems))
     step = (
         f"{switching} The draws keep to one order of the components; po.Ordered would state it."
         if switching
@@ -114,14 +124,14 @@ def _modes(found: Sampled, settings: Settings) -> tuple[list[Mode], int]:
     return search.weighty(search.distinct_modes(target, ends, scale, modes, draws), known), count
 
 
-def _several_modes(space: Space, modes: list[Mode], switching: str, too_many: bool) -> str:
-    if switching and not too_many:
+def _several_modes(space: Space, modes: list[Mode], switching: str, obstacle: str) -> str:
+    if switching and not obstacle:
         return f"{switching} Put one of them in order with po.Ordered, or leave method= out."
     a, b = (each.gaussian for each in modes[:2])
     coordinate = (np.abs(a.mean - b.mean) / (a.sd + b.sd)).argmax()
     remedy = (
-        "They are too many to weigh; give it a prior that keeps to the range of interest."
-        if too_many
+        f"{obstacle}; give it a prior that keeps to the range of interest."
+        if obstacle
         else "The draws do not weigh them rightly. Leave method= out, and the fit weighs them."
     )
     return (
@@ -157,7 +167,8 @@ def _weighed(
     copies: int,
     settings: Settings,
     explore: Explore,
-) -> Solution:
+) -> tuple[Solution, list[Mode], bool]:
+    """The solution, the modes as their draws describe them, and whether no mass was left out."""
     rng, shares = settings.generator("modes", 1), _shares(space, modes)
     parts, masses = [], []
     for k in kept:
@@ -194,7 +205,7 @@ def _weighed(
     if len(kept) > 1:
         listing = ", ".join(f"{weight:.3f}" for weight in np.sort(weights)[::-1])
         steps = (f"Ran chains in each mode, and weighed the modes by bridge sampling: {listing}.",)
-    return Solution(
+    solution = Solution(
         parts[0].method,
         (settings.chains, length),
         lambda: draws,
@@ -203,3 +214,20 @@ def _weighed(
         log_evidence=float(total + np.log(float(copies))),
         log_evidence_error=float(np.linalg.norm(weights * errors)),
     )
+    if copies > 1:
+        return solution, modes, True
+    rows = [each.state.points.reshape(-1, space.size) for each in parts]
+    refitted = [modes[k]._replace(gaussian=gaussian_of(x)) for k, x in zip(kept, rows, strict=True)]
+    return solution, refitted, _is_complete(space, shares, rows, weights)
+
+
+def _is_complete(
+    space: Space, shares: list[Any], rows: list[np.ndarray], weights: np.ndarray
+) -> bool:
+    """Whether no share reaches into another mode's slopes, where its own chains never go.
+
+    The integral of the density times two shares must be the same from the draws of either.
+    """
+    means = [np.exp(evaluate_draws(shares, {space.coordinates.x: x})).mean(1) for x in rows]
+    overlap = weights[:, None] * np.array(means)
+    return bool((overlap - 2 * overlap.T).max() < _OVERLAP)

@@ -41,7 +41,7 @@ def scattered(
     highest = np.maximum(wide.max(0), draws.max(0) + 3 * draws.std(0))
     starts = np.fmin(np.fmax(starts, lowest), highest)
     starts = np.where((np.arange(count) % 4 < 2)[:, None] & np.isfinite(wide), wide, starts)
-    centred = np.abs(middle) < prior.std(0) / 2
+    centred = np.abs(middle) < prior.std(0)
     return np.vstack([np.where(centred | np.isnan(middle), -draws[0], draws[0]), starts])
 
 
