@@ -211,7 +211,10 @@ def _trouble(
         if beside.max() > _BESIDE_NAN:
             point = lattice.points[beside.argmax()]
             sds = np.abs(point - each.peak.centre) / np.linalg.norm(each.peak.frame, axis=1)
-            return "undefined", int(sds.argmax()), point
+            # Best, a coordinate that ends the NaN when it alone moves back past the centre
+            back = point + np.diag(1.5 * (each.peak.centre - point))
+            cures = ~np.isnan(with_nan(back))
+            return "undefined", int(np.lexsort([sds, cures])[-1]), point
     if peaks > MOST_PEAKS:
         return "peaks", int(np.ptp([each.peak.centre for each in pieces], axis=0).argmax()), None
     for each in pieces:
