@@ -1,8 +1,6 @@
 """Running a model function once, to learn the model that it states."""
 
 import inspect
-import linecache
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +11,7 @@ from posteriori.distributions import Distribution, Per
 from posteriori.distributions.series import Over, Series
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, evaluate
-from posteriori.model import groups
+from posteriori.model import groups, mistakes
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory, Origin
 from posteriori.model.model import rows_of
@@ -85,16 +83,11 @@ class Trace:
             with np.errstate(all="ignore"):
                 function(Scope(self), **data | columns)
         except Exception as error:
-            ours = error if isinstance(error, ModelError | DataError) else error.__cause__
-            if isinstance(error, IndexError) and "valid indices" in str(error):
-                ours = ModelError(
-                    f"{error}. To index a list of numbers by an unknown, record it first: "
-                    "`m._table = [0.3, 0.5]`, then `m._table[m.k]`."
-                )
-            if not isinstance(ours, ModelError | DataError):
+            if (ours := mistakes.explained(error, function)) is None:
                 raise
-            located = type(ours)(f"{ours}{_location(error, function)}")
-            raise located.with_traceback(error.__traceback__) from None
+            raise ours.with_traceback(error.__traceback__) from None
+        declared = (each.name for each in self.builder.unknowns)
+        mistakes.refuse_data_as_unknowns(function, (name for name in declared if name in data))
 
     def assign(self, name: str, value: Any) -> None:
         builder = self.builder
@@ -105,6 +98,11 @@ class Trace:
         if isinstance(value, Series):
             raise ModelError(
                 f"m.{name} needs its times: po.{type(value).__name__}(...).over(time)."
+            )
+        if hasattr(type(value), "rvs"):
+            raise ModelError(
+                f"m.{name} is given a distribution of SciPy's, which cannot be compiled. Use one "
+                "such as po.Normal(0, 1), or subclass po.Distribution."
             )
         if isinstance(value, Over):
             declare_series(name, value, self.memory, builder)
@@ -166,20 +164,12 @@ def arguments_of(function: Callable[..., Any], table: Table) -> list[str]:
         if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
         and (each.default is each.empty or each.name in table.names)
     ]
+    if absent := [name for name in names if name not in table]:
+        try:
+            table.column(absent[0])
+        except DataError as error:
+            hint = "Each argument after `m` names one column, as in def f(m, x, y)."
+            raise DataError(f"{error} {hint}") from None
     if any(each.kind == each.VAR_KEYWORD for each in parameters):
         names += [name for name in table.names if name not in names]
     return names
-
-
-def _location(error: Exception, function: Callable[..., Any]) -> str:
-    """The user's innermost line in the traceback."""
-    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    lines = [
-        (frame.f_code.co_name, number)
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if code and frame.f_code.co_filename == code.co_filename
-    ]
-    if not lines or code is None:
-        return ""
-    name, number = lines[-1]
-    return f"\nIn {name}, line {number}: {linecache.getline(code.co_filename, number).strip()}"
