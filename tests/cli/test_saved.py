@@ -49,7 +49,8 @@ EXAMPLES = [saved.UPDATE_EXAMPLES, saved.SHOW_EXAMPLES, saved.COMPARE_EXAMPLES, 
 
 @pytest.mark.parametrize("line", [line for each in EXAMPLES for line in each.splitlines()[2:]])
 def test_the_examples_in_the_help_run(line, run):
-    run("fit plants.csv 'height ~ water' --seed 1 --save simpler.fit")
+    run(f"fit may.csv '{FORMULA}' --seed 1 --draws 400 --save plants.fit")
+    run("fit may.csv 'height ~ water' --seed 1 --save simpler.fit")
     assert run(line.removeprefix("  posteriori "))
 
 
@@ -77,8 +78,9 @@ def test_half_and_an_update_equal_the_whole(model, run):
 
 
 def test_an_update_changes_the_file_only_if_asked_and_sound(run, monkeypatch):
+    run(f"fit may.csv '{FORMULA}' --seed 1 --draws 400 --save plants.fit")
     before = Path("plants.fit").read_bytes()
-    assert "360 rows" in run("update plants.fit june.csv")
+    assert "240 rows" in run("update plants.fit june.csv")
 
     def failing(post, more):
         return replace(post, solution=replace(post.solution, problems=("It is stuck.",)))
@@ -176,3 +178,32 @@ def test_labels_stay_text_in_the_terminal_in_tables_and_in_file_names(run):
             cells = [x for row in csv.reader(file, quoting=csv.QUOTE_NONNUMERIC) for x in row]
         assert not any(each.startswith(tuple("=+-@")) for each in cells if isinstance(each, str))
     assert len({path.name.casefold() for path in Path().glob("by-*.fit")}) == len(LABELS)
+
+
+def test_rows_that_a_fit_already_has_are_not_added_again(run):
+    header, *lines = PLANTS.read_text().splitlines()
+    Path("today.csv").write_text("\n".join([header, lines[120]]))
+    run(f"fit may.csv '{FORMULA}' --seed 1 --save daily.fit")
+    assert "first 120 rows of 'plants.csv'" in run("update daily.fit plants.csv", 2)
+    assert run("update daily.fit today.csv --save daily.fit --json")["rows"] == 121
+    assert "first row of 'today.csv'" in run("update daily.fit today.csv --save daily.fit", 2)
+    assert po.load("daily.fit").rows == 121
+    assert run("update daily.fit today.csv --again --json")["rows"] == 122
+
+
+def test_rows_that_are_often_alike_may_repeat(run):
+    Path("tosses.csv").write_text("heads\n" + "1\n" * 50 + "0\n" * 50)
+    run("fit tosses.csv 'heads ~ 1' --family bernoulli --seed 1 --save coin.fit")
+    assert run("update coin.fit tosses.csv --json")["rows"] == 200
+
+
+def test_a_row_that_lacks_a_predictor_keeps_an_empty_line(run):
+    Path("gaps.csv").write_text("bench,soil,water,height\nB01,loam,5,\nB01,loam,,30\nB02,sand,2,\n")
+    found = run("predict plants.fit gaps.csv --expected --json --export out.csv")["predictions"]
+    new = {"bench": ["B01", "B02"], "soil": ["loam", "sand"], "water": [5, 2]}
+    expected = po.load("plants.fit").predict(new, noise=False).mean
+    assert_allclose([found[0]["mean"], found[2]["mean"]], expected)
+    assert found[1]["mean"] is None
+    with open("out.csv", encoding="utf-8-sig") as file:
+        assert [bool(row["mean"]) for row in csv.DictReader(file)] == [True, False, True]
+    assert "nan" not in run("predict plants.fit gaps.csv")

@@ -51,16 +51,23 @@ def predict(
     if posterior.model.recipe is None:
         posterior.require_rows("predict")
     table = read_table(file)
+    complete, notes = _complete_rows(posterior, table)
     parts = [
         (part.name, _categories(posterior, part), _figures(part, level))
-        for part in _in_batches(posterior, table, noise=not expected, var=var, seed=seed)
+        for part in _in_batches(posterior, complete, noise=not expected, var=var, seed=seed)
     ]
     (name, categories, _), figures = parts[0], np.concatenate([each[2] for each in parts])
-    rows = np.arange(len(figures)) // max(len(categories), 1)
+    width = max(len(categories), 1)
+    if notes:  # every row keeps its line, so that an export lines up with the input
+        found, figures = figures, np.full((len(table.row_numbers) * width, len(_FIGURES)), np.nan)
+        figures[np.add.outer(complete.row_numbers * width, np.arange(width)).ravel()] = found
+    rows = np.arange(len(figures)) // width
     keys: dict[str, list[Any]] = {"row": rows.tolist()}
     if categories:
         keys["category"] = categories * (len(figures) // len(categories))
     numbers = dict(zip(_FIGURES, figures.T.tolist(), strict=True))
+    for note in notes:
+        output.tell(note)
     if as_json:
         listed = zip(*(keys | numbers).values(), strict=True)
         verdict = {"ok": posterior.ok, "problems": posterior.problems}
@@ -80,6 +87,22 @@ def predict(
         header, cells = zip(*columns, strict=True)
         files.write_table(export, header, zip(*cells, strict=True))
     raise typer.Exit(output.status_of(posterior))
+
+
+def _complete_rows(posterior: Posterior, table: Table) -> tuple[Table, list[str]]:
+    """The rows that have all that a formula needs, and a note on any others."""
+    recipe: Any = posterior.model.recipe
+    outcomes = {name for each in posterior.model.observations for name in each.columns}
+    unneeded = outcomes.union(*(x.columns for x in recipe.statement.options(table).values()))
+    names = [name for name in recipe.columns if name in table and name not in unneeded]
+    gaps = {name: gap for name in names if table.rows and (gap := table.missing(name)).any()}
+    gaps = {name: np.broadcast_to(gap, table.rows or 0) for name, gap in gaps.items()}
+    lacking = np.logical_or.reduce(list(gaps.values()))
+    if not gaps or lacking.all():
+        return table, []
+    causes = ", ".join(f"{name} in {gap.sum()}" for name, gap in gaps.items())
+    note = f"{lacking.sum()} of {table.rows} rows have no prediction (missing: {causes})."
+    return table.take(~lacking), [note]
 
 
 def _in_batches(posterior: Posterior, table: Table, **how: Any) -> Iterator[Marginal]:
@@ -130,6 +153,6 @@ def _lines(given: list[tuple[str, list[Any]]], figures: np.ndarray) -> str:
 
     rows = [[*(name for name, _ in given), *_FIGURES]]
     for k, numbers in enumerate(figures.tolist()):
-        cells = [format_number(each, numbers[1]) for each in numbers]
+        cells = [words(each) and format_number(each, numbers[1]) for each in numbers]
         rows.append([*(words(values[k]) for _, values in given), *cells])
     return aligned(rows)

@@ -53,6 +53,9 @@ def update(
     file: options.File,
     save: options.Save = None,
     no_rows: options.NoRows = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Add rows even if the fit seems to have them.")
+    ] = False,
     report: options.Report = None,
     export: options.Export = None,
     prob: options.Prob = None,
@@ -60,11 +63,17 @@ def update(
     as_json: options.Json = False,
 ) -> None:
     """Add the rows of a table to a saved fit, which keeps its priors."""
+    from posteriori.cli.repeats import refuse_repeated_rows
+    from posteriori.data import read_table
+
     wanted = Wanted(as_json, explain, prob or (), report, export, save, no_rows)
     wanted.check([file])
     replace(wanted, save=None, no_rows=False).check([saved])
     before = load_fit(saved)
-    after = whatever_the_verdict(lambda: before.update(file))
+    table = read_table(file)
+    after = whatever_the_verdict(lambda: before.update(table))
+    if not again and not before.solution.absorbed_rows:
+        refuse_repeated_rows(before.table, table, file)
     if save is None:
         output.tell(f"'{saved}' is unchanged. To keep the update, add --save PATH.")
     elif not after.ok and files.is_same(save, saved):
