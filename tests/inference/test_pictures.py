@@ -265,3 +265,33 @@ def test_a_browser_opens_the_report_of_400_groups_offline(page, tmp_path):  # no
     page.get_by_text("Show the 400 values").click()
     assert cell.is_visible() and page.locator("script").count() == 0
     assert path.stat().st_size < 2_000_000
+
+
+def test_a_band_of_a_family_without_a_mean_needs_no_quadrature(monkeypatch):
+    class Gumbel(po.Distribution):
+        support = po.REAL
+
+        def log_density(self, x):
+            return self.loc - x - np.exp(self.loc - x)
+
+        def log_cdf(self, x):
+            return -np.exp(self.loc - x)
+
+    def maxima(m, x, z, y):
+        m.b = po.Normal(0, 5).per(2)
+        m.observe(y, Gumbel(loc=m.b[0] * x + m.b[1] * z))
+
+    rng = np.random.default_rng(1)
+    x, z = rng.uniform(0, 2, (2, 150))
+    post = po.fit(maxima, {"x": x, "z": z, "y": rng.gumbel(x - 2 * z)}, seed=1)
+    monkeypatch.delattr("posteriori.distributions.numerics.expectation")
+    band = band_of(post, "x", None)[1]
+    slope, other = post["b"].mean
+    truth = slope * band.grid + other * z.mean() + np.euler_gamma
+    assert_allclose(band.expected.mean(0), truth, atol=0.04)
+
+
+def test_a_name_alone_plots_its_interval():
+    post = po.fit("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]}, seed=1)
+    assert len(post.plot("x").axes) == len(post.plot("intervals", "x").axes) < len(post.plot().axes)
+    assert len(post.plot(["x", "sigma"]).axes) == len(post.plot("intervals", ["x", "sigma"]).axes)

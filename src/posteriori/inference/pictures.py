@@ -31,8 +31,10 @@ def plot(
 
     `kind` is "intervals", "prior" (with the likelihood and the posterior), "trace" (with ranks),
     "pairs", "shrinkage", "regression" or "predictive". `names` picks parameters, or for
-    "regression" predictors. `var` picks one of several outcomes.
+    "regression" predictors. `var` picks one of several outcomes. Names alone give intervals.
     """
+    if names is None and (not isinstance(kind, str) or (kind not in _KINDS and kind in post)):
+        kind, names = "intervals", kind
     if kind not in _KINDS:
         raise ModelError(f"There is no plot {kind!r}. {suggest(kind, _KINDS)}")
     chosen = [names] if isinstance(names, str) else list(names or ())

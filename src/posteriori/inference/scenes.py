@@ -10,8 +10,9 @@ import numpy as np
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Binomial, Censored
 from posteriori.errors import DataError, ModelError, suggest
+from posteriori.inference.carrying import given_draws
 from posteriori.inference.joining import Rows
-from posteriori.inference.prediction import outcome, simulate
+from posteriori.inference.prediction import draws_for, outcome, simulate
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
 from posteriori.model.model import rows_of
@@ -21,12 +22,13 @@ if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
 
 _GRID, _MOST_LEVELS, _AVERAGED_ROWS, _CHECKED_ROWS, _DRAWS = 40, 12, 300, 5000, 400
+_SEARCHED_DRAWS, _SEARCHED_GRID, _GOLDEN = 150, 12, (5**0.5 - 1) / 2
 
 
-def thinned(post: Posterior) -> Posterior:
+def thinned(post: Posterior, most: int = _DRAWS) -> Posterior:
     """The posterior as a few hundred of its draws, which are all that a picture can show."""
     count = post.solution.shape[0] * post.solution.shape[1]
-    some = np.linspace(0, count - 1, min(count, _DRAWS)).astype(int)
+    some = np.linspace(0, count - 1, min(count, most)).astype(int)
     draws = {name: values[some] for name, values in post.solution.draws().items()}
     solution = replace(post.solution, shape=(1, len(some)), draws=lambda: draws, closed_form=None)
     return replace(post, solution=solution)
@@ -89,6 +91,8 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     totals = np.cumsum(np.ones(len(y)) if observed.weights is None else observed.weights[order])
     size = size if observed.weights is None else _AVERAGED_ROWS
     rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
+    family = observed.distribution
+    has_mean = hasattr(type(family), "mean") or "mean" in family.parameters
     levels: Any = ()
     if _is_factor(post, table, predictor):
         levels, x = encode(table.labels(predictor))
@@ -97,18 +101,37 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
         varied = table.select([predictor]).take(np.repeat(firsts, size))
     else:
         x = table.numbers(predictor)
-        grid = np.linspace(x.min(), x.max(), _GRID)
+        grid = np.linspace(x.min(), x.max(), _GRID if has_mean else _SEARCHED_GRID)
         varied = read_table({predictor: np.repeat(grid, size)})
     new = Table(table.take(np.tile(rows, len(grid)))._columns | varied._columns)
-    few = thinned(post)
-    expected, noisy = (
-        few.predict(new, noise=noise, var=var).draws.reshape(-1, len(grid), size)
-        / (1 if trials is None else trials[rows])
-        for noise in (False, True)
-    )
+    if has_mean:
+        few = thinned(post)
+        expected, noisy = (
+            few.predict(new, noise=noise, var=var).draws.reshape(-1, len(grid), size)
+            / (1 if trials is None else trials[rows])
+            for noise in (False, True)
+        )
+    else:
+        expected = noisy = _even_outcomes(post, new, var, size)
     spread = np.quantile(noisy, [0.025, 0.975], axis=(0, 2)) if len(np.unique(y)) > 2 else None
     seen = slice(None if post.rows else 0)  # a prior's outcomes are placeholders
     return name, Band(predictor, grid, expected.mean(2), spread, x[seen], y[seen], list(levels))
+
+
+def _even_outcomes(post: Posterior, new: Table, var: str | None, size: int) -> np.ndarray:
+    """Outcomes of each `size` rows at evenly spread quantiles, shaped (draw, grid, size).
+
+    Where the mean has no formula it costs a hundred quantiles a row. These average to it with one.
+    """
+    assert post.model.recipe is not None
+    few, model = thinned(post, _SEARCHED_DRAWS), post.model.recipe.build_for_prediction(new)
+    observed: Any = outcome(model, var)
+    values = draws_for(few, model, observed.distribution.leaves(), few.settings)
+    # Rows come in the order of their outcomes, which steps of the golden ratio do not follow.
+    levels = (np.argsort(np.argsort(np.arange(size) * _GOLDEN % 1)) + 0.5) / size
+    wanted = np.tile(levels, (few.solution.shape[1], observed.values.size // size))
+    found = given_draws(observed.distribution, values, 1).quantile(wanted)
+    return found.reshape(len(wanted), -1, size)
 
 
 def _rows(post: Posterior) -> Table:
