@@ -1,0 +1,62 @@
+site_name: posteriori
+strict: true
+use_directory_urls: false  # so that the site opens from a folder
+
+theme:
+  name: readthedocs
+  highlightjs: false  # code is coloured when the site is built, so pages fetch nothing
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+hooks: [scripts/site_hooks.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
+            merge_init_into_class: true
+            filters: ["!^_"]
+            extensions: [scripts/site_hooks.py:AssignedMethods]
+
+nav:
+  - Home: index.md
+  - Start here: [tutorial.md, coming-from.md, command.md, explorer.md]
+  - Models:
+      - data.md
+      - large-data.md
+      - formulas.md
+      - models.md
+      - distributions.md
+      - hierarchies.md
+      - time-series.md
+      - gaussian-processes.md
+      - discrete.md
+  - Fitting and results: [methods.md, exact.md, results.md, checking.md, plots.md, storage.md]
+  - Other tools: [conjugate.md, estimators.md, inverse.md, neural.md, calibration.md]
+  - Whole jobs:
+      - An A/B test: jobs/ab-test.md
+      - A mixed logistic model: jobs/mixed-logistic.md
+      - A meta-analysis: jobs/meta-analysis.md
+      - Survival: jobs/survival.md
+      - Growth curves: jobs/growth.md
+      - A forecast: jobs/forecast.md
+      - Their speed: jobs/speed.md
+  - Reference: [api.md, benchmarks.md, architecture.md]
