@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -14,7 +16,6 @@ from posteriori.cli.segments import fit_segments
 from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
 
 if TYPE_CHECKING:
-    from posteriori.data import Table
     from posteriori.inference import Posterior
 
 EXAMPLES = """\b
@@ -57,6 +58,12 @@ def fit(
     seed: Annotated[int | None, option("N", "Makes the result repeatable.")] = None,
     draws: Annotated[int, option("N", "Draws per chain.")] = 1000,
     chains: Annotated[int, option("N", "The number of chains.")] = 4,
+    batch_rows: Annotated[
+        int | None, option("N", "Read the file N rows at a time, as is done with a large one.")
+    ] = None,
+    cluster: Annotated[
+        str | None, option("ADDRESS", "A Dask scheduler, to take the segments, batches or chains.")
+    ] = None,
     save: options.Save = None,
     no_rows: options.NoRows = False,
     report: options.Report = None,
@@ -66,9 +73,9 @@ def fit(
     as_json: options.Json = False,
 ) -> None:
     """Fit a formula to a table, check the answer and print it."""
-    from posteriori import inference
     from posteriori.data import read_table
     from posteriori.formula import formula_recipe, read_named_priors
+    from posteriori.inference.batched.cluster import connected
     from posteriori.inference.settings import Settings
 
     if "~" in file and "~" not in formula:
@@ -79,22 +86,33 @@ def fit(
         seed = int(np.random.default_rng().integers(10**9))
     how: dict[str, Any] = {"method": method, "seed": seed, "chains": chains}
     # Mistakes in the command show before a large file is read.
-    columns = formula_recipe(formula, **stated).columns
+    recipe = formula_recipe(formula, **stated)
     Settings(draws=draws, **how)
     wanted = Wanted(as_json, explain, prob or (), report, export, save, no_rows)
     wanted.check([file])
-    table = read_table(file)
-
-    def fit_rows(rows: "Table") -> "Posterior":
-        quiet = False if by else None
-        return whatever_the_verdict(
-            lambda: inference.fit(formula, rows, draws=draws, progress=quiet, **how, **stated)
+    if by is not None and batch_rows is not None:
+        raise ModelError("--by holds all rows in memory. Leave --batch-rows out.")
+    if by is not None and cluster is not None and (save or report):
+        raise ModelError(
+            "Segments fitted on a cluster write no files here. Use --export or --json."
         )
+    fit_rows: Callable[..., Posterior] = partial(
+        _fitted, formula=formula, draws=draws, **how, **stated
+    )
+    with nullcontext() if cluster is None else connected(cluster) as client:
+        if by is None:
+            status = wanted.deliver(fit_rows(file, batch_rows=batch_rows, client=client))
+        else:
+            table = read_table(file)
+            used, quietly = recipe.plan(table).used, partial(fit_rows, progress=False)
+            status = fit_segments(table, used, by, quietly, wanted, file, client)
+    raise typer.Exit(status)
 
-    if by is not None:
-        table.select(columns)
-        raise typer.Exit(fit_segments(table, by, fit_rows, wanted, file))
-    raise typer.Exit(wanted.deliver(fit_rows(table)))
+
+def _fitted(data: Any, formula: str, **stated: Any) -> "Posterior":
+    from posteriori import inference
+
+    return whatever_the_verdict(lambda: inference.fit(formula, data, **stated))
 
 
 def whatever_the_verdict(run: Callable[[], "Posterior"]) -> "Posterior":

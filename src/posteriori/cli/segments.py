@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
@@ -20,26 +21,31 @@ MOST_SEGMENTS = 10_000
 
 
 def fit_segments(
-    table: "Table", by: str, fit_rows: Callable[["Table"], "Posterior"], wanted: Wanted, source: str
+    table: "Table",
+    used: "Table",
+    by: str,
+    fit_rows: Callable[["Table"], "Posterior"],
+    wanted: Wanted,
+    source: str,
+    client: Any = None,
 ) -> int:
-    """Fit and print each segment. One that cannot be fitted does not stop the others."""
+    """Fit and print each segment of the `used` columns. A failure does not stop the others."""
+    from posteriori.inference.batched.cluster import each_result, portable
+
     segments, statuses, results, exported = _segments(table, by), set(), {}, []
     own = _wanted_by_label(wanted, segments, source)
+    parts = (used.take(rows) for rows in segments.values())
+    jobs = zip(parts if client is None else map(portable, parts), own.values(), strict=True)
+    found = each_result(partial(_segment, fit_rows), jobs, client)
     with progress_bar(f"Fitting each {by}", None if wanted.as_json else False) as report:
-        for done, (label, rows) in enumerate(segments.items()):
+        for done, (label, (status, result, rows)) in enumerate(zip(segments, found, strict=True)):
             report(done / len(segments))
-            try:
-                posterior = fit_rows(table.take(rows))
-                result = own[label].result(posterior)
-            except (DataError, ModelError, UnreliableError) as error:
-                output.tell(f"Error for {by} = {label}: {error}")
-                doubtful = isinstance(error, UnreliableError)
-                statuses.add(output.UNRELIABLE if doubtful else output.BAD_INPUT)
-                results[label] = {"ok": False, "error": str(error)}
+            statuses.add(status)
+            if rows is None:
+                output.tell(f"Error for {by} = {label}: {result}")
+                results[label] = {"ok": False, "error": result}
                 continue
-            statuses.add(output.status_of(posterior))
-            if wanted.export is not None:
-                exported += [[label, int(posterior.ok), *row] for row in summary_rows(posterior)]
+            exported += [[label, *row] for row in rows]
             if wanted.as_json:
                 results[label] = result
             else:
@@ -49,6 +55,21 @@ def fit_segments(
     if wanted.export is not None:
         files.write_table(wanted.export, [by, "ok", "parameter", *FIGURES], exported)
     return output.BAD_INPUT if output.BAD_INPUT in statuses else max(statuses)
+
+
+def _segment(
+    fit_rows: Callable[["Table"], "Posterior"], job: tuple["Table", Wanted]
+) -> tuple[int, Any, list[Any] | None]:
+    """The status, the result and the rows to export; or the status, the error and None."""
+    table, wanted = job
+    try:
+        posterior = fit_rows(table)
+        result = wanted.result(posterior)
+    except (DataError, ModelError, UnreliableError) as error:
+        doubtful = isinstance(error, UnreliableError)
+        return output.UNRELIABLE if doubtful else output.BAD_INPUT, str(error), None
+    rows = [] if wanted.export is None else summary_rows(posterior)
+    return output.status_of(posterior), result, [[posterior.ok, *row] for row in rows]
 
 
 def _wanted_by_label(wanted: Wanted, labels: Iterable[str], source: str) -> dict[str, Wanted]:

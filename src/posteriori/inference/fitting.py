@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from posteriori.data import read_table
 from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
+from posteriori.inference.batched.entry import fitted
 from posteriori.inference.posterior import Posterior
-from posteriori.inference.routes import solve
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.model import FunctionRecipe, Recipe
 
@@ -24,6 +23,8 @@ def fit(
     progress: bool | None = None,
     step: float | None = None,
     covariance: str | None = None,
+    batch_rows: int | None = None,
+    client: Any = None,
     **formula_options: Any,
 ) -> Posterior:
     """Find the posterior of a formula, a function or a `LogDensity`, and check it.
@@ -33,12 +34,13 @@ def fit(
     fails; a named method returns what it found, with a warning. A `seed` gives the same draws
     whatever the number of `threads`. A formula also takes `family=`, `link=` and `priors=`.
     `step` fixes the proposals' sd for "metropolis"; `covariance` is "full" or "diagonal" for "vi".
+
+    A Dask frame or a large file is read in batches, and its rows are not kept; `batch_rows` asks
+    that of any Parquet or CSV file. A `distributed.Client` as `client` takes the batches or chains.
     """
     settings = Settings(method, as_seed(seed), chains, draws, threads, progress, step, covariance)
     recipe = recipe_for(model, formula_options)
-    table = read_table(data)
-    built = recipe.build(table)
-    return checked(Posterior(built, table, solve(built, settings), settings))
+    return checked(fitted(recipe, data, settings, batch_rows, client))
 
 
 def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:

@@ -9,16 +9,13 @@ import posteriori as po
 from posteriori.data import batches, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import evaluate
-from posteriori.inference.batched.entry import fitted
-from posteriori.inference.fitting import checked, recipe_for
-from posteriori.inference.settings import Settings
+from posteriori.inference.fitting import recipe_for
 
 ROWS = 3000
 
 
-def fit(model, data, batch_rows=None, client=None, method="auto", **options):
-    recipe, settings = recipe_for(model, options), Settings(method, 1, 4, 1000)
-    return checked(fitted(recipe, data, settings, batch_rows, client))
+def fit(model, data, batch_rows=None, client=None, **options):
+    return po.fit(model, data, seed=1, batch_rows=batch_rows, client=client, **options)
 
 
 @pytest.fixture(scope="module")

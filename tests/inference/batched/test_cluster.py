@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,6 @@ from numpy.testing import assert_allclose
 import posteriori as po
 from posteriori.errors import DataError
 from posteriori.inference.batched.cluster import each_result
-from posteriori.inference.batched.entry import fitted
-from posteriori.inference.fitting import checked, recipe_for
-from posteriori.inference.settings import Settings
 from tests.monte_carlo import assert_same_posterior
 
 distributed = pytest.importorskip("distributed")
@@ -22,9 +21,8 @@ dd = pytest.importorskip("dask.dataframe")
 FORMULA = "y ~ scale(x) + f + (1|g)"
 
 
-def fit(model, data, batch_rows=None, client=None, method="auto", **options):
-    recipe, settings = recipe_for(model, options), Settings(method, 1, 4, 1000)
-    return checked(fitted(recipe, data, settings, batch_rows, client))
+def fit(model, data, batch_rows=None, client=None, **options):
+    return po.fit(model, data, seed=1, batch_rows=batch_rows, client=client, **options)
 
 
 @pytest.fixture(scope="module")
@@ -116,3 +114,15 @@ def test_a_worker_killed_part_way_changes_nothing(frame, client, tmp_path):
     ours = fit(FORMULA, parts.map_partitions(fatal, meta=parts._meta), client=client)
     assert len(workers & set(client.run(os.getpid).values())) == 1
     assert_allclose(figures(ours), figures(fit(FORMULA, parts)), rtol=1e-9)
+
+
+def test_the_command_sends_segments_and_batches_to_a_cluster(frame, client, tmp_path):
+    def printed(*words):
+        command = [sys.executable, "-m", "posteriori", "fit", path, "y ~ x", "--seed=1"]
+        return subprocess.run([*command, *words], capture_output=True, check=True, text=True).stdout
+
+    frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=1000)
+    cluster = f"--cluster={client.scheduler.address}"
+    segments = printed("--by=f", cluster)
+    assert segments == printed("--by=f") and "== f = old ==" in segments
+    assert "3 batches on Dask" in printed("--batch-rows=1000", "--explain", cluster)

@@ -1,0 +1,119 @@
+"""`y ~ x + (1|g)` on a large simulated Parquet file, beside one plain read of it.
+
+    python benchmarks/large_data.py [rows] [--dask]
+
+Each figure comes from a fresh process, with imports left out. `--dask` repeats the fit on two
+workers, and kills one of them part-way. The file is deleted afterwards.
+"""
+
+import os
+import resource
+import signal
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+FORMULA, GROUPS = "y ~ x + (1|g)", 1000
+NAMES = ("Intercept", "x", "sigma", "sd(1|g)")
+
+
+def write(path, rows):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(0)
+    effects = 0.7 * rng.normal(size=GROUPS)
+    schema = pa.schema({"y": pa.float64(), "x": pa.float64(), "g": pa.int64()})
+    with pq.ParquetWriter(path, schema) as writer:
+        for start in range(0, rows, 1_000_000):
+            count = min(1_000_000, rows - start)
+            x, g = rng.normal(size=count), rng.integers(GROUPS, size=count)
+            y = 3 + 0.5 * x + effects[g] + 2 * rng.normal(size=count)
+            writer.write_table(pa.table({"y": y, "x": x, "g": g}))
+
+
+def measured(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = work()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    return time.process_time() - cpu, time.perf_counter() - wall, peak, result
+
+
+def read_by_duckdb(path):
+    import duckdb
+
+    query = "FROM read_parquet(?)"
+    return measured(lambda: len(duckdb.connect().execute(query, [str(path)]).fetchnumpy()))
+
+
+def read_by_arrow(path):
+    import pyarrow.parquet as pq
+
+    return measured(lambda: len(pq.read_table(path)))
+
+
+def means(data, **options):
+    import posteriori as po
+
+    post = po.fit(FORMULA, data, seed=1, **options)
+    return np.array([[post[name].mean, post[name].sd] for name in NAMES])
+
+
+def fit(path):
+    means({"y": [1.0, 2, 4, 3, 7], "x": [1.0, 3, 2, 5, 4], "g": [0, 0, 1, 1, 1]})  # the imports
+    return measured(lambda: means(path, batch_rows=1_000_000))
+
+
+def fit_on_dask(path):
+    import dask.dataframe as dd
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        frame = dd.read_parquet(path, split_row_groups=True)
+        whole = measured(lambda: means(frame, client=client))
+        victim = min(client.run(os.getpid).values())
+        killer = threading.Timer(whole[1] / 3, os.kill, (victim, signal.SIGKILL))
+        killer.start()
+        hurt = measured(lambda: means(frame, client=client))
+        killer.cancel()
+        assert victim not in client.run(os.getpid).values(), "the fit ended before the kill"
+    return whole, hurt
+
+
+def apart(function, *args):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def main(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.parquet")
+        apart(write, path, rows)
+        print(f"{rows:,} rows, {GROUPS} groups, {path.stat().st_size / 1e6:.0f} MB")
+        runs = {each.__name__: apart(each, path) for each in (read_by_duckdb, read_by_arrow, fit)}
+        for name, (cpu, wall, peak, _) in runs.items():
+            ratio = runs["fit"][0] / cpu
+            print(
+                f"{name:15} {cpu:6.2f} s CPU {wall:6.2f} s wall {peak:6.0f} MB  fit: {ratio:.1f}x"
+            )
+        ours = runs["fit"][3]
+        print(
+            *(f"{k} = {m:.5f} ± {sd:.5f}" for k, (m, sd) in zip(NAMES, ours, strict=True)), sep="\n"
+        )
+        if "--dask" in sys.argv:
+            for name, run in zip(
+                ("two workers", "one killed"), apart(fit_on_dask, path), strict=True
+            ):
+                gap = np.abs((run[3] - ours) / ours[:, 1:]).max()
+                print(f"{name:15} {run[1]:6.2f} s wall; answers differ by {gap:.1g} sd at most")
+
+
+if __name__ == "__main__":
+    main(int(next((each for each in sys.argv[1:] if each.isdigit()), 50_000_000)))
