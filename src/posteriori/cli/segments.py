@@ -69,7 +69,7 @@ def _segment(
         doubtful = isinstance(error, UnreliableError)
         return output.UNRELIABLE if doubtful else output.BAD_INPUT, str(error), None
     rows = [] if wanted.export is None else summary_rows(posterior)
-    return output.status_of(posterior), result, [[posterior.ok, *row] for row in rows]
+    return output.status_of(posterior), result, [[int(posterior.ok), *row] for row in rows]
 
 
 def _wanted_by_label(wanted: Wanted, labels: Iterable[str], source: str) -> dict[str, Wanted]:
