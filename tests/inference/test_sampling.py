@@ -5,7 +5,7 @@ from scipy import stats
 import posteriori as po
 from posteriori.inference import checks
 from posteriori.methods.threads import Workers
-from tests.monte_carlo import assert_moments
+from tests.monte_carlo import assert_moments, assert_same_posterior
 from tests.reductions.hierarchies import counts, simulate
 
 
@@ -104,3 +104,20 @@ def test_a_constant_by_construction_does_not_fail():
 def test_a_bad_option_is_named(options):
     with pytest.raises(po.ModelError, match=next(iter(options))):
         po.fit(coin, {"heads": 7, "n": 10}, **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_warm_up_does_not_climb_into_the_funnel_of_a_beta_hierarchy(seed):
+    def centred(m, n, k):
+        m.mu, m.size = po.Beta(1, 1), po.HalfCauchy(20)
+        m._p = po.Beta(m.mu * m.size, (1 - m.mu) * m.size).per(len(n))
+        m.observe(k, po.Binomial(n, m._p))
+
+    def summed(m, n, k):
+        m.mu, m.size = po.Beta(1, 1), po.HalfCauchy(20)
+        m.observe(k, po.BetaBinomial(n, m.mu * m.size, (1 - m.mu) * m.size))
+
+    rng = np.random.default_rng(0)
+    n = rng.integers(10, 50, 70)
+    data = {"n": n, "k": rng.binomial(n, rng.beta(2, 12, 70))}
+    assert_same_posterior(po.fit(centred, data, seed=seed), po.fit(summed, data, seed=seed))

@@ -116,6 +116,8 @@ def _climb(
     variance = 1 / math.sqrt(_dot(rows, slope, slope) + 1e-300)
     best_value, best_width, best_mass, kept, calls = value, 1.0, -np.inf, 0, 1
 
+    narrowest = np.inf
+
     for turn in range(most_steps):
         _combine(rows, direction, slope, 0.0, slope)
         for back in range(min(kept, _HISTORY)):
@@ -155,7 +157,10 @@ def _climb(
         _combine(rows, slope, new_slope, 0.0, new_slope)
         notes[2, turn % 5], value = value, reached
 
-        mass = value + 0.5 * volume_weight * math.log(variance + 1e-300)
+        # Down a funnel, height and volume nearly cancel, and noise in the variance would decide.
+        # So the volume counts twice, and is taken from the narrowest of the recent steps.
+        narrowest = min(variance, 2 * narrowest)
+        mass = value + volume_weight * math.log(narrowest + 1e-300)
         if mass > best_mass and (kept or not volume_weight):
             best_value, best_width, best_mass = value, math.sqrt(variance), mass
             for i in range(size):
