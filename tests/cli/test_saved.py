@@ -207,3 +207,10 @@ def test_a_row_that_lacks_a_predictor_keeps_an_empty_line(run):
     with open("out.csv", encoding="utf-8-sig") as file:
         assert [bool(row["mean"]) for row in csv.DictReader(file)] == [True, False, True]
     assert "nan" not in run("predict plants.fit gaps.csv")
+
+
+def test_an_update_takes_groups_of_numbers_and_words(run):
+    Path("a.csv").write_text("g,y\n" + "".join(f"{k % 4},{k % 7}\n" for k in range(99)) + "other,2")
+    Path("b.csv").write_text("g,y\n1,2.5\nother,3\n")
+    run("fit a.csv 'y ~ (1|g)' --seed 1 --save g.fit")
+    assert run("update g.fit b.csv --json")["rows"] == 102

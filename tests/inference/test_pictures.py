@@ -295,3 +295,16 @@ def test_a_name_alone_plots_its_interval():
     post = po.fit("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]}, seed=1)
     assert len(post.plot("x").axes) == len(post.plot("intervals", "x").axes) < len(post.plot().axes)
     assert len(post.plot(["x", "sigma"]).axes) == len(post.plot("intervals", ["x", "sigma"]).axes)
+
+
+def test_bands_run_along_dates_and_groups_of_numbers_and_words(tmp_path):
+    rng, day = np.random.default_rng(1), np.arange(100)
+    dates, grades = np.datetime64("2024-01-01") + day, ["9", "10"] * 49 + ["other"] * 2
+    rows = zip(dates, grades, rng.normal(0.1 * day, 0.5), strict=True)
+    path = tmp_path / "days.csv"
+    path.write_text("date,grade,y\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))
+    post = po.fit("y ~ days(date) + C(grade)", path, seed=1)
+    band = band_of(post, "date", None)[1]
+    since = (band.grid - dates[0]) / np.timedelta64(1, "D")
+    assert_allclose(band.expected.mean(0), 0.1 * since, atol=0.3)
+    assert [each.get_xlabel() for each in post.plot("regression").axes] == ["date", "grade"]

@@ -82,3 +82,25 @@ def test_other_errors_stay_as_they_are():
 
     with pytest.raises(TypeError, match="len"):
         po.fit(model)
+
+
+def test_numbers_with_a_stray_word_are_groups_or_an_error(tmp_path):
+    def grouped(m, grade, y):
+        m.a = po.Flat().per(grade)
+        m.observe(y, po.Normal(m.a[grade], 1))
+
+    def compared(m, grade, y):
+        m.a = po.Normal(0, 1)
+        m.observe(y, po.Normal(m.a * (grade == 9), 1))
+
+    def multiplied(m, grade, y):
+        m.a = po.Normal(0, 1)
+        m.observe(y, po.Normal(m.a * grade, 1))
+
+    path = tmp_path / "pupils.csv"
+    path.write_text("grade,y\n" + "9,1\n10,2\n" * 50 + "other,7\n")
+    post = po.fit(grouped, path)
+    assert post.predict({"grade": [9, "other"]}).mean == pytest.approx([1, 7])
+    for function in (compared, multiplied):
+        with pytest.raises(po.DataError, match="'other' in row 100"):
+            po.fit(function, path)

@@ -4,6 +4,7 @@ import numpy as np
 
 from posteriori.data import Table, concatenate, encode
 from posteriori.errors import DataError
+from posteriori.model.columns import values_or_labels
 
 _LEAST_CHANCE, _MOST_STARTS = 1e-3, 50
 
@@ -17,11 +18,12 @@ def refuse_repeated_rows(fitted: Table, new: Table, path: str) -> None:
     if not count or not new.rows or not all(name in new for name in names):
         return
     both = concatenate(fitted, new.select(names))
-    if any(both.column(name).ndim != 1 for name in names):
+    columns = [values_or_labels(both, name) for name in names]
+    if any(column.ndim != 1 for column in columns):
         return
     rows = np.zeros(both.rows or 0, dtype=np.int64)
-    for name in names:
-        codes = encode(both.column(name))[1] + 1
+    for column in columns:
+        codes = encode(column)[1] + 1
         rows = np.unique(rows * (codes.max() + 1) + codes, return_inverse=True)[1]
     old, added = rows[:count], rows[count:]
     tallies = np.bincount(old).astype(float)

@@ -15,6 +15,7 @@ from posteriori.inference.joining import Rows
 from posteriori.inference.prediction import draws_for, outcome, simulate
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
+from posteriori.model.columns import values_or_labels
 from posteriori.model.model import rows_of
 from posteriori.plots.outcomes import Band, Replicas
 
@@ -60,7 +61,7 @@ def replicas_of(post: Posterior, observed: Observation) -> Replicas:
 
 
 def predictors_of(post: Posterior) -> list[str]:
-    """The columns along which the outcome can be drawn: numbers, then factors of few levels."""
+    """The columns to draw the outcome along: numbers and dates, then factors of few levels."""
     table = _rows(post)
     outcomes = {name for each in post.model.observations for name in each.columns}
     statement = getattr(post.model.recipe, "statement", None)
@@ -68,8 +69,8 @@ def predictors_of(post: Posterior) -> list[str]:
         outcomes |= set(statement.taken(statement.options(table)))
     found = {}
     for name in (name for name in table.names if name not in outcomes):
-        if table.column(name).ndim == 1 and table.column(name).dtype.kind != "M":
-            count, is_factor = len(encode(table.column(name))[0]), _is_factor(post, table, name)
+        if (values := values_or_labels(table, name)).ndim == 1:
+            count, is_factor = len(encode(values)[0]), _is_factor(post, table, name)
             if count > 1 and (count <= _MOST_LEVELS or not is_factor):
                 found[name] = is_factor
     return sorted(found, key=found.__getitem__)
@@ -93,15 +94,20 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
     family = observed.distribution
     has_mean = hasattr(type(family), "mean") or "mean" in family.parameters
+    points = _GRID if has_mean else _SEARCHED_GRID
     levels: Any = ()
     if _is_factor(post, table, predictor):
         levels, x = encode(table.labels(predictor))
         grid = np.arange(len(levels))
         firsts = np.unique(x, return_index=True)[1]
         varied = table.select([predictor]).take(np.repeat(firsts, size))
+    elif (x := table.column(predictor)).dtype.kind == "M":
+        dates = np.unique(x)  # a series may have no value between its times
+        grid = dates[np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))]
+        varied = read_table({predictor: np.repeat(grid, size)})
     else:
         x = table.numbers(predictor)
-        grid = np.linspace(x.min(), x.max(), _GRID if has_mean else _SEARCHED_GRID)
+        grid = np.linspace(x.min(), x.max(), points)
         varied = read_table({predictor: np.repeat(grid, size)})
     new = Table(table.take(np.tile(rows, len(grid)))._columns | varied._columns)
     if has_mean:
@@ -156,10 +162,13 @@ def _is_factor(post: Posterior, table: Table, name: str) -> bool:
     axes = (axis for each in post.model.unknowns for axis in each.symbol.labels or ())
     as_levels = (f"levels of {f}({name}" for f in ("C", "factor", "relevel"))
     starts = tuple(start + end for start in as_levels for end in ",)")
+    values = values_or_labels(table, name)
+    if values.dtype.kind == "M":
+        return False
     return (
-        table.column(name).dtype.kind in "Ob"
+        values.dtype.kind in "Ob"
         or table.levels(name) is not None
         or any(axis is not None and axis.name == name for axis in axes)
         or any(key.startswith(starts) for key in _memory(post))
-        or len(np.unique(table.column(name))) == 2
+        or len(np.unique(values)) == 2
     )

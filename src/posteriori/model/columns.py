@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.errors import ModelError
+from posteriori.data import Table
+from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, constant, is_symbolic
 from posteriori.model.labels import Labels
 
@@ -46,6 +47,14 @@ _SUMMARIES = frozenset(
 )
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "=="}
 _CAN_OVERFLOW = frozenset({"multiply", "power", "square", "matmul"})
+
+
+def values_or_labels(table: Table, name: str) -> np.ndarray:
+    """A column that a model has accepted. One such as 9, 10, "other" can be read only as labels."""
+    try:
+        return table.column(name)
+    except DataError:
+        return table.labels(name)
 
 
 class Origin(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,7 @@ import numpy as np
 from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, evaluate, symbols_in, topological
-from posteriori.model.columns import Memory
+from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.continuing import continued, has_series, not_continued, require_the_same_rows
 from posteriori.model.model import Model, Observation
 from posteriori.model.tracing import Trace, arguments_of
@@ -34,7 +34,16 @@ class FunctionRecipe:
     latest: tuple[dict[str, np.ndarray], Memory] | None = None
 
     def build(self, table: Table) -> Model:
-        data = {name: table.column(name) for name in arguments_of(self.function, table)}
+        data = {name: values_or_labels(table, name) for name in arguments_of(self.function, table)}
+        try:
+            model = self._build(table, data)
+        except Exception:
+            _require_plain_values(table, data, self.first.memory.groups if self.first else ())
+            raise
+        _require_plain_values(table, data, model.recipe.latest[1].groups)  # type: ignore[union-attr]
+        return model
+
+    def _build(self, table: Table, data: dict[str, np.ndarray]) -> Model:
         if self.first is None:
             trace = self._trace(data, Memory(), predicting=False)
             recipe = replace(self, data=data, first=trace, latest=(data, trace.memory))
@@ -57,7 +66,8 @@ class FunctionRecipe:
         assert self.data is not None and self.first is not None
         outcomes, per_row = _outcome_columns(self.first), self._row_columns
         wanted = [name for name in self.data if name in per_row and name not in outcomes]
-        given = {name: table.column(name) for name in self.data if name in table or name in wanted}
+        given = {k: values_or_labels(table, k) for k in self.data if k in table or k in wanted}
+        _require_plain_values(table, given, self.first.memory.groups)
         lengths = {len(given[name]) for name in per_row & set(given) if given[name].ndim}
         if len(lengths) > 1:
             raise DataError(f"The new columns must have one length, not {sorted(lengths)}.")
@@ -152,6 +162,13 @@ class FunctionRecipe:
             _same_rows(old, new, rows[::-1])
             for old, new in zip(_parameters(whole), _parameters(part), strict=True)
         )
+
+
+def _require_plain_values(table: Table, names: Iterable[str], groups: Container[str]) -> None:
+    """Numbers with a stray word are an error, unless the function takes them as groups."""
+    for name in names:
+        if name not in groups:
+            table.column(name)
 
 
 def _parameters(model: Model) -> list[tuple[Observation, np.ndarray]]:

@@ -50,7 +50,7 @@ def regression_bands(outcome: str, bands: Sequence[Band]) -> "Figure":
     for panel, band in zip(panels, bands, strict=True):
         rng = np.random.default_rng(0)
         some = rng.permutation(len(band.x))[:_MOST_POINTS]
-        x = band.x[some] + rng.uniform(-0.2, 0.2, len(some)) * bool(band.levels)
+        x = band.x[some] + rng.uniform(-0.2, 0.2, len(some)) if band.levels else band.x[some]
         opacity = float(np.clip(8 / max(len(some), 1) ** 0.5, 0.2, 1))
         dots: dict[str, Any] = {
             "ms": 3.5 if len(some) > 50 else 6,
@@ -63,6 +63,10 @@ def regression_bands(outcome: str, bands: Sequence[Band]) -> "Figure":
         )
         (_by_level if band.levels else _along_a_line)(panel, band)
         panel.set(xlabel=label(band.predictor), ylabel=label(outcome))
+        if band.grid.dtype.kind == "M":
+            from matplotlib.dates import ConciseDateFormatter
+
+            panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
     shared_legend(figure)
     return figure
 
