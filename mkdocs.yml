@@ -17,6 +17,8 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
+extra_css: [site.css]
+
 hooks: [scripts/site_hooks.py]
 
 plugins:

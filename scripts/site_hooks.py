@@ -8,7 +8,7 @@ import griffe
 
 def on_page_content(html, **_):
     """In a table, GitHub wants a bar in code escaped, and Python-Markdown keeps the backslash."""
-    return re.sub(r"<td>.*?</td>", lambda cell: cell[0].replace("\\|", "|"), html)
+    return re.sub(r"<t[dh]\b.*?</t[dh]>", lambda cell: cell[0].replace("\\|", "|"), html)
 
 
 class AssignedMethods(griffe.Extension):
