@@ -34,7 +34,13 @@ class FunctionRecipe:
     latest: tuple[dict[str, np.ndarray], Memory] | None = None
 
     def build(self, table: Table) -> Model:
-        data = {name: values_or_labels(table, name) for name in arguments_of(self.function, table)}
+        names = arguments_of(self.function, table)
+        try:
+            table.select(names)
+        except DataError as error:
+            hint = "Each argument after `m` names one column, as in def f(m, x, y)."
+            raise DataError(f"{error} {hint}") from None
+        data = {name: values_or_labels(table, name) for name in names}
         try:
             model = self._build(table, data)
         except Exception:

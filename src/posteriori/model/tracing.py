@@ -9,7 +9,7 @@ import numpy as np
 from posteriori.data import Table
 from posteriori.distributions import Distribution, Per
 from posteriori.distributions.series import Over, Series
-from posteriori.errors import DataError, ModelError, suggest
+from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, evaluate
 from posteriori.model import groups, mistakes
 from posteriori.model.builder import Builder
@@ -164,12 +164,6 @@ def arguments_of(function: Callable[..., Any], table: Table) -> list[str]:
         if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
         and (each.default is each.empty or each.name in table.names)
     ]
-    if absent := [name for name in names if name not in table]:
-        try:
-            table.column(absent[0])
-        except DataError as error:
-            hint = "Each argument after `m` names one column, as in def f(m, x, y)."
-            raise DataError(f"{error} {hint}") from None
     if any(each.kind == each.VAR_KEYWORD for each in parameters):
         names += [name for name in table.names if name not in names]
     return names
