@@ -51,6 +51,8 @@ def updated(posterior: Posterior, more: Table) -> Posterior:
     rows, exact = Rows.of(posterior.model, posterior.table), posterior.solution.closed_form
     total = posterior.rows
     if not isinstance(exact, Exact):
+        if posterior.solution.absorbed_rows:
+            posterior.require_rows("update()")
         return _from_draws(posterior, rows.followed_by(more), rows.table.rows)
     if not posterior.solution.absorbed_rows:
         if total <= MOST_ROWS_KEPT or (kept := _stand_ins(rows, exact)) is None:
