@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pkgutil
 import re
 import sys
 import time
@@ -20,6 +21,14 @@ def warmed_posteriori():
     import posteriori as po
 
     from . import ours
+
+    # The library imports these when a model first needs them, and imports are not timed.
+    for name in ("special.cython_special", "linalg.cython_blas", "linalg.cython_lapack"):
+        importlib.import_module(f"scipy.{name}")
+    for part in ("inference", "methods", "reductions"):
+        package = importlib.import_module(f"posteriori.{part}")
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
 
     def warm_up(m, y):
         m.loc = po.Normal(0, 5)

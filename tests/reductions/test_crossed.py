@@ -36,7 +36,8 @@ def slopes(m, g, h, x, y):
 @pytest.mark.parametrize("function", [intercepts, slopes])
 def test_gibbs_matches_plain_nuts(function, nested):
     data = simulate(nested)
-    post = po.fit(function, data, seed=1)
+    # Nested effects have a slow part, whose error a short run understates.
+    post = po.fit(function, data, seed=1, draws=3000)
     assert post.method == "gibbs"
     assert_same_posterior(post, po.fit(function, data, seed=1, method="nuts", draws=2000))
 
