@@ -89,3 +89,15 @@ def test_a_missing_scikit_learn_is_explained():
     code = "import sys; sys.modules['sklearn'] = None; import posteriori.estimators"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'posteriori[sklearn]'" in result.stderr
+
+
+@pytest.mark.parametrize("rows", [3, 60])
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_values_whose_squares_overflow_are_refused_by_their_place(name, rows):
+    x, y = np.random.default_rng(0).normal(size=(rows, 2)), np.arange(rows) % 2
+    model = getattr(estimators, name)().fit(x, y)
+    x[2, 1] = -1e200
+    with pytest.raises(po.DataError, match=r"-1e\+200 in row 0 of column 1"):
+        model.partial_fit(x[2:3], y[2:3])
+    with pytest.raises(po.DataError, match=r"-1e\+200 in row 2 of column 1"):
+        model.fit(x, y)

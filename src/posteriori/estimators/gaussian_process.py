@@ -66,7 +66,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return "_learnt" in self.__dict__
 
     def _rows(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
-        x = inputs.features(self, X, reset)
+        x = inputs.features(self, X, reset, learning=True)
         y = inputs.targets(self, y, len(x))
         return np.array(x, order="C"), y if y.ndim == 1 else column_or_1d(y, warn=True)
 

@@ -120,7 +120,7 @@ class GenerativeClassifier(BayesClassifier):
 
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         learnt = self.__dict__.get("_learnt")
-        x = inputs.features(self, X, reset=learnt is None)
+        x = inputs.features(self, X, reset=learnt is None, learning=True)
         y = as_labels(self, y, len(x))
         weights = inputs.row_weights(sample_weight, len(x), first=learnt is None)
         if learnt is None:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from posteriori.errors import DataError, ModelError, suggest
 
 FLOAT = np.dtype(float)
+_LARGEST_LEARNT = 1e150  # learning sums squares, which overflow from 1e154
 
 
 def number(name: str, value: Any, needs: str = "above 0", high: float = math.inf) -> float:
@@ -54,16 +55,42 @@ def all_finite(values: np.ndarray) -> bool:
     return bool(np.isfinite(values).all())
 
 
+def _is_moderate(values: np.ndarray) -> bool:
+    """A quick test that, if it passes, shows all values to be finite and fit to learn from."""
+    flat = values.ravel("K")
+    if flat.size <= 48:
+        return math.hypot(*flat.tolist()) < _LARGEST_LEARNT
+    with np.errstate(all="ignore"):
+        return bool(np.einsum("i,i", flat, flat) < _LARGEST_LEARNT**2)
+
+
+def require_moderate(estimator: Any, x: np.ndarray, positions: Any = None) -> None:
+    """Refuse to learn from values whose squares overflow. `positions` are x's columns in X."""
+    if not _is_moderate(x):
+        for row, k in np.argwhere(np.abs(x) > _LARGEST_LEARNT)[:1]:
+            column = column_name(estimator, k if positions is None else positions[k])
+            raise _too_large(f"X is {x[row, k]:g} in row {row} of {column}")
+
+
+def _too_large(found: str) -> DataError:
+    return DataError(
+        f"{found} (counting from 0), but only sizes up to {_LARGEST_LEARNT:g} can be learnt from. "
+        "Rescale the column, or correct that value if it is a code for a missing one."
+    )
+
+
 def column_name(estimator: Any, position: int) -> str:
     """A column as the user knows it."""
     names = getattr(estimator, "feature_names_in_", None)
     return f"column {position if names is None else repr(names[position])}"
 
 
-def features(estimator: Any, X: Any, reset: bool = False) -> np.ndarray:
+def features(estimator: Any, X: Any, reset: bool = False, learning: bool = False) -> np.ndarray:
     """X as a matrix of finite floats."""
     if not is_plain(estimator, X, reset):
         X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+    if _is_moderate(X):
+        return X
     if not all_finite(X):
         row, column = np.argwhere(~np.isfinite(X))[0]
         raise DataError(
@@ -71,6 +98,8 @@ def features(estimator: Any, X: Any, reset: bool = False) -> np.ndarray:
             f"from 0), but {type(estimator).__name__} takes no NaN or inf. Fill it in, as with "
             "SimpleImputer, or leave that row out."
         )
+    if learning:
+        require_moderate(estimator, X)
     return X
 
 
@@ -93,9 +122,13 @@ def targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
     if type(y) is not np.ndarray or y.dtype is not FLOAT or y.ndim not in (1, 2) or not y.size:
         y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
     require_length("y", y, rows)
+    if _is_moderate(y):
+        return y
     if not all_finite(y):
         row = np.argwhere(~np.isfinite(y))[0, 0]
         raise DataError(f"y is NaN or inf in row {row} (counting from 0). Leave that row out.")
+    for place in np.argwhere(np.abs(y) > _LARGEST_LEARNT)[:1]:
+        raise _too_large(f"y is {y[tuple(place)]:g} in row {place[0]}")
     return y
 
 

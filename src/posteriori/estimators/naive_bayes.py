@@ -105,15 +105,24 @@ class NaiveBayes(BayesClassifier):
         if stream is None:
             learnt = self._untaught()
         elif count == 1 and weights is None and given == self._given:
-            own = {k: table.copied(block) for k, block in self._layout.split(self, rows).items()}
+            blocks = self._learnable(self._layout.split(self, rows))
+            own = {kind: table.copied(block) for kind, block in blocks.items()}
             stream.push((own, self._classes.code(y.item(0))))
             return self
         else:
             learnt, codes = self._resmoothed(stream.current()), self._classes.codes(y)
-        after = self._layout.using(lambda blocks: learnt.after(blocks, codes, weights), self, rows)
+        after = self._layout.using(
+            lambda blocks: learnt.after(self._learnable(blocks), codes, weights), self, rows
+        )
         self._learnt = Stream(after)
         self._given: tuple[Any, ...] = given
         return self
+
+    def _learnable(self, blocks: table.Blocks) -> table.Blocks:
+        for kind in ("numeric", "count"):
+            if kind in blocks:
+                inputs.require_moderate(self, blocks[kind], self._layout.positions[kind])
+        return blocks
 
     def _smoothing(self) -> Smoothing:
         alpha = inputs.number("alpha", self.alpha, "from 0 up")

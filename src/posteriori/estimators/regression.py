@@ -47,7 +47,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one `fit` to all rows so far."""
         stream = self.__dict__.get("_learnt")
-        x = inputs.features(self, X, reset=stream is None)
+        x = inputs.features(self, X, reset=stream is None, learning=True)
         y = inputs.targets(self, y, len(x))
         weights = inputs.row_weights(sample_weight, len(x), first=stream is None)
         given = (self.prior_precision, self.noise_sd, self.fit_intercept, self.forgetting)
