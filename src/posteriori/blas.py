@@ -11,9 +11,20 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from posteriori.forking import at_fork
+
 _LOCK = threading.Lock()
 _users = 0
 _limits: dict[bool, Any] = {}
+
+
+def _after_fork() -> None:
+    """The thread that held the lock does not exist in the child."""
+    global _LOCK
+    _LOCK = threading.Lock()
+
+
+at_fork(after_in_child=_after_fork)
 
 
 @cache

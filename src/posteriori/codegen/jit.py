@@ -5,8 +5,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from posteriori.forking import at_fork
+
 # Compiled code is freed when it has left this cache and no kernel uses it.
 KEPT_MODULES = 64
+
+# A fork waits for LLVM, or the child would inherit its lock from a thread that is not there.
+if _lock := getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None):
+    at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class MachineCode:
