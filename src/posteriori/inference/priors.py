@@ -11,8 +11,7 @@ import numpy as np
 
 from posteriori.data import Table, read_table
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import Node
-from posteriori.inference.carrying import given_draws
+from posteriori.inference.ancestral import drawn_in_turn
 from posteriori.inference.fitting import checked, recipe_for
 from posteriori.inference.populations import with_columns
 from posteriori.inference.posterior import Posterior
@@ -95,12 +94,7 @@ def _solution(model: Model, settings: Settings) -> Solution:
     @cache
     def draws() -> Draws:
         require_room(count, sum(each.symbol.size for each in model.unknowns))
-        rng = settings.generator("draws")
-        values: dict[Node, np.ndarray] = {}
-        for each in model.unknowns:
-            batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
-            given = given_draws(each.prior, values, len(batch))
-            values[each.symbol] = np.asarray(given.draw(rng, (count, *batch)), dtype=float)
+        values = drawn_in_turn(model, count, settings.generator("draws"))
         return {each.name: values[each.symbol] for each in model.unknowns}
 
     step = "Drew each unknown from its prior in turn; no outcome was used."

@@ -12,8 +12,8 @@ from scipy import integrate, special, stats
 
 import posteriori as po
 from posteriori.graph import evaluate, symbol, topological
+from posteriori.graph.slicing import elements
 from posteriori.inference.criticism.leave_one_out import relative_efficiency
-from posteriori.inference.criticism.slicing import elements
 
 C20 = np.array([0.3, -0.8, 1.1, 0.4, -0.2, 0.9])
 

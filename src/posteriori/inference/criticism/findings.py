@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from posteriori.errors import ModelError
+from posteriori.inference.display import aligned, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,11 +44,7 @@ class Findings:
         rows = [["", *self.columns]]
         for k, name in enumerate(self.names[:_MOST_ROWS]):
             rows.append([name, *(_cell(column[k]) for column in self.columns.values())])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-            for row in rows
-        ]
+        table = aligned(rows).splitlines()
         table += _more(len(self.names) - _MOST_ROWS, "rows, in .to_frame()")
         problems = [*self.problems[:_MOST_PROBLEMS]]
         problems += _more(len(self.problems) - _MOST_PROBLEMS, "problems, in .problems")
@@ -55,8 +52,8 @@ class Findings:
 
 
 def as_lines(lines: Sequence[str]) -> str:
-    """Labels come from files, and must not steer the terminal."""
-    return "\n".join("".join(x if x.isprintable() else repr(x)[1:-1] for x in s) for s in lines)
+    """The lines as one text that is safe to print."""
+    return "\n".join(map(printable, lines))
 
 
 def require_count(name: str, value: Any, least: int) -> None:

@@ -14,10 +14,10 @@ from posteriori.distributions import Interval
 from posteriori.distributions.markov import MarkovChain
 from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.graph.loops import frontier
+from posteriori.graph.slicing import elements
 from posteriori.graph.special import logsumexp
 from posteriori.graph.structure import positions_of, scatter
 from posteriori.inference.carrying import given_draws
-from posteriori.inference.criticism.slicing import elements
 from posteriori.model import Model, Observation, Unknown
 from posteriori.reductions.discrete.labels import scores_by_value
 from posteriori.reductions.discrete.reach import SEVERAL, owners

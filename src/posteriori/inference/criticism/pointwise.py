@@ -9,8 +9,8 @@ import numpy as np
 
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import as_node, evaluate_draws, symbols_in, topological
+from posteriori.graph.slicing import elements
 from posteriori.inference.criticism.own_effects import OwnEffects
-from posteriori.inference.criticism.slicing import elements
 from posteriori.model import Model, Observation
 from posteriori.model.model import rows_of
 from posteriori.reductions.reduction import Values

@@ -10,8 +10,8 @@ import numpy as np
 
 from posteriori.distributions import Censored
 from posteriori.errors import ModelError
+from posteriori.inference.ancestral import prior_draws
 from posteriori.inference.carrying import given_draws
-from posteriori.inference.criticism.ancestral import prior_draws
 from posteriori.inference.criticism.findings import Findings
 from posteriori.inference.criticism.outcomes import censoring
 from posteriori.inference.criticism.pointwise import count_of, observed, thinned

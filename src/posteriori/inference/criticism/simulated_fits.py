@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ import numpy as np
 from posteriori.data import Table, read_table
 from posteriori.errors import ModelError
 from posteriori.graph import evaluate_draws
-from posteriori.inference.criticism.ancestral import prior_draws
+from posteriori.inference.ancestral import prior_draws
+from posteriori.inference.batched.cluster import columns_read, each_result
 from posteriori.inference.criticism.findings import Findings, require_count
 from posteriori.inference.criticism.outcomes import censoring, uses_other_outcomes
 from posteriori.inference.criticism.pointwise import count_of, thinned
@@ -58,45 +60,65 @@ def sbc(
     draws: int = 250,
     threads: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
     **formula_options: Any,
 ) -> Calibration:
     """Test that fits of a model find the right posterior, on data simulated from its own prior.
 
     `data` give the predictors, the sizes and the scale of any default priors; the outcomes are
-    replaced. A right method fails about once in 100 calls. Other options are those of `fit`.
+    replaced. A right method fails about once in 100 calls. A `distributed.Client` as `client`
+    shares out the simulations. Other options are those of `fit`.
     """
     from posteriori.inference.fitting import recipe_for  # which makes posteriors
 
     require_count("simulations", simulations, _FEWEST)
     settings = Settings(method, as_seed(seed), chains, draws, threads, False)
     table, rng = read_table(data), settings.generator("predict")
-    stated = recipe_for(model, formula_options).build(table)
+    recipe = recipe_for(model, formula_options)
+    stated = recipe.build(table)
     truths = prior_draws(stated, simulations, rng, "sbc()")
     _require_plain_outcomes(stated, table)
     ranks, failures, methods = [], [], Counter[str]()
+    job = partial(_simulated_fit, stated, settings)
+    if client is not None:  # a worker builds the model again, since graphs do not travel
+        job = partial(_rebuilt_fit, recipe, columns_read(stated, table), settings)
+    turns = (
+        (turn, {each.name: truths[each.symbol][turn : turn + 1] for each in stated.unknowns})
+        for turn in range(simulations)
+    )
     with progress_bar("Calibrating", progress) as report:
-        for turn in range(simulations):
-            truth = {symbol: each[turn : turn + 1] for symbol, each in truths.items()}
-            try:
-                made = _with_simulated_data(stated, truth, rng)
-                solution = solve(made, replace(settings, seed=as_seed(rng)))
-            except ValueError as error:  # extreme draws of a wide prior can overflow
-                failures.append(str(error))
-                continue
-            # An automatic fit would have raised; a named method returns whatever it found.
-            if solution.problems and method == "auto":
-                failures.append(solution.problems[0])
-                continue
-            methods[solution.method] += 1
-            fitted = thinned(by_symbol(made, solution.draws()), _RANKED_DRAWS)
-            ranks.append(_ranks(made, truth, fitted, rng))
-            report((turn + 1) / simulations)
+        for done, found in enumerate(each_result(job, turns, client), 1):
+            if isinstance(found, str):
+                failures.append(found)
+            else:
+                methods[found[0]] += 1
+                ranks.append(found[1])
+            report(done / simulations)
     if len(ranks) < _FEWEST / 2:
         raise ModelError(
             f"{len(failures)} of the {simulations} simulated data sets could not be fitted, as "
             f"when priors allow absurd data. The first said: {failures[0]}"
         )
     return _judged(stated, np.array(ranks), failures, dict(methods))
+
+
+def _simulated_fit(stated: Model, settings: Settings, turn: tuple[int, Any]) -> Any:
+    """The method and the ranks of one simulation, or why it could not be fitted."""
+    rng, truth = settings.generator("predict", turn[0]), by_symbol(stated, turn[1])
+    try:
+        made = _with_simulated_data(stated, truth, rng)
+        solution = solve(made, replace(settings, seed=as_seed(rng)))
+    except ValueError as error:  # extreme draws of a wide prior can overflow
+        return str(error)
+    # An automatic fit would have raised; a named method returns whatever it found.
+    if solution.problems and settings.method == "auto":
+        return solution.problems[0]
+    fitted = thinned(by_symbol(made, solution.draws()), _RANKED_DRAWS)
+    return solution.method, _ranks(made, truth, fitted, rng)
+
+
+def _rebuilt_fit(recipe: Any, table: Table, settings: Settings, turn: tuple[int, Any]) -> Any:
+    return _simulated_fit(recipe.build(table), settings, turn)
 
 
 def _require_plain_outcomes(model: Model, table: Table) -> None:

@@ -13,10 +13,12 @@ _DEEPEST = 200  # below this the whole array is computed, which bounds the recur
 
 def elements(node: Node, positions: np.ndarray) -> Node:
     """`take(node, positions)` for a vector of flat positions, moved as far inwards as it goes."""
-    return _Slicer().elements(node, positions, 0)
+    return Slicer().elements(node, positions, 0)
 
 
-class _Slicer:
+class Slicer:
+    """Has a rule for each operation that need not compute all of its elements."""
+
     def __init__(self) -> None:
         self.known: dict[tuple[Node, bytes], Node] = {}
 
@@ -26,10 +28,14 @@ class _Slicer:
             self.known[key] = self._elements(node, at, depth + 1)
         return self.known[key]
 
+    def stays_whole(self, node: Node, at: np.ndarray) -> bool:
+        """Whether nothing is gained by looking inside the node."""
+        return node.size <= len(at)
+
     def _elements(self, node: Node, at: np.ndarray, depth: int) -> Node:
         if node.op == "constant":
             return constant(node.value.flat[at])
-        if node.size <= len(at) or depth > _DEEPEST:
+        if self.stays_whole(node, at) or depth > _DEEPEST:
             return take(node, at)
         if node.op == "reshape":
             return self.elements(node.args[0], at, depth)
