@@ -47,7 +47,7 @@ class _WithMatrix(Distribution):
         given = {name: self._as_numbers(name, value) for name, value in parameters.items()}
         name = next(name for name in given if self.domains[name].event_ndim == 2)
         shape = given[name].shape
-        if len(shape) < 2 or shape[-1] != shape[-2]:
+        if len(shape) < 2 or shape[-1] != shape[-2] or not shape[-1]:
             raise ModelError(
                 f"{type(self).__name__}'s {name!r} has shape {shape}, but it needs a square "
                 "matrix. For independent values use Normal."

@@ -240,7 +240,8 @@ class Interval(Support):
         if self._fixed:
             return []
         below, above = (type(b) is Node or np.isfinite(b) for b in (self.low, self.high))
-        if np.all(below) == self.has_low and np.all(above) == self.has_high:
+        is_alike = np.all(below) == self.has_low and np.all(above) == self.has_high
+        if is_alike or not np.size(below & above):
             return []
         low = np.where(below, self.low, np.where(above, self.high, 0.0) - 1)
         high = np.where(above, self.high, low + 1)

@@ -8,7 +8,7 @@ import numpy as np
 from posteriori.errors import ModelError
 from posteriori.graph import structure
 from posteriori.graph.labels import merge_labels, with_labels
-from posteriori.graph.node import Node, Shape, as_node, constant
+from posteriori.graph.node import Node, Shape, as_node, constant, require_small
 from posteriori.graph.primitives import PRIMITIVES, TESTS
 
 
@@ -35,12 +35,14 @@ def apply(op: str, *operands: Any) -> Node:
 
 def _broadcast_shape(first: Shape, second: Shape) -> Shape:
     try:
-        return np.broadcast_shapes(first, second)
+        shape = np.broadcast_shapes(first, second)
     except ValueError:
         raise ModelError(
             f"Arrays of shapes {first} and {second} cannot be combined. To get one value per row "
             "from an unknown with one value per group, index it by the group column: m.a[group]."
         ) from None
+    require_small(shape, first, second)
+    return shape
 
 
 def equals(node: Node, number: float) -> bool:
@@ -118,10 +120,23 @@ def _log(x: Node) -> Node | None:
         return apply("log1p", inner)
     if x.op == "sqrt":
         return 0.5 * apply("log", x.args[0])
-    if x.op in ("multiply", "divide") and any(map(_is_exponential, x.args)):
-        a, b = (apply("log", arg) for arg in x.args)
-        return a + b if x.op == "multiply" else a - b
-    return None
+    return _log_of_factors(x) if _has_exponential_factor(x) else None
+
+
+def _log_of_factors(x: Node) -> Node:
+    """Each split parts off a positive factor. A Python loop may have chained thousands."""
+    chain = [x]
+    while inner := [arg for arg in chain[-1].args if _has_exponential_factor(arg)]:
+        chain += inner
+    logs: dict[Node, Node] = {}
+    for node in reversed(chain):
+        a, b = (logs[arg] if arg in logs else apply("log", arg) for arg in node.args)
+        logs[node] = a + b if node.op == "multiply" else a - b
+    return logs[x]
+
+
+def _has_exponential_factor(x: Node) -> bool:
+    return x.op in ("multiply", "divide") and any(map(_is_exponential, x.args))
 
 
 def _is_exponential(x: Node) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from posteriori.errors import ModelError
 from posteriori.graph.labels import labels_of, with_labels
@@ -15,7 +16,7 @@ LONGEST_CHOICE = 100
 
 def at(x: Any, position: Any, axis: int = 0) -> Any:
     """`x` at a position or slice of one axis, whatever its labels. Also serves plain arrays."""
-    key = (slice(None),) * (axis % np.ndim(x)) + (position,)
+    key = (slice(None),) * normalize_axis_index(axis, np.ndim(x)) + (position,)
     return rearrange(lambda positions: positions[key], x) if type(x) is Node else x[key]
 
 

@@ -27,6 +27,8 @@ MOST_STREAMS = 12  # the widest table that is split into columns
 FEWEST_ROWS = 16  # a shorter table is one stream
 MOST_PRODUCT_TERMS = 48  # a wider matrix product goes to BLAS, and is not fused with its rows
 LARGEST_STEP = 10_000  # the most elements of any array inside a scan
+# Each number of a step is compiled by itself, in a time that grows with the square of the state.
+LARGEST_STATE, MOST_STEP_OPERATIONS = 2000, 200_000
 
 
 class Block(NamedTuple):
@@ -243,6 +245,7 @@ class _Lowering:
         count, steps = len(loop.states), loop.steps
         inner = _Lowering([], {}, in_scan=True)
         sizes = [inner.width(each.shape) for each in [*loop.states, *loop.operands]]
+        _require_compilable(loop)
         starts = [
             self.block(x, size).cells for x, size in zip(node.args[:count], sizes, strict=False)
         ]
@@ -278,6 +281,29 @@ class _Lowering:
             for target, cells in zip(stacked, outputs, strict=True):
                 target.extend(cells)
         return [Block(cells, 1) for cells in stacked]
+
+
+def _operations(loop: Loop) -> int:
+    """About how many scalar operations one step takes, with inner scans written out."""
+    count = 0
+    for node in topological([*loop.updates, *loop.outputs]):
+        if node.op == "scan":
+            count += node.value.steps * _operations(node.value)
+        elif node.op == "matmul":
+            count += node.size * node.args[0].shape[not node.value[0]]
+        elif node.op in PRIMITIVES:
+            count += node.size
+    return count
+
+
+def _require_compilable(loop: Loop) -> None:
+    state, operations = sum(each.size for each in loop.states), _operations(loop)
+    if state > LARGEST_STATE or operations > MOST_STEP_OPERATIONS:
+        raise ModelError(
+            f"A step of po.scan carries {state} numbers and takes {operations} operations; the "
+            f"limits are {LARGEST_STATE} and {MOST_STEP_OPERATIONS}. Write a few steps on wide "
+            "arrays as a Python loop, and keep what does not depend on the state outside the step."
+        )
 
 
 def _step(

@@ -7,7 +7,7 @@ import numpy as np
 from posteriori.errors import ModelError
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
-from posteriori.graph.node import Node, as_node, constant, is_symbolic
+from posteriori.graph.node import Node, as_node, constant, is_symbolic, require_small
 from posteriori.graph.structure import positions_of, reshape, take, total
 
 # Up to this order a factorisation is written out element by element, which beats a LAPACK call.
@@ -22,6 +22,7 @@ def product(a: Node, b: Node, flip_a: bool = False, flip_b: bool = False) -> Nod
     if a.op == b.op == "constant":
         return constant((a.value.T if flip_a else a.value) @ (b.value.T if flip_b else b.value))
     shape = (a.shape[flip_a], b.shape[not flip_b])
+    require_small(shape, a.shape, b.shape)
     if 0 in a.shape + b.shape:
         return constant(np.zeros(shape))
     return Node("matmul", (a, b), shape, (flip_a, flip_b))

@@ -12,6 +12,9 @@ from posteriori.errors import ModelError
 
 Shape = tuple[int, ...]
 
+# The most numbers in one unknown, and in an array that is made from smaller ones
+LARGEST_UNKNOWN, LARGEST_ARRAY = 50_000_000, 250_000_000
+
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Node]:
     def method(self: Node, other: Any) -> Node:
@@ -146,7 +149,23 @@ class Node:
 
 def symbol(name: str, shape: Shape = (), labels: tuple[Any, ...] | None = None) -> Node:
     """A placeholder whose value is given at evaluation."""
+    if math.prod(shape) > LARGEST_UNKNOWN:
+        raise ModelError(
+            f"{name!r} would have shape {shape}; the limit is {LARGEST_UNKNOWN:,} numbers. For one "
+            "unknown per label, give .per the column itself, not its largest value."
+        )
     return Node("symbol", (), shape, name, labels)
+
+
+def require_small(shape: Shape, *sources: Shape) -> None:
+    """Refuse, before anything is allocated, a huge array that is larger than its sources."""
+    size = math.prod(shape)
+    if size > LARGEST_ARRAY and size > sum(map(math.prod, sources)):
+        raise ModelError(
+            f"An array of shape {shape} is past the limit of {LARGEST_ARRAY:,} numbers. If a "
+            "column of shape (n, 1) met a vector by mistake, flatten it with .ravel(). For a "
+            "Gaussian process of many rows, use kernel.prior(m, x), which needs no such matrix."
+        )
 
 
 def constant(value: Any) -> Node:

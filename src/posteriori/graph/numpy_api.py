@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from posteriori.errors import ModelError
+from posteriori.errors import DataError, ModelError
 from posteriori.graph import matrices, special
 from posteriori.graph.elementwise import apply
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
 from posteriori.graph.loops import scan
-from posteriori.graph.node import Node, as_node
+from posteriori.graph.node import Node, as_node, require_small
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import join, positions_of, rearrange, scatter, total
 
@@ -135,6 +135,8 @@ def _cumulative(combine: Callable[[Any, Any], Any], start: float) -> Callable[..
     def function(a: Any, axis: int | None = None) -> Any:
         a, axis = (np.ravel(a), 0) if axis is None else (a, axis)
         steps = np.moveaxis(a, axis, 0)
+        if not a.size:
+            return np.zeros(a.shape)
         if len(steps) <= max(8, a.size // len(steps)):
             running = list(steps)
             for position in range(1, len(running)):
@@ -164,6 +166,7 @@ def _with_zeros(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     """For NumPy functions that select elements and fill the other places with zeros."""
 
     def placed(a: Node, *args: Any, **kwargs: Any) -> Node:
+        require_small(a.shape * 2 if a.ndim == 1 else ())
         sources = function(positions_of(a.shape) + 1, *args, **kwargs)
         filled = np.flatnonzero(sources)
         values = rearrange(lambda own: own.ravel()[sources.ravel()[filled] - 1], a)
@@ -173,7 +176,8 @@ def _with_zeros(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
 
 
 def _bincount(x: Any, weights: Node, minlength: int = 0) -> Node:
-    return scatter([(weights, np.asarray(x))], np.bincount(x, minlength=minlength).shape)
+    shape = np.bincount(x, np.zeros(weights.shape), minlength).shape  # checks both arguments
+    return scatter([(weights, np.asarray(x, dtype=int))], shape)
 
 
 def _polyval(p: Any, x: Any) -> Any:
@@ -265,7 +269,14 @@ def call_function(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """What `np.<name>(*args, **kwargs)` means when an argument is a node."""
     if name not in FUNCTIONS:
         raise _unsupported(name)
-    return FUNCTIONS[name](*args, **kwargs)
+    try:
+        return FUNCTIONS[name](*args, **kwargs)
+    except (ValueError, IndexError, ZeroDivisionError) as error:
+        if isinstance(error, ModelError | DataError):
+            raise
+        shapes = [each.shape for each in args if isinstance(each, Node | np.ndarray)]
+        given = f" to arrays of shapes {shapes}" if shapes else " here"
+        raise ModelError(f"The function `{name}` cannot be applied{given}: {error}.") from None
 
 
 def _unsupported(name: str) -> ModelError:

@@ -110,7 +110,7 @@ def _is_finite(node: Node) -> bool:
 def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
     """log(sum(exp(x))) along an axis, by default over all, without overflow."""
     x = as_operand(x)
-    if is_symbolic(x) and isinstance(axis, int) and x.shape[axis] == 2 and not keepdims:
+    if is_symbolic(x) and isinstance(axis, int) and x.shape[axis:][:1] == (2,) and not keepdims:
         return np.logaddexp(np.take(x, 0, axis), np.take(x, 1, axis))
     peak = detach(np.max(x, axis=axis, keepdims=True))
     peak = np.where(np.abs(peak) < np.inf, peak, 0.0)

@@ -12,6 +12,7 @@ import numpy as np
 from posteriori.distributions import POSITIVE, Distribution, Normal
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import as_node, is_symbolic
+from posteriori.graph.node import require_small
 from posteriori.kernels.basis import Basis, Region, known_inputs, require_size
 
 # How far the log of an unknown length can stray past the range that its basis serves.
@@ -72,6 +73,7 @@ class Kernel:
         """The covariance matrix of the rows of x, or between them and the rows of z."""
         x = as_inputs(x)
         if z is None:
+            require_small((len(x), len(x)))
             return np.where(np.eye(len(x), dtype=bool), self.between(x, None), self.between(x, x))
         if (z := as_inputs(z)).shape[1] != x.shape[1]:
             raise DataError(f"The inputs have {x.shape[1]} and {z.shape[1]} columns.")
