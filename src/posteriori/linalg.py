@@ -11,6 +11,7 @@ import numpy as np
 # Tall matrices are absorbed in blocks that stay in the cache.
 _BLOCK_NUMBERS = 1 << 15
 _PANEL = 16
+_ROWS_AT_ONCE, _BLOCKS_PER_CALL = 2048, 8
 
 
 @cache
@@ -20,8 +21,19 @@ def _lapack() -> Any:
     return lapack
 
 
-def _upper_factor(matrix: np.ndarray) -> Any:
-    return np.linalg.qr(matrix, mode="r")
+def triangular(table: np.ndarray) -> np.ndarray:
+    """The R of a QR factorisation, in blocks of rows that fit the cache. Loads no SciPy."""
+    block = max(_ROWS_AT_ONCE, 4 * table.shape[-1])
+    while table.ndim == 2 and table.size and len(table) > 2 * block:
+        whole, width = len(table) // block, table.shape[1]
+        blocks = table[: whole * block].reshape(whole, block, width)
+        parts = [
+            np.reshape(np.linalg.qr(blocks[k : k + _BLOCKS_PER_CALL], mode="r"), (-1, width))
+            for k in range(0, whole, _BLOCKS_PER_CALL)
+        ]
+        parts.append(table[whole * block :])
+        table = np.concatenate(parts)
+    return np.asarray(np.linalg.qr(table, mode="r"))
 
 
 def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -29,7 +41,7 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if triangle.ndim > 2 or rows.ndim > 2:
         batch = np.broadcast_shapes(triangle.shape[:-2], rows.shape[:-2])
         parts = [np.broadcast_to(part, batch + part.shape[-2:]) for part in (triangle, rows)]
-        return _upper_factor(np.concatenate(parts, axis=-2))
+        return triangular(np.concatenate(parts, axis=-2))
     order = len(triangle)
     if len(rows) == 1 and order <= _PANEL:  # the case of tight loops
         return _lapack().dtpqrt(0, order, triangle, rows)[0]
@@ -74,7 +86,7 @@ def solve_upper(triangle: np.ndarray, vectors: np.ndarray, transposed: bool = Fa
 
 def covariance_factor(triangle: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor of (T'T)⁻¹."""
-    upper = _upper_factor(np.linalg.inv(triangle).mT)
+    upper = triangular(np.linalg.inv(triangle).mT)
     return upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
 
 

@@ -39,6 +39,9 @@ class Program:
         emitter = Emitter(width or host_width())
         self._inputs = [(emitter.place(each), each.size) for each in inputs]
         text = emitter.write(schedule(scalar, array), x, scalar, array)
+        symbols = {each for each in emitter.places if type(each) is Node and each.op == "symbol"}
+        if unset := symbols - {x, *inputs}:
+            raise KeyError(f"compiled code would read {unset}, which nothing sets")
         length = len(emitter.function.body.lines)
         if optimise is None:
             optimise = emitter.work * calls > _RUNS_THAT_REPAY * length

@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from posteriori.distributions.base import Distribution
-from posteriori.distributions.supports import REAL, Support
+from posteriori.distributions.supports import POSITIVE, REAL, Support
 from posteriori.graph import Shape
 
 # The share of a step within which two times of a forecast count as one
@@ -24,6 +24,8 @@ class Path(Distribution):
 
     support = REAL
     settings = ("positions", "title", "is_walk", "normalised")
+    domains: ClassVar[dict[str, Support]] = {"scale": POSITIVE}
+    self_guarding = ("scale",)
 
     def __init__(
         self,

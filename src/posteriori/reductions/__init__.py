@@ -1,21 +1,32 @@
 """Exact changes of a model's form, each to a smaller or easier model plus the way back."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from posteriori.blas import one_blas_thread
 from posteriori.model import Model
 from posteriori.reductions.collapse import collapse_gaussians
 from posteriori.reductions.equal_rows import merge_equal_rows
+from posteriori.reductions.guards import guarded
 from posteriori.reductions.reduction import Reduction, Values
 from posteriori.reductions.series import collapse_series, paths_of
+
+
+def _attempt(reduction: Callable[[Model], Reduction | None], model: Model) -> Reduction | None:
+    if (found := reduction(model)) is None:
+        return None
+    kept = {each.symbol for each in found.model.unknowns}
+    removed = (each for each in model.unknowns if each.symbol not in kept)
+    return replace(found, model=guarded(found.model, removed))
 
 
 @one_blas_thread()
 def reduce(model: Model) -> list[Reduction]:
     """The reductions that apply, each to the model that the one before it left."""
     applied: list[Reduction] = []
-    for attempt in (collapse_series, collapse_gaussians, merge_equal_rows):
-        if (found := attempt(model)) is not None:
+    for reduction in (collapse_series, collapse_gaussians, merge_equal_rows):
+        if (found := _attempt(reduction, model)) is not None:
             applied.append(found)
             model = found.model
     return applied
@@ -26,9 +37,9 @@ def ease(model: Model) -> Reduction | None:
     from posteriori.reductions.guiding import guide_series  # both load LLVM
     from posteriori.reductions.recentre import recentre
 
-    if not paths_of(model) or (first := guide_series(model)) is None:
-        return recentre(model)
-    if (second := recentre(first.model)) is None:
+    if not paths_of(model) or (first := _attempt(guide_series, model)) is None:
+        return _attempt(recentre, model)
+    if (second := _attempt(recentre, first.model)) is None:
         return first
 
     def restore(values: Values, *args: Any) -> Values:

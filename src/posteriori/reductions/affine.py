@@ -179,7 +179,8 @@ class _Reader:
         matrix = known.value.T if flip_known else known.value
         positions = positions_of(other.shape).T if flip_other else positions_of(other.shape)
         form, count = self.form(other), positions.shape[1]
-        if matrix.size * count * max(t.columns.shape[1] for t in form.terms) > _MOST_NUMBERS:
+        widest = max((term.columns.shape[1] for term in form.terms), default=1)
+        if matrix.size * count * widest > _MOST_NUMBERS:
             return None
         if count == 1:
             return _product(matrix, form)

@@ -19,6 +19,7 @@ from posteriori.model import Coordinates, Model, coordinates_of
 from posteriori.reductions.collapse import MOST_VARYING, without_effects
 from posteriori.reductions.factors import Factor, Layout, block_of
 from posteriori.reductions.gaussian import Offset, Unsuitable
+from posteriori.reductions.guards import guarded
 from posteriori.reductions.linear import Regressor, linear_gaussian
 
 
@@ -33,6 +34,9 @@ def gibbs_plan(model: Model) -> tuple[list[GibbsBlock], Coordinates] | None:
     layout = Layout(linear)
     if len(layout.factors) < 2 or layout.width > MOST_VARYING:
         return None
+    removed = (each for each in model.unknowns if each.symbol in linear.values)
+    if len(guarded(model, removed).factors) > len(model.factors):
+        return None  # a scale that may be negative, which the sweeps would see only as its square
     scales = coordinates_of(without_effects(model, linear, 0.0))
     if not scales.x.size:
         return None

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.reductions.gaussian import MOST_PER_GROUP, Block, GaussianSystem, Offset, Unsuitable
+from posteriori.reductions.blocks import Block
+from posteriori.reductions.gaussian import MOST_PER_GROUP, GaussianSystem, Offset, Unsuitable
 from posteriori.reductions.linear import LinearGaussian, Regressor
 from posteriori.reductions.squares import Squares, squares_of_rows
 

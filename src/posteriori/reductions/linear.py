@@ -25,7 +25,14 @@ class Regressor:
 
     @property
     def value(self) -> Node:
-        return self.node if self.scale is None else self.scale * self.node
+        """Elements that no row uses are 0 here, since they may be NaN."""
+        if self.scale is None and self.node.op == "symbol":
+            return self.node
+        used = np.zeros(self.node.size)
+        for term in self.terms:
+            used[term.columns[term.weights != 0]] = 1
+        whole: Any = self.node if self.scale is None else self.scale * self.node
+        return as_node(np.where(used.reshape(self.node.shape), whole, 0.0))
 
     def design(self, rows: int) -> np.ndarray:
         """The dense matrix, with a column per element."""

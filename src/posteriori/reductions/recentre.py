@@ -17,8 +17,9 @@ from posteriori.distributions import Flat
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.graph.labels import with_labels
 from posteriori.model import Model, Unknown
+from posteriori.reductions.blocks import Block
 from posteriori.reductions.effects import Effect, effect_of, in_deviations
-from posteriori.reductions.gaussian import MOST_PER_GROUP, Block, GaussianSystem, Unsuitable
+from posteriori.reductions.gaussian import MOST_PER_GROUP, GaussianSystem, Unsuitable
 from posteriori.reductions.pilot import Pilot
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
@@ -70,8 +71,10 @@ def _effects_and_scales(model: Model) -> tuple[list[Effect], list[Unknown]]:
     for unknown in reversed(model.unknowns):
         if unknown.symbol in needed:
             needed |= symbols_in(unknown.prior.leaves())
-    effects, fixed = [], 0
-    for each in (each for each in candidates if each.unknown.symbol not in needed):
+    # What shapes a standard distribution, as a Student's df does, stays as it is too.
+    shapes = (x for each in candidates if each.standard is not None for x in each.standard.leaves())
+    kept, effects, fixed = needed | symbols_in(shapes), [], 0
+    for each in (each for each in candidates if each.unknown.symbol not in kept):
         if not each.is_fixed or fixed + each.size <= _MOST_SHARED // 2:
             effects.append(each)
             fixed += each.size * each.is_fixed
@@ -79,6 +82,7 @@ def _effects_and_scales(model: Model) -> tuple[list[Effect], list[Unknown]]:
 
 
 @one_blas_thread()
+@np.errstate(all="ignore")  # the pilot may stray, and the map is exact whatever it finds
 def _fitted_map(pilot: Pilot, normals: dict[Effect, Node]) -> tuple[dict[Effect, Any], list[Any]]:
     """Fit the effects and their scales in turn, until the scales stay put."""
     systems = _systems(pilot)

@@ -20,7 +20,8 @@ from posteriori.graph import (
 from posteriori.graph.structure import take
 from posteriori.model import Model, Unknown
 from posteriori.reductions.affine import Term
-from posteriori.reductions.gaussian import Block, Unsuitable
+from posteriori.reductions.blocks import Block
+from posteriori.reductions.gaussian import Unsuitable
 from posteriori.reductions.kalman import StateSpace
 from posteriori.reductions.linear import LinearGaussian, Regressor, linear_gaussian
 from posteriori.reductions.reduction import Reduction, listed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_ROWS_AT_ONCE, _BLOCKS_PER_CALL = 2048, 8
+from posteriori.linalg import triangular
 
 
 class Squares(NamedTuple):
@@ -62,21 +62,6 @@ def as_rows(squares: Squares) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         np.concatenate([squares.own.reshape(count * q, q), np.zeros((rest, q))]),
         np.concatenate([squares.crossed.reshape(count * q, width), squares.shared]),
     )
-
-
-def triangular(table: np.ndarray) -> np.ndarray:
-    """The R of a QR factorisation, in blocks of rows that fit the cache."""
-    block = max(_ROWS_AT_ONCE, 4 * table.shape[1])
-    while table.size and len(table) > 2 * block:
-        whole, width = len(table) // block, table.shape[1]
-        blocks = table[: whole * block].reshape(whole, block, width)
-        parts = [
-            np.reshape(np.linalg.qr(blocks[k : k + _BLOCKS_PER_CALL], mode="r"), (-1, width))
-            for k in range(0, whole, _BLOCKS_PER_CALL)
-        ]
-        parts.append(table[whole * block :])
-        table = np.concatenate(parts)
-    return np.asarray(np.linalg.qr(table, mode="r"))
 
 
 def squares_of_curvature(
