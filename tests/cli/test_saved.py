@@ -214,3 +214,17 @@ def test_an_update_takes_groups_of_numbers_and_words(run):
     Path("b.csv").write_text("g,y\n1,2.5\nother,3\n")
     run("fit a.csv 'y ~ (1|g)' --seed 1 --save g.fit")
     assert run("update g.fit b.csv --json")["rows"] == 102
+
+
+def test_each_command_reads_a_named_sheet(run):
+    import pandas as pd
+
+    plants = pd.read_csv(PLANTS)
+    with pd.ExcelWriter("book.xlsx") as book:
+        for name, rows in {"April": plants[:5], "May": plants[5:85], "June": plants[85:]}.items():
+            rows.to_excel(book, sheet_name=name, index=False)
+    assert run("fit book.xlsx 'height ~ water' --sheet May --save may.fit --json")["rows"] == 80
+    assert run("update may.fit book.xlsx --sheet June --json")["rows"] == 235
+    assert run("predict may.fit book.xlsx --sheet June --json")["rows"] == 155
+    assert "Did you mean 'June'" in run("predict may.fit book.xlsx --sheet Jun", 2)
+    assert "no workbook" in run("predict may.fit june.csv --sheet June", 2)

@@ -64,6 +64,7 @@ def fit(
     cluster: Annotated[
         str | None, option("ADDRESS", "A Dask scheduler, to take the segments, batches or chains.")
     ] = None,
+    sheet: options.Sheet = None,
     save: options.Save = None,
     no_rows: options.NoRows = False,
     report: options.Report = None,
@@ -99,11 +100,12 @@ def fit(
     fit_rows: Callable[..., Posterior] = partial(
         _fitted, formula=formula, draws=draws, **how, **stated
     )
+    data = file if sheet is None else read_table(file, sheet=sheet)
     with nullcontext() if cluster is None else connected(cluster) as client:
         if by is None:
-            status = wanted.deliver(fit_rows(file, batch_rows=batch_rows, client=client))
+            status = wanted.deliver(fit_rows(data, batch_rows=batch_rows, client=client))
         else:
-            table = read_table(file)
+            table = read_table(data)
             used, quietly = recipe.plan(table).used, partial(fit_rows, progress=False)
             status = fit_segments(table, used, by, quietly, wanted, file, client)
     raise typer.Exit(status)

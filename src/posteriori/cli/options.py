@@ -13,6 +13,9 @@ def option(metavar: str, text: str) -> Any:
 FILE_HELP = "A CSV, TSV, Excel, Parquet or JSON Lines file; - reads a pipe."
 
 File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
+Sheet = Annotated[
+    str | None, option("NAME", "The sheet of a workbook; by default the first table.")
+]
 Saved = Annotated[str, typer.Argument(metavar="SAVED", help="A fit that --save wrote.")]
 Save = Annotated[str | None, option("PATH", "Keep the fit, for update, predict, show and compare.")]
 NoRows = Annotated[bool, typer.Option("--no-rows", help="Leave the data out of the saved fit.")]

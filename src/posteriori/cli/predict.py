@@ -38,6 +38,7 @@ def predict(
         str | None, option("NAME", 'For an ordinal outcome, "probabilities" of each category.')
     ] = None,
     seed: Annotated[int | None, option("N", "By default, the seed of the fit.")] = None,
+    sheet: options.Sheet = None,
     export: options.Export = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,7 +51,7 @@ def predict(
     posterior = load_fit(saved)
     if posterior.model.recipe is None:
         posterior.require_rows("predict")
-    table = read_table(file)
+    table = read_table(file, sheet=sheet)
     complete, notes = _complete_rows(posterior, table)
     parts = [
         (part.name, _categories(posterior, part), _figures(part, level))

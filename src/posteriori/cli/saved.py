@@ -51,6 +51,7 @@ def load_fit(path: str) -> "Posterior":
 def update(
     saved: options.Saved,
     file: options.File,
+    sheet: options.Sheet = None,
     save: options.Save = None,
     no_rows: options.NoRows = False,
     again: Annotated[
@@ -70,7 +71,7 @@ def update(
     wanted.check([file])
     replace(wanted, save=None, no_rows=False).check([saved])
     before = load_fit(saved)
-    table = read_table(file)
+    table = read_table(file, sheet=sheet)
     after = whatever_the_verdict(lambda: before.update(table))
     if not again and not before.solution.absorbed_rows:
         refuse_repeated_rows(before.table, table, file)

@@ -40,6 +40,10 @@ class Column:
         """The column as part of a longer one, whose rows its messages name."""
         return self
 
+    def lines(self) -> np.ndarray | None:
+        """Each row's line in its file, where that is known."""
+        return None
+
     def levels(self) -> np.ndarray | None:
         raise NotImplementedError
 
@@ -68,6 +72,9 @@ class Source(Column):
         other = object.__new__(Source)
         other.__dict__.update(self.__dict__, _first_row=first_row)
         return other
+
+    def lines(self) -> np.ndarray | None:
+        return None if self._lines is None else np.asarray(self._lines)
 
     def __getstate__(self) -> dict[str, Any]:
         # An open file cannot travel to another process, so the column is read first.

@@ -30,17 +30,17 @@ PACKED = (*_OPENERS, _PARQUET, _ZIP, _OLD_EXCEL)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 
 
-def read_file(name: str) -> Table:
+def read_file(name: str, sheet: str | None = None) -> Table:
     """Read a file, or standard input for "-". Its content tells the format, not its name."""
     shown = "standard input" if name == "-" else repr(name)
     path = Path(name).expanduser()
     try:
         if name == "-":
-            return _read_content(_limited(sys.stdin.buffer))
-        if path.is_file() and is_parquet(path):
+            return _read_content(_limited(sys.stdin.buffer), sheet)
+        if sheet is None and path.is_file() and is_parquet(path):
             return read_parquet(path)
         with path.open("rb") as file:
-            return _read_content(_limited(file))
+            return _read_content(_limited(file), sheet)
     except FileNotFoundError:
         neighbours = sorted(each.name for each in path.parent.glob("*" + path.suffix))
         hint = suggest(path.name, neighbours, most=5) if neighbours else "Check the path."
@@ -76,12 +76,14 @@ def _check_size(size: int) -> None:
         raise DataError(f"it holds more than {MOST_BYTES / 2**30:g} GiB. Save it as Parquet.")
 
 
-def _read_content(content: bytes) -> Table:
+def _read_content(content: bytes, sheet: str | None) -> Table:
     content = _unpacked(content)
     if not content:
         raise DataError("it is empty.")
     if content.startswith((_ZIP, _OLD_EXCEL)):
-        return read_workbook(content)
+        return read_workbook(content, sheet)
+    if sheet is not None:
+        raise DataError("it is no workbook, so it has no sheets. Name none.")
     if content.startswith(_PARQUET):
         return read_parquet(content)
     text = _decoded(content)

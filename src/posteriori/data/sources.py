@@ -14,13 +14,16 @@ from posteriori.data.table import Table
 from posteriori.errors import DataError
 
 
-def read_table(source: Any) -> Table:
+def read_table(source: Any, *, sheet: str | None = None) -> Table:
     """Read a file, a frame or a mapping. Columns are converted when first used.
 
     `source` is a path (CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; "-" is
     standard input), a pandas, Polars or Dask frame, an Arrow table, a mapping of arrays, lists
-    and numbers, a `Table`, or None for no data.
+    and numbers, a `Table`, or None for no data. It may also be a list of records or one row of a
+    frame. `sheet` names a sheet of a workbook.
     """
+    if sheet is not None and not isinstance(source, str | os.PathLike):
+        raise DataError("sheet= needs the path of a workbook.")
     if isinstance(source, Table):
         return source
     if source is None:
@@ -30,7 +33,10 @@ def read_table(source: Any) -> Table:
     if isinstance(source, str | os.PathLike):
         from posteriori.data.files import read_file
 
-        return read_file(os.fspath(source))
+        return read_file(os.fspath(source), sheet)
+    if isinstance(source, list) and source and all(isinstance(x, Mapping) for x in source):
+        names = dict.fromkeys(name for record in source for name in record)
+        return read_table({name: [record.get(name) for record in source] for name in names})
     if isinstance(source, np.ndarray) and source.dtype.names:
         return read_table({name: source[name] for name in source.dtype.names})
     if is_dask_frame(source):
@@ -38,6 +44,9 @@ def read_table(source: Any) -> Table:
     library = library_of(source)
     if library == "pandas" and hasattr(source, "columns"):
         return _read_pandas(source.copy(deep=False))
+    is_series = library == "pandas" and hasattr(source, "to_frame") and hasattr(source, "index")
+    if is_series and source.index.inferred_type == "string" and source.index.is_unique:
+        return read_table([source.to_dict()])  # one row, as from frame.iloc[-1]
     if library == "polars" and hasattr(source, "lazy"):
         frame = source.collect() if hasattr(source, "collect") else source.clone()
         return _read_frame(frame.columns, frame.height, frame.to_series)

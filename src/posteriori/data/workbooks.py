@@ -6,11 +6,11 @@ from typing import Any
 from posteriori.data.grid import Body, find_header, grid_table, is_blank, skipped_note
 from posteriori.data.reading import EXACT_WHOLE
 from posteriori.data.table import Table
-from posteriori.errors import DataError
+from posteriori.errors import DataError, suggest
 
 
-def read_workbook(content: bytes) -> Table:
-    """Read the first visible sheet that holds a table."""
+def read_workbook(content: bytes, name: str | None = None) -> Table:
+    """Read the sheet of that name, or else the first visible sheet that holds a table."""
     import python_calamine as calamine
 
     merges = b"vnd.oasis.opendocument" not in content[:100]  # calamine has none for these
@@ -19,12 +19,14 @@ def read_workbook(content: bytes) -> Table:
         sheets = [
             book.get_sheet_by_name(each.name, load_merged_cells=merges)
             for each in book.sheets_metadata
-            if each.visible == calamine.SheetVisibleEnum.Visible
+            if (each.visible == calamine.SheetVisibleEnum.Visible or each.name == name)
             and each.typ == calamine.SheetTypeEnum.WorkSheet
         ]
     except calamine.CalamineError as error:
         raise DataError(f"it is damaged or has a password ({error}). Save it again.") from None
-    sheets = [sheet for sheet in sheets if sheet.height]
+    if name is not None and name not in (known := [each.name for each in sheets]):
+        raise DataError(f"it has no sheet {name!r}. {suggest(name, known)}")
+    sheets = [sheet for sheet in sheets if sheet.height and name in (None, sheet.name)]
     if not sheets:
         raise DataError("it is empty.")
     # A sheet of one column beside wider ones is a page of notes.

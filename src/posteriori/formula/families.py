@@ -97,11 +97,24 @@ FAMILIES = {
     "ordinal": Family(d.OrderedLogistic, ("logit",), outcome="ordered"),
     "categorical": Family(lambda shares: d.Multinomial(1, shares), ("logit",), outcome="classes"),
 }
+# What Bambi, brms and common speech call them.
+_OTHER_NAMES = {
+    "normal": "gaussian",
+    "logistic": "bernoulli",
+    "cumulative": "ordinal",
+    **dict.fromkeys(("t", "student"), "student_t"),
+    **dict.fromkeys(("negbinomial", "negativebinomial"), "negative_binomial"),
+    **dict.fromkeys(
+        ("zero_inflated_negbinomial", "zero_inflated_negativebinomial"),
+        "zero_inflated_negative_binomial",
+    ),
+}
 
 
 def family_and_link(family: Any, link: Any) -> tuple[str, str]:
     """The names of a family and its link, checked."""
-    name = "gaussian" if family in (None, "normal") else str(family).lower().replace("-", "_")
+    name = "gaussian" if family is None else str(family).lower().replace("-", "_")
+    name = _OTHER_NAMES.get(name, name)
     if name not in FAMILIES:
         raise ModelError(f"There is no family {family!r}. {suggest(family, FAMILIES, 20)}")
     links = FAMILIES[name].links

@@ -14,12 +14,16 @@ _LISTED = 10
 
 
 class Gaps(NamedTuple):
-    """Of `total` rows, so many were `dropped`, the `first` of them, and the gaps by column."""
+    """Of `total` rows, so many were `dropped`, the `first` of them, and the gaps by column.
+
+    `lines` are those of the first in their file, where known.
+    """
 
     total: int
     dropped: int
     first: list[int]
     causes: Counter[str]
+    lines: tuple[int, ...] = ()
 
     def followed_by(self, later: Gaps) -> Gaps:
         """With the next batch, whose rows were numbered from 0."""
@@ -37,10 +41,14 @@ class Gaps(NamedTuple):
                 f"None of the {count} rows is complete (missing: {causes}). Remove the emptiest "
                 "column from the formula."
             )
-        listed = ", ".join(map(str, self.first)) + (", ..." if dropped > _LISTED else "")
+        more, plural = ", ..." * (dropped > _LISTED), "s" * (dropped > 1)
+        listed, lines = (", ".join(map(str, each)) + more for each in (self.first, self.lines))
+        # Below a title or blank lines, rows are hard to find by counting.
+        shifted = any(line != row + 2 for row, line in zip(self.first, self.lines, strict=False))
+        in_file = f" (line{plural} {lines} of the file)" if shifted else ""
         note = (
             f"Used {count - dropped} of {count} rows. Dropped for missing values ({causes}): "
-            f"row{'s' * (dropped > 1)} {listed}, counting from 0."
+            f"row{plural} {listed}, counting from 0{in_file}."
         )
         return [note] if dropped else []
 
@@ -61,4 +69,7 @@ def complete_rows(table: Table, count: int) -> tuple[Table, Gaps]:
     if table.rows is None:
         return table, Gaps(count, count, [0], causes)
     dropped = table.row_numbers[incomplete]
-    return table.take(~incomplete), Gaps(count, len(dropped), dropped[:_LISTED].tolist(), causes)
+    lines = table.columns[next(iter(gaps))].lines()
+    in_file = () if lines is None else tuple(lines[incomplete][:_LISTED].tolist())
+    first = dropped[:_LISTED].tolist()
+    return table.take(~incomplete), Gaps(count, len(dropped), first, causes, in_file)

@@ -1,6 +1,7 @@
 """`Priors`: the priors that the user stated, matched to parameters, and the default ones."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -74,7 +75,9 @@ class Priors:
             )
         self._names[name] = None
         self._classes.update(dict.fromkeys(classes))
-        keys = [k if k in self.stated else self._keys.get(_squeezed(k)) for k in (name, *classes)]
+        term = re.sub(r"\[[^\]]*\]", "", name)  # `soil` covers `soil[T.loam]`
+        wanted = (name, term, *classes)
+        keys = [k if k in self.stated else self._keys.get(_squeezed(k)) for k in wanted]
         found = [key for key in keys if key is not None]
         self._used.update(found)
         return self.stated[found[0]] if found else None

@@ -67,7 +67,8 @@ def statement_of(text: str, options: Mapping[str, Any]) -> Statement:
     """Parse a formula, and any after it such as `sigma ~ x`."""
     for name in options:
         if name not in _OPTIONS:
-            raise ModelError(f"A formula takes no option {name}=. {suggest(name, _OPTIONS)}")
+            known = suggest(name, (*_OPTIONS, "method", "seed", "chains", "draws", "threads"))
+            raise ModelError(f"A formula takes no option {name}=. {known}")
     family, link = family_and_link(options.get("family"), options.get("link"))
     left, rights = _formulas(text, family)
     given = {name: options[name] for name in COLUMN_OPTIONS if options.get(name) is not None}

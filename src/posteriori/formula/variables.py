@@ -256,9 +256,10 @@ class Rows:
         if tree.kind != "column":
             return Numbers([tree.text], self.numbers(tree)[:, None])
         if self.table.column(tree.value).dtype.kind == "M":
+            typed = tree.value if tree.value.isidentifier() else f"`{tree.value}`"
             raise DataError(
-                f"{tree.text!r} holds dates. Write days({tree.text}) for a trend, or "
-                f"C({tree.text}) for an effect of each date."
+                f"{tree.text!r} holds dates. Write days({typed}) for a trend, or "
+                f"C({typed}) for an effect of each date."
             )
         if (values := self.table.numbers(tree.value)).ndim == 2 and values.shape[1] > 1:
             sums = values.sum(axis=1)
