@@ -21,7 +21,7 @@ import posteriori as po
 from posteriori.codegen import jit
 from posteriori.codegen.kernel import Kernel, Program
 from posteriori.errors import DataError, ModelError, UnreliableError
-from posteriori.graph import Node, symbol
+from posteriori.graph import Node, evaluate, symbol
 from tests import random_models
 from tests.monte_carlo import assert_same_posterior
 
@@ -153,7 +153,7 @@ def test_the_log_of_a_long_product_needs_no_recursion():
     x, product = symbol("x", (1,)), 1
     for shift in range(1100):
         product = product * po.expit(x[0] - shift)
-    value, _ = Kernel(np.log(product), x)(np.zeros(1))
+    (value,) = evaluate([np.log(product)], {x: np.zeros(1)})
     assert value == pytest.approx(-np.logaddexp(0, np.arange(1100)).sum())
 
 
@@ -242,6 +242,39 @@ def test_a_child_fits_although_other_threads_were_fitting_at_the_fork():
     """)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_stops_each_method_and_leaves_no_thread_behind():
+    python("""
+        import os, signal, threading, numpy as np, posteriori as po
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def model(m, y):
+            m.a = po.Cauchy(0, 1).per(3)
+            m.observe(y, po.StudentT(4, m.a, 1))
+        y = np.random.default_rng(0).normal(size=(1_000_000, 3))
+        for method in ("nuts", "metropolis", "smc", "laplace", "vi", "grid"):
+            po.fit(model, {"y": y[:50]}, method=method, seed=1)
+            (timer := threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT))).start()
+            try:
+                po.fit(model, {"y": y}, method=method, draws=20_000)
+            except KeyboardInterrupt:
+                timer.join()
+                assert threading.active_count() == 1, method
+            else:
+                raise AssertionError(f"{method} ran to its end")
+    """)
+
+
+def test_a_row_of_weight_zero_rules_out_no_label():
+    def model(m, g, k, w):
+        m.p = po.Beta(2, 3)
+        m.on = po.Bernoulli(m.p).per(g)
+        m.observe(k, po.Poisson(2 * m.on[g]), weights=w)
+
+    data = {"g": np.arange(40), "k": np.ones(40), "w": np.arange(40) % 2}
+    post = po.fit(model, data, seed=1)
+    assert post["p"].mean == pytest.approx(22 / 25, abs=0.01)
+
+
 def scanned(step, start):
     return lambda m, x: po.scan(lambda old, _: (step(old * m.a), None), start, x[:9])[0]
 
@@ -252,6 +285,7 @@ TOO_LARGE = {
     "a scan in a scan": scanned(
         lambda old: po.scan(lambda x, _: (x * x, None), old, steps=9000)[0], np.ones(500)
     ),
+    "a long history": lambda m, x: po.scan(lambda old, _: (old * m.a, None), x, x)[0],
     "per": lambda m, x: setattr(m, "b", po.Normal(0, 1).per(10**12)),
     "all differences": lambda m, x: m.a * x[:, None] - x,
     "a product": lambda m, x: (m.a * x[:, None]) @ x[None],

@@ -7,7 +7,7 @@ from typing import Any
 from posteriori.errors import ModelError
 from posteriori.graph.evaluation import evaluate
 from posteriori.graph.indexing import at
-from posteriori.graph.node import Node, as_node, symbol
+from posteriori.graph.node import Node, as_node, require_small, symbol
 from posteriori.graph.structure import broadcast_to
 from posteriori.graph.traverse import dependents, substitute, symbols_in, topological
 
@@ -55,6 +55,8 @@ def scan(
     updates, outputs = _next_states(_leaves(returned[0]), states), _leaves(returned[1])
 
     results = [*updates, *outputs]
+    for each in results:
+        require_small((length, *each.shape), *(x.shape for x in sequences))
     outer = frontier(results, [*states, *rows])
     inner = [symbol("operand", each.shape) for each in outer]
     results = substitute(results, dict(zip(outer, inner, strict=True)))

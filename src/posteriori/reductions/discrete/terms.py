@@ -95,7 +95,7 @@ def _density(title: str, distribution: Distribution, x: Any, weights: Any) -> Te
     def given(replacements: Mapping[Node, Any]) -> Node:
         # Replacing inside the distribution lets its formula see, and simplify, what is left.
         terms = with_values(distribution, replacements).log_density(x)
-        return as_node(terms if weights is None else np.where(weights > 0, terms * weights, 0.0))
+        return as_node(terms if weights is None else np.where(weights > 0, terms, 0.0) * weights)
 
     return Term(title, given, distribution.leaves())
 
