@@ -32,6 +32,8 @@ def suggest(name: object, known: "Iterable[object]", most: int = 12) -> str:
     names = [str(each) for each in known]
     by_lower_case = {each.lower(): each for each in names}
     nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if not nearest and len(part := str(name).lower()) > 2:
+        nearest = [each for each in by_lower_case if part in each]
     listed = ", ".join(map(repr, names[:most])) or "none"
     if len(names) > most:
         listed += f" and {len(names) - most} more"

@@ -22,6 +22,7 @@ from posteriori.inference.prediction import STREAMED_NUMBERS, draws_for, fit_of,
 from posteriori.inference.streaming import require_room
 from posteriori.methods.threads import Workers
 from posteriori.model import FunctionRecipe, Labels, Model
+from posteriori.model.columns import values_or_labels
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
@@ -169,7 +170,8 @@ def _distinct(
     kinds = codes
     for name in names:
         if table._find(name).length is not None:
-            column = table.labels(name) if table.column(name).ndim == 1 else np.arange(len(codes))
+            is_plain = values_or_labels(table, name).ndim == 1
+            column = table.labels(name) if is_plain else np.arange(len(codes))
             levels, own = encode(column)
             kinds = encode(kinds * (len(levels) + 1) + own + 1)[1]
     first = np.unique(kinds, return_index=True)[1]

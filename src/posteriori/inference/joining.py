@@ -11,6 +11,7 @@ from posteriori.data import Table, concatenate, encode, read_table
 from posteriori.data.columns import Column, Form
 from posteriori.errors import DataError
 from posteriori.model import FunctionRecipe, Model
+from posteriori.model.columns import values_or_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Rows:
         data = {name: self.table.column(name) for name in outcomes}
         is_one_row = _is_one_row(self.model.observations, data)
         for name in self.table.names:
-            axes = self.table.column(name).ndim
+            axes = values_or_labels(self.table, name).ndim
             if is_one_row and axes:
                 old[name], axes = _as_row(name, data[name]), axes + 1
             if axes > 1 and more.column(name).ndim == axes - 1:

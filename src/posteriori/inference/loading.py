@@ -34,7 +34,7 @@ from posteriori.inference.settings import Settings
 from posteriori.inference.skeleton import difference, fingerprint
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.model import FunctionRecipe, Model, Unknown
-from posteriori.model.columns import Memory
+from posteriori.model.columns import Memory, values_or_labels
 from posteriori.reductions.conjugacy import Exact
 from posteriori.reductions.conjugacy.block import Block, Mismatch
 
@@ -147,7 +147,7 @@ def _of_function(function: Any, parts: dict[str, Any]) -> Model:
         raise OtherModel(f"that is a function, not a {type(function).__name__}.")
     table, first, memory = parts["table"], parts["function"], Memory()
     memory.entries = first["entries"]
-    data = first["data"] or {name: table.column(name) for name in table.names}
+    data = first["data"] or {name: values_or_labels(table, name) for name in table.names}
     if stand_ins := [name for name in first["row_columns"] or () if data[name].ndim]:
         # Columns are told from other arguments by their length, so no other may have it.
         count = 1 + max(len(each) for each in data.values() if each.ndim)

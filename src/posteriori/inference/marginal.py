@@ -96,6 +96,15 @@ class Marginal:
             return self._figure(self._moments[1])
         return self._figure(self.draws.std(_DRAW_AXES, ddof=1) if exact is None else exact.sd)
 
+    @property
+    def median(self) -> Any:
+        """The posterior median."""
+        return self.quantile(0.5)
+
+    def sum(self, axis: int | None = None) -> Marginal:
+        """The uncertain total of the elements."""
+        return algebra.applied(np.sum, (self,), {"axis": axis})
+
     def quantile(self, q: Any) -> Any:
         """The value below which the quantity lies with probability q. Several q add an axis."""
         q = np.asarray(q, dtype=float)
@@ -227,6 +236,11 @@ class Marginal:
         return self._stream.map(figures, int(np.prod(leading))).reshape(leading + self.shape)
 
     def _require_level(self, level: float) -> None:
+        if isinstance(level, str | list | tuple):
+            raise ModelError(
+                f"A summary takes a level such as 0.95, not {level!r}. For one parameter, write "
+                "post[name].summary()."
+            )
         if not 0 < level < 1:
             self.interval(level)
 

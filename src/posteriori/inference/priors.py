@@ -20,7 +20,7 @@ from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.solution import Draws, Solution
 from posteriori.inference.streaming import require_room
 from posteriori.model import FunctionRecipe, Model
-from posteriori.model.columns import Memory
+from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.tracing import Trace, arguments_of
 from posteriori.reductions.conjugacy import closed_form
 
@@ -107,7 +107,7 @@ def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
     if not (absent := [name for name in names if name not in table]):
         return recipe.build(table), table
     filled = with_columns(table, dict.fromkeys(absent, np.full(table.rows or (), np.nan)))
-    data, trace = {name: filled.column(name) for name in names}, Trace(Memory(), True)
+    data, trace = {name: values_or_labels(filled, name) for name in names}, Trace(Memory(), True)
     try:
         trace.run(recipe.function, data)
     except (ModelError, DataError) as error:

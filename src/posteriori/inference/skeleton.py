@@ -13,6 +13,7 @@ from posteriori.graph import Node, evaluate_draws
 from posteriori.inference.joining import Rows
 from posteriori.inference.solution import Draws, by_symbol
 from posteriori.model import FunctionRecipe, Model, Unknown
+from posteriori.model.columns import values_or_labels
 
 
 def skeleton_of(model: Model, table: Table, points: Draws) -> Rows | None:
@@ -79,10 +80,7 @@ def _in_order(table: Table, name: str) -> Any:
 
 def _typical(table: Table, name: str, count: int) -> Any:
     """A low and a high value in turn. Order is kept across columns, so that k ≤ n still holds."""
-    try:
-        values = table.column(name)
-    except ValueError:
-        values = table.labels(name)
+    values = values_or_labels(table, name)
     turns = np.arange(count) % 2
     if values.ndim == 1 or values.dtype.kind in "iu":
         codes = values.reshape(len(values), -1)[:, 0] if values.ndim > 1 else encode(values)[1]

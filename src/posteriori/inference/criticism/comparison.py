@@ -57,11 +57,16 @@ def _by_name(models: Any, named: dict[str, Any]) -> dict[str, Any]:
     elif len(models) == 1 and isinstance(models[0], list | tuple):
         models = tuple(models[0])
     found: dict[str, Any] = {}
-    for position, each in enumerate(models, 1):
-        holder = next(iter(each.scored)) if isinstance(each, Score) else each
-        recipe = getattr(getattr(holder, "model", None), "recipe", None)
+    holders = [next(iter(each.scored)) if isinstance(each, Score) else each for each in models]
+    recipes = [getattr(getattr(each, "model", None), "recipe", None) for each in holders]
+    families = [getattr(getattr(each, "statement", None), "family", None) for each in recipes]
+    for position, (each, recipe, family) in enumerate(
+        zip(models, recipes, families, strict=True), 1
+    ):
         function = getattr(recipe, "function", None)
         name = str(getattr(recipe, "text", getattr(function, "__name__", "model")))
+        if family and len(set(families) - {None}) > 1:
+            name = f"{family}: {name}"
         found[f"{name} #{position}" if name in found or name in named else name] = each
     if len(found) + len(named) < 2:
         raise ModelError('compare needs at least two fits, as in po.compare({"a": a, "b": b}).')

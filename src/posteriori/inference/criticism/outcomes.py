@@ -9,6 +9,7 @@ from posteriori.errors import ModelError
 from posteriori.graph import evaluate
 from posteriori.inference.criticism.pointwise import Points
 from posteriori.model import FunctionRecipe, Model, Observation
+from posteriori.model.columns import values_or_labels
 
 
 def table_rows(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray, int] | None:
@@ -90,7 +91,7 @@ def _slopes(model: Model, seen: Observation, name: str, table: Table) -> np.ndar
 def _rebuilt(model: Model, table: Table, name: str, column: np.ndarray) -> Model | None:
     """The function's model of its own rows, with one column changed."""
     recipe: Any = model.recipe
-    table = read_table({key: table.column(key) for key in recipe.data} | {name: column})
+    table = read_table({key: values_or_labels(table, key) for key in recipe.data} | {name: column})
     # An outcome that is scaled by its own summaries has only a model for prediction.
     for build in (recipe.build, recipe.build_for_prediction):
         try:
