@@ -34,8 +34,11 @@ MOVE = """async (count) => {
     const begun = performance.now();
     slider.value = start + 1 + k % 5;
     slider.dispatchEvent(new Event("input", {bubbles: true}));
-    do await new Promise((go) => setTimeout(go, 50));
-    while (Math.min(...painted) < begun || performance.now() - Math.max(...painted) < 50);
+    do {
+      await new Promise((go) => setTimeout(go, 50));
+      const problem = document.getElementById("problem").textContent;
+      if (problem) throw Error(problem);
+    } while (Math.min(...painted) < begun || performance.now() - Math.max(...painted) < 50);
     times.push(Math.max(...painted) - begun);
   }
   return times;
