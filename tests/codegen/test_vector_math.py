@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from posteriori.codegen import jit
 from posteriori.codegen.instructions import instructions
 from posteriori.codegen.ir import Function
 from posteriori.codegen.jit import MachineCode
@@ -75,3 +76,23 @@ def test_digamma_matches_mpmath():
     x = np.concatenate([RNG.uniform(0, 12, 500), HUGE, TINY[TINY > 1e-300]])
     expected = [float(mpmath.digamma(each)) for each in x]
     assert_allclose(compiled("digamma", x, 4, False), expected, rtol=2e-15, atol=3e-15)
+
+
+def test_stored_code_is_loaded_again_and_replaced_if_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
+    (tmp_path / "__pycache__").mkdir()
+    function = Function([("double", 1)])
+    text = function.finish(function.parameters[0] * 3.0)
+
+    def tripled():
+        code = MachineCode(text, optimise=True, stored=True)
+        return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(code.address)(2.0)
+
+    assert tripled() == 6
+    (path,) = tmp_path.rglob("*.object")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-50])
+    assert tripled() == 6
+    assert path.read_bytes() == whole
+    monkeypatch.setattr(jit, "_object", None)
+    assert tripled() == 6

@@ -194,3 +194,31 @@ def test_a_table_of_numbers_is_indexed_by_an_unknown_once_recorded():
     with pytest.raises(po.ModelError, match="record it first"):
         po.fit(model, {"recorded": False})
     assert po.fit(model, {"recorded": True})["k"].mean == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_a_row_of_weight_zero_rules_nothing_out(method):
+    def model(m, y):
+        m.top = po.Uniform(0, 2)
+        m.observe(y, po.Uniform(0, m.top), weights=y < 1)
+
+    # The density is 1/top from 0.5 to 2.
+    mean, square = 1.5 / np.log(4), 1.875 / np.log(4)
+    post = po.fit(model, {"y": [0.5, 1.9]}, seed=1, method=method)
+    assert_moments(post["top"].draws, mean, np.sqrt(square - mean**2))
+
+
+def test_a_loop_over_a_million_rows_is_refused_as_it_passes_the_limit():
+    def model(m):
+        m.a = po.Normal(0, 1)
+        for _ in range(10**9):
+            m.observe(0.0, po.Normal(m.a, 1))
+
+    with pytest.raises(po.ModelError, match="in place of a Python loop"):
+        po.fit(model)
+
+
+@pytest.mark.parametrize("prior", [po.Normal(np.zeros(0), 1), po.Dirichlet([2.0])])
+def test_an_unknown_with_nothing_to_learn_is_refused(prior):
+    with pytest.raises(po.ModelError, match="'u' has shape"):
+        po.fit(lambda m: setattr(m, "u", prior))

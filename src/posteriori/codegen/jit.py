@@ -1,6 +1,9 @@
 """Turning IR text into machine code for this processor."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -16,20 +19,43 @@ if _lock := getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None):
 
 
 class MachineCode:
-    """The `address` of a compiled function, valid while this object lives."""
+    """The `address` of a compiled function, valid while this object lives.
 
-    def __init__(self, text: str, optimise: bool) -> None:
-        machine = _target_machine(optimise)
-        context = llvm.create_context()  # the shared one would keep every constant for ever
-        with llvm.parse_assembly(text, context) as module:
-            image = machine.emit_object(module)
-        self._linker = llvm.create_lljit_compiler(machine)
+    Code that is the same for every model can be `stored`, so that later processes only load it.
+    """
+
+    def __init__(self, text: str, optimise: bool, stored: bool = False) -> None:
+        image = (_stored_object if stored else _object)(text, optimise)
+        self._linker = llvm.create_lljit_compiler(_target_machine(optimise))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         self._library = builder.export_symbol("run").link(self._linker, "kernel")
         self.address: int = self._library["run"]
 
 
 compile_module = lru_cache(KEPT_MODULES)(MachineCode)
+
+
+def _object(text: str, optimise: bool) -> bytes:
+    machine = _target_machine(optimise)
+    context = llvm.create_context()  # the shared one would keep every constant for ever
+    with llvm.parse_assembly(text, context) as module:
+        return machine.emit_object(module)
+
+
+def _stored_object(text: str, optimise: bool) -> bytes:
+    """Kept beside the bytecode, if that is writable, with a checksum against a damaged file."""
+    host = (llvm.llvm_version_info, llvm.get_process_triple(), _host_features().flatten())
+    name = sha256(repr((host, optimise, text)).encode()).hexdigest()[:32]
+    path = Path(__file__).parent / "__pycache__" / f"{name}.object"
+    with suppress(OSError):
+        content = path.read_bytes()
+        if content[:32] == sha256(content[32:]).digest():
+            return content[32:]
+    image = _object(text, optimise)
+    with suppress(OSError):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(sha256(image).digest() + image)
+    return image
 
 
 @cache

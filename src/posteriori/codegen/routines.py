@@ -38,7 +38,8 @@ def _one_lane(name: str, *args: Value) -> Value:
 
 
 def _install(text: str) -> int:
-    code = MachineCode(text, optimise=True)
+    # An address in the text holds only in this process.
+    code = MachineCode(text, optimise=True, stored="inttoptr" not in text)
     _COMPILED.append(code)
     return code.address
 

@@ -65,10 +65,32 @@ def _align(x: np.ndarray, rank: int) -> np.ndarray:
     return x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:])
 
 
+def _as_slice(positions: np.ndarray) -> slice | None:
+    """The positions as a slice, if they rise evenly. Slices copy nothing, or copy faster."""
+    flat = positions.ravel()
+    first, last = int(flat[0]), int(flat[-1])
+    step = int(flat[1]) - first if len(flat) > 1 else 1
+    if step < 1 or last - first != step * (len(flat) - 1):
+        return None
+    if len(flat) > 3 and (flat[1:] - flat[:-1] != step).any():
+        return None
+    return slice(first, last + 1, step)
+
+
+def _take(node: Node, x: np.ndarray) -> np.ndarray:
+    table = x.reshape(len(x), -1)
+    if (span := _as_slice(node.value)) is None:
+        return table.take(node.value, axis=1)
+    return table[:, span].reshape(len(x), *node.shape)
+
+
 def _scatter(node: Node, *pieces: np.ndarray) -> np.ndarray:
     draws = max(map(len, pieces))
     result = np.zeros((draws, node.size))
     for piece, positions in zip(pieces, node.value, strict=True):
+        if (span := _as_slice(positions)) is not None:
+            result[:, span] += piece.reshape(len(piece), -1)
+            continue
         places = np.arange(0, result.size, node.size)[:, None] + positions.ravel()
         values = np.broadcast_to(piece.reshape(len(piece), -1), places.shape)
         np.add.at(result.ravel(), places.ravel(), values.ravel())
@@ -101,7 +123,7 @@ def _scan(node: Node, *args: np.ndarray) -> list[np.ndarray]:
 
 _MEANINGS: dict[str, Callable[..., Any]] = {
     "constant": lambda node: node.value[None],
-    "take": lambda node, x: x.reshape(len(x), -1).take(node.value, axis=1),
+    "take": _take,
     "reshape": lambda node, x: x.reshape(len(x), *node.shape),
     "sum": lambda node, x: x.sum(tuple(axis + 1 for axis in node.value)),
     "scatter": _scatter,

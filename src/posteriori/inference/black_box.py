@@ -219,7 +219,7 @@ class _BlackBox(Space):
         self.reraise()
         return found
 
-    def batch(self, expected: int) -> Callable[[np.ndarray], np.ndarray]:
+    def batch(self, expected: int, workers: Any) -> Callable[[np.ndarray], np.ndarray]:
         return self.heights
 
     def parts(self, expected: int) -> Any:

@@ -14,6 +14,7 @@ from posteriori.inference.spaces import space_of
 from posteriori.inference.switching import first_copies, orderings
 from posteriori.methods.grid import MOST_COORDINATES, Grid, grid
 from posteriori.methods.peaks import Density
+from posteriori.methods.threads import Workers
 from posteriori.model import Coordinates, Model
 
 # A coordinate that is a logarithm overflows when squared, soon after this.
@@ -47,22 +48,22 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
     space = space_of(model)
     coordinates = space.coordinates
     log_density, count = coordinates.log_density, settings.chains * settings.draws
-    batch = space.batch(count + 1000 * size)
     numbers = sum(node.size for node in topological([log_density]) if node.op != "constant")
     most_cells = min(max(_NUTS_VALUES, _NUTS_NUMBERS // max(numbers, 1)), _MOST_CELLS)
     if settings.method == "grid":
         most_cells = min(30 * most_cells, _MOST_CELLS_ON_REQUEST)
     limits = _limits(coordinates)
-    with space.exploring():
+    improper = not all(each.prior.proper for each in model.unknowns)
+    with space.exploring(), Workers(settings.threads) as workers:
+        batch = space.batch(count + 1000 * size, workers)
         found = grid(batch, limits, count, settings.generator("draws"), most_cells)
+        level = _level_tail(batch, found, limits) if improper and found is not None else None
     if found is None:
         space.starts(settings)
         raise ModelError(impossible(coordinates))
-    trouble, coordinate = found.trouble, found.coordinate
-    improper = not all(each.prior.proper for each in model.unknowns)
-    with space.exploring():
-        if improper and (level := _level_tail(batch, found, limits)) is not None:
-            trouble, coordinate = "unbounded", level
+    trouble, coordinate = (
+        (found.trouble, found.coordinate) if level is None else ("unbounded", level)
+    )
     values = coordinates.constrain(found.draws)
     draws = {each.name: values[each.symbol] for each in model.unknowns}
     peaks = f" around {len(found.peaks)} peaks" if len(found.peaks) > 1 else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,11 +18,14 @@ from posteriori.inference.concavity import is_concave
 from posteriori.inference.densities import coordinate_names, impossible
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution
+from posteriori.methods.threads import Workers
 from posteriori.model import Coordinates, Model, Unknown, coordinates_of
 
 if TYPE_CHECKING:
     from posteriori.methods.smc import Parts
     from posteriori.methods.target import Target
+
+_INSTRUCTIONS_PER_JOB = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +70,20 @@ class Space:
 
         return at_rows(self.value_target, points, None, threads)
 
-    def batch(self, expected: int) -> Callable[[np.ndarray], np.ndarray]:
+    def batch(self, expected: int, workers: Workers) -> Callable[[np.ndarray], np.ndarray]:
         """The log density of rows, for about `expected` of them in all. It never loads Numba."""
         batch = Batch([self.coordinates.log_density], self.coordinates.x, expected)
-        return lambda points: batch(points)[0]
+
+        def density(points: np.ndarray) -> np.ndarray:
+            if batch.program is None:
+                return batch(points)[0]
+            values, work = np.empty((len(points), 1)), batch.program.cost * len(points)
+            step = max(1, _INSTRUCTIONS_PER_JOB // batch.program.cost)
+            parts = (slice(first, first + step) for first in range(0, len(points), step))
+            workers.run([partial(batch, points[rows], values[rows]) for rows in parts], work)
+            return values[:, 0]
+
+        return density
 
     def parts(self, expected: int) -> Parts:
         """As `batch`, for the log prior and the log likelihood."""

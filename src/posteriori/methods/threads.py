@@ -32,7 +32,7 @@ class Workers:
 
     def run(
         self,
-        jobs: Sequence[Callable[[], None]],
+        jobs: Sequence[Callable[[], object]],
         instructions: float,
         stop: Callable[[], None] = lambda: None,
         tick: Callable[[], None] = lambda: None,
@@ -45,7 +45,10 @@ class Workers:
                 job()
 
     def _run_on_threads(
-        self, jobs: Sequence[Callable[[], None]], stop: Callable[[], None], tick: Callable[[], None]
+        self,
+        jobs: Sequence[Callable[[], object]],
+        stop: Callable[[], None],
+        tick: Callable[[], None],
     ) -> None:
         try:
             futures = [self._pool.submit(job) for job in jobs]

@@ -1,5 +1,6 @@
 """`Builder`: collects declarations and observations, checks each, and makes a `Model`."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from posteriori.graph import Node, as_node, is_symbolic, symbol
 from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
 from posteriori.model.model import Model, Observation, Unknown
+
+# Far above any model written with arrays; reached by Python loops over many thousands of rows.
+MOST_TERMS = 20_000
 
 
 class Builder:
@@ -25,6 +29,7 @@ class Builder:
         self.observations: list[Observation] = []
         self.factors: list[Node] = []
         self.notes: list[str] = []
+        self._uses: Counter[str] = Counter()
         # The names under which the priors of some hidden unknowns are listed
         self.shown_as: dict[str, str] = {}
         # The times of series, where the rows of the data do not run through them in order
@@ -38,6 +43,11 @@ class Builder:
         elif per:
             batch = per
         shape = batch + prior.event_shape
+        if 0 in shape or (not prior.support.discrete and 0 in prior.support.free_shape(shape)):
+            raise ModelError(
+                f"{name!r} has shape {shape}, which leaves nothing unknown in it. Check the data "
+                "that its size comes from, or leave it out of the model."
+            )
         if isinstance(per, Labels):
             labels: Any = (per,) + (None,) * (len(shape) - 1)
         else:
@@ -50,6 +60,7 @@ class Builder:
         """Report an expression with the draws."""
         if name in self.named:
             raise ModelError(f"{name!r} is defined twice. Give the second one another name.")
+        self._require_room()
         self.named[name] = as_node(expression)
         return self.named[name]
 
@@ -83,15 +94,22 @@ class Builder:
             weights = _checked_weights(name, _numbers("weights", weights), batch)
         if not self.predicting:
             distribution.check_values(name, values, row_numbers)
-        taken = {each.name for each in self.observations}
-        unique = next(
-            n for k in range(len(taken) + 1) if (n := f"{name}#{k + 1}" if k else name) not in taken
-        )
+        self._uses[name] += 1
+        unique = name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
+        self._require_room()
         self.observations.append(Observation(unique, values, distribution, weights, columns))
 
     def factor(self, term: Any) -> None:
         """Add the sum of an expression to the log density."""
+        self._require_room()
         self.factors.append(as_node(np.sum(as_node(term))))  # type: ignore[call-overload]
+
+    def _require_room(self) -> None:
+        if len(self.named) + len(self.observations) + len(self.factors) >= MOST_TERMS:
+            raise ModelError(
+                f"The model has over {MOST_TERMS} separate names and terms. Declare arrays with "
+                ".per, and observe whole columns, in place of a Python loop over rows."
+            )
 
     def finish(self, **details: Any) -> Model:
         """The model. `details` are further fields of `Model`."""

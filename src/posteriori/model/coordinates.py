@@ -12,9 +12,6 @@ from posteriori.graph import Node, as_node, constant, evaluate_draws, substitute
 from posteriori.graph.structure import positions_of, take
 from posteriori.model.model import Model, with_values
 
-# Far above any model written with arrays; reached by Python loops over many thousands of rows.
-MOST_TERMS = 20_000
-
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
@@ -42,17 +39,12 @@ class Coordinates:
 
 def coordinates_of(model: Model) -> Coordinates:
     """Map each unknown's support to the real line. Bounds may depend on earlier unknowns."""
-    if len(model.unknowns) + len(model.observations) + len(model.factors) > MOST_TERMS:
-        raise ModelError(
-            f"The model has over {MOST_TERMS} separate unknowns and terms. Declare arrays with "
-            ".per, and observe whole columns, in place of a Python loop over rows."
-        )
     places, size = {}, 0
     for each in model.unknowns:
         if each.prior.support.discrete:
             raise ModelError(
-                f"{each.name!r} is discrete, and has too many values to be summed out. Use a "
-                "continuous prior, or po.Mixture for labels."
+                f"{each.name!r} is discrete, which this method cannot move in. Leave method= out, "
+                "so that it is summed out, or use a continuous prior."
             )
         shape = each.prior.support.free_shape(each.symbol.shape)
         # Column by column, since that is how compiled loops read a table.

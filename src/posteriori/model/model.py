@@ -45,7 +45,9 @@ class Observation:
 
     def log_likelihood(self) -> Any:
         terms = self.distribution.log_density(self.values)
-        return np.sum(terms if self.weights is None else terms * self.weights)
+        if self.weights is None:
+            return np.sum(terms)
+        return np.sum(np.where(self.weights > 0, terms, 0.0) * self.weights)
 
 
 class Recipe(Protocol):

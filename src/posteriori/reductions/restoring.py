@@ -11,7 +11,7 @@ from posteriori.graph.structure import positions_of, take
 from posteriori.methods.threads import Workers
 from posteriori.reductions.reduction import Restore, Values
 
-_BLOCK_NUMBERS = 1 << 16
+_BLOCK_NUMBERS = 90_000
 
 
 def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> Restore:
