@@ -8,6 +8,16 @@ import pytest
 import posteriori as po
 from posteriori.data import read_table
 
+DIAMOND_COLUMNS = [
+    *("carat", "log_x", "log_y", "log_z"),
+    *(
+        f"{name}_{k + 1}"
+        for name, count in (("cut", 4), ("color", 6), ("clarity", 7))
+        for k in range(count)
+    ),
+    *("carat_log_x", "carat_log_y", "carat_log_z"),
+]
+
 CASES = {
     "kidiq": (
         "kid_score ~ mom_hs * mom_iq",
@@ -62,6 +72,55 @@ CASES = {
             "sigma_brood": "sd(1|brood)",
             "phi": "shape",
         },
+    ),
+    "radon": (
+        "log_radon ~ floor + (floor || county)",
+        {
+            "priors": {
+                "Intercept": "Normal(0, 10)",
+                "floor": "Normal(0, 10)",
+                "sd": "HalfNormal(1)",
+                "sigma": "HalfNormal(1)",
+            }
+        },
+        {
+            "mu_alpha": "Intercept",
+            "mu_beta": "floor",
+            "sigma_alpha": "sd(1|county)",
+            "sigma_beta": "sd(floor|county)",
+            "sigma_y": "sigma",
+        },
+    ),
+    "election88": (
+        "y ~ black * female + v_prev + (1|age) + (1|edu) + (1|age_edu) + (1|state) + (1|region)",
+        {
+            "family": "bernoulli",
+            "priors": {
+                "Intercept": "Normal(0, 100)",
+                "coefficients": "Normal(0, 100)",
+                "sd": "Uniform(0, 100)",
+            },
+        },
+        {
+            "beta[2]": "black",
+            "beta[4]": "v_prev",
+            "beta[5]": "black:female",
+            "sigma_c": "sd(1|age_edu)",
+            "sigma_d": "sd(1|state)",
+            "d[7]": "1|state[7]",
+        },
+    ),
+    "diamonds": (
+        "log_price ~ " + " + ".join(f"center({name})" for name in DIAMOND_COLUMNS),
+        {
+            "priors": {
+                "Intercept": "StudentT(3, 8, 10)",
+                "coefficients": "Normal(0, 1)",
+                "sigma": "HalfStudentT(3, 10)",
+            }
+        },
+        {"Intercept": "Intercept", "sigma": "sigma"}
+        | {f"b[{k}]": f"center({name})" for k, name in enumerate(DIAMOND_COLUMNS, 1)},
     ),
 }
 

@@ -102,3 +102,10 @@ def test_a_graph_deeper_than_the_stack_is_differentiated():
         node = node * 1.0001 + X[1]
     slope = value_of(graph.value_and_gradient(node, X)[1], np.ones(3))
     assert_allclose(slope, [1.0001**3000, (1.0001**3000 - 1) / 0.0001, 0])
+
+
+def test_a_column_of_many_draws_is_not_copied():
+    table, draws = graph.symbol("table", (3000, 2)), np.arange(2.4e6).reshape(400, 3000, 2)
+    (column,) = graph.evaluate_draws([table[:, 1]], {table: draws})
+    assert np.shares_memory(column, draws)
+    assert np.array_equal(column, draws[..., 1])

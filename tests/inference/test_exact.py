@@ -265,7 +265,7 @@ for prior in po.Normal(0, 1), po.Cauchy(0, 1):
         m.mu = prior
         m.observe(y, type(prior)(m.mu, 1))
     post = po.fit(model, {"y": np.linspace(0, 1, 1000)})
-    print(post.method, post["mu"].mean + post.predict().quantile(0.5)[0] > 0, "numba" in sys.modules)
+    print(post.method, post["mu"].mean + post.predict().median[0] > 0, "numba" in sys.modules)
 """
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert found.stdout.split() == ["exact", "True", "False", "grid", "True", "False"]

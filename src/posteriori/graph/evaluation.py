@@ -24,12 +24,10 @@ def evaluate(outputs: Sequence[Any], values: Mapping[Node, Any]) -> list[np.ndar
 def evaluate_draws(outputs: Sequence[Any], values: Mapping[Node, np.ndarray]) -> list[np.ndarray]:
     """The outputs for each draw. Values and results have a leading axis of draws."""
     nodes = [as_node(output) for output in outputs]
-    if all(node in values for node in nodes):
-        return [values[node] for node in nodes]
     order = topological(nodes)
     draws = max((len(value) for value in values.values()), default=1)
-    widest = max((node.size for node in order if node.op != "constant"), default=1)
-    block = max(1, BLOCK_NUMBERS // max(widest, 1))
+    widest = max((node.size for node in order if not _is_view(node)), default=0)
+    block = max(1, BLOCK_NUMBERS // widest) if widest else draws
     with np.errstate(all="ignore"):
         if draws <= block:
             found = _run(order, nodes, values)
@@ -40,6 +38,13 @@ def evaluate_draws(outputs: Sequence[Any], values: Mapping[Node, np.ndarray]) ->
             for result, piece in zip(results, _run(order, nodes, part), strict=True):
                 result[start : start + block] = piece
         return results
+
+
+def _is_view(node: Node) -> bool:
+    """Whether the node needs no memory of its own."""
+    if node.op == "take":
+        return _as_slice(node.value) is not None
+    return node.op in ("constant", "symbol", "reshape")
 
 
 def _run(order: list[Node], outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:

@@ -40,7 +40,7 @@ def by_laplace(space: Space, settings: Settings) -> Solution:
         )
     mode = _best_mode(space, settings, cautious=False)
     step = "Fitted a Gaussian to the curvature at the mode, in unconstrained coordinates."
-    return _corrected("laplace", space, mode.gaussian, step, settings, mode.settled)
+    return corrected("laplace", space, mode.gaussian, step, settings, mode.settled)
 
 
 @one_blas_thread()
@@ -60,7 +60,7 @@ def by_vi(space: Space, settings: Settings) -> Solution:
         f"Fitted a {'full-rank' if full else 'mean-field'} Gaussian by variational inference, in "
         f"unconstrained coordinates; the evidence lower bound is {bound:.2f}."
     )
-    return _corrected("vi", space, gaussian, step, settings)
+    return corrected("vi", space, gaussian, step, settings)
 
 
 def _best_mode(space: Space, settings: Settings, cautious: bool) -> Mode:
@@ -70,9 +70,10 @@ def _best_mode(space: Space, settings: Settings, cautious: bool) -> Mode:
     return max(modes, key=lambda each: (each.settled, each.log_mass))
 
 
-def _corrected(
+def corrected(
     method: str, space: Space, fit: Gaussian, step: str, settings: Settings, settled: bool = True
 ) -> Solution:
+    """Draws from a Gaussian fit, checked by Pareto k and resampled where that is sound."""
     rng, count = settings.generator("draws"), settings.chains * settings.draws
     points: np.ndarray = np.empty((0, space.size))
     ratios = np.empty(0)

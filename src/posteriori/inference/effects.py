@@ -115,7 +115,7 @@ def _rows(post: Posterior, used: Rows, data: Any, var: str | None) -> tuple[Tabl
     count, usable = used.table.rows, used.usable()
     if count is None:
         raise DataError("The fitted columns differ in length. Give the rows to average as data=.")
-    lengths = {name: each.length for name, each in post.table._columns.items()}
+    lengths = {name: each.length for name, each in post.table.columns.items()}
     table = post.table.select(name for name, n in lengths.items() if n in (count, None))
     observed = next(
         (x for x in post.model.observations if x.name == var), post.model.observations[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.data import Table, concatenate, encode, read_table
-from posteriori.data.columns import Column, Form
+from posteriori.data.columns import Column, Copy
 from posteriori.errors import DataError
 from posteriori.model import FunctionRecipe, Model
 from posteriori.model.columns import values_or_labels
@@ -50,7 +50,7 @@ class Rows:
                     "be extended. Leave it out, or give it as a column with one value per row."
                 )
         # Single numbers are asked for again, since trials and exposures usually differ.
-        old, new, same = _columns(self.table), _columns(more.select(self.table.names)), {}
+        old, new, same = self.table.columns, more.select(self.table.names).columns, {}
         outcomes = _outcomes(self.model)
         data = {name: self.table.column(name) for name in outcomes}
         is_one_row = _is_one_row(self.model.observations, data)
@@ -63,15 +63,15 @@ class Rows:
             if name not in outcomes and _are_one_value(old[name], new[name]):
                 same[name] = old.pop(name)
         joined = concatenate(Table(old, self.table.notes), Table(new, more.notes))
-        return replace(self, table=Table(_columns(joined) | same, joined.notes))
+        return replace(self, table=Table(joined.columns | same, joined.notes))
 
     def take(self, rows: Any) -> Rows:
         """Some of the rows, numbered afresh."""
-        return replace(self, table=Table(_columns(self.table.take(rows))))
+        return replace(self, table=Table(self.table.take(rows).columns))
 
     def whole(self) -> Table:
         """Everything that the model reads."""
-        return Table(_columns(self.table) | _columns(self.fixed), self.table.notes)
+        return Table(self.table.columns | self.fixed.columns, self.table.notes)
 
     def build(self) -> Model:
         """The model of these rows, with the summaries that the first data froze."""
@@ -99,36 +99,8 @@ class Rows:
                     levels, own = encode(np.broadcast_to(table.labels(name), count)[among])
                     codes = codes * len(levels) + own
                 chosen.append(among[np.unique(codes, return_index=True)[1]])
-        few = _columns(table.take(np.unique(np.concatenate(chosen))))
-        return replace(self, table=Table({name: _Copy(each) for name, each in few.items()}))
-
-
-class _Copy(Column):
-    """A column that reads as another did, and holds no reference to its source."""
-
-    def __init__(self, column: Column) -> None:
-        super().__init__(column.name, column.length)
-        self._levels, self._refusals = column.levels(), {}
-        forms: tuple[Form, ...] = ("values", "numbers", "labels", "missing")
-        for form in forms:
-            try:
-                self._forms[form] = column.get(form)
-            except DataError as error:
-                self._refusals[form] = str(error)
-
-    def levels(self) -> np.ndarray | None:
-        return self._levels
-
-    def notes(self) -> list[str]:
-        return []
-
-    def _make(self, form: Form) -> np.ndarray:
-        raise DataError(self._refusals[form])
-
-
-def _columns(table: Table) -> dict[str, Column]:
-    """The columns as they stand: reading their values afresh might take labels for numbers."""
-    return dict(table._columns)
+        few = table.take(np.unique(np.concatenate(chosen))).columns
+        return replace(self, table=Table({name: Copy(each) for name, each in few.items()}))
 
 
 def _are_one_value(old: Column, new: Column) -> bool:
@@ -136,7 +108,7 @@ def _are_one_value(old: Column, new: Column) -> bool:
 
 
 def _as_row(name: str, values: np.ndarray) -> Column:
-    return _columns(read_table({name: values[None]}))[name]
+    return read_table({name: values[None]}).columns[name]
 
 
 def _outcomes(model: Model) -> frozenset[str]:

@@ -53,7 +53,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if _FAMILIES.get(type(value).__name__) is type(value):
         return {"distribution": inner([type(value).__name__, value.parameters])}
     if type(value) is Table:
-        columns = {name: _forms(column) for name, column in value._columns.items()}
+        columns = {name: _forms(column) for name, column in value.columns.items()}
         return {"table": inner([columns, value.notes, value._row_numbers])}
     raise Unpackable(
         f"The fit holds {value!r:.60}, a {type(value).__name__}, which cannot be saved without "

@@ -81,7 +81,7 @@ def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Mapping[str, st
 
 def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
     """The table with some columns replaced or added."""
-    return Table(table._columns | read_table(columns)._columns, table.notes, table._row_numbers)
+    return Table(table.columns | read_table(columns).columns, table.notes, table._row_numbers)
 
 
 def _fingerprint(model: Model, kinds: Mapping[str, str]) -> np.ndarray:

@@ -22,8 +22,12 @@ _LABEL = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|$)""")
 _OR = {"||": np.logical_or, "|": np.logical_or, "or": np.logical_or}
 _AND = {"&&": np.logical_and, "&": np.logical_and, "and": np.logical_and}
 _TESTS = {
-    "<=": np.less_equal, ">=": np.greater_equal, "==": np.equal, "!=": np.not_equal,
-    "<": np.less, ">": np.greater,
+    "<=": np.less_equal,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    ">": np.greater,
 }
 _SUMS = {"+": np.add, "-": np.subtract}
 _PRODUCTS = {"*": np.multiply, "/": np.divide}

@@ -109,7 +109,7 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
         x = table.numbers(predictor)
         grid = np.linspace(x.min(), x.max(), points)
         varied = read_table({predictor: np.repeat(grid, size)})
-    new = Table(table.take(np.tile(rows, len(grid)))._columns | varied._columns)
+    new = Table(table.take(np.tile(rows, len(grid))).columns | varied.columns)
     if has_mean:
         few = thinned(post)
         expected, noisy = (

@@ -43,7 +43,7 @@ def skeleton_of(model: Model, table: Table, points: Draws) -> Rows | None:
         return None
     titles = [x.name for each in named for x in each.symbol.labels or () if x is not None]
     groups = {name for title in titles for name in (title, *title.split(":"))}
-    columns, count = dict(few.table._columns), few.table.rows or 0
+    columns, count = dict(few.table.columns), few.table.rows or 0
     varying = [k for k, each in columns.items() if each.length is not None and k not in groups]
     typical = {name: _typical(usable, name, count) for name in varying}
     # Which label of one grouping goes with which of another is a fact about a row, too.
@@ -75,7 +75,7 @@ def _rows_stand_alone(recipe: FunctionRecipe) -> bool:
 def _in_order(table: Table, name: str) -> Any:
     codes = encode(table.labels(name))[1]
     firsts = np.unique(codes, return_index=True)[1]
-    return table.take(np.resize(firsts, len(codes)))._columns[name]
+    return table.take(np.resize(firsts, len(codes))).columns[name]
 
 
 def _typical(table: Table, name: str, count: int) -> Any:
@@ -87,10 +87,10 @@ def _typical(table: Table, name: str, count: int) -> Any:
         is_amount = values.dtype.kind == "f" and (values % 1).any()
         if not is_amount or np.bincount(codes).min() > 1:
             order = np.argsort(codes, kind="stable")
-            return table.take(order[(1 + turns) * len(order) // 3])._columns[name]
+            return table.take(order[(1 + turns) * len(order) // 3]).columns[name]
     ordered = np.sort(values, axis=0)
     low, high = ordered[: len(ordered) * 2 // 3 + 1], ordered[(len(ordered) - 1) // 3 :]
-    return read_table({name: np.array([low.mean(0), high.mean(0)])[turns]})._columns[name]
+    return read_table({name: np.array([low.mean(0), high.mean(0)])[turns]}).columns[name]
 
 
 def fingerprint(model: Model, points: Draws, rows: bool = True) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from posteriori.blas import one_blas_thread
 from posteriori.codegen.kernel import Kernel
 from posteriori.data import Table
 from posteriori.data.batches import Batches
-from posteriori.inference.approximating import _corrected
+from posteriori.inference.approximating import corrected
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.settings import Settings
@@ -93,7 +93,7 @@ def by_passes(
         "Fitted a Gaussian to the curvature at the mode, in unconstrained coordinates, which took "
         f"{len(space.made)} more pass{'es' * (len(space.made) > 1)}."
     )
-    solution = _corrected("laplace", space, fit, step, settings, settled)
+    solution = corrected("laplace", space, fit, step, settings, settled)
     remedy = "Fit the rows in memory, as posteriori.data.read_table(data), where chains can run."
     problems = tuple(each.replace("Leave method= out.", remedy) for each in solution.problems)
     return replace(solution, problems=problems, state=None)
