@@ -13,7 +13,7 @@ from posteriori.diagnostics import pareto_smooth
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-@pytest.mark.parametrize(("size", "r_eff"), [(25, 1), (100, 1), (1000, 0.5), (4000, 1)])
+@pytest.mark.parametrize(("size", "r_eff"), [(30, 1), (100, 1), (1000, 0.5), (4000, 1)])
 def test_weights_and_shape_equal_those_of_arviz(size, r_eff):
     logs = np.random.default_rng(0).normal(size=(size, 20)) * np.geomspace(0.01, 8, 20)
     before = logs.copy()
