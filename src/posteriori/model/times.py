@@ -175,7 +175,11 @@ def _calendar(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each time's month, the days gone by in it, and its length."""
     months = times.astype("datetime64[M]")
     first = months.astype("datetime64[D]")
-    return months.astype(int), (times - first) / _DAY, ((months + np.timedelta64(1, "M")) - first) / _DAY
+    return (
+        months.astype(int),
+        (times - first) / _DAY,
+        ((months + np.timedelta64(1, "M")) - first) / _DAY,
+    )
 
 
 def _in_months(times: np.ndarray, day: float) -> np.ndarray:
