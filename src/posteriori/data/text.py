@@ -1,5 +1,6 @@
 """Deciding whether a column of text holds numbers, truth values, dates or labels."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -156,10 +157,11 @@ def _amounts_with_units(cells: Cells) -> Fault | None:
 
 
 def _near_twins(labels: list[str]) -> list[str]:
-    """The first two labels that differ only by case, spacing or a final full stop."""
+    """The first two labels that differ only by case, width, spacing or a final full stop."""
     seen: dict[str, str] = {}
     for label in labels:
-        first = seen.setdefault("".join(label.casefold().rstrip(".").split()), label)
+        folded = unicodedata.normalize("NFKC", label).casefold()
+        first = seen.setdefault("".join(folded.rstrip(".").split()), label)
         if first != label:
             return [first, label]
     return []

@@ -52,7 +52,7 @@ class _Announcer(event.Listener):
     def on_start(self, compiling: Any) -> None:
         if compiling.data["dispatcher"] is self.function and not _Announcer.said:
             _Announcer.said = True
-            print(f"posteriori: compiling its samplers ({self.keeping}) ...", file=sys.stderr)
+            print(f"posteriori: compiling its inner loops ({self.keeping}) ...", file=sys.stderr)
 
     def on_end(self, compiling: Any) -> None:
         pass
