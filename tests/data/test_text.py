@@ -99,6 +99,8 @@ def test_codes_give_numbers_on_request_and_words_do_not():
 def test_a_rare_spelling_of_a_label_is_kept_and_pointed_out():
     with pytest.warns(UserWarning, match="In 'x', 'sand' and 'Sand' count as different"):
         assert table_of("sand|Sand|sand").labels("x")[1] == "Sand"
+    with pytest.warns(UserWarning, match="'sand' and 'ｓａｎｄ' count as different"):
+        assert table_of("sand|ｓａｎｄ|sand").labels("x")[1] == "ｓａｎｄ"
 
 
 @pytest.mark.filterwarnings("error")

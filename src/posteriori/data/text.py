@@ -127,10 +127,10 @@ def _read_labels(cells: Cells, habits: Habits) -> Reading:
         elif not habits.declared:
             notes.append(f"{word!r} is a label, since no column of numbers has it for a gap.")
     suspect = False
-    if twins := _near_twins(cells.pick(~absent)):
+    if twins := _near_twins([cells.texts[i] for i in np.flatnonzero(~absent)]):
         notes.append(f"{_listed(twins)} count as different labels, although they look alike.")
         # The genotypes AA and Aa are both common; a slip of the hand is rare.
-        rare, common = sorted(cells.counts[cells.plain.index(each)] for each in twins)
+        rare, common = sorted(cells.counts[cells.texts.index(each)] for each in twins)
         suspect = not habits.declared and (rare == 1 or 4 * rare <= common)
     labels = cells.as_typed(absent)
     numbers = _parse_numbers(cells, absent, habits, [])
