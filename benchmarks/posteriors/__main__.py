@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .reference import MODELS, SCALE_TESTS
+from .reference import MODELS, SCALE_TESTS, load_data
 from .score import best_peer, score_run, table
+from .shapes import SHAPES
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks" / "results"
@@ -41,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--model",
         **many,
-        choices=[*MODELS, *SCALE_TESTS],
+        choices=[*MODELS, *SHAPES, *SCALE_TESTS],
         help="by default, all but the scale tests logistic_1m and insteval",
     )
     parser.add_argument(
@@ -56,10 +57,10 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.seeds < 1:
         parser.error("--seeds must be at least 1")
     if not arguments.table:
-        if arguments.reference is None:
-            parser.error("give --reference PATH to run, or --table to print stored results")
-        for model in arguments.model or MODELS:
-            if model != "logistic_1m" and not (arguments.reference / model / "data.csv").exists():
+        for model in sorted({*(arguments.model or MODELS)} - {*SHAPES, "logistic_1m"}):
+            if arguments.reference is None:
+                parser.error(f"{model} needs --reference PATH; --table prints stored results")
+            if not (arguments.reference / model / "data.csv").exists():
                 parser.error(f"--reference {arguments.reference} has no {model}/data.csv")
     return arguments
 
@@ -72,8 +73,9 @@ def run_once(folder: str, model: str, peer: str, seed: int, share: float) -> dic
     environment = {key: value for key, value in os.environ.items() if key not in unset}
     with tempfile.TemporaryDirectory() as scratch:
         environment["PYTENSOR_FLAGS"] = f"base_compiledir={scratch}"
-        output = f"{scratch}/draws.npz"
-        job = [folder, model, peer, seed, share, output]
+        arrays, output = f"{scratch}/data.npz", f"{scratch}/draws.npz"
+        np.savez(arrays, **load_data(folder, model))
+        job = [arrays, model, peer, seed, share, output]
         command = [python, "-m", "benchmarks.posteriors.worker", json.dumps(job)]
         subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr, check=True)
         with np.load(output) as saved:
@@ -118,11 +120,11 @@ def main() -> None:
     arguments = parse_arguments()
     failed = [
         f"{peer} on {model}"
-        for model in ([] if arguments.table else arguments.model or MODELS)
+        for model in ([] if arguments.table else arguments.model or (*MODELS, *SHAPES))
         for peer in chosen_peers(model, arguments.peer or PEERS)
-        if not run_seeds(str(arguments.reference.resolve()), model, peer, arguments.seeds)
+        if not run_seeds(str(arguments.reference), model, peer, arguments.seeds)
     ]
-    shown = arguments.model or (*MODELS, *SCALE_TESTS)
+    shown = arguments.model or (*MODELS, *SHAPES, *SCALE_TESTS)
     print(table({model: stored(model) for model in shown}))
     for (model, peer), share in SHARES.items():
         if share == 0 and model in shown:

@@ -12,12 +12,14 @@ from numpyro.distributions import constraints
 from numpyro.infer import MCMC, NUTS
 
 from .peer_data import TARGET_ACCEPT, prepare
+from .shapes import lotka_volterra
 
 numpyro.enable_x64()
 numpyro.set_host_device_count(4)
 
 # Few and correlated parameters, where a dense metric pays.
 DENSE = {"kidiq", "diamonds", "arK", "garch11", "hmm_example", "wells", "dugongs", "logistic_1m"}
+DENSE |= {"ordinal", "tiny", "zero_inflated", "multinomial", "predator_prey"}
 
 
 def fit(name: str, data: dict, seed: int, share: float = 1) -> dict:
@@ -195,3 +197,84 @@ def insteval(y, service, s, n_s, d, n_d, dept, n_dept):
     deterministic("u_dept", level - alpha)
     mean = beta * service + u_s[s] + u_d[d] + level[dept]
     sample("y", dist.Normal(mean, sample("sigma", dist.HalfNormal(1))), obs=y)
+
+
+def horseshoe(X, y, K):
+    local = sample("local", dist.HalfCauchy(1).expand([K]).to_event())
+    scale = sample("tau", dist.HalfCauchy(0.1)) * local
+    beta = _non_centred("beta", K, 5 * scale / jnp.sqrt(25 + scale**2))
+    mean = sample("alpha", dist.Normal(0, 5)) + X @ beta
+    sample("y", dist.Normal(mean, sample("sigma", dist.HalfNormal(2))), obs=y)
+
+
+def ordinal(X, y, K):
+    cuts = _flat("cuts", 2, support=constraints.ordered_vector)
+    factor("cuts_prior", dist.Normal(0, 5).log_prob(cuts).sum())
+    sample("y", dist.OrderedLogistic(X @ _normals("beta", K, sd=2.5), cuts), obs=y)
+
+
+def spatial(y, expected, a, b, N):
+    phi = sample("phi", dist.ZeroSumNormal(1e4, (N,)))
+    factor("neighbours", -0.5 * jnp.sum((phi[a] - phi[b]) ** 2))
+    risk = sample("alpha", dist.Normal(0, 5)) + sample("sigma", dist.HalfNormal(1)) * phi
+    factor("y", jnp.sum(y * risk - expected * jnp.exp(risk)))
+
+
+def measurement(x, y, N):
+    alpha, beta, mu = (sample(name, dist.Normal(0, 5)) for name in ("alpha", "beta", "mu"))
+    truth = _normals("truth", N, mu, sample("tau", dist.HalfNormal(2)))
+    sample("x", dist.Normal(truth, 0.5), obs=x)
+    sample("y", dist.Normal(alpha + beta * truth, sample("sigma", dist.HalfNormal(2))), obs=y)
+
+
+def volatility(y, N):
+    phi = sample("phi", dist.Uniform(-1, 1))
+    shocks = sample("sigma", dist.HalfNormal(1)) * _normals("z", N)
+    shocks = shocks.at[0].divide(jnp.sqrt(1 - phi**2))
+    _, path = jax.lax.scan(lambda h, z: (phi * h + z,) * 2, 0.0, shocks)
+    h = deterministic("h", sample("mu", dist.Normal(0, 5)) + path)
+    factor("y", -0.5 * jnp.sum(h + y**2 * jnp.exp(-h)))
+
+
+def wide(X, y, K):
+    beta = _non_centred("beta", K, sample("tau", dist.HalfNormal(1)))
+    mean = sample("alpha", dist.Normal(0, 5)) + X @ beta
+    sample("y", dist.Normal(mean, sample("sigma", dist.Gamma(4, 4))), obs=y)
+
+
+def tiny(X, y, K):
+    mean = sample("alpha", dist.Normal(0, 50)) + X @ _normals("beta", K, sd=20)
+    nu, sigma = sample("nu", dist.Gamma(2, 0.1)), sample("sigma", dist.HalfNormal(10))
+    sample("y", dist.StudentT(nu, mean, sigma), obs=y)
+
+
+def zero_inflated(X, y, K):
+    rate, logit = (X @ _normals(name, K, sd=2.5) for name in ("beta", "gamma"))
+    counts = dist.Poisson(jnp.exp(rate))
+    sample("y", dist.ZeroInflatedDistribution(counts, gate_logits=logit), obs=y)
+
+
+def multinomial(X, y, N, K):
+    beta = sample("beta", dist.Normal(0, 2.5).expand([K, 2]).to_event())
+    sample("y", dist.Categorical(logits=jnp.column_stack([np.zeros(N), X @ beta])), obs=y)
+
+
+def batting(y, tries):
+    mu, kappa = sample("mu", dist.Beta(1, 1)), sample("kappa", dist.LogNormal(4, 2))
+    sample("y", dist.BetaBinomial(mu * kappa, (1 - mu) * kappa, tries), obs=y)
+
+
+def predator_prey(y, N):
+    theta = sample("theta", dist.LogNormal(np.log([0.7, 0.03, 0.7, 0.03]), 0.5).to_event())
+    start = sample("start", dist.LogNormal(np.log(10), 1).expand([2]).to_event())
+    sigma = sample("sigma", dist.LogNormal(-1, 1).expand([2]).to_event())
+    _, path = jax.lax.scan(lambda z, _: (lotka_volterra(theta, z, jnp.stack), z), start, length=N)
+    sample("y", dist.LogNormal(jnp.log(path), sigma), obs=y)
+
+
+def frailty(X, time, lost, patient, n_patient, K):
+    u = _non_centred("u", n_patient, sample("tau", dist.HalfNormal(1)))
+    mean = sample("alpha", dist.Normal(4, 2.5)) + X @ _normals("beta", K) + u[patient]
+    shape = sample("shape", dist.LogNormal(0, 1))
+    z = shape * (np.log(time) - mean)
+    factor("y", jnp.sum(lost * (jnp.log(shape) + z) - jnp.exp(z)))

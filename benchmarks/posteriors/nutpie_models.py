@@ -11,6 +11,7 @@ from pymc.distributions import transforms
 from threadpoolctl import threadpool_limits
 
 from .peer_data import TARGET_ACCEPT, prepare
+from .shapes import lotka_volterra
 
 WARM_UP_DRAWS = {"diag": 400, "low_rank": 800}  # nutpie's defaults
 
@@ -197,3 +198,81 @@ def insteval(y, service, s, n_s, d, n_d, dept, n_dept):
     pm.Deterministic("u_dept", level - alpha)
     mean = beta * service + u_s[s] + u_d[d] + level[dept]
     pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+
+
+def horseshoe(X, y, K):
+    scale = pm.HalfCauchy("tau", 0.1) * pm.HalfCauchy("local", 1, shape=K)
+    beta = _non_centred("beta", K, 5 * scale / pt.sqrt(25 + scale**2))
+    pm.Normal("y", pm.Normal("alpha", 0, 5) + X @ beta, pm.HalfNormal("sigma", 2), observed=y)
+
+
+def ordinal(X, y, K):
+    cuts = pm.Normal("cuts", 0, 5, shape=2, transform=transforms.ordered, initval=[-1, 1])
+    eta = X @ pm.Normal("beta", 0, 2.5, shape=K)
+    pm.OrderedLogistic("y", eta, cuts, observed=y, compute_p=False)
+
+
+def spatial(y, expected, a, b, N):
+    phi = pm.ZeroSumNormal("phi", 1e4, shape=N)
+    pm.Potential("neighbours", -0.5 * (phi[a] - phi[b]) ** 2)
+    risk = pm.Normal("alpha", 0, 5) + pm.HalfNormal("sigma") * phi
+    pm.Potential("y", y * risk - expected * pt.exp(risk))
+
+
+def measurement(x, y, N):
+    truth = pm.Normal("truth", pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 2), shape=N)
+    pm.Normal("x", truth, 0.5, observed=x)
+    mean = pm.Normal("alpha", 0, 5) + pm.Normal("beta", 0, 5) * truth
+    pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=y)
+
+
+def volatility(y, N):
+    phi, shocks = pm.Uniform("phi", -1, 1), pm.HalfNormal("sigma") * pm.Normal("z", shape=N)
+    first = shocks[0] / pt.sqrt(1 - phi**2)
+    later = pytensor.scan(lambda z, h, phi: phi * h + z, shocks[1:], first, phi)[0]
+    h = pm.Deterministic("h", pm.Normal("mu", 0, 5) + pt.concatenate([first[None], later]))
+    pm.Potential("y", -0.5 * (h + y**2 * pt.exp(-h)))
+
+
+def wide(X, y, K):
+    mean = pm.Normal("alpha", 0, 5) + X @ _non_centred("beta", K, pm.HalfNormal("tau"))
+    pm.Normal("y", mean, pm.Gamma("sigma", 4, 4), observed=y)
+
+
+def tiny(X, y, K):
+    mean = pm.Normal("alpha", 0, 50) + X @ pm.Normal("beta", 0, 20, shape=K)
+    nu, sigma = pm.Gamma("nu", 2, 0.1), pm.HalfNormal("sigma", 10)
+    pm.StudentT("y", nu=nu, mu=mean, sigma=sigma, observed=y)
+
+
+def zero_inflated(X, y, K):
+    rate, logit = (X @ pm.Normal(name, 0, 2.5, shape=K) for name in ("beta", "gamma"))
+    pm.ZeroInflatedPoisson("y", pt.sigmoid(-logit), pt.exp(rate), observed=y)
+
+
+def multinomial(X, y, N, K):
+    logits = pt.concatenate([np.zeros((N, 1)), X @ pm.Normal("beta", 0, 2.5, shape=(K, 2))], 1)
+    pm.Categorical("y", logit_p=logits, observed=y)
+
+
+def batting(y, tries):
+    mu, kappa = pm.Beta("mu", 1, 1), pm.LogNormal("kappa", 4, 2)
+    pm.BetaBinomial("y", n=tries, alpha=mu * kappa, beta=(1 - mu) * kappa, observed=y)
+
+
+def predator_prey(y, N):
+    theta = pm.LogNormal("theta", np.log([0.7, 0.03, 0.7, 0.03]), 0.5)
+    start = pm.LogNormal("start", np.log(10), 1, shape=2)
+    later, _ = pytensor.scan(
+        lambda z, theta: lotka_volterra(theta, z, pt.stack), None, start, theta, n_steps=N - 1
+    )
+    path = pt.concatenate([start[None], later])
+    pm.LogNormal("y", pt.log(path), pm.LogNormal("sigma", -1, 1, shape=2), observed=y)
+
+
+def frailty(X, time, lost, patient, n_patient, K):
+    u = _non_centred("u", n_patient, pm.HalfNormal("tau"))
+    mean = pm.Normal("alpha", 4, 2.5) + X @ pm.Normal("beta", shape=K) + u[patient]
+    shape = pm.LogNormal("shape", 0, 1)
+    z = shape * (np.log(time) - mean)
+    pm.Potential("y", lost * (pt.log(shape) + z) - pt.exp(z))

@@ -5,6 +5,8 @@ from scipy.special import expit
 
 import posteriori as po
 
+from .shapes import lotka_volterra
+
 
 def eight_schools(m, school, y, sigma):
     m.mu = po.Normal(0, 5)
@@ -179,6 +181,86 @@ def insteval(m, y, service, s, d, dept):
     m.u_dept = po.Normal(0, m.sigma_dept).per(dept)
     mean = m.alpha + m.beta * service + m.u_s[s] + m.u_d[d] + m.u_dept[dept]
     m.observe(y, po.Normal(mean, m.sigma))
+
+
+def horseshoe(m, X, y, slab=5):
+    m.alpha, m.sigma = po.Normal(0, 5), po.HalfNormal(2)
+    m.tau, m.local = po.HalfCauchy(0.1), po.HalfCauchy(1).per(X.shape[1])
+    scale = m.tau * m.local
+    m.beta = po.Normal(0, slab * scale / np.sqrt(slab**2 + scale**2))
+    m.observe(y, po.Normal(m.alpha + X @ m.beta, m.sigma))
+
+
+def ordinal(m, X, y):
+    m.beta = po.Normal(0, 2.5).per(X.shape[1])
+    m.cuts = po.Ordered(po.Normal(0, 5), 2)
+    m.observe(y, po.OrderedLogistic(X @ m.beta, m.cuts))
+
+
+def spatial(m, y, expected, a, b):
+    m.alpha, m.sigma = po.Normal(0, 5), po.HalfNormal(1)
+    m.phi = po.Flat().per(len(y))
+    m.factor(-0.5 * (m.phi[a] - m.phi[b]) ** 2)
+    m.factor(po.Normal(0, 0.001).log_density(m.phi.mean()))
+    m.observe(y, po.Poisson(expected * np.exp(m.alpha + m.sigma * m.phi)))
+
+
+def measurement(m, x, y):
+    m.alpha = m.beta = m.mu = po.Normal(0, 5)
+    m.sigma = m.tau = po.HalfNormal(2)
+    m.truth = po.Normal(m.mu, m.tau).per(len(x))
+    m.observe(x, po.Normal(m.truth, 0.5))
+    m.observe(y, po.Normal(m.alpha + m.beta * m.truth, m.sigma))
+
+
+def volatility(m, y, day):
+    m.mu, m.phi, m.sigma = po.Normal(0, 5), po.Uniform(-1, 1), po.HalfNormal(1)
+    m.h = po.AR(m.phi, m.sigma, m.mu).over(day)
+    m.observe(y, po.Normal(0, np.exp(m.h[day] / 2)))
+
+
+def wide(m, X, y):
+    m.alpha, m.tau, m.sigma = po.Normal(0, 5), po.HalfNormal(1), po.Gamma(4, rate=4)
+    m.beta = po.Normal(0, m.tau).per(X.shape[1])
+    m.observe(y, po.Normal(m.alpha + X @ m.beta, m.sigma))
+
+
+def tiny(m, X, y):
+    m.alpha, m.beta = po.Normal(0, 50), po.Normal(0, 20).per(X.shape[1])
+    m.sigma, m.nu = po.HalfNormal(10), po.Gamma(2, rate=0.1)
+    m.observe(y, po.StudentT(m.nu, m.alpha + X @ m.beta, m.sigma))
+
+
+def zero_inflated(m, X, y):
+    m.beta = m.gamma = po.Normal(0, 2.5).per(X.shape[1])
+    m.observe(y, po.ZeroInflated(po.Poisson(np.exp(X @ m.beta)), expit(X @ m.gamma)))
+
+
+def multinomial(m, X, y):
+    m.beta = po.Normal(0, 2.5).per((X.shape[1], 2))
+    logits = np.column_stack([np.zeros(len(y)), X @ m.beta])
+    m.observe(y, po.Categorical(po.softmax(logits)))
+
+
+def batting(m, y, tries):
+    m.mu, m.kappa = po.Beta(1, 1), po.LogNormal(4, 2)
+    m.p = po.Beta(m.mu * m.kappa, (1 - m.mu) * m.kappa).per(len(y))
+    m.observe(y, po.Binomial(tries, m.p))
+
+
+def predator_prey(m, y):
+    m.theta = po.LogNormal(np.log([0.7, 0.03, 0.7, 0.03]), 0.5)
+    m.start, m.sigma = po.LogNormal(np.log(10), 1).per(2), po.LogNormal(-1, 1).per(2)
+    _, path = po.scan(lambda z, _: (lotka_volterra(m.theta, z), z), m.start, steps=len(y))
+    m.observe(y, po.LogNormal(np.log(path), m.sigma))
+
+
+def frailty(m, X, time, lost, patient):
+    m.alpha, m.beta = po.Normal(4, 2.5), po.Normal(0, 1).per(X.shape[1])
+    m.shape, m.tau = po.LogNormal(0, 1), po.HalfNormal(1)
+    m.u = po.Normal(0, m.tau).per(patient)
+    scale = np.exp(m.alpha + X @ m.beta + m.u[patient])
+    m.observe(time, po.Censored(po.Weibull(m.shape, scale=scale), right=1 - lost))
 
 
 def draws_of(post: po.Posterior) -> dict:

@@ -3,7 +3,7 @@
 import numpy as np
 
 # Raised from 0.8 against divergences. On election88 about 1% remain, at 0.95 too.
-TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.9}
+TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.9, "horseshoe": 0.95}
 
 # Columns that become codes from 0, with the number of levels in `n_<column>`.
 GROUPS = {
@@ -13,11 +13,12 @@ GROUPS = {
     "sleepstudy": ("subject",),
     "grouseticks": ("brood", "location"),
     "insteval": ("s", "d", "dept"),
+    "frailty": ("patient",),
 }
 
 
 def prepare(name: str, data: dict) -> dict:
-    """Return the columns with the model's design matrix `X`, group codes and row count `N`."""
+    """Return the columns with the model's design matrix `X`, group codes and sizes `N` and `K`."""
     data = dict(data)
     if name in DESIGNS:
         data = DESIGNS[name](**data)
@@ -26,7 +27,8 @@ def prepare(name: str, data: dict) -> dict:
         levels = np.arange(1, 52) if column == "state" else np.unique(data[column])
         data[column] = np.searchsorted(levels, data[column])
         data[f"n_{column}"] = len(levels)
-    return data | {"N": len(next(iter(data.values())))}
+    columns = {"K": data["X"].shape[1]} if "X" in data else {}
+    return data | columns | {"N": len(next(iter(data.values())))}
 
 
 def _centred(x):
@@ -67,7 +69,15 @@ def _grouseticks(ticks, year, height, **groups):
     return {"y": ticks, "X": X, **groups}
 
 
+def _zero_inflated(X, y):
+    """The rows without a count come first, so that both kinds are whole vectors."""
+    order = np.argsort(y, kind="stable")
+    return {"y": y[order], "X": X[order], "zeros": int(np.sum(y == 0))}
+
+
 DESIGNS = {
+    "spatial": lambda **data: data | {"pairs": len(data["a"])},
+    "zero_inflated": _zero_inflated,
     "kidiq": _kidiq,
     "diamonds": _diamonds,
     "arK": _ark,

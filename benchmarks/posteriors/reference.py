@@ -17,6 +17,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .shapes import SHAPES, shape_data
+
 MODELS = (
     "eight_schools", "kidiq", "diamonds", "arK", "garch11", "low_dim_gauss_mix", "gp_regr",
     "gp_pois_regr", "hmm_example", "wells", "radon", "election88", "irt_2pl", "dugongs",
@@ -30,6 +32,7 @@ SCALE_TESTS = {
         "alpha", "beta", "sigma", "sigma_s", "sigma_d", "sigma_dept", "u_s", "u_d", "u_dept",
     ),
 }  # fmt: skip
+UNREFERENCED = SCALE_TESTS | SHAPES
 
 # Vectors indexed by the labels of a column. Elsewhere the index is the position, from 1.
 LABEL_COLUMNS = {
@@ -54,14 +57,16 @@ def load_data(folder: str | Path, name: str) -> dict[str, np.ndarray]:
     """Return the model's data as columns, in the file's order."""
     if name == "logistic_1m":
         return simulate_logistic()
+    if name in SHAPES:
+        return shape_data(name)
     frame = pd.read_csv(Path(folder, name, "data.csv"))
     return {column: frame[column].to_numpy(copy=True) for column in frame}
 
 
 def select(folder: str | Path, name: str, draws: dict) -> dict[str, np.ndarray]:
     """Return (chain, draw) arrays of the scalars that the reference lists, such as "beta[2]"."""
-    if name in SCALE_TESTS:
-        return _thinned(draws, SCALE_TESTS[name])
+    if name in UNREFERENCED:
+        return _thinned(draws, UNREFERENCED[name])
     data = load_data(folder, name)
     labels = {
         vector: np.unique(data[column]).tolist()
@@ -103,7 +108,7 @@ def _thinned(draws: dict, parameters: tuple[str, ...]) -> dict[str, np.ndarray]:
     """As in the references, a vector longer than 60 gives 30 evenly spaced elements."""
     selected = {}
     for base in parameters:
-        values = np.atleast_3d(draws[base])
+        values = draws[base].reshape(*draws[base].shape[:2], -1)
         size = values.shape[2]
         for k in np.linspace(0, size - 1, 30 if size > 60 else size).round().astype(int):
             selected[f"{base}[{k + 1}]" if size > 1 else base] = values[:, :, k]

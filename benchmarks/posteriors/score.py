@@ -2,7 +2,10 @@
 
 from statistics import geometric_mean, median
 
-from .reference import SCALE_TESTS, ess, mismatches, select
+import numpy as np
+
+from .reference import MODELS, SCALE_TESTS, TOLERANCE, ess, mismatches, select
+from .shapes import SHAPES
 
 MOST_DIVERGENCES = 0.01
 
@@ -21,7 +24,9 @@ def score_run(folder: str, model: str, saved: dict) -> dict:
         "draws": scalars[0].shape[1],
         "divergent": int(saved["divergences"]) / scalars[0].size,
         "megabytes": float(saved["megabytes"]),
-        "mismatches": None if model in SCALE_TESTS else mismatches(folder, model, saved),
+        "mismatches": mismatches(folder, model, saved) if model in MODELS else None,
+        "means": [values.mean() for values in scalars],
+        "errors": [values.std() / ess(values, "mean") ** 0.5 for values in scalars],
     }
 
 
@@ -47,6 +52,9 @@ def table(results: dict[str, dict[str, list[dict]]]) -> str:
         for peer, runs in contestants.items():
             ratio = _median(runs, "score") / _median(contestants[best], "score") if best else None
             row = {"model": model, "contestant": peer} | _cells(model, runs, ratio)
+            if model in SHAPES and best not in (None, peer):
+                agreed = sum(_agrees(run, contestants[best]) for run in runs)
+                row["seeds that match"] = f"{agreed} of {len(runs)}"
             details.append(row | ({"contestant": f"**{peer}**"} if peer == best else {}))
             if peer == "posteriori" and best:
                 ratios[model] = ratio
@@ -58,12 +66,18 @@ def table(results: dict[str, dict[str, list[dict]]]) -> str:
         _markdown(details),
         _markdown(summary),
     ]
-    if standard := [ratio for model, ratio in ratios.items() if model not in SCALE_TESTS]:
-        parts.append(
-            f"Geometric mean of the ratios on {len(standard)} reference models: "
-            f"{_figure(geometric_mean(standard))}"
-        )
+    for kind, models in (("reference models", MODELS), ("models of other shapes", SHAPES)):
+        if found := [ratios[model] for model in models if model in ratios]:
+            mean = _figure(geometric_mean(found))
+            parts.append(f"Geometric mean of the ratios on {len(found)} {kind}: {mean}")
     return "\n\n".join(part for part in parts if part)
+
+
+def _agrees(run: dict, others: list[dict]) -> bool:
+    """Whether every mean is as near to that of the other runs, pooled, as chance allows."""
+    means, errors = (np.array([each[key] for each in others]) for key in ("means", "errors"))
+    error = np.hypot(run["errors"], np.linalg.norm(errors, axis=0) / len(others))
+    return bool((np.abs(run["means"] - means.mean(0)) < TOLERANCE * error).all())
 
 
 def _median(runs: list[dict], key: str) -> float:
@@ -94,7 +108,7 @@ def _cells(model: str, runs: list[dict], ratio: float | None) -> dict[str, str]:
         "worst score": _figure(worst),
         "worst / median": f"{worst / score:.2f}",
         "ratio to best peer": "" if ratio is None else _figure(ratio),
-        "seeds that match": "" if model in SCALE_TESTS else f"{matched} of {len(runs)}",
+        "seeds that match": f"{matched} of {len(runs)}" if model in MODELS else "",
         "notes": "; ".join(notes),
     }
 

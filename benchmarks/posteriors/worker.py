@@ -11,8 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from .reference import load_data
-
 # An unrelated model is fitted first, which pays for lazy imports and once-per-install compiling.
 WARM_UP_DATA = {"y": np.array([-1.2, -0.4, 0.1, 0.3, 0.9, 1.1, 1.6, 3.0])}
 
@@ -56,9 +54,9 @@ def peak_megabytes() -> float:
     return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e6
 
 
-def main(folder: str, model: str, peer: str, seed: int, share: float, output: str) -> None:
+def main(arrays: str, model: str, peer: str, seed: int, share: float, output: str) -> None:
     fit = warmed_posteriori() if peer == "posteriori" else warmed_peer(peer, share)
-    data = load_data(folder, model)
+    data = dict(np.load(arrays))
     start, cpu_start = time.perf_counter(), time.process_time()
     draws = {name: np.asarray(values) for name, values in fit(model, data, seed).items()}
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
