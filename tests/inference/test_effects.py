@@ -82,3 +82,43 @@ def test_what_has_no_effect_or_slope_is_refused(logistic):
         logistic.effect("x", ratio=True)
     with pytest.raises(po.ModelError, match="jumps"):
         po.fit("y ~ I(dose > 2)", DATA, seed=1).effect("dose")
+
+
+class Rayleigh(po.Distribution):
+    support = po.distributions.POSITIVE
+
+    def log_density(self, x):
+        return np.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
+
+    def log_cdf(self, x):
+        return np.log(-np.expm1(-0.5 * (x / self.scale) ** 2))
+
+
+def test_a_family_without_a_formula_for_its_mean_has_predictions_and_effects():
+    def model(m, x, y):
+        m.a, m.b = po.Normal(0, 1), po.Normal(0, 1)
+        m.observe(y, Rayleigh(scale=np.exp(m.a + m.b * x)))
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    post = po.fit(model, {"x": x, "y": rng.rayleigh(np.exp(0.5 * x))}, seed=1)
+    a, b = (post[name].draws for name in "ab")
+    means = np.sqrt(np.pi / 2) * np.exp(a[..., None] + b[..., None] * x)
+    assert_allclose(post.predict(noise=False).draws, means, rtol=1e-9)
+    assert_allclose(post.effect("x").draws, b * means.mean(-1), rtol=1e-4)
+    assert_allclose(post.effect("x", [0, 1], ratio=True).draws, np.exp(b), rtol=1e-9)
+
+
+def test_predictions_of_classes_bear_their_names():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=90), "soil": rng.choice(["clay", "loam", "sand"], 90)}
+    post = po.fit("soil ~ x", data, family="categorical", seed=1, draws=300)
+    for found in (post.predict(), post.predict({"x": [0, 1]}, noise=False)):
+        assert list(found.summary().index[:2]) == ["soil[0, clay]", "soil[0, loam]"]
+        assert "soil[0, sand]" in repr(found)
+        assert_allclose(found[:, "sand"].mean, found.mean[:, 2])
+        assert_allclose(found[:, 2].mean, found.mean[:, 2])
+    data["soil"] = rng.choice([1, 2, 5], 90)
+    post = po.fit("C(soil) ~ x", data, family="categorical", seed=1, draws=300)
+    assert post.predict().summary().index[2] == "soil[0, class 5]"
+    assert post.effect("x").labels == [1, 2, 5]

@@ -174,3 +174,44 @@ def test_c26_a_long_stream_far_from_the_origin():
         post = post.update({"x": x[part], "y": y[part]})
     assert post["b"].mean == pytest.approx(0.00199997, abs=1e-8)
     assert post["b"].sd == pytest.approx(1.732e-6, rel=1e-3)
+
+
+def counted(m, g, k, n):
+    m.p = po.Beta(1, 1).per(g)
+    m.observe(k, po.Binomial(n, m.p[g]))
+
+
+def rising(m, x, k):
+    m.b = po.Normal(0, 1)
+    m.observe(k, po.Poisson(np.exp(m.b * x)))
+
+
+def lagging(m, x, k):
+    m.b = po.Normal(0, 1)
+    m.observe(k, po.Poisson(np.exp(m.b * (x - x[40]))))
+
+
+@pytest.mark.parametrize("count", [60, 3000])
+@pytest.mark.parametrize(
+    ("model", "column", "value"),
+    [
+        (counted, "k", 11),
+        (counted, "n", -1),
+        (counted, "g", None),
+        (rising, "k", 0.5),
+        (rising, "x", np.nan),
+        (lagging, "k", -1),
+        ("x ~ k + g", "g", "new"),
+        ("x ~ k", "k", "many"),
+        ("x ~ log(n) + (1 | g)", "n", -1),
+        ("x ~ k + (1 | g)", "x", np.inf),
+    ],
+)
+def test_an_error_names_the_row_of_the_new_data(model, column, value, count):
+    rng = np.random.default_rng(0)
+    data = {"g": rng.choice(list("abc"), count), "x": rng.normal(size=count)}
+    data |= {"k": rng.binomial(3, 0.4, count), "n": rng.integers(5, 9, count)}
+    more = {name: values[:5].tolist() for name, values in data.items()}
+    more[column][3] = value
+    with pytest.raises(ValueError, match=r"(row|position) 3\b"):
+        po.fit(model, data, seed=1, draws=200).update(more)

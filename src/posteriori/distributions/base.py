@@ -422,8 +422,8 @@ _DEFAULTS: dict[str, Callable[[Any], Any]] = {
     "proper": lambda d: all(part.proper for part in numerics.parts(d)),
     "normalised": lambda d: all(part.normalised for part in numerics.parts(d)),
     "event_shape": lambda d: (),
-    "mean": lambda d: plain(numerics.expectation(d, lambda x: x)),
-    "variance": lambda d: plain(numerics.variance(d)),
+    "mean": lambda d: plain(numerics.moment(d, numerics.mean)),
+    "variance": lambda d: plain(numerics.moment(d, numerics.variance)),
     "sd": lambda d: np.sqrt(d.variance),
     "mode": lambda d: plain(numerics.mode(d)),
 }

@@ -150,7 +150,7 @@ class Truncated(Distribution):
                 log_share = biased._log_between(biased._start, biased._end) - self.log_mass
             return self.spread(d.mean * np.exp(log_share))
         if not isinstance(d, Normal):
-            return plain(numerics.expectation(self, lambda x: x))
+            return plain(numerics.moment(self, numerics.mean))
         first, last = (
             0.0 if bound is None else np.exp(d.log_density(bound) - self.log_mass)
             for bound in (self._start, self._end)

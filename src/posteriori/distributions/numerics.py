@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.distributions.interpolation import interpolated
 from posteriori.errors import ModelError
 from posteriori.graph import is_symbolic
 from posteriori.graph.special import as_operand, expit, logsumexp
@@ -13,6 +14,10 @@ from posteriori.graph.special import as_operand, expit, logsumexp
 MOST_TERMS = 10_000_000
 _BLOCK_NUMBERS = 1 << 20
 _SIGN_FREE = np.int64(2**63 - 1)
+
+
+class NoFormula(ModelError):
+    """A moment is found by search, and so only for parameters that are numbers."""
 
 
 def parts(d: Any) -> list[Any]:
@@ -137,8 +142,6 @@ def probability_rule() -> tuple[np.ndarray, np.ndarray]:
 
 def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
     """The mean of a function of a scalar distribution; infinite if a tail is too heavy."""
-    if is_symbolic(d.leaves()):
-        raise ModelError(f"The moments of {d!r} have no formula that unknowns can enter.")
     if d.support.discrete and not d.event_shape:
         return sum((np.exp(d.log_density(k)) * function(k)).sum(0) for k in _whole_numbers(d))
     q, weights = (_leading(each, len(d.batch_shape)) for each in probability_rule())
@@ -148,6 +151,18 @@ def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
     diverging = (np.abs(ends) >= np.abs(terms[[1, -2]])) & (ends != 0)
     with np.errstate(invalid="ignore"):
         return terms.sum(0) + np.where(diverging, ends * np.inf, 0.0).sum(0)
+
+
+def moment(d: Any, figure: Callable[[Any], Any]) -> Any:
+    """The `mean` or the `variance` of each member of a batch."""
+    if is_symbolic(d.leaves()):
+        raise NoFormula(f"The moments of {d!r} have no formula that unknowns can enter.")
+    return interpolated(d, figure)
+
+
+def mean(d: Any) -> Any:
+    """The mean of a scalar distribution."""
+    return expectation(d, lambda x: x)
 
 
 def variance(d: Any) -> Any:

@@ -15,13 +15,21 @@ from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, symbols_in
 from posteriori.inference import populations
-from posteriori.inference.elements import Elements
 from posteriori.inference.joining import Rows
 from posteriori.inference.marginal import Marginal
-from posteriori.inference.prediction import STREAMED_NUMBERS, draws_for, fit_of, outcome
+from posteriori.inference.prediction import (
+    STREAMED_NUMBERS,
+    classes_of,
+    draws_for,
+    expected_blocks,
+    fit_of,
+    leaves_of,
+    outcome,
+    shape_of,
+)
 from posteriori.inference.streaming import require_room
 from posteriori.methods.threads import Workers
-from posteriori.model import FunctionRecipe, Labels, Model
+from posteriori.model import FunctionRecipe, Labels, Model, Observation
 from posteriori.model.columns import values_or_labels
 
 if TYPE_CHECKING:
@@ -31,7 +39,7 @@ MOST_VALUES = 200
 _STEP = 1e-5
 _JOBS = 16
 # The model of the rows with one column changed, and their expected outcome.
-Scenario = tuple[Model, Node]
+Scenario = tuple[Model, Node | Observation]
 
 
 def effect(
@@ -76,8 +84,8 @@ def effect(
     def scenario(value: Any) -> Scenario:
         changed = populations.with_columns(table, {name: value})
         model = populations.model_of_rows(post.model, post.table, changed, kinds)
-        target = populations.expected(populations.settled(outcome(model, var), model, kinds))
-        if target.shape[:1] != codes.shape:
+        target = populations.settled(outcome(model, var), model, kinds)
+        if shape_of(target)[:1] != codes.shape:
             raise ModelError(f"An effect needs a value per row, but {var!r} has none.")
         return model, target
 
@@ -100,8 +108,8 @@ def effect(
     title = f"{name}: {contrasts[0]}" if len(contrasts) == 1 else name
     draws = np.moveaxis(changes, (-1, 1), (0, 1))  # draw, subgroup, contrast, class
     kept = [each for each in axes if each is not None]
-    shape = (*map(len, kept), *scenarios[0][1].shape[1:])
-    labels = (*kept, *_class_labels(*scenarios[0]))
+    shape = (*map(len, kept), *shape_of(scenarios[0][1])[1:])
+    labels = (*kept, *_class_labels(post.model, scenarios[0][1]))
     found = draws.reshape(post.solution.shape + shape)
     return Marginal(title, shape, lambda: found, labels if any(labels) else None, fits=fit_of(post))
 
@@ -199,8 +207,10 @@ def _require_smooth(post: Posterior, name: str, far: list[Scenario], near: list[
     """Across a jump, as of I(x > 3), half the step would not give half the change."""
     found = []
     for model, target in (*far, *near):
-        values = draws_for(post, model, [target], post.settings)
-        found.append(evaluate([target], {x: draws[0] for x, draws in values.items()})[0])
+        values = draws_for(post, model, leaves_of(target), post.settings)
+        block = expected_blocks(target, {x: draws[:1] for x, draws in values.items()}, 1)
+        with np.errstate(all="ignore"):
+            found.append(block(0, math.prod(shape_of(target))))
     whole, half = np.nansum(np.abs(found[1] - found[0])), np.nansum(np.abs(found[3] - found[2]))
     if abs(whole - 2 * half) > 0.01 * whole + 1e-13 * np.nansum(np.abs(found[0])):
         raise ModelError(
@@ -233,18 +243,18 @@ def _require_free_of_groups(name: str, models: Sequence[Model], kinds: Mapping[s
 def _totals(
     post: Posterior,
     model: Model,
-    target: Node,
+    target: Node | Observation,
     kinds: Mapping[str, str],
     weights: np.ndarray,
     codes: np.ndarray,
 ) -> np.ndarray:
     """Each subgroup's weighted sum of the target's rows, shaped (subgroup, class, draw)."""
-    count, width = math.prod(post.solution.shape), target.size // len(codes)
+    count, width = math.prod(post.solution.shape), math.prod(shape_of(target)[1:])
     require_room(count, (codes[-1] + 1) * width)
     values = draws_for(
-        post, model, [target], post.settings, populations.of_kind(model, kinds, "new")
+        post, model, leaves_of(target), post.settings, populations.of_kind(model, kinds, "new")
     )
-    elements = Elements([target], values, count)
+    block = expected_blocks(target, values, count)
     step = max(1, STREAMED_NUMBERS // (count * width))
     edges = np.unique(np.linspace(0, len(codes), min(_JOBS, len(codes) // step + 1) + 1, dtype=int))
     parts: dict[int, np.ndarray] = {}
@@ -254,24 +264,21 @@ def _totals(
         for start in range(first, last, step):
             rows = np.arange(start, min(start + step, last))
             with np.errstate(all="ignore"):
-                (found,) = elements([np.add.outer(rows * width, np.arange(width))])
+                found = block(start * width, (start + len(rows)) * width).reshape(len(rows), -1)
             present = np.arange(codes[rows[0]], codes[rows[-1]] + 1)
             shares = (present[:, None] == codes[rows]) * weights[rows]
-            found = np.broadcast_to(found, (len(rows), width, count)).reshape(len(rows), -1)
             sums[present - codes[first]] += shares @ found
 
     with Workers(post.settings.threads) as workers:
-        workers.run([partial(job, *pair) for pair in pairwise(edges)], target.size * count)
+        workers.run([partial(job, *pair) for pair in pairwise(edges)], len(codes) * width * count)
     totals = np.zeros((codes[-1] + 1, width * count))
     for first in edges[:-1]:  # in a fixed order, so that threads do not change the rounding
         totals[codes[first] : codes[first] + len(parts[first])] += parts[first]
     return totals.reshape(-1, width, count)
 
 
-def _class_labels(model: Model, target: Node) -> tuple[Any, ...]:
-    source = model.recorded.get("probabilities", target)
-    return (
-        source.labels[1:]
-        if source.labels and source.shape == target.shape
-        else (None,) * (target.ndim - 1)
-    )
+def _class_labels(fitted: Model, target: Node | Observation) -> tuple[Any, ...]:
+    inner, classes = shape_of(target)[1:], classes_of(fitted)
+    if inner == (len(classes),):
+        return (Labels(fitted.observations[0].name, np.array(classes, object)),)
+    return target.labels[1:] if isinstance(target, Node) and target.labels else (None,) * len(inner)

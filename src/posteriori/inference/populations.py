@@ -11,6 +11,7 @@ import numpy as np
 
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Distribution, MultivariateNormal, Normal
+from posteriori.distributions.numerics import NoFormula
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, substitute, symbol, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
@@ -103,11 +104,17 @@ def of_kind(model: Model, kinds: Mapping[str, str], kind: str) -> list[Unknown]:
     return [each for each in model.unknowns if each in chosen]
 
 
-def expected(target: Node | Observation) -> Node:
+def _expected(target: Node | Observation) -> Node:
     """The expression itself, or the expected value of an observed variable."""
     if isinstance(target, Node):
         return target
-    mean = as_node(target.distribution.mean)
+    try:
+        mean = as_node(target.distribution.mean)
+    except NoFormula as error:
+        raise ModelError(
+            f"{error} Give the family a `mean`, or take the mean of a prediction with "
+            'groups="new", which is the average over groups.'
+        ) from None
     return as_node(np.broadcast_to(mean, target.values.shape))  # type: ignore[call-overload]
 
 
@@ -133,7 +140,7 @@ def centres(unknowns: Sequence[Unknown]) -> dict[Node, Any]:
 def settled(target: Node | Observation, model: Model, kinds: Mapping[str, str]) -> Any:
     """The target with typical effects put in, and averaged over those that `kinds` says to."""
     if averaged := of_kind(model, kinds, "average"):
-        target = _average(expected(target), averaged)
+        target = _average(_expected(target), averaged)
     if not (values := centres(of_kind(model, kinds, "typical"))):
         return target
     if isinstance(target, Node):

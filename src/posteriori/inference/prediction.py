@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from posteriori.inference.elements import Elements, broadcast_from
 from posteriori.inference.marginal import Marginal
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.streaming import Noise, Stream, require_room
-from posteriori.model import Model, Observation, Unknown
+from posteriori.model import Labels, Model, Observation, Unknown
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
@@ -58,11 +58,10 @@ def predict(
     settings = post.settings if seed is None else replace(post.settings, seed=as_seed(seed))
     redrawn = populations.of_kind(model, kinds, "new")
     closed = None if redrawn else post.solution.closed_form
+    shape, axes, leaves = shape_of(target), _axes(post.model, target), leaves_of(target)
     if isinstance(target, Node):
-        shape, axes, leaves = target.shape, target.labels, [target]
         known = closed.marginal(model, target) if closed else None
     else:
-        shape, axes, leaves = target.values.shape, None, target.distribution.leaves()
         known = closed.predictive(model, target, noise) if closed else None
     grid, size = post.solution.shape, math.prod(shape)
     event = 1 if isinstance(target, Node) else math.prod(target.distribution.event_shape)
@@ -70,11 +69,11 @@ def predict(
     @cache
     def blocks() -> Callable[[int, int], np.ndarray]:
         values = draws_for(post, model, leaves, settings, redrawn)
-        if isinstance(target, Node):
-            return _of_expression(target, values, math.prod(grid))
+        if isinstance(target, Node) or not noise:
+            return expected_blocks(target, values, math.prod(grid))
         # Two predictions must not share their noise, so its seed follows from what is predicted.
         key = _checksum([name, *(each.symbol.labels for each in model.unknowns)], leaves)
-        noise_at = (lambda row: settings.generator("predict", key, row)) if noise else None
+        noise_at = partial(settings.generator, "predict", key)
         return _of_observed(target, values, math.prod(grid), noise_at)
 
     if known is None:
@@ -163,7 +162,45 @@ def _checksum(names: Iterable[Any], leaves: Sequence[Any]) -> int:
     return total
 
 
-def _of_expression(target: Node, values: Any, count: int) -> Callable[[int, int], np.ndarray]:
+def shape_of(target: Node | Observation) -> tuple[int, ...]:
+    """The shape of one draw."""
+    return target.shape if isinstance(target, Node) else target.values.shape
+
+
+def leaves_of(target: Node | Observation) -> list[Any]:
+    """The expression, or the parameters of an observed variable."""
+    return [target] if isinstance(target, Node) else target.distribution.leaves()
+
+
+def classes_of(model: Model) -> list[Any]:
+    """The categories of a formula's outcome, if it has any."""
+    recipe: Any = model.recipe
+    if not hasattr(recipe, "statement"):
+        return []
+    return list(recipe.memory.get(f"levels of {recipe.statement.left.text}", ()))
+
+
+class _Classes(Labels):
+    """The names of a prediction's columns, which may also be picked by position."""
+
+    def positions(self, key: Any) -> Any:
+        return key if np.asarray(key).dtype.kind in "iu" else super().positions(key)
+
+
+def _axes(fitted: Model, target: Node | Observation) -> tuple[Any, ...] | None:
+    own = target.labels if isinstance(target, Node) else None
+    if own or not (classes := classes_of(fitted)) or shape_of(target)[1:] != (len(classes),):
+        return own
+    names = [each if isinstance(each, str) else f"class {each}" for each in classes]
+    return None, _Classes(fitted.observations[0].name, np.array(names, object))
+
+
+def expected_blocks(
+    target: Node | Observation, values: Any, count: int
+) -> Callable[[int, int], np.ndarray]:
+    """Blocks of an expression or an expected outcome, as a `Stream` takes them."""
+    if not isinstance(target, Node):
+        return _of_observed(target, values, count, None)
     elements = Elements([target], values, count)
 
     def block(start: int, stop: int) -> np.ndarray:

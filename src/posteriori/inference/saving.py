@@ -13,9 +13,10 @@ from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
 from posteriori.graph import is_symbolic
-from posteriori.inference import updating
 from posteriori.inference.joining import Rows
 from posteriori.inference.solution import Draws
+from posteriori.inference.stand_ins import stand_ins_for
+from posteriori.inference.updating import MOST_ROWS_KEPT
 from posteriori.model import FunctionRecipe, Model
 from posteriori.reductions.conjugacy import Exact
 
@@ -120,7 +121,7 @@ def _rows_to_keep(
         table = post.table.select(recipe.columns)  # type: ignore[union-attr]
     else:
         return "nothing", model, None, False
-    is_long = post.rows > updating.MOST_ROWS_KEPT
+    is_long = post.rows > MOST_ROWS_KEPT
     if not absorbed and (rows or (rows is None and not (exact and is_long))):
         return "rows", model, table, True
     summed_up = exact is not None and (bool(absorbed) or _is_summed_up(post, exact))
@@ -139,10 +140,7 @@ def _rows_to_keep(
 def _is_summed_up(post: Posterior, exact: Exact) -> bool:
     """Whether the beliefs alone can take more rows."""
     try:
-        return (
-            post.rows > 2
-            and updating._stand_ins(Rows.of(post.model, post.table), exact) is not None
-        )
+        return post.rows > 2 and stand_ins_for(Rows.of(post.model, post.table), exact) is not None
     except ValueError:
         return False
 

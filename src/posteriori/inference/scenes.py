@@ -12,7 +12,7 @@ from posteriori.distributions import Binomial, Censored
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.inference.carrying import given_draws
 from posteriori.inference.joining import Rows
-from posteriori.inference.prediction import draws_for, outcome, simulate
+from posteriori.inference.prediction import classes_of, draws_for, outcome, simulate
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
 from posteriori.model.columns import values_or_labels
@@ -53,7 +53,7 @@ def replicas_of(post: Posterior, observed: Observation) -> Replicas:
         )
     values = by_symbol(few.model, few.solution.draws())
     copies, seen = simulate(observed, values, few.solution.shape[1], rng), observed.values
-    classes = _memory(post).get(f"levels of {observed.name}", ())
+    classes = classes_of(post.model)
     if classes and seen.ndim == 2:
         return Replicas(observed.name, seen.argmax(-1), copies.argmax(-1), classes)
     named = classes if classes and isinstance(classes[0], str) and len(classes) > 2 else ()
