@@ -1,28 +1,36 @@
 """The one file format: a kind, JSON metadata and named arrays in a checksummed ZIP archive."""
 
 import hashlib
+import io
 import json
-import math
 import os
 import shutil
+import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
+from zlib_ng.zlib_ng import crc32
 
 from posteriori.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADER = "posteriori.json"
 _NAME_OFFSET = 30  # where a ZIP archive keeps the name of its first member
-_DIGEST_BYTES = 64  # SHA-256 in hexadecimal
-_CHUNK_BYTES = 1 << 20
+_CHECKSUM_BYTES, _CRC = 64, b"CRC-32 ".rjust(56)
+# SHA-256 is most of the work on a large file. Small ones keep it, so that every release opens them.
+_MOST_IN_FORMAT_1 = 1 << 18
+_CHUNK_BYTES = 1 << 19
+_MALFORMED = (EOFError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
+_ALIGNMENT, _PADDING_FIELD = 64, 0xD935
 
 
 class Saved(NamedTuple):
@@ -45,12 +53,13 @@ def save(
     for name, value in values.items():
         if value.dtype.hasobject:
             raise TypeError(f"Array {name!r} holds Python objects; save numbers or text instead.")
+    version = 1 if sum(x.nbytes for x in values.values()) <= _MOST_IN_FORMAT_1 else FORMAT_VERSION
     header = json.dumps(
-        {"format": FORMAT_VERSION, "kind": kind, "arrays": [*values], "metadata": dict(metadata)},
+        {"format": version, "kind": kind, "arrays": [*values], "metadata": dict(metadata)},
         default=_plain,
     )
     with replacing(path) as file:
-        _write(file, header, list(values.values()))
+        _write(file, header, list(values.values()), version)
 
 
 @contextmanager
@@ -81,14 +90,14 @@ def load(path: str | os.PathLike[str], kind: str | None = None) -> Saved:
     """Read a file, running no code from it. With `kind`, refuse a file of another kind."""
     try:
         with Path(path).expanduser().open("rb") as file:
-            size = _verified_size(file, path)
+            content = _verified(file, path)
             with zipfile.ZipFile(file) as archive:
-                return _read(archive, size, path, kind)
+                return _read(archive, content, path, kind)
     except DataError:
         raise
     except OSError as error:
         raise DataError(f"Cannot read '{path}': {error.strerror}.") from error
-    except (zipfile.BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except (*_MALFORMED, zipfile.BadZipFile, struct.error) as error:
         raise DataError(f"'{path}' is not laid out as a posteriori file: {error}.") from error
 
 
@@ -98,46 +107,90 @@ def _plain(value: object) -> Any:
     raise TypeError(f"Metadata must be JSON values, but holds a {type(value).__name__}.")
 
 
-def _digest(file: IO[bytes], size: int) -> bytes:
-    """The checksum of a file of `size` bytes, which covers everything but its own place."""
-    file.seek(0)
-    digest = hashlib.sha256()
-    for left in range(size - _DIGEST_BYTES, 0, -_CHUNK_BYTES):
-        digest.update(file.read(min(left, _CHUNK_BYTES)))
-    return digest.hexdigest().encode()
+class _Checksum:
+    """What ends a file, from the bytes before it."""
+
+    def __init__(self, version: int) -> None:
+        self._sha, self._crc = hashlib.sha256() if version == 1 else None, 0
+
+    def add(self, part: Any) -> Self:
+        if self._sha:
+            self._sha.update(part)
+        else:
+            self._crc = crc32(part, self._crc)
+        return self
+
+    def __bytes__(self) -> bytes:
+        return self._sha.hexdigest().encode() if self._sha else _CRC + b"%08x" % self._crc
 
 
-def _write(file: IO[bytes], header: str, arrays: list[np.ndarray]) -> None:
+def _write(file: IO[bytes], header: str, arrays: list[np.ndarray], version: int) -> None:
+    """`zipfile` would copy each array and sum it slowly, so it writes only the directory."""
+    members: dict[str, Any] = {_HEADER: lambda: [header.encode()]}
+    members |= {f"{k}.npy": partial(_as_npy, array) for k, array in enumerate(arrays)}
+    checksum, entries = _Checksum(version), []
+    for name, parts in members.items():
+        entry = zipfile.ZipInfo(name)  # its date is fixed, so equal contents give equal bytes
+        entry.header_offset, entry.external_attr, entry.CRC = file.tell(), 0o600 << 16, 0
+        for part in parts():
+            entry.CRC, entry.file_size = crc32(part, entry.CRC), entry.file_size + len(part)
+        entry.compress_size = entry.file_size
+        padding = -(entry.header_offset + len(entry.FileHeader()) + 4) % _ALIGNMENT
+        entry.extra = struct.pack(f"<HH{padding}x", _PADDING_FIELD, padding)
+        for part in chain([entry.FileHeader()], parts()):
+            checksum.add(part)
+            file.write(part)
+        entry.extra = b""
+        entries.append(entry)
+    start = file.tell()
     with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = bytes(_DIGEST_BYTES)
-        # A bare ZipInfo has a fixed date, so equal contents give equal bytes.
-        archive.writestr(zipfile.ZipInfo(_HEADER), header)
-        for index, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
-                npy.write_array(member, array, version=(2, 0), allow_pickle=False)
-    digest = _digest(file, file.seek(0, os.SEEK_END))
-    file.seek(-_DIGEST_BYTES, os.SEEK_END)
-    file.write(digest)
+        archive.filelist, archive.comment = entries, bytes(_CHECKSUM_BYTES)
+    file.seek(start)
+    checksum.add(file.read()[:-_CHECKSUM_BYTES])
+    file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
+    file.write(bytes(checksum))
 
 
-def _verified_size(file: IO[bytes], path: object) -> int:
+def _as_npy(array: np.ndarray) -> Iterator[Any]:
+    """The header, and then the bytes a few rows at a time, so that no whole copy is made."""
+    header, described = io.BytesIO(), npy.header_data_from_array_1_0(array)
+    npy.write_array_header_2_0(header, described)
+    yield header.getvalue()
+    if array.nbytes:
+        rows = np.atleast_1d(array.T if described["fortran_order"] else array)
+        step = max(1, _CHUNK_BYTES * len(rows) // array.nbytes)
+        for start in range(0, len(rows), step):
+            yield rows[start : start + step].ravel().view(np.uint8).data
+
+
+def _verified(file: IO[bytes], path: object) -> memoryview:
     start = file.read(_NAME_OFFSET + len(_HEADER))
     if not (b"PK".startswith(start[:2]) and _HEADER.encode().startswith(start[_NAME_OFFSET:])):
         raise DataError(f"'{path}' is not a file that posteriori saved.")
-    size = file.seek(0, os.SEEK_END)
-    if _digest(file, size) != file.read():
+    file.seek(0)
+    content = np.fromfile(file, np.uint8).data
+    stated = bytes(content[-_CHECKSUM_BYTES:])
+    checksum = _Checksum(2 if stated.startswith(_CRC) else 1)
+    if stated != bytes(checksum.add(content[:-_CHECKSUM_BYTES])):
         raise DataError(
             f"'{path}' is cut off or altered: its checksum does not match. "
             "Copy it again from the original, or save it anew."
         )
-    return size
+    return content
 
 
-def _read(archive: zipfile.ZipFile, size: int, path: object, kind: str | None) -> Saved:
+def _read(archive: zipfile.ZipFile, content: memoryview, path: object, kind: str | None) -> Saved:
     # Members are never compressed, so reading takes no more memory than the file's size.
-    if sum(member.file_size for member in archive.infolist()) > size:
+    if sum(entry.file_size for entry in archive.infolist()) > len(content):
         raise ValueError("its members are larger than the file")
-    header = json.loads(archive.read(_HEADER))
+
+    def member(name: str) -> memoryview:
+        entry = archive.getinfo(name)
+        start = entry.header_offset + _NAME_OFFSET
+        start += sum(struct.unpack("<HH", content[start - 4 : start]))  # the name and the extras
+        return content[start : start + entry.file_size]
+
+    header = json.loads(bytes(member(_HEADER)))
     if header["format"] > FORMAT_VERSION:
         raise DataError(
             f"'{path}' has format {header['format']}, and this posteriori reads up to format "
@@ -145,14 +198,20 @@ def _read(archive: zipfile.ZipFile, size: int, path: object, kind: str | None) -
         )
     if kind is not None and header["kind"] != kind:
         raise DataError(f"'{path}' holds a {header['kind']!r}, but a {kind!r} is needed here.")
-    arrays = {}
-    for index, name in enumerate(header["arrays"]):
-        info = archive.getinfo(f"{index}.npy")
-        with archive.open(info) as member:
-            npy.read_magic(member)
-            shape, _, dtype = npy.read_array_header_2_0(member)
-            if math.prod(shape) * dtype.itemsize > info.file_size:
-                raise ValueError(f"array {name!r} is shorter than its shape says")
-            member.seek(0)
-            arrays[name] = npy.read_array(member, allow_pickle=False)
+    arrays = {name: _as_array(member(f"{k}.npy")) for k, name in enumerate(header["arrays"])}
     return Saved(header["kind"], header["format"], dict(header["metadata"]), arrays)
+
+
+def _as_array(member: memoryview) -> np.ndarray:
+    """The array in place. NumPy refuses a shape that the bytes do not fill."""
+    start = npy.MAGIC_LEN + 4 + int.from_bytes(member[npy.MAGIC_LEN :][:4], "little")
+    shape, is_fortran, dtype = _described(bytes(member[npy.MAGIC_LEN : start]))
+    if dtype.hasobject or min(shape, default=0) < 0:
+        raise ValueError("an array holds Python objects, or has no possible shape")
+    array = np.ndarray(shape, dtype, member[start:], order="F" if is_fortran else "C")
+    return array if array.flags.aligned else array.copy("K")
+
+
+@lru_cache(maxsize=64)
+def _described(header: bytes) -> Any:
+    return npy.read_array_header_2_0(io.BytesIO(header))

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,22 @@ def test_the_documented_layout_works_both_ways(path):
     assert storage.load(path).arrays["x"].tolist() == [7]
 
 
-def test_every_cut_and_every_changed_byte_is_refused(path):
+def test_a_large_file_is_a_sound_archive_that_ends_in_its_crc(path):
+    x = np.random.default_rng(0).random((300, 400))
+    arrays = {"odd": np.arange(3, dtype=np.int8), "x": x, "turned": x.T, "gaps": x[::2, ::3]}
+    storage.save(path, "demo", {}, arrays)
+    whole, saved = path.read_bytes(), storage.load(path)
+    assert saved.version == 2 and whole.endswith(b"CRC-32 %08x" % zlib.crc32(whole[:-64]))
+    assert zipfile.ZipFile(io.BytesIO(whole)).testzip() is None
+    for k, (name, array) in enumerate(arrays.items()):
+        assert_array_equal(saved.arrays[name], array, strict=True)
+        assert_array_equal(np.load(io.BytesIO(whole))[str(k)], array)
+
+
+@pytest.mark.parametrize("most", [0, 1000])
+def test_every_cut_and_every_changed_byte_is_refused(path, most, monkeypatch):
+    monkeypatch.setattr(storage, "_MOST_IN_FORMAT_1", most)
+    storage.save(path, "demo", {}, {"x": np.arange(3.0)})
     whole = path.read_bytes()
     for at in range(len(whole)):
         path.write_bytes(whole[:at])
@@ -96,8 +112,8 @@ def test_other_files_are_named(path):
         storage.load(path, "posterior")
     with pytest.raises(DataError, match=r"missing.*No such file"):
         storage.load(path.with_name("missing"))
-    write_by_the_docs(path, json.dumps({"format": 2}))
-    with pytest.raises(DataError, match=r"format 2.*Upgrade"):
+    write_by_the_docs(path, json.dumps({"format": 3}))
+    with pytest.raises(DataError, match=r"format 3.*Upgrade"):
         storage.load(path)
     path.write_text("x,y\n1,2\n")
     with pytest.raises(DataError, match="not a file that posteriori saved"):
@@ -136,7 +152,7 @@ def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
 def test_a_killed_save_leaves_the_earlier_file(path):
     script = (
         "import os, sys; from posteriori import storage\n"
-        "storage.npy.write_array = lambda *args, **kwargs: os._exit(9)\n"
+        "storage._as_npy = lambda *args, **kwargs: os._exit(9)\n"
         "storage.save(sys.argv[1], 'other', {}, {'x': [1]})"
     )
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9

@@ -78,10 +78,12 @@ def unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 def _coded(objects: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """The distinct objects, and each element's position among them. 1, 1.0 and True differ."""
-    seen: dict[tuple[type, Any], int] = {}
-    codes = [seen.setdefault((type(each), each), len(seen)) for each in objects.ravel().tolist()]
-    shaped = np.array(codes, np.min_scalar_type(len(seen))).reshape(objects.shape)
-    return [each for _, each in seen], shaped
+    items = objects.ravel().tolist()
+    is_mixed = len(set(map(type, items))) > 1
+    keys = list(zip(map(type, items), items, strict=True)) if is_mixed else items
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    codes = np.fromiter(map(places.__getitem__, keys), np.min_scalar_type(len(places)), len(keys))
+    return [key[1] if is_mixed else key for key in places], codes.reshape(objects.shape)
 
 
 def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
