@@ -23,6 +23,7 @@ PEERS = ("posteriori", "stanli-diag", "stanli-dense", "nutpie-diag", "nutpie-low
 # hundreds or thousands of parameters.
 SHARES = {
     ("radon", "stanli-dense"): 0,
+    **{(model, "stanli-dense"): 0 for model in ("spatial", "measurement", "volatility", "wide")},
     ("insteval", "stanli-diag"): 0.2,
     ("insteval", "stanli-dense"): 0,
     ("insteval", "nutpie-low_rank"): 0,

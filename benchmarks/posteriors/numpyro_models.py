@@ -9,9 +9,9 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro import deterministic, factor, sample
 from numpyro.distributions import constraints
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, init_to_median, init_to_uniform
 
-from .peer_data import TARGET_ACCEPT, prepare
+from .peer_data import STARTS, TARGET_ACCEPT, prepare
 from .shapes import lotka_volterra
 
 numpyro.enable_x64()
@@ -24,7 +24,12 @@ DENSE |= {"ordinal", "tiny", "zero_inflated", "multinomial", "predator_prey"}
 
 def fit(name: str, data: dict, seed: int, share: float = 1) -> dict:
     model, data = globals()[name], prepare(name, data)
-    kernel = NUTS(model, dense_mass=name in DENSE, target_accept_prob=TARGET_ACCEPT.get(name, 0.8))
+    kernel = NUTS(
+        model,
+        dense_mass=name in DENSE,
+        target_accept_prob=TARGET_ACCEPT.get(name, 0.8),
+        init_strategy=init_to_median if name in STARTS else init_to_uniform,
+    )
     length = round(1000 * share)
     mcmc = MCMC(kernel, num_warmup=length, num_samples=length, num_chains=4, progress_bar=False)
     mcmc.run(jax.random.key(seed), *(data[key] for key in inspect.signature(model).parameters))

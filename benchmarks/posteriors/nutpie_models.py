@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 from threadpoolctl import threadpool_limits
 
-from .peer_data import TARGET_ACCEPT, prepare
+from .peer_data import STARTS, TARGET_ACCEPT, prepare
 from .shapes import lotka_volterra
 
 WARM_UP_DRAWS = {"diag": 400, "low_rank": 800}  # nutpie's defaults
@@ -23,7 +23,7 @@ def fit(name: str, data: dict, seed: int, setting: str = "diag", share: float = 
     with pm.Model() as model:
         build(*(data[key] for key in inspect.signature(build).parameters))
     trace = nutpie.sample(
-        nutpie.compile_pymc_model(model),
+        nutpie.compile_pymc_model(model, jitter_rvs=set() if name in STARTS else None),
         chains=4,
         tune=round(WARM_UP_DRAWS[setting] * share),
         draws=round(1000 * share),

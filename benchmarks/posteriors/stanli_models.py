@@ -4,7 +4,7 @@ from pathlib import Path
 
 import stanli
 
-from .peer_data import GROUPS, TARGET_ACCEPT, prepare
+from .peer_data import GROUPS, STARTS, TARGET_ACCEPT, prepare
 
 
 def fit(name: str, data: dict, seed: int, setting: str = "diag", share: float = 1) -> dict:
@@ -17,6 +17,7 @@ def fit(name: str, data: dict, seed: int, setting: str = "diag", share: float = 
         samples=round(1000 * share),
         metric=f"{setting}_e",
         delta=TARGET_ACCEPT.get(name, 0.8),
+        inits=STARTS.get(name),
         refresh=0,
     )
     draws = {variable: result.draws(variable) for variable in result.variables}

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any
 from zlib import crc32
 
 import numpy as np
 
 from posteriori.data import encode
-from posteriori.distributions import Distribution
 from posteriori.distributions.paths import Path
 from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate_draws, symbol, symbols_in
@@ -16,24 +14,7 @@ from posteriori.graph.loops import frontier
 from posteriori.inference.solution import Draws
 from posteriori.model import Model, Unknown
 from posteriori.model.continuing import Ahead
-from posteriori.model.model import rows_of, with_values
-
-
-def given_draws(
-    distribution: Distribution, values: Mapping[Node, np.ndarray], batch_axes: int
-) -> Distribution:
-    """The distribution on plain arrays, with a leading axis of draws before its batch axes."""
-    leaves = distribution.leaves()
-    found = iter(evaluate_draws([leaf for leaf in leaves if type(leaf) is Node], values))
-
-    def plain(leaf: Any, event_axes: int) -> Any:
-        if type(leaf) is not Node:
-            return leaf
-        draws = next(found)
-        padding = (1,) * (batch_axes + event_axes - leaf.ndim)
-        return draws.reshape(len(draws), *padding, *leaf.shape)
-
-    return distribution.map_rows(plain)
+from posteriori.model.model import given_draws, rows_of, with_values
 
 
 def carried_over(

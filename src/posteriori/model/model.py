@@ -10,7 +10,7 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.distributions import Distribution
-from posteriori.graph import Node, as_node, substitute
+from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.indexing import at
 
 
@@ -112,6 +112,23 @@ def with_values(distribution: Distribution, values: Mapping[Node, Any]) -> Distr
     """The distribution with some symbols in its parameters replaced."""
     leaves = iter(substitute([as_node(leaf) for leaf in distribution.leaves()], values))
     return distribution.map(lambda _: plain(next(leaves)))
+
+
+def given_draws(
+    distribution: Distribution, values: Mapping[Node, np.ndarray], batch_axes: int
+) -> Distribution:
+    """The distribution on plain arrays, with a leading axis of draws before its batch axes."""
+    leaves = distribution.leaves()
+    found = iter(evaluate_draws([leaf for leaf in leaves if type(leaf) is Node], values))
+
+    def plain(leaf: Any, event_axes: int) -> Any:
+        if type(leaf) is not Node:
+            return leaf
+        draws = next(found)
+        padding = (1,) * (batch_axes + event_axes - leaf.ndim)
+        return draws.reshape(len(draws), *padding, *leaf.shape)
+
+    return distribution.map_rows(plain)
 
 
 def rows_of(

@@ -9,8 +9,18 @@ from posteriori.model import Model
 from posteriori.reductions.collapse import collapse_gaussians
 from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.guards import guarded
+from posteriori.reductions.latents import collapse_latents
+from posteriori.reductions.rates import collapse_rates
 from posteriori.reductions.reduction import Reduction, Values
 from posteriori.reductions.series import collapse_series, paths_of
+
+_IN_ORDER = (
+    collapse_series,
+    collapse_gaussians,
+    collapse_latents,
+    collapse_rates,
+    merge_equal_rows,
+)
 
 
 def _attempt(reduction: Callable[[Model], Reduction | None], model: Model) -> Reduction | None:
@@ -25,7 +35,7 @@ def _attempt(reduction: Callable[[Model], Reduction | None], model: Model) -> Re
 def reduce(model: Model) -> list[Reduction]:
     """The reductions that apply, each to the model that the one before it left."""
     applied: list[Reduction] = []
-    for reduction in (collapse_series, collapse_gaussians, merge_equal_rows):
+    for reduction in _IN_ORDER:
         if (found := _attempt(reduction, model)) is not None:
             applied.append(found)
             model = found.model

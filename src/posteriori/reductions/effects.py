@@ -17,8 +17,8 @@ from posteriori.distributions import (
     Normal,
     StudentT,
 )
-from posteriori.graph import Node, as_node, substitute, symbol
-from posteriori.model import Unknown
+from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
+from posteriori.model import Model, Unknown
 
 GAUSSIAN = (Normal, MultivariateNormal, Flat)
 _STANDARD_NORMAL = Normal(0, 1)
@@ -79,3 +79,12 @@ def in_deviations(effects: Iterable[Effect]) -> dict[Node, Node]:
         is_positive = type(each.unknown.prior) is LogNormal
         values[each.unknown.symbol] = as_node(np.exp(value)) if is_positive else value
     return values
+
+
+def unblocked(model: Model, effects: list[Effect], blocked: set[Node]) -> list[Effect]:
+    """The effects that are not blocked, nor part of the prior of an unknown that stays."""
+    symbols = {each.unknown.symbol for each in effects}
+    for unknown in reversed(model.unknowns):
+        if unknown.symbol in blocked or unknown.symbol not in symbols:
+            blocked = blocked | symbols_in(unknown.prior.leaves())
+    return [each for each in effects if each.unknown.symbol not in blocked]

@@ -11,7 +11,7 @@ from posteriori.graph import Node, as_node, constant, substitute, symbols_in
 from posteriori.graph.traverse import deduplicate
 from posteriori.model import Model, Observation
 from posteriori.reductions.affine import Term, affine
-from posteriori.reductions.effects import GAUSSIAN, Effect, effect_of, in_deviations
+from posteriori.reductions.effects import GAUSSIAN, Effect, effect_of, in_deviations, unblocked
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def linear_gaussian(model: Model) -> LinearGaussian | None:
     ]
     blocked = symbols_in(elsewhere)
     while True:
-        effects = _unblocked(model, effects, blocked)
+        effects = unblocked(model, effects, blocked)
         values = in_deviations(effects)
         (predictor,) = deduplicate(substitute([mean], values))
         form = affine(predictor, observed.values.shape, [each.deviation for each in effects])
@@ -127,15 +127,6 @@ def _one_scale(sd: Node, shape: tuple[int, ...]) -> tuple[Node, np.ndarray] | No
     if term.atom.size > 1 or term.weights.shape[1] > 1 or not (term.weights > 0).all():
         return None
     return term.atom.reshape(()), term.weights[:, 0]
-
-
-def _unblocked(model: Model, effects: list[Effect], blocked: set[Node]) -> list[Effect]:
-    """The effects that are not blocked, nor part of the prior of an unknown that stays."""
-    symbols = {each.unknown.symbol for each in effects}
-    for unknown in reversed(model.unknowns):
-        if unknown.symbol in blocked or unknown.symbol not in symbols:
-            blocked = blocked | symbols_in(unknown.prior.leaves())
-    return [each for each in effects if each.unknown.symbol not in blocked]
 
 
 def _carriers(effects: list[Effect], deviations: set[Node]) -> set[Node]:

@@ -1,14 +1,16 @@
 """The way back from a reduction that is a graph of the kept unknowns and fresh normal draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from posteriori.codegen.batches import Batch
+from posteriori.distributions import Distribution
 from posteriori.graph import Node, substitute, symbol, symbols_in
 from posteriori.graph.structure import positions_of, take
 from posteriori.methods.threads import Workers
+from posteriori.model.model import given_draws
 from posteriori.reductions.reduction import Restore, Values
 
 _BLOCK_NUMBERS = 90_000
@@ -32,21 +34,49 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
         table = np.empty((count, batch.width))
         block = max(1, _BLOCK_NUMBERS // max(x.size, batch.width))
 
-        def fill(first: int, seed: int) -> None:
-            rows = slice(first, first + block)
+        def fill(rows: slice, seed: int) -> None:
             shape = (len(table[rows]), x.size)
             points = standard_normals(seed, shape) if normals else np.empty(shape)
             for each, start in zip(kept, starts, strict=False):
                 points[:, start : start + each.size] = values[each][rows].reshape(len(points), -1)
             batch(points, table[rows])
 
-        firsts = range(0, count, block)
-        seeds = rng.integers(2**63, size=len(firsts))
-        jobs = [partial(fill, *each) for each in zip(firsts, seeds, strict=True)]
-        workers.run(jobs, 30 * table.size * (len(jobs) > 1))
+        _fill_blocks(fill, table, block, rng, workers)
         return dict(zip(expressions, batch.split(table), strict=True))
 
     return restore
+
+
+def sampler(posteriors: Mapping[Node, Distribution]) -> Restore:
+    """Draws of each removed symbol from a distribution over its flat elements."""
+
+    def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
+        def fill(table: np.ndarray, posterior: Distribution, rows: slice, seed: int) -> None:
+            given = given_draws(posterior, {node: x[rows] for node, x in values.items()}, 1)
+            table[rows] = given.draw(np.random.Generator(np.random.SFC64(seed)), table[rows].shape)
+
+        found: Values = {}
+        for node, posterior in posteriors.items():
+            table, block = np.empty((count, node.size)), max(1, _BLOCK_NUMBERS // node.size)
+            _fill_blocks(partial(fill, table, posterior), table, block, rng, workers)
+            found[node] = table.reshape(count, *node.shape)
+        return found
+
+    return restore
+
+
+def _fill_blocks(
+    fill: Callable[[slice, int], None],
+    table: np.ndarray,
+    block: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> None:
+    """Each block of rows has its own seed, so the draws do not depend on the threads."""
+    blocks = [slice(first, first + block) for first in range(0, len(table), block)]
+    seeds = rng.integers(2**63, size=len(blocks))
+    jobs = [partial(fill, *each) for each in zip(blocks, seeds, strict=True)]
+    workers.run(jobs, 30 * table.size * (len(jobs) > 1))
 
 
 def standard_normals(seed: int, shape: tuple[int, int]) -> np.ndarray:

@@ -1,0 +1,124 @@
+"""Integrating out Beta probabilities of successes and Gamma rates of counts.
+
+Their priors may depend on other unknowns, as where each group has its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from posteriori.distributions import Bernoulli, Beta, Binomial, Distribution, Gamma, Poisson
+from posteriori.distributions.counts import log_choose
+from posteriori.graph import Node, as_node, symbols_in
+from posteriori.graph.special import gammaln, log_rising, xlogy
+from posteriori.model import Model, Observation, Unknown
+from posteriori.reductions.multiples import NotLinear, Part, flat, group_totals, is_zero, multiples
+from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.restoring import sampler
+
+# An observation, and how its rows see the unknown
+Seen = list[tuple[Observation, Part]]
+# The log likelihood with the unknown integrated out, and its posterior given the others
+Integral = tuple[Any, Distribution]
+
+
+def collapse_rates(model: Model) -> Reduction | None:
+    """The model of the unknowns that are left, with the integrals as factors."""
+    posteriors: dict[Unknown, Distribution] = {}
+    for unknown in model.unknowns:
+        rule = _RULES.get(type(unknown.prior))
+        if rule is None or unknown.symbol.size < 2 or not (seen := _seen(model, unknown)):
+            continue
+        if (found := rule(unknown, seen)) is None:
+            continue
+        integral, posteriors[unknown] = found
+        used = [observed for observed, _ in seen]
+        model = replace(
+            model,
+            unknowns=tuple(each for each in model.unknowns if each is not unknown),
+            observations=tuple(each for each in model.observations if each not in used),
+            factors=(*model.factors, as_node(integral)),
+            recorded={},
+        )
+    if not posteriors:
+        return None
+    return Reduction(
+        model,
+        f"Integrated out {listed(each.name for each in posteriors)}, conjugate to the counts; "
+        "these were drawn back exactly.",
+        sampler({each.symbol: posterior for each, posterior in posteriors.items()}),
+    )
+
+
+def _seen(model: Model, unknown: Unknown) -> Seen:
+    """The observations whose rate is a multiple of the unknown, if nothing else uses it."""
+    node, seen = unknown.symbol, []
+    if node in symbols_in([*model.factors, *(x for u in model.unknowns for x in u.prior.leaves())]):
+        return []
+    for each in model.observations:
+        if node not in symbols_in(leaves := each.distribution.leaves()):
+            continue
+        if type(each.distribution) not in (Bernoulli, Binomial, Poisson) or symbols_in(leaves[:-1]):
+            return []
+        try:
+            offset, parts = multiples(leaves[-1], each.values.shape, [node])
+        except NotLinear:
+            return []
+        if len(parts) != 1 or not is_zero(offset):
+            return []
+        seen.append((each, parts[0]))
+    return seen
+
+
+def _weights(observed: Observation) -> np.ndarray:
+    weights = 1.0 if observed.weights is None else observed.weights
+    return np.broadcast_to(weights, observed.values.shape).ravel()
+
+
+def _rising(a: Node, counts: np.ndarray) -> Any:
+    """Σ log Γ(a + count) - log Γ(a), with equal terms computed once."""
+    if a.shape:
+        return np.sum(log_rising(a, counts))
+    distinct, repeats = np.unique(counts, return_counts=True)
+    return np.sum(log_rising(a, distinct) * repeats)
+
+
+def _beta(unknown: Unknown, seen: Seen) -> Integral | None:
+    """log B(a + hits, b + misses) - log B(a, b), and the ways to order the trials."""
+    shape, size = unknown.symbol.shape, unknown.symbol.size
+    hits, misses, ways = np.zeros(size), np.zeros(size), 0.0
+    for observed, (_, groups, multiplier) in seen:
+        if type(observed.distribution) is Poisson or not is_zero(multiplier - 1):
+            return None
+        k, weights = observed.values.ravel(), _weights(observed)
+        n = np.broadcast_to(getattr(observed.distribution, "n", 1.0), observed.values.shape).ravel()
+        hits += np.bincount(groups, weights * k, size)
+        misses += np.bincount(groups, weights * (n - k), size)
+        ways += weights @ log_choose(n, k)
+    prior: Any = unknown.prior
+    a, b = flat(prior.a, shape), flat(prior.b, shape)
+    integral = ways + _rising(a, hits) + _rising(b, misses) - _rising(a + b, hits + misses)
+    return integral, Beta(a + hits, b + misses)
+
+
+def _gamma(unknown: Unknown, seen: Seen) -> Integral | None:
+    """A negative binomial for each group's total, times a multinomial for its rows."""
+    shape, size = unknown.symbol.shape, unknown.symbol.size
+    counts, exposure, rows = np.zeros(size), 0.0, 0.0
+    for observed, (_, groups, multiplier) in seen:
+        if type(observed.distribution) is not Poisson:
+            return None
+        k, weights = observed.values.ravel(), _weights(observed)
+        counts += np.bincount(groups, weights * k, size)
+        exposure += group_totals(multiplier * weights, groups, size)
+        terms = xlogy(weights * k, multiplier) + np.where(multiplier < 0, np.nan, 0.0)
+        rows += np.sum(terms) - weights @ gammaln(k + 1)
+    prior: Any = unknown.prior
+    a, rate = flat(prior.shape, shape), flat(prior.rate, shape)
+    terms = (a + counts) * np.log1p(exposure / rate) + counts * np.log(rate)
+    return rows + _rising(a, counts) - np.sum(terms), Gamma(a + counts, rate=rate + exposure)
+
+
+_RULES: dict[type, Callable[[Unknown, Seen], Integral | None]] = {Beta: _beta, Gamma: _gamma}
