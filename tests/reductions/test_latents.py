@@ -57,7 +57,9 @@ def factor_scores(m, Y):
 def summed_scores(m, x, t):
     slope_and_noise(m)
     m.z = po.Normal(0, [1, 0.5]).per((len(x), 2))
-    m.observe(x, po.Normal(m.a - (m.z * np.stack([np.exp(-t * m.b), t / 4], 1)).sum(1), m.sigma))
+    m.observe(
+        x, po.Normal(m.a - (m.z * np.stack([np.exp(-t * m.b), t / 4], 1)).sum(1), m.sigma + t / 10)
+    )
 
 
 def curves_by_group(m, y, t, g):

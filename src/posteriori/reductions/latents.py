@@ -15,7 +15,9 @@ from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.graph.structure import positions_of
 from posteriori.model import Model, Observation
 from posteriori.reductions.effects import Effect, effect_of, in_deviations, unblocked
+from posteriori.reductions.factors import Layout
 from posteriori.reductions.gaussian import MOST_PER_GROUP
+from posteriori.reductions.linear import linear_gaussian
 from posteriori.reductions.multiples import (
     Multiples,
     NotLinear,
@@ -66,6 +68,9 @@ def collapse_latents(model: Model) -> Reduction | None:
             break
         except NotLinear as error:
             blocked |= {x.unknown.symbol for x in effects if x.deviation in error.variables}
+
+    if (linear := linear_gaussian(model)) and len(Layout(linear).factors) > 1:
+        return None  # Gibbs integrates out each large factor in turn
 
     roots = _roots(effects, count)
     rows += _prior_rows(roots, count)
