@@ -6,16 +6,21 @@ What remains has no rows: its cost does not depend on the number of data.
 from dataclasses import replace
 from typing import Any
 
-from posteriori.graph import as_node, substitute, symbol
+from posteriori.graph import as_node, substitute, symbol, symbols_in
 from posteriori.model import Model
 from posteriori.reductions.factors import Layout, block_of
 from posteriori.reductions.gaussian import GaussianSystem, Unsuitable
 from posteriori.reductions.linear import LinearGaussian, linear_gaussian
 from posteriori.reductions.reduction import Reduction, Restore, listed
 from posteriori.reductions.restoring import restorer
+from posteriori.reductions.squares import Squares
+from posteriori.reductions.wide import Wide
 
 # The widest system that is factorised at every point, and the widest that is factorised once
 MOST_VARYING, _MOST_FIXED = 200, 2000
+# For effects that span few directions: how many are worth a look, and the products at each point
+_FEWEST_WIDE, _MOST_WIDE, _MOST_PRODUCTS = 24, 1000, 12_000_000
+_FEW_SCALES = 12
 
 
 def collapse_gaussians(model: Model) -> Reduction | None:
@@ -24,13 +29,19 @@ def collapse_gaussians(model: Model) -> Reduction | None:
         return None
     layout = Layout(linear)
     varies = layout.factors or not all(block_of(each).is_fixed for each in layout.shared)
-    if len(layout.factors) > 1 or layout.width > (MOST_VARYING if varies else _MOST_FIXED):
+    is_narrow = layout.width <= (MOST_VARYING if varies else _MOST_FIXED)
+    may_be_wide = _may_be_wide(layout)
+    if len(layout.factors) > 1 or not (is_narrow or may_be_wide):
         return None
     if not linear.effects and layout.rows < 20 * (layout.given + 1):
         return None
     factor = layout.factors[0] if layout.factors else None
     try:
-        system, integral = layout.system(factor, layout.squares(factor)[0])
+        squares = layout.squares(factor)[0]
+        wide, squares = _narrowed(layout, squares) if may_be_wide else (None, squares)
+        if not (is_narrow or wide):
+            return None
+        system, integral = layout.system(factor, squares, wide=wide)
     except Unsuitable:
         return None
     smaller = without_effects(model, linear, integral)
@@ -42,6 +53,23 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     names = listed(each.node.value for each in linear.effects)
     step += f", and integrated out {names}; these were drawn back exactly."
     return Reduction(smaller, step, lambda *args: _way_back(linear, system)(*args))
+
+
+def _may_be_wide(layout: Layout) -> bool:
+    """With a scale for each effect, a chain would still have as many coordinates to explore."""
+    size = sum(each.effect.size for each in layout.plain)
+    if size < _FEWEST_WIDE or layout.width - size > MOST_VARYING:
+        return False
+    scales = sum(each.size for each in symbols_in(each.root for each in layout.plain))
+    is_cheap = size <= _MOST_WIDE or layout.rows**2 * size <= _MOST_PRODUCTS
+    return layout.width <= MOST_VARYING or (is_cheap and scales <= _FEW_SCALES)
+
+
+def _narrowed(layout: Layout, squares: Squares) -> tuple[Wide | None, Squares]:
+    wide, rest = layout.wide(squares)
+    rank, size = wide.mixing.shape
+    pays = 2 * rank <= size and rank * rank * size <= _MOST_PRODUCTS
+    return (wide, rest) if pays else (None, squares)
 
 
 def without_effects(model: Model, linear: LinearGaussian, log_factor: Any) -> Model:
@@ -61,4 +89,5 @@ def _way_back(linear: LinearGaussian, system: GaussianSystem) -> Restore:
     standard, _ = system.standard_values(normals)
     deviations = {each.deviation: each.from_standard(standard[each]) for each in effects}
     values = substitute(list(linear.values.values()), deviations)
-    return restorer(dict(zip(linear.values, values, strict=True)), list(normals.values()))
+    more = [system.wide.noise] if system.wide else []
+    return restorer(dict(zip(linear.values, values, strict=True)), [*normals.values(), *more])

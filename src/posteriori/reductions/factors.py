@@ -9,6 +9,7 @@ from posteriori.reductions.blocks import Block
 from posteriori.reductions.gaussian import MOST_PER_GROUP, GaussianSystem, Offset, Unsuitable
 from posteriori.reductions.linear import LinearGaussian, Regressor
 from posteriori.reductions.squares import Squares, squares_of_rows
+from posteriori.reductions.wide import Wide
 
 _MOST_DESIGN_NUMBERS = 150_000_000
 _FEWEST_GROUPS_IF_FIXED = 30
@@ -88,8 +89,15 @@ def _agree(a: np.ndarray, b: np.ndarray) -> bool:
     return bool(((a == b) | (np.minimum(a, b) < 0)).all())
 
 
+def _is_plain(block: Block) -> bool:
+    return not (block.is_fixed or block.effect.correlated)
+
+
 class Layout:
-    """The `factors` whose groups are eliminated one by one, and the `shared` effects."""
+    """The `factors` whose groups are eliminated one by one, and the `shared` effects.
+
+    The last of these are `plain`: their elements are independent, with unknown sds.
+    """
 
     def __init__(self, linear: LinearGaussian) -> None:
         self.linear, self.rows = linear, len(linear.response)
@@ -100,18 +108,14 @@ class Layout:
         self.factors[1:] = [x for x in self.factors[1:] if x.size > _LARGE_FACTOR and not is_narrow]
         grouped = [each for factor in self.factors for each in factor.regressors]
         self.shared = [each for each in linear.effects if each not in grouped]
-        self.shared.sort(key=lambda each: not block_of(each).is_fixed)
+        self.shared.sort(key=lambda each: (not block_of(each).is_fixed, _is_plain(block_of(each))))
+        self.plain = [block for block in map(block_of, self.shared) if _is_plain(block)]
         self.width = total - sum(factor.size for factor in self.factors)
 
-    def squares(
-        self, factor: Factor | None, of_batch: bool = False
-    ) -> tuple[Squares, list[np.ndarray], np.ndarray]:
-        """The squares, the factor's orthonormal columns, and what they leave of the shared ones.
-
-        Those `of_batch` are worth making however few its rows are.
-        """
+    def table(self, beside: int = 0, of_batch: bool = False) -> np.ndarray:
+        """The shared columns and the response, if they fit in memory with so many more `beside`."""
         linear, too_few = self.linear, 4 * self.given > max(self.rows, 20) and not of_batch
-        if self.rows * self.width > _MOST_DESIGN_NUMBERS or too_few:
+        if self.rows * (self.width + beside) > _MOST_DESIGN_NUMBERS or too_few:
             raise Unsuitable
         table, start = np.zeros((self.rows, self.width + 1), order="F"), 0
         for each in [*self.shared, *linear.others]:
@@ -120,29 +124,53 @@ class Layout:
                 term.add_to(table[:, span])
         table[:, -1] = linear.response
         table *= linear.row_scale[:, None]
-        own = factor.columns(linear.row_scale) if factor else []
+        return table
+
+    def squares(
+        self, factor: Factor | None, of_batch: bool = False
+    ) -> tuple[Squares, list[np.ndarray], np.ndarray]:
+        """The squares, the factor's orthonormal columns, and what they leave of the shared ones.
+
+        Those `of_batch` are worth making however few its rows are.
+        """
+        table = self.table(of_batch=of_batch)
+        own = factor.columns(self.linear.row_scale) if factor else []
         groups = np.maximum(factor.groups, 0) if factor else np.zeros(0, int)
         squares = squares_of_rows(groups, factor.levels if factor else 0, own, table)
         if not all(np.isfinite(each).all() for each in squares):
             raise Unsuitable
         return squares, own, table
 
+    def wide(self, squares: Squares) -> tuple[Wide, Squares]:
+        """The plain effects in as few directions as they span, and the squares of the rest."""
+        end = self.width - self.given
+        columns = np.arange(end - sum(each.effect.size for each in self.plain), end)
+        own = Squares(squares.own, *(each[..., columns] for each in squares[1:]))
+        rest = Squares(squares.own, *(np.delete(each, columns, -1) for each in squares[1:]))
+        return Wide(self.plain, own), rest
+
     def system(
-        self, factor: Factor | None, squares: Squares, offset: Offset | None = None
+        self,
+        factor: Factor | None,
+        squares: Squares,
+        offset: Offset | None = None,
+        wide: Wide | None = None,
     ) -> tuple[GaussianSystem, Any]:
         """The system, and the log likelihood with its effects integrated out."""
         linear = self.linear
+        shared = self.shared[: -len(self.plain)] if wide else self.shared
         is_known = linear.noise.op == "constant"
         noise = float(linear.noise.value) if is_known else linear.noise
         system = GaussianSystem(
             squares,
             [block_of(each) for each in (factor.regressors if factor else [])],
-            [block_of(each) for each in self.shared],
+            [block_of(each) for each in shared],
             [each.value for each in linear.others],
             noise,
             float(linear.noise.value) if is_known else _noise_guess(squares, linear.count or 1.0),
             offset,
             rows=self.rows,
+            wide=wide,
         )
         return system, system.log_marginal + (linear.constant - linear.count * np.log(noise))
 

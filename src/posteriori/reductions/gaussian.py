@@ -17,6 +17,7 @@ from posteriori.linalg import triangular
 from posteriori.reductions.blocks import Block, Scaling, group_root
 from posteriori.reductions.effects import Effect
 from posteriori.reductions.squares import Squares
+from posteriori.reductions.wide import Wide
 
 MOST_PER_GROUP = 6
 _ROUNDING = 1e-12
@@ -44,7 +45,7 @@ class GaussianSystem:
 
     The shared columns are those of the `shared` blocks, of which the fixed ones must come first;
     then those of the `given` values, which are not eliminated; then the response. `noise_guess`
-    only conditions the arithmetic.
+    only conditions the arithmetic. `wide` effects are eliminated between the groups and the rest.
     """
 
     def __init__(
@@ -57,12 +58,14 @@ class GaussianSystem:
         noise_guess: float = 1.0,
         offset: Offset | None = None,
         rows: int = 0,
+        wide: Wide | None = None,
     ) -> None:
-        self.offset = offset
+        self.offset, self.wide = offset, wide
         self.grouped, self.shared, self.precision = grouped, shared, 1 / (noise * noise)
         self.size = sum(each.effect.size for each in shared)
-        self.is_diagonal = not grouped and all(each.is_fixed for each in shared)
+        self.is_diagonal = not (grouped or wide) and all(each.is_fixed for each in shared)
         self.squares, prior = self._conditioned(squares, noise_guess)
+        self.squares = wide.beside(self.squares) if wide else self.squares
         self.given: Any = np.concatenate([*(each.reshape(-1) for each in given), [-1.0]])
         self.given = self.given - self.given_shift
 
@@ -71,6 +74,9 @@ class GaussianSystem:
         if grouped:
             self.own_root = group_root(grouped)
             gram = gram + self._eliminate_groups()
+        if wide:
+            gram, change = wide.eliminate(gram, self.precision)
+            self.log_marginal += change
         if self.is_diagonal and 0 < rows <= self.size and type(noise) is Node:
             # With no residual to outweigh it, rounding would make the density soar at tiny noise.
             sizes = np.diagonal(gram)
@@ -232,7 +238,10 @@ class GaussianSystem:
         self.log_marginal += np.sum(0.5 * self.white * self.white - np.log(self.pivots))
 
     def standard_values(self, normals: dict[Effect, Node]) -> tuple[dict[Effect, Any], Any]:
-        """Each effect's v from standard normal values of its shape, and the map's log Jacobian."""
+        """Each effect's v from standard normal values of its shape, and the map's log Jacobian.
+
+        Wide effects also use their own `noise`, so the map then has no Jacobian.
+        """
         found: dict[Effect, Any] = {}
         x, log_jacobian = self.given, self.log_whitening
         if self.size:
@@ -254,6 +263,9 @@ class GaussianSystem:
                 found[each.effect] = (fixed if each.is_fixed else v)[span].reshape(
                     each.effect.deviation.shape
                 )
+        if self.wide:
+            drawn, seen = self.wide.draw(normals, x)
+            found, x = found | drawn, np.concatenate([x, seen])
         if self.grouped:
             log_jacobian = log_jacobian + self._draw_groups(normals, x, found)
         return found, log_jacobian
