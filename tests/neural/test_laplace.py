@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from scipy import optimize, stats
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.testing import assert_close
 
 from posteriori import neural
 from posteriori.errors import DataError, ModelError
-from posteriori.neural import last_layer, linearised, memory
+from posteriori.neural import last_layer, linearised, memory, tempering
+from posteriori.neural.outputs import as_logits
 from tests.neural.problems import (
     batches,
     jacobian,
@@ -237,6 +239,53 @@ def test_validation_picks_the_least_held_out_log_loss(layers):
     best, loss = fit(validation=held_out)
     assert fit(prior_precision=best.prior_precision)[0].log_evidence == best.log_evidence
     assert loss <= min(fit(prior_precision=delta)[1] for delta in (0.1, 1, 10, 100, 1e4)) + 1e-3
+
+
+def overfitted(outputs):
+    """A network that is sure of all its 150 rows, on classes that are far apart."""
+    y = torch.randint(max(outputs, 2), (450,))
+    x = torch.randn(450, 8) + 5 * torch.eye(8)[y]
+    net = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, outputs))
+    optimiser = torch.optim.Adam(net.parameters(), 0.03)
+    for _ in range(100):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(as_logits(net(x[:150])), y[:150]).backward()
+        optimiser.step()
+    return net, [(x[:150], y[:150])], [(x[150:], y[150:])]
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize(("layers", "outputs"), [("last", 4), ("all", 4), ("all", 1)])
+def test_the_default_is_not_underconfident_at_zero_training_loss(layers, outputs, structure):
+    net, training, held_out = overfitted(outputs)
+    settings = {"layers": layers, "structure": structure}
+    post, wide = (neural.laplace(net, training, temperature=t, **settings) for t in (None, 1))
+    plain, found = post.evaluate(held_out)["log_loss"]
+    assert found < plain + 0.01 < wide.evaluate(held_out).loc["laplace", "log_loss"] - 0.05
+    assert (post.prior_precision, post.log_evidence) == pytest.approx(
+        (wide.prior_precision, wide.log_evidence)
+    )
+    x = held_out[0][0]
+    assert_close(
+        post.output_moments(x)[1], post.settings["temperature"] * wide.output_moments(x)[1]
+    )
+
+
+def test_a_posterior_that_is_nearly_gaussian_is_not_narrowed():
+    x = torch.randn(2000, 5).double()
+    y = torch.bernoulli(x.sum(1).sigmoid())
+    mode = LogisticRegression(fit_intercept=False).fit(x, y).coef_[0]
+    assert neural.laplace(linear(mode), [(x, y)]).settings["temperature"] == 1
+
+
+@pytest.mark.parametrize("layers", ["last", "all"])
+def test_the_temperature_does_not_depend_on_the_batches(layers, monkeypatch):
+    monkeypatch.setattr(tempering, "_MOST_ROWS", 20)
+    monkeypatch.setattr(last_layer, "_ROWS_PER_UPDATE", 10)
+    net, [(x, y)], _ = overfitted(4)
+    fits = [neural.laplace(net.double(), iter(batches(x, y, n)), layers=layers) for n in (3, 150)]
+    assert fits[0].settings["temperature"] == pytest.approx(fits[1].settings["temperature"])
+    assert fits[0].settings["temperature"] < 1
 
 
 def test_a_final_log_softmax_changes_nothing():

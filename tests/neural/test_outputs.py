@@ -4,7 +4,7 @@ from scipy import special, stats
 from torch.testing import assert_close
 
 from posteriori.neural.likelihoods import Classification
-from posteriori.neural.outputs import DenseGaussian, RotatedGaussian
+from posteriori.neural.outputs import DenseGaussian, Drawn, RotatedGaussian
 
 
 def gaussians(classes, scale, rotated=True):
@@ -57,3 +57,15 @@ def test_a_singular_covariance_is_usable():
     mean = torch.tensor([[0.0, 1.0], [2.0, 0.0]]).double()
     matrix = torch.stack([torch.zeros(2, 2), torch.ones(2, 2)]).double()
     assert_close(DenseGaussian(mean, matrix).probabilities(), mean.softmax(1))
+
+
+def test_the_covariance_with_a_chosen_output_is_a_row_of_the_matrix():
+    mean, weights, chosen = torch.randn(5, 3), torch.rand(5, 3), torch.tensor([0, 2, 1, 1, 0])
+    rotated = RotatedGaussian(mean, torch.linalg.qr(torch.randn(3, 3))[0], weights)
+    for outputs in (
+        rotated,
+        RotatedGaussian(mean, None, weights),
+        DenseGaussian(mean, rotated.covariance()),
+        Drawn(torch.randn(7, 5, 3)),
+    ):
+        assert_close(outputs.covariance_with(chosen), outputs.covariance()[range(5), chosen])

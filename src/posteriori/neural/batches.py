@@ -32,7 +32,7 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     return value
 
 
-def take_rows(inputs: Inputs, index: slice | list[int], rows: int) -> Inputs:
+def take_rows(inputs: Any, index: slice | list[int], rows: int) -> Any:
     """Some of the `rows` rows of a batch."""
     return map_tensors(lambda x: x[index] if x.shape[:1] == (rows,) else x, inputs)
 

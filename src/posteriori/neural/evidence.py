@@ -9,6 +9,7 @@ the data determine. Both depend on the ratio β/δ alone, so one equation in it 
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -70,7 +71,11 @@ def tune(
 
 
 def log_evidence(
-    spectra: list[Tensor], squared_norm: float, data: Tally, prior_precision: float, noise_sd: float
+    spectra: Iterable[Tensor],
+    squared_norm: float,
+    data: Tally,
+    prior_precision: float,
+    noise_sd: float,
 ) -> float:
     """The log evidence, given the values βλ."""
     total = -data.loss / noise_sd**2 - prior_precision * squared_norm / 2

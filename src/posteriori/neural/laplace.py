@@ -19,6 +19,7 @@ from posteriori.neural.network import Network, row_count
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.settings import check_choice, check_positive
 from posteriori.neural.tally import Tally, check_logits
+from posteriori.neural.tempering import Sample, fitting_temperature
 from posteriori.progress import progress_bar
 
 _STRUCTURES = {"full": "A full", "kronecker": "A Kronecker-factored", "diagonal": "A diagonal"}
@@ -36,6 +37,7 @@ def laplace(
     prior_precision: float | None = None,
     noise_sd: float | None = None,
     validation: Iterable[Any] | None = None,
+    temperature: float | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> NetworkPosterior:
@@ -43,19 +45,25 @@ def laplace(
 
     `layers="all"` covers every parameter that requires a gradient. Each has the prior
     Normal(0, 1/`prior_precision`). Unless given, that and a regression's `noise_sd` maximise the
-    evidence. With a `validation` loader, the prior precision has the least log loss on it instead,
-    which suits a network that fits its training data perfectly.
+    evidence. With a `validation` loader, the prior precision has the least log loss on it instead.
+
+    `temperature` multiplies the covariance. Where the evidence chooses a classifier's prior, it is
+    by default the largest, up to 1, at which the training rows are predicted about as well as by
+    the network itself. Otherwise it is 1.
     """
     model = likelihood_named(likelihood, noise_sd)
     check_choice("layers", layers, ["last", "all"])
     check_choice("structure", structure, _STRUCTURES)
-    check_positive(prior_precision=prior_precision)
+    check_positive(prior_precision=prior_precision, temperature=temperature)
     check_loader(loader)
     if validation is not None and prior_precision is not None:
         raise ModelError("validation chooses the prior precision; give only one of the two.")
     network = Network(net)
     data = Tally(network, model)
     closed_form = layers == "last" and structure != "full"
+    diagonal = structure == "diagonal"
+    unset = prior_precision is None and validation is None and temperature is None
+    sample = Sample() if unset and likelihood == "classification" else None
 
     with network.seeded(seed), progress_bar("Laplace", progress) as report:
         rest = network.labelled(with_progress(loader, report))
@@ -68,14 +76,14 @@ def laplace(
             layer: Any = network.module.get_submodule(head)
             shape = (layer.out_features, layer.in_features + 1, True)
             _require_memory(network, structure, [shape], 0)
-            blocks = [last_layer_curvature(network, head, batches, data, structure == "diagonal")]
+            blocks = [last_layer_curvature(network, head, batches, data, diagonal, sample)]
         else:
             check_logits(network, model, trial)
             layout = Layout.of(network, trial, structure == "full")
             shapes = [(part.outs, part.ins, part.is_matrix) for part in layout.parts]
             working = 3 * replace(layout, full=False).entries_per_row
             _require_memory(network, structure, shapes, working)
-            blocks = gauss_newton(network, layout, batches, data, structure == "diagonal")
+            blocks = gauss_newton(network, layout, batches, data, diagonal, sample)
 
     weights = (p.detach().to(network.precise) for p in network.trainable().values())
     squared_norm = sum(float(p.square().sum()) for p in weights)
@@ -88,17 +96,30 @@ def laplace(
         if closed_form
         else Linearised(network, layout, blocks, tuned.prior_precision)
     )
+    if sample:
+        with torch.inference_mode(False), torch.no_grad():
+            temperature = fitting_temperature(gaussian.outputs_on(sample))
+    temperature = temperature or 1.0
+    # The covariance is the inverse of curvature plus prior, so both are divided.
+    for spectrum in spectra:
+        spectrum /= temperature
+    gaussian.prior_precision /= temperature
     if validation is not None:
         gaussian.prior_precision = _best_on(validation, gaussian, model, tuned.noise_sd, progress)
+    chosen = tuned.prior_precision if validation is None else gaussian.prior_precision * temperature
     return NetworkPosterior(
         gaussian,
         method="laplace",
         likelihood=likelihood,
-        settings={"layers": layers, "structure": structure},
+        settings={"layers": layers, "structure": structure, "temperature": temperature},
         noise_sd=tuned.noise_sd if likelihood == "regression" else None,
-        prior_precision=gaussian.prior_precision,
+        prior_precision=chosen,
         log_evidence=log_evidence(
-            spectra, squared_norm, data, gaussian.prior_precision, tuned.noise_sd
+            (spectrum * temperature for spectrum in spectra),
+            squared_norm,
+            data,
+            chosen,
+            tuned.noise_sd,
         ),
     )
 

@@ -14,6 +14,7 @@ from posteriori.neural.blocks import Block, Curvature, with_bias_input
 from posteriori.neural.network import Network
 from posteriori.neural.outputs import Outputs, RotatedGaussian
 from posteriori.neural.tally import Tally
+from posteriori.neural.tempering import Sample
 
 _ROWS_PER_UPDATE = 1024  # a product over many rows costs less than many over a few
 
@@ -33,7 +34,16 @@ class LastLayer:
 
     def outputs_under(self, inputs: Inputs, priors: Sequence[float]) -> list[Outputs]:
         """The outputs for each of several prior precisions."""
-        mean, features = _outputs_and_features(self.network, self.head, inputs)
+        return self._from_features(*_outputs_and_features(self.network, self.head, inputs), priors)
+
+    def outputs_on(self, sample: Sample) -> Iterator[tuple[Outputs, Tensor]]:
+        """The outputs and targets of the rows that `last_layer_curvature` kept."""
+        mean, features, targets = (torch.cat(each) for each in zip(*sample.batches, strict=True))
+        yield self._from_features(mean, features, [self.prior_precision])[0], targets
+
+    def _from_features(
+        self, mean: Tensor, features: Tensor, priors: Sequence[float]
+    ) -> list[Outputs]:
         weights = self.curvature.output_weights(features, priors)
         return [RotatedGaussian(mean, self.curvature.left, w) for w in weights]
 
@@ -75,14 +85,17 @@ def last_layer_curvature(
     batches: Iterable[tuple[Inputs, Tensor]],
     data: Tally,
     diagonal: bool,
+    sample: Sample | None,
 ) -> Block:
     """The diagonal of Σ H ⊗ φφ' over rows with features φ, or its approximation mean(H) ⊗ Σ φφ'."""
     curvature = Curvature(diagonal)
-    waiting: list[tuple[Tensor, Tensor]] = []
+    waiting: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def update() -> None:
-        f, features = (torch.cat(each) for each in zip(*waiting, strict=True))
+        f, features, targets = (torch.cat(each) for each in zip(*waiting, strict=True))
         waiting.clear()
+        if sample:
+            sample.add((f, features, targets), len(f))
         if diagonal:
             curvature.add_sums(len(f), data.likelihood.curvature_diagonal(f).T @ features.square())
         else:
@@ -91,8 +104,8 @@ def last_layer_curvature(
     for inputs, targets in batches:
         if data.rows - curvature.terms >= _ROWS_PER_UPDATE:
             update()
-        waiting.append(_outputs_and_features(network, head, inputs))
-        data.add(waiting[-1][0], targets)
+        f, features = _outputs_and_features(network, head, inputs)
+        waiting.append((f, features, data.add(f, targets)))
     update()
     return curvature.finish()
 

@@ -24,6 +24,7 @@ from posteriori.neural.memory import CHUNK_ENTRIES
 from posteriori.neural.network import Network, row_count
 from posteriori.neural.outputs import DenseGaussian, Drawn, Outputs
 from posteriori.neural.tally import Tally
+from posteriori.neural.tempering import Sample
 
 _FEW_OUTPUTS = 32
 _PROBES = 4  # backward passes per batch where one per output would be too many
@@ -102,6 +103,10 @@ class Linearised:
             covariances.append(torch.stack(terms).sum(0))
         return [DenseGaussian(torch.cat(means), each) for each in torch.cat(covariances, 1)]
 
+    def outputs_on(self, sample: Sample) -> Iterator[tuple[Outputs, Tensor]]:
+        """The outputs and targets of the rows that `gauss_newton` kept."""
+        return ((self.outputs(inputs), targets) for inputs, targets in sample.batches)
+
     def _linear_draws(self, inputs: Inputs, prior: float) -> Tensor:
         """f ± Jv for draws v of the weights, the same draws in every call."""
         network, parts = self.network, self.layout.parts
@@ -141,6 +146,7 @@ def gauss_newton(
     batches: Iterable[tuple[Inputs, Tensor]],
     data: Tally,
     diagonal: bool,
+    sample: Sample | None,
 ) -> list[Block]:
     """Σ J'HJ over rows, block by block."""
     likelihood = data.likelihood
@@ -161,7 +167,9 @@ def gauss_newton(
             outputs.append(values)
             for curvature, factors in zip(curvatures, found, strict=True):
                 curvature.add(factors)
-        data.add(torch.cat(outputs), targets)
+        targets = data.add(torch.cat(outputs), targets)
+        if sample:
+            sample.add((inputs, targets), len(targets))
     return [curvature.finish() for curvature in curvatures]
 
 

@@ -33,6 +33,10 @@ class Outputs(ABC):
     def covariance(self) -> Tensor: ...
 
     @abstractmethod
+    def covariance_with(self, chosen: Tensor) -> Tensor:
+        """The covariance of each output with one output that is chosen for each row."""
+
+    @abstractmethod
     def draws(self) -> Iterator[Tensor]:
         """Blocks of draws, each shaped (rows, outputs, draws)."""
 
@@ -56,6 +60,10 @@ class Drawn(Outputs):
     def covariance(self) -> Tensor:
         centred = self.values - self.mean
         return torch.einsum("snk,snl->nkl", centred, centred) / len(centred)
+
+    def covariance_with(self, chosen: Tensor) -> Tensor:
+        centred = self.values - self.mean
+        return (centred * centred.take_along_dim(chosen[None, :, None], 2)).mean(0)
 
     def draws(self) -> Iterator[Tensor]:
         yield self.values.permute(1, 2, 0)
@@ -104,6 +112,9 @@ class DenseGaussian(_Gaussian):
     def covariance(self) -> Tensor:
         return self.matrix
 
+    def covariance_with(self, chosen: Tensor) -> Tensor:
+        return self.matrix.take_along_dim(chosen[:, None, None], 1)[:, 0]
+
     def _centred_variance(self) -> Tensor:
         with_mean = self.matrix.mean(2)
         return self.variance() - 2 * with_mean + with_mean.mean(1, keepdim=True)
@@ -131,6 +142,11 @@ class RotatedGaussian(_Gaussian):
         if self.basis is None:
             return self.weights.diag_embed()
         return (self.basis * self.weights[:, None]) @ self.basis.T
+
+    def covariance_with(self, chosen: Tensor) -> Tensor:
+        if self.basis is None:
+            return self.weights * torch.nn.functional.one_hot(chosen, self.weights.shape[1])
+        return (self.basis[chosen] * self.weights) @ self.basis.T
 
     def _centred_variance(self) -> Tensor:
         w, classes = self.weights, self.weights.shape[1]
