@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from posteriori.diagnostics import pareto_smooth
+from posteriori.diagnostics.pareto import left_out
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -86,3 +87,15 @@ def test_finite_weights_always_sum_to_one(logs):
     smoothed, k = pareto_smooth(logs)
     assert_allclose(logsumexp(smoothed, axis=0), 0, atol=1e-10)
     assert not np.isnan(k).any()
+
+
+@pytest.mark.parametrize("size", [12, 100, 4000])
+def test_rows_left_out_by_their_tails_equal_the_whole_weights(size):
+    rng = np.random.default_rng(6)
+    logs = rng.normal(size=(40, size)) * np.geomspace(1e-12, 1e3, 40)[:, None] - 5
+    logs[20], logs[21], logs[22, 3], logs[23, 3] = 0, logs[25].round(), -np.inf, np.nan
+    shares = np.where(np.arange(40) % 7 == 0, 0.3, 1)
+    weights, k = pareto_smooth(-logs.T * shares, 0.8)
+    with np.errstate(invalid="ignore"):
+        slow = [logsumexp(weights + logs.T, axis=0), k, logsumexp(logs, axis=1) - np.log(size)]
+    assert_allclose(left_out(logs.copy(), shares, 0.8), slow, rtol=1e-6, atol=1e-6)

@@ -73,6 +73,9 @@ class Bernoulli(Distribution):
     def quantile(self, q: Any) -> Any:
         return (q > 1 - self.p) * 1.0
 
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        return (rng.random(self.batch_shape if shape is None else shape) > 1 - self.p).astype(float)
+
     mean = property(lambda self: plain(self.p))
     variance = property(lambda self: self.p * (1 - self.p))
     mode = property(lambda self: (self.p > 0.5) * 1.0)

@@ -22,18 +22,10 @@ class Elements:
 
     def __init__(self, outputs: Sequence[Node], values: Mapping[Node, Any], count: int) -> None:
         self.outputs, self.count = outputs, count
-        # A scatter of pieces that do not overlap is, for each piece, a map back to its elements.
-        self.sources: dict[Node, list[np.ndarray]] = {}
-        wanted, steps, whole = set(outputs), [], []
-        for node in reversed(topological(outputs)):
-            if node not in wanted:
-                continue
-            if node.size * count > _SMALL and self._splits(node):
-                steps.append(node)
-                wanted.update(node.args)
-            else:
-                whole.append(node)
-        self.steps = steps[::-1]
+        self.steps, whole = _divided(outputs, count)
+        # Others may hold views of these, so each of their readers gets a copy.
+        self.viewed = {*outputs, *(x.args[0] for x in self.steps if x.op in ("take", "reshape"))}
+        self.sources = {node: _sources(node) for node in self.steps if node.op == "scatter"}
         varying = [node for node in whole if node.op != "constant"]
         require_room(count, sum(node.size for node in varying if node.op != "symbol"))
         self.whole = {node: node.value.reshape(-1, 1) for node in whole if node.op == "constant"}
@@ -48,12 +40,16 @@ class Elements:
         asked: dict[Node, list[np.ndarray]] = {}
         for node, places in zip(self.outputs, positions, strict=True):
             asked.setdefault(node, []).append(places)
-        plans = {}
+        plans, alike = {}, set()
         for node in reversed(self.steps):
             first, *others = asked[node]
-            own = (
-                np.unique(np.hstack([x.ravel() for x in asked[node]])) if others else first.ravel()
-            )
+            if not others or (
+                node not in self.viewed and all(np.array_equal(first, x) for x in others)
+            ):
+                own = first.ravel()
+                alike.add(node)
+            else:
+                own = np.unique(np.hstack([x.ravel() for x in asked[node]]))
             needs, combine = self._plan(node, own)
             plans[node] = own, needs, combine
             for arg, places in zip(node.args, needs, strict=True):
@@ -67,7 +63,7 @@ class Elements:
                 return whole if len(whole) == 1 and places.shape == (1,) else whole[places]
             uses[node] -= 1
             values = found[node] if uses[node] else found.pop(node)
-            if len(asked[node]) == 1:
+            if node in alike:
                 return values.reshape(*places.shape, values.shape[-1])
             return values[plans[node][0].searchsorted(places)]
 
@@ -89,23 +85,11 @@ class Elements:
             found[node] = values if values.shape == shape else np.broadcast_to(values, shape)
         return list(map(fetch, self.outputs, positions))
 
-    def _splits(self, node: Node) -> bool:
-        if node.op == "matmul":
-            return node.args[0].op == "constant" and not any(node.value)
-        if node.op == "scatter":
-            if any(np.bincount(places.ravel()).max() > 1 for places in node.value):
-                return False
-            self.sources[node] = [np.full(node.size, -1) for _ in node.args]
-            for source, arg, places in zip(self.sources[node], node.args, node.value, strict=True):
-                source[places.ravel()] = np.arange(places.size) % arg.size
-            return True
-        return node.op in PRIMITIVES or node.op in ("take", "reshape", "sum")
-
     def _plan(self, node: Node, own: np.ndarray) -> tuple[list[np.ndarray], Callable[..., Any]]:
         """The positions that are needed of each argument, and what to do with their values."""
         first = node.args[0]
         if node.op in PRIMITIVES:
-            meaning = _expit if node.op == "expit" else PRIMITIVES[node.op].meaning
+            meaning = _QUICKER.get(node.op, PRIMITIVES[node.op].meaning)
             return [broadcast_from(arg.shape, node.shape, own) for arg in node.args], meaning
         if node.op in ("take", "reshape"):
             return [node.value.flat[own] if node.op == "take" else own], np.asarray
@@ -117,7 +101,9 @@ class Elements:
             return [starts[:, None] + offsets], lambda x: x.sum(1)
         if node.op == "matmul":
             inner, width = node.args[1].shape
-            rows, places = np.unique(own // width, return_inverse=True)
+            rows, places = own, np.arange(len(own))
+            if width > 1:
+                rows, places = np.unique(own // width, return_inverse=True)
             picked = places * width + own % width
             in_order = np.array_equal(picked, np.arange(len(rows) * width))
             kept_whole = self.whole.get(node.args[1])
@@ -140,6 +126,42 @@ class Elements:
         return [source[source >= 0] for source in sources], scattered
 
 
+def needs_little_room(outputs: Sequence[Node], count: int) -> bool:
+    """Whether `Elements` would hold no long array of draws but those of the unknowns."""
+    whole = [x for x in _divided(outputs, count)[1] if x.op not in ("constant", "symbol")]
+    return count * sum(node.size for node in whole) <= _WORTH_A_COPY // 2
+
+
+def _divided(outputs: Sequence[Node], count: int) -> tuple[list[Node], list[Node]]:
+    """The steps that are taken for each block, in order, and the nodes that are computed once."""
+    wanted, steps, whole = set(outputs), [], []
+    for node in reversed(topological(outputs)):
+        if node not in wanted:
+            continue
+        if node.size * count > _SMALL and _splits(node):
+            steps.append(node)
+            wanted.update(node.args)
+        else:
+            whole.append(node)
+    return steps[::-1], whole
+
+
+def _splits(node: Node) -> bool:
+    if node.op == "matmul":
+        return node.args[0].op == "constant" and not any(node.value)
+    if node.op == "scatter":
+        return all(np.bincount(places.ravel()).max() <= 1 for places in node.value)
+    return node.op in PRIMITIVES or node.op in ("take", "reshape", "sum")
+
+
+def _sources(scatter: Node) -> list[np.ndarray]:
+    """For each piece, which does not overlap itself, a map back to its elements."""
+    sources = [np.full(scatter.size, -1) for _ in scatter.args]
+    for source, arg, places in zip(sources, scatter.args, scatter.value, strict=True):
+        source[places.ravel()] = np.arange(places.size) % arg.size
+    return sources
+
+
 def broadcast_from(small: tuple[int, ...], large: tuple[int, ...], at: np.ndarray) -> np.ndarray:
     """The flat positions in a `small` array that broadcasting takes to those `at` in a `large`."""
     if small == large:
@@ -154,3 +176,22 @@ def _expit(x: np.ndarray) -> np.ndarray:
     """In one array and four passes. An overflow gives 0, as it should."""
     y = np.negative(x)
     return np.reciprocal(np.add(np.exp(y, out=y), 1, out=y), out=y)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    if not x.max() < 700:
+        return PRIMITIVES["softplus"].meaning(x)
+    y = np.exp(x)
+    return np.log1p(y, out=y)
+
+
+def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A condition on the data picks whole rows."""
+    if condition.shape != (len(a), 1) or a.shape != b.shape:
+        return np.where(condition, a, b)
+    result, rows = b.copy(), np.flatnonzero(condition)
+    result[rows] = a[rows]
+    return result
+
+
+_QUICKER: dict[str, Any] = {"expit": _expit, "softplus": _softplus, "where": _where}

@@ -11,7 +11,7 @@ from posteriori.errors import ModelError
 from posteriori.methods.threads import Workers
 
 MOST_NUMBERS = 1_000_000_000
-_BLOCKS_PER_JOB = 8
+_BLOCKS_PER_JOB, _KEPT_NUMBERS = 4, 1 << 21
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Stream:
     def map(self, figures: Callable[[np.ndarray, slice], np.ndarray], count: int) -> np.ndarray:
         """A (count, element) table of what `figures` makes of each block and its place."""
         table = np.empty((count, self.size))
+        # Once it has freed an array this large, malloc keeps a block's memory for the next block.
+        np.empty(_KEPT_NUMBERS)
 
         def job(starts: range) -> None:
             with np.errstate(all="ignore"):

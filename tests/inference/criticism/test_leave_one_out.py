@@ -301,3 +301,19 @@ def test_unlike_things_are_not_compared(growth):
         po.compare(a=post.loo(), b=post.cv(folds=2))
     with pytest.raises(po.ModelError, match="at least two"):
         po.compare(post)
+
+
+def test_the_effect_of_a_small_group_is_integrated_out():
+    def model(m, g, y):
+        m.rate = po.LogNormal(3, 1.5).per(g)
+        m.observe(y, po.Poisson(m.rate[g]))
+
+    y = np.array([3, 19, 40, 85, 7, 7, 0, 11, 150, 230])
+    score = po.fit(model, {"g": np.arange(10) // 2, "y": y}, seed=1).loo(refits=0)
+    mended = score.to_frame()["how"] == "grouped"
+    u = np.linspace(-8, 8, 8001)[:, None]
+    own = stats.poisson.logpmf(y, np.exp(u))
+    others = stats.norm.logpdf(u, 3, 1.5) + own[:, np.arange(10) ^ 1]
+    exact = special.logsumexp(others + own, 0) - special.logsumexp(others, 0)
+    assert score.ok and mended.sum() >= 6
+    assert score.pointwise[mended] == approx(exact[mended], abs=5e-3)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posteriori.diagnostics import ess_mean, pareto_smooth
+from posteriori.diagnostics import ess_mean
+from posteriori.diagnostics.pareto import left_out
 from posteriori.inference.criticism.findings import require_count
 from posteriori.inference.criticism.leverage import given_other_rows
 from posteriori.inference.criticism.outcomes import row_numbers, uses_other_outcomes
@@ -19,7 +20,6 @@ from posteriori.inference.criticism.pointwise import (
     LARGEST_ERROR,
     Points,
     count_of,
-    log_mean_exp,
     observed,
     thinned,
 )
@@ -33,8 +33,10 @@ if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
 
 _INTEGRATED_DRAWS, _JUDGED_SCALARS, _MOST_NUMBERS = 2000, 16, 1 << 23
+_MOST_GROUPED = 300
 _NOTES = {
     "integrated": "had their own effect integrated out",
+    "grouped": "had their group's effect integrated out",
     "summed": "had the discrete or Gaussian unknowns summed out",
     "gaussian": "took the exact Gaussian form",
     "refit": "were left out of a new fit",
@@ -52,7 +54,10 @@ def loo(post: Posterior, *, var: str | None = None, refits: int = 5) -> Score:
     observations = observed(post.model, var, "loo()")
     values = by_symbol(post.model, post.solution.draws())
     efficiency = relative_efficiency(post.solution)
-    parts = [_Estimates(Points(post.model, each), values, efficiency) for each in observations]
+    parts = [
+        _Estimates(Points(post.model, each), values, efficiency, post.settings.threads)
+        for each in observations
+    ]
     problems = [f"The fit itself is in doubt. {each}" for each in post.problems[:1]]
     if sum(len(each.failing) for each in parts) <= refits:
         for each in parts:
@@ -86,21 +91,23 @@ def relative_efficiency(solution: Solution) -> float:
 class _Estimates:
     """The figures for one observed variable, each by the first way that passes."""
 
-    def __init__(self, points: Points, values: Values, efficiency: float) -> None:
+    def __init__(
+        self, points: Points, values: Values, efficiency: float, threads: int | None
+    ) -> None:
         self.points, self.efficiency = points, efficiency
         size, draws = points.term.size, count_of(values)
         self.scored = np.flatnonzero(points.weights)
         self.elpd, self.k, self.fitted = np.zeros(size), np.full(size, np.inf), np.zeros(size)
         self.passed, self.how = np.zeros(size, bool), np.full(size, "weights", object)
         own, few = points.own.covers, thinned(values, _INTEGRATED_DRAWS)
-        for block in points.blocks(self.scored[~own[self.scored]], draws):
-            logs = points.log_likelihood(block, values)
-            self.fitted[block] = log_mean_exp(logs)
-            self._weigh(block, logs, "weights")
+        if len(rows := self.scored[~own[self.scored]]):
+            stream = points.stream(rows, values, threads)
+            found = stream.map(lambda logs, place: self._figures(rows[place], logs), 3)
+            self.fitted[rows] = found[2]
+            self._keep(rows, found, draws, "weights")
         for block in points.blocks(np.flatnonzero(own), count_of(few)):
             logs = points.own.log_likelihood(block, few, seen=True)
-            self.fitted[block] = log_mean_exp(logs)
-            self._weigh(block, logs, "integrated")
+            self.fitted[block] = self._weigh(block, logs, "integrated")
         if len(self.failing):
             self._mend(values)
 
@@ -118,6 +125,12 @@ class _Estimates:
             summed = log_ratios(points.model, map(points.model_without, rows), values)
             if summed is not None:
                 self._weigh(rows, summed, "summed")
+        rows, few = self.failing, thinned(values, _INTEGRATED_DRAWS)
+        for row in rows[points.weights[rows] >= 1] if len(rows) <= _MOST_GROUPED else ():
+            for logs in points.own.given_its_group(row, few):
+                self._weigh(np.array([row]), logs, "grouped")
+                if self.passed[row]:
+                    break
 
     @property
     def _doubtful(self) -> np.ndarray:
@@ -137,15 +150,20 @@ class _Estimates:
         p_loo = self.fitted - self.elpd
         return {"elpd": self.elpd, "p_loo": p_loo, "pareto_k": self.k, "how": self.how}
 
-    def _weigh(self, block: np.ndarray, logs: np.ndarray, how: str) -> None:
-        """Keep these estimates where they pass or improve. A counted row loses one count."""
-        logs = np.ascontiguousarray(logs.T).T
-        ratios = logs * -np.minimum(self.points.weights[block], 1)
-        weights, k = pareto_smooth(ratios, self.efficiency)
-        with np.errstate(invalid="ignore"):
-            elpd = log_mean_exp(np.add(weights, logs, out=weights)) + math.log(len(logs))
-        k = np.where(np.isfinite(elpd), k, np.inf)
-        limit = min(0.7, 1 - 1 / math.log10(max(len(logs), 11)))
+    def _figures(self, block: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        """A counted row loses one count."""
+        return left_out(logs, np.minimum(self.points.weights[block], 1), self.efficiency)
+
+    def _weigh(self, block: np.ndarray, logs: np.ndarray, how: str) -> np.ndarray:
+        """Use log densities shaped (draw, row). Gives the rows' log densities in the fit."""
+        found = self._figures(block, logs.T)
+        self._keep(block, found, len(logs), how)
+        return found[2]
+
+    def _keep(self, block: np.ndarray, figures: np.ndarray, draws: int, how: str) -> None:
+        """Keep these estimates where they pass or improve."""
+        elpd, k = figures[0], np.where(np.isfinite(figures[0]), figures[1], np.inf)
+        limit = min(0.7, 1 - 1 / math.log10(max(draws, 11)))
         better = (k < limit) | (k <= self.k[block])
         at = block[better]
         self.elpd[at], self.k[at], self.how[at] = elpd[better], k[better], how

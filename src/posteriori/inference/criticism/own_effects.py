@@ -4,7 +4,7 @@ Leaving such a row out returns its effect to the prior, which reweighted draws c
 Vehtari, Mononen, Tolvanen, Sivula and Winther (2016), JMLR 17(103).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
 
@@ -27,7 +27,7 @@ from posteriori.reductions.reduction import Values
 # The trapezoid rule in t, for u = peak + width × 1.5 sinh t: it reaches 18 widths out.
 _T = np.linspace(-3.2, 3.2, 17)
 _NODES, _LOG_WEIGHTS = 1.5 * np.sinh(_T), np.log(1.5 * np.cosh(_T) * (_T[1] - _T[0]))
-_MOST_STEPS = 30
+_MOST_STEPS, _LARGEST_GROUP = 30, 30
 # A hidden state is summed out with this many on either side, beyond which little is remembered.
 _MARGIN = 20
 
@@ -36,12 +36,18 @@ class OwnEffects:
     """`covers` flags the points that have effects of their own: any labels, and one number."""
 
     def __init__(self, model: Model, seen: Observation, term: Node, weights: np.ndarray) -> None:
-        self.model, self.term = model, term
+        self.model, self.term, self.weights = model, term, weights
         self._scores: dict[Unknown, list[Node]] = {}
-        found = {x: _own_elements(model, seen, term, x) for x in model.unknowns if _can_be_own(x)}
-        own = {each: at for each, at in found.items() if at is not None}
+        found = {x: _elements_used(model, seen, term, x) for x in model.unknowns if _can_be_own(x)}
+        self._used = {each: at for each, at in found.items() if at is not None}
+        alone = {
+            x: np.where(np.bincount(at + 1)[at + 1] == 1, at, -1) for x, at in self._used.items()
+        }
+        own = {each: at for each, at in alone.items() if at.max() >= 0}
         # Labels first: where a row settles its label, plain weights fail without any sign of it.
-        ranked = sorted(own, key=lambda x: (not x.prior.support.discrete, -np.sum(own[x] >= 0)))
+        ranked = sorted(
+            own, key=lambda x: (not x.prior.support.discrete, -np.count_nonzero(own[x] >= 0))
+        )
         self.covers = np.zeros(term.size, bool)
         self.places: dict[Unknown, np.ndarray] = {}
         for each in ranked:
@@ -57,17 +63,8 @@ class OwnEffects:
 
         `seen` says that the draws come from all the rows, and not from a fit without these.
         """
-        free = {each: symbol("own", points.shape) for each in self.places}
-        placed: dict[Node, Node] = {}
-        joint: Any = 0.0
-        for each, u in free.items():
-            support, at = each.prior.support, self.places[each][points]
-            value, jacobian = (u, 0.0) if support.discrete else support.transform(u)
-            placed[each.symbol] = scatter([(value, at)], each.symbol.shape)
-            if not isinstance(each.prior, MarkovChain):
-                prior = as_node(each.prior.log_density(each.symbol))
-                joint = joint + jacobian + elements(substitute([prior], placed)[0], at)
-        joint = joint + elements(substitute([self.term], placed)[0], points)
+        free, prior, term = self._freed({x: at[points] for x, at in self.places.items()})
+        joint = prior + elements(term, points)
         density = _prepared(joint, list(free.values()), values)
 
         labels = [each for each in free if each.prior.support.discrete]
@@ -83,6 +80,45 @@ class OwnEffects:
                 found = _log_integral(lambda u, given=given: density(*given, u), start)  # type: ignore[misc]
             total = np.logaddexp(total, found + sum(log_chance for _, log_chance in case))
         return total
+
+    def given_its_group(self, point: int, values: Values) -> Iterator[np.ndarray]:
+        """log p(y | other rows, rest), shaped (draw, 1), for each effect that few rows share.
+
+        That is ∫ p(the group's rows, effect | rest) over the same integral without this row.
+        """
+        groups = {
+            each: np.flatnonzero((at == at[point]) & (self.weights > 0))
+            for each, at in self._used.items()
+            if at[point] >= 0 and not each.prior.support.discrete
+        }
+        for each, rows in sorted(groups.items(), key=lambda pair: len(pair[1])):
+            if len(rows) > _LARGEST_GROUP:
+                return
+            at = self._used[each][[point]]
+            free, prior, term = self._freed({each: at})
+            start = each.prior.support.unconstrain(_drawn(each, values)[:, at])
+            integrals = []
+            for weights in (self.weights[rows], self.weights[rows] - (rows == point)):
+                kept = weights > 0
+                joint = prior
+                if kept.any():
+                    joint = prior + (elements(term, rows[kept]) * weights[kept]).sum()
+                integrals.append(_log_integral(_prepared(joint, [free[each]], values), start))
+            yield integrals[0] - integrals[1]
+
+    def _freed(self, places: dict[Unknown, np.ndarray]) -> tuple[dict[Unknown, Node], Any, Node]:
+        """Free coordinates for those elements, their log prior, and the likelihoods in them."""
+        free = {each: symbol("own", at.shape) for each, at in places.items()}
+        placed: dict[Node, Node] = {}
+        total: Any = 0.0
+        for each, u in free.items():
+            support, at = each.prior.support, places[each]
+            value, jacobian = (u, 0.0) if support.discrete else support.transform(u)
+            placed[each.symbol] = scatter([(value, at)], each.symbol.shape)
+            if not isinstance(each.prior, MarkovChain):
+                prior = as_node(each.prior.log_density(each.symbol))
+                total = total + jacobian + elements(substitute([prior], placed)[0], at)
+        return free, total, substitute([self.term], placed)[0]
 
     def _cases(self, each: Unknown, points: np.ndarray, values: Values, seen: bool) -> list[Any]:
         """Each value of a label, with whatever of its log chance the density leaves out."""
@@ -120,17 +156,14 @@ def _can_be_own(unknown: Unknown) -> bool:
     return isinstance(support, Interval) and type(support.low) is type(support.high) is float
 
 
-def _own_elements(model: Model, seen: Observation, term: Node, unknown: Unknown) -> Any:
-    """For each point, the element of the unknown that no other term uses, or -1."""
+def _elements_used(model: Model, seen: Observation, term: Node, unknown: Unknown) -> Any:
+    """For each point, the element of the unknown that it uses, or -1; None if more uses them."""
     elsewhere = [x for each in model.unknowns for x in each.prior.leaves()]
     elsewhere += [x for o in model.observations if o is not seen for x in o.distribution.leaves()]
     if unknown.symbol in symbols_in([*elsewhere, *model.factors]):
         return None
     at = owners([term], {unknown.symbol: positions_of(unknown.symbol.shape)})[0].ravel()
-    if np.any(at == SEVERAL):
-        return None
-    at = np.where(np.bincount(at + 1)[at + 1] == 1, at, -1)
-    return at if at.max() >= 0 else None
+    return None if np.any(at == SEVERAL) else at
 
 
 def _prepared(node: Node, free: list[Node], values: Values) -> Callable[..., np.ndarray]:

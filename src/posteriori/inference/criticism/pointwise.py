@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.diagnostics.pareto import log_mean_exp
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import as_node, evaluate_draws, symbols_in, topological
 from posteriori.graph.slicing import elements
 from posteriori.inference.criticism.own_effects import OwnEffects
+from posteriori.inference.elements import Elements, needs_little_room
+from posteriori.inference.streaming import Stream
 from posteriori.model import Model, Observation
 from posteriori.model.model import rows_of
 from posteriori.reductions.reduction import Values
@@ -38,9 +41,27 @@ class Points:
 
     def blocks(self, points: np.ndarray, draws: int) -> Iterator[np.ndarray]:
         """The points in blocks of a bounded number of log likelihoods."""
-        is_series = any(node.op in ("scan", "cholesky") for node in topological([self.term]))
-        size = max(1, (_BLOCK_OF_SERIES if is_series else _BLOCK_NUMBERS) // draws)
+        size = self._step(draws)
         return (points[first : first + size] for first in range(0, len(points), size))
+
+    def _step(self, draws: int) -> int:
+        is_series = any(node.op in ("scan", "cholesky") for node in topological([self.term]))
+        return max(1, (_BLOCK_OF_SERIES if is_series else _BLOCK_NUMBERS) // draws)
+
+    def stream(self, points: np.ndarray, values: Values, threads: int | None) -> Stream:
+        """The points' log likelihoods, in blocks shaped (point, draw)."""
+        draws, step = count_of(values), self._step(count_of(values))
+        if not needs_little_room([self.term], draws):
+            return Stream(
+                lambda a, b: self.log_likelihood(points[a:b], values).T,
+                len(points),
+                step,
+                (1, draws),
+                1,
+            )
+        found = Elements([self.term], values, draws)
+        step = max(1, _BLOCK_NUMBERS // draws)
+        return Stream(lambda a, b: found([points[a:b]])[0], len(points), step, (1, draws), threads)
 
     def log_likelihood(self, points: np.ndarray, values: Values) -> np.ndarray:
         """Shaped (draw, point); one draw stands for all where no unknown is involved."""
@@ -105,13 +126,6 @@ def thinned(values: Values, most: int) -> Values:
     """At most so many draws, evenly spaced."""
     step = -(-count_of(values) // most)
     return {symbol: draws[::step] for symbol, draws in values.items()}
-
-
-def log_mean_exp(logs: np.ndarray) -> np.ndarray:
-    """log mean exp along the first axis."""
-    peak = np.nan_to_num(logs.max(0), nan=0, posinf=0, neginf=0)
-    with np.errstate(divide="ignore"):
-        return peak + np.log(np.exp(logs - peak).mean(0))
 
 
 @np.errstate(invalid="ignore")
