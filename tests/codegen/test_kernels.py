@@ -111,11 +111,53 @@ def test_other_data_and_lengths_reuse_the_code():
     assert kernel(500).address == kernel(50_001).address
 
 
-def test_a_failed_cholesky_gives_nan():
-    matrix = X[0] * np.eye(6)
-    kernel = Kernel(np.linalg.cholesky(matrix).sum(), X)
-    assert np.isnan(kernel(-np.ones(SIZE))[0])
-    assert kernel(4 * np.ones(SIZE))[0] == 12
+@pytest.mark.parametrize("order", [6, 70])
+@pytest.mark.parametrize("place", [0, 3, -1])
+def test_a_failed_cholesky_gives_nan(order, place):
+    matrix = np.diag(np.where(np.arange(order) == place % order, X[0], 4.0))
+    kernel = Kernel(np.linalg.cholesky(matrix)[0, 0], X)
+    assert np.isnan(kernel(-np.ones(SIZE))[0]) and np.isnan(kernel(np.zeros(SIZE))[0])
+    assert kernel(4 * np.ones(SIZE))[0] == 2
+
+
+@given(
+    order=st.integers(5, 70),
+    columns=st.integers(1, 70),
+    width=st.sampled_from([2, 4, 8]),
+    transposed=st.booleans(),
+)
+def test_dense_algebra_of_any_size_matches_its_twin(order, columns, width, transposed):
+    rng = np.random.default_rng(order)
+    root, table = rng.normal(size=(order, order)), rng.normal(size=(order, columns))
+    low = graph.cholesky(root @ root.T * np.exp(X[0]) + np.eye(order))
+    solved = graph.solve_triangular(low, np.sin(table * X[1]), transposed=transposed)
+    output = scalar_of(low @ np.tanh(solved)) + np.log(np.diagonal(low)).sum()
+    assert_three_agree(output, X, POINT, width=width)
+
+
+@given(rows=st.integers(2, 20_000), groups=st.integers(5, 3000), skew=st.sampled_from([1, 8]))
+def test_group_totals_match_bincount(rows, groups, skew):
+    rng = np.random.default_rng(rows)
+    codes, weights = (rng.random(rows) ** skew * groups).astype(int), rng.normal(size=rows)
+    x = graph.symbol("x", (groups,))
+    _, slope = Kernel(np.sum(x[codes] * weights), x)(np.ones(groups))
+    assert_allclose(slope, np.bincount(codes, weights, groups), atol=1e-11)
+
+
+@pytest.mark.parametrize("steps", [8, 50])
+def test_a_scan_keeps_what_its_unused_branches_hide(steps):
+    """The linear part of a long scan is moved out of its loop."""
+    y = np.random.default_rng(4).normal(size=steps)
+    y[::5] = np.nan
+
+    def step(state, value):
+        level, slope = state
+        guess = (level + slope) * X[0] / 4 - X[1]
+        miss = np.where(value == value, value - guess, 0.0)
+        root = np.where(value > 10, np.sqrt(-1 - level**2), 0.5)
+        return (guess + root * miss, -(slope - np.tanh(level) * X[2]) / 3 + miss / 5), miss
+
+    assert_three_agree(np.sum(graph.scan(step, (0.0, X[3]), y)[1] ** 2), X, POINT)
 
 
 def test_threads_share_a_kernel():

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.codegen import small_matrices
 from posteriori.codegen.instructions import as_number, instructions
-from posteriori.codegen.ir import Function, Loop, Value, from_lanes, select
+from posteriori.codegen.ir import Function, Loop, Value, from_lanes, lane_numbers, select
 from posteriori.codegen.lapack import dense_call
 from posteriori.codegen.memory import SCRATCH, ZEROED, Layout, Place
-from posteriori.codegen.routines import scatter_add, scipy_routine
+from posteriori.codegen.routines import scipy_routine
+from posteriori.codegen.scattering import scatter_add, scatter_table
 from posteriori.codegen.schedule import Pass, Task, in_memory, source
 from posteriori.graph import Node
 from posteriori.graph.primitives import PRIMITIVES
@@ -127,11 +129,12 @@ class Emitter:
             target = self._element(task.node, task.node.value[task.piece].item())
             body.store(target.load(changing=True) + as_number(self._scalar(task.input)), target)
         elif task.kind == "place":
-            pairs = _interleaved(self._checked(task.node.value[task.piece], task.node))
+            targets = self._checked(task.node.value[task.piece], task.node)
+            entries, slices = scatter_table(targets, spare=task.node.size)  # in the padding
             addresses = self._address(task.node), self._address(task.input)
-            table = self._pointer(self.layout.share(pairs))
-            body.call(scatter_add(), *addresses, table, self._integer(pairs.size))
-            self.external += 6 * pairs.size
+            table = self._pointer(self.layout.share(entries))
+            body.call(scatter_add(), *addresses, table, self._integer(slices))
+            self.external += 2 * entries.size + 20 * slices
 
     def _pass(self, step: Pass) -> None:
         function, width = self.function, self.width
@@ -161,8 +164,7 @@ class Emitter:
                 if task.kind == "store":
                     loop.block.store(value, self._address(task.node).offset(loop.counter))
                     continue
-                lanes = ", ".join(f"i64 {lane}" for lane in range(width))
-                inside = Value(f"<{lanes}>", "i64", width, function.body) < length - loop.counter
+                inside = lane_numbers(function, width) < length - loop.counter
                 if task.kind == "sum":
                     total = loop.carry(function.literal(0.0, "double", width))
                     totals[task.node] = loop.next[total] = select(inside, total + value, total)
@@ -211,38 +213,52 @@ class Emitter:
         self.work += 2 * len(loop.block.lines) * body.steps  # each step waits for the last
 
     def _dense(self, node: Node) -> None:
-        function, result = self.function, self.place(node)
-        name, args = dense_call(node, [self.place(arg) for arg in node.args], result)
+        function, result = self.function, self._address(node)
+        rows, columns = node.shape
+        vectors = -(-columns // self.width)
         if node.op != "matmul":
             size = self._integer(8 * node.size)
-            function.copy(self._pointer(result), self._address(node.args[-1]), size)
-        pointers = [self._pointer(self._by_reference(arg)) for arg in args]
-        if node.op == "cholesky":
-            status = self._pointer(self.layout.reserve(SCRATCH, 4))
-            function.body.call(scipy_routine("linalg.cython_lapack", name), *pointers, status)
-            failed = status.load("i32").differs(0)
-            function.fill(self._pointer(result), -1, select(failed, size, 0))  # all bits set: NaN
+            function.copy(result, self._address(node.args[-1]), size)
+        is_small = rows <= small_matrices.MOST_ROWS and vectors <= small_matrices.MOST_VECTORS
+        if node.op == "matmul":
+            (a, b), (flip_a, flip_b) = node.args, node.value
+            inner = b.size // columns
+            is_small &= inner <= small_matrices.MOST_ROWS and (inner == 1 or not flip_b)
+            is_small &= columns > 1
+        if not is_small:
+            failed = self._lapack(node)
+        elif node.op == "matmul":
+            strides = (1, rows) if flip_a else (inner, 1)
+            sizes = map(self._integer, (rows, inner, columns, *strides))
+            routine = small_matrices.product_routine(self.width, vectors)
+            function.body.call(routine, self._address(a), self._address(b), result, *sizes)
+        elif node.op == "solve":
+            routine = small_matrices.solve_routine(self.width, vectors, node.value)
+            low = self._address(node.args[0])
+            function.body.call(routine, low, self._integer(rows), result, self._integer(columns))
         else:
-            function.body.call(scipy_routine("linalg.cython_blas", name), *pointers)
+            routine = small_matrices.cholesky_routine(self.width, vectors)
+            scratch = self._pointer(self.layout.reserve(SCRATCH, 8 * node.size))
+            function.body.call(routine, result, self._integer(rows), scratch)
+            failed = (
+                self._pointer(self.place(node).element(node.size - 1)).load(changing=True) > 0.0
+            ) ^ 1
+        if node.op == "cholesky":
+            function.fill(result, -1, select(failed, size, 0))  # all bits set: NaN
         self.external += node.size * node.args[0].size // len(node) // 4 + 300
+
+    def _lapack(self, node: Node) -> Any:
+        """Returns whether a Cholesky factorisation failed."""
+        name, args = dense_call(node, [self.place(arg) for arg in node.args], self.place(node))
+        pointers = [self._pointer(self._by_reference(arg)) for arg in args]
+        if node.op != "cholesky":
+            return self.function.body.call(scipy_routine("linalg.cython_blas", name), *pointers)
+        status = self._pointer(self.layout.reserve(SCRATCH, 4))
+        self.function.body.call(scipy_routine("linalg.cython_lapack", name), *pointers, status)
+        return status.load("i32").differs(0)
 
     def _by_reference(self, arg: Any) -> Place:
         if isinstance(arg, Place):
             return arg
         kind = {str: "S1", float: np.float64}.get(type(arg), np.int32)
         return self.layout.share(np.array([arg], dtype=kind))  # type: ignore[call-overload]
-
-
-def _interleaved(targets: np.ndarray, window: int = 2048) -> np.ndarray:
-    """(source << 32 | target) for a scatter, ordered so that neighbours differ in their target.
-
-    Adding twice in a row to one total waits for the first addition. Within windows that fit the
-    cache, every target gets its first value, then every target its second, and so on.
-    """
-    sources = np.arange(len(targets))
-    groups = sources // window * (targets.max() + 1) + targets
-    order = np.argsort(groups, kind="stable")
-    is_first = np.diff(groups[order], prepend=-1) != 0
-    turn = sources - np.maximum.accumulate(np.where(is_first, sources, 0))
-    order = order[np.argsort(order // window * window + turn, kind="stable")]
-    return order << 32 | targets[order]

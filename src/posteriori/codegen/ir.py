@@ -27,6 +27,7 @@ class Block:
         self.function, self.depth = function, depth
         self.lines: list[str] = []
         self.known: dict[str, Value] = {}
+        self.label = "entry"  # of the basic block that the next line joins
 
     def compute(self, instruction: str, kind: str, width: int = 1) -> Value:
         """The result of an instruction that has no side effect."""
@@ -186,6 +187,12 @@ def from_lanes(lanes: Sequence[Value]) -> Value:
     return vector
 
 
+def lane_numbers(function: Function, width: int) -> Value:
+    """The vector 0, 1, 2, ..."""
+    lanes = ", ".join(f"i64 {lane}" for lane in range(width))
+    return Value(f"<{lanes}>", "i64", width, function.body)
+
+
 def at_address(address: int) -> str:
     """The call target for machine code at a known address."""
     return f"inttoptr (i64 {address} to ptr)"
@@ -194,8 +201,9 @@ def at_address(address: int) -> str:
 class Loop:
     """The body of a counted loop, and the values that it carries from one pass to the next."""
 
-    def __init__(self, function: Function) -> None:
-        self.block = Block(function, 1)
+    def __init__(self, function: Function, depth: int) -> None:
+        self.block = Block(function, depth)
+        self.block.label = function.fresh("loop")
         self.carried: list[tuple[Value, Value]] = []
         self.next: dict[Value, Value] = {}
         self.counter = self.carry(function.literal(0, "i64"))
@@ -213,7 +221,6 @@ class Function:
     def __init__(self, parameters: Sequence[tuple[str, int]]) -> None:
         self.count = 0
         self.body = Block(self, 0)
-        self.label = "entry"
         self.declarations: set[str] = set()
         self.parameters = [Value(self.fresh("%a"), *each, self.body) for each in parameters]
 
@@ -248,32 +255,35 @@ class Function:
         everywhere = self.body.compute(
             f"bitcast {condition} to i{condition.width}", f"i{condition.width}"
         )
-        leave, self.label = self.fresh("leave"), self.fresh("stay")
+        leave, stay = self.fresh("leave"), self.fresh("stay")
+        self.body.label = stay
         self.body.lines += [
-            f"br {everywhere.equals(-1)}, label %{leave}, label %{self.label}",
-            f"{leave}:\nret {result}\n{self.label}:",
+            f"br {everywhere.equals(-1)}, label %{leave}, label %{stay}",
+            f"{leave}:\nret {result}\n{stay}:",
         ]
 
     @contextmanager
-    def loop(self, end: Value, stride: int = 1) -> Iterator[Loop]:
+    def loop(self, end: Value, stride: int = 1, within: Loop | None = None) -> Iterator[Loop]:
         """A loop whose counter goes from 0 to `end`, which must be positive."""
-        loop = Loop(self)
+        outer = within.block if within else self.body
+        loop = Loop(self, outer.depth + 1)
+        inside = loop.block.label
         yield loop
         loop.next[loop.counter] = loop.counter + stride
         again = loop.next[loop.counter] < end
-        before, inside, self.label = self.label, self.fresh("loop"), self.fresh("after")
-        self.body.lines.append(f"br label %{inside}\n{inside}:")
-        self.body.lines += [
+        before, outer.label = outer.label, self.fresh("after")
+        outer.lines.append(f"br label %{inside}\n{inside}:")
+        outer.lines += [
             f"{now.name} = phi {now.type} [{start.name}, %{before}], "
-            f"[{loop.next[now].name}, %{inside}]"
+            f"[{loop.next[now].name}, %{loop.block.label}]"
             for now, start in loop.carried
         ]
-        self.body.lines += loop.block.lines
-        self.body.lines.append(f"br {again}, label %{inside}, label %{self.label}\n{self.label}:")
+        outer.lines += loop.block.lines
+        outer.lines.append(f"br {again}, label %{inside}, label %{outer.label}\n{outer.label}:")
 
-    def outside(self, value: Value) -> Value:
+    def outside(self, value: Value, within: Loop | None = None) -> Value:
         """A value from the last pass of a finished loop."""
-        return Value(value.name, value.kind, value.width, self.body)
+        return Value(value.name, value.kind, value.width, within.block if within else self.body)
 
     def finish(self, result: Value | None = None) -> str:
         """The text of the module."""

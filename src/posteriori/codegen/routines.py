@@ -37,7 +37,8 @@ def _one_lane(name: str, *args: Value) -> Value:
     return call(target, *args, extra=", i32 0")
 
 
-def _install(text: str) -> int:
+def install(text: str) -> int:
+    """The address of the compiled routine, which lives as long as the process."""
     # An address in the text holds only in this process.
     code = MachineCode(text, optimise=True, stored="inttoptr" not in text)
     _COMPILED.append(code)
@@ -49,23 +50,11 @@ def _vector_routine(name: str, width: int, count: int) -> int:
     function = Function([("double", width)] * count)
     args = function.parameters
     if hasattr(vector_math, name):
-        return _install(function.finish(getattr(vector_math, name)(*args)))
+        return install(function.finish(getattr(vector_math, name)(*args)))
     if on_positive := getattr(vector_math, f"{name}_of_positive", None):
         function.return_if((args[0] < 0.0) ^ 1, on_positive(*args))
     lanes = [_one_lane(name, *(arg.lane(i) for arg in args)) for i in range(width)]
-    return _install(function.finish(from_lanes(lanes)))
-
-
-@cache
-def scatter_add() -> str:
-    """run(totals, values, pairs, count): totals[pairs[k, 0]] += values[pairs[k, 1]] for each k."""
-    function = Function([("ptr", 1)] * 3 + [("i64", 1)])
-    totals, values, pairs, count = function.parameters
-    with function.loop(count) as loop:
-        pair = pairs.offset(loop.counter, "i64").load("i64")
-        total = totals.offset(pair & (2**32 - 1))
-        loop.block.store(total.load(changing=True) + values.offset(pair >> 32).load(), total)
-    return at_address(_install(function.finish()))
+    return install(function.finish(from_lanes(lanes)))
 
 
 @cache
@@ -81,7 +70,7 @@ def for_each_row() -> Callable[..., None]:
         )
         loop.block.perform(f"call double {program.name}({point}, {result}, {slots})", "double")
     parameters = [ctypes.c_void_p if kind == "ptr" else ctypes.c_int64 for kind in kinds]
-    return ctypes.CFUNCTYPE(None, *parameters)(_install(function.finish()))
+    return ctypes.CFUNCTYPE(None, *parameters)(install(function.finish()))
 
 
 def _python_api(name: str, result: type, *parameters: type) -> Callable[..., Any]:

@@ -154,7 +154,9 @@ def _through_scan(node: Node, adjoints: dict[int, Node]) -> Iterator[tuple[Node,
     inner, outer = [*loop.states, *loop.operands, *later], [*before, *node.args[count:], *streams]
     slopes = substitute(slopes, dict(zip(inner, outer, strict=True)))
     slopes[:count] = [slope + adjoints.get(k, 0.0) for k, slope in enumerate(slopes[:count])]
-    solved = recurrence([constant(0.0)] * count, streams, slopes[:count], not loop.reverse)
+    solved = recurrence(
+        [constant(0.0)] * count, streams, slopes[:count], not loop.reverse, adjoint=True
+    )
     slopes = substitute(slopes, dict(zip(streams, solved, strict=True)))
 
     first_step = loop.steps - 1 if loop.reverse else 0

@@ -6,6 +6,7 @@ from typing import Any
 
 from posteriori.errors import ModelError
 from posteriori.graph.evaluation import evaluate
+from posteriori.graph.hoisting import hoisted
 from posteriori.graph.indexing import at
 from posteriori.graph.node import Node, as_node, require_small, symbol
 from posteriori.graph.structure import broadcast_to
@@ -88,13 +89,18 @@ def frontier(results: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
 
 
 def recurrence(
-    starts: Sequence[Node], states: Sequence[Node], updates: Sequence[Node], reverse: bool = False
+    starts: Sequence[Node],
+    states: Sequence[Node],
+    updates: Sequence[Node],
+    reverse: bool = False,
+    adjoint: bool = False,
 ) -> list[Node]:
     """The values that scalar states hold before each step.
 
     Here `states` are symbols with one element per step, and `updates` are elementwise in them.
     Whatever does not depend on a state stays outside the loop, where it can be vectorised.
     """
+    updates = hoisted(updates, states, adjoint)
     outer = frontier(updates, states)
     scalars = [symbol("state") for _ in states]
     operands = [symbol("operand") for _ in outer]

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import evaluate
 from posteriori.inference.exact import exact_solution
@@ -78,6 +79,7 @@ def _automatic(model: Model, settings: Settings, earlier: Draws | None = None) -
     return failures[0]
 
 
+@one_blas_thread()
 def _warm_starts(space: Space, model: Model, earlier: Draws, settings: Settings) -> np.ndarray:
     """Earlier draws of the unknowns that the space keeps as they were, and random values else."""
     stated, starts = {each.symbol for each in model.unknowns}, space.starts(settings)
@@ -92,6 +94,7 @@ def _warm_starts(space: Space, model: Model, earlier: Draws, settings: Settings)
     return np.where(np.isfinite(space.heights(warm))[:, None], warm, starts)
 
 
+@one_blas_thread()
 def _repaired(
     method: str, space: Space, stated: Model, settings: Settings, starts: np.ndarray | None = None
 ) -> Solution:
@@ -187,6 +190,7 @@ def _nothing_left(model: Model, settings: Settings) -> Solution:
     return Solution("exact", shape, dict, independent=True, log_evidence=float(total))
 
 
+@one_blas_thread()
 def _as_stated(model: Model, settings: Settings) -> Solution:
     """The named method, with no reduction but the sum over discrete unknowns."""
     from posteriori.inference.multimodal import searched  # loads Numba

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from posteriori.blas import one_blas_thread
 from posteriori.methods.target import Target
 
 # Half-widths of the boxes around the origin that are tried, ten points in each
@@ -9,6 +10,7 @@ _REACHES = (2.0, 2.0, 0.5, 0.01, 5.0, 12.0, 30.0, 1e3, 1e6)
 _ABSURD = -1e6
 
 
+@one_blas_thread()
 def finite_starts(target: Target, generators: list[np.random.Generator]) -> np.ndarray | None:
     """A random point with a finite density and gradient per generator; None if there is none."""
     workspace = target.workspace()
