@@ -9,10 +9,11 @@ from scipy import linalg, stats
 
 import posteriori as po
 from posteriori.data import read_table
-from posteriori.graph import evaluate, topological
+from posteriori.graph import evaluate, evaluate_draws, topological
 from posteriori.model import FunctionRecipe, coordinates_of
 from posteriori.reductions import ease
 from posteriori.reductions.series import collapse_series
+from tests.monte_carlo import assert_same_posterior
 
 START = po.Normal(0, 2)
 
@@ -197,11 +198,118 @@ def test_a_structural_model_matches_statsmodels():
 @pytest.mark.parametrize(("sd", "sigma"), [(0.3, 1), (1e-9, 0.5), (2, 1e-7), (1e-3, 2)])
 def test_sine_waves_give_what_the_filter_does(name, sd, sigma, monkeypatch):
     data, model = rows(np.random.default_rng(0).permutation(700)), model_of([name])
+    assert_allclose(*by_filter(model, data, monkeypatch, sd=sd, sigma=sigma), rtol=1e-10)
+
+
+def by_filter(model, data, monkeypatch, **values):
+    """The collapsed density, which must need no filter, and the filter's."""
     smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
     assert all(node.op != "scan" for node in topological(smaller.factors))
-    fast = collapsed_density(model, data, sd=sd, sigma=sigma)
-    monkeypatch.setattr("posteriori.reductions.series.walk_products", lambda *args: None)
-    assert_allclose(fast, collapsed_density(model, data, sd=sd, sigma=sigma), rtol=1e-10)
+    fast = collapsed_density(model, data, **values)
+    with monkeypatch.context() as patch:
+        for name in ("walk_products", "cyclic_products"):
+            patch.setattr(f"posteriori.reductions.series.{name}", lambda *args: None)
+        return fast, collapsed_density(model, data, **values)
+
+
+@pytest.mark.parametrize("name", ["walk", "pinned"])
+@pytest.mark.parametrize(("sd", "sigma"), [(0.3, 1), (1e-9, 0.5), (2, 1e-7)])
+def test_sine_waves_bridge_gaps_and_missing_outcomes(name, sd, sigma, monkeypatch):
+    data = rows(np.delete(np.arange(300), [1, 40, 41, 42, 298]))
+    data["y"][[100, -1]] = np.nan
+    assert_allclose(*by_filter(model_of([name]), data, monkeypatch, sd=sd, sigma=sigma), rtol=1e-10)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(["trend", "season", "waves", "walk season", "trend waves", "waves season"]),
+    st.integers(30, 50),
+    st.lists(st.integers(1, 28), max_size=3),
+    st.floats(-12, 1),
+    st.floats(-6, 1),
+)
+def test_a_circle_of_time_gives_the_dense_likelihood(names, count, gaps, log_sd, log_sigma):
+    t, sd, sigma = np.delete(np.arange(count), gaps)[::-1], np.exp(log_sd), np.exp(log_sigma)
+    data, model = rows(t), model_of(names.split())
+    cov = signal_cov(names.split(), t, data["x"], sd) + sigma**2 * np.eye(len(t))
+    cov = stats.Covariance.from_cholesky(np.linalg.cholesky(cov))
+    smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
+    assert all(node.op != "scan" for node in topological(smaller.factors))
+    expected = stats.multivariate_normal(data["x"], cov).logpdf(data["y"])
+    assert_allclose(collapsed_density(model, data, sd=sd, sigma=sigma), expected, rtol=1e-6)
+
+
+def structural(period, harmonics, start, spread=1.0):
+    def model(m, t, x, y):
+        m.a, m.b, m.c, m.sigma = (po.HalfNormal(1) for _ in range(4))
+        m.slope = po.Normal(0, m.a)
+        m.level = po.LocalTrend(m.a, m.b, start).over(t)
+        m.season = po.Seasonal(period, m.c, harmonics=harmonics, start=start).over(t)
+        m.observe(y, po.Normal(m.level[t] + m.season[t] + m.slope * x, m.sigma * spread))
+
+    return model
+
+
+@pytest.mark.parametrize("start", [po.Flat(), po.Normal(3, 0.5)], ids=repr)
+@pytest.mark.parametrize(("period", "harmonics"), [(12, None), (7, None), (52.18, 3), (4, 2)])
+def test_a_circle_of_time_gives_what_the_filter_does(period, harmonics, start, monkeypatch):
+    data, model = rows(np.arange(401)), structural(period, harmonics, start, 1.5)
+    data["y"][[0, 200, 400]] = np.nan
+    a, b, c, sigma = np.exp(np.random.default_rng(0).uniform(-14, 1, (4, 30)))
+
+    def densities():
+        smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
+        values = dict(zip([u.symbol for u in smaller.unknowns], (a, b, c, sigma), strict=True))
+        scans = sum(node.op == "scan" for node in topological(smaller.factors))
+        return scans, evaluate_draws(smaller.factors[:1], values)[0]
+
+    scans, fast = densities()
+    monkeypatch.setattr("posteriori.reductions.series.cyclic_products", lambda *args: None)
+    assert not scans
+    assert_allclose(fast, densities()[1], rtol=1e-7)
+
+
+def test_repeated_rows_are_pooled_onto_the_circle(monkeypatch):
+    data, values = rows(np.tile(np.arange(40), 4)), {"a": 0.3, "b": 0.02, "c": 0.1, "sigma": 0.8}
+    assert_allclose(*by_filter(structural(4, None, START), data, monkeypatch, **values))
+
+
+def test_series_that_fit_no_circle_are_filtered():
+    def pinned(m, t, x, y):
+        m.level = po.LocalTrend(0.3, 0.1, start=0).over(t)
+        m.observe(y, po.Normal(m.level[t], 1))
+
+    def uneven(m, t, x, y):
+        m.level = po.LocalTrend(0.3, 0.1).over(t)
+        m.observe(y, po.Normal(m.level[t], np.exp(x)))
+
+    def changing_slope(m, t, x, y):
+        m.level, m.slope = po.RandomWalk(0.3).over(t), po.RandomWalk(0.3).over(t)
+        m.observe(y, po.Normal(m.level[t] + m.slope[t] * x, 1))
+
+    for model in (pinned, uneven, changing_slope):
+        found = collapse_series(FunctionRecipe(model).build(read_table(rows(np.arange(40)))))
+        assert any(node.op == "scan" for node in topological(found.model.factors))
+
+
+@pytest.mark.parametrize("names", [["walk"], ["ar3"], ["trend", "waves"]], ids=str)
+def test_the_smoother_draws_from_the_law_of_the_graph(names, monkeypatch):
+    def model(m, t, x, y):
+        m.sd, m.sigma = po.LogNormal(-1, 0.3), po.LogNormal(0, 0.3)
+        m.b = po.Normal(0, m.sd)
+        m.x = TERMS[names[0]][0](m.sd).over(t)
+        mean = m.b * x + m.x[t] * (1 + t / 9)
+        if names[1:]:
+            m.more, m.c = TERMS[names[1]][0](m.sd).over(t), po.StudentT(5, 0, 1)
+            mean = mean + m.more[t] + m.c * x**2
+        m.observe(y, po.Normal(mean, m.sigma * np.exp(x / 3)))
+
+    fits = []
+    for small in (0, 99):
+        monkeypatch.setattr("posteriori.reductions.series._SMALL_STATE", small)
+        fits.append(po.fit(model, rows(TIMES), seed=small))
+        assert fits[-1]["x"].draws.shape[-1] == 10
+    assert_same_posterior(*fits)
 
 
 def test_many_rows_at_few_times_are_pooled_exactly():

@@ -57,7 +57,7 @@ class StateSpace:
         order = np.argsort(np.r_[when, rowless], kind="stable")
         times = np.r_[when, rowless][order]
         self.count, self.events = len(times), np.argsort(order)[:rows]
-        self.is_bare = when < 0
+        self.seen, self.times, self.is_bare = seen, when, when < 0
         self.allowed = np.prod(np.concatenate([each.allowed for each in priors]))
 
         self.heads, self.moves, self.scales, self.loadings = [], [], [], []

@@ -41,7 +41,7 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
                 points[:, start : start + each.size] = values[each][rows].reshape(len(points), -1)
             batch(points, table[rows])
 
-        _fill_blocks(fill, table, block, rng, workers)
+        fill_blocks(fill, table, block, rng, workers)
         return dict(zip(expressions, batch.split(table), strict=True))
 
     return restore
@@ -58,14 +58,14 @@ def sampler(posteriors: Mapping[Node, Distribution]) -> Restore:
         found: Values = {}
         for node, posterior in posteriors.items():
             table, block = np.empty((count, node.size)), max(1, _BLOCK_NUMBERS // node.size)
-            _fill_blocks(partial(fill, table, posterior), table, block, rng, workers)
+            fill_blocks(partial(fill, table, posterior), table, block, rng, workers)
             found[node] = table.reshape(count, *node.shape)
         return found
 
     return restore
 
 
-def _fill_blocks(
+def fill_blocks(
     fill: Callable[[slice, int], None],
     table: np.ndarray,
     block: int,

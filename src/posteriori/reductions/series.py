@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,22 +22,29 @@ from posteriori.graph.structure import take
 from posteriori.model import Model, Unknown
 from posteriori.reductions.affine import Term
 from posteriori.reductions.blocks import Block
+from posteriori.reductions.cyclic import cyclic_products
 from posteriori.reductions.gaussian import Unsuitable
-from posteriori.reductions.kalman import StateSpace
+from posteriori.reductions.kalman import Products, StateSpace
 from posteriori.reductions.linear import LinearGaussian, Regressor, linear_gaussian
-from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.reduction import Reduction, Values, listed
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.spectrum import walk_products
 
 # Compiling grows with the numbers that the filter carries from one row to the next.
 _MOST_COLUMNS, _MOST_CARRIED = 80, 1500
+_SMALL_STATE = 4
+
+
+class _Solved(NamedTuple):
+    """The coefficients' posterior, by the factor of its precision, and the integral over them."""
+
+    low: Any
+    centre: Any
+    log_marginal: Any
 
 
 class SeriesRegression:
-    """response = paths + design @ coefficients + noise, whose variance is `variance` / `weights`.
-
-    `log_marginal` leaves out the noise's own normalising constant.
-    """
+    """response = paths + design @ coefficients + noise of variance `variance` / `weights`."""
 
     def __init__(
         self, linear: LinearGaussian, space: StateSpace, response: Any, weights: Any, variance: Any
@@ -46,20 +54,33 @@ class SeriesRegression:
         self.effects = sorted(linear.effects, key=lambda each: not _block(each).is_fixed)
         self.sizes = [each.node.size for each in self.effects]
         self.design, self.rotation, self.prior, self.root = self._columns()
-        rows = (self.design, response, weights, variance)
-        gram, pull, squares, log_determinant = walk_products(space, *rows) or space.products(*rows)
-        best, log_marginal = None, -0.5 * log_determinant
-        if self.effects:
-            if self.root is not None:
-                gram, pull = self.root.T @ gram @ self.root, pull @ self.root
-            width = len(self.prior)
-            # The ridge outweighs rounding, which would leave collinear columns without a factor.
-            self.low = low = cholesky(gram * (1 + 1e-14 * np.eye(width)) + self.prior)
-            self.centre = solve_triangular(low, solve_triangular(low, pull), transposed=True)
-            log_marginal += self._log_prior(self.centre) + width / 2 * np.log(2 * np.pi)
-            best = self._scaled(self.centre)
+        self.rows = (self.design, response, weights, variance)
+        self.by_waves = walk_products(space, *self.rows)
+
+    def log_marginal(self) -> Node:
+        """It leaves out the noise's own normalising constant."""
+        if self.by_waves is None and (
+            found := cyclic_products(self.space, *self.rows, self.prior, self.fixed)
+        ):
+            return self.possible(self._solve(*found).log_marginal)
+        return self.possible(self.solved.log_marginal)
+
+    @cached_property
+    def solved(self) -> _Solved:
+        return self._solve(self.by_waves or self.space.products(*self.rows), self.prior)
+
+    def _solve(self, products: Products, prior: np.ndarray) -> _Solved:
+        gram, pull, squares, log_determinant = products
+        if not self.effects:
+            return _Solved(None, None, -0.5 * (log_determinant + squares(None)))
+        if self.root is not None:
+            gram, pull = self.root.T @ gram @ self.root, pull @ self.root
+        # The ridge outweighs rounding, which would leave collinear columns without a factor.
+        low = cholesky(gram * (1 + 1e-14 * np.eye(len(prior))) + prior)
+        centre = solve_triangular(low, solve_triangular(low, pull), transposed=True)
         # Squares at a rounded solution can only be too large, so they make no false peak.
-        self.log_marginal = self.possible(log_marginal - 0.5 * squares(best))
+        terms = len(prior) * np.log(2 * np.pi) - log_determinant - squares(self._scaled(centre))
+        return _Solved(low, centre, 0.5 * terms + self._log_prior(centre, low, prior))
 
     def possible(self, log_density: Any) -> Node:
         """The log density, or -inf where a series would not be stationary."""
@@ -88,7 +109,7 @@ class SeriesRegression:
         rotation, bare = np.eye(width), design[self.space.is_bare, :fixed]
         if bare.size:
             rotation[:fixed, :fixed] = np.linalg.svd(bare[: 4 * fixed])[2].T
-        self.proper_count = proper.sum()
+        self.proper_count, self.fixed = proper.sum(), fixed
         return design @ rotation, rotation, rotation.T * proper @ rotation, root
 
     def _require_proper(self, flat: np.ndarray, proper: np.ndarray) -> None:
@@ -106,29 +127,47 @@ class SeriesRegression:
     def _scaled(self, v: Any) -> Any:
         return v if self.root is None else self.root @ v
 
-    def _log_prior(self, v: Any) -> Any:
+    def _log_prior(self, v: Any, low: Any, prior: np.ndarray) -> Any:
         """That of the standard values, with the log Jacobian of the map to them."""
-        squares = np.sum(v * (self.prior @ v)) + self.proper_count * np.log(2 * np.pi)
-        return -0.5 * squares - np.sum(np.log(np.diagonal(self.low)))
+        squares = np.sum(v * (prior @ v)) + self.proper_count * np.log(2 * np.pi)
+        return -0.5 * squares - np.sum(np.log(np.diagonal(low)))
 
     def draw(self) -> tuple[list[Node], dict[Node, Node], Node]:
         """Symbols for standard normal values, the unknowns from them, and their log prior."""
         normals = [symbol(each.name, each.symbol.shape) for each in self.space.unknowns]
-        response, deviations, log_prior = self.response, {}, 0.0
+        response, v, log_prior = self.response, None, 0.0
         if self.effects:
             own = [symbol(each.node.value, each.node.shape) for each in self.effects]
             z = np.concatenate([each.reshape(-1) for each in own])
-            v = self.centre + solve_triangular(self.low, z, transposed=True)
-            response, log_prior = response - self.design @ self._scaled(v), self._log_prior(v)
-            standard, start = self.rotation @ v, 0
-            for each, size in zip(self.effects, self.sizes, strict=True):
-                part = standard[start : (start := start + size)].reshape(each.node.shape)
-                deviations[each.node] = _block(each).effect.from_standard(part)
+            v = self.solved.centre + solve_triangular(self.solved.low, z, transposed=True)
+            response = response - self.design @ self._scaled(v)
+            log_prior = self._log_prior(v, self.solved.low, self.prior)
             normals += own
         paths, log_density = self.space.draw(response, self.precision, normals)
+        return normals, paths | self._effects(v, paths), self.possible(log_prior + log_density)
+
+    def _effects(self, v: Any, paths: dict[Node, Node]) -> dict[Node, Node]:
+        """The unknowns that are effects, from the rotated standard values."""
+        deviations, start = {}, 0
+        for each, size in zip(self.effects, self.sizes, strict=True):
+            part = self.rotation[start : (start := start + size)] @ v
+            deviations[each.node] = _block(each).effect.from_standard(part.reshape(each.node.shape))
         values = substitute(list(self.linear.values.values()), deviations | paths)
-        found = paths | dict(zip(self.linear.values, values, strict=True))
-        return normals, found, self.possible(log_prior + log_density)
+        return dict(zip(self.linear.values, values, strict=True))
+
+    def restore(self, values: Values, *args: Any) -> Values:
+        """The way back. A small state is sooner compiled than Numba is loaded."""
+        if self.space.size <= _SMALL_STATE:
+            normals, expressions, _ = self.draw()
+            return restorer(expressions, normals)(values, *args)
+        from posteriori.reductions.smoother import Smoother
+
+        *paths, drawn = Smoother(self.space, self.rows, self.root, self.prior).draw(values, *args)
+        found = {each.symbol: x for each, x in zip(self.space.unknowns, paths, strict=True)}
+        if not self.effects:
+            return found
+        v = symbol("v", drawn.shape[1:])
+        return found | restorer(self._effects(v, {}))(values | found | {v: drawn}, *args)
 
 
 def _block(regressor: Regressor) -> Block:
@@ -234,14 +273,9 @@ def collapse_series(model: Model) -> Reduction | None:
         return None
     response, noise = linear.response - contribution(others), linear.noise
     system = SeriesRegression(linear, space, response, linear.row_scale**2, noise * noise)
-    integral = system.log_marginal + linear.constant - linear.count * np.log(noise)
+    integral = system.log_marginal() + linear.constant - linear.count * np.log(noise)
     gone = [each for each in model.unknowns if each.symbol in removed | set(linear.values)]
     unknowns = tuple(each for each in model.unknowns if each not in gone)
-
-    def restore(*args: Any) -> Any:
-        normals, values, _ = system.draw()
-        return restorer(values, normals)(*args)
-
     return Reduction(
         replace(
             model,
@@ -252,5 +286,5 @@ def collapse_series(model: Model) -> Reduction | None:
         ),
         f"Integrated out {listed(each.name for each in gone)} of the Gaussian likelihood; these "
         "were drawn back exactly, by a Kalman smoother.",
-        restore,
+        system.restore,
     )

@@ -4,53 +4,115 @@ Sine waves diagonalise the walk's covariance whatever its sd. Each wave's weight
 function of its eigenvalue, so sums over the waves follow from about a hundred eigenvalues.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.graph import Node, as_node
+from posteriori.graph import Node, as_node, cholesky, solve_triangular
+from posteriori.graph.structure import take
 from posteriori.reductions.kalman import Products, StateSpace
 
 # Poles lie π from the real log eigenvalues, so 18 points on a panel of width 2 give 15 digits.
 _PANEL, _POINTS = 2.0, 18
+_MOST_GAPS = 32
+
+
+class Even(NamedTuple):
+    """The `rows` that see a path, at rising whole `times`, and the `bare` ones that see none."""
+
+    rows: np.ndarray
+    times: np.ndarray
+    bare: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def weight(self) -> float:
+        """That of every row with a time."""
+        return float(self.weights[self.rows[0]])
+
+    def table(
+        self, design: np.ndarray, response: np.ndarray, start: int, stop: int
+    ) -> tuple[np.ndarray, ...]:
+        """A first fit, and the weighted design and residual: at each time, and in the bare rows.
+
+        A time without a row is filled in, and gets a column of its own before the others.
+        Without the first fit taken out, the squares would lose their digits to a large mean.
+        """
+        root, times = np.sqrt(self.weights), np.arange(start, stop)
+        first = np.linalg.lstsq(design * root[:, None], response * root)[0]
+        table = np.column_stack([design, response - design @ first]) * root[:, None]
+        filled = [np.interp(times, self.times, each) for each in table[self.rows].T]
+        gaps = times[:, None] == np.setdiff1d(times, self.times)
+        return first, np.column_stack([gaps, *filled]), table[self.bare]
+
+
+def even_rows(space: StateSpace, response: Any, weights: Any) -> Even | None:
+    """The rows, if they are known, and see the paths equally well at distinct whole steps."""
+    if Node in (type(response), type(weights)):
+        return None
+    rows = np.flatnonzero(~space.is_bare & (weights > 0))
+    rows = rows[np.argsort(space.times[rows])]
+    times = space.times[rows]
+    if not len(rows) or (times % 1).any() or not np.diff(times).all() or np.ptp(weights[rows]):
+        return None
+    return Even(rows, times.astype(int), np.flatnonzero(space.is_bare & (weights > 0)), weights)
+
+
+def step_sd(path: Any) -> Node | None:
+    """The sd of one step, if the path has the same known lags and the same sd at every step."""
+    if path.is_walk:
+        return as_node(take(as_node(path.scale), 0) / np.sqrt(path.positions[0]))
+    is_even = all(type(each) is not Node and each.size == 1 for each in path.lags)
+    is_even &= path.scale.size == 1 and path.positions[0] == len(path.lags)
+    return take(as_node(path.scale), 0) if is_even else None
+
+
+def without_gaps(gram: Any, gaps: int) -> tuple[Any, Any]:
+    """Integrate out the values in the gaps, which gives a change in the log determinant too."""
+    if not gaps:
+        return gram, 0.0
+    low = cholesky(gram[:gaps, :gaps])
+    white = solve_triangular(low, gram[:gaps, gaps:])
+    return gram[gaps:, gaps:] - white.T @ white, 2 * np.sum(np.log(np.diagonal(low)))
+
+
+def products_of(both: Any, first: np.ndarray, log_determinant: Any, *white: Any) -> Products:
+    """From the Gram matrix of the design and the `first` fit's residual, and more `white` rows."""
+    more = [each for each in white if each.size]
+
+    def squares(coefficients: Any) -> Any:
+        residual = np.concatenate([first - coefficients, [1.0]]) if first.size else np.ones(1)
+        return np.sum(residual * (both @ residual)) + sum(np.sum((x @ residual) ** 2) for x in more)
+
+    if not first.size:
+        return Products(None, None, squares, log_determinant)
+    whole = both + sum(each.T @ each for each in more)
+    gram, pull = whole[:-1, :-1], whole[:-1, -1]
+    return Products(gram, pull + gram @ first, squares, log_determinant)
 
 
 def walk_products(
     space: StateSpace, design: np.ndarray, response: Any, weights: Any, variance: Any
 ) -> Products | None:
-    """What `space.products` gives, if one walk is seen once at each step, and equally well."""
-    prior, bare = space.unknowns[0].prior, space.is_bare
-    known = [response, weights, *prior.lags, space.loadings[0]]
-    if space.size > 1 or prior.scale.size > 1 or Node in map(type, known) or prior.lags[0] != 1:
+    """What `space.products` gives, if one walk is seen at nearly every step, and equally well."""
+    prior = space.unknowns[0].prior
+    if space.size > 1 or not prior.is_walk or type(space.loadings[0]) is Node:
         return None
-    rows = np.flatnonzero(~bare)[np.argsort(space.events[~bare])]
-    if not np.array_equal(space.events[rows], space.moves[0]) or np.ptp(weights[rows]):
+    if (even := even_rows(space, response, weights)) is None:
         return None
-
-    # Without a first fit taken out, the squares would lose their digits to a large mean.
-    first = np.linalg.lstsq(design, response)[0]
-    table = np.column_stack([design, response - design @ first]) * np.sqrt(weights)[:, None]
-    n = len(rows)
-    waves = np.fft.rfft(np.pad(table[rows], [(1, 0), (0, 0)]), 4 * n + 2, axis=0)[1:-1:2].imag
+    n, sd = int(even.times[-1]), step_sd(prior)
+    if sd is None or (gaps := n - len(even.rows)) > min(_MOST_GAPS, n // 30):
+        return None
+    first, table, direct = even.table(design, response, 1, n + 1)
+    waves = np.fft.rfft(np.pad(table, [(1, 0), (0, 0)]), 4 * n + 2, axis=0)[1:-1:2].imag
     waves *= 2 / np.sqrt(2 * n + 1)
     eigenvalues = 0.25 / np.sin((np.arange(n) + 0.5) * np.pi / (2 * n + 1)) ** 2
     nodes, counts, moments = _condensed(np.log(eigenvalues), waves)
 
-    totals = prior.scale.reshape(()) ** 2 * (weights[rows[0]] * np.exp(nodes)) + variance
-    both = as_node((1 / totals) @ moments).reshape(table.shape[1], -1)
-    log_determinant = np.sum(counts * np.log(totals)) - n * np.log(variance)
-    direct = table[bare]  # the rows at the start, which see no wave
-    if not first.size:
-        total = both[0, 0] + np.sum(direct**2) / variance
-        return Products(None, None, lambda _: total, log_determinant)
-
-    def squares(coefficients: Any) -> Any:
-        residual = np.concatenate([first - coefficients, [1.0]])
-        return np.sum(residual * (both @ residual)) + np.sum((direct @ residual) ** 2) / variance
-
-    whole = both + direct.T @ direct / variance
-    gram, pull = whole[:-1, :-1], whole[:-1, -1]
-    return Products(gram, pull + gram @ first, squares, log_determinant)
+    totals = sd**2 * (even.weight * np.exp(nodes)) + variance
+    both, change = without_gaps(as_node((1 / totals) @ moments).reshape(table.shape[1], -1), gaps)
+    change += np.sum(counts * np.log(totals)) - len(even.rows) * np.log(variance)
+    return products_of(both, first, change, direct / np.sqrt(variance))
 
 
 def _condensed(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,0 +1,234 @@
+"""The likelihood of evenly observed levels, trends and seasons, as one sum over frequencies.
+
+Bend time into a circle, with a change of sign at the joint, and Fourier waves diagonalise every
+such path whatever its sd. The true path, which starts at 0, is the cyclic one less H c: c is the
+cyclic state at time 0, and H its course without shocks. A series' start has the same columns H, so
+it takes c in. That changes nothing under a flat prior, and adds a few rows under a proper one.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posteriori.graph import as_node, cholesky, solve_triangular
+from posteriori.graph.structure import take
+from posteriori.graph.traverse import deduplicate
+from posteriori.linalg import triangular
+from posteriori.reductions.kalman import Products, StateSpace
+from posteriori.reductions.spectrum import Even, even_rows, products_of, step_sd, without_gaps
+
+_MOST_MOMENTS = 20_000_000
+_WORST_CANCELLING = 1e11  # the squares before the joint is mended, in units of those after
+_CLOSE = 1e-9
+
+
+class _Part(NamedTuple):
+    """u[t] = transition @ u[t - 1] + shocks, seen as loading @ u[t] from time `first` on.
+
+    For an sd of 1 and a circle's frequencies, `spectra` gives the cross-spectrum of that value with
+    u, and the covariance of u.
+    """
+
+    sd: Any
+    first: int
+    transition: np.ndarray
+    loading: np.ndarray
+    spectra: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+    def course(self, count: int) -> np.ndarray:
+        """H, with a row for each time."""
+        rows, power = self.loading[None], self.transition
+        while len(rows) < count:
+            rows, power = np.vstack([rows, rows @ power]), power @ power
+        return rows[:count]
+
+
+def _lagged(sd: Any, lags: np.ndarray) -> _Part:
+    """An autoregression, whose state is its next values."""
+    identity, ahead = np.eye(len(lags)), np.arange(len(lags))
+
+    def spectra(omega: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        turns = np.exp(-1j * np.outer(omega, ahead))
+        cross = turns / np.abs(np.exp(1j * omega) - turns @ lags)[:, None] ** 2
+        return cross, cross.mean(0).real[abs(ahead[:, None] - ahead)]
+
+    return _Part(sd, len(lags), np.vstack([identity[1:], lags[::-1]]), identity[0], spectra)
+
+
+def _turning(sd: Any, times: np.ndarray, loadings: np.ndarray) -> _Part | None:
+    """Walks of one sd, if their loadings turn by the same angles at each step, as waves do."""
+    pairs = np.flatnonzero(np.diff(times) == 1)
+    turn = np.linalg.lstsq(loadings[pairs], loadings[pairs + 1])[0]
+    roots, axes = np.linalg.eig(turn)
+    back = axes.conj().T
+    if not (_are_close(back @ axes, np.eye(len(turn))) and _are_close(abs(roots), 1.0)):
+        return None
+    along = loadings[0] @ axes / roots ** times[0]
+
+    def spectra(omega: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        power = 0.25 / np.sin((omega[:, None] - np.angle(roots)) / 2) ** 2
+        return (along * power) @ back, ((axes * power.mean(0)) @ back).real
+
+    part = _Part(sd, 1, turn, (along @ back).real, spectra)
+    return part if _are_close(part.course(times[-1] + 1)[times], loadings) else None
+
+
+def _parts(space: StateSpace, even: Even) -> list[_Part] | None:
+    """The paths, if none changes its law over time."""
+    parts: list[Any] = []
+    sds, loadings = [], []
+    for unknown, (element, weight) in zip(space.unknowns, space.seen, strict=True):
+        prior, element, weight = unknown.prior, element[even.rows], weight[even.rows]
+        is_on_time = (prior.positions[element] == even.times)[element >= 0].all()
+        if (sd := step_sd(prior)) is None or not is_on_time:
+            return None
+        if np.array_equal(weight, even.times >= len(prior.lags)):
+            parts.append(_lagged(sd, np.concatenate(prior.lags)))
+        elif prior.is_walk:
+            sds.append(sd)
+            loadings.append(weight)
+        else:
+            return None
+    sds = deduplicate(sds)
+    for sd in dict.fromkeys(sds):
+        own = [x for x, each in zip(loadings, sds, strict=True) if each is sd]
+        parts.append(_turning(sd, even.times, np.column_stack(own)))
+    return None if any(each is None for each in parts) else parts
+
+
+def _length(parts: list[_Part], count: int) -> int | None:
+    """The shortest length, from `count` on, at which no frequency meets a pole."""
+    roots = np.concatenate([np.linalg.eigvals(each.transition) for each in parts])
+    lengths = count + np.arange(64)
+    misses = np.abs(np.outer(lengths, np.angle(roots) / (2 * np.pi)) % 1 - 0.5).min(1)
+    clear = lengths[misses > 0.01]
+    return int(clear[0]) if len(clear) and abs(roots).max() < 1 + 1e-7 else None
+
+
+def _with_early_rows(even: Even, course: np.ndarray, shown: np.ndarray, first: int) -> Even | None:
+    """Give times to the rows that come before any shock. `shown` is H as the design has it."""
+    rows, times, bare = list(even.rows), list(even.times), []
+    for row in even.bare:
+        if _are_close(shown[row], 0.0):
+            bare.append(row)
+            continue
+        free = (t for t in range(first) if t not in times and _are_close(shown[row], course[t]))
+        if (time := next(free, None)) is None or even.weights[row] != even.weight:
+            return None
+        rows.insert(0, row)
+        times.insert(0, time)
+    order = np.argsort(times)
+    return Even(np.take(rows, order), np.take(times, order), np.array(bare, int), even.weights)
+
+
+class _Circle(NamedTuple):
+    """The paths and rows on a circle of `length` steps, where H = design @ `taken`."""
+
+    parts: list[_Part]
+    even: Even
+    length: int
+    taken: np.ndarray
+
+    @classmethod
+    def of(cls, space: StateSpace, even: Even, design: np.ndarray, fixed: int) -> "_Circle | None":
+        """None unless the first `fixed` columns span H."""
+        if (parts := _parts(space, even)) is None or not fixed:
+            return None
+        count = _length(parts, even.times[-1] + 1)
+        if count is None or count > 2 * len(even.rows) + 64:
+            return None
+        course = np.hstack([each.course(count) for each in parts])
+        sizes = np.linalg.norm(design[:, :fixed], axis=0) + 1e-300
+        solved = np.linalg.lstsq(design[even.rows, :fixed] / sizes, course[even.times])[0]
+        taken = np.pad(solved / sizes[:, None], [(0, design.shape[1] - fixed), (0, 0)])
+        shown = design @ taken
+        if not _are_close(shown[even.rows], course[even.times]):
+            return None
+        whole = _with_early_rows(even, course, shown, min(each.first for each in parts))
+        return None if whole is None else cls(parts, whole, count, taken)
+
+
+def cyclic_products(
+    space: StateSpace,
+    design: np.ndarray,
+    response: Any,
+    weights: Any,
+    variance: Any,
+    prior: np.ndarray,
+    fixed: int,
+) -> tuple[Products, np.ndarray] | None:
+    """Products and a prior precision that give the filter's integral over the coefficients.
+
+    They are not those of the same coefficients, since the first `fixed` have taken c in.
+    """
+    even = even_rows(space, response, weights)
+    if even is None or (circle := _Circle.of(space, even, design, fixed)) is None:
+        return None
+    parts, even, count, taken = circle
+    axes, lengths, _ = np.linalg.svd(prior @ (taken / np.linalg.norm(taken, axis=0)), False)
+    axes = axes[:, lengths > 1e-11]  # the directions in which a proper prior feels c
+    gaps, width = count - len(even.rows), len(prior)
+    columns = gaps + width + 1 + space.size * bool(axes.size)
+    filtering = 20 * space.size * (space.size / 2 + width + 1) + 400
+    if columns**2 > min(filtering, 4 * _MOST_MOMENTS / count):
+        return None
+
+    first, table, direct = even.table(design, response, 0, count)
+    omega = 2 * np.pi * (np.arange(count) + 0.5) / count
+    waves = np.fft.fft(table * np.exp(-1j * omega[0] * np.arange(count))[:, None], axis=0)
+    crosses, states = zip(*(each.spectra(omega) for each in parts), strict=True)
+    powers = [(x @ each.loading).real for x, each in zip(crosses, parts, strict=True)]
+    if any(_cancels(waves / np.sqrt(each)[:, None]) for each in powers):
+        return None
+
+    half = (count + 1) // 2  # the other frequencies mirror these
+    copies = np.where(2 * np.arange(half) + 1 == count, 1.0, 2.0)
+    variances = [each.sd**2 * even.weight for each in parts]
+    totals = variance + sum(v * x[:half] for v, x in zip(variances, powers, strict=True))
+    waves = np.hstack([waves, *(crosses if axes.size else ())])[:half] / np.sqrt(count)
+    both, change = without_gaps(_gram(waves, copies, 1 / totals), gaps)
+    change += np.sum(copies * np.log(totals)) - len(even.rows) * np.log(variance)
+    own, rest, white = slice(width + 1), slice(width + 1, None), [direct / np.sqrt(variance)]
+    if axes.size:
+        # Given the rows, c has a mean that is linear in their residuals, and a covariance.
+        reach = axes.T @ taken / np.sqrt(even.weight)
+        by_state = [v * np.ones(len(x)) for v, x in zip(variances, states, strict=True)]
+        scaled, identity = reach * np.concatenate(by_state), np.eye(len(reach))
+        before = scaled @ (_block_diagonal(states) @ reach.T) * (1 + 1e-14 * identity)
+        low = cholesky(before - scaled @ both[rest, rest] @ scaled.T + identity)
+        means = axes.T @ np.column_stack([-np.eye(width), first]) + scaled @ both[rest, own]
+        white.append(solve_triangular(low, means))
+        change += 2 * np.sum(np.log(np.diagonal(low)))
+    return products_of(both[own, own], first, change, *white), prior - axes @ axes.T
+
+
+def _gram(waves: np.ndarray, copies: np.ndarray, weights: Any) -> Any:
+    """Σ copies * weights * Re(wave' wave), as one product with a known matrix."""
+    a, b = np.triu_indices(waves.shape[1])
+    real, imaginary = waves.real.T.copy(), waves.imag.T.copy()
+    moments = (real[a] * real[b] + imaginary[a] * imaginary[b]) * copies
+    places = np.zeros((waves.shape[1],) * 2, int)
+    places[a, b] = places[b, a] = np.arange(len(a))
+    return take(as_node(moments @ weights), places)
+
+
+def _cancels(waves: np.ndarray) -> bool:
+    """Whether the last column is so nearly a sum of the others that its squares lose too much."""
+    rows = np.vstack([waves.real, waves.imag])
+    left = triangular(rows)[-1, -1] ** 2
+    return bool(len(waves) * np.sum(rows[:, -1] ** 2) > _WORST_CANCELLING * left)
+
+
+def _block_diagonal(blocks: tuple[np.ndarray, ...]) -> np.ndarray:
+    sizes = [len(each) for each in blocks]
+    owner = np.repeat(np.arange(len(blocks)), sizes)
+    whole = np.zeros((sum(sizes),) * 2)
+    whole[owner[:, None] == owner] = np.concatenate([each.ravel() for each in blocks])
+    return whole
+
+
+def _are_close(a: np.ndarray, b: Any) -> bool:
+    """Relative to the largest value in each column of b, or to 1."""
+    sizes = np.abs(b).max(0, initial=1.0) if np.ndim(b) == 2 else 1.0
+    return bool((np.abs(a - b) <= _CLOSE * sizes).all())
