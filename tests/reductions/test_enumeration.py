@@ -246,6 +246,24 @@ def test_change_point_among_thousands_matches_the_closed_form():
     assert post["at"].cdf(places) == approx(exact, abs=4.5 * 0.5 / np.sqrt(4000))
 
 
+@pytest.mark.parametrize("size", [3000, 200_000])
+def test_change_point_between_known_rates_is_exact_at_any_size(size):
+    def function(m, y, t):
+        m.at = po.Categorical(np.full(size, 1 / size))
+        m.observe(y, po.Poisson(np.where(t < m.at, 3.0, 2.4)))
+        m.factor(np.where(m.at <= 2 * size // 3, -1.0, 0.0))
+
+    t = np.random.default_rng(0).permutation(size)
+    y = np.random.default_rng(1).poisson(np.where(t < 2 * size // 3, 3.0, 2.4))
+    early, late = (stats.poisson(rate).logpmf(y[np.argsort(t)]) for rate in (3.0, 2.4))
+    scores = late.sum() + np.r_[0, np.cumsum(early - late)[:-1]] - np.log(size)
+    scores[: 2 * size // 3 + 1] -= 1
+    post, places = po.fit(function, {"y": y, "t": t}, seed=1), 2 * size // 3 + np.arange(-50, 50, 5)
+    assert post.log_evidence == approx(special.logsumexp(scores), abs=1e-6)
+    exact = np.cumsum(special.softmax(scores))[places]
+    assert post["at"].cdf(places) == approx(exact, abs=1e-9 if size < 5000 else 0.035)
+
+
 def test_labels_give_the_posterior_of_the_mixture():
     def without_labels(m, y):
         m.w = po.Dirichlet([2, 2])

@@ -7,11 +7,13 @@ import numpy as np
 
 from posteriori.distributions import Distribution, Mixture
 from posteriori.errors import ModelError
-from posteriori.graph import Node, evaluate_draws
+from posteriori.graph import Node, evaluate, evaluate_draws
 from posteriori.graph.special import logsumexp
-from posteriori.model import Observation, Unknown
+from posteriori.model import Model, Observation, Unknown
 from posteriori.reductions.conjugacy.block import Block, require
 from posteriori.reductions.conjugacy.derived import Listed
+from posteriori.reductions.discrete.change_points import switching
+from posteriori.reductions.discrete.terms import split
 from posteriori.reductions.enumeration import joint_values
 from posteriori.reductions.reduction import listed
 
@@ -39,10 +41,24 @@ class Cases(Block):
         return evaluate_draws(expressions, self.values)
 
     def observe(self, observed: Observation) -> Self:
-        return self.with_factor(observed.log_likelihood())
+        return self._with(observed.log_likelihood(), Model(self.unknowns, (observed,)))
 
     def with_factor(self, term: Node) -> Self:
-        scores = np.where(self.scores > -np.inf, self.scores + self._each([term])[0], -np.inf)
+        return self._with(term, Model(self.unknowns, (), (term,)))
+
+    def _scores(self, term: Node, model: Model) -> np.ndarray:
+        """The model's one term in each case; for a change point, by running sums."""
+        if len(self.scores) > _MOST_MIXED and len(self.unknowns) == 1:
+            found, (values,) = switching(split(model, self.unknowns)), self.values.values()
+            if found is not None and np.array_equal(found.values, values):
+                sums, *steady = evaluate([found.sums(), *found.steady], {})
+                return sums + sum(each.sum() for each in steady)
+        return self._each([term])[0]
+
+    def _with(self, term: Node, model: Model) -> Self:
+        with np.errstate(invalid="ignore"):
+            scores = self.scores + self._scores(term, model)
+        scores = np.where(self.scores > -np.inf, scores, -np.inf)
         names = listed(each.name for each in self.unknowns)
         if not scores.max() < np.inf:
             case = (~(scores < np.inf)).argmax()

@@ -1,10 +1,18 @@
 """A change point: as it moves, each row switches once, so running sums give every case."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.graph import Node, evaluate, evaluate_draws, substitute, symbol, topological
+from posteriori.graph import (
+    Node,
+    evaluate,
+    evaluate_draws,
+    substitute,
+    symbol,
+    symbols_in,
+    topological,
+)
 from posteriori.graph.special import logsumexp
 from posteriori.graph.traverse import dependents
 from posteriori.reductions.discrete.reach import SEVERAL, owners
@@ -20,8 +28,23 @@ from posteriori.reductions.discrete.terms import (
 from posteriori.reductions.reduction import Reduction, Values, listed
 
 
-def sum_out_change_point(parts: Split) -> Reduction | None:
-    """Score of value j = log prior + Σ rows that have switched by j + Σ rows that have not."""
+class Switching(NamedTuple):
+    """The terms that switch at each of the `values`: as they are before, backwards, and after."""
+
+    values: np.ndarray
+    waiting: Node
+    switched: Node
+    steady: list[Node]
+
+    def sums(self) -> Any:
+        """For each value, Σ rows that have not switched by then + Σ rows that have."""
+        both: list[Any] = [self.waiting, self.switched]
+        waiting, switched = both if symbols_in(both) else evaluate(both, {})
+        return np.cumsum(waiting)[::-1] + np.cumsum(switched)
+
+
+def switching(parts: Split) -> Switching | None:
+    """The terms of a lone discrete unknown, if it is a change point."""
     unknown, *others = parts.unknowns
     point, values = unknown.symbol, possible_values(unknown)
     if others or point.shape or values is None:
@@ -39,10 +62,22 @@ def sum_out_change_point(parts: Split) -> Reduction | None:
     # Two sums, and no difference of them, since a row may be impossible on one side.
     waiting = collected(early, places, count + 1)[:0:-1]
     switched = collected(late, places, count + 1)[:-1]
-    prior = unknown.prior.log_density(values)
-    scores = with_prior(prior, np.cumsum(waiting)[::-1] + np.cumsum(switched))  # type: ignore[call-overload]
+    return Switching(values, waiting, switched, ownerless(early, places))
+
+
+def sum_out_change_point(parts: Split) -> Reduction | None:
+    """The score of each value is its log prior plus running sums."""
+    if (found := switching(parts)) is None:
+        return None
+    (unknown,), (values, waiting, switched, steady) = parts.unknowns, found
+    point, count, prior = unknown.symbol, len(values), unknown.prior.log_density(values)
+    scores = with_prior(prior, found.sums())
 
     def restore(given: Values, draws: int, rng: np.random.Generator, workers: Any) -> Values:
+        if not symbols_in([scores]):
+            (chances,) = evaluate([np.exp(scores - logsumexp(scores))], {})
+            return {point: rng.choice(values, draws, p=chances / chances.sum())}
+
         def draw(prior: np.ndarray, waiting: np.ndarray, switched: np.ndarray) -> np.ndarray:
             rows = waiting.cumsum(1)[:, ::-1] + switched.cumsum(1)
             return values[chosen(np.where(prior > -np.inf, prior + rows, -np.inf).T, rng)]
@@ -53,7 +88,7 @@ def sum_out_change_point(parts: Split) -> Reduction | None:
         f"Summed over the {count} places of the change point {listed([unknown.name])} by running "
         "sums, and drew it back."
     )
-    return parts.summed([logsumexp(scores), *ownerless(early, places)], step, restore)
+    return parts.summed([logsumexp(scores), *steady], step, restore)
 
 
 def _switches(parts: Split, values: np.ndarray) -> dict[Node, np.ndarray] | None:
