@@ -35,7 +35,7 @@ def curves_of(post: Posterior, name: str, element: int) -> Curves:
     exact = None if marginal.exact is None else _member(marginal.exact, node, element)
     with np.errstate(all="ignore"):
         values = np.unique(draws)
-        most = min(_MOST_VALUES, len(draws) // 10) if (values % 1).any() else _CELLS
+        most = min(_MOST_VALUES, len(draws) // 10) if (np.floor(values) != values).any() else _CELLS
         if len(values) <= most:
             return _discrete(title, draws, exact, prior)
         if isinstance(prior, Distribution) and prior.support.discrete:

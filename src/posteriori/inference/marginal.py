@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -58,10 +59,11 @@ class Marginal:
         origin: algebra.Origin | None = None,
         stream: Stream | None = None,
         fits: Mapping[int, object] | None = None,
+        threads: int | None = 1,
     ) -> None:
         self.name, self.shape, self.exact = name, shape, exact
         self._make_draws, self._axes = make_draws, axes
-        self.origin, self._stream = origin, stream
+        self.origin, self._stream, self._threads = origin, stream, threads
         self.fits = fits or {}  # the solutions that the draws come from, by their seeds
 
     @cached_property
@@ -84,17 +86,12 @@ class Marginal:
     @property
     def mean(self) -> Any:
         """The posterior mean."""
-        if self.exact is None and self._stream:
-            return self._figure(self._moments[0])
-        return self._figure(self.draws.mean(_DRAW_AXES) if self.exact is None else self.exact.mean)
+        return self._figure(self._moments[0] if self.exact is None else self.exact.mean)
 
     @property
     def sd(self) -> Any:
         """The posterior standard deviation."""
-        exact = self.exact
-        if exact is None and self._stream:
-            return self._figure(self._moments[1])
-        return self._figure(self.draws.std(_DRAW_AXES, ddof=1) if exact is None else exact.sd)
+        return self._figure(self._moments[1] if self.exact is None else self.exact.sd)
 
     @property
     def median(self) -> Any:
@@ -110,11 +107,9 @@ class Marginal:
         q = np.asarray(q, dtype=float)
         if not ((q >= 0) & (q <= 1)).all():
             raise ModelError(f"A quantile needs probabilities from 0 to 1, not {q}.")
-        if self.exact is None and self._stream:
+        if self.exact is None:
             found = self._streamed(lambda block, _: quantiles(block, q.ravel()), q.shape)
             return self._figure(found, q.shape)
-        if self.exact is None:
-            return self._figure(np.quantile(self.draws, q, axis=_DRAW_AXES), q.shape)
         return self._figure(
             self.exact.quantile(q.reshape(q.shape + (1,) * len(self.shape))), q.shape
         )
@@ -175,16 +170,19 @@ class Marginal:
 
     def plot(self, x: Any = None, level: float = 0.95) -> Figure:
         """A figure of each element's median and intervals; against `x`, a curve with bands."""
-        from posteriori.plots import effects
+        from posteriori.plots import intervals
+        from posteriori.plots.figure import as_figure
 
         self._require_level(level)
-        ends = self.quantile([(1 - level) / 2, 0.25, 0.5, 0.75, (1 + level) / 2]).reshape(5, -1)
+        ends = self.quantile(intervals.probabilities(level)).reshape(5, -1)
         if x is not None and np.shape(x) != ends.shape[1:]:
             raise ModelError(f"x needs {ends.shape[1]} values, one per element, not {np.size(x)}.")
-        if x is None and (self._axes or ends.shape[1] <= effects.MOST_NAMED):
-            names = [each.removeprefix(self.name)[1:-1] for each in self.scalar_names()]
-            return effects.intervals(self.name, names, ends, level)
-        return effects.curve(self.name, x, ends, level)
+        if x is None and (self._axes or ends.shape[1] <= intervals.MOST_NAMED):
+            names = [each[len(self.name) + 1 : -1] for each in self.scalar_names() if self.shape]
+            return as_figure(
+                intervals.intervals([intervals.Estimates(self.name, names, ends)], level)
+            )
+        return as_figure(intervals.curve(self.name, x, ends, level))
 
     def summary(self, level: float = 0.95, diagnostics: bool | None = None) -> pd.DataFrame:
         """A row per scalar: mean, sd, median, the `lower` and `upper` ends, and diagnostics.
@@ -204,7 +202,8 @@ class Marginal:
         q = np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
         keys = _FIGURES + _DIAGNOSTICS * diagnostics
         found: Any
-        if self.exact is None and (stream := self._stream):
+        if self.exact is None:
+            stream = self._blocks
 
             def of_block(block: np.ndarray, _: slice) -> Any:
                 checks = _checks(stream.as_chains(block)) if diagnostics else []
@@ -213,8 +212,7 @@ class Marginal:
             found = self._streamed(of_block, (len(keys),))
         else:
             found = [self.mean, self.sd, *self.quantile(q)]
-            if diagnostics:
-                found += [np.nan] * 3 + [0.0] if self.exact else _checks(self.draws)
+            found += [np.nan, np.nan, np.nan, 0.0] * diagnostics
         return {k: np.broadcast_to(x, self.shape).ravel() for k, x in zip(keys, found, strict=True)}
 
     def head(self, count: int) -> Marginal:
@@ -227,13 +225,16 @@ class Marginal:
             return Marginal(self.name, (count,), lambda: stream.head(count), None, exact)
         return Marginal(self.name, (count,), lambda: self.draws[:, :, first], None, exact)
 
+    @property
+    def _blocks(self) -> Stream:
+        return self._stream or Stream.of(self.draws, self._threads)
+
     @cached_property
     def _moments(self) -> np.ndarray:
         return self._streamed(lambda block, _: moments(block), (2,))
 
     def _streamed(self, figures: Callable[..., Any], leading: tuple[int, ...]) -> np.ndarray:
-        assert self._stream is not None
-        return self._stream.map(figures, int(np.prod(leading))).reshape(leading + self.shape)
+        return self._blocks.map(figures, int(np.prod(leading))).reshape(leading + self.shape)
 
     def _require_level(self, level: float) -> None:
         if isinstance(level, str | list | tuple):
@@ -298,6 +299,18 @@ class Marginal:
     __neg__, __abs__ = _operator(np.negative), _operator(np.absolute)
     __invert__ = _operator(np.logical_not)
     __hash__ = object.__hash__
+
+
+def figures_of(marginals: Sequence[Marginal], level: float) -> dict[str, np.ndarray]:
+    """The `figures` of one fit's marginals, joined. Neighbouring scalars share a pass."""
+    parts = []
+    for is_plain, run in groupby(marginals, lambda each: not each.shape and each.exact is None):
+        members = list(run)
+        if is_plain:
+            draws = np.stack([each.draws for each in members], -1)
+            members = [Marginal("", draws.shape[2:], draws.view)]
+        parts += [each.figures(level) for each in members]
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def _checks(draws: np.ndarray) -> list[Any]:

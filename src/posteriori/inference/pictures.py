@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori.errors import ModelError, suggest
+from posteriori.inference.pooling import shrinkage_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from posteriori.inference.posterior import Posterior
+    from posteriori.plots.chart import Chart
 
 _MOST_PANELS, _LARGEST = 60, 1e150
+_SHRINKAGE_NUMBERS = 200_000  # rows × draws, for weights that are shown to two digits
 
 
 def plot(
@@ -33,6 +34,15 @@ def plot(
     "pairs", "shrinkage", "regression" or "predictive". `names` picks parameters, or for
     "regression" predictors. `var` picks one of several outcomes. Names alone give intervals.
     """
+    from posteriori.plots.figure import as_figure
+
+    return as_figure(chart_of(post, kind, names, var))
+
+
+def chart_of(
+    post: Posterior, kind: str, names: str | Sequence[str] | None = None, var: str | None = None
+) -> Chart:
+    """What `plot` draws."""
     if names is None and (not isinstance(kind, str) or (kind not in _KINDS and kind in post)):
         kind, names = "intervals", kind
     if kind not in _KINDS:
@@ -40,9 +50,7 @@ def plot(
     chosen = [names] if isinstance(names, str) else list(names or ())
     if len(chosen) > _MOST_PANELS:
         raise ModelError(f"A plot takes at most {_MOST_PANELS} names. Make several plots.")
-    figure: Any = _KINDS[kind](post, chosen, var)
-    figure._repr_png_ = partial(_as_png, figure)  # notebooks know figures only through pyplot
-    return figure
+    return _KINDS[kind](post, chosen, var)
 
 
 def report(
@@ -62,12 +70,6 @@ def report(
     if path is not None:
         write_page(path, page)
     return page
-
-
-def _as_png(figure: Figure) -> bytes:
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
-    return image.getvalue()
 
 
 def _varying(post: Posterior) -> list[str]:
@@ -110,14 +112,14 @@ def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, i
     return found
 
 
-def _intervals(post: Posterior, names: list[str], var: str | None) -> Figure:
-    from posteriori.plots.intervals import LEVELS, Estimates, intervals
+def _intervals(post: Posterior, names: list[str], var: str | None) -> Chart:
+    from posteriori.plots.intervals import Estimates, intervals, probabilities
 
     # The levels of a factor, like the elements of an array, share a scale and so a panel.
     panels: dict[str, dict[str, np.ndarray]] = {}
     for name in names or _varying(post):
         owner = name if name in post else _elements(post, [name], 1)[0][0]
-        quantiles = np.reshape(post[owner].quantile(LEVELS), (len(LEVELS), -1)).T
+        quantiles = np.reshape(post[owner].quantile(probabilities(0.95)), (5, -1)).T
         title = owner if post[owner].shape or not name.endswith("]") else name.partition("[")[0]
         for each, column in zip(post[owner].scalar_names(), quantiles, strict=True):
             if name in (owner, each):
@@ -132,13 +134,13 @@ def _intervals(post: Posterior, names: list[str], var: str | None) -> Figure:
         levels = post[title].labels if title in post else inside
         is_group = "|" in title or isinstance((levels or [0])[0], str)
         quantities.append(Estimates(title, labels, np.transpose([*found.values()]), not is_group))
-    figure = intervals(quantities)
+    chart = intervals(quantities)
     if len(quantities) < len(panels):
-        figure.suptitle(f"The first {len(quantities)} of {len(panels)}", fontsize="medium")
-    return figure
+        chart.title = f"The first {len(quantities)} of {len(panels)}"
+    return chart
 
 
-def _prior(post: Posterior, names: list[str], var: str | None) -> Figure:
+def _prior(post: Posterior, names: list[str], var: str | None) -> Chart:
     from posteriori.inference.curves import curves_of
     from posteriori.plots.learning import prior_and_posterior
 
@@ -157,25 +159,25 @@ def _divergent(post: Posterior) -> np.ndarray | None:
     return flags.astype(bool) if flags is not None and flags.shape == post.solution.shape else None
 
 
-def _trace(post: Posterior, names: list[str], var: str | None) -> Figure:
+def _trace(post: Posterior, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.chains import traces_and_ranks
 
     return traces_and_ranks(_draws(post, names, 8), _divergent(post))
 
 
-def _pairs(post: Posterior, names: list[str], var: str | None) -> Figure:
+def _pairs(post: Posterior, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.chains import pairs
 
     return pairs(_draws(post, names, 5), _divergent(post))
 
 
-def _shrinkage(post: Posterior, names: list[str], var: str | None) -> Figure:
+def _shrinkage(post: Posterior, names: list[str], var: str | None) -> Chart:
     if names[1:]:
         raise ModelError("A plot of shrinkage takes the name of one group effect.")
-    return post.shrinkage(names[0] if names else None).plot()
+    return shrinkage_of(post, names[0] if names else None, 0.95, _SHRINKAGE_NUMBERS).chart()
 
 
-def _regression(post: Posterior, names: list[str], var: str | None) -> Figure:
+def _regression(post: Posterior, names: list[str], var: str | None) -> Chart:
     from posteriori.inference.scenes import band_of, predictors_of
     from posteriori.plots.outcomes import regression_bands
 
@@ -185,7 +187,7 @@ def _regression(post: Posterior, names: list[str], var: str | None) -> Figure:
     return regression_bands(outcomes[0], bands)
 
 
-def _predictive(post: Posterior, names: list[str], var: str | None) -> Figure:
+def _predictive(post: Posterior, names: list[str], var: str | None) -> Chart:
     from posteriori.inference.scenes import replicas_of
     from posteriori.plots.outcomes import predictive_check
 
@@ -199,7 +201,7 @@ def _predictive(post: Posterior, names: list[str], var: str | None) -> Figure:
     return predictive_check([replicas_of(post, observed[name]) for name in wanted])
 
 
-_KINDS: dict[str, Callable[[Posterior, list[str], str | None], Figure]] = {
+_KINDS: dict[str, Callable[[Posterior, list[str], str | None], Chart]] = {
     "intervals": _intervals,
     "prior": _prior,
     "trace": _trace,

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from posteriori.inference.posterior import Posterior
+    from posteriori.plots.chart import Chart
 
 _MOST_DRAWS, _FEWEST_DRAWS, _NUMBERS = 4000, 50, 20_000_000
 _STEP, _ROUNDS = 1e-4, 60
@@ -49,6 +50,12 @@ class Shrinkage:
 
     def plot(self) -> Figure:
         """A figure of how far each group has moved from its own rows towards the others."""
+        from posteriori.plots.figure import as_figure
+
+        return as_figure(self.chart())
+
+    def chart(self) -> Chart:
+        """What `plot` draws."""
         from posteriori.plots.shrinkage import shrinkage
 
         columns = {key: self.table[key].to_numpy() for key in self.table}
@@ -64,6 +71,11 @@ def shrinkage(post: Posterior, name: str | None = None, level: float = 0.95) -> 
     `name` is a parameter with one value per label, by default the first. In a formula, the
     coefficient that it varies around is added, so `1|g` gives each group's own intercept.
     """
+    return shrinkage_of(post, name, level, _NUMBERS)
+
+
+def shrinkage_of(post: Posterior, name: str | None, level: float, numbers: int) -> Shrinkage:
+    """The same, with weights from about so many rows × draws."""
     import pandas as pd
 
     post.require_rows("shrinkage()")
@@ -76,10 +88,11 @@ def shrinkage(post: Posterior, name: str | None = None, level: float = 0.95) -> 
     effects = _Effects(model, known[labels.name], node)
     draws = by_symbol(model, post.solution.draws())
     total = len(next(iter(draws.values())))
-    count = int(np.clip(_NUMBERS // max(model.rows, len(labels)), _FEWEST_DRAWS, _MOST_DRAWS))
+    count = int(np.clip(numbers // max(model.rows, len(labels)), _FEWEST_DRAWS, _MOST_DRAWS))
+    mean = {key: x.mean(0, keepdims=True) for key, x in draws.items()}
     draws = {key: x[:: -(-total // count)] for key, x in draws.items()}
     with np.errstate(all="ignore"):
-        columns = effects.compared(draws)
+        columns = effects.compared(draws, mean)
     lower, upper = marginal.interval(level)
     table = {"no_pooling": columns.pop("no_pooling"), "estimate": marginal.mean}
     table |= {"lower": lower, "upper": upper, **columns}
@@ -138,10 +151,9 @@ class _Effects:
         self.score, self.pull, self.direction = (value_and_gradient(x, self.flat)[1] for x in sums)
         self.centres = [as_node(each) for each in populations.centres(unknowns).values()]
 
-    def compared(self, draws: dict[Node, np.ndarray]) -> dict[str, np.ndarray]:
+    def compared(self, draws: dict[Node, np.ndarray], mean: Any) -> dict[str, np.ndarray]:
         """The columns that need the likelihood. Other unknowns stay at their posterior means."""
         u = self._free([draws[each.symbol] for each in self.unknowns])
-        mean = {key: x.mean(0, keepdims=True) for key, x in draws.items()}
         start, scale = u.mean(0, keepdims=True), u.std(0, keepdims=True)
         centre = self._free(evaluate_draws(self.centres, draws))
         self._require_separate(start, scale, mean)
@@ -194,7 +206,8 @@ class _Effects:
             length = np.linalg.norm(step, axis=-1, keepdims=True)
             # A likelihood that rises for ever, or is level along some direction, has no summit.
             found = (length < 1e-5) & (sizes[..., :1] > 1e-6)
-            if (length < 1e-5).all():
+            is_level = (sizes[..., -1:] < 1e-6) & (np.abs(slope).max(-1, keepdims=True) < 1e-6)
+            if ((length < 1e-5) | is_level).all():
                 break
             reach *= np.where(np.vecdot(step, last)[..., None] < 0, 0.5, 1.5)
             last = step * np.minimum(1, reach / np.maximum(length, 1e-300))

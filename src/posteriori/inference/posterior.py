@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
@@ -27,7 +25,7 @@ from posteriori.inference import (
     updating,
 )
 from posteriori.inference.display import as_frame
-from posteriori.inference.marginal import Marginal
+from posteriori.inference.marginal import Marginal, figures_of
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.updating import MOST_ROWS_KEPT
@@ -103,8 +101,7 @@ class Posterior:
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per scalar: mean, sd, median, the `lower` and `upper` ends, and diagnostics."""
-        parts = [self[name].figures(level) for name in self]
-        columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        columns = figures_of([self[name] for name in self], level)
         return as_frame([each for name in self for each in self[name].scalar_names()], columns)
 
     def explain(self) -> str:

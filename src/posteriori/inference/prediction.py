@@ -74,7 +74,7 @@ def predict(
         # Two predictions must not share their noise, so its seed follows from what is predicted.
         key = _checksum([name, *(each.symbol.labels for each in model.unknowns)], leaves)
         noise_at = partial(settings.generator, "predict", key)
-        return _of_observed(target, values, math.prod(grid), noise_at)
+        return observed_blocks(target, values, math.prod(grid), noise_at)
 
     if known is None:
         blocks()  # so that a refusal comes from `predict`, and not from a later figure
@@ -103,7 +103,14 @@ def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Margi
     known = closed.marginal(model, target) if closed else None
     origin = Origin(target, model, closed) if closed else None
     return Marginal(
-        name, target.shape, make_draws, target.labels, known, origin=origin, fits=fit_of(post)
+        name,
+        target.shape,
+        make_draws,
+        target.labels,
+        known,
+        origin=origin,
+        fits=fit_of(post),
+        threads=post.settings.threads,
     )
 
 
@@ -200,7 +207,7 @@ def expected_blocks(
 ) -> Callable[[int, int], np.ndarray]:
     """Blocks of an expression or an expected outcome, as a `Stream` takes them."""
     if not isinstance(target, Node):
-        return _of_observed(target, values, count, None)
+        return observed_blocks(target, values, count, None)
     elements = Elements([target], values, count)
 
     def block(start: int, stop: int) -> np.ndarray:
@@ -209,7 +216,7 @@ def expected_blocks(
     return block
 
 
-def _of_observed(
+def observed_blocks(
     target: Observation,
     values: Any,
     count: int,

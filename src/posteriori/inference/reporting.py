@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,8 @@ from posteriori import __version__, storage
 from posteriori.errors import DataError, ModelError
 from posteriori.inference import wording
 from posteriori.inference.display import dropped_rows, printable
-from posteriori.plots.page import MISSING_GLYPH, Html, bullets, document, picture, table, tag
+from posteriori.inference.pictures import chart_of
+from posteriori.plots.page import Html, bullets, document, picture, table, tag
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
@@ -154,9 +154,7 @@ def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = T
 def _pictures(post: Posterior, kinds: list[str]) -> Iterator[Html]:
     for kind in kinds:
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", MISSING_GLYPH)  # the browser draws the letters
-                figure = post.plot(kind)
+            chart = chart_of(post, kind)
         except (DataError, ModelError):
             continue  # the model has no groups, predictors or rows for this one
-        yield picture(figure, *_PLOTS[kind])
+        yield picture(chart, *_PLOTS[kind])

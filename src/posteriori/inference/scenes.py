@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +13,27 @@ from posteriori.distributions import Binomial, Censored
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.inference.carrying import given_draws
 from posteriori.inference.joining import Rows
-from posteriori.inference.prediction import classes_of, draws_for, outcome, simulate
+from posteriori.inference.prediction import (
+    STREAMED_NUMBERS,
+    classes_of,
+    draws_for,
+    expected_blocks,
+    observed_blocks,
+    outcome,
+    simulate,
+)
 from posteriori.inference.solution import by_symbol
-from posteriori.model import Observation
+from posteriori.inference.streaming import Stream, quantiles
+from posteriori.model import Model, Observation
 from posteriori.model.columns import values_or_labels
 from posteriori.model.model import rows_of
-from posteriori.plots.outcomes import Band, Replicas
+from posteriori.plots.outcomes import CURVES, Band, Replicas
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
 
 _GRID, _MOST_LEVELS, _AVERAGED_ROWS, _CHECKED_ROWS, _DRAWS = 40, 12, 300, 5000, 400
+_ENOUGH_ROWS, _OUTCOMES = 30, 12_000  # at each point of a band
 _SEARCHED_DRAWS, _SEARCHED_GRID, _GOLDEN = 150, 12, (5**0.5 - 1) / 2
 
 
@@ -37,7 +48,9 @@ def thinned(post: Posterior, most: int = _DRAWS) -> Posterior:
 
 def replicas_of(post: Posterior, observed: Observation) -> Replicas:
     """The outcome and simulated copies of it, in at most some thousands of its rows."""
-    few, axes, rng = thinned(post), len(observed.batch_shape), np.random.default_rng(0)
+    is_curve = not observed.distribution.support.discrete and observed.values.size >= _ENOUGH_ROWS
+    few = thinned(post, CURVES if is_curve else _DRAWS)
+    axes, rng = len(observed.batch_shape), np.random.default_rng(0)
     weights, count = observed.weights, len(np.atleast_1d(observed.values))
     if axes == 1 and (count > _CHECKED_ROWS or weights is not None):
         # A row is taken as often as it counts.
@@ -88,12 +101,13 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
         trials = np.broadcast_to(np.maximum(observed.distribution.n, 1), y.shape)
         y, name = y / trials, f"{name}, as a share"
     # Rows spread evenly over the outcome's ranks have nearly the mean of all rows.
-    order, size = np.argsort(y, kind="stable"), _AVERAGED_ROWS // len(y) * len(y) or _AVERAGED_ROWS
-    totals = np.cumsum(np.ones(len(y)) if observed.weights is None else observed.weights[order])
-    size = size if observed.weights is None else _AVERAGED_ROWS
-    rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
     family = observed.distribution
     has_mean = hasattr(type(family), "mean") or "mean" in family.parameters
+    order, size = np.argsort(y, kind="stable"), _AVERAGED_ROWS
+    if len(y) < size and observed.weights is None:  # then each is taken equally often
+        size = len(y) * (-(-_ENOUGH_ROWS // len(y)) if has_mean else size // len(y))
+    totals = np.cumsum(np.ones(len(y)) if observed.weights is None else observed.weights[order])
+    rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
     points = _GRID if has_mean else _SEARCHED_GRID
     levels: Any = ()
     if _is_factor(post, table, predictor):
@@ -110,34 +124,60 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
         grid = np.linspace(x.min(), x.max(), points)
         varied = read_table({predictor: np.repeat(grid, size)})
     new = Table(table.take(np.tile(rows, len(grid))).columns | varied.columns)
-    if has_mean:
-        few = thinned(post)
-        expected, noisy = (
-            few.predict(new, noise=noise, var=var).draws.reshape(-1, len(grid), size)
-            / (1 if trials is None else trials[rows])
-            for noise in (False, True)
-        )
-    else:
-        expected = noisy = _even_outcomes(post, new, var, size)
-    spread = np.quantile(noisy, [0.025, 0.975], axis=(0, 2)) if len(np.unique(y)) > 2 else None
+    assert post.model.recipe is not None
+    model = post.model.recipe.build_for_prediction(new)
+    counted = np.ones(size) if trials is None else trials[rows]
+    expected, noisy = (_means_and_outcomes if has_mean else _even_outcomes)(
+        post, model, var, counted
+    )
+    spread = quantiles(noisy(), np.array([0.025, 0.975])) if np.unique(y).size > 2 else None
     seen = slice(None if post.rows else 0)  # a prior's outcomes are placeholders
-    return name, Band(predictor, grid, expected.mean(2), spread, x[seen], y[seen], list(levels))
+    return name, Band(predictor, grid, expected, spread, x[seen], y[seen], list(levels))
 
 
-def _even_outcomes(post: Posterior, new: Table, var: str | None, size: int) -> np.ndarray:
-    """Outcomes of each `size` rows at evenly spread quantiles, shaped (draw, grid, size).
+def _means_and_outcomes(
+    post: Posterior, model: Model, var: str | None, trials: np.ndarray
+) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+    """Means over the rows at each point, as (draw, grid), and outcomes there, as (grid, many)."""
+    observed: Any = outcome(model, var)
+    few, size = thinned(post), len(trials)
+    values = draws_for(few, model, observed.distribution.leaves(), few.settings)
+    count, points = few.solution.shape[1], observed.values.size // size
+    block, shares = expected_blocks(observed, values, count), 1 / (size * trials)
+
+    def means(start: int, stop: int) -> np.ndarray:
+        return shares @ block(start * size, stop * size).reshape(-1, size, count)
+
+    def outcomes() -> np.ndarray:
+        """Every point gets the same noise, so that the band is smooth."""
+        step = max(1, count * size // _OUTCOMES)
+        some = {symbol: draws[::step] for symbol, draws in values.items()}
+        noisy = observed_blocks(
+            observed, some, -(-count // step), lambda _: np.random.default_rng(0)
+        )
+        found = np.stack([noisy(k * size, (k + 1) * size) for k in range(points)])
+        return np.divide(found, trials[:, None], out=found).reshape(points, -1)
+
+    step = max(1, STREAMED_NUMBERS // (size * count))
+    return Stream(means, points, step, (1, count), post.settings.threads).draws()[0], outcomes
+
+
+def _even_outcomes(
+    post: Posterior, model: Model, var: str | None, trials: np.ndarray
+) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+    """The same, from outcomes at evenly spread quantiles.
 
     Where the mean has no formula it costs a hundred quantiles a row. These average to it with one.
     """
-    assert post.model.recipe is not None
-    few, model = thinned(post, _SEARCHED_DRAWS), post.model.recipe.build_for_prediction(new)
+    few, size = thinned(post, _SEARCHED_DRAWS), len(trials)
     observed: Any = outcome(model, var)
     values = draws_for(few, model, observed.distribution.leaves(), few.settings)
     # Rows come in the order of their outcomes, which steps of the golden ratio do not follow.
     levels = (np.argsort(np.argsort(np.arange(size) * _GOLDEN % 1)) + 0.5) / size
     wanted = np.tile(levels, (few.solution.shape[1], observed.values.size // size))
     found = given_draws(observed.distribution, values, 1).quantile(wanted)
-    return found.reshape(len(wanted), -1, size)
+    found = found.reshape(len(wanted), -1, size) / trials
+    return found.mean(2), lambda: found.swapaxes(0, 1).reshape(found.shape[1], -1)
 
 
 def _rows(post: Posterior) -> Table:

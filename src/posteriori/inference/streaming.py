@@ -11,7 +11,7 @@ from posteriori.errors import ModelError
 from posteriori.methods.threads import Workers
 
 MOST_NUMBERS = 1_000_000_000
-_BLOCKS_PER_JOB, _KEPT_NUMBERS = 4, 1 << 21
+_BLOCKS_PER_JOB, _KEPT_NUMBERS, _TURNED_NUMBERS = 4, 1 << 21, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,19 @@ class Stream:
     step: int
     grid: tuple[int, int]
     threads: int | None = None
+
+    @classmethod
+    def of(cls, draws: np.ndarray, threads: int | None) -> "Stream":
+        """Draws that are at hand, shaped (chain, draw, ...)."""
+        chains, length = draws.shape[:2]
+        table = draws.reshape(chains * length, draws[0, 0].size)
+
+        def block(start: int, stop: int) -> np.ndarray:
+            # Rows first, which reads each cache line of a wide table once.
+            return np.ascontiguousarray(table[:, start:stop].copy("K").T, float)
+
+        step = max(1, _TURNED_NUMBERS // len(table))
+        return cls(block, table.shape[1], step, (chains, length), threads)
 
     def map(self, figures: Callable[[np.ndarray, slice], np.ndarray], count: int) -> np.ndarray:
         """A (count, element) table of what `figures` makes of each block and its place."""
@@ -86,9 +99,9 @@ class Noise(np.random.Generator):
 def moments(block: np.ndarray) -> np.ndarray:
     """The mean and the sd of each row."""
     count = block.shape[1]
-    mean = block @ np.ones(count) / count
+    mean = block.sum(axis=1) / count
     squares = np.vecdot(block, block) - count * mean**2
-    if (poor := squares < 1e-4 * count * mean**2).any():  # that difference has lost its digits
+    if (poor := ~(squares >= 1e-4 * count * mean**2)).any():  # that difference has lost its digits
         centred = block[poor] - mean[poor, None]
         squares[poor] = np.vecdot(centred, centred)
     return np.array([mean, np.sqrt(squares / (count - 1))])

@@ -1,24 +1,31 @@
-"""Medians with their 50% and 95% intervals."""
+"""Medians with their intervals: side by side, or as bands along an axis."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.plots import palette
-from posteriori.plots.canvas import new_figure
-from posteriori.plots.panels import WIDTH, label, shared_legend, tidy, title
+from posteriori.plots.chart import (
+    WIDTH,
+    Areas,
+    Axis,
+    Chart,
+    Dots,
+    Lines,
+    Panel,
+    across,
+    days,
+    label,
+    named,
+    upright,
+)
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
-_MOST_LABELLED, _MOST_DRAWN, _NAMED_AT_AN_END = 30, 1000, 3
+MOST_NAMED = 40
+_MOST_DRAWN, _NAMED_AT_AN_END = 1000, 3
 
 
 class Estimates(NamedTuple):
-    """The `quantiles` of a quantity at `LEVELS`, shaped (5, element).
+    """The `quantiles` of a quantity at the five `probabilities`, shaped (5, element).
 
     A single number has no `labels`. Elements that are `ordered` keep their order.
     """
@@ -29,66 +36,87 @@ class Estimates(NamedTuple):
     ordered: bool = False
 
 
-def intervals(quantities: Sequence[Estimates]) -> "Figure":
+def probabilities(level: float) -> list[float]:
+    """Those of an interval's ends, with the three quartiles between them."""
+    return [(1 - level) / 2, 0.25, 0.5, 0.75, (1 + level) / 2]
+
+
+def evenly(count: int) -> np.ndarray:
+    """As many of so many places as can be told apart."""
+    return np.linspace(0, count - 1, min(count, _MOST_DRAWN)).round().astype(int)
+
+
+def intervals(quantities: Sequence[Estimates], level: float = 0.95) -> Chart:
     """A panel for each quantity, since their units differ."""
-    heights = [_height(len(each.labels)) for each in quantities]
-    size = (WIDTH, sum(heights) + sum(0.6 if each.labels else 0.35 for each in quantities) + 0.4)
-    figure, axes = new_figure(len(quantities), 1, size, height_ratios=heights)
-    figure.set_layout_engine("constrained", h_pad=0.07)
-    for panel, each in zip(axes.flat, quantities, strict=True):
-        tidy(panel)
-        (_in_rows if len(each.labels) <= _MOST_LABELLED else _in_columns)(panel, each)
-        if each.labels:
-            title(panel, each.name)
-    shared_legend(figure)
-    return figure
+    counts = [len(each.labels) for each in quantities]
+    heights = [0.2 * max(count, 1) + 0.05 if count <= MOST_NAMED else 2.6 for count in counts]
+    size = (WIDTH, sum(heights) + sum(0.7 if count else 0.45 for count in counts) + 0.4)
+    panels = [
+        _in_rows(each, level) if len(each.labels) <= MOST_NAMED else _in_columns(each, level)
+        for each in quantities
+    ]
+    return Chart([[each] for each in panels], size, heights)
 
 
-def _height(count: int) -> float:
-    return 0.2 * max(count, 1) + 0.05 if count <= _MOST_LABELLED else 2.6
-
-
-def _in_rows(panel: "Axes", estimates: Estimates) -> None:
+def _in_rows(estimates: Estimates, level: float) -> Panel:
     low, first, median, third, high = estimates.quantiles
-    rows, colour = np.arange(len(median)), palette.POSTERIOR
-    panel.plot(median, rows, "o", color=palette.INK, markersize=4, zorder=3, label="median")
-    panel.hlines(rows, first, third, colour, linewidth=5, label="50% interval")
-    panel.hlines(rows, low, high, colour, linewidth=1.5, label="95% interval")
+    rows = np.arange(len(median))
     # Zero is shown where it is near enough to leave the intervals legible.
-    if max(low.min(), -high.max()) < 12 * (high.max() - low.min()):
-        panel.axvline(0, color=palette.GUIDE, linewidth=1, linestyle=":", zorder=0)
-        panel.update_datalim([(0, 0)])
-    names = [label(each) for each in estimates.labels or [estimates.name]]
-    panel.set_yticks(rows, names, fontsize="small" if estimates.labels else "medium")
-    panel.set_ylim(len(rows) - 0.4, -0.6)
-    panel.tick_params(axis="y", length=0)
-    panel.spines["left"].set_visible(False)
+    is_near = max(low.min(), -high.max()) < 12 * (high.max() - low.min())
+    names = named(estimates.labels or [estimates.name])
+    return Panel(
+        [
+            across(rows, first, third, width=5, label="50% interval"),
+            across(rows, low, high, label=f"{100 * level:g}% interval"),
+            Dots(median, rows, label="median"),
+        ],
+        Axis(rule=0 if is_near else None),
+        Axis(limits=(len(rows) - 0.4, -0.6), ticks=names, line=False),
+        label(estimates.name) if estimates.labels else "",
+    )
 
 
-def _in_columns(panel: "Axes", estimates: Estimates) -> None:
-    count, colour = len(estimates.labels), palette.POSTERIOR
+def _in_columns(estimates: Estimates, level: float) -> Panel:
+    names, count = estimates.labels, len(estimates.labels)
     order = np.arange(count) if estimates.ordered else np.argsort(estimates.quantiles[2])
-    places = np.linspace(0, count - 1, min(count, _MOST_DRAWN)).round().astype(int)
+    places = evenly(count)
     low, first, median, third, high = estimates.quantiles[:, order[places]]
     width = min(300 / len(places), 3)
-    panel.vlines(places, low, high, colour, linewidth=width, alpha=0.35)
-    panel.vlines(places, first, third, colour, linewidth=width)
-    panel.plot(places, median, "o", color=palette.INK, markersize=max(width, 1), mew=0)
-    if low.min() < 0 < high.max():
-        panel.axhline(0, color=palette.GUIDE, linewidth=1, linestyle=":", zorder=0)
-    panel.margins(x=0.01)
+    panel = Panel(
+        title=label(estimates.name), y=Axis(rule=0 if low.min() < 0 < high.max() else None)
+    )
+    panel.marks += [
+        upright(places, first, third, width=width),
+        upright(places, low, high, width=width, opacity=0.35),
+        Dots(places, median, width=max(width, 1)),
+    ]
     if estimates.ordered:
         ticks = np.linspace(0, count - 1, 6).round().astype(int)
-        panel.set_xticks(ticks, [label(estimates.labels[k]) for k in ticks])
-        return
-    panel.set_xticks([])
+        panel.x = Axis(margin=0.01, ticks=[(k, label(names[k])) for k in ticks])
+        return panel
     drawn = f"{len(places):,} of {count:,}" if count > len(places) else f"All {count:,}"
-    panel.set_xlabel(f"{drawn}, from lowest to highest", fontsize="small")
-    ends = [("Highest", order[::-1], 0.01, 1.0, "left", "top")]
-    ends += [("Lowest", order, 0.99, 0.02, "right", "bottom")]
-    for word, ranked, x, y, across, up in ends:
-        names = ", ".join(label(estimates.labels[k]) for k in ranked[:_NAMED_AT_AN_END])
-        place: dict[str, Any] = {"ha": across, "va": up, "transform": panel.transAxes}
-        panel.text(
-            x, y, f"{word}: {names}", fontsize="small", color=palette.INK, in_layout=False, **place
-        )
+    text = f"{drawn}, from lowest to highest, with 50% and {100 * level:g}% intervals"
+    panel.x = Axis(text, margin=0.01, ticks=())
+    highest, lowest = (
+        ", ".join(label(names[k]) for k in ranked[:_NAMED_AT_AN_END])
+        for ranked in (order[::-1], order)
+    )
+    panel.notes = (f"Highest: {highest}", f"Lowest: {lowest}")
+    return panel
+
+
+def curve(name: str, x: Any, quantiles: np.ndarray, level: float) -> Chart:
+    """The median and its bands against x, or against the row."""
+    axis = Axis("row" if x is None else label(getattr(x, "name", None) or ""))
+    x = np.arange(quantiles.shape[1]) if x is None else np.asarray(x)
+    if x.dtype.kind == "O" and all(hasattr(each, "year") for each in x):
+        x = x.astype("datetime64[us]")
+    order = np.argsort(x, kind="stable")
+    x, axis.dates = x[order], x.dtype.kind == "M"
+    if x.dtype.kind in "OU" and isinstance(x[0], str):
+        words, x = np.unique(x, return_inverse=True)
+        axis.ticks = named(list(words))[:: len(words) // MOST_NAMED + 1]
+    x, (low, first, median, third, high) = days(x).astype(float), quantiles[:, order]
+    marks: list[Any] = [Areas(x, low, high), Areas(x, first, third), Lines(x, median)]
+    panel = Panel(marks, axis, Axis(label(name)), f"Median, 50% and {100 * level:g}% intervals")
+    return Chart([[panel]], (6.0, 4.0))

@@ -1,16 +1,12 @@
 """The prior, the likelihood and the posterior of each parameter, together."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.plots import palette
-from posteriori.plots.panels import no_height_axis, panel_grid, shared_legend, title
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from posteriori.plots.chart import DASHED, Areas, Axis, Chart, Lines, Panel, bare, bars, grid, label
 
 
 class Curves(NamedTuple):
@@ -27,39 +23,39 @@ class Curves(NamedTuple):
     discrete: bool = False
 
 
-def prior_and_posterior(parameters: Sequence[Curves]) -> "Figure":
+def prior_and_posterior(parameters: Sequence[Curves]) -> Chart:
     """A panel per parameter. The likelihood is drawn as high as the posterior."""
-    figure, panels = panel_grid(len(parameters), 3, 2.0)
-    for panel, each in zip(panels, parameters, strict=True):
+    panels = []
+    for each in parameters:
         top = each.posterior.max()
         likelihood = each.likelihood * top / (np.nan_to_num(each.likelihood).max() or 1)
-        (_bars if each.discrete else _lines)(panel, each._replace(likelihood=likelihood))
+        panel = (_bars if each.discrete else _lines)(each._replace(likelihood=likelihood))
         # A prior may have a pole, which must not flatten the rest.
-        panel.set_ylim(0, 1.08 * np.clip(np.nan_to_num(each.prior).max(), top, 2 * top))
-        title(panel, each.name)
-    shared_legend(figure)
-    return figure
+        panel.y.limits = (0, 1.08 * np.clip(np.nan_to_num(each.prior).max(), top, 2 * top))
+        panel.title = label(each.name)
+        panels.append(panel)
+    return grid(panels, 3, 2.0)
 
 
-def _lines(panel: "Axes", curves: Curves) -> None:
-    x, colour = curves.x, palette.POSTERIOR
-    if np.isfinite(curves.prior).any():
-        panel.plot(x, curves.prior, color=palette.PRIOR, zorder=4, label="prior")
-    if np.isfinite(curves.likelihood).any():
-        panel.plot(
-            x, curves.likelihood, "--", color=palette.LIKELIHOOD, zorder=3, label="likelihood"
-        )
-    panel.plot(x, curves.posterior, color=colour, linewidth=2, label="posterior")
-    panel.fill_between(x, curves.posterior, color=colour, alpha=palette.BAND_OPACITY, linewidth=0)
-    panel.margins(x=0)
-    no_height_axis(panel)
+def _lines(curves: Curves) -> Panel:
+    x = curves.x
+    lines = [
+        Lines(x, curves.posterior, width=2, label="posterior"),
+        Lines(x, curves.likelihood, palette.LIKELIHOOD, dashes=DASHED, label="likelihood"),
+        Lines(x, curves.prior, palette.PRIOR, label="prior"),
+    ]
+    known = (each for each in lines if np.isfinite(each.y).any())
+    return Panel([Areas(x, 0, curves.posterior), *known], Axis(margin=0), bare())
 
 
-def _bars(panel: "Axes", curves: Curves) -> None:
-    width = 0.27 * (np.diff(curves.x).min() if len(curves.x) > 1 else 1)
+def _bars(curves: Curves) -> Panel:
+    x, panel = curves.x, Panel()
+    width = 0.27 * (np.diff(x).min() if len(x) > 1 else 1)
     colours = {"prior": palette.PRIOR, "likelihood": palette.LIKELIHOOD}
     for place, (name, colour) in enumerate((colours | {"posterior": palette.POSTERIOR}).items()):
         if np.isfinite(heights := getattr(curves, name)).any():
-            panel.bar(curves.x + (place - 1) * width, heights, width, color=colour, label=name)
-    if len(curves.x) <= 8:
-        panel.set_xticks(curves.x)
+            heights = np.where(np.isfinite(heights), heights, 0)
+            panel.marks.append(bars(x + (place - 1) * width, width, 0, heights, colour, 1.0, name))
+    if len(x) <= 8:
+        panel.x.ticks = [(each, f"{each:.10g}") for each in x]
+    return panel

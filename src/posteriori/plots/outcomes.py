@@ -1,18 +1,30 @@
 """The outcome beside what the model expects of it: regression bands and predictive checks."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.plots import palette
-from posteriori.plots.panels import label, no_height_axis, panel_grid, shared_legend
-from posteriori.plots.smoothing import bandwidth, centres, density
+from posteriori.plots.chart import (
+    Areas,
+    Axis,
+    Chart,
+    Dots,
+    Lines,
+    Panel,
+    across,
+    bare,
+    bars,
+    days,
+    grid,
+    label,
+    named,
+    upright,
+)
+from posteriori.plots.smoothing import bandwidth, centres, density, histograms
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
+CURVES = 60  # of simulated densities
 _LINES, _MOST_POINTS, _MOST_BARS, _FEW = 30, 1000, 40, 10
 _TAILS = (0.025, 0.975)
 
@@ -44,130 +56,105 @@ class Replicas(NamedTuple):
     classes: Sequence[object] = ()
 
 
-def regression_bands(outcome: str, bands: Sequence[Band]) -> "Figure":
+def regression_bands(outcome: str, bands: Sequence[Band]) -> Chart:
     """A panel per predictor: the data, the expected outcome, and lines drawn from the posterior."""
-    figure, panels = panel_grid(len(bands), 2, 3.1)
-    for panel, band in zip(panels, bands, strict=True):
+    panels = []
+    for band in bands:
         rng = np.random.default_rng(0)
         some = rng.permutation(len(band.x))[:_MOST_POINTS]
-        x = band.x[some] + rng.uniform(-0.2, 0.2, len(some)) if band.levels else band.x[some]
+        x = band.x[some] + rng.uniform(-0.2, 0.2, len(some)) if band.levels else days(band.x[some])
         opacity = float(np.clip(8 / max(len(some), 1) ** 0.5, 0.2, 1))
-        dots: dict[str, Any] = {
-            "ms": 3.5 if len(some) > 50 else 6,
-            "mew": 0,
-            "alpha": opacity,
-            "rasterized": len(some) > 500,
-        }
-        panel.plot(
-            x, band.y[some], "o", color=palette.LIKELIHOOD, label="data" * bool(len(x)), **dots
-        )
-        (_by_level if band.levels else _along_a_line)(panel, band)
-        panel.set(xlabel=label(band.predictor), ylabel=label(outcome))
-        if band.grid.dtype.kind == "M":
-            from matplotlib.dates import ConciseDateFormatter
-
-            panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
-    shared_legend(figure)
-    return figure
+        size, text = 3.5 if len(some) > 50 else 6, "data" * bool(len(x))
+        data = Dots(x, band.y[some], palette.LIKELIHOOD, size, opacity, label=text)
+        axis = Axis(label(band.predictor), dates=band.grid.dtype.kind == "M")
+        axis.ticks = named(band.levels) or None
+        marks = (_by_level if band.levels else _along_a_line)(band)
+        panels.append(Panel([data, *marks], axis, Axis(label(outcome))))
+    return grid(panels, 2, 3.1)
 
 
-def _along_a_line(panel: "Axes", band: Band) -> None:
-    grid, colour = band.grid, palette.POSTERIOR
-    panel.plot(grid, band.expected.mean(0), color=palette.INK, zorder=4, label="expected")
-    low, high = np.quantile(band.expected, _TAILS, axis=0)
-    panel.fill_between(grid, low, high, color=colour, alpha=0.35, lw=0, label="its 95% interval")
-    lines = band.expected[:: max(len(band.expected) // _LINES, 1)].T
-    panel.plot(grid, lines, color=colour, lw=0.6, alpha=0.4, zorder=3)[0].set_label("sampled lines")
-    if band.spread is not None:
-        low, high = band.spread
-        panel.fill_between(grid, low, high, color=colour, alpha=0.1, lw=0, label="95% of outcomes")
+def _ranges(band: Band) -> list[tuple[np.ndarray, float, str]]:
+    found = [(np.quantile(band.expected, _TAILS, axis=0), 0.35, "its 95% interval")]
+    return found if band.spread is None else [*found, (band.spread, 0.1, "95% of outcomes")]
 
 
-def _by_level(panel: "Axes", band: Band) -> None:
-    low, high = np.quantile(band.expected, _TAILS, axis=0)
-    middle = band.expected.mean(0)
-    panel.plot(
-        band.grid, middle, "_", color=palette.INK, ms=22, mew=1.5, zorder=4, label="expected"
-    )
-    style: dict[str, Any] = {"width": 0.55, "color": palette.POSTERIOR}
-    panel.bar(band.grid, high - low, bottom=low, alpha=0.35, label="its 95% interval", **style)
-    if band.spread is not None:
-        low, high = band.spread
-        panel.bar(band.grid, high - low, bottom=low, alpha=0.1, label="95% of outcomes", **style)
-    panel.use_sticky_edges = False
-    _name_ticks(panel, band.levels)
+def _along_a_line(band: Band) -> list[Areas | Lines]:
+    x, lines = days(band.grid), band.expected[:: max(len(band.expected) // _LINES, 1)]
+    return [
+        *(Areas(x, low, high, opacity=a, label=text) for (low, high), a, text in _ranges(band)),
+        Lines(x, lines, width=0.6, opacity=0.4, label="sampled lines"),
+        Lines(x, band.expected.mean(0), palette.INK, label="expected"),
+    ]
 
 
-def _name_ticks(panel: "Axes", levels: Sequence[object]) -> None:
-    names = [label(each) for each in levels]
-    slanted = sum(map(len, names)) > 40
-    panel.set_xticks(range(len(names)), names, rotation=35 * slanted)
-    for text in panel.get_xticklabels():
-        text.set_horizontalalignment("right" if slanted else "center")
+def _by_level(band: Band) -> list[Areas | Lines]:
+    x, ranges = band.grid, _ranges(band)
+    return [
+        *(bars(x, 0.55, low, high, opacity=a, label=text) for (low, high), a, text in ranges),
+        across(band.expected.mean(0), x - 0.275, x + 0.275, palette.INK, label="expected"),
+    ]
 
 
-def predictive_check(outcomes: Sequence[Replicas]) -> "Figure":
+def predictive_check(outcomes: Sequence[Replicas]) -> Chart:
     """For each outcome, its distribution in the data and in data that the model simulates."""
-    figure, panels = panel_grid(len(outcomes), 2, 3.1)
-    for panel, each in zip(panels, outcomes, strict=True):
-        tails = (
-            np.quantile(each.observed, [0.002, 0.998]),
-            np.quantile(each.simulated, [0.01, 0.99]),
-        )
+    panels = []
+    for each in outcomes:
+        some = each.simulated[:: max(each.simulated.size // 50_000, 1)]
+        tails = np.quantile(each.observed, [0.002, 0.998]), np.quantile(some, [0.01, 0.99])
         low, high = np.min(tails), np.max(tails)
-        whole = not (each.observed % 1).any() and not (each.simulated % 1).any()
         if each.classes:
-            _as_counts(panel, each, np.arange(len(each.classes) + 1) - 0.5)
-            _name_ticks(panel, each.classes)
-        elif whole:
+            panel = _as_counts(each, np.arange(len(each.classes) + 1) - 0.5)
+            panel.x.ticks = named(each.classes)
+        elif all((np.floor(x) == x).all() for x in (each.observed, some)):
             step = (high - low) // _MOST_BARS + 1
-            _as_counts(panel, each, np.arange(np.floor(low), np.ceil(high) + step + 1, step) - 0.5)
+            panel = _as_counts(each, np.arange(np.floor(low), np.ceil(high) + step + 1, step) - 0.5)
         else:
             margin = 0.15 * (high - low) or 1.0
             low = max(low - margin, min(each.observed.min(), each.simulated.min()))
             high = min(high + margin, max(each.observed.max(), each.simulated.max()))
-            _as_densities(panel, each, np.linspace(low, high, 161))
-        panel.set_xlabel(label(each.name))
-    shared_legend(figure)
-    return figure
+            panel = _as_densities(each, np.linspace(low, high, 161))
+        panel.x.label, panel.y.limits = label(each.name), (0, panel.limits("y")[1])
+        panels.append(panel)
+    return grid(panels, 2, 3.1)
 
 
-def _as_counts(panel: "Axes", replicas: Replicas, edges: np.ndarray) -> None:
+def _as_counts(replicas: Replicas, edges: np.ndarray) -> Panel:
     x, width = centres(edges), 0.8 * (edges[1] - edges[0])
-    counts = np.array([np.histogram(each, edges)[0] for each in replicas.simulated])
-    panel.locator_params(integer=True, nbins=8)
+    counts, axis = histograms(replicas.simulated, edges), Axis(most_ticks=8, whole=True)
     if len(replicas.observed) < _FEW:
-        panel.bar(x, counts.mean(0), width, color=palette.POSTERIOR, alpha=0.4, label="simulated")
-        _mark(panel, replicas.observed, counts.mean(0).max())
-        return
-    seen = np.histogram(replicas.observed, edges)[0]
+        simulated = bars(x, width, 0, counts.mean(0), opacity=0.4, label="simulated")
+        return Panel([simulated, _few(replicas.observed, counts.mean(0).max())], axis, bare())
+    (seen,) = histograms(replicas.observed[None], edges)
     low, median, high = np.quantile(counts, [_TAILS[0], 0.5, _TAILS[1]], axis=0)
-    panel.bar(x, seen, width, color=palette.LIKELIHOOD, alpha=0.6, label="data")
-    text = "simulated by the model: median and 95% range"
-    ends = [median - low, high - median]
-    panel.errorbar(x, median, ends, fmt="o", color=palette.POSTERIOR, ms=4, label=text)
-    panel.set_ylabel("Rows")
+    return Panel(
+        [
+            bars(x, width, 0, seen, palette.LIKELIHOOD, 0.6, "data"),
+            upright(x, low, high),
+            Dots(
+                x, median, palette.POSTERIOR, label="simulated by the model: median and 95% range"
+            ),
+        ],
+        axis,
+        Axis("Rows", whole=True),
+    )
 
 
-def _mark(panel: "Axes", observed: np.ndarray, height: float) -> None:
+def _few(observed: np.ndarray, height: float) -> Lines:
     """Values that are too few to have a shape of their own."""
-    panel.vlines(observed, 0, height, palette.LIKELIHOOD, linewidth=2.5, label="data")
-    no_height_axis(panel)
+    return upright(observed, 0, height, palette.LIKELIHOOD, 2.5, label="data")
 
 
-def _as_densities(panel: "Axes", replicas: Replicas, edges: np.ndarray) -> None:
-    x, copies = centres(edges), replicas.simulated[:: max(len(replicas.simulated) // 60, 1)]
+def _as_densities(replicas: Replicas, edges: np.ndarray) -> Panel:
+    x, panel = centres(edges), Panel(x=Axis(margin=0), y=bare())
     if len(replicas.observed) < _FEW:
-        heights = density(replicas.simulated, edges, bandwidth(replicas.simulated))
-        panel.fill_between(x, heights, color=palette.POSTERIOR, alpha=0.4, label="simulated")
-        _mark(panel, replicas.observed, heights.max())
-    else:
-        width = 0.8 * bandwidth(replicas.observed)
-        seen = density(replicas.observed, edges, width)
-        panel.plot(x, seen, color=palette.LIKELIHOOD, linewidth=2.5, zorder=3, label="data")
-        heights = np.transpose([density(each, edges, width) for each in copies])
-        lines = panel.plot(x, heights, color=palette.POSTERIOR, linewidth=0.7, alpha=0.3)
-        lines[0].set_label("data sets simulated by the model")
-    panel.set_ylim(0, None)
-    panel.margins(x=0)
-    no_height_axis(panel)
+        heights = density(replicas.simulated.ravel(), edges, bandwidth(replicas.simulated))
+        panel.marks.append(Areas(x, 0, heights, opacity=0.4, label="simulated"))
+        panel.marks.append(_few(replicas.observed, heights.max()))
+        return panel
+    width = 0.8 * bandwidth(replicas.observed)
+    copies = density(replicas.simulated[:: max(len(replicas.simulated) // CURVES, 1)], edges, width)
+    panel.marks += [
+        Lines(x, copies, width=0.7, opacity=0.3, label="data sets simulated by the model"),
+        Lines(x, density(replicas.observed, edges, width), palette.LIKELIHOOD, 2.5, label="data"),
+    ]
+    return panel

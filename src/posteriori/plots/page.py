@@ -1,18 +1,13 @@
 """One HTML page that needs no other file. Text is escaped unless it is already `Html`."""
 
 import base64
-import io
-import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 from posteriori.plots import palette
+from posteriori.plots.chart import Chart
+from posteriori.plots.svg import as_svg
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-MISSING_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 # Nothing runs and nothing is fetched, whatever the page holds.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = f"""
@@ -49,8 +44,12 @@ class Html(str):
 def tag(name: str, /, *content: str, **attributes: str) -> Html:
     """An element. Write `class_` for the attribute `class`."""
     listed = "".join(f' {key.rstrip("_")}="{escape(text)}"' for key, text in attributes.items())
-    inner = "".join(each if isinstance(each, Html) else escape(each) for each in content)
+    inner = "".join(map(_markup, content))
     return Html(f"<{name}{listed}>" + ("" if name in ("img", "meta") else f"{inner}</{name}>"))
+
+
+def _markup(text: str) -> str:
+    return text if isinstance(text, Html) else escape(text)
 
 
 def bullets(items: Iterable[str], kind: str = "ul") -> Html:
@@ -63,24 +62,18 @@ def table(rows: Sequence[Sequence[str]], numbers: bool = True) -> Html:
     """A table under its first row. With `numbers`, columns after the first align to the right."""
 
     def row(kind: str, cells: Sequence[str]) -> Html:
-        sides = ["left", *["right" if numbers else "left"] * (len(cells) - 1)]
-        pairs = zip(cells, sides, strict=True)
-        return tag("tr", *(tag(kind, cell, style=f"text-align:{side}") for cell, side in pairs))
+        first, other = (
+            f'<{kind} style="text-align:{x}">' for x in ("left", "right" if numbers else "left")
+        )
+        return Html(f"<tr>{first}{f'</{kind}>{other}'.join(map(_markup, cells))}</{kind}></tr>")
 
     body = tag("tbody", *(row("td", each) for each in rows[1:]))
     return tag("div", tag("table", tag("thead", row("th", rows[0])), body), class_="scroll")
 
 
-def picture(figure: "Figure", heading: str, caption: str) -> Html:
-    """A figure as SVG. Its labels stay text, which the browser draws in any script."""
-    import matplotlib
-
-    drawing = io.BytesIO()
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "posteriori"}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", MISSING_GLYPH)
-        figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
+def picture(chart: Chart, heading: str, caption: str) -> Html:
+    """A chart as an image of its own, under its heading."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(as_svg(chart).encode()).decode()}"
     words = tag("figcaption", tag("h3", heading), tag("p", caption, class_="aside"))
     return tag("figure", words, tag("img", src=source, alt=heading))
 

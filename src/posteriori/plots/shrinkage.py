@@ -1,34 +1,41 @@
 """Each group's estimate between what its own rows say and what all groups say."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from posteriori.plots import palette
-from posteriori.plots.canvas import literal
-from posteriori.plots.effects import MOST_NAMED, labelled_rows
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from posteriori.plots.chart import DASHED, Axis, Chart, Dots, Lines, Panel, across, label, named
+from posteriori.plots.intervals import MOST_NAMED, evenly
 
 
-def shrinkage(title: str, names: Sequence[Any], columns: Mapping[str, np.ndarray]) -> "Figure":
-    """A row per group, with a line from its unpooled estimate to its pooled one."""
+def shrinkage(title: str, names: Sequence[Any], columns: Mapping[str, np.ndarray]) -> Chart:
+    """A row per group, with a line from its unpooled estimate to its pooled one.
+
+    Groups that are too many to name are ranked.
+    """
+    count, rows = len(names), evenly(len(names))
+    panel = Panel(x=Axis(label(title)), y=Axis("rank", (count - 0.4, -0.6)))
+    if count <= MOST_NAMED:
+        size, panel.y.label, panel.y.ticks = 5, "", named(names)
+        weights = named([f"{each:.2f}" for each in columns["weight"]])
+        panel.right = Axis("weight of the group's own rows", ticks=weights)
+    else:
+        size, order = 2, np.argsort(columns["estimate"])[rows]
+        columns = {key: values[order] for key, values in columns.items()}
     estimate, alone = columns["estimate"], columns["no_pooling"]
-    figure, panel, rows = labelled_rows(names, estimate)
-    size, order = 5 if len(names) <= MOST_NAMED else 2, np.argsort(rows)
-    band = {"color": palette.POSTERIOR, "alpha": palette.BAND_OPACITY, "linewidth": size}
-    panel.hlines(rows, columns["lower"], columns["upper"], **band)
-    panel.hlines(rows, alone, estimate, color=palette.GUIDE, linewidth=0.8)
-    panel.plot(alone, rows, "o", color=palette.LIKELIHOOD, mfc="none", ms=size, label="no pooling")
-    panel.plot(estimate, rows, "o", color=palette.POSTERIOR, ms=size, label="partial pooling")
-    pooled = columns["complete_pooling"][order]
-    panel.plot(pooled, rows[order], "--", color=palette.PRIOR, label="complete pooling")
-    if len(names) <= MOST_NAMED:
-        weights = panel.secondary_yaxis("right")
-        weights.set_ticks(rows, [f"{each:.2f}" for each in columns["weight"]])
-        weights.set_ylabel("weight of the group's own rows")
-    panel.set_xlabel(literal(title))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    return figure
+    panel.marks += [
+        across(rows, columns["lower"], columns["upper"], width=size, opacity=palette.BAND_OPACITY),
+        across(rows, alone, estimate, palette.GUIDE, 0.8),
+        Dots(alone, rows, palette.LIKELIHOOD, size, shape="ring", label="no pooling"),
+        Dots(estimate, rows, palette.POSTERIOR, size, label="partial pooling"),
+        Lines(
+            columns["complete_pooling"],
+            rows,
+            palette.PRIOR,
+            dashes=DASHED,
+            label="complete pooling",
+        ),
+    ]
+    return Chart([[panel]], (6.5, 1.6 + 0.24 * min(count, MOST_NAMED)))

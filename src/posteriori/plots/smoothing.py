@@ -5,10 +5,12 @@ import numpy as np
 
 def smoothed(heights: np.ndarray, cells: float) -> np.ndarray:
     """Heights under a Gaussian kernel whose sd is so many cells, reflected at the two ends."""
-    cells = float(np.clip(cells, 0.5, len(heights) / 4))
+    cells = float(np.clip(cells, 0.5, heights.shape[-1] / 4))
     reach = int(4 * cells)
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / cells) ** 2)
-    return np.convolve(np.pad(heights, reach, "symmetric"), kernel / kernel.sum(), "valid")
+    rows, kernel = np.atleast_2d(heights), kernel / kernel.sum()
+    padded = np.hstack([rows[:, reach - 1 :: -1], rows, rows[:, : -reach - 1 : -1]])
+    return np.reshape([np.convolve(row, kernel, "valid") for row in padded], heights.shape)
 
 
 def bandwidth(draws: np.ndarray) -> float:
@@ -18,10 +20,18 @@ def bandwidth(draws: np.ndarray) -> float:
     return float(1.06 * spread * draws.size**-0.2)
 
 
+def histograms(draws: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each row of draws, how many lie in each cell."""
+    ordered = np.sort(draws, axis=1)
+    ends = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
+    return np.diff([row.searchsorted(ends) for row in ordered])
+
+
 def density(draws: np.ndarray, edges: np.ndarray, width: float) -> np.ndarray:
-    """The density in each cell, by a kernel of sd `width`. Draws outside the edges still count."""
+    """The density of each row in each cell, by a kernel of sd `width`. All its draws count."""
     cell = edges[1] - edges[0]
-    return smoothed(np.histogram(draws, edges)[0] / (draws.size * cell), width / cell)
+    heights = histograms(np.atleast_2d(draws), edges) / (draws.shape[-1] * cell)
+    return smoothed(heights, width / cell).reshape(*draws.shape[:-1], -1)
 
 
 def centres(edges: np.ndarray) -> np.ndarray:

@@ -1,0 +1,96 @@
+"""A `Chart` as a Matplotlib figure."""
+
+import io
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posteriori.plots import palette
+from posteriori.plots.canvas import literal, new_figure
+from posteriori.plots.chart import Areas, Axis, Chart, Dots, Mark, Panel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def as_figure(chart: Chart) -> "Figure":
+    """The figure, which a notebook shows by itself."""
+    ratios: dict[str, Any] = {"height_ratios": chart.heights, "width_ratios": chart.widths}
+    figure, axes = new_figure(len(chart.rows), len(chart.rows[0]), chart.size, **ratios)
+    figure.set_layout_engine("constrained", wspace=0.05, h_pad=0.07)
+    entries = {}
+    for (row, column), place in np.ndenumerate(axes):
+        if (panel := chart.rows[row][column]) is None:
+            place.remove()
+            continue
+        for order, mark in enumerate(panel.marks, 1):
+            entries[mark.label] = _drawn(place, mark, order)
+        _dress(place, panel)
+    if labels := list(chart.legend()):
+        style: dict[str, Any] = {"ncols": 5, "frameon": False, "fontsize": "small"}
+        figure.legend([entries[x] for x in labels], labels, loc="outside lower center", **style)
+    if chart.title:
+        figure.suptitle(literal(chart.title), fontsize="medium")
+    figure._repr_png_ = partial(_as_png, figure)  # type: ignore[attr-defined]
+    return figure
+
+
+def _as_png(figure: "Figure") -> bytes:
+    """Notebooks know figures only through pyplot."""
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()
+
+
+def _drawn(place: Any, mark: Mark, order: int) -> Any:
+    from matplotlib.collections import LineCollection, PolyCollection
+
+    style: dict[str, Any] = {"color": mark.colour, "alpha": mark.opacity, "zorder": order}
+    if isinstance(mark, Areas):
+        outlines = np.stack(mark.outlines(), -1)
+        return place.add_collection(PolyCollection(list(outlines), linewidth=0, **style))
+    if isinstance(mark, Dots):
+        style |= {"ms": mark.width, "mew": 1.0 * (mark.shape != "disc")}
+        style |= {"mfc": "none"} if mark.shape == "ring" else {}
+        return place.plot(mark.x, mark.y, "x" if mark.shape == "cross" else "o", **style)[0]
+    style |= {"linewidth": mark.width, "linestyle": (0, mark.dashes) if mark.dashes else "-"}
+    points = np.stack(np.broadcast_arrays(mark.x, mark.y), -1)
+    if points.ndim == 2:
+        return place.plot(*points.T, **style)[0]
+    return place.add_collection(LineCollection(list(points), **style))
+
+
+def _dress(place: Any, panel: Panel) -> None:
+    place.set(xlim=panel.limits("x"), ylim=panel.limits("y"))
+    place.tick_params(labelsize="small")
+    place.set_title(literal(panel.title), loc="left", fontsize="medium", color=palette.INK)
+    sides = [(panel.x, place.xaxis, "bottom", place.axvline)]
+    for axis, drawn, spine, rule in [*sides, (panel.y, place.yaxis, "left", place.axhline)]:
+        _mark_off(drawn, axis)
+        place.spines[spine].set_visible(axis.line)
+        if axis.rule is not None:
+            rule(axis.rule, color=palette.GUIDE, linewidth=1, linestyle=":", zorder=0)
+    for text in place.get_xticklabels() if panel.x.is_slanted else ():
+        text.set(rotation=35, horizontalalignment="right")
+    if panel.right:
+        _mark_off(place.secondary_yaxis("right").yaxis, panel.right)
+    corners = [(0.01, 1.0, "left", "top"), (0.99, 0.02, "right", "bottom")]
+    for note, (x, y, side, height) in zip(panel.notes, corners, strict=True):
+        if note:
+            style = {"fontsize": "small", "color": palette.INK, "in_layout": False}
+            place.text(x, y, literal(note), ha=side, va=height, transform=place.transAxes, **style)
+
+
+def _mark_off(drawn: Any, axis: Axis) -> None:
+    from matplotlib import dates
+
+    drawn.set_label_text(literal(axis.label), fontsize="small")
+    drawn.set_tick_params(labelsize="small", length=3.5 * axis.line)
+    if axis.ticks is not None:
+        drawn.set_ticks([at for at, _ in axis.ticks], [literal(name) for _, name in axis.ticks])
+    elif axis.dates:
+        drawn.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        drawn.set_major_formatter(dates.ConciseDateFormatter(locator))
+    else:
+        drawn.get_major_locator().set_params(nbins=axis.most_ticks, integer=axis.whole)
