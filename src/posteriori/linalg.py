@@ -51,6 +51,13 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return triangle
 
 
+def solve_with_row(triangle: np.ndarray, row: Any) -> tuple[np.ndarray, np.ndarray]:
+    """One triangle [U c; 0 ρ] after one more row, and the solution of U x = c, for tight loops."""
+    lapack = _lapack()
+    triangle = lapack.dtpqrt(0, min(len(triangle), _PANEL), triangle, (row,))[0]
+    return triangle, lapack.dtrtrs(triangle[:, :-1], triangle[:-1, -1])[0]
+
+
 def triangle_of(rows: np.ndarray) -> np.ndarray:
     """The triangle R with R'R = rows'rows, for one matrix.
 
