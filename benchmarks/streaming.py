@@ -30,20 +30,20 @@ def prior():
 def ours(rows, task):
     belief = prior()
     for x, y in rows:
-        if task == "mean":
+        if "mean" in task:
             x @ belief.mean
         elif task == "distribution":
             belief.predictive(x)
-        elif task == "forget":
+        if "forget" in task:
             belief = belief.forget(FADING)
         belief = belief.update(x, y)
     return belief.mean
 
 
 def river(rows, task):
-    model = BayesianLinearRegression(smoothing=FADING if task == "forget" else None)
+    model = BayesianLinearRegression(smoothing=FADING if "forget" in task else None)
     for x, y in rows:
-        if task == "mean":
+        if "mean" in task:
             model.predict_one(x)
         elif task == "distribution":
             model.predict_dist_one(x)
@@ -52,9 +52,9 @@ def river(rows, task):
 
 
 def seconds(function, *args):
-    start = time.perf_counter()
+    start = time.process_time()
     function(*args)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def compare():
@@ -62,13 +62,14 @@ def compare():
     # Each library gets its rows ready made, in its own format.
     arrays = list(zip(x, y.tolist(), strict=True))
     dicts = [(dict(enumerate(row.tolist())), outcome) for row, outcome in arrays]
-    np.testing.assert_allclose(ours(arrays, None), river(dicts, None), atol=1e-9)
+    np.testing.assert_allclose(ours(arrays, ""), river(dicts, ""), atol=1e-9)
     print(f"{'µs a row':<36}{'ours':>8}{'River':>8}{'ratio':>8}")
     for task, title in [
-        (None, "update"),
+        ("", "update"),
         ("forget", "forget, then update"),
         ("mean", "predict the mean, then update"),
         ("distribution", "predict a distribution, then update"),
+        ("mean, forget", "predict the mean, forget, update"),
     ]:
         pairs = [(seconds(ours, arrays, task), seconds(river, dicts, task)) for _ in range(REPEATS)]
         own, peer = np.min(pairs, axis=0) / ROWS * 1e6

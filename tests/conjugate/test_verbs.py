@@ -266,3 +266,24 @@ def test_bad_data_are_refused(case):
         case.make(np.ones(2)).update(*case.data, at=2)
     with pytest.raises(ModelError, match="same prior"):
         prior.merge(case.make(2 * ONE))
+
+
+@pytest.mark.parametrize("size", [2, 20])
+@given(st.lists(st.sampled_from(["row", "row", "read", 0.0, 0.9, 1.0]), max_size=40))
+def test_a_regression_fed_singly_equals_weighted_least_squares(size, steps):
+    rng = np.random.default_rng(0)
+    belief = co.KnownNoiseRegression(np.zeros(size), 1, noise_sd=1)
+    rows, weights = np.empty((0, size + 1)), np.empty(0)
+    for step in [*steps * 3, "read"]:
+        if step == "row":
+            rows, weights = np.vstack([rows, rng.normal(size=size + 1)]), np.append(weights, 1)
+            belief = belief.update(rows[-1, :-1], rows[-1, -1])
+        elif step == "read":
+            gram = (rows.T * weights @ rows)[:-1]
+            expected = np.linalg.solve(gram[:, :-1] + np.eye(size), gram[:, -1])
+            assert_allclose(belief.mean, expected, atol=1e-10)
+        else:
+            belief, weights = belief.forget(step), weights * step
+    assert belief.count == pytest.approx(weights.sum())
+    at_once = belief.prior.update(rows[:, :-1], rows[:, -1], weights=weights)
+    assert belief.log_evidence == pytest.approx(at_once.log_evidence)

@@ -88,6 +88,8 @@ class Belief(Immutable):
         return array
 
     def _full(self, name: str, value: Any) -> Any:
+        if type(value) is float and not self.batch_shape:
+            return value
         event = np.shape(value)[np.ndim(value) - self._axes.get(name, 0) :]
         shape = self.batch_shape + event
         return np.broadcast_to(value, shape) if shape else float(value)

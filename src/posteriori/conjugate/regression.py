@@ -6,8 +6,7 @@ sum of squares left. Nothing is ever squared or downdated, so rounding errors do
 """
 
 import math
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -36,20 +35,33 @@ from posteriori.distributions.symmetric import LOG_ROOT_2PI
 from posteriori.errors import ModelError
 from posteriori.graph import Shape
 
-# Single rows wait until this many have come, or until the belief is read: one call to LAPACK
-# absorbs them all at a tenth of the cost per row.
+# Single rows, and factors to forget by, wait until this many have come or the data are read: one
+# call to LAPACK absorbs them all at a tenth of the cost per row.
 _MOST_WAITING = 64
 _FLOAT = np.dtype(float)
+
+
+class _kept:
+    """`cached_property` without its lock, which before Python 3.12 costs as much as a solve."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute, self.name = compute, compute.__name__
+
+    def __get__(self, belief: Any, owner: Any = None) -> Any:
+        if belief is None:
+            return self
+        return belief.__dict__.setdefault(self.name, self.compute(belief))
 
 
 class _Regression(Belief):
     """What the two regressions share."""
 
     _axes: ClassVar[dict[str, int]] = {"rows": 2, "flat": 2, "triangle": 2}
-    _waiting: tuple[list[float], ...] = ()
+    _waiting: tuple[list[float] | float, ...] = ()
     _absorbed: Arrays
     # The solved triangle from before the last row, if that belief was read.
     _solved_before: np.ndarray | None = None
+    _was_proper = False
 
     def _prior_arrays(self, mean: Any, sd: Any, root: Any, unit: Any) -> Arrays:
         """The prior as a triangle of rows in units of y, and a basis of its flat directions."""
@@ -88,14 +100,34 @@ class _Regression(Belief):
     def _faded(self, name: str, value: Any, factor: Any) -> Any:
         return value * (factor**0.5 if name == "triangle" else factor)
 
-    def __getattr__(self, name: str) -> Any:
-        """`_data` is missing only while rows wait, and absorbs them when first asked for."""
-        if name != "_data" or not self._waiting:
-            raise AttributeError(f"{type(self).__name__} has no {name!r}.")
-        count = len(self._waiting)
-        triangle = linalg.add_rows(self._absorbed["triangle"], np.array(self._waiting))
-        data = _grown(self._absorbed, triangle, count, -LOG_ROOT_2PI * count)
-        return self.__dict__.setdefault("_data", data)
+    @_kept
+    def _data(self) -> Arrays:
+        """Missing only while rows wait, and absorbs them when first asked for."""
+        before, factor, count = self._absorbed, 1.0, 0.0
+        rows, roots = [], []
+        for step in reversed(self._waiting):
+            if isinstance(step, list):
+                rows.append(step)
+                roots.append(factor**0.5)
+                count += factor
+            else:
+                factor *= step
+        triangle = before["triangle"] if factor == 1 else before["triangle"] * factor**0.5
+        if rows:
+            block = np.array(rows)
+            if roots[-1] < 1:
+                block *= np.array(roots)[:, None]
+            triangle = linalg.add_rows(triangle, block)
+        return {
+            "count": before["count"] * factor + count,
+            "log_base": before["log_base"] * factor - LOG_ROOT_2PI * count,
+            "triangle": triangle,
+        }
+
+    def forget(self, factor: Any) -> Self:
+        if type(factor) is float and 0 <= factor <= 1 and not self.batch_shape:
+            return self._queued(factor)
+        return super().forget(factor)
 
     def update(
         self, x: Any, y: Any, *, noise_scale: Any = None, weights: Any = None, at: Any = None
@@ -126,7 +158,7 @@ class _Regression(Belief):
     def update_triangle(self, triangle: np.ndarray, count: float) -> Self:
         """The belief after `count` rows, given as an upper triangle T with T'T = [X y]'[X y]."""
         data = self._data
-        if np.any(data["count"]):
+        if type(data["count"]) is not float or data["count"]:
             triangle = linalg.add_rows(data["triangle"], triangle)
         return self._having(_grown(data, triangle, count, -LOG_ROOT_2PI * count))
 
@@ -136,25 +168,28 @@ class _Regression(Belief):
 
         `noise` is `noise_sd=`, or `shape=` and `scale=`.
         """
-        rows = np.eye(size + 1) * math.sqrt(penalty)
-        rows[-1, -1] = 0.0
-        prior = {"rows": rows, "flat": np.eye(size, 0 if penalty else size), **noise}
-        new = object.__new__(cls)._with(batch_shape=(), _prior=prior)
-        return new._having(new._no_data())
+        rows, new = np.zeros((size + 1, size + 1)), object.__new__(cls)
+        rows.ravel()[: -1 : size + 2] = math.sqrt(penalty)
+        prior = {"rows": rows, "flat": np.empty((size, 0)) if penalty else np.eye(size), **noise}
+        new.__dict__.update(batch_shape=(), _prior=prior)
+        new.__dict__["_data"] = new._no_data()
+        return new
 
     def whitened(self, x: np.ndarray) -> np.ndarray:
         """Rows z with noise² z z' equal to the covariance of x · coefficients, given the noise."""
         self._require_proper()
         return linalg.solve_upper(self._root, x, transposed=True)
 
-    def _queued(self, row: list[float]) -> Self:
+    def _queued(self, step: list[float] | float) -> Self:
         own, new = self.__dict__, object.__new__(type(self))
-        fresh = "_data" in own or len(self._waiting) == _MOST_WAITING
         state = new.__dict__
-        state["batch_shape"], state["_prior"] = (), self._prior
-        state["_absorbed"] = self._data if fresh else self._absorbed
-        state["_waiting"] = (row,) if fresh else (*self._waiting, row)
-        state["_solved_before"] = own.get("_solved")
+        state["batch_shape"], state["_prior"] = (), own["_prior"]
+        if "_data" in own or len(own["_waiting"]) >= _MOST_WAITING:
+            state["_absorbed"], state["_waiting"] = self._data, (step,)
+        else:
+            state["_absorbed"], state["_waiting"] = own["_absorbed"], (*own["_waiting"], step)
+        if "_solved" in own and type(step) is list:
+            state["_solved_before"], state["_was_proper"] = own["_solved"], "_centre" in own
         return new
 
     def _triangle_after(self, rows: Rows) -> np.ndarray:
@@ -174,18 +209,22 @@ class _Regression(Belief):
         """T, which holds all that the data say and nothing of the prior."""
         return np.array(self._full("triangle", self._data["triangle"]))
 
-    @cached_property
+    @_kept
     def _solved(self) -> np.ndarray:
         if self._solved_before is not None:
-            return linalg.add_rows(self._solved_before, np.array(self._waiting[-1], ndmin=2))
+            return linalg.add_rows(self._solved_before, np.array(self._waiting[-1:]))
         # With the prior on top, a very tight one cannot swamp the data's digits.
         return linalg.add_rows(self._prior["rows"], self._data["triangle"])
 
     _root = property(lambda self: self._solved[..., :-1, :-1])
     _squares = property(lambda self: self._solved[..., -1, -1] ** 2)
 
-    @cached_property
+    @_kept
     def _centre(self) -> np.ndarray:
+        before = self._solved_before
+        if before is not None and self._was_proper:  # the case of tight loops
+            self.__dict__["_solved"], centre = linalg.solve_with_row(before, self._waiting[-1])
+            return centre
         self._require_proper()
         solved = self._solved
         return linalg.solve_upper(solved[..., :-1, :-1], solved[..., :-1, -1])
@@ -217,7 +256,7 @@ class _Regression(Belief):
 
     def _predictors(self, x: Any) -> np.ndarray:
         x = self._vectors("x", x, self.size)
-        if not np.isfinite(x).all():
+        if not (math.isfinite(sum(x.tolist())) if x.ndim == 1 else np.isfinite(x).all()):
             REAL_VECTORS.check_values("x", x, family=type(self).__name__)
         return x
 
@@ -227,9 +266,10 @@ class _Regression(Belief):
         Rows are described one by one; for joint draws, use `draw`.
         """
         x = self._predictors(x)
-        centre, z = np.vecdot(x, self._centre), linalg.solve_upper(self._root, x, transposed=True)
+        dot = np.ndarray.dot if x.ndim == 1 and not self.batch_shape else np.vecdot
+        centre, z = dot(x, self._centre), linalg.solve_upper(self._root, x, transposed=True)
         # At x = 0 the expected value is certain, and a distribution needs some width.
-        return self._spread(centre, np.sqrt(np.vecdot(z, z) + (1.0 if noise else 1e-300)))
+        return self._spread(centre, (dot(z, z) + (1.0 if noise else 1e-300)) ** 0.5)
 
     def _deviations(self, rng: np.random.Generator, shape: Shape, noise_sd: Any) -> np.ndarray:
         z = linalg.solve_upper(self._root, rng.standard_normal((*shape, self.size)))
@@ -238,6 +278,11 @@ class _Regression(Belief):
     def _factor(self, noise_sd: Any) -> np.ndarray:
         self._require_proper()
         return np.expand_dims(noise_sd, (-2, -1)) * linalg.covariance_factor(self._root)
+
+    @property
+    def joint(self) -> Distribution:
+        """The distribution of the whole vector of coefficients."""
+        raise NotImplementedError
 
     @property
     def cov(self) -> np.ndarray:
@@ -360,7 +405,10 @@ class UnknownNoiseRegression(_Regression):
     scale = property(lambda self: plain(self._prior["scale"] + self._squares / 2))
 
     def _needs(self) -> list[Need]:
-        exact = self._prior["scale"] == 0
+        prior = self._prior
+        if not (self.batch_shape or self._flat_count) and prior["shape"] > 0 and prior["scale"] > 0:
+            return []
+        exact = prior["scale"] == 0
         if np.any(exact):
             size = np.sum(self._solved[..., -1] ** 2, axis=-1)
             exact = exact & (self._squares <= self._tolerance**2 * size)
