@@ -109,6 +109,34 @@ def test_words_follow_the_dirichlet_multinomial(classes, weight):
     assert_allclose(model.predict_log_proba(x), special.log_softmax(logs, axis=1), atol=1e-5)
 
 
+@pytest.mark.parametrize("plug_in", [False, True])
+@pytest.mark.parametrize("classes", [1, 2, 3, 8, 9, 20])
+def test_a_text_scores_the_same_alone_as_among_many(classes, plug_in):
+    rng = np.random.default_rng(classes)
+    x = sparse.random_array((400, 2000), density=0.015, format="csr", rng=rng)
+    x.data = rng.choice([0, 0.5, 1, 1, 2, 2.5, 3, 1500, np.nan], x.nnz)
+    x = sparse.vstack([sparse.csr_array((1, 2000)), x], "csr")
+    model = NaiveBayes(alpha=0.2, plug_in=plug_in).fit(x, np.arange(401) % classes)
+    alone = [model.predict_joint_log_proba(x[[k]])[0] for k in range(70)]
+    assert_allclose(alone, model.predict_joint_log_proba(x)[:70], rtol=1e-10)
+    twice = sparse.csr_array(([1, 2, 1], [7, 0, 7], [0, 3]), shape=(1, 2000))
+    assert_allclose(model.predict_proba(twice), model.predict_proba(twice.toarray()))
+    with pytest.raises(po.DataError, match="-1 in row 0 of column 7"):
+        model.predict(sparse.csr_array(([-1], [7], [0, 1]), shape=(1, 2000)))
+
+
+@pytest.mark.parametrize("weight", [1, 1e3, 1e12])
+def test_numbers_follow_student_t_at_any_weight(weight):
+    x, y = SIX[0][:, :1], SIX[1]
+    model = NaiveBayes(priors=[1, 1]).fit(x, y, np.full(6, weight))
+    variance = x.var()
+    within = (4 * weight + variance) / (6 * weight + 1)
+    prior = conjugate.NormalInverseGamma(x.mean(), 5 * within / variance, 2.5, 2.5 * within)
+    bells = [prior.update(x[y == k, 0], weights=weight).predictive() for k in "AB"]
+    expected = [stats.t(bell.df, bell.loc, bell.scale).logpdf(3.5) for bell in bells]
+    assert_allclose(model.predict_joint_log_proba([[3.5]])[0] + np.log(2), expected, rtol=1e-10)
+
+
 def test_a_word_stored_twice_or_out_of_order_counts_the_same():
     model = NaiveBayes("words").fit(*counts(size=3))
     untidy = sparse.csr_array(([1, 2, 1, 1, 1], [2, 0, 2, 1, 0], [0, 3, 5]), shape=(2, 3))

@@ -160,6 +160,18 @@ def test_the_quick_triangle_is_used_only_while_accurate(digits):
     assert_allclose(found, np.abs(np.diag(exact)), rtol=1e-9, atol=1e-14)
 
 
+@pytest.mark.parametrize("forgetting", [1, 0.9])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_reading_after_every_row_equals_a_fit_of_the_rows_so_far(intercept, forgetting):
+    rng = np.random.default_rng(0)
+    x = rng.normal(2, 1, (25, 3))
+    y = x @ rng.normal(size=(3, 2)) + rng.normal(size=(25, 2))
+    streamed, whole = (Regression(fit_intercept=intercept, forgetting=forgetting) for _ in range(2))
+    for k in range(1, 25):
+        found = streamed.partial_fit(x[k - 1 : k], y[k - 1 : k]).predict(x, return_std=True)
+        assert_allclose(found, whole.fit(x[:k], y[:k]).predict(x, return_std=True), rtol=1e-7)
+
+
 def test_a_triangle_updates_a_belief_as_its_rows_do():
     x, y, _ = simulate(20, 3)
     quick = conjugate.KnownNoiseRegression.ridge(3, 4.0, noise_sd=0.5).update(x[:5], y[:5])

@@ -1,5 +1,6 @@
 """What generative classifiers share: labels, class priors, Bayes' rule and the decision."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -121,9 +122,12 @@ class Classes(NamedTuple):
 
     def log_priors(self, counts: np.ndarray, rows: float) -> np.ndarray:
         """The stated priors, or the classes' shares once `rows` more are spread among them."""
-        weights = counts + rows / len(counts) if self.priors is None else self.priors
+        if self.priors is None:
+            listed = counts.tolist()
+            extra, total = rows / len(listed), sum(listed) + rows
+            return np.array([math.log((count + extra) / total) for count in listed])
         with np.errstate(divide="ignore"):
-            return np.log(weights / weights.sum())
+            return np.log(self.priors)
 
 
 class BayesClassifier(ClassifierMixin, BaseEstimator):

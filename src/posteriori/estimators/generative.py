@@ -65,7 +65,8 @@ class _Learnt:
         weight, means, scatter = (
             np.array([s[f"data.{k}"] for s in states]) for k in Moments._fields
         )
-        columns = Moments(weight[:, None], means, np.diagonal(scatter, axis1=1, axis2=2))
+        squares = np.diagonal(scatter, axis1=1, axis2=2).copy()
+        columns = Moments(weight[:, None].repeat(means.shape[1], 1), means, squares)
         centre, variance, within, used = Population.of(columns)
         if not used.any():  # constant columns say nothing about the class
             return [], used

@@ -73,8 +73,15 @@ class Seen:
 
     def after_rows(self, waiting: list[list[float]]) -> "Seen":
         """With these rows too, each x followed by y."""
+        _, _, intercept, forgetting, size, _ = self.settings
+        if len(waiting) == 1 and len(self.rows) == self.rows.shape[1]:  # read after every row
+            row = np.array([[1.0] * intercept + waiting[0]])
+            row[0, intercept:] -= self.origin
+            faded = self.rows if forgetting == 1 else self.rows * math.sqrt(forgetting)
+            count = self.count * forgetting + 1
+            return Seen(self.settings, self.origin, linalg.add_rows(faded, row), count)
         rows = np.array(waiting)
-        return self.after(rows[:, : self.settings.size], rows[:, self.settings.size :], None)
+        return self.after(rows[:, :size], rows[:, size:], None)
 
     @cached_property
     def posterior(self) -> "LinearPosterior":
@@ -96,7 +103,7 @@ class LinearPosterior:
         triangular = len(rows) == rows.shape[1]
         if intercept:
             ones = rows[:, 0]
-            offsets = ones @ rows[:, 1:] / (ones @ ones)
+            offsets = rows[0, 1:] / ones[0] if triangular else ones @ rows[:, 1:] / (ones @ ones)
             rows = rows[1:, 1:] if triangular else rows[:, 1:] - ones[:, None] * offsets
             centre = centre + offsets
         self.centre, self.level = centre[:size], centre[size:]
@@ -110,33 +117,43 @@ class LinearPosterior:
         slopes = np.array([each.loc for each in self.beliefs])
         self.slopes = slopes if self.span is None else slopes @ self.span.T
         self.coef = self.slopes.reshape(*shape, -1)
-        self.intercept = (self.level - self.slopes @ self.centre).reshape(shape)[()]
+        self.intercept = (self.level - self.slopes.dot(self.centre)).reshape(shape)[()]
         # Far from 0, the intercept and the slopes' share would cancel in a prediction.
-        reach = np.abs(self.slopes) @ np.abs(self.centre)
-        self.far = bool((reach > 1e4 * (np.abs(self.level) + self.noise_scales)).any())
+        reach = zip(np.abs(self.slopes).dot(np.abs(self.centre)).tolist(), self.level, strict=True)
+        self.far = any(
+            own > 1e4 * abs(level) and own > 1e4 * (abs(level) + self.noise_scales[target])
+            for target, (own, level) in enumerate(reach)
+        )
 
     def _beliefs(self, triangle: np.ndarray, size: int) -> tuple[list[Any], np.ndarray]:
         precision, variance, intercept = self.settings[:3]
-        rows = max(self.count - intercept, 0.0)
+        rows = max(float(self.count) - intercept, 0.0)
         spectrum = None
         beliefs, ridges = [], []
-        for target, level in enumerate(self.level):
-            own = np.zeros((size + 1, size + 1))
-            own[:-1, :-1], own[:-1, -1] = triangle[:size, :size], triangle[:size, size + target]
-            own[-1, -1] = math.hypot(*triangle[size:, size + target].tolist())
+        for target, level in enumerate(self.level.tolist()):
+            own = triangle
+            if len(self.level) > 1:
+                own = np.zeros((size + 1, size + 1))
+                own[:-1, :-1], own[:-1, -1] = triangle[:size, :size], triangle[:size, size + target]
+                own[-1, -1] = math.hypot(*triangle[size:, size + target].tolist())
+            spread = math.hypot(*own[:, -1].tolist())
             noise: Any = variance
             shape = 1.0  # of the variance's prior: two rows' worth keeps every sd finite
-            if noise is None and (rows < 1e-9 or not own[:, -1].any()):
+            if noise is None and (rows < 1e-9 or not spread):
                 # With no spread to go by, the outcome's size is the only scale there is.
                 noise = ((abs(level) or 1.0) / (rows + 1)) ** 2
             if noise is not None and precision is not None:
                 ridge = precision * noise
             else:
                 spectrum = spectrum or Spectrum.of(triangle, size)
-                ridge, noise, misfit = best_ridge(spectrum, target, rows, precision, noise)
+                powers, squares, rest = spectrum
+                given = [math.nan if each is None else each for each in (precision, noise)]
+                ridge, noise, misfit = best_ridge(
+                    powers, squares[target], rest[target], rows, *given
+                )
                 if precision:  # slopes that a stated prior leaves free use up rows
                     shape += (misfit / noise - rows) / 2
-                noise = max(noise, 1e-32 * (own[:, -1] @ own[:, -1]) / (rows + 1))
+                noise = max(noise, 1e-32 * spread**2 / (rows + 1))
             prior: Any
             if variance is None:
                 prior = UnknownNoiseRegression.ridge(size, ridge, shape=shape, scale=noise)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PARTS = dict(zip(table.KINDS, (Numeric, Labels, Flags, Counts, Words), strict=True))
+_ONCE = np.ones(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,8 @@ class _Learnt:
         return _Learnt(self.classes, self.smoothing, counts, parts)
 
     def after_rows(self, waiting: list[tuple[table.Blocks, int]]) -> "_Learnt":
+        if len(waiting) == 1:
+            return self.after(waiting[0][0], np.array([waiting[0][1]]), _ONCE)
         blocks = {kind: table.stacked([row[kind] for row, _ in waiting]) for kind in self.parts}
         return self.after(blocks, np.array([code for _, code in waiting]))
 

@@ -1,13 +1,13 @@
 """Naive Bayes columns that are summarised by their moments: numbers, and counts of events."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from posteriori.conjugate import GammaPoisson, NormalInverseGamma
-from posteriori.conjugate.moments import ROUNDING, Moments
+from posteriori.conjugate.moments import Moments
 from posteriori.distributions import Distribution, Normal
 from posteriori.estimators import loops
 
@@ -33,15 +33,8 @@ class Population(NamedTuple):
     @classmethod
     def of(cls, seen: Moments) -> "Population":
         """From moments shaped (classes, columns). A constant column gets variances of 1."""
-        weight = np.maximum(seen.weight.sum(0), 1e-300)
-        centre = (seen.weight * seen.centre).sum(0) / weight
-        centre += (seen.weight * (seen.centre - centre)).sum(0) / weight
-        inside = seen.scatter.sum(0)
-        variance = (inside + (seen.weight * (seen.centre - centre) ** 2).sum(0)) / weight
-        varies = variance > (ROUNDING * centre) ** 2
-        variance[~varies] = 1.0
-        # One row's worth of the whole spread keeps this above 0.
-        return cls(centre, variance, (inside + variance) / (weight + 1), varies)
+        centre, variance, within, varies = loops.population(*seen)
+        return cls(centre, variance, within, varies > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +49,10 @@ class _Summed:
     def after(self, x: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> Self:
         found = np.zeros((4, self.classes, self.size))
         loops.class_moments(x, codes, weights, found)
-        new = Moments(*found[:3])
-        return replace(self, seen=new if self.seen is None else self.seen.pooled(new))
+        if self.seen is not None:
+            loops.pool_moments(*self.seen, found)
+        seen = Moments(found[0], found[1], found[2])
+        return type(self)(self.smoothing, self.classes, self.size, seen)
 
     @property
     def predictive(self) -> tuple[Distribution, np.ndarray]:
@@ -90,12 +85,8 @@ class Numeric(_Summed):
 
     @cached_property
     def _bells(self) -> tuple[np.ndarray, int]:
-        bell: Any
-        bell, varies = self.predictive
-        df = np.full(bell.loc.shape, 2.0) if self.smoothing.plug_in else bell.df
-        bells = np.array([bell.loc, varies / (bell.scale * np.sqrt(df)), df, (df + 1) / 2])
-        bells[2] = np.where(varies, bell.log_density(bell.loc), 0.0)
-        return bells, 0 if self.smoothing.plug_in else 1 if (df == df[:, :1]).all() else 2
+        bells, (_, rows, plug_in) = np.empty((4, self.classes, self.size)), self.smoothing
+        return bells, loops.fill_bells(*self.seen, rows, plug_in, bells)
 
     def add_scores(self, x: np.ndarray, scores: np.ndarray) -> None:
         loops.add_bell_scores(x, *self._bells, scores)

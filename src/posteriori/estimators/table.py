@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from posteriori.errors import DataError, ModelError, suggest
-from posteriori.estimators import inputs, loops
+from posteriori.estimators import inputs, sparse_loops
 
 KINDS = ("numeric", "categorical", "binary", "count", "words")
 _MOST_DENSE_CELLS = 500_000_000
@@ -201,7 +201,7 @@ class _Reader(NamedTuple):
             cells = cells._replace(values=cells.values.astype(float))
         if self.trusting and self.kind == "words":
             return cells
-        bad, repeats = loops.inspect_cells(*cells, len(self.positions))
+        bad, repeats = sparse_loops.inspect_cells(*cells, len(self.positions))
         if bad >= 0:
             matrix.check_format()
             row = np.searchsorted(starts, bad, "right") - 1

@@ -1,19 +1,21 @@
 """Naive Bayes columns that are summarised by tallies: labels, flags and word counts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from posteriori.conjugate import BetaBinomial, DirichletCategorical
-from posteriori.estimators import loops
+from posteriori.estimators import sparse_loops as loops
 from posteriori.estimators.numeric import Smoothing
 from posteriori.estimators.table import Cells, Unchecked
 
 # Up to this many labels are looked up one by one, which beats finding the distinct ones first.
 _FEW_ROWS = 64
-_NO_URNS = np.empty((0, 0)), np.empty(0)
+# With more words than this for each cell to be scored, a table of all their logs does not pay.
+_WORDS_PER_CELL = 16
+_NO_URNS = np.empty((0, 0)), 0.0, np.empty(0)
 
 
 def _concentration(alpha: float, tallies: np.ndarray) -> np.ndarray:
@@ -38,46 +40,55 @@ class _Tallied:
     size: int
     seen: Any = None
 
-    def _tally(self, cells: Cells, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        totals = np.zeros((self.classes, self.size))
+    def _tally(self, cells: Cells, codes: np.ndarray, weights: np.ndarray, onto: Any = None) -> Any:
+        totals = np.zeros((self.classes, self.size)) if onto is None else onto.copy()
         if not loops.tally_cells(*cells, codes, weights, totals):
             raise Unchecked
         return totals
 
-    def _adding(self, totals: np.ndarray) -> Self:
-        return replace(self, seen=totals if self.seen is None else self.seen + totals)
+    def _having(self, seen: Any) -> Self:
+        return type(self)(self.smoothing, self.classes, self.size, seen)
 
 
 class Words(_Tallied):
-    """All these columns together are one multinomial, with unknown probabilities per class."""
+    """All these columns together are one multinomial, with unknown probabilities per class.
+
+    Each class's Dirichlet posterior is an urn that holds `seen` + alpha of every word.
+    """
 
     def after(self, cells: Cells, codes: np.ndarray, weights: np.ndarray) -> Self:
-        return self._adding(self._tally(cells, codes, weights))
+        return self._having(self._tally(cells, codes, weights, self.seen))
 
     @cached_property
-    def _urns(self) -> tuple[np.ndarray, np.ndarray]:
-        concentration = _concentration(self.smoothing.alpha, self.seen)
-        return np.ascontiguousarray(concentration.T), concentration.sum(1)
+    def _totals(self) -> np.ndarray:
+        return loops.urn_totals(self.seen, self.smoothing.alpha)
 
     @cached_property
     def _logs(self) -> np.ndarray:
-        urns, totals = self._urns
-        return np.log(urns / totals if self.smoothing.plug_in else urns)
+        """Of the urns, or for the plug-in of their shares, shaped (columns, classes)."""
+        logs, (alpha, _, plug_in) = np.empty((self.size, self.classes)), self.smoothing
+        loops.log_table(self.seen, alpha, np.log(self._totals) * plug_in, logs)
+        return logs
 
     def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
-        urns = _NO_URNS if self.smoothing.plug_in else self._urns
-        if not loops.add_cell_scores(*cells, self._logs, *urns, scores):
+        (alpha, _, plug_in), totals = self.smoothing, self._totals
+        if len(cells.values) * _WORDS_PER_CELL < self.size:
+            sound = loops.add_few_cell_scores(*cells, self.seen, alpha, totals, plug_in, scores)
+        else:
+            urns = _NO_URNS if plug_in else (self.seen, alpha, totals)
+            sound = loops.add_cell_scores(*cells, self._logs, urns, scores)
+        if not sound:
             raise Unchecked
 
     def shares(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """The urn's total grows as the text goes on, and each word bears its part of that."""
         columns, values = cells.columns[cells.values > 0], cells.values[cells.values > 0, None]
+        urns = self.seen[:, columns].T + self.smoothing.alpha
         if self.smoothing.plug_in or not len(values):
-            return columns, values * self._logs[columns]
-        urns, totals = self._urns
+            return columns, values * np.log(urns / self._totals)
         rising = np.vectorize(lambda first, count: loops.log_rising(first, float(count)))
-        growth = rising(totals, values.sum()) / values.sum()
-        return columns, rising(urns[columns], values) - values * growth
+        growth = rising(self._totals, values.sum()) / values.sum()
+        return columns, rising(urns, values) - values * growth
 
 
 class Flags(_Tallied):
@@ -92,7 +103,8 @@ class Flags(_Tallied):
     def after(self, cells: Cells, codes: np.ndarray, weights: np.ndarray) -> Self:
         ones, missing = (self._tally(each, codes, weights) for each in self._marks(cells))
         known = np.bincount(codes, weights, self.classes)[:, None] - missing
-        return self._adding(np.array([ones, np.maximum(known - ones, 0.0)]))
+        found = np.array([ones, np.maximum(known - ones, 0.0)])
+        return self._having(found if self.seen is None else self.seen + found)
 
     @cached_property
     def _logs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -106,7 +118,7 @@ class Flags(_Tallied):
 
     def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
         for marks, logs in zip(self._marks(cells), self._logs, strict=False):
-            loops.add_cell_scores(*marks, logs, *_NO_URNS, scores)
+            loops.add_cell_scores(*marks, logs, _NO_URNS, scores)
         scores += self._logs[2]
 
     def shares(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +150,7 @@ class Labels(_Tallied):
             tallies = tallies.reshape(self.classes, len(levels))
             tallies[:, : old.shape[1]] += old
             seen.append((levels, tallies))
-        return replace(self, seen=seen)
+        return self._having(seen)
 
     @cached_property
     def _logs(self) -> list[np.ndarray]:
