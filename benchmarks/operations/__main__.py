@@ -1,0 +1,66 @@
+"""Time what is done with a finished fit beside the best peer, and print a Markdown table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from posteriori.diagnostics import diagnose
+
+from .cases import FITS, OPERATIONS
+
+ROOT = Path(__file__).parents[2]
+PEERS = ROOT / ".venv-peers"
+
+
+def work(side, folder):
+    """Each measurement, with its `cost`: seconds, for an update per effective draw."""
+    python = sys.executable if side == "ours" else PEERS / "bin" / "python"
+    command = [
+        python,
+        "-m",
+        "benchmarks.operations.worker",
+        side,
+        folder,
+        json.dumps(vars(options)),
+    ]
+    path = {"PYTHONPATH": str(PEERS / "arviz-0.23")} if side == "older" else {}
+    subprocess.run(command, check=True, cwd=ROOT, stdout=sys.stderr, env=os.environ | path)
+    found = json.loads((folder / f"{side}.json").read_text())
+    for each in found:
+        each["cost"] = each["seconds"] = each["figures"][options.cpu]
+        if "draws" in each:  # copies among reweighted draws hide from the ESS, so ours is capped
+            checks = diagnose(np.load(folder / each["draws"]))
+            each["cost"] /= min(*checks.ess_bulk, *checks.ess_tail, each["effective"] or np.inf)
+    return found
+
+
+def line(*cells):
+    print("|", " | ".join(f"{x:.3g}" if isinstance(x, float) else str(x) for x in cells), "|")
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--operations", nargs="+", choices=OPERATIONS, default=OPERATIONS)
+parser.add_argument("--fits", nargs="+", choices=FITS, default=list(FITS))
+parser.add_argument("--rows", nargs="+", type=int, default=[1000, 10_000])
+parser.add_argument("--cpu", action="store_true", help="compare CPU time, for a busy machine")
+options = parser.parse_args()
+with tempfile.TemporaryDirectory() as name:
+    ours = work("ours", Path(name))
+    peers = work("peers", Path(name)) + work("older", Path(name))
+headings = ["operation", "fit", "rows", "seconds", "MB", "best peer", "its seconds", "its MB"]
+line(*headings, "ratio")
+line(*["---"] * (len(headings) + 1))
+ratios = []
+for own in sorted(ours, key=lambda x: (OPERATIONS.index(x["case"][0]), x["case"][1:])):
+    best = min((each for each in peers if each["case"] == own["case"]), key=lambda x: x["cost"])
+    np.testing.assert_allclose(own.get("elpd", 0), best.get("elpd", 0), rtol=1e-4)
+    ratios.append(best["cost"] / own["cost"])
+    mine, theirs = ([each["seconds"], round(each["figures"][2])] for each in (own, best))
+    line(*own["case"], *mine, best["name"], *theirs, ratios[-1])
+print(f"\nLeast ratio {min(ratios):.1f}; geometric mean {np.exp(np.log(ratios).mean()):.1f}.")

@@ -1,0 +1,20 @@
+data {
+  int N, G;
+  array[N] int g;
+  matrix[N, 3] x;
+  vector[N] y;
+}
+parameters {
+  real a;
+  vector[3] b;
+  real<lower=0> sigma, tau;
+  vector[G] u;
+}
+model {
+  a ~ normal(0, 2.5);
+  b ~ normal(0, 2.5);
+  sigma ~ normal(0, 2.5);
+  tau ~ normal(0, 2.5);
+  u ~ normal(a, tau);
+  y ~ normal_id_glm(x, u[g], b, sigma);
+}
