@@ -129,7 +129,7 @@ def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
     # A chain lingers in a tail that the Gaussian misses, which only dear gradients make up for.
     most = 0.3 if chains.target.cost > _DEAR else 0.15
     if spread >= most:
-        budget = _CHEAP if spread > 0.6 else _CHEAP / 8
+        budget = _CHEAP if spread > 0.6 else _CHEAP / 4
         chains.thinning = int(np.clip(budget // chains.cost_per_draw, 1, 3))
     chains.tuning[:, JUMPS] = 1 if spread < 0.08 else 2 if spread < most else 0
 
