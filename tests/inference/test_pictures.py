@@ -14,7 +14,7 @@ from scipy import stats
 import posteriori as po
 from posteriori.inference import wording
 from posteriori.inference.curves import curves_of
-from posteriori.inference.scenes import band_of, replicas_of
+from posteriori.inference.scenes import band_of, replicas_of, thinned
 from posteriori.plots.chains import rank_shares
 from tests.browser import page  # noqa: F401
 
@@ -308,3 +308,17 @@ def test_bands_run_along_dates_and_groups_of_numbers_and_words(tmp_path):
     since = (band.grid - dates[0]) / np.timedelta64(1, "D")
     assert_allclose(band.expected.mean(0), 0.1 * since, atol=0.3)
     assert [each.get_xlabel() for each in post.plot("regression").axes] == ["date", "grade"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("yes ~ x", "bernoulli"), ("k ~ x", "poisson"), ("y ~ x + I(x > 6)", "gaussian")],
+)
+def test_a_band_from_a_few_points_is_that_of_them_all(formula, family):
+    post = po.fit(formula, shops(), family=family, seed=1, draws=300)
+    band = band_of(post, "x", None)[1]
+    whole = thinned(post).predict({"x": band.grid}, noise=False)
+    assert_allclose((band.expected - whole.draws[0]) / whole.sd, 0, atol=0.1)
+    if family != "bernoulli":
+        outcomes = post.predict({"x": band.grid})
+        assert_allclose((band.spread - outcomes.interval()) / outcomes.sd, 0, atol=1)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts2, chebvander
+from numpy.random import default_rng
 
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Binomial, Censored
@@ -14,7 +16,6 @@ from posteriori.errors import DataError, ModelError, suggest
 from posteriori.inference.carrying import given_draws
 from posteriori.inference.joining import Rows
 from posteriori.inference.prediction import (
-    STREAMED_NUMBERS,
     classes_of,
     draws_for,
     expected_blocks,
@@ -23,7 +24,7 @@ from posteriori.inference.prediction import (
     simulate,
 )
 from posteriori.inference.solution import by_symbol
-from posteriori.inference.streaming import Stream, quantiles
+from posteriori.inference.streaming import quantiles
 from posteriori.model import Model, Observation
 from posteriori.model.columns import values_or_labels
 from posteriori.model.model import rows_of
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 _GRID, _MOST_LEVELS, _AVERAGED_ROWS, _CHECKED_ROWS, _DRAWS = 40, 12, 300, 5000, 400
 _ENOUGH_ROWS, _OUTCOMES = 30, 12_000  # at each point of a band
+_PROBED_DRAWS, _UNSEEN = 8, 0.02  # an error of so many sds cannot be seen
+_ENDS = np.array([0.025, 0.975])
 _SEARCHED_DRAWS, _SEARCHED_GRID, _GOLDEN = 150, 12, (5**0.5 - 1) / 2
 
 
@@ -49,8 +52,10 @@ def thinned(post: Posterior, most: int = _DRAWS) -> Posterior:
 def replicas_of(post: Posterior, observed: Observation) -> Replicas:
     """The outcome and simulated copies of it, in at most some thousands of its rows."""
     is_curve = not observed.distribution.support.discrete and observed.values.size >= _ENOUGH_ROWS
-    few = thinned(post, CURVES if is_curve else _DRAWS)
-    axes, rng = len(observed.batch_shape), np.random.default_rng(0)
+    few = thinned(
+        post, CURVES if is_curve else _DRAWS // (1 + (observed.values.size > _CHECKED_ROWS // 2))
+    )
+    axes, rng = len(observed.batch_shape), default_rng(0)
     weights, count = observed.weights, len(np.atleast_1d(observed.values))
     if axes == 1 and (count > _CHECKED_ROWS or weights is not None):
         # A row is taken as often as it counts.
@@ -127,39 +132,56 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     assert post.model.recipe is not None
     model = post.model.recipe.build_for_prediction(new)
     counted = np.ones(size) if trials is None else trials[rows]
-    expected, noisy = (_means_and_outcomes if has_mean else _even_outcomes)(
-        post, model, var, counted
-    )
-    spread = quantiles(noisy(), np.array([0.025, 0.975])) if np.unique(y).size > 2 else None
+    if has_mean:
+        expected, ends = _means_and_spread(post, model, var, counted, is_smooth=not len(levels))
+    else:
+        expected, ends = _even_outcomes(post, model, var, counted)
+    spread = ends() if np.unique(y).size > 2 else None
     seen = slice(None if post.rows else 0)  # a prior's outcomes are placeholders
     return name, Band(predictor, grid, expected, spread, x[seen], y[seen], list(levels))
 
 
-def _means_and_outcomes(
-    post: Posterior, model: Model, var: str | None, trials: np.ndarray
+def _means_and_spread(
+    post: Posterior, model: Model, var: str | None, trials: np.ndarray, is_smooth: bool
 ) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-    """Means over the rows at each point, as (draw, grid), and outcomes there, as (grid, many)."""
+    """Means over the rows at each point, as (draw, grid), and the ends of the outcomes there."""
     observed: Any = outcome(model, var)
     few, size = thinned(post), len(trials)
     values = draws_for(few, model, observed.distribution.leaves(), few.settings)
-    count, points = few.solution.shape[1], observed.values.size // size
-    block, shares = expected_blocks(observed, values, count), 1 / (size * trials)
+    count, points = few.solution.shape[1], np.arange(observed.values.size // size)
+    shares = 1 / (size * trials)
 
-    def means(start: int, stop: int) -> np.ndarray:
-        return shares @ block(start * size, stop * size).reshape(-1, size, count)
+    def of_draws(wanted: int) -> tuple[dict[Any, np.ndarray], int]:
+        step = max(1, count // wanted)
+        return {symbol: draws[::step] for symbol, draws in values.items()}, -(-count // step)
 
-    def outcomes() -> np.ndarray:
+    probe = expected_blocks(observed, *of_draws(_PROBED_DRAWS))(0, observed.values.size)
+    anchors, weights = _anchors(shares @ probe.reshape(len(points), size, -1), is_smooth)
+    block = expected_blocks(observed, values, count)
+    means = np.array([shares @ block(k * size, (k + 1) * size) for k in anchors])
+    means = means if weights is None else weights @ means
+
+    def spread() -> np.ndarray:
         """Every point gets the same noise, so that the band is smooth."""
-        step = max(1, count * size // _OUTCOMES)
-        some = {symbol: draws[::step] for symbol, draws in values.items()}
-        noisy = observed_blocks(
-            observed, some, -(-count // step), lambda _: np.random.default_rng(0)
-        )
-        found = np.stack([noisy(k * size, (k + 1) * size) for k in range(points)])
-        return np.divide(found, trials[:, None], out=found).reshape(points, -1)
+        noisy = observed_blocks(observed, *of_draws(_OUTCOMES // size), lambda _: default_rng(0))
+        some = points if weights is None else np.union1d(anchors, points[::4])
+        found = [(noisy(k * size, (k + 1) * size) / trials[:, None]).ravel() for k in some]
+        return np.array([np.interp(points, some, x) for x in quantiles(np.array(found), _ENDS)])
 
-    step = max(1, STREAMED_NUMBERS // (size * count))
-    return Stream(means, points, step, (1, count), post.settings.threads).draws()[0], outcomes
+    return means.T, spread
+
+
+def _anchors(curves: np.ndarray, is_smooth: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """A few points, and weights that give all from them, if these (point, draw) curves allow."""
+    points = np.arange(len(curves))
+    places = np.linspace(-1, 1, len(points))
+    for count in (n for n in (2, 5, 8, 12) if is_smooth and 2 * n < len(points)):
+        anchors = np.unique(np.round((1 + chebpts2(count)) / 2 * points[-1]).astype(int))
+        basis = chebvander(places, len(anchors) - 1)
+        weights = basis @ np.linalg.inv(basis[anchors])
+        if (_UNSEEN * curves.std(1) >= np.abs(weights @ curves[anchors] - curves).T).all():
+            return anchors, weights
+    return points, None
 
 
 def _even_outcomes(
@@ -177,7 +199,7 @@ def _even_outcomes(
     wanted = np.tile(levels, (few.solution.shape[1], observed.values.size // size))
     found = given_draws(observed.distribution, values, 1).quantile(wanted)
     found = found.reshape(len(wanted), -1, size) / trials
-    return found.mean(2), lambda: found.swapaxes(0, 1).reshape(found.shape[1], -1)
+    return found.mean(2), lambda: np.quantile(found, _ENDS, axis=(0, 2))
 
 
 def _rows(post: Posterior) -> Table:
