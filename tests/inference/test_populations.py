@@ -12,7 +12,8 @@ from scipy import integrate, special, stats
 import posteriori as po
 from posteriori.graph import evaluate_draws, symbol
 from posteriori.inference.elements import Elements
-from posteriori.inference.streaming import Noise, moments
+from posteriori.inference.noise import Noise
+from posteriori.inference.streaming import moments
 from tests.monte_carlo import assert_moments
 
 RNG = np.random.default_rng(0)

@@ -71,7 +71,8 @@ def test_a_released_file_gives_its_recorded_figures(name):
         mean, sd = np.transpose(recorded[key]["data"])
         if key in ("summary", "update"):
             assert list(found.index) == recorded[key]["index"]
-        if name == "exact" or key != "update":
+        is_redrawn = key == "update" or (key == "predict" and name in ("classes", "counts"))
+        if name == "exact" or not is_redrawn:
             assert_allclose(found, recorded[key]["data"], rtol=1e-9, atol=1e-12)
         else:  # these are drawn anew: two runs of 200 effective draws differ by 0.1 sd
             assert_allclose((found["mean"] - mean) / sd, 0, atol=0.45)

@@ -120,6 +120,17 @@ class OrderedLogistic(_Categories):
     def _log_gaps(self) -> Any:
         return _padded(log1mexp(-np.diff(self.cutpoints, axis=-1)), 0.0, 0.0)
 
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+        u = rng.random(self.batch_shape if shape is None else shape)
+        with np.errstate(divide="ignore"):
+            latent = self.eta + np.log(u / (1 - u))
+        return sum((latent > cut for cut in np.moveaxis(self.cutpoints, -1, 0)), np.float64(0))
+
+    @property
+    def mean(self) -> Any:
+        cuts = (component(self.cutpoints, k) for k in range(self.cutpoints.shape[-1]))
+        return sum(expit(self.eta - cut) for cut in cuts)
+
     def log_density(self, k: Any) -> Any:
         below, above = pick(self._edges, k), pick(self._edges, k + 1)
         return pick(self._log_gaps, k) - softplus(self.eta - above) - softplus(below - self.eta)

@@ -19,8 +19,9 @@ from posteriori.inference.algebra import Origin
 from posteriori.inference.carrying import carried_over, given_draws
 from posteriori.inference.elements import Elements, broadcast_from
 from posteriori.inference.marginal import Marginal
+from posteriori.inference.noise import Noise
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.inference.streaming import Noise, Stream, require_room
+from posteriori.inference.streaming import Stream, require_room
 from posteriori.model import Labels, Model, Observation, Unknown
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -74,26 +73,6 @@ class Stream:
     def as_chains(self, block: np.ndarray) -> np.ndarray:
         """A block in the usual shape, (chain, draw, element)."""
         return np.moveaxis(block.reshape(len(block), *self.grid), 0, -1)
-
-
-class Noise(np.random.Generator):
-    """A generator whose normal draws take a third of the time, by Box and Muller's formula.
-
-    The radius has double precision, so the tails are whole; the angle has single precision.
-    """
-
-    def standard_normal(self, size: Any = None) -> Any:  # type: ignore[override]
-        count = int(np.prod(size or 1))
-        both = np.empty((2, (count + 1) // 2))
-        radius = self.random(out=both[0])
-        np.log(np.subtract(1, radius, out=radius), out=radius)
-        np.sqrt(np.multiply(radius, -2, out=radius), out=radius)
-        bits = self.bit_generator.random_raw((len(radius) + 1) // 2).view(np.int32)
-        angle = bits[: len(radius)].astype(np.float32)
-        angle *= np.float32(np.pi / 2**31)
-        np.multiply(radius, np.cos(angle), out=both[1])
-        radius *= np.sin(angle, out=angle)
-        return both.ravel()[:count].reshape(size or ())
 
 
 def moments(block: np.ndarray) -> np.ndarray:
