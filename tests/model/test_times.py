@@ -177,7 +177,7 @@ def test_missing_outcomes_are_reported_and_can_be_predicted():
         (lambda: po.RandomWalk([1, 2]), "single finite number"),
         (lambda: po.Seasonal(52.18), "harmonics="),
         (lambda: po.Seasonal(12, harmonics=7), "from 1 to 6"),
-        (lambda: po.RandomWalk(1).over([1, 2]).per([1, 2]), "no .per"),
+        (lambda: po.RandomWalk(1).over([1, 2]).per(2), "column of labels"),
         (lambda: po.fit(lambda m: setattr(m, "x", po.RandomWalk(1)), {}), r"\.over\(time\)"),
         (lambda: po.fit(walk, {"t": KEPT, "y": Y}).predict({"t": [-1]}), "starts at t = 0"),
         (lambda: po.fit(walk, {"t": KEPT, "y": Y}).predict({"t": ["2020-01-01"]}), "in the fit"),

@@ -9,9 +9,12 @@ import numpy as np
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.supports import POSITIVE, REAL, Support
 from posteriori.graph import Shape
+from posteriori.graph.indexing import at
 
 # The share of a step within which two times of a forecast count as one
 _TICK = 2.0**-20
+# How far apart in position the paths of successive groups begin
+GROUP_STRIDE = 2.0**32
 
 
 class Path(Distribution):
@@ -20,10 +23,12 @@ class Path(Distribution):
     x[t] = Σ_j lags[j][t] x[t - 1 - j] + scale[t] ε[t], and x is 0 before the first position.
     A parameter's last axis has one value, or one per position. The density is 0 unless `allowed`.
     A path that `is_walk` samples a Brownian motion, so it has values between its positions too.
+    One with `groups` is that many independent copies, end to end.
     """
 
     support = REAL
-    settings = ("positions", "title", "is_walk", "normalised")
+    settings = ("positions", "title", "is_walk", "groups", "normalised")
+    groups = 0
     domains: ClassVar[dict[str, Support]] = {"scale": POSITIVE}
     self_guarding = ("scale",)
 
@@ -43,6 +48,18 @@ class Path(Distribution):
         parameters |= {"allowed": flat(allowed), "positions": positions, "title": title}
         parameters["is_walk"] = is_walk
         self.__dict__.update(parameters, parameters=parameters)
+
+    def repeated(self, groups: int) -> "Path":
+        """A copy for each group. No lag reaches into the copy before."""
+        steps = np.tile(np.arange(len(self.positions)), groups)
+
+        def tiled(x: Any) -> Any:
+            return at(x, steps % x.size)
+
+        lags = tuple(tiled(lag) * (steps > back) for back, lag in enumerate(self.lags))
+        positions = np.add.outer(GROUP_STRIDE * np.arange(groups), self.positions).ravel()
+        changes = {"lags": lags, "scale": tiled(self.scale), "positions": positions}
+        return self.unchecked(**self.parameters | changes | {"groups": groups})
 
     def _event_ndim(self, name: str) -> int:
         return 1
@@ -76,6 +93,8 @@ class Path(Distribution):
         """
         if len(positions) == len(self.positions):
             return values
+        if self.groups:
+            return self._given_by_group(positions, values, seed)
         if not self.is_walk:
             return self._after(values, np.random.default_rng(seed))
         # A free walk, bent by straight lines to meet the values, is a Brownian bridge.
@@ -91,6 +110,20 @@ class Path(Distribution):
         if not is_new[: len(positions)].any():
             return np.hstack([values, free])
         return np.insert(values, positions.searchsorted(self.positions[is_new]), free, axis=1)
+
+    def _given_by_group(
+        self, positions: np.ndarray, values: np.ndarray, seed: Sequence[int]
+    ) -> np.ndarray:
+        """The groups that have values come first."""
+        own, known = slice(len(self.positions) // self.groups), positions[positions < GROUP_STRIDE]
+        first = {"lags": tuple(lag[..., own] for lag in self.lags), "scale": self.scale[..., own]}
+        one = self.unchecked(
+            **self.parameters | first | {"positions": self.positions[own], "groups": 0}
+        )
+        parts = (values[:, k * len(known) : (k + 1) * len(known)] for k in range(self.groups))
+        return np.hstack(
+            [one.given(known[: x.shape[1]], x, [*seed, k]) for k, x in enumerate(parts)]
+        )
 
     def _after(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         known, count = first.shape[-1], len(self.positions)

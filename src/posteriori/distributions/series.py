@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from posteriori.distributions.base import Distribution, Per
+from posteriori.distributions.base import Distribution
 from posteriori.distributions.bounded import Flat
 from posteriori.distributions.paths import Path
 from posteriori.distributions.supports import operand, show
 from posteriori.errors import ModelError
-from posteriori.graph import Node, scan
+from posteriori.graph import Node, is_symbolic, scan
 from posteriori.graph.indexing import at
 
-# Declares an unknown, from the ending of its name, its prior and its batch shape.
+# Declares an unknown, from the ending of its name, its prior and its batch shape. Any groups
+# come back on a first axis, so here time is always the last.
 Declare = Callable[[str, Distribution, tuple[int, ...]], Any]
 _FLAT = Flat()
 # The work of a Kalman filter grows with the square of this.
@@ -39,12 +40,13 @@ class Over(NamedTuple):
     series: "Series"
     time: Any
     step: Any
+    group: Any = None
 
-    def per(self, *args: Any, **kwargs: Any) -> Per:
-        raise ModelError(
-            "A series has one value per time, so it takes no .per. Declare a series for each "
-            "group, or add a group effect to a shared one: m.level[time] + m.a[group]."
-        )
+    def per(self, group: Any) -> "Over":
+        """An independent series for each label of `group`, indexed as in `m.level[time, group]`."""
+        if self.group is not None or np.ndim(group) != 1 or is_symbolic(group):
+            raise ModelError("A series takes one .per, with a column of labels.")
+        return self._replace(group=group)
 
 
 class Series:
@@ -150,8 +152,8 @@ class LocalTrend(Series):
         walk = self._walk("", self.sd, times, declare)
         bend = self._lagged("_bend", [2.0, -1.0], self.slope_sd, 2, steps[-1] + 1, declare)
         return {
-            "": start + slope * steps + walk + at(bend, steps),
-            "_slope": slope + at(bend, steps + 1) - at(bend, steps),
+            "": start + slope * steps + walk + at(bend, steps, -1),
+            "_slope": slope + at(bend, steps + 1, -1) - at(bend, steps, -1),
         }
 
 
@@ -185,7 +187,7 @@ class AR(Series):
         steps, mean = times.whole_steps(), _declared("_mean", self.mean, declare)
         count = int(steps[-1]) + 1
         if self.start is None:
-            return {"": mean + at(declare("", self._stationary(count), ()), steps)}
+            return {"": mean + at(declare("", self._stationary(count), ()), steps, -1)}
         phi = list(np.reshape(self.phi, -1)) if self.partial is None else self._orders()[0][-1]
 
         def fade(past: tuple[Any, ...], _: None) -> tuple[Any, Any]:
@@ -194,7 +196,7 @@ class AR(Series):
         _, echo = scan(fade, (1.0,) + (0.0,) * (len(phi) - 1), steps=count)
         first = _declared("_start", self.start, declare) - mean
         x = first * echo + self._lagged("", phi, self.sd, 1, count - 1, declare)
-        return {"": mean + at(x, steps)}
+        return {"": mean + at(x, steps, -1)}
 
     def _orders(self) -> tuple[list[list[Any]], list[Any]]:
         """The best predictor from 0, 1, ... p values, and the partial autocorrelations.
@@ -265,16 +267,17 @@ class Seasonal(Series):
     def build(self, times: Timeline, declare: Declare) -> dict[str, Any]:
         if self.harmonics is not None:
             waves = _waves(times.phase, float(self.period), int(self.harmonics))
-            x = waves @ declare("_start", self.start, waves.shape[1:])
+            x = _mixed(waves, declare("_start", self.start, waves.shape[1:]))
             for k, wave in enumerate(() if _is_zero(self.sd) else waves.T):
                 x = x + wave * self._walk(f"_wave{k + 1}", self.sd, times, declare)
             return {"": x}
         period, steps = int(self.period), times.whole_steps()
         basis = _waves(np.arange(period), period, period // 2)
         basis = basis / np.linalg.norm(basis, axis=0)  # orthonormal, so seasons are exchangeable
-        pattern = basis @ declare("_start", self.start, (period - 1,))
+        pattern = _mixed(basis, declare("_start", self.start, (period - 1,)))
         change = self._lagged("", [-1.0] * (period - 1), self.sd, period - 1, steps[-1], declare)
-        return {"": at(pattern, np.rint(times.phase).astype(int) % period) + at(change, steps)}
+        season = np.rint(times.phase).astype(int) % period
+        return {"": at(pattern, season, -1) + at(change, steps, -1)}
 
 
 def _waves(steps: np.ndarray, period: float, harmonics: int) -> np.ndarray:
@@ -283,9 +286,13 @@ def _waves(steps: np.ndarray, period: float, harmonics: int) -> np.ndarray:
     return np.hstack([np.cos(angles), np.sin(angles)[:, : harmonics - (2 * harmonics == period)]])
 
 
+def _mixed(columns: np.ndarray, sizes: Any) -> Any:
+    return columns @ sizes if sizes.ndim == 1 else sizes @ columns.T
+
+
 def _after_zeros(count: int, path: Any, places: np.ndarray) -> Any:
     """Some elements of a path, if that many zeros stand before it."""
-    return at(path, np.maximum(places - count, 0)) * (places >= count)
+    return at(path, np.maximum(places - count, 0), -1) * (places >= count)
 
 
 def _declared(ending: str, value: Any, declare: Declare) -> Any:

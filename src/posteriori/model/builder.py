@@ -35,9 +35,18 @@ class Builder:
         # The times of series, where the rows of the data do not run through them in order
         self.unlike_rows: list[Labels] = []
 
-    def declare(self, name: str, prior: Distribution, per: Labels | tuple[int, ...] = ()) -> Node:
-        """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis."""
-        batch = prior.batch_shape
+    def declare(
+        self,
+        name: str,
+        prior: Distribution,
+        per: Labels | tuple[int, ...] = (),
+        each: tuple[int, ...] = (),
+    ) -> Node:
+        """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis.
+
+        A prior of single numbers can be repeated in the shape `each` for every label.
+        """
+        batch = (1, *each) if each else prior.batch_shape
         if isinstance(per, Labels):
             batch = np.broadcast_shapes((len(per),) + (1,) * (len(batch) - 1), batch)
         elif per:

@@ -20,10 +20,8 @@ def resolve(name: str, per: Per, memory: Memory, predicting: bool) -> tuple[Dist
     if isinstance(index, tuple) or (np.ndim(index) == 0 and np.asarray(index).dtype.kind in "iuf"):
         return prior, _positional(name, prior, index)
     column = np.asarray(index).ravel()
-    title = index.origin.text if isinstance(index, Column) else f"the groups of {name}"
-    labels = _labels(title, column, per.levels, memory, predicting)
-    memory.groups[title] = labels
-    codes = labels.positions(column)
+    labels = labels_of_groups(name, index, per.levels, memory, predicting)
+    title, codes = labels.name, labels.positions(column)
 
     def to_groups(leaf: Any, event_axes: int) -> Any:
         if np.ndim(leaf) == event_axes:
@@ -39,6 +37,15 @@ def resolve(name: str, per: Per, memory: Memory, predicting: bool) -> tuple[Dist
         return leaf if kind == "per label" else leaf[None]
 
     return prior.map_rows(to_groups), labels
+
+
+def labels_of_groups(
+    name: str, index: Any, levels: Any, memory: Memory, predicting: bool
+) -> Labels:
+    """The labels of the column that the unknown `name` has a value for."""
+    title = index.origin.text if isinstance(index, Column) else f"the groups of {name}"
+    memory.groups[title] = _labels(title, np.asarray(index).ravel(), levels, memory, predicting)
+    return memory.groups[title]
 
 
 def _positional(name: str, prior: Distribution, counts: Any) -> tuple[int, ...]:

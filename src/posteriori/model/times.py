@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.distributions import Distribution
-from posteriori.distributions.paths import Path
+from posteriori.distributions.paths import GROUP_STRIDE, Path
 from posteriori.distributions.series import Over
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import as_node, evaluate_draws, is_symbolic, symbols_in
@@ -16,10 +16,13 @@ from posteriori.graph.labels import with_labels
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory
 from posteriori.model.coordinates import coordinates_of
+from posteriori.model.groups import labels_of_groups
 from posteriori.model.labels import Labels, as_times
 from posteriori.model.model import Model
 
 MOST_STEPS = 2_000_000
+# A series per group may have this many values for each row, and a few more.
+_SPARSEST, _FEW_VALUES = 20, 20_000
 # Times that were rounded, as decimal years are, may miss a whole step by this share of one.
 _ROUNDING = 0.06
 _DAY = np.timedelta64(1, "D")
@@ -127,15 +130,42 @@ def declare_series(name: str, over: Over, memory: Memory, builder: Builder) -> N
         builder.unlike_rows.append(labels)
     memory.revise((times.levels, clock))
 
+    groups = None if over.group is None else _groups(name, over.group, times, memory, builder)
+
     def declare(ending: str, prior: Distribution, shape: tuple[int, ...]) -> Any:
         if isinstance(prior, Path) and not _is_certain(prior.allowed, builder):
             prior = prior.unchecked(**prior.parameters | {"normalised": False})
         builder.shown_as[f"_{name}{ending}"] = name if isinstance(prior, Path) else name + ending
-        return builder.declare(f"_{name}{ending}", prior, shape)
+        if groups is None:
+            return builder.declare(f"_{name}{ending}", prior, shape)
+        if isinstance(prior, Path):
+            found = builder.declare(f"_{name}{ending}", prior.repeated(len(groups)))
+        else:
+            found = builder.declare(f"_{name}{ending}", prior, groups, shape)
+        return with_labels(found, [None] * found.ndim).reshape(len(groups), -1)
 
     for ending, values in over.series.build(times, declare).items():
-        builder.record(name + ending, with_labels(as_node(values), [labels]))
+        if groups is not None:
+            values = np.broadcast_to(values, (len(groups), len(labels))).T
+        axes = [labels] if groups is None else [labels, groups]
+        builder.record(name + ending, with_labels(as_node(values), axes))
     builder.notes.append(f"A step of {name!r} is {times.clock} in {title!r}.")
+
+
+def _groups(name: str, column: Any, times: Times, memory: Memory, builder: Builder) -> Labels:
+    """The labels of a series per group. In a forecast, new ones follow those of the latest fit."""
+    groups = labels_of_groups(name, column, None, memory, builder.predicting)
+    memory.revise(groups.levels)
+    size = len(groups) * len(times.levels)
+    if times.steps[-1] >= GROUP_STRIDE / 2 or (
+        not builder.predicting and size > _SPARSEST * len(column) + _FEW_VALUES
+    ):
+        raise DataError(
+            f"{name!r} would have a value for each of {len(groups)} groups at each of "
+            f"{len(times.levels)} times, over {times.steps[-1]:,.0f} steps, from {len(column)} "
+            "rows. Round the times, so that the groups share them."
+        )
+    return groups
 
 
 def _is_certain(condition: Any, builder: Builder) -> bool:

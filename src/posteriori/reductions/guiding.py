@@ -24,6 +24,7 @@ from posteriori.methods.target import Callback
 from posteriori.model import Model, Observation, Unknown, coordinates_of
 from posteriori.reductions.affine import affine
 from posteriori.reductions.gaussian import Unsuitable
+from posteriori.reductions.kalman import StateSpace
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series import (
@@ -58,6 +59,7 @@ class StandIn(NamedTuple):
 @one_blas_thread()
 def guide_series(model: Model) -> Reduction | None:
     """The model with standard normal values in place of its series."""
+    stated, (model, shared) = model, _shared_by_shocks(model)
     if not (stand_ins := _stand_ins(model)):
         return None
     values: dict[Node, Node] = {}
@@ -67,12 +69,29 @@ def guide_series(model: Model) -> Reduction | None:
         found = _Pilot(model, stand_ins, values).fit()
     if found is None:
         return None
-    names = listed(each.name for each in model.unknowns if each.symbol in values)
+    names = listed(each.name for each in stated.unknowns if each.symbol in values | shared)
     return Reduction(
         _mapped(model, stand_ins, values).substituted(found),
         f"Standardised {names} by a Kalman smoother of the likelihood's Gaussian approximation.",
-        restorer(_composed(values, found)),
+        restorer(_composed(_composed(shared, values) | values, found)),
     )
+
+
+def _shared_by_shocks(model: Model) -> tuple[Model, dict[Node, Node]]:
+    """Series that groups share, in terms of their shocks: the groups' own then adapt to them."""
+    paths = paths_of(model)
+    values: dict[Node, Node] = {}
+    beside = (symbols_in(parts) & set(paths) for parts in _predictors(model))
+    beside_groups = set().union(*(x for x in beside if any(paths[k].prior.groups for k in x)))
+    for node in (x for x in paths if x in beside_groups and not paths[x].prior.groups):
+        each, shocks = paths_of(model)[node], symbol(node.value, node.shape)
+        space = StateSpace({each: affine(node, node.shape, []).terms}, node.size)
+        path, log_prior = space.draw(np.zeros(node.size), np.zeros(node.size), [shocks])
+        factor = as_node(np.where(space.allowed != 0, log_prior, -np.inf))
+        unknowns = (Unknown(each.name, shocks, Flat()), *model.unknowns)
+        model = replace(model, unknowns=unknowns, factors=(*model.factors, factor), recorded={})
+        model, values = model.substituted(path), _composed(values, path) | path
+    return model, values
 
 
 def _composed(outer: dict[Node, Node], inner: dict[Node, Node]) -> dict[Node, Node]:

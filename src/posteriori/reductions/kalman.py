@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from posteriori.distributions.paths import GROUP_STRIDE
 from posteriori.graph import Node, as_node, substitute, symbol
 from posteriori.graph.loops import frontier, recurrence
 from posteriori.graph.matrices import product
@@ -118,6 +119,8 @@ class StateSpace:
 
     def products(self, design: np.ndarray, response: Any, weights: Any, variance: Any) -> Products:
         """For rows whose covariance is that of the paths, plus `variance` / `weights`."""
+        if (owners := self._sharing(design)) is not None:
+            return self._products_by_group(design, owners, response, weights, variance)
         (*columns, white), log_determinant = self._whitened(
             [*design.T, response], weights, variance
         )
@@ -128,6 +131,48 @@ class StateSpace:
             product(table, table, False, True),
             table @ white,
             lambda coefficients: np.sum((white - coefficients @ table) ** 2),
+            log_determinant,
+        )
+
+    def _sharing(self, design: np.ndarray) -> np.ndarray | None:
+        """For a few merged columns, whose each event is; None unless each group starts afresh.
+
+        Columns that meet in no group, such as the groups' starts, can pass the filter as one.
+        """
+        if not (design.size and all(each.prior.groups for each in self.unknowns)):
+            return None
+        rows = np.arange(len(design))
+        group = np.where(self.is_bare, -1 - rows, self.times // GROUP_STRIDE)
+        names, group = np.unique(group, return_inverse=True)
+        owners: list[np.ndarray] = []
+        for k, column in enumerate(design.T):
+            used = np.unique(group[column != 0])
+            if (free := next((x for x in owners if (x[used] < 0).all()), None)) is None:
+                owners.append(free := np.full(len(names), -1))
+            free[used] = k
+        by_event = np.full((len(owners), self.count), -1)
+        by_event[:, self.events] = np.array(owners)[:, group]
+        return by_event if 3 * len(owners) <= design.shape[1] else None
+
+    def _products_by_group(
+        self, design: np.ndarray, owners: np.ndarray, response: Any, weights: Any, variance: Any
+    ) -> Products:
+        rows, width = np.arange(len(design)), design.shape[1]
+        merged = [np.where(x < 0, 0.0, design[rows, x]) for x in owners[:, self.events]]
+        (*columns, white), log_determinant = self._whitened([*merged, response], weights, variance)
+        pairs = list(zip(columns, np.maximum(owners, 0), strict=True))  # where no one's, it is 0
+        half = scatter(
+            [
+                (x * y * (0.5 if x is y else 1.0), i * width + j)
+                for k, (x, i) in enumerate(pairs)
+                for y, j in pairs[: k + 1]
+            ],
+            (width, width),
+        )
+        return Products(
+            half + half.T,
+            scatter([(x * white, i) for x, i in pairs], (width,)),
+            lambda values: np.sum((white - sum(take(values, i) * x for x, i in pairs)) ** 2),
             log_determinant,
         )
 

@@ -53,6 +53,7 @@ class SeriesRegression:
         self.response, self.precision = response, weights / variance
         self.effects = sorted(linear.effects, key=lambda each: not _block(each).is_fixed)
         self.sizes = [each.node.size for each in self.effects]
+        self.has_known_noise = as_node(self.precision).op == "constant"
         self.design, self.rotation, self.prior, self.root = self._columns()
         self.rows = (self.design, response, weights, variance)
         self.by_waves = walk_products(space, *self.rows)
@@ -107,7 +108,9 @@ class SeriesRegression:
         self._require_proper(design[:, proper == 0], proper)
         # Rows that see no path outweigh all others as the noise vanishes. Keep them to few columns.
         rotation, bare = np.eye(width), design[self.space.is_bare, :fixed]
-        if bare.size:
+        # Mixing the groups' own columns costs much, and an unknown noise is seldom that small.
+        keeps_groups = self.space.unknowns[0].prior.groups and not self.has_known_noise
+        if bare.size and not keeps_groups:
             rotation[:fixed, :fixed] = np.linalg.svd(bare[: 4 * fixed])[2].T
         self.proper_count, self.fixed = proper.sum(), fixed
         return design @ rotation, rotation, rotation.T * proper @ rotation, root
@@ -254,6 +257,9 @@ def collapse_series(model: Model) -> Reduction | None:
     """The model of the unknowns that are left, if series enter a Gaussian mean and nothing else."""
     if not (paths := paths_of(model)) or (linear := narrow_regression(model)) is None:
         return None
+    if any(each.prior.groups for each in paths.values()):
+        # The filter takes the groups in turn, so a series that they share is left to the chain.
+        paths = {node: each for node, each in paths.items() if each.prior.groups}
     removed = {each.node for each in linear.others if each.node in paths and each.scale is None}
     others = [each for each in linear.others if each.node not in removed or each.scale is not None]
     observations = tuple(each for each in model.observations if each is not linear.observation)

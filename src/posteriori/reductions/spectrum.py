@@ -60,6 +60,8 @@ def even_rows(space: StateSpace, response: Any, weights: Any) -> Even | None:
 
 def step_sd(path: Any) -> Node | None:
     """The sd of one step, if the path has the same known lags and the same sd at every step."""
+    if path.groups:
+        return None
     if path.is_walk:
         return as_node(take(as_node(path.scale), 0) / np.sqrt(path.positions[0]))
     is_even = all(type(each) is not Node and each.size == 1 for each in path.lags)
@@ -96,7 +98,7 @@ def walk_products(
 ) -> Products | None:
     """What `space.products` gives, if one walk is seen at nearly every step, and equally well."""
     prior = space.unknowns[0].prior
-    if space.size > 1 or not prior.is_walk or type(space.loadings[0]) is Node:
+    if space.size > 1 or prior.groups or not prior.is_walk or type(space.loadings[0]) is Node:
         return None
     if (even := even_rows(space, response, weights)) is None:
         return None
