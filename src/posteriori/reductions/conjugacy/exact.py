@@ -35,6 +35,7 @@ _BLOCKS: dict[type, tuple[type[Block], ...]] = {
     families.Dirichlet: (Shares,),
     families.InverseWishart: (MeanAndCovariance,),
 }
+_NORMAL_ROWS = {families.Normal, families.LogNormal, families.MultivariateNormal}
 # A regression is solved whole if it is this narrow, or takes no more operations than this.
 _NARROW, _MOST_OPERATIONS = 60, 2_000_000_000
 
@@ -147,14 +148,15 @@ class _Part:
             yield Cases
             return
         yield from dict.fromkeys(block for kind in kinds for block in _BLOCKS[kind])
+        require({type(x.distribution) for x in self.observations if x.values.size} <= _NORMAL_ROWS)
         power = noise_power(self.unknowns, self.observations)
         size = sum(each.symbol.size for each in self.unknowns)
         rows = sum(each.values.size for each in self.observations)
         whole = partial(Regression, power=power)
-        if size <= _NARROW and not all(map(_is_grouped, self.unknowns)):
+        if first := size <= _NARROW and not all(map(_is_grouped, self.unknowns)):
             yield whole
         yield partial(Regressions, power=power)
-        if size <= _NARROW or (rows + size) * size**2 <= _MOST_OPERATIONS:
+        if not first and (size <= _NARROW or (rows + size) * size**2 <= _MOST_OPERATIONS):
             yield whole
 
 
