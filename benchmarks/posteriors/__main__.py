@@ -24,6 +24,7 @@ PEERS = ("posteriori", "stanli-diag", "stanli-dense", "nutpie-diag", "nutpie-low
 SHARES = {
     ("radon", "stanli-dense"): 0,
     **{(model, "stanli-dense"): 0 for model in ("spatial", "measurement", "volatility", "wide")},
+    ("volatility", "nutpie-low_rank"): 0,
     ("insteval", "stanli-diag"): 0.2,
     ("insteval", "stanli-dense"): 0,
     ("insteval", "nutpie-low_rank"): 0,

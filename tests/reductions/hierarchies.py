@@ -99,7 +99,21 @@ def ridge(m, x, y):
     m.observe(y, po.Normal(np.cos(np.outer(x, range(7))) @ m.b, m.sigma))
 
 
+def more_columns_than_rows(m, x, y):
+    scales(m, "tau", "sigma")
+    m.mu, m.z = po.Flat(), po.Normal(0, 1).per(25)
+    m.observe(y[:10], po.Normal(m.mu + np.cos(np.outer(x[:10], range(25))) @ m.z * m.tau, m.sigma))
+
+
+def few_rows_and_a_fixed_prior(m, x, y):
+    m.sigma = po.Gamma(6, rate=6)
+    m.b = po.Normal(0.1, 0.3).per(25)
+    m.observe(y[:10], po.Normal(np.cos(np.outer(x[:10], range(25))) @ m.b, m.sigma))
+
+
 GAUSSIAN = [
+    more_columns_than_rows,
+    few_rows_and_a_fixed_prior,
     regression,
     heavy_tailed_intercept,
     only_statistics,
@@ -188,4 +202,10 @@ def random_walk(m, g, k):
     m.observe(k, po.Poisson(np.exp(np.cumsum(m.steps)[g])))
 
 
-OTHERS = [counts, slopes, rates, random_walk]
+def lasso(m, x, yes):
+    scales(m, "tau")
+    m.mu, m.b = po.Normal(0, 2), po.Laplace(0, m.tau).per(6)
+    m.observe(yes, po.Bernoulli(po.expit(m.mu + np.sin(np.outer(x, range(1, 7))) @ m.b)))
+
+
+OTHERS = [counts, slopes, rates, random_walk, lasso]

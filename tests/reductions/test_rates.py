@@ -43,6 +43,13 @@ def own_means(m, n, k, x):
     m.observe(k, po.Binomial(n, m.p))
 
 
+def shares(m, n, k, g):
+    hyperparameters(m)
+    m.p = po.Dirichlet(np.stack([m.a, m.b, 2.0])).per(g, levels=range(7))
+    m.observe(np.column_stack([n - k, k // 2, k - k // 2]), po.Multinomial(n, m.p[g]))
+    m.observe(k % 3, po.Categorical(m.p[g][:, ::-1]))
+
+
 def integral_at(function, data, values):
     smaller = collapse_rates(build(function, data)).model
     assert not smaller.observations
@@ -78,7 +85,18 @@ def test_the_integrals_match_quadrature(seed):
     assert_allclose(integral_at(counts, data, values), expected, rtol=1e-8)
 
 
-@pytest.mark.parametrize("function", [trials, counts, own_means])
+def test_the_integral_of_shares_is_the_joint_over_the_posterior():
+    data, prior, p = simulate(4), np.array([3.0, 4.0, 2.0]), np.array([0.5, 0.2, 0.3])
+    n, k, _, g, _ = data.values()
+    table = np.column_stack([n - k, k // 2, k - k // 2])
+    expected = stats.multinomial.logpmf(table, n, p).sum() + np.log(p[2 - k % 3]).sum()
+    for j in range(6):
+        seen = (table + np.eye(3)[2 - k % 3])[g == j].sum(0)
+        expected += stats.dirichlet.logpdf(p, prior) - stats.dirichlet.logpdf(p, prior + seen)
+    assert_allclose(integral_at(shares, data, {"a": 3.0, "b": 4.0}), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("function", [trials, counts, own_means, shares])
 def test_the_posterior_matches_plain_nuts(function):
     data = simulate(1)
     automatic = po.fit(function, data, seed=1, draws=2000)

@@ -29,8 +29,8 @@ def collapse_gaussians(model: Model) -> Reduction | None:
         return None
     layout = Layout(linear)
     varies = layout.factors or not all(block_of(each).is_fixed for each in layout.shared)
-    is_narrow = layout.width <= (MOST_VARYING if varies else _MOST_FIXED)
-    may_be_wide = _may_be_wide(layout)
+    is_narrow = layout.ridge or layout.width <= (MOST_VARYING if varies else _MOST_FIXED)
+    may_be_wide = not layout.ridge and _may_be_wide(layout)
     if len(layout.factors) > 1 or not (is_narrow or may_be_wide):
         return None
     if not linear.effects and layout.rows < 20 * (layout.given + 1):

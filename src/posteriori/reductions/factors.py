@@ -8,6 +8,7 @@ import numpy as np
 from posteriori.reductions.blocks import Block
 from posteriori.reductions.gaussian import MOST_PER_GROUP, GaussianSystem, Offset, Unsuitable
 from posteriori.reductions.linear import LinearGaussian, Regressor
+from posteriori.reductions.ridge import RidgeSystem, ridge_of
 from posteriori.reductions.squares import Squares, squares_of_rows
 from posteriori.reductions.wide import Wide
 
@@ -111,6 +112,8 @@ class Layout:
         self.shared.sort(key=lambda each: (not block_of(each).is_fixed, _is_plain(block_of(each))))
         self.plain = [block for block in map(block_of, self.shared) if _is_plain(block)]
         self.width = total - sum(factor.size for factor in self.factors)
+        blocks = [] if self.factors else list(map(block_of, self.shared))
+        self.ridge = ridge_of(blocks, self.rows, self.width)
 
     def table(self, beside: int = 0, of_batch: bool = False) -> np.ndarray:
         """The shared columns and the response, if they fit in memory with so many more `beside`."""
@@ -161,17 +164,15 @@ class Layout:
         shared = self.shared[: -len(self.plain)] if wide else self.shared
         is_known = linear.noise.op == "constant"
         noise = float(linear.noise.value) if is_known else linear.noise
-        system = GaussianSystem(
-            squares,
-            [block_of(each) for each in (factor.regressors if factor else [])],
-            [block_of(each) for each in shared],
-            [each.value for each in linear.others],
-            noise,
-            float(linear.noise.value) if is_known else _noise_guess(squares, linear.count or 1.0),
-            offset,
-            rows=self.rows,
-            wide=wide,
+        guess = (
+            float(linear.noise.value) if is_known else _noise_guess(squares, linear.count or 1.0)
         )
+        rest = list(map(block_of, shared)), [each.value for each in linear.others], noise, guess
+        if self.ridge:
+            system: GaussianSystem = RidgeSystem(squares, self.ridge, *rest)
+        else:
+            grouped = [block_of(each) for each in (factor.regressors if factor else [])]
+            system = GaussianSystem(squares, grouped, *rest, offset, rows=self.rows, wide=wide)
         return system, system.log_marginal + (linear.constant - linear.count * np.log(noise))
 
 

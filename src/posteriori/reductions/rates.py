@@ -1,4 +1,4 @@
-"""Integrating out Beta probabilities of successes and Gamma rates of counts.
+"""Integrating out Beta and Dirichlet probabilities, and Gamma rates, of counts.
 
 Their priors may depend on other unknowns, as where each group has its own.
 """
@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from posteriori.distributions import Bernoulli, Beta, Binomial, Distribution, Gamma, Poisson
+from posteriori.distributions import (
+    Bernoulli,
+    Beta,
+    Binomial,
+    Categorical,
+    Dirichlet,
+    Distribution,
+    Gamma,
+    Multinomial,
+    Poisson,
+)
 from posteriori.distributions.counts import log_choose
 from posteriori.graph import Node, as_node, symbols_in
 from posteriori.graph.special import gammaln, log_rising, xlogy
@@ -28,10 +38,10 @@ def collapse_rates(model: Model) -> Reduction | None:
     """The model of the unknowns that are left, with the integrals as factors."""
     posteriors: dict[Unknown, Distribution] = {}
     for unknown in model.unknowns:
-        rule = _RULES.get(type(unknown.prior))
-        if rule is None or unknown.symbol.size < 2 or not (seen := _seen(model, unknown)):
+        if type(unknown.prior) not in _RULES or unknown.symbol.size < 2:
             continue
-        if (found := rule(unknown, seen)) is None:
+        rule, likelihoods = _RULES[type(unknown.prior)]
+        if not (seen := _seen(model, unknown, likelihoods)) or not (found := rule(unknown, seen)):
             continue
         integral, posteriors[unknown] = found
         used = [observed for observed, _ in seen]
@@ -52,7 +62,7 @@ def collapse_rates(model: Model) -> Reduction | None:
     )
 
 
-def _seen(model: Model, unknown: Unknown) -> Seen:
+def _seen(model: Model, unknown: Unknown, likelihoods: tuple[type, ...]) -> Seen:
     """The observations whose rate is a multiple of the unknown, if nothing else uses it."""
     node, seen = unknown.symbol, []
     if node in symbols_in([*model.factors, *(x for u in model.unknowns for x in u.prior.leaves())]):
@@ -60,10 +70,10 @@ def _seen(model: Model, unknown: Unknown) -> Seen:
     for each in model.observations:
         if node not in symbols_in(leaves := each.distribution.leaves()):
             continue
-        if type(each.distribution) not in (Bernoulli, Binomial, Poisson) or symbols_in(leaves[:-1]):
+        if type(each.distribution) not in likelihoods or symbols_in(leaves[:-1]):
             return []
         try:
-            offset, parts = multiples(leaves[-1], each.values.shape, [node])
+            offset, parts = multiples(leaves[-1], _shape_of_rates(each), [node])
         except NotLinear:
             return []
         if len(parts) != 1 or not is_zero(offset):
@@ -72,9 +82,14 @@ def _seen(model: Model, unknown: Unknown) -> Seen:
     return seen
 
 
+def _shape_of_rates(observed: Observation) -> tuple[int, ...]:
+    family: Any = observed.distribution
+    return observed.values.shape + (family.p.shape[-1:] if type(family) is Categorical else ())
+
+
 def _weights(observed: Observation) -> np.ndarray:
     weights = 1.0 if observed.weights is None else observed.weights
-    return np.broadcast_to(weights, observed.values.shape).ravel()
+    return np.broadcast_to(weights, observed.batch_shape).ravel()
 
 
 def _rising(a: Node, counts: np.ndarray) -> Any:
@@ -90,7 +105,7 @@ def _beta(unknown: Unknown, seen: Seen) -> Integral | None:
     shape, size = unknown.symbol.shape, unknown.symbol.size
     hits, misses, ways = np.zeros(size), np.zeros(size), 0.0
     for observed, (_, groups, multiplier) in seen:
-        if type(observed.distribution) is Poisson or not is_zero(multiplier - 1):
+        if not is_zero(multiplier - 1):
             return None
         k, weights = observed.values.ravel(), _weights(observed)
         n = np.broadcast_to(getattr(observed.distribution, "n", 1.0), observed.values.shape).ravel()
@@ -100,7 +115,7 @@ def _beta(unknown: Unknown, seen: Seen) -> Integral | None:
     prior: Any = unknown.prior
     a, b = flat(prior.a, shape), flat(prior.b, shape)
     integral = ways + _rising(a, hits) + _rising(b, misses) - _rising(a + b, hits + misses)
-    return integral, Beta(a + hits, b + misses)
+    return integral, Beta(*(x.reshape(shape) for x in (a + hits, b + misses)))
 
 
 def _gamma(unknown: Unknown, seen: Seen) -> Integral | None:
@@ -108,8 +123,6 @@ def _gamma(unknown: Unknown, seen: Seen) -> Integral | None:
     shape, size = unknown.symbol.shape, unknown.symbol.size
     counts, exposure, rows = np.zeros(size), 0.0, 0.0
     for observed, (_, groups, multiplier) in seen:
-        if type(observed.distribution) is not Poisson:
-            return None
         k, weights = observed.values.ravel(), _weights(observed)
         counts += np.bincount(groups, weights * k, size)
         exposure += group_totals(multiplier * weights, groups, size)
@@ -118,7 +131,33 @@ def _gamma(unknown: Unknown, seen: Seen) -> Integral | None:
     prior: Any = unknown.prior
     a, rate = flat(prior.shape, shape), flat(prior.rate, shape)
     terms = (a + counts) * np.log1p(exposure / rate) + counts * np.log(rate)
-    return rows + _rising(a, counts) - np.sum(terms), Gamma(a + counts, rate=rate + exposure)
+    after, more = ((x + np.zeros(size)).reshape(shape) for x in (a + counts, rate + exposure))
+    return rows + _rising(a, counts) - np.sum(terms), Gamma(after, rate=more)
 
 
-_RULES: dict[type, Callable[[Unknown, Seen], Integral | None]] = {Beta: _beta, Gamma: _gamma}
+def _dirichlet(unknown: Unknown, seen: Seen) -> Integral | None:
+    """As for the Beta. Each row must see one whole set of shares, in any order."""
+    shape, kinds = unknown.symbol.shape, unknown.symbol.shape[-1]
+    counts, ways = np.zeros(unknown.symbol.size), 0.0
+    for observed, (_, places, multiplier) in seen:
+        places, weights = places.reshape(-1, _shape_of_rates(observed)[-1]), _weights(observed)
+        whole = places[:, :1] // kinds * kinds + np.arange(kinds)
+        if not (is_zero(multiplier - 1) and np.array_equal(np.sort(places), whole)):
+            return None
+        k = observed.values.reshape(len(places), -1)
+        if type(observed.distribution) is Categorical:
+            places, k = np.take_along_axis(places, k.astype(int), 1), np.ones(k.shape)
+        counts += np.bincount(places.ravel(), (weights[:, None] * k).ravel(), len(counts))
+        ways += weights @ (gammaln(k.sum(1) + 1) - gammaln(k + 1).sum(1))
+    prior: Any = unknown.prior
+    a, table = prior.concentration, counts.reshape(shape)
+    totals = flat(np.sum(a, -1), shape[:-1])
+    integral = ways + _rising(flat(a, shape), counts) - _rising(totals, table.sum(-1).ravel())
+    return integral, Dirichlet(a + table)
+
+
+_RULES: dict[type, tuple[Callable[[Unknown, Seen], Integral | None], tuple[type, ...]]] = {
+    Beta: (_beta, (Bernoulli, Binomial)),
+    Gamma: (_gamma, (Poisson,)),
+    Dirichlet: (_dirichlet, (Categorical, Multinomial)),
+}

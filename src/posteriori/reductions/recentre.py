@@ -23,6 +23,7 @@ from posteriori.reductions.gaussian import MOST_PER_GROUP, GaussianSystem, Unsui
 from posteriori.reductions.pilot import Pilot
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
+from posteriori.reductions.ridge import RidgeSystem, ridge_of
 from posteriori.reductions.squares import squares_of_curvature
 
 # The scale of a factor with few groups is so uncertain that its overlap with the intercept and
@@ -199,4 +200,7 @@ def _system(
     point, slope = pilot.point, np.nan_to_num(pilot.slope(pilot.point), posinf=0.0, neginf=0.0)
     at = (point[places], point[common]), (slope[places], slope[common])
     squares = squares_of_curvature(own, crossed, among, *at)
-    return GaussianSystem(squares, list(map(Block, factor)), list(map(Block, shared)))
+    blocks = list(map(Block, shared))
+    if not factor and (ridge := ridge_of(blocks, len(common), len(common))):
+        return RidgeSystem(squares, ridge, blocks)
+    return GaussianSystem(squares, list(map(Block, factor)), blocks)

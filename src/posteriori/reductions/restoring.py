@@ -48,18 +48,19 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
 
 
 def sampler(posteriors: Mapping[Node, Distribution]) -> Restore:
-    """Draws of each removed symbol from a distribution over its flat elements."""
+    """Draws of each removed symbol from a distribution whose parameters may be expressions."""
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
         def fill(table: np.ndarray, posterior: Distribution, rows: slice, seed: int) -> None:
-            given = given_draws(posterior, {node: x[rows] for node, x in values.items()}, 1)
-            table[rows] = given.draw(np.random.Generator(np.random.SFC64(seed)), table[rows].shape)
+            shape = table[rows].shape[: table.ndim - len(posterior.event_shape)]
+            part = {node: x[rows] for node, x in values.items()}
+            given = given_draws(posterior, part, len(shape) - 1)
+            table[rows] = given.draw(np.random.Generator(np.random.SFC64(seed)), shape)
 
-        found: Values = {}
-        for node, posterior in posteriors.items():
-            table, block = np.empty((count, node.size)), max(1, _BLOCK_NUMBERS // node.size)
-            fill_blocks(partial(fill, table, posterior), table, block, rng, workers)
-            found[node] = table.reshape(count, *node.shape)
+        found = {node: np.empty((count, *node.shape)) for node in posteriors}
+        for node, table in found.items():
+            block = max(1, _BLOCK_NUMBERS // node.size)
+            fill_blocks(partial(fill, table, posteriors[node]), table, block, rng, workers)
         return found
 
     return restore
