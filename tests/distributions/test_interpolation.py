@@ -53,3 +53,8 @@ def test_a_series_stands_in_only_where_it_is_right(figure, is_smooth):
     found = interpolated(d, lambda part: sizes.append(part.loc.size) or figure(part))
     assert_allclose(found, figure(d), rtol=1e-9, atol=1e-9)
     assert (sum(sizes) < 3000) == is_smooth
+
+
+def test_a_far_tail_that_passes_through_zero_leaves_the_mean_finite():
+    loc = np.linspace(3.3, 3.5, 100)
+    assert_allclose(Gumbel(loc=loc, scale=1).mean, loc + np.euler_gamma)

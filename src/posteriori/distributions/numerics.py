@@ -145,12 +145,13 @@ def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
     if d.support.discrete and not d.event_shape:
         return sum((np.exp(d.log_density(k)) * function(k)).sum(0) for k in _whole_numbers(d))
     q, weights = (_leading(each, len(d.batch_shape)) for each in probability_rule())
-    terms = weights * function(d.quantile(q))
+    values = function(d.quantile(q))
     # Terms that have not died out at probabilities of 1e-13 belong to an integral that diverges.
-    ends = terms[[0, -1]]
-    diverging = (np.abs(ends) >= np.abs(terms[[1, -2]])) & (ends != 0)
+    # They are measured from the middle, since a tail may pass through 0 just there.
     with np.errstate(invalid="ignore"):
-        return terms.sum(0) + np.where(diverging, ends * np.inf, 0.0).sum(0)
+        ends, inner = (weights[k] * (values[k] - values[len(q) // 2]) for k in ([0, -1], [1, -2]))
+        diverging = (np.abs(ends) >= np.abs(inner)) & (ends != 0)
+        return (weights * values).sum(0) + np.where(diverging, ends * np.inf, 0.0).sum(0)
 
 
 def moment(d: Any, figure: Callable[[Any], Any]) -> Any:
