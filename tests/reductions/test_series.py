@@ -251,11 +251,11 @@ def structural(period, harmonics, start, spread=1.0):
 
 
 @pytest.mark.parametrize("start", [po.Flat(), po.Normal(3, 0.5)], ids=repr)
-@pytest.mark.parametrize(("period", "harmonics"), [(12, None), (7, None), (52.18, 3), (4, 2)])
+@pytest.mark.parametrize(("period", "harmonics"), [(6, None), (7, None), (52.18, 3), (4, 2)])
 def test_a_circle_of_time_gives_what_the_filter_does(period, harmonics, start, monkeypatch):
-    data, model = rows(np.arange(401)), structural(period, harmonics, start, 1.5)
-    data["y"][[0, 200, 400]] = np.nan
-    a, b, c, sigma = np.exp(np.random.default_rng(0).uniform(-14, 1, (4, 30)))
+    data, model = rows(np.arange(801)), structural(period, harmonics, start, 1.5)
+    data["y"][[0, 200, 800]] = np.nan
+    a, b, c, sigma = np.exp(np.random.default_rng(0).uniform(-14, 1, (4, 20)))
 
     def densities():
         smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
@@ -400,6 +400,14 @@ def groups(m, t, y):
     m.observe(y, po.Poisson(np.exp(m.level[t // 2] + m.a[t])))
 
 
+def seasons(m, t, y):
+    m.sd = po.LogNormal(-2, 0.3)
+    m.level = po.RandomWalk(m.sd).over(t)
+    m.week = po.Seasonal(7, m.sd, start=START).over(t)
+    m.waves = po.Seasonal(9.5, m.sd, harmonics=3, start=po.Normal(0, 0.3)).over(t)
+    m.observe(y, po.Poisson(np.exp(m.level[t] + m.week[t] + m.waves[t])))
+
+
 def two_sensors(m, t, y):
     m.sd = po.LogNormal(-1.5, 0.3)
     m.level = po.RandomWalk(m.sd).over(t)
@@ -407,7 +415,7 @@ def two_sensors(m, t, y):
     m.observe(np.sin(t), po.Normal(m.level[t] - 1, 0.3))
 
 
-@pytest.mark.parametrize("model", [gaussian, counts, volatility, groups, two_sensors])
+@pytest.mark.parametrize("model", [gaussian, counts, volatility, groups, seasons, two_sensors])
 def test_automatic_fits_agree_with_nuts_on_the_stated_model(model):
     data = {"t": np.r_[:10, 15:25], "y": np.random.default_rng(0).poisson(4, 20)}
     ours, plain = (po.fit(model, data, seed=1, method=each) for each in ("auto", "nuts"))

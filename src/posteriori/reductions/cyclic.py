@@ -11,14 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.graph import as_node, cholesky, solve_triangular
-from posteriori.graph.structure import take
+from posteriori.graph import cholesky, solve_triangular
 from posteriori.graph.traverse import deduplicate
 from posteriori.linalg import triangular
 from posteriori.reductions.kalman import Products, StateSpace
-from posteriori.reductions.spectrum import Even, even_rows, products_of, step_sd, without_gaps
+from posteriori.reductions.spectrum import (
+    Even,
+    condensed,
+    even_rows,
+    products_of,
+    step_sd,
+    without_gaps,
+)
 
-_MOST_MOMENTS = 20_000_000
+_MOST_NUMBERS = 20_000_000
 _WORST_CANCELLING = 1e11  # the squares before the joint is mended, in units of those after
 _CLOSE = 1e-9
 
@@ -35,6 +41,10 @@ class _Part(NamedTuple):
     transition: np.ndarray
     loading: np.ndarray
     spectra: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+    def power(self, omega: np.ndarray) -> np.ndarray:
+        """The spectrum of the value that is seen, for an sd of 1."""
+        return (self.spectra(omega)[0] @ self.loading).real
 
     def course(self, count: int) -> np.ndarray:
         """H, with a row for each time."""
@@ -97,10 +107,13 @@ def _parts(space: StateSpace, even: Even) -> list[_Part] | None:
     return None if any(each is None for each in parts) else parts
 
 
+def _roots(parts: list[_Part]) -> np.ndarray:
+    return np.concatenate([np.linalg.eigvals(each.transition) for each in parts])
+
+
 def _length(parts: list[_Part], count: int) -> int | None:
     """The shortest length, from `count` on, at which no frequency meets a pole."""
-    roots = np.concatenate([np.linalg.eigvals(each.transition) for each in parts])
-    lengths = count + np.arange(64)
+    roots, lengths = _roots(parts), count + np.arange(64)
     misses = np.abs(np.outer(lengths, np.angle(roots) / (2 * np.pi)) % 1 - 0.5).min(1)
     clear = lengths[misses > 0.01]
     return int(clear[0]) if len(clear) and abs(roots).max() < 1 + 1e-7 else None
@@ -171,24 +184,24 @@ def cyclic_products(
     gaps, width = count - len(even.rows), len(prior)
     columns = gaps + width + 1 + space.size * bool(axes.size)
     filtering = 20 * space.size * (space.size / 2 + width + 1) + 400
-    if columns**2 > min(filtering, 4 * _MOST_MOMENTS / count):
+    if columns**2 > filtering or count * columns > _MOST_NUMBERS:
         return None
 
     first, table, direct = even.table(design, response, 0, count)
     omega = 2 * np.pi * (np.arange(count) + 0.5) / count
     waves = np.fft.fft(table * np.exp(-1j * omega[0] * np.arange(count))[:, None], axis=0)
     crosses, states = zip(*(each.spectra(omega) for each in parts), strict=True)
-    powers = [(x @ each.loading).real for x, each in zip(crosses, parts, strict=True)]
-    if any(_cancels(waves / np.sqrt(each)[:, None]) for each in powers):
+    if any(_cancels(waves / np.sqrt(each.power(omega))[:, None]) for each in parts):
         return None
 
     half = (count + 1) // 2  # the other frequencies mirror these
     copies = np.where(2 * np.arange(half) + 1 == count, 1.0, 2.0)
     variances = [each.sd**2 * even.weight for each in parts]
-    totals = variance + sum(v * x[:half] for v, x in zip(variances, powers, strict=True))
     waves = np.hstack([waves, *(crosses if axes.size else ())])[:half] / np.sqrt(count)
-    both, change = without_gaps(_gram(waves, copies, 1 / totals), gaps)
-    change += np.sum(copies * np.log(totals)) - len(even.rows) * np.log(variance)
+    nodes, counts, gram = condensed(omega[:half], _panels(parts, omega[:half]), waves, copies)
+    totals = variance + sum(v * x.power(nodes) for v, x in zip(variances, parts, strict=True))
+    both, change = without_gaps(gram(1 / totals), gaps)
+    change += np.sum(counts * np.log(totals)) - len(even.rows) * np.log(variance)
     own, rest, white = slice(width + 1), slice(width + 1, None), [direct / np.sqrt(variance)]
     if axes.size:
         # Given the rows, c has a mean that is linear in their residuals, and a covariance.
@@ -203,14 +216,12 @@ def cyclic_products(
     return products_of(both[own, own], first, change, *white), prior - axes @ axes.T
 
 
-def _gram(waves: np.ndarray, copies: np.ndarray, weights: Any) -> Any:
-    """Σ copies * weights * Re(wave' wave), as one product with a known matrix."""
-    a, b = np.triu_indices(waves.shape[1])
-    real, imaginary = waves.real.T.copy(), waves.imag.T.copy()
-    moments = (real[a] * real[b] + imaginary[a] * imaginary[b]) * copies
-    places = np.zeros((waves.shape[1],) * 2, int)
-    places[a, b] = places[b, a] = np.arange(len(a))
-    return take(as_node(moments @ weights), places)
+def _panels(parts: list[_Part], omega: np.ndarray) -> np.ndarray:
+    """A number for each frequency. A panel is no wider than its distance from the nearest pole."""
+    poles = np.unique(np.round(np.abs(np.angle(_roots(parts))), 6))
+    nearest = ((poles[1:] + poles[:-1]) / 2).searchsorted(omega)
+    away = omega - poles[nearest]
+    return 1000 * nearest + np.sign(away) * (100 + np.floor(np.log2(np.abs(away) + 1e-9)))
 
 
 def _cancels(waves: np.ndarray) -> bool:

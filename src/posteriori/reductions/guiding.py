@@ -5,6 +5,7 @@ fit. The chain moves in the standard normal values that the smoother of that sta
 series and the coefficients beside it. The map is exact whatever the pilot found.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ from posteriori.reductions.series import (
 )
 
 _ROUNDS, _NEWTON_STEPS, _SPREAD_DRAWS = 6, 25, 24
+_MOST_LAGS = 5
 
 
 class StandIn(NamedTuple):
@@ -59,7 +61,7 @@ class StandIn(NamedTuple):
 @one_blas_thread()
 def guide_series(model: Model) -> Reduction | None:
     """The model with standard normal values in place of its series."""
-    stated, (model, shared) = model, _shared_by_shocks(model)
+    stated, (model, shared) = model, _by_shocks(model)
     if not (stand_ins := _stand_ins(model)):
         return None
     values: dict[Node, Node] = {}
@@ -77,17 +79,31 @@ def guide_series(model: Model) -> Reduction | None:
     )
 
 
-def _shared_by_shocks(model: Model) -> tuple[Model, dict[Node, Node]]:
-    """Series that groups share, in terms of their shocks: the groups' own then adapt to them."""
-    paths = paths_of(model)
+def _too_dear(paths: list[Unknown]) -> list[Unknown]:
+    """Of one predictor's paths, those that are better left out of the smoother of the others.
+
+    It takes groups in turn, so it cannot hold what they share. And its work grows with the square
+    of the state, of which a changing season takes the most.
+    """
+    if any(each.prior.groups for each in paths):
+        return [each for each in paths if not each.prior.groups]
+    sizes = Counter(x.prior.title for x in paths for _ in x.prior.lags)
+    large = [each for each in paths if sizes[each.prior.title] > _MOST_LAGS]
+    return large if len(large) < len(paths) else []
+
+
+def _by_shocks(model: Model) -> tuple[Model, dict[Node, Node]]:
+    """The model with some paths in terms of their shocks; the smoother then adapts to them."""
     values: dict[Node, Node] = {}
-    beside = (symbols_in(parts) & set(paths) for parts in _predictors(model))
-    beside_groups = set().union(*(x for x in beside if any(paths[k].prior.groups for k in x)))
-    for node in (x for x in paths if x in beside_groups and not paths[x].prior.groups):
+    paths = paths_of(model)
+    together = (
+        [paths[x] for x in paths if x in used] for used in map(symbols_in, _predictors(model))
+    )
+    for node in dict.fromkeys(each.symbol for own in together for each in _too_dear(own)):
         each, shocks = paths_of(model)[node], symbol(node.value, node.shape)
         space = StateSpace({each: affine(node, node.shape, []).terms}, node.size)
-        path, log_prior = space.draw(np.zeros(node.size), np.zeros(node.size), [shocks])
-        factor = as_node(np.where(space.allowed != 0, log_prior, -np.inf))
+        path, log_prior = {node: space.from_shocks(shocks)}, Normal(0, 1).log_density(shocks)
+        factor = as_node(np.where(space.allowed != 0, np.sum(log_prior), -np.inf))
         unknowns = (Unknown(each.name, shocks, Flat()), *model.unknowns)
         model = replace(model, unknowns=unknowns, factors=(*model.factors, factor), recorded={})
         model, values = model.substituted(path), _composed(values, path) | path

@@ -204,6 +204,16 @@ class StateSpace:
         white = [each * root for each in self._run(n * len(columns), mean_step)]
         return white, np.sum(np.log(total)) - self.count * np.log(variance)
 
+    def from_shocks(self, normals: Node) -> Node:
+        """A lone path that takes a step at every event, from its standard normal shocks."""
+
+        def step(state: Vector) -> tuple[Vector, Vector]:
+            first, *rest = self._forward(state)
+            latest = first + self.scales[0] * normals
+            return [latest, *rest], [latest]
+
+        return self._run(self.size, step)[0]
+
     def draw(self, response: Any, precision: Any, normals: Sequence[Node]) -> Drawn:
         """The paths given rows that see them with that precision, from standard normal values."""
         n, flipped = self.size, np.arange(self.count)[::-1]

@@ -4,6 +4,7 @@ Sine waves diagonalise the walk's covariance whatever its sd. Each wave's weight
 function of its eigenvalue, so sums over the waves follow from about a hundred eigenvalues.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,30 +109,44 @@ def walk_products(
     first, table, direct = even.table(design, response, 1, n + 1)
     waves = np.fft.rfft(np.pad(table, [(1, 0), (0, 0)]), 4 * n + 2, axis=0)[1:-1:2].imag
     waves *= 2 / np.sqrt(2 * n + 1)
-    eigenvalues = 0.25 / np.sin((np.arange(n) + 0.5) * np.pi / (2 * n + 1)) ** 2
-    nodes, counts, moments = _condensed(np.log(eigenvalues), waves)
+    logs = np.log(0.25 / np.sin((np.arange(n) + 0.5) * np.pi / (2 * n + 1)) ** 2)  # eigenvalues
+    nodes, counts, gram = condensed(logs, (logs - logs.min()) // _PANEL, waves)
 
     totals = sd**2 * (even.weight * np.exp(nodes)) + variance
-    both, change = without_gaps(as_node((1 / totals) @ moments).reshape(table.shape[1], -1), gaps)
+    both, change = without_gaps(gram(1 / totals), gaps)
     change += np.sum(counts * np.log(totals)) - len(even.rows) * np.log(variance)
     return products_of(both, first, change, direct / np.sqrt(variance))
 
 
-def _condensed(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Nodes, and the weights of a smooth f at them in Σ f(point) and in Σ f(point) row row'."""
+def condensed(
+    points: np.ndarray, panels: np.ndarray, rows: np.ndarray, copies: Any = 1.0
+) -> tuple[np.ndarray, np.ndarray, Callable[[Any], Node]]:
+    """Sums over many points of an f that is smooth on each panel, from its values at few nodes.
+
+    Returns the nodes, their weights in Σ f(point), and the map from f there to the real part of
+    Σ f(point) row row'. Each point counts `copies` times.
+    """
     chebyshev = np.polynomial.chebyshev
     unit = chebyshev.chebpts1(_POINTS)
     inverse = np.linalg.inv(chebyshev.chebvander(unit, _POINTS - 1))
-    panels = (points - points.min()) // _PANEL
+    upper, copies = np.triu_indices(rows.shape[1]), np.broadcast_to(copies, points.shape)
     nodes, counts, moments = [], [], []
-    for panel in np.unique(panels):
-        own, part = points[panels == panel], rows[panels == panel]
+    for inside in np.split(np.arange(len(points)), np.flatnonzero(np.diff(panels)) + 1):
+        own, part = points[inside], rows[inside]
         shares = np.eye(min(len(own), _POINTS))
         if len(own) > _POINTS:
             middle, half = (own.max() + own.min()) / 2, np.ptp(own) / 2
             shares = (chebyshev.chebvander((own - middle) / half, _POINTS - 1) @ inverse).T
             own = middle + half * unit
+        shares, flipped = shares * copies[inside], part.conj().T
         nodes.append(own)
         counts.append(shares.sum(1))
-        moments += [(part.T * each @ part).ravel() for each in shares]
-    return np.concatenate(nodes), np.concatenate(counts), np.array(moments)
+        moments += [(flipped * each @ part).real[upper] for each in shares]
+    places = np.zeros((rows.shape[1],) * 2, int)
+    places[upper] = places.T[upper] = np.arange(len(upper[0]))
+    matrix = np.stack(moments, 1)
+    return (
+        np.concatenate(nodes),
+        np.concatenate(counts),
+        lambda f: take(as_node(matrix @ f), places),
+    )
