@@ -104,3 +104,14 @@ def test_numbers_with_a_stray_word_are_groups_or_an_error(tmp_path):
     for function in (compared, multiplied):
         with pytest.raises(po.DataError, match="'other' in row 100"):
             po.fit(function, path)
+
+
+def test_an_endless_python_loop_is_refused_with_the_remedy():
+    def model(m, y):
+        m.rate = po.Normal(0, 1)
+        level = m.rate
+        while True:
+            level = level + m.rate
+
+    with pytest.raises(po.ModelError, match=r"500,000 separate operations.*po\.scan"):
+        po.fit(model, {"y": [1.0]})

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +17,19 @@ Shape = tuple[int, ...]
 
 # The most numbers in one unknown, and in an array that is made from smaller ones
 LARGEST_UNKNOWN, LARGEST_ARRAY = 50_000_000, 250_000_000
+MOST_OPERATIONS = 500_000  # of a model function; each is compiled by itself
+
+_made: ContextVar[Iterator[int] | None] = ContextVar("made", default=None)
+
+
+@contextmanager
+def counting_operations() -> Iterator[None]:
+    """Refuse to make more than `MOST_OPERATIONS` nodes within this block."""
+    token = _made.set(itertools.count(1))
+    try:
+        yield
+    finally:
+        _made.reset(token)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Node]:
@@ -48,6 +64,11 @@ class Node:
         value: Any = None,
         labels: tuple[Any, ...] | None = None,
     ) -> None:
+        if (made := _made.get()) is not None and next(made) > MOST_OPERATIONS:
+            raise ModelError(
+                f"The model takes over {MOST_OPERATIONS:,} separate operations. Work on whole "
+                "columns in place of a Python loop over rows, and write a recurrence with po.scan."
+            )
         self.op = op
         self.args = args
         self.shape = shape

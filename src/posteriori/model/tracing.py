@@ -11,6 +11,7 @@ from posteriori.distributions import Distribution, Per
 from posteriori.distributions.series import Over, Series
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, evaluate
+from posteriori.graph.node import counting_operations
 from posteriori.model import groups, mistakes
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory, Origin
@@ -80,7 +81,7 @@ class Trace:
             if type(values) is not Node
         }
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), counting_operations():
                 function(Scope(self), **data | columns)
         except Exception as error:
             if (ours := mistakes.explained(error, function)) is None:

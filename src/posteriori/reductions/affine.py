@@ -155,14 +155,13 @@ class _Reader:
         return _combined(self.form(x), rows, np.ones(1))
 
     def _scatter(self, node: Node, *pieces: Node) -> Affine | None:
+        if len(pieces) > _MOST_TERMS or len(pieces) * node.size > _MOST_NUMBERS:
+            return None
         result = Affine(np.zeros(node.size), ())
         for piece, positions in zip(pieces, node.value, strict=True):
             source = np.full(node.size, -1)
             source[positions.ravel()] = np.arange(piece.size)
-            if (
-                np.count_nonzero(source >= 0) < piece.size
-                or len(pieces) * node.size > _MOST_NUMBERS
-            ):
+            if np.count_nonzero(source >= 0) < piece.size:
                 return None
             placed = self.form(piece).mapped(lambda part, source=source: part[source])  # type: ignore[misc]
             result = _plus(result, _only(placed, source >= 0))
