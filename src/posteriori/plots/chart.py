@@ -97,7 +97,7 @@ class Panel:
     def limits(self, side: str) -> tuple[float, float]:
         """The values at the start and the end of the axis "x" or "y"."""
         axis: Axis = getattr(self, side)
-        if axis.limits is not None:
+        if axis.limits is not None and 0 < abs(axis.limits[1] - axis.limits[0]) < np.inf:
             return axis.limits
         parts = [np.ravel(getattr(each, side, ())) for each in self.marks]
         if side == "y":
