@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import posteriori as po
-from posteriori import inference
 from posteriori.cli import fit, main
+from posteriori.inference.batched import entry
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "data"
 PLANTS = str(EXAMPLES / "plants.csv")
@@ -106,7 +106,7 @@ def test_a_failed_check_gives_status_3_and_the_estimates(monkeypatch, capsys):
     def fail(*_, **__):
         raise po.UnreliableError("no", doubtful)
 
-    monkeypatch.setattr(inference, "fit", fail)
+    monkeypatch.setattr(entry, "fitted", fail)
     assert main(["fit", PLANTS, "height ~ water", "--json"]) == 3
     found = strict_json(capsys.readouterr().out)
     assert (found["ok"], found["problems"]) == (False, ["It mixes slowly."])
@@ -117,7 +117,7 @@ def test_ctrl_c_ends_quietly(monkeypatch, capsys):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(inference, "fit", interrupt)
+    monkeypatch.setattr(entry, "fitted", interrupt)
     assert main(["fit", PLANTS, "height ~ water"]) == 130
     assert not capsys.readouterr().err.strip()
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +18,8 @@ from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
 
 if TYPE_CHECKING:
     from posteriori.inference import Posterior
+    from posteriori.inference.settings import Settings
+    from posteriori.model import Recipe
 
 EXAMPLES = """\b
 Examples:
@@ -85,10 +88,9 @@ def fit(
     stated |= {"weights": weights, "censored": censored, "se": se}
     if seed is None:  # short enough to retype, and exact in every reader of JSON
         seed = int(np.random.default_rng().integers(10**9))
-    how: dict[str, Any] = {"method": method, "seed": seed, "chains": chains}
     # Mistakes in the command show before a large file is read.
     recipe = formula_recipe(formula, **stated)
-    Settings(draws=draws, **how)
+    settings = Settings(method=method, seed=seed, chains=chains, draws=draws)
     wanted = Wanted(as_json, explain, prob or (), report, export, save, no_rows)
     wanted.check([file])
     if by is not None and batch_rows is not None:
@@ -97,24 +99,23 @@ def fit(
         raise ModelError(
             "Segments fitted on a cluster write no files here. Use --export or --json."
         )
-    fit_rows: Callable[..., Posterior] = partial(
-        _fitted, formula=formula, draws=draws, **how, **stated
-    )
     data = file if sheet is None else read_table(file, sheet=sheet)
     with nullcontext() if cluster is None else connected(cluster) as client:
         if by is None:
-            status = wanted.deliver(fit_rows(data, batch_rows=batch_rows, client=client))
+            posterior = _fitted(recipe, settings, data, batch_rows=batch_rows, client=client)
+            status = wanted.deliver(posterior)
         else:
             table = read_table(data)
-            used, quietly = recipe.plan(table).used, partial(fit_rows, progress=False)
+            used = recipe.plan(table).used
+            quietly = partial(_fitted, recipe, replace(settings, progress=False))
             status = fit_segments(table, used, by, quietly, wanted, file, client)
     raise typer.Exit(status)
 
 
-def _fitted(data: Any, formula: str, **stated: Any) -> "Posterior":
-    from posteriori import inference
+def _fitted(recipe: "Recipe", settings: "Settings", data: Any, **reading: Any) -> "Posterior":
+    from posteriori.inference.batched.entry import fitted
 
-    return whatever_the_verdict(lambda: inference.fit(formula, data, **stated))
+    return whatever_the_verdict(lambda: fitted(recipe, data, settings, **reading))
 
 
 def whatever_the_verdict(run: Callable[[], "Posterior"]) -> "Posterior":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from posteriori.inference import Marginal, Posterior
+    from posteriori.inference import Posterior
 
 DONE, FAILED, BAD_INPUT, UNRELIABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -54,15 +54,18 @@ def as_json(posterior: Posterior) -> dict[str, Any]:
         "seed": posterior.settings.seed,
         "notes": posterior.model.notes,
         "priors": {name: repr(prior) for name, prior in posterior.priors.items()},
-        "summary": {k: v for name in posterior for k, v in figures(posterior[name]).items()},
+        "summary": figures(posterior),
     }
 
 
-def figures(marginal: Marginal) -> dict[str, dict[str, float]]:
-    """The mean, sd, interval and diagnostics of each element, by name."""
-    columns = marginal.figures()
+def figures(posterior: Posterior) -> dict[str, dict[str, float]]:
+    """The mean, sd, interval and diagnostics of each scalar, by name."""
+    from posteriori.inference.marginal import figures_of
+
+    marginals = [posterior[name] for name in posterior]
+    columns = figures_of(marginals, 0.95) if marginals else {}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    named = zip(marginal.scalar_names(), rows, strict=True)
+    named = zip((name for each in marginals for name in each.scalar_names()), rows, strict=True)
     return {name: dict(zip(columns, row, strict=True)) for name, row in named}
 
 

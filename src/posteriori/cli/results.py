@@ -62,5 +62,5 @@ FIGURES = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_ta
 
 def summary_rows(posterior: Posterior) -> list[list[Any]]:
     """Each scalar's name and `FIGURES`."""
-    named = (each for name in posterior for each in output.figures(posterior[name]).items())
+    named = output.figures(posterior).items()
     return [[name, *(figures[key] for key in FIGURES)] for name, figures in named]
