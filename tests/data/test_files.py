@@ -9,6 +9,7 @@ import sys
 import zipfile
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import openpyxl
@@ -20,7 +21,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from posteriori.data import delimited, encode, files, read_table
+from posteriori.data import bulk, database, delimited, encode, files, numerals, read_table
 from posteriori.errors import DataError
 
 CLEAN = {
@@ -361,6 +362,57 @@ def test_both_csv_readers_agree(rows, separator):
         return found, table.notes
 
     assert outcome(0) == outcome(10**9)
+
+
+def outcomes(text):
+    """All that can be read from each column, by the readers of large and of small files."""
+    found = []
+    for large in (0, 10**9):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(delimited, "LARGE", large)
+            table, forms = delimited.read_delimited(text), []
+        for name in table.names:
+            for form in (table.column, table.labels, table.missing):
+                try:
+                    forms.append(repr(form(name).tolist()))
+                except DataError as error:
+                    forms.append(str(error).split("(")[0])
+        found.append((forms, table.notes))
+    return found
+
+
+ODD = ["", " ", "NA", " NA", "nan", "null", "inf", "+1", "+-1", "1_0", " 4 ", ".5", "007", "total"]
+
+
+@given(
+    st.lists(st.tuples(*[st.sampled_from(["", "NA", "2.5"])] * 3), max_size=3),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_both_csv_readers_agree_on_gaps_among_fractions(rows, ending, quoting):
+    rows = [("u", "g", "v"), *[("1.5", "a", "0.25")] * 60, *rows]
+    large, small = outcomes(written(rows, lineterminator=ending, quoting=quoting))
+    assert large == small
+
+
+@pytest.mark.parametrize("odd", ODD)
+def test_both_csv_readers_agree_on_an_odd_cell_after_many_fractions(odd):
+    for last in (f"{odd},a", f"90.0,{odd}"):
+        large, small = outcomes("u,g\n" + "1.5,a\n" * 60 + last)
+        assert large == small
+
+
+@pytest.mark.parametrize("end", ["\n2.5", "NA\n\n2.5", '""\nNA', "NA\n \n2.5", "NA\n2.5"])
+def test_both_csv_readers_agree_on_empty_lines_in_one_column(end):
+    large, small = outcomes("u\n" + "1.5\n" * 60 + end)
+    assert large[0] == small[0]
+
+
+def test_whatever_duckdb_parses_is_a_number_or_is_kept_from_it():
+    texts = ["".join(each) for size in range(1, 6) for each in product("1._e+- ", repeat=size)]
+    query = "SELECT x FROM unnest(string_split(?, '|')) t(x) WHERE TRY_CAST(x AS DOUBLE) NOT NULL"
+    for (text,) in database.connect().execute(query, ["|".join(texts)]).fetchall():
+        assert numerals.fits(text.strip(), ".") or bulk._Text(text, 0, ",").has_false_number()
 
 
 def test_commas_in_another_column_never_multiply_decimals_by_a_thousand(read):

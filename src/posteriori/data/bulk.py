@@ -1,65 +1,145 @@
-"""Reading the rows of a large CSV file through DuckDB, as text, like those of a small one."""
+"""Reading the rows of a large CSV file through DuckDB, with the result that a small one gives.
+
+Columns that begin with fractions are parsed during the scan. All others are kept as text, and the
+file is scanned again as text alone if that of a parsed column is ever needed.
+"""
 
 import re
 import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from posteriori.data.cells import Habits
-from posteriori.data.database import connect, distinct_cells, text_cells
+from posteriori.data.database import connect, csv_cells, distinct_cells
 from posteriori.data.grid import Body
 from posteriori.data.plain import GLANCE, PLAIN_CELL, fractions, shows_fractions
 from posteriori.data.reading import Reading, read_typed
 from posteriori.data.text import gap_note, read_cells
 
-_PLAIN_WHOLE = "(0|-?[1-9][0-9]{0,16}|NA)?"
+_PIECE = 2**18  # characters that are encoded at a time, and stay in the cache
+_GROUPED = re.compile(r"_(?<=[0-9.]_)[0-9]")
+
+
+class _Text:
+    """The rows of a file, from `start` on."""
+
+    def __init__(self, text: str, start: int, separator: str) -> None:
+        self.text, self.start, self.end, self.separator = text, start, len(text), separator
+        while self.end > start and text[self.end - 1] in "\r\n":
+            self.end -= 1
+
+    def has(self, part: str) -> bool:
+        # A single character is found many times faster.
+        return all(self.text.find(each, self.start) >= 0 for each in (*part, part))
+
+    def has_spaced_quote(self) -> bool:
+        """DuckDB and the csv module differ on a quote after spaces."""
+        pattern = re.compile(rf'[{re.escape(self.separator)}\n] +"')
+        return self.has(' "') and pattern.search(self.text, self.start) is not None
+
+    def has_false_number(self) -> bool:
+        """DuckDB takes 1_000 and +-1 for numbers."""
+        return self.has("+-") or bool(self.has("_") and _GROUPED.search(self.text, self.start))
+
+    def load(
+        self,
+        connection: Any,
+        table: str,
+        names: list[str],
+        parsed: Collection[str] = (),
+        gap: str = "",
+    ) -> int:
+        """Make a table of the rows that are not blank, and count the lines."""
+        lines = 1
+        with tempfile.TemporaryDirectory() as folder:
+            with (path := Path(folder, "rows.csv")).open("wb") as file:
+                for at in range(self.start, self.end, _PIECE):
+                    piece = self.text[at : min(at + _PIECE, self.end)].encode()
+                    lines += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+                    file.write(piece)
+            rows = csv_cells(path, self.separator, names, 0, parsed, gap)
+            connection.execute(f"CREATE OR REPLACE TABLE {table} AS {rows}")
+        return lines
 
 
 def read_bulk(
-    text: str, separator: str, width: int, first_line: int, sample: list[list[str]]
+    text: str, start: int, separator: str, width: int, first_line: int, sample: list[list[str]]
 ) -> Body | None:
     """The rows of a regular file, kept compactly; None for one that needs a closer look."""
     import duckdb
 
-    content = text.rstrip("\r\n").encode()
-    if b'"' in content and re.search(rb'[%s\n] +"' % re.escape(separator.encode()), content):
-        return None  # DuckDB and the csv module differ on a quote after spaces
-    names = [f"c{i}" for i in range(width)]
-    connection = connect()
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "rows.csv")
-            path.write_bytes(content)
-            connection.execute(f"CREATE TABLE cells AS {text_cells(path, separator, names)}")
-    except (duckdb.Error, OSError):
+    source = _Text(text, start, separator)
+    if source.has_spaced_quote():
         return None
+    connection, names = connect(), [f"c{i}" for i in range(width)]
+    heads = [[row[i] for row in sample[:GLANCE] if len(row) > i] for i in range(width)]
+    fractional = [
+        x for x, head in zip(names, heads, strict=True) if shows_fractions(head, Habits())
+    ]
+    attempts: list[tuple[list[str], str]] = [([], "")]
+    if fractional and not source.has_false_number():
+        attempts[:0] = [(fractional, gap) for gap in ("NA", "") if source.has(gap)]
+    for parsed, gap in attempts:
+        with suppress(duckdb.Error, OSError):
+            lines = source.load(connection, "cells", names, parsed, gap)
+            break
+    else:
+        return None
+    load_text = cache(partial(source.load, connection, "texts", names))
+
+    def text_table(i: int) -> str:
+        return "texts" if names[i] in parsed and load_text() else "cells"
 
     def column(i: int) -> list[str]:
-        return (
-            connection.cursor().execute(f"SELECT c{i} FROM cells").fetchnumpy()[names[i]].tolist()
-        )
+        query = f"SELECT {names[i]} AS x FROM {text_table(i)}"
+        return connection.cursor().execute(query).fetchnumpy()["x"].tolist()
+
+    def read_text(i: int, habits: Habits) -> Reading:
+        query = f"(SELECT {names[i]} AS cell FROM {text_table(i)})"
+        return _read_text(connection.cursor(), query, heads[i], habits, partial(column, i))
 
     def read(i: int, habits: Habits) -> Reading:
-        name, cursor = names[i], connection.cursor()
+        if names[i] not in parsed or not shows_fractions(heads[i], habits):
+            return read_text(i, habits)
+        found = connection.cursor().execute(f"SELECT {names[i]} AS x FROM cells").fetchnumpy()["x"]
+        numbers, gaps = np.ma.filled(found, np.nan), np.ma.count_masked(found)
+        if np.count_nonzero(np.isnan(numbers)) > gaps:  # a gap in other words
+            return read_text(i, habits)
 
-        def cast_if_all(pattern: str, kind: str) -> tuple[np.ndarray, bool] | None:
-            checks = f"bool_and(regexp_full_match({name}, '{pattern}')), bool_or({name} = 'NA')"
-            match, has_na = cursor.execute(f"SELECT {checks} FROM cells").fetchone()
-            cast = f"SELECT TRY_CAST({name} AS {kind}) AS x FROM cells"
-            return (cursor.execute(cast).fetchnumpy()["x"], has_na) if match else None
+        def labels() -> Any:
+            typed = read_text(i, habits).labels
+            return typed() if callable(typed) else typed
 
-        head = [row[i] for row in sample[:GLANCE] if len(row) > i]
-        if shows_fractions(head, habits) and (found := cast_if_all(PLAIN_CELL, "DOUBLE")):
-            return fractions(np.ma.filled(found[0], np.nan), found[1], lambda: column(i))
-        if any(map(str.isdigit, head)) and (found := cast_if_all(_PLAIN_WHOLE, "BIGINT")):
-            reading = read_typed(np.ma.filled(found[0], 0), np.ma.getmaskarray(found[0]))
-            reading.notes = [gap_note(["NA"])] if found[1] else []
-            return reading
-        return read_cells(distinct_cells(cursor, f"SELECT {name} FROM cells"), habits)
+        return Reading(numbers, labels=labels, notes=[gap_note([gap])] if gap and gaps else [])
 
     (rows,) = connection.execute("SELECT count(*) FROM cells").fetchone()
     last = connection.execute(f"FROM cells OFFSET {rows - 1}").fetchone()
-    line_per_row = content.count(b"\n") + 1 == rows
-    lines = first_line + np.arange(rows) if line_per_row else None
-    return Body(rows, column, sample, last, lines, read)
+    numbered = first_line + np.arange(rows) if lines == rows else None
+    return Body(rows, column, sample, ["" if x is None else x for x in last], numbered, read)
+
+
+def _read_text(cursor: Any, cells: str, head: list[str], habits: Habits, texts: Any) -> Reading:
+    """Read the column `cell` of a query."""
+
+    def cast_if_all(test: str, kind: str) -> tuple[np.ndarray, bool] | None:
+        checks = f"SELECT bool_and({test}), bool_or(cell = 'NA') FROM {cells}"
+        match, has_na = cursor.execute(checks).fetchone()
+        cast = f"SELECT TRY_CAST(cell AS {kind}) AS x FROM {cells}"
+        return (cursor.execute(cast).fetchnumpy()["x"], has_na) if match else None
+
+    plain = f"regexp_full_match(cell, '{PLAIN_CELL}')"
+    if shows_fractions(head, habits) and (found := cast_if_all(plain, "DOUBLE")):
+        return fractions(np.ma.filled(found[0], np.nan), found[1], texts)
+    # A plain whole number is spelled as it would be printed.
+    printed = "TRY_CAST(cell AS BIGINT)::VARCHAR IS NOT DISTINCT FROM cell AND strlen(cell) < 19"
+    whole = f"{printed} OR cell IN ('', 'NA')"
+    if any(map(str.isdigit, head)) and (found := cast_if_all(whole, "BIGINT")):
+        reading = read_typed(np.ma.filled(found[0], 0), np.ma.getmaskarray(found[0]))
+        reading.notes = [gap_note(["NA"])] if found[1] else []
+        return reading
+    return read_cells(distinct_cells(cursor, f"FROM {cells}"), habits)

@@ -1,6 +1,7 @@
 """The DuckDB connection behind Parquet files and large CSV files."""
 
 import glob
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +40,28 @@ def quoted_path(path: Path) -> str:
     return quoted(glob.escape(str(path)))
 
 
-def text_cells(path: Path, separator: str, names: list[str], skip: int = 0) -> str:
-    """The query for the rows of a CSV file that are not blank, as text, after `skip` lines."""
-    filled = " OR ".join(rf"regexp_matches({name}, '[^\s\pZ]')" for name in names)
+def csv_cells(
+    path: Path,
+    separator: str,
+    names: list[str],
+    skip: int = 0,
+    numeric: Collection[str] = (),
+    gap: str = "",
+) -> str:
+    """The query for the rows of a CSV file that are not blank, after `skip` lines.
+
+    Cells are text, but in the `numeric` columns each must be a number or the `gap`.
+    """
+    kinds = {name: "DOUBLE" if name in numeric else "VARCHAR" for name in names}
+    cells = [x if x in numeric else f"coalesce({x}, {quoted(gap)}) AS {x}" for x in names]
+    filled = ["true" if gap else f"{name} IS NOT NULL" for name in numeric]
+    filled += [rf"regexp_matches({name}, '[^\s\pZ]')" for name in names if name not in numeric]
     # Nothing is left to the sniffer, which can drop rows without a word.
     return (
-        f"FROM read_csv({quoted_path(path)}, auto_detect = false, header = false, skip = {skip}, "
-        f"""sep = {quoted(separator)}, quote = '"', escape = '"', strict_mode = true, """
-        f"columns = {dict.fromkeys(names, 'VARCHAR')}, force_not_null = {names}, "
-        f"hive_partitioning = false) WHERE ({filled})"
+        f"FROM (SELECT {', '.join(cells)} FROM read_csv({quoted_path(path)}, auto_detect = false, "
+        f"""header = false, skip = {skip}, sep = {quoted(separator)}, quote = '"', escape = '"', """
+        f"strict_mode = true, columns = {kinds}, nullstr = {quoted(gap)}, "
+        f"hive_partitioning = false)) WHERE ({' OR '.join(filled)})"
     )
 
 

@@ -1,4 +1,4 @@
-"""Reading CSV and its kin, always as text first."""
+"""Reading CSV and its kin."""
 
 import csv
 import re
@@ -47,7 +47,7 @@ def read_delimited(text: str) -> Table:
     header, body = rows[at], None
     if len(text) > LARGE and len(header) <= _WIDE and len(rows) > at + 1:
         start = next(islice(_LINE.finditer(text), lines[at + 1] - 1, None)).start()
-        body = read_bulk(text[start:], separator, len(header), lines[at + 1], rows[at + 1 :])
+        body = read_bulk(text, start, separator, len(header), lines[at + 1], rows[at + 1 :])
     if body is None:
         body = _body_by_csv(islice(_records(text, separator), at + 1, None), header, separator)
     return grid_table(header, body, skipped_note(at, lines), doubt_points=separator == ";")

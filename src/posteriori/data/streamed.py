@@ -8,7 +8,7 @@ from pathlib import Path
 
 from posteriori.data.cells import Cells
 from posteriori.data.columns import named_columns
-from posteriori.data.database import connect, quoted, text_cells
+from posteriori.data.database import connect, csv_cells, quoted
 from posteriori.data.delimited import head_of
 from posteriori.data.files import PACKED, is_json
 from posteriori.data.grid import TOTALS, habits_of, skipped_note
@@ -54,7 +54,7 @@ class TextFile:
         _, separator, lines, rows, at = head_of(whole)
         self._path, self._names = path.resolve(), [each.strip() for each in rows[at]]
         width, skip = len(self._names), lines[at] - sum("".join(x).count("\n") for x in rows[:at])
-        self._cells = text_cells(self._path, separator, [f"c{i}" for i in range(width)], skip)
+        self._cells = csv_cells(self._path, separator, [f"c{i}" for i in range(width)], skip)
         sample = [row + [""] * (width - len(row)) for row in rows[at + 1 :]]
         columns = [[row[i] for row in sample] for i in range(width)]
         self._numeric = [
