@@ -408,6 +408,12 @@ def seasons(m, t, y):
     m.observe(y, po.Poisson(np.exp(m.level[t] + m.week[t] + m.waves[t])))
 
 
+def season_alone(m, t, y):
+    m.sd, m.a = po.LogNormal(-2, 0.3), po.Normal(0, 2)
+    m.level = po.Seasonal(7, m.sd, start=START).over(t)
+    m.observe(y, po.Poisson(np.exp(m.a + m.level[t])))
+
+
 def two_sensors(m, t, y):
     m.sd = po.LogNormal(-1.5, 0.3)
     m.level = po.RandomWalk(m.sd).over(t)
@@ -415,11 +421,13 @@ def two_sensors(m, t, y):
     m.observe(np.sin(t), po.Normal(m.level[t] - 1, 0.3))
 
 
-@pytest.mark.parametrize("model", [gaussian, counts, volatility, groups, seasons, two_sensors])
+@pytest.mark.parametrize(
+    "model", [gaussian, counts, volatility, groups, seasons, season_alone, two_sensors]
+)
 def test_automatic_fits_agree_with_nuts_on_the_stated_model(model):
     data = {"t": np.r_[:10, 15:25], "y": np.random.default_rng(0).poisson(4, 20)}
     ours, plain = (po.fit(model, data, seed=1, method=each) for each in ("auto", "nuts"))
-    assert "Kalman" in ours.explain() and plain.ok
+    assert ("shocks" if model is season_alone else "Kalman") in ours.explain() and plain.ok
     for name in ("sd", "level"):
         a, b = ours[name].figures(), plain[name].figures()
         assert (abs(a["mean"] - b["mean"]) < 4.5 * np.hypot(a["mcse_mean"], b["mcse_mean"])).all()

@@ -33,11 +33,12 @@ from posteriori.reductions.series import (
     contribution,
     narrow_regression,
     paths_of,
+    require_small_filter,
     state_space,
 )
 
 _ROUNDS, _NEWTON_STEPS, _SPREAD_DRAWS = 6, 25, 24
-_MOST_LAGS = 5
+_MOST_LAGS, _FEW_CYCLES = 5, 25
 
 
 class StandIn(NamedTuple):
@@ -61,9 +62,12 @@ class StandIn(NamedTuple):
 @one_blas_thread()
 def guide_series(model: Model) -> Reduction | None:
     """The model with standard normal values in place of its series."""
-    stated, (model, shared) = model, _by_shocks(model)
+    stated, (model, shocked) = model, _by_shocks(model)
     if not (stand_ins := _stand_ins(model)):
-        return None
+        if not shocked:
+            return None
+        step = f"Stated {listed(each.value for each in shocked)} by standard normal shocks."
+        return Reduction(model, step, restorer(shocked))
     values: dict[Node, Node] = {}
     for each in stand_ins:
         values |= _composed(each.values, values)
@@ -71,11 +75,11 @@ def guide_series(model: Model) -> Reduction | None:
         found = _Pilot(model, stand_ins, values).fit()
     if found is None:
         return None
-    names = listed(each.name for each in stated.unknowns if each.symbol in values | shared)
+    names = listed(each.name for each in stated.unknowns if each.symbol in values | shocked)
     return Reduction(
         _mapped(model, stand_ins, values).substituted(found),
         f"Standardised {names} by a Kalman smoother of the likelihood's Gaussian approximation.",
-        restorer(_composed(_composed(shared, values) | values, found)),
+        restorer(_composed(_composed(shocked, values) | values, found)),
     )
 
 
@@ -83,13 +87,18 @@ def _too_dear(paths: list[Unknown]) -> list[Unknown]:
     """Of one predictor's paths, those that are better left out of the smoother of the others.
 
     It takes groups in turn, so it cannot hold what they share. And its work grows with the square
-    of the state, of which a changing season takes the most.
+    of the state, of which a changing season takes the most; but over many cycles the data tie that
+    season's shocks together too tightly to do without.
     """
     if any(each.prior.groups for each in paths):
         return [each for each in paths if not each.prior.groups]
-    sizes = Counter(x.prior.title for x in paths for _ in x.prior.lags)
-    large = [each for each in paths if sizes[each.prior.title] > _MOST_LAGS]
-    return large if len(large) < len(paths) else []
+    known = (each.prior for each in paths if not symbols_in(each.prior.lags))
+    sizes = Counter(prior.title for prior in known for _ in prior.lags)
+    return [
+        each
+        for each in paths
+        if sizes[each.prior.title] > max(_MOST_LAGS, each.symbol.size / _FEW_CYCLES)
+    ]
 
 
 def _by_shocks(model: Model) -> tuple[Model, dict[Node, Node]]:
@@ -160,7 +169,7 @@ def _stand_ins(model: Model) -> list[StandIn]:
         own = [paths[x.node] for x in linear.others if x.node in free and x.scale is None]
         for chosen in [own, *([each] for each in own)] if own else []:
             try:
-                space = state_space(linear, chosen)
+                require_small_filter(linear, space := state_space(linear, chosen))
             except Unsuitable:
                 continue
             mapped = {each.symbol for each in chosen}

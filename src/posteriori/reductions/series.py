@@ -59,11 +59,12 @@ class SeriesRegression:
         self.by_waves = walk_products(space, *self.rows)
 
     def log_marginal(self) -> Node:
-        """It leaves out the noise's own normalising constant."""
+        """It leaves out the noise's own normalising constant. `Unsuitable` if it costs too much."""
         if self.by_waves is None and (
             found := cyclic_products(self.space, *self.rows, self.prior, self.fixed)
         ):
             return self.possible(self._solve(*found).log_marginal)
+        require_small_filter(self.linear, self.space)
         return self.possible(self.solved.log_marginal)
 
     @cached_property
@@ -199,11 +200,14 @@ def narrow_regression(model: Model) -> LinearGaussian | None:
 def state_space(linear: LinearGaussian, paths: Sequence[Unknown]) -> StateSpace:
     """The paths as the regression's rows see them."""
     terms = {each.node: each.terms for each in linear.others if each.scale is None}
-    space = StateSpace({each: terms[each.symbol] for each in paths}, len(linear.response))
+    return StateSpace({each: terms[each.symbol] for each in paths}, len(linear.response))
+
+
+def require_small_filter(linear: LinearGaussian, space: StateSpace) -> None:
+    """Raise `Unsuitable` if the filter's graph would take too long to compile."""
     columns = 1 + sum(each.node.size for each in linear.effects)
     if space.size * (columns + (space.size + 1) / 2) > _MOST_CARRIED:
         raise Unsuitable
-    return space
 
 
 def contribution(regressors: Sequence[Regressor]) -> Any:
@@ -273,13 +277,13 @@ def collapse_series(model: Model) -> Reduction | None:
         return None
     linear = _pooled(linear, removed)
     others = [each for each in linear.others if each.node not in removed]
+    response, noise = linear.response - contribution(others), linear.noise
     try:
         space = state_space(linear, [each for node, each in paths.items() if node in removed])
+        system = SeriesRegression(linear, space, response, linear.row_scale**2, noise * noise)
+        integral = system.log_marginal() + linear.constant - linear.count * np.log(noise)
     except Unsuitable:
         return None
-    response, noise = linear.response - contribution(others), linear.noise
-    system = SeriesRegression(linear, space, response, linear.row_scale**2, noise * noise)
-    integral = system.log_marginal() + linear.constant - linear.count * np.log(noise)
     gone = [each for each in model.unknowns if each.symbol in removed | set(linear.values)]
     unknowns = tuple(each for each in model.unknowns if each not in gone)
     return Reduction(
