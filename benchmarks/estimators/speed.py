@@ -76,9 +76,18 @@ def regression():
 
 def rows(count=512):
     """Scikit-learn's only regression with `partial_fit` is by gradient descent."""
+    x, y = numbers(count, 10)
+    labels = (np.digitize(x, [-1, 0, 1]), y)
     contests = [
         ("dense Bayes", numbers(count, 10), NaiveBayes(), [naive_bayes.GaussianNB()] * 2),
         ("sparse Bayes", texts(count, 20_000, 2), NaiveBayes(), [naive_bayes.MultinomialNB()] * 2),
+        (
+            "flag Bayes",
+            texts(count, 20_000, 2),
+            NaiveBayes("binary"),
+            [naive_bayes.BernoulliNB()] * 2,
+        ),
+        ("label Bayes", labels, NaiveBayes("categorical"), [naive_bayes.CategoricalNB()] * 2),
         (
             "regression",
             lines(count, 10),

@@ -109,14 +109,16 @@ def test_words_follow_the_dirichlet_multinomial(classes, weight):
     assert_allclose(model.predict_log_proba(x), special.log_softmax(logs, axis=1), atol=1e-5)
 
 
-@pytest.mark.parametrize("plug_in", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "plug_in"), [("words", False), ("words", True), ("binary", False)]
+)
 @pytest.mark.parametrize("classes", [1, 2, 3, 8, 9, 20])
-def test_a_text_scores_the_same_alone_as_among_many(classes, plug_in):
+def test_a_text_scores_the_same_alone_as_among_many(kind, classes, plug_in):
     rng = np.random.default_rng(classes)
     x = sparse.random_array((400, 2000), density=0.015, format="csr", rng=rng)
     x.data = rng.choice([0, 0.5, 1, 1, 2, 2.5, 3, 1500, np.nan], x.nnz)
     x = sparse.vstack([sparse.csr_array((1, 2000)), x], "csr")
-    model = NaiveBayes(alpha=0.2, plug_in=plug_in).fit(x, np.arange(401) % classes)
+    model = NaiveBayes(kind, alpha=0.2, plug_in=plug_in).fit(x, np.arange(401) % classes)
     alone = [model.predict_joint_log_proba(x[[k]])[0] for k in range(70)]
     assert_allclose(alone, model.predict_joint_log_proba(x)[:70], rtol=1e-10)
     twice = sparse.csr_array(([1, 2, 1], [7, 0, 7], [0, 3]), shape=(1, 2000))
@@ -184,6 +186,20 @@ def test_any_batching_of_a_table_equals_one_fit(batch, seed):
     for k in range(0, 12, batch):
         streamed.partial_fit(x[k : k + batch], y[k : k + batch], classes=["a", "b", "c"])
     assert_allclose(streamed.predict_proba(x), NaiveBayes(KINDS).fit(x, y).predict_proba(x))
+
+
+def test_a_table_that_is_read_after_every_row_equals_one_fit():
+    (x, y), streamed = mixed_table(70), NaiveBayes(KINDS)
+    for k in range(70):
+        streamed.partial_fit(x[k : k + 1], y[k : k + 1], classes=["a", "b", "c"])
+        last = streamed.predict_proba(x[:9])
+    assert_allclose(last, NaiveBayes(KINDS).fit(x, y).predict_proba(x)[:9])
+
+
+def test_many_flags_that_are_nearly_always_set():
+    x, y = np.random.default_rng(0).random((40, 300)) < 0.99, np.arange(40) % 2
+    models = NaiveBayes(alpha=1e-6, **PLAIN), naive_bayes.BernoulliNB(alpha=1e-6)
+    assert_allclose(*(each.fit(x, y).predict_joint_log_proba(x) for each in models), rtol=1e-6)
 
 
 def test_sparse_rows_fed_singly_equal_one_fit():

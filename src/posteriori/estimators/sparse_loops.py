@@ -1,4 +1,4 @@
-"""Naive Bayes's compiled passes over a sparse table. Results have a column per class."""
+"""Naive Bayes's compiled passes over sparse tables and tallies. Results have a column per class."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ _MOST_SLOTS = 8192
 _ENDLESS = 2**63 - 1
 _LANES = 8
 _ROWS = 32  # scored at a time, so that their cells stay in the cache between passes
-_BLOCK = 128  # columns that are transposed at a time
+_BLOCK = 128  # columns that are transposed, or multiplied, at a time
 
 
 @helper
@@ -97,6 +97,41 @@ def urn_totals(tallies: np.ndarray, alpha: float) -> np.ndarray:
         for j in range(tallies.shape[1]):
             total += tallies[c, j]
         totals[c] = total + alpha * tallies.shape[1]
+    return totals
+
+
+@entry_point
+def log_shares(tallies: np.ndarray, alpha: float, starts: np.ndarray) -> np.ndarray:
+    """Row k + 1 is log P(label k), among the labels of its column: rows that `starts` divide."""
+    logs = np.zeros((starts[-1], len(tallies)))
+    for column in range(len(starts) - 1):
+        for c in range(len(tallies)):
+            total = 0.0
+            for k in range(starts[column], starts[column + 1]):
+                total += tallies[c, k - 1] + alpha
+            for k in range(starts[column], starts[column + 1]):
+                logs[k, c] = math.log((tallies[c, k - 1] + alpha) / total)
+    return logs
+
+
+@entry_point
+def log_all_unset(tallies: np.ndarray, alpha: float) -> np.ndarray:
+    """log P(no flag is set) for each class, from ones and zeros shaped (2, classes, columns)."""
+    ones, zeros = tallies[0], tallies[1]
+    totals, shares = np.zeros(len(ones)), np.empty(_BLOCK)
+    for c in range(len(ones)):
+        for start in range(0, ones.shape[1], _BLOCK):
+            own, unset = ones[c, start : start + _BLOCK], zeros[c, start : start + _BLOCK]
+            product = 1.0
+            for j in range(len(own)):
+                rest = max(unset[j], 0.0) + alpha
+                shares[j] = rest / (rest + own[j] + alpha)
+                product *= shares[j]
+            if product > 1e-300:
+                totals[c] += math.log(product)
+            else:
+                for j in range(len(own)):
+                    totals[c] += math.log(shares[j])
     return totals
 
 

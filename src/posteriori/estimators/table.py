@@ -54,7 +54,10 @@ def as_table(estimator: Any, X: Any, reset: bool) -> Any:
     if inputs.is_plain(estimator, X, reset):
         return X
     own = estimator.__dict__
-    usual = type(X) in (sparse.csr_matrix, sparse.csr_array) and X.data.dtype.kind in "if"
+    if type(X) is np.ndarray:
+        usual = X.dtype.kind in "biuUO"
+    else:
+        usual = type(X) in (sparse.csr_matrix, sparse.csr_array) and X.data.dtype.kind in "if"
     if usual and X.ndim == 2 and all(X.shape) and "feature_names_in_" not in own:
         if reset:
             own["n_features_in_"] = X.shape[1]

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 
-from posteriori.conjugate import BetaBinomial, DirichletCategorical
 from posteriori.estimators import sparse_loops as loops
 from posteriori.estimators.numeric import Smoothing
 from posteriori.estimators.table import Cells, Unchecked
@@ -18,17 +18,9 @@ _WORDS_PER_CELL = 16
 _NO_URNS = np.empty((0, 0)), 0.0, np.empty(0)
 
 
-def _concentration(alpha: float, tallies: np.ndarray) -> np.ndarray:
-    """Of each class's Dirichlet posterior, from tallies shaped (classes, categories)."""
-    if tallies.shape[1] < 2:
-        return np.ones_like(tallies)
-    prior = DirichletCategorical(np.full(tallies.shape[1], alpha))
-    return prior.update_totals(tallies.sum(1), counts=tallies).concentration
-
-
-def _log_means(concentration: np.ndarray) -> np.ndarray:
-    """The log probability of each category, shaped (categories, classes)."""
-    return np.ascontiguousarray(np.log(concentration / concentration.sum(1, keepdims=True)).T)
+def _tally(cells: Cells, codes: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> None:
+    if not loops.tally_cells(*cells, codes, weights, totals):
+        raise Unchecked
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +32,12 @@ class _Tallied:
     size: int
     seen: Any = None
 
-    def _tally(self, cells: Cells, codes: np.ndarray, weights: np.ndarray, onto: Any = None) -> Any:
-        totals = np.zeros((self.classes, self.size)) if onto is None else onto.copy()
-        if not loops.tally_cells(*cells, codes, weights, totals):
-            raise Unchecked
-        return totals
+    def _copy(self, *leading: int) -> np.ndarray:
+        shape = (*leading, self.classes, self.size)
+        return np.zeros(shape) if self.seen is None else self.seen.copy()
+
+    def _are_few(self, cells: Cells) -> bool:
+        return len(cells.values) * _WORDS_PER_CELL < self.size
 
     def _having(self, seen: Any) -> Self:
         return type(self)(self.smoothing, self.classes, self.size, seen)
@@ -57,7 +50,8 @@ class Words(_Tallied):
     """
 
     def after(self, cells: Cells, codes: np.ndarray, weights: np.ndarray) -> Self:
-        return self._having(self._tally(cells, codes, weights, self.seen))
+        _tally(cells, codes, weights, seen := self._copy())
+        return self._having(seen)
 
     @cached_property
     def _totals(self) -> np.ndarray:
@@ -72,7 +66,7 @@ class Words(_Tallied):
 
     def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
         (alpha, _, plug_in), totals = self.smoothing, self._totals
-        if len(cells.values) * _WORDS_PER_CELL < self.size:
+        if self._are_few(cells):
             sound = loops.add_few_cell_scores(*cells, self.seen, alpha, totals, plug_in, scores)
         else:
             urns = _NO_URNS if plug_in else (self.seen, alpha, totals)
@@ -92,39 +86,47 @@ class Words(_Tallied):
 
 
 class Flags(_Tallied):
-    """A probability that the value is above 0, for each class and column."""
+    """A probability that the value is above 0, for each class and column.
 
-    @staticmethod
-    def _marks(cells: Cells) -> list[Cells]:
-        """The cells that are set, and those that are missing."""
-        values = cells.values
-        return [cells._replace(values=1.0 * each) for each in (values > 0, values != values)]
+    `seen` holds the ones and the zeros, to each of which the beta prior adds alpha.
+    """
 
     def after(self, cells: Cells, codes: np.ndarray, weights: np.ndarray) -> Self:
-        ones, missing = (self._tally(each, codes, weights) for each in self._marks(cells))
-        known = np.bincount(codes, weights, self.classes)[:, None] - missing
-        found = np.array([ones, np.maximum(known - ones, 0.0)])
-        return self._having(found if self.seen is None else self.seen + found)
+        (starts, columns, values), seen = cells, self._copy(2)
+        _tally(Cells(starts, columns, 1.0 * (values > 0)), codes, weights, seen[0])
+        seen[1] += np.bincount(codes, weights, self.classes)[:, None]
+        _tally(Cells(starts, columns, 1.0 * (values != 0)), codes, -weights, seen[1])
+        return self._having(seen)
+
+    def _logs_of(self, columns: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The log odds and -log P(0), shaped (columns, classes)."""
+        ones, zeros = np.maximum(self.seen[..., columns], 0.0) + self.smoothing.alpha
+        odds = np.ascontiguousarray((ones / zeros).T)
+        return np.log(odds), np.log1p(odds)
 
     @cached_property
-    def _logs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log odds and -log P(0), shaped (columns, classes), and log P(all are 0)."""
-        (ones, zeros), alpha = self.seen, self.smoothing.alpha
-        belief = BetaBinomial(alpha, alpha).update_totals(
-            ones + zeros, successes=ones, failures=zeros
-        )
-        odds = np.ascontiguousarray((belief.a / belief.b).T)
-        return np.log(odds), (rest := np.log1p(odds)), -rest.sum(0)
+    def _tables(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._logs_of(slice(None))
+
+    @cached_property
+    def _log_none(self) -> np.ndarray:
+        return loops.log_all_unset(self.seen, self.smoothing.alpha)
 
     def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
-        for marks, logs in zip(self._marks(cells), self._logs, strict=False):
-            loops.add_cell_scores(*marks, logs, _NO_URNS, scores)
-        scores += self._logs[2]
+        starts, columns, values = cells
+        if self._are_few(cells):
+            tables, columns = self._logs_of(columns), np.arange(len(columns), dtype=columns.dtype)
+        else:
+            tables = self._tables
+        for marks, logs in zip((values > 0, values != values), tables, strict=True):
+            if marks.any():
+                loops.add_cell_scores(starts, columns, 1.0 * marks, logs, _NO_URNS, scores)
+        scores += self._log_none
 
     def shares(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        terms = -self._logs[1]
-        for marks, logs in zip(self._marks(cells), self._logs, strict=False):
-            terms[marks.columns] += marks.values[:, None] * logs[marks.columns]
+        (_, columns, values), terms = cells, -self._tables[1]
+        for marks, logs in zip((values > 0, values != values), self._tables, strict=True):
+            terms[columns[marks]] += logs[columns[marks]]
         return np.arange(self.size), terms
 
 
@@ -132,43 +134,64 @@ class Labels(_Tallied):
     """Unknown probabilities of each column's labels, per class. An unseen label says nothing.
 
     `seen` has, for each column, the position of each label and the tallies (classes, labels).
+    The Dirichlet prior adds alpha to each.
     """
 
     def after(self, block: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> Self:
-        import pandas as pd
-
-        seen = []
+        seen, row = [], block[0].tolist() if len(block) == 1 else None
+        code, weight = codes[0], weights[0]
         before = self.seen or [({}, np.zeros((self.classes, 0)))] * self.size
-        for column, (levels, old) in zip(block.T, before, strict=True):
-            own, labels = pd.factorize(column)
-            known, levels = own >= 0, dict(levels)
-            found = np.array(
-                [levels.setdefault(each, len(levels)) for each in labels.tolist()], int
-            )
-            cells = codes[known] * len(levels) + found[own[known]]
-            tallies = np.bincount(cells, weights[known], self.classes * len(levels)).astype(float)
-            tallies = tallies.reshape(self.classes, len(levels))
-            tallies[:, : old.shape[1]] += old
+        for k, (levels, old) in enumerate(before):
+            if row and row[k] in levels:
+                tallies = old.copy()
+                tallies[code, levels[row[k]]] += weight
+            else:
+                levels, tallies = self._tallied(block[:, k], dict(levels), codes, weights)
+                tallies[:, : old.shape[1]] += old
             seen.append((levels, tallies))
         return self._having(seen)
 
-    @cached_property
-    def _logs(self) -> list[np.ndarray]:
-        """Each table ends with a row of zeros, for missing and unseen labels."""
-        logs = (_log_means(_concentration(self.smoothing.alpha, each)) for _, each in self.seen)
-        return [np.vstack([each, np.zeros(self.classes)]) for each in logs]
-
-    def _terms(self, block: np.ndarray) -> Any:
+    def _tallied(self, column: np.ndarray, levels: Any, codes: Any, weights: Any) -> Any:
+        """The levels, extended by the column's new labels, and its tallies."""
         import pandas as pd
 
-        for column, (levels, _), logs in zip(block.T, self.seen, self._logs, strict=True):
-            few = len(column) <= _FEW_ROWS
-            own, labels = (slice(-1), column) if few else pd.factorize(column)
-            yield logs[[*(levels.get(each, -1) for each in labels.tolist()), -1]][own]
+        own, labels = pd.factorize(column)
+        known = own >= 0
+        found = np.array([levels.setdefault(each, len(levels)) for each in labels.tolist()], int)
+        cells = codes[known] * len(levels) + found[own[known]]
+        tallies = np.bincount(cells, weights[known], self.classes * len(levels)).astype(float)
+        return levels, tallies.reshape(self.classes, len(levels))
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, list[tuple[dict[Any, int], int]]]:
+        """Log probabilities shaped (all labels, classes), and each column's levels and start.
+
+        Row 0 holds zeros, for missing and unseen labels.
+        """
+        levels, tallies = zip(*self.seen, strict=True)
+        starts = [*accumulate(map(len, levels), initial=1)]
+        logs = loops.log_shares(np.concatenate(tallies, 1), self.smoothing.alpha, np.array(starts))
+        return logs, [*zip(levels, starts, strict=False)]
+
+    def _terms(self, block: np.ndarray) -> np.ndarray:
+        """The log probability of each cell, shaped (rows, columns, classes)."""
+        logs, columns = self._table
+        places = [
+            [start + own.get(x, -start) for x, (own, start) in zip(row, columns, strict=True)]
+            for row in block.tolist()
+        ]
+        return logs.take(places, axis=0)
 
     def add_scores(self, block: np.ndarray, scores: np.ndarray) -> None:
-        for terms in self._terms(block):
-            scores += terms
+        if len(block) <= _FEW_ROWS:
+            scores += self._terms(block).sum(1)
+            return
+        import pandas as pd
+
+        logs, columns = self._table
+        for column, (levels, start) in zip(block.T, columns, strict=True):
+            own, labels = pd.factorize(column)
+            scores += logs[[*(start + levels.get(x, -start) for x in labels.tolist()), 0]][own]
 
     def shares(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(self.size), np.concatenate(list(self._terms(block)))
+        return np.arange(self.size), self._terms(block)[0]
