@@ -51,11 +51,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "dear"), [(0, False), (1, False), (2, False), (0, True)])
 @pytest.mark.parametrize("case", CASES)
-def test_integral_and_draws(case, seed):
-    size, log_density, cdf = CASES[case]
-    found = grid(log_density, np.full(size, 1e40), 20_000, np.random.default_rng(seed), 300_000)
+def test_integral_and_draws(case, seed, dear):
+    (size, log_density, cdf), rng = CASES[case], np.random.default_rng(seed)
+    found = grid(log_density, np.full(size, 1e40), 20_000, rng, 300_000, dear)
     assert found.trouble is None
     assert abs(found.log_integral) < (1e-2 if "wall" in case else 1e-3)
     x = found.draws[:, 0]

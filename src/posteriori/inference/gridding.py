@@ -22,6 +22,7 @@ _LOG_LIMIT, _PLAIN_LIMIT = 340.0, 1e40
 # NUTS takes about as long as this many values of the density, or as this many numbers if longer.
 _NUTS_VALUES, _NUTS_NUMBERS = 20_000, 100_000_000
 _MOST_CELLS, _MOST_CELLS_ON_REQUEST = 300_000, 3_000_000
+_DEAR = 5000  # numbers in a value of the density, from which each cell is worth a thought
 
 
 class Gridded(NamedTuple):
@@ -56,7 +57,7 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
     improper = not all(each.prior.proper for each in model.unknowns)
     with space.exploring(), Workers(settings.threads) as workers:
         batch = space.batch(count + 1000 * size, workers)
-        found = grid(batch, limits, count, settings.generator("draws"), most_cells)
+        found = grid(batch, limits, count, settings.generator("draws"), most_cells, numbers > _DEAR)
         level = _level_tail(batch, found, limits) if improper and found is not None else None
     if found is None:
         space.starts(settings)

@@ -20,7 +20,8 @@ _FINER = (4, 2, 1.5)  # the ratio of one spacing to the next
 _TOLERABLE = 0.05  # instability; the error of a smooth density's sum is below its square
 _CHEAP_CELLS = 20_000
 _LEAST_ACCEPTANCE = 0.25
-_SPILL = 5e-4  # the share of the mass that may lie above the rejection bound
+# The share of the mass that may lie above the rejection bound, for a cheap and a dear density
+_SPILL = (5e-4, 2e-3)
 _GREATEST_RESOLVED = 1e14  # a larger log density is rounded by more than 0.01
 _BESIDE_NAN = -12.0  # nats below the top at which a NaN next door matters
 
@@ -46,8 +47,11 @@ class Grid:
 class _Piece:
     """The lattice of one peak, grown and refined as far as `most_cells` allows."""
 
-    def __init__(self, density: Density, peak: Peak, limits: np.ndarray, most_cells: int) -> None:
+    def __init__(
+        self, density: Density, peak: Peak, limits: np.ndarray, most_cells: int, dear: bool
+    ) -> None:
         assert peak.reach is not None
+        self.dear = dear
         self.density, self.peak, self.limits, self.most_cells = density, peak, limits, most_cells
         size = len(peak.centre)
         spacing, extent = np.full(size, _SPACING[size - 1]), place_of(peak.reach)
@@ -64,7 +68,9 @@ class _Piece:
         lattice = None
         while True:
             self.spacing, self.extent = spacing, extent
-            self.lattice = lattice = Lattice(self.density, self.peak, spacing, extent, lattice)
+            self.lattice = lattice = Lattice(
+                self.density, self.peak, spacing, extent, lattice, self.dear
+            )
             sizes = np.abs(lattice.points[lattice.values.ravel() > _BESIDE_NAN]) / self.limits
             self.runaway = int(sizes.max(0).argmax()) if sizes.max() > 0.5 else None
             open_faces = lattice.open_faces()
@@ -89,7 +95,7 @@ class _Piece:
             points, weights = self.lattice.propose(
                 int(max(count, 1000) * _PROPOSALS[size - 1]), rng
             )
-            bound = _rejection_bound(weights)
+            bound = _rejection_bound(weights, _SPILL[self.dear])
             even = weights.mean() > _LEAST_ACCEPTANCE * bound
             if even or not (self.settled and self._refine(np.ones(size, bool), self.most_cells)):
                 break
@@ -117,13 +123,13 @@ def _cells(spacing: np.ndarray, extent: np.ndarray) -> float:
     return float((cell_counts(spacing, extent).sum(0) + 1.0).prod())
 
 
-def _rejection_bound(weights: np.ndarray) -> float:
+def _rejection_bound(weights: np.ndarray, spill: float) -> float:
     """The greatest weight, unless a few that hold little of the mass stand far above the rest."""
     if weights.max() < 1.25 * weights.mean():
         return float(weights.max())
     falling = np.sort(weights)[::-1]
     spilt = np.cumsum(falling) - falling * np.arange(1, len(falling) + 1)
-    last = spilt.searchsorted(_SPILL * falling.sum(), side="right") - 1
+    last = spilt.searchsorted(spill * falling.sum(), side="right") - 1
     return float(min(falling[0], 1.1 * falling[last]))
 
 
@@ -143,10 +149,12 @@ def grid(
     count: int,
     rng: np.random.Generator,
     most_cells: int,
+    dear: bool = False,
 ) -> Grid | None:
     """`count` draws from a log density of rows of points; None if no point is possible.
 
-    A density that still matters at half of a coordinate's limit counts as unbounded.
+    A density that still matters at half of a coordinate's limit counts as unbounded. One
+    that is `dear` is not evaluated deep in the regions that do not matter.
     """
     met_nan = False
 
@@ -169,7 +177,7 @@ def grid(
             return None
         met_nan, each_may_have = False, max(most_cells // len(peaks), 2000)
         pieces = [
-            _Piece(_share(bounded, peaks, k), peak, limits, each_may_have)
+            _Piece(_share(bounded, peaks, k), peak, limits, each_may_have, dear)
             for k, peak in enumerate(peaks)
         ]
         parts = [each.draw(count, rng) for each in pieces]

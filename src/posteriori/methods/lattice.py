@@ -27,10 +27,12 @@ class Lattice:
     """Cells `spacing` wide, as far as the two rows of `extent` below and above the peak.
 
     `values` are the log density of the places, less its greatest value `top`. Those of an `inner`
-    lattice of the same spacing are used again.
+    lattice of the same spacing are used again. A `sparing` lattice looks at every second cell,
+    and spreads from those that matter; the others count as empty.
     """
 
     values: np.ndarray
+    known: np.ndarray
     top: float
 
     def __init__(
@@ -40,23 +42,29 @@ class Lattice:
         spacing: np.ndarray,
         extent: np.ndarray,
         inner: Lattice | None = None,
+        sparing: bool = False,
     ) -> None:
         self.density, self.peak, self.spacing = density, peak, spacing
         below, above = cell_counts(spacing, extent)
         self.first = -below * spacing
         shape = tuple(below + above + 1)
-        self.points, values = self._places(np.indices(shape).reshape(len(shape), -1))
-        if inner is None:
-            values += density(self.points)
-        else:
+        self.points, jacobians = self._places(np.indices(shape).reshape(len(shape), -1))
+        values, self.known = np.full(shape, -np.inf), np.zeros(shape, bool)
+        if inner is not None:
             corner = np.rint((inner.first - self.first) / spacing).astype(int)
-            known = tuple(map(slice, corner, corner + inner.values.shape))
-            new = np.ones(shape, bool)
-            new[known] = False
-            values[new.ravel()] += density(self.points[new.ravel()])
-            values.reshape(shape)[known] = inner.values + inner.top
+            old = tuple(map(slice, corner, corner + inner.values.shape))
+            values[old], self.known[old] = inner.values + inner.top, inner.known
+        wanted = np.zeros(shape, bool)
+        wanted[tuple(slice(k % 2, None, 2) for k in below) if sparing else ...] = True
+        while True:
+            if (new := np.flatnonzero(wanted & ~self.known)).size:
+                values.flat[new] = jacobians[new] + density(self.points[new])
+            self.known |= wanted
+            wanted = self.near(values >= values.max() - NEGLIGIBLE) if sparing else wanted
+            if self.known[wanted].all():
+                break
         self.top = values.max()
-        self.values = (values - self.top).reshape(shape)
+        self.values = values - self.top
         self.masses = np.exp(self.values)
         self._log_cell = self.top + peak.log_volume + np.log(spacing).sum()
 
