@@ -1,7 +1,7 @@
 """`Path` and `Continued`: the distributions of values that follow one another in time."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,8 @@ from posteriori.graph.indexing import at
 _TICK = 2.0**-20
 # How far apart in position the paths of successive groups begin
 GROUP_STRIDE = 2.0**32
+# So many positions are transposed at a time, which keeps them in the cache.
+_TURNED = 24
 
 
 class Path(Distribution):
@@ -98,18 +100,22 @@ class Path(Distribution):
         if not self.is_walk:
             return self._after(values, np.random.default_rng(seed))
         # A free walk, bent by straight lines to meet the values, is a Brownian bridge.
-        known, is_new = np.r_[0, positions], np.isin(self.positions, positions, invert=True)
-        place = np.interp(self.positions[is_new], known, np.arange(len(known)))
+        is_new = np.isin(self.positions, positions, invert=True)
+        new, fitted = np.flatnonzero(is_new), np.flatnonzero(~is_new)
+        known = np.r_[0, positions]
+        place = np.interp(self.positions[new], known, np.arange(len(known)))
         ends, share = [np.floor(place).astype(int), np.ceil(place).astype(int)], place % 1
-        asked = np.concatenate([self.positions[is_new], *(known[end] for end in ends)])
-        sd = self.scale[..., :1] / np.sqrt(self.positions[0])
-        free, *beside = np.split(sd * _brownian(asked, len(values), seed), 3, axis=1)
-        for end, own, weight in zip(ends, beside, (1 - share, share), strict=True):
-            fitted = values[:, end - 1] * (end > 0) if len(positions) else 0.0
-            free += (fitted - own) * weight
-        if not is_new[: len(positions)].any():
-            return np.hstack([values, free])
-        return np.insert(values, positions.searchsorted(self.positions[is_new]), free, axis=1)
+        beside = np.setdiff1d(np.union1d(*ends), 0) - 1
+        path, rows = np.empty((len(self.positions), len(values))), np.union1d(new, fitted[beside])
+        for row, free in zip(rows, _brownian(self.positions[rows], len(values), seed), strict=True):
+            np.multiply(free, self.scale[..., 0] / np.sqrt(self.positions[0]), out=path[row])
+        misses = {k + 1: values[:, k] - path[fitted[k]] for k in beside}
+        for end, weights in zip(ends, (1 - share, share), strict=True):
+            for k in np.flatnonzero(end * weights):
+                path[new[k]] += misses[end[k]] * weights[k]
+        for first in range(0, len(fitted), _TURNED):
+            path[fitted[first : first + _TURNED]] = values[:, first : first + _TURNED].copy().T
+        return path.T
 
     def _given_by_group(
         self, positions: np.ndarray, values: np.ndarray, seed: Sequence[int]
@@ -141,31 +147,30 @@ class Path(Distribution):
         return str(self.title)
 
 
-def _brownian(times: np.ndarray, draws: int, seed: Sequence[int]) -> np.ndarray:
-    """Standard Brownian motion by Lévy's halving, with a stream of its own for each midpoint."""
-    ticks, back = np.unique(np.rint(times / _TICK), return_inverse=True)
-    wanted, found = [int(each) for each in ticks], np.zeros((len(ticks), draws))
+def _brownian(times: np.ndarray, draws: int, seed: Sequence[int]) -> Iterator[np.ndarray]:
+    """Standard Brownian motion at rising times, by Lévy's halving. Each midpoint has a stream."""
+    wanted = [int(each) for each in np.rint(times / _TICK)]
 
     def noise(tick: int, length: float) -> np.ndarray:
         return np.random.default_rng([*seed, tick]).normal(0, np.sqrt(length * _TICK), draws)
 
-    def fill(low: int, high: int, at_low: Any, at_high: Any) -> None:
+    def between(low: int, high: int, at_low: Any, at_high: Any) -> Iterator[np.ndarray]:
         """The ticks above `low`, up to `high`."""
         first, last = bisect_right(wanted, low), bisect_right(wanted, high)
-        if last - first == 1 and wanted[first] == high:
-            found[first] = at_high
+        if last > first and wanted[first] == high:
+            yield from [at_high] * (last - first)
         elif last > first:
             middle = (low + high) // 2
             at_middle = (at_low + at_high) / 2 + noise(middle, (high - low) / 4)
-            fill(low, middle, at_low, at_middle)
-            fill(middle, high, at_middle, at_high)
+            yield from between(low, middle, at_low, at_middle)
+            yield from between(middle, high, at_middle, at_high)
 
     low, at_low = 0, np.zeros(draws)
+    yield from [at_low] * bisect_right(wanted, 0)
     while low < wanted[-1]:
         high = max(2 * low, round(1 / _TICK))
-        fill(low, high, at_low, at_high := at_low + noise(high, high - low))
+        yield from between(low, high, at_low, at_high := at_low + noise(high, high - low))
         low, at_low = high, at_high
-    return found[back].T
 
 
 class Continued(Distribution):
