@@ -9,15 +9,14 @@ import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
-from itertools import chain
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
-from zlib_ng.zlib_ng import crc32
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from posteriori.errors import DataError
 
@@ -107,57 +106,61 @@ def _plain(value: object) -> Any:
     raise TypeError(f"Metadata must be JSON values, but holds a {type(value).__name__}.")
 
 
-class _Checksum:
-    """What ends a file, from the bytes before it."""
-
-    def __init__(self, version: int) -> None:
-        self._sha, self._crc = hashlib.sha256() if version == 1 else None, 0
-
-    def add(self, part: Any) -> Self:
-        if self._sha:
-            self._sha.update(part)
-        else:
-            self._crc = crc32(part, self._crc)
-        return self
-
-    def __bytes__(self) -> bytes:
-        return self._sha.hexdigest().encode() if self._sha else _CRC + b"%08x" % self._crc
-
-
 def _write(file: IO[bytes], header: str, arrays: list[np.ndarray], version: int) -> None:
     """`zipfile` would copy each array and sum it slowly, so it writes only the directory."""
-    members: dict[str, Any] = {_HEADER: lambda: [header.encode()]}
-    members |= {f"{k}.npy": partial(_as_npy, array) for k, array in enumerate(arrays)}
-    checksum, entries = _Checksum(version), []
-    for name, parts in members.items():
+    members = {_HEADER: (len(text := header.encode()), iter([text]))}
+    for k, array in enumerate(arrays):
+        start = _npy_header(array.shape, np.isfortran(array), array.dtype)
+        members[f"{k}.npy"] = len(start) + array.nbytes, _as_npy(start, array)
+    crc, entries, end = 0, [], 0
+    for name, (size, parts) in members.items():
         entry = zipfile.ZipInfo(name)  # its date is fixed, so equal contents give equal bytes
-        entry.header_offset, entry.external_attr, entry.CRC = file.tell(), 0o600 << 16, 0
-        for part in parts():
-            entry.CRC, entry.file_size = crc32(part, entry.CRC), entry.file_size + len(part)
-        entry.compress_size = entry.file_size
-        padding = -(entry.header_offset + len(entry.FileHeader()) + 4) % _ALIGNMENT
+        entry.header_offset, entry.external_attr, entry.CRC = end, 0o600 << 16, 0
+        entry.compress_size = entry.file_size = size
+        padding = -(end + len(entry.FileHeader()) + 4) % _ALIGNMENT
         entry.extra = struct.pack(f"<HH{padding}x", _PADDING_FIELD, padding)
-        for part in chain([entry.FileHeader()], parts()):
-            checksum.add(part)
-            file.write(part)
+        if size > _CHUNK_BYTES:  # its sum stands before it, and is filled in afterwards
+            file.write(entry.FileHeader())
+            for part in parts:
+                entry.CRC = crc32(part, entry.CRC)
+                file.write(part)
+            file.seek(end)
+            file.write(start := entry.FileHeader())
+            file.seek(0, os.SEEK_END)
+        else:
+            entry.CRC = crc32(whole := b"".join(parts))
+            file.writelines([start := entry.FileHeader(), whole])
+        crc, end = crc32_combine(crc32(start, crc), entry.CRC, size), end + len(start) + size
         entry.extra = b""
         entries.append(entry)
-    start = file.tell()
     with zipfile.ZipFile(file, "w") as archive:
         archive.filelist, archive.comment = entries, bytes(_CHECKSUM_BYTES)
-    file.seek(start)
-    checksum.add(file.read()[:-_CHECKSUM_BYTES])
+    file.seek(0 if version == 1 else end)
+    checksum = _checksum(version, file.read()[:-_CHECKSUM_BYTES], crc)
     file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-    file.write(bytes(checksum))
+    file.write(checksum)
 
 
-def _as_npy(array: np.ndarray) -> Iterator[Any]:
-    """The header, and then the bytes a few rows at a time, so that no whole copy is made."""
-    header, described = io.BytesIO(), npy.header_data_from_array_1_0(array)
+def _checksum(version: int, content: Any, earlier_crc: int = 0) -> bytes:
+    """What ends a file, from the bytes before it."""
+    if version == 1:
+        return hashlib.sha256(content).hexdigest().encode()
+    return _CRC + b"%08x" % crc32(content, earlier_crc)
+
+
+@lru_cache(maxsize=64)
+def _npy_header(shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype) -> bytes:
+    header = io.BytesIO()
+    described = {"descr": npy.dtype_to_descr(dtype), "fortran_order": is_fortran, "shape": shape}
     npy.write_array_header_2_0(header, described)
-    yield header.getvalue()
+    return header.getvalue()
+
+
+def _as_npy(header: bytes, array: np.ndarray) -> Iterator[Any]:
+    """The header, and then the bytes a few rows at a time, so that no whole copy is made."""
+    yield header
     if array.nbytes:
-        rows = np.atleast_1d(array.T if described["fortran_order"] else array)
+        rows = np.atleast_1d(array.T if np.isfortran(array) else array)
         step = max(1, _CHUNK_BYTES * len(rows) // array.nbytes)
         for start in range(0, len(rows), step):
             yield rows[start : start + step].ravel().view(np.uint8).data
@@ -170,8 +173,7 @@ def _verified(file: IO[bytes], path: object) -> memoryview:
     file.seek(0)
     content = np.fromfile(file, np.uint8).data
     stated = bytes(content[-_CHECKSUM_BYTES:])
-    checksum = _Checksum(2 if stated.startswith(_CRC) else 1)
-    if stated != bytes(checksum.add(content[:-_CHECKSUM_BYTES])):
+    if stated != _checksum(2 if stated.startswith(_CRC) else 1, content[:-_CHECKSUM_BYTES]):
         raise DataError(
             f"'{path}' is cut off or altered: its checksum does not match. "
             "Copy it again from the original, or save it anew."

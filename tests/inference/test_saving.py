@@ -299,6 +299,29 @@ def test_a_series_continues_after_loading(keep, path):
     assert_same(again(post, path, walk, rows=keep), post, {"day": days[36:]})
 
 
+def test_a_long_series_is_stored_once(path):
+    def trend(m, t, y):
+        m.drift = po.Normal(0, 1)
+        m.level = po.RandomWalk(0.3, start=po.Normal(0, 9), drift=m.drift).over(t)
+        m.gap, m.size = m.level - 2, np.exp(m.level)
+        m.observe(y, po.Normal(m.level[t], 1))
+
+    post = po.fit(trend, {"t": np.arange(100) + 1900, "y": np.sin(np.arange(100))}, seed=1)
+    post.save(path)
+    assert path.stat().st_size < 2.2 * post["level"].draws.nbytes
+    loaded = po.load(path)
+    assert_frame_equal(loaded.summary(), post.summary(), check_exact=True)
+    assert_array_equal(loaded["level"][1950].draws, post["level"][1950].draws)
+
+    def moved(_, arrays):
+        for each in (x for x in arrays.values() if x.shape == (100,) and x.dtype.kind == "i"):
+            each += 100
+
+    rewritten(path, moved)
+    with pytest.raises(po.DataError, match="a term names elements"):
+        po.load(path)
+
+
 def test_a_closed_form_whose_rows_depend_on_each_other_keeps_them(path):
     y = rows(3000)["y"]
     post = po.fit(lagged, {"y": y[:2500]}, seed=1)

@@ -33,6 +33,7 @@ from posteriori.inference.saving import FILE_KIND
 from posteriori.inference.settings import Settings
 from posteriori.inference.skeleton import difference, fingerprint
 from posteriori.inference.solution import Draws, Solution, by_symbol
+from posteriori.inference.terms import sum_of
 from posteriori.model import FunctionRecipe, Model, Unknown
 from posteriori.model.columns import Memory, values_or_labels
 from posteriori.reductions.conjugacy import Exact
@@ -208,12 +209,16 @@ def _outlined(parts: dict[str, Any], recipe: Any) -> tuple[Model, Draws | None, 
     recorded, known = {}, {}
     for name, each in outline["recorded"].items():
         key = name
-        if "draws" in each or name not in unknowns:
+        if "terms" in each:
+            node = labelled(name, each["shape"], each["labels"])
+            recorded[name] = sum_of(each["terms"], unknowns, node)
+        elif "draws" in each or name not in unknowns:
             key, unstated = f"the recorded {name}", {"proper": True, "normalised": True}
             node = labelled(key, each["shape"], each["labels"])
             unknowns[key] = Unknown(key, node, prior_of({"text": f"of {name}", **unstated}))
             draws = draws and draws | {key: each["draws"]}
-        recorded[name] = unknowns[key].symbol
+        if name not in recorded:
+            recorded[name] = unknowns[key].symbol
         if each["exact"] is not None:
             known[recorded[name]] = each["exact"]
     model = Model(

@@ -24,6 +24,7 @@ _FAMILIES: dict[str, Any] = {
     if isinstance(family, type) and issubclass(family, Distribution)
 }
 _SEQUENCES = {"list": list, "tuple": tuple}
+_PLAIN = {type(None), bool, int, float, str}
 
 
 class Unpackable(ModelError):
@@ -32,9 +33,9 @@ class Unpackable(ModelError):
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """JSON for a value, whose arrays are added to `arrays`. All but plain values get a tag."""
-    inner = partial(pack, arrays=arrays)
-    if value is None or type(value) in (bool, int, float, str):
+    if type(value) in _PLAIN:
         return value
+    inner = partial(pack, arrays=arrays)
     if isinstance(value, np.generic):
         return {"element": inner(np.asarray(value))}
     if isinstance(value, np.ndarray):
@@ -45,7 +46,8 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if type(value) is Clock:
         return {"clock": inner([*value])}
     if type(value) in (list, tuple):
-        return {"list" if isinstance(value, list) else "tuple": [inner(each) for each in value]}
+        is_plain = set(map(type, value)) <= _PLAIN
+        return {type(value).__name__: [*(value if is_plain else map(inner, value))]}
     if isinstance(value, Mapping):
         return {"mapping": {key: inner(each) for key, each in value.items()}}
     if type(value) is Labels:
@@ -69,7 +71,8 @@ def unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if tag == "array":
         return arrays[content]
     if tag in _SEQUENCES:
-        return _SEQUENCES[tag](unpack(each, arrays) for each in content)
+        is_plain = dict not in map(type, content)
+        return _SEQUENCES[tag](content if is_plain else (unpack(x, arrays) for x in content))
     if tag == "mapping":
         return {key: unpack(each, arrays) for key, each in content.items()}
     parts = unpack(content, arrays)

@@ -16,6 +16,7 @@ from posteriori.graph import is_symbolic
 from posteriori.inference.joining import Rows
 from posteriori.inference.solution import Draws
 from posteriori.inference.stand_ins import stand_ins_for
+from posteriori.inference.terms import terms_of
 from posteriori.inference.updating import MOST_ROWS_KEPT
 from posteriori.model import FunctionRecipe, Model
 from posteriori.reductions.conjugacy import Exact
@@ -95,7 +96,12 @@ def _contents(post: Posterior, rows: bool | None) -> tuple[dict[str, Any], dict[
         with_draws |= not all_exact or size <= _FEW_NUMBERS
         unknowns = {each.symbol: each.name for each in post.model.unknowns}
         for name, node in post.model.recorded.items():
-            if with_draws and unknowns.get(node) != name:
+            if not with_draws or unknowns.get(node) == name:
+                continue
+            is_large = node.size > 1 and node.size * math.prod(solution.shape) > _FEW_NUMBERS
+            if is_large and (terms := terms_of(node, post.model, points)):
+                outline["recorded"][name]["terms"] = terms
+            else:
                 outline["recorded"][name]["draws"] = post[name].draws.reshape(-1, *node.shape)
     packed["draws"] = dict(solution.draws()) if with_draws else None
     return plain, packed
