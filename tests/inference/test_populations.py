@@ -38,6 +38,8 @@ def gaussian():
     [
         lambda b: po.expit(MATRIX @ b + b[CODES] * MATRIX[:, 0]),
         lambda b: po.softmax(np.stack([np.zeros(300), MATRIX @ b, b[CODES]], -1)),
+        lambda b: np.log(po.softmax(2000 * MATRIX * b - 900)),
+        lambda b: po.softmax(np.stack([np.zeros(300), MATRIX @ b, b[CODES]], -1)),
         lambda b: np.max(MATRIX @ np.outer(b, b[:3]), axis=1)[::-1] - np.mean(MATRIX * b),
         lambda b: np.where(b[CODES] > 0, np.cumsum(b[CODES]), (MATRIX * b).sum(1)),
         lambda b: np.bincount(np.arange(600) // 2, np.tile(b[CODES], 2)) + (MATRIX * b) @ b,

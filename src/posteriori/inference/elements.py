@@ -11,6 +11,7 @@ import numpy as np
 
 from posteriori.graph import Node, evaluate_draws, topological
 from posteriori.graph.primitives import PRIMITIVES
+from posteriori.graph.special import logsumexp
 from posteriori.inference.streaming import require_room
 
 # A step with no more numbers than this is computed once; so is the transposed copy of an unknown.
@@ -52,7 +53,7 @@ class Elements:
                 own = np.unique(np.hstack([x.ravel() for x in asked[node]]))
             needs, combine = self._plan(node, own)
             plans[node] = own, needs, combine
-            for arg, places in zip(node.args, needs, strict=True):
+            for arg, places in zip(self.steps[node], needs, strict=True):
                 asked.setdefault(arg, []).append(places)
         found: dict[Node, np.ndarray] = {}
         uses = {node: len(each) for node, each in asked.items()}
@@ -65,15 +66,19 @@ class Elements:
             values = found[node] if uses[node] else found.pop(node)
             if node in alike:
                 return values.reshape(*places.shape, values.shape[-1])
+            if uses[node] and np.array_equal(plans[node][0], places.ravel()):
+                shared = values.reshape(*places.shape, values.shape[-1])
+                shared.flags.writeable = values.flags.writeable = False
+                return shared
             return values[plans[node][0].searchsorted(places)]
 
-        for node in self.steps:
+        for node, inputs in self.steps.items():
             own, needs, combine = plans[node]
-            args = list(map(fetch, node.args, needs))
+            args = list(map(fetch, inputs, needs))
             # An argument that nothing else reads takes the result, which spares memory traffic.
             spare = [
                 x
-                for arg, x in zip(node.args, args, strict=True)
+                for arg, x in zip(inputs, args, strict=True)
                 if arg in plans
                 and not uses[arg]
                 and x.flags.writeable
@@ -87,7 +92,9 @@ class Elements:
 
     def _plan(self, node: Node, own: np.ndarray) -> tuple[list[np.ndarray], Callable[..., Any]]:
         """The positions that are needed of each argument, and what to do with their values."""
-        first = node.args[0]
+        first = self.steps[node][0]
+        if first is not node.args[0]:
+            return [own[:, None] * first.shape[-1] + np.arange(first.shape[-1])], _logsumexp
         if node.op in PRIMITIVES:
             meaning = _QUICKER.get(node.op, PRIMITIVES[node.op].meaning)
             return [broadcast_from(arg.shape, node.shape, own) for arg in node.args], meaning
@@ -116,11 +123,13 @@ class Elements:
             right = np.arange(inner * width if kept_whole is None else 0)
             return [rows[:, None] * inner + np.arange(inner), right], product
         sources = [source[own] for source in self.sources[node]]
+        tile = (np.count_nonzero(np.array(sources) >= 0, axis=0) == 1).all()
 
         def scattered(*pieces: np.ndarray) -> np.ndarray:
-            result = np.zeros((len(own), max(piece.shape[-1] for piece in pieces)))
+            make = np.empty if tile else np.zeros
+            result = make((len(own), max(piece.shape[-1] for piece in pieces)))
             for source, piece in zip(sources, pieces, strict=True):
-                result[source >= 0] += piece
+                result[source >= 0] = piece if tile else result[source >= 0] + piece
             return result
 
         return [source[source >= 0] for source in sources], scattered
@@ -132,18 +141,29 @@ def needs_little_room(outputs: Sequence[Node], count: int) -> bool:
     return count * sum(node.size for node in whole) <= _WORTH_A_COPY // 2
 
 
-def _divided(outputs: Sequence[Node], count: int) -> tuple[list[Node], list[Node]]:
-    """The steps that are taken for each block, in order, and the nodes that are computed once."""
+def _divided(outputs: Sequence[Node], count: int) -> tuple[dict[Node, Any], list[Node]]:
+    """The steps that each block takes in turn, with their inputs, and what is computed once."""
     wanted, steps, whole = set(outputs), [], []
     for node in reversed(topological(outputs)):
         if node not in wanted:
             continue
         if node.size * count > _SMALL and _splits(node):
-            steps.append(node)
-            wanted.update(node.args)
+            steps.append((node, inputs := _logsumexp_of(node) or node.args))
+            wanted.update(inputs)
         else:
             whole.append(node)
-    return steps[::-1], whole
+    return dict(steps[::-1]), whole
+
+
+def _logsumexp_of(node: Node) -> tuple[Node] | None:
+    """x, if the node is log Σ exp(x − c) + c along x's last axis. c takes many steps to find."""
+    inner = node
+    for op in ("add", "log", "reshape", "sum", "exp", "subtract"):
+        if inner.op != op or (op == "sum" and inner.value != (node.ndim - 1,)):
+            return None
+        last, inner = inner, inner.args[0]
+    is_kept = node.shape == node.args[1].shape == (*inner.shape[:-1], 1)
+    return (inner,) if is_kept and last.args[1] is node.args[1] else None
 
 
 def _splits(node: Node) -> bool:
@@ -183,6 +203,16 @@ def _softplus(x: np.ndarray) -> np.ndarray:
         return PRIMITIVES["softplus"].meaning(x)
     y = np.exp(x)
     return np.log1p(y, out=y)
+
+
+@np.errstate(over="ignore")
+def _logsumexp(x: np.ndarray) -> np.ndarray:
+    total = np.exp(x[:, 0])
+    for k in range(1, x.shape[1]):
+        total += np.exp(x[:, k])
+    if not 1e-280 < total.min() <= total.max() < np.inf:
+        return logsumexp(x, 1)
+    return np.log(total, out=total)
 
 
 def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

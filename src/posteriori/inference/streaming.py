@@ -11,6 +11,8 @@ from posteriori.methods.threads import Workers
 
 MOST_NUMBERS = 1_000_000_000
 _BLOCKS_PER_JOB, _KEPT_NUMBERS, _TURNED_NUMBERS = 4, 1 << 21, 1 << 16
+# If two rows fit in its buffer, NumPy copies what it broadcasts, and takes three times as long.
+_UFUNC_BUFFER = 1024
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Stream:
 
         def job(starts: range) -> None:
             with np.errstate(all="ignore"):
+                np.setbufsize(_UFUNC_BUFFER)
                 for start in starts:
                     place = slice(start, min(start + self.step, self.size))
                     table[:, place] = figures(self.block(place.start, place.stop), place)

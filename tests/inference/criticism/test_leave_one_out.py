@@ -317,3 +317,13 @@ def test_the_effect_of_a_small_group_is_integrated_out():
     exact = special.logsumexp(others + own, 0) - special.logsumexp(others, 0)
     assert score.ok and mended.sum() >= 6
     assert score.pointwise[mended] == approx(exact[mended], abs=5e-3)
+
+
+def test_classes_are_scored_by_their_own_chances():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(3, size=120)
+    data = {"c": np.array([*"pqr"])[codes], "x": rng.normal(size=120) + codes}
+    post = po.fit("c ~ x", data, family="categorical", seed=1)
+    chances = post.predict(noise=False).draws[:, :, np.arange(120), codes]
+    plain = -np.log((1 / chances).mean((0, 1))).sum()
+    assert post.loo().elpd == approx(plain, abs=0.05)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from posteriori.diagnostics.pareto import log_mean_exp
+from posteriori.distributions.categories import Multinomial, pick
 from posteriori.errors import ModelError, suggest
-from posteriori.graph import as_node, evaluate_draws, symbols_in, topological
+from posteriori.graph import as_node, evaluate_draws, is_symbolic, symbols_in, topological
 from posteriori.graph.slicing import elements
 from posteriori.inference.criticism.own_effects import OwnEffects
 from posteriori.inference.elements import Elements, needs_little_room
@@ -29,7 +30,7 @@ class Points:
 
     def __init__(self, model: Model, observation: Observation) -> None:
         self.model, self.observation = model, observation
-        found = observation.distribution.log_density(observation.values)
+        found = _log_density(observation)
         self.term = as_node(np.broadcast_to(found, observation.batch_shape))
         weights = observation.weights
         self.weights = np.ones(self.term.size) if weights is None else weights.ravel()
@@ -96,6 +97,15 @@ class Points:
         weights = self.weights.copy()
         weights[point] = max(weights[point] - 1, 0)
         return with_observations(self.model, {self.observation: self.with_weights(weights)})
+
+
+def _log_density(observation: Observation) -> Any:
+    """A single trial needs the chance of only one of its classes."""
+    distribution, values = observation.distribution, observation.values
+    is_table = type(distribution) is Multinomial and distribution.p.shape == values.shape
+    if is_table and not is_symbolic([distribution.n, values]) and (values.sum(-1) == 1).all():
+        return pick(np.log(distribution.p), values.argmax(-1))
+    return distribution.log_density(values)
 
 
 def observed(model: Model, name: str | None, purpose: str) -> list[Observation]:
