@@ -322,3 +322,21 @@ def test_a_band_from_a_few_points_is_that_of_them_all(formula, family):
     if family != "bernoulli":
         outcomes = post.predict({"x": band.grid})
         assert_allclose((band.spread - outcomes.interval()) / outcomes.sd, 0, atol=1)
+
+
+def test_a_band_follows_a_series_through_its_own_times():
+    def level(m, t, y):
+        m.level = po.AR(0.9, 1.0).over(t)
+        m.observe(y, po.Normal(m.level[t], 0.1))
+
+    data = {"t": np.arange(90), "y": np.random.default_rng(0).normal(size=90)}
+    (line,) = po.fit(level, data, seed=1).plot("regression").axes[0].lines[1:]
+    assert np.abs(line.get_ydata() - data["y"]).max() < 0.15
+
+
+def test_an_intercept_far_from_the_data_does_not_hide_the_groups():
+    rng, g = np.random.default_rng(0), np.arange(80) % 8
+    data = {"g": g, "x": rng.normal(size=80), "y": np.sin(g) + rng.normal(size=80)}
+    for shift, name in (0, "1|g + Intercept"), (2000, "1|g"):
+        post = po.fit("y ~ x + (1 | g)", data | {"x": data["x"] + shift}, seed=1)
+        assert post.plot("shrinkage").axes[0].get_xlabel() == name

@@ -72,3 +72,14 @@ def test_a_report_does_not_load_matplotlib():
         "assert page.count('<img') >= 4 and 'matplotlib' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_years_have_no_comma_and_zero_has_no_exponent():
+    assert "2000" in drawn(Panel([Dots([1995, 2024], 1)], y=bare())).itertext()
+    assert {"0", "1e−7"} <= set(drawn(Panel([Dots([-2e-7, 2e-7], 1)], y=bare())).itertext())
+
+
+def test_long_numbers_under_a_narrow_panel_do_not_touch():
+    panel = Panel([Dots([1_000_000.1, 1_000_000.5], 1)], y=bare())
+    ticks = ticks_and_dots(ElementTree.fromstring(as_svg(Chart([[panel]], (3, 2)))), 0)[0]
+    assert np.diff(list(ticks.values())).min() > 5.4 * len("1,000,000.1")

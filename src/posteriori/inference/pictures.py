@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_PANELS, _LARGEST = 60, 1e150
 _SHRINKAGE_NUMBERS = 200_000  # rows × draws, for weights that are shown to two digits
+_BLUR = 3  # an intercept far from the data, as in the year 0, would hide how groups differ
 
 
 def plot(
@@ -174,7 +175,7 @@ def _pairs(post: Posterior, names: list[str], var: str | None) -> Chart:
 def _shrinkage(post: Posterior, names: list[str], var: str | None) -> Chart:
     if names[1:]:
         raise ModelError("A plot of shrinkage takes the name of one group effect.")
-    return shrinkage_of(post, names[0] if names else None, 0.95, _SHRINKAGE_NUMBERS).chart()
+    return shrinkage_of(post, names[0] if names else None, 0.95, _SHRINKAGE_NUMBERS, _BLUR).chart()
 
 
 def _regression(post: Posterior, names: list[str], var: str | None) -> Chart:

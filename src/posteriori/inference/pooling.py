@@ -74,8 +74,13 @@ def shrinkage(post: Posterior, name: str | None = None, level: float = 0.95) -> 
     return shrinkage_of(post, name, level, _NUMBERS)
 
 
-def shrinkage_of(post: Posterior, name: str | None, level: float, numbers: int) -> Shrinkage:
-    """The same, with weights from about so many rows × draws."""
+def shrinkage_of(
+    post: Posterior, name: str | None, level: float, numbers: int, blur: float = np.inf
+) -> Shrinkage:
+    """The same, with weights from about so many rows × draws.
+
+    The coefficient is left out if its sd is over `blur` times the size of the groups' effects.
+    """
     import pandas as pd
 
     post.require_rows("shrinkage()")
@@ -83,7 +88,8 @@ def shrinkage_of(post: Posterior, name: str | None, level: float, numbers: int) 
     name = _chosen(model, known, name)
     node, marginal = model.recorded[name], post[name]
     labels: Any = node.labels[0]  # type: ignore[index]
-    if (fixed := _coefficient_of(model, name, labels.name)) is not None:
+    fixed = _coefficient_of(model, name, labels.name)
+    if fixed and not post[fixed].sd > blur * np.hypot(marginal.mean, marginal.sd).mean():
         node, marginal = node + model.recorded[fixed], marginal + post[fixed]
     effects = _Effects(model, known[labels.name], node)
     draws = by_symbol(model, post.solution.draws())

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 8, 2000, 20
 _HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
+_ABOUT_ESTIMATES = ("The event", "The reference", "Each category")
 _PLOTS = {
     "intervals": (
         "The estimates and their uncertainty",
@@ -107,7 +108,7 @@ def _notes_by_section(post: Posterior) -> dict[str, list[str]]:
     """Each note stands where the reader needs it."""
     found: dict[str, list[str]] = {"estimates": [], "priors": [], "method": []}
     for note in (each for each in post.model.notes if each not in dropped_rows(post)):
-        is_scale = note.endswith(" scale.") or note.startswith(("The event", "The reference"))
+        is_scale = note.endswith(" scale.") or note.startswith(_ABOUT_ESTIMATES)
         found["estimates" if is_scale else "priors" if " prior " in note else "method"].append(note)
     return found
 

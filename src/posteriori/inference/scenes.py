@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _GRID, _MOST_LEVELS, _AVERAGED_ROWS, _CHECKED_ROWS, _DRAWS = 40, 12, 300, 5000, 400
 _ENOUGH_ROWS, _OUTCOMES = 30, 12_000  # at each point of a band
+_TIMES = 200  # a series is rough, so it gets more points than a curve
 _PROBED_DRAWS, _UNSEEN = 8, 0.02  # an error of so many sds cannot be seen
 _ENDS = np.array([0.025, 0.975])
 _SEARCHED_DRAWS, _SEARCHED_GRID, _GOLDEN = 150, 12, (5**0.5 - 1) / 2
@@ -109,18 +110,23 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     family = observed.distribution
     has_mean = hasattr(type(family), "mean") or "mean" in family.parameters
     order, size = np.argsort(y, kind="stable"), _AVERAGED_ROWS
-    if len(y) < size and observed.weights is None:  # then each is taken equally often
+    points = _GRID if has_mean else _SEARCHED_GRID
+    axes = (axis for each in post.model.recorded.values() for axis in each.labels or ())
+    is_time = any(axis is not None and axis.name == predictor for axis in axes)
+    if is_time and has_mean and set(table.names) <= {predictor, *observed.columns}:
+        size, points = _ENOUGH_ROWS, _TIMES  # there is nothing to average over
+    elif len(y) < size and observed.weights is None:  # then each is taken equally often
         size = len(y) * (-(-_ENOUGH_ROWS // len(y)) if has_mean else size // len(y))
     totals = np.cumsum(np.ones(len(y)) if observed.weights is None else observed.weights[order])
     rows = order[totals.searchsorted((np.arange(size) + 0.5) * totals[-1] / size)]
-    points = _GRID if has_mean else _SEARCHED_GRID
     levels: Any = ()
     if _is_factor(post, table, predictor):
         levels, x = encode(table.labels(predictor))
         grid = np.arange(len(levels))
         firsts = np.unique(x, return_index=True)[1]
         varied = table.select([predictor]).take(np.repeat(firsts, size))
-    elif (x := table.column(predictor)).dtype.kind == "M":
+    elif (x := table.column(predictor)).dtype.kind == "M" or is_time:
+        x = x if x.dtype.kind == "M" else table.numbers(predictor)
         dates = np.unique(x)  # a series may have no value between its times
         grid = dates[np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))]
         varied = read_table({predictor: np.repeat(grid, size)})
@@ -133,7 +139,7 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     model = post.model.recipe.build_for_prediction(new)
     counted = np.ones(size) if trials is None else trials[rows]
     if has_mean:
-        expected, ends = _means_and_spread(post, model, var, counted, is_smooth=not len(levels))
+        expected, ends = _means_and_spread(post, model, var, counted, not (len(levels) or is_time))
     else:
         expected, ends = _even_outcomes(post, model, var, counted)
     spread = ends() if np.unique(y).size > 2 else None

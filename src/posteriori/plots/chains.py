@@ -58,7 +58,8 @@ def rank_shares(draws: np.ndarray) -> np.ndarray:
 
 def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> Chart:
     """Each quantity against each other, below their histograms."""
-    names, values = list(map(label, draws)), [each.ravel() for each in draws.values()]
+    names = [label(name, min(90 // len(draws), 24)) for name in draws]
+    values = [each.ravel() for each in draws.values()]
     some = slice(None, None, max(len(values[0]) // _MOST_POINTS, 1))
     rows: list[list[Panel | None]] = [[None] * len(names) for _ in names]
     for column, x in enumerate(values):
@@ -74,7 +75,7 @@ def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> Char
                     panel.marks.append(_divergences(x[bad], y[bad]))
             is_last, limits = row == len(names) - 1, own.limits("x")
             panel.x = Axis(
-                names[column] * is_last, limits, ticks=None if is_last else (), most_ticks=4
+                names[column] * is_last, limits, ticks=None if is_last else (), most_ticks=3
             )
             rows[row][column] = panel
     side = min(WIDTH, 2.0 * len(names) + 1.5)

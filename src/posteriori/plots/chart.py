@@ -65,6 +65,7 @@ class Axis:
     """Without `ticks`, round numbers are chosen; `dates` count days from 1970.
 
     Without `limits`, it reaches a `margin` past the marks. A dotted line crosses it at `rule`.
+    Names along the bottom have `room` for so many letters in all.
     """
 
     label: str = ""
@@ -76,11 +77,12 @@ class Axis:
     line: bool = True
     whole: bool = False
     dates: bool = False
+    room: int = 40
 
     @property
     def is_slanted(self) -> bool:
         """Whether names along the bottom would run into each other."""
-        return sum(len(name) for _, name in self.ticks or ()) > 40
+        return sum(len(name) for _, name in self.ticks or ()) > self.room
 
 
 @dataclass
@@ -112,27 +114,32 @@ class Panel:
 
 @dataclass
 class Chart:
-    """Rows of panels, with None for an empty place. `heights` and `widths` are their ratios."""
+    """Rows of panels, with None for an empty place. `heights` and `widths` are their ratios.
+
+    The legend starts with the labels in `first`, and goes on in the order of the marks.
+    """
 
     rows: Sequence[Sequence[Panel | None]]
     size: tuple[float, float]
     heights: Sequence[float] | None = None
     widths: Sequence[float] | None = None
     title: str = ""
+    first: Sequence[str] = ()
 
     def legend(self) -> dict[str, Mark]:
         """A mark for each label."""
         panels = (each for row in self.rows for each in row if each)
-        return {mark.label: mark for each in panels for mark in each.marks if mark.label}
+        marks = {mark.label: mark for each in panels for mark in each.marks if mark.label}
+        return {name: marks[name] for name in self.first if name in marks} | marks
 
 
-def grid(panels: Sequence[Panel], most_columns: int, height: float) -> Chart:
+def grid(panels: Sequence[Panel], most_columns: int, height: float, *first: str) -> Chart:
     """The panels in even rows, each of that height."""
     rows = math.ceil(len(panels) / most_columns)
     columns = math.ceil(len(panels) / rows)
     places = [*panels, *[None] * (rows * columns - len(panels))]
     size = (WIDTH, rows * height + 0.4) if len(panels) > 1 else (0.75 * WIDTH, 4.0)
-    return Chart([places[k * columns : (k + 1) * columns] for k in range(rows)], size)
+    return Chart([places[k * columns : (k + 1) * columns] for k in range(rows)], size, first=first)
 
 
 def across(y: Any, start: Any, end: Any, *style: Any, **more: Any) -> Lines:
@@ -168,11 +175,11 @@ def named(names: Sequence[object]) -> list[tuple[float, str]]:
     return list(enumerate(map(label, names)))
 
 
-def label(text: object) -> str:
+def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     """A user's label as typed, on one line, and with its middle left out if it is long."""
     shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
-    half = _LONGEST_LABEL // 2
-    return shown if len(shown) <= _LONGEST_LABEL else f"{shown[:half]}…{shown[-half:]}"
+    half = longest // 2
+    return shown if len(shown) <= longest + 1 else f"{shown[:half]}…{shown[-half:]}"
 
 
 def days(values: np.ndarray) -> np.ndarray:

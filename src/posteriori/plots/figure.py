@@ -94,3 +94,5 @@ def _mark_off(drawn: Any, axis: Axis) -> None:
         drawn.set_major_formatter(dates.ConciseDateFormatter(locator))
     else:
         drawn.get_major_locator().set_params(nbins=axis.most_ticks, integer=axis.whole)
+        if axis.most_ticks < Axis.most_ticks:  # there is no room for leading zeros
+            drawn.get_major_formatter().set_powerlimits((-4, 6))

@@ -55,7 +55,7 @@ def intervals(quantities: Sequence[Estimates], level: float = 0.95) -> Chart:
         _in_rows(each, level) if len(each.labels) <= MOST_NAMED else _in_columns(each, level)
         for each in quantities
     ]
-    return Chart([[each] for each in panels], size, heights)
+    return Chart([[each] for each in panels], size, heights, first=["median"])
 
 
 def _in_rows(estimates: Estimates, level: float) -> Panel:
@@ -92,7 +92,7 @@ def _in_columns(estimates: Estimates, level: float) -> Panel:
     ]
     if estimates.ordered:
         ticks = np.linspace(0, count - 1, 6).round().astype(int)
-        panel.x = Axis(margin=0.01, ticks=[(k, label(names[k])) for k in ticks])
+        panel.x = Axis(margin=0.01, ticks=[(k, label(names[k])) for k in ticks], room=80)
         return panel
     drawn = f"{len(places):,} of {count:,}" if count > len(places) else f"All {count:,}"
     text = f"{drawn}, from lowest to highest, with 50% and {100 * level:g}% intervals"

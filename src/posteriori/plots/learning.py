@@ -32,9 +32,9 @@ def prior_and_posterior(parameters: Sequence[Curves]) -> Chart:
         panel = (_bars if each.discrete else _lines)(each._replace(likelihood=likelihood))
         # A prior may have a pole, which must not flatten the rest.
         panel.y.limits = (0, 1.08 * np.clip(np.nan_to_num(each.prior).max(), top, 2 * top))
-        panel.title = label(each.name)
+        panel.title = label(each.name, 28 if len(parameters) > 2 else 40)
         panels.append(panel)
-    return grid(panels, 3, 2.0)
+    return grid(panels, 3, 2.0, "prior", "likelihood")
 
 
 def _lines(curves: Curves) -> Panel:
@@ -50,12 +50,14 @@ def _lines(curves: Curves) -> Panel:
 
 def _bars(curves: Curves) -> Panel:
     x, panel = curves.x, Panel()
-    width = 0.27 * (np.diff(x).min() if len(x) > 1 else 1)
     colours = {"prior": palette.PRIOR, "likelihood": palette.LIKELIHOOD}
-    for place, (name, colour) in enumerate((colours | {"posterior": palette.POSTERIOR}).items()):
-        if np.isfinite(heights := getattr(curves, name)).any():
-            heights = np.where(np.isfinite(heights), heights, 0)
-            panel.marks.append(bars(x + (place - 1) * width, width, 0, heights, colour, 1.0, name))
+    colours["posterior"] = palette.POSTERIOR
+    known = [name for name in colours if np.isfinite(getattr(curves, name)).any()]
+    width = 0.8 / max(len(known), 1) * (np.diff(x).min() if len(x) > 1 else 1)
+    for place, name in enumerate(known):
+        heights = np.nan_to_num(getattr(curves, name), posinf=0)
+        middles = x + (place - (len(known) - 1) / 2) * width
+        panel.marks.append(bars(middles, width, 0, heights, colours[name], 1.0, name))
     if len(x) <= 8:
         panel.x.ticks = [(each, f"{each:.10g}") for each in x]
     return panel

@@ -26,6 +26,7 @@ from posteriori.plots.smoothing import bandwidth, centres, density, histograms
 
 CURVES = 60  # of simulated densities
 _LINES, _MOST_POINTS, _MOST_BARS, _FEW = 30, 1000, 40, 10
+_CROWD = 300  # more dots would hide the bands
 _TAILS = (0.025, 0.975)
 
 
@@ -68,9 +69,10 @@ def regression_bands(outcome: str, bands: Sequence[Band]) -> Chart:
         data = Dots(x, band.y[some], palette.LIKELIHOOD, size, opacity, label=text)
         axis = Axis(label(band.predictor), dates=band.grid.dtype.kind == "M")
         axis.ticks = named(band.levels) or None
-        marks = (_by_level if band.levels else _along_a_line)(band)
-        panels.append(Panel([data, *marks], axis, Axis(label(outcome))))
-    return grid(panels, 2, 3.1)
+        *behind, line = (_by_level if band.levels else _along_a_line)(band)
+        marks = [data, *behind] if len(some) > _CROWD else [*behind, data]
+        panels.append(Panel([*marks, line], axis, Axis(label(outcome))))
+    return grid(panels, 2, 3.1, "data", "expected", "its 95% interval", "sampled lines")
 
 
 def _ranges(band: Band) -> list[tuple[np.ndarray, float, str]]:
@@ -115,7 +117,7 @@ def predictive_check(outcomes: Sequence[Replicas]) -> Chart:
             panel = _as_densities(each, np.linspace(low, high, 161))
         panel.x.label, panel.y.limits = label(each.name), (0, panel.limits("y")[1])
         panels.append(panel)
-    return grid(panels, 2, 3.1)
+    return grid(panels, 2, 3.1, "data")
 
 
 def _as_counts(replicas: Replicas, edges: np.ndarray) -> Panel:

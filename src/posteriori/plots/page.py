@@ -28,7 +28,7 @@ code {{ font: .92em ui-monospace, monospace; white-space: pre-wrap }}
 table {{ border-collapse: collapse; width: 100%; font-size: .92rem;
   font-variant-numeric: tabular-nums }}
 th, td {{ padding: .3rem .6rem; border-bottom: 1px solid {palette.GRID}; overflow-wrap: normal }}
-th {{ border-color: {palette.GUIDE} }}
+th {{ border-color: {palette.GUIDE}; white-space: nowrap }}
 figure {{ margin: 0; break-inside: avoid }}
 img {{ display: block; max-width: 100%; margin: auto }}
 summary {{ cursor: pointer; color: {palette.PRIOR} }}

@@ -16,20 +16,22 @@ def shrinkage(title: str, names: Sequence[Any], columns: Mapping[str, np.ndarray
     Groups that are too many to name are ranked.
     """
     count, rows = len(names), evenly(len(names))
+    size: float
     panel = Panel(x=Axis(label(title)), y=Axis("rank", (count - 0.4, -0.6)))
     if count <= MOST_NAMED:
         size, panel.y.label, panel.y.ticks = 5, "", named(names)
         weights = named([f"{each:.2f}" for each in columns["weight"]])
         panel.right = Axis("weight of the group's own rows", ticks=weights)
     else:
-        size, order = 2, np.argsort(columns["estimate"])[rows]
+        size, order = min(300 / len(rows), 3), np.argsort(columns["estimate"])[rows]
+        panel.y.limits = (1.01 * count, -0.01 * count - 0.6)
         columns = {key: values[order] for key, values in columns.items()}
     estimate, alone = columns["estimate"], columns["no_pooling"]
     panel.marks += [
         across(rows, columns["lower"], columns["upper"], width=size, opacity=palette.BAND_OPACITY),
-        across(rows, alone, estimate, palette.GUIDE, 0.8),
-        Dots(alone, rows, palette.LIKELIHOOD, size, shape="ring", label="no pooling"),
-        Dots(estimate, rows, palette.POSTERIOR, size, label="partial pooling"),
+        across(rows, alone, estimate, palette.GUIDE, min(size / 2, 0.8)),
+        Dots(alone, rows, palette.LIKELIHOOD, max(size, 2), shape="ring", label="no pooling"),
+        Dots(estimate, rows, palette.POSTERIOR, max(size, 2), label="partial pooling"),
         Lines(
             columns["complete_pooling"],
             rows,
@@ -38,4 +40,4 @@ def shrinkage(title: str, names: Sequence[Any], columns: Mapping[str, np.ndarray
             label="complete pooling",
         ),
     ]
-    return Chart([[panel]], (6.5, 1.6 + 0.24 * min(count, MOST_NAMED)))
+    return Chart([[panel]], (7.5, 1.6 + 0.24 * count if count <= MOST_NAMED else 5.5))

@@ -4,6 +4,7 @@ Lengths are in points, and marks are placed to a tenth of one.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
@@ -90,7 +91,11 @@ class _Frame:
             f"M0 {height:.1f}h{width:.1f}" * panel.x.line,
             f"M0 0v{height:.1f}" * panel.y.line,
         ]
-        for at, name in self.across:
+        across = self.across
+        if panel.x.ticks is None and len(across) > 1:  # numbers that would touch are left out
+            apart = abs(to_x(across[1][0]) - to_x(across[0][0]))
+            across = across[:: math.ceil((_longest(across) + _TICK) / apart)]
+        for at, name in across:
             strokes.append(f"M{to_x(at):.1f} {height:.1f}v{_TICK}")
             slant = panel.x.is_slanted
             yield _text(
@@ -124,8 +129,10 @@ def _ticks(axis: Axis, start: float, end: float) -> Sequence[tuple[float, str]]:
     step, last = factor * 10.0**power, power + (factor == 10) - (factor == 2.5)
     places = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
     digits = math.floor(math.log10(max(-low, high, step))) - last
-    form = f"z,.{max(-last, 0)}f" if -7 < last < 7 else f"z.{max(digits, 0)}e"
-    return [(at, format(at, form).replace("-", "−")) for at in places]
+    comma = "," * (max(-low, high) >= 10_000)  # years have none
+    form = f"z{comma}.{max(-last, 0)}f" if -7 < last < 7 else f"z.{max(digits, 0)}e"
+    names = (re.sub(r"e\+?(-?)0?", r"e\1", format(at, form)) if at else "0" for at in places)
+    return [(at, name.replace("-", "−")) for at, name in zip(places, names, strict=True)]
 
 
 def _dates(low: float, high: float, most: int) -> list[tuple[float, str]]:
@@ -172,7 +179,7 @@ def _legend(entries: dict[str, Mark], width: float) -> tuple[str, float]:
     rows: list[list[str]] = []
     lengths: list[float] = []
     for name, mark in entries.items():
-        length = _KEY + _length(name) + 3 * _GAP
+        length = _KEY + _length(name) + 2 * _GAP
         if not rows or lengths[-1] + length > width:
             rows.append([])
             lengths.append(0)
@@ -182,7 +189,7 @@ def _legend(entries: dict[str, Mark], width: float) -> tuple[str, float]:
         rows[-1].append(_moved(lengths[-1], 0, key + _text(name, _KEY + 6, 0)))
         lengths[-1] += length
     lines = (
-        _moved((width - length) / 2 + _GAP, _LINE * (k + 1), "".join(row))
+        _moved((width - length) / 2 + _GAP / 2, _LINE * (k + 1), "".join(row))
         for k, (row, length) in enumerate(zip(rows, lengths, strict=True))
     )
     return "".join(lines), _LINE * len(rows) + _GAP
