@@ -23,8 +23,11 @@ PEERS = ("posteriori", "stanli-diag", "stanli-dense", "nutpie-diag", "nutpie-low
 # hundreds or thousands of parameters.
 SHARES = {
     ("radon", "stanli-dense"): 0,
-    **{(model, "stanli-dense"): 0 for model in ("spatial", "measurement", "volatility", "wide")},
-    ("volatility", "nutpie-low_rank"): 0,
+    **{
+        (model, peer): 0
+        for model in ("spatial", "measurement", "volatility", "wide")
+        for peer in ("stanli-dense", "nutpie-low_rank")
+    },
     ("insteval", "stanli-diag"): 0.2,
     ("insteval", "stanli-dense"): 0,
     ("insteval", "nutpie-low_rank"): 0,
