@@ -51,7 +51,7 @@ def waves(count):
 def posteriori(y, form):
     import posteriori as po
 
-    if form == "gap":  # a missing week calls for the general filter
+    if form == "gap":
         y = np.where(np.arange(len(y)) == len(y) // 2, np.nan, y)
 
     def gasoline(m, week, y):
