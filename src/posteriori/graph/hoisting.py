@@ -12,7 +12,7 @@ from posteriori.graph.traverse import dependents, rebuild, topological
 
 _FEWEST_STEPS = 32
 _MOST_TERMS = 4
-_WORTHWHILE = 0.8  # the largest share of the operations that may remain
+_WORTHWHILE = 0.9  # the largest share of the operations that may remain
 
 # Multipliers of the states and of their non-linear functions; the key None has the offset.
 Form = dict[Node | None, Node]

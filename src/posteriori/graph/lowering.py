@@ -262,6 +262,7 @@ class _Lowering:
             [cell for cells in starts for cell in cells],
             flat_states,
             [cell for cells in updates for cell in cells],
+            loop.reverse,
         )
         # The outputs are computed again from the stored states, for all steps at once.
         solved = dict(zip(flat_states, before, strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.distributions.paths import GROUP_STRIDE
 from posteriori.graph import Node, as_node, substitute, symbol
-from posteriori.graph.loops import frontier, recurrence
+from posteriori.graph.loops import recurrence
 from posteriori.graph.matrices import product
 from posteriori.graph.structure import broadcast_to, scatter, take
 from posteriori.model import Unknown
@@ -187,6 +187,8 @@ class StateSpace:
             shared = [self._observed(row) for row in p]
             total = w * abs(self._observed(shared)) + variance
             gain = [each * w * (1 / total) for each in shared]
+            if n == 1:  # the same, in half the time that each step waits for the last
+                return [p[0][0] / total * variance], [total, *gain]
             left = [p[i][j] - gain[i] * shared[j] for i in range(n) for j in range(i + 1)]
             return left, [total, *gain]
 
@@ -216,7 +218,7 @@ class StateSpace:
 
     def draw(self, response: Any, precision: Any, normals: Sequence[Node]) -> Drawn:
         """The paths given rows that see them with that precision, from standard normal values."""
-        n, flipped = self.size, np.arange(self.count)[::-1]
+        n = self.size
         w, pull = self.by_event(precision), self.by_event(precision * response)
         loading = dict(zip(self.heads, self.loadings, strict=True))
         entries = [symbol("state", (self.count,)) for _ in range(n * (n + 3) // 2)]
@@ -242,7 +244,9 @@ class StateSpace:
             laws.insert(0, law)
         omega = _both_sides(self._backward, omega)
         updates = [*self._backward(mu), *(omega[i][j] for i in range(n) for j in range(i + 1))]
-        solved = _backwards(entries, [as_node(each) for each in updates], flipped)
+        zeros = [as_node(0.0)] * len(entries)
+        before = recurrence(zeros, entries, list(map(as_node, updates)), reverse=True)
+        solved = dict(zip(entries, before, strict=True))
         laws = [substitute(law, solved) for law in laws]
 
         def forward_step(state: Vector) -> tuple[Vector, Vector]:
@@ -262,13 +266,6 @@ class StateSpace:
             {each.symbol: take(x, moves) for each, x, moves in paths},
             0.5 * (np.sum(terms) - constant),
         )
-
-
-def _backwards(states: list[Node], updates: list[Node], flipped: np.ndarray) -> dict[Node, Node]:
-    """What each state holds before each event, if they run from the last event to the first."""
-    streams = {each: take(each, flipped) for each in frontier(updates, states) if each.shape}
-    before = recurrence([as_node(0.0)] * len(states), states, substitute(updates, streams))
-    return {state: take(x, flipped) for state, x in zip(states, before, strict=True)}
 
 
 def _seen(terms: Sequence[Term], rows: int) -> tuple[np.ndarray, np.ndarray]:
