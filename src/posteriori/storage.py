@@ -27,7 +27,7 @@ _NAME_OFFSET = 30  # where a ZIP archive keeps the name of its first member
 _CHECKSUM_BYTES, _CRC = 64, b"CRC-32 ".rjust(56)
 # SHA-256 is most of the work on a large file. Small ones keep it, so that every release opens them.
 _MOST_IN_FORMAT_1 = 1 << 18
-_CHUNK_BYTES = 1 << 19
+_CHUNK_BYTES, _DIRECT_BYTES, _PAGE = 1 << 18, 1 << 21, 1 << 12
 _MALFORMED = (EOFError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 _ALIGNMENT, _PADDING_FIELD = 64, 0xD935
 
@@ -117,16 +117,14 @@ def _write(file: IO[bytes], header: str, arrays: list[np.ndarray], version: int)
         entry = zipfile.ZipInfo(name)  # its date is fixed, so equal contents give equal bytes
         entry.header_offset, entry.external_attr, entry.CRC = end, 0o600 << 16, 0
         entry.compress_size = entry.file_size = size
-        padding = -(end + len(entry.FileHeader()) + 4) % _ALIGNMENT
+        is_long = size > _DIRECT_BYTES // 2
+        padding = -(end + len(entry.FileHeader()) + 4) % (_PAGE if is_long else _ALIGNMENT)
         entry.extra = struct.pack(f"<HH{padding}x", _PADDING_FIELD, padding)
-        if size > _CHUNK_BYTES:  # its sum stands before it, and is filled in afterwards
-            file.write(entry.FileHeader())
-            for part in parts:
-                entry.CRC = crc32(part, entry.CRC)
-                file.write(part)
+        if is_long:  # its sum stands before it, and is filled in afterwards
+            entry.CRC = _write_long(file, end + len(entry.FileHeader()), size, parts)
             file.seek(end)
             file.write(start := entry.FileHeader())
-            file.seek(0, os.SEEK_END)
+            file.seek(size, os.SEEK_CUR)
         else:
             entry.CRC = crc32(whole := b"".join(parts))
             file.writelines([start := entry.FileHeader(), whole])
@@ -139,6 +137,44 @@ def _write(file: IO[bytes], header: str, arrays: list[np.ndarray], version: int)
     checksum = _checksum(version, file.read()[:-_CHECKSUM_BYTES], crc)
     file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
     file.write(checksum)
+
+
+def _write_long(file: IO[bytes], place: int, size: int, parts: Iterator[Any]) -> int:
+    """Write `size` bytes from the start of a page, and give their CRC."""
+    spare = np.empty(_DIRECT_BYTES + _PAGE, np.uint8)
+    buffer, filled, crc = spare[-spare.ctypes.data % _PAGE :].data[:_DIRECT_BYTES], 0, 0
+    with suppress(OSError, AttributeError):  # with its blocks at hand, writing is quicker
+        os.posix_fallocate(file.fileno(), place, size)
+    for part in parts:
+        crc = crc32(part, crc)
+        while count := min(len(part), len(buffer) - filled):
+            buffer[filled : filled + count], part = part[:count], part[count:]
+            filled += count
+            if filled in (len(buffer), size):
+                done = _written_directly(file.fileno(), buffer[: filled - filled % _PAGE], place)
+                file.seek(place + done)
+                file.write(buffer[done:filled])
+                place, size, filled = place + filled, size - filled, 0
+    return crc
+
+
+def _written_directly(descriptor: int, pages: memoryview, place: int) -> int:
+    """How many bytes went to the disk past the page cache, which would take most of the time.
+
+    Not every file system allows that. A real fault shows when the rest is written as usual.
+    """
+    if not hasattr(os, "O_DIRECT"):
+        return 0
+    from fcntl import F_GETFL, F_SETFL, fcntl
+
+    flags = fcntl(descriptor, F_GETFL)
+    try:
+        fcntl(descriptor, F_SETFL, flags | os.O_DIRECT)
+        return os.pwrite(descriptor, pages, place)
+    except OSError:
+        return 0
+    finally:
+        fcntl(descriptor, F_SETFL, flags)
 
 
 def _checksum(version: int, content: Any, earlier_crc: int = 0) -> bytes:
@@ -158,7 +194,7 @@ def _npy_header(shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype) -> by
 
 def _as_npy(header: bytes, array: np.ndarray) -> Iterator[Any]:
     """The header, and then the bytes a few rows at a time, so that no whole copy is made."""
-    yield header
+    yield memoryview(header)
     if array.nbytes:
         rows = np.atleast_1d(array.T if np.isfortran(array) else array)
         step = max(1, _CHUNK_BYTES * len(rows) // array.nbytes)
@@ -166,14 +202,19 @@ def _as_npy(header: bytes, array: np.ndarray) -> Iterator[Any]:
             yield rows[start : start + step].ravel().view(np.uint8).data
 
 
-def _verified(file: IO[bytes], path: object) -> memoryview:
+def _verified(file: io.BufferedReader, path: object) -> memoryview:
     start = file.read(_NAME_OFFSET + len(_HEADER))
     if not (b"PK".startswith(start[:2]) and _HEADER.encode().startswith(start[_NAME_OFFSET:])):
         raise DataError(f"'{path}' is not a file that posteriori saved.")
     file.seek(0)
-    content = np.fromfile(file, np.uint8).data
+    content, crc, count = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data, 0, 0
+    body = content[:-_CHECKSUM_BYTES]
+    for place in range(0, len(content), _CHUNK_BYTES):  # each is summed while it is in the cache
+        count += file.readinto(content[place : place + _CHUNK_BYTES])
+        crc = crc32(body[place : place + _CHUNK_BYTES], crc)
     stated = bytes(content[-_CHECKSUM_BYTES:])
-    if stated != _checksum(2 if stated.startswith(_CRC) else 1, content[:-_CHECKSUM_BYTES]):
+    found = _checksum(2, b"", crc) if stated.startswith(_CRC) else _checksum(1, body)
+    if stated != found or count < len(content):
         raise DataError(
             f"'{path}' is cut off or altered: its checksum does not match. "
             "Copy it again from the original, or save it anew."

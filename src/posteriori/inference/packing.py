@@ -11,6 +11,7 @@ import numpy as np
 from posteriori import distributions
 from posteriori.data import Table
 from posteriori.data.columns import Column, Source
+from posteriori.data.labels import factorize
 from posteriori.data.reading import Reading, missing_of
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
@@ -84,9 +85,9 @@ def _coded(objects: np.ndarray) -> tuple[list[Any], np.ndarray]:
     items = objects.ravel().tolist()
     is_mixed = len(set(map(type, items))) > 1
     keys = list(zip(map(type, items), items, strict=True)) if is_mixed else items
-    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-    codes = np.fromiter(map(places.__getitem__, keys), np.min_scalar_type(len(places)), len(keys))
-    return [key[1] if is_mixed else key for key in places], codes.reshape(objects.shape)
+    distinct, codes = factorize(keys)
+    codes = codes.astype(np.min_scalar_type(len(distinct))).reshape(objects.shape)
+    return [key[1] for key in distinct] if is_mixed else distinct, codes
 
 
 def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
@@ -94,7 +95,7 @@ def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
 
 
 def _forms(column: Column) -> dict[str, Any]:
-    """A column's values, and each other reading that does not follow from them."""
+    """A column's values, and each other reading that does not quickly follow from them."""
     forms: dict[str, Any] = {"levels": column.levels()}
     try:
         values = forms["values"] = column.get("values")
@@ -107,8 +108,9 @@ def _forms(column: Column) -> dict[str, Any]:
             forms["labels"] = labels
     if values.dtype.kind == "O" and "numbers" in column._forms:
         forms["numbers"] = column.get("numbers")
-    if not np.array_equal(column.get("missing"), missing_of(values)):
-        forms["missing"] = column.get("missing")
+    missing = column.get("missing")
+    if values.dtype.kind == "O" or not np.array_equal(missing, missing_of(values)):
+        forms["missing"] = missing
     return forms
 
 
