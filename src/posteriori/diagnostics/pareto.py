@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.diagnostics.chains import as_chains, blocks
 
-_SHORTEST_TAIL = 5
+_SHORTEST_TAIL, _CACHED = 5, 1 << 16
 _FLAT = 1e-9  # log weights this close differ by rounding alone
 
 
@@ -52,19 +52,31 @@ def left_out(logs: np.ndarray, shares: np.ndarray, r_eff: float) -> np.ndarray:
         logs.partition(tail, axis=1)
         logs[:, :tail].sort(axis=1)
         lowest = logs[:, 0]
-        weights = lowest[:, None] - logs
-        np.exp(weights, out=weights)
-        largest = weights[:, tail::-1].copy()
+        largest = np.exp(lowest[:, None] - logs[:, tail::-1])
         smoothed, found[1] = _fitted_tails(largest)
-        total = weights[:, tail:] @ np.ones(size - tail) + smoothed.sum(axis=1)
+        rest, inverses = _sums_of_weights(logs, tail)
+        total = rest + smoothed.sum(axis=1)
         found[0] = lowest + np.log((size - tail + (smoothed / largest[:, 1:]).sum(axis=1)) / total)
-        found[2] = lowest + np.log(np.reciprocal(weights, out=weights) @ np.ones(size) / size)
+        found[2] = lowest + np.log(inverses / size)
         plain = np.isfinite(found).all(axis=0) & (largest[:, 1] < 1 - _FLAT) & (shares == 1)
     if not plain.all():
         logs = logs[~plain].T
         weights, k = pareto_smooth(logs * -shares[~plain], r_eff)
         found[:, ~plain] = log_mean_exp(weights + logs) + np.log(size), k, log_mean_exp(logs)
     return found
+
+
+def _sums_of_weights(logs: np.ndarray, tail: int) -> np.ndarray:
+    """Each row's sum of the weights after its tail, and of all their inverses, in cached parts."""
+    step = max(1, _CACHED // logs.shape[1])
+    sums, ones = np.empty((2, len(logs))), np.ones(logs.shape[1])
+    spare = np.empty((step, len(ones)))
+    for first in range(0, len(logs), step):
+        part = logs[first : first + step]
+        weights = np.subtract(part[:, :1], part, out=spare[: len(part)])
+        sums[0, first : first + step] = np.exp(weights, out=weights)[:, tail:] @ ones[tail:]
+        sums[1, first : first + step] = np.reciprocal(weights, out=weights) @ ones
+    return sums
 
 
 def log_mean_exp(logs: np.ndarray) -> np.ndarray:

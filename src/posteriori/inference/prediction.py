@@ -131,6 +131,9 @@ def draws_for(
 
     The same new labels get the same effects, whatever is asked about them.
     """
+    if model is post.model and not redrawn:
+        draws, needed = post.solution.draws(), symbols_in(leaves)
+        return {each.symbol: draws[each.name] for each in model.unknowns if each.symbol in needed}
     unseen = {} if model is post.model else _unseen(post.model, model)
     unseen |= {each: each.symbol.labels for each in redrawn}
     priors = [leaf for each in redrawn for leaf in each.prior.leaves()]

@@ -63,16 +63,16 @@ def reweighted(
     draws = {each.name: values[each.symbol] for each in new.unknowns}
     gain = add_up([each.log_likelihood() for each in added.observations])
     gains = _for_each_draw(gain, carried_over(new, added, draws, symbols_in([gain]), rng), count)
-    if not _accounts_for_the_change(old, base.draws, new, draws, gains):
-        return None
-    base = Weighted(draws, base.log_weights + gains, base.effective)
+    earlier, base = base.draws, Weighted(draws, base.log_weights + gains, base.effective)
     if np.isnan(base.log_weights).any():
         return None
     weights = smoothed(zero_where_undefined(base.log_weights))
-    share, space = weights.effective / count, space_of(new)
+    share = weights.effective / count
     if not (weights.sound and share > _LEAST_TO_MOVE):
         return None
-    chosen = resample(weights.shares, count, rng)
+    if not _accounts_for_the_change(old, earlier, new, draws, gains):
+        return None
+    space, chosen = space_of(new), resample(weights.shares, count, rng)
     picked = {name: x[chosen] for name, x in draws.items()}
     effective, rows = base.effective * share, f"{_UPDATE}{new.rows - old.rows} more rows"
     steps = tuple(each for each in solution.steps if not each.startswith(_UPDATE))
