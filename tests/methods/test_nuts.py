@@ -63,6 +63,18 @@ def test_any_fixed_step_leaves_a_skewed_target_exact(step):
     assert_moments(draws, special.digamma(shapes), np.sqrt(special.polygamma(1, shapes)))
 
 
+def test_flights_leave_a_skewed_target_exact_and_its_draws_less_alike():
+    chains = chains_on(target_of(lambda x: 2 * x - np.exp(x), 3))  # logs of Gamma(2)
+    plain = sample(chains, 8000).draws
+    chains.tuning[:, [trajectory.FLIGHTS, trajectory.FLIGHT_STEPS]] = 3, 2.5
+    flown = sample(chains, 8000, warm=False).draws
+    assert_moments(flown, special.digamma(2), np.sqrt(special.polygamma(1, 2)))
+    likeness = [
+        np.corrcoef(np.exp(x[0, 1:, 0]), np.exp(x[0, :-1, 0]))[0, 1] for x in (plain, flown)
+    ]
+    assert abs(likeness[1]) < abs(likeness[0])
+
+
 @pytest.mark.parametrize("jumps", [1, 2])
 def test_jumps_from_a_wrong_gaussian_leave_the_target_exact(jumps):
     covariance = np.array([[1, 0.6], [0.6, 2]])

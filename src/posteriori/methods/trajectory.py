@@ -7,6 +7,8 @@ trajectory ends where it does not.
 
 Where a Gaussian fits closely, most draws can be made by jumps: Metropolis proposals from that
 Gaussian, which cost one gradient each. The trajectories between them look after the tails.
+Elsewhere a cheap trajectory may follow some flights: plain Hamiltonian moves of a random length,
+which go twice as far for their gradients because they keep their last point.
 
 All vectors are rows of one array, `rows`, since views of an array cost more here than the sums.
 """
@@ -38,7 +40,7 @@ ROWS = BEFORE_TROUBLE + 1
 
 STATISTICS = ("log_density", "energy", "acceptance", "step", "gradients", "depth", "trouble")
 DIVERGENT, UNDEFINED = 1, 2  # kinds of trouble
-STEP, GAIN_COUNT, ACCEPTANCE, JUMPS = range(4)  # entries of `tuning`
+STEP, GAIN_COUNT, ACCEPTANCE, JUMPS, FLIGHTS, FLIGHT_STEPS = range(6)  # entries of `tuning`
 DRAWS_PER_TRAJECTORY = 10  # where the others are made by jumps
 STOP, DONE = range(2)  # entries of `signals`
 
@@ -63,6 +65,14 @@ def _multiply(matrix: np.ndarray, rank: int, rows: np.ndarray, source: int, targ
                 weight += matrix[1 + rank + k, i] * rows[source, i]
         for i in range(size):
             rows[target, i] += matrix[1 + k, i] * weight
+
+
+@helper
+def _start_at(rows: np.ndarray, pair: int, state: int, metric: np.ndarray, rank: int) -> None:
+    """Give a state the position and the gradient of a pair."""
+    _copy(rows, pair, state + _X)
+    _copy(rows, pair + 1, state + _G)
+    _multiply(metric, rank, rows, state + _G, state + _W)
 
 
 @helper
@@ -149,13 +159,26 @@ def run_chain(
         near, far, spare = np.int64(0), np.int64(_STATE), np.int64(2 * _STATE)
         jumps = int(tuning[JUMPS]) if draw % DRAWS_PER_TRAJECTORY else 0
         accepted, leaves, calls, kinetic = 0.0, jumps, jumps, 0.0
-        for _ in range(max(jumps, 1)):
+        flights = int(tuning[FLIGHTS])
+        for turn in range(flights + max(jumps, 1)):
             kinetic = 0.0
             for i in range(size):
                 rows[spare, i] = rng.standard_normal()
                 kinetic += 0.5 * rows[spare, i] ** 2
             _multiply(momentum_root, rank, rows, spare, near + _P)
             _multiply(metric, rank, rows, near + _P, near + _V)
+            if turn < flights:
+                _start_at(rows, chosen, near, metric, rank)
+                parts = one + np.int64(tuning[FLIGHT_STEPS] * (0.5 + rng.random()) - 0.5)
+                time = parts * tuning[STEP] * (0.7 + 0.2 * rng.random())
+                energy = kinetic - log_density
+                density, reached = _leap(target, metric, rank, rows, near, far, time, parts, energy)
+                calls += parts
+                if rng.random() < math.exp(energy - reached):
+                    _copy(rows, far + _X, chosen)
+                    _copy(rows, far + _G, chosen + 1)
+                    log_density = density
+                continue
             if not jumps:
                 break
             for i in range(size):
@@ -173,9 +196,7 @@ def run_chain(
         if signals[STOP]:
             return
 
-        _copy(rows, chosen, near + _X)
-        _copy(rows, chosen + 1, near + _G)
-        _multiply(metric, rank, rows, near + _G, near + _W)
+        _start_at(rows, chosen, near, metric, rank)
         for row in range(_STATE):
             _copy(rows, near + row, far + row)
         start_energy = kinetic - log_density

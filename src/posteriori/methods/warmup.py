@@ -11,7 +11,7 @@ from posteriori.methods.nuts import USUAL_DEPTH, Chains
 from posteriori.methods.sampler import Report, Run
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
-from posteriori.methods.trajectory import ACCEPTANCE, GAIN_COUNT, JUMPS, STEP
+from posteriori.methods.trajectory import ACCEPTANCE, FLIGHT_STEPS, FLIGHTS, GAIN_COUNT, JUMPS, STEP
 
 _APPROACH_DRAWS = 8
 _MOST_APPROACH_WINDOWS = 30
@@ -24,10 +24,11 @@ ENOUGH = (25, 100)
 _NEGLIGIBLE = 30.0
 _DEAR = 100_000  # instructions per gradient
 _CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
+_FLIGHT_SHARE = 0.55  # the mean length of a flight, against that of a trajectory
 
 
 class Nuts(Chains):
-    """NUTS as a `Sampler`. With `plan`, a draw may be a jump or several trajectories."""
+    """NUTS as a `Sampler`. With `plan`, a draw may be a jump, or begin with flights."""
 
     def __init__(
         self, target: Target, starts: np.ndarray, generators: list[np.random.Generator], plan: bool
@@ -46,8 +47,9 @@ class Nuts(Chains):
                 "The posterior is nearly Gaussian, so 9 draws in 10 were made by Metropolis jumps "
                 "from that Gaussian, which are cheaper and just as exact."
             )
-        if self.thinning > 1:
-            steps.append(f"Trajectories were cheap, so each draw took {self.thinning}.")
+        if flights := int(self.tuning[0, FLIGHTS]):
+            moves = f"{flights} plain Hamiltonian move{'s' * (flights > 1)}"
+            steps.append(f"Trajectories were cheap, so each came after {moves}.")
         if moved:
             steps.append("Moved chains that began in a region of negligible probability.")
         return steps
@@ -70,8 +72,7 @@ def warm_up(
         report(0.0)
         return runs[-1]
 
-    chains.tuning[:, [ACCEPTANCE, JUMPS]] = TARGET_ACCEPTANCE[careful], 0
-    chains.thinning = 1
+    chains.tuning[:, [ACCEPTANCE, JUMPS, FLIGHTS]] = TARGET_ACCEPTANCE[careful], 0, 0
     moved, size = 0, chains.target.size
     for window in range(_MOST_APPROACH_WINDOWS):
         last = run(_APPROACH_DRAWS if window else _APPROACH_DRAWS // 2, min(2 + 2 * window, 6), 0)
@@ -118,7 +119,7 @@ def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
     """Jump if the log ratio of the target to its Gaussian fit varies little over fresh draws.
 
     With an sd s of that log ratio, a share of about 2 Φ(-s / √2) of the jumps is accepted. Far
-    from a Gaussian, draws are correlated, and cheap ones are thinned.
+    from a Gaussian, draws are correlated, and cheap ones begin with flights.
     """
     metric = chains.metrics[0]
     pull = times(metric.matrix, metric.rank, fitted_on.gradients.mean((0, 1)))
@@ -130,7 +131,9 @@ def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
     most = 0.3 if chains.target.cost > _DEAR else 0.15
     if spread >= most:
         budget = _CHEAP if spread > 0.6 else _CHEAP / 4
-        chains.thinning = int(np.clip(budget // chains.cost_per_draw, 1, 3))
+        flights = np.clip((budget / chains.cost_per_draw - 1) // _FLIGHT_SHARE, 0, 3)
+        steps = _FLIGHT_SHARE * np.mean(2 ** held_out.statistics["depth"])
+        chains.tuning[:, [FLIGHTS, FLIGHT_STEPS]] = flights, steps
     chains.tuning[:, JUMPS] = 1 if spread < 0.08 else 2 if spread < most else 0
 
 
