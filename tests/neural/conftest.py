@@ -8,6 +8,13 @@ def _seeded():
     torch.set_num_threads(1)
 
 
-@pytest.fixture(params=["cpu"] + ["cuda"] * torch.cuda.is_available())
+@pytest.fixture
+def cuda():
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no CUDA device")
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    return request.param
+    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"

@@ -38,11 +38,11 @@ def test_members_start_apart_and_keep_frozen_layers():
     assert torch.equal(starts[0][0].weight, net[0].weight)
 
 
-def test_default_training_learns():
+def test_default_training_learns(device):
     x = torch.randn(65, 2)  # the last batch has one row, which batch norm cannot train on
     net = nn.Sequential(nn.Linear(2, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 1))
     loader = batches(x, x[:, 0] > 0, 16)
-    scores = neural.ensemble(net, loader, members=2).evaluate(loader)
+    scores = neural.ensemble(net.to(device), loader, members=2).evaluate(loader)
     assert scores.loc["ensemble", "accuracy"] > 0.9
 
 

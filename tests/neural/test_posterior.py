@@ -91,6 +91,24 @@ def test_every_form_of_input_gives_the_same_probabilities(fit):
         assert_close(post.predict(form), whole)
 
 
+class Mixed(nn.Sequential):
+    def forward(self, x):
+        with torch.autocast(x.device.type):
+            hidden = self[1](self[0](x))
+        return self[3](self[2](hidden.float()))
+
+
+@every_method
+def test_autocast_around_the_call_or_inside_the_network(fit, device):
+    net, x, y = trained()
+    expected = fit(net.to(device), [(x, y)], seed=1).predict(x)
+    with torch.autocast(device):
+        found = fit(net, [(x, y)], seed=1).predict(x)
+    assert_close(found, expected, rtol=0, atol=0.02)
+    mixed = fit(Mixed(*net), [(x, y)], seed=1).predict(x)
+    assert (mixed - expected).abs().mean() < 0.03
+
+
 class Wrapped(nn.Module):
     """Takes and returns what a Hugging Face classifier does."""
 

@@ -20,7 +20,7 @@ def assert_normal_moments(draws, mean, sd):
 
 
 def weight_draws(post):
-    return post._weights.stacks["weight"][:, 0]
+    return post._weights.stacks["weight"][:, 0].cpu()
 
 
 @pytest.mark.parametrize(("batch_size", "shuffle"), [(40, True), (100, True), (100, False)])
@@ -35,12 +35,12 @@ def test_c31_a_normal_mean(batch_size, shuffle):
     assert_normal_moments(weight_draws(post)[:, 0], 800 / 401, 401**-0.5)
 
 
-def test_linear_gaussian_with_unequal_scales_and_a_short_last_batch():
+def test_linear_gaussian_with_unequal_scales_and_a_short_last_batch(device):
     net, x, y, covariance = linear_gaussian()
     settings = {"prior_precision": 2, "noise_sd": 0.5}
     loader = list(batches(x, y, 14))
-    draws = weight_draws(neural.sgld(net, loader, "regression", draws=400, **settings))
-    whitened = (draws - net.weight.detach()) @ torch.linalg.cholesky(covariance.inverse())
+    draws = weight_draws(neural.sgld(net.to(device), loader, "regression", draws=400, **settings))
+    whitened = (draws - net.weight.detach().cpu()) @ torch.linalg.cholesky(covariance.inverse())
     for column in whitened.T:
         assert_normal_moments(column, 0, 1)
 

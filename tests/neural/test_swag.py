@@ -13,11 +13,11 @@ from tests.neural.problems import batches, linear, linear_gaussian, trained
 
 
 @pytest.mark.parametrize("batch_size", [1, 2, 3, 4])
-def test_c30_batch_norm_follows_the_drawn_weights(batch_size, monkeypatch):
+def test_c30_batch_norm_follows_the_drawn_weights(batch_size, device, monkeypatch):
     x = torch.tensor([[1.0], [2.0], [3.0], [4.0]]).double()
     net = nn.Sequential(linear([1.0]), nn.BatchNorm1d(1, momentum=1, affine=False)).double()
     y = net(x).detach()  # gathers the statistics at w = 1
-    before = copy.deepcopy(net.state_dict())
+    before = copy.deepcopy(net.to(device).state_dict())
     monkeypatch.setattr(Moments, "draw", lambda self: torch.tensor([3.0]))
     post = neural.swag(net, batches(x, y, batch_size), "regression", noise_sd=1)
     assert post.predict(x[3:]).mean.item() == pytest.approx(1.3416, abs=1e-4)
@@ -37,10 +37,10 @@ def test_draws_have_half_the_diagonal_and_half_the_low_rank_covariance():
     assert (white.T.cov() - torch.eye(3)).abs().max() < 4 * (2 / 4000) ** 0.5
 
 
-def test_the_default_rate_suits_unscaled_features():
+def test_the_default_rate_suits_unscaled_features(device):
     net, x, y, _ = linear_gaussian()
     net.weight.data /= 1000
-    post = neural.swag(net, batches(1000 * x, y, 10), "regression")
+    post = neural.swag(net.to(device), batches(1000 * x, y, 10), "regression")
     assert post.noise_sd == pytest.approx(0.5, rel=0.25)
     with pytest.raises(UnreliableError, match="smaller learning_rate"):
         neural.swag(net, batches(1000 * x, y, 10), "regression", learning_rate=1)

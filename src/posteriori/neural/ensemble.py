@@ -42,7 +42,11 @@ def ensemble(
     check_counts(1, epochs=epochs)
     check_positive(learning_rate=learning_rate)
     network = Network(given[0] if given else cast(nn.Module, net))
-    with network.seeded(seed), progress_bar("Ensemble", progress) as report:
+    with (
+        network.seeded(seed),
+        network.without_autocast(),
+        progress_bar("Ensemble", progress) as report,
+    ):
         data = tally(network, model, loader)
         if given:
             result = _gathered(network, given, loader)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -49,6 +49,9 @@ class Network:
         for part in self.module.eval().modules():
             if isinstance(part, nn.Embedding | nn.EmbeddingBag):
                 part.sparse = False
+            if isinstance(part, nn.RNNBase):  # cuDNN wants one block, which copying splits
+                with torch.inference_mode(False):
+                    part.flatten_parameters()
 
     def for_training(self) -> "Network":
         """Another copy, in at least single precision so that small steps are not rounded away."""
@@ -136,6 +139,13 @@ class Network:
             if twice:
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             yield
+
+    def without_autocast(self) -> AbstractContextManager[Any]:
+        """Suspend the caller's autocast, which would go on using its casts of the first weights."""
+        kind = self.device.type
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            return torch.autocast(kind, enabled=False, cache_enabled=False)
+        return nullcontext()
 
     @contextmanager
     def seeded(self, seed: int | None) -> Iterator[None]:

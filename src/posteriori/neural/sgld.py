@@ -145,7 +145,7 @@ def sgld(
     check_rereadable(loader)
     network = Network(net)
     warm_up = max(2, draws // 10)
-    with network.seeded(seed), progress_bar("SGLD", progress) as report:
+    with network.seeded(seed), network.without_autocast(), progress_bar("SGLD", progress) as report:
         result = WeightDraws.reserve(network, draws, "draws", 12)
         data = tally(network, model, loader)
         trainer = Trainer(network, loader, data)

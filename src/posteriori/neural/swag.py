@@ -73,7 +73,7 @@ def swag(
     if weight_decay is None:  # a regression's loss has the targets' units, so no one value suits
         weight_decay = 5e-4 if likelihood == "classification" else 0.0
     network = Network(net)
-    with network.seeded(seed), progress_bar("SWAG", progress) as report:
+    with network.seeded(seed), network.without_autocast(), progress_bar("SWAG", progress) as report:
         result = WeightDraws.reserve(network, draws, "draws", min(rank, epochs) + 8)
         trainer = Trainer(network, loader, tally(network, model, loader))
         theta = trainer.theta

@@ -105,7 +105,7 @@ class Trainer:
         seen = dict.fromkeys(norms, 0)
 
         def pool(norm: Any, arguments: tuple[Tensor, ...]) -> None:
-            x = arguments[0].transpose(0, 1).flatten(1)
+            x = arguments[0].transpose(0, 1).flatten(1).to(norm.running_mean.dtype)
             variance, mean = torch.var_mean(x, 1, correction=0)
             seen[norm] += x.shape[1]
             share = x.shape[1] / seen[norm]
