@@ -49,7 +49,6 @@ def seconds(read, path):
 READERS = {
     "ours": ours,
     "pandas": pd.read_csv,
-    "exactly": lambda path: pd.read_csv(path, float_precision="round_trip"),
     "pyarrow": lambda path: pd.read_csv(path, engine="pyarrow"),
 }
 
