@@ -1,8 +1,10 @@
 """Saved posteriors come back whole, hold rows only where needed, and are checked on the way in."""
 
+import gc
 import json
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -430,3 +432,17 @@ def test_every_array_cut_short_is_refused(model, options, path):
             path.write_bytes(whole)
             cut += 1
     assert cut > 5
+
+
+@pytest.mark.parametrize("model", ["y ~ x + (1 | g)", hierarchy])
+def test_draws_are_freed_with_their_fit(model, path):
+    po.fit(model, rows(40), seed=1).save(path)
+    gc.disable()
+    try:
+        post = po.load(path, model=model)
+        post.summary(), post.predict().summary()
+        draws = [weakref.ref(each) for each in post.solution.draws().values()]
+        del post
+        assert not any(each() is not None for each in draws)
+    finally:
+        gc.enable()

@@ -95,6 +95,7 @@ def predict(
 def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Marginal:
     """The marginal of an expression in the unknowns of `model`."""
     grid, closed = post.solution.shape, post.solution.closed_form
+    post = replace(post)  # the original keeps its marginals, and a cycle would keep its draws
 
     def make_draws() -> np.ndarray:
         require_room(math.prod(grid), target.size)
