@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _INTEGRATED_DRAWS, _JUDGED_SCALARS, _MOST_NUMBERS = 2000, 16, 1 << 23
 _MOST_GROUPED = 300
+_QUADRATURE_ERROR = 0.01  # log densities this close have a tail of nothing but that error
 _NOTES = {
     "integrated": "had their own effect integrated out",
     "grouped": "had their group's effect integrated out",
@@ -156,7 +157,10 @@ class _Estimates:
 
     def _weigh(self, block: np.ndarray, logs: np.ndarray, how: str) -> np.ndarray:
         """Use log densities shaped (draw, row). Gives the rows' log densities in the fit."""
+        with np.errstate(invalid="ignore"):
+            is_level = np.ptp(logs, axis=0) < _QUADRATURE_ERROR
         found = self._figures(block, logs.T)
+        found[1, is_level] = 0
         self._keep(block, found, len(logs), how)
         return found[2]
 
