@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.diagnostics.chains import as_chains, blocks
 
-_SHORTEST_TAIL, _CACHED = 5, 1 << 16
+_SHORTEST_TAIL, _CACHED = 5, 1 << 17
 _FLAT = 1e-9  # log weights this close differ by rounding alone
 
 
@@ -70,12 +70,12 @@ def _sums_of_weights(logs: np.ndarray, tail: int) -> np.ndarray:
     """Each row's sum of the weights after its tail, and of all their inverses, in cached parts."""
     step = max(1, _CACHED // logs.shape[1])
     sums, ones = np.empty((2, len(logs))), np.ones(logs.shape[1])
-    spare = np.empty((step, len(ones)))
+    spare, after = np.empty((step, len(ones))), ones * (np.arange(len(ones)) >= tail)
     for first in range(0, len(logs), step):
         part = logs[first : first + step]
         weights = np.subtract(part[:, :1], part, out=spare[: len(part)])
-        sums[0, first : first + step] = np.exp(weights, out=weights)[:, tail:] @ ones[tail:]
-        sums[1, first : first + step] = np.reciprocal(weights, out=weights) @ ones
+        sums[0, first : first + step] = np.exp(weights, out=weights).dot(after)
+        sums[1, first : first + step] = np.reciprocal(weights, out=weights).dot(ones)
     return sums
 
 

@@ -21,10 +21,11 @@ _DROPPED = re.compile(r"Dropped for missing values|rows, which were left out|hol
 
 
 def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """A frame with a row per name."""
+    """A frame of floats with a row per name."""
     import pandas as pd
 
-    return pd.DataFrame(columns, index=pd.Index(names, name="parameter"))
+    table = np.array([*columns.values()], float)
+    return pd.DataFrame(table.T, pd.Index(names, name="parameter"), list(columns), copy=False)
 
 
 def as_text(post: Posterior) -> str:

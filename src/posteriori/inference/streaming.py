@@ -10,7 +10,7 @@ from posteriori.errors import ModelError
 from posteriori.methods.threads import Workers
 
 MOST_NUMBERS = 1_000_000_000
-_BLOCKS_PER_JOB, _KEPT_NUMBERS, _TURNED_NUMBERS = 4, 1 << 21, 1 << 16
+_BLOCKS_PER_JOB, _KEPT_NUMBERS, _TURNED_NUMBERS = 2, 1 << 21, 1 << 16
 # If two rows fit in its buffer, NumPy copies what it broadcasts, and takes three times as long.
 _UFUNC_BUFFER = 1024
 
