@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import posteriori as po
 from posteriori import graph
 from posteriori.model.coordinates import coordinates_of
+from posteriori.reductions import reduce
 from posteriori.reductions.latents import collapse_latents
 from tests.monte_carlo import assert_same_posterior
 from tests.reductions.hierarchies import build
@@ -149,3 +150,27 @@ def test_nearly_collinear_columns_lose_no_digits():
 
     data = simulate(3)
     assert_allclose(integral(data | {"t": data["t"] + 1e8}), integral(data), atol=1e-5)
+
+
+def test_rows_of_weight_zero_may_have_any_mean_and_noise():
+    def model(m, x, y, g):
+        slope_and_noise(m)
+        m.u = po.Normal(0, 1).per(g, levels=range(8))
+        m.observe(y, po.Normal(m.a + m.u[g] * np.sqrt(m.b * x), m.sigma * x), weights=x > 0)
+
+    def value_and_slope(data):
+        coordinates = coordinates_of(collapse_latents(build(model, data)).model)
+        both = graph.value_and_gradient(coordinates.log_density, coordinates.x)
+        return np.hstack(graph.evaluate(both, {coordinates.x: np.full(3, 0.3)}))
+
+    data = simulate(4)
+    counted = {name: column[data["x"] > 0] for name, column in data.items()}
+    assert_allclose(value_and_slope(data), value_and_slope(counted), equal_nan=False)
+
+
+def test_equal_rows_are_merged_first():
+    model = build(one_curve, {"t": np.arange(3000) % 5, "y": np.arange(3000) % 7})
+    smaller = reduce(model)[-1].model
+    assert max(x.size for x in graph.topological(smaller.factors)) <= 5 * 7
+    kept = {each.symbol: 0.7 for each in smaller.unknowns}
+    assert_allclose(graph.evaluate([log_joint(smaller)], kept)[0], dense_integral(model, kept))

@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import posteriori as po
 from posteriori import graph
+from posteriori.reductions import reduce
 from posteriori.reductions.rates import collapse_rates
 from tests.monte_carlo import assert_same_posterior
 from tests.reductions.hierarchies import build
@@ -135,3 +136,42 @@ def test_near_misses_are_left_alone(prior, likelihood):
         m.observe(k, likelihood(n, m.u[g]))
 
     assert collapse_rates(build(model, simulate(3))) is None
+
+
+def test_rows_of_weight_zero_may_have_any_rate():
+    def model(m, k, g, x):
+        hyperparameters(m)
+        m.slope = po.Normal(0, 1)
+        m.rate = po.Gamma(m.a, rate=m.b).per(g, levels=range(7))
+        m.observe(k, po.Poisson(m.rate[g] * x * np.sqrt(x * m.a)), weights=x > 0)
+
+    data, values = simulate(5), {"a": 3.0, "b": 4.0, "slope": 0.0}
+    counted = {name: column[data["x"] > 0] for name, column in data.items()}
+    assert_allclose(integral_at(model, data, values), integral_at(model, counted, values))
+
+
+def test_equal_rows_are_merged_first():
+    data = simulate(6, rows=3000)
+    data |= {"n": np.ones(3000), "x": data["won"], "k": data["k"] % 3}
+    model = build(counts, data)
+    smaller = reduce(model)[-1].model
+    assert max(x.size for x in graph.topological(smaller.factors)) <= 6 * 2 * 3
+    given = {each.symbol: 0.7 for each in smaller.unknowns}
+    unmerged = collapse_rates(model).model
+    assert_allclose(*(sum(graph.evaluate(x.factors, given)) for x in (smaller, unmerged)))
+
+
+def test_huge_counts_act_as_observed_probabilities():
+    p = np.linspace(0.1, 0.8, 8)
+
+    def counted(m, k):
+        hyperparameters(m)
+        m._p = po.Beta(m.a, m.b).per(len(k))
+        m.observe(k, po.Binomial(1e13, m._p))
+
+    def observed(m, p):
+        hyperparameters(m)
+        m.observe(p, po.Beta(m.a, m.b))
+
+    automatic = po.fit(counted, {"k": np.round(1e13 * p)}, seed=1)
+    assert_same_posterior(automatic, po.fit(observed, {"p": p}, seed=1))

@@ -17,9 +17,9 @@ from posteriori.reductions.series import collapse_series, paths_of
 _IN_ORDER = (
     collapse_series,
     collapse_gaussians,
+    merge_equal_rows,  # before the two that keep their rows, but out of its sight
     collapse_latents,
     collapse_rates,
-    merge_equal_rows,
 )
 
 

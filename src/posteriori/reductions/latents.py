@@ -26,6 +26,7 @@ from posteriori.reductions.multiples import (
     is_zero,
     multiples,
     picked,
+    where_counted,
 )
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
@@ -134,14 +135,15 @@ def _data_rows(observed: Observation, form: Multiples, variables: list[Node], co
     if observed.weights is not None:
         scale = scale * flat(np.sqrt(observed.weights), shape)
     response = flat(observed.values, shape) - form.offset
-    return Rows(groups, [x if is_zero(x) else x * scale for x in (*columns.values(), response)])
+    scaled = (x if is_zero(x) else x * scale for x in (*columns.values(), response))
+    return Rows(groups, [x if is_zero(x) else where_counted(x, observed.weights) for x in scaled])
 
 
 def _normaliser(observed: Observation) -> Any:
     sd, weights = observed.distribution.leaves()[1], observed.weights
     terms = np.log(flat(sd, observed.values.shape)) + 0.5 * np.log(2 * np.pi)
     if weights is not None:
-        terms = terms * flat(weights, observed.values.shape)
+        terms = where_counted(terms, weights) * flat(weights, observed.values.shape)
     return -observed.values.size * np.mean(terms)
 
 

@@ -78,6 +78,13 @@ def picked(x: Any, positions: np.ndarray) -> Any:
     return take(as_node(x), positions) if np.ndim(x) else x
 
 
+def where_counted(x: Any, weights: np.ndarray | None, otherwise: float = 0.0) -> Any:
+    """A flat expression, but for the rows of weight 0, in which it may be NaN."""
+    if weights is None or weights.all():
+        return x
+    return np.where(weights.ravel() > 0, x, otherwise)
+
+
 def is_zero(x: Any) -> bool:
     """Whether the value is known to be zero."""
     return (node := as_node(x)).op == "constant" and not node.value.any()

@@ -24,9 +24,19 @@ from posteriori.distributions.counts import log_choose
 from posteriori.graph import Node, as_node, symbols_in
 from posteriori.graph.special import gammaln, log_rising, xlogy
 from posteriori.model import Model, Observation, Unknown
-from posteriori.reductions.multiples import NotLinear, Part, flat, group_totals, is_zero, multiples
+from posteriori.reductions.multiples import (
+    NotLinear,
+    Part,
+    flat,
+    group_totals,
+    is_zero,
+    multiples,
+    where_counted,
+)
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import sampler
+
+_MOST_EVENTS = 1e11  # the integral's terms cancel, and with more their rounding shows
 
 # An observation, and how its rows see the unknown
 Seen = list[tuple[Observation, Part]]
@@ -79,7 +89,12 @@ def _seen(model: Model, unknown: Unknown, likelihoods: tuple[type, ...]) -> Seen
         if len(parts) != 1 or not is_zero(offset):
             return []
         seen.append((each, parts[0]))
-    return seen
+    return seen if sum(_events(each) for each, _ in seen) <= _MOST_EVENTS else []
+
+
+def _events(observed: Observation) -> float:
+    trials = getattr(observed.distribution, "n", observed.values)
+    return float(_weights(observed) @ np.broadcast_to(trials, observed.batch_shape).ravel())
 
 
 def _shape_of_rates(observed: Observation) -> tuple[int, ...]:
@@ -124,6 +139,7 @@ def _gamma(unknown: Unknown, seen: Seen) -> Integral | None:
     counts, exposure, rows = np.zeros(size), 0.0, 0.0
     for observed, (_, groups, multiplier) in seen:
         k, weights = observed.values.ravel(), _weights(observed)
+        multiplier = where_counted(multiplier, weights, 1.0)
         counts += np.bincount(groups, weights * k, size)
         exposure += group_totals(multiplier * weights, groups, size)
         terms = xlogy(weights * k, multiplier) + np.where(multiplier < 0, np.nan, 0.0)
