@@ -26,8 +26,7 @@ _HEADER = "posteriori.json"
 _NAME_OFFSET = 30  # where a ZIP archive keeps the name of its first member
 _CHECKSUM_BYTES, _CRC = 64, b"CRC-32 ".rjust(56)
 # SHA-256 is most of the work on a large file. Small ones keep it, so that every release opens them.
-_MOST_IN_FORMAT_1 = 1 << 18
-_CHUNK_BYTES, _DIRECT_BYTES, _PAGE = 1 << 18, 1 << 21, 1 << 12
+_MOST_IN_FORMAT_1 = _CHUNK_BYTES = 1 << 18
 _MALFORMED = (EOFError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 _ALIGNMENT, _PADDING_FIELD = 64, 0xD935
 
@@ -117,64 +116,24 @@ def _write(file: IO[bytes], header: str, arrays: list[np.ndarray], version: int)
         entry = zipfile.ZipInfo(name)  # its date is fixed, so equal contents give equal bytes
         entry.header_offset, entry.external_attr, entry.CRC = end, 0o600 << 16, 0
         entry.compress_size = entry.file_size = size
-        is_long = size > _DIRECT_BYTES // 2
-        padding = -(end + len(entry.FileHeader()) + 4) % (_PAGE if is_long else _ALIGNMENT)
+        padding = -(end + len(entry.FileHeader()) + 4) % _ALIGNMENT
         entry.extra = struct.pack(f"<HH{padding}x", _PADDING_FIELD, padding)
-        if is_long:  # its sum stands before it, and is filled in afterwards
-            entry.CRC = _write_long(file, end + len(entry.FileHeader()), size, parts)
-            file.seek(end)
-            file.write(start := entry.FileHeader())
-            file.seek(size, os.SEEK_CUR)
-        else:
-            entry.CRC = crc32(whole := b"".join(parts))
-            file.writelines([start := entry.FileHeader(), whole])
+        file.seek(end + len(entry.FileHeader()))
+        for part in parts:
+            entry.CRC = crc32(part, entry.CRC)
+            file.write(part)
+        file.seek(end)  # the sum stands before the bytes
+        file.write(start := entry.FileHeader())
         crc, end = crc32_combine(crc32(start, crc), entry.CRC, size), end + len(start) + size
         entry.extra = b""
         entries.append(entry)
+    file.seek(end)
     with zipfile.ZipFile(file, "w") as archive:
         archive.filelist, archive.comment = entries, bytes(_CHECKSUM_BYTES)
     file.seek(0 if version == 1 else end)
     checksum = _checksum(version, file.read()[:-_CHECKSUM_BYTES], crc)
     file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
     file.write(checksum)
-
-
-def _write_long(file: IO[bytes], place: int, size: int, parts: Iterator[Any]) -> int:
-    """Write `size` bytes from the start of a page, and give their CRC."""
-    spare = np.empty(_DIRECT_BYTES + _PAGE, np.uint8)
-    buffer, filled, crc = spare[-spare.ctypes.data % _PAGE :].data[:_DIRECT_BYTES], 0, 0
-    with suppress(OSError, AttributeError):  # with its blocks at hand, writing is quicker
-        os.posix_fallocate(file.fileno(), place, size)
-    for part in parts:
-        crc = crc32(part, crc)
-        while count := min(len(part), len(buffer) - filled):
-            buffer[filled : filled + count], part = part[:count], part[count:]
-            filled += count
-            if filled in (len(buffer), size):
-                done = _written_directly(file.fileno(), buffer[: filled - filled % _PAGE], place)
-                file.seek(place + done)
-                file.write(buffer[done:filled])
-                place, size, filled = place + filled, size - filled, 0
-    return crc
-
-
-def _written_directly(descriptor: int, pages: memoryview, place: int) -> int:
-    """How many bytes went to the disk past the page cache, which would take most of the time.
-
-    Not every file system allows that. A real fault shows when the rest is written as usual.
-    """
-    if not hasattr(os, "O_DIRECT"):
-        return 0
-    from fcntl import F_GETFL, F_SETFL, fcntl
-
-    flags = fcntl(descriptor, F_GETFL)
-    try:
-        fcntl(descriptor, F_SETFL, flags | os.O_DIRECT)
-        return os.pwrite(descriptor, pages, place)
-    except OSError:
-        return 0
-    finally:
-        fcntl(descriptor, F_SETFL, flags)
 
 
 def _checksum(version: int, content: Any, earlier_crc: int = 0) -> bytes:

@@ -81,14 +81,8 @@ def test_the_documented_layout_works_both_ways(path):
     assert storage.load(path).arrays["x"].tolist() == [7]
 
 
-def refused(*_):
-    raise OSError(errno.EINVAL, "Invalid argument")
-
-
-@pytest.mark.parametrize("direct", [os.pwrite, refused])
 @pytest.mark.parametrize("shape", [(300, 400), (1, 2**18 - 16), (2, 300_001), (900, 1000)])
-def test_a_large_file_is_a_sound_archive_that_ends_in_its_crc(path, shape, direct, monkeypatch):
-    monkeypatch.setattr(os, "pwrite", direct)
+def test_a_large_file_is_a_sound_archive_that_ends_in_its_crc(path, shape):
     x = np.random.default_rng(0).random(shape)
     arrays = {"odd": np.arange(3, dtype=np.int8), "x": x, "turned": x.T, "gaps": x[::2, ::3]}
     storage.save(path, "demo", {}, arrays)
