@@ -269,6 +269,32 @@ def test_a_circle_of_time_gives_what_the_filter_does(period, harmonics, start, m
     assert_allclose(fast, densities()[1], rtol=1e-7)
 
 
+@pytest.mark.parametrize("start", [po.Flat(), po.Normal(1, 3), po.Normal(0, 1e4)], ids=repr)
+@pytest.mark.parametrize("spread", [0.01, 3, 5, 100])
+def test_an_intercept_beside_a_start_shares_the_circle(start, spread, monkeypatch):
+    def model(m, t, y):
+        m.sd, m.sigma, m.a = po.HalfNormal(1), po.HalfNormal(1), po.Normal(0, spread)
+        m.level = po.LocalTrend(m.sd, 0.1, start, slope=po.Normal(0, 1)).over(t)
+        m.observe(y, po.Normal(m.a + m.level[t], m.sigma))
+
+    both = by_filter(model, rows(np.arange(30)), monkeypatch, sd=0.3, sigma=0.8)
+    assert_allclose(*both, rtol=1e-7, equal_nan=False)
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [(1e-2, 1e3), (1e-4, 1e3), (1e-3, 1), (1e-8, 1e-6)])
+def test_starts_of_extreme_widths_lose_no_digits(narrow, wide, monkeypatch):
+    def model(m, t, y):
+        m.sd, m.sigma = po.HalfNormal(1), po.HalfNormal(1)
+        m.level = po.LocalTrend(m.sd, 0.5, po.Normal(1, narrow), po.Normal(0, narrow)).over(t)
+        m.season = po.Seasonal(12, m.sd, harmonics=2, start=po.Normal(0, wide)).over(t)
+        m.observe(y, po.Normal(m.level[t] + m.season[t], m.sigma))
+
+    data = rows(np.arange(48))
+    found = collapsed_density(model, data, sd=0.3, sigma=0.8)
+    monkeypatch.setattr("posteriori.reductions.series.cyclic_products", lambda *args: None)
+    assert_allclose(found, collapsed_density(model, data, sd=0.3, sigma=0.8), rtol=1e-7)
+
+
 def test_repeated_rows_are_pooled_onto_the_circle(monkeypatch):
     data, values = rows(np.tile(np.arange(40), 4)), {"a": 0.3, "b": 0.02, "c": 0.1, "sigma": 0.8}
     assert_allclose(*by_filter(structural(4, None, START), data, monkeypatch, **values))

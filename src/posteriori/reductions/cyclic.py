@@ -26,7 +26,11 @@ from posteriori.reductions.spectrum import (
 
 _MOST_NUMBERS = 20_000_000
 _WORST_CANCELLING = 1e11  # the squares before the joint is mended, in units of those after
+_WORST_SPAN = 1e4  # the terms that add up to H, in units of H; priors of unlike widths raise them
+_TIGHTEST = 1e4  # the spread of the rows, in sds of a start's prior
 _CLOSE = 1e-9
+# Shorter columns are not scaled up to the longest, so that rounding stays below the cut-off.
+_SHORTEST, _COLLINEAR = 1e-4, 1e-10
 
 
 class _Part(NamedTuple):
@@ -145,18 +149,24 @@ class _Circle(NamedTuple):
 
     @classmethod
     def of(cls, space: StateSpace, even: Even, design: np.ndarray, fixed: int) -> "_Circle | None":
-        """None unless the first `fixed` columns span H."""
+        """None unless the first `fixed` columns span H, and without much cancelling."""
         if (parts := _parts(space, even)) is None or not fixed:
             return None
         count = _length(parts, even.times[-1] + 1)
         if count is None or count > 2 * len(even.rows) + 64:
             return None
         course = np.hstack([each.course(count) for each in parts])
-        sizes = np.linalg.norm(design[:, :fixed], axis=0) + 1e-300
-        solved = np.linalg.lstsq(design[even.rows, :fixed] / sizes, course[even.times])[0]
+        # Turning equal columns, as of a start and an intercept, leaves one of mere rounding.
+        sizes = np.linalg.norm(design[:, :fixed], axis=0)
+        sizes = np.maximum(sizes, _SHORTEST * sizes.max() + 1e-300)
+        scaled = design[even.rows, :fixed] / sizes
+        solved = np.linalg.lstsq(scaled, course[even.times], rcond=_COLLINEAR)[0]
         taken = np.pad(solved / sizes[:, None], [(0, design.shape[1] - fixed), (0, 0)])
         shown = design @ taken
         if not _are_close(shown[even.rows], course[even.times]):
+            return None
+        terms = np.abs(design[even.rows]).max(0) @ np.abs(taken)
+        if (terms > _WORST_SPAN * np.abs(course).max(0, initial=1.0)).any():
             return None
         whole = _with_early_rows(even, course, shown, min(each.first for each in parts))
         return None if whole is None else cls(parts, whole, count, taken)
@@ -188,6 +198,10 @@ def cyclic_products(
         return None
 
     first, table, direct = even.table(design, response, 0, count)
+    turn, pins, _ = np.linalg.svd(axes.T @ taken / np.sqrt(even.weight), False)
+    if pins.max(initial=0.0) * table[:, -1].std() > _TIGHTEST:
+        return None
+    axes = axes @ turn  # so that the rounding of a narrow prior stays in its own row
     omega = 2 * np.pi * (np.arange(count) + 0.5) / count
     waves = np.fft.fft(table * np.exp(-1j * omega[0] * np.arange(count))[:, None], axis=0)
     crosses, states = zip(*(each.spectra(omega) for each in parts), strict=True)
