@@ -174,3 +174,8 @@ def test_equal_rows_are_merged_first():
     assert max(x.size for x in graph.topological(smaller.factors)) <= 5 * 7
     kept = {each.symbol: 0.7 for each in smaller.unknowns}
     assert_allclose(graph.evaluate([log_joint(smaller)], kept)[0], dense_integral(model, kept))
+
+
+def test_several_values_with_very_many_rows_are_left_to_the_chain():
+    assert collapse_latents(build(one_curve, simulate(5, rows=2000))) is not None
+    assert collapse_latents(build(one_curve, simulate(5, rows=20_000))) is None

@@ -33,6 +33,8 @@ from posteriori.reductions.restoring import restorer
 
 _MOST_OBSERVATIONS = 24
 _MOST_LEFT_OF_ONE_GROUP = 2  # a few coefficients are worth removing only to make a grid cheap
+# A row costs the square of its group's values, while a chain does well on values with ample rows.
+_NARROW, _AMPLE_ROWS, _MOST_PRODUCTS = 2, 10, 150_000
 
 
 class Rows(NamedTuple):
@@ -116,6 +118,10 @@ def _largest_factor(
 def _is_worthwhile(model: Model, effects: Sequence[Effect], count: int) -> bool:
     removed = sum(each.size for each in effects)
     left = sum(each.symbol.size for each in model.unknowns) - removed
+    rows = sum(x.values.size for x in model.observations if type(x.distribution) is Normal)
+    width = removed // count
+    if width > _NARROW and rows > _AMPLE_ROWS * removed and rows * width**2 > _MOST_PRODUCTS:
+        return False
     return left <= (removed if count > 1 else _MOST_LEFT_OF_ONE_GROUP)
 
 
