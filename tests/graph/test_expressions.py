@@ -32,3 +32,21 @@ def test_gradient_matches_finite_differences(function):
     expected = finite_differences(output, X, POINTS[0])
     assert np.abs(expected).max() > 0
     assert_allclose(slope, expected, rtol=1e-5, atol=1e-7 * np.abs(expected).max())
+
+
+def test_an_unused_branch_of_a_step_adds_no_nan_to_the_gradient():
+    values, point = np.tile([4.0, -1.0], 20), np.array([0.3, 0.2])
+
+    def last(x, root):
+        def step(state, value):
+            grown = (state * root(value) + state * x[1]) * root(value) * x[0] * 0.5
+            return np.where(value > 0, grown, state) + 1, None
+
+        return graph.scan(step, 1.0, values)[0]
+
+    x = graph.symbol("x", (2,))
+    guarded, safe = (
+        graph.evaluate(graph.value_and_gradient(last(x, root), x), {x: point})[1]
+        for root in (np.sqrt, lambda value: np.sqrt(abs(value)))
+    )
+    np.testing.assert_allclose(guarded, safe, equal_nan=False)

@@ -51,8 +51,10 @@ class _Backward:
             self.terms[node].append((None, seed))
         for node in reversed(order):
             if node in self.scan_outputs:
+                # A branch's operands are made outside the loop, where its mask is not known.
+                branches = any(each.op == "where" for each in topological(node.value.updates))
                 for arg, adjoint in _through_scan(node, self.scan_outputs[node]):
-                    self._add(arg, adjoint)
+                    self._add(arg, adjoint, adjoint != 0 if branches else None)
             elif node in self.active and node.args and (node in self.terms or node in self.pieces):
                 step = self._elementwise if node.op in PRIMITIVES else self._structural
                 step(node, *self._collect(node))
