@@ -295,6 +295,16 @@ def test_starts_of_extreme_widths_lose_no_digits(narrow, wide, monkeypatch):
     assert_allclose(found, collapsed_density(model, data, sd=0.3, sigma=0.8), rtol=1e-7)
 
 
+def test_a_trend_with_one_counted_row_has_the_dense_likelihood():
+    def model(m, t, y):
+        m.sd = po.HalfNormal(1)
+        m.level = po.LocalTrend(m.sd, 0.5, po.Normal(0, 3), po.Normal(0, 1)).over(t)
+        m.observe(y, po.Normal(m.level[t], 1), weights=t == 1)
+
+    found = collapsed_density(model, {"t": np.arange(2), "y": np.array([9.0, 2.0])}, sd=0.3)
+    assert_allclose(found, stats.norm.logpdf(2, 0, np.sqrt(9 + 1 + 0.3**2 + 1)))
+
+
 def test_repeated_rows_are_pooled_onto_the_circle(monkeypatch):
     data, values = rows(np.tile(np.arange(40), 4)), {"a": 0.3, "b": 0.02, "c": 0.1, "sigma": 0.8}
     assert_allclose(*by_filter(structural(4, None, START), data, monkeypatch, **values))

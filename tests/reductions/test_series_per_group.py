@@ -85,3 +85,14 @@ def test_groups_that_share_no_times_are_refused():
     data = rows(np.arange(3000)) | {"g": np.arange(3000) // 10}
     with pytest.raises(po.DataError, match="Round the times"):
         po.fit(model_of("walk"), data)
+
+
+def test_rows_of_weight_zero_settle_no_flat_start():
+    def model(m, t, g, y):
+        m.sd = po.HalfNormal(1)
+        m.own = po.LocalTrend(m.sd, 0.1).over(t).per(g)
+        m.observe(y, po.Normal(m.own[t, g], 1), weights=(g != "c") | (t == 3))
+
+    data = rows(np.tile(np.arange(10), 3)) | {"g": np.repeat(list("abc"), 10)}
+    with pytest.raises(po.ModelError, match="cannot settle own_start and own_first_slope"):
+        po.fit(model, data, seed=1)

@@ -189,7 +189,8 @@ def cyclic_products(
     if even is None or (circle := _Circle.of(space, even, design, fixed)) is None:
         return None
     parts, even, count, taken = circle
-    axes, lengths, _ = np.linalg.svd(prior @ (taken / np.linalg.norm(taken, axis=0)), False)
+    sizes = np.linalg.norm(taken, axis=0) + 1e-300  # a few rows may see nothing of some states
+    axes, lengths, _ = np.linalg.svd(prior @ (taken / sizes), False)
     axes = axes[:, lengths > 1e-11]  # the directions in which a proper prior feels c
     gaps, width = count - len(even.rows), len(prior)
     columns = gaps + width + 1 + space.size * bool(axes.size)

@@ -106,7 +106,7 @@ class SeriesRegression:
                 own = np.eye(width)[:, span]
                 change = own @ (block.root_matrix(size)) @ own.T
                 root = (np.diag(np.arange(width) < fixed) if root is None else root) + change
-        self._require_proper(design[:, proper == 0], proper)
+        self._require_proper(design[np.ix_(self.linear.row_scale > 0, proper == 0)], proper)
         # Rows that see no path outweigh all others as the noise vanishes. Keep them to few columns.
         rotation, bare = np.eye(width), design[self.space.is_bare, :fixed]
         # Mixing the groups' own columns costs much, and an unknown noise is seldom that small.
