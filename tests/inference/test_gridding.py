@@ -6,6 +6,7 @@ from pytest import approx
 from scipy import integrate, stats
 
 import posteriori as po
+from tests.monte_carlo import assert_moments
 
 
 def assert_matches(marginal, density, low, high, points=None):
@@ -184,3 +185,24 @@ def test_change_point():
     post = po.fit(model, {"counts": counts}, seed=1)
     assert post.log_evidence == approx(np.log(joint.sum()), abs=2e-3)
     assert post["at"].cdf(np.arange(20)) == approx(np.cumsum(joint) / joint.sum(), abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thin_ring_is_not_taken_for_many_peaks(seed):
+    def ring(m):
+        m.a = m.b = po.Normal(0.3, 2)
+        m.observe(4.0, po.Normal(m.a**2 + m.b**2, 0.1))
+
+    # At radius 2 the angle is von Mises about 45°, with concentration 2 · 0.3 √2 / 2².
+    angle = stats.vonmises(0.15 * np.sqrt(2), np.pi / 4)
+    mean, square = (angle.expect(lambda t, k=k: (2 * np.cos(t)) ** k) for k in (1, 2))
+    assert_moments(po.fit(ring, seed=seed)["a"].draws, mean, np.sqrt(square - mean**2))
+
+
+def test_a_noise_that_rounding_would_swamp_is_refused():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(0, 10, 200), rng.normal(size=200)
+    post = po.fit("y ~ gp(x)", {"x": x, "y": np.sin(x) + 1e-5 * noise}, seed=1)
+    assert post["sigma"].mean == pytest.approx(1e-5 * noise.std(), rel=0.1)
+    with pytest.raises(po.UnreliableError, match="too close for the arithmetic to measure 'sigma'"):
+        po.fit("y ~ gp(x)", {"x": x, "y": np.sin(x) + 1e-8 * noise}, seed=1)

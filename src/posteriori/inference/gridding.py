@@ -1,5 +1,6 @@
 """The grid method on a model: what it may spend, and its account in the model's own terms."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import space_of
 from posteriori.inference.switching import first_copies, orderings
 from posteriori.methods.grid import MOST_COORDINATES, Grid, grid
-from posteriori.methods.peaks import Density
+from posteriori.methods.peaks import Density, Peak
 from posteriori.methods.threads import Workers
 from posteriori.model import Coordinates, Model
 
@@ -26,10 +27,14 @@ _DEAR = 5000  # numbers in a value of the density, from which each cell is worth
 
 
 class Gridded(NamedTuple):
-    """`final` says that no other method would do better, whatever the problems."""
+    """`final` says that no other method would do better, whatever the problems.
+
+    `peaks` has those that were too many for the grid, as along a ring; chains must visit them all.
+    """
 
     solution: Solution
     final: bool
+    peaks: Sequence[Peak] = ()
 
 
 def coordinate_count(model: Model) -> int:
@@ -80,6 +85,7 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
             [x.height for x in found.peaks],
         )
         final &= len(first_copies(space, centres, np.array(heights))[0]) == len(centres)
+    too_many = found.peaks if trouble == "peaks" and not problems else ()
     if trouble and not problems:
         problems = (_problem(trouble, coordinate, found, coordinates),)
     solution = Solution(
@@ -92,7 +98,7 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
         log_evidence=found.log_integral,
         log_evidence_error=found.error,
     )
-    return Gridded(solution, final)
+    return Gridded(solution, final, too_many)
 
 
 def _limits(coordinates: Coordinates) -> np.ndarray:

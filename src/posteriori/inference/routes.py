@@ -15,6 +15,7 @@ from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.inference.spaces import Sampled, Space, is_black_box, space_of
 from posteriori.methods.grid import MOST_COORDINATES
+from posteriori.methods.peaks import Peak
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, coordinates_of
 from posteriori.reductions import Reduction, ease, reduce
@@ -24,6 +25,7 @@ from posteriori.reductions.reduction import listed
 
 # The range of the draws in interquartile ranges (6 for a Gaussian), after a failure and a pass
 _LONG_TAIL = (10, 20)
+_AT_A_PEAK = 4  # squared sds
 _AMPLE = 0.3  # effective draws per draw
 _MOST_WITHOUT_GRADIENT = 40  # coordinates, beyond which finite differences beat a random walk
 
@@ -55,10 +57,12 @@ def _automatic(model: Model, settings: Settings, earlier: Draws | None = None) -
         return restored(model, reductions, _nothing_left(smallest, settings), settings)
     steps: tuple[str, ...] = ()
     if coordinate_count(smallest) <= MOST_COORDINATES:
-        solution, final = by_grid(smallest, model, settings)
+        solution, final, peaks = by_grid(smallest, model, settings)
+        steps = ("Tried a grid, which did not settle the matter.",)
+        if final and peaks and (chains := _through_peaks(smallest, settings, peaks)):
+            solution = replace(chains, steps=steps + chains.steps)
         if final:
             return restored(model, reductions, solution, settings)
-        steps = ("Tried a grid, which did not settle the matter.",)
     from posteriori.inference.sampling import by_gibbs  # loads Numba
 
     if (swept := by_gibbs(smallest, settings)) is not None:
@@ -77,6 +81,14 @@ def _automatic(model: Model, settings: Settings, earlier: Draws | None = None) -
         failures.append(solution)
         steps += ("A run in centred coordinates failed its checks, so they were left as stated.",)
     return failures[0]
+
+
+@one_blas_thread()
+def _through_peaks(model: Model, settings: Settings, peaks: Sequence[Peak]) -> Solution | None:
+    """NUTS, if every chain passes all the peaks, which then lie on one ridge."""
+    solution = _method("nuts")(space_of(model), settings)
+    nearest = [each.distances(solution.state.points).min(1) for each in peaks]
+    return None if solution.problems or np.max(nearest) > _AT_A_PEAK else solution
 
 
 @one_blas_thread()
