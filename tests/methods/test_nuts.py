@@ -66,13 +66,32 @@ def test_any_fixed_step_leaves_a_skewed_target_exact(step):
 def test_flights_leave_a_skewed_target_exact_and_its_draws_less_alike():
     chains = chains_on(target_of(lambda x: 2 * x - np.exp(x), 3))  # logs of Gamma(2)
     plain = sample(chains, 8000).draws
-    chains.tuning[:, [trajectory.FLIGHTS, trajectory.FLIGHT_STEPS]] = 3, 2.5
+    chains.tuning[:, [trajectory.FLIGHTS, trajectory.FLIGHT_STEP, trajectory.FLIGHT_TIME]] = (
+        3,
+        0.6,
+        1.8,
+    )
     flown = sample(chains, 8000, warm=False).draws
     assert_moments(flown, special.digamma(2), np.sqrt(special.polygamma(1, 2)))
     likeness = [
         np.corrcoef(np.exp(x[0, 1:, 0]), np.exp(x[0, :-1, 0]))[0, 1] for x in (plain, flown)
     ]
     assert abs(likeness[1]) < abs(likeness[0])
+
+
+@pytest.mark.parametrize("size", [12, 100])
+def test_flights_about_a_wrong_gaussian_leave_the_target_exact(size):
+    covariance = covariance_with_directions(size, 3)
+    chains, sd = chains_on(gaussian(covariance)), np.sqrt(np.diag(covariance))
+    sample(chains, 10)
+    chains.centre = 3 + 4 * (chains.positions[0] - 3) / np.sqrt(size)  # about 4 sds off
+    shape = [trajectory.FLIGHTS_ALONE, trajectory.FLIGHT_STEP, trajectory.FLIGHT_TIME]
+    chains.tuning[:, shape] = 1, 0.7, 1.9
+    run = sample(chains, 4000, warm=False)
+    flown = np.arange(4000) % 5 > 0
+    assert not run.statistics["depth"][:, flown].any()
+    assert 0.3 < run.statistics["acceptance"][:, flown].mean() < 0.99
+    assert_moments(run.draws, 3, sd)
 
 
 @pytest.mark.parametrize("jumps", [1, 2])

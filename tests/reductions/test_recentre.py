@@ -82,3 +82,12 @@ def test_the_jacobian_is_that_of_the_map(function):
     log_jacobian = np.linalg.slogdet((flat[1:] - flat[0]) / 1e-6)[1]
     new, old = graph.evaluate_draws([log_joint(eased.model), log_joint(model)], values | effects)
     assert_allclose(new[0], old[0] + log_jacobian, atol=1e-3)
+
+
+def test_a_large_hierarchy_is_sampled_mostly_by_flights():
+    rng = np.random.default_rng(0)
+    k = rng.binomial(30, special.expit(rng.normal(-0.5, 0.8, 400)))
+    data = {"g": np.arange(400), "n": np.full(400, 30), "k": k}
+    post = po.fit(binomial_groups, data, seed=1, draws=2000)
+    assert "4 draws in 5" in post.explain()
+    assert_same_posterior(post, po.fit(binomial_groups, data, seed=1, draws=2000, method="nuts"))

@@ -47,9 +47,10 @@ def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) 
                 space.target,
                 maximise(space.target, starts[0], tolerance=1, most_steps=0).point[None],
             )
-    work = (
-        solution.statistics["gradients"].sum() / sampler.gradients_per_draw * sampler.cost_per_draw
-    )
+    # The search for modes gets a share of this work, and should not shrink when flights save some.
+    gradients, counted = solution.statistics["gradients"], solution.statistics["depth"] > 0
+    each = gradients[counted].mean() if counted.any() and not sampler.jumps else gradients.mean()
+    work = each * gradients.size / sampler.gradients_per_draw * sampler.cost_per_draw
     return replace(solution, state=replace(solution.state, work=work, left=tuple(sampler.left)))
 
 
@@ -116,7 +117,7 @@ def sample(method: str, sampler: Sampler, space: Space, settings: Settings) -> S
             while True:
                 space.reraise()
                 found = checks.convergence(run.draws, settings.chains * settings.draws, workers)
-                divergent = np.mean(run.statistics["trouble"] == DIVERGENT)
+                divergent = _share(run, DIVERGENT)
                 more = _extension(run, found.shortfall, settings, careful)
                 if not more or (divergent > _FEW_DIVERGENCES and not careful):
                     break
@@ -214,19 +215,26 @@ def _extension(run: Run, shortfall: float, settings: Settings, last: bool) -> in
     return min(wanted, most) - have
 
 
+def _share(run: Run, kind: int) -> float:
+    """The share of trouble among the draws that could show it, which jumps and flights do not."""
+    trouble = run.statistics["trouble"]
+    able = (run.statistics.get("depth", 1) > 0) | (trouble > 0)
+    return float(np.mean(trouble[able] == kind)) if able.any() else 0.0
+
+
 def _trouble(run: Run, sampler: Sampler, names: Callable[[], Sequence[str]]) -> list[str]:
     def place(troubled: np.ndarray) -> str:
         return checks.most_extreme(run.draws, sampler.before_trouble[troubled.any(1)], names())
 
     problems = []
     divergent, undefined = (run.statistics["trouble"] == kind for kind in (DIVERGENT, UNDEFINED))
-    if divergent.mean() > _MANY_DIVERGENCES:
+    if _share(run, DIVERGENT) > _MANY_DIVERGENCES:
         problems.append(
-            f"{divergent.mean():.1%} of the draws diverged, mostly at "
+            f"{_share(run, DIVERGENT):.1%} of the draws diverged, mostly at "
             f"{place(divergent)}. The density changes too "
             "sharply there to be explored. Give it a prior that avoids such values, or write the "
             "model so that it is smooth there."
         )
-    if undefined.mean() > _MANY_DIVERGENCES:
+    if _share(run, UNDEFINED) > _MANY_DIVERGENCES:
         problems.append(checks.undefined(place(undefined)))
     return problems

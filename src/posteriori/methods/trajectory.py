@@ -7,8 +7,11 @@ trajectory ends where it does not.
 
 Where a Gaussian fits closely, most draws can be made by jumps: Metropolis proposals from that
 Gaussian, which cost one gradient each. The trajectories between them look after the tails.
-Elsewhere a cheap trajectory may follow some flights: plain Hamiltonian moves of a random length,
-which go twice as far for their gradients because they keep their last point.
+
+A flight is a Hamiltonian move of a random length that keeps its last point. It follows the Gaussian
+exactly, and is kicked only by the target's difference from it (Shahbaba, Lan, Johnson and Neal
+2014), so its steps can be long. Flights make most draws where they are mostly accepted, and
+elsewhere go before a cheap trajectory.
 
 All vectors are rows of one array, `rows`, since views of an array cost more here than the sums.
 """
@@ -40,8 +43,10 @@ ROWS = BEFORE_TROUBLE + 1
 
 STATISTICS = ("log_density", "energy", "acceptance", "step", "gradients", "depth", "trouble")
 DIVERGENT, UNDEFINED = 1, 2  # kinds of trouble
-STEP, GAIN_COUNT, ACCEPTANCE, JUMPS, FLIGHTS, FLIGHT_STEPS = range(6)  # entries of `tuning`
-DRAWS_PER_TRAJECTORY = 10  # where the others are made by jumps
+STEP, GAIN_COUNT, ACCEPTANCE, JUMPS = range(4)  # entries of `tuning`
+# More entries: the flights before each trajectory, whether they make draws alone, and their shape
+FLIGHTS, FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME = range(4, 8)
+DRAWS_PER_TRAJECTORY, DRAWS_PER_TRAJECTORY_IN_FLIGHT = 10, 5  # with jumps, or flights, between
 STOP, DONE = range(2)  # entries of `signals`
 
 
@@ -117,6 +122,44 @@ def _leap(
 
 
 @helper
+def _fly(
+    target: tuple[int, int],
+    metric: np.ndarray,
+    rank: int,
+    centre: np.ndarray,
+    rows: np.ndarray,
+    step: float,
+    steps: int,
+) -> tuple[float, float]:
+    """Move the first state, and return its log density and energy.
+
+    The row after it holds the Gaussian's pull, M⁻¹ (x - centre), which turns with the momentum.
+    """
+    size, base = rows.shape[1], np.int64(rows.ctypes.data)
+    cos, sin, log_density, kinetic = math.cos(step), math.sin(step), 0.0, 0.0
+    for _ in range(steps):
+        for i in range(size):
+            pull = rows[_STATE, i]
+            momentum = rows[_P, i] + 0.5 * step * (rows[_G, i] + pull)
+            rows[_STATE, i], rows[_P, i] = pull * cos + momentum * sin, momentum * cos - pull * sin
+        for i in range(size):
+            away = rows[_X, i] - centre[i]
+            velocity = rows[_V, i] + 0.5 * step * (rows[_W, i] + away)
+            rows[_X, i] = centre[i] + away * cos + velocity * sin
+            rows[_V, i] = velocity * cos - away * sin
+        log_density = call_target(target[0], base, base + 8 * size * _G, target[1])
+        _multiply(metric, rank, rows, np.int64(_G), np.int64(_W))
+        kinetic = 0.0
+        for i in range(size):
+            rows[_P, i] += 0.5 * step * (rows[_G, i] + rows[_STATE, i])
+            rows[_V, i] += 0.5 * step * (rows[_W, i] + rows[_X, i] - centre[i])
+            kinetic += 0.5 * rows[_P, i] * rows[_V, i]
+        if not math.isfinite(kinetic - log_density):
+            return log_density, np.inf
+    return log_density, kinetic - log_density
+
+
+@helper
 def _turned(rows: np.ndarray, earlier: int, later: int, time: float) -> bool:
     """Whether going on from either of two (position, momentum) pairs would bring them closer."""
     at_earlier = at_later = 0.0
@@ -158,41 +201,42 @@ def run_chain(
     for draw in range(len(draws)):
         near, far, spare = np.int64(0), np.int64(_STATE), np.int64(2 * _STATE)
         jumps = int(tuning[JUMPS]) if draw % DRAWS_PER_TRAJECTORY else 0
-        accepted, leaves, calls, kinetic = 0.0, jumps, jumps, 0.0
-        flights = int(tuning[FLIGHTS])
-        for turn in range(flights + max(jumps, 1)):
+        alone = int(tuning[FLIGHTS_ALONE] > 0 and draw % DRAWS_PER_TRAJECTORY_IN_FLIGHT > 0)
+        accepted, leaves, calls, kinetic = 0.0, jumps + alone, jumps, 0.0
+        flights = int(tuning[FLIGHTS]) + alone
+        for turn in range(flights + max(jumps, 1) - alone):
             kinetic = 0.0
             for i in range(size):
                 rows[spare, i] = rng.standard_normal()
                 kinetic += 0.5 * rows[spare, i] ** 2
             _multiply(momentum_root, rank, rows, spare, near + _P)
             _multiply(metric, rank, rows, near + _P, near + _V)
-            if turn < flights:
-                _start_at(rows, chosen, near, metric, rank)
-                parts = one + np.int64(tuning[FLIGHT_STEPS] * (0.5 + rng.random()) - 0.5)
-                time = parts * tuning[STEP] * (0.7 + 0.2 * rng.random())
-                energy = kinetic - log_density
-                density, reached = _leap(target, metric, rank, rows, near, far, time, parts, energy)
-                calls += parts
-                if rng.random() < math.exp(energy - reached):
-                    _copy(rows, far + _X, chosen)
-                    _copy(rows, far + _G, chosen + 1)
-                    log_density = density
-                continue
-            if not jumps:
+            if turn >= flights and not jumps:
                 break
             for i in range(size):
-                rows[candidate, i] = centre[i] + rows[near + _V, i]
                 rows[spare, i] = rows[chosen, i] - centre[i]
             _multiply(precision, rank, rows, spare, far)
-            at = np.int64(rows.ctypes.data) + 8 * size * candidate
-            density = call_target(target[0], at, at + 8 * size, target[1])
-            log_ratio = density - log_density + kinetic
-            for i in range(size):
-                log_ratio -= 0.5 * rows[spare, i] * rows[far, i]
+            if jumps:
+                for i in range(size):
+                    rows[candidate, i] = centre[i] + rows[near + _V, i]
+                at = np.int64(rows.ctypes.data) + 8 * size * candidate
+                density = call_target(target[0], at, at + 8 * size, target[1])
+                log_ratio = density - log_density + kinetic
+                for i in range(size):
+                    log_ratio -= 0.5 * rows[spare, i] * rows[far, i]
+            else:
+                _start_at(rows, chosen, near, metric, rank)
+                time = tuning[FLIGHT_TIME] * (0.5 + rng.random())
+                parts = one + np.int64(time / tuning[FLIGHT_STEP] - 0.5)
+                step = tuning[FLIGHT_STEP] * (0.9 + 0.2 * rng.random())
+                density, reached = _fly(target, metric, rank, centre, rows, step, parts)
+                calls, log_ratio = calls + parts, kinetic - log_density - reached
+                _copy(rows, near + _X, candidate)
+                _copy(rows, near + _G, candidate + 1)
+            if leaves and log_ratio > -np.inf:
+                accepted += math.exp(min(log_ratio, 0.0))
             if rng.random() < math.exp(log_ratio):
                 chosen, candidate, log_density = candidate, chosen, density
-                accepted += 1
         if signals[STOP]:
             return
 
@@ -203,7 +247,7 @@ def run_chain(
         energy = near_energy = far_energy = candidate_energy = start_energy
         candidate_density = log_density
         time = tuning[STEP] * (0.9 + 0.2 * rng.random())
-        weight, depth, trouble, ended = 1.0, 0, 0, jumps > 0
+        weight, depth, trouble, ended = 1.0, 0, 0, leaves > 0
 
         while depth < deepest and not ended:
             if rng.random() < 0.5:

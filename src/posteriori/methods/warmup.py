@@ -11,7 +11,17 @@ from posteriori.methods.nuts import USUAL_DEPTH, Chains
 from posteriori.methods.sampler import Report, Run
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
-from posteriori.methods.trajectory import ACCEPTANCE, FLIGHT_STEPS, FLIGHTS, GAIN_COUNT, JUMPS, STEP
+from posteriori.methods.trajectory import (
+    ACCEPTANCE,
+    DRAWS_PER_TRAJECTORY_IN_FLIGHT,
+    FLIGHT_STEP,
+    FLIGHT_TIME,
+    FLIGHTS,
+    FLIGHTS_ALONE,
+    GAIN_COUNT,
+    JUMPS,
+    STEP,
+)
 
 _APPROACH_DRAWS = 8
 _MOST_APPROACH_WINDOWS = 30
@@ -25,10 +35,14 @@ _NEGLIGIBLE = 30.0
 _DEAR = 100_000  # instructions per gradient
 _CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 _FLIGHT_SHARE = 0.55  # the mean length of a flight, against that of a trajectory
+_SAFE_STEP, _LONG_STEP = 0.9, 1.5  # of a flight, against that of a trajectory
+# Times, in which the Gaussian's period is 2π. The first has a margin for directions that are wider.
+_QUARTER_TURN, _LONGEST_NEAR_GAUSSIAN = 1.9, 7.5
+_TRIAL_DRAWS, _NEARLY_ALL = 20, 0.92
 
 
 class Nuts(Chains):
-    """NUTS as a `Sampler`. With `plan`, a draw may be a jump, or begin with flights."""
+    """NUTS as a `Sampler`. With `plan`, a draw may be a jump, a flight, or begin with flights."""
 
     def __init__(
         self, target: Target, starts: np.ndarray, generators: list[np.random.Generator], plan: bool
@@ -48,8 +62,13 @@ class Nuts(Chains):
                 "from that Gaussian, which are cheaper and just as exact."
             )
         if flights := int(self.tuning[0, FLIGHTS]):
-            moves = f"{flights} plain Hamiltonian move{'s' * (flights > 1)}"
+            moves = f"{flights} short Hamiltonian move{'s' * (flights > 1)}"
             steps.append(f"Trajectories were cheap, so each came after {moves}.")
+        if self.tuning[0, FLIGHTS_ALONE]:
+            steps.append(
+                "The posterior is not far from a Gaussian, so 4 draws in 5 were made by short "
+                "Hamiltonian moves that follow it, which are cheaper and just as exact."
+            )
         if moved:
             steps.append("Moved chains that began in a region of negligible probability.")
         return steps
@@ -72,7 +91,12 @@ def warm_up(
         report(0.0)
         return runs[-1]
 
-    chains.tuning[:, [ACCEPTANCE, JUMPS, FLIGHTS]] = TARGET_ACCEPTANCE[careful], 0, 0
+    chains.tuning[:, [ACCEPTANCE, JUMPS, FLIGHTS, FLIGHTS_ALONE]] = (
+        TARGET_ACCEPTANCE[careful],
+        0,
+        0,
+        0,
+    )
     moved, size = 0, chains.target.size
     for window in range(_MOST_APPROACH_WINDOWS):
         last = run(_APPROACH_DRAWS if window else _APPROACH_DRAWS // 2, min(2 + 2 * window, 6), 0)
@@ -99,9 +123,11 @@ def warm_up(
             break
     share_metric(chains, runs[-2:])
     last = run(max(24, count // 2), USUAL_DEPTH, 20)
+    share_step(chains, last)
     if plan and settled:
         _plan_draws(chains, runs[-2], last)
-    share_step(chains, last)
+        if not chains.jumps and chains.cost_per_draw > _CHEAP:
+            runs += _try_flights(chains, workers, last)
     return sum(each.draws.shape[1] for each in runs), moved
 
 
@@ -132,9 +158,30 @@ def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
     if spread >= most:
         budget = _CHEAP if spread > 0.6 else _CHEAP / 4
         flights = np.clip((budget / chains.cost_per_draw - 1) // _FLIGHT_SHARE, 0, 3)
-        steps = _FLIGHT_SHARE * np.mean(2 ** held_out.statistics["depth"])
-        chains.tuning[:, [FLIGHTS, FLIGHT_STEPS]] = flights, steps
+        step = chains.tuning[0, STEP]
+        time = _FLIGHT_SHARE * step * np.mean(2 ** held_out.statistics["depth"])
+        chains.tuning[:, [FLIGHTS, FLIGHT_STEP, FLIGHT_TIME]] = flights, _SAFE_STEP * step, time
     chains.tuning[:, JUMPS] = 1 if spread < 0.08 else 2 if spread < most else 0
+
+
+def _try_flights(chains: Chains, workers: Workers, last: Run) -> list[Run]:
+    """Let flights with long steps make most draws, if nearly all are accepted in a trial.
+
+    Trajectories that take much longer than the Gaussian's half period show wider directions, in
+    which flights would crawl.
+    """
+    step = chains.tuning[0, STEP]
+    if step * np.mean(2 ** last.statistics["depth"]) > _LONGEST_NEAR_GAUSSIAN:
+        return []
+    chains.tuning[:, [FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME]] = (
+        1,
+        _LONG_STEP * step,
+        _QUARTER_TURN,
+    )
+    trial = chains.run(_TRIAL_DRAWS, workers, lambda _: None)
+    flown = np.arange(_TRIAL_DRAWS) % DRAWS_PER_TRAJECTORY_IN_FLIGHT > 0
+    chains.tuning[:, FLIGHTS_ALONE] = trial.statistics["acceptance"][:, flown].mean() > _NEARLY_ALL
+    return [trial]
 
 
 def share_metric(chains: Chains, runs: list[Run]) -> None:
