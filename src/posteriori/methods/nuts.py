@@ -35,6 +35,7 @@ class Chains:
         self.tuning[:, trajectory.STEP] = 0.25
         self.centre = np.zeros(target.size)  # of the Gaussian that jumps are drawn from
         self.gradients_per_draw = 8.0
+        self.thinning = 1  # trajectories per kept draw
         self.left: list[np.ndarray] = []  # places from which chains were moved
 
     @property
@@ -94,6 +95,8 @@ class Chains:
     ) -> Run:
         """Move every chain `count` times; with `tune`, adapt the step and keep the gradients."""
         chains, size = self.positions.shape
+        thinning = 1 if tune else self.thinning
+        count *= thinning
         draws = np.empty((chains, count, size))
         gradients = np.empty((chains, count if tune else 0, size))
         statistics = np.empty((chains, count, len(trajectory.STATISTICS)))
@@ -119,4 +122,9 @@ class Chains:
         self.positions = draws[:, -1].copy()
         named = dict(zip(trajectory.STATISTICS, np.moveaxis(statistics, -1, 0), strict=True))
         self.gradients_per_draw = named["gradients"].mean()
+        if thinning > 1:
+            blocks = {name: x.reshape(chains, -1, thinning) for name, x in named.items()}
+            named = {name: x[..., -1] for name, x in blocks.items()}
+            named |= {"gradients": blocks["gradients"].sum(2), "trouble": blocks["trouble"].max(2)}
+            draws = np.ascontiguousarray(draws[:, thinning - 1 :: thinning])
         return Run(draws, gradients, named)

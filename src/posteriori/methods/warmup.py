@@ -56,6 +56,10 @@ class Nuts(Chains):
             f"Ran NUTS in {len(self.positions)} chains with a {self.metrics[0].kind} metric, "
             f"after {draws} warm-up draws each."
         ]
+        if self.plan and careful:  # flights are no help in the narrow places that call for care
+            self.thinning = int(np.clip(4 * _CHEAP // self.cost_per_draw, 1, 3))
+        if self.thinning > 1:
+            steps.append(f"Trajectories were cheap, so each draw took {self.thinning}.")
         if self.jumps:
             steps.append(
                 "The posterior is nearly Gaussian, so 9 draws in 10 were made by Metropolis jumps "
