@@ -115,10 +115,10 @@ class Layout:
         blocks = [] if self.factors else list(map(block_of, self.shared))
         self.ridge = ridge_of(blocks, self.rows, self.width)
 
-    def table(self, beside: int = 0, of_batch: bool = False) -> np.ndarray:
-        """The shared columns and the response, if they fit in memory with so many more `beside`."""
+    def _table(self, of_batch: bool) -> np.ndarray:
+        """The shared columns and the response, if they fit in memory."""
         linear, too_few = self.linear, 4 * self.given > max(self.rows, 20) and not of_batch
-        if self.rows * (self.width + beside) > _MOST_DESIGN_NUMBERS or too_few:
+        if self.rows * self.width > _MOST_DESIGN_NUMBERS or too_few:
             raise Unsuitable
         table, start = np.zeros((self.rows, self.width + 1), order="F"), 0
         for each in [*self.shared, *linear.others]:
@@ -136,7 +136,7 @@ class Layout:
 
         Those `of_batch` are worth making however few its rows are.
         """
-        table = self.table(of_batch=of_batch)
+        table = self._table(of_batch)
         own = factor.columns(self.linear.row_scale) if factor else []
         groups = np.maximum(factor.groups, 0) if factor else np.zeros(0, int)
         squares = squares_of_rows(groups, factor.levels if factor else 0, own, table)
