@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from posteriori.blas import one_blas_thread
 from posteriori.model import Model
@@ -11,11 +11,12 @@ from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.guards import guarded
 from posteriori.reductions.latents import collapse_latents
 from posteriori.reductions.rates import collapse_rates
-from posteriori.reductions.reduction import Reduction, Values
+from posteriori.reductions.reduction import Reduction, chained
 from posteriori.reductions.series import collapse_series, paths_of
+from posteriori.reductions.walks import as_paths
 
 _IN_ORDER = (
-    collapse_series,
+    partial(as_paths, collapse_series),
     collapse_gaussians,
     merge_equal_rows,  # before the two that keep their rows, but out of its sight
     collapse_latents,
@@ -47,16 +48,11 @@ def ease(model: Model) -> Reduction | None:
     from posteriori.reductions.guiding import guide_series  # both load LLVM
     from posteriori.reductions.recentre import recentre
 
-    if not paths_of(model) or (first := _attempt(guide_series, model)) is None:
+    guided = partial(as_paths, lambda each: guide_series(each) if paths_of(each) else None)
+    if (first := _attempt(guided, model)) is None:
         return _attempt(recentre, model)
-    if (second := _attempt(recentre, first.model)) is None:
-        return first
-
-    def restore(values: Values, *args: Any) -> Values:
-        inner = second.restore(values, *args)
-        return inner | first.restore(values | inner, *args)
-
-    return Reduction(second.model, f"{first.step} {second.step}", restore)
+    second = _attempt(recentre, first.model)
+    return first if second is None else chained(first, second)
 
 
 __all__ = ["Reduction", "ease", "reduce"]

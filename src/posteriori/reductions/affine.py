@@ -1,12 +1,12 @@
 """Reading an expression as a constant plus known multiples of other expressions' elements."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from posteriori.graph import Node, Shape, topological
-from posteriori.graph.structure import positions_of
+from posteriori.graph.structure import positions_of, take
 from posteriori.graph.traverse import dependents
 
 # Beyond these, an expression counts as non-linear.
@@ -23,6 +23,10 @@ class Term(NamedTuple):
     scale: Node | None
     columns: np.ndarray
     weights: np.ndarray
+
+    def applied(self, value: Node) -> Any:
+        """What the term adds to each element, given the value of `scale * atom`."""
+        return (take(value, self.columns) * self.weights).sum(1)
 
     def add_to(self, matrix: np.ndarray) -> None:
         """Add the term to a dense matrix with a column for each element of the atom."""
@@ -125,7 +129,7 @@ class _Reader:
     def _scaled(self, node: Node, x: Node, factor: Node) -> Affine | None:
         """`x` times an expression: one number, or one for each element of a bare symbol."""
         form = self.broadcast(x, node.shape)
-        if form.offset.any() or (factor.size > 1 and len(form.terms) > 1):
+        if factor.size > 1 and len(form.terms) > 1:
             return None
         terms = []
         for term in form.terms:
@@ -138,7 +142,10 @@ class _Reader:
             if term.scale is not None:
                 scale = self.products.setdefault((id(term.scale), id(factor)), term.scale * scale)
             terms.append(term._replace(scale=scale))
-        return Affine(form.offset, tuple(terms))
+        scaled = Affine(np.zeros(node.size), tuple(terms))
+        if not form.offset.any():
+            return scaled
+        return _plus(scaled, self.broadcast(factor, node.shape).times(form.offset))
 
     def _where(self, node: Node, condition: Node, a: Node, b: Node) -> Affine | None:
         if condition.op != "constant":

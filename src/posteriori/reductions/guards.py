@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from posteriori.distributions.array_supports import REAL_VECTORS
-from posteriori.distributions.supports import REAL
+from posteriori.distributions.supports import POSITIVE, REAL
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.model import Model, Unknown
 
@@ -29,16 +29,25 @@ def guarded(model: Model, removed: Iterable[Unknown]) -> Model:
     if not limited:
         return model
     parameters = [value for _, value in limited]
-    used = symbols_in(parameters)
-    within = {x.symbol: _within_support(x) for x in model.unknowns if x.symbol in used}
     doubts = [
         condition
-        for (domain, value), possible in zip(limited, substitute(parameters, within), strict=True)
+        for (domain, value), possible in zip(limited, _possible(model, parameters), strict=True)
         if domain.condition(possible) is not None
         if (condition := domain.condition(value)) is not None
     ]
     factors = (as_node(np.sum(np.where(each, 0.0, np.nan))) for each in doubts)
     return replace(model, factors=(*model.factors, *factors))
+
+
+def is_positive(model: Model, value: Node) -> bool:
+    """Whether the priors' supports prove an expression to be above 0."""
+    return POSITIVE.condition(_possible(model, [value])[0]) is None
+
+
+def _possible(model: Model, values: list[Node]) -> list[Node]:
+    used = symbols_in(values)
+    within = {x.symbol: _within_support(x) for x in model.unknowns if x.symbol in used}
+    return substitute(values, within)
 
 
 def _within_support(unknown: Unknown) -> Node:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,16 @@ class Reduction:
     model: Model
     step: str
     restore: Restore = lambda values, count, rng, workers: {}
+
+
+def chained(first: Reduction, second: Reduction) -> Reduction:
+    """One reduction from two, of which the second applies to the model that the first left."""
+
+    def restore(values: Values, *args: Any) -> Values:
+        inner = second.restore(values, *args)
+        return inner | first.restore(values | inner, *args)
+
+    return Reduction(second.model, f"{first.step} {second.step}", restore)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -18,7 +18,6 @@ from posteriori.graph import (
     symbol,
     symbols_in,
 )
-from posteriori.graph.structure import take
 from posteriori.model import Model, Unknown
 from posteriori.reductions.affine import Term
 from posteriori.reductions.blocks import Block
@@ -212,8 +211,7 @@ def require_small_filter(linear: LinearGaussian, space: StateSpace) -> None:
 
 def contribution(regressors: Sequence[Regressor]) -> Any:
     """What some regressors add to each row."""
-    parts = [(each.value, term) for each in regressors for term in each.terms]
-    return sum(((take(x, term.columns) * term.weights).sum(1) for x, term in parts), 0.0)
+    return sum((term.applied(each.value) for each in regressors for term in each.terms), 0.0)
 
 
 def _pooled(linear: LinearGaussian, paths: set[Node]) -> LinearGaussian:
