@@ -171,3 +171,11 @@ def test_the_help_imports_nothing_heavy():
         "assert not {'scipy', 'pandas', 'numba', 'llvmlite', 'rich.console'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_dot_leaves_out_the_column_of_the_segments(tmp_path, capsys):
+    rows = [f"{site},{x},{x * x % 7}" for site in "ns" for x in range(8)]
+    path = write(tmp_path, "\n".join(["site,x,y", *rows]))
+    assert main(["fit", path, "y ~ .", "--by", "Site", "--json"]) == 0
+    found = strict_json(capsys.readouterr().out)["segments"]["n"]["summary"]
+    assert list(found) == ["Intercept", "x", "sigma"]

@@ -40,11 +40,28 @@ def test_a_missing_label_is_no_level(labels):
         ([str(2**53 + 1)], [2**53, 2**53 + 1], [1]),
         (np.array(["2024-01-02"], "M8[ns]"), ["2024-01-01", "2024-01-02"], [1]),
         (["a"], [], [-1]),
+        (["1", "2.0", "0.5"], ["0.5", "1.0", "2"], [1, 2, 0]),
+        (["a:1", "1.0:b", "v1"], ["1:b", "a:1.0", "v1.0"], [1, 0, -1]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*only zeros differ")
 def test_given_levels_match_exactly_first_and_then_by_value(labels, levels, codes):
     found_levels, found = encode(labels, levels)
     assert (found_levels.tolist(), found.tolist()) == (levels, codes)
+
+
+@pytest.mark.parametrize(
+    ("label", "level"), [(7, "007"), ("070", 70), ("0.50", "0.5"), ("a:7", "a:07"), (0, "00")]
+)
+def test_a_label_that_lost_or_gained_zeros_is_new_with_a_warning(label, level):
+    with pytest.warns(UserWarning, match=f"{label!r} is not taken for the label {level!r}"):
+        assert encode([label], [level])[1] == -1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("labels", [[70], ["7.07"], ["a07"], ["7", "007"]])
+def test_other_new_labels_give_no_warning(labels):
+    assert encode(labels, ["007", "7.7", "a7"])[1][0] == -1
 
 
 def test_codes_keep_the_shape_of_the_labels():

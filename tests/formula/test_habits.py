@@ -1,9 +1,12 @@
 """What users of other libraries type first either works or names the remedy."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import posteriori as po
+from posteriori.data import read_table
+from posteriori.formula import formula_recipe
 
 DATA = {"k": [1, 0, 4, 2, 7, 3], "soil": list("abcabc"), "x": [1, 2, 3, 4, 5, 7]}
 
@@ -49,3 +52,107 @@ def test_dropped_rows_are_named_as_a_spreadsheet_numbers_them(tmp_path):
     frame.to_excel(tmp_path / "book.xlsx", index=False, startrow=3)
     post = po.fit("k ~ x", tmp_path / "book.xlsx", seed=1)
     assert "row 2, counting from 0 (line 7 of the file)" in post.explain()
+
+
+def model_of(formula, data=None, **options):
+    return formula_recipe(formula, **options).build(read_table(HABITS if data is None else data))
+
+
+HABITS = DATA | {
+    "n": [3, 5, 9, 4, 8, 6],
+    "dead": [1, 0, 1, 1, 0, 1],
+    "side": ["none", "right", "left", "none", "right", "none"],
+    "flag": [0, 1, -1, 0, 1, 0],
+    "day": np.arange("2020-01-30", "2020-02-05", dtype="M8[D]"),
+}
+TRIALS = "cbind(k, n - k) ~ x", {"family": "binomial"}
+SAME = [
+    ("k | trials(n) ~ x", {"family": "binomial"}, *TRIALS),
+    ("p(k, n) ~ x", {"family": "binomial()"}, *TRIALS),
+    ("k/n ~ x", {"family": "binomial", "weights": "n"}, *TRIALS),
+    ("k | trials(9) ~ x", {"family": "binomial"}, "cbind(k, 9 - k) ~ x", TRIALS[1]),
+    (
+        "k | trials(n) + weights(x) ~ x",
+        {"family": 'binomial(link = "probit")'},
+        TRIALS[0],
+        {"family": "binomial", "link": "probit", "weights": "x"},
+    ),
+    ("k | se(x) ~ 1", {}, "k ~ 1", {"se": "x"}),
+    ("n | cens(1 - dead) ~ x", {}, "n ~ x", {"censored": "dead == 0"}),
+    ("Surv(n, dead) ~ x", {}, "n ~ x", {"censored": "dead == 0"}),
+    ("censored(n, side) ~ x", {}, "n ~ x", {"censored": "flag"}),
+    ("soil['a'] ~ x", {"family": "bernoulli"}, "soil == 'a' ~ x", {"family": "bernoulli"}),
+    ("k ~ C(soil, Treatment('b')) + Q('x')", {}, "k ~ C(soil, ref='b') + x", {}),
+    ("k ~ x + soil %in% c('a', 'c', 'a')", {}, "k ~ x + (soil != 'b')", {}),
+    ("k ~ soil + x %in% soil", {}, "k ~ soil / x", {}),
+    ("k ~ I(2 * x %% 2)", {}, "k ~ I(2 * (x - 2 * floor(x / 2)))", {}),
+    ("k ~ I(day >= '2020-02-01')", {}, "k ~ I(x > 2)", {}),
+    ("k ~ (x - 1) + soil", {}, "k ~ 0 + x + soil", {}),
+    ("k ~ (0 + x) + soil", {}, "k ~ 0 + x + soil", {}),
+]
+
+
+@pytest.mark.parametrize(("habit", "its_options", "own", "options"), SAME)
+def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
+    habit, its_options, own, options, tmp_path
+):
+    po.fit(habit, HABITS, **its_options, seed=1).save(tmp_path / "a.fit")
+    theirs, ours = po.load(tmp_path / "a.fit"), po.fit(own, HABITS, **options, seed=1)
+    np.testing.assert_allclose(theirs.summary()["mean"], ours.summary()["mean"])
+    np.testing.assert_allclose(*(x.predict(HABITS, noise=False).mean for x in (theirs, ours)))
+    assert theirs.update(HABITS | {"k": [2, 1, 3, 3, 5, 4]}).rows == 12
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("k ~ x + n > 7", {}, "a single test of a sum"),
+        ("k ~ n > 3 & x > 2 + dead", {}, "a single test of a sum"),
+        ("k ~ (x - 1) * soil", {}, "at the end of the formula"),
+        ("k ~ ifelse(log(x - 3) > 0, 1, 0)", {}, "is nan in row 0"),
+        ("Surv(n, dead + 1) ~ x", {}, "is 2 in row 0.*dead \\+ 1 == 2"),
+        ("k | weights(n) ~ x", {"weights": "x"}, "leave that option out"),
+        ("k | se(x, sigma = TRUE) ~ 1", {}, "give it a prior"),
+        ("k | weights(n) + weights(x) ~ 1", {}, "each stand once"),
+        ("k | trials(n) ~ x", {}, "choose the family binomial"),
+        ("k ~ x", {"family": "poisson(log)", "link": "identity"}, "leave link= out"),
+        ("k ~ bs(x, df=4)", {}, r"Write s\(x\)"),
+        ("k ~ poly(x, 2, raw=TRUE)", {}, "for raw powers"),
+        ("k ~ I(x > '2020-01-01')", {}, "needs dates such as 2024-01-31, unlike 'x'"),
+    ],
+)
+def test_a_habit_that_would_mean_something_else_is_refused(formula, options, message):
+    with pytest.raises((po.ModelError, po.DataError), match=message):
+        model_of(formula, **options)
+
+
+def test_a_dot_knows_a_column_by_any_spelling():
+    assert list(model_of("k ~ . + X - Soil", DATA).recorded) == ["Intercept", "X", "sigma"]
+
+
+def test_fractions_in_a_file_are_levels_in_the_order_of_their_values(tmp_path):
+    frame = pd.DataFrame(DATA).assign(dose=[10, 2.5, 5] * 2)
+    frame.to_csv(path := tmp_path / "a.csv", index=False)
+    assert list(model_of("k ~ C(dose)", path).recorded)[1:3] == ["dose[T.5.0]", "dose[T.10.0]"]
+    ours, theirs = (po.fit("dose ~ x", each, family="ordinal", seed=1) for each in (path, frame))
+    np.testing.assert_array_equal(ours.predict().draws, theirs.predict().draws)
+
+
+@pytest.mark.parametrize("term", ["(1 | dose)", "(1 | soil:dose)", "C(dose)"])
+def test_a_dose_is_the_same_label_whichever_program_wrote_it(term, tmp_path):
+    frame = pd.DataFrame(DATA).assign(dose=[0.5, 1, 2] * 2)
+    frame.to_csv(by_pandas := tmp_path / "a.csv", index=False)
+    frame.to_csv(by_r := tmp_path / "b.csv", index=False, float_format="%g")
+    post = po.fit(f"k ~ {term}", by_pandas, seed=1)
+    for rows in (frame, by_r):
+        expected = post.predict(noise=False).mean
+        np.testing.assert_allclose(post.predict(rows, noise=False).mean, expected)
+        assert len(post.update(rows).summary()) == len(post.summary())
+
+
+def test_ids_that_lost_their_zeros_are_noticed(tmp_path):
+    pd.DataFrame(DATA).assign(id=["01", "02", "03"] * 2).to_csv(path := tmp_path / "a.csv")
+    post = po.fit("k ~ (1 | id)", path, seed=1)
+    for use in (post.predict, post.update):
+        with pytest.warns(UserWarning, match="1 is not taken for the label '01'"):
+            use(pd.read_csv(path))

@@ -106,7 +106,10 @@ def fit(
             status = wanted.deliver(posterior)
         else:
             table = read_table(data)
-            used = recipe.plan(table).used
+            offered, splitting = table, table.select([by])
+            if recipe.statement.has_dot and not any(name in splitting for name in recipe.columns):
+                offered = table.select(name for name in table.names if name not in splitting)
+            used = recipe.plan(offered).used
             quietly = partial(_fitted, recipe, replace(settings, progress=False))
             status = fit_segments(table, used, by, quietly, wanted, file, client)
     raise typer.Exit(status)

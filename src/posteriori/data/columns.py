@@ -1,7 +1,7 @@
 """Columns that convert when first used: read from a source, cut from one, or joined."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal
 
@@ -250,12 +250,24 @@ def _join_labels(arrays: list[np.ndarray]) -> np.ndarray:
     joined = np.concatenate([array.astype(object) for array in arrays])
     items = joined.ravel().tolist()
     kinds = set(map(type, items)) - {type(None)}
-    if str in kinds and len(kinds) > 1:  # the store 1 of one file is the store "1" of another
-        texts = [item for item in dict.fromkeys(items) if isinstance(item, str)]
-        others = [item for item in dict.fromkeys(items) if not isinstance(item, str | None)]
-        codes = encode(others, texts)[1]
-        name = {x: texts[i] if i >= 0 else str(x) for x, i in zip(others, codes, strict=True)}
-        items = [name.get(item, item) for item in items]
+    if str in kinds:  # the store 1 of one file is the store "1", or "1.0", of another
+        first, later = (
+            dict.fromkeys(x) for x in (items[: arrays[0].size], items[arrays[0].size :])
+        )
+        name = _respelled(_texts(later), _texts(first))
+        texts = _texts(first | dict.fromkeys(name.values()))
+        name |= _respelled([x for x in first | later if not isinstance(x, str | None)], texts)
+        items = list(map(name.get, items, items))
     elif kinds == {int, float}:
         items = [None if item is None else float(item) for item in items]
     return label_array(items).reshape(joined.shape)
+
+
+def _texts(labels: Iterable[Any]) -> list[str]:
+    return [each for each in labels if isinstance(each, str)]
+
+
+def _respelled(labels: list[Any], known: list[str]) -> dict[Any, str]:
+    """Each label as the known text that it finds, or else as text of its own."""
+    codes = encode(label_array(labels), label_array(known))[1].tolist()
+    return {x: known[i] if i >= 0 else str(x) for x, i in zip(labels, codes, strict=True)}

@@ -1,6 +1,7 @@
 """Group labels to integer codes."""
 
 import re
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,6 +11,9 @@ from posteriori.errors import DataError
 
 # No leading zero: 007 is a code, not the number 7.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?")
+# Within a label, which may be a pair such as a:1.0, the zeros that another program may drop.
+_POINT_ZERO = re.compile(r"(?<![^:])(-?[0-9]+)\.0+(?![^:])")
+_ANY_ZEROS = re.compile(r"(?<![^:])0*([0-9]+?)(?:\.0*|(\.[0-9]*?[1-9])0*)?(?![^:])")
 _TRUTH = {"true": True, "false": False}
 
 
@@ -18,7 +22,8 @@ def encode(labels: Any, levels: Any = None) -> tuple[np.ndarray, np.ndarray]:
 
     Without `levels` they are the sorted distinct labels. A missing label, or one that is not
     among the given levels, gets the code -1. Where nothing matches exactly, a number and its
-    spelling (1, 1.0 and "1") find the same level.
+    spellings (1, 1.0, "1" and "1.0") find the same level. Other zeros count, as in "007" and
+    "1.10", with a warning if only they keep a label from a level.
     """
     labels = _as_labels(labels)
     distinct, codes = _sorted_distinct(labels.ravel())
@@ -90,13 +95,35 @@ def _positions(distinct: np.ndarray, levels: np.ndarray) -> np.ndarray:
         spelled: dict[Hashable, int] = {}
         for i, level in enumerate(known):
             if isinstance(level, str):
-                value = _value_of(level)
-                spelled[value] = -1 if value in spelled else i  # "1.1" and "1.10": neither
+                for key in {_value_of(level), _POINT_ZERO.sub(r"\1", level)}:
+                    spelled[key] = -1 if key in spelled else i  # "1.1" and "1.10": neither
         for i, label in enumerate(labels):
-            if found[i] < 0:
-                is_text = isinstance(label, str)
-                found[i] = exact.get(_value_of(label), -1) if is_text else spelled.get(label, -1)
+            if found[i] < 0 and isinstance(label, str):
+                respelled = spelled.get(_POINT_ZERO.sub(r"\1", label), -1)
+                found[i] = exact.get(_value_of(label), respelled)
+            elif found[i] < 0:
+                found[i] = spelled.get(label, -1)
+        _warn_of_zeros(labels, known, found)
     return np.array(found, np.int64)
+
+
+def _warn_of_zeros(labels: list[Any], known: list[Any], found: list[int]) -> None:
+    """A spreadsheet or pandas makes 7 of the id 007, which would pass for a new group."""
+    bare = {_without_zeros(x): x for x, i in zip(labels, found, strict=True) if i < 0}
+    taken = set(found)  # labels that hold both spellings tell them apart
+    for i, level in enumerate(known if bare else ()):
+        if i not in taken and (key := _without_zeros(level)) in bare and str(bare[key]) != level:
+            warnings.warn(
+                f"{bare[key]!r} is not taken for the label {level!r}, although only zeros differ. "
+                "If they mean the same, read both tables in the same way, with labels as text.",
+                stacklevel=1,
+            )
+            return
+
+
+def _without_zeros(label: Any) -> str:
+    text = str(label)
+    return _ANY_ZEROS.sub(r"\1\2", text) if "0" in text else text
 
 
 def _value_of(text: str) -> Hashable:

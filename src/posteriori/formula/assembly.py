@@ -11,7 +11,13 @@ import numpy as np
 from posteriori.distributions import Binomial, Censored, Distribution, Normal, StudentT
 from posteriori.errors import DataError
 from posteriori.formula.families import FAMILIES, INVERSE_LINKS, Parameter
-from posteriori.formula.outcome import Outcome, are_numbers, centre_and_spread, read_outcome
+from posteriori.formula.outcome import (
+    Outcome,
+    are_numbers,
+    censoring,
+    centre_and_spread,
+    read_outcome,
+)
 from posteriori.formula.predictor import Predictor, offset_of
 from posteriori.formula.priors import Priors, Scale
 from posteriori.formula.ratings import Rated
@@ -166,10 +172,7 @@ class Assembly:
         return distribution
 
     def _censored(self, distribution: Distribution, tree: Tree) -> Distribution:
-        """1 flags a row whose true value is at least the recorded one; -1, at most that."""
-        flags = self.rows.numbers(tree)
-        needs = "1 (at least this), 0 (exact) or -1 (at most this); try a test such as status == 2"
-        self.rows.require(tree.text, flags, np.isin(flags, (-1, 0, 1)), needs)
+        flags = censoring(tree, self.rows)
         right, left = flags == 1, flags == -1
         found = self.rows.moments("the censored rows", np.stack([right, left], 1) * 1.0, False)
         above, below = np.rint(found.mean * found.count).astype(int)

@@ -1,5 +1,6 @@
 """The table of outcome families, with their links and their further parameters."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -109,11 +110,17 @@ _OTHER_NAMES = {
         "zero_inflated_negative_binomial",
     ),
 }
+# As in R: binomial(link = "probit")
+_CALLED = re.compile(r"""(\w+) *\( *(?:link *= *)?["']?(\w*)["']? *\)""")
 
 
 def family_and_link(family: Any, link: Any) -> tuple[str, str]:
     """The names of a family and its link, checked."""
     name = "gaussian" if family is None else str(family).lower().replace("-", "_")
+    if called := _CALLED.fullmatch(name):
+        if called[2] and link not in (None, called[2]):
+            raise ModelError(f"The family {family} has a link, so leave link= out.")
+        name, link = called[1], called[2] or link
     name = _OTHER_NAMES.get(name, name)
     if name not in FAMILIES:
         raise ModelError(f"There is no family {family!r}. {suggest(family, FAMILIES, 20)}")

@@ -31,7 +31,7 @@ _OF_ONE: dict[str, Callable[..., Any]] = {
 OF_ROWS: dict[str, Callable[..., Any]] = _OF_ONE | {
     "pmin": np.minimum,
     "pmax": np.maximum,
-    "ifelse": lambda test, yes, no: np.where(test != 0, yes, no),
+    "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
 }
 OPERATORS: dict[str, Callable[..., Any]] = {
     "()": np.positive,
@@ -40,6 +40,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
+    "%%": np.mod,
 }
 TESTS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
@@ -59,17 +60,35 @@ FACTORS = ("C", "factor", "relevel")
 _SIGNATURES = {
     **dict.fromkeys((*_OF_ONE, *SUMMARIES, "center", "scale", "days"), "x"),
     **dict.fromkeys(("pmin", "pmax"), "x y"),
-    **dict.fromkeys(FACTORS, "x ref? levels?"),
+    **dict.fromkeys(FACTORS, "x ref? levels? ordered?"),
     "ifelse": "test yes no",
     "poly": "x degree",
     "s": "x k?",
     "gp": "x nu? lengths? over?",
     "cbind": "successes failures",
+    "Surv": "time event",
+}
+# What to write for the functions and arguments of other libraries.
+_INSTEAD = {
+    **dict.fromkeys(("bs", "ns", "cr", "cc", "rcs"), "s(x), or s(x, k=20) for more knots"),
+    **dict.fromkeys(("te", "ti", "t2"), "s(a) + s(b) + a:b; a curve has one variable"),
+    **dict.fromkeys(("as.numeric", "as.integer"), "the column itself, or a test such as I(x > 0)"),
+    **dict.fromkeys(("mvbind", "bf"), "one outcome, as in y ~ x; sigma ~ x"),
+    "hsgp": "gp(x)",
+    "gr": "(1 | g)",
+    "interaction": "a:b",
+    "mo": "C(x), with an effect for each level",
+    "standardize": "scale(x)",
+    "scale": "scale(x), or center(x) to keep the units",
+    "log": "log(x), log2(x) or log10(x)",
+    "poly": "poly(x, degree), or x + I(x^2) for raw powers",
 }
 
 
 def arguments(call: Tree) -> dict[str, Tree]:
     """A call's arguments by name, in the function's own order."""
+    if call.value not in _SIGNATURES and call.value in _INSTEAD:
+        raise ModelError(f"A formula cannot call {call.value!r}. Write {_INSTEAD[call.value]}.")
     if call.value not in _SIGNATURES:
         raise ModelError(
             f"A formula cannot call {call.value!r}; compute it as a column of the data. "
@@ -81,8 +100,9 @@ def arguments(call: Tree) -> dict[str, Tree]:
     given |= {each.value: each.args[0] for each in call.args if each.kind == "keyword"}
     fits = {slot for slot in slots if slot in names} <= set(given) <= set(names)
     if not fits or len(given) != len(call.args) or call.args[0].kind == "keyword":
-        usage = ", ".join(slot.replace("?", "=...") for slot in slots)
-        raise ModelError(f"Cannot read {call.text}. Write it as {call.value}({usage}).")
+        listed = ", ".join(slot.replace("?", "=...") for slot in slots)
+        usage = _INSTEAD.get(call.value, f"{call.value}({listed})")
+        raise ModelError(f"Cannot read {call.text}. Write it as {usage}.")
     return {name: given[name] for name in names if name in given}
 
 

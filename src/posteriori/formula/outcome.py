@@ -64,6 +64,23 @@ def read_outcome(left: Tree, family: str, rows: Rows, predicting: bool) -> Outco
     return Outcome(name, rows.numbers(left), notes=() if left.kind == "column" else (note,))
 
 
+def censoring(tree: Tree, rows: Rows) -> np.ndarray:
+    """1 flags a row whose true value is at least the recorded one; -1, at most that."""
+    if tree.is_call("Surv"):
+        events = rows.numbers(event := arguments(tree)["event"])
+        needs = f"1 for an event and 0 for none, or a test such as {event.text} == 2"
+        rows.require(event.text, events, np.isin(events, (0, 1)), needs)
+        return 1 - events
+    if tree.kind == "column" and rows.table.column(tree.value).dtype.kind == "O":
+        places = encode(rows.labels(tree), ["left", "none", "right"])[1]
+        if places.min() >= 0:
+            return places - 1.0
+    flags = rows.numbers(tree)
+    needs = "1 (at least this), 0 (exact) or -1 (at most this); try a test such as status == 2"
+    rows.require(tree.text, flags, np.isin(flags, (-1, 0, 1)), needs)
+    return flags
+
+
 def centre_and_spread(
     outcome: Outcome, family: str, link: str, offset: Any, rows: Rows
 ) -> dict[str, Any]:
@@ -148,7 +165,7 @@ def _events(name: str, left: Tree, rows: Rows) -> Outcome:
 
 def _categories(left: Tree, rows: Rows, ordered: bool) -> Outcome:
     first_time = f"levels of {left.text}" not in rows.memory
-    name, levels, codes = rows.factor(left)
+    name, levels, codes = rows.factor(left, by_value=ordered and not rows.declared_order(left))
     if not 2 <= len(levels) <= MOST_CATEGORIES:
         raise DataError(
             f"{name!r} has {len(levels)} different values, but an outcome of categories needs 2 "

@@ -15,7 +15,7 @@ from posteriori.formula.assembly import Assembly
 from posteriori.formula.families import FAMILIES
 from posteriori.formula.gaps import complete_rows, missing_rows
 from posteriori.formula.moments import Pool, own_rows
-from posteriori.formula.outcome import log_jacobian
+from posteriori.formula.outcome import censoring, log_jacobian
 from posteriori.formula.prior_text import write_prior
 from posteriori.formula.priors import Priors
 from posteriori.formula.statement import Statement, statement_of
@@ -84,8 +84,7 @@ class FormulaRecipe:
         """What the formula reads of a table, found from the names of its columns alone."""
         memory, options = dict(self.memory), self.statement.options(table)
         if self.statement.has_dot and _DOT not in memory:
-            taken = table.select(self.statement.taken(options))
-            memory[_DOT] = [name for name in table.names if name not in taken]
+            memory[_DOT] = self.statement.dot(table, options)
         sides = self.statement.sides(memory.get(_DOT, ()), options)
         used = self._select(table, sides, options, predicting=False)
         memory[_COLUMNS] = list(used.names)
@@ -139,7 +138,7 @@ class FormulaRecipe:
         terms = log_jacobian(left, rows)
         flags = self.statement.options(recipe.fitted).get("censored")
         # A censored row has a probability, which is the same on every scale.
-        return terms if flags is None else np.where(rows.numbers(flags) == 0, terms, 0.0)
+        return terms if flags is None else np.where(censoring(flags, rows) == 0, terms, 0.0)
 
     def to_json(self) -> dict[str, Any]:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""

@@ -8,6 +8,7 @@ from posteriori.data import Table
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.families import FAMILIES, family_and_link
 from posteriori.formula.functions import check_calls
+from posteriori.formula.habits import outcome_and_options
 from posteriori.formula.outcome import trials_of
 from posteriori.formula.prior_text import Prior
 from posteriori.formula.priors import checked_priors
@@ -48,6 +49,13 @@ class Statement:
                 trees.append(each.bare.args[-1])
         return [name for tree in trees for name in tree.columns]
 
+    def dot(self, table: Table, options: Mapping[str, Tree]) -> list[str]:
+        """The columns that a dot stands for, each spelled as in the formula if it is named."""
+        taken = table.select(self.taken(options)).columns.values()
+        named = table.select(name for tree in self.rights.values() for name in tree.columns)
+        spelled = {column: name for name, column in named.columns.items()}
+        return [spelled.get(x, name) for name, x in table.columns.items() if x not in taken]
+
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""
         taken = self.taken(options) if dot else ()
@@ -75,6 +83,11 @@ def statement_of(text: str, options: Mapping[str, Any]) -> Statement:
     for name, value in given.items():
         if not isinstance(value, str):
             raise ModelError(f"{name}= needs the name of a column, not a {type(value).__name__}.")
+    left, given = outcome_and_options(left, family, given)
+    check_calls(left)
+    if left.kind == "||" or (left.kind == "+" and not any(a.kind == "-" for a in left.args)):
+        raise ModelError(f"A formula has one outcome, not {left.text!r}. For a sum write I(a + b).")
+    left = left.bare
     if left.is_call("cbind") and family != "binomial":
         raise ModelError(f"{left.text} counts successes and failures: choose the family binomial.")
     if "se" in given and family not in ("gaussian", "student_t"):
@@ -91,19 +104,14 @@ def statement_of(text: str, options: Mapping[str, Any]) -> Statement:
 def _formulas(text: str, family: str) -> tuple[Tree, dict[str, Tree]]:
     formulas = parse(text)
     for each in formulas:
-        check_calls(each)
         tildes = sum(part.kind == "~" for part in each.walk())
         if each.kind != "~" or len(each.args) != 2 or tildes > 1 or not each.args[0].columns:
             raise ModelError(
                 f'A formula has an outcome, one ~ and the predictors, as in "y ~ x", unlike '
                 f"{each.text!r}."
             )
+        check_calls(each.args[1])
     left, right = formulas[0].args
-    if left.kind in ("|", "||") or (left.kind == "+" and not any(a.kind == "-" for a in left.args)):
-        raise ModelError(
-            f"A formula has one outcome, not {left.text!r}. For a sum write I(a + b); weights, "
-            "censoring and standard errors are options."
-        )
     rights = {LOCATION: right}
     known = [each.name for each in FAMILIES[family].parameters]
     for target, right in (each.args for each in formulas[1:]):
@@ -113,7 +121,7 @@ def _formulas(text: str, family: str) -> tuple[Tree, dict[str, Tree]]:
                 f"that of {target.text!r}. {suggest(target.text, known)}"
             )
         rights[target.text] = right
-    return left.bare, rights
+    return left, rights
 
 
 def _column_or_expression(text: str, table: Table | None) -> Tree:

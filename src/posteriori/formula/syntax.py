@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 from posteriori.errors import ModelError
@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     | (?P<name>(?:[A-Za-z_]|[^\x00-\x7f\s])(?:[A-Za-z0-9_.]|[^\x00-\x7f\s])*)
     | (?P<quoted>`[^`]+`)
     | (?P<text>"[^"]*"|'[^']*')
-    | (?P<sign>\*\*|\|\||[=!<>]=|[-+*/:^|&!<>=~()\[\],;.])
+    | (?P<sign>\*\*|\|\||%in%|%%|[=!<>]=|[-+*/:^|&!<>=~()\[\],;.])
     | (?P<stray>\S)""",
     re.VERBOSE,
 )
@@ -28,12 +28,13 @@ _BINDING = {
     **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 5),
     **dict.fromkeys(("+", "-"), 6),
     **dict.fromkeys(("*", "/"), 7),
-    ":": 8,
-    "^": 9,
+    **dict.fromkeys(("%in%", "%%"), 8),
+    ":": 9,
+    "^": 10,
 }
 _PREFIX_BINDING = {"~": 1, "!": 4, "-": 7, "+": 7}
 _OTHER_NAMES = {
-    "as.factor": "factor",
+    **dict.fromkeys(("as.factor", "as.ordered", "ordered"), "factor"),
     "ceiling": "ceil",
     "maximum": "pmax",
     "minimum": "pmin",
@@ -149,6 +150,7 @@ class _Parser:
                 self.advance()
                 right = self.expression(binding - (sign == "^"))
                 left = self.tree(sign, None, [left, right], start)
+                left = _membership(left) if sign == "%in%" else left
         self.nesting -= 1
         return left
 
@@ -180,13 +182,22 @@ class _Parser:
         if kind == "name" and (name := text.removeprefix("np.")) in _CONSTANTS:
             return Tree("number", _CONSTANTS[name], (), text)
         if kind in ("name", "quoted"):
-            return column(text.strip("`"))
+            named = column(text.strip("`"))
+            if self.after_next.kind == "text" and self.accept("["):  # Bambi's y["yes"]
+                label = self.operand()
+                self.close("]")
+                return self.tree("==", None, [named, label], start)
+            return named
         return Tree(kind, text[1:-1], (), text)
 
     def call(self, name: str, args: list[Tree], start: int) -> Tree:
         owner, _, method = name.rpartition(".")
         if owner and not args:  # x.mean() is mean(x)
             name, args = method, [column(owner)]
+        if name == "Q" and [each.kind for each in args] == ["text"]:  # patsy's backticks
+            return column(args[0].value)
+        if name == "Treatment" and len(args) == 1:  # patsy's reference level
+            return args[0].args[0] if args[0].kind == "keyword" else args[0]
         if name == "c":
             return self.tree("list", None, args, start)
         return self.tree("call", _OTHER_NAMES.get(name, name), args, start)
@@ -222,6 +233,18 @@ class _Parser:
             f"Cannot read {around!r}: expected {expected} at character {token.start + 1}, but "
             f"found {found}.{advice if token.kind != ')' else ''}"
         )
+
+
+def _membership(tree: Tree) -> Tree:
+    """`x %in% c(1, 2)` is I((x == 1) + (x == 2)); between terms, %in% is R's other name for `:`."""
+    variable, options = tree.args
+    if options.columns:
+        return replace(tree, kind=":")
+    listed = dict.fromkeys(options.args if options.kind == "list" else [options])
+    tests = [Tree("==", None, (variable, x), f"{variable.text} == {x.text}") for x in listed]
+    if not tests or "%in%" in variable.text:
+        raise ModelError(f'Cannot read {tree.text}. Write it as x %in% c("a", "b").')
+    return replace(tree, kind="call", value="I", args=(Tree("+", None, tuple(tests), tree.text),))
 
 
 def _require_shallow(depth: int) -> None:

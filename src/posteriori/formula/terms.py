@@ -1,9 +1,10 @@
 """The algebra of a formula's right side: from `a * b + (1 | g)` to its terms."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from posteriori.errors import ModelError
+from posteriori.formula.functions import TESTS
 from posteriori.formula.syntax import Tree, column
 
 MOST_TERMS = 5_000
@@ -67,6 +68,26 @@ def _stands_alone(variable: Tree) -> bool:
     return variable.kind in ("|", "||") or variable.is_call("offset", "s", "gp")
 
 
+def _summands(tree: Tree) -> Iterator[Tree]:
+    """The parts of a sum. As in R, the 0 or -1 of `(x - 1) + z` is that of the whole sum."""
+    for part in tree.args if tree.kind == "+" else (tree,):
+        inner = part.bare.args if part.kind == "()" and part.bare.kind == "+" else ()
+        if any(not each.columns and each.kind != "." for each in inner):
+            yield from _summands(part.bare)
+        else:
+            yield part
+
+
+def _tests_a_sum(test: Tree) -> bool:
+    """Whether a test has swallowed its neighbours, as it binds more loosely than + does."""
+    return any(
+        _tests_a_sum(each)
+        if each.kind in TESTS
+        else each.kind == "+" and sum(x.kind != "-" for x in each.args) > 1
+        for each in test.args
+    )
+
+
 def _refuse_special(variables: Iterable[Tree], place: str) -> None:
     for each in filter(_stands_alone, variables):
         raise ModelError(f"{each.text!r} cannot be part of {place}. Add it as a term of its own.")
@@ -110,7 +131,7 @@ class _Algebra(NamedTuple):
 
     def total(self, tree: Tree, start: list[Term]) -> list[Term]:
         terms = _unique(start)
-        for part in tree.args if tree.kind == "+" else (tree,):
+        for part in _summands(tree):
             adds = True
             while part.kind in ("+", "-") and len(part.args) == 1:
                 adds, part = adds == (part.kind == "+"), part.args[0]
@@ -119,6 +140,8 @@ class _Algebra(NamedTuple):
             found = _unique(self.expand(part))
             if adds:
                 terms.update({key: term for key, term in found.items() if key not in terms})
+            elif frozenset() in found and not start:
+                raise ModelError(f"Put the - 1 of {tree.text!r} at the end of the formula.")
             elif [terms.pop(key) for key in found if key in terms] or frozenset() in found:
                 continue
             elif not (part.kind == "column" and part.value in self.taken):
@@ -144,6 +167,11 @@ class _Algebra(NamedTuple):
                 if tree.kind == "/":
                     return left + _products([sum(left, ())], right)
                 return (left + right if tree.kind == "*" else []) + _products(left, right)
+        if tree.kind in TESTS and not _stands_alone(tree) and _tests_a_sum(tree):
+            raise ModelError(
+                f"{tree.text!r} would be a single test of a sum. Put a test among other terms in "
+                "parentheses, as in a + (b > 0), or write I(a + b > 0)."
+            )
         if not tree.columns:
             raise ModelError(
                 f"{tree.text} is no term. Write arithmetic inside I(), as in I(2 * x), and put "

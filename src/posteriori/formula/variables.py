@@ -1,12 +1,13 @@
 """`Rows`: a formula's variables on the rows of one table, with what the first table settled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from posteriori.data import Table, encode
-from posteriori.data.reading import label_array
+from posteriori.data import Table, encode, read_table
+from posteriori.data.reading import label_array, labels_of
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.formula import bases
 from posteriori.formula.functions import (
@@ -116,13 +117,16 @@ class Rows:
         tree = _inside_factor(tree)
         if tree.kind == "column":
             return self._per_row(tree.text, self.table.labels(tree.value))
-        values = self.numbers(tree)
-        whole = np.all((values % 1 == 0) & (np.abs(values) < 2**53))
-        return values.astype(np.int64) if whole else values
+        return labels_of(self.numbers(tree))
 
-    def factor(self, tree: Tree) -> Factor:
-        """The variable as a factor, whose levels are those of the first table."""
-        name, (present, places) = _inside_factor(tree).text, encode(self.labels(tree))
+    def factor(self, tree: Tree, by_value: bool = False) -> Factor:
+        """The variable as a factor, whose levels are those of the first table.
+
+        A file's 2.5 and 10 are labels as typed, unless they are taken `by_value`.
+        """
+        numbers = self._as_numbers(tree) if by_value else None
+        labels = self.labels(tree) if numbers is None else labels_of(numbers)
+        name, (present, places) = _inside_factor(tree).text, encode(labels)
         levels = self.recall(f"levels of {tree.text}", lambda: self._first_levels(tree, present))
         codes = encode(present, label_array(levels))[1][places]
         if codes.min() < 0:
@@ -175,8 +179,11 @@ class Rows:
             return np.float64(tree.value)
         if tree.kind == "call":
             return self._call(tree, instead)
-        if tree.kind in ("==", "!=") and any(each.kind == "text" for each in tree.args):
-            return self._has_label(tree)
+        if tree.kind in TESTS and any(each.kind == "text" for each in tree.args):
+            if tree.kind in ("==", "!="):
+                return self._has_label(tree)
+            if tree.kind[0] in "<>":
+                return TESTS[tree.kind](*(self._dates(x, tree.text) for x in tree.args)) * 1.0
         if tree.kind not in OPERATORS and tree.kind not in TESTS:
             raise ModelError(f"{tree.text} cannot stand where a number is needed.")
         parts = [self.evaluate(each, instead) for each in tree.args]
@@ -192,7 +199,7 @@ class Rows:
         if name in SUMMARIES:
             return self._summary(name, given[0])
         if name == "days":
-            return self._days(given[0])
+            return self._days(given[0], call.text)
         if name not in ("center", "scale"):
             raise ModelError(
                 f"{call.text} cannot stand where a single column of numbers is needed."
@@ -223,12 +230,18 @@ class Rows:
         self.frozen[key] = f"{key} = {value:.6g}"
         return np.float64(value)
 
-    def _days(self, tree: Tree) -> Any:
-        dates = self.table.column(tree.value) if tree.kind == "column" else np.zeros(0)
-        if dates.dtype.kind != "M":
-            raise DataError(
-                f"days() needs a column of dates such as 2024-01-31, unlike {tree.text!r}."
-            )
+    def _dates(self, tree: Tree, within: str) -> np.ndarray:
+        """A column of dates, or one date in quotes."""
+        table = read_table({tree.value: tree.value}) if tree.kind == "text" else self.table
+        if (
+            tree.kind in ("column", "text")
+            and (dates := table.column(tree.value)).dtype.kind == "M"
+        ):
+            return dates
+        raise DataError(f"{within} needs dates such as 2024-01-31, unlike {tree.text!r}.")
+
+    def _days(self, tree: Tree, within: str) -> Any:
+        dates = self._dates(tree, within)
         key = f"the first {tree.text}"
         first = self.recall(key, lambda: str(np.datetime_as_string(dates.min(), unit="auto")))
         self.frozen[key] = f"{key} = {first}"
@@ -300,11 +313,22 @@ class Rows:
         declared = self.table.levels(inner.value) if inner.kind == "column" else None
         return None if declared is None else declared.tolist()
 
+    def _as_numbers(self, tree: Tree) -> np.ndarray | None:
+        """The values of a column of numbers whose labels are text; None for any other."""
+        inner = _inside_factor(tree)
+        with suppress(DataError):  # 1, 2 and 3b are no numbers, but serve as labels
+            if self.labels(tree).dtype == object and self.table.column(inner.value).dtype == float:
+                return self.evaluate(inner)
+        return None
+
     def _first_levels(self, tree: Tree, present: np.ndarray) -> list[Any]:
         given = arguments(tree) if tree.is_call(*FACTORS) else {}
         levels = self.declared_order(tree)
         if levels is None:
             levels = present.tolist()
+            if present.dtype == object and (numbers := self._as_numbers(tree)) is not None:
+                value = dict(zip(self.labels(tree).tolist(), numbers.tolist(), strict=True))
+                levels.sort(key=value.__getitem__)
         elif "levels" not in given:
             levels = [levels[k] for k in np.sort(encode(present, label_array(levels))[1])]
         if "ref" in given:

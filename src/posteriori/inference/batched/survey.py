@@ -24,7 +24,7 @@ from posteriori.inference.batched.refusals import unbatchable
 
 MOST_LABELS = 1_000_000
 _SUMMARISING = (*SUMMARIES, "center", "scale")
-_MERGEABLE = {*OF_ROWS, *_SUMMARISING, *FACTORS, "days", "cbind"} - {"median"}
+_MERGEABLE = {*OF_ROWS, *_SUMMARISING, *FACTORS, "days", "cbind", "Surv"} - {"median"}
 _KINDS = {"O": "text", "M": "dates", "m": "durations"}
 
 

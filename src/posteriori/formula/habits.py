@@ -1,0 +1,56 @@
+"""A left side as brms, lme4, Bambi or survival writes it, in our own terms."""
+
+from collections.abc import Mapping
+
+from posteriori.errors import ModelError
+from posteriori.formula.syntax import Tree
+
+# The option that each of brms's additions after the bar stands for.
+_ADDITIONS = {"weights": "weights", "cens": "censored", "se": "se"}
+
+
+def outcome_and_options(
+    left: Tree, family: str, given: Mapping[str, str]
+) -> tuple[Tree, dict[str, str]]:
+    """The outcome, and the `given` options with those that the left side implies."""
+    given, implied, added = dict(given), {}, []
+    if left.kind == "|":
+        left, after = left.args
+        added = list(after.args) if after.kind == "+" else [after]
+    if left.is_call("Surv") and _has_arguments(left, 2):
+        left, implied["censored"] = left.args[0], left.text
+    elif left.is_call("censored") and _has_arguments(left, 2):
+        left, implied["censored"] = left.args[0], left.args[1].text
+    elif left.is_call("p", "prop", "proportion") and _has_arguments(left, 2):
+        left = _out_of(left.args[0], left.args[1], left.text)
+    elif left.kind == "/" and family == "binomial":
+        if given.get("weights", "").strip() == left.args[1].bare.text:  # lme4's trials
+            del given["weights"]
+        left = _out_of(left.args[0], left.args[1], left.text)
+    for place, each in enumerate(added):
+        is_known = each.is_call("trials", *_ADDITIONS) and _has_arguments(each, 1)
+        if not is_known or any(each.value == earlier.value for earlier in added[:place]):
+            raise ModelError(
+                f"Cannot read {each.text!r} after the outcome's bar, where trials(n), weights(w), "
+                "cens(flags) and se(errors) may each stand once. To add sigma to known errors, "
+                "give it a prior."
+            )
+        if each.value == "trials":
+            left = _out_of(left, each.args[0], f"{left.text} | {each.text}")
+        else:
+            implied[_ADDITIONS[each.value]] = each.args[0].text
+    for option, text in implied.items():
+        if given.setdefault(option, text) != text:
+            raise ModelError(f"The formula has {text} for {option}=, so leave that option out.")
+    return left, given
+
+
+def _has_arguments(call: Tree, count: int) -> bool:
+    return len(call.args) == count and all(each.kind != "keyword" for each in call.args)
+
+
+def _out_of(successes: Tree, trials: Tree, text: str) -> Tree:
+    """cbind(k, n - k), under the name that was written."""
+    less = Tree("-", None, (successes.bare,))
+    failures = Tree("+", None, (trials, less), f"{trials.text} - {successes.text}")
+    return Tree("call", "cbind", (successes, failures), text)
