@@ -13,6 +13,16 @@ def noise():
     return Noise(np.random.PCG64(0))
 
 
+@pytest.mark.parametrize("size", [None, (), 0, 7, 12, SHAPE])
+def test_normal_draws_follow_box_and_muller(size):
+    found, twin = noise().standard_normal(size), noise()
+    radius = np.sqrt(-2 * np.log(1 - twin.random((found.size + 1) // 2)))
+    angle = twin._angles(len(radius))
+    expected = np.r_[radius * np.sin(angle), radius * np.cos(angle)][: found.size]
+    assert found.shape == np.empty(() if size is None else size).shape
+    np.testing.assert_allclose(found.ravel(), expected, rtol=1e-14)
+
+
 def test_t_draws_have_their_degrees_of_freedom():
     df = np.array([0.3, 1, 2.5, 7, 100, 1e12])[:, None]
     levels = stats.t.cdf(noise().standard_t(df, SHAPE), df)

@@ -58,3 +58,13 @@ def test_explain_gives_the_priors_and_the_steps(post):
 )
 def test_printed_digits_follow_the_sd(value, sd, text):
     assert format_number(value, sd) == text
+
+
+def test_a_label_that_is_no_valid_text_is_spelled_out():
+    def rates(m, g, k):
+        m.rate = po.Gamma(2, rate=1).per(g)
+        m.observe(k, po.Poisson(m.rate[g]))
+
+    found = po.fit(rates, {"g": np.array(["a\ud800", "b"], object), "k": [90, 1]})
+    assert list(found.summary().index) == [r"rate[a\ud800]", "rate[b]"]
+    assert found["rate"].prob_best().idxmax() == r"a\ud800"

@@ -6,13 +6,16 @@ The sum takes pairs ρ_2i + ρ_2i+1 while they are positive, and forces them not
 Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16(2).
 """
 
-from collections.abc import Sequence
 from math import log10
+from typing import Any
 
 import numpy as np
 
+from posteriori.codegen.ir import Function
+from posteriori.diagnostics.loops import lanes_for, run, sum_of_lanes
+
 # Most sums end within a few lags, which dot products give far more cheaply than an FFT.
-_LAG_STAGES = (10, 32)
+_LAGS_AT_ONCE, _MOST_DIRECT_LAGS, _LANES = 10, 40, 4
 
 
 def split_rhat(series: np.ndarray) -> np.ndarray:
@@ -28,23 +31,22 @@ def split_rhat(series: np.ndarray) -> np.ndarray:
 def effective_size(*groups: np.ndarray) -> np.ndarray:
     """ESS of arrays of one shape (scalar, chain, draw), as (array, scalar); NaN if constant."""
     scalars, chains, length = groups[0].shape
-    padded, means = _centred(groups)
+    found = [_lag_sums(each, 0) for each in groups]
+    sums, means = map(np.concatenate, zip(*found, strict=True))
     between = _variance(means)
     most_lags = 2 * max((length - 3) // 2, 0) + 2
-    times = np.empty(len(padded))
-    pending = np.arange(len(padded))
-    sums = np.empty((len(padded), 0))
-    for stage in (*_LAG_STAGES, None):
-        if stage is None:
-            sums = _lag_sums_by_fft(padded[pending, :, :length])[:, :most_lags]
-        else:
-            rows = padded if pending.size == len(padded) else padded[pending]
-            more = _lag_sums(rows, sums.shape[1], min(stage, most_lags))
-            sums = np.concatenate((sums, more), axis=1)
+    times, pending = np.empty(len(sums)), np.arange(len(sums))
+    while True:
+        sums = sums[:, :most_lags]
         times[pending], ended = _geyer(sums / (chains * length), between[pending], length)
         if sums.shape[1] == most_lags or ended.all():
             break
         pending, sums = pending[~ended], sums[~ended]
+        rows = np.array([groups[k // scalars][k % scalars] for k in pending.tolist()], float)
+        if sums.shape[1] < _MOST_DIRECT_LAGS:
+            sums = np.hstack((sums, _lag_sums(rows, sums.shape[1])[0]))
+        else:
+            sums = _lag_sums_by_fft(rows - means[pending, :, None])
     size = chains * length
     return (size / np.maximum(times, 1 / log10(size))).reshape(len(groups), scalars)
 
@@ -55,26 +57,40 @@ def _variance(means: np.ndarray) -> np.ndarray:
     return np.vecdot(centred, centred) / (chains - 1)
 
 
-def _centred(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each chain less its mean, followed by zeros so that no lag reaches the next chain."""
-    scalars, chains, length = groups[0].shape
-    padded = np.empty((len(groups) * scalars, chains, length + _LAG_STAGES[-1]))
-    for i, group in enumerate(groups):
-        padded[i * scalars : (i + 1) * scalars, :, :length] = group
-    padded[:, :, length:] = 0
-    means = (padded @ np.ones(padded.shape[2])) / length
-    padded -= means[:, :, None]
-    padded[:, :, length:] = 0
-    return padded, means
+def _lag_sums(series: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
+    """Σ x_i x_i+t over all centred chains, for ten lags t from `first`; and the chains' means."""
+    series = np.ascontiguousarray(series, float)
+    sums, means = np.empty((len(series), _LAGS_AT_ONCE)), np.empty(series.shape[:2])
+    # Zeros follow the chain, so that no lag needs an end of its own.
+    centred = np.zeros(series.shape[2] + first + _LAGS_AT_ONCE + _LANES)
+    lanes = lanes_for(series.shape[2])
+    run(_write_lag_sums, (lanes,), series, centred, sums, means, first, *series.shape)
+    return sums, means
 
 
-def _lag_sums(padded: np.ndarray, first: int, stop: int) -> np.ndarray:
-    """Σ x_i x_i+t over all chains, for t from `first` up to `stop`."""
-    flat = padded.reshape(len(padded), -1)
-    width = flat.shape[1] - _LAG_STAGES[-1]
-    shape, strides = (len(flat), stop - first, width), (flat.strides[0], 8, 8)
-    shifted = np.ndarray(shape, np.float64, flat, 8 * first, strides)
-    return np.vecdot(flat[:, None, :width], shifted)
+def _write_lag_sums(function: Function, lanes: int, *parameters: Any) -> None:
+    series, centred, sums, means, first, rows, chains, length = parameters
+    with function.loop(rows) as row:
+        with function.loop(chains, within=row) as chain:
+            earlier = [chain.carry(function.literal(0, width=_LANES)) for _ in range(_LAGS_AT_ONCE)]
+            which = row.counter * chains + chain.counter
+            draws = series.offset(which * length)
+            with function.loop(length, lanes, chain) as step:
+                total = step.carry(function.literal(0, width=lanes))
+                step.next[total] = total + draws.offset(step.counter).load(width=lanes)
+            mean = sum_of_lanes(step.next[total], chain) / length.cast("sitofp", "double")
+            chain.block.store(mean, means.offset(which))
+            with function.loop(length, lanes, chain) as step:
+                value = draws.offset(step.counter).load(width=lanes) - mean
+                step.block.store(value, centred.offset(step.counter))
+            with function.loop(length, _LANES, chain) as step:
+                value = centred.offset(step.counter).load(width=_LANES)
+                for lag, start in enumerate(earlier):
+                    total, later = step.carry(start), centred.offset(step.counter + first + lag)
+                    chain.next[start] = step.next[total] = total + value * later.load(width=_LANES)
+        for lag, start in enumerate(earlier):
+            place = sums.offset(row.counter * _LAGS_AT_ONCE + lag)
+            row.block.store(sum_of_lanes(chain.next[start], row), place)
 
 
 def _lag_sums_by_fft(centred: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 FEWEST_DRAWS = 10  # shorter chains leave Geyer's sum without a term
-_BLOCK_VALUES = 2**16  # in smaller blocks, threads mostly wait for the interpreter
-_BLOCKS_PER_FETCH = 4
+_BLOCK_VALUES = 2**17  # in smaller blocks, threads mostly wait for the interpreter
+_BLOCKS_PER_FETCH = 2
 # If chains change value this often, one that never does is stuck rather than unlucky.
 _MANY_MOVES = 40
 

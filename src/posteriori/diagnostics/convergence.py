@@ -7,7 +7,7 @@ import numpy as np
 
 from posteriori.diagnostics.autocorrelation import effective_size, split_rhat
 from posteriori.diagnostics.chains import halves, per_scalar, standardized
-from posteriori.diagnostics.ranks import normal_scores, sort_rows
+from posteriori.diagnostics.ranks import folded, normal_scores, sort_rows
 
 _TAILS = (0.05, 0.95)
 
@@ -36,9 +36,13 @@ def diagnose(draws: Any) -> Diagnosis:
 def _diagnose_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
     split = halves(block)
     size = split[0].size
-    scores, median, (low, high) = _rank(split)
-    # The folded draws of a fair coin are constant, and then say nothing.
-    rhat = np.fmax(split_rhat(scores), _folded_rhat(split, median))
+    ordered, order = sort_rows(split.reshape(len(split), size))
+    low, high = ordered[:, [int((size - 1) * tail) for tail in _TAILS]].T
+    scores = normal_scores(ordered, order).reshape(split.shape)
+    # Distances from the median show chains that differ in spread. Those of a fair coin are
+    # constant, and then say nothing.
+    spreads = normal_scores(*folded(ordered, order)).reshape(split.shape)
+    rhat = np.fmax(split_rhat(scores), split_rhat(spreads))
     if split.size < block.size:  # the quantiles include the middle draws
         low, high = np.quantile(block, _TAILS, axis=(1, 2))
     standard, sd = standardized(block)
@@ -51,18 +55,3 @@ def _diagnose_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
         partial = np.fmin(np.where(np.isnan(of_low), bulk, of_low), size)
         tail = np.where(np.isnan(tail), partial, tail)
     return rhat, bulk, tail, sd / np.sqrt(of_mean)
-
-
-def _rank(split: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The normal scores, the median, and the last draws within the 5% and 95% quantiles."""
-    ordered, order = sort_rows(split.reshape(len(split), -1))
-    size = ordered.shape[1]
-    median = (ordered[:, size // 2 - 1] + ordered[:, size // 2]) / 2
-    tails = ordered[:, [int((size - 1) * tail) for tail in _TAILS]].T
-    return normal_scores(ordered, order).reshape(split.shape), median, tails
-
-
-def _folded_rhat(split: np.ndarray, median: np.ndarray) -> np.ndarray:
-    """R-hat of the distances from the median, which shows chains that differ in spread."""
-    ordered, order = sort_rows(np.abs(split.reshape(len(split), -1) - median[:, None]))
-    return split_rhat(normal_scores(ordered, order).reshape(split.shape))

@@ -1,10 +1,41 @@
-"""The highest-density interval of draws."""
+"""Quantiles and the highest-density interval of draws."""
 
 from typing import Any
 
 import numpy as np
 
 from posteriori.diagnostics.chains import as_chains, blocks
+
+_MOST_PARTITIONS = 5  # more cost as much as a sort
+
+
+def quantiles(block: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """What np.quantile gives for each row, whose partition at several places is not vectorised."""
+    position = q * (block.shape[1] - 1)
+    below, above = np.floor(position).astype(int), np.ceil(position).astype(int)
+    # Counts have many ties, which speed a sort and slow a partition.
+    if 0 < len(q) <= _MOST_PARTITIONS and (block[:, 0] != np.rint(block[:, 0])).any():
+        rows, places = block.copy(), sorted({0, *above.tolist()})
+        _partition(rows, places[1:])
+        # The largest of each part is the next below the following part.
+        tops = np.maximum.reduceat(rows, places, axis=1).T
+        high = np.array([rows[:, k] if k else rows.min(1) for k in above])
+        low = np.where((below < above)[:, None], tops[np.searchsorted(places, above) - 1], high)
+        largest = tops[-1]
+    else:
+        ordered = np.sort(block, axis=1).T
+        low, high, largest = ordered[below], ordered[above], ordered[-1]
+    found = np.where(low == high, low, low + (high - low) * (position % 1)[:, None])
+    return np.where(np.isnan(largest), np.nan, found)
+
+
+def _partition(rows: np.ndarray, places: list[int]) -> None:
+    """Put at each of the rising places what a sort would."""
+    if places:
+        middle = places[half := len(places) // 2]
+        rows.partition(middle, axis=1)
+        _partition(rows[:, :middle], places[:half])
+        _partition(rows[:, middle + 1 :], [k - middle - 1 for k in places[half + 1 :]])
 
 
 def hdi(draws: Any, prob: float = 0.95) -> np.ndarray:

@@ -4,14 +4,17 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), JMLR 25(72); the tail is fitted 
 Stephens (2009), Technometrics 51(3).
 """
 
-from math import sqrt
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
 
+from posteriori.codegen import vector_math
+from posteriori.codegen.ir import Function, lane_numbers, select
 from posteriori.diagnostics.chains import as_chains, blocks
+from posteriori.diagnostics.loops import LANES, elementwise, lanes_for, run, sum_of_lanes
 
-_SHORTEST_TAIL, _CACHED = 5, 1 << 17
+_SHORTEST_TAIL, _FACTORS = 5, 16
 _FLAT = 1e-9  # log weights this close differ by rounding alone
 
 
@@ -34,7 +37,7 @@ def pareto_smooth(log_weights: Any, r_eff: float = 1.0) -> tuple[np.ndarray, np.
         for where, block in blocks(pooled):
             logs = np.subtract(block[:, 0], block.max(axis=2), out=smoothed[where])
             k[where] = _smooth_tails(logs, tail)
-            logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
+            logs -= np.log(elementwise("exp", logs).sum(axis=1, keepdims=True))
     return smoothed.T.reshape(size, *shape), np.where(np.isnan(k), np.inf, k).reshape(shape)
 
 
@@ -47,14 +50,15 @@ def left_out(logs: np.ndarray, shares: np.ndarray, r_eff: float) -> np.ndarray:
     """
     size, tail = logs.shape[1], _tail_length(logs.shape[1], r_eff)
     found, plain = np.empty((3, len(logs))), np.zeros(len(logs), bool)
-    if tail >= _SHORTEST_TAIL:
+    if tail >= _SHORTEST_TAIL and len(logs):
         logs = np.require(logs, float, ["C", "W"])
         logs.partition(tail, axis=1)
         logs[:, :tail].sort(axis=1)
         lowest = logs[:, 0]
-        largest = np.exp(lowest[:, None] - logs[:, tail::-1])
+        largest = elementwise("exp", lowest[:, None] - logs[:, tail::-1])
         smoothed, found[1] = _fitted_tails(largest)
-        rest, inverses = _sums_of_weights(logs, tail)
+        rest, inverses = np.empty((2, len(logs)))
+        run(_sums_of_weights, (lanes_for(size),), logs, len(logs), size, tail, rest, inverses)
         total = rest + smoothed.sum(axis=1)
         found[0] = lowest + np.log((size - tail + (smoothed / largest[:, 1:]).sum(axis=1)) / total)
         found[2] = lowest + np.log(inverses / size)
@@ -66,17 +70,21 @@ def left_out(logs: np.ndarray, shares: np.ndarray, r_eff: float) -> np.ndarray:
     return found
 
 
-def _sums_of_weights(logs: np.ndarray, tail: int) -> np.ndarray:
-    """Each row's sum of the weights after its tail, and of all their inverses, in cached parts."""
-    step = max(1, _CACHED // logs.shape[1])
-    sums, ones = np.empty((2, len(logs))), np.ones(logs.shape[1])
-    spare, after = np.empty((step, len(ones))), ones * (np.arange(len(ones)) >= tail)
-    for first in range(0, len(logs), step):
-        part = logs[first : first + step]
-        weights = np.subtract(part[:, :1], part, out=spare[: len(part)])
-        sums[0, first : first + step] = np.exp(weights, out=weights).dot(after)
-        sums[1, first : first + step] = np.reciprocal(weights, out=weights).dot(ones)
-    return sums
+def _sums_of_weights(function: Function, lanes: int, *parameters: Any) -> None:
+    """Each row's sum of the weights after its tail, and of the inverses of all its weights."""
+    logs, rows, size, tail, *sums = parameters
+    with function.loop(rows) as row:
+        first = logs.offset(row.counter * size)
+        with function.loop(size, lanes, row) as draw:
+            above = first.offset(draw.counter).load(width=lanes) - first.load()
+            weight = vector_math.exp_of_negative(above)
+            place = draw.counter + lane_numbers(function, lanes) if lanes > 1 else draw.counter
+            totals = []
+            for term in select(place < tail, 0.0, weight), 1.0 / weight:
+                total = draw.carry(function.literal(0, width=lanes))
+                totals.append(draw.next.setdefault(total, total + term))
+        for total, out in zip(totals, sums, strict=True):
+            row.block.store(sum_of_lanes(total, row), out.offset(row.counter))
 
 
 def log_mean_exp(logs: np.ndarray) -> np.ndarray:
@@ -96,7 +104,7 @@ def _fitted_tails(largest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     k, scale = _fit(largest[:, 1:] - cutoff)
     # Quantiles of the generalised Pareto distribution: scale ((1 − p)^−k − 1) / k.
     log_survival = np.log1p(-(np.arange(tail) + 0.5) / tail)
-    fitted = cutoff + (scale / k)[:, None] * np.expm1(-k[:, None] * log_survival)
+    fitted = cutoff + (scale / k)[:, None] * elementwise("expm1", -k[:, None] * log_survival)
     return np.where(np.isfinite(fitted[:, -1:]), np.minimum(fitted, 1), np.nan), k
 
 
@@ -138,27 +146,39 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shapes = _mean_logs(b, excess)
     # At b = 0 the distribution is exponential, with -b / k = 1 / mean.
     rates = np.where(b == 0, size / excess.sum(axis=1, keepdims=True), -b / shapes)
-    profile = size * (np.log(rates) - shapes - 1)
-    weights = np.exp(profile - profile.max(axis=1, keepdims=True))
+    profile = size * (elementwise("log", rates) - shapes - 1)
+    weights = elementwise("exp", profile - profile.max(axis=1, keepdims=True))
     mean_b = np.vecdot(b, weights) / weights.sum(axis=1)
-    k = np.log1p(-mean_b[:, None] * excess).sum(axis=1) / size
+    k = elementwise("log1p", -mean_b[:, None] * excess).sum(axis=1) / size
     # A weak prior, worth ten draws, pulls k towards 0.5.
     return (size * k + 5) / (size + 10), -k / mean_b
 
 
 def _mean_logs(b: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """The mean of log(1 − b x) over each row of x, for each b of that row.
-
-    Sixteen factors share a logarithm, and a matrix product gives them in pairs.
-    """
-    rows, size = x.shape
-    half = -(-size // 16) * 8
-    padded, pairs = np.zeros((rows, 2 * half)), np.ones((rows, half, 3))
-    np.divide(x, x[:, -1:], out=padded[:, :size])
-    first, second, scaled = padded[:, :half], padded[:, half:], -b * x[:, -1:]
-    pairs[..., 1], pairs[..., 2] = first + second, first * second
-    products = pairs @ np.stack([np.ones_like(b), scaled, scaled**2], axis=1)
-    found = np.ones(half // 8) @ np.log(products.reshape(rows, 8, -1, b.shape[1]).prod(1)) / size
+    """The mean of log(1 − b x) over each row of x, for each b of that row."""
+    (rows, size), points = x.shape, b.shape[1]
+    wide_b, wide_x = _padded(b, LANES), _padded(x, _FACTORS)
+    run(_sums_of_logs, (), wide_b, wide_x, rows, wide_b.shape[1], wide_x.shape[1])
+    found = wide_b[:, :points] / size
     row, column = np.nonzero(~((np.abs(found) > 1e-4) & (found < np.inf)))  # digits were lost
     found[row, column] = np.log1p(-b[row, column, None] * x[row]).sum(axis=1) / size
     return found
+
+
+def _padded(rows: np.ndarray, multiple: int) -> np.ndarray:
+    wide = np.zeros((len(rows), rows.shape[1] + -rows.shape[1] % multiple))
+    wide[:, : rows.shape[1]] = rows
+    return wide
+
+
+def _sums_of_logs(function: Function, b: Any, x: Any, rows: Any, points: Any, size: Any) -> None:
+    """Replace each b by Σ log(1 − b x). Sixteen factors share a logarithm."""
+    with function.loop(rows) as row, function.loop(points, LANES, row) as point:
+        place = b.offset(row.counter * points + point.counter)
+        with function.loop(size, _FACTORS, point) as step:
+            at = (row.counter * size + step.counter + k for k in range(_FACTORS))
+            factors = [1.0 - place.load(width=LANES) * x.offset(each).load() for each in at]
+            product: Any = prod(prod(factors[k::4]) for k in range(4))
+            total = step.carry(function.literal(0, width=LANES))
+            step.next[total] = total + vector_math.log(product)
+        point.block.store(step.next[total], place)

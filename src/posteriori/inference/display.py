@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,7 +25,17 @@ def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.Data
     import pandas as pd
 
     table = np.array([*columns.values()], float)
-    return pd.DataFrame(table.T, pd.Index(names, name="parameter"), list(columns), copy=False)
+    return pd.DataFrame(table.T, as_index(names, "parameter"), list(columns), copy=False)
+
+
+def as_index(labels: Sequence[Any], name: str | None = None) -> pd.Index:
+    """An index. pandas holds text as UTF-8, so a lone surrogate is spelled out as it is printed."""
+    import pandas as pd
+
+    try:
+        return pd.Index(labels, name=name)
+    except UnicodeEncodeError:
+        return pd.Index([printable(x) if isinstance(x, str) else x for x in labels], name=name)
 
 
 def as_text(post: Posterior) -> str:

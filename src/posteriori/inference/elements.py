@@ -5,10 +5,12 @@ and a design matrix meets all draws of its coefficients in one product.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from posteriori.diagnostics.loops import FUNCTIONS, elementwise
 from posteriori.graph import Node, evaluate_draws, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.special import logsumexp
@@ -84,7 +86,7 @@ class Elements:
                 and x.flags.writeable
                 and x.shape == (len(own), self.count)
             ]
-            into = {"out": spare[0]} if spare and isinstance(combine, np.ufunc) else {}
+            into = {"out": spare[0]} if spare and isinstance(combine, np.ufunc | partial) else {}
             values = np.asarray(combine(*args, **into), dtype=float)
             shape = (len(own), values.shape[-1])
             found[node] = values if values.shape == shape else np.broadcast_to(values, shape)
@@ -192,27 +194,12 @@ def broadcast_from(small: tuple[int, ...], large: tuple[int, ...], at: np.ndarra
     return np.ravel_multi_index(index, small, mode="clip")
 
 
-def _expit(x: np.ndarray) -> np.ndarray:
-    """In one array and four passes. An overflow gives 0, as it should."""
-    y = np.negative(x)
-    return np.reciprocal(np.add(np.exp(y, out=y), 1, out=y), out=y)
-
-
-def _softplus(x: np.ndarray) -> np.ndarray:
-    if not x.max() < 700:
-        return PRIMITIVES["softplus"].meaning(x)
-    y = np.exp(x)
-    return np.log1p(y, out=y)
-
-
 @np.errstate(over="ignore")
 def _logsumexp(x: np.ndarray) -> np.ndarray:
-    total = np.exp(x[:, 0])
-    for k in range(1, x.shape[1]):
-        total += np.exp(x[:, k])
+    total = elementwise("exp", x).sum(1)
     if not 1e-280 < total.min() <= total.max() < np.inf:
         return logsumexp(x, 1)
-    return np.log(total, out=total)
+    return elementwise("log", total, total)
 
 
 def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -224,4 +211,4 @@ def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return result
 
 
-_QUICKER: dict[str, Any] = {"expit": _expit, "softplus": _softplus, "where": _where}
+_QUICKER: dict[str, Any] = {"where": _where} | {x: partial(elementwise, x) for x in FUNCTIONS}

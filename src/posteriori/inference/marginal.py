@@ -6,24 +6,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import groupby
+from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from posteriori.diagnostics import diagnose, hdi
+from posteriori.diagnostics.intervals import quantiles
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
 from posteriori.graph.indexing import at
 from posteriori.inference import algebra, ranking
-from posteriori.inference.display import as_frame, format_table
+from posteriori.inference.display import as_frame, as_index, format_table
 from posteriori.inference.names import scalar_names
-from posteriori.inference.streaming import Stream, moments, quantiles
+from posteriori.inference.streaming import Stream, moments
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_DRAW_AXES = (0, 1)
+_DRAW_AXES, _LONGEST_JOINED = (0, 1), 100
 _FIGURES = ("mean", "sd", "lower", "median", "upper")
 _DIAGNOSTICS = ("rhat", "ess_bulk", "ess_tail", "mcse_mean")
 
@@ -166,7 +168,7 @@ class Marginal:
             shares = ranking.shares_of_independent(self.exact, size, lowest)
         if shares is None:
             shares = ranking.shares_of_best(self.draws.reshape(-1, size) * (-1 if lowest else 1))
-        return pd.Series(shares, self.labels, name="prob_best")
+        return pd.Series(shares, self.labels and as_index(self.labels), name="prob_best")
 
     def plot(self, x: Any = None, level: float = 0.95) -> Figure:
         """A figure of each element's median and intervals; against `x`, a curve with bands."""
@@ -210,6 +212,7 @@ class Marginal:
                 return [*moments(block), *quantiles(block, q), *checks]
 
             found = self._streamed(of_block, (len(keys),))
+            self._moments = found[:2].copy()
         else:
             found = [self.mean, self.sd, *self.quantile(q)]
             found += [np.nan, np.nan, np.nan, 0.0] * diagnostics
@@ -302,13 +305,17 @@ class Marginal:
 
 
 def figures_of(marginals: Sequence[Marginal], level: float) -> dict[str, np.ndarray]:
-    """The `figures` of one fit's marginals, joined. Neighbouring scalars share a pass."""
+    """The `figures` of one fit's marginals, joined. Short neighbours share a pass."""
     parts = []
-    for is_plain, run in groupby(marginals, lambda each: not each.shape and each.exact is None):
+    for is_short, run in groupby(
+        marginals, lambda each: each.exact is None and prod(each.shape) <= _LONGEST_JOINED
+    ):
         members = list(run)
-        if is_plain:
-            draws = np.stack([each.draws for each in members], -1)
-            members = [Marginal("", draws.shape[2:], draws.view)]
+        if is_short:
+            rows = [x.draws.reshape(*x.draws.shape[:2], -1).transpose(2, 0, 1) for x in members]
+            draws = np.concatenate(rows, out=np.empty((sum(map(len, rows)), *rows[0].shape[1:])))
+            draws, threads = draws.transpose(1, 2, 0), members[0]._threads
+            members = [Marginal("", draws.shape[2:], draws.view, threads=threads)]
         parts += [each.figures(level) for each in members]
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 

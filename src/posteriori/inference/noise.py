@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.codegen import vector_math
+from posteriori.codegen.ir import Function
+from posteriori.diagnostics.loops import elementwise, lanes_for, run
+
 _LARGEST_RATE, _PART = 25, 1 << 15  # beyond that rate NumPy is as quick; a part stays in the cache
 
 
@@ -15,22 +19,29 @@ class Noise(np.random.Generator):
 
     def standard_normal(self, size: Any = None) -> Any:  # type: ignore[override]
         """Box and Muller's formula."""
-        count = int(np.prod(size or 1))
-        both = np.empty((2, (count + 1) // 2))
-        radius = self._log_uniform(both[0])
-        np.sqrt(np.multiply(radius, -2, out=radius), out=radius)
-        angle = self._angles(len(radius))
-        np.multiply(radius, np.cos(angle), out=both[1])
-        radius *= np.sin(angle, out=angle)
-        return both.ravel()[:count].reshape(size or ())
+        count = 1 if size is None else int(np.prod(size))
+        both = np.empty((2, half := (count + 1) // 2))
+        if half:
+            self.random(out=both[0])
+            angle = self._angles(half)
+            run(
+                _from_polar,
+                (lanes_for(half),),
+                both[0],
+                both[1],
+                np.sin(angle),
+                np.cos(angle),
+                half,
+            )
+        return both.ravel()[:count].reshape(() if size is None else size)
 
     def standard_t(self, df: Any, size: Any = None) -> Any:
         """√(ν (U^(−2/ν) − 1)) cos θ: Bailey (1994), Mathematics of Computation 62(206)."""
         if not size or not np.all((df > 0) & (df < np.inf)):
             return super().standard_t(df, size)
-        radius = self._log_uniform(np.empty(size))
+        radius = elementwise("log", 1 - self.random(size))
         radius *= -2 / df
-        np.expm1(radius, out=radius)
+        radius = elementwise("expm1", radius, radius)
         np.sqrt(np.multiply(radius, df, out=radius), out=radius)
         return np.multiply(radius, np.cos(self._angles(radius.size)).reshape(size), out=radius)
 
@@ -47,7 +58,7 @@ class Noise(np.random.Generator):
                 low = part <= _LARGEST_RATE
                 found[~low] = super().poisson(part[~low])
             part = part[low]
-            found[low] = _terms_passed(self.random(len(part)), np.exp(-part), part, 0)
+            found[low] = _terms_passed(self.random(len(part)), elementwise("exp", -part), part, 0)
         return counts.reshape(size)
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
@@ -61,14 +72,24 @@ class Noise(np.random.Generator):
             np.greater_equal(np.subtract(left, share, out=left), 0, out=beyond[k])
         return np.moveaxis((beyond[:-1] ^ beyond[1:]).view(np.int8), 0, -1)
 
-    def _log_uniform(self, out: np.ndarray) -> np.ndarray:
-        return np.log(np.subtract(1, self.random(out=out), out=out), out=out)
-
     def _angles(self, count: int) -> np.ndarray:
         bits = self.bit_generator.random_raw((count + 1) // 2).view(np.int32)
         angles = bits[:count].astype(np.float32)
         angles *= np.float32(np.pi / 2**31)
         return angles
+
+
+def _from_polar(function: Function, lanes: int, *parameters: Any) -> None:
+    """Write r sin θ and r cos θ, where r = √(−2 log(1 − U)) and U stands in place of the first."""
+    first, second, sines, cosines, count = parameters
+    with function.loop(count, lanes) as loop:
+        uniform = first.offset(loop.counter).load(width=lanes)
+        radius = (vector_math.log(1.0 - uniform) * -2.0).intrinsic("sqrt")
+        for out, factors in (first, sines), (second, cosines):
+            # Single floats are read as integers of their size, for the alignment.
+            bits = factors.offset(loop.counter, "i32").load("i32", lanes)
+            single = bits.cast("bitcast", "float")
+            loop.block.store(radius * single.cast("fpext", "double"), out.offset(loop.counter))
 
 
 def _terms_passed(left: np.ndarray, term: np.ndarray, rate: np.ndarray, k: int) -> np.ndarray:

@@ -1,0 +1,72 @@
+"""Passes over many draws in machine code, which is the same for every model and kept on disk.
+
+On most processors NumPy takes `exp` and `log` one float at a time, at a fifth of this speed.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from math import gcd
+from typing import Any
+
+import numpy as np
+
+from posteriori.codegen.ir import Function, Loop, Value
+
+FUNCTIONS = ("exp", "expm1", "log", "log1p", "expit", "softplus", "gammaln")
+LANES = 16  # several registers, whose chains of dependent steps then overlap
+
+
+def elementwise(name: str, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """One of the `FUNCTIONS` of an array. `out` is spare memory for the result, and may be x."""
+    x = np.asarray(x, float, order="C")
+    if out is None or (out.shape, out.dtype) != (x.shape, float) or not out.flags.carray:
+        out = np.empty(x.shape)
+    if x.size:
+        run(_each_element, (name, lanes_for(x.size)), x, out, x.size)
+    return out
+
+
+def lanes_for(length: int) -> int:
+    """The widest vectors that leave no remainder."""
+    return gcd(length, LANES)
+
+
+def sum_of_lanes(total: Value, within: Loop) -> Value:
+    """The sum of a vector that a finished loop, nested in this one, has added up."""
+    total = within.block.function.outside(total, within)
+    return total.sum_of_lanes() if total.width > 1 else total
+
+
+def run(write: Callable[..., None], options: tuple[Any, ...], *args: np.ndarray | int) -> None:
+    """Call, without the GIL, the code of `write(function, *options, *parameters)`.
+
+    Arrays are passed as pointers. No bounds are checked.
+    """
+    kinds = tuple(["ptr" if isinstance(each, np.ndarray) else "i64" for each in args])
+    _installed(write, options, kinds)(*map(_argument, args))
+
+
+def _argument(value: np.ndarray | int) -> int:
+    if isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous and value.size
+        return value.ctypes.data
+    return value
+
+
+@cache
+def _installed(write: Any, options: tuple[Any, ...], kinds: tuple[str, ...]) -> Any:
+    from posteriori.codegen.routines import install
+
+    function = Function([(kind, 1) for kind in kinds])
+    write(function, *options, *function.parameters)
+    types = [ctypes.c_void_p if kind == "ptr" else ctypes.c_int64 for kind in kinds]
+    return ctypes.CFUNCTYPE(None, *types)(install(function.finish()))
+
+
+def _each_element(function: Function, name: str, lanes: int, x: Any, out: Any, size: Any) -> None:
+    from posteriori.codegen.instructions import instructions
+
+    with function.loop(size, lanes) as loop:
+        found = instructions(name, [x.offset(loop.counter).load(width=lanes)], inline=True)
+        loop.block.store(found, out.offset(loop.counter))
