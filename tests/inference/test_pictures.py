@@ -232,6 +232,18 @@ def test_a_sentence_claims_an_effect_only_where_one_coefficient_states_it(
     assert sentence in " ".join(wording.findings(post, 9))
 
 
+def test_a_category_gets_its_odds_and_no_sentence_repeats_the_table():
+    post = po.fit("grade ~ x + f", shops(), family="categorical", seed=1, draws=400)
+    found, odds = list(wording.findings(post, 9)), np.exp(post["top_x"].median)
+    start = "For each further unit of x, the odds of grade being top and not low are multiplied by"
+    assert len(found) == 4 and found[2].startswith(f"{start} {odds:.2f}")
+    assert found[1].startswith(
+        "Where f is <b> and not $a$, the odds of grade being mid and not low"
+    )
+    text = words_in(po.fit("grade ~ x * f", shops(), family="categorical", seed=1).report())[0]
+    assert "is about" not in text and "held equal" not in text and "top_x" in text
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "pictures"),
     [

@@ -15,7 +15,7 @@ from posteriori.graph import Node, evaluate_draws, is_symbolic, symbols_in
 from posteriori.inference.carrying import given_draws
 from posteriori.model import Model
 from posteriori.plots.learning import Curves
-from posteriori.plots.smoothing import bandwidth, centres, density, smoothed
+from posteriori.plots.smoothing import bandwidth, centres, density, quantiles, smoothed
 
 if TYPE_CHECKING:
     from posteriori.inference.posterior import Posterior
@@ -105,7 +105,7 @@ def _discrete(title: str, draws: np.ndarray, exact: Distribution | None, prior: 
 
 def _window(draws: np.ndarray, prior: Any, margin: float) -> np.ndarray:
     """Edges that reach past the bulk of the draws, but not past what the prior allows."""
-    low, high = np.quantile(draws, [0.005, 0.995])
+    low, high = quantiles(draws, [0.005, 0.995])
     low, high = low - margin * (high - low), high + margin * (high - low)
     if isinstance(prior, Distribution):
         low, high = max(low, np.min(prior.support.low)), min(high, np.max(prior.support.high))
@@ -144,6 +144,6 @@ def _ratio(
     draws: np.ndarray, x: np.ndarray, after: np.ndarray, before: np.ndarray, width: float
 ) -> np.ndarray:
     """The posterior over a prior that is blurred as much, where there are draws enough to tell."""
-    low, high = np.quantile(draws, [0.01, 0.99])
+    low, high = quantiles(draws, [0.01, 0.99])
     blurred = smoothed(before, width / (x[1] - x[0]))
     return np.where((x >= low) & (x <= high) & (blurred > 0), after / blurred, np.nan)

@@ -182,7 +182,10 @@ def _regression(post: Posterior, names: list[str], var: str | None) -> Chart:
     from posteriori.inference.scenes import band_of, predictors_of
     from posteriori.plots.outcomes import regression_bands
 
-    if not (predictors := names or predictors_of(post)[:6]):
+    choices = predictors_of(post)
+    for name in (name for name in names if name not in choices):
+        raise ModelError(f"No band can be drawn along {name!r}. {suggest(name, choices)}")
+    if not (predictors := names or choices[:6]):
         raise ModelError("The model has no predictor of numbers or of few levels to draw along.")
     outcomes, bands = zip(*(band_of(post, name, var) for name in predictors), strict=True)
     return regression_bands(outcomes[0], bands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori import __version__, storage
+from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError
 from posteriori.inference import wording
 from posteriori.inference.display import dropped_rows, printable
+from posteriori.inference.marginal import figures_of
 from posteriori.inference.pictures import chart_of
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
 
@@ -54,6 +57,7 @@ _PLOTS = {
 }
 
 
+@one_blas_thread()
 @np.errstate(all="ignore")  # the draws of a failed fit may be infinite
 def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str:
     """The report as HTML."""
@@ -115,9 +119,10 @@ def _notes_by_section(post: Posterior) -> dict[str, list[str]]:
 
 def _estimates(post: Posterior, notes: list[str]) -> Iterator[Html]:
     short = [name for name in post if np.prod(post[name].shape) <= _LONGEST_IN_FULL]
-    if len(getattr(post.model.recipe, "columns", ())) > 2:
+    sentences = list(wording.findings(post, _MOST_SENTENCES))
+    if sentences and len(getattr(post.model.recipe, "columns", ())) > 2:
         yield tag("p", "With the other predictors held equal:")
-    yield bullets(wording.findings(post, _MOST_SENTENCES))
+    yield bullets(sentences)
     meaning = (
         "Estimates are medians. Given the model, each range holds the truth with 95% probability."
     )
@@ -132,12 +137,13 @@ def _cells(post: Posterior, names: list[str]) -> list[list[str]]:
     """Medians, as in the sentences and the plots, to the digits that their ranges support."""
     sampled = not post.solution.independent
     rows = [_HEADINGS[: None if sampled else -2]]
-    for marginal in (post[name] for name in names):
-        labels, figures = marginal.scalar_names(), marginal.head(_MOST_LISTED).figures()
-        for k, label in enumerate(labels[:_MOST_LISTED]):
-            ends = [figures[key][k] for key in ("median", "lower", "upper")]
-            rhat, ess = figures["rhat"][k], min(figures["ess_bulk"][k], figures["ess_tail"][k])
-            checks = ["", ""] if np.isnan(rhat) else [f"{rhat:.2f}", f"{ess:.0f}"]
+    figures = figures_of([post[name].head(_MOST_LISTED) for name in names], 0.95)
+    ess = np.minimum(figures["ess_bulk"], figures["ess_tail"])
+    columns = [*(figures[key] for key in ("median", "lower", "upper", "rhat")), ess]
+    numbers = iter(np.transpose(columns).tolist())
+    for labels in (post[name].scalar_names() for name in names):
+        for label, (*ends, rhat, draws) in zip(labels[:_MOST_LISTED], numbers, strict=False):
+            checks = ["", ""] if math.isnan(rhat) else [f"{rhat:.2f}", f"{draws:.0f}"]
             rows.append([printable(label), *wording.rounded(ends), *checks * sampled])
         if rest := labels[_MOST_LISTED:]:
             rows.append([f"... {len(rest):,} more"] + [""] * (len(rows[0]) - 1))

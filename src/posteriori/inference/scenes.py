@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,20 +12,21 @@ from numpy.polynomial.chebyshev import chebpts2, chebvander
 from numpy.random import default_rng
 
 from posteriori.data import Table, encode, read_table
+from posteriori.diagnostics.intervals import quantiles
 from posteriori.distributions import Binomial, Censored
-from posteriori.errors import DataError, ModelError, suggest
+from posteriori.errors import DataError, ModelError
 from posteriori.inference.carrying import given_draws
 from posteriori.inference.joining import Rows
 from posteriori.inference.prediction import (
+    STREAMED_NUMBERS,
     classes_of,
     draws_for,
     expected_blocks,
     observed_blocks,
     outcome,
-    simulate,
 )
 from posteriori.inference.solution import by_symbol
-from posteriori.inference.streaming import quantiles
+from posteriori.inference.streaming import Stream
 from posteriori.model import Model, Observation
 from posteriori.model.columns import values_or_labels
 from posteriori.model.model import rows_of
@@ -71,7 +73,12 @@ def replicas_of(post: Posterior, observed: Observation) -> Replicas:
             "beside them. Use the plot 'regression'."
         )
     values = by_symbol(few.model, few.solution.draws())
-    copies, seen = simulate(observed, values, few.solution.shape[1], rng), observed.values
+    seen, draws = observed.values, few.solution.shape[1]
+    event = math.prod(observed.distribution.event_shape)
+    blocks = observed_blocks(observed, values, draws, default_rng)
+    step = event * max(1, STREAMED_NUMBERS // (event * draws))
+    stream = Stream(blocks, seen.size, step, (1, draws), post.settings.threads)
+    copies = stream.draws().reshape(draws, *seen.shape)
     classes = classes_of(post.model)
     if classes and seen.ndim == 2:
         return Replicas(observed.name, seen.argmax(-1), copies.argmax(-1), classes)
@@ -96,10 +103,8 @@ def predictors_of(post: Posterior) -> list[str]:
 
 
 def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band]:
-    """The outcome's name, and its expectation as one column varies and the others stay as seen."""
+    """The outcome's name, and its expectation as one of `predictors_of` varies and others stay."""
     table, observed = _rows(post), outcome(post.model, var)
-    if predictor not in (choices := predictors_of(post)):
-        raise ModelError(f"No band can be drawn along {predictor!r}. {suggest(predictor, choices)}")
     if not isinstance(observed, Observation) or observed.values.shape != (table.rows,):
         raise ModelError("A band needs an outcome that is one number in each row.")
     y, name, trials = observed.values, observed.name, None

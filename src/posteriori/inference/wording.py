@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from posteriori.errors import ModelError
 from posteriori.inference.display import dropped_rows, format_number
+from posteriori.inference.prediction import classes_of
 
 if TYPE_CHECKING:
     from posteriori.formula.statement import Statement
@@ -73,12 +75,26 @@ def findings(post: Posterior, most: int) -> Iterator[str]:
     names = [name for name, node in recorded.items() if not node.shape and node.op != "constant"]
     if statement is not None and len(names) > 2:
         names = [name for name in names if name != "Intercept"]
-    for name in names[:most]:
-        ends = np.asarray(post[name].quantile([0.5, 0.025, 0.975]))
-        sentence = statement and _of_a_formula(post, statement, name, ends)
-        yield sentence or f"{'The parameter ' * bool(statement)}{name} is about {_amount(ends)}."
-    if names[most:]:
+    sentences = filter(None, (_finding(post, statement, name) for name in names))
+    yield from (first := list(islice(sentences, most)))
+    if len(first) == most < len(names):
         yield f"The table has {len(names) - most} more."
+
+
+def _finding(post: Posterior, statement: Statement | None, name: str) -> str | None:
+    ends = np.asarray(post[name].quantile([0.5, 0.025, 0.975]))
+    if statement is None:
+        return f"{name} is about {_amount(ends)}."
+    if statement.family != "categorical":
+        sentence = _of_a_formula(post, statement, name, ends)
+        return sentence or f"The parameter {name} is about {_amount(ends)}."
+    # Each category has every term, so only those with a meaning of their own get a sentence.
+    reference, *others = classes_of(post.model)
+    for each in (each for each in others if name.startswith(f"{each}_")):
+        event = f"{_outcomes(post)[0]} being {each} and not {reference}"
+        if sentence := _of_a_formula(post, statement, name, ends, f"{each}_", event):
+            return sentence
+    return None
 
 
 def rounded(ends: Any) -> list[str]:
@@ -90,7 +106,15 @@ def _amount(ends: np.ndarray) -> str:
     return "{} (95% range {} to {})".format(*rounded([ends[0], *sorted(ends[1:])]))
 
 
-def _of_a_formula(post: Posterior, statement: Statement, name: str, ends: np.ndarray) -> str | None:
+def _of_a_formula(
+    post: Posterior,
+    statement: Statement,
+    name: str,
+    ends: np.ndarray,
+    prefix: str = "",
+    event: str = "",
+) -> str | None:
+    """A category's coefficient has its `prefix`, and multiplies the odds of its `event`."""
     recipe: Any = post.model.recipe
     y, link = _outcomes(post)[0], statement.link
     plain = link == "identity" and statement.family != "lognormal"
@@ -99,15 +123,15 @@ def _of_a_formula(post: Posterior, statement: Statement, name: str, ends: np.nda
     if group := re.fullmatch(r"sd\(1\|(.+)\)", name):
         scale = "" if plain else f", on the {'log' if link == 'identity' else link} scale"
         return f"From one {group[1]} to another, {y} varies with an sd of {_amount(ends)}{scale}."
-    level = _LEVEL.fullmatch(name)
-    column = level[1] if level else name
+    level = _LEVEL.fullmatch(term := name.removeprefix(prefix))
+    column = level[1] if level else term
     # A column that enters another term too has no effect that one coefficient could state.
     trees = [each for tree in statement.rights.values() for each in tree.walk()]
     uses = sum(each.kind == "column" and each.value == column for each in trees)
     varying = sum(each.startswith(f"{name}|") for each in post)
     joint = any(each.kind in (":", "*", "/", "^") and column in each.columns for each in trees)
     joint |= any(each.is_call("s") and column in each.columns for each in trees)
-    if column not in recipe.columns or joint or uses - varying > 1 or name == "Intercept":
+    if column not in recipe.columns or joint or uses - varying > 1 or term == "Intercept":
         return None
     if level:
         key = re.compile(rf"levels of (\w+\()?`?{re.escape(column)}`?($|[,)])")
@@ -126,6 +150,6 @@ def _of_a_formula(post: Posterior, statement: Statement, name: str, ends: np.nda
     what = f"{y} is"
     if link == "logit":
         events = {"ordinal": f"a higher {y}", "beta": f"the mean of {y}"}
-        event = "a success" if statement.left.is_call("cbind") else y
+        event = event or ("a success" if statement.left.is_call("cbind") else y)
         what = f"the odds of {events.get(statement.family, event)} are"
     return f"{cause}, {what} multiplied by {_amount(np.exp(ends))}. {certainty}"

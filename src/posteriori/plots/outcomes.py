@@ -22,7 +22,7 @@ from posteriori.plots.chart import (
     named,
     upright,
 )
-from posteriori.plots.smoothing import bandwidth, centres, density, histograms
+from posteriori.plots.smoothing import bandwidth, centres, density, histograms, quantiles
 
 CURVES = 60  # of simulated densities
 _LINES, _MOST_POINTS, _MOST_BARS, _FEW = 30, 1000, 40, 10
@@ -102,7 +102,7 @@ def predictive_check(outcomes: Sequence[Replicas]) -> Chart:
     panels = []
     for each in outcomes:
         some = each.simulated[:: max(each.simulated.size // 50_000, 1)]
-        tails = np.quantile(each.observed, [0.002, 0.998]), np.quantile(some, [0.01, 0.99])
+        tails = quantiles(each.observed, [0.002, 0.998]), quantiles(some, [0.01, 0.99])
         low, high = np.min(tails), np.max(tails)
         if each.classes:
             panel = _as_counts(each, np.arange(len(each.classes) + 1) - 0.5)

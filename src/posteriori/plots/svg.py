@@ -6,6 +6,7 @@ Lengths are in points, and marks are placed to a tenth of one.
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from html import escape
 from typing import Any
 from unicodedata import east_asian_width
@@ -147,11 +148,13 @@ def _dates(low: float, high: float, most: int) -> list[tuple[float, str]]:
 
 
 def _mark(mark: Mark, to_x: Any, to_y: Any) -> str:
-    x, y = mark.outlines() if isinstance(mark, Areas) else np.broadcast_arrays(mark.x, mark.y)
+    x, y = mark.outlines() if isinstance(mark, Areas) else (mark.x, mark.y)
+    points = np.empty((*(1, 1, *np.broadcast(x, y).shape)[-2:], 2))
     with np.errstate(all="ignore"):
-        points = 10 * np.stack(np.atleast_2d(to_x(x), to_y(y)), -1)
-    known = np.isfinite(points).all(-1)
-    points = np.where(known[..., None], points, 0).clip(-1e6, 1e6).round().astype(int)
+        points[..., 0], points[..., 1] = to_x(np.asarray(x)), to_y(np.asarray(y))
+        points *= 10
+        known = np.isfinite(points[..., 0] + points[..., 1])
+        points = np.rint(np.minimum(np.maximum(points, -1e6), 1e6)).astype(int)
     colour, size = mark.colour, 0 if isinstance(mark, Areas) else 10 * mark.width
     paint = f'fill="none" stroke="{colour}" stroke-opacity="{mark.opacity:.2g}"'
     if isinstance(mark, Areas) or (isinstance(mark, Dots) and mark.shape == "disc"):
@@ -206,6 +209,7 @@ def _moved(x: float, y: float, content: str) -> str:
     return f'<g transform="translate({x:.1f} {y:.1f})">{content}</g>'
 
 
+@lru_cache(maxsize=1024)
 def _length(words: str) -> float:
     """Generous, since the font is not known."""
     wide = (east_asian_width(x) in "WF" or x in "MWmw@%" for x in words)
