@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import struct
+import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -57,7 +58,11 @@ def save(
         default=_plain,
     )
     with replacing(path) as file:
-        _write(file, header, list(values.values()), version)
+        # Each seek in a real file is a write, and a small one is mostly seeks.
+        sink = io.BytesIO() if version == 1 else file
+        _write(sink, header, list(values.values()), version)
+        if isinstance(sink, io.BytesIO):
+            file.write(sink.getbuffer())
 
 
 @contextmanager
@@ -74,7 +79,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        with _freed_later(target):
+            draft.replace(target)
     except OSError as error:
         raise DataError(
             f"Cannot save to '{path}': {error.strerror}. An earlier file there is unchanged."
@@ -82,6 +88,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def _freed_later(path: Path) -> Iterator[None]:
+    """Freeing a replaced file's blocks takes a fifth of a save, and falls to its last holder."""
+    held = None
+    with suppress(OSError, AttributeError):  # only Linux can hold a file without opening it
+        if path.stat().st_size > _CHUNK_BYTES:
+            held = os.open(path, os.O_PATH)
+    try:
+        yield
+    finally:
+        if held is not None:
+            try:
+                threading.Thread(target=os.close, args=(held,), name="posteriori").start()
+            except RuntimeError:  # as in a handler that runs at exit
+                os.close(held)
 
 
 def load(path: str | os.PathLike[str], kind: str | None = None) -> Saved:

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import zipfile
 import zlib
 from pathlib import Path
@@ -168,6 +169,18 @@ def test_replacing_keeps_permissions_and_links(path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert storage.load(path).metadata == {"n": 3}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lists the open files in /proc")
+def test_a_replaced_file_is_let_go(path):
+    for k in range(3):
+        storage.save(path, "demo", {}, {"x": np.full(100_000, k)})
+    for each in threading.enumerate():
+        if each.name == "posteriori":
+            each.join()
+    held = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+    assert not [each for each in held if str(path.parent) in each]
+    assert (storage.load(path).arrays["x"] == 2).all()
 
 
 def test_what_cannot_be_saved_is_refused(path):

@@ -104,7 +104,9 @@ def _forms(column: Column) -> dict[str, Any]:
     # How each amount was typed is kept only if it was used as a label.
     if values.dtype.kind != "f" or "labels" in column._forms:
         labels = column.get("labels")
-        if labels.dtype != values.dtype or not np.array_equal(labels, values):
+        if labels is not values and (
+            labels.dtype != values.dtype or not np.array_equal(labels, values)
+        ):
             forms["labels"] = labels
     if values.dtype.kind == "O" and "numbers" in column._forms:
         forms["numbers"] = column.get("numbers")

@@ -99,8 +99,7 @@ def fingerprint(model: Model, points: Draws, rows: bool = True) -> dict[str, Any
     found: dict[str, Any] = {}
     for name, node in model.recorded.items():
         found[f"the shape of {name!r}"] = list(node.shape)
-        weights = np.cos(np.arange(node.size)).reshape(node.shape)
-        parts[f"the value of {name!r}"] = (node * weights).sum()
+        parts[f"the value of {name!r}"] = node
     for each in model.unknowns:
         found[f"the shape of {each.name!r}"] = list(each.symbol.shape)
         axes = (axis for axis in each.symbol.labels or () if axis is not None)
@@ -110,9 +109,10 @@ def fingerprint(model: Model, points: Draws, rows: bool = True) -> dict[str, Any
         parts |= {f"factor {k}": term.sum() for k, term in enumerate(model.factors)}
     if all(u.name in points and points[u.name].shape[1:] == u.symbol.shape for u in model.unknowns):
         nodes = {key: part for key, part in parts.items() if isinstance(part, Node)}
+        values = evaluate_draws(list(nodes.values()), by_symbol(model, points))
         with np.errstate(all="ignore"):
-            values = evaluate_draws(list(nodes.values()), by_symbol(model, points))
-        parts |= dict(zip(nodes, values, strict=True))
+            for (key, node), value in zip(nodes.items(), values, strict=True):
+                parts[key] = value.reshape(len(value), -1) @ np.cos(np.arange(node.size))
         found |= {key: np.ravel(value).astype(float).tolist() for key, value in parts.items()}
     return found
 
