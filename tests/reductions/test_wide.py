@@ -15,7 +15,8 @@ from tests.monte_carlo import assert_same_posterior
 from tests.reductions.hierarchies import build
 
 OMEGA = np.arange(1, 121) / 8
-PARTS = ["plain", "two", "groups", "correlated", "given", "bare"]
+PARTS = ["plain", "two", "alike", "groups", "many groups", "correlated", "given", "bare"]
+LEVELS = {"groups": 5, "many groups": 70}
 
 
 def sines(x):
@@ -25,7 +26,7 @@ def sines(x):
 def rows(count, seed=0):
     rng = np.random.default_rng(seed)
     x, z = rng.uniform(0, 2, (2, count))
-    return {"x": x, "z": z, "g": np.arange(count) % 5, "y": np.sin(3 * x) + rng.normal(size=count)}
+    return {"x": x, "z": z, "g": np.arange(count), "y": np.sin(3 * x) + rng.normal(size=count)}
 
 
 def model_of(part):
@@ -36,12 +37,12 @@ def model_of(part):
         if part != "bare":
             m.a = po.Normal(1, 2)
             mean = mean + m.a
-        if part == "two":
+        if part in ("two", "alike"):
             m.v = po.Normal(0, 1).per(len(OMEGA))
-            mean = mean + m.sigma * (sines(z) @ m.v)
-        if part == "groups":
-            m.u = po.Normal(0, m.sd).per(g)
-            mean = mean + m.u[g]
+            mean = mean + m.sigma * (sines(z if part == "two" else x + z / 50) @ m.v)
+        if part in LEVELS:
+            m.u = po.Normal(0, m.sd).per(LEVELS[part])
+            mean = mean + m.u[g % LEVELS[part]]
         if part == "correlated":
             m.v = po.MultivariateNormal(np.zeros(2), chol=m.sd * np.tri(2))
             mean = mean + np.column_stack([x, z]) @ m.v
@@ -59,10 +60,10 @@ def dense(part, data, sd, sigma, c):
     blocks = {"w": (sines(x), np.diag(sd * np.exp(-OMEGA * sd / 4)))}
     if part != "bare":
         blocks["a"] = (np.ones((len(x), 1)), 2 * np.eye(1))
-    if part == "two":
-        blocks["v"] = (sigma * sines(z), np.eye(len(OMEGA)))
-    if part == "groups":
-        blocks["u"] = (np.eye(5)[g], sd * np.eye(5))
+    if part in ("two", "alike"):
+        blocks["v"] = (sigma * sines(z if part == "two" else x + z / 50), np.eye(len(OMEGA)))
+    if levels := LEVELS.get(part):
+        blocks["u"] = (np.eye(levels)[g % levels], sd * np.eye(levels))
     if part == "correlated":
         blocks["v"] = (np.column_stack([x, z]), sd * np.tri(2))
     return (part != "bare") + (part == "given") * c * z, blocks
@@ -73,8 +74,13 @@ def dense(part, data, sd, sigma, c):
 @given(st.sampled_from([7, 40, 200]), st.floats(-6, 2), st.floats(-5, 1))
 def test_the_integral_is_the_dense_one(part, count, log_sd, log_sigma):
     data, values = rows(count), {"sd": np.exp(log_sd), "sigma": np.exp(log_sigma), "c": 0.4}
+    assert_dense_integral(part, data, values)
+
+
+def assert_dense_integral(part, data, values):
+    count = len(data["y"])
     smaller = collapse_gaussians(build(model_of(part), data)).model
-    assert max(len(x) for x in topological(smaller.factors) if x.op == "cholesky") < 60
+    assert max(len(x) for x in topological(smaller.factors) if x.op == "cholesky") <= 32
     mean, blocks = dense(part, data, **values)
     root = np.hstack([design @ prior for design, prior in blocks.values()])
     low = np.linalg.qr(np.vstack([root.T, values["sigma"] * np.eye(count)]), "r").T
@@ -87,7 +93,7 @@ def test_the_integral_is_the_dense_one(part, count, log_sd, log_sigma):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_the_effects_are_drawn_from_their_dense_conditional(part):
-    data, values, count = rows(60), {"sd": 0.7, "sigma": 0.3, "c": 0.4}, 4000
+    data, values, count = rows(150), {"sd": 0.7, "sigma": 0.3, "c": 0.4}, 4000
     model = build(model_of(part), data)
     found = collapse_gaussians(model)
     kept = {u.symbol: np.full(count, values[u.name]) for u in found.model.unknowns}
@@ -112,6 +118,13 @@ def test_fewer_rows_than_directions_leave_no_peak_at_a_vanishing_noise():
     sd, sigma = (each.symbol for each in smaller.unknowns)
     heights = [evaluate([sum(smaller.factors)], {sd: 1, sigma: x})[0] for x in 0.1 ** np.r_[4:30]]
     assert np.max(heights) < heights[0] + 1e-2
+
+
+def test_a_noise_that_is_tiny_beside_the_groups_keeps_its_digits():
+    data, values = rows(200), {"sd": 1e3, "sigma": 1e-4}
+    rng = np.random.default_rng(0)
+    data["y"] = rng.normal(0, 1e3, 5)[data["g"] % 5] + rng.normal(0, 1e-4, 200)
+    assert_dense_integral("groups", data, values | {"c": 0.0})
 
 
 def test_standard_weights_times_their_sds_match_plain_nuts():

@@ -6,6 +6,8 @@ What remains has no rows: its cost does not depend on the number of data.
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from posteriori.graph import as_node, substitute, symbol, symbols_in
 from posteriori.model import Model
 from posteriori.reductions.factors import Layout, block_of
@@ -19,8 +21,8 @@ from posteriori.reductions.wide import Wide
 # The widest system that is factorised at every point, and the widest that is factorised once
 MOST_VARYING, _MOST_FIXED = 200, 2000
 # For effects that span few directions: how many are worth a look, and the products at each point
-_FEWEST_WIDE, _MOST_WIDE, _MOST_PRODUCTS = 24, 1000, 12_000_000
-_FEW_SCALES = 12
+_FEWEST_WIDE, _MOST_WIDE, _MOST_PRODUCTS = 24, 1000, 16_000_000
+_FEW_SCALES, _FEW_GROUPED = 12, 64
 
 
 def collapse_gaussians(model: Model) -> Reduction | None:
@@ -28,22 +30,18 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     if (linear := linear_gaussian(model)) is None:
         return None
     layout = Layout(linear)
-    varies = layout.factors or not all(block_of(each).is_fixed for each in layout.shared)
-    is_narrow = layout.ridge or layout.width <= (MOST_VARYING if varies else _MOST_FIXED)
-    may_be_wide = not layout.ridge and _may_be_wide(layout)
-    if len(layout.factors) > 1 or not (is_narrow or may_be_wide):
+    found = _integrated(layout)
+    # Groups make every product of the wide columns vary, so a few are cheaper among those.
+    grouped = [block_of(each).effect for factor in layout.factors for each in factor.regressors]
+    are_few = 0 < sum(each.size for each in grouped) <= _FEW_GROUPED
+    if are_few and not any(each.correlated for each in grouped) and _may_be_wide(layout):
+        # Unlike the groups' own sums, those products lose a noise that is tiny beside the signal.
+        least = 1e-4 * np.linalg.norm((linear.response - linear.response.mean()) * linear.row_scale)
+        if found is None or found[0].wide:
+            found = _integrated(Layout(linear, by_group=False), least) or found
+    if found is None:
         return None
-    if not linear.effects and layout.rows < 20 * (layout.given + 1):
-        return None
-    factor = layout.factors[0] if layout.factors else None
-    try:
-        squares = layout.squares(factor)[0]
-        wide, squares = _narrowed(layout, squares) if may_be_wide else (None, squares)
-        if not (is_narrow or wide):
-            return None
-        system, integral = layout.system(factor, squares, wide=wide)
-    except Unsuitable:
-        return None
+    system, integral = found
     smaller = without_effects(model, linear, integral)
     step = (
         f"Replaced the {layout.rows} rows of {linear.observation.name!r} by sufficient statistics"
@@ -53,6 +51,26 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     names = listed(each.node.value for each in linear.effects)
     step += f", and integrated out {names}; these were drawn back exactly."
     return Reduction(smaller, step, lambda *args: _way_back(linear, system)(*args))
+
+
+def _integrated(layout: Layout, least_residual: Any = 0.0) -> tuple[GaussianSystem, Any] | None:
+    """The system and its integral, unless they would cost more than they save."""
+    varies = layout.factors or not all(block_of(each).is_fixed for each in layout.shared)
+    is_narrow = layout.ridge or layout.width <= (MOST_VARYING if varies else _MOST_FIXED)
+    may_be_wide = not layout.ridge and _may_be_wide(layout)
+    if len(layout.factors) > 1 or not (is_narrow or may_be_wide):
+        return None
+    if not layout.linear.effects and layout.rows < 20 * (layout.given + 1):
+        return None
+    factor = layout.factors[0] if layout.factors else None
+    try:
+        squares = layout.squares(factor)[0]
+        if abs(squares.shared[-1, -1]) < least_residual:
+            return None
+        wide, squares = _narrowed(layout, squares) if may_be_wide else (None, squares)
+        return layout.system(factor, squares, wide=wide) if is_narrow or wide else None
+    except Unsuitable:
+        return None
 
 
 def _may_be_wide(layout: Layout) -> bool:
@@ -67,8 +85,7 @@ def _may_be_wide(layout: Layout) -> bool:
 
 def _narrowed(layout: Layout, squares: Squares) -> tuple[Wide | None, Squares]:
     wide, rest = layout.wide(squares)
-    rank, size = wide.mixing.shape
-    pays = 2 * rank <= size and rank * rank * size <= _MOST_PRODUCTS
+    pays = 2 * wide.rank <= wide.mixing.shape[1] and wide.products <= _MOST_PRODUCTS
     return (wide, rest) if pays else (None, squares)
 
 

@@ -100,9 +100,9 @@ class Layout:
     The last of these are `plain`: their elements are independent, with unknown sds.
     """
 
-    def __init__(self, linear: LinearGaussian) -> None:
+    def __init__(self, linear: LinearGaussian, by_group: bool = True) -> None:
         self.linear, self.rows = linear, len(linear.response)
-        self.factors = factors_of(linear.effects, self.rows)
+        self.factors = factors_of(linear.effects, self.rows) if by_group else []
         self.given = sum(each.node.size for each in linear.others)
         total = self.given + sum(each.node.size for each in linear.effects)
         is_narrow = not self.factors or total - self.factors[0].size <= _NARROW_SYSTEM

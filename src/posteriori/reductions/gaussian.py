@@ -264,8 +264,8 @@ class GaussianSystem:
                     each.effect.deviation.shape
                 )
         if self.wide:
-            drawn, seen = self.wide.draw(normals, x)
-            found, x = found | drawn, np.concatenate([x, seen])
+            drawn, x = self.wide.draw(normals, x)
+            found |= drawn
         if self.grouped:
             log_jacobian = log_jacobian + self._draw_groups(normals, x, found)
         return found, log_jacobian
