@@ -408,6 +408,34 @@ def test_both_csv_readers_agree_on_empty_lines_in_one_column(end):
     assert large[0] == small[0]
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("", "NA", "null", "soon", "2024-02-30 10:00:00", "2024-01-31 24:00:00", "2024-01-31"),
+        *("2024-01-31T10:00:00Z", "2024-01-31 10:00:00+02:00", "2024-01-31 10:00:00.25"),
+        *("2024-01-31 10:00:00.1234567", "2024-01-31 10:00:60", "1500-01-01 10:00:00"),
+    ],
+)
+@pytest.mark.parametrize("usual", ["2024-01-30 00:00:00", "2024-01-30T09:15:01"])
+def test_both_csv_readers_agree_on_times(usual, odd):
+    large, small = outcomes("t,g\n" + f"{usual},a\n" * 60 + f"{odd},b")
+    assert large == small
+
+
+@pytest.mark.parametrize("late", ["2.5", "1.234", "1.0", "1e-3", "2,5", "NA", "007.5"])
+@pytest.mark.parametrize("separator", "|;")
+def test_both_csv_readers_agree_on_a_fraction_after_many_whole_numbers(late, separator):
+    large, small = outcomes(("u|g\n" + "0|a\n" * 300 + f"{late}|b\n3|c").replace("|", separator))
+    assert large == small
+
+
+@pytest.mark.parametrize(("word", "is_gap"), [("NA", True), ("", False), ("null", False)])
+@pytest.mark.parametrize("before", [1, 300])
+def test_a_word_among_numbers_anywhere_is_a_gap_among_labels(word, is_gap, before, read, any_size):
+    table = read("u,g\n" + "1.5,NA\n" * before + f"{word},a\n2.5,b")
+    assert table.missing("g")[0] == is_gap
+
+
 def test_whatever_duckdb_parses_is_a_number_or_is_kept_from_it():
     texts = ["".join(each) for size in range(1, 6) for each in product("1._e+- ", repeat=size)]
     query = "SELECT x FROM unnest(string_split(?, '|')) t(x) WHERE TRY_CAST(x AS DOUBLE) NOT NULL"

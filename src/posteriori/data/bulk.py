@@ -16,13 +16,18 @@ import numpy as np
 
 from posteriori.data.cells import Habits
 from posteriori.data.database import connect, csv_cells, distinct_cells
+from posteriori.data.dates import in_days_if_exact
 from posteriori.data.grid import Body
-from posteriori.data.plain import GLANCE, PLAIN_CELL, fractions, shows_fractions
+from posteriori.data.plain import GLANCE, PLAIN_CELL, are_plain, fractions, shows_fractions
 from posteriori.data.reading import Reading, read_typed
 from posteriori.data.text import gap_note, read_cells
 
 _PIECE = 2**18  # characters that are encoded at a time, and stay in the cache
 _GROUPED = re.compile(r"_(?<=[0-9.]_)[0-9]")
+# A plain whole number is spelled as it would be printed.
+_WHOLE = "TRY_CAST(cell AS BIGINT)::VARCHAR IS NOT DISTINCT FROM cell AND strlen(cell) < 19"
+# ISO times, which are mostly distinct. Dates repeat, so each is cheaply read by itself.
+_TIME = r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ]([01][0-9]|2[0-3])(:[0-5][0-9]){2}(\.[0-9]{1,6})?Z?"
 
 
 class _Text:
@@ -124,22 +129,26 @@ def read_bulk(
 
 
 def _read_text(cursor: Any, cells: str, head: list[str], habits: Habits, texts: Any) -> Reading:
-    """Read the column `cell` of a query."""
+    """Read the column `cell` of a query: by a cast if all cells are plain, or else one by one."""
 
     def cast_if_all(test: str, kind: str) -> tuple[np.ndarray, bool] | None:
-        checks = f"SELECT bool_and({test}), bool_or(cell = 'NA') FROM {cells}"
+        checks = f"SELECT bool_and({test} OR cell IN ('', 'NA')), bool_or(cell = 'NA') FROM {cells}"
         match, has_na = cursor.execute(checks).fetchone()
         cast = f"SELECT TRY_CAST(cell AS {kind}) AS x FROM {cells}"
         return (cursor.execute(cast).fetchnumpy()["x"], has_na) if match else None
 
-    plain = f"regexp_full_match(cell, '{PLAIN_CELL}')"
-    if shows_fractions(head, habits) and (found := cast_if_all(plain, "DOUBLE")):
-        return fractions(np.ma.filled(found[0], np.nan), found[1], texts)
-    # A plain whole number is spelled as it would be printed.
-    printed = "TRY_CAST(cell AS BIGINT)::VARCHAR IS NOT DISTINCT FROM cell AND strlen(cell) < 19"
-    whole = f"{printed} OR cell IN ('', 'NA')"
-    if any(map(str.isdigit, head)) and (found := cast_if_all(whole, "BIGINT")):
-        reading = read_typed(np.ma.filled(found[0], 0), np.ma.getmaskarray(found[0]))
-        reading.notes = [gap_note(["NA"])] if found[1] else []
-        return reading
+    if are_plain(head):
+        with_fraction = "contains(cell, '.') AND TRY_CAST(cell AS DOUBLE) % 1 != 0"
+        later = cursor.execute(f"FROM {cells} WHERE {with_fraction} LIMIT {GLANCE}").fetchall()
+        if shows_fractions([cell for (cell,) in later], habits):
+            if found := cast_if_all(f"regexp_full_match(cell, '{PLAIN_CELL}')", "DOUBLE"):
+                return fractions(np.ma.filled(found[0], np.nan), found[1], texts)
+        elif any(map(str.isdigit, head)) and (found := cast_if_all(_WHOLE, "BIGINT")):
+            reading = read_typed(np.ma.filled(found[0], 0), np.ma.getmaskarray(found[0]))
+            reading.notes = [gap_note(["NA"])] if found[1] else []
+            return reading
+    if any(map(re.compile(_TIME).fullmatch, head)):
+        test = f"regexp_full_match(cell, '{_TIME}') AND TRY_CAST(cell AS TIMESTAMP) NOT NULL"
+        if found := cast_if_all(test, "TIMESTAMP"):
+            return Reading(in_days_if_exact(np.ma.filled(found[0], np.datetime64("NaT"))))
     return read_cells(distinct_cells(cursor, f"FROM {cells}"), habits)

@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from posteriori.data.cells import Cells
-from posteriori.data.labels import factorize
-
-_MANY_LABELS = 50_000
 
 
 def connect() -> Any:
@@ -66,20 +63,13 @@ def csv_cells(
 
 
 def distinct_cells(cursor: Any, query: str) -> Cells:
-    """The one column of text that a query gives; for few labels, without a string per row."""
-    (variety,) = cursor.execute(f"SELECT approx_count_distinct(#1) FROM ({query})").fetchone()
-    if variety > _MANY_LABELS:
-        (cells,) = cursor.execute(query).fetchnumpy().values()
-        return Cells(*factorize(cells.tolist()))
-    cursor.execute(f"CREATE TEMP TYPE label AS ENUM (SELECT DISTINCT #1 FROM ({query}))")
-    (texts,) = cursor.execute("SELECT enum_range(NULL::label)").fetchone()
-    codes = cursor.execute(f"SELECT enum_code(#1::label) AS code FROM ({query})").fetchnumpy()
-    return Cells(*_in_order_of_appearance(texts, codes["code"]))
-
-
-def _in_order_of_appearance(texts: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
-    # DuckDB's order varies from run to run, and notes quote the first example.
-    first = np.full(len(texts), codes.size)
-    np.minimum.at(first, codes, np.arange(codes.size))
-    order = first.argsort()
-    return [texts[i] for i in order], order.argsort()[codes]
+    """The one column of text that a query gives, without a string per row."""
+    numbered = f"SELECT #1 AS cell, row_number() OVER () - 1 AS row FROM ({query})"
+    # In order of appearance, since notes quote the first example.
+    grouped = f"SELECT cell, list(row) AS rows FROM ({numbered}) GROUP BY cell ORDER BY min(row)"
+    cursor.execute(f"CREATE TEMP TABLE labels AS {grouped}")
+    texts, counts = cursor.execute("SELECT cell, len(rows) FROM labels").fetchnumpy().values()
+    (rows,) = cursor.execute("SELECT unnest(rows) FROM labels").fetchnumpy().values()
+    codes = np.empty(len(rows), np.int64)
+    codes[rows] = np.repeat(np.arange(len(texts)), counts)
+    return Cells(texts.tolist(), codes)

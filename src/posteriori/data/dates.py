@@ -47,7 +47,11 @@ def to_datetime64(moments: list) -> np.ndarray:
         each.astimezone(UTC).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each
         for each in moments
     ]
-    times = np.array(naive, "datetime64[us]")
+    return in_days_if_exact(np.array(naive, "datetime64[us]"))
+
+
+def in_days_if_exact(times: np.ndarray) -> np.ndarray:
+    """The times as dates, if all are at midnight."""
     days = times.astype("datetime64[D]")
     return days if np.array_equal(days, times, equal_nan=True) else times
 

@@ -39,8 +39,11 @@ def read_file(name: str, sheet: str | None = None) -> Table:
             return _read_content(_limited(sys.stdin.buffer), sheet)
         if sheet is None and path.is_file() and is_parquet(path):
             return read_parquet(path)
-        with path.open("rb") as file:
-            return _read_content(_limited(file), sheet)
+        if path.is_file():
+            _check_size(path.stat().st_size)
+            return _read_content(path.read_bytes(), sheet)
+        with path.open("rb") as pipe:
+            return _read_content(_limited(pipe), sheet)
     except FileNotFoundError:
         neighbours = sorted(each.name for each in path.parent.glob("*" + path.suffix))
         hint = suggest(path.name, neighbours, most=5) if neighbours else "Check the path."

@@ -1,9 +1,9 @@
 """Finding the table in a grid of cells: its header, its rows and its habits of writing."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from posteriori.data.arrays import read_objects, spelled
 from posteriori.data.cells import Cells, Habits
 from posteriori.data.columns import named_columns
 from posteriori.data.labels import factorize
-from posteriori.data.reading import Fault, Reading
+from posteriori.data.reading import Fault, Reading, missing_of
 from posteriori.data.table import Table
 from posteriori.errors import DataError
 
@@ -116,23 +116,44 @@ def grid_table(
             notes = [*notes, "The last row is named like a total, but is no sum and was kept."]
     if len(names) == 1 and body.lines is not None and (np.diff(body.lines) > 1).any():
         notes = [*notes, f"Empty lines were left out: {(np.diff(body.lines) - 1).sum()}."]
-    habits = habits_of(len(names), column, body.sample, doubt_points)
 
-    def read(i: int) -> Reading:
+    def read(i: int, habits: Habits) -> Reading:
         if body.read is not None and rows == body.rows:
             return body.read(i, habits)
         return read_objects(column(i), habits)
 
-    return Table(named_columns(names, rows, read, body.lines), notes)
+    @cache
+    def has_gaps_among_numbers(i: int) -> bool:
+        reading = read(i, Habits())
+        if isinstance(reading.values, Fault):
+            return True
+        return reading.values.dtype != object and bool(missing_of(reading.values).any())
+
+    def has_word(i: int, word: str) -> bool:
+        # The first rows come first, to spare a large file's column as text.
+        return _holds((row[i] for row in body.sample), word) or _holds(column(i), word)
+
+    def is_gap_in(places: list[int], word: str) -> bool:
+        return any(has_gaps_among_numbers(i) and has_word(i, word) for i in places)
+
+    habits = habits_of(len(names), body.sample, is_gap_in, doubt_points)
+    return Table(named_columns(names, rows, partial(read, habits=habits), body.lines), notes)
+
+
+def _holds(cells: Iterable[Any], word: str) -> bool:
+    return word in (cell.strip() for cell in cells if isinstance(cell, str))
 
 
 def habits_of(
     width: int,
-    column: Callable[[int], list[Any]],
     sample: Sequence[Sequence[Any]],
-    doubt_points: bool = False,
+    is_gap_in: Callable[[list[int], str], bool],
+    doubt_points: bool,
 ) -> Habits:
-    """The file's habits, each looked up only when a column needs it."""
+    """The file's habits, each looked up only when a column needs it.
+
+    `is_gap_in` tells whether any of some columns, which begin as numbers do, has a word for a gap.
+    """
 
     @cache
     def sampled(i: int) -> Cells:
@@ -140,14 +161,8 @@ def habits_of(
 
     @cache
     def means_missing(word: str) -> bool:
-        for i in range(width):
-            if sampled(i).are_numbers() or not sampled(i).present.any():
-                cells = column(i)
-                if word in (cell.strip() for cell in cells if isinstance(cell, str)):
-                    values = read_objects(cells, Habits()).values
-                    if isinstance(values, Fault) or values.dtype != object:
-                        return True
-        return False
+        heads = enumerate(map(sampled, range(width)))
+        return is_gap_in([i for i, x in heads if x.are_numbers() or not x.present.any()], word)
 
     @cache
     def decimal_mark() -> str | None:

@@ -20,15 +20,20 @@ _GAPS = {"": "nan", "NA": "nan"}
 
 def read_text(column: list[str], habits: Habits) -> Reading:
     """Read a column of text, in which an empty cell is missing."""
-    if shows_fractions(column[:GLANCE], habits) and all(map(_PLAIN_CELL.fullmatch, column)):
+    if shows_fractions(column[:GLANCE], habits) and are_plain(column):
         numbers = np.fromiter(map(float, map(_GAPS.get, column, column)), float, len(column))
         return fractions(numbers, "NA" in column, column.copy)
     return read_cells(Cells(*factorize(column)), habits)
 
 
+def are_plain(cells: list[str]) -> bool:
+    """Whether each cell is a plainly written number or a gap."""
+    return all(map(_PLAIN_CELL.fullmatch, cells))
+
+
 def shows_fractions(head: list[str], habits: Habits) -> bool:
     """Whether the first cells prove that a point marks decimals, and that not all are whole."""
-    if habits.declared or not all(map(_PLAIN_CELL.fullmatch, head)):
+    if habits.declared or not are_plain(head):
         return False
     texts = [text for text in head if "." in text and not float(text).is_integer()]
     if all(map(numerals.TWO_WAYS.fullmatch, texts)):

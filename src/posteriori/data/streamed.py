@@ -2,17 +2,13 @@
 
 import codecs
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-from posteriori.data.cells import Cells
 from posteriori.data.columns import named_columns
 from posteriori.data.database import connect, csv_cells, quoted
 from posteriori.data.delimited import head_of
 from posteriori.data.files import PACKED, is_json
 from posteriori.data.grid import TOTALS, habits_of, skipped_note
-from posteriori.data.labels import factorize
 from posteriori.data.plain import read_text
 from posteriori.data.reading import Reading
 from posteriori.data.table import Table
@@ -57,13 +53,7 @@ class TextFile:
         self._cells = csv_cells(self._path, separator, [f"c{i}" for i in range(width)], skip)
         sample = [row + [""] * (width - len(row)) for row in rows[at + 1 :]]
         columns = [[row[i] for row in sample] for i in range(width)]
-        self._numeric = [
-            i
-            for i, cells in enumerate(Cells(*factorize(each)) for each in columns)
-            if cells.are_numbers() or not cells.present.any()
-        ]
-        habits = habits_of(width, columns.__getitem__, sample, separator == ";")
-        self._habits = replace(habits, means_missing=cache(self._means_missing))
+        self._habits = habits_of(width, sample, self._is_gap_in, separator == ";")
         self._require_agreement(sample)
         self._notes = skipped_note(at, lines)
         self.header = self._table(self._names, columns)
@@ -105,11 +95,11 @@ class TextFile:
         if [list(map(str.strip, x)) for x in theirs] != [list(map(str.strip, x)) for x in sample]:
             raise Irregular("batches need quotes with no spaces around them. Save it as Parquet.")
 
-    def _means_missing(self, word: str) -> bool:
-        """Whether some column of numbers has the word anywhere, which takes a look at the file."""
+    def _is_gap_in(self, places: list[int], word: str) -> bool:
+        """Whether one of the columns has the word anywhere, which takes a look at the file."""
         import duckdb
 
-        tests = " OR ".join(f"trim(c{i}) = {quoted(word)}" for i in self._numeric) or "false"
+        tests = " OR ".join(f"trim(c{i}) = {quoted(word)}" for i in places) or "false"
         try:
             return bool(connect().execute(f"{self._cells} AND ({tests}) LIMIT 1").fetchall())
         except duckdb.Error as error:
