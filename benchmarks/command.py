@@ -7,6 +7,7 @@ benchmarks/run makes.
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -100,19 +101,34 @@ def write_segments(family, folder):
     return f"y ~ {' + '.join(columns)}"
 
 
+@contextlib.contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
 def time_segments():
-    """CPU time per segment, from the file to checked summaries, with the same priors."""
-    print(f"\n{'family':12}{'method':8}{'compiled':>9}{'ms':>7}{'stanli':>8}{'ratio':>7}")
+    """CPU time per segment on one core, from the file to checked summaries, with the same priors.
+
+    The last figure is the time on the clock with all cores.
+    """
+    titles = f"{'compiled':>9}{'ms':>7}{'stanli':>8}{'ratio':>7}{'all cores':>11}"
+    print(f"\n{'family':12}{'method':8}{titles}")
     for family in PREDICTORS:
         with tempfile.TemporaryDirectory() as name:
             folder, printed = Path(name), io.StringIO()
             command = ["fit", str(folder / "all.csv"), write_segments(family, folder), "--json"]
             priors = ["Intercept", "coefficients", *["sigma"] * (family == "gaussian")]
             command += [f"--prior={each}=Normal(0, 5)" for each in priors]
+            command += ["--family", family, "--by", "s", "--seed", "1"]
             before, start = compile_module.cache_info().misses, time.process_time()
-            with contextlib.redirect_stdout(printed):
-                assert main([*command, "--family", family, "--by", "s", "--seed", "1"]) == 0
-            ours = (time.process_time() - start) / SEGMENTS
+            with one_core(), contextlib.redirect_stdout(printed):
+                assert main(command) == 0
+            ours, start = (time.process_time() - start) / SEGMENTS, time.perf_counter()
+            subprocess.run([*COMMAND, *command], check=True, capture_output=True)
+            clock = (time.perf_counter() - start) / SEGMENTS
             reply = subprocess.check_output([*PEER, family, folder / "peer.npz"])
         theirs, expected = json.loads(reply.splitlines()[-1])
         fits = list(json.loads(printed.getvalue())["segments"].values())
@@ -121,7 +137,7 @@ def time_segments():
             assert abs(intercept["mean"] - mean) < 0.15 * intercept["sd"]
         compiled = compile_module.cache_info().misses - before
         figures = f"{compiled:9}{1e3 * ours:7.1f}{1e3 * theirs:8.1f}{theirs / ours:7.1f}"
-        print(f"{family:12}{fits[0]['method']:8}{figures}", flush=True)
+        print(f"{family:12}{fits[0]['method']:8}{figures}{1e3 * clock:11.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -179,3 +179,18 @@ def test_a_dot_leaves_out_the_column_of_the_segments(tmp_path, capsys):
     assert main(["fit", path, "y ~ .", "--by", "Site", "--json"]) == 0
     found = strict_json(capsys.readouterr().out)["segments"]["n"]["summary"]
     assert list(found) == ["Intercept", "x", "sigma"]
+
+
+def test_segments_on_processes_are_those_of_one_process(tmp_path, capsys, monkeypatch):
+    rows = [f"{s},{x % 2}.50,{x},{(x + s) ** 2 % 7}" for s in range(4) for x in range(9)]
+    path = write(tmp_path, "\n".join(["s,dose,x,y", *rows, "3,1.50,NA,2", "4,1.50,1,1"]))
+    monkeypatch.setattr("posteriori.methods.threads.available_threads", lambda: 2)
+    printed = []
+    for least in (1, 100):
+        monkeypatch.setattr("posteriori.cli.segments.SEGMENTS_PER_PROCESS", least)
+        assert main(["fit", path, "y ~ x + C(dose)", "--by", "s", "--seed", "1", "--json"]) == 2
+        printed.append(capsys.readouterr().out)
+    assert printed[0] == printed[1]
+    found = strict_json(printed[0])["segments"]
+    assert "dose[T.1.50]" in found["0"]["summary"] and "single level" in found["4"]["error"]
+    assert "In 'x', a missing value is written 'NA'." in found["3"]["notes"]

@@ -105,13 +105,8 @@ def fit(
             posterior = _fitted(recipe, settings, data, batch_rows=batch_rows, client=client)
             status = wanted.deliver(posterior)
         else:
-            table = read_table(data)
-            offered, splitting = table, table.select([by])
-            if recipe.statement.has_dot and not any(name in splitting for name in recipe.columns):
-                offered = table.select(name for name in table.names if name not in splitting)
-            used = recipe.plan(offered).used
             quietly = partial(_fitted, recipe, replace(settings, progress=False))
-            status = fit_segments(table, used, by, quietly, wanted, file, client)
+            status = fit_segments(read_table(data), recipe, by, quietly, wanted, file, client)
     raise typer.Exit(status)
 
 

@@ -1,6 +1,7 @@
 """`fit --by`: a separate fit for each label of a column."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,35 +10,42 @@ from urllib.parse import quote
 import numpy as np
 
 from posteriori.cli import files, output
+from posteriori.cli.processes import processes
 from posteriori.cli.results import FIGURES, Wanted, summary_rows
 from posteriori.errors import DataError, ModelError, UnreliableError
 from posteriori.progress import progress_bar
 
 if TYPE_CHECKING:
     from posteriori.data import Table
+    from posteriori.formula import FormulaRecipe
     from posteriori.inference import Posterior
 
 MOST_SEGMENTS = 10_000
+SEGMENTS_PER_PROCESS = 150  # fewer would not repay its start
 
 
 def fit_segments(
     table: "Table",
-    used: "Table",
+    recipe: "FormulaRecipe",
     by: str,
     fit_rows: Callable[["Table"], "Posterior"],
     wanted: Wanted,
     source: str,
     client: Any = None,
 ) -> int:
-    """Fit and print each segment of the `used` columns. A failure does not stop the others."""
-    from posteriori.inference.batched.cluster import each_result, portable
+    """Fit and print each segment. A failure does not stop the others."""
+    from posteriori.inference.batched.cluster import each_result
+    from posteriori.methods.threads import available_threads
 
     segments, statuses, results, exported = _segments(table, by), set(), {}, []
     own = _wanted_by_label(wanted, segments, source)
-    parts = (used.take(rows) for rows in segments.values())
-    jobs = zip(parts if client is None else map(portable, parts), own.values(), strict=True)
-    found = each_result(partial(_segment, fit_rows), jobs, client)
-    with progress_bar(f"Fitting each {by}", None if wanted.as_json else False) as report:
+    jobs = zip(_parts(table, recipe, by, segments.values()), own.values(), strict=True)
+    count = min(available_threads(), len(segments) // SEGMENTS_PER_PROCESS)
+    with (
+        nullcontext(client) if client is not None or count < 2 else processes(count) as workers,
+        progress_bar(f"Fitting each {by}", None if wanted.as_json else False) as report,
+    ):
+        found = each_result(partial(_segment, fit_rows), jobs, workers)
         for done, (label, (status, result, rows)) in enumerate(zip(segments, found, strict=True)):
             report(done / len(segments))
             statuses.add(status)
@@ -55,6 +63,23 @@ def fit_segments(
     if wanted.export is not None:
         files.write_table(wanted.export, [by, "ok", "parameter", *FIGURES], exported)
     return output.BAD_INPUT if output.BAD_INPUT in statuses else max(statuses)
+
+
+def _parts(
+    table: "Table", recipe: "FormulaRecipe", by: str, segments: Iterable[np.ndarray]
+) -> Iterator["Table"]:
+    """What the formula reads of each segment, free of the other rows so that it can be sent."""
+    from posteriori.data import Table
+
+    splitting = table.select([by])  # the same throughout a segment, so no part of a dot
+    if recipe.statement.has_dot and not any(name in splitting for name in recipe.columns):
+        table = table.select(name for name in table.names if name not in splitting)
+    _, sides, options, used = recipe.plan(table)
+    keys = recipe.statement.labelled(sides, options)
+    labelled = {name for key in keys for tree in key for name in tree.columns}
+    for rows in segments:
+        part = used.take(rows).copied(labelled)
+        yield Table(part.columns, used.notes, part.row_numbers)
 
 
 def _segment(

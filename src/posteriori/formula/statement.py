@@ -7,13 +7,13 @@ from typing import Any
 from posteriori.data import Table
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.families import FAMILIES, family_and_link
-from posteriori.formula.functions import check_calls
+from posteriori.formula.functions import FACTORS, check_calls
 from posteriori.formula.habits import outcome_and_options
 from posteriori.formula.outcome import trials_of
 from posteriori.formula.prior_text import Prior
 from posteriori.formula.priors import checked_priors
 from posteriori.formula.syntax import Tree, column, parse
-from posteriori.formula.terms import RightSide, right_side
+from posteriori.formula.terms import RightSide, Term, right_side
 
 COLUMN_OPTIONS = ("weights", "censored", "se")
 _OPTIONS = ("family", "link", "priors", *COLUMN_OPTIONS)
@@ -64,11 +64,27 @@ class Statement:
             raise ModelError(f"The outcome {self.left.text!r} cannot be its own predictor.")
         return sides
 
+    def labelled(self, sides: Mapping[str, RightSide], options: Mapping[str, Tree]) -> list[Term]:
+        """The variables, or combinations of them, that are labels even if they hold numbers."""
+        roots = [self.left, *options.values(), *(x for s in sides.values() for x in s.variables)]
+        found = [each.grouping for side in sides.values() for each in side.groups]
+        found += [(x,) for root in roots for tree in root.walk() for x in labelled_parts(tree)]
+        if FAMILIES[self.family].outcome in ("ordered", "classes"):
+            found.append((self.left,))
+        return list(dict.fromkeys(found))
+
     def columns(self, sides: Mapping[str, RightSide], predicting: bool) -> list[str]:
         """The columns that the formulas read."""
         first = trials_of(self.left) if predicting else self.left
         trees = [each for side in sides.values() for each in side.variables]
         return [name for tree in (first, *trees) if tree for name in tree.columns]
+
+
+def labelled_parts(tree: Tree) -> list[Tree]:
+    """What a piece takes as labels: itself if it is a factor, or what it compares with text."""
+    if tree.kind in ("==", "!=") and any(each.kind == "text" for each in tree.args):
+        return [each for each in tree.args if each.kind != "text"]
+    return [tree] if tree.is_call(*FACTORS) else []
 
 
 def statement_of(text: str, options: Mapping[str, Any]) -> Statement:

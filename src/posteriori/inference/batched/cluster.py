@@ -1,6 +1,7 @@
 """Independent jobs on a `distributed.Client`: chains, segments and calibration runs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -40,12 +41,6 @@ def connected(address: str) -> Any:
         raise ModelError(f"No Dask scheduler answers at {address!r} ({error}).") from None
 
 
-def portable(table: Table) -> Table:
-    """Some rows of a table, to be sent to a worker without all the others."""
-    copy = table.copied(table.names)
-    return Table(copy.columns, table.notes, copy.row_numbers)
-
-
 def columns_read(model: Model, table: Table) -> Table:
     """The columns that a worker needs to build the model again."""
     known: Any = model.recipe
@@ -54,11 +49,11 @@ def columns_read(model: Model, table: Table) -> Table:
 
 
 def each_result(job: Callable[[Any], Any], items: Iterable[Any], client: Any) -> Iterator[Any]:
-    """The job's result for each item in turn, computed here or, with a client, by its workers."""
-    require_client(client)
-    if client is None:
-        yield from map(job, items)
+    """The job's result for each item in turn: from here, or from a client's or a pool's workers."""
+    if client is None or isinstance(client, Executor):
+        yield from map(job, items) if client is None else client.map(job, items)
         return
+    require_client(client)
     # In a partial, Dask leaves an item as it is, and does not look for tasks or keys in it.
     futures = (client.submit(partial(job, item), pure=False) for item in items)
     waiting = list(islice(futures, _JOBS_IN_FLIGHT))

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from posteriori.data import Table, encode
+from posteriori.data import Table
 from posteriori.errors import DataError
 from posteriori.formula import FormulaRecipe
-from posteriori.formula.families import FAMILIES
+from posteriori.formula.design import groups
 from posteriori.formula.functions import FACTORS, OF_ROWS, SUMMARIES
 from posteriori.formula.gaps import Gaps, complete_rows
 from posteriori.formula.moments import Moments, Recording, merged_tallies, replaying
+from posteriori.formula.statement import labelled_parts
 from posteriori.formula.syntax import Tree, column
 from posteriori.formula.variables import Rows
 from posteriori.inference.batched.refusals import unbatchable
@@ -60,11 +61,7 @@ class Surveyor:
             each for root in (*roots, *(x for g in groupings for x in g)) for each in root.walk()
         ]
         self.summaries = list(dict.fromkeys(x for x in trees if x.is_call(*_SUMMARISING)))
-        labelled = [(x,) for x in trees if x.is_call(*FACTORS)]
-        labelled += [(x,) for test in trees for x in _compared_with_text(test)]
-        if FAMILIES[statement.family].outcome in ("ordered", "classes"):
-            labelled.append((statement.left,))
-        self.labelled = list(dict.fromkeys([*groupings, *labelled]))
+        self.labelled = statement.labelled(sides, options)
         # Columns whose values are read, and not only their labels
         self.valued = list(dict.fromkeys(name for root in roots for name in _valued(root)))
         first = [x for each in self.labelled for x in each]
@@ -132,10 +129,7 @@ class Surveyor:
         count = table.rows or 0
         rows, chosen = Rows(table, count, {}, Recording()), [np.array([0, count - 1])]
         for key in self.keys(kinds):
-            levels, codes = encode(rows.labels(key[0]))
-            for variable in key[1:]:
-                inner, own = encode(rows.labels(variable))
-                levels, codes = encode(codes * len(inner) + own)
+            levels, codes = groups(key, rows)
             if len(levels) > MOST_LABELS:
                 title = ":".join(each.text for each in key)
                 raise unbatchable(f"{title!r} has over {MOST_LABELS:,} labels", "Use wider groups")
@@ -148,15 +142,10 @@ class Surveyor:
         return self.copied(table.take(np.unique(np.concatenate(chosen))), kinds)
 
 
-def _compared_with_text(tree: Tree) -> list[Tree]:
-    is_test = tree.kind in ("==", "!=") and any(each.kind == "text" for each in tree.args)
-    return [each for each in tree.args if each.kind != "text"] if is_test else []
-
-
 def _valued(tree: Tree) -> Iterator[str]:
     if tree.kind == "column":
         yield tree.value
-    elif not tree.is_call(*FACTORS) and not _compared_with_text(tree):
+    elif not labelled_parts(tree):
         for each in tree.args:
             yield from _valued(each)
 
