@@ -194,3 +194,9 @@ def test_segments_on_processes_are_those_of_one_process(tmp_path, capsys, monkey
     found = strict_json(printed[0])["segments"]
     assert "dose[T.1.50]" in found["0"]["summary"] and "single level" in found["4"]["error"]
     assert "In 'x', a missing value is written 'NA'." in found["3"]["notes"]
+
+
+@pytest.mark.parametrize(("rows", "cause"), [("", "no rows"), (",1\n,2", "missing in every row")])
+def test_a_column_without_segments_names_the_cause(rows, cause, tmp_path, capsys):
+    assert main(["fit", write(tmp_path, f"site,y\n{rows}"), "y ~ 1", "--by", "site"]) == 2
+    assert cause in capsys.readouterr().err

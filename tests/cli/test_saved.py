@@ -228,3 +228,12 @@ def test_each_command_reads_a_named_sheet(run):
     assert run("predict may.fit book.xlsx --sheet June --json")["rows"] == 155
     assert "Did you mean 'June'" in run("predict may.fit book.xlsx --sheet Jun", 2)
     assert "no workbook" in run("predict may.fit june.csv --sheet June", 2)
+
+
+def test_a_row_without_its_trials_keeps_its_line(tmp_path, capsys):
+    data = {"k": [1, 3, 2, 5], "n": [4, 5, 6, 7], "x": [1, 2, 3, 4]}
+    po.fit("cbind(k, n - k) ~ x", data, family="binomial", seed=1).save(tmp_path / "a.fit")
+    (tmp_path / "new.csv").write_text("n,x\n,1\n9,2\n")
+    assert main(["predict", str(tmp_path / "a.fit"), str(tmp_path / "new.csv"), "--json"]) == 0
+    first, second = json.loads(capsys.readouterr().out)["predictions"]
+    assert first["mean"] is None and 0 < second["mean"] < 9

@@ -70,6 +70,7 @@ SAME = [
     ("k | trials(n) ~ x", {"family": "binomial"}, *TRIALS),
     ("p(k, n) ~ x", {"family": "binomial()"}, *TRIALS),
     ("k/n ~ x", {"family": "binomial", "weights": "n"}, *TRIALS),
+    ("(k / `n`) ~ x", {"family": "binomial", "weights": "`n`"}, *TRIALS),
     ("k | trials(9) ~ x", {"family": "binomial"}, "cbind(k, 9 - k) ~ x", TRIALS[1]),
     (
         "k | trials(n) + weights(x) ~ x",
@@ -85,7 +86,6 @@ SAME = [
     ("k ~ C(soil, Treatment('b')) + Q('x')", {}, "k ~ C(soil, ref='b') + x", {}),
     ("k ~ x + soil %in% c('a', 'c', 'a')", {}, "k ~ x + (soil != 'b')", {}),
     ("k ~ soil + x %in% soil", {}, "k ~ soil / x", {}),
-    ("k ~ I(2 * x %% 2)", {}, "k ~ I(2 * (x - 2 * floor(x / 2)))", {}),
     ("k ~ I(day >= '2020-02-01')", {}, "k ~ I(x > 2)", {}),
     ("k ~ (x - 1) + soil", {}, "k ~ 0 + x + soil", {}),
     ("k ~ (0 + x) + soil", {}, "k ~ 0 + x + soil", {}),
@@ -112,6 +112,7 @@ def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
         ("k ~ ifelse(log(x - 3) > 0, 1, 0)", {}, "is nan in row 0"),
         ("Surv(n, dead + 1) ~ x", {}, "is 2 in row 0.*dead \\+ 1 == 2"),
         ("k | weights(n) ~ x", {"weights": "x"}, "leave that option out"),
+        ("k/n ~ x", {"family": "binomial", "weights": "N"}, "can only be the trials, 'n'"),
         ("k | se(x, sigma = TRUE) ~ 1", {}, "give it a prior"),
         ("k | weights(n) + weights(x) ~ 1", {}, "each stand once"),
         ("k | trials(n) ~ x", {}, "choose the family binomial"),
@@ -156,3 +157,19 @@ def test_ids_that_lost_their_zeros_are_noticed(tmp_path):
     for use in (post.predict, post.update):
         with pytest.warns(UserWarning, match="1 is not taken for the label '01'"):
             use(pd.read_csv(path))
+
+
+def test_the_weights_of_lmer_are_an_offset_of_sigma():
+    priors = {"Intercept": po.Flat(), "sigma_Intercept": 0}
+    post = po.fit("k ~ 1; sigma ~ offset(-log(n) / 2)", HABITS, priors=priors, seed=1)
+    sd = sum(HABITS["n"]) ** -0.5
+    expected = np.average(HABITS["k"], weights=HABITS["n"])
+    assert post["Intercept"].mean == pytest.approx(expected, abs=0.07 * sd)
+    assert post["Intercept"].sd == pytest.approx(sd, rel=0.05)
+
+
+def test_a_column_named_pi_is_not_taken_for_the_number():
+    data = DATA | {"pi": [3, 1, 4, 1, 5, 9]}
+    with pytest.raises(po.ModelError, match="Write `pi` for it"):
+        model_of("k ~ I(x - pi)", data)
+    assert model_of("k ~ I(np.pi * `pi`)", data).recipe.columns == ("k", "pi")

@@ -92,12 +92,10 @@ def predict(
 
 def _complete_rows(posterior: Posterior, table: Table) -> tuple[Table, list[str]]:
     """The rows that have all that a formula needs, and a note on any others."""
+    from posteriori.formula.gaps import missing_rows
+
     recipe: Any = posterior.model.recipe
-    outcomes = {name for each in posterior.model.observations for name in each.columns}
-    unneeded = outcomes.union(*(x.columns for x in recipe.statement.options(table).values()))
-    names = [name for name in recipe.columns if name in table and name not in unneeded]
-    gaps = {name: gap for name in names if table.rows and (gap := table.missing(name)).any()}
-    gaps = {name: np.broadcast_to(gap, table.rows or 0) for name, gap in gaps.items()}
+    gaps = missing_rows(recipe.plan_for_prediction(table).used, table.rows) if table.rows else {}
     lacking = np.logical_or.reduce(list(gaps.values()))
     if not gaps or lacking.all():
         return table, []

@@ -124,10 +124,14 @@ def _segments(table: "Table", by: str) -> dict[str, np.ndarray]:
     from posteriori.data import encode
 
     levels, codes = encode(table.labels(by))
-    if not 0 < len(levels) <= MOST_SEGMENTS:
+    if not len(levels):
         raise DataError(
-            f"{by!r} has {len(levels):,} labels, but --by takes 1 to {MOST_SEGMENTS:,}. Many small "
-            f"segments are better served by one fit with the term (1 | {by})."
+            f"{by!r} is missing in every row." if len(codes) else "The data have no rows."
+        )
+    if len(levels) > MOST_SEGMENTS:
+        raise DataError(
+            f"{by!r} has {len(levels):,} labels, but --by takes up to {MOST_SEGMENTS:,}. Many "
+            f"small segments are better served by one fit with the term (1 | {by})."
         )
     counts = np.bincount(codes + 1)
     unlabelled, *parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])

@@ -92,8 +92,8 @@ def _read_content(content: bytes, sheet: str | None) -> Table:
     text = _decoded(content)
     if "\0" in text:
         raise DataError(
-            "it is not text. Save it as CSV (plain, gzip, bzip2, xz or zip), Excel, Parquet or "
-            "JSON Lines."
+            "it is not text, since it has a zero byte. Save it as CSV (plain, gzip, bzip2, xz or "
+            "zip), Excel, Parquet or JSON Lines."
         )
     return read_json(text) if is_json(text) else read_delimited(text)
 

@@ -40,7 +40,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
-    "%%": np.mod,
 }
 TESTS: dict[str, Callable[..., Any]] = {
     "==": np.equal,

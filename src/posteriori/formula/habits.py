@@ -23,10 +23,14 @@ def outcome_and_options(
         left, implied["censored"] = left.args[0], left.args[1].text
     elif left.is_call("p", "prop", "proportion") and _has_arguments(left, 2):
         left = _out_of(left.args[0], left.args[1], left.text)
-    elif left.kind == "/" and family == "binomial":
-        if given.get("weights", "").strip() == left.args[1].bare.text:  # lme4's trials
-            del given["weights"]
-        left = _out_of(left.args[0], left.args[1], left.text)
+    elif left.bare.kind == "/" and family == "binomial":  # lme4 gives the trials as weights
+        successes, trials = left.bare.args
+        if given.pop("weights", trials.bare.text).strip("` ") != trials.bare.text:
+            raise ModelError(
+                f"Beside {left.text}, weights= can only be the trials, {trials.text!r}. To count "
+                "rows several times, write the outcome as cbind(successes, failures)."
+            )
+        left = _out_of(successes, trials, left.text)
     for place, each in enumerate(added):
         is_known = each.is_call("trials", *_ADDITIONS) and _has_arguments(each, 1)
         if not is_known or any(each.value == earlier.value for earlier in added[:place]):

@@ -83,6 +83,8 @@ class FormulaRecipe:
     def plan(self, table: Table) -> Plan:
         """What the formula reads of a table, found from the names of its columns alone."""
         memory, options = dict(self.memory), self.statement.options(table)
+        if _COLUMNS not in memory and "pi" in table.names:
+            self.statement.refuse_bare_pi(options)
         if self.statement.has_dot and _DOT not in memory:
             memory[_DOT] = self.statement.dot(table, options)
         sides = self.statement.sides(memory.get(_DOT, ()), options)
@@ -103,8 +105,8 @@ class FormulaRecipe:
         builder.notes += [*_notes(rows), *used.notes]
         return _finish(priors, FormulaRecipe(self.statement, memory, complete))
 
-    def build_for_prediction(self, table: Table) -> Model:
-        """The model of new rows, which need the predictors, groups, offsets and trials."""
+    def plan_for_prediction(self, table: Table) -> Plan:
+        """What new rows need: the predictors, groups, offsets and trials, and any known errors."""
         if not self.memory:
             raise ModelError("A formula can predict only after it has been fitted.")
         options = self.statement.options(table)
@@ -112,6 +114,11 @@ class FormulaRecipe:
         known = "se" in options and all(name in table for name in options["se"].columns)
         options = {"se": options["se"]} if known else {}
         used = self._select(table, sides, options, predicting=True)
+        return Plan(dict(self.memory), sides, options, used)
+
+    def build_for_prediction(self, table: Table) -> Model:
+        """The model of new rows."""
+        memory, sides, options, used = self.plan_for_prediction(table)
         count = _count(used if used.rows is not None or table.rows is None else table)
         for name, missing in missing_rows(used, count).items():
             row = used.row_numbers[missing.argmax()] if used.rows else 0
@@ -120,9 +127,7 @@ class FormulaRecipe:
                 f"the {count} new rows in all. Fill them in, or leave those rows out."
             )
         builder = Builder(predicting=True)
-        return _finish(
-            self._assemble(builder, sides, options, Rows(used, count, dict(self.memory)))
-        )
+        return _finish(self._assemble(builder, sides, options, Rows(used, count, memory)))
 
     def log_jacobian(self, model: Model) -> np.ndarray | None:
         """What to add to each row's log likelihood to make it that of the outcome's own column.

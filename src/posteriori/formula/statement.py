@@ -56,6 +56,12 @@ class Statement:
         spelled = {column: name for name, column in named.columns.items()}
         return [spelled.get(x, name) for name, x in table.columns.items() if x not in taken]
 
+    def refuse_bare_pi(self, options: Mapping[str, Tree]) -> None:
+        """R would take a column of that name, and not the number."""
+        trees = (self.left, *self.rights.values(), *options.values())
+        if any(x.kind == "number" and x.text == "pi" for tree in trees for x in tree.walk()):
+            raise ModelError("The data have a column pi. Write `pi` for it, or np.pi for 3.14159.")
+
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""
         taken = self.taken(options) if dot else ()
