@@ -13,7 +13,7 @@ from posteriori.inference.multimodal import searched
 from posteriori.inference.sampling import by_nuts
 from posteriori.inference.settings import Settings
 from posteriori.inference.spaces import space_of
-from posteriori.methods import warmup
+from posteriori.methods import gathering
 
 
 @pytest.mark.parametrize("size", [1, 2, 10])
@@ -51,7 +51,7 @@ def test_a_mode_far_from_every_start_is_found(prior):
 
 def test_warm_up_cannot_hide_a_mode_that_matters(monkeypatch):
     """With a margin that calls any lower region negligible, the search must bring it back."""
-    monkeypatch.setattr(warmup, "_NEGLIGIBLE", -4.5)
+    monkeypatch.setattr(gathering, "_NEGLIGIBLE", -4.5)
 
     def model(m):
         m.x = po.Flat().per(5)
@@ -61,7 +61,7 @@ def test_warm_up_cannot_hide_a_mode_that_matters(monkeypatch):
     built, settings = recipe_for(model, {}).build(read_table(None)), Settings("auto", 1, 4, 1000)
     first = by_nuts(space_of(built), settings, np.repeat([[0.5], [0.1], [0.2], [1e4]], 5, axis=1))
     assert first.draws()["x"].max() < 10
-    weighed = searched(first, built, settings, by_nuts)
+    weighed = searched(first, settings, by_nuts)
     assert (weighed.draws()["x"] > 10).mean() == approx(0.05, abs=0.015)
 
 
@@ -82,34 +82,6 @@ def test_a_long_tail_beside_a_cliff_is_repaired():
 def test_a_wide_mode_does_not_claim_the_arms_of_a_curved_one():
     draws = fit(TARGETS["two curved ridges"], 13)["x"].draws
     assert np.quantile(draws[..., 0], [0.05, 0.95]) == approx([-2.94, 2.94], abs=0.2)
-
-
-def unordered(m, y):
-    m.mu = po.Normal(0, 5).per(2)
-    m.sd = po.LogNormal(0, 0.5).per(2)
-    m.w = po.Beta(2, 2)
-    m.observe(y, po.Mixture([m.w, 1 - m.w], po.Normal(m.mu, m.sd)))
-
-
-def means_only(m, y):
-    m.mu = po.Normal(0, 5).per(2)
-    m.observe(y, po.Mixture([0.5, 0.5], po.Normal(m.mu, 1)))
-
-
-Y = np.random.default_rng(0).normal(np.repeat([-3, 3], [30, 70]))
-
-
-@pytest.mark.parametrize("model", [unordered, means_only])
-def test_label_switching_is_named_and_undone(model):
-    for seed in range(3):
-        post = po.fit(model, {"y": Y}, seed=seed)
-        assert "Label switching" in post.explain()
-        assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
-
-
-def test_evidence_counts_every_labelling():
-    whole = po.fit(means_only, {"y": Y}, method="grid", seed=1).log_evidence
-    assert po.fit(means_only, {"y": Y}, seed=1).log_evidence == approx(whole, abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,12 @@ import math
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from posteriori.errors import ModelError
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, space_of
+from posteriori.inference.switching import order_among, with_components
 from posteriori.model import Model
 from posteriori.reductions.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import listed
@@ -85,7 +88,14 @@ def _bridged(post: Posterior) -> tuple[float, float]:
     if found.points[..., 0].size < _FEWEST_DRAWS:
         return math.nan, math.inf
     space, threads = found.space, post.settings.threads
+    points, order = found.points, found.labelling
+    if order is None and post.solution.copies > 1:
+        order = order_among(with_components(space, post.model), points, post.settings)
+        points = points if order is None else order.of(points)
+
+    def heights(x: np.ndarray) -> np.ndarray:
+        return np.where(order is None or order.holds(x), space.heights(x, threads), -np.inf)
+
     with space.exploring():
-        rng = post.settings.generator("evidence")
-        value, error = bridge(lambda x: space.heights(x, threads), found.points, rng)
+        value, error = bridge(heights, points, post.settings.generator("evidence"))
     return value + math.log(post.solution.copies), error

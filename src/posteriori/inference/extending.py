@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.inference.exact import exact_solution
-from posteriori.inference.routes import solve
+from posteriori.inference.routes import solve, solve_from
 from posteriori.inference.solution import Draws, Solution
 from posteriori.inference.spaces import Sampled
 from posteriori.reductions.conjugacy import Exact
@@ -40,7 +40,11 @@ def extend(post: Posterior, draws: int | None = None) -> Posterior:
             later = exact_solution(earlier.closed_form, post.model, settings)
         else:
             post.require_rows("extend()")
-            later = solve(post.model, settings)
+            later = (
+                solve(post.model, settings)
+                if earlier.copies == 1
+                else solve_from(post.model, settings, earlier.draws())  # keeps a mixture's order
+            )
         later = replace(
             later,
             steps=(f"Added {later.shape[1]} draws a chain from a second run.",),

@@ -16,12 +16,11 @@ from posteriori.graph import evaluate_draws
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
-from posteriori.inference.switching import first_copies, orderings
+from posteriori.inference.switching import Labelling, order_among
 from posteriori.methods import modes as search
 from posteriori.methods.bridge import bridge
 from posteriori.methods.gaussians import gaussian_of
-from posteriori.methods.laplace import Mode, mode_near
-from posteriori.model import Model
+from posteriori.methods.laplace import Mode
 
 # Runs chains in a space from the given starts.
 Explore = Callable[[Space, Settings, np.ndarray], Solution]
@@ -33,67 +32,53 @@ _FEWEST_BY_DIFFERENCES = 20
 _CLAIM_DEGREES = 20
 _LONGEST = 24  # times the requested draws
 _MOST_SPLITS, _OVERLAP = 4, 0.001
+_IN_ORDER = 0.99  # of the draws of a named method
 _WEIGHTY = 0.002
 _GREATEST_WEIGHT_ERROR = 0.02
 
 
-def searched(
-    solution: Solution, stated: Model, settings: Settings, explore: Explore | None = None
-) -> Solution:
+def searched(solution: Solution, settings: Settings, explore: Explore | None = None) -> Solution:
     """The solution, once other modes were looked for. With `explore` they are taken in."""
     found: Sampled = solution.state
     space = found.space
     if space.has_one_mode:
         return _after(solution, "The log density is concave, so it has no other mode.")
+    order = found.labelling if explore else order_among(space, found.points, settings)
+    if order is not None:
+        if not explore and order.holds(found.points.reshape(-1, space.size)).mean() < _IN_ORDER:
+            remedy = "Put one of them in order with po.Ordered, or leave method= out."
+            return _doubted(solution, f"{order.symmetry.sentence} {remedy}")
+        step = f"{order.symmetry.sentence} The draws keep to one order; po.Ordered would state it."
+        solution = replace(_after(solution, step), log_evidence=None, copies=order.symmetry.copies)
     with space.exploring(), one_blas_thread(), np.errstate(all="ignore"):
-        modes, starts = _modes(found, settings)
+        modes, starts = _modes(found, order, settings)
     if len(modes) < 2:
         return _after(solution, f"Climbed from {starts} scattered starts, and found no other mode.")
-    kept, swapped = list(range(len(modes))), ""
-    if (copies := orderings(stated)) > 1:
-        with space.exploring():
-            summits = [mode_near(space.target, each.gaussian.mean) for each in modes]
-        centres, heights = np.array([x.gaussian.mean for x in summits]), [x.height for x in summits]
-        kept, swapped = first_copies(space, centres, np.array(heights))
-    switching = (
-        f"Label switching: the components of the mixture can trade places in {swapped} without "
-        "changing the density."
-    )
-    if len(kept) == len(modes):
-        copies, switching = 1, ""
-    if explore is None or len(kept) > search.MOST_MODES:
-        if len(kept) == 1 and not found.apart:
-            step = f"{switching} The draws keep to one order."
-            return replace(_after(solution, step), log_evidence=None, copies=copies)
-        problem = _several_modes(
-            space, modes, switching, "They are too many to weigh" * bool(explore)
-        )
-        return replace(
-            solution,
-            problems=(problem, *solution.problems),
-            log_evidence=None,
-            state=replace(found, lasting=(problem,)),
-        )
+    if explore is None or len(modes) > search.MOST_MODES:
+        obstacle = "They are too many to weigh" * bool(explore)
+        return _doubted(solution, _several_modes(space, modes, obstacle))
     for _ in range(_MOST_SPLITS):
-        weighed, modes, complete = _weighed(space, modes, kept, copies, settings, explore)
+        weighed, modes, complete = _weighed(space, modes, solution.copies, settings, explore)
         if complete:
             break
     else:
-        problem = _several_modes(space, modes, "", "They are too entangled to weigh")
+        problem = _several_modes(space, modes, "They are too entangled to weigh")
         weighed = replace(weighed, problems=(problem, *weighed.problems))
-    step = (
-        f"{switching} The draws keep to one order of the components; po.Ordered would state it."
-        if switching
-        else f"A search found {len(modes)} separate modes, which chains do not cross between."
-    )
-    return replace(weighed, steps=(*solution.steps[:1], step, *weighed.steps))
+    steps = [solution.steps[0], *solution.steps[-1:] * (order is not None)]
+    steps.append(f"A search found {len(modes)} separate modes, which chains do not cross between.")
+    return replace(weighed, steps=(*steps, *weighed.steps))
+
+
+def _doubted(solution: Solution, problem: str) -> Solution:
+    state = replace(solution.state, lasting=(problem,))
+    return replace(solution, problems=(problem, *solution.problems), log_evidence=None, state=state)
 
 
 def _after(solution: Solution, step: str) -> Solution:
     return replace(solution, steps=(*solution.steps, step))
 
 
-def _modes(found: Sampled, settings: Settings) -> tuple[list[Mode], int]:
+def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple[list[Mode], int]:
     """All weighty modes if the draws miss one or lie apart, and the number of climbs."""
     space, target, rng = found.space, found.space.target, settings.generator("modes")
     stride = max(1, found.points[..., 0].size // _LANDMARKS)
@@ -104,7 +89,19 @@ def _modes(found: Sampled, settings: Settings) -> tuple[list[Mode], int]:
     prior = space.prior_points(_STARTS // 2, rng)
     starts = np.vstack([*found.left, search.scattered(draws, prior, _STARTS, rng)])
     fewest = len(found.left) + _FEWEST_BY_DIFFERENCES * (not space.has_gradient)
-    ends = search.climbs(target, starts, scale, _SHARE * found.work + _ALLOWANCE, fewest)
+
+    def climbs(starts: np.ndarray, instructions: float, fewest: int = 0) -> np.ndarray:
+        ends = search.climbs(target, starts, scale, instructions, fewest)
+        return order.of(ends) if order and len(ends) else ends
+
+    def looked_at(ends: np.ndarray, earlier: list[Mode]) -> list[Mode]:
+        modes = search.distinct_modes(target, ends, scale, earlier, draws)
+        if order and (new := [each.gaussian.mean for each in modes[len(earlier) :]]):
+            # On its way to the summit, a climb may have changed the order again.
+            modes = search.distinct_modes(target, order.of(np.array(new)), scale, earlier, draws)
+        return search.weighty(modes, known)
+
+    ends = climbs(starts, _SHARE * found.work + _ALLOWANCE, fewest)
     count = len(ends)
     if found.apart:
         known, ends = [], np.vstack([ends, by_chain[:, -1], by_chain[:, 0]])
@@ -114,19 +111,17 @@ def _modes(found: Sampled, settings: Settings) -> tuple[list[Mode], int]:
             return [], count
         height = space.heights(draws).mean() + space.size / 2
         known = [Mode(gaussian_of(found.points.reshape(-1, space.size)), height, True)]
-    modes = search.weighty(search.distinct_modes(target, ends, scale, known, draws), known)
+    modes = looked_at(ends, known)
     if len(modes) < 2:
         return [], count
     # A second mode suggests more.
     around = np.vstack([each.gaussian.draw(20, rng) for each in modes])
     starts = search.scattered(around, space.prior_points(_MORE_STARTS, rng), _MORE_STARTS, rng)
-    ends = search.climbs(target, starts, scale, found.work + 20 * _ALLOWANCE)
-    return search.weighty(search.distinct_modes(target, ends, scale, modes, draws), known), count
+    ends = climbs(starts, found.work + 20 * _ALLOWANCE)
+    return looked_at(ends, modes), count
 
 
-def _several_modes(space: Space, modes: list[Mode], switching: str, obstacle: str) -> str:
-    if switching and not obstacle:
-        return f"{switching} Put one of them in order with po.Ordered, or leave method= out."
+def _several_modes(space: Space, modes: list[Mode], obstacle: str) -> str:
     a, b = (each.gaussian for each in modes[:2])
     coordinate = (np.abs(a.mean - b.mean) / (a.sd + b.sd)).argmax()
     remedy = (
@@ -163,7 +158,6 @@ def _lengthened(part: Solution, wanted: float, settings: Settings) -> Solution:
 def _weighed(
     space: Space,
     modes: list[Mode],
-    kept: list[int],
     copies: int,
     settings: Settings,
     explore: Explore,
@@ -171,26 +165,27 @@ def _weighed(
     """The solution, the modes as their draws describe them, and whether no mass was left out."""
     rng, shares = settings.generator("modes", 1), _shares(space, modes)
     parts, masses = [], []
-    for k in kept:
-        part, gaussian = space.times(shares[k]), modes[k].gaussian
+    for k, (gaussian, *_) in enumerate(modes):
+        part = space.times(shares[k])
         starts = (gaussian.mean + gaussian.draw(settings.chains, rng)) / 2
         with space.exploring():
             starts[~np.isfinite(part.heights(starts))] = gaussian.mean
-        found = explore(part, settings.reseeded("modes", 2, k), starts)
-        parts.append(_lengthened(found, settings.chains * settings.draws / len(kept), settings))
+        parts.append(explore(part, settings.reseeded("modes", 2, k), starts))
         with space.exploring():
             masses.append(bridge(part.heights, parts[-1].state.points, rng))
     values, errors = np.array(masses).T
     # A mass that could not be measured is taken as Laplace's, with an infinite error.
-    values = np.where(np.isfinite(values), values, [modes[k].log_mass for k in kept])
+    values = np.where(np.isfinite(values), values, [each.log_mass for each in modes])
     total, errors = np.logaddexp.reduce(values), np.minimum(errors, 1e3)
     weights = np.exp(values - total)
+    wanted = settings.chains * settings.draws * weights
+    parts = [_lengthened(*each, settings) for each in zip(parts, wanted, strict=True)]
     matters = values + 2 * np.minimum(errors, 3) > total + np.log(_WEIGHTY)
     problems = [x for each, m in zip(parts, matters, strict=True) if m for x in each.problems]
-    doubts = np.linalg.norm(weights[:, None] * (np.eye(len(kept)) - weights) * errors, axis=1)
+    doubts = np.linalg.norm(weights[:, None] * (np.eye(len(modes)) - weights) * errors, axis=1)
     if not problems and not doubts.max() <= _GREATEST_WEIGHT_ERROR:
         problems = [
-            f"The posterior has {len(kept)} separate modes, whose weights are known only to "
+            f"The posterior has {len(modes)} separate modes, whose weights are known only to "
             f"{doubts.max():.2f}. Raise draws=, or use priors that keep to one mode."
         ]
 
@@ -201,10 +196,8 @@ def _weighed(
         spaced = np.arange(length) * each.state.points.shape[1] // length
         points[chosen == k] = each.state.points[:, spaced][chosen == k]
     draws = space.draws(points)
-    steps = parts[int(weights.argmax())].steps[-1:]
-    if len(kept) > 1:
-        listing = ", ".join(f"{weight:.3f}" for weight in np.sort(weights)[::-1])
-        steps = (f"Ran chains in each mode, and weighed the modes by bridge sampling: {listing}.",)
+    listing = ", ".join(f"{weight:.3f}" for weight in np.sort(weights)[::-1])
+    steps = (f"Ran chains in each mode, and weighed the modes by bridge sampling: {listing}.",)
     solution = Solution(
         parts[0].method,
         (settings.chains, length),
@@ -213,11 +206,10 @@ def _weighed(
         tuple(dict.fromkeys(problems)),
         log_evidence=float(total + np.log(float(copies))),
         log_evidence_error=float(np.linalg.norm(weights * errors)),
+        copies=copies,
     )
-    if copies > 1:
-        return solution, modes, True
     rows = [each.state.points.reshape(-1, space.size) for each in parts]
-    refitted = [modes[k]._replace(gaussian=gaussian_of(x)) for k, x in zip(kept, rows, strict=True)]
+    refitted = [each._replace(gaussian=gaussian_of(x)) for each, x in zip(modes, rows, strict=True)]
     return solution, refitted, _is_complete(space, shares, rows, weights)
 
 

@@ -14,7 +14,7 @@ from posteriori.inference.multimodal import searched
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.inference.spaces import Sampled, Space, space_of
-from posteriori.inference.switching import orderings
+from posteriori.inference.switching import mixture_sizes
 from posteriori.methods.importance import Weights, resample, smoothed
 from posteriori.methods.rows import zero_where_undefined
 from posteriori.methods.smc import Particles
@@ -43,7 +43,7 @@ def can_reweight(model: Model, solution: Solution) -> bool:
         solution.effective is not None
         and not solution.problems
         and not any(each.prior.support.discrete for each in model.unknowns)
-        and orderings(model) == 1
+        and not mixture_sizes(model)
     )
 
 
@@ -90,7 +90,7 @@ def reweighted(
     # Weights cannot see a mode that the new rows have raised from nothing.
     points = space.points(found.draws(), count).reshape(*solution.shape, -1)
     state = Sampled(space, points, count * space.target.cost)
-    return None if searched(replace(found, state=state), new, settings).problems else found
+    return None if searched(replace(found, state=state), settings).problems else found
 
 
 def _figures(weights: Weights, effective: float) -> str:

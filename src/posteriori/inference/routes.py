@@ -14,6 +14,7 @@ from posteriori.inference.gridding import by_grid, coordinate_count
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.inference.spaces import Sampled, Space, is_black_box, space_of
+from posteriori.inference.switching import with_components
 from posteriori.methods.grid import MOST_COORDINATES
 from posteriori.methods.peaks import Peak
 from posteriori.methods.threads import Workers
@@ -113,8 +114,8 @@ def _repaired(
     """Chains; more of them in each mode if there are several; or again with long tails drawn in."""
     from posteriori.inference.multimodal import searched  # loads Numba
 
-    explore = _method(method)
-    solution = searched(explore(space, settings, starts), stated, settings, explore)
+    explore, space = _method(method), with_components(space, stated)
+    solution = searched(explore(space, settings, starts), settings, explore)
     # Chains that pass narrowly may never have reached the end of a long tail.
     doubtful = solution.problems or (solution.effective or 0) < _AMPLE * np.prod(solution.shape)
     if not doubtful or solution.state is None or solution.state.lasting:
@@ -126,9 +127,7 @@ def _repaired(
         return solution
     scale = (high - low) * np.where(long, 0.25, 5)
     starts = np.arcsinh((points[:, -1] - centre) / scale)
-    again = searched(
-        explore(space.stretched(centre, scale), settings, starts), stated, settings, explore
-    )
+    again = searched(explore(space.stretched(centre, scale), settings, starts), settings, explore)
     step = "A first run was slow in long tails, so these were drawn in by an inverse sinh."
     return solution if again.problems else replace(again, steps=(step, *again.steps))
 
@@ -209,9 +208,9 @@ def _as_stated(model: Model, settings: Settings) -> Solution:
 
     summed = sum_out_discrete(model)
     reductions = [] if summed is None or not summed.model.unknowns else [summed]
-    space = space_of(reductions[-1].model if reductions else model)
+    space = with_components(space_of(reductions[-1].model if reductions else model), model)
     solution = _method(settings.method)(space, settings)
-    return restored(model, reductions, searched(solution, model, settings), settings)
+    return restored(model, reductions, searched(solution, settings), settings)
 
 
 def restored(

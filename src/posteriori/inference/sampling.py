@@ -13,6 +13,7 @@ from posteriori.inference import checks
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
+from posteriori.inference.switching import Relabelled, symmetry_of
 from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
 from posteriori.methods.laplace import mode_near
@@ -37,10 +38,15 @@ _FEW_DIVERGENCES, _MANY_DIVERGENCES = 0.001, 0.005
 
 
 def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) -> Solution:
-    """NUTS in the space as it stands."""
-    starts = space.starts(settings) if starts is None else starts
-    sampler = Nuts(space.target, starts, chain_generators(settings), settings.method == "auto")
-    solution = sample("nuts", sampler, space, settings)
+    """NUTS in the space as it stands. Chains without `starts` may be gathered in one mode."""
+    given, auto = starts, settings.method == "auto"
+    starts = space.starts(settings) if given is None else given
+    scouts = partial(_scouts, space, settings.generator("modes", 3))
+    scouting = scouts if auto and given is None else None
+    sampler = Nuts(space.target, starts, chain_generators(settings), auto, scouting)
+    symmetry = symmetry_of(space, settings) if auto else None
+    ordered = None if symmetry is None else Relabelled(sampler, symmetry, given)
+    solution = sample("nuts", ordered or sampler, space, settings)
     if has_compiled():  # the next model may need these, and one wait is better than three
         with space.exploring():
             at_rows(
@@ -51,7 +57,13 @@ def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) 
     gradients, counted = solution.statistics["gradients"], solution.statistics["depth"] > 0
     each = gradients[counted].mean() if counted.any() and not sampler.jumps else gradients.mean()
     work = each * gradients.size / sampler.gradients_per_draw * sampler.cost_per_draw
-    return replace(solution, state=replace(solution.state, work=work, left=tuple(sampler.left)))
+    state = replace(solution.state, work=work, left=tuple(sampler.left))
+    return replace(solution, state=replace(state, labelling=ordered and ordered.labelling))
+
+
+def _scouts(space: Space, rng: np.random.Generator, count: int) -> np.ndarray:
+    prior = space.prior_points(count, rng)
+    return np.where(np.isfinite(prior), prior, rng.uniform(-2, 2, prior.shape))
 
 
 def by_metropolis(space: Space, settings: Settings, starts: np.ndarray | None = None) -> Solution:

@@ -22,6 +22,7 @@ from posteriori.methods.threads import Workers
 from posteriori.model import Coordinates, Model, Unknown, coordinates_of
 
 if TYPE_CHECKING:
+    from posteriori.inference.switching import Labelling
     from posteriori.methods.smc import Parts
     from posteriori.methods.target import Target
 
@@ -30,10 +31,14 @@ _INSTRUCTIONS_PER_JOB = 4_000_000
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The density of a model on its unconstrained coordinates. Code is compiled when needed."""
+    """The density of a model on its unconstrained coordinates. Code is compiled when needed.
+
+    `components` has the sizes of any mixtures, whose components may be able to trade places.
+    """
 
     coordinates: Coordinates
     stretch: tuple[np.ndarray, np.ndarray] | None = field(default=None, kw_only=True)
+    components: tuple[int, ...] = field(default=(), kw_only=True)
 
     @property
     def model(self) -> Model:
@@ -96,7 +101,8 @@ class Space:
     def times(self, log_factor: Node) -> Space:
         """The space whose density has one more factor, given as an expression of `x`."""
         log_prior = self.coordinates.log_prior + log_factor
-        return replace(self, coordinates=replace(self.coordinates, log_prior=log_prior))
+        coordinates = replace(self.coordinates, log_prior=log_prior)
+        return replace(self, coordinates=coordinates, components=())
 
     def stretched(self, centre: np.ndarray, scale: np.ndarray) -> Space:
         """The space of u, where x = centre + scale sinh(u): a power tail turns exponential."""
@@ -184,6 +190,7 @@ class Sampled:
     `work` is about the instructions that they took, `apart` says that the chains disagree, and
     `left` holds the places from which a warm-up took chains away. `more` gives the solution of
     the next so many draws a chain, judged with the earlier ones; it cannot mend `lasting` problems.
+    `labelling` is the order of a mixture's components that the points were brought to.
     """
 
     space: Space
@@ -193,6 +200,7 @@ class Sampled:
     left: tuple[np.ndarray, ...] = ()
     more: Callable[[int], Solution] | None = None
     lasting: tuple[str, ...] = ()
+    labelling: Labelling | None = None
 
 
 def is_black_box(model: Model) -> bool:

@@ -1,53 +1,251 @@
-"""Label switching: modes of a mixture that differ only in the order of its components."""
+"""Label switching: components of a mixture that can trade places without changing the density.
 
+The posterior is then K! copies of one region. Draws are brought to a single copy by matching their
+components to typical ones (Celeux 1998, Stephens 2000).
+"""
+
+import itertools
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.distributions import Mixture
+from posteriori.distributions import Beta, Dirichlet, Mixture, Uniform
+from posteriori.inference.settings import Settings
 from posteriori.inference.spaces import Space
+from posteriori.methods.sampler import Report, Run, Sampler
+from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.reductions.reduction import listed
 
+_MOST_COMPONENTS, _MOST_GUESSES = 100, 256
+_MATCHING_ROUNDS, _MATCHED_DRAWS = 4, 400
+_SETTLED = 0.2  # how much more of the time than its even share a component keeps one place
 
-def orderings(stated: Model) -> int:
-    """In how many ways the components of the model's mixture can be ordered; 1 if it has none."""
-    counts = [
+
+class _Part(NamedTuple):
+    """Positions among the values, and those of their axes that run over the components."""
+
+    names: tuple[str, ...]
+    places: np.ndarray
+    axes: tuple[int, ...]
+
+
+def mixture_sizes(stated: Model) -> set[int]:
+    """How many components the model's mixtures have, and how many values its labels."""
+    counts = {
         each.distribution.weights.shape[-1]
         for each in stated.observations
         if isinstance(each.distribution, Mixture)
-    ]
+    }
     for each in stated.unknowns:
         labels = each.prior.support.values if each.prior.support.discrete else None
         if labels is not None and each.symbol.size > len(labels):
-            counts.append(len(labels))
-    return math.factorial(min(max(counts, default=1), 100))
+            counts.add(len(labels))
+    return counts
 
 
-def first_copies(space: Space, centres: np.ndarray, heights: np.ndarray) -> tuple[list[int], str]:
-    """One of each set of modes that are reorderings of each other, and the names that swap.
+def with_components(space: Space, stated: Model) -> Space:
+    """The space, told of the mixtures. Shares may be the weights of one that is written by hand."""
+    shares = {x.symbol.shape[-1] for x in stated.unknowns if isinstance(x.prior, Dirichlet)}
+    sizes = sorted(k for k in mixture_sizes(stated) | shares if 2 <= k <= _MOST_COMPONENTS)
+    return replace(space, components=tuple(sizes)) if sizes else space
 
-    The one kept is that whose most widely swapped unknown rises.
+
+@dataclass(frozen=True, eq=False)
+class Symmetry:
+    """The parts of a space's unknowns that change places together."""
+
+    space: Space
+    count: int
+    parts: tuple[_Part, ...]
+
+    @property
+    def copies(self) -> int:
+        return math.factorial(self.count)
+
+    @property
+    def sentence(self) -> str:
+        names = listed(dict.fromkeys(repr(name) for part in self.parts for name in part.names))
+        return (
+            f"Label switching: the components of the mixture can trade places in {names} without "
+            "changing the density."
+        )
+
+    def reordered(self, points: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """Rows of points, each with its component `order[j]` in place j."""
+        moved = (orders != np.arange(self.count)).any(1)
+        if not moved.any():
+            return points
+        values, points = _values(self.space, points[moved]), points.copy()
+        kinds, kind = np.unique(orders[moved], axis=0, return_inverse=True)
+        sources = np.array([self.sources(order, values.shape[1]) for order in kinds])
+        points[moved] = _points(self.space, np.take_along_axis(values, sources[kind], 1))
+        return points
+
+    def sources(self, order: np.ndarray, size: int) -> np.ndarray:
+        """Where each of the values comes from, when the components take this order."""
+        sources = np.arange(size)
+        for _, places, axes in self.parts:
+            shuffled = places
+            for axis in axes:
+                shuffled = shuffled.take(order, axis)
+            sources[places] = shuffled
+        return sources
+
+    def traits(self, points: np.ndarray) -> np.ndarray:
+        """The values that belong to one component, shaped (row, component, trait)."""
+        tables = []
+        for _, places, axes in self.parts:
+            first = np.moveaxis(places, axes, range(len(axes)))
+            tables.append(first[(np.arange(self.count),) * len(axes)].reshape(self.count, -1))
+        return _values(self.space, points)[:, np.hstack(tables)]
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """One order of the components, given by the typical `centre` and `spread` of their traits."""
+
+    symmetry: Symmetry
+    centre: np.ndarray
+    spread: np.ndarray
+
+    def orders(self, traits: np.ndarray) -> np.ndarray:
+        """For each row, the component that is most like each typical one."""
+        from scipy.optimize import linear_sum_assignment
+
+        with np.errstate(all="ignore"):
+            typical = zip(self.centre, self.spread, strict=True)
+            gaps = [np.log1p(((traits - at) / (2 * width)) ** 2).sum(2) for at, width in typical]
+        costs = np.nan_to_num(np.stack(gaps, 1), nan=1e9, posinf=1e9)
+        orders = costs.argmin(2)
+        for row in np.flatnonzero((np.diff(np.sort(orders)) == 0).any(1)):
+            orders[row] = linear_sum_assignment(costs[row])[1]
+        return orders
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which rows are in this order already."""
+        return np.diff(self.orders(self.symmetry.traits(points))).min(1) > 0
+
+    def of(self, points: np.ndarray) -> np.ndarray:
+        """The points, with their components in this order."""
+        rows = points.reshape(-1, points.shape[-1])
+        orders = self.orders(self.symmetry.traits(rows))
+        return self.symmetry.reordered(rows, orders).reshape(points.shape)
+
+
+def labelling_of(
+    symmetry: Symmetry, draws: np.ndarray, like: np.ndarray | None = None
+) -> Labelling | None:
+    """The order of the points `like`, or else that in which the most telling trait rises.
+
+    `draws` are shaped (chain, draw, coordinate). None if each chain passes through all orders.
     """
-    draws = space.draws(centres)
-    tables = {name: x.reshape(len(centres), -1) for name, x in draws.items()}
-    values = np.hstack(list(tables.values()))
-    # A weight w may turn into 1 - w.
-    folded = np.sort(np.where((values > 0) & (values < 1), np.minimum(values, 1 - values), values))
-    spans = np.ptp(values, axis=0)
-    order = np.hstack(
-        [
-            tables[name]
-            for name in sorted(tables, key=lambda x: -np.ptp(tables[x], axis=0).max().round(2))
-        ]
-    )
-    kept: list[int] = []
-    for k in np.lexsort(np.round(order / (0.02 * spans.max() + 1e-300)).T[::-1]):
-        if not any(
-            abs(heights[k] - heights[j]) < 0.1
-            and np.abs(folded[k] - folded[j]).max() < 0.02 * spans.max()
-            for j in kept
-        ):
-            kept.append(int(k))
-    moved = [name for name, x in tables.items() if np.ptp(x, axis=0).max() > 0.02 * np.abs(x).max()]
-    return kept, listed(map(repr, moved or tables))
+    few = draws[:, :: max(1, draws[..., 0].size // _MATCHED_DRAWS)]
+    traits = symmetry.traits(few.reshape(-1, few.shape[2]))
+    matched = traits[:20]  # these are near each other in one chain
+    for _ in range(_MATCHING_ROUNDS):
+        low, centre, high = np.quantile(matched, [0.16, 0.5, 0.84], axis=0)
+        spread = np.maximum((high - low) / 2, 1e-9 * np.abs(centre).max(0) + 1e-300)
+        orders = Labelling(symmetry, centre, spread).orders(traits)
+        matched = np.take_along_axis(traits, orders[..., None], 1)
+    places = orders.reshape(*few.shape[:2], -1, 1) == np.arange(symmetry.count)
+    if places.mean(1).max((1, 2)).mean() < 1 / symmetry.count + _SETTLED:
+        return None
+    if like is None:
+        gaps = np.diff(np.sort(centre, 0), axis=0).min(0) / spread.mean(0)
+        order = np.argsort(centre[:, gaps.argmax()])
+    else:
+        typical = np.median(symmetry.traits(like), axis=0, keepdims=True)
+        order = np.argsort(Labelling(symmetry, centre, spread).orders(typical)[0])
+    return Labelling(symmetry, centre[order], spread[order])
+
+
+def order_among(space: Space, draws: np.ndarray, settings: Settings) -> Labelling | None:
+    """The order that the first of the draws are in, if components can trade places."""
+    symmetry = symmetry_of(space, settings)
+    return None if symmetry is None else labelling_of(symmetry, draws, draws[0, :1])
+
+
+class Relabelled:
+    """A sampler whose draws keep to one order of the components, unless they mix over all."""
+
+    def __init__(self, sampler: Sampler, symmetry: Symmetry, like: np.ndarray | None) -> None:
+        self.sampler, self.symmetry, self.like, self.size = sampler, symmetry, like, sampler.size
+        self.labelling: Labelling | None = None
+        self.is_fresh = True
+
+    @property
+    def before_trouble(self) -> np.ndarray:
+        places = self.sampler.before_trouble
+        return places if self.labelling is None else self.labelling.of(places)
+
+    def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
+        self.is_fresh = True
+        return self.sampler.prepare(workers, report, careful)
+
+    def run(self, count: int, workers: Workers, report: Report) -> Run:
+        run = self.sampler.run(count, workers, report)
+        if self.is_fresh:
+            self.labelling = labelling_of(self.symmetry, run.draws, self.like)
+        self.is_fresh = False
+        return run if self.labelling is None else run._replace(draws=self.labelling.of(run.draws))
+
+
+@np.errstate(all="ignore")
+def symmetry_of(space: Space, settings: Settings) -> Symmetry | None:
+    """The largest set of parts whose reordering leaves the density as it is, at random points."""
+    for count in space.components:
+        choices = itertools.islice(itertools.product(*_choices(space, count)), _MOST_GUESSES)
+        guesses = [Symmetry(space, count, tuple(filter(None, each))) for each in choices]
+        guesses = [each for each in guesses if each.parts]
+        # A rotation and a swap make every order.
+        orders = np.roll(np.arange(count), 1), np.r_[1, 0, 2:count]
+        starts = space.starts(settings)
+        for start, order in zip(starts[[0, -1]], orders, strict=True):
+            if guesses:
+                (values,) = _values(space, start[None])
+                moved = values[np.array([each.sources(order, len(values)) for each in guesses])]
+                heights = space.heights(np.vstack([start, _points(space, moved)]))
+                same = np.isclose(heights[1:], heights[0], rtol=1e-11, atol=1e-9)
+                guesses = list(itertools.compress(guesses, same))
+        if guesses:
+            return max(guesses, key=lambda each: len({x for y in each.parts for x in y.names}))
+    return None
+
+
+def _choices(space: Space, count: int) -> Iterator[list[_Part | None]]:
+    """For each unknown, or set of like numbers, the ways in which it might follow the order."""
+    start, total = 0, sum(each.symbol.size for each in space.model.unknowns)
+    alike: dict[str, list[tuple[str, np.ndarray]]] = {}
+    for each in space.model.unknowns:
+        places = start + np.arange(each.symbol.size).reshape(each.symbol.shape)
+        start += places.size
+        axes = [axis for axis, length in enumerate(places.shape) if length == count]
+        subsets = [x for n in range(len(axes), 0, -1) for x in itertools.combinations(axes, n)]
+        parts = [_Part((each.name,), places, x) for x in subsets]
+        if count == 2 and not places.ndim and isinstance(each.prior, Beta | Uniform):  # as 1 - w
+            parts.append(_Part((each.name,), np.array([places, total + places]), (0,)))
+        if parts:
+            yield [*parts, None]
+        alike.setdefault(f"{each.prior!r} {places.shape}", []).append((each.name, places))
+    for group in alike.values():  # as mu1, mu2 and mu3
+        if len(group) == count:
+            names, tables = zip(*group, strict=True)
+            yield [None, _Part(names, np.stack(tables), (0,))]
+
+
+@np.errstate(all="ignore")
+def _values(space: Space, points: np.ndarray) -> np.ndarray:
+    """All values of the unknowns in a row, and then one minus each."""
+    values = np.hstack([x.reshape(len(points), -1) for x in space.draws(points).values()])
+    return np.hstack([values, 1 - values])
+
+
+def _points(space: Space, values: np.ndarray) -> np.ndarray:
+    symbols = {each.name: each.symbol for each in space.model.unknowns}
+    tables = np.split(values, np.cumsum([each.size for each in symbols.values()]), axis=1)[:-1]
+    draws = {k: x.reshape(-1, *symbols[k].shape) for k, x in zip(symbols, tables, strict=True)}
+    return space.points(draws, len(values))

@@ -35,6 +35,11 @@ def diagonal(scale: np.ndarray) -> Metric:
     return Metric(scale[None] ** 2, 1 / scale[None], 0, scale[None] ** -2, scale)
 
 
+def centred(x: np.ndarray) -> np.ndarray:
+    """Draws or gradients shaped (chain, draw, coordinate), less each chain's mean."""
+    return x - x.mean(axis=1, keepdims=True)
+
+
 def fitted_scale(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray) -> np.ndarray:
     """Each coordinate's scale from centred draws and gradients, along the axis before the last."""
     with np.errstate(all="ignore"):

@@ -6,7 +6,8 @@ All chains feed one metric, so each needs a fraction of the usual warm-up.
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.methods.metric import diagonal, fitted, fitted_scale, times
+from posteriori.methods.gathering import Scouts, gather
+from posteriori.methods.metric import centred, diagonal, fitted, fitted_scale, times
 from posteriori.methods.nuts import USUAL_DEPTH, Chains
 from posteriori.methods.sampler import Report, Run
 from posteriori.methods.target import Target
@@ -30,8 +31,6 @@ _WINDOWS = (12, 16, 24, 36, 54, 80, 120, 180, 270)
 TARGET_ACCEPTANCE = (0.8, 0.95)
 # Effective draws that a window must hold of every coordinate before its metric is trusted
 ENOUGH = (25, 100)
-# A chain is moved if its region holds less than exp(-this) of another's probability.
-_NEGLIGIBLE = 30.0
 _DEAR = 100_000  # instructions per gradient
 _CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 _FLIGHT_SHARE = 0.55  # the mean length of a flight, against that of a trajectory
@@ -42,16 +41,25 @@ _TRIAL_DRAWS, _NEARLY_ALL = 20, 0.92
 
 
 class Nuts(Chains):
-    """NUTS as a `Sampler`. With `plan`, a draw may be a jump, a flight, or begin with flights."""
+    """NUTS as a `Sampler`. With `plan`, a draw may be a jump, a flight, or begin with flights.
+
+    With `scouts`, chains in separate modes are brought to one, and the caller must look at `left`.
+    """
 
     def __init__(
-        self, target: Target, starts: np.ndarray, generators: list[np.random.Generator], plan: bool
+        self,
+        target: Target,
+        starts: np.ndarray,
+        generators: list[np.random.Generator],
+        plan: bool,
+        scouts: Scouts | None = None,
     ) -> None:
         super().__init__(target, starts, generators)
-        self.size, self.plan = target.size, plan
+        self.size, self.plan, self.scouts = target.size, plan, scouts
 
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
-        draws, moved = warm_up(self, workers, report, careful, self.plan and not careful)
+        plan = self.plan and not careful
+        draws = warm_up(self, workers, report, careful, plan, self.scouts)
         steps = [
             f"Ran NUTS in {len(self.positions)} chains with a {self.metrics[0].kind} metric, "
             f"after {draws} warm-up draws each."
@@ -73,20 +81,22 @@ class Nuts(Chains):
                 "The posterior is not far from a Gaussian, so 4 draws in 5 were made by short "
                 "Hamiltonian moves that follow it, which are cheaper and just as exact."
             )
-        if moved:
-            steps.append("Moved chains that began in a region of negligible probability.")
+        if self.left:
+            steps.append("Moved chains that began in other regions to the most probable one.")
         return steps
 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
 def warm_up(
-    chains: Chains, workers: Workers, report: Report, careful: bool = False, plan: bool = False
-) -> tuple[int, int]:
-    """Bring the chains to the typical set, and fit their metric and step.
-
-    Returns the draws that each chain took, and how many chains were moved.
-    """
+    chains: Chains,
+    workers: Workers,
+    report: Report,
+    careful: bool = False,
+    plan: bool = False,
+    scouts: Scouts | None = None,
+) -> int:
+    """Bring the chains to the typical set, fit their metric and step, and count the draws."""
     runs: list[Run] = []
 
     def run(count: int, depth: int, gain_count: float) -> Run:
@@ -101,10 +111,10 @@ def warm_up(
         0,
         0,
     )
-    moved, size = 0, chains.target.size
+    size = chains.target.size
     for window in range(_MOST_APPROACH_WINDOWS):
         last = run(_APPROACH_DRAWS if window else _APPROACH_DRAWS // 2, min(2 + 2 * window, 6), 0)
-        x, g = _centred(last.draws), _centred(last.gradients)
+        x, g = centred(last.draws), centred(last.gradients)
         scales = fitted_scale(x, g, np.array([each.scale for each in chains.metrics]))
         chains.metrics = list(map(diagonal, scales))
         density = last.statistics["log_density"]
@@ -118,7 +128,8 @@ def warm_up(
 
     settled, cost = False, np.inf
     for window, count in enumerate(_WINDOWS):
-        moved += _leave_negligible_regions(chains, last) if window else 0
+        if window:
+            gather(chains, runs[-2:], scouts)
         share_metric(chains, runs[-2:] if window > 1 else runs[-1:])
         last = run(count, min(6 + window, USUAL_DEPTH), 4 * window)
         previous, cost = cost, chains.gradients_per_draw
@@ -132,17 +143,13 @@ def warm_up(
         _plan_draws(chains, runs[-2], last)
         if not chains.jumps and chains.cost_per_draw > _CHEAP:
             runs += _try_flights(chains, workers, last)
-    return sum(each.draws.shape[1] for each in runs), moved
+    return sum(each.draws.shape[1] for each in runs)
 
 
 def share_step(chains: Chains, run: Run) -> None:
     """Give all chains the typical step of the later part of a run."""
     steps = run.statistics["step"]
     chains.tuning[:, STEP] = np.exp(np.log(steps[:, steps.shape[1] // 3 :]).mean())
-
-
-def _centred(x: np.ndarray) -> np.ndarray:
-    return x - x.mean(axis=1, keepdims=True)
 
 
 def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
@@ -191,8 +198,8 @@ def _try_flights(chains: Chains, workers: Workers, last: Run) -> list[Run]:
 def share_metric(chains: Chains, runs: list[Run]) -> None:
     """Give all chains the metric of these runs."""
     size = chains.target.size
-    x = _centred(np.concatenate([each.draws for each in runs], axis=1)).reshape(-1, size)
-    g = _centred(np.concatenate([each.gradients for each in runs], axis=1)).reshape(-1, size)
+    x = centred(np.concatenate([each.draws for each in runs], axis=1)).reshape(-1, size)
+    g = centred(np.concatenate([each.gradients for each in runs], axis=1)).reshape(-1, size)
     metric = fitted(x, g, chains.metrics[0].scale, chains.target.cost)
     chains.metrics = [metric] * len(chains.metrics)
 
@@ -204,24 +211,3 @@ def smallest_effective_size(run: Run) -> float:
         apart = np.square(np.diff(x, axis=1)).mean((0, 1)) / (2 * x.var((0, 1)))
     least = np.nan_to_num(apart).min()
     return x.shape[0] * x.shape[1] * least / (2 - min(least, 1))
-
-
-def _leave_negligible_regions(chains: Chains, run: Run) -> int:
-    """Move chains out of minor modes, judged by mass: log density plus log volume.
-
-    The judgement is rough, so the places are kept for the search for modes to look at again.
-    """
-    density = run.statistics["log_density"].mean(1)
-    margin = _NEGLIGIBLE + chains.target.size
-    if np.ptp(density) < margin:
-        return 0
-    scales = fitted_scale(_centred(run.draws), _centred(run.gradients), chains.metrics[0].scale)
-    mass = density + np.log(scales).sum(1)
-    best = mass.argmax()
-    behind = np.flatnonzero((mass < mass[best] - margin) & (density < density[best] - margin))
-    for offset, chain in enumerate(behind):
-        chains.left.append(chains.positions[chain].copy())
-        chains.positions[chain] = run.draws[best, -2 - offset % (run.draws.shape[1] - 1)]
-        chains.tuning[chain] = chains.tuning[best]
-        run.draws[chain], run.gradients[chain] = run.draws[best], run.gradients[best]
-    return len(behind)

@@ -1,0 +1,139 @@
+"""Mixtures whose components can trade places."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import posteriori as po
+
+
+def unordered(m, y):
+    m.mu = po.Normal(0, 5).per(2)
+    m.sd = po.LogNormal(0, 0.5).per(2)
+    m.w = po.Beta(2, 2)
+    m.observe(y, po.Mixture([m.w, 1 - m.w], po.Normal(m.mu, m.sd)))
+
+
+def means_only(m, y):
+    m.mu = po.Normal(0, 5).per(2)
+    m.observe(y, po.Mixture([0.5, 0.5], po.Normal(m.mu, 1)))
+
+
+def by_hand(m, y):
+    m.mu, m.w = po.Normal(0, 5).per(2), po.Dirichlet([1, 1])
+    m.factor(po.logsumexp(np.log(m.w) + po.Normal(m.mu, 1).log_density(y[:, None]), axis=1))
+
+
+def separate_names(m, y):
+    m.a, m.b, m.w, m.sd = po.Normal(0, 5), po.Normal(0, 5), po.Uniform(0, 1), po.HalfNormal(2)
+    m.mu = np.stack([m.a, m.b])
+    m.observe(y, po.Mixture([m.w, 1 - m.w], [po.Normal(m.a, m.sd), po.Normal(m.b, m.sd)]))
+
+
+def beside_other_pairs(m, y):
+    m.mu, m.w = po.Normal(0, 5).per(2), po.Dirichlet([1, 1])
+    m.other = po.Normal([1, 9], 1)
+    m.observe(y, po.Mixture(m.w, po.Normal(m.mu, 1)))
+
+
+Y = np.random.default_rng(0).normal(np.repeat([-3, 3], [30, 70]))
+
+
+@pytest.mark.parametrize(
+    "model", [unordered, means_only, by_hand, separate_names, beside_other_pairs]
+)
+def test_label_switching_is_named_and_undone(model):
+    for seed in range(3):
+        post = po.fit(model, {"y": Y}, seed=seed)
+        assert "Label switching" in post.explain()
+        assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
+        assert "other" not in post or post["other"].mean == approx([1, 9], abs=0.15)
+        assert "w" not in post or np.ravel(post["w"].mean)[0] == approx(0.305, abs=0.02)
+
+
+def test_evidence_counts_every_labelling():
+    whole = po.fit(means_only, {"y": Y}, method="grid", seed=1).log_evidence
+    assert po.fit(means_only, {"y": Y}, seed=1).log_evidence == approx(whole, abs=0.05)
+
+
+@pytest.mark.parametrize("gap", [0.6, 0.8, 1.0])
+def test_overlapping_components_give_what_the_grid_gives_for_any_order(gap, tmp_path):
+    y = np.random.default_rng(2).normal(np.repeat([-gap, gap], 20))
+    grid, post = (po.fit(means_only, {"y": y}, method=x, seed=1) for x in ("grid", "auto"))
+    lower = [np.sort(each["mu"].draws).mean((0, 1)) for each in (post, grid)]
+    assert lower[0] == approx(lower[1], abs=0.04)
+    post.save(tmp_path / "fit")
+    for each in (post, po.load(tmp_path / "fit", model=means_only)):
+        assert each.log_evidence == approx(grid.log_evidence, abs=0.06)
+
+
+def five(m, y, ordered=False):
+    m.w, m.sd = po.Dirichlet(np.ones(5)), po.LogNormal(0, 0.5).per(5)
+    m.mu = po.Ordered(po.Normal(0, 10), 5) if ordered else po.Normal(0, 10).per(5)
+    m.observe(y, po.Mixture(m.w, po.Normal(m.mu, m.sd)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_five_components_agree_with_the_ordered_model(seed):
+    clusters = np.random.default_rng(0).normal([-12, -6, 0, 6, 14], 0.8, (40, 5))
+    data = {"y": clusters.ravel()}
+    free, fixed = (po.fit(five, data | {"ordered": x}, seed=seed) for x in (False, True))
+    for post in (free, fixed):
+        assert post["mu"].mean == approx(clusters.mean(0), abs=0.03)
+    assert "Label switching" not in fixed.explain()
+    assert free.log_evidence == approx(fixed.log_evidence, abs=0.15)
+
+
+def classes(m, y):
+    m.w, m.p = po.Dirichlet(np.ones(3)), po.Beta(1, 1).per((3, 6))
+    m.z = po.Categorical(m.w).per(len(y))
+    m.observe(y, po.Bernoulli(m.p[m.z]))
+
+
+def test_labels_and_later_draws_keep_the_order(tmp_path):
+    """No one trait tells all three classes apart, so a fresh fit might order them otherwise."""
+    patterns, truth = np.repeat(np.eye(3), 2, axis=1), np.arange(90) % 3
+    y = 1 * (np.random.default_rng(0).random((90, 6)) < 0.04 + 0.92 * patterns[truth])
+    post = po.fit(classes, {"y": y}, seed=1)
+    typical = np.median(post["z"].draws, axis=(0, 1)).astype(int)
+    assert np.mean(post["p"].mean[typical].round() == patterns[truth]) > 0.95
+    post.save(tmp_path / "fit")
+    for later in (post.extend(500), po.load(tmp_path / "fit", model=classes).extend(500)):
+        assert later["p"].mean == approx(post["p"].mean, abs=0.02)
+
+
+def test_both_axes_of_a_transition_matrix_follow_the_order():
+    def regimes(m, y):
+        m.moves, m.mu = po.Dirichlet([1, 1]).per(2), po.Normal(0, 5).per(2)
+        m.state = po.MarkovChain(m.moves, len(y), start=[0.5, 0.5])
+        m.observe(y, po.Normal(m.mu[m.state], 1))
+
+    y = np.random.default_rng(0).normal(np.tile([-4.0] * 2 + [4.0] * 8, 20))
+    for seed in range(3):
+        post = po.fit(regimes, {"y": y}, seed=seed)
+        assert np.diagonal(post["moves"].mean) == approx([21 / 42, 141 / 161], abs=0.02)
+
+
+def test_unlike_priors_make_modes_that_are_weighed():
+    def leaning(m, y):
+        m.mu, m.sd = po.Normal([-1, 1], 5), po.HalfNormal(2).per(2)
+        m.observe(y, po.Mixture([0.5, 0.5], po.Normal(m.mu, m.sd)))
+
+    post = po.fit(leaning, {"y": Y}, seed=1)
+    odds = np.exp(2 * (Y[30:].mean() - Y[:30].mean()) / 25)
+    assert (post["mu"].draws[..., 0] < 0).mean() == approx(odds / (1 + odds), abs=0.04)
+
+
+def test_shares_that_are_alike_by_chance_are_not_put_in_order():
+    def alike(m):
+        m.w, m.x = po.Dirichlet(np.ones(4)), po.StudentT(5, 0, 1)
+        m.factor(-np.sum(m.w**2) * (1 + m.x**2))
+
+    post = po.fit(alike, seed=1)
+    assert "Label switching" not in post.explain()
+    assert post["w"].mean == approx(0.25, abs=0.02)
+
+
+def test_a_named_method_says_that_its_chains_differ_in_order():
+    with pytest.warns(po.UnreliableWarning, match="Label switching.*po.Ordered"):
+        po.fit(unordered, {"y": Y}, method="nuts", chains=8, draws=200, seed=1)
