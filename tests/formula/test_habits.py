@@ -6,7 +6,7 @@ import pytest
 
 import posteriori as po
 from posteriori.data import read_table
-from posteriori.formula import formula_recipe
+from posteriori.formula import formula_recipe, recipe_from_json
 
 DATA = {"k": [1, 0, 4, 2, 7, 3], "soil": list("abcabc"), "x": [1, 2, 3, 4, 5, 7]}
 
@@ -173,3 +173,47 @@ def test_a_column_named_pi_is_not_taken_for_the_number():
     with pytest.raises(po.ModelError, match="Write `pi` for it"):
         model_of("k ~ I(x - pi)", data)
     assert model_of("k ~ I(np.pi * `pi`)", data).recipe.columns == ("k", "pi")
+
+
+def yearly():
+    rng = np.random.default_rng(0)
+    firm, year = np.repeat(np.arange(12), 20), np.tile(np.arange(1990, 2010), 12)
+    lines = rng.normal(0, 2, 12)[firm] + rng.normal(0.05, 0.02, 12)[firm] * (year - 2000)
+    return pd.DataFrame({"firm": firm, "year": year, "y": rng.normal(lines, 0.3)})
+
+
+@pytest.mark.parametrize("batch_rows", [None, 70])
+def test_slopes_by_year_are_those_by_centred_year(batch_rows, tmp_path):
+    yearly().to_csv(path := tmp_path / "a.csv")
+    post = po.fit("y ~ year + (year | firm)", path, batch_rows=batch_rows, seed=1)
+    centred = po.fit("y ~ center(year) + (center(year) | firm)", path, method="nuts", seed=2)
+    level, slope = centred["sd(1|firm)"], centred["sd(center(year)|firm)"]
+    shared = centred["cor(1,center(year)|firm)"] * level - 1999.5 * slope
+    at_zero = np.sqrt(level**2 + shared**2 - (centred["cor(1,center(year)|firm)"] * level) ** 2)
+    expected = {
+        "year": centred["center(year)"],
+        "sd(year|firm)": slope,
+        "sd(1|firm)": at_zero,
+        "cor(1,year|firm)": shared / at_zero,
+        "1|firm": centred["1|firm"] - 1999.5 * centred["center(year)|firm"],
+    }
+    for name, theirs in expected.items():
+        ours = post[name]
+        error = np.hypot(*(x.summary()["mcse_mean"].to_numpy() for x in (ours, theirs)))
+        assert np.all(np.abs(ours.mean - theirs.mean) < 4.5 * error), name
+
+
+@pytest.mark.parametrize(
+    ("term", "priors"), [("(year || firm)", {}), ("(year | firm)", {"sd": po.HalfNormal(3)})]
+)
+def test_slopes_whose_priors_must_stay_at_the_year_0_get_a_note(term, priors):
+    model = model_of(f"y ~ year + {term}", yearly(), priors=priors)
+    assert any("far from the data and can hide" in note for note in model.notes)
+    assert "sd(1|firm)" in {each.name for each in model.unknowns}
+
+
+def test_a_fit_that_was_saved_with_priors_at_the_year_0_keeps_them():
+    saved = model_of("y ~ (year | firm)", yearly()).recipe.to_json()
+    saved["memory"]["1,year|firm"] = {"spreads": [0.003, 5.8], "tied": []}
+    model = recipe_from_json(saved).build(read_table(yearly()))
+    assert "sd(1|firm)" in {each.name for each in model.unknowns}

@@ -2,36 +2,30 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from posteriori.distributions import (
-    LKJ,
     POSITIVE,
     REAL,
     Distribution,
-    Interval,
-    MultivariateNormal,
     Normal,
     Ordered,
 )
 from posteriori.errors import ModelError
-from posteriori.formula.design import INTERCEPT, design, groups
+from posteriori.formula.design import INTERCEPT, design
+from posteriori.formula.grouped import GroupEffects
 from posteriori.formula.prior_text import Prior
 from posteriori.formula.priors import Priors, Scale, own_spreads
 from posteriori.formula.processes import Process
 from posteriori.formula.syntax import Tree
-from posteriori.formula.terms import GroupTerm, RightSide
+from posteriori.formula.terms import RightSide
 from posteriori.formula.variables import Rows
 from posteriori.graph import Node
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 from posteriori.model import Labels
-
-MOST_EFFECTS_PER_GROUP = 50
-_DEFAULT_ETA = 2.0
 
 
 def offset_of(side: RightSide, rows: Rows) -> Any:
@@ -79,11 +73,11 @@ class Predictor:
 
     def _with_other_terms(self, linear: Any) -> Any:
         smooths = [self._smooth(each) for each in self.side.smooths]
-        effects = [term for each in self.side.groups for term in self._group_effects(each)]
+        effects = [term for each in self.side.groups for term in GroupEffects(each, self).declare()]
         total = sum([*smooths, *effects, offset_of(self.side, self.rows)], linear)
         return np.broadcast_to(total, (self.rows.count,)) if not np.shape(total) else total
 
-    def _find(self, pattern: str, inner: str, kind: str | None) -> tuple[str, Prior | None]:
+    def find(self, pattern: str, inner: str, kind: str | None) -> tuple[str, Prior | None]:
         """A parameter's full name, and the prior stated for it or its class."""
         name, classes = pattern.format(self.prefix + inner), []
         if kind:
@@ -101,7 +95,7 @@ class Predictor:
         anchored = bool(baseline)
         if centre_without_intercept is not None:
             names, matrix, baseline = names[1:], matrix[:, 1:], range(0)
-        found = [self._find("{}", n, None if n == INTERCEPT else "coefficients") for n in names]
+        found = [self.find("{}", n, None if n == INTERCEPT else "coefficients") for n in names]
         names, stated = [name for name, _ in found], [prior for _, prior in found]
         facts = self.rows.recall(
             f"{self.prefix}columns", lambda: self._describe(matrix, baseline, anchored)
@@ -175,20 +169,21 @@ class Predictor:
             blocks.append((columns, self.priors.declare_hidden(title, prior, labels)))
         return blocks
 
-    def _sd(self, inner: str, unit: float | None = None) -> Any:
-        name, prior = self._find("sd({})", inner, "sd")
-        if prior is None:
-            # With no intercept to sit around, effects must reach the outcome from 0.
-            reach = self.scale.spread if () in self.side.terms else np.hypot(*self.scale[:2])
-            from_data = self.scale.from_data or unit not in (None, 1.0)
-            prior = self.priors.half_normal(float(reach) / (unit or 1.0), from_data)
-        return self.priors.declare(name, prior, POSITIVE)
+    def _sd(self, inner: str) -> Any:
+        name, stated = self.find("sd({})", inner, "sd")
+        return self.priors.declare(name, self.sd_prior(stated), POSITIVE)
+
+    def sd_prior(self, stated: Prior | None, unit: float = 1.0) -> Prior:
+        """The prior of the sd of effects on a column with this `unit`."""
+        if stated is not None:
+            return stated
+        # With no intercept to sit around, effects must reach the outcome from 0.
+        reach = self.scale.spread if () in self.side.terms else np.hypot(*self.scale[:2])
+        return self.priors.half_normal(float(reach) / unit, self.scale.from_data or unit != 1.0)
 
     def _process(self, call: Tree) -> Any:
         process, sd = Process.of(call, self.rows), self._sd(call.text)
-        length, lengths = process.length(
-            self.priors, *self._find("length({})", call.text, "length")
-        )
+        length, lengths = process.length(self.priors, *self.find("length({})", call.text, "length"))
         columns, sds = process.basis(length, lengths, centred=() in self.side.terms)
         return columns @ self.priors.declare_hidden(self.prefix + call.text, Normal(0, sd * sds))
 
@@ -199,58 +194,3 @@ class Predictor:
         prior = Normal(0, self._sd(call.text))
         name = self.prefix + call.text
         return columns @ self.priors.declare_hidden(name, prior, columns.shape[1:])
-
-    def _group_effects(self, term: GroupTerm) -> list[Any]:
-        """For each column z before the bar, effect[codes] * z."""
-        builder, rows = self.priors.builder, self.rows
-        labels, codes = groups(term.grouping, rows)
-        if len(labels) < 2 and not builder.predicting:
-            rows.refuse_single_level(labels.name, next(iter(labels)))
-        names, matrix, _ = design(term.terms, rows)
-        names = ["1" if name == INTERCEPT else name for name in names]
-        if (size := len(names)) > MOST_EFFECTS_PER_GROUP:
-            raise ModelError(
-                f"Each label of {labels.name!r} would have {size} effects, and the limit is "
-                f"{MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {labels.name}:f)."
-            )
-        title = f"{self.prefix}{','.join(names)}|{labels.name}"
-        units = rows.recall(title, lambda: own_spreads(rows.moments(title, matrix), 0.0))["spreads"]
-        inner = [f"{name}|{labels.name}" for name in names]
-        sds = [self._sd(name, unit) for name, unit in zip(inner, units, strict=True)]
-        if size > 1 and term.correlated:
-            corr = self._correlations(names, labels.name)
-            prior = MultivariateNormal(np.zeros(size), sd=np.stack(sds), corr=corr)
-            joint = self.priors.declare_hidden(title, prior, labels)
-            places = np.arange(len(labels)) * size
-            effects = [
-                builder.record(self.prefix + name, with_labels(take(joint, places + k), [labels]))
-                for k, name in enumerate(inner)
-            ]
-        else:
-            effects = [
-                builder.declare(self.prefix + name, Normal(0, sd), labels)
-                for name, sd in zip(inner, sds, strict=True)
-            ]
-        per_row = [with_labels(take(effect, codes), [None]) for effect in effects]
-        return [
-            u if name == "1" else u * z for name, u, z in zip(names, per_row, matrix.T, strict=True)
-        ]
-
-    def _correlations(self, names: list[str], group: str) -> Any:
-        """The correlation matrix of a group's effects; each pair is reported."""
-        builder, size = self.priors.builder, len(names)
-        name, prior = self._find("cor({})", f"{','.join(names)}|{group}", "cor")
-        if prior is None or isinstance(prior, LKJ):
-            # Only eta counts, so that one prior serves groups with any number of effects.
-            prior = self.priors.shown[name] = LKJ(
-                size, _DEFAULT_ETA if prior is None else prior.eta
-            )
-            matrix = self.priors.declare_hidden(name, prior)
-            for j, k in combinations(range(size), 2):
-                pair = f"cor({self.prefix}{names[j]},{names[k]}|{group})"
-                builder.record(pair, take(matrix, k * size + j))
-            return matrix
-        if size > 2 and isinstance(prior, Distribution):
-            raise ModelError(f"{name!r} needs a number or a prior such as LKJ({size}, 2).")
-        allowed = Interval(-1 / (size - 1), 1.0, strict=True)
-        return np.eye(size) + (1 - np.eye(size)) * self.priors.declare(name, prior, allowed)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.distributions import Normal
-from posteriori.graph import Node, as_node, substitute
+from posteriori.graph import Node, as_node, substitute, symbols_in
 from posteriori.graph.structure import take
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.model import Model, Observation
@@ -103,12 +103,18 @@ def _same(provisional: Model, model: Model) -> dict[Node, Any]:
     """Each provisional unknown in the model's terms. Reported coefficients are not centred."""
     symbols = {each.name: each.symbol for each in model.unknowns}
     found: dict[Node, Any] = {}
+    is_centred = any(each.name not in symbols for each in provisional.unknowns)
     for each in provisional.unknowns:
         labels = each.symbol.labels[0] if each.symbol.labels else None
-        found[each.symbol] = symbols[each.name]
+        if each.name in symbols:  # centring a group's effects hides their sds, which no row sees
+            found[each.symbol] = symbols[each.name]
         if labels is not None and labels.name == "coefficients" and "|" not in each.name:
             reported: list[Any] = [model.recorded[name] for name in labels]
             found[each.symbol] = np.stack(reported)
+        elif each.symbol.ndim == 2 and labels is not None and is_centred:
+            own = [k for k, x in provisional.recorded.items() if each.symbol in symbols_in([x])]
+            reported = [model.recorded[name] for name in own]
+            found[each.symbol] = np.stack(reported, 1)
     return found
 
 
