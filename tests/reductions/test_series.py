@@ -239,6 +239,46 @@ def test_a_circle_of_time_gives_the_dense_likelihood(names, count, gaps, log_sd,
     assert_allclose(collapsed_density(model, data, sd=sd, sigma=sigma), expected, rtol=1e-6)
 
 
+def lagged(order, beside):
+    def model(m, t, x, y):
+        m.sd, m.change, m.sigma = (po.HalfNormal(1) for _ in range(3))
+        m.r, m.b = po.Uniform(-1, 1).per(order), po.Normal(1, 2)
+        m.level = po.AR(partial=m.r, sd=m.sd).over(t)
+        m.other = beside(m.change).over(t)
+        m.observe(y, po.Normal(m.b * x + m.level[t] + m.other[t], 1.5 * m.sigma))
+
+    return model
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.floats(-0.999, 0.999), min_size=1, max_size=3),
+    st.sampled_from(["walk", "trend", "season", "waves"]),
+    st.integers(30, 50),
+    st.lists(st.integers(1, 28), max_size=3),
+    st.lists(st.floats(-6, 1), min_size=3, max_size=3),
+)
+def test_unknown_lags_on_the_circle_give_the_dense_likelihood(partials, beside, count, gaps, logs):
+    t, (sd, change, sigma), phi = np.delete(np.arange(count), gaps), np.exp(logs), np.zeros(0)
+    for r in partials:
+        phi = np.r_[phi - r * phi[::-1], r]
+    data, model = rows(t), lagged(len(phi), TERMS[beside][0])
+    cov = signal_cov([beside], t, data["x"], change) + ar_cov(t, phi, sd)
+    cov = stats.Covariance.from_cholesky(np.linalg.cholesky(cov + 2.25 * sigma**2 * np.eye(len(t))))
+    smaller = collapse_series(FunctionRecipe(model).build(read_table(data))).model
+    assert all(node.op != "scan" for node in topological(smaller.factors))
+    found = collapsed_density(model, data, sd=sd, change=change, sigma=sigma, r=np.array(partials))
+    assert_allclose(found, stats.multivariate_normal(data["x"], cov).logpdf(data["y"]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("partials", [[0.9999], [-0.9999], [0.0], [0.99, -0.9]], ids=str)
+def test_unknown_lags_beside_a_flat_start_give_what_the_filter_does(partials, monkeypatch):
+    data, model = rows(np.arange(601)), lagged(len(partials), lambda sd: po.Seasonal(5, sd))
+    data["y"][[0, 200, 600]] = np.nan
+    values = {"sd": 0.3, "change": 0.01, "sigma": 0.2, "r": np.array(partials)}
+    assert_allclose(*by_filter(model, data, monkeypatch, **values), rtol=1e-9)
+
+
 def structural(period, harmonics, start, spread=1.0):
     def model(m, t, x, y):
         m.a, m.b, m.c, m.sigma = (po.HalfNormal(1) for _ in range(4))
@@ -323,7 +363,11 @@ def test_series_that_fit_no_circle_are_filtered():
         m.level, m.slope = po.RandomWalk(0.3).over(t), po.RandomWalk(0.3).over(t)
         m.observe(y, po.Normal(m.level[t] + m.slope[t] * x, 1))
 
-    for model in (pinned, uneven, changing_slope):
+    def weighed_lags(m, t, x, y):
+        m.level, m.slope = po.RandomWalk(0.3).over(t), po.AR(0.5, 0.3).over(t)
+        m.observe(y, po.Normal(m.level[t] + m.slope[t] * x, 1))
+
+    for model in (pinned, uneven, changing_slope, weighed_lags):
         found = collapse_series(FunctionRecipe(model).build(read_table(rows(np.arange(40)))))
         assert any(node.op == "scan" for node in topological(found.model.factors))
 

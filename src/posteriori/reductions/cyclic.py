@@ -6,12 +6,15 @@ cyclic state at time 0, and H its course without shocks. A series' start has the
 it takes c in. That changes nothing under a flat prior, and adds a few rows under a proper one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.graph import cholesky, solve_triangular
+from posteriori.graph import Node, as_node, cholesky, solve_triangular
+from posteriori.graph.matrices import product
+from posteriori.graph.structure import positions_of, scatter
 from posteriori.graph.traverse import deduplicate
 from posteriori.linalg import triangular
 from posteriori.reductions.kalman import Products, StateSpace
@@ -23,6 +26,7 @@ from posteriori.reductions.spectrum import (
     step_sd,
     without_gaps,
 )
+from posteriori.reductions.stationary import Stationary
 
 _MOST_NUMBERS = 20_000_000
 _WORST_CANCELLING = 1e11  # the squares before the joint is mended, in units of those after
@@ -88,16 +92,21 @@ def _turning(sd: Any, times: np.ndarray, loadings: np.ndarray) -> _Part | None:
     return part if _are_close(part.course(times[-1] + 1)[times], loadings) else None
 
 
-def _parts(space: StateSpace, even: Even) -> list[_Part] | None:
-    """The paths, if none changes its law over time."""
+def _parts(space: StateSpace, even: Even) -> tuple[list[_Part], Stationary | None] | None:
+    """The paths, if none changes its law over time. One may be stationary, with unknown lags."""
     parts: list[Any] = []
-    sds, loadings = [], []
+    sds, loadings, stationary = [], [], None
     for unknown, (element, weight) in zip(space.unknowns, space.seen, strict=True):
         prior, element, weight = unknown.prior, element[even.rows], weight[even.rows]
         is_on_time = (prior.positions[element] == even.times)[element >= 0].all()
-        if (sd := step_sd(prior)) is None or not is_on_time:
+        if not is_on_time:
             return None
-        if np.array_equal(weight, even.times >= len(prior.lags)):
+        if (sd := step_sd(prior)) is None:
+            if stationary or len(even.bare) or (weight != 1).any():
+                return None
+            if (stationary := Stationary.of(prior)) is None:
+                return None
+        elif np.array_equal(weight, even.times >= len(prior.lags)):
             parts.append(_lagged(sd, np.concatenate(prior.lags)))
         elif prior.is_walk:
             sds.append(sd)
@@ -107,8 +116,9 @@ def _parts(space: StateSpace, even: Even) -> list[_Part] | None:
     sds = deduplicate(sds)
     for sd in dict.fromkeys(sds):
         own = [x for x, each in zip(loadings, sds, strict=True) if each is sd]
-        parts.append(_turning(sd, even.times, np.column_stack(own)))
-    return None if any(each is None for each in parts) else parts
+        later = even.times > 0  # a row at time 0 may see other paths, but no walk
+        parts.append(_turning(sd, even.times[later], np.column_stack(own)[later]))
+    return (parts, stationary) if parts and all(parts) else None
 
 
 def _roots(parts: list[_Part]) -> np.ndarray:
@@ -143,6 +153,7 @@ class _Circle(NamedTuple):
     """The paths and rows on a circle of `length` steps, where H = design @ `taken`."""
 
     parts: list[_Part]
+    stationary: Stationary | None
     even: Even
     length: int
     taken: np.ndarray
@@ -150,8 +161,9 @@ class _Circle(NamedTuple):
     @classmethod
     def of(cls, space: StateSpace, even: Even, design: np.ndarray, fixed: int) -> "_Circle | None":
         """None unless the first `fixed` columns span H, and without much cancelling."""
-        if (parts := _parts(space, even)) is None or not fixed:
+        if (found := _parts(space, even)) is None or not fixed:
             return None
+        parts, stationary = found
         count = _length(parts, even.times[-1] + 1)
         if count is None or count > 2 * len(even.rows) + 64:
             return None
@@ -169,7 +181,7 @@ class _Circle(NamedTuple):
         if (terms > _WORST_SPAN * np.abs(course).max(0, initial=1.0)).any():
             return None
         whole = _with_early_rows(even, course, shown, min(each.first for each in parts))
-        return None if whole is None else cls(parts, whole, count, taken)
+        return None if whole is None else cls(parts, stationary, whole, count, taken)
 
 
 def cyclic_products(
@@ -188,7 +200,7 @@ def cyclic_products(
     even = even_rows(space, response, weights)
     if even is None or (circle := _Circle.of(space, even, design, fixed)) is None:
         return None
-    parts, even, count, taken = circle
+    parts, stationary, even, count, taken = circle
     sizes = np.linalg.norm(taken, axis=0) + 1e-300  # a few rows may see nothing of some states
     axes, lengths, _ = np.linalg.svd(prior @ (taken / sizes), False)
     axes = axes[:, lengths > 1e-11]  # the directions in which a proper prior feels c
@@ -199,8 +211,8 @@ def cyclic_products(
         return None
 
     first, table, direct = even.table(design, response, 0, count)
-    turn, pins, _ = np.linalg.svd(axes.T @ taken / np.sqrt(even.weight), False)
-    if pins.max(initial=0.0) * table[:, -1].std() > _TIGHTEST:
+    turn, tightness, _ = np.linalg.svd(axes.T @ taken / np.sqrt(even.weight), False)
+    if tightness.max(initial=0.0) * table[:, -1].std() > _TIGHTEST:
         return None
     axes = axes @ turn  # so that the rounding of a narrow prior stays in its own row
     omega = 2 * np.pi * (np.arange(count) + 0.5) / count
@@ -209,26 +221,73 @@ def cyclic_products(
     if any(_cancels(waves / np.sqrt(each.power(omega))[:, None]) for each in parts):
         return None
 
+    order = len(stationary.lags) if stationary else 0
+    lagged = [table[k : count - order + k, -1] for k in range(order)]
+    if order and _cancels(np.column_stack([*lagged, table[order:, gaps:]])):
+        return None
+
     half = (count + 1) // 2  # the other frequencies mirror these
     copies = np.where(2 * np.arange(half) + 1 == count, 1.0, 2.0)
     variances = [each.sd**2 * even.weight for each in parts]
     waves = np.hstack([waves, *(crosses if axes.size else ())])[:half] / np.sqrt(count)
-    nodes, counts, gram = condensed(omega[:half], _panels(parts, omega[:half]), waves, copies)
-    totals = variance + sum(v * x.power(nodes) for v, x in zip(variances, parts, strict=True))
-    both, change = without_gaps(gram(1 / totals), gaps)
-    change += np.sum(counts * np.log(totals)) - len(even.rows) * np.log(variance)
-    own, rest, white = slice(width + 1), slice(width + 1, None), [direct / np.sqrt(variance)]
+
+    def totals(nodes: np.ndarray) -> Any:
+        return variance + sum(v * x.power(nodes) for v, x in zip(variances, parts, strict=True))
+
+    pins: list[_Pins] = []
     if axes.size:
-        # Given the rows, c has a mean that is linear in their residuals, and a covariance.
         reach = axes.T @ taken / np.sqrt(even.weight)
         by_state = [v * np.ones(len(x)) for v, x in zip(variances, states, strict=True)]
-        scaled, identity = reach * np.concatenate(by_state), np.eye(len(reach))
-        before = scaled @ (_block_diagonal(states) @ reach.T) * (1 + 1e-14 * identity)
-        low = cholesky(before - scaled @ both[rest, rest] @ scaled.T + identity)
-        means = axes.T @ np.column_stack([-np.eye(width), first]) + scaled @ both[rest, own]
-        white.append(solve_triangular(low, means))
-        change += 2 * np.sum(np.log(np.diagonal(low)))
-    return products_of(both[own, own], first, change, *white), prior - axes @ axes.T
+        scaled = reach * np.concatenate(by_state)
+        slopes = axes.T @ np.column_stack([np.zeros((width, order)), -np.eye(width), first])
+        pins.append(_Pins(slopes, scaled, scaled @ (_block_diagonal(states).value @ reach.T)))
+    if stationary is None:
+        nodes, counts, gram = condensed(omega[:half], _panels(parts, omega[:half]), waves, copies)
+        both, change = gram(1 / totals(nodes)), np.sum(counts * np.log(totals(nodes)))
+    else:  # its poles are unknown, so no few frequencies stand for the rest
+        wrapped = stationary.wrapped(omega[:half], copies, even.weight)
+        known = np.hstack([waves.T.real, waves.T.imag]) * np.tile(np.sqrt(copies), 2)
+        rows = np.concatenate([known[:gaps], wrapped.responses, known[gaps:], wrapped.crosses])
+        spectrum = wrapped.power + totals(np.tile(omega[:half], 2))
+        white = as_node(rows * (1 / np.sqrt(spectrum)))
+        both = product(white, white, False, True)
+        change = wrapped.change + np.sum(np.tile(copies, 2) * np.log(spectrum)) / 2
+        slopes = np.concatenate([-wrapped.slopes, np.zeros((order, width + 1))], 1)
+        pins.append(_Pins(slopes, np.eye(order), wrapped.spread))
+    both, of_gaps = without_gaps(both, gaps)
+    both, rows, of_pins = _pinned(both, pins)
+    change += of_gaps + of_pins - len(even.rows) * np.log(variance)
+    if order:
+        both, of_shocks = without_gaps(both + rows.T @ rows, order)
+        rows, change = np.zeros(0), change + of_shocks
+    return products_of(both, first, change, direct / np.sqrt(variance), rows), prior - axes @ axes.T
+
+
+class _Pins(NamedTuple):
+    """Standard normal values that are linear in the coefficients and in the cyclic paths.
+
+    They have the `slopes` in the first, and the covariance `spread` from the second. Their
+    covariance with the rows is `mixing` times the last columns.
+    """
+
+    slopes: Any
+    mixing: Any
+    spread: Any
+
+
+def _pinned(gram: Any, pins: list[_Pins]) -> tuple[Any, Any, Any]:
+    """The Gram matrix without the pins' columns, their white rows, and their log determinant."""
+    if not pins:
+        return gram, np.zeros(0), 0.0
+    slopes, mixings, spreads = zip(*pins, strict=True)
+    mixing: Any = _block_diagonal(mixings)
+    own, rest = slice(-mixing.shape[1]), slice(-mixing.shape[1], None)
+    # Given the rows, the pins have a mean that is linear in their residuals, and a covariance.
+    identity = np.eye(len(mixing))
+    before = _block_diagonal(spreads) * (1 + 1e-14 * identity)
+    low = cholesky(before - mixing @ gram[rest, rest] @ mixing.T + identity)
+    means = np.concatenate(slopes) + mixing @ gram[rest, own]
+    return gram[own, own], solve_triangular(low, means), 2 * np.sum(np.log(np.diagonal(low)))
 
 
 def _panels(parts: list[_Part], omega: np.ndarray) -> np.ndarray:
@@ -246,12 +305,11 @@ def _cancels(waves: np.ndarray) -> bool:
     return bool(len(waves) * np.sum(rows[:, -1] ** 2) > _WORST_CANCELLING * left)
 
 
-def _block_diagonal(blocks: tuple[np.ndarray, ...]) -> np.ndarray:
-    sizes = [len(each) for each in blocks]
-    owner = np.repeat(np.arange(len(blocks)), sizes)
-    whole = np.zeros((sum(sizes),) * 2)
-    whole[owner[:, None] == owner] = np.concatenate([each.ravel() for each in blocks])
-    return whole
+def _block_diagonal(blocks: Sequence[Any]) -> Node:
+    corners = np.cumsum([(0, 0), *(each.shape for each in blocks)], 0)
+    places = positions_of(shape := tuple(corners[-1].tolist()))
+    spans = (places[a[0] : b[0], a[1] : b[1]] for a, b in pairwise(corners))
+    return scatter([(as_node(x), at) for x, at in zip(blocks, spans, strict=True)], shape)
 
 
 def _are_close(a: np.ndarray, b: Any) -> bool:
