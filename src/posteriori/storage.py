@@ -28,6 +28,7 @@ _NAME_OFFSET = 30  # where a ZIP archive keeps the name of its first member
 _CHECKSUM_BYTES, _CRC = 64, b"CRC-32 ".rjust(56)
 # SHA-256 is most of the work on a large file. Small ones keep it, so that every release opens them.
 _MOST_IN_FORMAT_1 = _CHUNK_BYTES = 1 << 18
+_WORTH_A_THREAD = 1 << 20  # bytes to free
 _MALFORMED = (EOFError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 _ALIGNMENT, _PADDING_FIELD = 64, 0xD935
 
@@ -95,7 +96,7 @@ def _freed_later(path: Path) -> Iterator[None]:
     """Freeing a replaced file's blocks takes a fifth of a save, and falls to its last holder."""
     held = None
     with suppress(OSError, AttributeError):  # only Linux can hold a file without opening it
-        if path.stat().st_size > _CHUNK_BYTES:
+        if path.stat().st_size > _WORTH_A_THREAD:
             held = os.open(path, os.O_PATH)
     try:
         yield

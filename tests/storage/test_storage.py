@@ -174,7 +174,7 @@ def test_replacing_keeps_permissions_and_links(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="lists the open files in /proc")
 def test_a_replaced_file_is_let_go(path):
     for k in range(3):
-        storage.save(path, "demo", {}, {"x": np.full(100_000, k)})
+        storage.save(path, "demo", {}, {"x": np.full(200_000, k)})
     for each in threading.enumerate():
         if each.name == "posteriori":
             each.join()
