@@ -21,6 +21,7 @@ from posteriori.graph import (
 from posteriori.graph.indexing import at
 from posteriori.graph.special import expit
 from posteriori.inference import populations
+from posteriori.inference.display import as_index
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 
@@ -102,7 +103,7 @@ def shrinkage_of(
     lower, upper = marginal.interval(level)
     table = {"no_pooling": columns.pop("no_pooling"), "estimate": marginal.mean}
     table |= {"lower": lower, "upper": upper, **columns}
-    index = pd.Index(list(labels), name=labels.name)
+    index = as_index(list(labels), labels.name)
     return Shrinkage(marginal.name, pd.DataFrame(_counts(post, labels) | table, index))
 
 

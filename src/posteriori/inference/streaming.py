@@ -10,7 +10,8 @@ from posteriori.errors import ModelError
 from posteriori.methods.threads import Workers
 
 MOST_NUMBERS = 1_000_000_000
-_BLOCKS_PER_JOB, _KEPT_NUMBERS, _TURNED_NUMBERS = 2, 1 << 21, 1 << 16
+_KEPT_NUMBERS, _TURNED_NUMBERS = 1 << 21, 1 << 17
+_INSTRUCTIONS = 10  # at least, for each number
 # If two rows fit in its buffer, NumPy copies what it broadcasts, and takes three times as long.
 _UFUNC_BUFFER = 1024
 
@@ -47,18 +48,16 @@ class Stream:
         # Once it has freed an array this large, malloc keeps a block's memory for the next block.
         np.empty(_KEPT_NUMBERS)
 
-        def job(starts: range) -> None:
+        def job(start: int) -> None:
             with np.errstate(all="ignore"):
                 np.setbufsize(_UFUNC_BUFFER)
-                for start in starts:
-                    place = slice(start, min(start + self.step, self.size))
-                    table[:, place] = figures(self.block(place.start, place.stop), place)
+                place = slice(start, min(start + self.step, self.size))
+                table[:, place] = figures(self.block(place.start, place.stop), place)
 
-        starts = range(0, self.size, self.step)
-        firsts = range(0, len(starts), _BLOCKS_PER_JOB)
-        jobs = [partial(job, starts[k : k + _BLOCKS_PER_JOB]) for k in firsts]
+        jobs = [partial(job, start) for start in range(0, self.size, self.step)]
+        numbers = self.size * self.grid[0] * self.grid[1]
         with Workers(self.threads) as workers:
-            workers.run(jobs, self.size * self.grid[0] * self.grid[1] * (len(jobs) > 1))
+            workers.run(jobs, _INSTRUCTIONS * numbers * (len(jobs) > 1))
         return table
 
     def draws(self) -> np.ndarray:
@@ -87,14 +86,6 @@ def moments(block: np.ndarray) -> np.ndarray:
         centred = block[poor] - mean[poor, None]
         squares[poor] = np.vecdot(centred, centred)
     return np.array([mean, np.sqrt(squares / (count - 1))])
-
-
-def quantiles(block: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """What np.quantile gives for each row. A vectorised sort is quicker than its partition."""
-    ordered, position = np.sort(block, axis=1).T, q * (block.shape[1] - 1)
-    low, high = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]
-    found = np.where(low == high, low, low + (high - low) * (position % 1)[:, None])
-    return np.where(np.isnan(ordered[-1]), np.nan, found)
 
 
 def require_room(count: int, size: int) -> None:
