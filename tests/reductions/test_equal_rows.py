@@ -16,6 +16,21 @@ OUTCOMES = {
         d["yes"], po.Bernoulli(po.expit(eta)), weights=d["w"] / 2
     ),
     "counts": lambda m, eta, d: m.observe(d["k"], po.Poisson(d["w"] * np.exp(eta))),
+    "rare counts": lambda m, eta, d: m.observe(
+        d["k"] * (d["g"] == d["g"][0]), po.Poisson(np.exp(eta))
+    ),
+    "numbers": lambda m, eta, d: m.observe(d["y"], po.Normal(eta, np.exp(eta)), weights=d["w"] / 3),
+    "equal numbers": lambda m, eta, d: m.observe(0 * d["y"], po.Normal(eta, np.exp(eta))),
+    "rows of weight zero": lambda m, eta, d: m.observe(
+        d["k"], po.Poisson(np.exp(eta)), weights=d["w"] - 1
+    ),
+    "logarithms": lambda m, eta, d: m.observe(np.exp(d["y"]), po.LogNormal(eta, np.exp(eta))),
+    "waits": lambda m, eta, d: m.observe(d["k"], po.Exponential(rate=np.exp(eta))),
+    "amounts": lambda m, eta, d: m.observe(d["y"] ** 4, po.Gamma(np.exp(eta), rate=np.exp(m.b[0]))),
+    "vectors": lambda m, eta, d: m.observe(
+        np.column_stack([d["y"], 1e4 + d["x"] + d["y"], 0 * d["x"]]),
+        po.MultivariateNormal(eta[:, None] + [0, 1e4, 1], cov=np.eye(3) + np.exp(m.b[0])),
+    ),
     "classes": lambda m, eta, d: m.observe(
         d["w"] - 1, po.Categorical(po.softmax(np.stack([eta, -eta, np.zeros(len(eta))], axis=1)))
     ),
@@ -41,7 +56,7 @@ def test_the_density_is_unchanged(outcome, seed):
     rng = np.random.default_rng(seed)
     point = {each.symbol: rng.normal(size=each.symbol.shape) for each in model.unknowns}
     assert smaller.rows < 500
-    assert_allclose(*graph.evaluate([log_joint(smaller), log_joint(model)], point), rtol=1e-12)
+    assert_allclose(*graph.evaluate([log_joint(smaller), log_joint(model)], point), rtol=1e-11)
 
 
 def test_rows_of_a_series_are_not_merged():

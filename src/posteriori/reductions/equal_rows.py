@@ -14,6 +14,7 @@ from posteriori.graph.structure import reshape, scatter, take
 from posteriori.graph.traverse import rebuild
 from posteriori.model import Model, Observation
 from posteriori.model.model import plain
+from posteriori.reductions.pooled_values import POOLED, Kinds
 from posteriori.reductions.reduction import Reduction
 
 _FEWEST_ROWS = 200
@@ -21,7 +22,7 @@ _WORTHWHILE = 0.7  # the largest share of rows that may remain
 
 
 def merge_equal_rows(model: Model) -> Reduction | None:
-    """Each distinct row once, weighted by how often it occurs."""
+    """Each distinct row once, weighted by how often it occurs, or a few for their statistics."""
     observations, factors, counts = list(model.observations), list(model.factors), []
     for position, each in enumerate(model.observations):
         if (merged := _merged(each)) is not None:
@@ -33,7 +34,7 @@ def merge_equal_rows(model: Model) -> Reduction | None:
     if not counts:
         return None
     smaller = replace(model, observations=tuple(observations), factors=tuple(factors))
-    return Reduction(smaller, f"Merged {' and '.join(counts)} distinct ones.")
+    return Reduction(smaller, f"Merged {' and '.join(counts)} that tell as much.")
 
 
 def _merged(observed: Observation) -> tuple[Observation, float] | None:
@@ -47,32 +48,39 @@ def _merged(observed: Observation) -> tuple[Observation, float] | None:
 
     observed.distribution.map_rows(note)
     rows = _Rows(list(leaves.values()), count)
-    is_binary = type(observed.distribution) is Bernoulli and (
-        observed.weights is None or not (observed.weights % 1).any()
-    )
-    if rows.keys is None or not (
-        found := _distinct(rows.keys + [observed.values] * (not is_binary), count)
-    ):
+    if rows.keys is None or (alike := _distinct(rows.keys, count)) is None:
         return None
-    first, codes = found
-    picked = dict(zip(leaves, rows.select(first), strict=True))
+    weights = np.ones(count) if observed.weights is None else observed.weights
 
-    def pick(leaf: Any, event_axes: int) -> Any:
-        return (
-            plain(picked[id(leaf)]) if np.ndim(leaf) > event_axes and id(leaf) in picked else leaf
+    def distribution(kept: np.ndarray) -> Any:
+        picked = dict(zip(leaves, map(plain, rows.select(kept)), strict=True))
+        return observed.distribution.map_rows(
+            lambda leaf, axes: picked.get(id(leaf), leaf) if np.ndim(leaf) > axes else leaf
         )
 
-    distribution = observed.distribution.map_rows(pick)
-    weights = np.ones(count) if observed.weights is None else observed.weights
-    totals = np.bincount(codes, weights)
-    if not is_binary:
-        return replace(
-            observed, values=observed.values[first], distribution=distribution, weights=totals
-        ), 0.0
-    successes = np.bincount(codes, weights * observed.values)
-    binomial = Binomial(totals, distribution.p)
-    orders = float(np.sum(log_choose(totals, successes)))
-    return replace(observed, values=successes, distribution=binomial, weights=None), -orders
+    first, codes = alike
+    family = type(observed.distribution)
+    if family is Bernoulli and not (weights % 1).any():
+        totals, successes = (np.bincount(codes, weights * x) for x in (1, observed.values))
+        binomial = Binomial(totals, distribution(first).p)
+        orders = float(np.sum(log_choose(totals, successes)))
+        return replace(observed, values=successes, distribution=binomial, weights=None), -orders
+    is_few = 2 * observed.values[0].size * len(first) <= _WORTHWHILE * count
+    if family in POOLED and is_few and weights.all():
+        with np.errstate(all="ignore"):
+            kinds = Kinds(codes, weights, np.bincount(codes, weights))
+            values, totals, rest = POOLED[family](observed.values, kinds)
+        if np.all(observed.distribution.support.contains(values)):  # unless they overflowed
+            kept = totals > 0
+            merged = distribution(np.broadcast_to(first, kept.shape)[kept])
+            return replace(
+                observed, values=values[kept], distribution=merged, weights=totals[kept]
+            ), rest
+    if (equal := _distinct([codes, observed.values], count)) is None:
+        return None
+    first, codes = equal
+    values, totals = observed.values[first], np.bincount(codes, weights)
+    return replace(observed, values=values, distribution=distribution(first), weights=totals), 0.0
 
 
 def _distinct(keys: list[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray] | None:
