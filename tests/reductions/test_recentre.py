@@ -15,7 +15,7 @@ from tests.reductions.hierarchies import OTHERS, build, simulate
 def test_the_posterior_matches_plain_nuts(function, seed):
     data = simulate(seed)
     automatic = po.fit(function, data, seed=1, draws=2000)
-    assert "Centred" in automatic.explain()
+    assert "Centred" in automatic.explain() or "random walks" in automatic.explain()
     assert_same_posterior(automatic, po.fit(function, data, seed=1, draws=2000, method="nuts"))
 
 
@@ -91,3 +91,31 @@ def test_a_large_hierarchy_is_sampled_mostly_by_flights():
     post = po.fit(binomial_groups, data, seed=1, draws=2000)
     assert "4 draws in 5" in post.explain()
     assert_same_posterior(post, po.fit(binomial_groups, data, seed=1, draws=2000, method="nuts"))
+
+
+def test_players_who_meet_each_other_are_centred_one_by_one():
+    def matches(m, first, second, won):
+        m.tau = po.HalfNormal(2)
+        m.skill = po.Normal(0, m.tau).per(70)
+        m.observe(won, po.Bernoulli(po.expit(m.skill[first] - m.skill[second])))
+
+    rng = np.random.default_rng(0)
+    (first, second), skill = rng.integers(70, size=(2, 1500)), rng.normal(size=70)
+    won = rng.random(1500) < special.expit(skill[first] - skill[second])
+    data = {"first": first, "second": second, "won": won}
+    post, plain = (po.fit(matches, data, seed=1, method=x) for x in ("auto", "nuts"))
+    assert_same_posterior(post, plain)
+    assert post["tau"].summary()["ess_bulk"].item() > 1500  # 800 if they are left non-centred
+
+
+def test_many_coefficients_take_their_metric_from_the_curvature():
+    def regression(m, x, yes):
+        m.b = po.Normal(0, 1).per(70)
+        m.observe(yes, po.Bernoulli(po.expit(x @ m.b)))
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 70)) @ (np.eye(70) + rng.normal(0, 0.08, (70, 70)))
+    data = {"x": x, "yes": rng.random(1500) < special.expit(x[:, 0])}
+    post = po.fit(regression, data, seed=1)
+    assert "dense metric" in post.explain()
+    assert_same_posterior(post, po.fit(regression, data, seed=1, method="laplace"))

@@ -40,7 +40,7 @@ def mode_near(target: Target, start: np.ndarray, cautious: bool = False) -> Mode
     root = np.diag(root)
     with np.errstate(all="ignore"):
         for _ in range(4 if cautious else 25):
-            curvatures, axes = np.linalg.eigh(_curvature(target, x, root))
+            curvatures, axes = np.linalg.eigh(curvature(target, x, root))
             root = root @ axes / np.sqrt(np.abs(curvatures).clip(1e-4, 1e8))
             pull = root.T @ slope
             measured = curvatures[0] > 0.2 and curvatures[-1] < 5
@@ -56,7 +56,7 @@ def mode_near(target: Target, start: np.ndarray, cautious: bool = False) -> Mode
     return Mode(Gaussian(x, root), height, bool(measured and pull @ pull < 0.1))
 
 
-def _curvature(target: Target, x: np.ndarray, root: np.ndarray) -> np.ndarray:
+def curvature(target: Target, x: np.ndarray, root: np.ndarray) -> np.ndarray:
     """Minus the Hessian along the columns of `root`. Across a wall it is taken as steep."""
     size = len(x)
     slopes = np.empty((2 * size, size))

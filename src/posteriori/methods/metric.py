@@ -35,6 +35,21 @@ def diagonal(scale: np.ndarray) -> Metric:
     return Metric(scale[None] ** 2, 1 / scale[None], 0, scale[None] ** -2, scale)
 
 
+def dense(variances: np.ndarray, axes: np.ndarray, scale: np.ndarray) -> Metric:
+    """The metric with these variances along the `axes` of the coordinates divided by `scale`."""
+    root = axes / scale[:, None] / np.sqrt(variances)
+    axes = axes * scale[:, None]
+    matrices = np.zeros((3, 1 + len(scale), len(scale)))
+    matrices[:, 1:] = (axes * variances) @ axes.T, root.T, root @ root.T
+    return Metric(matrices[0], matrices[1], len(scale), matrices[2], scale)
+
+
+def misfit(metric: Metric, draws: np.ndarray, gradients: np.ndarray) -> float:
+    """Centred rows' Fisher divergence from the metric's Gaussian: (g + M⁻¹x)' M (g + M⁻¹x)."""
+    surplus = gradients + times(metric.precision, metric.rank, draws)
+    return float(np.sum(surplus * times(metric.matrix, metric.rank, surplus)))
+
+
 def centred(x: np.ndarray) -> np.ndarray:
     """Draws or gradients shaped (chain, draw, coordinate), less each chain's mean."""
     return x - x.mean(axis=1, keepdims=True)
@@ -55,12 +70,7 @@ def fitted(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray, cost:
     if size == 1 or not np.square(x).sum() + np.square(g).sum() < 1e50:
         return diagonal(scale)
     if size <= LARGEST_DENSE and count >= 2 * size:
-        variances, axes = _balance(x, g)
-        root = axes / scale[:, None] / np.sqrt(variances)
-        axes = axes * scale[:, None]
-        matrices = np.zeros((3, 1 + size, size))
-        matrices[:, 1:] = (axes * variances) @ axes.T, root.T, root @ root.T
-        return Metric(matrices[0], matrices[1], size, matrices[2], scale)
+        return dense(*_balance(x, g), scale)
     # A direction costs about size / 2 instructions a step; spend about as much as the gradient.
     most = int(np.clip(2 * cost // size, 8, 64))
     basis = np.linalg.qr(np.hstack([_wide_directions(x, most), _wide_directions(g, most)]))[0]

@@ -7,7 +7,17 @@ import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.methods.gathering import Scouts, gather
-from posteriori.methods.metric import centred, diagonal, fitted, fitted_scale, times
+from posteriori.methods.laplace import curvature
+from posteriori.methods.metric import (
+    LARGEST_DENSE,
+    centred,
+    dense,
+    diagonal,
+    fitted,
+    fitted_scale,
+    misfit,
+    times,
+)
 from posteriori.methods.nuts import USUAL_DEPTH, Chains
 from posteriori.methods.sampler import Report, Run
 from posteriori.methods.target import Target
@@ -31,13 +41,14 @@ _WINDOWS = (12, 16, 24, 36, 54, 80, 120, 180, 270)
 TARGET_ACCEPTANCE = (0.8, 0.95)
 # Effective draws that a window must hold of every coordinate before its metric is trusted
 ENOUGH = (25, 100)
+_MOST_MEASURED, _BETTER = 1000, 0.7  # coordinates; the share of the misfit that may remain
 _DEAR = 100_000  # instructions per gradient
 _CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 _FLIGHT_SHARE = 0.55  # the mean length of a flight, against that of a trajectory
-_SAFE_STEP, _LONG_STEP = 0.9, 1.5  # of a flight, against that of a trajectory
+_SAFE_STEP, _LONG_STEPS = 0.9, (1.5, 1.1)  # of a flight, against that of a trajectory
 # Times, in which the Gaussian's period is 2π. The first has a margin for directions that are wider.
 _QUARTER_TURN, _LONGEST_NEAR_GAUSSIAN = 1.9, 7.5
-_TRIAL_DRAWS, _NEARLY_ALL = 20, 0.92
+_TRIAL_DRAWS, _NEARLY_ALL = 20, 0.85
 
 
 class Nuts(Chains):
@@ -137,11 +148,14 @@ def warm_up(
         if settled := bool(enough and (cost > 0.75 * previous or cost < 6) and window):
             break
     share_metric(chains, runs[-2:])
+    is_affordable = size <= _MOST_MEASURED and 8 * size**2 <= chains.target.cost
+    if settled and size > LARGEST_DENSE and is_affordable:
+        _try_curvature(chains, runs[-2:])
     last = run(max(24, count // 2), USUAL_DEPTH, 20)
     share_step(chains, last)
     if plan and settled:
         _plan_draws(chains, runs[-2], last)
-        if not chains.jumps and chains.cost_per_draw > _CHEAP:
+        if not chains.jumps and not chains.tuning[0, FLIGHTS]:
             runs += _try_flights(chains, workers, last)
     return sum(each.draws.shape[1] for each in runs)
 
@@ -184,24 +198,45 @@ def _try_flights(chains: Chains, workers: Workers, last: Run) -> list[Run]:
     step = chains.tuning[0, STEP]
     if step * np.mean(2 ** last.statistics["depth"]) > _LONGEST_NEAR_GAUSSIAN:
         return []
-    chains.tuning[:, [FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME]] = (
-        1,
-        _LONG_STEP * step,
-        _QUARTER_TURN,
-    )
-    trial = chains.run(_TRIAL_DRAWS, workers, lambda _: None)
-    flown = np.arange(_TRIAL_DRAWS) % DRAWS_PER_TRAJECTORY_IN_FLIGHT > 0
-    chains.tuning[:, FLIGHTS_ALONE] = trial.statistics["acceptance"][:, flown].mean() > _NEARLY_ALL
-    return [trial]
+    trials, flown = [], np.arange(_TRIAL_DRAWS) % DRAWS_PER_TRAJECTORY_IN_FLIGHT > 0
+    for longer in _LONG_STEPS:
+        chains.tuning[:, [FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME]] = (
+            1,
+            longer * step,
+            _QUARTER_TURN,
+        )
+        trials.append(chains.run(_TRIAL_DRAWS, workers, lambda _: None))
+        if trials[-1].statistics["acceptance"][:, flown].mean() > _NEARLY_ALL:
+            return trials
+    chains.tuning[:, FLIGHTS_ALONE] = 0
+    return trials
 
 
 def share_metric(chains: Chains, runs: list[Run]) -> None:
     """Give all chains the metric of these runs."""
-    size = chains.target.size
-    x = centred(np.concatenate([each.draws for each in runs], axis=1)).reshape(-1, size)
-    g = centred(np.concatenate([each.gradients for each in runs], axis=1)).reshape(-1, size)
-    metric = fitted(x, g, chains.metrics[0].scale, chains.target.cost)
+    metric = fitted(*_rows(runs), chains.metrics[0].scale, chains.target.cost)
     chains.metrics = [metric] * len(chains.metrics)
+
+
+def _rows(runs: list[Run]) -> tuple[np.ndarray, np.ndarray]:
+    """The centred draws and gradients of all chains."""
+    draws = centred(np.concatenate([each.draws for each in runs], axis=1))
+    gradients = centred(np.concatenate([each.gradients for each in runs], axis=1))
+    return np.concatenate(draws), np.concatenate(gradients)
+
+
+def _try_curvature(chains: Chains, runs: list[Run]) -> None:
+    """Take a dense metric from the curvature at the draws' centre, if it fits them better.
+
+    That needs two gradients for each coordinate, where a fit to draws would need a long warm-up.
+    """
+    x, g = _rows(runs)
+    centre, present = runs[-1].draws.mean((0, 1)), chains.metrics[0]
+    curvatures, axes = np.linalg.eigh(curvature(chains.target, centre, np.diag(present.scale)))
+    if curvatures[0] > 0:
+        measured = dense(1 / curvatures, axes, present.scale)
+        if misfit(measured, x, g) < _BETTER * misfit(present, x, g):
+            chains.metrics = [measured] * len(chains.metrics)
 
 
 def smallest_effective_size(run: Run) -> float:

@@ -30,6 +30,7 @@ from posteriori.reductions.squares import squares_of_curvature
 # with other factors changes from draw to draw. Such factors are whitened jointly.
 _FEW_GROUPS = 18
 _MOST_SHARED, _MOST_CORRELATED = 64, 300
+_JOINT_COST, _STEP_COST = 2.5, 5000  # instructions: per n³, and of a step beside its gradient
 _PILOT_ROUNDS = 4
 
 
@@ -118,31 +119,35 @@ def _systems(pilot: Pilot) -> list[GaussianSystem]:
     """
     shared = [each for each in pilot.effects if each.is_fixed]
     factors, loose = _factors([each for each in pilot.effects if not each.is_fixed])
-    separate: list[tuple[list[Effect], np.ndarray]] = []
+    joint: list[tuple[list[Effect], np.ndarray]] = []
+    alone: list[tuple[list[Effect], np.ndarray]] = []
+    # Whitening n effects jointly may take about as long as the rest of a step, and no longer.
+    affordable = int(min(np.cbrt((pilot.kernel.cost + _STEP_COST) / _JOINT_COST), _MOST_SHARED))
     factors.sort(key=lambda each: -sum(effect.size for effect in each))
     for factor in factors:
-        own = _own_curvature(pilot, factor)
-        if own is None and len(factor) > 1:  # as when one team's attack meets another's defence
-            factors += [[each] for each in factor]
-        elif own is None:
-            loose += factor
-        elif separate and len(own) <= _FEW_GROUPS and _fits(shared, factor):
+        own, is_exact = _own_curvature(pilot, factor)
+        is_small = _fits(shared, factor, affordable)
+        if is_exact and joint and len(own) <= _FEW_GROUPS and is_small:
             shared += factor
+        elif is_exact or (len(own) and not is_small):
+            (joint if is_exact else alone).append((factor, own))
+        elif len(factor) > 1:  # as when one team's attack meets another's defence
+            factors += [[each] for each in factor]
         else:
-            separate.append((factor, own))
+            loose += factor
     for each in sorted(loose, key=lambda each: each.size):
         is_one_matrix = each.correlated and each.deviation.ndim == 1
         if _fits(shared, [each], _MOST_CORRELATED if is_one_matrix else _MOST_SHARED):
             shared.append(each)
-    first, own = separate[0] if separate else ([], np.zeros((0, 0, 0)))
+    first, own = joint[0] if joint else ([], np.zeros((0, 0, 0)))
     try:
         systems = [_system(pilot, first, own, shared)]
     except Unsuitable:
         systems = [_system(pilot, first, own, [])]
-    return systems + [_system(pilot, *each, []) for each in separate[1:]]
+    return systems + [_system(pilot, *each, []) for each in joint[1:] + alone]
 
 
-def _fits(shared: Sequence[Effect], more: Sequence[Effect], most: int = _MOST_SHARED) -> bool:
+def _fits(shared: Sequence[Effect], more: Sequence[Effect], most: int) -> bool:
     return sum(each.size for each in [*shared, *more]) <= most
 
 
@@ -175,17 +180,28 @@ def _group_places(pilot: Pilot, factor: Sequence[Effect]) -> np.ndarray:
     return np.hstack(tables) if tables else np.zeros((0, 0), dtype=int)
 
 
-def _own_curvature(pilot: Pilot, factor: Sequence[Effect]) -> np.ndarray | None:
-    """Each group's block of the curvature, found by moving all groups at once.
+def _own_curvature(pilot: Pilot, factor: Sequence[Effect]) -> tuple[np.ndarray, bool]:
+    """Each group's block of the curvature, found by moving all groups at once, and if that is all.
 
-    None if groups interact, which shows when they are moved in other directions.
+    Groups that interact give other blocks when they are moved in other directions. Where each meets
+    many others, as players do, these are averaged. Where the blocks tell little, there are none.
     """
-    places = _group_places(pilot, factor)
-    signs = np.where(np.random.default_rng(0).permutation(len(places)) % 2, 1.0, -1.0)
-    plain = np.stack([pilot.curvature(column)[places] for column in places.T], -1)
-    mixed = np.stack([pilot.curvature(column, signs)[places] for column in places.T], -1)
-    gap = np.linalg.norm(plain - mixed * signs[:, None, None])
-    return plain if gap <= 0.2 * np.linalg.norm(plain) else None
+    places, rng = _group_places(pilot, factor), np.random.default_rng(0)
+
+    def probed(signs: np.ndarray) -> np.ndarray:
+        columns = [pilot.curvature(column, signs)[places] for column in places.T]
+        return np.stack(columns, -1) * signs[:, None, None]
+
+    def mixed() -> np.ndarray:
+        return probed(np.where(rng.permutation(len(places)) % 2, 1.0, -1.0))
+
+    plain, first = probed(np.ones(len(places))), mixed()
+    if np.linalg.norm(plain - first) <= 0.2 * np.linalg.norm(plain):
+        return plain, True
+    probes = np.array([first, mixed(), mixed(), mixed()])
+    mean = probes.mean(0)
+    is_steady = np.linalg.norm(probes.std(0)) <= 0.4 * np.linalg.norm(mean)
+    return mean[: len(mean) * int(is_steady)], False
 
 
 def _system(
