@@ -34,12 +34,12 @@ def tables(rows=1_000_000):
     }
     yield "numbers, gaps, labels, dates", pd.DataFrame(mixed)
     logged = {
-        "y": mixed["x"],
+        "y": np.where(np.isnan(mixed["x"]), "NA", mixed["x"].astype(str)),
         "soil": np.where(rng.random(rows) < 0.01, "NA", mixed["soil"]),
         "visitor": words(300_000),
         "time": np.datetime64("2020-01-01T00:00:00") + rng.integers(10**8, size=rows),
     }
-    yield "NA, many labels, times", pd.DataFrame(logged).fillna("NA")
+    yield "NA, many labels, times", pd.DataFrame(logged)
 
 
 def ours(path):
