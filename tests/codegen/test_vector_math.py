@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 from posteriori.codegen import jit
 from posteriori.codegen.instructions import instructions
@@ -15,6 +16,13 @@ RNG = np.random.default_rng(0)
 TINY = 10.0 ** RNG.uniform(-323, 0, 200)
 HUGE = 10.0 ** RNG.uniform(0, 305, 200)
 NEAR_ZERO = RNG.normal(size=400) * 10.0 ** RNG.uniform(-15, -0.6, 400)
+ANGLES = [
+    RNG.normal(size=800) * 9,
+    RNG.uniform(-1e7, 1e7, 800),
+    np.arange(400) * np.pi / 2 + 1e-12,
+    TINY,
+    HUGE,
+]
 CASES = {
     "exp": (
         mpmath.exp,
@@ -29,6 +37,9 @@ CASES = {
         [TINY, HUGE, 1 + NEAR_ZERO, 2 + NEAR_ZERO, RNG.uniform(0, 12, 1500), np.arange(1, 40) / 2],
         6,
     ),
+    "tanh": (mpmath.tanh, [RNG.normal(size=800) * 5, NEAR_ZERO, TINY, -HUGE], 4),
+    "sin": (mpmath.sin, ANGLES, 3),
+    "cos": (mpmath.cos, ANGLES, 3),
     "softplus": (lambda x: mpmath.log1p(mpmath.exp(x)), [RNG.normal(size=800) * 3, -HUGE[:9]], 3),
     "expit": (lambda x: 1 / (1 + mpmath.exp(-x)), [RNG.uniform(-745, 50, 800), NEAR_ZERO], 3),
 }
@@ -61,7 +72,7 @@ def test_within_a_few_ulp_of_mpmath(op, width, inline):
 
 
 @pytest.mark.parametrize("width", [1, 2, 8])
-@pytest.mark.parametrize("op", [*CASES, "digamma"])
+@pytest.mark.parametrize("op", [*CASES, "digamma", "ndtr", "log_ndtr"])
 def test_edge_values(op, width):
     with np.errstate(all="ignore"):
         expected = PRIMITIVES[op].meaning(EDGES)
@@ -76,6 +87,20 @@ def test_digamma_matches_mpmath():
     x = np.concatenate([RNG.uniform(0, 12, 500), HUGE, TINY[TINY > 1e-300]])
     expected = [float(mpmath.digamma(each)) for each in x]
     assert_allclose(compiled("digamma", x, 4, False), expected, rtol=2e-15, atol=3e-15)
+
+
+@pytest.mark.parametrize(("width", "inline"), [(2, True), (8, False)])
+def test_the_normal_cdf_and_its_log_match_mpmath(width, inline):
+    x = np.concatenate([RNG.uniform(-37, 37, 600), RNG.normal(size=600), NEAR_ZERO])
+    far = -(10.0 ** RNG.uniform(0, 150, 200))
+    with mpmath.workdps(400):
+        shares = [mpmath.ncdf(each) for each in x]
+        logs = np.array([float(mpmath.log(each)) for each in shares])
+    error = compiled("ndtr", x, width, inline) / np.array(shares, float) - 1
+    assert (np.abs(error) < 2e-16 * (4 + x * x * (x < 0))).all()
+    error = compiled("log_ndtr", x, width, inline) / logs - 1
+    assert (np.abs(error) < 2e-16 * (4 + x * x * (x > 0))).all()
+    assert_allclose(compiled("log_ndtr", far, width, inline), special.log_ndtr(far), rtol=1e-15)
 
 
 def test_stored_code_is_loaded_again_and_replaced_if_damaged(tmp_path, monkeypatch):

@@ -51,8 +51,8 @@ def _vector_routine(name: str, width: int, count: int) -> int:
     args = function.parameters
     if hasattr(vector_math, name):
         return install(function.finish(getattr(vector_math, name)(*args)))
-    if on_positive := getattr(vector_math, f"{name}_of_positive", None):
-        function.return_if((args[0] < 0.0) ^ 1, on_positive(*args))
+    if name in vector_math.PARTIAL:
+        function.return_if(*(each(args[0]) for each in vector_math.PARTIAL[name]))
     lanes = [_one_lane(name, *(arg.lane(i) for arg in args)) for i in range(width)]
     return install(function.finish(from_lanes(lanes)))
 

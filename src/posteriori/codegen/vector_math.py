@@ -6,7 +6,7 @@ interval in its comment. Coefficients are listed from the constant term up.
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from posteriori.codegen.ir import Value, select
@@ -35,11 +35,25 @@ _STIRLING = (0.08333333333333326, -0.002777777777459096, 0.0007936505833662055,
 # x² (log x - 1/(2x) - ψ(x)) as a function of 1/x², for x ≥ 6
 _DIGAMMA = (0.08333333333333294, -0.00833333333196673, 0.003968253174196778, -0.00416649213380119,
             0.007557240349829397, -0.02005781319935496, 0.0527835788020277)
+# (1 + a) Φ(-a) exp(a²/2) as a function of (a - 5) / (a + 5), for a ≥ 0
+_NORMAL_TAIL = (0.46151582985003775, -0.09155228183400893, 0.03103036842596369,
+                0.010002352385220747, -0.02640104296630763, 0.02453696324390185,
+                -0.015170415402525146, 0.006522000665119207, -0.0016760723444742157,
+                7.79161509574746e-06, 0.00018233414474988366, -5.3607652870422455e-05,
+                -9.896096712884405e-06, 9.060011716331426e-06, -7.034836922558877e-08,
+                -1.3077682743993349e-06, 1.278804945396261e-07, 1.9663442631364518e-07,
+                -2.6287875968778985e-08, -3.120147211147667e-08, 3.6280682399194867e-09,
+                4.500725392479864e-09, -2.8233272215141205e-10, -3.9886338590692045e-10)
+# (sin(r) / r - 1) / r² as a function of r², for |r| ≤ π/2
+_SIN = (-0.16666666666666666, 0.008333333333333316, -0.0001984126984125486, 2.7557319219132584e-06,
+        -2.5052107613095433e-08, 1.6058977059718268e-10, -7.643962232442654e-13,
+        2.731344277439919e-15)
 # fmt: on
 
 # log 2 in two parts; the first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)
 _LN2_LOW = -4.2009150726810846e-11
+_PI_PARTS = (3.1415926553308964, -1.7411031401348698e-09, 1.034036596358821e-18)  # likewise
 # Adding this rounds to a whole number, which then stands in the low bits.
 _ROUNDER = 1.5 * 2**52
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
@@ -117,7 +131,7 @@ def log1p(x: Value) -> Value:
 
 
 def log1p_of_fraction(x: Value) -> Value:
-    """log(1 + x), for x from 0 to 1."""
+    """log(1 + x), for x from -1/2 to 1."""
     return _log_near_one(x, _ATANH_FAR)
 
 
@@ -147,3 +161,48 @@ def digamma_of_positive(x: Value) -> Value:
     inverse = 1.0 / x
     tail = inverse * (inverse * _polynomial(inverse * inverse, _DIGAMMA) + 0.5)
     return log(x) - tail - select(small, shift, 0.0)
+
+
+def tanh(x: Value) -> Value:
+    """The hyperbolic tangent."""
+    rise = expm1(select(abs(x) > 20.0, 20.0, abs(x)) * 2.0)
+    size = rise / (rise + 2.0)
+    return select(x < 0.0, -size, size)
+
+
+def _normal_tail(x: Value) -> tuple[Value, Value]:
+    """Φ(-|x|) exp(x²/2), and Φ(-|x|)."""
+    a = select(abs(x) > 1e150, 1e150, abs(x))
+    scaled = _polynomial((a - 5.0) / (a + 5.0), _NORMAL_TAIL) / (a + 1.0)
+    return scaled, scaled * exp_of_negative(a * a * 0.5)
+
+
+def ndtr(x: Value) -> Value:
+    """Φ(x), to a relative error of about (1 + x²) 1e-16."""
+    _, tail = _normal_tail(x)
+    return select(x > 0.0, 1.0 - tail, tail)
+
+
+def log_ndtr(x: Value) -> Value:
+    """log Φ(x)."""
+    scaled, tail = _normal_tail(x)
+    return select(x > 0.0, log1p_of_fraction(-tail), log(scaled) - x * 0.5 * x)
+
+
+def _sine(x: Value, offset: float) -> Value:
+    """(-1)^k sin(x - (k + offset) π), for the nearest k."""
+    shifted = (x * (1 / math.pi) - offset) + _ROUNDER
+    turns, r = (shifted - _ROUNDER) + offset, x
+    for part in _PI_PARTS:
+        r = r - turns * part
+    value = r + r * (r * r) * _polynomial(r * r, _SIN)
+    return (value.bits() ^ (shifted.bits() << 63)).bits()
+
+
+# Functions that hold only for some arguments, with the test for those
+PARTIAL: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
+    "gammaln": (lambda x: (x < 0.0) ^ 1, gammaln_of_positive),
+    "digamma": (lambda x: (x < 0.0) ^ 1, digamma_of_positive),
+    "sin": (lambda x: abs(x) < 1e7, lambda x: _sine(x, 0.0)),
+    "cos": (lambda x: abs(x) < 1e7, lambda x: _sine(x, -0.5)),
+}

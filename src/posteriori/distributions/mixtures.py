@@ -15,7 +15,7 @@ from posteriori.distributions.supports import UNIT, Integers, Interval, Support
 from posteriori.errors import ModelError
 from posteriori.graph import Shape, is_symbolic
 from posteriori.graph.indexing import at
-from posteriori.graph.special import as_operand, logsumexp
+from posteriori.graph.special import as_operand, log_total, logsumexp
 
 # Up to this many components are written out one by one, which keeps the rows in a single loop.
 _FEW = 8
@@ -131,7 +131,7 @@ class Mixture(Distribution):
                 np.log(component(self.weights, position)) + getattr(member, method)(x)
                 for position, member in enumerate(self.members)
             ]
-        return reduce(np.logaddexp, terms)
+        return log_total(terms)
 
     def log_density(self, x: Any) -> Any:
         return self._log_average("log_density", x)

@@ -11,6 +11,9 @@ from posteriori.graph.labels import merge_labels, with_labels
 from posteriori.graph.node import Node, Shape, as_node, constant, require_small
 from posteriori.graph.primitives import PRIMITIVES, TESTS
 
+# Functions that `where` moves behind its choice
+CHOSEN_FIRST = ("softplus", "log_ndtr", "log")
+
 
 def apply(op: str, *operands: Any) -> Node:
     """The node for the primitive `op` on nodes, arrays or numbers."""
@@ -165,7 +168,7 @@ def _where(condition: Node, a: Node, b: Node) -> Node | None:
             return a if chosen else b
     if a is b:
         return a
-    if a.op == b.op and a.op in ("negative", "softplus", "log_ndtr", "log"):
+    if a.op == b.op and a.op in ("negative", *CHOSEN_FIRST) and (a.shape or not condition.shape):
         # Choosing the argument first halves the work.
         return apply(a.op, apply("where", condition, a.args[0], b.args[0]))
     return None

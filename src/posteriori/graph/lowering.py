@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.errors import ModelError
-from posteriori.graph.elementwise import apply
+from posteriori.graph.elementwise import CHOSEN_FIRST, apply
 from posteriori.graph.loops import Loop, recurrence
 from posteriori.graph.node import Node, Shape, constant, symbol
 from posteriori.graph.primitives import PRIMITIVES
@@ -57,6 +57,10 @@ def _stream(cell: Node, rows: int) -> Node:
     return cell if rows == 1 else broadcast_to(cell, (rows,))
 
 
+def _chooses_a_scalar(cell: Node) -> bool:
+    return cell.op == "where" and [bool(arg.shape) for arg in cell.args] == [True, False, False]
+
+
 def _flatten(block: Block) -> Node:
     cells, rows = block
     places = positions_of((rows, len(cells)) if rows > 1 else (len(cells),))
@@ -74,7 +78,8 @@ def _gather(block: Block, positions: np.ndarray) -> Block:
         row, cell = np.divmod(column, width) if width > 1 else (column, np.int_(0))
         if cell.min() == cell.max():
             source = block.cells[cell.flat[0]]
-            cells.append(take(source, row) if source.shape else source)
+            is_one = row.ndim and row[0] == row[-1] and not np.ptp(row)  # one for all rows
+            cells.append(take(source, row[0] if is_one else row) if source.shape else source)
         else:
             flat = _flatten(block) if flat is None else flat
             cells.append(take(flat, column))
@@ -147,6 +152,9 @@ class _Lowering:
         for args in zip(*columns, strict=True):
             if node.op == "divide" and (args[0].shape or width > 1) and not args[1].shape:
                 cells.append(args[0] * (1 / args[1]))
+            elif node.op in CHOSEN_FIRST and _chooses_a_scalar(args[0]):
+                condition, *choices = args[0].args
+                cells.append(apply("where", condition, *(apply(node.op, x) for x in choices)))
             else:
                 cells.append(apply(node.op, *args))
         return Block(cells, node.size // width)

@@ -1,6 +1,7 @@
 """Special functions that take plain arrays and nodes alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,15 @@ def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool 
     with np.errstate(divide="ignore"):
         result = np.log(np.sum(np.exp(x - peak), axis=axis, keepdims=True)) + peak
     return result if keepdims else np.squeeze(result, axis)
+
+
+def log_total(terms: Sequence[Any]) -> Any:
+    """`logsumexp` over a list. Compiled, its exponentials need not wait for each other."""
+    if len(terms) < 3 or not is_symbolic(list(terms)):
+        return reduce(np.logaddexp, terms)
+    peak = detach(reduce(lambda a, b: np.where(a < b, b, a), terms))
+    peak = np.where(np.abs(peak) < np.inf, peak, 0.0)
+    return np.log(sum(np.exp(each - peak) for each in terms)) + peak
 
 
 def softmax(x: Any, axis: int = -1) -> Any:

@@ -16,29 +16,41 @@ from posteriori.reductions.reduction import Restore, Values
 _BLOCK_NUMBERS = 90_000
 
 
+def batch_of(
+    expressions: Sequence[Node], values: Values, count: int, normals: Sequence[Node] = ()
+) -> tuple[Batch, np.ndarray]:
+    """The expressions as a function of rows that hold some `values` and then the `normals`.
+
+    Also returns the first columns of those rows.
+    """
+    used = symbols_in(expressions)
+    kept = [each for each in values if each in used]
+    starts = np.cumsum([0, *(each.size for each in [*kept, *normals])])
+    x = symbol("x", (int(starts[-1]),))
+    places = {
+        each: start
+        + (positions_of(each.shape) if each in values else positions_of(each.shape[::-1]).T)
+        for each, start in zip([*kept, *normals], starts, strict=False)
+    }
+    inputs = {each: take(x, positions) for each, positions in places.items()}
+    columns = [values[each].reshape(count, each.size) for each in kept] or [np.zeros((count, 0))]
+    table = np.hstack(columns) if len(columns) > 1 else columns[0]
+    return Batch(substitute(expressions, inputs), x, count), table
+
+
 def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> Restore:
     """Draws of each removed symbol from its expression. `normals` are drawn as standard normal."""
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
-        used = symbols_in(expressions.values())
-        kept = [each for each in values if each in used]
-        starts = np.cumsum([0, *(each.size for each in [*kept, *normals])])
-        x = symbol("x", (int(starts[-1]),))
-        places = {
-            each: start
-            + (positions_of(each.shape) if each in values else positions_of(each.shape[::-1]).T)
-            for each, start in zip([*kept, *normals], starts, strict=False)
-        }
-        inputs = {each: take(x, positions) for each, positions in places.items()}
-        batch = Batch(substitute(list(expressions.values()), inputs), x, count)
+        batch, kept = batch_of(list(expressions.values()), values, count, normals)
+        x = batch.x
         table = np.empty((count, batch.width))
         block = max(1, _BLOCK_NUMBERS // max(x.size, batch.width))
 
         def fill(rows: slice, seed: int) -> None:
             shape = (len(table[rows]), x.size)
             points = standard_normals(seed, shape) if normals else np.empty(shape)
-            for each, start in zip(kept, starts, strict=False):
-                points[:, start : start + each.size] = values[each][rows].reshape(len(points), -1)
+            points[:, : kept.shape[1]] = kept[rows]
             batch(points, table[rows])
 
         fill_blocks(fill, table, block, rng, workers)

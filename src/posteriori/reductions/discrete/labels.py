@@ -1,12 +1,11 @@
 """Labels of rows or groups: no term links two of them, so each has a sum of its own."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from posteriori.graph import Node, as_node
-from posteriori.graph.special import logsumexp
+from posteriori.graph.special import log_total, logsumexp
 from posteriori.graph.structure import positions_of
 from posteriori.reductions.discrete.reach import SEVERAL, owners
 from posteriori.reductions.discrete.terms import (
@@ -56,7 +55,7 @@ def sum_out_labels(parts: Split) -> Reduction | None:
         for prior, likelihood in zip(priors, found[0], strict=True)
     ]
     few = len(scores) <= _FEW
-    log_sums = reduce(np.logaddexp, scores) if few else logsumexp(np.stack(scores, -1), -1)
+    log_sums = log_total(scores) if few else logsumexp(np.stack(scores, -1), -1)
 
     def restore(given: Values, count: int, rng: np.random.Generator, workers: Any) -> Values:
         def draw(*found: np.ndarray) -> np.ndarray:

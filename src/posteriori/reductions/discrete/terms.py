@@ -8,12 +8,13 @@ import numpy as np
 
 from posteriori.distributions import Distribution, Support
 from posteriori.errors import ModelError
-from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbols_in
+from posteriori.graph import Node, as_node, substitute, symbols_in
 from posteriori.graph.structure import scatter, take
 from posteriori.model import Model, Observation, Unknown
 from posteriori.model.model import with_values
 from posteriori.reductions.discrete.reach import NOTHING
 from posteriori.reductions.reduction import Reduction, Restore, Values
+from posteriori.reductions.restoring import batch_of
 
 _MOST_VALUES = 10_000_000
 _BLOCK_NUMBERS, _MOST_DRAWN = 1 << 19, 1_000_000_000
@@ -151,15 +152,12 @@ def drawn_in_blocks(
             f"{shape[0]} draws of {np.prod(shape[1:])} labels would pass the limit of "
             f"{_MOST_DRAWN:,} numbers. Lower draws=, or use po.Mixture, which draws no labels."
         )
-    nodes = [as_node(each) for each in outputs]
-    used = symbols_in(nodes)
-    block = max(1, _BLOCK_NUMBERS // sum(each.size for each in nodes))
+    batch, points = batch_of([as_node(each) for each in outputs], values, shape[0])
+    block = max(1, _BLOCK_NUMBERS // batch.width)
     result = np.empty(shape)
     for first in range(0, len(result), block):
         target = result[first : first + block]
-        found = evaluate_draws(nodes, {each: values[each][first : first + block] for each in used})
-        found = [np.broadcast_to(x, (len(target), *x.shape[1:])) for x in found]
-        target[...] = draw(*found).reshape(target.shape)
+        target[...] = draw(*batch(points[first : first + block])).reshape(target.shape)
     return result
 
 
