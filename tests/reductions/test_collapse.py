@@ -38,12 +38,7 @@ def dense_integral(model, kept):
     return peak - 0.5 * np.linalg.slogdet(precision / (2 * np.pi))[1]
 
 
-@pytest.mark.parametrize("function", GAUSSIAN)
-@settings(max_examples=4)
-@given(seed=st.integers(0, 10**6))
-def test_the_integral_matches_dense_algebra(function, seed):
-    model = build(function, simulate(seed))
-    smaller = collapse_gaussians(model).model
+def assert_dense_integral(model, smaller, seed):
     coordinates = coordinates_of(smaller)
     point = np.random.default_rng(seed).normal(size=(1, coordinates.x.size))
     kept = {symbol: value[0] for symbol, value in coordinates.constrain(point).items()}
@@ -51,6 +46,14 @@ def test_the_integral_matches_dense_algebra(function, seed):
     assert_allclose(
         graph.evaluate([log_joint(smaller)], kept)[0], dense_integral(model, kept), rtol=1e-10
     )
+
+
+@pytest.mark.parametrize("function", GAUSSIAN)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 10**6))
+def test_the_integral_matches_dense_algebra(function, seed):
+    model = build(function, simulate(seed))
+    assert_dense_integral(model, collapse_gaussians(model).model, seed)
 
 
 @pytest.mark.parametrize("function", GAUSSIAN)

@@ -11,7 +11,7 @@ from posteriori.reductions import reduce
 from posteriori.reductions.latents import collapse_latents
 from tests.monte_carlo import assert_same_posterior
 from tests.reductions.hierarchies import build
-from tests.reductions.test_collapse import dense_integral, log_joint
+from tests.reductions.test_collapse import assert_dense_integral, dense_integral, log_joint
 
 
 def simulate(seed, rows=24):
@@ -99,13 +99,8 @@ LATENT = [
 def test_the_integral_matches_dense_algebra(function, seed):
     model = build(function, simulate(seed))
     smaller = collapse_latents(model).model
-    coordinates = coordinates_of(smaller)
-    point = np.random.default_rng(seed).normal(size=(1, coordinates.x.size))
-    kept = {symbol: value[0] for symbol, value in coordinates.constrain(point).items()}
-    assert not smaller.observations and coordinates.x.size <= 5
-    assert_allclose(
-        graph.evaluate([log_joint(smaller)], kept)[0], dense_integral(model, kept), rtol=1e-10
-    )
+    assert coordinates_of(smaller).x.size <= 5
+    assert_dense_integral(model, smaller, seed)
 
 
 @pytest.mark.parametrize("function", LATENT)

@@ -71,6 +71,14 @@ def effect_of(unknown: Unknown) -> Effect | None:
     return None
 
 
+def by_effect(effects: Iterable[Effect], values: Any) -> dict[Effect, Any]:
+    """A vector that has the effects' elements one after another, cut up in their shapes."""
+    found, start = {}, 0
+    for each in effects:
+        found[each] = values[start : (start := start + each.size)].reshape(each.deviation.shape)
+    return found
+
+
 def in_deviations(effects: Iterable[Effect]) -> dict[Node, Node]:
     """Each effect's symbol in terms of deviations. Effects come in the model's order."""
     values: dict[Node, Node] = {}

@@ -147,9 +147,7 @@ class Layout:
     def wide(self, squares: Squares) -> tuple[Wide, Squares]:
         """The plain effects in as few directions as they span, and the squares of the rest."""
         end = self.width - self.given
-        columns = np.arange(end - sum(each.effect.size for each in self.plain), end)
-        own = Squares(squares.own, *(each[..., columns] for each in squares[1:]))
-        rest = Squares(squares.own, *(np.delete(each, columns, -1) for each in squares[1:]))
+        own, rest = squares.split(slice(end - sum(each.effect.size for each in self.plain), end))
         return Wide(self.plain, own), rest
 
     def system(

@@ -15,7 +15,7 @@ from posteriori.graph.matrices import Entries, factor_entries, solve_entries
 from posteriori.graph.structure import positions_of, take
 from posteriori.linalg import triangular
 from posteriori.reductions.blocks import Block, Scaling, group_root
-from posteriori.reductions.effects import Effect
+from posteriori.reductions.effects import Effect, by_effect
 from posteriori.reductions.squares import Squares
 from posteriori.reductions.wide import Wide
 
@@ -256,13 +256,10 @@ class GaussianSystem:
                 log_jacobian - np.sum(np.log(self.pivots)),
             )
             count = len(self.whitening)
-            fixed = self.whitening @ v[:count] + _times(self.regression, self.given) if count else v
-            start = 0
-            for each in self.shared:
-                span = slice(start, start := start + each.effect.size)
-                found[each.effect] = (fixed if each.is_fixed else v)[span].reshape(
-                    each.effect.deviation.shape
-                )
+            if count:
+                fixed = self.whitening @ v[:count] + _times(self.regression, self.given)
+                v = np.concatenate([fixed, v[count:]])
+            found = by_effect((each.effect for each in self.shared), v)
         if self.wide:
             drawn, x = self.wide.draw(normals, x)
             found |= drawn

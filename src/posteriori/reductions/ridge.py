@@ -43,8 +43,7 @@ class RidgeSystem(GaussianSystem):
     def __init__(self, squares: Squares, ridge: Block, shared: Sequence[Block], *args: Any) -> None:
         place = [each.effect for each in shared].index(ridge.effect)
         start = sum(each.effect.size for each in shared[:place])
-        columns = slice(start, start + ridge.effect.size)
-        design, rest = squares.shared[:, columns], np.delete(squares.shared, columns, 1)
+        design, rest = (x.shared for x in squares.split(slice(start, start + ridge.effect.size)))
         self.axes, lengths, directions = np.linalg.svd(design.T, full_matrices=False)
         along = directions @ rest
         self.original, root = ridge.effect, as_node(ridge.effect.root).reshape(())

@@ -20,8 +20,9 @@ from posteriori.graph import (
 )
 from posteriori.model import Model, Unknown
 from posteriori.reductions.affine import Term
-from posteriori.reductions.blocks import Block
 from posteriori.reductions.cyclic import cyclic_products
+from posteriori.reductions.effects import by_effect
+from posteriori.reductions.factors import block_of
 from posteriori.reductions.gaussian import Unsuitable
 from posteriori.reductions.kalman import Products, StateSpace
 from posteriori.reductions.linear import LinearGaussian, Regressor, linear_gaussian
@@ -50,7 +51,7 @@ class SeriesRegression:
     ) -> None:
         self.linear, self.space = linear, space
         self.response, self.precision = response, weights / variance
-        self.effects = sorted(linear.effects, key=lambda each: not _block(each).is_fixed)
+        self.effects = sorted(linear.effects, key=lambda each: not block_of(each).is_fixed)
         self.sizes = [each.node.size for each in self.effects]
         self.has_known_noise = as_node(self.precision).op == "constant"
         self.design, self.rotation, self.prior, self.root = self._columns()
@@ -94,7 +95,7 @@ class SeriesRegression:
         root: Any = None
         start = fixed = 0
         for each, size in zip(self.effects, self.sizes, strict=True):
-            span, block = slice(start, start := start + size), _block(each)
+            span, block = slice(start, start := start + size), block_of(each)
             design[:, span] = each.design(rows)
             if block.effect.root is None:
                 proper[span], fixed = 0, start
@@ -151,10 +152,9 @@ class SeriesRegression:
 
     def _effects(self, v: Any, paths: dict[Node, Node]) -> dict[Node, Node]:
         """The unknowns that are effects, from the rotated standard values."""
-        deviations, start = {}, 0
-        for each, size in zip(self.effects, self.sizes, strict=True):
-            part = self.rotation[start : (start := start + size)] @ v
-            deviations[each.node] = _block(each).effect.from_standard(part.reshape(each.node.shape))
+        effects = (block_of(each).effect for each in self.effects)
+        standard = by_effect(effects, self.rotation @ v) if self.effects else {}
+        deviations = {each.deviation: each.from_standard(x) for each, x in standard.items()}
         values = substitute(list(self.linear.values.values()), deviations | paths)
         return dict(zip(self.linear.values, values, strict=True))
 
@@ -173,11 +173,6 @@ class SeriesRegression:
         return found | restorer(self._effects(v, {}))(values | found | {v: drawn}, *args)
 
 
-def _block(regressor: Regressor) -> Block:
-    assert regressor.effect is not None
-    return Block(regressor.effect, regressor.scale)
-
-
 def paths_of(model: Model) -> dict[Node, Unknown]:
     """The unknowns that are paths, by their symbol."""
     return {each.symbol: each for each in model.unknowns if type(each.prior) is Path}
@@ -191,7 +186,7 @@ def narrow_regression(model: Model) -> LinearGaussian | None:
             left_out = [max(linear.effects, key=lambda each: each.node.size)]
         if not left_out:
             break
-        held = tuple(_block(each).effect.unknown.symbol for each in left_out)
+        held = tuple(block_of(each).effect.unknown.symbol for each in left_out)
         model = replace(model, factors=model.factors + held)
     return linear
 

@@ -21,6 +21,11 @@ class Squares(NamedTuple):
     crossed: np.ndarray
     shared: np.ndarray
 
+    def split(self, columns: slice) -> tuple["Squares", "Squares"]:
+        """With only these of the shared columns, and with all the others."""
+        chosen = Squares(self.own, *(each[..., columns] for each in self[1:]))
+        return chosen, Squares(self.own, *(np.delete(each, columns, -1) for each in self[1:]))
+
 
 def squares_of_rows(
     groups: np.ndarray, count: int, own: list[np.ndarray], table: np.ndarray

@@ -14,7 +14,7 @@ import numpy as np
 from posteriori.graph import Node, as_node, cholesky, solve_triangular, symbol
 from posteriori.graph.matrices import product
 from posteriori.reductions.blocks import Block, Scaling
-from posteriori.reductions.effects import Effect
+from posteriori.reductions.effects import Effect, by_effect
 from posteriori.reductions.squares import Squares
 from posteriori.reductions.tiles import Tiled, inner
 
@@ -107,11 +107,7 @@ class Wide:
         misses = [own + white @ x[:, None] for own, white in zip(misses, self.white, strict=True)]
         solved = np.concatenate(self.whole.solve_transposed(misses))[:, 0]
         z = z - self.sds * self.precision * (solved @ self.mixing)
-        found, start = {}, 0
-        for effect in (each.effect for each in self.blocks):
-            found[effect] = z[start : (start := start + effect.size)].reshape(
-                effect.deviation.shape
-            )
+        found = by_effect((each.effect for each in self.blocks), z)
         return found, np.concatenate([self.mixing @ (self.sds * z), x])
 
 
