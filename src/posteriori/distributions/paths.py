@@ -133,15 +133,19 @@ class Path(Distribution):
 
     def _after(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         known, count = first.shape[-1], len(self.positions)
-        x = np.empty((*first.shape[:-1], count))
-        x[..., :known] = first
-        scale, *lags = (np.broadcast_to(each, x.shape) for each in (self.scale, *self.lags))
-        shocks = rng.standard_normal((count - known, *x.shape[:-1]))
-        x[..., known:] = scale[..., known:] * np.moveaxis(shocks, 0, -1)
+        shape = (*first.shape[:-1], count)
+        # Time is the first axis here, so that each step works on numbers that lie together.
+        x = np.empty((count, *shape[:-1]))
+        x[:known] = np.moveaxis(first, -1, 0)
+        scale, *lags = (
+            np.moveaxis(np.broadcast_to(each, shape), -1, 0) for each in (self.scale, *self.lags)
+        )
+        rng.standard_normal(out=x[known:])
         for t in range(known, count):
+            x[t] *= scale[t]
             for back, lag in enumerate(lags[:t], 1):
-                x[..., t] += lag[..., t] * x[..., t - back]
-        return x
+                x[t] += lag[t] * x[t - back]
+        return np.moveaxis(x, 0, -1)
 
     def __repr__(self) -> str:
         return str(self.title)
