@@ -34,11 +34,10 @@ def slopes(m, g, h, x, y):
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("function", [intercepts, slopes])
-def test_gibbs_matches_plain_nuts(function, nested):
+def test_two_large_factors_match_plain_nuts(function, nested):
     data = simulate(nested)
-    # Nested effects have a slow part, whose error a short run understates.
     post = po.fit(function, data, seed=1, draws=3000)
-    assert post.method == "gibbs"
+    assert (post.method == "gibbs") != nested
     assert_same_posterior(post, po.fit(function, data, seed=1, method="nuts", draws=2000))
 
 

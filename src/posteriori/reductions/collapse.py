@@ -22,6 +22,7 @@ from posteriori.reductions.wide import Wide
 MOST_VARYING, _MOST_FIXED = 200, 2000
 # For effects that span few directions: how many are worth a look, and the products at each point
 _FEWEST_WIDE, _MOST_WIDE, _MOST_PRODUCTS = 24, 1000, 16_000_000
+_MOST_BESIDE_NESTED = 80
 _FEW_SCALES, _FEW_GROUPED = 12, 64
 
 
@@ -30,15 +31,16 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     if (linear := linear_gaussian(model)) is None:
         return None
     layout = Layout(linear)
-    found = _integrated(layout)
+    found = (_nested(Layout(linear, nest=True)) if layout.has_several else None) or _integrated(
+        layout
+    )
     # Groups make every product of the wide columns vary, so a few are cheaper among those.
     grouped = [block_of(each).effect for factor in layout.factors for each in factor.regressors]
     are_few = 0 < sum(each.size for each in grouped) <= _FEW_GROUPED
-    if are_few and not any(each.correlated for each in grouped) and _may_be_wide(layout):
+    are_plain = not any(each.correlated for each in grouped)
+    if are_few and are_plain and _may_be_wide(layout) and (found is None or found[0].wide):
         # Unlike the groups' own sums, those products lose a noise that is tiny beside the signal.
-        least = 1e-4 * np.linalg.norm((linear.response - linear.response.mean()) * linear.row_scale)
-        if found is None or found[0].wide:
-            found = _integrated(Layout(linear, by_group=False), least) or found
+        found = _integrated(Layout(linear, by_group=False), _least_residual(linear)) or found
     if found is None:
         return None
     system, integral = found
@@ -51,6 +53,10 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     names = listed(each.node.value for each in linear.effects)
     step += f", and integrated out {names}; these were drawn back exactly."
     return Reduction(smaller, step, lambda *args: _way_back(linear, system)(*args))
+
+
+def _least_residual(linear: LinearGaussian) -> Any:
+    return 1e-4 * np.linalg.norm((linear.response - linear.response.mean()) * linear.row_scale)
 
 
 def _integrated(layout: Layout, least_residual: Any = 0.0) -> tuple[GaussianSystem, Any] | None:
@@ -69,6 +75,19 @@ def _integrated(layout: Layout, least_residual: Any = 0.0) -> tuple[GaussianSyst
             return None
         wide, squares = _narrowed(layout, squares) if may_be_wide else (None, squares)
         return layout.system(factor, squares, wide=wide) if is_narrow or wide else None
+    except Unsuitable:
+        return None
+
+
+def _nested(layout: Layout) -> tuple[GaussianSystem, Any] | None:
+    if not layout.outer or len(layout.factors) > 1 or layout.width > _MOST_BESIDE_NESTED:
+        return None
+    try:
+        squares, outer = layout.nested_squares()
+        # What the outer groups explain is subtracted, which loses a noise that is tiny beside it.
+        if abs(squares.shared[-1, -1]) < _least_residual(layout.linear):
+            return None
+        return layout.system(layout.factors[0], squares, outer=outer)
     except Unsuitable:
         return None
 

@@ -1,6 +1,6 @@
 """A regression's effects sorted into grouping factors and shared columns, and their system."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from posteriori.reductions.blocks import Block
 from posteriori.reductions.gaussian import MOST_PER_GROUP, GaussianSystem, Offset, Unsuitable
 from posteriori.reductions.linear import LinearGaussian, Regressor
+from posteriori.reductions.nested import NestedSystem, Outer, nested_squares, parents_of
 from posteriori.reductions.ridge import RidgeSystem, ridge_of
 from posteriori.reductions.squares import Squares, squares_of_rows
 from posteriori.reductions.wide import Wide
 
 _MOST_DESIGN_NUMBERS = 150_000_000
-_FEWEST_GROUPS_IF_FIXED = 30
+_FEWEST_GROUPS_IF_FIXED, _FEWEST_OUTER = 30, 8
 # A factor with more effects is too dear to be among the shared columns of a wider system.
 _LARGE_FACTOR, _NARROW_SYSTEM = 30, 80
 
@@ -90,6 +91,14 @@ def _agree(a: np.ndarray, b: np.ndarray) -> bool:
     return bool(((a == b) | (np.minimum(a, b) < 0)).all())
 
 
+def _around(factors: Sequence[Factor]) -> Iterator[tuple[Factor, np.ndarray]]:
+    """The factors in which the first is nested, each with the parents of the first one's groups."""
+    for each in factors[1:]:
+        if each.size > _FEWEST_OUTER:
+            parents = parents_of(factors[0].groups, each.groups, factors[0].levels)
+            yield from [] if parents is None else [(each, parents)]
+
+
 def _is_plain(block: Block) -> bool:
     return not (block.is_fixed or block.effect.correlated)
 
@@ -97,17 +106,24 @@ def _is_plain(block: Block) -> bool:
 class Layout:
     """The `factors` whose groups are eliminated one by one, and the `shared` effects.
 
-    The last of these are `plain`: their elements are independent, with unknown sds.
+    The last of these are `plain`: their elements are independent, with unknown sds. With `nest`,
+    a factor within whose groups those of the first lie is set apart as the `outer` one.
     """
 
-    def __init__(self, linear: LinearGaussian, by_group: bool = True) -> None:
+    def __init__(self, linear: LinearGaussian, by_group: bool = True, nest: bool = False) -> None:
         self.linear, self.rows = linear, len(linear.response)
         self.factors = factors_of(linear.effects, self.rows) if by_group else []
         self.given = sum(each.node.size for each in linear.others)
         total = self.given + sum(each.node.size for each in linear.effects)
+        self.has_several = len(self.factors) > 1
+        self.factors.sort(key=lambda each: -each.levels * nest)
+        self.outer = next(_around(self.factors), None) if nest else None
+        apart = [self.outer[0]] if self.outer else []
+        self.factors = [each for each in self.factors if not any(each is x for x in apart)]
+        total -= sum(each.size for each in apart)
         is_narrow = not self.factors or total - self.factors[0].size <= _NARROW_SYSTEM
         self.factors[1:] = [x for x in self.factors[1:] if x.size > _LARGE_FACTOR and not is_narrow]
-        grouped = [each for factor in self.factors for each in factor.regressors]
+        grouped = [each for factor in self.factors + apart for each in factor.regressors]
         self.shared = [each for each in linear.effects if each not in grouped]
         self.shared.sort(key=lambda each: (not block_of(each).is_fixed, _is_plain(block_of(each))))
         self.plain = [block for block in map(block_of, self.shared) if _is_plain(block)]
@@ -144,6 +160,17 @@ class Layout:
             raise Unsuitable
         return squares, own, table
 
+    def nested_squares(self) -> tuple[Squares, Outer]:
+        """The squares of the first factor, and the outer factor's share in them."""
+        assert self.outer is not None
+        both, parents = (self.factors[0], self.outer[0]), self.outer[1]
+        columns = [each.columns(self.linear.row_scale) for each in both]
+        blocks, groups = list(map(block_of, both[1].regressors)), [each.groups for each in both]
+        squares, outer = nested_squares(groups, columns, self._table(False), blocks, parents)
+        if not all(np.isfinite(each).all() for each in (*squares, outer.products)):
+            raise Unsuitable
+        return squares, outer
+
     def wide(self, squares: Squares) -> tuple[Wide, Squares]:
         """The plain effects in as few directions as they span, and the squares of the rest."""
         end = self.width - self.given
@@ -156,6 +183,7 @@ class Layout:
         squares: Squares,
         offset: Offset | None = None,
         wide: Wide | None = None,
+        outer: Outer | None = None,
     ) -> tuple[GaussianSystem, Any]:
         """The system, and the log likelihood with its effects integrated out."""
         linear = self.linear
@@ -166,10 +194,12 @@ class Layout:
             float(linear.noise.value) if is_known else _noise_guess(squares, linear.count or 1.0)
         )
         rest = list(map(block_of, shared)), [each.value for each in linear.others], noise, guess
+        grouped = [block_of(each) for each in (factor.regressors if factor else [])]
         if self.ridge:
             system: GaussianSystem = RidgeSystem(squares, self.ridge, *rest)
+        elif outer:
+            system = NestedSystem(outer, squares, grouped, *rest)
         else:
-            grouped = [block_of(each) for each in (factor.regressors if factor else [])]
             system = GaussianSystem(squares, grouped, *rest, offset, rows=self.rows, wide=wide)
         return system, system.log_marginal + (linear.constant - linear.count * np.log(noise))
 

@@ -166,6 +166,7 @@ class GaussianSystem:
                 )
                 both = pooled[:, a, :, c] + (pooled[:, c, :, a] if a != c else 0)
                 products.append(both[:, *upper])
+        self.kind, self.weights = kind, weights  # the lower triangle of each kind's K⁻¹
         flat = np.concatenate(products).T @ np.concatenate(
             [np.broadcast_to(each, sizes.shape) for each in weights]
         )
@@ -181,7 +182,7 @@ class GaussianSystem:
         self.linear = offset.shared @ self.change + sum(
             x @ crossed[:, a] for a, x in enumerate(solved)
         )
-        square = offset.square + np.sum(_dot(white, white))
+        square = offset.square + np.sum(dot(white, white))
         with_given = 2 * _times(self.linear[self.size :], self.given)
         self.log_marginal -= 0.5 * (square + with_given) * self.precision
 
@@ -264,29 +265,38 @@ class GaussianSystem:
             drawn, x = self.wide.draw(normals, x)
             found |= drawn
         if self.grouped:
-            log_jacobian = log_jacobian + self._draw_groups(normals, x, found)
+            offsets = [0.0] * len(self.own_root) if self.offset is None else self.offset.own
+            log_jacobian = log_jacobian + self._draw_groups(normals, x, found, offsets)
         return found, log_jacobian
 
-    def _draw_groups(self, normals: dict[Effect, Node], x: Any, found: dict[Effect, Any]) -> Any:
+    def _draw_groups(
+        self, normals: dict[Effect, Node], x: Any, found: dict[Effect, Any], offsets: Sequence[Any]
+    ) -> Any:
         """v_j = L'⁻¹ (z - L⁻¹ B' C_j x / noise²), where L L' = I + B'B / noise²."""
         own, crossed, _ = self.squares
         count, q, _ = own.shape
         transposed = [list(column) for column in zip(*self._scaled_own(own), strict=True)]
         low = factor_entries(_identity_plus_products(transposed, self.precision))
-        offsets = [0.0] * q if self.offset is None else self.offset.own
         residuals = [(crossed[:, a] @ x + w) * self.precision for a, w in enumerate(offsets)]
-        pull = solve_entries(low, [_dot(row, residuals) for row in transposed])
-        z = [
-            take(normals[each.effect], column)
-            for each in self.grouped
-            for column in positions_of((count, each.effect.size // count)).T
-        ]
-        v = iter(solve_entries(low, [a - b for a, b in zip(z, pull, strict=True)], transposed=True))
-        for each in self.grouped:
-            columns = [next(v) for _ in range(each.effect.size // count)]
-            values = np.stack(columns, 1) if len(columns) > 1 else columns[0]
-            found[each.effect] = values.reshape(each.effect.deviation.shape)
+        pull = solve_entries(low, [dot(row, residuals) for row in transposed])
+        white = [a - b for a, b in zip(group_normals(self.grouped, normals), pull, strict=True)]
+        found |= group_values(self.grouped, solve_entries(low, white, transposed=True))
         return -count * np.mean(sum(np.log(low[a][a]) for a in range(q)))
+
+
+def group_normals(blocks: Sequence[Block], normals: dict[Effect, Node]) -> list[Node]:
+    """For each of a group's effects, its standard normal values in all groups."""
+    tables = (normals[each.effect] for each in blocks)
+    return [take(z, x) for z in tables for x in positions_of((len(z), z.size // len(z))).T]
+
+
+def group_values(blocks: Sequence[Block], columns: Sequence[Any]) -> dict[Effect, Any]:
+    """The inverse of `group_normals`."""
+    found, rest = {}, iter(columns)
+    for effect, _ in blocks:
+        own = [next(rest) for _ in range(effect.size // len(effect.deviation))]
+        found[effect] = (np.stack(own, 1) if own[1:] else own[0]).reshape(effect.deviation.shape)
+    return found
 
 
 def _counts(*factors: Any) -> bool:
@@ -294,7 +304,8 @@ def _counts(*factors: Any) -> bool:
     return all(type(each) is Node or np.any(each) for each in factors)
 
 
-def _dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
+def dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
+    """Σ a b, without the terms that are known to be zero."""
     return sum((x * y for x, y in zip(a, b, strict=True) if _counts(x, y)), 0.0)
 
 
@@ -306,7 +317,7 @@ def _times(matrix: Any, vector: Any) -> Any:
 def _identity_plus_products(rows: Entries, precision: Any) -> Entries:
     """The lower triangle of I + B B' / noise²."""
     return [
-        [_dot(row, other) * precision + float(i == j) for j, other in enumerate(rows[: i + 1])]
+        [dot(row, other) * precision + float(i == j) for j, other in enumerate(rows[: i + 1])]
         for i, row in enumerate(rows)
     ]
 
