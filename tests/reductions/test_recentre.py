@@ -10,7 +10,48 @@ from tests.monte_carlo import assert_moments, assert_same_posterior
 from tests.reductions.hierarchies import OTHERS, build, simulate
 
 
-@pytest.mark.parametrize("function", OTHERS)
+def scaled_after_picking(m, g, x, k):
+    m.z, m.tau = po.Normal(0, 1).per(g), po.Gamma(8, rate=10)
+    m.effect = m.tau * m.z
+    m.observe(k, po.Poisson(np.exp(0.5 * m.z[g] * -m.tau * x)))
+
+
+def scaled_by_a_spectrum(m, x, yes):
+    m.tau, m.length, m.z = po.Gamma(8, rate=10), po.Gamma(8, rate=20), po.Normal(0, 1).per(6)
+    weights = m.z * m.tau * np.exp(-m.length * np.arange(6))
+    m.observe(yes, po.Bernoulli(po.expit(np.cos(np.outer(x, np.arange(6))) @ weights)))
+
+
+def scaled_to_nothing(m, g, k):
+    m.tau, m.z = po.Gamma(8, rate=10), po.Normal(0, 1).per(9)
+    m.observe(k, po.Poisson(np.exp((m.z * np.exp(-m.tau * 1e4 * (np.arange(9) > 4)))[g])))
+
+
+def also_used_unscaled(m, g, k):
+    m.tau, m.z = po.Gamma(8, rate=10), po.Normal(0, 1).per(g)
+    m.observe(k, po.Poisson(np.exp(m.tau * m.z[g] + 0.1 * m.z[g])))
+
+
+def under_two_scales(m, g, k):
+    m.tau, m.z = po.Gamma(8, rate=10).per(2), po.Normal(0, 1).per(g)
+    m.observe(k, po.Poisson(np.exp(m.tau[0] * (1 + m.tau[1] * m.z)[g])))
+
+
+def in_a_prior(m, g, k):
+    m.tau, m.z = po.Gamma(8, rate=10), po.Normal(0, 1).per(g)
+    m.other = po.Gamma(5, rate=np.exp(m.z.mean()))
+    m.observe(k, po.Poisson(m.other * np.exp(m.tau * m.z[g])))
+
+
+EASED = [*OTHERS, scaled_after_picking, scaled_by_a_spectrum, scaled_to_nothing]
+
+
+@pytest.mark.parametrize("function", [also_used_unscaled, under_two_scales, in_a_prior])
+def test_standard_values_without_one_scale_are_left_alone(function):
+    assert recentre(build(function, simulate(1))) is None
+
+
+@pytest.mark.parametrize("function", EASED)
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_posterior_matches_plain_nuts(function, seed):
     data = simulate(seed)
@@ -56,7 +97,7 @@ def test_a_funnel_without_data_is_sampled_to_its_neck():
     assert_moments(po.fit(funnel, seed=1)["v"].draws, 0, 3)
 
 
-@pytest.mark.parametrize("function", OTHERS)
+@pytest.mark.parametrize("function", EASED)
 def test_the_jacobian_is_that_of_the_map(function):
     """So the eased model also has the original's evidence."""
     from posteriori.methods.threads import Workers

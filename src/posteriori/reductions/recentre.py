@@ -24,6 +24,7 @@ from posteriori.reductions.pilot import Pilot
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.ridge import RidgeSystem, ridge_of
+from posteriori.reductions.scaled import centred, scaled_effects
 from posteriori.reductions.squares import squares_of_curvature
 
 # The scale of a factor with few groups is so uncertain that its overlap with the intercept and
@@ -36,11 +37,13 @@ _PILOT_ROUNDS = 4
 
 def recentre(model: Model) -> Reduction | None:
     """The model in standardised effects, if the spread of any prior is unknown."""
+    if scaled := scaled_effects(model := replace(model, recorded={})):
+        model = centred(model, scaled)
     effects, scales = _effects_and_scales(model)
     if all(each.is_fixed for each in effects):
         return None
     values = in_deviations(effects)
-    rest = replace(model, recorded={}).substituted(values)
+    rest = model.substituted(values)
     others = tuple(each for each in rest.unknowns if each.symbol not in {s.symbol for s in scales})
     pilot = Pilot(rest, effects, scales)
     normals = {
@@ -59,10 +62,15 @@ def recentre(model: Model) -> Reduction | None:
         (*free, *scales, *others), rest.observations, (*rest.factors, *map(as_node, terms))
     )
     names = listed(each.unknown.name for each in effects if not each.is_fixed)
+    restored = dict(zip(values, substitute(list(values.values()), deviations), strict=True))
+    by_symbol = {each.unknown.symbol: as_node(v) for each, v in standard.items()}
+    for each in scaled:
+        del restored[each.product.symbol]
+        restored[each.standard.symbol] = by_symbol[each.product.symbol]
     return Reduction(
         eased.substituted(deviations),
         f"Centred {names} as far as the data of each group call for.",
-        restorer(dict(zip(values, substitute(list(values.values()), deviations), strict=True))),
+        restorer(restored),
     )
 
 
