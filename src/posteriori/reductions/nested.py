@@ -52,7 +52,7 @@ def nested_squares(
     outer = np.where(inner < 0, np.maximum(outer, 0), parents[inner])
     levels = len(blocks[0].effect.deviation)
     products = [[np.bincount(outer, a * b, levels) for b in table.T] for a in table.T[:r]]
-    rest = Outer(blocks, parents, crossed[..., :r], np.moveaxis(products, 2, 0))
+    rest = Outer(blocks, parents, crossed[..., :r], np.moveaxis(np.array(products), 2, 0))
     return Squares(own, crossed[..., r:], shared[:, r:]), rest
 
 
