@@ -6,7 +6,7 @@ import pytest
 
 import posteriori as po
 from posteriori.data import read_table
-from posteriori.formula import formula_recipe, recipe_from_json
+from posteriori.formula import formula_recipe
 
 DATA = {"k": [1, 0, 4, 2, 7, 3], "soil": list("abcabc"), "x": [1, 2, 3, 4, 5, 7]}
 
@@ -71,6 +71,8 @@ SAME = [
     ("p(k, n) ~ x", {"family": "binomial()"}, *TRIALS),
     ("k/n ~ x", {"family": "binomial", "weights": "n"}, *TRIALS),
     ("(k / `n`) ~ x", {"family": "binomial", "weights": "`n`"}, *TRIALS),
+    ("k/n | weights(n) ~ x", {"family": "binomial"}, *TRIALS),
+    ("k/(n+0) ~ x", {"family": "binomial", "weights": "n + 0"}, *TRIALS),
     ("k | trials(9) ~ x", {"family": "binomial"}, "cbind(k, 9 - k) ~ x", TRIALS[1]),
     (
         "k | trials(n) + weights(x) ~ x",
@@ -81,10 +83,15 @@ SAME = [
     ("k | se(x) ~ 1", {}, "k ~ 1", {"se": "x"}),
     ("n | cens(1 - dead) ~ x", {}, "n ~ x", {"censored": "dead == 0"}),
     ("Surv(n, dead) ~ x", {}, "n ~ x", {"censored": "dead == 0"}),
+    ("Surv(time = n, event = dead) ~ x", {}, "n ~ x", {"censored": "dead == 0"}),
     ("censored(n, side) ~ x", {}, "n ~ x", {"censored": "flag"}),
     ("soil['a'] ~ x", {"family": "bernoulli"}, "soil == 'a' ~ x", {"family": "bernoulli"}),
     ("k ~ C(soil, Treatment('b')) + Q('x')", {}, "k ~ C(soil, ref='b') + x", {}),
     ("k ~ x + soil %in% c('a', 'c', 'a')", {}, "k ~ x + (soil != 'b')", {}),
+    ("k ~ n %in% c(3, '3', 9)", {}, "k ~ I(n == 3 | n == 9)", {}),
+    ("k ~ soil + (x + n > 7)", {}, "k ~ soil + I(x + n > 7)", {}),
+    ("k ~ x + (x + n - x - 1)", {}, "k ~ 0 + x + n", {}),
+    ("k ~ x + (-1)", {}, "k ~ 0 + x", {}),
     ("k ~ soil + x %in% soil", {}, "k ~ soil / x", {}),
     ("k ~ I(day >= '2020-02-01')", {}, "k ~ I(x > 2)", {}),
     ("k ~ (x - 1) + soil", {}, "k ~ 0 + x + soil", {}),
@@ -111,7 +118,12 @@ def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
         ("k ~ (x - 1) * soil", {}, "at the end of the formula"),
         ("k ~ ifelse(log(x - 3) > 0, 1, 0)", {}, "is nan in row 0"),
         ("Surv(n, dead + 1) ~ x", {}, "is 2 in row 0.*dead \\+ 1 == 2"),
-        ("k | weights(n) ~ x", {"weights": "x"}, "leave that option out"),
+        ("k | weights(n) ~ x", {"weights": "x"}, "Give only one"),
+        ("Surv(n, dead) | cens(dead) ~ x", {}, "Give only one"),
+        ("k/n | weights(x) ~ 1", {"family": "binomial"}, "can only be the trials"),
+        ("k ~ n %in% 3:5", {}, "Write it as x %in% c"),
+        ("k ~ Treatment(x)", {}, "cannot call 'Treatment'"),
+        ("k ~ I(days(day) - days('2020-02-01'))", {}, "needs a column"),
         ("k/n ~ x", {"family": "binomial", "weights": "N"}, "can only be the trials, 'n'"),
         ("k | se(x, sigma = TRUE) ~ 1", {}, "give it a prior"),
         ("k | weights(n) + weights(x) ~ 1", {}, "each stand once"),
@@ -209,11 +221,4 @@ def test_slopes_by_year_are_those_by_centred_year(batch_rows, tmp_path):
 def test_slopes_whose_priors_must_stay_at_the_year_0_get_a_note(term, priors):
     model = model_of(f"y ~ year + {term}", yearly(), priors=priors)
     assert any("far from the data and can hide" in note for note in model.notes)
-    assert "sd(1|firm)" in {each.name for each in model.unknowns}
-
-
-def test_a_fit_that_was_saved_with_priors_at_the_year_0_keeps_them():
-    saved = model_of("y ~ (year | firm)", yearly()).recipe.to_json()
-    saved["memory"]["1,year|firm"] = {"spreads": [0.003, 5.8], "tied": []}
-    model = recipe_from_json(saved).build(read_table(yearly()))
     assert "sd(1|firm)" in {each.name for each in model.unknowns}

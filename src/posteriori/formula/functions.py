@@ -31,7 +31,7 @@ _OF_ONE: dict[str, Callable[..., Any]] = {
 OF_ROWS: dict[str, Callable[..., Any]] = _OF_ONE | {
     "pmin": np.minimum,
     "pmax": np.maximum,
-    "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
+    "ifelse": np.where,
 }
 OPERATORS: dict[str, Callable[..., Any]] = {
     "()": np.positive,

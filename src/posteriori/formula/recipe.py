@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.data import Table
+from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
 from posteriori.formula.families import FAMILIES
@@ -21,10 +21,10 @@ from posteriori.formula.priors import Priors
 from posteriori.formula.statement import Statement, statement_of
 from posteriori.formula.syntax import Tree
 from posteriori.formula.terms import RightSide
-from posteriori.formula.variables import Rows
+from posteriori.formula.variables import AS_FIRST_RELEASED, Rows
 from posteriori.model import Builder, Model
 
-_VERSION = 1
+_VERSION = 2
 _DOT, _COLUMNS = "the columns of the dot", "the columns read"
 
 
@@ -38,12 +38,15 @@ def recipe_from_json(value: Any) -> FormulaRecipe:
     parts = {"formula": str, "options": dict, "memory": dict, "version": int}
     if not isinstance(value, dict) or any(type(value.get(k)) is not v for k, v in parts.items()):
         raise DataError("This is not a saved formula. Save the fit again.")
-    if value["version"] != _VERSION:
+    if value["version"] not in (1, _VERSION):
         raise DataError(
             "The formula was saved by a newer version of posteriori. Upgrade to load it."
         )
-    statement = statement_of(value["formula"], value["options"])
-    return FormulaRecipe(statement, copy.deepcopy(value["memory"]))
+    memory = copy.deepcopy(value["memory"])
+    if value["version"] == 1:
+        memory[AS_FIRST_RELEASED] = True
+    statement = statement_of(value["formula"], value["options"], AS_FIRST_RELEASED in memory)
+    return FormulaRecipe(statement, memory)
 
 
 class Plan(NamedTuple):
@@ -144,6 +147,15 @@ class FormulaRecipe:
         flags = self.statement.options(recipe.fitted).get("censored")
         # A censored row has a probability, which is the same on every scale.
         return terms if flags is None else np.where(censoring(flags, rows) == 0, terms, 0.0)
+
+    def categories(self) -> np.ndarray | None:
+        """A number for each fitted row's category, alike for all families; None for amounts."""
+        left = self.statement.left
+        if FAMILIES[self.statement.family].outcome == "numbers" or left.is_call("cbind"):
+            return None
+        assert self.fitted is not None
+        labels = Rows(self.fitted, _count(self.fitted), dict(self.memory)).labels(left)
+        return (encode(labels)[1] if labels.dtype == object else labels).astype(float)
 
     def to_json(self) -> dict[str, Any]:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""

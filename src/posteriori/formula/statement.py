@@ -23,7 +23,10 @@ LOCATION = ""
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """What the user wrote. `given` has the text of the options that name a column."""
+    """What the user wrote. `given` has the text of the options that name a column.
+
+    One that 0.1.0 saved is read `as_released`, without the habits of other libraries.
+    """
 
     text: str
     family: str
@@ -32,6 +35,7 @@ class Statement:
     given: Mapping[str, str]
     left: Tree
     rights: Mapping[str, Tree]
+    as_released: bool = False
 
     @property
     def has_dot(self) -> bool:
@@ -65,7 +69,9 @@ class Statement:
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""
         taken = self.taken(options) if dot else ()
-        sides = {name: right_side(tree, dot, taken) for name, tree in self.rights.items()}
+        sides = {
+            name: right_side(x, dot, taken, self.as_released) for name, x in self.rights.items()
+        }
         if any(self.left in side.variables for side in sides.values()):
             raise ModelError(f"The outcome {self.left.text!r} cannot be its own predictor.")
         return sides
@@ -93,7 +99,7 @@ def labelled_parts(tree: Tree) -> list[Tree]:
     return [tree] if tree.is_call(*FACTORS) else []
 
 
-def statement_of(text: str, options: Mapping[str, Any]) -> Statement:
+def statement_of(text: str, options: Mapping[str, Any], as_released: bool = False) -> Statement:
     """Parse a formula, and any after it such as `sigma ~ x`."""
     for name in options:
         if name not in _OPTIONS:
@@ -105,7 +111,8 @@ def statement_of(text: str, options: Mapping[str, Any]) -> Statement:
     for name, value in given.items():
         if not isinstance(value, str):
             raise ModelError(f"{name}= needs the name of a column, not a {type(value).__name__}.")
-    left, given = outcome_and_options(left, family, given)
+    if not as_released:
+        left, given = outcome_and_options(left, family, given)
     check_calls(left)
     if left.kind == "||" or (left.kind == "+" and not any(a.kind == "-" for a in left.args)):
         raise ModelError(f"A formula has one outcome, not {left.text!r}. For a sum write I(a + b).")
@@ -117,7 +124,7 @@ def statement_of(text: str, options: Mapping[str, Any]) -> Statement:
     if "censored" in given and FAMILIES[family].outcome != "numbers":
         raise ModelError(f"An outcome of the {family} family cannot be censored.")
     priors = checked_priors(options.get("priors"))
-    statement = Statement(text, family, link, priors, given, left, rights)
+    statement = Statement(text, family, link, priors, given, left, rights, as_released)
     if not statement.has_dot:
         statement.sides((), {})
     return statement

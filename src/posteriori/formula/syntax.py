@@ -196,8 +196,10 @@ class _Parser:
             name, args = method, [column(owner)]
         if name == "Q" and [each.kind for each in args] == ["text"]:  # patsy's backticks
             return column(args[0].value)
-        if name == "Treatment" and len(args) == 1:  # patsy's reference level
+        if name == "Treatment" and len(args) == 1 and not args[0].columns:  # patsy's reference
             return args[0].args[0] if args[0].kind == "keyword" else args[0]
+        if name == "Surv" and args and (args[0].kind, args[0].value) == ("keyword", "time"):
+            args = [*args[0].args, *args[1:]]
         if name == "c":
             return self.tree("list", None, args, start)
         return self.tree("call", _OTHER_NAMES.get(name, name), args, start)
@@ -236,15 +238,16 @@ class _Parser:
 
 
 def _membership(tree: Tree) -> Tree:
-    """`x %in% c(1, 2)` is I((x == 1) + (x == 2)); between terms, %in% is R's other name for `:`."""
+    """`x %in% c(1, 2)` is I((x == 1) + (x == 2) > 0). Between terms, %in% is `:`, as in R."""
     variable, options = tree.args
     if options.columns:
         return replace(tree, kind=":")
-    listed = dict.fromkeys(options.args if options.kind == "list" else [options])
+    listed = options.args if options.kind == "list" else [options]
     tests = [Tree("==", None, (variable, x), f"{variable.text} == {x.text}") for x in listed]
-    if not tests or "%in%" in variable.text:
+    if not tests or options.kind == ":" or "%in%" in variable.text:
         raise ModelError(f'Cannot read {tree.text}. Write it as x %in% c("a", "b").')
-    return replace(tree, kind="call", value="I", args=(Tree("+", None, tuple(tests), tree.text),))
+    any_holds = Tree(">", None, (Tree("+", None, tuple(tests)), Tree("number", 0)), tree.text)
+    return replace(tree, kind="call", value="I", args=(any_holds,))
 
 
 def _require_shallow(depth: int) -> None:

@@ -9,6 +9,7 @@ from posteriori.formula.syntax import Tree, column
 
 MOST_TERMS = 5_000
 MOST_IN_INTERACTION = 8
+_OF_INTERCEPT = (Tree("number", 0), Tree("number", 1), Tree("-", None, (Tree("number", 1),)))
 
 # The variables that are multiplied. The intercept has none.
 Term = tuple[Tree, ...]
@@ -38,13 +39,18 @@ class RightSide(NamedTuple):
         return [*(each for term in terms for each in term), *self.offsets]
 
 
-def right_side(tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = ()) -> RightSide:
-    """The terms of a tree, in which a dot stands for the columns `dot` but not those `taken`."""
+def right_side(
+    tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = (), as_released: bool = False
+) -> RightSide:
+    """The terms of a tree, in which a dot stands for the columns `dot` but not those `taken`.
+
+    `as_released` in 0.1.0, a -1 stays within its parentheses, and a test may swallow a sum.
+    """
     if tree.kind in ("|", "||"):
         raise ModelError(
             f"A group term needs parentheses, as in x + (1 | g), unlike {tree.text!r}."
         )
-    algebra = _Algebra(dot, taken)
+    algebra = _Algebra(dot, taken, as_released)
     terms: list[Term] = []
     groups, smooths, offsets = [], [], []
     for term in algebra.with_intercept(tree):
@@ -71,9 +77,10 @@ def _stands_alone(variable: Tree) -> bool:
 def _summands(tree: Tree) -> Iterator[Tree]:
     """The parts of a sum. As in R, the 0 or -1 of `(x - 1) + z` is that of the whole sum."""
     for part in tree.args if tree.kind == "+" else (tree,):
-        inner = part.bare.args if part.kind == "()" and part.bare.kind == "+" else ()
-        if any(not each.columns and each.kind != "." for each in inner):
-            yield from _summands(part.bare)
+        inner = list(_summands(part.bare)) if part.kind == "()" else []
+        if outer := [each for each in inner if each in _OF_INTERCEPT]:
+            others = tuple(each for each in inner if each not in _OF_INTERCEPT)
+            yield from (Tree("+", None, others, part.text), *outer)
         else:
             yield part
 
@@ -116,9 +123,10 @@ def _products(left: Iterable[Term], right: Collection[Term]) -> list[Term]:
 class _Algebra(NamedTuple):
     dot: Sequence[str]
     taken: Collection[str]
+    as_released: bool
 
     def with_intercept(self, tree: Tree) -> tuple[Term, ...]:
-        return _in_order(self.total(tree.bare, [()]))
+        return _in_order(self.total(tree if tree.bare.kind in TESTS else tree.bare, [()]))
 
     def group_terms(self, bar: Tree) -> list[GroupTerm]:
         terms, groupings = self.with_intercept(bar.args[0]), self.expand(bar.args[1])
@@ -131,7 +139,8 @@ class _Algebra(NamedTuple):
 
     def total(self, tree: Tree, start: list[Term]) -> list[Term]:
         terms = _unique(start)
-        for part in _summands(tree):
+        written = tree.args if tree.kind == "+" else (tree,)
+        for part in written if self.as_released else _summands(tree):
             adds = True
             while part.kind in ("+", "-") and len(part.args) == 1:
                 adds, part = adds == (part.kind == "+"), part.args[0]
@@ -140,7 +149,7 @@ class _Algebra(NamedTuple):
             found = _unique(self.expand(part))
             if adds:
                 terms.update({key: term for key, term in found.items() if key not in terms})
-            elif frozenset() in found and not start:
+            elif frozenset() in found and not start and not self.as_released:
                 raise ModelError(f"Put the - 1 of {tree.text!r} at the end of the formula.")
             elif [terms.pop(key) for key in found if key in terms] or frozenset() in found:
                 continue
@@ -152,6 +161,11 @@ class _Algebra(NamedTuple):
         return list(terms.values())
 
     def expand(self, tree: Tree) -> list[Term]:
+        if tree.kind in TESTS and not self.as_released and _tests_a_sum(tree):
+            raise ModelError(
+                f"{tree.text!r} would be a single test of a sum. Put a test among other terms in "
+                "parentheses, as in a + (b > 0), or write I(a + b > 0)."
+            )
         tree = tree.bare
         match tree.kind:
             case "+" | "-":
@@ -167,11 +181,6 @@ class _Algebra(NamedTuple):
                 if tree.kind == "/":
                     return left + _products([sum(left, ())], right)
                 return (left + right if tree.kind == "*" else []) + _products(left, right)
-        if tree.kind in TESTS and not _stands_alone(tree) and _tests_a_sum(tree):
-            raise ModelError(
-                f"{tree.text!r} would be a single test of a sum. Put a test among other terms in "
-                "parentheses, as in a + (b > 0), or write I(a + b > 0)."
-            )
         if not tree.columns:
             raise ModelError(
                 f"{tree.text} is no term. Write arithmetic inside I(), as in I(2 * x), and put "

@@ -26,6 +26,8 @@ from posteriori.formula.syntax import Tree
 MOST_DEGREE = 20
 MOST_KNOTS = 200
 MOST_CELLS = 250_000_000
+# In the memory of a fit by 0.1.0, whose formula keeps the meaning that it had then.
+AS_FIRST_RELEASED = "read as by 0.1.0"
 
 
 class Factor(NamedTuple):
@@ -195,7 +197,10 @@ class Rows:
     def _call(self, call: Tree, instead: dict[str, np.ndarray] | None) -> Any:
         name, given = call.value, list(arguments(call).values())
         if name in OF_ROWS:
-            return OF_ROWS[name](*(self.evaluate(each, instead) for each in given))
+            parts = [self.evaluate(each, instead) for each in given]
+            if name == "ifelse" and AS_FIRST_RELEASED not in self.memory:
+                return np.where(np.isnan(parts[0]), np.nan, OF_ROWS[name](*parts))
+            return OF_ROWS[name](*parts)
         if name in SUMMARIES:
             return self._summary(name, given[0])
         if name == "days":
@@ -241,6 +246,8 @@ class Rows:
         raise DataError(f"{within} needs dates such as 2024-01-31, unlike {tree.text!r}.")
 
     def _days(self, tree: Tree, within: str) -> Any:
+        if tree.kind == "text":
+            raise ModelError(f"{within} needs a column, from whose first date it counts.")
         dates = self._dates(tree, within)
         key = f"the first {tree.text}"
         first = self.recall(key, lambda: str(np.datetime_as_string(dates.min(), unit="auto")))
@@ -251,6 +258,8 @@ class Rows:
         variable, label = sorted(test.args, key=lambda each: each.kind == "text")
         labels = self.labels(variable)
         matches = encode(labels, label_array([label.value]))[1] == 0
+        if AS_FIRST_RELEASED in self.memory:  # the text "1" was not the text "1.0"
+            matches[matches] = [x == label.value or type(x) is not str for x in labels[matches]]
         if not self.recall(f"{test.text} occurs", lambda: bool(matches.any())):
             known = suggest(label.value, encode(labels)[0].tolist())
             raise DataError(f"{variable.text!r} is never {label.value!r}. {known}")
