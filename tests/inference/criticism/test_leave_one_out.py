@@ -327,3 +327,20 @@ def test_classes_are_scored_by_their_own_chances():
     chances = post.predict(noise=False).draws[:, :, np.arange(120), codes]
     plain = -np.log((1 / chances).mean((0, 1))).sum()
     assert post.loo().elpd == approx(plain, abs=0.05)
+
+
+@pytest.mark.parametrize("levels", [[1, 2, 5], [0.5, 1, 1.5], ["low", "mid", "high"]])
+def test_families_of_the_same_categories_compare(levels):
+    codes = np.repeat([0, 1, 2], [30, 50, 40])
+    data = {"c": np.array(levels)[codes], "other": np.array(levels)[codes[::-1]]}
+    ordinal = po.fit(f"C(c, levels={levels}) ~ 1", data, family="ordinal", seed=1)
+    free = po.fit(f"C(c, ref={levels[1]!r}) ~ 1", data, family="categorical", seed=1)
+    # Both are saturated, so each predicts a row by about the shares among the others.
+    counts = np.bincount(codes)
+    expected = counts @ np.log((counts - 1) / 119)
+    assert po.compare(ordinal, free).columns["elpd"] == approx([expected] * 2, abs=0.3)
+    with pytest.raises(po.DataError, match="different outcomes"):
+        po.compare(ordinal, po.fit("other ~ 1", data, family="categorical", seed=1))
+    if not isinstance(levels[0], str):
+        with pytest.raises(po.ModelError, match="other densities"):
+            po.compare(ordinal, po.fit("c ~ 1", data, seed=1))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.errors import DataError, ModelError
+from posteriori.formula.ratings import Rated
 from posteriori.inference.criticism.findings import Findings
 from posteriori.inference.criticism.outcomes import censoring, own_scale, row_numbers
 from posteriori.inference.criticism.pointwise import Points
@@ -104,7 +105,8 @@ def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:
         )
     for (ours, here), (theirs, there) in zip(a.scored.items(), b.scored.items(), strict=True):
         pair = ours.observation, theirs.observation
-        if len({each.distribution.support.discrete for each in pair}) > 1:
+        families = [each.distribution for each in pair]  # ratings may be halves
+        if len({each.support.discrete or type(each) is Rated for each in families}) > 1:
             raise ModelError(
                 f"One of {first!r} and {second!r} gives {pair[0].name!r} probabilities and the "
                 "other densities, which have different units. Use families of one kind."

@@ -45,6 +45,8 @@ def own_scale(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray
     recipe: Any = model.recipe
     unchanged = seen.values, np.zeros(seen.batch_shape)
     if hasattr(recipe, "log_jacobian"):
+        if (categories := recipe.categories()) is not None:
+            return categories, unchanged[1]
         if (jacobian := recipe.log_jacobian(model)) is None:
             return unchanged
         return recipe.fitted.numbers(recipe.statement.left.columns[0]), jacobian
