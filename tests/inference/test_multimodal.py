@@ -118,3 +118,8 @@ def test_only_a_concave_density_skips_the_search(mean, one_mode, family):
 
     built = recipe_for(model, {}).build(read_table({"x": [-1.0, 0.5, 2], "y": [0, 1, 1]}))
     assert space_of(built).has_one_mode == one_mode
+
+
+def test_chains_that_pass_before_they_meet_a_funnel_s_neck_run_on():
+    draws = fit(TARGETS["funnel as a bare density"], 10)["x"].draws
+    assert np.quantile(draws[..., 0], 0.025) == approx(-1.96 * 3, abs=0.7)

@@ -30,6 +30,7 @@ from posteriori.reductions.crossed import gibbs_plan
 
 _MOST_FOR_METROPOLIS = 500  # coordinates
 _APART = 1.02  # R-hat
+_WARY = 3  # times the effective draws of a pass
 _LONGEST = 8  # times the requested draws
 _MOST_NUMBERS = 150_000_000  # that a run is extended to
 _MOST_REQUESTED = 1_000_000_000
@@ -131,6 +132,10 @@ def sample(method: str, sampler: Sampler, space: Space, settings: Settings) -> S
                 found = checks.convergence(run.draws, settings.chains * settings.draws, workers)
                 divergent = _share(run, DIVERGENT)
                 more = _extension(run, found.shortfall, settings, careful)
+                if space.stretch is not None and found.shortfall <= 1:
+                    # In long tails, a run passes most easily while it has not yet met their end.
+                    wanted = _WARY * checks.enough_ess(settings.chains * settings.draws)
+                    more = _extension(run, wanted / found.ess.min(), settings, True)
                 if not more or (divergent > _FEW_DIVERGENCES and not careful):
                     break
                 run = run.followed_by(sampler.run(more, workers, report))
