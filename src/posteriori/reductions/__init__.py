@@ -1,5 +1,6 @@
 """Exact changes of a model's form, each to a smaller or easier model plus the way back."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ from posteriori.reductions.collapse import collapse_gaussians
 from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.guards import guarded
 from posteriori.reductions.latents import collapse_latents
+from posteriori.reductions.leading import split_leading
 from posteriori.reductions.rates import collapse_rates
 from posteriori.reductions.reduction import Reduction, chained
 from posteriori.reductions.series import collapse_series, paths_of
@@ -48,11 +50,14 @@ def ease(model: Model) -> Reduction | None:
     from posteriori.reductions.guiding import guide_series  # both load LLVM
     from posteriori.reductions.recentre import recentre
 
-    guided = partial(as_paths, lambda each: guide_series(each) if paths_of(each) else None)
-    if (first := _attempt(guided, model)) is None:
-        return _attempt(recentre, model)
-    second = _attempt(recentre, first.model)
-    return first if second is None else chained(first, second)
+    def guided(model: Model) -> Reduction | None:
+        return guide_series(model) if paths_of(model) else None
+
+    steps: list[Reduction] = []
+    for reduction in (split_leading, partial(as_paths, guided), recentre):
+        if (found := _attempt(reduction, steps[-1].model if steps else model)) is not None:
+            steps.append(found)
+    return functools.reduce(chained, steps) if steps else None
 
 
 __all__ = ["Reduction", "ease", "reduce"]
