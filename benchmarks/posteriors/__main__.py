@@ -25,7 +25,7 @@ SHARES = {
     ("radon", "stanli-dense"): 0,
     **{
         (model, peer): 0
-        for model in ("spatial", "measurement", "volatility", "wide")
+        for model in ("spatial", "measurement", "volatility", "wide", "pupils", "matches")
         for peer in ("stanli-dense", "nutpie-low_rank")
     },
     ("insteval", "stanli-diag"): 0.2,

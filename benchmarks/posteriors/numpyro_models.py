@@ -12,14 +12,14 @@ from numpyro.distributions import constraints
 from numpyro.infer import MCMC, NUTS, init_to_median, init_to_uniform
 
 from .peer_data import STARTS, TARGET_ACCEPT, prepare
-from .shapes import lotka_volterra
+from .shapes import lotka_volterra, spectrum
 
 numpyro.enable_x64()
 numpyro.set_host_device_count(4)
 
 # Few and correlated parameters, where a dense metric pays.
 DENSE = {"kidiq", "diamonds", "arK", "garch11", "hmm_example", "wells", "dugongs", "logistic_1m"}
-DENSE |= {"ordinal", "tiny", "zero_inflated", "multinomial", "predator_prey"}
+DENSE |= {"ordinal", "tiny", "zero_inflated", "multinomial", "predator_prey", "clusters", "growth"}
 
 
 def fit(name: str, data: dict, seed: int, share: float = 1) -> dict:
@@ -39,6 +39,10 @@ def fit(name: str, data: dict, seed: int, share: float = 1) -> dict:
 
 def _normals(name, size, mean=0.0, sd=1.0):
     return sample(name, dist.Normal(mean, sd).expand([size]).to_event())
+
+
+def _half_normals(name, size, sd):
+    return sample(name, dist.HalfNormal(sd).expand([size]).to_event())
 
 
 def _non_centred(name, size, sd, mean=0.0):
@@ -129,7 +133,7 @@ def wells(X, y):
 
 
 def logistic_1m(X, y):
-    logits = sample("alpha", dist.Normal(0, 5)) + X @ _normals("beta", 10, sd=2.5)
+    logits = sample("alpha", dist.Normal(0, 5)) + X @ _normals("beta", X.shape[1], sd=2.5)
     sample("y", dist.Bernoulli(logits=logits), obs=y)
 
 
@@ -283,3 +287,57 @@ def frailty(X, time, lost, patient, n_patient, K):
     shape = sample("shape", dist.LogNormal(0, 1))
     z = shape * (np.log(time) - mean)
     factor("y", jnp.sum(lost * (jnp.log(shape) + z) - jnp.exp(z)))
+
+
+def clusters(y):
+    mu = _flat("mu", 3, support=constraints.ordered_vector)
+    factor("mu_prior", dist.Normal(0, 10).log_prob(mu))
+    sigma, w = _half_normals("sigma", 3, 3), sample("w", dist.Dirichlet(np.ones(3)))
+    factor("y", jax.nn.logsumexp(jnp.log(w) + dist.Normal(mu, sigma).log_prob(y[:, None]), 1))
+
+
+def pupils(y, x, child, school, n_child, n_school):
+    beta, tau = _normals("beta", 2, sd=5), _half_normals("tau", 4, 1)
+    u0, u1 = _normals("u0", n_child, sd=tau[0]), _non_centred("u1", n_child, tau[1])
+    v0, v1 = (_normals(f"v{k}", n_school, sd=tau[2 + k]) for k in range(2))
+    mean = beta[0] + u0[child] + v0[school] + (beta[1] + u1[child] + v1[school]) * x
+    sample("y", dist.Normal(mean, sample("sigma", dist.HalfNormal(1))), obs=y)
+
+
+def matches(y, a, b, n_a):
+    skill = _normals("skill", n_a, sd=sample("tau", dist.HalfNormal(2)))
+    sample("y", dist.Bernoulli(logits=skill[a] - skill[b]), obs=y)
+
+
+def crash(y, X, omega):
+    alpha = sample("alpha", dist.StudentT(3, np.array([-13, 0]), np.array([36, 10])).to_event())
+    height = sample(
+        "height", dist.FoldedDistribution(dist.StudentT(3, 0, 36)).expand([2]).to_event()
+    )
+    length = sample("length", dist.InverseGamma(1.12, 0.035).expand([2]).to_event())
+    u = _non_centred("u", 40, spectrum(height[0], length[0], omega, jnp.exp))
+    v = _non_centred("v", 20, spectrum(height[1], length[1], omega[:20], jnp.exp))
+    sample("y", dist.Normal(alpha[0] + X @ u, jnp.exp(alpha[1] + X[:, :20] @ v)), obs=y)
+
+
+def lasso(X, y, K):
+    tau, sigma = sample("tau", dist.HalfCauchy(1)), sample("sigma", dist.HalfNormal(5))
+    beta = sample("beta", dist.Laplace(0, tau).expand([K]).to_event())
+    sample("y", dist.Normal(sample("alpha", dist.Normal(0, 10)) + X @ beta, sigma), obs=y)
+
+
+def growth(y, age, tree, n_tree):
+    tau, scale, sigma = (sample(name, dist.HalfNormal(0.5)) for name in ("tau", "scale", "sigma"))
+    top = _normals("top", n_tree, sample("mu", dist.Normal(2, 1)), tau)
+    share = jax.nn.sigmoid((age - sample("middle", dist.Normal(0.7, 0.5))) / scale)
+    sample("y", dist.Normal(top[tree] * share, sigma), obs=y)
+
+
+def spreads(y, group, n_group):
+    mu, tau = _normals("mu", 2, sd=5), _half_normals("tau", 2, 2)
+    level = _normals("level", n_group, mu[0], tau[0])
+    sigma = sample("sigma", dist.LogNormal(mu[1], tau[1]).expand([n_group]).to_event())
+    sample("y", dist.Normal(level[group], sigma[group]), obs=y)
+
+
+many_predictors = logistic_1m

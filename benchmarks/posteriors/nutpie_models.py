@@ -11,7 +11,7 @@ from pymc.distributions import transforms
 from threadpoolctl import threadpool_limits
 
 from .peer_data import STARTS, TARGET_ACCEPT, prepare
-from .shapes import lotka_volterra
+from .shapes import lotka_volterra, spectrum
 
 WARM_UP_DRAWS = {"diag": 400, "low_rank": 800}  # nutpie's defaults
 
@@ -131,7 +131,7 @@ def wells(X, y):
 
 
 def logistic_1m(X, y):
-    logit = pm.Normal("alpha", 0, 5) + X @ pm.Normal("beta", 0, 2.5, shape=10)
+    logit = pm.Normal("alpha", 0, 5) + X @ pm.Normal("beta", 0, 2.5, shape=X.shape[1])
     pm.Bernoulli("y", logit_p=logit, observed=y)
 
 
@@ -276,3 +276,53 @@ def frailty(X, time, lost, patient, n_patient, K):
     shape = pm.LogNormal("shape", 0, 1)
     z = shape * (np.log(time) - mean)
     pm.Potential("y", lost * (pt.log(shape) + z) - pt.exp(z))
+
+
+def clusters(y):
+    mu = pm.Normal("mu", 0, 10, shape=3, transform=transforms.ordered, initval=[-2, 0, 2])
+    sigma = pm.HalfNormal("sigma", 3, shape=3)
+    pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), mu, sigma, observed=y)
+
+
+def pupils(y, x, child, school, n_child, n_school):
+    beta, tau = pm.Normal("beta", 0, 5, shape=2), pm.HalfNormal("tau", shape=4)
+    u0, u1 = pm.Normal("u0", 0, tau[0], shape=n_child), _non_centred("u1", n_child, tau[1])
+    v0, v1 = (pm.Normal(f"v{k}", 0, tau[2 + k], shape=n_school) for k in range(2))
+    mean = beta[0] + u0[child] + v0[school] + (beta[1] + u1[child] + v1[school]) * x
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+
+
+def matches(y, a, b, n_a):
+    skill = pm.Normal("skill", 0, pm.HalfNormal("tau", 2), shape=n_a)
+    pm.Bernoulli("y", logit_p=skill[a] - skill[b], observed=y)
+
+
+def crash(y, X, omega):
+    alpha = pm.StudentT("alpha", 3, mu=[-13, 0], sigma=[36, 10])
+    height = pm.HalfStudentT("height", 3, 36, shape=2)
+    length = pm.InverseGamma("length", 1.12, 0.035, shape=2)
+    u = _non_centred("u", 40, spectrum(height[0], length[0], omega, pt.exp))
+    v = _non_centred("v", 20, spectrum(height[1], length[1], omega[:20], pt.exp))
+    pm.Normal("y", alpha[0] + X @ u, pt.exp(alpha[1] + X[:, :20] @ v), observed=y)
+
+
+def lasso(X, y, K):
+    beta = pm.Laplace("beta", 0, pm.HalfCauchy("tau", 1), shape=K)
+    pm.Normal("y", pm.Normal("alpha", 0, 10) + X @ beta, pm.HalfNormal("sigma", 5), observed=y)
+
+
+def growth(y, age, tree, n_tree):
+    tau, scale, sigma = (pm.HalfNormal(name, 0.5) for name in ("tau", "scale", "sigma"))
+    top = pm.Normal("top", pm.Normal("mu", 2, 1), tau, shape=n_tree)
+    share = pt.sigmoid((age - pm.Normal("middle", 0.7, 0.5)) / scale)
+    pm.Normal("y", top[tree] * share, sigma, observed=y)
+
+
+def spreads(y, group, n_group):
+    mu, tau = pm.Normal("mu", 0, 5, shape=2), pm.HalfNormal("tau", 2, shape=2)
+    level = pm.Normal("level", mu[0], tau[0], shape=n_group)
+    sigma = pm.LogNormal("sigma", mu[1], tau[1], shape=n_group)
+    pm.Normal("y", level[group], sigma[group], observed=y)
+
+
+many_predictors = logistic_1m

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 import posteriori as po
 
-from .shapes import lotka_volterra
+from .shapes import lotka_volterra, spectrum
 
 
 def eight_schools(m, school, y, sigma):
@@ -261,6 +261,57 @@ def frailty(m, X, time, lost, patient):
     m.u = po.Normal(0, m.tau).per(patient)
     scale = np.exp(m.alpha + X @ m.beta + m.u[patient])
     m.observe(time, po.Censored(po.Weibull(m.shape, scale=scale), right=1 - lost))
+
+
+def clusters(m, y):
+    m.w, m.mu = po.Dirichlet(np.ones(3)), po.Normal(0, 10).per(3)
+    m.sigma = po.HalfNormal(3).per(3)
+    m.observe(y, po.Mixture(m.w, po.Normal(m.mu, m.sigma)))
+
+
+def pupils(m, y, x, child, school):
+    m.beta, m.tau, m.sigma = po.Normal(0, 5).per(2), po.HalfNormal(1).per(4), po.HalfNormal(1)
+    m.u0, m.u1 = po.Normal(0, m.tau[0]).per(child), po.Normal(0, m.tau[1]).per(child)
+    m.v0, m.v1 = po.Normal(0, m.tau[2]).per(school), po.Normal(0, m.tau[3]).per(school)
+    slope = m.beta[1] + m.u1[child] + m.v1[school]
+    m.observe(y, po.Normal(m.beta[0] + m.u0[child] + m.v0[school] + slope * x, m.sigma))
+
+
+def matches(m, y, a, b):
+    m.tau = po.HalfNormal(2)
+    m.skill = po.Normal(0, m.tau).per(200)
+    m.observe(y, po.Bernoulli(expit(m.skill[a] - m.skill[b])))
+
+
+def crash(m, y, X, omega):
+    m.alpha, m.height = po.StudentT(3, [-13, 0], [36, 10]), po.HalfStudentT(3, 36).per(2)
+    m.length = po.InverseGamma(1.12, scale=0.035).per(2)
+    m.u = po.Normal(0, spectrum(m.height[0], m.length[0], omega))
+    m.v = po.Normal(0, spectrum(m.height[1], m.length[1], omega[:20]))
+    m.observe(y, po.Normal(m.alpha[0] + X @ m.u, np.exp(m.alpha[1] + X[:, :20] @ m.v)))
+
+
+def lasso(m, X, y):
+    m.alpha, m.tau, m.sigma = po.Normal(0, 10), po.HalfCauchy(1), po.HalfNormal(5)
+    m.beta = po.Laplace(0, m.tau).per(X.shape[1])
+    m.observe(y, po.Normal(m.alpha + X @ m.beta, m.sigma))
+
+
+def growth(m, y, age, tree):
+    m.mu, m.middle = po.Normal(2, 1), po.Normal(0.7, 0.5)
+    m.tau = m.scale = m.sigma = po.HalfNormal(0.5)
+    m.top = po.Normal(m.mu, m.tau).per(tree)
+    m.observe(y, po.Normal(m.top[tree] * expit((age - m.middle) / m.scale), m.sigma))
+
+
+def spreads(m, y, group):
+    m.mu, m.tau = po.Normal(0, 5).per(2), po.HalfNormal(2).per(2)
+    m.level = po.Normal(m.mu[0], m.tau[0]).per(group)
+    m.sigma = po.LogNormal(m.mu[1], m.tau[1]).per(group)
+    m.observe(y, po.Normal(m.level[group], m.sigma[group]))
+
+
+many_predictors = logistic_1m
 
 
 def draws_of(post: po.Posterior) -> dict:

@@ -4,6 +4,7 @@ import numpy as np
 
 # Raised from 0.8 against divergences. On election88 about 1% remain, at 0.95 too.
 TARGET_ACCEPT = {"gp_pois_regr": 0.95, "election88": 0.9, "horseshoe": 0.9, "wide": 0.95}
+TARGET_ACCEPT["crash"] = 0.95
 
 # From their default starts, chains stick in minor modes. These are the logs of the prior medians.
 STARTS = {"predator_prey": np.r_[np.log([0.7, 0.03, 0.7, 0.03, 10, 10]), -1, -1]}
@@ -17,6 +18,10 @@ GROUPS = {
     "grouseticks": ("brood", "location"),
     "insteval": ("s", "d", "dept"),
     "frailty": ("patient",),
+    "pupils": ("child", "school"),
+    "matches": ("a", "b"),
+    "growth": ("tree",),
+    "spreads": ("group",),
 }
 
 

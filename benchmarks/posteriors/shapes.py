@@ -19,6 +19,14 @@ SHAPES = {
     "batting": ("mu", "kappa"),
     "predator_prey": ("theta", "start", "sigma"),
     "frailty": ("alpha", "beta", "shape", "tau", "u"),
+    "clusters": ("w", "mu", "sigma"),
+    "pupils": ("beta", "tau", "sigma", "u0", "v0"),
+    "matches": ("tau", "skill"),
+    "crash": ("alpha", "height", "length"),
+    "lasso": ("alpha", "beta", "tau", "sigma"),
+    "growth": ("mu", "tau", "top", "middle", "scale", "sigma"),
+    "spreads": ("mu", "tau", "level", "sigma"),
+    "many_predictors": ("alpha", "beta"),
 }
 
 
@@ -129,3 +137,54 @@ def frailty(_):
         "patient": frame["id"],
         "X": _standardised(frame[["trt", "age", "risk"]]),
     }
+
+
+def clusters(rng):
+    sizes = [500, 700, 500]
+    return {"y": rng.normal(np.repeat([-3, 0, 4], sizes), np.repeat([1, 0.6, 1.5], sizes))}
+
+
+def pupils(_):
+    """Mathematics scores of 1,721 children in 60 schools of the US Sustaining Effects Study"""
+    frame = _table("mlmRev", "egsingle")
+    names = {"y": "math", "x": "year", "child": "childid", "school": "schoolid"}
+    return {key: frame[column] for key, column in names.items()}
+
+
+def matches(rng):
+    skill, (a, b) = rng.normal(size=200), rng.integers(200, size=(2, 5000))
+    return {"y": 1 * (rng.logistic(size=5000) < skill[a] - skill[b]), "a": a, "b": b}
+
+
+def crash(_):
+    """A helmet's acceleration in simulated crashes (Silverman 1985), and sines over their time"""
+    frame, omega = _table("MASS", "mcycle"), np.arange(1, 41) * np.pi / 3
+    x = np.interp(frame["times"], frame["times"].agg(["min", "max"]), [0.5, 2.5])
+    return {"y": frame["accel"], "X": np.sin(np.outer(x, omega)) / 1.5**0.5, "omega": omega}
+
+
+def spectrum(height, length, omega, exp=np.exp):
+    """The sds of the sines' weights in a Gaussian process with a squared exponential kernel."""
+    return height * (2.5066 * length) ** 0.5 * exp(-0.25 * (length * omega) ** 2)
+
+
+def lasso(rng):
+    X = rng.normal(size=(442, 64)) + rng.normal(size=(442, 1))
+    return {"X": X, "y": X[:, :6] @ rng.normal(size=6) + rng.normal(0, 2, 442)}
+
+
+def growth(_):
+    """The girths of five orange trees, each at seven ages"""
+    frame = _table("datasets", "Orange")
+    return {"y": frame["circumference"] / 100, "age": frame["age"] / 1000, "tree": frame["Tree"]}
+
+
+def spreads(rng):
+    group = rng.integers(60, size=3000)
+    y = rng.normal(rng.normal(size=60)[group], rng.lognormal(0, 0.4, 60)[group])
+    return {"y": y, "group": group}
+
+
+def many_predictors(rng):
+    X = rng.normal(size=(5000, 100))
+    return {"X": X, "y": 1 * (rng.logistic(size=5000) < X @ rng.normal(0, 0.2, 100))}

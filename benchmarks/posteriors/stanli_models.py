@@ -10,7 +10,8 @@ from .peer_data import GROUPS, STARTS, TARGET_ACCEPT, prepare
 def fit(name: str, data: dict, seed: int, setting: str = "diag", share: float = 1) -> dict:
     data = prepare(name, data)
     data |= {column: data[column] + 1 for column in GROUPS.get(name, ())}
-    code = (Path(__file__).parent / "stan" / f"{name}.stan").read_text()
+    program = "logistic_1m" if name == "many_predictors" else name
+    code = (Path(__file__).parent / "stan" / f"{program}.stan").read_text()
     result = stanli.Model(stan_code=code, data=data, fast_math=True).sample(
         seed=seed,
         warmup=round(1000 * share),

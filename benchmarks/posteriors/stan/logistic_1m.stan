@@ -1,11 +1,11 @@
 data {
-  int N;
-  matrix[N, 10] X;
+  int N, K;
+  matrix[N, K] X;
   array[N] int y;
 }
 parameters {
   real alpha;
-  vector[10] beta;
+  vector[K] beta;
 }
 model {
   alpha ~ normal(0, 5);
