@@ -13,7 +13,7 @@ from posteriori.methods.target import Callback
 from posteriori.model import Model, Unknown, coordinates_of
 from posteriori.reductions.effects import Effect
 
-_MOST_SCALES_SEARCHED = 20
+_MOST_SCALES_SEARCHED, _CALLS = 20, 1000
 _SEARCH_STEPS = np.array([0, -0.4, 0.4, -1, 1, -2, 2, -4, 4])
 
 
@@ -30,7 +30,7 @@ class Pilot:
     def __init__(self, rest: Model, effects: Sequence[Effect], scales: Sequence[Unknown]) -> None:
         free = tuple(Unknown(each.unknown.name, each.deviation, Flat()) for each in effects)
         self.coordinates = coordinates_of(replace(rest, unknowns=(*free, *rest.unknowns)))
-        self.kernel = Kernel(self.coordinates.log_density, self.coordinates.x)
+        self.kernel = Kernel(self.coordinates.log_density, self.coordinates.x, calls=_CALLS)
         self.workspace = self.kernel.workspace()
         self.effects, self.scales = effects, scales
         self.point = np.zeros(self.kernel.size)
