@@ -37,6 +37,19 @@ class Inflated:
         return np.log(self.p * (k == 0) + (1 - self.p) * self.counts.pmf(k))
 
 
+class Hurdled:
+    def __init__(self, values, p):
+        self.values, self.p = values, p
+
+    def rvs(self, random_state):
+        above = self.values.isf(random_state.random(600) * self.values.sf(0))
+        return above * (random_state.random(600) > self.p)
+
+    def logpdf(self, y):
+        density = (getattr(self.values, "logpmf", None) or self.values.logpdf)(y)
+        return np.where(y == 0, np.log(self.p), np.log1p(-self.p) + density - self.values.logsf(0))
+
+
 CASES = {
     ("gaussian", "identity"): ({"sigma": 0.7}, stats.norm),
     ("gaussian", "log"): ({"sigma": 0.7}, lambda eta, s: stats.norm(np.exp(eta), s)),
@@ -60,6 +73,12 @@ CASES = {
     ("weibull", "log"): ({"shape": 1.5}, lambda eta, c: stats.weibull_min(c, 0, np.exp(eta))),
     ("exponential", "log"): ({}, lambda eta: stats.expon(0, np.exp(eta))),
 }
+for name in ("poisson", "negative_binomial", "gamma", "lognormal"):
+    truth, make = CASES[name, FAMILIES[name].links[0]]
+    CASES[f"hurdle_{name}", "log"] = (
+        truth | {"p_zero": 0.3},
+        lambda *x, make=make: Hurdled(make(*x[:-1]), x[-1]),
+    )
 
 
 def at_a_point(formula, data, **options):
@@ -97,6 +116,59 @@ def test_likelihood_matches_scipy_and_the_fit_finds_the_truth(family, link):
     for name, value in ({"Intercept": -0.3, "x": 0.5} | truth).items():
         assert abs(post[name].mean - value) < 4 * post[name].sd, name
     assert post.predict({"x": [0.0, 1.0]}).draws.shape[2:] == (2,)
+
+
+@pytest.mark.parametrize("eta", [-9.0, 0.0, 3.0])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name.startswith("hurdle")])
+def test_a_hurdle_draws_and_averages_as_scipy_does(family, eta):
+    truth, make = CASES[family, "log"]
+    ours, above = (
+        FAMILIES[family].make(np.exp(eta), *truth.values()),
+        make(eta, *truth.values()).values,
+    )
+    draws = ours.draw(np.random.default_rng(0), (40_000,))
+    for x in (0, *above.isf(above.sf(0) * np.array([0.9, 0.5, 0.1]))):
+        share = 0.7 * above.sf(x) / above.sf(0)
+        assert abs(np.mean(draws > x) - share) < 4 * np.sqrt(share / 40_000) + 1 / 40_000
+    assert ours.mean == pytest.approx(0.7 * above.mean() / above.sf(0))
+    assert_allclose(ours.quantile([0.2, 0.65]), [0, above.isf(above.sf(0) / 2)])
+
+
+def test_a_hurdle_is_a_model_of_the_zeros_and_one_of_the_rest():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"x": X, "y": 1e6 * rng.lognormal(ETA) * (rng.random(600) > expit(X - 1))})
+    post = po.fit("y ~ x; p_zero ~ x", data, family="hurdle_lognormal", seed=1)
+    amounts = smf.ols("np.log(y) ~ x", data[data.y > 0]).fit()
+    zeros = smf.logit("I(1 * (y == 0)) ~ x", data).fit(disp=False)
+    assert_near_maximum_likelihood(post, amounts.params, amounts.bse)
+    assert_near_maximum_likelihood(
+        post, *(x.add_prefix("p_zero_") for x in (zeros.params, zeros.bse))
+    )
+    logs = np.log(data.y[data.y > 0])
+    assert post.priors["Intercept"].mean == pytest.approx(logs.mean(), abs=0.01)
+    assert post.priors["Intercept"].sd == pytest.approx(2.5 * logs.std(ddof=0), abs=0.01)
+    # In other units the amounts have a Jacobian, and the zeros have none.
+    scaled = po.fit("I(y / 1e6) ~ x; p_zero ~ x", data, family="hurdle_lognormal", seed=1)
+    assert abs(po.compare(post, scaled).columns["difference"][1]) < 1
+    with pytest.raises(po.ModelError, match="other densities"):
+        po.compare(post, po.fit("log1p(y) ~ x", data, seed=1))
+
+
+def test_curves_by_a_factor_are_those_of_separate_fits(tmp_path):
+    rng, x = np.random.default_rng(4), np.linspace(0, 6, 80)
+    curves = {"a": rng.normal(np.sin(x), 0.2), "b": rng.normal(3 + x / 2, 0.2)}
+    data = {"x": np.tile(x, 2), "g": np.repeat([*curves], 80), "y": np.hstack([*curves.values()])}
+    priors = {"sigma": 0.2, "sd": po.HalfNormal(2)}
+    po.fit("y ~ s(x, by=g)", data, priors=priors, seed=1).save(tmp_path / "a.fit", rows=False)
+    post = po.load(tmp_path / "a.fit")
+    assert post["sd(s(x, by=g)[b])"].median < post["sd(s(x, by=g)[a])"].median / 5
+    for label, y in curves.items():
+        alone = po.fit("y ~ s(x)", {"x": x, "y": y}, priors=priors, seed=2)
+        ours, theirs = (p.predict({"x": x, "g": label}, noise=False) for p in (post, alone))
+        assert_allclose((ours.mean - theirs.mean) / theirs.sd, 0, atol=0.12)
+        assert_allclose(ours.sd, theirs.sd, rtol=0.12)
+    with pytest.raises(po.ModelError, match=r"write by=C\(g\)"):
+        po.fit("y ~ s(x, by=g)", data | {"g": np.arange(160) % 2})
 
 
 def test_poisson_with_offset_weights_and_factor_matches_statsmodels():

@@ -32,8 +32,9 @@ Examples:
 """
 _FAMILIES = (
     "The outcome's distribution: gaussian, student_t, lognormal, bernoulli, binomial, poisson, "
-    "negative_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, gamma, beta, "
-    "weibull, exponential, ordinal or categorical."
+    "negative_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson, "
+    "hurdle_negative_binomial, hurdle_lognormal, hurdle_gamma, gamma, beta, weibull, exponential, "
+    "ordinal or categorical."
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from posteriori import distributions as d
 from posteriori.errors import ModelError, suggest
+from posteriori.formula.hurdles import Hurdle
 from posteriori.graph.special import expit, ndtr
 
 INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
@@ -53,7 +54,20 @@ def _negative_binomial(mean: Any, shape: Any) -> d.Distribution:
     return d.NegativeBinomial(mean=mean, shape=shape)
 
 
+def _gamma(mean: Any, shape: Any) -> d.Distribution:
+    return d.Gamma(shape, scale=mean / shape)
+
+
+def _hurdle(
+    make: Callable[..., Any], *parameters: Parameter, support: d.Support = d.REAL
+) -> Family:
+    return Family(
+        lambda *x: Hurdle(make(*x[:-1]), x[-1]), ("log",), (*parameters, _ZEROS), support=support
+    )
+
+
 _SIGMA = Parameter("sigma")
+_GAMMA_SHAPE = Parameter("shape", d.LogNormal(1, 3), 1.0)
 _DF = Parameter("df", d.Gamma(2, rate=0.1), 2.5)
 _COUNT_SHAPE = Parameter("shape", d.LogNormal(1, 2), 1.0)
 _ZEROS = Parameter("p_zero", d.Beta(1, 1), link="logit")
@@ -77,12 +91,13 @@ FAMILIES = {
         ("log",),
         (_COUNT_SHAPE, _ZEROS),
     ),
-    "gamma": Family(
-        lambda mean, shape: d.Gamma(shape, scale=mean / shape),
-        ("log",),
-        (Parameter("shape", d.LogNormal(1, 3), 1.0),),
-        support=d.POSITIVE,
+    "hurdle_poisson": _hurdle(d.Poisson),
+    "hurdle_negative_binomial": _hurdle(_negative_binomial, _COUNT_SHAPE),
+    "hurdle_lognormal": _hurdle(
+        lambda median, sigma: d.LogNormal(np.log(median), sigma), _SIGMA, support=d.NONNEGATIVE
     ),
+    "hurdle_gamma": _hurdle(_gamma, _GAMMA_SHAPE, support=d.NONNEGATIVE),
+    "gamma": Family(_gamma, ("log",), (_GAMMA_SHAPE,), support=d.POSITIVE),
     "beta": Family(
         lambda mean, precision: d.Beta(mean * precision, (1 - mean) * precision),
         _OF_PROBABILITY,
@@ -104,11 +119,11 @@ _OTHER_NAMES = {
     "logistic": "bernoulli",
     "cumulative": "ordinal",
     **dict.fromkeys(("t", "student"), "student_t"),
-    **dict.fromkeys(("negbinomial", "negativebinomial"), "negative_binomial"),
-    **dict.fromkeys(
-        ("zero_inflated_negbinomial", "zero_inflated_negativebinomial"),
-        "zero_inflated_negative_binomial",
-    ),
+    **{
+        kind + name: kind + "negative_binomial"
+        for kind in ("", "zero_inflated_", "hurdle_")
+        for name in ("negbinomial", "negativebinomial")
+    },
 }
 # As in R: binomial(link = "probit")
 _CALLED = re.compile(r"""(\w+) *\( *(?:link *= *)?["']?(\w*)["']? *\)""")

@@ -62,7 +62,7 @@ _SIGNATURES = {
     **dict.fromkeys(FACTORS, "x ref? levels? ordered?"),
     "ifelse": "test yes no",
     "poly": "x degree",
-    "s": "x k?",
+    "s": "x k? by?",
     "gp": "x nu? lengths? over?",
     "cbind": "successes failures",
     "Surv": "time event",

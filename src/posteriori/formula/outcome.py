@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.data import encode
+from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.families import FAMILIES
 from posteriori.formula.functions import FACTORS, OPERATORS, SUMMARIES, arguments
@@ -89,6 +90,8 @@ def centre_and_spread(
     positive = FAMILIES[family].support.low == 0
     # Values that the family cannot produce are refused later, by row.
     logs = np.log(np.where(y > 0, y, y.max() if y.max() > 0 else 1.0)) if positive else y
+    if FAMILIES[family].support is NONNEGATIVE:
+        return _of_amounts_above_zero(y > 0, logs - offset, rows)
     if link == "identity":
         found = rows.moments("the outcome less its offset", logs - offset)
         centre = found.mean
@@ -105,6 +108,15 @@ def centre_and_spread(
             spread = max(rows.moments("the outcome less its offset", logs - offset).spread, 1.0)
     from_data = link in ("identity", "log") or bool(centre)
     return {"scale": [float(centre), spread, from_data], "noise": noise}
+
+
+def _of_amounts_above_zero(above: np.ndarray, logs: np.ndarray, rows: Rows) -> dict[str, Any]:
+    """The zeros of a hurdle say nothing about the size of the other values."""
+    powers = above[:, None] * logs[:, None] ** np.arange(3)
+    share, *sums = rows.moments("the outcome above 0", powers).mean
+    centre, square = (float(each / (share or 1.0)) for each in sums)
+    spread = max(square - centre**2, 1.0) ** 0.5
+    return {"scale": [centre, spread, True], "noise": spread}
 
 
 def log_jacobian(left: Tree, rows: Rows) -> np.ndarray:

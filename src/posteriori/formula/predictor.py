@@ -15,17 +15,20 @@ from posteriori.distributions import (
 )
 from posteriori.errors import ModelError
 from posteriori.formula.design import INTERCEPT, design
+from posteriori.formula.functions import arguments
 from posteriori.formula.grouped import GroupEffects
 from posteriori.formula.prior_text import Prior
 from posteriori.formula.priors import Priors, Scale, own_spreads
 from posteriori.formula.processes import Process
 from posteriori.formula.syntax import Tree
 from posteriori.formula.terms import RightSide
-from posteriori.formula.variables import Rows
+from posteriori.formula.variables import Factor, Rows
 from posteriori.graph import Node
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 from posteriori.model import Labels
+
+MOST_CURVES = 50
 
 
 def offset_of(side: RightSide, rows: Rows) -> Any:
@@ -191,6 +194,20 @@ class Predictor:
         if call.is_call("gp"):
             return self._process(call)
         columns = self.rows.spline(call)
-        prior = Normal(0, self._sd(call.text))
-        name = self.prefix + call.text
-        return columns @ self.priors.declare_hidden(name, prior, columns.shape[1:])
+        if (by := arguments(call).get("by")) is None:
+            return self._bends(call.text, columns)
+        factor = self.rows.variable(by.bare)
+        if not isinstance(factor, Factor) or len(factor.levels) > MOST_CURVES:
+            raise ModelError(
+                f"In {call.text}, by= needs a factor of at most {MOST_CURVES} levels. To take "
+                f"numbers as labels, write by=C({by.text})."
+            )
+        self.rows.require_room(columns.shape[1] * len(factor.levels), call.text)
+        return sum(
+            self._bends(f"{call.text}[{level}]", columns * (factor.codes == k)[:, None])
+            for k, level in enumerate(factor.levels)
+        )
+
+    def _bends(self, name: str, columns: np.ndarray) -> Any:
+        prior = Normal(0, self._sd(name))
+        return columns @ self.priors.declare_hidden(self.prefix + name, prior, columns.shape[1:])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.data import Table, encode
+from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
 from posteriori.formula.families import FAMILIES
@@ -144,6 +145,8 @@ class FormulaRecipe:
             return None
         rows = Rows(recipe.fitted, len(observed.values), dict(recipe.memory))
         terms = log_jacobian(left, rows)
+        if FAMILIES[self.statement.family].support is NONNEGATIVE:  # a hurdle's 0 has a probability
+            terms = terms * (observed.values != 0)
         flags = self.statement.options(recipe.fitted).get("censored")
         # A censored row has a probability, which is the same on every scale.
         return terms if flags is None else np.where(censoring(flags, rows) == 0, terms, 0.0)

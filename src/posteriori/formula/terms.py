@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from posteriori.errors import ModelError
-from posteriori.formula.functions import TESTS
+from posteriori.formula.functions import TESTS, arguments
 from posteriori.formula.syntax import Tree, column
 
 MOST_TERMS = 5_000
@@ -64,10 +64,16 @@ def right_side(
             smooths.append(term[0])
         elif term[0].is_call("s"):
             smooths.append(term[0])
-            terms.append(term[0].args[:1])
+            terms += _lines(term[0])
         else:
             groups += algebra.group_terms(term[0])
     return RightSide(_in_order(terms), tuple(groups), tuple(smooths), tuple(offsets))
+
+
+def _lines(curve: Tree) -> list[Term]:
+    """The straight part of s(x): a slope, or with by= a level and a slope for each label."""
+    x, by = curve.args[0], arguments(curve).get("by")
+    return [(x,)] if by is None else [(by.bare,), (by.bare, x)]
 
 
 def _stands_alone(variable: Tree) -> bool:

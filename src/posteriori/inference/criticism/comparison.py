@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.ratings import Rated
 from posteriori.inference.criticism.findings import Findings
-from posteriori.inference.criticism.outcomes import censoring, own_scale, row_numbers
+from posteriori.inference.criticism.outcomes import (
+    censoring,
+    has_probability,
+    own_scale,
+    row_numbers,
+)
 from posteriori.inference.criticism.pointwise import Points
 from posteriori.inference.criticism.scores import Score
 
@@ -105,8 +109,8 @@ def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:
         )
     for (ours, here), (theirs, there) in zip(a.scored.items(), b.scored.items(), strict=True):
         pair = ours.observation, theirs.observation
-        families = [each.distribution for each in pair]  # ratings may be halves
-        if len({each.support.discrete or type(each) is Rated for each in families}) > 1:
+        kinds = has_probability(pair[0]).ravel()[here], has_probability(pair[1]).ravel()[there]
+        if not np.array_equal(*kinds):
             raise ModelError(
                 f"One of {first!r} and {second!r} gives {pair[0].name!r} probabilities and the "
                 "other densities, which have different units. Use families of one kind."

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 
 from posteriori.data import Table, read_table
+from posteriori.distributions import Censored
 from posteriori.errors import ModelError
+from posteriori.formula.hurdles import Hurdle
+from posteriori.formula.ratings import Rated
 from posteriori.graph import evaluate
 from posteriori.inference.criticism.pointwise import Points
 from posteriori.model import FunctionRecipe, Model, Observation
@@ -64,6 +67,16 @@ def own_scale(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray
         f"The outcome {seen.name} is not a smooth, one-to-one function of one column, row by row, "
         "so its model can be compared only with others of that same outcome."
     )
+
+
+def has_probability(seen: Observation) -> np.ndarray:
+    """Which values have a probability, and not a density. Ratings may be halves."""
+    family = seen.distribution
+    family = family.distribution if isinstance(family, Censored) else family
+    found = family.support.discrete or isinstance(family, Rated)
+    if isinstance(family, Hurdle):
+        found |= seen.values == 0
+    return np.broadcast_to(found, seen.batch_shape)
 
 
 def censoring(seen: Observation) -> np.ndarray:
