@@ -113,6 +113,9 @@ def _scan(node: Node, *args: np.ndarray) -> list[np.ndarray]:
     loop = node.value
     count, draws = len(loop.states), max(map(len, args), default=1)
     states, operands = args[:count], args[count:]
+    if loop.is_running_sum:
+        start = _align(states[0], 1 + loop.states[0].ndim)[:, None]
+        return [start + np.cumsum(operands[0], 1)] * len(loop.outputs)
     results = [*loop.updates, *loop.outputs]
     order = topological(results)
     stacked = [np.empty((draws, loop.steps, *output.shape)) for output in loop.outputs]

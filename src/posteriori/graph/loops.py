@@ -29,6 +29,15 @@ class Loop:
     steps: int
     reverse: bool = False
 
+    @property
+    def is_running_sum(self) -> bool:
+        """Whether each step only adds its operand to the state, and puts out that total."""
+        if len(self.states) != 1 or list(self.stepped) != [True] or self.reverse:
+            return False
+        (state,), (term,), (update,) = self.states, self.operands, self.updates
+        is_sum = update.op == "add" and set(update.args) == {state, term}
+        return is_sum and state.shape == term.shape and all(x is update for x in self.outputs)
+
 
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], start: Any, sequence: Any = None, *, steps: int = 0

@@ -11,7 +11,6 @@ import numpy as np
 
 from posteriori.data import Table, read_table
 from posteriori.errors import DataError, ModelError
-from posteriori.inference.ancestral import drawn_in_turn
 from posteriori.inference.fitting import checked, recipe_for
 from posteriori.inference.populations import with_columns
 from posteriori.inference.posterior import Posterior
@@ -21,6 +20,7 @@ from posteriori.inference.solution import Draws, Solution
 from posteriori.inference.streaming import require_room
 from posteriori.model import FunctionRecipe, Model
 from posteriori.model.columns import Memory, values_or_labels
+from posteriori.model.model import drawn_in_turn
 from posteriori.model.tracing import Trace, arguments_of
 from posteriori.reductions.conjugacy import closed_form
 
@@ -94,7 +94,7 @@ def _solution(model: Model, settings: Settings) -> Solution:
     @cache
     def draws() -> Draws:
         require_room(count, sum(each.symbol.size for each in model.unknowns))
-        values = drawn_in_turn(model, count, settings.generator("draws"))
+        values = drawn_in_turn(model.unknowns, count, settings.generator("draws"))
         return {each.name: values[each.symbol] for each in model.unknowns}
 
     step = "Drew each unknown from its prior in turn; no outcome was used."

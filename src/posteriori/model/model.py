@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -129,6 +129,18 @@ def given_draws(
         return draws.reshape(len(draws), *padding, *leaf.shape)
 
     return distribution.map_rows(plain)
+
+
+def drawn_in_turn(
+    unknowns: Iterable[Unknown], count: int, rng: np.random.Generator
+) -> dict[Node, np.ndarray]:
+    """Draws of unknowns from their proper priors, each given those before it."""
+    values: dict[Node, np.ndarray] = {}
+    for each in unknowns:
+        batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
+        found = given_draws(each.prior, values, len(batch)).draw(rng, (count, *batch))
+        values[each.symbol] = np.asarray(found, dtype=float)
+    return values
 
 
 def rows_of(

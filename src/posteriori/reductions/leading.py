@@ -26,7 +26,7 @@ from posteriori.graph import (
 )
 from posteriori.graph.matrices import product
 from posteriori.model import Model, Unknown
-from posteriori.model.model import given_draws
+from posteriori.model.model import drawn_in_turn
 from posteriori.reductions.affine import Term, affine
 from posteriori.reductions.reduction import Reduction, listed
 from posteriori.reductions.restoring import restorer
@@ -108,13 +108,8 @@ def _from_prior(model: Model, node: Node) -> np.ndarray | None:
         needed |= symbols_in(each.prior.leaves()) if each.symbol in needed else set()
     if not 0 < sum(each.size for each in needed) <= _MOST_SCALES:
         return None
-    rng = np.random.default_rng(0)
-    values: dict[Node, np.ndarray] = {}
-    for each in (each for each in model.unknowns if each.symbol in needed):
-        batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
-        try:
-            prior = given_draws(each.prior, values, len(batch))
-            values[each.symbol] = prior.draw(rng, (_TRIES, *batch))
-        except ModelError:
-            return None
-    return evaluate_draws([node], values)[0]
+    unknowns = (each for each in model.unknowns if each.symbol in needed)
+    try:
+        return evaluate_draws([node], drawn_in_turn(unknowns, _TRIES, np.random.default_rng(0)))[0]
+    except ModelError:
+        return None

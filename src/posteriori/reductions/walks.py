@@ -108,14 +108,10 @@ def _expressions(model: Model) -> list[Node]:
 
 def _summed(node: Node) -> tuple[Node, Node] | None:
     """The start and the terms, if the node is the running total of a vector."""
-    if node.op != "output" or node.ndim != 1:
+    if node.op != "output" or node.ndim != 1 or not node.args[0].value.is_running_sum:
         return None
-    loop, args = node.args[0].value, node.args[0].args
-    if len(loop.states) != 1 or loop.stepped != [True] or loop.reverse:
-        return None
-    update = loop.updates[0]
-    is_sum = update.op == "add" and set(update.args) == {*loop.states, *loop.operands}
-    return (args[0], args[1]) if is_sum and loop.outputs[node.value] is update else None
+    start, terms = node.args[0].args
+    return start, terms
 
 
 def _scaled(term: Term) -> Any:
