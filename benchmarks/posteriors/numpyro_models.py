@@ -9,9 +9,9 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro import deterministic, factor, sample
 from numpyro.distributions import constraints
-from numpyro.infer import MCMC, NUTS, init_to_median, init_to_uniform
+from numpyro.infer import MCMC, NUTS, init_to_median, init_to_uniform, init_to_value
 
-from .peer_data import STARTS, TARGET_ACCEPT, prepare
+from .peer_data import TARGET_ACCEPT, prepare
 from .shapes import lotka_volterra, spectrum
 
 numpyro.enable_x64()
@@ -20,6 +20,8 @@ numpyro.set_host_device_count(4)
 # Few and correlated parameters, where a dense metric pays.
 DENSE = {"kidiq", "diamonds", "arK", "garch11", "hmm_example", "wells", "dugongs", "logistic_1m"}
 DENSE |= {"ordinal", "tiny", "zero_inflated", "multinomial", "predator_prey", "clusters", "growth"}
+_CLUSTERS = {"w": np.ones(3) / 3, "mu": np.array([-3.0, 0, 3]), "sigma": np.ones(3)}
+INITS = {"predator_prey": init_to_median, "clusters": init_to_value(values=_CLUSTERS)}
 
 
 def fit(name: str, data: dict, seed: int, share: float = 1) -> dict:
@@ -28,7 +30,7 @@ def fit(name: str, data: dict, seed: int, share: float = 1) -> dict:
         model,
         dense_mass=name in DENSE,
         target_accept_prob=TARGET_ACCEPT.get(name, 0.8),
-        init_strategy=init_to_median if name in STARTS else init_to_uniform,
+        init_strategy=INITS.get(name, init_to_uniform),
     )
     length = round(1000 * share)
     mcmc = MCMC(kernel, num_warmup=length, num_samples=length, num_chains=4, progress_bar=False)

@@ -279,8 +279,8 @@ def frailty(X, time, lost, patient, n_patient, K):
 
 
 def clusters(y):
-    mu = pm.Normal("mu", 0, 10, shape=3, transform=transforms.ordered, initval=[-2, 0, 2])
-    sigma = pm.HalfNormal("sigma", 3, shape=3)
+    mu = pm.Normal("mu", 0, 10, shape=3, transform=transforms.ordered, initval=[-3, 0, 3])
+    sigma = pm.HalfNormal("sigma", 3, shape=3, initval=np.ones(3))
     pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), mu, sigma, observed=y)
 
 

@@ -8,6 +8,7 @@ TARGET_ACCEPT["crash"] = 0.95
 
 # From their default starts, chains stick in minor modes. These are the logs of the prior medians.
 STARTS = {"predator_prey": np.r_[np.log([0.7, 0.03, 0.7, 0.03, 10, 10]), -1, -1]}
+STARTS["clusters"] = np.r_[0, 0, -3, np.log([3, 3]), 0, 0, 0]  # near the data's sextiles
 
 # Columns that become codes from 0, with the number of levels in `n_<column>`.
 GROUPS = {
