@@ -223,7 +223,11 @@ def test_random_probes_for_many_outputs_approach_the_exact_result(structure, dev
     monkeypatch.setattr(linearised, "_WEIGHT_DRAWS", 800)
     post = neural.laplace(net, [(x, y)], **settings)
     found = post.output_moments(x[:9])[1].diagonal(dim1=1, dim2=2)
-    assert post.log_evidence == pytest.approx(exact.log_evidence, abs=0.5)
+    # One fit's evidence has an sd of about 0.5.
+    evidence = sum(
+        neural.laplace(net, [(x, y)], seed=k, **settings).log_evidence for k in range(25)
+    )
+    assert evidence / 25 == pytest.approx(exact.log_evidence, abs=0.5)
     assert_close(found, expected, rtol=4 * math.sqrt(2 / 800), atol=0)
 
 

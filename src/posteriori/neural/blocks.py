@@ -111,6 +111,8 @@ class Curvature:
 
 def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh(matrix.cpu() if matrix.is_mps else matrix)
+    # Devices differ in the signs that they choose, which fixed draws would carry into predictions.
+    vectors *= vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
     return values.clamp(min=0).to(matrix.device), vectors.contiguous().to(matrix.device)
 
 
