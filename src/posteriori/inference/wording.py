@@ -147,6 +147,8 @@ def _of_a_formula(
         return f"{cause}, {y} is {direction} by {_amount(ends if rises else -ends)}. {certainty}"
     if link not in ("identity", "log", "logit") or not np.abs(ends).max() < math.log(1e300):
         return None
+    if statement.family in ("hurdle_poisson", "hurdle_negative_binomial"):
+        return None  # the mean of a count that cannot be 0 is no multiple of its rate
     what = f"{y} is"
     if link == "logit":
         events = {"ordinal": f"a higher {y}", "beta": f"the mean of {y}"}
