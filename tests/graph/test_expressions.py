@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from posteriori import graph
+from posteriori.graph import special
 from tests.graph.expressions import EXPRESSIONS, SIZE, finite_differences, python_scan, scalar_of
 
 POINTS = np.random.default_rng(2).normal(size=(3, SIZE))
@@ -50,3 +51,15 @@ def test_an_unused_branch_of_a_step_adds_no_nan_to_the_gradient():
         for root in (np.sqrt, lambda value: np.sqrt(abs(value)))
     )
     np.testing.assert_allclose(guarded, safe, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "total", [special.log_total, lambda terms: special.logsumexp(np.stack(terms), 0)]
+)
+def test_a_sum_of_impossible_terms_adds_no_nan_to_the_gradient(total):
+    allowed = np.array([True, False] * 10)
+    inner = total([X[k] + np.where(allowed, 0.0, -np.inf) for k in range(3)])
+    output = np.sum(np.logaddexp(inner, X[3]))
+    logs, _, slope = graph.evaluate([inner, *graph.value_and_gradient(output, X)], {X: POINTS[0]})
+    assert_allclose(logs, np.where(allowed, np.logaddexp.reduce(POINTS[0, :3]), -np.inf))
+    assert_allclose(slope, finite_differences(output, X, POINTS[0]), atol=1e-6)

@@ -13,6 +13,8 @@ from posteriori.graph.traverse import topological
 
 # From here Stirling's series, cut after 1/(12a), is as exact as a difference of log-gammas: 1e-12.
 _STIRLING_FROM = 1500.0
+# Lost beside the largest term of a sum, which is 1. Where all terms are 0, it keeps slopes finite.
+_NOT_ZERO = 1e-30
 
 _KEEP_FINITE = {"symbol", "add", "subtract", "multiply", "negative", "exp", "expit", "softplus"}
 _KEEP_FINITE |= {"take", "reshape", "scatter", "sum", "matmul"}
@@ -114,10 +116,12 @@ def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool 
     if is_symbolic(x) and isinstance(axis, int) and x.shape[axis:][:1] == (2,) and not keepdims:
         return np.logaddexp(np.take(x, 0, axis), np.take(x, 1, axis))
     peak = detach(np.max(x, axis=axis, keepdims=True))
-    peak = np.where(np.abs(peak) < np.inf, peak, 0.0)
-    with np.errstate(divide="ignore"):
-        result = np.log(np.sum(np.exp(x - peak), axis=axis, keepdims=True)) + peak
-    return result if keepdims else np.squeeze(result, axis)
+    shift = np.where(np.abs(peak) < np.inf, peak, 0.0)
+    total = np.sum(np.exp(x - shift), axis=axis, keepdims=True)
+    if keepdims:  # as a normaliser, in the form by which `is_softmax` knows it
+        with np.errstate(divide="ignore"):
+            return np.log(total) + shift
+    return np.squeeze(np.log(total + _NOT_ZERO) + peak, axis)
 
 
 def log_total(terms: Sequence[Any]) -> Any:
@@ -125,8 +129,8 @@ def log_total(terms: Sequence[Any]) -> Any:
     if len(terms) < 3 or not is_symbolic(list(terms)):
         return reduce(np.logaddexp, terms)
     peak = detach(reduce(lambda a, b: np.where(a < b, b, a), terms))
-    peak = np.where(np.abs(peak) < np.inf, peak, 0.0)
-    return np.log(sum(np.exp(each - peak) for each in terms)) + peak
+    shift = np.where(np.abs(peak) < np.inf, peak, 0.0)
+    return np.log(sum(np.exp(each - shift) for each in terms) + _NOT_ZERO) + peak
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
