@@ -62,3 +62,15 @@ def test_the_density_is_unchanged(outcome, seed):
 def test_rows_of_a_series_are_not_merged():
     model = build(model_with(OUTCOMES["binary"], series=True), simulate(rows=1500, groups=4))
     assert merge_equal_rows(model) is None
+
+
+def test_many_values_far_from_zero_keep_their_mean_and_spread():
+    def model(m, y):
+        m.mu, m.sd = po.Flat(), po.HalfNormal(1)
+        m.observe(y, po.Normal(m.mu, m.sd))
+
+    y = 1.7e9 + np.random.default_rng(0).normal(0, 1e-3, 200_000)
+    (observed,) = merge_equal_rows(build(model, {"y": y})).model.observations
+    away = y - 1.7e9  # exactly
+    expected = away.mean() + np.array([1, -1]) * away.std()
+    assert_allclose(np.sort(observed.values - 1.7e9)[::-1], expected, atol=5e-7)

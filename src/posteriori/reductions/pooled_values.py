@@ -25,8 +25,10 @@ class Kinds(NamedTuple):
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         """The weighted mean within each kind, shaped (kind, ...)."""
-        shares = self.weights / self.totals[self.codes]
-        columns = [np.bincount(self.codes, shares * each) for each in x.reshape(len(x), -1).T]
+        shares, columns = self.weights / self.totals[self.codes], []
+        for each in x.reshape(len(x), -1).T:
+            rough = np.bincount(self.codes, shares * each)  # off by up to rows × 1e-16 of itself
+            columns.append(rough + np.bincount(self.codes, shares * (each - rough[self.codes])))
         return np.stack(columns, 1).reshape(-1, *x.shape[1:])
 
 
