@@ -123,3 +123,31 @@ def test_only_a_concave_density_skips_the_search(mean, one_mode, family):
 def test_chains_that_pass_before_they_meet_a_funnel_s_neck_run_on():
     draws = fit(TARGETS["funnel as a bare density"], 10)["x"].draws
     assert np.quantile(draws[..., 0], 0.025) == approx(-1.96 * 3, abs=0.7)
+
+
+def correlated(z):
+    return -(np.mean(z) ** 2) / 2 - 500 * np.sum((z - np.mean(z)) ** 2)
+
+
+def long_tailed(z):
+    return -3.5 * np.sum(np.log1p(z * z / 6))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [(correlated, 10), (correlated, 40), (long_tailed, 120)]
+)
+def test_gathered_chains_lose_no_mode_whose_mass_is_hard_to_judge(shape, size):
+    centre = np.random.default_rng(0).normal(size=size)
+
+    def model(m):
+        m.x = po.Flat().per(size)
+        here, there = shape(20 * (m.x - centre)), shape(20 * (m.x + centre))
+        m.factor(np.logaddexp(here + np.log(0.3), there + np.log(0.7)))
+
+    for seed in range(3):
+        try:
+            post = po.fit(model, seed=seed)
+        except po.UnreliableError as error:
+            assert size > 100 and "separate modes" in str(error)
+        else:
+            assert (post["x"].draws @ centre > 0).mean() == approx(0.3, abs=0.06)

@@ -137,3 +137,76 @@ def test_shares_that_are_alike_by_chance_are_not_put_in_order():
 def test_a_named_method_says_that_its_chains_differ_in_order():
     with pytest.warns(po.UnreliableWarning, match="Label switching.*po.Ordered"):
         po.fit(unordered, {"y": Y}, method="nuts", chains=8, draws=200, seed=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_far_data_do_not_hide_what_tells_components_apart(seed):
+    """At a start near 0 these priors are lost in the rounding of the likelihood."""
+
+    def incomes(m, y, counts):
+        m.mu, m.w = po.Normal(1e6, 1e5).per(2), po.Dirichlet(counts)
+        m.sd, m.other = po.HalfNormal(1e5), po.Normal([1, 3], 1)
+        m.observe(y, po.Mixture(m.w, po.Normal(m.mu, m.sd)))
+
+    for counts, first in (([1, 1], 31 / 102), ([30, 10], 100 / 140)):
+        post = po.fit(incomes, {"y": 1e6 + 1e4 * Y, "counts": np.array(counts)}, seed=seed)
+        assert post["w"].mean[0] == approx(first, abs=0.01)
+        assert post["other"].mean == approx([1, 3], abs=0.15)
+
+
+def test_a_symmetry_of_no_mixture_keeps_all_its_modes():
+    def corners(m):
+        m.w, m.x = po.Dirichlet(np.ones(3)), po.StudentT(5, 0, 1).per(2)
+        m.factor(30 * np.sum(m.w**2))
+
+    def beside_shares(m):
+        m.w, m.x = po.Dirichlet([2, 5]), po.Normal(0, 3).per(2)
+        m.y = po.StudentT(5, 0, 1)
+        m.factor(m.w[0] ** 2 - ((m.x[0] - m.x[1]) ** 2 - 16) ** 2)
+
+    assert po.fit(corners, seed=1)["w"].mean == approx(1 / 3, abs=0.04)
+    assert po.fit(beside_shares, seed=1)["x"].mean == approx(0, abs=0.25)
+
+
+@pytest.mark.parametrize("centres", [[-3, 3], [-6, 0, 6]])
+def test_each_of_two_mixtures_gets_its_own_order(centres):
+    def one(m, z):
+        m.v, m.nu = po.Dirichlet(np.ones(len(centres))), po.Normal(0, 5).per(len(centres))
+        m.observe(z, po.Mixture(m.v, po.Normal(m.nu, 1)))
+
+    def both(m, y, z):
+        unordered(m, y)
+        one(m, z)
+
+    z = np.random.default_rng(1).normal(centres, 1, (50, len(centres)))
+    data = {"y": Y, "z": z.ravel()}
+    post = po.fit(both, data, seed=1)
+    assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
+    assert post["nu"].mean == approx(z.mean(0), abs=0.1)
+    apart = sum(po.fit(each, data, seed=1).log_evidence for each in (unordered, one))
+    assert post.log_evidence == approx(apart, abs=0.1)
+
+
+def test_a_share_that_rounds_to_zero_is_put_in_order():
+    def sparse(m, y):
+        m.mu, m.w = po.Normal(0, 5).per(3), po.Dirichlet(np.full(3, 0.005))
+        m.observe(y, po.Mixture(m.w, po.Normal(m.mu, 1)))
+
+    w = po.fit(sparse, {"y": Y}, seed=2)["w"]
+    assert w.draws.min() == 0 and np.sort(w.mean) == approx([0, 0.3, 0.7], abs=0.02)
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_recentring_leaves_the_components_free_to_trade_places(labels):
+    def pooled(m, y):
+        m.tau, m.spread, m.w = po.HalfNormal(5), po.HalfNormal(0.3), po.Dirichlet([1, 1])
+        m.mu, m.u = po.Normal(0, m.tau).per(2), po.Normal(0, m.spread).per(10)
+        u = m.u[np.arange(len(y)) % 10]
+        if labels:
+            m.z = po.Categorical(m.w).per(len(y))
+        mixture = po.Mixture(m.w, po.Normal(m.mu + u[:, None], 1))
+        m.observe(y, po.Normal(m.mu[m.z] + u, 1) if labels else mixture)
+
+    post = po.fit(pooled, {"y": Y}, seed=1)
+    assert "Centred u" in post.explain()
+    assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)

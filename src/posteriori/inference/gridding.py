@@ -12,7 +12,7 @@ from posteriori.inference.perfect_fits import vanished_noise
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import space_of
-from posteriori.inference.switching import symmetry_of, with_components
+from posteriori.inference.switching import symmetries_of, with_components
 from posteriori.methods.grid import MOST_COORDINATES, Grid, grid
 from posteriori.methods.peaks import Density, Peak
 from posteriori.methods.threads import Workers
@@ -80,7 +80,7 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
     problems = vanished_noise(stated, values)
     final = bool(problems) or (trouble != "irregular" and (trouble != "unbounded" or improper))
     if len(found.peaks) > 1 and settings.method == "auto":  # chains keep to one order
-        final &= symmetry_of(with_components(space, stated), settings) is None
+        final &= not symmetries_of(with_components(space, stated), settings)
     too_many = found.peaks if trouble == "peaks" and not problems else ()
     if trouble and not problems:
         problems = (_problem(trouble, coordinate, found, coordinates),)

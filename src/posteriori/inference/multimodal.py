@@ -19,8 +19,10 @@ from posteriori.inference.spaces import Sampled, Space
 from posteriori.inference.switching import Labelling, order_among
 from posteriori.methods import modes as search
 from posteriori.methods.bridge import bridge
+from posteriori.methods.gathering import MOST_MEASURED
 from posteriori.methods.gaussians import gaussian_of
-from posteriori.methods.laplace import Mode
+from posteriori.methods.laplace import Mode, mode_near
+from posteriori.methods.rows import at_rows
 
 # Runs chains in a space from the given starts.
 Explore = Callable[[Space, Settings, np.ndarray], Solution]
@@ -47,9 +49,9 @@ def searched(solution: Solution, settings: Settings, explore: Explore | None = N
     if order is not None:
         if not explore and order.holds(found.points.reshape(-1, space.size)).mean() < _IN_ORDER:
             remedy = "Put one of them in order with po.Ordered, or leave method= out."
-            return _doubted(solution, f"{order.symmetry.sentence} {remedy}")
-        step = f"{order.symmetry.sentence} The draws keep to one order; po.Ordered would state it."
-        solution = replace(_after(solution, step), log_evidence=None, copies=order.symmetry.copies)
+            return _doubted(solution, f"{order.sentence} {remedy}")
+        step = f"{order.sentence} The draws keep to one order; po.Ordered would state it."
+        solution = replace(_after(solution, step), log_evidence=None, copies=order.copies)
     with space.exploring(), one_blas_thread(), np.errstate(all="ignore"):
         modes, starts = _modes(found, order, settings)
     if len(modes) < 2:
@@ -106,11 +108,14 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
     if found.apart:
         known, ends = [], np.vstack([ends, by_chain[:, -1], by_chain[:, 0]])
     else:
-        ends = search.beyond(target, ends, draws, scale, prior, rng)
+        if len(ends) and len(ends := ends[search.cut_off(target, ends, draws, scale)]):
+            ends = search.beyond(target, ends, draws, _widths(space, draws, scale), prior, rng)
+        if found.left and space.size <= MOST_MEASURED:  # a chain has stayed there, so no trial
+            left = order.of(np.array(found.left)) if order else np.array(found.left)
+            ends = np.vstack([ends, left[search.cut_off(target, left, draws, scale)]])
         if not len(ends):
             return [], count
-        height = space.heights(draws).mean() + space.size / 2
-        known = [Mode(gaussian_of(found.points.reshape(-1, space.size)), height, True)]
+        known = [_mode_of(found, draws)]
     modes = looked_at(ends, known)
     if len(modes) < 2:
         return [], count
@@ -119,6 +124,29 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
     starts = search.scattered(around, space.prior_points(_MORE_STARTS, rng), _MORE_STARTS, rng)
     ends = climbs(starts, found.work + 20 * _ALLOWANCE)
     return looked_at(ends, modes), count
+
+
+def _widths(space: Space, draws: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Each sd given the other coordinates, which is all that a short trial chain may measure."""
+    if not space.has_gradient:
+        return scale
+    slopes = np.empty(draws.shape)
+    at_rows(space.target, draws, slopes)
+    return np.fmin(scale, 1 / slopes.std(0).clip(max=1e100))
+
+
+def _mode_of(found: Sampled, draws: np.ndarray) -> Mode:
+    """The mode of the draws, no heavier than by Laplace's method, which judges its rivals.
+
+    In many coordinates, bends and long tails put that method far below the draws' own figure.
+    """
+    space = found.space
+    gaussian = gaussian_of(found.points.reshape(-1, space.size))
+    height = space.heights(draws).mean() + space.size / 2
+    if found.left and space.size <= MOST_MEASURED:
+        laplace = mode_near(space.target, draws[0], cautious=True).log_mass
+        height = np.fmin(height, laplace - gaussian.log_volume)
+    return Mode(gaussian, height, True)
 
 
 def _several_modes(space: Space, modes: list[Mode], obstacle: str) -> str:

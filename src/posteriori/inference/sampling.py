@@ -13,7 +13,7 @@ from posteriori.inference import checks
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
-from posteriori.inference.switching import Relabelled, symmetry_of
+from posteriori.inference.switching import Relabelled
 from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
 from posteriori.methods.laplace import mode_near
@@ -45,8 +45,7 @@ def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) 
     scouts = partial(_scouts, space, settings.generator("modes", 3))
     scouting = scouts if auto and given is None else None
     sampler = Nuts(space.target, starts, chain_generators(settings), auto, scouting)
-    symmetry = symmetry_of(space, settings) if auto else None
-    ordered = None if symmetry is None else Relabelled(sampler, symmetry, given)
+    ordered = Relabelled(sampler, space, settings, given) if auto and space.components else None
     solution = sample("nuts", ordered or sampler, space, settings)
     if has_compiled():  # the next model may need these, and one wait is better than three
         with space.exploring():

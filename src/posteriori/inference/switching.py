@@ -13,15 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.distributions import Beta, Dirichlet, Mixture, Uniform
+from posteriori.distributions.array_supports import Simplex
+from posteriori.graph import symbols_in
+from posteriori.graph.special import logsumexp
 from posteriori.inference.settings import Settings
 from posteriori.inference.spaces import Space
 from posteriori.methods.sampler import Report, Run, Sampler
 from posteriori.methods.threads import Workers
-from posteriori.model import Model
+from posteriori.model import Model, Unknown
 from posteriori.reductions.reduction import listed
 
 _MOST_COMPONENTS, _MOST_GUESSES = 100, 256
-_MATCHING_ROUNDS, _MATCHED_DRAWS = 4, 400
+_MATCHING_ROUNDS, _MATCHED_DRAWS, _TRIED_DRAWS = 4, 400, 8
 _SETTLED = 0.2  # how much more of the time than its even share a component keeps one place
 
 
@@ -63,16 +66,8 @@ class Symmetry:
     parts: tuple[_Part, ...]
 
     @property
-    def copies(self) -> int:
-        return math.factorial(self.count)
-
-    @property
-    def sentence(self) -> str:
-        names = listed(dict.fromkeys(repr(name) for part in self.parts for name in part.names))
-        return (
-            f"Label switching: the components of the mixture can trade places in {names} without "
-            "changing the density."
-        )
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.parts for name in part.names))
 
     def reordered(self, points: np.ndarray, orders: np.ndarray) -> np.ndarray:
         """Rows of points, each with its component `order[j]` in place j."""
@@ -105,7 +100,7 @@ class Symmetry:
 
 
 @dataclass(frozen=True, eq=False)
-class Labelling:
+class _Order:
     """One order of the components, given by the typical `centre` and `spread` of their traits."""
 
     symmetry: Symmetry
@@ -126,30 +121,62 @@ class Labelling:
         return orders
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        """Which rows are in this order already."""
         return np.diff(self.orders(self.symmetry.traits(points))).min(1) > 0
+
+    def of(self, points: np.ndarray) -> np.ndarray:
+        return self.symmetry.reordered(points, self.orders(self.symmetry.traits(points)))
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """An order of the components of each mixture."""
+
+    orders: tuple[_Order, ...]
+
+    @property
+    def copies(self) -> int:
+        return math.prod(math.factorial(each.symmetry.count) for each in self.orders)
+
+    @property
+    def sentence(self) -> str:
+        names = listed(repr(name) for each in self.orders for name in each.symmetry.names)
+        return (
+            f"Label switching: the components of the mixture can trade places in {names} without "
+            "changing the density."
+        )
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which rows are in this order already."""
+        return np.all([each.holds(points) for each in self.orders], axis=0)
 
     def of(self, points: np.ndarray) -> np.ndarray:
         """The points, with their components in this order."""
         rows = points.reshape(-1, points.shape[-1])
-        orders = self.orders(self.symmetry.traits(rows))
-        return self.symmetry.reordered(rows, orders).reshape(points.shape)
+        for each in self.orders:
+            rows = each.of(rows)
+        return rows.reshape(points.shape)
 
 
 def labelling_of(
-    symmetry: Symmetry, draws: np.ndarray, like: np.ndarray | None = None
+    space: Space, draws: np.ndarray, settings: Settings, like: np.ndarray | None
 ) -> Labelling | None:
     """The order of the points `like`, or else that in which the most telling trait rises.
 
-    `draws` are shaped (chain, draw, coordinate). None if each chain passes through all orders.
+    `draws` are shaped (chain, draw, coordinate). None if no components can trade places, or each
+    chain passes through all their orders.
     """
+    orders = (_order_of(each, draws, like) for each in symmetries_of(space, settings, draws))
+    return Labelling(found) if (found := tuple(filter(None, orders))) else None
+
+
+def _order_of(symmetry: Symmetry, draws: np.ndarray, like: np.ndarray | None) -> _Order | None:
     few = draws[:, :: max(1, draws[..., 0].size // _MATCHED_DRAWS)]
     traits = symmetry.traits(few.reshape(-1, few.shape[2]))
     matched = traits[:20]  # these are near each other in one chain
     for _ in range(_MATCHING_ROUNDS):
         low, centre, high = np.quantile(matched, [0.16, 0.5, 0.84], axis=0)
         spread = np.maximum((high - low) / 2, 1e-9 * np.abs(centre).max(0) + 1e-300)
-        orders = Labelling(symmetry, centre, spread).orders(traits)
+        orders = _Order(symmetry, centre, spread).orders(traits)
         matched = np.take_along_axis(traits, orders[..., None], 1)
     places = orders.reshape(*few.shape[:2], -1, 1) == np.arange(symmetry.count)
     if places.mean(1).max((1, 2)).mean() < 1 / symmetry.count + _SETTLED:
@@ -159,21 +186,23 @@ def labelling_of(
         order = np.argsort(centre[:, gaps.argmax()])
     else:
         typical = np.median(symmetry.traits(like), axis=0, keepdims=True)
-        order = np.argsort(Labelling(symmetry, centre, spread).orders(typical)[0])
-    return Labelling(symmetry, centre[order], spread[order])
+        order = np.argsort(_Order(symmetry, centre, spread).orders(typical)[0])
+    return _Order(symmetry, centre[order], spread[order])
 
 
 def order_among(space: Space, draws: np.ndarray, settings: Settings) -> Labelling | None:
     """The order that the first of the draws are in, if components can trade places."""
-    symmetry = symmetry_of(space, settings)
-    return None if symmetry is None else labelling_of(symmetry, draws, draws[0, :1])
+    return labelling_of(space, draws, settings, draws[0, :1])
 
 
 class Relabelled:
     """A sampler whose draws keep to one order of the components, unless they mix over all."""
 
-    def __init__(self, sampler: Sampler, symmetry: Symmetry, like: np.ndarray | None) -> None:
-        self.sampler, self.symmetry, self.like, self.size = sampler, symmetry, like, sampler.size
+    def __init__(
+        self, sampler: Sampler, space: Space, settings: Settings, like: np.ndarray | None
+    ) -> None:
+        self.sampler, self.space, self.settings, self.like = sampler, space, settings, like
+        self.size = sampler.size
         self.labelling: Labelling | None = None
         self.is_fresh = True
 
@@ -189,44 +218,81 @@ class Relabelled:
     def run(self, count: int, workers: Workers, report: Report) -> Run:
         run = self.sampler.run(count, workers, report)
         if self.is_fresh:
-            self.labelling = labelling_of(self.symmetry, run.draws, self.like)
+            self.labelling = labelling_of(self.space, run.draws, self.settings, self.like)
         self.is_fresh = False
         return run if self.labelling is None else run._replace(draws=self.labelling.of(run.draws))
 
 
-@np.errstate(all="ignore")
-def symmetry_of(space: Space, settings: Settings) -> Symmetry | None:
-    """The largest set of parts whose reordering leaves the density as it is, at random points."""
+def symmetries_of(
+    space: Space, settings: Settings, draws: np.ndarray | None = None
+) -> list[Symmetry]:
+    """For each mixture, the fewest parts whose reordering leaves the density as it is.
+
+    It is tried at random points, and at some `draws`: far from the data, a prior that tells the
+    components apart is lost in the rounding of the likelihood.
+    """
+    found: list[Symmetry] = []
     for count in space.components:
         choices = itertools.islice(itertools.product(*_choices(space, count)), _MOST_GUESSES)
         guesses = [Symmetry(space, count, tuple(filter(None, each))) for each in choices]
         guesses = [each for each in guesses if each.parts]
+        if not guesses:
+            continue
+        points = space.starts(settings)[[0, -1]]
+        if draws is not None:
+            rows = draws.reshape(-1, space.size)
+            points = np.vstack([points, rows[:: max(1, len(rows) // _TRIED_DRAWS)]])
         # A rotation and a swap make every order.
-        orders = np.roll(np.arange(count), 1), np.r_[1, 0, 2:count]
-        starts = space.starts(settings)
-        for start, order in zip(starts[[0, -1]], orders, strict=True):
-            if guesses:
-                (values,) = _values(space, start[None])
-                moved = values[np.array([each.sources(order, len(values)) for each in guesses])]
-                heights = space.heights(np.vstack([start, _points(space, moved)]))
-                same = np.isclose(heights[1:], heights[0], rtol=1e-11, atol=1e-9)
-                guesses = list(itertools.compress(guesses, same))
-        if guesses:
-            return max(guesses, key=lambda each: len({x for y in each.parts for x in y.names}))
-    return None
+        rng = np.random.default_rng(0)
+        orders = [np.roll(np.arange(count), 1), np.r_[1, 0, 2:count]] * 2
+        orders += [rng.permutation(count) for _ in points]
+        for point, order in zip(points, orders, strict=False):
+            guesses = guesses and _unrefuted(guesses, point, order)
+        taken = {name for each in found for name in each.names}
+        for each in sorted(guesses, key=lambda each: len(each.names)):
+            if taken.isdisjoint(each.names):
+                taken |= set(each.names)
+                found += [each] * _is_of_a_mixture(each)
+    return found
+
+
+@np.errstate(all="ignore")
+def _unrefuted(guesses: list[Symmetry], point: np.ndarray, order: np.ndarray) -> list[Symmetry]:
+    space = guesses[0].space
+    (values,) = _values(space, point[None])
+    moved = values[np.array([each.sources(order, len(values)) for each in guesses])]
+    heights = space.heights(np.vstack([point, _points(space, moved)]))
+    same = np.isclose(heights[1:], heights[0], rtol=1e-11, atol=1e-6)
+    return list(itertools.compress(guesses, same))
+
+
+def _is_of_a_mixture(symmetry: Symmetry) -> bool:
+    """Shares alone are no components, and shares are weights only of what moves with them."""
+    model, names = symmetry.space.model, set(symmetry.names)
+    shares = {
+        each.name
+        for each in model.unknowns
+        if isinstance(each.prior, Dirichlet) and each.symbol.shape[-1] == symmetry.count
+    }
+    mixtures = (x.distribution for x in model.observations if isinstance(x.distribution, Mixture))
+    mixed = symbols_in(leaf for each in mixtures for leaf in each.leaves())
+    is_mixed = any(each.symbol in mixed for each in model.unknowns if each.name in names)
+    return bool(names - shares) and (is_mixed or bool(names & shares) or not (shares or mixed))
 
 
 def _choices(space: Space, count: int) -> Iterator[list[_Part | None]]:
     """For each unknown, or set of like numbers, the ways in which it might follow the order."""
-    start, total = 0, sum(each.symbol.size for each in space.model.unknowns)
+    shapes = [_shape(space, each) for each in space.model.unknowns]
+    start, total = 0, sum(map(math.prod, shapes))
     alike: dict[str, list[tuple[str, np.ndarray]]] = {}
-    for each in space.model.unknowns:
-        places = start + np.arange(each.symbol.size).reshape(each.symbol.shape)
+    for each, shape in zip(space.model.unknowns, shapes, strict=True):
+        places = start + np.arange(math.prod(shape)).reshape(shape)
         start += places.size
         axes = [axis for axis, length in enumerate(places.shape) if length == count]
         subsets = [x for n in range(len(axes), 0, -1) for x in itertools.combinations(axes, n)]
         parts = [_Part((each.name,), places, x) for x in subsets]
-        if count == 2 and not places.ndim and isinstance(each.prior, Beta | Uniform):  # as 1 - w
+        # The coordinate of 1 - w is minus that of w.
+        if count == 2 and not places.ndim and isinstance(each.prior, Beta | Uniform):
             parts.append(_Part((each.name,), np.array([places, total + places]), (0,)))
         if parts:
             yield [*parts, None]
@@ -237,15 +303,39 @@ def _choices(space: Space, count: int) -> Iterator[list[_Part | None]]:
             yield [None, _Part(names, np.stack(tables), (0,))]
 
 
-@np.errstate(all="ignore")
+def _shape(space: Space, unknown: Unknown) -> tuple[int, ...]:
+    """That of its values."""
+    is_shares = isinstance(unknown.prior.support, Simplex)
+    return unknown.symbol.shape if is_shares else space.coordinates.places[unknown.symbol].shape
+
+
+def _from_log_shares(unknown: Unknown) -> np.ndarray:
+    """The matrix that takes them to coordinates. Its columns are orthonormal."""
+    return Simplex().unconstrain(np.exp(np.eye(unknown.symbol.shape[-1])))
+
+
 def _values(space: Space, points: np.ndarray) -> np.ndarray:
-    """All values of the unknowns in a row, and then one minus each."""
-    values = np.hstack([x.reshape(len(points), -1) for x in space.draws(points).values()])
-    return np.hstack([values, 1 - values])
+    """The coordinates in a row, with logs of shares for theirs, and then minus each.
+
+    The unknowns themselves would not lead back: a share may round to 0 or 1.
+    """
+    tables = []
+    for each in space.model.unknowns:
+        x = points[:, space.coordinates.places[each.symbol]]
+        if isinstance(each.prior.support, Simplex):
+            x = x @ _from_log_shares(each).T
+            x = x - logsumexp(x, -1, keepdims=True)
+        tables.append(x.reshape(len(points), -1))
+    return np.hstack([*tables, *(-x for x in tables)])
 
 
 def _points(space: Space, values: np.ndarray) -> np.ndarray:
-    symbols = {each.name: each.symbol for each in space.model.unknowns}
-    tables = np.split(values, np.cumsum([each.size for each in symbols.values()]), axis=1)[:-1]
-    draws = {k: x.reshape(-1, *symbols[k].shape) for k, x in zip(symbols, tables, strict=True)}
-    return space.points(draws, len(values))
+    points, start = np.empty((len(values), space.size)), 0
+    for each in space.model.unknowns:
+        shape = _shape(space, each)
+        x = values[:, start : (start := start + math.prod(shape))].reshape(len(values), *shape)
+        is_shares = isinstance(each.prior.support, Simplex)
+        points[:, space.coordinates.places[each.symbol]] = (
+            x @ _from_log_shares(each) if is_shares else x
+        )
+    return points

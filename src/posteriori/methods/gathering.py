@@ -21,6 +21,7 @@ _NEGLIGIBLE = 30.0  # nats of mass below another chain's region
 _FAR_APART = 3.0  # times the sum of two chains' sds
 _SCOUTS, _MOST_SCOUTED = 32, 6  # in one round; chains that have left before it
 _HIGHER = 10.0  # nats
+MOST_MEASURED = 500  # coordinates, up to which the search measures every place that was left
 
 
 def gather(chains: Chains, runs: list[Run], scouts: Scouts | None) -> None:
@@ -39,7 +40,7 @@ def gather(chains: Chains, runs: list[Run], scouts: Scouts | None) -> None:
     draws, means, sds = last.draws[best], last.draws.mean(1), last.draws.std(1)
     astray = (mass < mass[best] - margin) & (density < density[best] - margin)
     apart = (np.abs(means - means[best]) > _FAR_APART * (sds + sds[best])).any(1)
-    if scouts is not None and apart.any():
+    if scouts is not None and apart.any() and chains.target.size <= MOST_MEASURED:
         astray |= apart & cut_off(chains.target, last.draws[:, -1], draws, scales[best])
     if not astray.any():
         return

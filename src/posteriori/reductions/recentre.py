@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.distributions import Flat
+from posteriori.distributions import Dirichlet, Flat, Mixture
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.graph.labels import with_labels
 from posteriori.model import Model, Unknown
@@ -37,9 +37,10 @@ _PILOT_ROUNDS = 4
 
 def recentre(model: Model) -> Reduction | None:
     """The model in standardised effects, if the spread of any prior is unknown."""
-    if scaled := scaled_effects(model := replace(model, recorded={})):
+    components = _components(model := replace(model, recorded={}))
+    if scaled := [x for x in scaled_effects(model) if x.standard.symbol not in components]:
         model = centred(model, scaled)
-    effects, scales = _effects_and_scales(model)
+    effects, scales = _effects_and_scales(model, components)
     if all(each.is_fixed for each in effects):
         return None
     values = in_deviations(effects)
@@ -74,16 +75,30 @@ def recentre(model: Model) -> Reduction | None:
     )
 
 
-def _effects_and_scales(model: Model) -> tuple[list[Effect], list[Unknown]]:
+def _components(model: Model) -> set[Node]:
+    """Unknowns with a value per component of a mixture. A map would keep them to one order."""
+    mixtures = [
+        (each.distribution.weights.shape[-1], symbols_in(each.distribution.leaves()))
+        for each in model.observations
+        if isinstance(each.distribution, Mixture)
+    ]
+    # Where labels were summed out, or by hand
+    shares = [each.symbol for each in model.unknowns if isinstance(each.prior, Dirichlet)]
+    for used in (symbols_in([each]) for each in model.factors if shares):
+        mixtures += [(each.shape[-1], used) for each in shares if each in used]
+    return {each for count, used in mixtures for each in used if count in each.shape}
+
+
+def _effects_and_scales(model: Model, components: set[Node]) -> tuple[list[Effect], list[Unknown]]:
     """The effects to standardise, and the unknowns on which their spread depends."""
     candidates = [each for each in map(effect_of, model.unknowns) if each is not None]
-    needed = symbols_in(each.root for each in candidates)
+    needed = symbols_in(each.root for each in candidates if each.unknown.symbol not in components)
     for unknown in reversed(model.unknowns):
         if unknown.symbol in needed:
             needed |= symbols_in(unknown.prior.leaves())
     # What shapes a standard distribution, as a Student's df does, stays as it is too.
     shapes = (x for each in candidates if each.standard is not None for x in each.standard.leaves())
-    kept, effects, fixed = needed | symbols_in(shapes), [], 0
+    kept, effects, fixed = needed | components | symbols_in(shapes), [], 0
     for each in (each for each in candidates if each.unknown.symbol not in kept):
         if not each.is_fixed or fixed + each.size <= _MOST_SHARED // 2:
             effects.append(each)
