@@ -56,8 +56,9 @@ def collapse_latents(model: Model) -> Reduction | None:
         elsewhere += each.distribution.leaves()[each in gaussian :]
     blocked = symbols_in(elsewhere)
     while True:
-        effects, count = _largest_factor(model, candidates, blocked)
-        if not effects or not _is_worthwhile(model, effects, count):
+        ways = (_largest_factor(model, candidates, blocked, few) for few in (MOST_PER_GROUP, 1))
+        effects, count = next((x for x in ways if x[0] and _is_worthwhile(model, *x)), ([], 0))
+        if not effects:
             return None
         values, deviations = in_deviations(effects), [each.deviation for each in effects]
         means = substitute([as_node(x.distribution.leaves()[0]) for x in gaussian], values)
@@ -102,11 +103,11 @@ def collapse_latents(model: Model) -> Reduction | None:
 
 
 def _largest_factor(
-    model: Model, candidates: list[Effect], blocked: set[Node]
+    model: Model, candidates: list[Effect], blocked: set[Node], few: int
 ) -> tuple[list[Effect], int]:
-    """Effects with as many groups as the largest, and that number; small ones are one group."""
+    """Effects with as many groups as the largest, and that number; a `few` are one group."""
     free = sorted(unblocked(model, candidates, blocked), key=lambda each: -each.size)
-    count = len(free[0].deviation) if free and free[0].size > MOST_PER_GROUP else 1
+    count = len(free[0].deviation) if free and free[0].size > few else 1
     chosen: list[Effect] = []
     for each in free:
         fits = each.size + sum(x.size for x in chosen) <= MOST_PER_GROUP * count

@@ -14,6 +14,7 @@ from posteriori.model import Model, Unknown, coordinates_of
 from posteriori.reductions.effects import Effect
 
 _MOST_SCALES_SEARCHED, _CALLS = 20, 1000
+_MANY, _NARROW = 20, 0.35  # effects; their posterior sd against that of their prior
 _SEARCH_STEPS = np.array([0, -0.4, 0.4, -1, 1, -2, 2, -4, 4])
 
 
@@ -35,6 +36,7 @@ class Pilot:
         self.effects, self.scales = effects, scales
         self.point = np.zeros(self.kernel.size)
         self.noise = np.zeros((1, self.kernel.size))
+        self.widths = np.full(self.kernel.size, np.inf)  # of the posterior, roughly
         self.held = np.concatenate(
             [self.coordinates.places[each.symbol].ravel() for each in scales]
         )
@@ -65,6 +67,7 @@ class Pilot:
         noise = np.zeros((len(signs) - 1, x.size))
         for each, values in zip(self.effects, found, strict=True):
             noise[:, self.places(each)] = values[1:] - values[0]
+        self.widths = np.abs(noise[0])
         # Far from the data's reach the quadratic is too flat, and its noise too wide.
         plain = self.kernel(self.point, self.workspace)[0]
         for _ in range(8):
@@ -74,13 +77,27 @@ class Pilot:
             noise = noise / 3
         self.noise = np.zeros((1, x.size))
 
-    def fit_effects(self) -> None:
-        """Move to the mode given the scales, taking every effect's prior as Gaussian."""
+    def _roots(self) -> dict[Effect, np.ndarray]:
         proper = [each for each in self.effects if each.root is not None]
         nodes = substitute([as_node(each.root) for each in proper], self.coordinates.values)
-        roots = evaluate(nodes, {self.coordinates.x: self.point})
+        return dict(zip(proper, evaluate(nodes, {self.coordinates.x: self.point}), strict=True))
+
+    @np.errstate(all="ignore")
+    def has_no_funnel(self) -> bool:
+        """Whether each unknown scale has many effects, which the data hold far within it."""
+        return len(self.held) <= _MOST_SCALES_SEARCHED and all(
+            root.size == 1
+            and each.size >= _MANY
+            and np.mean(np.square(self.widths[self.places(each)] / root)) < _NARROW**2
+            and np.mean(np.square(self.point[self.places(each)] / root)) > 0.5
+            for each, root in self._roots().items()
+            if not each.is_fixed
+        )
+
+    def fit_effects(self) -> None:
+        """Move to the mode given the scales, taking every effect's prior as Gaussian."""
         precisions, matrices = np.zeros(self.kernel.size), []
-        for each, root in zip(proper, roots, strict=True):
+        for each, root in self._roots().items():
             if each.correlated:
                 inverse = np.linalg.pinv(np.nan_to_num(root))
                 matrices.append((self.places(each), inverse.T @ inverse))

@@ -32,11 +32,11 @@ from posteriori.reductions.squares import squares_of_curvature
 _FEW_GROUPS = 18
 _MOST_SHARED, _MOST_CORRELATED = 64, 300
 _JOINT_COST, _STEP_COST = 2.5, 5000  # instructions: per n³, and of a step beside its gradient
-_PILOT_ROUNDS = 4
+_PILOT_ROUNDS, _SMALL = 4, 12_000
 
 
 def recentre(model: Model) -> Reduction | None:
-    """The model in standardised effects, if the spread of any prior is unknown."""
+    """The model in standardised effects, if an unknown spread of a prior may make a funnel."""
     components = _components(model := replace(model, recorded={}))
     if scaled := [x for x in scaled_effects(model) if x.standard.symbol not in components]:
         model = centred(model, scaled)
@@ -54,6 +54,9 @@ def recentre(model: Model) -> Reduction | None:
         standard, terms = _fitted_map(pilot, normals)
     except (Unsuitable, np.linalg.LinAlgError):
         standard, terms = _map([], normals)
+    # In so small a model the metric undoes the correlations for less than the map would cost.
+    if not scaled and pilot.kernel.cost < _SMALL and pilot.has_no_funnel():
+        return None
     deviations = {each.deviation: each.from_standard(v) for each, v in standard.items()}
     terms += [
         np.sum(e.standard.log_density(v)) for e, v in standard.items() if e.standard is not None
