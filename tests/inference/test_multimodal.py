@@ -151,3 +151,19 @@ def test_gathered_chains_lose_no_mode_whose_mass_is_hard_to_judge(shape, size):
             assert size > 100 and "separate modes" in str(error)
         else:
             assert (post["x"].draws @ centre > 0).mean() == approx(0.3, abs=0.06)
+
+
+def test_a_factor_s_sign_is_not_settled_by_the_warm_up():
+    """With a score for each row, Laplace's method puts the two signs many nats apart."""
+
+    def factor(m, y):
+        m.loading, m.score = po.Normal(0, 2).per(8), po.Normal(0, 1).per(len(y))
+        m.observe(y, po.Bernoulli(po.expit(m.score[:, None] * m.loading)))
+
+    rng = np.random.default_rng(7)
+    y = rng.uniform(1.2, 3, 8) * rng.normal(size=(120, 1)) + rng.logistic(size=(120, 8)) > 0
+    try:
+        post = po.fit(factor, {"y": y}, seed=7)
+    except po.UnreliableError as error:
+        post = error.posterior
+    assert (post["loading"].draws[..., 0] > 0).mean() == approx(0.5, abs=0.1)

@@ -31,6 +31,7 @@ _STARTS, _MORE_STARTS, _LANDMARKS = 48, 192, 200
 # The search may take this share of the sampler's instructions, and this many besides.
 _SHARE, _ALLOWANCE = 0.035, 1_500_000
 _FEWEST_BY_DIFFERENCES = 20
+_WELL_JUDGED = 50  # coordinates; each further one adds doubt to the mass by Laplace's method
 _CLAIM_DEGREES = 20
 _LONGEST = 24  # times the requested draws
 _MOST_SPLITS, _OVERLAP = 4, 0.001
@@ -143,9 +144,10 @@ def _mode_of(found: Sampled, draws: np.ndarray) -> Mode:
     space = found.space
     gaussian = gaussian_of(found.points.reshape(-1, space.size))
     height = space.heights(draws).mean() + space.size / 2
-    if found.left and space.size <= MOST_MEASURED:
+    if space.size <= MOST_MEASURED:
         laplace = mode_near(space.target, draws[0], cautious=True).log_mass
-        height = np.fmin(height, laplace - gaussian.log_volume)
+        doubt = max(0, space.size - _WELL_JUDGED) / 3
+        height = np.fmin(height, laplace - doubt - gaussian.log_volume)
     return Mode(gaussian, height, True)
 
 

@@ -13,7 +13,7 @@ from posteriori.inference import checks
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
-from posteriori.inference.switching import Relabelled
+from posteriori.inference.switching import Relabelled, symmetries_of
 from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
 from posteriori.methods.laplace import mode_near
@@ -28,7 +28,7 @@ from posteriori.model import Model
 from posteriori.progress import progress_bar
 from posteriori.reductions.crossed import gibbs_plan
 
-_MOST_FOR_METROPOLIS = 500  # coordinates
+_FEW, _MOST_FOR_METROPOLIS = 30, 500  # coordinates
 _APART = 1.02  # R-hat
 _WARY = 3  # times the effective draws of a pass
 _LONGEST = 8  # times the requested draws
@@ -43,7 +43,9 @@ def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) 
     given, auto = starts, settings.method == "auto"
     starts = space.starts(settings) if given is None else given
     scouts = partial(_scouts, space, settings.generator("modes", 3))
-    scouting = scouts if auto and given is None else None
+    # In many coordinates, only chains that stay in a mode are sure to show that it matters.
+    gathers = auto and given is None and (space.size <= _FEW or symmetries_of(space, settings))
+    scouting = scouts if gathers else None
     sampler = Nuts(space.target, starts, chain_generators(settings), auto, scouting)
     ordered = Relabelled(sampler, space, settings, given) if auto and space.components else None
     solution = sample("nuts", ordered or sampler, space, settings)
