@@ -210,3 +210,9 @@ def test_recentring_leaves_the_components_free_to_trade_places(labels):
     post = po.fit(pooled, {"y": Y}, seed=1)
     assert "Centred u" in post.explain()
     assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
+
+
+def test_calibration_ranks_only_what_is_the_same_in_every_order():
+    found = po.sbc(means_only, {"y": Y[:20]}, simulations=40, seed=1)
+    assert not found.problems and found.ranks.shape[1] == 1
+    assert "po.Ordered" in str(found)

@@ -11,7 +11,8 @@ import numpy as np
 from posteriori.errors import ModelError
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, space_of
-from posteriori.inference.switching import order_among, with_components
+from posteriori.inference.switching import order_among
+from posteriori.inference.symmetries import with_components
 from posteriori.model import Model
 from posteriori.reductions.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import listed

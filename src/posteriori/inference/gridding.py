@@ -12,7 +12,7 @@ from posteriori.inference.perfect_fits import vanished_noise
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import space_of
-from posteriori.inference.switching import symmetries_of, with_components
+from posteriori.inference.symmetries import symmetries_of, with_components
 from posteriori.methods.grid import MOST_COORDINATES, Grid, grid
 from posteriori.methods.peaks import Density, Peak
 from posteriori.methods.threads import Workers

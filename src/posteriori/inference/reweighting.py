@@ -14,7 +14,7 @@ from posteriori.inference.multimodal import searched
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.inference.spaces import Sampled, Space, space_of
-from posteriori.inference.switching import mixture_sizes
+from posteriori.inference.symmetries import mixture_sizes
 from posteriori.methods.importance import Weights, resample, smoothed
 from posteriori.methods.rows import zero_where_undefined
 from posteriori.methods.smc import Particles

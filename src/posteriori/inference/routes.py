@@ -14,7 +14,7 @@ from posteriori.inference.gridding import by_grid, coordinate_count
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.inference.spaces import Sampled, Space, is_black_box, space_of
-from posteriori.inference.switching import with_components
+from posteriori.inference.symmetries import with_components
 from posteriori.methods.grid import MOST_COORDINATES
 from posteriori.methods.peaks import Peak
 from posteriori.methods.threads import Workers

@@ -13,7 +13,8 @@ from posteriori.inference import checks
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.inference.spaces import Sampled, Space
-from posteriori.inference.switching import Relabelled, symmetries_of
+from posteriori.inference.switching import Relabelled
+from posteriori.inference.symmetries import symmetries_of
 from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
 from posteriori.methods.laplace import mode_near

@@ -114,7 +114,10 @@ def _simulated_fit(stated: Model, settings: Settings, turn: tuple[int, Any]) -> 
     if solution.problems and settings.method == "auto":
         return solution.problems[0]
     fitted = thinned(by_symbol(made, solution.draws()), _RANKED_DRAWS)
-    return solution.method, _ranks(made, truth, fitted, rng)
+    ranks = _ranks(made, truth, fitted, rng)
+    if solution.copies > 1:  # the draws keep to one order of the components, and the truth to none
+        ranks[:-1] = np.nan
+    return solution.method, ranks
 
 
 def _rebuilt_fit(recipe: Any, table: Table, settings: Settings, turn: tuple[int, Any]) -> Any:
@@ -166,6 +169,8 @@ def _judged(
         every = scalar_names(name, node.shape, node.labels)
         names += [every[k] for k in _elements(node.size)]
     names.append("log likelihood")
+    if unordered := np.isnan(ranks).any():
+        names, ranks = names[-1:], ranks[:, -1:]
     polynomials = np.polynomial.legendre.legvander(2 * ranks - 1, 4)[..., 1:]
     components = polynomials.sum(0) * np.sqrt(np.array([3, 5, 7, 9]) / len(ranks))
     half = np.sum(components**2, axis=1) / 2
@@ -179,6 +184,11 @@ def _judged(
             "out, or check any distribution of your own."
         )
     notes = [] if problems else ["No sign of a wrong posterior; more simulations see finer errors."]
+    if unordered:
+        notes.append(
+            "Only the log likelihood was ranked, since the components of the mixture can trade "
+            "places. Put them in order with po.Ordered to rank the unknowns too."
+        )
     if failures:
         total = len(ranks) + len(failures)
         text = f"{len(failures)} of {total} fits failed and were left out; the first: {failures[0]}"
