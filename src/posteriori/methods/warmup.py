@@ -45,7 +45,7 @@ _MOST_MEASURED, _BETTER = 1000, 0.7  # coordinates; the share of the misfit that
 _DEAR = 100_000  # instructions per gradient
 _CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 _FLIGHT_SHARE = 0.55  # the mean length of a flight, against that of a trajectory
-_SAFE_STEP, _LONG_STEPS = 0.9, (1.5, 1.1)  # of a flight, against that of a trajectory
+_SAFE_STEP, _LONG_STEP = 0.9, 1.5  # of a flight, against that of a trajectory
 # Times, in which the Gaussian's period is 2π. The first has a margin for directions that are wider.
 _QUARTER_TURN, _LONGEST_NEAR_GAUSSIAN = 1.9, 7.5
 _TRIAL_DRAWS, _NEARLY_ALL = 20, 0.85
@@ -198,18 +198,12 @@ def _try_flights(chains: Chains, workers: Workers, last: Run) -> list[Run]:
     step = chains.tuning[0, STEP]
     if step * np.mean(2 ** last.statistics["depth"]) > _LONGEST_NEAR_GAUSSIAN:
         return []
-    trials, flown = [], np.arange(_TRIAL_DRAWS) % DRAWS_PER_TRAJECTORY_IN_FLIGHT > 0
-    for longer in _LONG_STEPS:
-        chains.tuning[:, [FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME]] = (
-            1,
-            longer * step,
-            _QUARTER_TURN,
-        )
-        trials.append(chains.run(_TRIAL_DRAWS, workers, lambda _: None))
-        if trials[-1].statistics["acceptance"][:, flown].mean() > _NEARLY_ALL:
-            return trials
-    chains.tuning[:, FLIGHTS_ALONE] = 0
-    return trials
+    longer = _LONG_STEP * step
+    chains.tuning[:, [FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME]] = 1, longer, _QUARTER_TURN
+    trial = chains.run(_TRIAL_DRAWS, workers, lambda _: None)
+    flown = np.arange(_TRIAL_DRAWS) % DRAWS_PER_TRAJECTORY_IN_FLIGHT > 0
+    chains.tuning[:, FLIGHTS_ALONE] = trial.statistics["acceptance"][:, flown].mean() > _NEARLY_ALL
+    return [trial]
 
 
 def share_metric(chains: Chains, runs: list[Run]) -> None:
