@@ -7,6 +7,8 @@ from pytest import approx
 import posteriori as po
 from benchmarks.methods.hard import fit, is_wrong
 from benchmarks.methods.targets import TARGETS, two_modes
+from benchmarks.posteriors import ours
+from benchmarks.posteriors.reference import load_data
 from posteriori.data import read_table
 from posteriori.inference.fitting import recipe_for
 from posteriori.inference.multimodal import searched
@@ -167,3 +169,8 @@ def test_a_factor_s_sign_is_not_settled_by_the_warm_up():
     except po.UnreliableError as error:
         post = error.posterior
     assert (post["loading"].draws[..., 0] > 0).mean() == approx(0.5, abs=0.1)
+
+
+def test_a_climb_that_stalls_in_a_funnel_is_no_mode(reference):
+    data = load_data(reference, "irt_2pl")
+    assert "found no other mode" in po.fit(ours.irt_2pl, data, seed=4).explain()

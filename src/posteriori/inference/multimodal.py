@@ -23,6 +23,8 @@ from posteriori.methods.gathering import MOST_MEASURED
 from posteriori.methods.gaussians import gaussian_of
 from posteriori.methods.laplace import Mode, mode_near
 from posteriori.methods.rows import at_rows
+from posteriori.methods.threads import Workers
+from posteriori.methods.warmup import Nuts, warm_up
 
 # Runs chains in a space from the given starts.
 Explore = Callable[[Space, Settings, np.ndarray], Solution]
@@ -102,7 +104,10 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
         if order and (new := [each.gaussian.mean for each in modes[len(earlier) :]]):
             # On its way to the summit, a climb may have changed the order again.
             modes = search.distinct_modes(target, order.of(np.array(new)), scale, earlier, draws)
-        return search.weighty(modes, known)
+        modes = search.weighty(modes, known)
+        if known and space.size > _WELL_JUDGED:  # a climb may stall in a funnel, and seem heavy
+            modes = [x for x in modes if x.settled or _holds_chains(space, x, draws, scale, rng)]
+        return modes
 
     ends = climbs(starts, _SHARE * found.work + _ALLOWANCE, fewest)
     count = len(ends)
@@ -125,6 +130,16 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
     starts = search.scattered(around, space.prior_points(_MORE_STARTS, rng), _MORE_STARTS, rng)
     ends = climbs(starts, found.work + 20 * _ALLOWANCE)
     return looked_at(ends, modes), count
+
+
+def _holds_chains(
+    space: Space, mode: Mode, draws: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Whether one of two chains that start at the mode is still away from the draws after a run."""
+    chains = Nuts(space.target, np.tile(mode.gaussian.mean, (2, 1)), rng.spawn(2), False)
+    with Workers(1) as workers:
+        warm_up(chains, workers, lambda _: space.reraise())
+    return bool(search.cut_off(space.target, chains.positions, draws, scale).any())
 
 
 def _widths(space: Space, draws: np.ndarray, scale: np.ndarray) -> np.ndarray:
