@@ -150,5 +150,5 @@ def _read_text(cursor: Any, cells: str, head: list[str], habits: Habits, texts: 
     if any(map(re.compile(_TIME).fullmatch, head)):
         test = f"regexp_full_match(cell, '{_TIME}') AND TRY_CAST(cell AS TIMESTAMP) NOT NULL"
         if found := cast_if_all(test, "TIMESTAMP"):
-            return Reading(in_days_if_exact(np.ma.filled(found[0], np.datetime64("NaT"))))
+            return Reading(in_days_if_exact(np.ma.filled(found[0], np.datetime64("NaT", "us"))))
     return read_cells(distinct_cells(cursor, f"FROM {cells}"), habits)

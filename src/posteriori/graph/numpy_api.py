@@ -127,7 +127,8 @@ def _pairwise(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     a = as_node(a)
-    squares = np.sum((a - np.mean(a, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
+    away: Any = a - np.mean(a, axis, keepdims=True)
+    squares = (away**2).sum(axis, keepdims=keepdims)
     return squares / (a.size // squares.size - ddof)
 
 

@@ -133,7 +133,9 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     elif (x := table.column(predictor)).dtype.kind == "M" or is_time:
         x = x if x.dtype.kind == "M" else table.numbers(predictor)
         dates = np.unique(x)  # a series may have no value between its times
-        grid = dates[np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))]
+        grid: np.ndarray = dates[
+            np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))
+        ]
         varied = read_table({predictor: np.repeat(grid, size)})
     else:
         x = table.numbers(predictor)

@@ -143,7 +143,8 @@ def _dates(low: float, high: float, most: int) -> list[tuple[float, str]]:
         first, last = ends.astype(f"datetime64[{unit}]")
         if (count := int((last - first).astype(int))) >= 3:
             break
-    times = np.arange(first + 1, last + 1, max(-(-count // (most if unit in "YMD" else 3)), 1))
+    steps = np.arange(1, count + 1, max(-(-count // (most if unit in "YMD" else 3)), 1))
+    times = first + steps.astype(f"timedelta64[{unit}]")
     return list(zip(days(times), (str(each).replace("T", " ") for each in times), strict=True))
 
 

@@ -100,7 +100,7 @@ class NestedSystem(GaussianSystem):
         pairs, pair = np.unique(self.kind * levels + parents, return_inverse=True)
         kinds, places = pairs // levels, positions_of((levels, width))[pairs % levels]
         weights = [
-            take(broadcast_to(as_node(x), (self.kind.max() + 1,)), kinds) for x in self.weights
+            take(broadcast_to(as_node(x), (int(self.kind.max()) + 1,)), kinds) for x in self.weights
         ]
         found = []
         for s in range(r):

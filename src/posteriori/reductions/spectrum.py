@@ -133,7 +133,7 @@ def condensed(
     nodes, counts, moments = [], [], []
     for inside in np.split(np.arange(len(points)), np.flatnonzero(np.diff(panels)) + 1):
         own, part = points[inside], rows[inside]
-        shares = np.eye(min(len(own), _POINTS))
+        shares: np.ndarray = np.eye(min(len(own), _POINTS))
         if len(own) > _POINTS:
             middle, half = (own.max() + own.min()) / 2, np.ptp(own) / 2
             shares = (chebyshev.chebvander((own - middle) / half, _POINTS - 1) @ inverse).T

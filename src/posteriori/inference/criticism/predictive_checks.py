@@ -76,7 +76,7 @@ def check(
             rows.append([data.mean(), *spread, min(above, below, 0.5)])
             names.append(name if len(observations) == 1 else f"{name} of {seen.name}")
             if min(above, below) < _RARE:
-                problems.append(_problem(seen.name, name, rows[-1], above < below, prior))
+                problems.append(_problem(seen.name, name, rows[-1], bool(above < below), prior))
         if censoring(seen).any():
             notes.append(f"Censored values of {seen.name!r} were drawn from beyond their limits.")
     if not problems:
