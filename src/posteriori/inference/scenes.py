@@ -127,15 +127,13 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
     levels: Any = ()
     if _is_factor(post, table, predictor):
         levels, x = encode(table.labels(predictor))
-        grid = np.arange(len(levels))
+        grid: np.ndarray = np.arange(len(levels))
         firsts = np.unique(x, return_index=True)[1]
         varied = table.select([predictor]).take(np.repeat(firsts, size))
     elif (x := table.column(predictor)).dtype.kind == "M" or is_time:
         x = x if x.dtype.kind == "M" else table.numbers(predictor)
         dates = np.unique(x)  # a series may have no value between its times
-        grid: np.ndarray = dates[
-            np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))
-        ]
+        grid = dates[np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))]
         varied = read_table({predictor: np.repeat(grid, size)})
     else:
         x = table.numbers(predictor)
