@@ -15,7 +15,7 @@ class AssignedMethods(griffe.Extension):
     """Documents `predict = prediction.predict` in a class as the method that it is."""
 
     def on_package(self, *, pkg, **_):
-        owner = pkg["inference.posterior.Posterior"]
+        owner = pkg["posterior.posterior.Posterior"]
         for name, member in list(owner.attributes.items()):
             value = member.value
             is_property = isinstance(value, griffe.ExprCall) and str(value.function) == "property"

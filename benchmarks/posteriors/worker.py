@@ -23,9 +23,9 @@ def warmed_posteriori():
     # The library imports these when a model first needs them, and imports are not timed.
     for name in ("special.cython_special", "linalg.cython_blas", "linalg.cython_lapack"):
         importlib.import_module(f"scipy.{name}")
-    for part in ("inference", "methods", "reductions"):
+    for part in ("posterior", "inference", "methods", "reductions"):
         package = importlib.import_module(f"posteriori.{part}")
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
 
     def warm_up(m, y):

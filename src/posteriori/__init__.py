@@ -13,22 +13,26 @@ if TYPE_CHECKING:
     from posteriori.conjugate import Hypotheses
     from posteriori.distributions.markov import MarkovChain
     from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
-    from posteriori.inference import Marginal, Posterior, fit
     from posteriori.inference.black_box import LogDensity
-    from posteriori.inference.criticism import compare, sbc
-    from posteriori.inference.priors import prior
-    from posteriori.inference.saving import load
+    from posteriori.posterior.criticism import compare, sbc
+    from posteriori.posterior.files.saving import load
+    from posteriori.posterior.fitting import fit
+    from posteriori.posterior.marginals.marginal import Marginal
+    from posteriori.posterior.posterior import Posterior
+    from posteriori.posterior.priors import prior
 
 __version__ = "0.1.0"
 
 # Imported on first use, to keep `import posteriori` quick.
 _HOMES = {
     "Hypotheses": "conjugate",
-    **dict.fromkeys(("Marginal", "Posterior", "fit"), "inference"),
-    **dict.fromkeys(("compare", "sbc"), "inference.criticism"),
+    "Marginal": "posterior.marginals.marginal",
+    "Posterior": "posterior.posterior",
+    "fit": "posterior.fitting",
+    **dict.fromkeys(("compare", "sbc"), "posterior.criticism"),
     "LogDensity": "inference.black_box",
-    "load": "inference.saving",
-    "prior": "inference.priors",
+    "load": "posterior.files.saving",
+    "prior": "posterior.priors",
     "MarkovChain": "distributions.markov",
     **dict.fromkeys(("AR", "LocalTrend", "RandomWalk", "Seasonal"), "distributions.series"),
 }

@@ -9,9 +9,9 @@ from sklearn.gaussian_process import kernels as theirs
 
 import posteriori as po
 from posteriori.estimators import GaussianProcessRegressor as Process
-from posteriori.estimators import inducing
-from posteriori.estimators.exact import Exact
-from posteriori.estimators.kalman import Kalman
+from posteriori.estimators.gaussian_process import inducing
+from posteriori.estimators.gaussian_process.exact import Exact
+from posteriori.estimators.gaussian_process.kalman import Kalman
 from posteriori.kernels import RBF, Linear, Matern, Periodic, White
 
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
 
-from posteriori.methods.bridge import bridge
+from posteriori.methods.approximate.bridge import bridge
+from posteriori.methods.approximate.importance import resample, with_long_tails
 from posteriori.methods.gaussians import Gaussian, mixture_of
-from posteriori.methods.importance import resample, with_long_tails
-from posteriori.methods.laplace import mode_near
 from posteriori.methods.metropolis import Metropolis, walk
+from posteriori.methods.modes.laplace import mode_near
 from posteriori.methods.target import Callback
 from posteriori.methods.threads import Workers
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 import posteriori as po
 from posteriori import graph
 from posteriori.reductions.equal_rows import merge_equal_rows
+from tests.reductions.gaussian.test_collapse import log_joint
 from tests.reductions.hierarchies import build, simulate
-from tests.reductions.test_collapse import log_joint
 
 OUTCOMES = {
     "binary": lambda m, eta, d: m.observe(d["yes"], po.Bernoulli(po.expit(eta)), weights=d["w"]),

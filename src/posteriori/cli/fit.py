@@ -17,9 +17,9 @@ from posteriori.cli.segments import fit_segments
 from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
 
 if TYPE_CHECKING:
-    from posteriori.inference import Posterior
     from posteriori.inference.settings import Settings
     from posteriori.model import Recipe
+    from posteriori.posterior.posterior import Posterior
 
 EXAMPLES = """\b
 Examples:

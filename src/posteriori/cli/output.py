@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from posteriori.inference import Posterior
+    from posteriori.posterior.posterior import Posterior
 
 DONE, FAILED, BAD_INPUT, UNRELIABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -60,7 +60,7 @@ def as_json(posterior: Posterior) -> dict[str, Any]:
 
 def figures(posterior: Posterior) -> dict[str, dict[str, float]]:
     """The mean, sd, interval and diagnostics of each scalar, by name."""
-    from posteriori.inference.marginal import figures_of
+    from posteriori.posterior.marginals.marginal import figures_of
 
     marginals = [posterior[name] for name in posterior]
     columns = figures_of(marginals, 0.95) if marginals else {}

@@ -15,7 +15,8 @@ from posteriori.errors import DataError
 
 if TYPE_CHECKING:
     from posteriori.data import Table
-    from posteriori.inference import Marginal, Posterior
+    from posteriori.posterior.marginals.marginal import Marginal
+    from posteriori.posterior.posterior import Posterior
 
 EXAMPLES = """\b
 Examples:
@@ -145,7 +146,7 @@ def _as_typed(table: Table, names: Any, rows: np.ndarray) -> list[tuple[str, lis
 
 
 def _lines(given: list[tuple[str, list[Any]]], figures: np.ndarray) -> str:
-    from posteriori.inference.display import aligned, format_number
+    from posteriori.posterior.marginals.display import aligned, format_number
 
     def words(value: Any) -> str:
         return "" if value is None or value != value else str(value)

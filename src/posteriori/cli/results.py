@@ -10,7 +10,7 @@ from posteriori.cli import files, output
 from posteriori.errors import ModelError
 
 if TYPE_CHECKING:
-    from posteriori.inference import Posterior
+    from posteriori.posterior.posterior import Posterior
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Wanted:
 
         Saving comes first, so that a mistyped question costs no work.
         """
-        from posteriori.inference.wording import answer, probability_of
+        from posteriori.posterior.report.wording import answer, probability_of
 
         if self.save is not None:
             posterior.save(self.save, rows=False if self.no_rows else None)

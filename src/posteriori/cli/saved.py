@@ -12,7 +12,7 @@ from posteriori.cli.results import Wanted
 from posteriori.errors import DataError, ModelError, UnreliableWarning
 
 if TYPE_CHECKING:
-    from posteriori.inference import Posterior
+    from posteriori.posterior.posterior import Posterior
 
 UPDATE_EXAMPLES = """\b
 Examples:
@@ -34,8 +34,8 @@ Examples:
 
 def load_fit(path: str) -> "Posterior":
     """The posterior in a file, which must hold one."""
-    from posteriori.inference import Posterior
-    from posteriori.inference.saving import load
+    from posteriori.posterior.files.saving import load
+    from posteriori.posterior.posterior import Posterior
 
     try:
         found = load(path)
@@ -105,7 +105,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Rank saved fits by how well they predict each row from the others."""
-    from posteriori.inference import criticism
+    from posteriori.posterior import criticism
 
     if len(set(saved)) < 2:
         raise ModelError("compare needs two or more saved fits, as in: compare a.fit b.fit")

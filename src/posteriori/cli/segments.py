@@ -18,7 +18,7 @@ from posteriori.progress import progress_bar
 if TYPE_CHECKING:
     from posteriori.data import Table
     from posteriori.formula import FormulaRecipe
-    from posteriori.inference import Posterior
+    from posteriori.posterior.posterior import Posterior
 
 MOST_SEGMENTS = 10_000
 SEGMENTS_PER_PROCESS = 150  # fewer would not repay its start

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from posteriori.graph import Node
+from posteriori.graph import Node, as_node
 from posteriori.graph.structure import take
 
 Range = tuple[float, float]
@@ -115,7 +115,7 @@ def is_softmax(x: Node) -> bool:
     if total.op != "reshape" or total.shape[-1] != 1 or total.args[0].op != "sum":
         return False
     total = total.args[0]
-    return total.value == (x.ndim - 1,) and same(total.args[0], np.exp(scores - peak))
+    return total.value == (x.ndim - 1,) and same(total.args[0], as_node(np.exp(scores - peak)))
 
 
 def is_increasing(x: Node) -> bool:

@@ -8,10 +8,10 @@ except ModuleNotFoundError as error:
         name="sklearn",
     ) from error
 
-from posteriori.estimators.gaussian_process import GaussianProcessRegressor
-from posteriori.estimators.generative import GenerativeClassifier
-from posteriori.estimators.naive_bayes import NaiveBayes
-from posteriori.estimators.regression import BayesianLinearRegression
+from posteriori.estimators.gaussian_process.estimator import GaussianProcessRegressor
+from posteriori.estimators.linear.regression import BayesianLinearRegression
+from posteriori.estimators.naive_bayes.estimator import NaiveBayes
+from posteriori.estimators.naive_bayes.generative import GenerativeClassifier
 
 __all__ = [
     "BayesianLinearRegression",

@@ -1,7 +1,7 @@
 """Array expressions: built with NumPy's own syntax, evaluated, simplified and differentiated."""
 
 # isort: off
-from posteriori.graph.node import Node, Shape, as_node, constant, is_symbolic, symbol
+from posteriori.graph.node import Node, Operand, Shape, as_node, constant, is_symbolic, symbol
 from posteriori.graph.evaluation import evaluate, evaluate_draws
 from posteriori.graph.gradient import value_and_gradient
 from posteriori.graph.loops import scan
@@ -11,6 +11,7 @@ from posteriori.graph.traverse import substitute, symbols_in, topological
 
 __all__ = [
     "Node",
+    "Operand",
     "Shape",
     "as_node",
     "cholesky",

@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError
 
 Shape = tuple[int, ...]
@@ -142,6 +143,10 @@ class Node:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return numpy_api.call_function(function.__name__, args, kwargs)
 
+    if TYPE_CHECKING:  # NumPy's stubs ask this of whatever its functions take
+
+        def __array__(self) -> FloatArray: ...
+
     def __bool__(self) -> NoReturn:
         raise ModelError(
             "An unknown has no single value, so `if`, `while`, `and`, `or`, `min` and `max` cannot "
@@ -166,6 +171,10 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.value if self.op == 'symbol' else self.op} of shape {self.shape}>"
+
+
+# What the mathematics is written for: a graph expression, or the numbers that it stands for.
+Operand: TypeAlias = Node | FloatArray | float
 
 
 def symbol(name: str, shape: Shape = (), labels: tuple[Any, ...] | None = None) -> Node:

@@ -18,8 +18,8 @@ from posteriori.data import Table
 from posteriori.distributions import Distribution, Flat, Interval, Truncated
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import symbol
+from posteriori.inference.density.unconstrained import Space
 from posteriori.inference.settings import Settings
-from posteriori.inference.spaces import Space
 from posteriori.methods.target import Callback, Target
 from posteriori.model import Builder, Model, coordinates_of
 

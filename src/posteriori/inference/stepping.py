@@ -7,10 +7,10 @@ import numpy as np
 
 from posteriori.data import read_table
 from posteriori.errors import ModelError
-from posteriori.inference.fitting import recipe_for
+from posteriori.inference.density.unconstrained import space_of
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.inference.spaces import space_of
 from posteriori.methods.metropolis import walk
+from posteriori.posterior.fitting import recipe_for
 
 
 class Proposal(NamedTuple):

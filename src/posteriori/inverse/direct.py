@@ -15,10 +15,11 @@ from posteriori.blas import one_blas_thread
 from posteriori.conjugate import NormalMean
 from posteriori.distributions import Normal
 from posteriori.errors import UnreliableError
-from posteriori.inference import Posterior, fit
 from posteriori.inference.settings import Settings
 from posteriori.inverse.problem import Problem
 from posteriori.inverse.reconstruction import Found
+from posteriori.posterior.fitting import fit
+from posteriori.posterior.posterior import Posterior
 from posteriori.progress import progress_bar
 
 _ROUNDING = 1e-15

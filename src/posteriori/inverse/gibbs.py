@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from posteriori.inference import checks
-from posteriori.inference.names import scalar_names
+from posteriori.inference.checks import convergence as checks
 from posteriori.inference.settings import Settings
 from posteriori.inverse import moves
 from posteriori.inverse.priors import Sparse, SumToOne
 from posteriori.inverse.problem import Problem
 from posteriori.inverse.reconstruction import Found
 from posteriori.methods.threads import Workers
+from posteriori.model.names import scalar_names
 from posteriori.progress import progress_bar
 
 _WARM_UP = (3, 3, 4, 6, 10, 16)  # draws between one choice of directions and the next

@@ -14,11 +14,11 @@ import numpy as np
 from posteriori.distributions import Flat, Normal
 from posteriori.errors import UnreliableError
 from posteriori.graph.special import softplus
-from posteriori.inference import fit
 from posteriori.inference.settings import Settings
 from posteriori.inverse.priors import SumToOne
 from posteriori.inverse.problem import Problem, Scale
 from posteriori.inverse.reconstruction import Found
+from posteriori.posterior.fitting import fit
 
 # Shares are amounts over their total, whose log has this sd and no other meaning.
 _TOTAL_SD = 0.02

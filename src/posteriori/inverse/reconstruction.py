@@ -10,9 +10,9 @@ import numpy as np
 
 from posteriori.distributions import Distribution
 from posteriori.errors import suggest
-from posteriori.inference import Marginal
-from posteriori.inference.display import format_table
-from posteriori.inference.posterior import UnknownName
+from posteriori.posterior.marginals.display import format_table
+from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.posterior import UnknownName
 
 if TYPE_CHECKING:
     import pandas as pd

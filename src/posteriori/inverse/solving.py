@@ -9,7 +9,6 @@ import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError, UnreliableError
-from posteriori.inference import Marginal
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.inverse.direct import by_factorising
 from posteriori.inverse.iterative import by_conjugate_gradients
@@ -17,6 +16,7 @@ from posteriori.inverse.joint import by_joint_model
 from posteriori.inverse.priors import Prior, Sparse, SumToOne
 from posteriori.inverse.problem import Problem, pose
 from posteriori.inverse.reconstruction import Found, Reconstruction
+from posteriori.posterior.marginals.marginal import Marginal
 
 _MOST_FACTORISED = 2000  # unknowns in one problem
 _MOST_ENTRIES = 50_000_000  # of an operator that is written out as a matrix

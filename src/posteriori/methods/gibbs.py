@@ -13,17 +13,17 @@ import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.codegen.kernel import Kernel, Program
-from posteriori.methods.nuts import Chains
-from posteriori.methods.sampler import Report, Run
-from posteriori.methods.threads import Workers
-from posteriori.methods.trajectory import ACCEPTANCE, GAIN_COUNT, STATISTICS, STOP
-from posteriori.methods.warmup import (
+from posteriori.methods.hmc.chains import Chains
+from posteriori.methods.hmc.trajectory import ACCEPTANCE, GAIN_COUNT, STATISTICS, STOP
+from posteriori.methods.hmc.warmup import (
     ENOUGH,
     TARGET_ACCEPTANCE,
     share_metric,
     share_step,
     smallest_effective_size,
 )
+from posteriori.methods.sampler import Report, Run
+from posteriori.methods.threads import Workers
 
 _CLIMBING_SWEEPS = 3
 _WINDOWS = (8, 12, 20, 40, 80, 160)

@@ -14,11 +14,11 @@ import numpy as np
 from posteriori.blas import one_blas_thread
 from posteriori.methods.compiled import call_target, entry_point
 from posteriori.methods.gaussians import Gaussian, gaussian_of
+from posteriori.methods.hmc.trajectory import DONE, STOP, UNDEFINED
+from posteriori.methods.hmc.warmup import smallest_effective_size
 from posteriori.methods.sampler import Report, Run
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
-from posteriori.methods.trajectory import DONE, STOP, UNDEFINED
-from posteriori.methods.warmup import smallest_effective_size
 
 _STATISTICS = ("log_density", "acceptance", "jump_acceptance", "trouble")
 _JUMP_DEGREES = 8

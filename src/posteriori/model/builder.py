@@ -111,7 +111,7 @@ class Builder:
     def factor(self, term: Any) -> None:
         """Add the sum of an expression to the log density."""
         self._require_room()
-        self.factors.append(as_node(np.sum(as_node(term))))  # type: ignore[call-overload]
+        self.factors.append(as_node(np.sum(as_node(term))))
 
     def _require_room(self) -> None:
         if len(self.named) + len(self.observations) + len(self.factors) >= MOST_TERMS:

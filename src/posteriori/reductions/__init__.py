@@ -7,15 +7,15 @@ from functools import partial
 
 from posteriori.blas import one_blas_thread
 from posteriori.model import Model
-from posteriori.reductions.collapse import collapse_gaussians
+from posteriori.reductions.conjugacy.rates import collapse_rates
 from posteriori.reductions.equal_rows import merge_equal_rows
+from posteriori.reductions.gaussian.collapse import collapse_gaussians
+from posteriori.reductions.gaussian.latents import collapse_latents
 from posteriori.reductions.guards import guarded
-from posteriori.reductions.latents import collapse_latents
-from posteriori.reductions.leading import split_leading
-from posteriori.reductions.rates import collapse_rates
 from posteriori.reductions.reduction import Reduction, chained
-from posteriori.reductions.series import collapse_series, paths_of
-from posteriori.reductions.walks import as_paths
+from posteriori.reductions.reparameterisation.leading import split_leading
+from posteriori.reductions.series.collapse import collapse_series, paths_of
+from posteriori.reductions.series.walks import as_paths
 
 _IN_ORDER = (
     partial(as_paths, collapse_series),
@@ -47,8 +47,8 @@ def reduce(model: Model) -> list[Reduction]:
 
 def ease(model: Model) -> Reduction | None:
     """Coordinates in which a chain mixes better. A grid has no use for them."""
-    from posteriori.reductions.guiding import guide_series  # both load LLVM
-    from posteriori.reductions.recentre import recentre
+    from posteriori.reductions.reparameterisation.recentre import recentre
+    from posteriori.reductions.reparameterisation.series import guide_series  # both load LLVM
 
     def guided(model: Model) -> Reduction | None:
         return guide_series(model) if paths_of(model) else None

@@ -11,8 +11,8 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.errors import ModelError
-from posteriori.inference import checks
-from posteriori.inference.routes import solve
+from posteriori.inference.checks import convergence as checks
+from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.threads import Workers

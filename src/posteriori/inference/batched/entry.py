@@ -8,10 +8,11 @@ from posteriori.data.batches import Batches, batches_of
 from posteriori.data.streamed import Irregular
 from posteriori.inference.batched.cluster import by_remote_chains, require_client
 from posteriori.inference.batched.refusals import Unbatchable, unbatchable
-from posteriori.inference.posterior import Posterior
-from posteriori.inference.routes import solve
+from posteriori.inference.fit import MissingRows
+from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe, Recipe
+from posteriori.posterior.posterior import Posterior
 
 
 def fitted(
@@ -42,7 +43,6 @@ def _from_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Poste
     from posteriori.formula import FormulaRecipe
     from posteriori.inference.batched.formulas import fit_formula
     from posteriori.inference.batched.functions import fit_function
-    from posteriori.inference.batched.summed_up import SummedUp
 
     if isinstance(recipe, FunctionRecipe):
         post = fit_function(recipe, batches, settings)
@@ -51,4 +51,6 @@ def _from_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Poste
         parts = fit_formula(recipe, batches, settings)
     else:
         raise unbatchable("only a formula or a model function reads rows")
-    return (SummedUp if parts[2].absorbed_rows else Posterior)(*parts, settings)
+    return Posterior(
+        *parts, settings, MissingRows.READ_IN_BATCHES if parts[2].absorbed_rows else None
+    )

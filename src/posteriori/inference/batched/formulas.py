@@ -17,7 +17,7 @@ from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.batched.sufficient import Sufficient, condensed, layout_of, sufficient
 from posteriori.inference.batched.survey import Surveyor
-from posteriori.inference.routes import solve
+from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.model import Model

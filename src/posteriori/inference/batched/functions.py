@@ -9,12 +9,13 @@ from posteriori.data import Table, concatenate
 from posteriori.data.batches import Batches, in_batch
 from posteriori.errors import DataError
 from posteriori.inference.batched.refusals import unbatchable
-from posteriori.inference.exact import exact_solution
-from posteriori.inference.posterior import Posterior
+from posteriori.inference.fit import MOST_ROWS_KEPT
+from posteriori.inference.routes.exact import exact_solution
 from posteriori.inference.settings import Settings
-from posteriori.inference.updating import MOST_ROWS_KEPT, updated
 from posteriori.model import FunctionRecipe
 from posteriori.model.tracing import arguments_of
+from posteriori.posterior.posterior import Posterior
+from posteriori.posterior.updating.update import updated
 from posteriori.reductions.conjugacy import closed_form
 
 _ROW = re.compile(r"(?<=\brow )\d+(?= \(counting from 0)")

@@ -12,14 +12,14 @@ from posteriori.blas import one_blas_thread
 from posteriori.codegen.kernel import Kernel
 from posteriori.data import Table
 from posteriori.data.batches import Batches
-from posteriori.inference.approximating import corrected
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
+from posteriori.inference.density.unconstrained import Space
+from posteriori.inference.routes.approximations import corrected
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
-from posteriori.inference.spaces import Space
 from posteriori.methods.gaussians import Gaussian
-from posteriori.methods.laplace import mode_near
+from posteriori.methods.modes.laplace import mode_near
 from posteriori.methods.rows import at_rows
 from posteriori.model import Model, coordinates_of
 

@@ -12,10 +12,10 @@ from posteriori.graph import Node, as_node, substitute, symbols_in
 from posteriori.graph.structure import take
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.model import Model, Observation
-from posteriori.reductions.factors import Factor, Layout
-from posteriori.reductions.gaussian import Unsuitable
-from posteriori.reductions.linear import linear_gaussian
-from posteriori.reductions.squares import Squares, as_rows, merged
+from posteriori.reductions.analysis.linear import linear_gaussian
+from posteriori.reductions.gaussian.factors import Factor, Layout
+from posteriori.reductions.gaussian.sufficient_statistics import Squares, as_rows, merged
+from posteriori.reductions.gaussian.system import Unsuitable
 
 MOST_SHARED = 2000
 

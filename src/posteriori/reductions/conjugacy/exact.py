@@ -16,6 +16,7 @@ from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate, substitute, symbols_in
 from posteriori.model import Model, Observation, Unknown
 from posteriori.model.model import with_values
+from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.conjugacy.block import Block, Mismatch, require
 from posteriori.reductions.conjugacy.derived import Listed
 from posteriori.reductions.conjugacy.elements import Proportions, Rates, Scales, Shares
@@ -23,7 +24,6 @@ from posteriori.reductions.conjugacy.finite import Cases
 from posteriori.reductions.conjugacy.gaussian import Regression, Regressions, noise_power
 from posteriori.reductions.conjugacy.relabelling import aligned
 from posteriori.reductions.conjugacy.vectors import MeanAndCovariance
-from posteriori.reductions.effects import GAUSSIAN
 from posteriori.reductions.reduction import listed
 
 _BLOCKS: dict[type, tuple[type[Block], ...]] = {

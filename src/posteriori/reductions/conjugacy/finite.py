@@ -13,8 +13,8 @@ from posteriori.model import Model, Observation, Unknown
 from posteriori.reductions.conjugacy.block import Block, require
 from posteriori.reductions.conjugacy.derived import Listed
 from posteriori.reductions.discrete.change_points import switching
+from posteriori.reductions.discrete.enumeration import joint_values
 from posteriori.reductions.discrete.terms import split
-from posteriori.reductions.enumeration import joint_values
 from posteriori.reductions.reduction import listed
 
 _MOST_CASES, _MOST_MIXED, _MOST_NUMBERS = 1 << 17, 100, 20_000_000

@@ -23,7 +23,8 @@ from posteriori.distributions import (
 )
 from posteriori.graph import Node, Shape, as_node, cholesky, symbols_in
 from posteriori.model import Observation, Unknown
-from posteriori.reductions.affine import Term, affine
+from posteriori.reductions.analysis.affine import Term, affine
+from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.conjugacy.block import (
     Block,
     Mismatch,
@@ -37,7 +38,6 @@ from posteriori.reductions.conjugacy.block import (
 from posteriori.reductions.conjugacy.derived import distribution_of
 from posteriori.reductions.conjugacy.elements import gamma_prior
 from posteriori.reductions.conjugacy.powers import close, read_power
-from posteriori.reductions.effects import GAUSSIAN
 
 MOST_COEFFICIENTS = 3000
 _MOST_NUMBERS = 200_000_000

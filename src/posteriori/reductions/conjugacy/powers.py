@@ -8,7 +8,7 @@ import numpy as np
 from posteriori.graph import Node, Shape, as_node, topological
 from posteriori.graph.primitives import PRIMITIVES, TESTS
 from posteriori.graph.structure import positions_of
-from posteriori.reductions.affine import affine
+from posteriori.reductions.analysis.affine import affine
 from posteriori.reductions.conjugacy.block import Mismatch, require
 
 

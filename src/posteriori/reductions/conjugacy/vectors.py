@@ -15,7 +15,7 @@ from posteriori.distributions import (
 )
 from posteriori.graph import Node, as_node
 from posteriori.model import Observation, Unknown
-from posteriori.reductions.affine import affine
+from posteriori.reductions.analysis.affine import affine
 from posteriori.reductions.conjugacy.block import Block, known, require, weights_of
 from posteriori.reductions.conjugacy.powers import close
 

@@ -48,7 +48,7 @@ def joint_values(unknowns: Sequence[Unknown], most: int) -> Values | None:
 def sum_over_cases(parts: Split) -> Reduction | None:
     """log Σ_cases prior × terms."""
     symbols = [each.symbol for each in parts.unknowns]
-    terms = add_up([np.sum(each) for each in parts.nodes({})])  # type: ignore[call-overload]
+    terms = add_up([np.sum(each) for each in parts.nodes({})])
     widest = max(each.size for each in dependents(topological([terms]), symbols))
     if (cases := joint_values(parts.unknowns, max(MOST_NUMBERS // widest, FEW_CASES))) is None:
         return None
@@ -120,7 +120,7 @@ def _by_case(term: Node, cases: Values) -> Node | None:
         else:
             return None
         new[node] = found
-    return as_node(np.broadcast_to(new.get(term, term), (count,)))  # type: ignore[call-overload]
+    return as_node(np.broadcast_to(new.get(term, term), (count,)))
 
 
 def _product(node: Node, new: dict[Node, Node]) -> Node:

@@ -51,7 +51,7 @@ def sum_out_labels(parts: Split) -> Reduction | None:
         return None
     priors = (as_node(unknown.prior.log_density(value)) for value in values)
     scores: Any = [
-        with_prior(np.broadcast_to(prior, symbol.shape).ravel(), likelihood)  # type: ignore[call-overload]
+        with_prior(np.broadcast_to(prior, symbol.shape).ravel(), likelihood)
         for prior, likelihood in zip(priors, found[0], strict=True)
     ]
     few = len(scores) <= _FEW

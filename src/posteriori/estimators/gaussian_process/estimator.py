@@ -1,0 +1,218 @@
+"""`GaussianProcessRegressor`: scikit-learn's interface to a Gaussian process and its solvers."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import column_or_1d
+
+from posteriori.distributions import Distribution, Mixture, Normal
+from posteriori.errors import ModelError
+from posteriori.estimators import inputs
+from posteriori.estimators.gaussian_process import exact, kalman, tuning
+from posteriori.estimators.gaussian_process.exact import Exact
+from posteriori.estimators.gaussian_process.hyperparameters import Hyperparameters, without_noise
+from posteriori.estimators.gaussian_process.inducing import Inducing, TooRough
+from posteriori.estimators.gaussian_process.kalman import Kalman
+from posteriori.kernels import RBF, Kernel
+
+_SOLVERS: dict[str, Any] = {"auto": None, "exact": Exact, "kalman": Kalman, "inducing": Inducing}
+_APPROXIMATE_FROM = 3001
+_MIXED_DRAWS = 200
+
+
+class _Learnt(NamedTuple):
+    """The prior mean and a solved process; for sampled hyperparameters also some of their draws."""
+
+    level: float
+    solved: Any
+    draws: list[tuple[Kernel, float]]
+    stale_from: float  # the number of rows at which what is open is learnt again
+
+    def each(self) -> Iterator[Any]:
+        """The equally probable processes, solved one at a time to spare memory."""
+        if not self.draws:
+            return iter([self.solved])
+        return (type(self.solved)(*draw, self.solved.x, self.solved.y) for draw in self.draws)
+
+
+class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
+    """y = mean + f(x) + normal noise, where f is a Gaussian process with `kernel`, RBF by default.
+
+    In the kernel and for `noise_sd`, a number is fixed, and None or a prior is learnt:
+    `hyperparameters` is "evidence" for the best values, or "posterior" to average over them. A
+    `mean` of None is the average of y. `solver` is "auto", "exact", "kalman" or "inducing".
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        noise_sd: Any = None,
+        *,
+        mean: float | None = None,
+        hyperparameters: str = "evidence",
+        solver: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.kernel = kernel
+        self.noise_sd = noise_sd
+        self.mean = mean
+        self.hyperparameters = hyperparameters
+        self.solver = solver
+        self.random_state = random_state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_learnt" in self.__dict__
+
+    def _rows(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+        x = inputs.features(self, X, reset, learning=True)
+        y = inputs.targets(self, y, len(x))
+        return np.array(x, order="C"), y if y.ndim == 1 else column_or_1d(y, warn=True)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the open hyperparameters, and condition on these rows."""
+        for name in ("_learnt", "posterior_"):
+            self.__dict__.pop(name, None)
+        return self._learn(*self._rows(X, y, reset=True))
+
+    def _learn(self, x: np.ndarray, y: np.ndarray) -> Self:
+        inputs.choice("hyperparameters", self.hyperparameters, ("evidence", "posterior"))
+        if not isinstance(self.kernel, Kernel | None):
+            raise ModelError(f"'kernel' must come from posteriori.kernels, unlike {self.kernel!r}.")
+        kernel, noise_sd = without_noise(self.kernel or RBF(), self.noise_sd)
+        if self.mean is None:
+            level = y[0] + np.mean(y - y[0])  # exact for a constant
+        else:
+            level = inputs.number("mean", self.mean, "of any size")
+        solver, y = self._solver(kernel, x), y - level
+        if solver is Kalman:
+            x, y = kalman.in_order(kernel, x, y)
+        # With no spread to go by, the outcome's size is the only scale there is.
+        spread = np.sqrt(y @ y / len(y)) or (abs(level) or 1.0) / len(y)
+        space = Hyperparameters(kernel, noise_sd, x, float(spread))
+        if space.open and self.hyperparameters == "posterior":
+            solved, draws = self._sampled(space, solver, x, y)
+        else:
+            solved, draws = self._best(space, solver, x, y), []
+        stale = 2 * len(y) if y.any() else 0
+        self._learnt = _Learnt(
+            level, solved, draws, stale if space.open or self.mean is None else np.inf
+        )
+        return self
+
+    def _solver(self, kernel: Kernel, x: np.ndarray) -> Any:
+        solver = _SOLVERS[inputs.choice("solver", self.solver, _SOLVERS)]
+        if solver is Kalman and not kalman.serves(kernel, x):
+            raise ModelError(
+                f"solver='kalman' needs one Matern kernel in one input, not {kernel!r}."
+            )
+        if solver is None and kalman.serves(kernel, x):
+            return Kalman
+        return solver or (Exact if len(x) < _APPROXIMATE_FROM else Inducing)
+
+    def _best(self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Any:
+        def solve(solver: Any) -> Any:
+            logs = tuning.refined(space, solver, x, y, start) if searching else start
+            solved = solver(*space.filled(space.values(logs)), x, y)
+            _ = solved.log_evidence  # so that any refusal comes from `fit`
+            return solved
+
+        searching = bool(space.open) and y.any()
+        start = tuning.pilot(space, solver, x, y) if searching else space.start(1.0, 1.0)
+        try:
+            return solve(solver)
+        except (TooRough, exact.Singular):
+            if self.solver != "auto" or solver is not Inducing or len(x) > exact.MOST_ROWS:
+                raise
+        return solve(Exact)
+
+    def _sampled(self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Any:
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        self.posterior_ = tuning.posterior(space, x, y, seed)
+        draws = [self.posterior_[slot.title].draws for slot in space.open]
+        draws = [each.reshape(-1, *each.shape[2:]) for each in draws]
+        kept = np.linspace(0, len(draws[0]) - 1, _MIXED_DRAWS, dtype=int)
+        typical = solver(*space.filled([np.median(each, axis=0) for each in draws]), x, y)
+        return typical, [space.filled([each[k] for each in draws]) for k in kept]
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add rows. An open mean or hyperparameter is learnt again once the rows have doubled."""
+        if "_learnt" not in self.__dict__:
+            return self.fit(X, y)
+        x, y = self._rows(X, y, reset=False)
+        learnt, old = self._learnt, self._learnt.solved
+        if len(old.y) + len(y) >= learnt.stale_from:
+            return self._learn(np.vstack([old.x, x]), np.append(old.y + learnt.level, y))
+        self._learnt = learnt._replace(solved=old.extended(x, y - learnt.level))
+        return self
+
+    kernel_ = property(lambda self: inputs.fitted(self).solved.kernel, doc="With its values.")
+    noise_sd_ = property(lambda self: inputs.fitted(self).solved.noise_sd)
+    solver_ = property(lambda self: inputs.fitted(self).solved.name)
+    mean_ = property(lambda self: inputs.fitted(self).level)
+
+    @property
+    def log_evidence_(self) -> float:
+        """log p(y) under `kernel_` and `noise_sd_`."""
+        return float(inputs.fitted(self).solved.log_evidence)
+
+    def _moments(self, X: Any, noise: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Means and variances, with a column per process."""
+        learnt, x = inputs.fitted(self), inputs.features(self, X)
+        means, variances = [], []
+        for each in learnt.each():
+            means.append(each.mean(x) + learnt.level)
+            variances.append(np.maximum(each.variance(x), 0.0) + noise * each.noise_sd**2)
+        return np.array(means).T, np.array(variances).T
+
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+    ) -> Any:
+        """The mean, and if asked the sd or covariance: with the noise unless `noise=False`."""
+        if return_std and return_cov:
+            raise ModelError("Ask for one of return_std and return_cov.")
+        if return_std:
+            means, variances = self._moments(X, noise)
+            if means.shape[1] == 1:
+                return means[:, 0], np.sqrt(variances[:, 0])
+            return means.mean(1), np.sqrt(variances.mean(1) + means.var(1))
+        learnt, x = inputs.fitted(self), inputs.features(self, X)
+        if not learnt.draws and not return_cov:
+            return learnt.solved.mean(x) + learnt.level
+        centres, cov = [], 0.0
+        for each in learnt.each():
+            centres.append(each.mean(x))
+            if return_cov:
+                cov = cov + _covariance(each, x) + noise * each.noise_sd**2 * np.eye(len(x))
+        gaps = centres - (mean := np.mean(centres, axis=0))
+        mean += learnt.level
+        return (mean, (cov + gaps.T @ gaps) / len(centres)) if return_cov else mean
+
+    def predictive(self, X: Any, *, noise: bool = True) -> Distribution:
+        """The distribution of each row's target, with `interval`, `log_density` and the rest."""
+        means, variances = self._moments(X, noise)
+        sds, count = np.sqrt(variances + 1e-300), means.shape[1]
+        if count == 1:
+            return Normal(means[:, 0], sds[:, 0])
+        return Mixture(np.full(count, 1 / count), Normal(means, sds))
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Joint draws of the function at X, without noise, with a column per draw."""
+        learnt, x = inputs.fitted(self), inputs.features(self, X)
+        rng = np.random.default_rng(random_state)
+        draws = rng.standard_normal((len(x), n_samples))
+        chosen = rng.integers(len(learnt.draws) or 1, size=n_samples)
+        used = np.unique(chosen)
+        learnt = learnt._replace(draws=learnt.draws and [learnt.draws[k] for k in used])
+        for k, each in zip(used, learnt.each(), strict=False):
+            powers, shapes = np.linalg.eigh(_covariance(each, x))
+            root = shapes * np.sqrt(np.maximum(powers, 0.0))
+            draws[:, chosen == k] = each.mean(x)[:, None] + root @ draws[:, chosen == k]
+        return draws + learnt.level
+
+
+def _covariance(solved: Any, x: np.ndarray) -> np.ndarray:
+    exact.require_room(len(x), "A joint prediction", "Ask for return_std, or for fewer rows.")
+    return solved.covariance(x)

@@ -1,0 +1,155 @@
+"""Learning a Gaussian process's hyperparameters: the peak of the evidence, or the posterior."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from posteriori.blas import one_blas_thread
+from posteriori.distributions import MultivariateNormal
+from posteriori.errors import ModelError, UnreliableWarning
+from posteriori.estimators.gaussian_process.exact import Exact, Singular
+from posteriori.estimators.gaussian_process.hyperparameters import Hyperparameters
+from posteriori.estimators.gaussian_process.kalman import Kalman
+
+MOST_SAMPLED_ROWS = 1000
+_PILOT_ROWS = {"exact": 300, "kalman": 10_000}
+_LENGTHS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.001)
+_NOISES = (0.5, 0.1)
+# A search ends once a step gains less log evidence than this.
+_TOLERANCE = 1e-3
+_MOST_STEPS = 300
+
+Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def _log_prior(space: Hyperparameters, logs: np.ndarray) -> float:
+    """Of the logs whose prior was stated."""
+    pairs = zip(space.open, space.values(logs), strict=True)
+    return sum(
+        np.sum(s.stated.log_density(x) + np.log(x)) for s, x in pairs if s.stated is not None
+    )
+
+
+def _density(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Density:
+    stated = any(each.stated is not None for each in space.open)
+
+    def density(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        try:
+            value, slope = solver.climb(*space.filled(space.values(logs)), x, y)
+        except Singular:
+            return -np.inf, np.zeros_like(logs)
+        slope = slope[space.is_open]
+        if stated:
+            value += _log_prior(space, logs)
+            for k, step in enumerate(1e-9 * np.eye(len(logs))):
+                rise = _log_prior(space, logs + step) - _log_prior(space, logs - step)
+                slope[k] += rise / 2e-9 if np.isfinite(rise) else 0.0
+        return value, slope
+
+    return density
+
+
+def _climb(
+    density: Density, start: np.ndarray, ranges: np.ndarray, tolerance: float
+) -> tuple[float, np.ndarray]:
+    """The peak above a start. Heights are measured from there, in units of its slope."""
+    start = np.clip(start, *ranges.T)
+    base, first = density(start)
+    if not np.isfinite(base):
+        return -np.inf, start
+    # The first step then changes no hyperparameter by more than a third.
+    unit = max(3 * np.abs(first).max(), 1.0)
+    heights = [0.0]
+
+    def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = (base, first) if np.array_equal(logs, start) else density(logs)
+        return ((base - value) / unit if np.isfinite(value) else 1.0), -slope / unit
+
+    def check(intermediate_result: Any) -> None:
+        heights.append(-intermediate_result.fun * unit)
+        if len(heights) > 2 and heights[-1] - heights[-3] < tolerance:
+            raise StopIteration
+
+    options = {"ftol": 0.0, "gtol": tolerance / unit, "maxiter": _MOST_STEPS, "maxls": 8}
+    found = minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=ranges, callback=check, options=options
+    )
+    if found.nit >= _MOST_STEPS:
+        message = "The search for hyperparameters did not settle. Fix some, or give them priors."
+        warnings.warn(message, UnreliableWarning, stacklevel=2)
+    return base - found.fun * unit, found.x
+
+
+def _some_rows(x: np.ndarray, count: int) -> np.ndarray:
+    """Half from all over and half from one neighbourhood, to show both long and short lengths."""
+    if len(x) <= count:
+        return np.arange(len(x))
+    spread = np.random.default_rng(0).choice(len(x), count // 2, replace=False)
+    gaps = (x - x[spread[0]]) / np.maximum(x[spread].std(0), 1e-300)
+    return np.union1d(spread, np.argpartition(np.vecdot(gaps, gaps), count // 2)[: count // 2])
+
+
+def pilot(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The best peak that several starts reach on some of the rows."""
+    solver = Kalman if solver is Kalman else Exact
+    rows = _some_rows(x, _PILOT_ROWS[solver.name])
+    x, y = x[rows], y[rows]
+
+    def height(logs: np.ndarray) -> float:
+        try:
+            return solver(*space.filled(space.values(logs)), x, y).log_evidence
+        except Singular:
+            return -np.inf
+
+    density, ranges = _density(space, solver, x, y), _ranges(space)
+    with one_blas_thread():
+        options = ([space.start(length, noise) for noise in _NOISES] for length in _LENGTHS)
+        starts = {max(map(tuple, each), key=lambda x: height(np.array(x))) for each in options}
+        best = sorted(map(np.array, sorted(starts)), key=height)[-3:]
+        value, logs = max((_climb(density, s, ranges, 0.01) for s in best), key=lambda x: x[0])
+    if not np.isfinite(value):
+        raise Singular
+    return logs
+
+
+def _ranges(space: Hyperparameters) -> np.ndarray:
+    return np.vstack([each.log_range for each in space.open])
+
+
+def refined(
+    space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray, logs: np.ndarray
+) -> np.ndarray:
+    """The peak for all rows, from that of a pilot."""
+    density = _density(space, solver, x, y)
+    tolerance = 0.05 if solver.name == "inducing" else _TOLERANCE
+    for _ in range(12):
+        value, logs = _climb(density, logs, _ranges(space), tolerance)
+        if np.isfinite(value) or space.open[-1].name != "noise_sd":
+            break
+        logs[-1] += 1.0  # more rows need more noise to keep the matrix positive definite
+    return logs
+
+
+def posterior(space: Hyperparameters, x: np.ndarray, y: np.ndarray, seed: Any) -> Any:
+    """The engine's posterior of the open hyperparameters, with the function integrated out."""
+    from posteriori.posterior.fitting import fit
+
+    if len(x) > MOST_SAMPLED_ROWS:
+        raise ModelError(
+            f"hyperparameters='posterior' takes at most {MOST_SAMPLED_ROWS:,} rows, not "
+            f"{len(x):,}. So many settle them well: use hyperparameters='evidence'."
+        )
+
+    def process(m: Any) -> None:
+        for slot in space.open:
+            prior = slot.prior
+            wide = prior.batch_shape != np.shape(slot.size)
+            setattr(m, slot.title, prior.per(len(slot.size)) if wide else prior)
+        kernel, noise_sd = space.filled([getattr(m, slot.title) for slot in space.open])
+        cov = kernel(x) + noise_sd**2 * np.eye(len(x))
+        m.observe(y, MultivariateNormal(np.zeros(len(x)), cov=cov), name="y")
+
+    return fit(process, {}, seed=seed, draws=500)

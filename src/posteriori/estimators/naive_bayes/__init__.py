@@ -1,0 +1,1 @@
+"""Generative classifiers: naive Bayes, and any density for each class."""

@@ -1,0 +1,1 @@
+"""The checks that every solution passes through."""

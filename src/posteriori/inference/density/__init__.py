@@ -1,0 +1,1 @@
+"""A model's log density on unconstrained coordinates, and what is known of its shape."""

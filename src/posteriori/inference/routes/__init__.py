@@ -1,0 +1,1 @@
+"""Running a plan: one route for each method."""

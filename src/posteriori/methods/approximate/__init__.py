@@ -1,0 +1,1 @@
+"""Gaussian approximations, importance sampling, SMC and bridge sampling."""

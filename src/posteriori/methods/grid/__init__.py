@@ -1,0 +1,1 @@
+"""Independent draws and the integral of a density of up to three coordinates."""

@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo: NUTS, its warm-up and its cheaper moves."""

@@ -1,0 +1,1 @@
+"""Finding modes of a log density, and the curvature there."""

@@ -1,0 +1,72 @@
+"""`Findings`: a table of figures, with what they mean in plain sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posteriori.errors import ModelError
+from posteriori.posterior.marginals.display import aligned, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ROWS, _MOST_PROBLEMS = 30, 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Findings:
+    """`problems` say what is amiss, and `notes` what else a reader should know."""
+
+    title: str
+    heading: str
+    names: Sequence[str]
+    columns: Mapping[str, np.ndarray]
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is amiss."""
+        return not self.problems
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table as a pandas frame."""
+        import pandas as pd
+
+        return pd.DataFrame(dict(self.columns), index=pd.Index(self.names, name=self.heading))
+
+    def __repr__(self) -> str:
+        rows = [["", *self.columns]]
+        for k, name in enumerate(self.names[:_MOST_ROWS]):
+            rows.append([name, *(_cell(column[k]) for column in self.columns.values())])
+        table = aligned(rows).splitlines()
+        table += _more(len(self.names) - _MOST_ROWS, "rows, in .to_frame()")
+        problems = [*self.problems[:_MOST_PROBLEMS]]
+        problems += _more(len(self.problems) - _MOST_PROBLEMS, "problems, in .problems")
+        return as_lines([self.title, *table, *problems, *self.notes])
+
+
+def as_lines(lines: Sequence[str]) -> str:
+    """The lines as one text that is safe to print."""
+    return "\n".join(map(printable, lines))
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    """Refuse an option that is not a whole number from `least` up."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ModelError(f"{name}= needs a whole number from {least} up, not {value!r}.")
+
+
+def _more(count: int, what: str) -> list[str]:
+    return [f"... {count} more {what}"] * (count > 0)
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:z.1f}" if 100 <= abs(value) < 1e9 else f"{value:z.3g}"

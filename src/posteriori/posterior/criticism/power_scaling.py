@@ -1,0 +1,117 @@
+"""Sensitivity to the prior: how the posterior moves as prior or likelihood is raised to a power.
+
+Kallioinen, Paananen, Bürkner and Vehtari (2024), Statistics and Computing 34(57). Their finite
+difference is replaced by its limit at the power 1, which needs no importance weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori.errors import ModelError, suggest
+from posteriori.graph import evaluate_draws, symbols_in, topological
+from posteriori.inference.solution import by_symbol
+from posteriori.model import Model, Unknown
+from posteriori.model.coordinates import add_up
+from posteriori.posterior.criticism.findings import Findings
+from posteriori.posterior.criticism.pointwise import count_of
+from posteriori.reductions.reduction import listed
+
+if TYPE_CHECKING:
+    from posteriori.posterior.posterior import Posterior
+
+_SENSITIVE, _BLOCK_NUMBERS = 0.05, 1 << 18
+_CONFLICT, _WEAK = "prior and data disagree", "the prior decides"
+_ADVICE = {
+    _CONFLICT: "Prior and data pull different ways on {}. Check the priors' units, or widen them.",
+    _WEAK: "The data say little about {}, so the prior decides. Make sure that you believe it.",
+}
+
+
+def sensitivity(post: Posterior, priors: Sequence[str] | str | None = None) -> Findings:
+    """How much each parameter depends on the prior, and how much on the data, without a new fit.
+
+    `prior` and `likelihood` count from 0.05. `shift` is the mean's move, in posterior sds, per
+    doubling of the prior's weight. `priors` names the unknowns whose priors are varied; by default
+    all at the top of the hierarchy.
+    """
+    post.require_outcomes()
+    post.require_rows("sensitivity()")
+    model, varied = post.model, _varied(post.model, priors)
+    values = by_symbol(model, post.solution.draws())
+    data = [*(each.log_likelihood() for each in model.observations), *model.factors]
+    totals = [add_up([each.log_prior() for each in varied]), add_up(data)]
+    if not symbols_in(totals) <= values.keys():
+        raise ModelError("sensitivity() needs a formula or a model function, not a LogDensity.")
+    logs = np.array(evaluate_draws(totals, values))
+    logs -= logs.mean(1, keepdims=True)
+
+    names, parts, block = [], [], max(1, _BLOCK_NUMBERS // count_of(values))
+    for name in post:
+        draws = post[name].draws.reshape(count_of(values), -1)
+        names += post[name].scalar_names()
+        parts += [
+            _figures(draws[:, k : k + block].T, logs) for k in range(0, draws.shape[1], block)
+        ]
+    prior, likelihood, shift = np.concatenate(parts, axis=1)
+    verdict = np.where(prior < _SENSITIVE, "", np.where(likelihood < _SENSITIVE, _WEAK, _CONFLICT))
+    problems = [
+        advice.format(listed(repr(names[k]) for k in found[np.argsort(-prior[found])]))
+        for kind, advice in _ADVICE.items()
+        if (found := np.flatnonzero(verdict == kind)).size
+    ]
+    notes = [] if problems else ["No parameter is sensitive to the prior."]
+    columns = {"prior": prior, "likelihood": likelihood, "shift": shift, "verdict": verdict}
+    title = f"Sensitivity to the prior of {listed(each.name for each in varied)}"
+    return Findings(title, "parameter", names, columns, problems, notes)
+
+
+def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
+    known = {each.name.lstrip("_"): each for each in model.unknowns}
+    if names is None:
+        scaled = _scaled_by_unknowns(model)
+        found = [x for x in model.unknowns if not symbols_in(x.prior.leaves()) and x not in scaled]
+    else:
+        names = [names] if isinstance(names, str) else names
+        if wrong := [name for name in names if name not in known]:
+            raise ModelError(f"There is no prior of {wrong[0]!r}. {suggest(wrong[0], known)}")
+        found = [known[name] for name in names]
+    if not found:
+        raise ModelError("sensitivity() needs a prior to vary. Name an unknown in priors=.")
+    return found
+
+
+def _scaled_by_unknowns(model: Model) -> list[Unknown]:
+    """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
+    leaves = [x for each in model.observations for x in each.distribution.leaves()]
+    roots = [x for x in [*leaves, *model.factors] if symbols_in([x])]
+    products = [x.args for x in topological(roots) if x.op in ("multiply", "matmul")]
+    sides = [[symbols_in([arg]) for arg in args] for args in products]
+    return [
+        each
+        for each in model.unknowns
+        if each.symbol.shape
+        and repr(each.prior) == "Normal(0, 1)"
+        and any({each.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
+    ]
+
+
+@np.errstate(all="ignore")
+def _figures(draws: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """The cumulative Jensen-Shannon distance per doubling of each power, and the mean's shift.
+
+    With the distribution function F moving at the rate D, the squared distance is
+    ∫ D² / (4 F log 2) / (2 ∫ F). The larger of those for F and 1 - F counts.
+    """
+    count, order = draws.shape[1], draws.argsort(axis=1)
+    gaps = np.diff(np.take_along_axis(draws, order, axis=1), axis=1)
+    below = np.arange(1, count) / count
+    rates = gaps * (logs[:, order].cumsum(-1)[..., :-1] / count) ** 2
+    squares = np.maximum(*(rates @ (1 / x) / (gaps @ x) for x in (below, 1 - below)))
+    shift = (draws - draws.mean(1, keepdims=True)) @ logs[0] / count / draws.std(1)
+    found = np.vstack([np.sqrt(squares * math.log(2) / 8), shift * math.log(2)])
+    return np.where(gaps.any(1), np.nan_to_num(found), 0.0)

@@ -1,0 +1,103 @@
+"""`Score`: how well a model predicts rows that it has not seen."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori.data import Table
+from posteriori.errors import UnreliableWarning
+from posteriori.posterior.criticism.findings import as_lines
+from posteriori.posterior.criticism.outcomes import row_numbers
+from posteriori.posterior.criticism.pointwise import Points
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score:
+    """The expected log predictive density, `elpd`, with its standard error; higher is better.
+
+    `scored` has the positions that were predicted in each observed variable, and `columns` a
+    figure for each. Points in one of the `clusters` count as one in the standard error.
+    """
+
+    title: str
+    table: Table
+    scored: Mapping[Points, np.ndarray]
+    columns: Mapping[str, np.ndarray]
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    clusters: np.ndarray | None = field(default=None)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the estimate can be trusted."""
+        return not self.problems
+
+    @property
+    def pointwise(self) -> np.ndarray:
+        """The log predictive density of each row."""
+        return self.columns["elpd"]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How often each row counts."""
+        return np.concatenate([points.weights[at] for points, at in self.scored.items()])
+
+    @property
+    def elpd(self) -> float:
+        """The sum over rows of the log predictive density."""
+        return float(self.weights @ self.pointwise)
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd`."""
+        return self.error_of(self.pointwise)
+
+    @property
+    def pareto_k(self) -> np.ndarray:
+        """For each row, the tail shape of its importance weights; 0 where none were used."""
+        return self.columns.get("pareto_k", np.zeros(len(self.pointwise)))
+
+    @property
+    def p_loo(self) -> float:
+        """The effective number of parameters; NaN for `cv`."""
+        return float(self.weights @ self.columns["p_loo"]) if "p_loo" in self.columns else np.nan
+
+    @np.errstate(invalid="ignore")
+    def error_of(self, figures: np.ndarray) -> float:
+        """The standard error of the sum of a figure per row."""
+        weights = self.weights
+        deviations = figures - weights @ figures / weights.sum()
+        if self.clusters is None:
+            return float(np.sqrt(weights @ deviations**2))
+        sums = np.bincount(np.unique(self.clusters, return_inverse=True)[1], weights * deviations)
+        return float(np.sqrt(len(sums) * sums.var(ddof=1))) if len(sums) > 1 else np.nan
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per predicted value, with its variable and its row in the data."""
+        import pandas as pd
+
+        names = [points.observation.name for points in self.scored]
+        rows = [row_numbers(points, self.table)[at] for points, at in self.scored.items()]
+        where = {"variable": np.repeat(names, list(map(len, rows))), "row": np.concatenate(rows)}
+        return pd.DataFrame({**where, **self.columns})
+
+    def __repr__(self) -> str:
+        figures = f"elpd {self.elpd:.1f} ± {self.se:.1f} over {len(self.pointwise)} rows"
+        if "p_loo" in self.columns:
+            figures += f", with {self.p_loo:z.1f} effective parameters"
+        return as_lines([self.title, figures, *self.notes, *self.problems])
+
+
+def announced(score: Score) -> Score:
+    """The score, with a warning if it has problems."""
+    if not score.ok:
+        warnings.warn("\n".join(score.problems), UnreliableWarning, stacklevel=3)
+    return score

@@ -1,0 +1,203 @@
+"""Simulation-based calibration: a true value drawn from the prior ranks uniformly among the draws.
+
+Talts, Betancourt, Simpson, Vehtari and Gelman (2018), arXiv:1804.06788. The log likelihood is
+ranked too, since a method that ignores the data passes otherwise (Modrák et al., 2023).
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posteriori.data import Table, read_table
+from posteriori.errors import ModelError
+from posteriori.graph import evaluate_draws
+from posteriori.inference.batched.cluster import columns_read, each_result
+from posteriori.inference.pipeline import solve
+from posteriori.inference.settings import Settings, as_seed
+from posteriori.inference.solution import by_symbol
+from posteriori.model import Model
+from posteriori.model.coordinates import add_up
+from posteriori.model.names import scalar_names
+from posteriori.posterior.criticism.ancestral import prior_draws
+from posteriori.posterior.criticism.findings import Findings, require_count
+from posteriori.posterior.criticism.outcomes import censoring, uses_other_outcomes
+from posteriori.posterior.criticism.pointwise import count_of, thinned
+from posteriori.posterior.prediction.predictive import simulate
+from posteriori.progress import progress_bar
+from posteriori.reductions.reduction import Values
+
+_RANKED_DRAWS, _RANKED_ELEMENTS, _FEWEST = 100, 10, 20
+_FALSE_ALARMS, _MOST_FAILED = 0.01, 0.1
+# What a large positive, or negative, Legendre component of the ranks says of the posteriors.
+_PATTERNS = [("too low", "too high"), ("too narrow", "too wide")] + [("misshapen",) * 2] * 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Findings):
+    """`ranks` has a row per fit and a column per quantity, scaled to be uniform on 0 to 1.
+
+    `methods` counts the fits by the method that ran.
+    """
+
+    ranks: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    methods: dict[str, int] = field(default_factory=dict)
+
+
+def sbc(
+    model: str | Callable[..., Any],
+    data: Any = None,
+    *,
+    simulations: int = 200,
+    method: str = "auto",
+    seed: Any = None,
+    chains: int = 4,
+    draws: int = 250,
+    threads: int | None = None,
+    progress: bool | None = None,
+    client: Any = None,
+    **formula_options: Any,
+) -> Calibration:
+    """Test that fits of a model find the right posterior, on data simulated from its own prior.
+
+    `data` give the predictors, the sizes and the scale of any default priors; the outcomes are
+    replaced. A right method fails about once in 100 calls. A `distributed.Client` as `client`
+    shares out the simulations. Other options are those of `fit`.
+    """
+    from posteriori.posterior.fitting import recipe_for  # which makes posteriors
+
+    require_count("simulations", simulations, _FEWEST)
+    settings = Settings(method, as_seed(seed), chains, draws, threads, False)
+    table, rng = read_table(data), settings.generator("predict")
+    recipe = recipe_for(model, formula_options)
+    stated = recipe.build(table)
+    truths = prior_draws(stated, simulations, rng, "sbc()")
+    _require_plain_outcomes(stated, table)
+    ranks, failures, methods = [], [], Counter[str]()
+    job = partial(_simulated_fit, stated, settings)
+    if client is not None:  # a worker builds the model again, since graphs do not travel
+        job = partial(_rebuilt_fit, recipe, columns_read(stated, table), settings)
+    turns = (
+        (turn, {each.name: truths[each.symbol][turn : turn + 1] for each in stated.unknowns})
+        for turn in range(simulations)
+    )
+    with progress_bar("Calibrating", progress) as report:
+        for done, found in enumerate(each_result(job, turns, client), 1):
+            if isinstance(found, str):
+                failures.append(found)
+            else:
+                methods[found[0]] += 1
+                ranks.append(found[1])
+            report(done / simulations)
+    if len(ranks) < _FEWEST / 2:
+        raise ModelError(
+            f"{len(failures)} of the {simulations} simulated data sets could not be fitted, as "
+            f"when priors allow absurd data. The first said: {failures[0]}"
+        )
+    return _judged(stated, np.array(ranks), failures, dict(methods))
+
+
+def _simulated_fit(stated: Model, settings: Settings, turn: tuple[int, Any]) -> Any:
+    """The method and the ranks of one simulation, or why it could not be fitted."""
+    rng, truth = settings.generator("predict", turn[0]), by_symbol(stated, turn[1])
+    try:
+        made = _with_simulated_data(stated, truth, rng)
+        solution = solve(made, replace(settings, seed=as_seed(rng)))
+    except ValueError as error:  # extreme draws of a wide prior can overflow
+        return str(error)
+    # An automatic fit would have raised; a named method returns whatever it found.
+    if solution.problems and settings.method == "auto":
+        return solution.problems[0]
+    fitted = thinned(by_symbol(made, solution.draws()), _RANKED_DRAWS)
+    ranks = _ranks(made, truth, fitted, rng)
+    if solution.copies > 1:  # the draws keep to one order of the components, and the truth to none
+        ranks[:-1] = np.nan
+    return solution.method, ranks
+
+
+def _rebuilt_fit(recipe: Any, table: Table, settings: Settings, turn: tuple[int, Any]) -> Any:
+    return _simulated_fit(recipe.build(table), settings, turn)
+
+
+def _require_plain_outcomes(model: Model, table: Table) -> None:
+    for seen in model.observations:
+        if seen.weights is not None or censoring(seen).any():
+            raise ModelError(
+                f"sbc() cannot simulate the weights or the censoring of {seen.name!r}, which the "
+                "model does not describe. Calibrate the model without them."
+            )
+    if uses_other_outcomes(model, table):
+        raise ModelError(
+            "sbc() simulates all rows at once, but an observed column also serves as a predictor, "
+            "as a lag does. Give the lag as a column of its own."
+        )
+
+
+def _with_simulated_data(model: Model, truth: Values, rng: np.random.Generator) -> Model:
+    made = [replace(x, values=simulate(x, truth, 1, rng)[0, ...]) for x in model.observations]
+    for each in made:
+        each.distribution.check_values(each.name, each.values)
+    return replace(model, observations=tuple(made))
+
+
+def _elements(size: int) -> np.ndarray:
+    return np.unique(np.linspace(0, size - 1, _RANKED_ELEMENTS, dtype=int))
+
+
+def _ranks(model: Model, truth: Values, draws: Values, rng: np.random.Generator) -> np.ndarray:
+    """The share of the draws below the truth, spread at random over its ties."""
+    count = count_of(draws)
+    both = {symbol: np.concatenate([truth[symbol], draws[symbol]]) for symbol in truth}
+    likelihood = add_up([each.log_likelihood() for each in model.observations])
+    found = evaluate_draws([*model.recorded.values(), likelihood], both)
+    table = np.hstack([x.reshape(count + 1, -1)[:, _elements(x[0].size)] for x in found])
+    below, tied = np.sum(table < table[0], axis=0), np.sum(table == table[0], axis=0)
+    return (below + tied * rng.random(len(below))) / (count + 1)
+
+
+def _judged(
+    model: Model, ranks: np.ndarray, failures: list[str], methods: dict[str, int]
+) -> Calibration:
+    """Neyman's smooth test: four Legendre components of uniform ranks are standard normal."""
+    names = []
+    for name, node in model.recorded.items():
+        every = scalar_names(name, node.shape, node.labels)
+        names += [every[k] for k in _elements(node.size)]
+    names.append("log likelihood")
+    if unordered := np.isnan(ranks).any():
+        names, ranks = names[-1:], ranks[:, -1:]
+    polynomials = np.polynomial.legendre.legvander(2 * ranks - 1, 4)[..., 1:]
+    components = polynomials.sum(0) * np.sqrt(np.array([3, 5, 7, 9]) / len(ranks))
+    half = np.sum(components**2, axis=1) / 2
+    p_values = np.exp(-half) * (1 + half)  # the tail of χ² with 4 degrees of freedom
+    problems = []
+    for k in np.argsort(p_values)[: np.sum(p_values < _FALSE_ALARMS / len(names))]:
+        largest = np.abs(components[k]).argmax()
+        pattern = _PATTERNS[largest][int(components[k, largest] < 0)]
+        problems.append(
+            f"The posteriors of {names[k]!r} are {pattern} (p = {p_values[k]:.1g}). Leave method= "
+            "out, or check any distribution of your own."
+        )
+    notes = [] if problems else ["No sign of a wrong posterior; more simulations see finer errors."]
+    if unordered:
+        notes.append(
+            "Only the log likelihood was ranked, since the components of the mixture can trade "
+            "places. Put them in order with po.Ordered to rank the unknowns too."
+        )
+    if failures:
+        total = len(ranks) + len(failures)
+        text = f"{len(failures)} of {total} fits failed and were left out; the first: {failures[0]}"
+        (problems if len(failures) > _MOST_FAILED * total else notes).append(text)
+    columns = {
+        "mean_rank": ranks.mean(0),
+        "in_50": np.mean(np.abs(ranks - 0.5) < 0.25, axis=0),
+        "in_90": np.mean(np.abs(ranks - 0.5) < 0.45, axis=0),
+        "p_value": p_values,
+    }
+    title = f"Simulation-based calibration of {len(ranks)} fits ({', '.join(methods)})"
+    return Calibration(title, "quantity", names, columns, problems, notes, ranks, methods)

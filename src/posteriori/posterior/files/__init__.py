@@ -1,0 +1,1 @@
+"""Saving a fit, and loading it."""

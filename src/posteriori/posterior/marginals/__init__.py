@@ -1,0 +1,1 @@
+"""The posterior of one quantity: its statistics, its arithmetic and its display."""

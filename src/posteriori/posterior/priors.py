@@ -1,0 +1,120 @@
+"""`prior`: what a model claims before it has seen an outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from posteriori.data import Table, read_table
+from posteriori.errors import DataError, ModelError
+from posteriori.inference.pipeline import solve
+from posteriori.inference.settings import Settings, as_seed
+from posteriori.inference.solution import Draws, Solution
+from posteriori.model import FunctionRecipe, Model
+from posteriori.model.columns import Memory, values_or_labels
+from posteriori.model.model import drawn_in_turn
+from posteriori.model.tracing import Trace, arguments_of
+from posteriori.posterior.fitting import checked, recipe_for
+from posteriori.posterior.marginals.streaming import require_room
+from posteriori.posterior.posterior import Posterior
+from posteriori.posterior.prediction.populations import with_columns
+from posteriori.reductions.conjugacy import closed_form
+
+# Stand-ins for an absent outcome, of which some pair suits each family.
+_OUTCOMES = (([0, 1], [0, 0, 1]), ([1, 2], [1, 9, 70]), ([0.2, 0.6], [0.1, 0.2, 0.9]))
+
+
+def prior(
+    model: str | Callable[..., Any],
+    data: Any = None,
+    *,
+    seed: Any = None,
+    chains: int = 4,
+    draws: int = 1000,
+    threads: int | None = None,
+    **formula_options: Any,
+) -> Posterior:
+    """The prior, as a `Posterior` that has seen no outcome. Arguments are as in `fit`.
+
+    `predict` gives the prior predictive, and `update(data)` the fit. The data may lack the
+    outcome, unless a default prior takes its scale from it.
+    """
+    settings = Settings("auto", as_seed(seed), chains, draws, threads)
+    recipe, table = recipe_for(model, formula_options), read_table(data)
+    if isinstance(recipe, FunctionRecipe):
+        built, table = _of_function(recipe, table)
+    elif hasattr(recipe, "statement"):
+        built, table = _of_formula(recipe, table)
+    else:
+        raise ModelError("po.prior needs a formula or a model function.")
+    for each in built.unknowns:
+        if not each.prior.proper:
+            raise ModelError(
+                f"The prior of {each.name.lstrip('_')!r}, {each.prior!r}, is improper, so it has "
+                "no draws. Use a proper one, such as a wide Normal."
+            )
+    unseen = tuple(replace(x, weights=np.zeros(x.batch_shape)) for x in built.observations)
+    solution = _solution(replace(built, observations=()), settings)
+    return checked(
+        Posterior(replace(built, observations=unseen), table, solution, settings, is_prior=True)
+    )
+
+
+def _solution(model: Model, settings: Settings) -> Solution:
+    if model.factors or not all(each.prior.normalised for each in model.unknowns):
+        return solve(model, settings)
+    count = settings.chains * settings.draws
+
+    @cache
+    def draws() -> Draws:
+        require_room(count, sum(each.symbol.size for each in model.unknowns))
+        values = drawn_in_turn(model.unknowns, count, settings.generator("draws"))
+        return {each.name: values[each.symbol] for each in model.unknowns}
+
+    step = "Drew each unknown from its prior in turn; no outcome was used."
+    grid, closed = (settings.chains, settings.draws), closed_form(model)
+    return Solution("prior", grid, draws, (step,), independent=True, closed_form=closed)
+
+
+def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
+    names = arguments_of(recipe.function, table)
+    if not (absent := [name for name in names if name not in table]):
+        return recipe.build(table), table
+    filled = with_columns(table, dict.fromkeys(absent, np.full(table.rows or (), np.nan)))
+    data, trace = {name: values_or_labels(filled, name) for name in names}, Trace(Memory(), True)
+    try:
+        trace.run(recipe.function, data)
+    except (ModelError, DataError) as error:
+        raise type(error)(
+            f"{error}\nThe data lack {absent}; only outcomes may be absent."
+        ) from None
+    outcomes = frozenset().union(*(each.columns for each in trace.builder.observations))
+    table.select(name for name in absent if name not in outcomes)  # refuses a missing predictor
+    settled = replace(recipe, data=data, first=trace, latest=(data, trace.memory))
+    return trace.builder.finish(recipe=settled), filled
+
+
+def _of_formula(recipe: Any, table: Table) -> tuple[Model, Table]:
+    name = recipe.statement.left.columns[0]
+    if name in table or recipe.statement.family in ("ordinal", "categorical"):
+        return recipe.build(table), table
+    refusals = []
+    for pair in _OUTCOMES:
+        tables = [with_columns(table, {name: np.resize(x, table.rows or 1)}) for x in pair]
+        try:
+            first, second = map(recipe.build, tables)
+        except DataError as error:
+            refusals.append(error)
+            continue
+        if scaled := [k for k, x in first.priors.items() if repr(x) != repr(second.priors[k])]:
+            raise DataError(
+                f"The default priors of {', '.join(scaled[:8])} take their scale from {name!r}, "
+                "which the data lack. Add that column, or state those priors."
+            )
+        first.recipe.memory.pop(f"{name} is a factor", None)  # the real outcome may hold labels
+        return first, tables[0]
+    raise refusals[0]

@@ -1,0 +1,1 @@
+"""Plots of a fit, and its HTML report."""

@@ -1,0 +1,1 @@
+"""A fit with more rows, or with more draws."""

@@ -1,0 +1,1 @@
+"""Reading structure from a model's graph: what is linear in what, and which priors are Gaussian."""

@@ -1,0 +1,1 @@
+"""Integrating Gaussian coefficients and group effects out of a Gaussian likelihood."""

@@ -1,0 +1,1 @@
+"""Changes of coordinates in which chains mix better."""

@@ -1,0 +1,1 @@
+"""Integrating Gaussian time series out of a Gaussian likelihood."""
