@@ -51,7 +51,7 @@ def test_the_examples_in_the_help_run(line, monkeypatch, capsys, tmp_path):
 
 
 def test_the_help_lists_every_family(capsys):
-    from posteriori.formula.families import FAMILIES
+    from posteriori.formula.outcomes.families import FAMILIES
 
     assert main(["fit", "--help"]) == 0
     words = capsys.readouterr().out.replace(",", " ").replace(".", " ").split()

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 
 from posteriori.data import read_table
-from posteriori.formula import bases
-from posteriori.formula.design import design, groups
-from posteriori.formula.syntax import parse
-from posteriori.formula.terms import right_side
-from posteriori.formula.variables import Rows
+from posteriori.formula.design import bases
+from posteriori.formula.design.matrix import design, groups
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.algebra import right_side
+from posteriori.formula.notation.syntax import parse
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(

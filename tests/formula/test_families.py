@@ -13,7 +13,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 import posteriori as po
 from posteriori.data import read_table
 from posteriori.formula import formula_recipe
-from posteriori.formula.families import FAMILIES
+from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.graph import evaluate
 
 rng = np.random.default_rng(1)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
-from posteriori.formula.moments import moments_of
+from posteriori.formula.design.moments import moments_of
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

@@ -93,7 +93,7 @@ def predict(
 
 def _complete_rows(posterior: Posterior, table: Table) -> tuple[Table, list[str]]:
     """The rows that have all that a formula needs, and a note on any others."""
-    from posteriori.formula.gaps import missing_rows
+    from posteriori.formula.design.gaps import missing_rows
 
     recipe: Any = posterior.model.recipe
     gaps = missing_rows(recipe.plan_for_prediction(table).used, table.rows) if table.rows else {}

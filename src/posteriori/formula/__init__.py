@@ -1,6 +1,6 @@
 """From a formula and a table to a `Model`, with default priors."""
 
-from posteriori.formula.prior_text import read_named_priors, read_prior, write_prior
+from posteriori.formula.priors.text import read_named_priors, read_prior, write_prior
 from posteriori.formula.recipe import FormulaRecipe, formula_recipe, recipe_from_json
 
 __all__ = [

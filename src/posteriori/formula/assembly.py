@@ -10,21 +10,21 @@ import numpy as np
 
 from posteriori.distributions import Binomial, Censored, Distribution, Normal, StudentT
 from posteriori.errors import DataError
-from posteriori.formula.families import FAMILIES, INVERSE_LINKS, Parameter
-from posteriori.formula.outcome import (
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.algebra import RightSide
+from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.outcomes.families import FAMILIES, INVERSE_LINKS, Parameter
+from posteriori.formula.outcomes.ratings import Rated
+from posteriori.formula.outcomes.reading import (
     Outcome,
     are_numbers,
     censoring,
     centre_and_spread,
     read_outcome,
 )
-from posteriori.formula.predictor import Predictor, offset_of
-from posteriori.formula.priors import Priors, Scale
-from posteriori.formula.ratings import Rated
+from posteriori.formula.priors.matching import Priors, Scale
 from posteriori.formula.statement import LOCATION, Statement
-from posteriori.formula.syntax import Tree
-from posteriori.formula.terms import RightSide
-from posteriori.formula.variables import Rows
+from posteriori.formula.terms.predictor import Predictor, offset_of
 from posteriori.graph import as_node
 from posteriori.graph.labels import with_labels
 from posteriori.graph.special import softmax

@@ -13,16 +13,16 @@ from posteriori.data import Table, encode
 from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
-from posteriori.formula.families import FAMILIES
-from posteriori.formula.gaps import complete_rows, missing_rows
-from posteriori.formula.moments import Pool, own_rows
-from posteriori.formula.outcome import censoring, log_jacobian
-from posteriori.formula.prior_text import write_prior
-from posteriori.formula.priors import Priors
+from posteriori.formula.design.gaps import complete_rows, missing_rows
+from posteriori.formula.design.moments import Pool, own_rows
+from posteriori.formula.design.rows import AS_FIRST_RELEASED, Rows
+from posteriori.formula.notation.algebra import RightSide
+from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.outcomes.families import FAMILIES
+from posteriori.formula.outcomes.reading import censoring, log_jacobian
+from posteriori.formula.priors.matching import Priors
+from posteriori.formula.priors.text import write_prior
 from posteriori.formula.statement import Statement, statement_of
-from posteriori.formula.syntax import Tree
-from posteriori.formula.terms import RightSide
-from posteriori.formula.variables import AS_FIRST_RELEASED, Rows
 from posteriori.model import Builder, Model
 
 _VERSION = 2

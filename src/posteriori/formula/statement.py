@@ -6,14 +6,14 @@ from typing import Any
 
 from posteriori.data import Table
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.families import FAMILIES, family_and_link
-from posteriori.formula.functions import FACTORS, check_calls
-from posteriori.formula.habits import outcome_and_options
-from posteriori.formula.outcome import trials_of
-from posteriori.formula.prior_text import Prior
-from posteriori.formula.priors import checked_priors
-from posteriori.formula.syntax import Tree, column, parse
-from posteriori.formula.terms import RightSide, Term, right_side
+from posteriori.formula.notation.algebra import RightSide, Term, right_side
+from posteriori.formula.notation.dialects import outcome_and_options
+from posteriori.formula.notation.functions import FACTORS, check_calls
+from posteriori.formula.notation.syntax import Tree, column, parse
+from posteriori.formula.outcomes.families import FAMILIES, family_and_link
+from posteriori.formula.outcomes.reading import trials_of
+from posteriori.formula.priors.matching import checked_priors
+from posteriori.formula.priors.text import Prior
 
 COLUMN_OPTIONS = ("weights", "censored", "se")
 _OPTIONS = ("family", "link", "priors", *COLUMN_OPTIONS)

@@ -17,7 +17,7 @@ from posteriori.errors import DataError, ModelError, UnreliableError
 from posteriori.explorer.controls import Button, Choice, File, State, Text, Upload
 from posteriori.explorer.page import Figure, Page, View
 from posteriori.formula import read_named_priors, write_prior
-from posteriori.formula.families import FAMILIES
+from posteriori.formula.outcomes.families import FAMILIES
 
 _MOST_LISTED, _MOST_FIGURES = 40, 6
 _ONE_FIT = threading.Lock()  # Matplotlib's settings are shared by all threads

@@ -7,7 +7,7 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.formula import FormulaRecipe
-from posteriori.formula.moments import Pool, own_rows
+from posteriori.formula.design.moments import Pool, own_rows
 from posteriori.model import Model
 
 # Few enough to stay in the cache, and enough to repay building a model

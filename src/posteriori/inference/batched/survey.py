@@ -14,13 +14,13 @@ import numpy as np
 from posteriori.data import Table
 from posteriori.errors import DataError
 from posteriori.formula import FormulaRecipe
-from posteriori.formula.design import groups
-from posteriori.formula.functions import FACTORS, OF_ROWS, SUMMARIES
-from posteriori.formula.gaps import Gaps, complete_rows
-from posteriori.formula.moments import Moments, Recording, merged_tallies, replaying
+from posteriori.formula.design.gaps import Gaps, complete_rows
+from posteriori.formula.design.matrix import groups
+from posteriori.formula.design.moments import Moments, Recording, merged_tallies, replaying
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES
+from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.statement import labelled_parts
-from posteriori.formula.syntax import Tree, column
-from posteriori.formula.variables import Rows
 from posteriori.inference.batched.refusals import unbatchable
 
 MOST_LABELS = 1_000_000

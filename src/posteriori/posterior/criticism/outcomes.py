@@ -7,8 +7,8 @@ import numpy as np
 from posteriori.data import Table, read_table
 from posteriori.distributions import Censored
 from posteriori.errors import ModelError
-from posteriori.formula.hurdles import Hurdle
-from posteriori.formula.ratings import Rated
+from posteriori.formula.outcomes.hurdles import Hurdle
+from posteriori.formula.outcomes.ratings import Rated
 from posteriori.graph import evaluate
 from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.model.columns import values_or_labels

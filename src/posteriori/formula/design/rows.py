@@ -9,8 +9,9 @@ import numpy as np
 from posteriori.data import Table, encode, read_table
 from posteriori.data.reading import label_array, labels_of
 from posteriori.errors import DataError, ModelError, suggest
-from posteriori.formula import bases
-from posteriori.formula.functions import (
+from posteriori.formula.design import bases
+from posteriori.formula.design.moments import Moments, Pool, moments_of, own_rows
+from posteriori.formula.notation.functions import (
     FACTORS,
     OF_ROWS,
     OPERATORS,
@@ -20,8 +21,7 @@ from posteriori.formula.functions import (
     literal,
     whole_setting,
 )
-from posteriori.formula.moments import Moments, Pool, moments_of, own_rows
-from posteriori.formula.syntax import Tree
+from posteriori.formula.notation.syntax import Tree
 
 MOST_DEGREE = 20
 MOST_KNOTS = 200

@@ -7,10 +7,10 @@ import numpy as np
 from posteriori.data import encode
 from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.families import FAMILIES
-from posteriori.formula.functions import FACTORS, OPERATORS, SUMMARIES, arguments
-from posteriori.formula.syntax import Tree
-from posteriori.formula.variables import Rows
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.functions import FACTORS, OPERATORS, SUMMARIES, arguments
+from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.outcomes.families import FAMILIES
 
 MOST_CATEGORIES = 100
 _YES, _NO = {"yes", "y", "true", "t", "1", "success"}, {"no", "n", "false", "f", "0", "failure"}

@@ -18,8 +18,8 @@ from posteriori.distributions import (
     Truncated,
 )
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.moments import Moments
-from posteriori.formula.prior_text import Prior, read_prior
+from posteriori.formula.design.moments import Moments
+from posteriori.formula.priors.text import Prior, read_prior
 from posteriori.graph import Node, is_symbolic
 from posteriori.model import Builder
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from posteriori.errors import ModelError
-from posteriori.formula.functions import arguments
-from posteriori.formula.syntax import Tree
+from posteriori.formula.notation.functions import arguments
+from posteriori.formula.notation.syntax import Tree
 
 # The option that each of brms's additions after the bar stands for.
 _ADDITIONS = {"weights": "weights", "cens": "censored", "se": "se"}

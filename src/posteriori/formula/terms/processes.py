@@ -7,11 +7,11 @@ import numpy as np
 
 from posteriori.distributions import POSITIVE, Distribution, Interval, LogNormal
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.functions import arguments, literal
-from posteriori.formula.prior_text import Prior
-from posteriori.formula.priors import Priors
-from posteriori.formula.syntax import Tree
-from posteriori.formula.variables import Rows
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.functions import arguments, literal
+from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.priors.matching import Priors
+from posteriori.formula.priors.text import Prior
 from posteriori.kernels import RBF, Matern
 from posteriori.kernels.basis import ROOM, Region, ends_of
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from posteriori.data import encode
 from posteriori.errors import ModelError
-from posteriori.formula.syntax import Tree
-from posteriori.formula.terms import Term
-from posteriori.formula.variables import Factor, Numbers, Rows
+from posteriori.formula.design.rows import Factor, Numbers, Rows
+from posteriori.formula.notation.algebra import Term
+from posteriori.formula.notation.syntax import Tree
 from posteriori.model import Labels
 
 MOST_COLUMNS = 5_000

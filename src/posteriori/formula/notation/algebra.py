@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from posteriori.errors import ModelError
-from posteriori.formula.functions import TESTS, arguments
-from posteriori.formula.syntax import Tree, column
+from posteriori.formula.notation.functions import TESTS, arguments
+from posteriori.formula.notation.syntax import Tree, column
 
 MOST_TERMS = 5_000
 MOST_IN_INTERACTION = 8

@@ -14,15 +14,15 @@ from posteriori.distributions import (
     Ordered,
 )
 from posteriori.errors import ModelError
-from posteriori.formula.design import INTERCEPT, design
-from posteriori.formula.functions import arguments
-from posteriori.formula.grouped import GroupEffects
-from posteriori.formula.prior_text import Prior
-from posteriori.formula.priors import Priors, Scale, own_spreads
-from posteriori.formula.processes import Process
-from posteriori.formula.syntax import Tree
-from posteriori.formula.terms import RightSide
-from posteriori.formula.variables import Factor, Rows
+from posteriori.formula.design.matrix import INTERCEPT, design
+from posteriori.formula.design.rows import Factor, Rows
+from posteriori.formula.notation.algebra import RightSide
+from posteriori.formula.notation.functions import arguments
+from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.priors.matching import Priors, Scale, own_spreads
+from posteriori.formula.priors.text import Prior
+from posteriori.formula.terms.groups import GroupEffects
+from posteriori.formula.terms.processes import Process
 from posteriori.graph import Node
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.syntax import Tree
+from posteriori.formula.notation.syntax import Tree
 
 _OF_ONE: dict[str, Callable[..., Any]] = {
     **{

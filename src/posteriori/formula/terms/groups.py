@@ -16,15 +16,15 @@ from posteriori.distributions import (
     Normal,
 )
 from posteriori.errors import ModelError
-from posteriori.formula.design import INTERCEPT, design, groups
-from posteriori.formula.moments import Moments
-from posteriori.formula.priors import own_spreads
-from posteriori.formula.terms import GroupTerm
+from posteriori.formula.design.matrix import INTERCEPT, design, groups
+from posteriori.formula.design.moments import Moments
+from posteriori.formula.notation.algebra import GroupTerm
+from posteriori.formula.priors.matching import own_spreads
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 
 if TYPE_CHECKING:
-    from posteriori.formula.predictor import Predictor
+    from posteriori.formula.terms.predictor import Predictor
 
 MOST_EFFECTS_PER_GROUP = 50
 _DEFAULT_ETA = 2.0

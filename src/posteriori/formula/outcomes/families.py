@@ -8,7 +8,7 @@ import numpy as np
 
 from posteriori import distributions as d
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.hurdles import Hurdle
+from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.graph.special import expit, ndtr
 
 INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {

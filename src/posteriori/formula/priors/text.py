@@ -9,7 +9,7 @@ import numpy as np
 from posteriori import distributions
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.syntax import Tree, parse
+from posteriori.formula.notation.syntax import Tree, parse
 
 Prior = Distribution | float
 

@@ -1,0 +1,1 @@
+"""From a table to numbers: variables, factors, design matrices and their summaries."""

@@ -1,0 +1,1 @@
+"""Reading a formula's text, before any data: its syntax, functions and algebra of terms."""

@@ -1,0 +1,1 @@
+"""A formula's priors: as text, matched to parameters, and by default."""

@@ -1,0 +1,1 @@
+"""The kinds of term that a linear predictor adds up, each in a module of its own."""
