@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from posteriori.data.cells import Cells, Habits
-from posteriori.data.delimited import read_delimited
+from posteriori.data.formats.delimited import read_delimited
 from posteriori.data.labels import factorize
 from posteriori.data.plain import read_text
 from posteriori.data.text import read_cells

@@ -162,9 +162,9 @@ def _of_dask(frame: Any, client: Any) -> Batches:
 
 
 def _of_file(path: Path, batch_rows: int | None, client: Any) -> Batches | None:
-    from posteriori.data.files import MOST_BYTES, is_parquet
-    from posteriori.data.parquet import ParquetFile
-    from posteriori.data.streamed import Irregular, TextFile, is_delimited
+    from posteriori.data.formats.files import MOST_BYTES, is_parquet
+    from posteriori.data.formats.parquet import ParquetFile
+    from posteriori.data.formats.streamed import Irregular, TextFile, is_delimited
 
     if is_parquet(path):
         file = ParquetFile(path)

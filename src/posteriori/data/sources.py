@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from posteriori.data.arrays import library_of, read_value
-from posteriori.data.columns import Column, Source, named_columns
+from posteriori.data.columns import named_columns
+from posteriori.data.mappings import read_mapping
 from posteriori.data.reading import Reading
 from posteriori.data.table import Table
 from posteriori.errors import DataError
@@ -29,9 +29,9 @@ def read_table(source: Any, *, sheet: str | None = None) -> Table:
     if source is None:
         return Table({})
     if isinstance(source, Mapping):
-        return Table({str(name): _column(str(name), value) for name, value in source.items()})
+        return read_mapping(source)
     if isinstance(source, str | os.PathLike):
-        from posteriori.data.files import read_file
+        from posteriori.data.formats.files import read_file
 
         return read_file(os.fspath(source), sheet)
     if isinstance(source, list) and source and all(isinstance(x, Mapping) for x in source):
@@ -61,21 +61,6 @@ def read_table(source: Any, *, sheet: str | None = None) -> Table:
 def is_dask_frame(source: Any) -> bool:
     """Found without importing Dask."""
     return type(source).__module__.startswith("dask.") and hasattr(source, "columns")
-
-
-def _column(name: str, value: Any) -> Column:
-    # Copies, since the user may change the original before the column is first used.
-    if isinstance(value, np.ndarray):
-        value = value.copy()
-    elif isinstance(value, list | tuple | range):
-        value = [row.copy() if isinstance(row, list | np.ndarray) else row for row in value]
-    elif library_of(value) == "pandas" and hasattr(value, "copy"):
-        value = value.copy()
-    shape = getattr(value, "shape", None)
-    if shape is None:
-        is_single = isinstance(value, str | bytes | Mapping | set) or not hasattr(value, "__len__")
-        shape = () if is_single else (len(value),)
-    return Source(name, shape[0] if shape else None, partial(read_value, value))
 
 
 def _read_pandas(frame: Any) -> Table:

@@ -5,7 +5,7 @@ from typing import Any
 
 from posteriori.data import read_table
 from posteriori.data.batches import Batches, batches_of
-from posteriori.data.streamed import Irregular
+from posteriori.data.formats.streamed import Irregular
 from posteriori.inference.batched.cluster import by_remote_chains, require_client
 from posteriori.inference.batched.refusals import Unbatchable, unbatchable
 from posteriori.inference.fit import MissingRows

@@ -3,7 +3,7 @@
 import io
 from typing import Any
 
-from posteriori.data.grid import Body, find_header, grid_table, is_blank, skipped_note
+from posteriori.data.formats.grid import Body, find_header, grid_table, is_blank, skipped_note
 from posteriori.data.reading import EXACT_WHOLE
 from posteriori.data.table import Table
 from posteriori.errors import DataError, suggest

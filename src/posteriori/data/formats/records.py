@@ -4,8 +4,8 @@ import io
 import json
 from typing import Any
 
-from posteriori.data.grid import Body, grid_table
-from posteriori.data.sources import read_table
+from posteriori.data.formats.grid import Body, grid_table
+from posteriori.data.mappings import read_mapping
 from posteriori.data.table import Table
 from posteriori.errors import DataError
 
@@ -21,7 +21,7 @@ def read_json(text: str) -> Table:
     else:
         document, lines = _parse(text, 1), None
         if isinstance(document, dict) and any(isinstance(v, list) for v in document.values()):
-            return read_table(document)
+            return read_mapping(document)
         records = document if isinstance(document, list) else [document]
     names: dict[str, Any] = {}
     for i, record in enumerate(records):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from posteriori.data.columns import named_columns
-from posteriori.data.database import connect, csv_cells, quoted
-from posteriori.data.delimited import head_of
-from posteriori.data.files import PACKED, is_json
-from posteriori.data.grid import TOTALS, habits_of, skipped_note
+from posteriori.data.formats.database import connect, csv_cells, quoted
+from posteriori.data.formats.delimited import head_of
+from posteriori.data.formats.files import PACKED, is_json
+from posteriori.data.formats.grid import TOTALS, habits_of, skipped_note
 from posteriori.data.plain import read_text
 from posteriori.data.reading import Reading
 from posteriori.data.table import Table

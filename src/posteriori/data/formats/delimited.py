@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from posteriori.data.bulk import read_bulk
-from posteriori.data.grid import SAMPLE_ROWS, Body, find_header, grid_table, skipped_note
+from posteriori.data.formats.bulk import read_bulk
+from posteriori.data.formats.grid import SAMPLE_ROWS, Body, find_header, grid_table, skipped_note
 from posteriori.data.table import Table
 from posteriori.errors import DataError
 

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from posteriori.data.delimited import read_delimited
-from posteriori.data.parquet import read_parquet
-from posteriori.data.records import read_json
+from posteriori.data.formats.delimited import read_delimited
+from posteriori.data.formats.parquet import read_parquet
+from posteriori.data.formats.records import read_json
+from posteriori.data.formats.workbooks import read_workbook
 from posteriori.data.table import Table
-from posteriori.data.workbooks import read_workbook
 from posteriori.errors import DataError, suggest
 
 MOST_BYTES = 2**31

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from posteriori.data.cells import Habits
-from posteriori.data.database import connect, csv_cells, distinct_cells
 from posteriori.data.dates import in_days_if_exact
-from posteriori.data.grid import Body
+from posteriori.data.formats.database import connect, csv_cells, distinct_cells
+from posteriori.data.formats.grid import Body
 from posteriori.data.plain import GLANCE, PLAIN_CELL, are_plain, fractions, shows_fractions
 from posteriori.data.reading import Reading, read_typed
 from posteriori.data.text import gap_note, read_cells

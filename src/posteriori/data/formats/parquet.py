@@ -12,7 +12,7 @@ import numpy as np
 from posteriori.data.arrays import read_value
 from posteriori.data.cells import DECLARED
 from posteriori.data.columns import named_columns
-from posteriori.data.database import connect, distinct_cells, quoted_path
+from posteriori.data.formats.database import connect, distinct_cells, quoted_path
 from posteriori.data.reading import Reading
 from posteriori.data.table import Table
 from posteriori.data.text import read_cells

@@ -21,7 +21,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from posteriori.data import bulk, database, delimited, encode, files, numerals, read_table
+from posteriori.data import encode, numerals, read_table
+from posteriori.data.formats import bulk, database, delimited, files
 from posteriori.errors import DataError
 
 CLEAN = {
