@@ -34,8 +34,16 @@ def suggest(name: object, known: "Iterable[object]", most: int = 12) -> str:
     nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
     if not nearest and len(part := str(name).lower()) > 2:
         nearest = [each for each in by_lower_case if part in each]
-    listed = ", ".join(map(repr, names[:most])) or "none"
+    shown = ", ".join(map(repr, names[:most])) or "none"
     if len(names) > most:
-        listed += f" and {len(names) - most} more"
+        shown += f" and {len(names) - most} more"
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
-    return f"{guess}Known: {listed}."
+    return f"{guess}Known: {shown}."
+
+
+def listed(names: "Iterable[str]", most: int = 8) -> str:
+    """Names for a sentence, as "a, b and c", without the underscore that hides one from results."""
+    *others, last = [name.lstrip("_") for name in names]
+    if len(others) > most:
+        others, last = others[:most], f"{len(others) + 1 - most} more"
+    return f"{', '.join(others)} and {last}" if others else last

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.errors import ModelError, suggest
+from posteriori.errors import ModelError, listed, suggest
 from posteriori.graph import evaluate
 from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.density.unconstrained import Sampled, Space, is_black_box, space_of
@@ -22,7 +22,6 @@ from posteriori.model import Model, coordinates_of
 from posteriori.reductions import Reduction, ease, reduce
 from posteriori.reductions.conjugacy import closed_form
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
-from posteriori.reductions.reduction import listed
 
 # The range of the draws in interquartile ranges (6 for a Gaussian), after a failure and a pass
 _LONG_TAIL = (10, 20)

@@ -10,14 +10,13 @@ import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import REAL
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, evaluate, substitute, symbols_in
 from posteriori.inference.density.unconstrained import Space, space_of
 from posteriori.inference.solution import Draws, by_symbol
 from posteriori.model import Model
 from posteriori.model.coordinates import add_up
 from posteriori.model.model import with_values
-from posteriori.reductions.reduction import listed
 
 if TYPE_CHECKING:
     from posteriori.posterior.posterior import Posterior

@@ -48,10 +48,12 @@ def reduce(model: Model) -> list[Reduction]:
 def ease(model: Model) -> Reduction | None:
     """Coordinates in which a chain mixes better. A grid has no use for them."""
     from posteriori.reductions.reparameterisation.recentre import recentre
-    from posteriori.reductions.reparameterisation.series import guide_series  # both load LLVM
+    from posteriori.reductions.reparameterisation.series import (
+        precondition_series,  # both load LLVM
+    )
 
     def guided(model: Model) -> Reduction | None:
-        return guide_series(model) if paths_of(model) else None
+        return precondition_series(model) if paths_of(model) else None
 
     steps: list[Reduction] = []
     for reduction in (split_leading, partial(as_paths, guided), recentre):

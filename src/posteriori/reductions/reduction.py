@@ -1,6 +1,6 @@
 """`Reduction`: a smaller or easier model with the same posterior, and the way back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,11 +36,3 @@ def chained(first: Reduction, second: Reduction) -> Reduction:
         return inner | first.restore(values | inner, *args)
 
     return Reduction(second.model, f"{first.step} {second.step}", restore)
-
-
-def listed(names: Iterable[str]) -> str:
-    """Names for a sentence, without the underscore that hides one from the results."""
-    *others, last = [name.lstrip("_") for name in names]
-    if len(others) > 8:
-        others, last = others[:8], f"{len(others) - 7} more"
-    return f"{', '.join(others)} and {last}" if others else last

@@ -3,10 +3,10 @@
 import numpy as np
 
 from posteriori.distributions import Normal
+from posteriori.errors import listed
 from posteriori.graph import Node, evaluate, symbols_in
 from posteriori.model import Model, Observation
 from posteriori.reductions.analysis.linear import linear_gaussian
-from posteriori.reductions.reduction import listed
 
 # As shares of the data's size: a noise that is mere rounding, and one that is worth a closer look
 _ROUNDING, _SUSPECT = 1e-14, 1e-4

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from posteriori.errors import listed
 from posteriori.inference.density.symmetries import Symmetry, symmetries_of
 from posteriori.inference.density.unconstrained import Space
 from posteriori.inference.settings import Settings
 from posteriori.methods.sampler import Report, Run, Sampler
 from posteriori.methods.threads import Workers
-from posteriori.reductions.reduction import listed
 
 _MATCHING_ROUNDS, _MATCHED_DRAWS = 4, 400
 _SETTLED = 0.2  # how much more of the time than its even share a component keeps one place

@@ -15,6 +15,7 @@ from posteriori.graph.special import logsumexp
 from posteriori.inference.density.unconstrained import Space
 from posteriori.inference.settings import Settings
 from posteriori.model import Model, Unknown
+from posteriori.reductions.analysis.mixtures import mixture_sizes
 
 _MOST_COMPONENTS, _MOST_GUESSES, _TRIED_DRAWS = 100, 256, 8
 
@@ -27,24 +28,9 @@ class _Part(NamedTuple):
     axes: tuple[int, ...]
 
 
-def mixture_sizes(stated: Model) -> set[int]:
-    """How many components the model's mixtures have, and how many values its labels."""
-    counts = {
-        each.distribution.weights.shape[-1]
-        for each in stated.observations
-        if isinstance(each.distribution, Mixture)
-    }
-    for each in stated.unknowns:
-        labels = each.prior.support.values if each.prior.support.discrete else None
-        if labels is not None and each.symbol.size > len(labels):
-            counts.add(len(labels))
-    return counts
-
-
 def with_components(space: Space, stated: Model) -> Space:
     """The space, told of the mixtures. Shares may be the weights of one that is written by hand."""
-    shares = {x.symbol.shape[-1] for x in stated.unknowns if isinstance(x.prior, Dirichlet)}
-    sizes = sorted(k for k in mixture_sizes(stated) | shares if 2 <= k <= _MOST_COMPONENTS)
+    sizes = sorted(k for k in mixture_sizes(stated, by_hand=True) if 2 <= k <= _MOST_COMPONENTS)
     return replace(space, components=tuple(sizes)) if sizes else space
 
 

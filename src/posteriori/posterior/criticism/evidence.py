@@ -8,14 +8,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.inference.density.label_switching import order_among
 from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.density.unconstrained import Sampled, space_of
 from posteriori.inference.solution import Solution
 from posteriori.model import Model
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
-from posteriori.reductions.reduction import listed
 
 if TYPE_CHECKING:
     from posteriori.posterior.posterior import Posterior

@@ -13,6 +13,7 @@ import numpy as np
 
 from posteriori.diagnostics import ess_mean
 from posteriori.diagnostics.pareto import left_out
+from posteriori.errors import listed
 from posteriori.inference.pipeline import solve
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.posterior.criticism.findings import require_count
@@ -27,7 +28,7 @@ from posteriori.posterior.criticism.pointwise import (
 )
 from posteriori.posterior.criticism.scores import Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
-from posteriori.reductions.reduction import Values, listed
+from posteriori.reductions.reduction import Values
 
 if TYPE_CHECKING:
     from posteriori.posterior.posterior import Posterior

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posteriori.errors import ModelError, suggest
+from posteriori.errors import ModelError, listed, suggest
 from posteriori.graph import evaluate_draws, symbols_in, topological
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 from posteriori.model.coordinates import add_up
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.pointwise import count_of
-from posteriori.reductions.reduction import listed
 
 if TYPE_CHECKING:
     from posteriori.posterior.posterior import Posterior

@@ -10,7 +10,6 @@ from posteriori.graph import Node, evaluate_draws, substitute, symbol, symbols_i
 from posteriori.graph.structure import positions_of, take
 from posteriori.inference.checks import convergence as checks
 from posteriori.inference.checks.modes import searched
-from posteriori.inference.density.symmetries import mixture_sizes
 from posteriori.inference.density.unconstrained import Sampled, Space, space_of
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
@@ -21,6 +20,7 @@ from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.model.coordinates import add_up
 from posteriori.posterior.prediction.carrying import carried_over
+from posteriori.reductions.analysis.mixtures import mixture_sizes
 
 _LEAST_SHARE = 0.5  # of the draws, that the weights must leave effective
 _LEAST_TO_MOVE, _MOST_MOVED = 0.03, 30  # that share, and the coordinates

@@ -12,7 +12,7 @@ import numpy as np
 
 from posteriori import distributions as families
 from posteriori.distributions import Distribution
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, evaluate, substitute, symbols_in
 from posteriori.model import Model, Observation, Unknown
 from posteriori.model.model import with_values
@@ -24,7 +24,6 @@ from posteriori.reductions.conjugacy.finite import Cases
 from posteriori.reductions.conjugacy.gaussian import Regression, Regressions, noise_power
 from posteriori.reductions.conjugacy.relabelling import aligned
 from posteriori.reductions.conjugacy.vectors import MeanAndCovariance
-from posteriori.reductions.reduction import listed
 
 _BLOCKS: dict[type, tuple[type[Block], ...]] = {
     **dict.fromkeys(GAUSSIAN, ()),

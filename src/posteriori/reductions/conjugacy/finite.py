@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from posteriori.distributions import Distribution, Mixture
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, evaluate, evaluate_draws
 from posteriori.graph.special import logsumexp
 from posteriori.model import Model, Observation, Unknown
@@ -15,7 +15,6 @@ from posteriori.reductions.conjugacy.derived import Listed
 from posteriori.reductions.discrete.change_points import switching
 from posteriori.reductions.discrete.enumeration import joint_values
 from posteriori.reductions.discrete.terms import split
-from posteriori.reductions.reduction import listed
 
 _MOST_CASES, _MOST_MIXED, _MOST_NUMBERS = 1 << 17, 100, 20_000_000
 

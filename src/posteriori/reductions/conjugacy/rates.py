@@ -21,6 +21,7 @@ from posteriori.distributions import (
     Poisson,
 )
 from posteriori.distributions.counts import log_choose
+from posteriori.errors import listed
 from posteriori.graph import Node, as_node, symbols_in
 from posteriori.graph.special import gammaln, log_rising, xlogy
 from posteriori.model import Model, Observation, Unknown
@@ -33,7 +34,7 @@ from posteriori.reductions.analysis.multiples import (
     multiples,
     where_counted,
 )
-from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import sampler
 
 _MOST_EVENTS = 1e11  # the integral's terms cancel, and with more their rounding shows

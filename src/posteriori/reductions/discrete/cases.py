@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.errors import listed
 from posteriori.graph import Node, as_node, substitute, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.special import logsumexp
@@ -19,7 +20,7 @@ from posteriori.reductions.discrete.terms import (
     drawn_in_blocks,
     with_prior,
 )
-from posteriori.reductions.reduction import Reduction, Values, listed
+from posteriori.reductions.reduction import Reduction, Values
 
 # A few cases are each a copy of the terms; so are more, if the terms cannot take an axis of cases.
 FEW_CASES, _MOST_COPIES = 8, 512

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from posteriori.errors import listed
 from posteriori.graph import (
     Node,
     evaluate,
@@ -25,7 +26,7 @@ from posteriori.reductions.discrete.terms import (
     possible_values,
     with_prior,
 )
-from posteriori.reductions.reduction import Reduction, Values, listed
+from posteriori.reductions.reduction import Reduction, Values
 
 
 class Switching(NamedTuple):

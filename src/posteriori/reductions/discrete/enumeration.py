@@ -7,7 +7,7 @@ import numpy as np
 
 from posteriori.distributions.markov import MarkovChain
 from posteriori.distributions.supports import MOST_VALUES
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import symbols_in
 from posteriori.model import Model, Unknown
 from posteriori.reductions.discrete.cases import (
@@ -21,7 +21,7 @@ from posteriori.reductions.discrete.hidden_states import sum_out_states
 from posteriori.reductions.discrete.labels import MOST_LABELS, places_in, sum_out_labels
 from posteriori.reductions.discrete.reach import SEVERAL
 from posteriori.reductions.discrete.terms import possible_values, split
-from posteriori.reductions.reduction import Reduction, Values, listed
+from posteriori.reductions.reduction import Reduction, Values
 
 __all__ = ["joint_values", "sum_out_discrete"]
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions.markov import MarkovChain
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import as_node, evaluate, scan, symbols_in
 from posteriori.graph.special import detach
 from posteriori.graph.structure import take
 from posteriori.reductions.discrete.labels import scores_by_value
 from posteriori.reductions.discrete.terms import Split, drawn_in_blocks
-from posteriori.reductions.reduction import Reduction, Values, listed
+from posteriori.reductions.reduction import Reduction, Values
 
 # The step is compiled with a term for each pair of states.
 MOST_STATES = 40

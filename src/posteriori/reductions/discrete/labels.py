@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.errors import listed
 from posteriori.graph import Node, as_node
 from posteriori.graph.special import log_total, logsumexp
 from posteriori.graph.structure import positions_of
@@ -17,7 +18,7 @@ from posteriori.reductions.discrete.terms import (
     possible_values,
     with_prior,
 )
-from posteriori.reductions.reduction import Reduction, Values, listed
+from posteriori.reductions.reduction import Reduction, Values
 
 # Each value is a copy of the terms. Up to a few are added one by one, in a single loop over rows.
 MOST_LABELS, _FEW = 512, 8

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from posteriori.errors import listed
 from posteriori.graph import as_node, substitute, symbol, symbols_in
 from posteriori.model import Model
 from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
@@ -15,7 +16,7 @@ from posteriori.reductions.gaussian.factors import Layout, block_of
 from posteriori.reductions.gaussian.low_rank import Wide
 from posteriori.reductions.gaussian.sufficient_statistics import Squares
 from posteriori.reductions.gaussian.system import GaussianSystem, Unsuitable
-from posteriori.reductions.reduction import Reduction, Restore, listed
+from posteriori.reductions.reduction import Reduction, Restore
 from posteriori.reductions.restoring import restorer
 
 # The widest system that is factorised at every point, and the widest that is factorised once

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.distributions import Normal
+from posteriori.errors import listed
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.graph.structure import positions_of
 from posteriori.model import Model, Observation
@@ -28,7 +29,7 @@ from posteriori.reductions.analysis.multiples import (
 )
 from posteriori.reductions.gaussian.factors import Layout
 from posteriori.reductions.gaussian.system import MOST_PER_GROUP
-from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 
 _MOST_OBSERVATIONS = 24

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions import MultivariateNormal, Normal
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import (
     Node,
     as_node,
@@ -28,7 +28,7 @@ from posteriori.graph.matrices import product
 from posteriori.model import Model, Unknown
 from posteriori.model.model import drawn_in_turn
 from posteriori.reductions.analysis.affine import Term, affine
-from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 
 _FEWEST, _MOST = 65, 1000  # elements of an effect

@@ -13,17 +13,19 @@ from typing import Any
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.distributions import Dirichlet, Flat, Mixture
+from posteriori.distributions import Flat
+from posteriori.errors import listed
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.graph.labels import with_labels
 from posteriori.model import Model, Unknown
 from posteriori.reductions.analysis.effects import Effect, effect_of, in_deviations
+from posteriori.reductions.analysis.mixtures import component_parameters
 from posteriori.reductions.analysis.noncentred import centred, scaled_effects
 from posteriori.reductions.gaussian.blocks import Block
 from posteriori.reductions.gaussian.ridge import RidgeSystem, ridge_of
 from posteriori.reductions.gaussian.sufficient_statistics import squares_of_curvature
 from posteriori.reductions.gaussian.system import MOST_PER_GROUP, GaussianSystem, Unsuitable
-from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.reparameterisation.pilot import Pilot
 from posteriori.reductions.restoring import restorer
 
@@ -37,7 +39,7 @@ _PILOT_ROUNDS, _SMALL = 4, 12_000
 
 def recentre(model: Model) -> Reduction | None:
     """The model in standardised effects, if an unknown spread of a prior may make a funnel."""
-    components = _components(model := replace(model, recorded={}))
+    components = component_parameters(model := replace(model, recorded={}))
     if scaled := [x for x in scaled_effects(model) if x.standard.symbol not in components]:
         model = centred(model, scaled)
     effects, scales = _effects_and_scales(model, components)
@@ -76,20 +78,6 @@ def recentre(model: Model) -> Reduction | None:
         f"Centred {names} as far as the data of each group call for.",
         restorer(restored),
     )
-
-
-def _components(model: Model) -> set[Node]:
-    """Unknowns with a value per component of a mixture. A map would keep them to one order."""
-    mixtures = [
-        (each.distribution.weights.shape[-1], symbols_in(each.distribution.leaves()))
-        for each in model.observations
-        if isinstance(each.distribution, Mixture)
-    ]
-    # Where labels were summed out, or by hand
-    shares = [each.symbol for each in model.unknowns if isinstance(each.prior, Dirichlet)]
-    for used in (symbols_in([each]) for each in model.factors if shares):
-        mixtures += [(each.shape[-1], used) for each in shares if each in used]
-    return {each for count, used in mixtures for each in used if count in each.shape}
 
 
 def _effects_and_scales(model: Model, components: set[Node]) -> tuple[list[Effect], list[Unknown]]:

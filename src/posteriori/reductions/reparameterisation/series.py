@@ -16,6 +16,7 @@ from posteriori.blas import one_blas_thread
 from posteriori.codegen.batches import Batch
 from posteriori.codegen.kernel import Kernel
 from posteriori.distributions import Flat, Normal
+from posteriori.errors import listed
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in, topological
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import positions_of, take
@@ -25,7 +26,7 @@ from posteriori.methods.target import Callback
 from posteriori.model import Model, Observation, Unknown, coordinates_of
 from posteriori.reductions.analysis.affine import affine
 from posteriori.reductions.gaussian.system import Unsuitable
-from posteriori.reductions.reduction import Reduction, listed
+from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series.collapse import (
     SeriesRegression,
@@ -60,7 +61,7 @@ class StandIn(NamedTuple):
 
 
 @one_blas_thread()
-def guide_series(model: Model) -> Reduction | None:
+def precondition_series(model: Model) -> Reduction | None:
     """The model with standard normal values in place of its series."""
     stated, (model, shocked) = model, _by_shocks(model)
     if not (stand_ins := _stand_ins(model)):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.distributions.paths import Path
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, listed
 from posteriori.graph import (
     Node,
     as_node,
@@ -24,7 +24,7 @@ from posteriori.reductions.analysis.effects import by_effect
 from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, linear_gaussian
 from posteriori.reductions.gaussian.factors import block_of
 from posteriori.reductions.gaussian.system import Unsuitable
-from posteriori.reductions.reduction import Reduction, Values, listed
+from posteriori.reductions.reduction import Reduction, Values
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series.cyclic import cyclic_products
 from posteriori.reductions.series.kalman import Products, StateSpace
