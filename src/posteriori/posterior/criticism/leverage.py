@@ -38,7 +38,7 @@ def given_other_rows(points: Points, rows: np.ndarray, values: Values) -> np.nda
     scaled = table * linear.row_scale[:, None]
     products, chosen = scaled.T @ scaled, table[rows]
     known_sd = np.sqrt(points.weights[rows]) / linear.row_scale[rows]
-    is_proper = [np.full(x.node.size, x.effect.root is not None) for x in linear.effects]  # type: ignore[union-attr]
+    is_proper = [np.full(x.node.size, x.effect.scale is not None) for x in linear.effects]  # type: ignore[union-attr]
     prior_precision = np.diag(np.concatenate(is_proper) * 1.0)
 
     roots = [_root(each) for each in linear.effects]
@@ -76,8 +76,8 @@ def _root(regressor: Regressor) -> Any:
     effect = regressor.effect
     assert effect is not None
     if effect.correlated:
-        return effect.root
-    root: Any = 1.0 if effect.root is None else effect.root
+        return effect.scale
+    root: Any = 1.0 if effect.scale is None else effect.scale
     root = root if regressor.scale is None else root * regressor.scale
     return np.broadcast_to(root, regressor.node.shape).ravel()
 

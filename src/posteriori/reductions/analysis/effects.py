@@ -26,15 +26,15 @@ _STANDARD_NORMAL = Normal(0, 1)
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """An unknown as `location + deviation`, with deviation = root * v and v from `standard`.
+    """An unknown as `location + deviation`, with deviation = scale * v and v from `standard`.
 
-    `root` is a scale that broadcasts, or if `correlated` one lower matrix that acts along the last
-    axis. A flat prior has no root and no standard.
+    `scale` is a scale that broadcasts, or if `correlated` one lower matrix that acts along the last
+    axis. A flat prior has no scale and no standard.
     """
 
     unknown: Unknown
     location: Any
-    root: Node | None
+    scale: Node | None
     standard: Distribution | None
     deviation: Node
     correlated: bool = False
@@ -46,13 +46,13 @@ class Effect:
     @property
     def is_fixed(self) -> bool:
         """Whether the spread of the prior is known."""
-        return self.root is None or self.root.op == "constant"
+        return self.scale is None or self.scale.op == "constant"
 
     def from_standard(self, v: Any) -> Any:
         """The deviation for a standard value."""
-        if self.root is None:
+        if self.scale is None:
             return v
-        return v @ self.root.T if self.correlated else v * self.root
+        return v @ self.scale.T if self.correlated else v * self.scale
 
 
 def effect_of(unknown: Unknown) -> Effect | None:

@@ -83,7 +83,7 @@ def linear_gaussian(model: Model) -> LinearGaussian | None:
 
     candidates = (effect_of(each) for each in model.unknowns if type(each.prior) in GAUSSIAN)
     effects = [each for each in candidates if each is not None]
-    elsewhere: list[Any] = [noise, *model.factors, *(each.root for each in effects)]
+    elsewhere: list[Any] = [noise, *model.factors, *(each.scale for each in effects)]
     elsewhere += [
         x for o in model.observations if o is not observed for x in o.distribution.leaves()
     ]
@@ -149,7 +149,7 @@ def _regressors(terms: Sequence[Term], effects: list[Effect]) -> list[Regressor]
     for atom, by_scale in grouped.items():
         for scale, own in (by_scale or {None: []}).items():
             effect = by_deviation.get(atom) if len(by_scale) <= 1 else None
-            if effect and scale is not None and (effect.root is None or effect.correlated):
+            if effect and scale is not None and (effect.scale is None or effect.correlated):
                 effect = None
             regressors.append(Regressor(atom, scale, own, effect))
     return regressors

@@ -3,17 +3,16 @@
 Unlike in `affine`, the offset and the multipliers may be expressions of other unknowns.
 """
 
-import math
 from collections.abc import Collection
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.graph import Node, Shape, as_node, constant, symbols_in, topological
-from posteriori.graph.labels import with_labels
-from posteriori.graph.structure import broadcast_to, positions_of, reshape, scatter, take
+from posteriori.graph import Node, Shape, constant, symbols_in, topological
+from posteriori.graph.structure import positions_of
 from posteriori.graph.traverse import dependents
+from posteriori.reductions.analysis.flattened import flat, is_zero, picked
 
 _MOST_PARTS = 24
 
@@ -63,39 +62,6 @@ def multiples(node: Node, shape: Shape, variables: Collection[Node]) -> Multiple
             raise NotLinear(reader.used(each))
         reader.forms[each] = form
     return reader.spread(node, shape)
-
-
-def flat(node: Any, shape: Shape) -> Node:
-    """The node, broadcast to `shape` and flattened; a single number stays a scalar."""
-    node = as_node(node)
-    if node.size == 1:
-        return reshape(node, ())
-    return with_labels(reshape(broadcast_to(node, shape), (math.prod(shape),)), [None])
-
-
-def picked(x: Any, positions: np.ndarray) -> Any:
-    """Elements of a flat expression, for which a scalar may stand."""
-    return take(as_node(x), positions) if np.ndim(x) else x
-
-
-def where_counted(x: Any, weights: np.ndarray | None, otherwise: float = 0.0) -> Any:
-    """A flat expression, but for the rows of weight 0, in which it may be NaN."""
-    if weights is None or weights.all():
-        return x
-    return np.where(weights.ravel() > 0, x, otherwise)
-
-
-def is_zero(x: Any) -> bool:
-    """Whether the value is known to be zero."""
-    return (node := as_node(x)).op == "constant" and not node.value.any()
-
-
-def group_totals(x: Any, groups: np.ndarray, count: int) -> Any:
-    """The sum of a flat expression within each group; a scalar if all groups have the same."""
-    if np.ndim(x):
-        return np.sum(x) if count == 1 else scatter([(as_node(x), groups)], (count,))
-    sizes = np.bincount(groups, minlength=count) * 1.0
-    return x * (sizes if np.ptp(sizes) else sizes[0])
 
 
 class _Reader:

@@ -25,15 +25,8 @@ from posteriori.errors import listed
 from posteriori.graph import Node, as_node, symbols_in
 from posteriori.graph.special import gammaln, log_rising, xlogy
 from posteriori.model import Model, Observation, Unknown
-from posteriori.reductions.analysis.multiples import (
-    NotLinear,
-    Part,
-    flat,
-    group_totals,
-    is_zero,
-    multiples,
-    where_counted,
-)
+from posteriori.reductions.analysis.flattened import flat, group_totals, is_zero, where_counted
+from posteriori.reductions.analysis.multiples import NotLinear, Part, multiples
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import sampler
 

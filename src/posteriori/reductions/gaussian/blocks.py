@@ -23,7 +23,7 @@ class Block(NamedTuple):
 
     @property
     def root(self) -> Any:
-        return self.effect.root if self.scale is None else self.scale * self.effect.root
+        return self.effect.scale if self.scale is None else self.scale * self.effect.scale
 
     def root_matrix(self, size: int) -> Any:
         """The matrix that takes the first `size` standard values to their deviations."""

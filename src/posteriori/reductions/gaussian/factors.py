@@ -71,7 +71,7 @@ def factors_of(effects: Sequence[Regressor], rows: int) -> list[Factor]:
 def _groups(regressor: Regressor, rows: int) -> np.ndarray | None:
     """The one group that each row uses, if the regressor is a set of group effects."""
     node, block = regressor.node, block_of(regressor)
-    if block.effect.root is None or node.ndim <= block.effect.correlated:
+    if block.effect.scale is None or node.ndim <= block.effect.correlated:
         return None
     q = node.size // len(node)
     too_few = len(node) < (_FEWEST_GROUPS_IF_FIXED if block.is_fixed else 2)

@@ -16,17 +16,15 @@ from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.graph.structure import positions_of
 from posteriori.model import Model, Observation
 from posteriori.reductions.analysis.effects import Effect, effect_of, in_deviations, unblocked
-from posteriori.reductions.analysis.linear import linear_gaussian
-from posteriori.reductions.analysis.multiples import (
-    Multiples,
-    NotLinear,
+from posteriori.reductions.analysis.flattened import (
     flat,
     group_totals,
     is_zero,
-    multiples,
     picked,
     where_counted,
 )
+from posteriori.reductions.analysis.linear import linear_gaussian
+from posteriori.reductions.analysis.multiples import Multiples, NotLinear, multiples
 from posteriori.reductions.gaussian.factors import Layout
 from posteriori.reductions.gaussian.system import MOST_PER_GROUP
 from posteriori.reductions.reduction import Reduction
@@ -52,7 +50,7 @@ def collapse_latents(model: Model) -> Reduction | None:
         return None
     found = (effect_of(each) for each in model.unknowns if type(each.prior) is Normal)
     candidates = [each for each in found if each is not None and each.size]
-    elsewhere = [*model.factors, *(each.root for each in candidates)]
+    elsewhere = [*model.factors, *(each.scale for each in candidates)]
     for each in model.observations:
         elsewhere += each.distribution.leaves()[each in gaussian :]
     blocked = symbols_in(elsewhere)
@@ -158,7 +156,7 @@ def _normaliser(observed: Observation) -> Any:
 def _roots(effects: Sequence[Effect], count: int) -> list[Any]:
     """The prior sd of each of a group's values."""
     return [
-        picked(flat(each.root, each.deviation.shape), column)
+        picked(flat(each.scale, each.deviation.shape), column)
         for each in effects
         for column in positions_of((count, each.size // count)).T
     ]

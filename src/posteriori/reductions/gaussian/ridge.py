@@ -27,7 +27,7 @@ def ridge_of(shared: Sequence[Block], rows: int, width: int) -> Block | None:
 
     def gains(block: Block) -> bool:
         effect = block.effect
-        if effect.root is None or effect.correlated or block.root.size > 1:
+        if effect.scale is None or effect.correlated or block.root.size > 1:
             return False
         if width - effect.size > _MOST_BESIDE:
             return False
@@ -46,7 +46,7 @@ class RidgeSystem(GaussianSystem):
         design, rest = (x.shared for x in squares.split(slice(start, start + ridge.effect.size)))
         self.axes, lengths, directions = np.linalg.svd(design.T, full_matrices=False)
         along = directions @ rest
-        self.original, root = ridge.effect, as_node(ridge.effect.root).reshape(())
+        self.original, root = ridge.effect, as_node(ridge.effect.scale).reshape(())
         self.turned = replace(ridge.effect, root=root, deviation=symbol("turned", lengths.shape))
         super().__init__(
             Squares(

@@ -94,7 +94,7 @@ class GaussianSystem:
         change, proper, start = np.eye(width), np.zeros(width, bool), 0
         for each in fixed:
             span = slice(start, start := start + each.effect.size)
-            if each.effect.root is not None:
+            if each.effect.scale is not None:
                 change[span, span] = as_node(each.root_matrix(each.effect.size)).value
                 proper[span] = True
         prior = np.eye(width)[proper]

@@ -78,8 +78,8 @@ class Pilot:
         self.noise = np.zeros((1, x.size))
 
     def _roots(self) -> dict[Effect, np.ndarray]:
-        proper = [each for each in self.effects if each.root is not None]
-        nodes = substitute([as_node(each.root) for each in proper], self.coordinates.values)
+        proper = [each for each in self.effects if each.scale is not None]
+        nodes = substitute([as_node(each.scale) for each in proper], self.coordinates.values)
         return dict(zip(proper, evaluate(nodes, {self.coordinates.x: self.point}), strict=True))
 
     @np.errstate(all="ignore")

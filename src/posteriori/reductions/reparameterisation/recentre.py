@@ -83,7 +83,7 @@ def recentre(model: Model) -> Reduction | None:
 def _effects_and_scales(model: Model, components: set[Node]) -> tuple[list[Effect], list[Unknown]]:
     """The effects to standardise, and the unknowns on which their spread depends."""
     candidates = [each for each in map(effect_of, model.unknowns) if each is not None]
-    needed = symbols_in(each.root for each in candidates if each.unknown.symbol not in components)
+    needed = symbols_in(each.scale for each in candidates if each.unknown.symbol not in components)
     for unknown in reversed(model.unknowns):
         if unknown.symbol in needed:
             needed |= symbols_in(unknown.prior.leaves())

@@ -97,7 +97,7 @@ class SeriesRegression:
         for each, size in zip(self.effects, self.sizes, strict=True):
             span, block = slice(start, start := start + size), block_of(each)
             design[:, span] = each.design(rows)
-            if block.effect.root is None:
+            if block.effect.scale is None:
                 proper[span], fixed = 0, start
             elif block.is_fixed:
                 design[:, span] = design[:, span] @ as_node(block.root_matrix(size)).value
