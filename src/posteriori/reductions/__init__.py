@@ -10,6 +10,7 @@ from posteriori.model import Model
 from posteriori.reductions.conjugacy.rates import collapse_rates
 from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
+from posteriori.reductions.gaussian.crossed import has_several_large_factors
 from posteriori.reductions.gaussian.latents import collapse_latents
 from posteriori.reductions.guards import guarded
 from posteriori.reductions.reduction import Reduction, chained
@@ -17,11 +18,17 @@ from posteriori.reductions.reparameterisation.leading import split_leading
 from posteriori.reductions.series.collapse import collapse_series, paths_of
 from posteriori.reductions.series.walks import as_paths
 
+
+def _collapse_latents_unless_crossed(model: Model) -> Reduction | None:
+    """Several large factors are left whole, since Gibbs integrates out each of them in turn."""
+    return None if has_several_large_factors(model) else collapse_latents(model)
+
+
 _IN_ORDER = (
     partial(as_paths, collapse_series),
     collapse_gaussians,
     merge_equal_rows,  # before the two that keep their rows, but out of its sight
-    collapse_latents,
+    _collapse_latents_unless_crossed,
     collapse_rates,
 )
 

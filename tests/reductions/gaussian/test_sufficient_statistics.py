@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from posteriori.reductions.gaussian.sufficient_statistics import as_rows, merged, squares_of_rows
+from posteriori.reductions.gaussian.sufficient_statistics import as_rows, merged, statistics_of_rows
 
 
 @pytest.mark.parametrize("q", [0, 1, 3])
@@ -19,7 +19,7 @@ def test_merged_squares_are_those_of_all_rows(q, cut):
         return np.sum(((own * effects[groups]).sum(1) + table @ x) ** 2)
 
     parts = (
-        squares_of_rows(groups[k], 10, list(own[k].T.copy()), table[k].copy())
+        statistics_of_rows(groups[k], 10, list(own[k].T.copy()), table[k].copy())
         for k in np.s_[:cut, cut:]
     )
     assert_allclose(total(*as_rows(merged(*parts))), total(groups, own, table), rtol=1e-12)

@@ -1,4 +1,4 @@
-"""A Gaussian regression's rows as `Squares`, and those as a small model with the same posterior."""
+"""A Gaussian regression's rows as `QRStatistics`, and as a small model with the same posterior."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from posteriori.graph.structure import take
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.model import Model, Observation
 from posteriori.reductions.analysis.linear import linear_gaussian
-from posteriori.reductions.gaussian.factors import Factor, Layout
-from posteriori.reductions.gaussian.sufficient_statistics import Squares, as_rows, merged
-from posteriori.reductions.gaussian.system import Unsuitable
+from posteriori.reductions.gaussian.factors import GroupingFactor
+from posteriori.reductions.gaussian.layout import EffectLayout
+from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics, as_rows, merged
 
 MOST_SHARED = 2000
 
@@ -26,7 +27,7 @@ class Sufficient(NamedTuple):
     `order` names the columns of the squares: the groups' own, and the shared ones.
     """
 
-    squares: Squares
+    squares: QRStatistics
     weight: float
     constant: float
     order: tuple[tuple[str, ...], ...]
@@ -40,12 +41,12 @@ class Sufficient(NamedTuple):
         )
 
 
-def layout_of(model: Model) -> Layout | None:
+def layout_of(model: Model) -> EffectLayout | None:
     """The model as a regression that has sufficient statistics, if it is one."""
     linear = linear_gaussian(model)
     if linear is None or any(each.node.op != "symbol" for each in linear.others):
         return None
-    layout = Layout(linear)
+    layout = EffectLayout(linear)
     if len(layout.factors) > 1:
         raise unbatchable(
             "with two grouping factors of many labels each, it has no small sufficient statistics",
@@ -118,11 +119,11 @@ def _same(provisional: Model, model: Model) -> dict[Node, Any]:
     return found
 
 
-def _factor(layout: Layout) -> Factor | None:
+def _factor(layout: EffectLayout) -> GroupingFactor | None:
     return layout.factors[0] if layout.factors else None
 
 
-def _order(layout: Layout) -> tuple[tuple[str, ...], ...]:
+def _order(layout: EffectLayout) -> tuple[tuple[str, ...], ...]:
     factor = _factor(layout)
     kinds = (factor.regressors if factor else [], layout.shared, layout.linear.others)
     return tuple(tuple(f"{each.node.value}{each.node.shape}" for each in kind) for kind in kinds)

@@ -27,7 +27,7 @@ from posteriori.methods.sampler import Run, Sampler
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.progress import progress_bar
-from posteriori.reductions.gaussian.crossed import gibbs_plan
+from posteriori.reductions.gaussian.crossed import gibbs_blocks
 
 _FEW, _MOST_FOR_METROPOLIS = 30, 500  # coordinates
 _APART = 1.02  # R-hat
@@ -98,7 +98,7 @@ def by_metropolis(space: Space, settings: Settings, starts: np.ndarray | None = 
 
 def by_gibbs(model: Model, settings: Settings) -> Solution | None:
     """Collapsed Gibbs, if the model is a Gaussian regression with several large factors."""
-    if (plan := gibbs_plan(model)) is None:
+    if (plan := gibbs_blocks(model)) is None:
         return None
     blocks, coordinates = plan
     starts = settings.generator("search").uniform(-1, 1, (settings.chains, blocks[0].target.size))

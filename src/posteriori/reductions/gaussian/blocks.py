@@ -9,9 +9,10 @@ from posteriori.graph import Node, as_node
 from posteriori.graph.matrices import Entries
 from posteriori.graph.structure import broadcast_to, positions_of, scatter, take
 from posteriori.reductions.analysis.effects import Effect
+from posteriori.reductions.analysis.linear import Regressor
 
 
-class Block(NamedTuple):
+class EffectBlock(NamedTuple):
     """An effect, whose deviation enters the likelihood multiplied by `scale` if there is one."""
 
     effect: Effect
@@ -37,6 +38,12 @@ class Block(NamedTuple):
         return scatter([(broadcast_to(self.root, places.shape), places)], (size, size))
 
 
+def block_of(regressor: Regressor) -> EffectBlock:
+    """The regressor's effect, with its scale."""
+    assert regressor.effect is not None
+    return EffectBlock(regressor.effect, regressor.scale)
+
+
 def _leading(root: Node, effect: Effect, size: int) -> Any:
     return take(broadcast_to(root, effect.deviation.shape), np.arange(size))
 
@@ -44,7 +51,7 @@ def _leading(root: Node, effect: Effect, size: int) -> Any:
 class Scaling:
     """Λ for the shared columns: the identity on the first `fixed`, then each block's root."""
 
-    def __init__(self, fixed: int, blocks: Sequence[Block]) -> None:
+    def __init__(self, fixed: int, blocks: Sequence[EffectBlock]) -> None:
         sizes = [each.effect.size for each in blocks]
         self.factor: Any = 1.0
         if any(each.effect.correlated for each in blocks):
@@ -72,7 +79,7 @@ class Scaling:
         return matrix * self.factor[:, None] * self.factor
 
 
-def group_root(blocks: Sequence[Block]) -> Entries:
+def group_root(blocks: Sequence[EffectBlock]) -> Entries:
     """Λ of one group: entries are numbers, or have one value per group."""
     rows: Entries = []
     for each in blocks:

@@ -12,10 +12,12 @@ from posteriori.errors import listed
 from posteriori.graph import as_node, substitute, symbol, symbols_in
 from posteriori.model import Model
 from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
-from posteriori.reductions.gaussian.factors import Layout, block_of
-from posteriori.reductions.gaussian.low_rank import Wide
-from posteriori.reductions.gaussian.sufficient_statistics import Squares
-from posteriori.reductions.gaussian.system import GaussianSystem, Unsuitable
+from posteriori.reductions.gaussian.blocks import block_of
+from posteriori.reductions.gaussian.layout import EffectLayout
+from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.low_rank import LowRankEffects
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
+from posteriori.reductions.gaussian.system import GaussianSystem
 from posteriori.reductions.reduction import Reduction, Restore
 from posteriori.reductions.restoring import restorer
 
@@ -31,17 +33,17 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     """The model of the unknowns that are left, with the integral as a factor."""
     if (linear := linear_gaussian(model)) is None:
         return None
-    layout = Layout(linear)
-    found = (_nested(Layout(linear, nest=True)) if layout.has_several else None) or _integrated(
-        layout
-    )
+    layout = EffectLayout(linear)
+    found = (
+        _nested(EffectLayout(linear, nest=True)) if layout.has_several else None
+    ) or _integrated(layout)
     # Groups make every product of the wide columns vary, so a few are cheaper among those.
     grouped = [block_of(each).effect for factor in layout.factors for each in factor.regressors]
     are_few = 0 < sum(each.size for each in grouped) <= _FEW_GROUPED
     are_plain = not any(each.correlated for each in grouped)
     if are_few and are_plain and _may_be_wide(layout) and (found is None or found[0].wide):
         # Unlike the groups' own sums, those products lose a noise that is tiny beside the signal.
-        found = _integrated(Layout(linear, by_group=False), _least_residual(linear)) or found
+        found = _integrated(EffectLayout(linear, by_group=False), _least_residual(linear)) or found
     if found is None:
         return None
     system, integral = found
@@ -60,7 +62,9 @@ def _least_residual(linear: LinearGaussian) -> Any:
     return 1e-4 * np.linalg.norm((linear.response - linear.response.mean()) * linear.row_scale)
 
 
-def _integrated(layout: Layout, least_residual: Any = 0.0) -> tuple[GaussianSystem, Any] | None:
+def _integrated(
+    layout: EffectLayout, least_residual: Any = 0.0
+) -> tuple[GaussianSystem, Any] | None:
     """The system and its integral, unless they would cost more than they save."""
     varies = layout.factors or not all(block_of(each).is_fixed for each in layout.shared)
     is_narrow = layout.ridge or layout.width <= (MOST_VARYING if varies else _MOST_FIXED)
@@ -80,7 +84,7 @@ def _integrated(layout: Layout, least_residual: Any = 0.0) -> tuple[GaussianSyst
         return None
 
 
-def _nested(layout: Layout) -> tuple[GaussianSystem, Any] | None:
+def _nested(layout: EffectLayout) -> tuple[GaussianSystem, Any] | None:
     if not layout.outer or len(layout.factors) > 1 or layout.width > _MOST_BESIDE_NESTED:
         return None
     try:
@@ -93,7 +97,7 @@ def _nested(layout: Layout) -> tuple[GaussianSystem, Any] | None:
         return None
 
 
-def _may_be_wide(layout: Layout) -> bool:
+def _may_be_wide(layout: EffectLayout) -> bool:
     """With a scale for each effect, a chain would still have as many coordinates to explore."""
     size = sum(each.effect.size for each in layout.plain)
     if size < _FEWEST_WIDE or layout.width - size > MOST_VARYING:
@@ -103,7 +107,9 @@ def _may_be_wide(layout: Layout) -> bool:
     return layout.width <= MOST_VARYING or (is_cheap and scales <= _FEW_SCALES)
 
 
-def _narrowed(layout: Layout, squares: Squares) -> tuple[Wide | None, Squares]:
+def _narrowed(
+    layout: EffectLayout, squares: QRStatistics
+) -> tuple[LowRankEffects | None, QRStatistics]:
     wide, rest = layout.wide(squares)
     pays = 2 * wide.rank <= wide.mixing.shape[1] and wide.products <= _MOST_PRODUCTS
     return (wide, rest) if pays else (None, squares)

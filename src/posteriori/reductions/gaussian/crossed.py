@@ -3,35 +3,59 @@
 Integrating all of them out at once would fill a matrix with a row for every level.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.codegen.kernel import Kernel, array_program
 from posteriori.distributions import MultivariateNormal, Normal
 from posteriori.graph import Node, as_node, substitute, symbol
 from posteriori.graph.structure import positions_of, scatter, take
-from posteriori.methods.gibbs import GibbsBlock
 from posteriori.model import Coordinates, Model, coordinates_of
+from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.analysis.linear import Regressor, linear_gaussian
+from posteriori.reductions.gaussian.blocks import block_of
 from posteriori.reductions.gaussian.collapse import MOST_VARYING, without_effects
-from posteriori.reductions.gaussian.factors import Factor, Layout, block_of
-from posteriori.reductions.gaussian.system import Offset, Unsuitable
+from posteriori.reductions.gaussian.factors import GroupingFactor
+from posteriori.reductions.gaussian.layout import _LARGE_FACTOR, EffectLayout
+from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.system import Offset
 from posteriori.reductions.guards import guarded
+
+if TYPE_CHECKING:
+    from posteriori.methods.gibbs import GibbsBlock
+
+
+class GibbsBlocks(NamedTuple):
+    """A block of steps for each factor, and the model's unknowns in terms of their shared state."""
+
+    blocks: list[GibbsBlock]
+    coordinates: Coordinates
+
+
+def has_several_large_factors(model: Model) -> bool:
+    """Whether the model is a Gaussian regression with two or more factors of many levels each."""
+    # Reading the regression takes a pass over the rows, which the priors alone can often spare.
+    sizes = [x.symbol.size for x in model.unknowns if type(x.prior) in GAUSSIAN and x.symbol.ndim]
+    if len(sizes) < 2 or sum(sizes) <= 2 * _LARGE_FACTOR:
+        return False
+    linear = linear_gaussian(model)
+    return linear is not None and len(EffectLayout(linear).factors) > 1
 
 
 @one_blas_thread()
-def gibbs_plan(model: Model) -> tuple[list[GibbsBlock], Coordinates] | None:
+def gibbs_blocks(model: Model) -> GibbsBlocks | None:
     """A block per factor, and the model's unknowns in terms of the state that they share.
 
     The state holds the scales' coordinates, then each effect as it enters the mean.
     """
     if (linear := linear_gaussian(model)) is None:
         return None
-    layout = Layout(linear)
+    layout = EffectLayout(linear)
     if len(layout.factors) < 2 or layout.width > MOST_VARYING:
         return None
     removed = (each for each in model.unknowns if each.symbol in linear.values)
@@ -62,7 +86,7 @@ def gibbs_plan(model: Model) -> tuple[list[GibbsBlock], Coordinates] | None:
         places={block_of(x).effect.unknown.symbol: at for x, at in places.items()}
         | dict(scales.places),
     )
-    return blocks, coordinates
+    return GibbsBlocks(blocks, coordinates)
 
 
 def _places(regressors: Sequence[Regressor], start: int) -> tuple[dict[Regressor, np.ndarray], int]:
@@ -75,8 +99,16 @@ def _places(regressors: Sequence[Regressor], start: int) -> tuple[dict[Regressor
 
 
 def _block(
-    model: Model, layout: Layout, factor: Factor, state: Node, places: dict[Regressor, np.ndarray]
+    model: Model,
+    layout: EffectLayout,
+    factor: GroupingFactor,
+    state: Node,
+    places: dict[Regressor, np.ndarray],
 ) -> GibbsBlock:
+    # These load LLVM and Numba, which a model that only asks about its factors does not need.
+    from posteriori.codegen.kernel import Kernel, array_program
+    from posteriori.methods.gibbs import GibbsBlock
+
     others = [each for each in layout.factors if each is not factor]
     squares, units, remainder = layout.squares(factor)
     held = [each for other in others for each in other.regressors]
@@ -115,9 +147,9 @@ def _block(
 
 
 def _summary(
-    layout: Layout,
-    factor: Factor,
-    others: Sequence[Factor],
+    layout: EffectLayout,
+    factor: GroupingFactor,
+    others: Sequence[GroupingFactor],
     units: Sequence[np.ndarray],
     remainder: np.ndarray,
     held: dict[Regressor, Node],

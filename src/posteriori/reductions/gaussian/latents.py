@@ -23,10 +23,8 @@ from posteriori.reductions.analysis.flattened import (
     picked,
     where_counted,
 )
-from posteriori.reductions.analysis.linear import linear_gaussian
 from posteriori.reductions.analysis.multiples import Multiples, NotLinear, multiples
-from posteriori.reductions.gaussian.factors import Layout
-from posteriori.reductions.gaussian.system import MOST_PER_GROUP
+from posteriori.reductions.gaussian.limits import MAX_EFFECTS_PER_GROUP
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 
@@ -55,7 +53,9 @@ def collapse_latents(model: Model) -> Reduction | None:
         elsewhere += each.distribution.leaves()[each in gaussian :]
     blocked = symbols_in(elsewhere)
     while True:
-        ways = (_largest_factor(model, candidates, blocked, few) for few in (MOST_PER_GROUP, 1))
+        ways = (
+            _largest_factor(model, candidates, blocked, few) for few in (MAX_EFFECTS_PER_GROUP, 1)
+        )
         effects, count = next((x for x in ways if x[0] and _is_worthwhile(model, *x)), ([], 0))
         if not effects:
             return None
@@ -71,9 +71,6 @@ def collapse_latents(model: Model) -> Reduction | None:
             break
         except NotLinear as error:
             blocked |= {x.unknown.symbol for x in effects if x.deviation in error.variables}
-
-    if (linear := linear_gaussian(model)) and len(Layout(linear).factors) > 1:
-        return None  # Gibbs integrates out each large factor in turn
 
     roots = _roots(effects, count)
     rows += _prior_rows(roots, count)
@@ -109,7 +106,7 @@ def _largest_factor(
     count = len(free[0].deviation) if free and free[0].size > few else 1
     chosen: list[Effect] = []
     for each in free:
-        fits = each.size + sum(x.size for x in chosen) <= MOST_PER_GROUP * count
+        fits = each.size + sum(x.size for x in chosen) <= MAX_EFFECTS_PER_GROUP * count
         if fits and (count == 1 or each.deviation.shape[:1] == (count,)):
             chosen.append(each)
     return unblocked(model, [each for each in candidates if each in chosen], blocked), count

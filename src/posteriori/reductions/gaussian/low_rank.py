@@ -14,8 +14,8 @@ import numpy as np
 from posteriori.graph import Node, as_node, cholesky, solve_triangular, symbol
 from posteriori.graph.matrices import product
 from posteriori.reductions.analysis.effects import Effect, by_effect
-from posteriori.reductions.gaussian.blocks import Block, Scaling
-from posteriori.reductions.gaussian.sufficient_statistics import Squares
+from posteriori.reductions.gaussian.blocks import EffectBlock, Scaling
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 from posteriori.reductions.gaussian.tiles import Tiled, inner
 
 _NEGLIGIBLE = 1e-10  # a singular value, for columns of length 1
@@ -25,14 +25,14 @@ _LARGE_BLOCK, _TILE, _MOST_TILES = 40, 32, 6
 _Part = tuple[np.ndarray, np.ndarray]
 
 
-class Wide:
+class LowRankEffects:
     """Blocks with independent elements, and the columns of U that stand for theirs.
 
     U'U must have an inverse, yet parts may share directions, such as a constant. Each such weak
     direction v gets a row v'u + t with a flat t of its own, which changes no integral.
     """
 
-    def __init__(self, blocks: Sequence[Block], squares: Squares) -> None:
+    def __init__(self, blocks: Sequence[EffectBlock], squares: QRStatistics) -> None:
         count, q, size = squares.crossed.shape
         table = np.concatenate([squares.crossed.reshape(-1, size), squares.shared])
         left, whole = _span(table, np.ones(size, bool))
@@ -47,7 +47,7 @@ class Wide:
         self.blocks, self.sds = blocks, Scaling(0, blocks).factor
         self.noise = symbol("z", (rank + len(self.weak),))
 
-    def beside(self, squares: Squares) -> Squares:
+    def beside(self, squares: QRStatistics) -> QRStatistics:
         """The squares with the columns of U and of t before their own."""
         (crossed, shared), weak = self.columns, len(self.weak)
         rows = [
@@ -55,7 +55,7 @@ class Wide:
             [self.weak, np.eye(weak), np.zeros((weak, squares.shared.shape[1]))],
         ]
         parts = crossed, np.zeros((*crossed.shape[:2], weak)), squares.crossed
-        return Squares(squares.own, np.concatenate(parts, -1), np.block(rows))
+        return QRStatistics(squares.own, np.concatenate(parts, -1), np.block(rows))
 
     def eliminate(self, gram: Any, precision: Any) -> tuple[Any, Any]:
         """The Gram matrix of the other columns, and the change in the log marginal likelihood.
@@ -111,7 +111,7 @@ class Wide:
         return found, np.concatenate([self.mixing @ (self.sds * z), x])
 
 
-def _partitions(blocks: Sequence[Block]) -> list[np.ndarray]:
+def _partitions(blocks: Sequence[EffectBlock]) -> list[np.ndarray]:
     """Ways to give each column a part: one for all, one for each large block, or two.
 
     Sines are even and odd by turns, so every other one spans only half of the directions.

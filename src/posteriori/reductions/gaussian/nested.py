@@ -13,8 +13,8 @@ from posteriori.graph import Node, as_node
 from posteriori.graph.matrices import factor_entries, solve_entries
 from posteriori.graph.structure import broadcast_to, positions_of, scatter, take
 from posteriori.reductions.analysis.effects import Effect
-from posteriori.reductions.gaussian.blocks import Block, group_root
-from posteriori.reductions.gaussian.sufficient_statistics import Squares, squares_of_rows
+from posteriori.reductions.gaussian.blocks import EffectBlock, group_root
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics, statistics_of_rows
 from posteriori.reductions.gaussian.system import GaussianSystem, dot, group_normals, group_values
 
 
@@ -25,7 +25,7 @@ class Outer(NamedTuple):
     The rest has `products` with itself and then the shared columns, shaped (outer group, r, all).
     """
 
-    blocks: Sequence[Block]
+    blocks: Sequence[EffectBlock]
     parents: np.ndarray
     crossed: np.ndarray
     products: np.ndarray
@@ -42,18 +42,18 @@ def nested_squares(
     groups: Sequence[np.ndarray],
     columns: Sequence[list[np.ndarray]],
     table: np.ndarray,
-    blocks: Sequence[Block],
+    blocks: Sequence[EffectBlock],
     parents: np.ndarray,
-) -> tuple[Squares, Outer]:
+) -> tuple[QRStatistics, Outer]:
     """From each row's inner and outer group, the columns of both, and the shared `table`."""
     (inner, outer), r = groups, len(columns[1])
     table = np.array([*columns[1], *table.T]).T
-    own, crossed, shared = squares_of_rows(np.maximum(inner, 0), len(parents), columns[0], table)
+    own, crossed, shared = statistics_of_rows(np.maximum(inner, 0), len(parents), columns[0], table)
     outer = np.where(inner < 0, np.maximum(outer, 0), parents[inner])
     levels = len(blocks[0].effect.deviation)
     products = [[np.bincount(outer, a * b, levels) for b in table.T] for a in table.T[:r]]
     rest = Outer(blocks, parents, crossed[..., :r], np.moveaxis(np.array(products), 2, 0))
-    return Squares(own, crossed[..., r:], shared[:, r:]), rest
+    return QRStatistics(own, crossed[..., r:], shared[:, r:]), rest
 
 
 class NestedSystem(GaussianSystem):

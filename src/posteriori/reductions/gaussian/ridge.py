@@ -14,18 +14,18 @@ import numpy as np
 from posteriori.graph import Node, as_node, symbol
 from posteriori.linalg import triangular
 from posteriori.reductions.analysis.effects import Effect
-from posteriori.reductions.gaussian.blocks import Block
-from posteriori.reductions.gaussian.sufficient_statistics import Squares
+from posteriori.reductions.gaussian.blocks import EffectBlock
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 from posteriori.reductions.gaussian.system import GaussianSystem
 
 _FEWEST, _MOST_DIRECTIONS = 5, 3000
 _MOST_BESIDE = 40  # other columns, whose products are kept for each direction
 
 
-def ridge_of(shared: Sequence[Block], rows: int, width: int) -> Block | None:
+def ridge_block(shared: Sequence[EffectBlock], rows: int, width: int) -> EffectBlock | None:
     """The largest block with one sd, if that is unknown or there are too few rows to settle it."""
 
-    def gains(block: Block) -> bool:
+    def gains(block: EffectBlock) -> bool:
         effect = block.effect
         if effect.scale is None or effect.correlated or block.root.size > 1:
             return False
@@ -40,7 +40,9 @@ def ridge_of(shared: Sequence[Block], rows: int, width: int) -> Block | None:
 class RidgeSystem(GaussianSystem):
     """The system of squares without groups, in which `ridge` is one of the `shared` blocks."""
 
-    def __init__(self, squares: Squares, ridge: Block, shared: Sequence[Block], *args: Any) -> None:
+    def __init__(
+        self, squares: QRStatistics, ridge: EffectBlock, shared: Sequence[EffectBlock], *args: Any
+    ) -> None:
         place = [each.effect for each in shared].index(ridge.effect)
         start = sum(each.effect.size for each in shared[:place])
         design, rest = (x.shared for x in squares.split(slice(start, start + ridge.effect.size)))
@@ -49,10 +51,14 @@ class RidgeSystem(GaussianSystem):
         self.original, root = ridge.effect, as_node(ridge.effect.scale).reshape(())
         self.turned = replace(ridge.effect, root=root, deviation=symbol("turned", lengths.shape))
         super().__init__(
-            Squares(
+            QRStatistics(
                 lengths[:, None, None], along[:, None], triangular(rest - directions.T @ along)
             ),
-            [Block(self.turned, ridge.scale if ridge.scale is None else ridge.scale.reshape(()))],
+            [
+                EffectBlock(
+                    self.turned, ridge.scale if ridge.scale is None else ridge.scale.reshape(())
+                )
+            ],
             [*shared[:place], *shared[place + 1 :]],
             *args,
         )

@@ -11,7 +11,7 @@ import numpy as np
 from posteriori.linalg import triangular
 
 
-class Squares(NamedTuple):
+class QRStatistics(NamedTuple):
     """Σ_j |own[j] b_j + crossed[j] x|² + |shared x|², for group effects b_j and shared values x.
 
     The shapes are (groups, q, q), (groups, q, columns) and (rows, columns).
@@ -21,15 +21,15 @@ class Squares(NamedTuple):
     crossed: np.ndarray
     shared: np.ndarray
 
-    def split(self, columns: slice) -> tuple["Squares", "Squares"]:
+    def split(self, columns: slice) -> tuple["QRStatistics", "QRStatistics"]:
         """With only these of the shared columns, and with all the others."""
-        chosen = Squares(self.own, *(each[..., columns] for each in self[1:]))
-        return chosen, Squares(self.own, *(np.delete(each, columns, -1) for each in self[1:]))
+        chosen = QRStatistics(self.own, *(each[..., columns] for each in self[1:]))
+        return chosen, QRStatistics(self.own, *(np.delete(each, columns, -1) for each in self[1:]))
 
 
-def squares_of_rows(
+def statistics_of_rows(
     groups: np.ndarray, count: int, own: list[np.ndarray], table: np.ndarray
-) -> Squares:
+) -> QRStatistics:
     """From data rows: `own` has the q columns of a row's group, and `table` the shared ones.
 
     This is modified Gram-Schmidt in all groups at once. It leaves orthonormal columns in `own`,
@@ -47,18 +47,18 @@ def squares_of_rows(
         for b in range(a + 1, len(columns)):
             factor[:, a, b] = along = np.bincount(groups, unit * columns[b], count)
             columns[b] -= unit * along[groups]
-    return Squares(factor[:, :, :q], factor[:, :, q:], triangular(table))
+    return QRStatistics(factor[:, :, :q], factor[:, :, q:], triangular(table))
 
 
-def merged(first: Squares, second: Squares) -> Squares:
+def merged(first: QRStatistics, second: QRStatistics) -> QRStatistics:
     """The squares of both sets of data: their rows, stacked and factored again."""
     groups, own, table = (
         np.concatenate(x) for x in zip(as_rows(first), as_rows(second), strict=True)
     )
-    return squares_of_rows(groups, len(first.own), list(own.T), table)
+    return statistics_of_rows(groups, len(first.own), list(own.T), table)
 
 
-def as_rows(squares: Squares) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def as_rows(squares: QRStatistics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As data rows: each row's group, its q own columns, and its shared ones."""
     count, q, width = squares.crossed.shape
     rest = len(squares.shared)
@@ -69,13 +69,13 @@ def as_rows(squares: Squares) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     )
 
 
-def squares_of_curvature(
+def statistics_of_curvature(
     own: np.ndarray,
     crossed: np.ndarray,
     shared: np.ndarray,
     point: tuple[np.ndarray, np.ndarray],
     slope: tuple[np.ndarray, np.ndarray],
-) -> Squares:
+) -> QRStatistics:
     """The quadratic with this curvature and slope at a point, each given per group and shared.
 
     Curvature of the wrong sign is turned round.
@@ -87,7 +87,7 @@ def squares_of_curvature(
     rest, rest_inverse = _root(shared - stacked.T @ stacked, np.abs(np.diagonal(shared)))
     response = (root @ point[0][..., None])[..., 0] + crossed @ point[1] + pull
     rest_response = rest @ point[1] + rest_inverse @ (slope[1] - stacked.T @ pull.ravel())
-    return Squares(
+    return QRStatistics(
         root,
         np.concatenate([crossed, response[..., None]], axis=2),
         np.column_stack([rest, rest_response]),

@@ -15,17 +15,13 @@ from posteriori.graph.matrices import Entries, factor_entries, solve_entries
 from posteriori.graph.structure import positions_of, take
 from posteriori.linalg import triangular
 from posteriori.reductions.analysis.effects import Effect, by_effect
-from posteriori.reductions.gaussian.blocks import Block, Scaling, group_root
-from posteriori.reductions.gaussian.low_rank import Wide
-from posteriori.reductions.gaussian.sufficient_statistics import Squares
+from posteriori.reductions.gaussian.blocks import EffectBlock, Scaling, group_root
+from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.low_rank import LowRankEffects
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 
-MOST_PER_GROUP = 6
 _ROUNDING = 1e-12
 _MOST_POOLED_NUMBERS = 30_000_000
-
-
-class Unsuitable(Exception):
-    """The effects cannot be eliminated: the data leave a flat one free, or it costs too much."""
 
 
 class Offset(NamedTuple):
@@ -50,15 +46,15 @@ class GaussianSystem:
 
     def __init__(
         self,
-        squares: Squares,
-        grouped: Sequence[Block],
-        shared: Sequence[Block],
+        squares: QRStatistics,
+        grouped: Sequence[EffectBlock],
+        shared: Sequence[EffectBlock],
         given: Sequence[Node] = (),
         noise: Any = 1.0,
         noise_guess: float = 1.0,
         offset: Offset | None = None,
         rows: int = 0,
-        wide: Wide | None = None,
+        wide: LowRankEffects | None = None,
     ) -> None:
         self.offset, self.wide = offset, wide
         self.grouped, self.shared, self.precision = grouped, shared, 1 / (noise * noise)
@@ -84,7 +80,7 @@ class GaussianSystem:
             gram = gram + np.diag(1e-13 * floor)
         self._eliminate_shared(gram, prior.T @ prior)
 
-    def _conditioned(self, squares: Squares, noise: float) -> tuple[Squares, np.ndarray]:
+    def _conditioned(self, squares: QRStatistics, noise: float) -> tuple[QRStatistics, np.ndarray]:
         """Subtract a least-squares fit and whiten the fixed columns, so that a Gram matrix is safe.
 
         Returns the new squares, and the rows of the fixed blocks' priors.
@@ -125,7 +121,9 @@ class GaussianSystem:
         self.log_whitening = -np.log(pivots).sum()
         self.constant = self.log_whitening + (count - len(prior)) / 2 * np.log(2 * np.pi)
         self.change = change = change @ step
-        return Squares(squares.own, squares.crossed @ change, squares.shared @ change), prior @ step
+        return QRStatistics(
+            squares.own, squares.crossed @ change, squares.shared @ change
+        ), prior @ step
 
     def _eliminate_groups(self) -> Any:
         """Σ_j C_j' K_j⁻¹ C_j with K_j = I + B_j B_j'. Groups with equal B_j are pooled first."""
@@ -284,13 +282,13 @@ class GaussianSystem:
         return -count * np.mean(sum(np.log(low[a][a]) for a in range(q)))
 
 
-def group_normals(blocks: Sequence[Block], normals: dict[Effect, Node]) -> list[Node]:
+def group_normals(blocks: Sequence[EffectBlock], normals: dict[Effect, Node]) -> list[Node]:
     """For each of a group's effects, its standard normal values in all groups."""
     tables = (normals[each.effect] for each in blocks)
     return [take(z, x) for z in tables for x in positions_of((len(z), z.size // len(z))).T]
 
 
-def group_values(blocks: Sequence[Block], columns: Sequence[Any]) -> dict[Effect, Any]:
+def group_values(blocks: Sequence[EffectBlock], columns: Sequence[Any]) -> dict[Effect, Any]:
     """The inverse of `group_normals`."""
     found, rest = {}, iter(columns)
     for effect, _ in blocks:

@@ -21,10 +21,11 @@ from posteriori.model import Model, Unknown
 from posteriori.reductions.analysis.effects import Effect, effect_of, in_deviations
 from posteriori.reductions.analysis.mixtures import component_parameters
 from posteriori.reductions.analysis.noncentred import centred, scaled_effects
-from posteriori.reductions.gaussian.blocks import Block
-from posteriori.reductions.gaussian.ridge import RidgeSystem, ridge_of
-from posteriori.reductions.gaussian.sufficient_statistics import squares_of_curvature
-from posteriori.reductions.gaussian.system import MOST_PER_GROUP, GaussianSystem, Unsuitable
+from posteriori.reductions.gaussian.blocks import EffectBlock
+from posteriori.reductions.gaussian.limits import MAX_EFFECTS_PER_GROUP, Unsuitable
+from posteriori.reductions.gaussian.ridge import RidgeSystem, ridge_block
+from posteriori.reductions.gaussian.sufficient_statistics import statistics_of_curvature
+from posteriori.reductions.gaussian.system import GaussianSystem
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.reparameterisation.pilot import Pilot
 from posteriori.reductions.restoring import restorer
@@ -171,11 +172,13 @@ def _factors(effects: Sequence[Effect]) -> tuple[list[list[Effect]], list[Effect
     loose = []
     for each in effects:
         node = each.unknown.symbol
-        if not each.correlated < node.ndim <= 2 or node.size > MOST_PER_GROUP * len(node):
+        if not each.correlated < node.ndim <= 2 or node.size > MAX_EFFECTS_PER_GROUP * len(node):
             loose.append(each)
             continue
         for factor in factors:
-            room = sum(effect.size for effect in factor) + each.size <= MOST_PER_GROUP * len(node)
+            room = sum(effect.size for effect in factor) + each.size <= MAX_EFFECTS_PER_GROUP * len(
+                node
+            )
             if room and _first_axis(factor[0].unknown.symbol) == _first_axis(node):
                 factor.append(each)
                 break
@@ -229,8 +232,8 @@ def _system(
         crossed[..., k], among[k] = column[places], column[common]
     point, slope = pilot.point, np.nan_to_num(pilot.slope(pilot.point), posinf=0.0, neginf=0.0)
     at = (point[places], point[common]), (slope[places], slope[common])
-    squares = squares_of_curvature(own, crossed, among, *at)
-    blocks = list(map(Block, shared))
-    if not factor and (ridge := ridge_of(blocks, len(common), len(common))):
+    squares = statistics_of_curvature(own, crossed, among, *at)
+    blocks = list(map(EffectBlock, shared))
+    if not factor and (ridge := ridge_block(blocks, len(common), len(common))):
         return RidgeSystem(squares, ridge, blocks)
-    return GaussianSystem(squares, list(map(Block, factor)), blocks)
+    return GaussianSystem(squares, list(map(EffectBlock, factor)), blocks)

@@ -25,7 +25,7 @@ from posteriori.methods.modes.optimise import maximise
 from posteriori.methods.target import Callback
 from posteriori.model import Model, Observation, Unknown, coordinates_of
 from posteriori.reductions.analysis.affine import affine
-from posteriori.reductions.gaussian.system import Unsuitable
+from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series.collapse import (

@@ -22,8 +22,8 @@ from posteriori.model import Model, Unknown
 from posteriori.reductions.analysis.affine import Term
 from posteriori.reductions.analysis.effects import by_effect
 from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, linear_gaussian
-from posteriori.reductions.gaussian.factors import block_of
-from posteriori.reductions.gaussian.system import Unsuitable
+from posteriori.reductions.gaussian.blocks import block_of
+from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.reduction import Reduction, Values
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series.cyclic import cyclic_products

@@ -16,7 +16,7 @@ from posteriori.graph.matrices import product
 from posteriori.graph.structure import broadcast_to, scatter, take
 from posteriori.model import Unknown
 from posteriori.reductions.analysis.affine import Term
-from posteriori.reductions.gaussian.system import Unsuitable
+from posteriori.reductions.gaussian.limits import Unsuitable
 
 # Each entry is a float, a scalar, or a stream with one value per event.
 Vector = list[Any]
