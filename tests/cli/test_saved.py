@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import posteriori as po
 from posteriori.cli import main, predict, saved
+from tests.monte_carlo import z_limit
 
 PLANTS = Path(__file__).parents[2] / "examples" / "data" / "plants.csv"
 FORMULA = "height ~ water + soil + (1 | bench)"
@@ -73,7 +74,7 @@ def test_half_and_an_update_equal_the_whole(model, run):
     for ours, theirs in zip(updated["summary"].values(), whole["summary"].values(), strict=True):
         error = np.hypot(ours["mcse_mean"], theirs["mcse_mean"])
         assert error < 0.08 * theirs["sd"]
-        assert abs(ours["mean"] - theirs["mean"]) < 4.5 * error
+        assert abs(ours["mean"] - theirs["mean"]) < z_limit(len(whole["summary"])) * error
         assert_allclose(ours["sd"], theirs["sd"], rtol=0.15)
 
 

@@ -12,6 +12,7 @@ from scipy import stats
 
 from posteriori import conjugate as co
 from posteriori.errors import DataError, ModelError
+from tests.monte_carlo import z_limit
 
 
 class Case(NamedTuple):
@@ -217,7 +218,7 @@ def test_draws_follow_the_marginals(case, shape):
     draws = belief.draw(np.random.default_rng(1), 20_000)
     for name in belief.unknowns:
         x, d = draws[name] if isinstance(draws, dict) else draws, belief.marginal(name)
-        assert (abs(x.mean(0) - d.mean) < 4.5 * x.std(0) / len(x) ** 0.5).all()
+        assert (abs(x.mean(0) - d.mean) < z_limit(x[0].size) * x.std(0) / len(x) ** 0.5).all()
         if not d.event_shape:
             assert (stats.kstest(d.cdf(x), "uniform").pvalue > 1e-4).all()
 

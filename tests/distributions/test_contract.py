@@ -12,6 +12,7 @@ from posteriori.codegen.kernel import Kernel
 from posteriori.errors import ModelError
 from posteriori.graph import as_node, evaluate, symbol, topological, value_and_gradient
 from tests.distributions.families import ARRAYS, IMPROPER, SCALARS
+from tests.monte_carlo import z_limit
 
 Q = np.array([1e-6, 0.013, 0.11, 0.47, 0.83, 0.995])
 PROPER = [d for d, _ in SCALARS + ARRAYS]
@@ -81,7 +82,7 @@ def test_array_families_match_their_reference(d, log_density):
     if not isinstance(d, po.Ordered):
         for values, expected in [(x, d.mean), ((x - d.mean) ** 2, d.variance)]:
             error = values.std(0) / np.sqrt(len(x))
-            assert (abs(values.mean(0) - expected) <= 4.5 * error).all()
+            assert (abs(values.mean(0) - expected) <= z_limit(error.size) * error).all()
 
 
 @proper

@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 import posteriori as po
+from tests.monte_carlo import z_limit
 
 MOVES, START = np.array([[0.7, 0.3, 0.0], [0.1, 0.6, 0.3], [0.2, 0.2, 0.6]]), [0.5, 0.4, 0.1]
 CHAIN = po.MarkovChain(MOVES, 4, start=START, restart=[0, 0, 0, 1])
@@ -26,7 +27,7 @@ def test_density_and_moments():
 def test_draws():
     draws = CHAIN.draw(np.random.default_rng(0), (40_000,))
     shares = np.bincount((draws @ [27, 9, 3, 1]).astype(int), minlength=81) / len(draws)
-    assert np.all(np.abs(shares - CHANCES) <= 4.5 * np.sqrt(CHANCES / len(draws)))
+    assert np.all(np.abs(shares - CHANCES) <= z_limit(81) * np.sqrt(CHANCES / len(draws)))
 
 
 @pytest.mark.parametrize("steps", [[1], [0, 2], [1, 2, 3], [0, 1, 2, 3]])

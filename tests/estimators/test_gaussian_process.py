@@ -13,6 +13,7 @@ from posteriori.estimators.gaussian_process import inducing
 from posteriori.estimators.gaussian_process.exact import Exact
 from posteriori.estimators.gaussian_process.kalman import Kalman
 from posteriori.kernels import RBF, Linear, Matern, Periodic, White
+from tests.monte_carlo import assert_standard_normal, z_limit
 
 
 def simulate(rows, size, seed=0):
@@ -163,8 +164,7 @@ def test_draws_have_the_predictive_moments():
     white = np.linalg.solve(
         np.linalg.cholesky(cov), model.sample_y(new[:3], 20_000, 1) - mean[:, None]
     )
-    assert_allclose(white.mean(1), 0, atol=4 / 20_000**0.5)
-    assert_allclose(np.cov(white), np.eye(3), atol=4 * (2 / 20_000) ** 0.5)
+    assert_standard_normal(white)
 
 
 def test_sampled_hyperparameters_match_quadrature():
@@ -178,11 +178,11 @@ def test_sampled_hyperparameters_match_quadrature():
     means, sds = np.transpose([each.predict(new, True) for each in fits], (1, 0, 2))
     for found, each in [(mean, means), (sd**2 + mean**2, sds**2 + means**2)]:
         error = np.sqrt(weights @ (each - weights @ each) ** 2 / 200)
-        assert np.all(np.abs(found - weights @ each) < 4 * error)
+        assert np.all(np.abs(found - weights @ each) < z_limit(error.size) * error)
     assert_allclose(np.diag(model.predict(new, return_cov=True)[1]), sd**2)
     assert_allclose(model.predictive(new).sd, sd)
     draws = model.sample_y(new, 4000, 1)
-    assert np.all(np.abs(draws.mean(1) - mean) < 4 * sd / 4000**0.5)
+    assert np.all(np.abs(draws.mean(1) - mean) < z_limit(len(sd)) * sd / 4000**0.5)
 
 
 def test_default_priors_serve_a_length_per_input():

@@ -9,6 +9,7 @@ from sklearn.linear_model import BayesianRidge
 import posteriori as po
 from posteriori import conjugate, linalg
 from posteriori.estimators import BayesianLinearRegression as Regression
+from tests.monte_carlo import z_limit
 
 
 def simulate(rows, size, seed=0):
@@ -120,8 +121,8 @@ def test_draws_have_the_predictive_moments(shape, noise_sd):
     mean, cov = model.predict(new, return_cov=True, noise=False)
     draws = model.sample_y(new, 20_000, random_state=1)
     white = np.linalg.solve(np.linalg.cholesky(cov[:4, :4]), (draws - mean[:, None])[:4])
-    assert_allclose(white.mean(1), 0, atol=4 / 20_000**0.5)
-    assert_allclose(np.cov(white), np.eye(4), atol=4 * (3 / 20_000) ** 0.5)
+    assert_allclose(white.mean(1), 0, atol=z_limit(4) / 20_000**0.5)
+    assert_allclose(np.cov(white), np.eye(4), atol=z_limit(10) * (3 / 20_000) ** 0.5)
     coef, intercept = model.sample_coef(20_000, random_state=1)
     assert_allclose(new @ coef.T + intercept, draws, atol=1e-9)
     assert_allclose(model.predictive(new, noise=False).variance, np.diag(cov))

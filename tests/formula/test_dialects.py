@@ -7,6 +7,7 @@ import pytest
 import posteriori as po
 from posteriori.data import read_table
 from posteriori.formula import formula_recipe
+from tests.monte_carlo import z_limit
 
 DATA = {"k": [1, 0, 4, 2, 7, 3], "soil": list("abcabc"), "x": [1, 2, 3, 4, 5, 7]}
 
@@ -212,7 +213,7 @@ def test_slopes_by_year_are_those_by_centred_year(batch_rows, tmp_path):
     for name, theirs in expected.items():
         ours = post[name]
         error = np.hypot(*(x.summary()["mcse_mean"].to_numpy() for x in (ours, theirs)))
-        assert np.all(np.abs(ours.mean - theirs.mean) < 4.5 * error), name
+        assert np.all(np.abs(ours.mean - theirs.mean) < z_limit(error.size) * error), name
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 import posteriori as po
 from posteriori.data import read_table
+from tests.monte_carlo import z_limit
 
 DIAMOND_COLUMNS = [
     *("carat", "log_x", "log_y", "log_z"),
@@ -133,8 +134,9 @@ def test_means_and_sds_match(reference, name):
     ).summary()
     with (reference / name / "reference.csv").open() as file:
         expected = {row["parameter"]: row for row in csv.DictReader(file)}
+    limit = z_limit(len(names))
     for theirs, ours in names.items():
         mean, sd, error = (float(expected[theirs][key]) for key in ("mean", "sd", "mcse_mean"))
         found = summary.loc[ours]
-        assert abs(found["mean"] - mean) < 4.5 * np.hypot(error, found["mcse_mean"]), ours
+        assert abs(found["mean"] - mean) < limit * np.hypot(error, found["mcse_mean"]), ours
         assert found["sd"] == pytest.approx(sd, rel=0.15), ours

@@ -9,6 +9,7 @@ from scipy import stats
 
 import posteriori as po
 from posteriori.diagnostics import mcse_mean
+from tests.monte_carlo import z_limit
 
 
 def gamma_and_normal(s, x):
@@ -37,7 +38,8 @@ def test_a_likelihood_with_priors_has_evidence(with_gradient):
     )
     post = po.fit(model, seed=1)
     assert post.method == ("nuts" if with_gradient else "metropolis")
-    assert np.all(np.abs(post["rate"].mean - (2 + k) / 2) < 4.5 * mcse_mean(post["rate"].draws))
+    error = mcse_mean(post["rate"].draws)
+    assert np.all(np.abs(post["rate"].mean - (2 + k) / 2) < z_limit(error.size) * error)
     exact = np.sum(stats.nbinom(2, 0.5).logpmf(k)) + math.log(24 * 5040)
     assert post.log_evidence == approx(exact, abs=0.05)
 

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 import posteriori as po
 from posteriori import conjugate, inverse
 from posteriori.inverse import solving
+from tests.monte_carlo import z_limit
 
 
 def textbook(A, y, noise_sd, root, centre=0.0):
@@ -65,7 +66,7 @@ def test_smooth_batches_with_gaps_match_the_formula(form, shape, order):
         assert_allclose(x.sd[k].ravel() ** 2, np.diag(covariance), rtol=1e-10)
         deviations = x.draws[:, :, k].reshape(-1, 12) - mean
         white = np.linalg.solve(np.linalg.cholesky(covariance), deviations.T)
-        assert_allclose(white @ white.T / 4000, np.eye(12), atol=4.5 * (2 / 4000) ** 0.5)
+        assert_allclose(white @ white.T / 4000, np.eye(12), atol=z_limit(12) * (2 / 4000) ** 0.5)
 
 
 @pytest.mark.parametrize("rows", [5, 14])
@@ -87,7 +88,7 @@ def test_learned_scales_match_quadrature(rows):
     x = found["x"].draws
     draws = np.dstack([found["noise_sd"].draws, found["prior_sd"].draws, x, x**2])
     gaps = draws.mean((0, 1)) - np.average(moments, axis=0, weights=weights)
-    assert (np.abs(gaps) < 4 * draws.std((0, 1)) / 4000**0.5).all()
+    assert (np.abs(gaps) < z_limit(gaps.size) * draws.std((0, 1)) / 4000**0.5).all()
 
 
 def blurred_image(side=16):

@@ -10,6 +10,7 @@ from benchmarks.inverse.coverage import simulate
 from posteriori import inverse
 from posteriori.diagnostics import mcse_mean
 from posteriori.inverse import gibbs
+from tests.monte_carlo import z_limit
 
 SD = po.LogNormal(0, 0.4)
 A = np.array([[1, 0.9, 0.2], [0.5, 0.7, -0.6], [-0.2, 0.1, 1], [0.8, 0.8, 0.3]])
@@ -17,9 +18,9 @@ Y = np.array([0.9, 0.6, np.nan, 0.5])
 
 
 def assert_means(draws, expected, error=0.0):
-    tolerance = 4 * np.hypot(mcse_mean(draws), error)
-    assert (tolerance < 0.25 * draws.std((0, 1))).all()
-    assert (np.abs(draws.mean((0, 1)) - expected) < tolerance).all()
+    error = np.hypot(mcse_mean(draws), error)
+    assert (4 * error < 0.25 * draws.std((0, 1))).all()
+    assert (np.abs(draws.mean((0, 1)) - expected) < z_limit(error.size) * error).all()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from posteriori.diagnostics import mcse_mean
 from posteriori.graph import evaluate, symbol
 from posteriori.kernels import RBF, Constant, Linear, Matern, Periodic, White
 from posteriori.kernels.basis import Region
+from tests.monte_carlo import z_limit
 
 # Each makes a kernel from a length and an sd, with its number of inputs and its basis's error.
 KERNELS = {
@@ -69,7 +70,9 @@ def test_a_latent_process_predicts_as_the_exact_one_does():
     draws = post.predict({"x": new}, noise=False).draws
     for found, each in [(draws, means), (draws**2, squares)]:
         expected = weights @ each / weights.sum()
-        assert np.all(np.abs(found.mean((0, 1)) - expected) < 4 * mcse_mean(found))
+        assert np.all(
+            np.abs(found.mean((0, 1)) - expected) < z_limit(expected.size) * mcse_mean(found)
+        )
     with pytest.raises(po.DataError, match="over="):
         post.predict({"x": new + 5})
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import posteriori as po
+from tests.monte_carlo import z_limit
 
 Y = np.random.default_rng(0).normal(size=80).cumsum() * 0.3
 AHEAD = {"y": np.full(6, np.nan)}
@@ -16,9 +17,9 @@ def flat(post, name):
 
 
 def assert_standard_normal(shocks):
-    count = len(shocks)
-    assert np.abs(shocks.mean(0)).max() < 4.5 / np.sqrt(count)
-    assert np.abs(np.cov(shocks.T) - np.eye(shocks.shape[1])).max() < 4.5 * np.sqrt(2 / count)
+    count, limit = len(shocks), z_limit(2 * shocks.shape[1])
+    assert np.abs(shocks.mean(0)).max() < limit / np.sqrt(count)
+    assert np.abs(np.cov(shocks.T) - np.eye(shocks.shape[1])).max() < limit * np.sqrt(2 / count)
 
 
 def autoregression(sigma):

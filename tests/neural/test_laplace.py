@@ -12,6 +12,7 @@ from posteriori import neural
 from posteriori.errors import DataError, ModelError
 from posteriori.neural import last_layer, linearised, memory, tempering
 from posteriori.neural.outputs import as_logits
+from tests.monte_carlo import z_limit
 from tests.neural.problems import (
     batches,
     jacobian,
@@ -228,7 +229,7 @@ def test_random_probes_for_many_outputs_approach_the_exact_result(structure, dev
         neural.laplace(net, [(x, y)], seed=k, **settings).log_evidence for k in range(25)
     )
     assert evidence / 25 == pytest.approx(exact.log_evidence, abs=0.5)
-    assert_close(found, expected, rtol=4 * math.sqrt(2 / 800), atol=0)
+    assert_close(found, expected, rtol=z_limit(found.numel()) * math.sqrt(2 / 800), atol=0)
 
 
 @pytest.mark.parametrize("layers", ["last", "all"])

@@ -9,6 +9,7 @@ from posteriori import neural
 from posteriori.errors import ModelError, UnreliableError
 from posteriori.neural import memory
 from posteriori.neural.swag import Moments
+from tests.monte_carlo import z_limit
 from tests.neural.problems import batches, linear, linear_gaussian, trained
 
 
@@ -33,8 +34,8 @@ def test_draws_have_half_the_diagonal_and_half_the_low_rank_covariance():
     expected = (snapshots.var(0).diag() + recent.T @ recent / 3) / 2
     draws = torch.stack([moments.draw() for _ in range(4000)])
     white = (draws - snapshots.mean(0)) @ torch.linalg.cholesky(expected.inverse())
-    assert white.mean(0).abs().max() < 4 * (1 / 4000) ** 0.5
-    assert (white.T.cov() - torch.eye(3)).abs().max() < 4 * (2 / 4000) ** 0.5
+    assert white.mean(0).abs().max() < z_limit(3) * (1 / 4000) ** 0.5
+    assert (white.T.cov() - torch.eye(3)).abs().max() < z_limit(6) * (2 / 4000) ** 0.5
 
 
 def test_the_default_rate_suits_unscaled_features(device):

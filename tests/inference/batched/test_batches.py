@@ -10,6 +10,7 @@ from posteriori.data import batches, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import evaluate
 from posteriori.posterior.fitting import recipe_for
+from tests.monte_carlo import z_limit
 
 ROWS = 3000
 
@@ -61,7 +62,7 @@ def assert_same(ours, whole):
     a, b = ours.summary(), whole.summary()
     assert list(a.index) == list(b.index)
     # Two runs of at least 400 effective draws each
-    assert np.all(abs(a["mean"] - b["mean"]) <= 4.5 * b["sd"] * np.sqrt(2 / 400))
+    assert np.all(abs(a["mean"] - b["mean"]) <= z_limit(len(a)) * b["sd"] * np.sqrt(2 / 400))
     assert_allclose(a["sd"], b["sd"], rtol=0.25, atol=1e-12)
 
 
@@ -160,7 +161,8 @@ def test_it_predicts_saves_and_holds_no_rows(frame, path, tmp_path):
     expected = whole.predict(new, noise=False)
     for post in (ours, po.load(tmp_path / "fit")):
         found = post.predict(new, noise=False)
-        assert np.all(abs(found.mean - expected.mean) < 4 * expected.sd * np.sqrt(2 / 4000))
+        error = expected.sd * np.sqrt(2 / 4000)
+        assert np.all(abs(found.mean - expected.mean) < z_limit(len(new)) * error)
         assert post.rows == ROWS and "3000 rows in 5 batches" in post.explain()
         for use in (post.predict, lambda post=post: post.update(new)):
             with pytest.raises(ModelError, match="rows"):

@@ -11,6 +11,7 @@ from scipy import stats
 import posteriori as po
 from posteriori.diagnostics import mcse_mean
 from posteriori.inference.stepping import metropolis_steps
+from tests.monte_carlo import z_limit
 
 METHODS = ["nuts", "metropolis", "smc", "laplace", "vi"]
 COIN = {"heads": 7, "n": 10}
@@ -32,7 +33,7 @@ def regression(m, X, y):
 def assert_mean(draws, exact):
     error = mcse_mean(draws)
     assert np.all(error < 0.05 * draws.std((0, 1)))
-    assert np.all(np.abs(draws.mean((0, 1)) - exact) < 4.5 * error)
+    assert np.all(np.abs(draws.mean((0, 1)) - exact) < z_limit(np.size(error)) * error)
 
 
 @pytest.mark.parametrize("method", METHODS)

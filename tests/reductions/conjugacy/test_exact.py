@@ -13,6 +13,7 @@ from posteriori.graph import evaluate
 from posteriori.model import FunctionRecipe
 from posteriori.posterior.updating import update as updating
 from posteriori.reductions.conjugacy import closed_form
+from tests.monte_carlo import z_limit
 
 MODELS = {}
 COV = np.array([[2.0, 0.6], [0.6, 1.0]])
@@ -164,7 +165,8 @@ def assert_moments(marginal, draws, errors=None):
     for power, expected in ((1, marginal.mean), (2, marginal.mean**2 + marginal.sd**2)):
         x = draws**power
         error = diagnose(x).mcse_mean if errors else x.std((0, 1)) / np.sqrt(x.shape[1] * 4)
-        assert (np.abs(x.mean((0, 1)) - expected) <= 4.5 * error + 1e-12).all()
+        limit = z_limit(np.size(error))
+        assert (np.abs(x.mean((0, 1)) - expected) <= limit * error + 1e-12).all()
 
 
 @pytest.mark.parametrize("name", MODELS)

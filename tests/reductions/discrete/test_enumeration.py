@@ -15,7 +15,7 @@ from posteriori.data import read_table
 from posteriori.graph import evaluate, evaluate_draws, topological
 from posteriori.model import FunctionRecipe, coordinates_of
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
-from tests.monte_carlo import assert_same_posterior
+from tests.monte_carlo import assert_same_posterior, z_limit
 
 Y = np.array([-1.2, 0.3, 2.1, 1.7, -0.4, 0.9])
 GROUP = np.array(list("bacabc"))
@@ -185,7 +185,7 @@ def test_sum_gradient_and_draws_match_every_case_listed(function):
     for draws, listed in [*pairs, (log_joint(model, drawn | repeated), finite)]:
         mean = np.tensordot(chances, listed, 1)
         error = np.sqrt(np.tensordot(chances, (listed - mean) ** 2, 1) / count)
-        assert np.all(np.abs(draws.mean(0) - mean) < 4.5 * error + 1e-3)
+        assert np.all(np.abs(draws.mean(0) - mean) < z_limit(error.size) * error + 1e-3)
 
 
 @settings(max_examples=25)
@@ -243,7 +243,7 @@ def test_change_point_among_thousands_matches_the_closed_form():
     assert post.log_evidence == approx(evidence, abs=0.01)
     places = np.arange(1200, 1400, 10)
     exact = np.cumsum(special.softmax(scores))[places]
-    assert post["at"].cdf(places) == approx(exact, abs=4.5 * 0.5 / np.sqrt(4000))
+    assert post["at"].cdf(places) == approx(exact, abs=z_limit(len(places)) * 0.5 / np.sqrt(4000))
 
 
 @pytest.mark.parametrize("size", [3000, 200_000])
@@ -276,7 +276,7 @@ def test_labels_give_the_posterior_of_the_mixture():
     assert_same_posterior(po.fit(without_labels, {"y": y}, seed=2), post)
     joint = post["w"].draws[..., None, :] * stats.norm.pdf(y[:, None], post["mu"].draws[:, :, None])
     expected = (joint[..., 1] / joint.sum(-1)).mean((0, 1))
-    assert post["z"].mean == approx(expected, abs=4.5 * 0.5 / np.sqrt(4000))
+    assert post["z"].mean == approx(expected, abs=z_limit(len(y)) * 0.5 / np.sqrt(4000))
 
 
 def unbounded(m, y):

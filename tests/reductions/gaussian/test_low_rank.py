@@ -11,7 +11,7 @@ import posteriori as po
 from posteriori.graph import evaluate, topological
 from posteriori.methods.threads import Workers
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
-from tests.monte_carlo import assert_same_posterior
+from tests.monte_carlo import assert_same_posterior, assert_standard_normal
 from tests.reductions.hierarchies import build
 
 OMEGA = np.arange(1, 121) / 8
@@ -109,8 +109,7 @@ def test_the_effects_are_drawn_from_their_dense_conditional(part):
     centre = np.linalg.solve(precision, root.T @ (data["y"] - mean) / 0.3)
     scales, axes = np.linalg.eigh(precision)
     white = (axes * np.sqrt(scales)).T @ (np.vstack(z) - centre[:, None])
-    assert np.abs(white.mean(1)).max() < 4.5 / np.sqrt(count)
-    assert np.abs(np.cov(white) - np.eye(len(white))).max() < 4.5 * np.sqrt(2 / count)
+    assert_standard_normal(white)
 
 
 def test_fewer_rows_than_directions_leave_no_peak_at_a_vanishing_noise():

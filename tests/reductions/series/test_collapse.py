@@ -13,7 +13,7 @@ from posteriori.graph import evaluate, evaluate_draws, topological
 from posteriori.model import FunctionRecipe, coordinates_of
 from posteriori.reductions import ease
 from posteriori.reductions.series.collapse import collapse_series
-from tests.monte_carlo import assert_same_posterior
+from tests.monte_carlo import assert_same_posterior, assert_standard_normal, z_limit
 
 START = po.Normal(0, 2)
 
@@ -141,8 +141,7 @@ def test_fitted_gap_and_future_values_follow_the_dense_joint_law(names):
     mean, left = x[n:] + gain @ (data["y"] - x[:n]), cov[n:, n:] - gain @ cov[:n, n:]
     draws = post.predict(new, noise=False).draws.reshape(4000, -1)
     white = np.linalg.solve(np.linalg.cholesky(left), (draws - mean).T)
-    assert np.abs(white.mean(1)).max() < 4.5 / np.sqrt(4000)
-    assert np.abs(np.cov(white) - np.eye(len(mean))).max() < 4.5 * np.sqrt(2 / 4000)
+    assert_standard_normal(white)
     evidence = stats.multivariate_normal(x[:n], noisy).logpdf(data["y"])
     assert_allclose(post.solution.log_evidence, evidence)
 
@@ -190,8 +189,8 @@ def test_a_structural_model_matches_statsmodels():
         (post["season"], peer.seasonal.smoothed, np.sqrt(peer.seasonal.smoothed_cov)),
         (post.predict({"t": np.arange(60, 69)}), ahead.predicted_mean, ahead.se_mean),
     ]:
-        assert np.abs((ours.mean - mean) / sd).max() < 4.5 / np.sqrt(4000)
-        assert_allclose(ours.sd, sd, rtol=4.5 / np.sqrt(8000))
+        assert np.abs((ours.mean - mean) / sd).max() < z_limit(len(sd)) / np.sqrt(4000)
+        assert_allclose(ours.sd, sd, rtol=z_limit(len(sd)) / np.sqrt(8000))
 
 
 @pytest.mark.parametrize("name", ["walk", "pinned"])
@@ -510,7 +509,8 @@ def test_automatic_fits_agree_with_nuts_on_the_stated_model(model):
     assert ("shocks" if model is season_alone else "Kalman") in ours.explain() and plain.ok
     for name in ("sd", "level"):
         a, b = ours[name].figures(), plain[name].figures()
-        assert (abs(a["mean"] - b["mean"]) < 4.5 * np.hypot(a["mcse_mean"], b["mcse_mean"])).all()
+        error = np.hypot(a["mcse_mean"], b["mcse_mean"])
+        assert (abs(a["mean"] - b["mean"]) < z_limit(error.size) * error).all()
         assert_allclose(a["sd"], b["sd"], rtol=0.12)
 
 
@@ -548,6 +548,6 @@ def test_the_gasoline_forecast_matches_statsmodels_and_an_update_a_refit():
     earlier = po.fit(model, {"week": week[:-1], "y": y[:-1]}, seed=2)
     for each in (post, earlier.update({"week": week[-1:], "y": y[-1:]})):
         forecast = each.predict(ahead)
-        assert_allclose(forecast.mean, peer.predicted_mean, atol=4.5 * 0.27 / np.sqrt(4000))
-        assert_allclose(forecast.sd, peer.se_mean, rtol=4.5 / np.sqrt(8000))
+        assert_allclose(forecast.mean, peer.predicted_mean, atol=z_limit(13) * 0.27 / np.sqrt(4000))
+        assert_allclose(forecast.sd, peer.se_mean, rtol=z_limit(13) / np.sqrt(8000))
         assert abs(each["sd"].mean - post["sd"].mean) < 4.5 * post["sd"].sd / np.sqrt(2000)

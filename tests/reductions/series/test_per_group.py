@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import posteriori as po
-from tests.monte_carlo import assert_same_posterior
+from tests.monte_carlo import assert_same_posterior, assert_standard_normal
 from tests.reductions.series.test_collapse import TERMS, collapsed_density, rows
 
 
@@ -55,8 +55,7 @@ def test_gaps_futures_and_new_groups_follow_the_dense_joint_law(name, tmp_path):
     mean, left = x[n:] + gain @ (data["y"] - x[:n]), cov[n:, n:] - gain @ cov[:n, n:]
     draws = post.predict(new, noise=False).draws.reshape(4000, -1)
     white = np.linalg.solve(np.linalg.cholesky(left), (draws - mean).T)
-    assert np.abs(white.mean(1)).max() < 4.5 / np.sqrt(4000)
-    assert np.abs(np.cov(white) - np.eye(len(mean))).max() < 4.5 * np.sqrt(2 / 4000)
+    assert_standard_normal(white)
 
 
 def gaussian(m, t, g, y):

@@ -11,7 +11,7 @@ import posteriori as po
 from posteriori.graph import evaluate, symbols_in
 from posteriori.methods.threads import Workers
 from posteriori.reductions import reduce
-from tests.monte_carlo import assert_same_posterior
+from tests.monte_carlo import assert_same_posterior, assert_standard_normal
 from tests.reductions.hierarchies import build
 
 N = 14
@@ -158,8 +158,7 @@ def test_the_steps_are_drawn_from_their_dense_conditional(name):
     precision = root.T @ root / 0.36 + np.eye(len(e))
     e -= np.linalg.solve(precision, root.T @ (y - mean) / 0.36)[:, None]
     white = np.linalg.cholesky(precision).T @ e
-    assert np.abs(white.mean(1)).max() < 4.5 / np.sqrt(count)
-    assert np.abs(np.cov(white) - np.eye(len(e))).max() < 4.5 * np.sqrt(2 / count)
+    assert_standard_normal(white)
 
 
 def level_model(steps, rows, season=False):
