@@ -64,10 +64,10 @@ def test_laplace_is_exact_for_a_gaussian_in_any_units(decades, seed):
     )
     exact = Gaussian(root @ rng.normal(0, 30, size), root)
     target = Callback(
-        lambda x: (exact.log_density(x), -exact.to_standard(x) @ exact.inverse_root), size, 100
+        lambda x: (exact.log_density(x), -exact.to_standard(x) @ exact.inverse_scale), size, 100
     )
     mode = mode_near(target, np.zeros(size))
-    assert mode.settled and mode.log_mass == approx(0, abs=1e-3)
+    assert mode.converged and mode.log_mass == approx(0, abs=1e-3)
     assert mode.gaussian.sd == approx(exact.sd, rel=1e-3)
 
 

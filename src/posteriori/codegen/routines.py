@@ -69,6 +69,11 @@ def for_each_row() -> Callable[..., None]:
             results.offset(loop.counter * result_width),
         )
         loop.block.perform(f"call double {program.name}({point}, {result}, {slots})", "double")
+    return as_python_function(function, kinds)
+
+
+def as_python_function(function: Function, kinds: tuple[str, ...]) -> Callable[..., None]:
+    """Compile a function of "ptr" and "i64" parameters. Python calls it without the GIL."""
     parameters = [ctypes.c_void_p if kind == "ptr" else ctypes.c_int64 for kind in kinds]
     return ctypes.CFUNCTYPE(None, *parameters)(install(function.finish()))
 

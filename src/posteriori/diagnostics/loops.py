@@ -3,7 +3,6 @@
 On most processors NumPy takes `exp` and `log` one float at a time, at a fifth of this speed.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 from math import gcd
@@ -56,12 +55,11 @@ def _argument(value: np.ndarray | int) -> int:
 
 @cache
 def _installed(write: Any, options: tuple[Any, ...], kinds: tuple[str, ...]) -> Any:
-    from posteriori.codegen.routines import install
+    from posteriori.codegen.routines import as_python_function
 
     function = Function([(kind, 1) for kind in kinds])
     write(function, *options, *function.parameters)
-    types = [ctypes.c_void_p if kind == "ptr" else ctypes.c_int64 for kind in kinds]
-    return ctypes.CFUNCTYPE(None, *types)(install(function.finish()))
+    return as_python_function(function, kinds)
 
 
 def _each_element(function: Function, name: str, lanes: int, x: Any, out: Any, size: Any) -> None:

@@ -87,7 +87,7 @@ def _automatic(model: Model, settings: Settings, earlier: Draws | None = None) -
 def _through_peaks(model: Model, settings: Settings, peaks: Sequence[Peak]) -> Solution | None:
     """NUTS, if every chain passes all the peaks, which then lie on one ridge."""
     solution = _method("nuts")(space_of(model), settings)
-    nearest = [each.distances(solution.state.points).min(1) for each in peaks]
+    nearest = [each.squared_distances(solution.state.points).min(1) for each in peaks]
     return None if solution.problems or np.max(nearest) > _AT_A_PEAK else solution
 
 

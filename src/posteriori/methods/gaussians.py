@@ -18,28 +18,28 @@ class Gaussian:
     """The distribution of `mean + root @ z`. A `root` with one axis is a diagonal matrix."""
 
     mean: np.ndarray
-    root: np.ndarray
+    scale: np.ndarray
 
     @cached_property
-    def inverse_root(self) -> np.ndarray:
-        return 1 / self.root if self.root.ndim == 1 else np.linalg.inv(self.root)
+    def inverse_scale(self) -> np.ndarray:
+        return 1 / self.scale if self.scale.ndim == 1 else np.linalg.inv(self.scale)
 
     @cached_property
     def log_volume(self) -> float:
         """Minus the log density at the mean."""
-        root = self.root
+        root = self.scale
         log_size = np.log(root).sum() if root.ndim == 1 else np.linalg.slogdet(root)[1]
         return float(log_size + 0.5 * len(root) * math.log(2 * math.pi))
 
     @property
     def sd(self) -> np.ndarray:
-        return self.root if self.root.ndim == 1 else np.linalg.norm(self.root, axis=1)
+        return self.scale if self.scale.ndim == 1 else np.linalg.norm(self.scale, axis=1)
 
     def from_standard(self, z: np.ndarray) -> np.ndarray:
-        return self.mean + (z * self.root if self.root.ndim == 1 else z @ self.root.T)
+        return self.mean + (z * self.scale if self.scale.ndim == 1 else z @ self.scale.T)
 
     def to_standard(self, x: Any) -> Any:
-        away, inverse = x - self.mean, self.inverse_root
+        away, inverse = x - self.mean, self.inverse_scale
         return away * inverse if inverse.ndim == 1 else away @ inverse.T
 
     def log_density(self, x: np.ndarray) -> np.ndarray:

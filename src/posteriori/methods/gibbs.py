@@ -81,9 +81,9 @@ class Gibbs:
         ]
 
     @property
-    def before_trouble(self) -> np.ndarray:
+    def divergence_positions(self) -> np.ndarray:
         points = np.array([step.state for step in self.steps[0]])
-        points[:, : self.scales] = self.movers[0].before_trouble
+        points[:, : self.scales] = self.movers[0].divergence_positions
         return points
 
     @one_blas_thread()
@@ -119,8 +119,8 @@ class Gibbs:
 
     def run(self, count: int, workers: Workers, report: Report) -> Run:
         draws, moves = self._sweep(count, workers, report, tune=False)
-        trouble = np.max([each.statistics["trouble"] for each in moves], axis=0)
-        return Run(draws, draws[:, :0], {"trouble": trouble})
+        trouble = np.max([each.statistics["divergence"] for each in moves], axis=0)
+        return Run(draws, draws[:, :0], {"divergence": trouble})
 
     def _sweep(
         self, count: int, workers: Workers, report: Report, tune: bool

@@ -14,13 +14,13 @@ import numpy as np
 from posteriori.blas import one_blas_thread
 from posteriori.methods.compiled import call_target, entry_point
 from posteriori.methods.gaussians import Gaussian, gaussian_of
-from posteriori.methods.hmc.trajectory import DONE, STOP, UNDEFINED
+from posteriori.methods.hmc.trajectory import DONE, STOP
 from posteriori.methods.hmc.warmup import smallest_effective_size
-from posteriori.methods.sampler import Report, Run
+from posteriori.methods.sampler import UNDEFINED, Report, Run
 from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
 
-_STATISTICS = ("log_density", "acceptance", "jump_acceptance", "trouble")
+_STATISTICS = ("log_density", "acceptance", "jump_acceptance", "divergence")
 _JUMP_DEGREES = 8
 _WINDOW_DRAWS, _MOST_WINDOWS = 100, 14
 _MOST_THINNING = 400
@@ -65,12 +65,12 @@ class Metropolis:
         generators: list[np.random.Generator],
         guess: Gaussian,
         step: float | None = None,
-        may_jump: bool = False,
+        independence_steps: bool = False,
     ) -> None:
         self.target, self.size, self.generators = target, target.size, generators
-        self.positions, self.before_trouble = starts.copy(), starts.copy()
+        self.positions, self.divergence_positions = starts.copy(), starts.copy()
         self.workspaces = [target.workspace() for _ in starts]
-        self.adaptive, self.may_jump = step is None, may_jump
+        self.adaptive, self.independence_steps = step is None, independence_steps
         self.shape = guess if step is None else Gaussian(np.zeros(self.size), np.ones(self.size))
         self.step = step or 2.38 / math.sqrt(self.size)
         self.thinning, self.jump_share = 1, 0.0
@@ -81,7 +81,7 @@ class Metropolis:
         if not self.adaptive:
             self.run(_BURN_IN, workers, report)
             return [f"{chains} with a fixed step of {self.step:g}, after {_BURN_IN} steps each."]
-        self.thinning, self.jump_share = 1 + self.size // 3, 0.5 * self.may_jump
+        self.thinning, self.jump_share = 1 + self.size // 3, 0.5 * self.independence_steps
         best_rate, steps = 0.234 + 0.21 / self.size, 0
         for window in range(_MOST_WINDOWS):
             count = max(_WINDOW_DRAWS, 3 * self.size)
@@ -89,7 +89,7 @@ class Metropolis:
             steps += count * self.thinning
             rate, effective = run.statistics["acceptance"].mean(), smallest_effective_size(run)
             per_step = effective / run.draws[..., 0].size / self.thinning
-            if self.may_jump:
+            if self.independence_steps:
                 self.jump_share = np.clip(3 * run.statistics["jump_acceptance"].mean(), 0.1, 0.85)
             if rate > 0.02 and (np.ptp(run.draws, axis=1) > 0).all():
                 self._learn_shape(run, effective)
@@ -100,7 +100,10 @@ class Metropolis:
             if not enough:
                 self.thinning = min(2 * self.thinning, _MOST_THINNING)
         self.thinning = int(np.clip((0.6 + careful) / (per_step + 1e-9), 1, _MOST_THINNING)) + 1
-        jumps = f", {self.jump_share:.0%} of them jumps from a fitted Student t" * self.may_jump
+        jumps = (
+            f", {self.jump_share:.0%} of them jumps from a fitted Student t"
+            * self.independence_steps
+        )
         return [f"{chains}, adapting for {steps} steps. A draw took {self.thinning} steps{jumps}."]
 
     def _learn_shape(self, run: Run, effective: float) -> None:
@@ -109,7 +112,7 @@ class Metropolis:
         seen = gaussian_of((z - z.mean(1, keepdims=True)).reshape(-1, self.size))
         trust = effective / (effective + 2 * self.size)
         mean = self.shape.from_standard(trust * z.mean((0, 1)))
-        old, new = _matrix(self.shape.root), _matrix(seen.root)
+        old, new = _matrix(self.shape.scale), _matrix(seen.scale)
         covariance = trust * new @ new.T + (1 - trust) * np.eye(self.size)
         if np.isfinite(covariance).all() and covariance.max() < 1e12:
             self.shape = Gaussian(mean, old @ np.linalg.cholesky(covariance))
@@ -121,8 +124,8 @@ class Metropolis:
         signals = np.zeros((chains, 16), dtype=np.int64)
         rows = np.zeros((chains, 6, self.size))
         rows[:, 0], rows[:, 1] = self.positions, self.shape.to_standard(self.positions)
-        rows[:, 5] = self.before_trouble
-        shape = self.shape.mean, np.ascontiguousarray(np.atleast_2d(self.shape.root))
+        rows[:, 5] = self.divergence_positions
+        shape = self.shape.mean, np.ascontiguousarray(np.atleast_2d(self.shape.scale))
         tuning = float(self.step), float(self.jump_share), self.thinning
         jobs = [
             partial(
@@ -140,9 +143,9 @@ class Metropolis:
             stop=lambda: signals[:, STOP].fill(1),
             tick=lambda: report(signals[:, DONE].mean() / count),
         )
-        self.positions, self.before_trouble = rows[:, 0], rows[:, 5]
+        self.positions, self.divergence_positions = rows[:, 0], rows[:, 5]
         named = dict(zip(_STATISTICS, np.moveaxis(statistics, -1, 0), strict=True))
-        if not self.may_jump:
+        if not self.independence_steps:
             del named["jump_acceptance"]
         return Run(draws, draws[:, :0], named)
 

@@ -9,6 +9,10 @@ from posteriori.methods.threads import Workers
 
 Report = Callable[[float], None]
 
+# The statistic "divergence" is 0 for a regular draw, or else one of these:
+DIVERGENT = 1  # the energy error of a trajectory exploded
+UNDEFINED = 2  # the log density was NaN
+
 
 class Run(NamedTuple):
     """Draws shaped (chain, draw, coordinate), and each statistic shaped (chain, draw)."""
@@ -30,14 +34,14 @@ class Run(NamedTuple):
 
 
 class Sampler(Protocol):
-    """Several chains. The statistic "trouble" has the codes of `trajectory`."""
+    """Several chains that draw from one target."""
 
     @property
     def size(self) -> int:
         """The number of coordinates in a draw."""
 
     @property
-    def before_trouble(self) -> np.ndarray:
+    def divergence_positions(self) -> np.ndarray:
         """Each chain's last position from which a step diverged or met NaN."""
 
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:

@@ -97,18 +97,18 @@ def _summit(model: Model, draws: Draws) -> tuple[float, Draws]:
         climbs = 1 if space.has_one_mode or space.size > 100 else _CLIMBS
         ranks = np.unique(np.geomspace(1, len(order), climbs).astype(int)) - 1
         modes = [mode_near(space.target, points[order[rank]]) for rank in ranks]
-    best = max(modes, key=lambda each: np.nan_to_num(each.height, nan=-np.inf))
+    best = max(modes, key=lambda each: np.nan_to_num(each.log_density, nan=-np.inf))
     x = best.gaussian.mean
     with space.exploring():
         _refuse_rising_edges(space, x)
     mode = {name: values[0] for name, values in space.draws(x).items()}
-    if not best.settled:
+    if not best.converged:
         for name, value in mode.items():
             if (np.abs(value - few[name].mean(0)) > 30 * np.ptp(few[name], axis=0) + 1e-300).any():
                 _refuse([name])
-        if best.height > space.heights(points[order[:1]])[0] + 50 + 5 * space.size:
+        if best.log_density > space.heights(points[order[:1]])[0] + 50 + 5 * space.size:
             _refuse([space.names()[np.abs((x - points.mean(0)) / points.std(0)).argmax()]])
-    return best.height, mode
+    return best.log_density, mode
 
 
 def _refuse_rising_edges(space: Space, point: np.ndarray) -> None:

@@ -14,7 +14,7 @@ from posteriori.inference.checks.modes import searched
 from posteriori.inference.density.unconstrained import space_of
 from posteriori.inference.routes.chains import by_nuts
 from posteriori.inference.settings import Settings
-from posteriori.methods.hmc import restarts as gathering
+from posteriori.methods.hmc import restarts
 from posteriori.posterior.fitting import recipe_for
 
 
@@ -53,7 +53,7 @@ def test_a_mode_far_from_every_start_is_found(prior):
 
 def test_warm_up_cannot_hide_a_mode_that_matters(monkeypatch):
     """With a margin that calls any lower region negligible, the search must bring it back."""
-    monkeypatch.setattr(gathering, "_NEGLIGIBLE", -4.5)
+    monkeypatch.setattr(restarts, "_NEGLIGIBLE_LOG_MASS", -4.5)
 
     def model(m):
         m.x = po.Flat().per(5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from posteriori.methods.grid.rejection import grid
+from posteriori.methods.grid.rejection import GridFailure, grid
 
 normal = stats.norm.logpdf
 CORRELATED = stats.multivariate_normal(cov=[[1, 0.999, 0.5], [0.999, 1, 0.5], [0.5, 0.5, 1]])
@@ -51,12 +51,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("seed", "dear"), [(0, False), (1, False), (2, False), (0, True)])
+@pytest.mark.parametrize(("seed", "expensive"), [(0, False), (1, False), (2, False), (0, True)])
 @pytest.mark.parametrize("case", CASES)
-def test_integral_and_draws(case, seed, dear):
+def test_integral_and_draws(case, seed, expensive):
     (size, log_density, cdf), rng = CASES[case], np.random.default_rng(seed)
-    found = grid(log_density, np.full(size, 1e40), 20_000, rng, 300_000, dear)
-    assert found.trouble is None
+    found = grid(log_density, np.full(size, 1e40), 20_000, rng, 300_000, expensive)
+    assert found.failure is None
     assert abs(found.log_integral) < (1e-2 if "wall" in case else 1e-3)
     x = found.draws[:, 0]
     assert stats.kstest(x, cdf).pvalue > 1e-4
@@ -66,13 +66,16 @@ def test_integral_and_draws(case, seed, dear):
 @pytest.mark.parametrize(
     ("log_density", "trouble"),
     [
-        (lambda x: normal(x[:, 0]), "unbounded"),
-        (lambda x: normal(x[:, 0]) - np.logaddexp(0, x[:, 1]), "unbounded"),
-        (lambda x: normal(x[:, 0]) - 0.5 * np.log1p(x[:, 1] ** 2), "unbounded"),
-        (lambda x: normal(x[:, 0]) + normal(np.sqrt(x[:, 1])), "undefined"),
-        (lambda x: normal(x[:, 0]) + normal(x[:, 1], 0, 30) + 50 * np.cos(x[:, 1]), "peaks"),
+        (lambda x: normal(x[:, 0]), GridFailure.UNBOUNDED),
+        (lambda x: normal(x[:, 0]) - np.logaddexp(0, x[:, 1]), GridFailure.UNBOUNDED),
+        (lambda x: normal(x[:, 0]) - 0.5 * np.log1p(x[:, 1] ** 2), GridFailure.UNBOUNDED),
+        (lambda x: normal(x[:, 0]) + normal(np.sqrt(x[:, 1])), GridFailure.UNDEFINED),
+        (
+            lambda x: normal(x[:, 0]) + normal(x[:, 1], 0, 30) + 50 * np.cos(x[:, 1]),
+            GridFailure.TOO_MANY_PEAKS,
+        ),
     ],
 )
 def test_trouble_is_reported_with_its_coordinate(log_density, trouble):
     found = grid(log_density, np.full(2, 1e40), 1000, np.random.default_rng(0), 300_000)
-    assert (found.trouble, found.coordinate) == (trouble, 1)
+    assert (found.failure, found.coordinate) == (trouble, 1)

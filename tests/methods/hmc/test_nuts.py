@@ -9,6 +9,7 @@ from posteriori.methods.hmc import metric, trajectory
 from posteriori.methods.hmc.chains import Chains
 from posteriori.methods.hmc.warmup import warm_up
 from posteriori.methods.modes.optimise import maximise
+from posteriori.methods.sampler import UNDEFINED
 from posteriori.methods.target import Callback
 from posteriori.methods.threads import Workers
 from tests.monte_carlo import assert_moments
@@ -106,10 +107,10 @@ def test_jumps_from_a_wrong_gaussian_leave_the_target_exact(jumps):
 
 
 def test_a_wall_is_not_a_divergence_but_nan_is_trouble():
-    for outside, trouble in ((-np.inf, 0), (np.nan, trajectory.UNDEFINED)):
+    for outside, trouble in ((-np.inf, 0), (np.nan, UNDEFINED)):
         chains = chains_on(target_of(lambda x, v=outside: np.where(x < 2, -0.5 * x * x, v), 1))
         run = sample(chains, 3000)
-        assert run.statistics["trouble"].max() == trouble
+        assert run.statistics["divergence"].max() == trouble
         assert_moments(run.draws, *np.power(stats.truncnorm(-np.inf, 2).stats(), [1, 0.5]))
 
 

@@ -18,14 +18,11 @@ from posteriori.inference.density.unconstrained import Space
 from posteriori.inference.routes.approximations import corrected
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
-from posteriori.methods.gaussians import Gaussian
-from posteriori.methods.modes.laplace import mode_near
+from posteriori.methods.modes.laplace import mode_in_few_passes, mode_near
 from posteriori.methods.rows import at_rows
 from posteriori.model import Model, coordinates_of
 
 MOST_COORDINATES = 500
-_MOST_PASSES = 30
-_STEP = 0.01  # of the finite differences, in sds
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,32 +84,17 @@ def by_passes(
     small = Space(coordinates_of(sample))
     start = mode_near(small.target, small.starts(settings)[0]).gaussian
     space = _Passes(coordinates_of(model), batches=batches, chunks=chunks)
-    with np.errstate(all="ignore"):
-        fit, settled = _newton(space, start, settings.threads)
+
+    def one_pass(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = space.at(points, True, settings.threads)
+        return found[:, 0], found[:, 1:]
+
+    mode = mode_in_few_passes(one_pass, start)
     step = (
         "Fitted a Gaussian to the curvature at the mode, in unconstrained coordinates, which took "
         f"{len(space.made)} more pass{'es' * (len(space.made) > 1)}."
     )
-    solution = corrected("laplace", space, fit, step, settings, settled)
+    solution = corrected("laplace", space, mode.gaussian, step, settings, mode.converged)
     remedy = "Fit the rows in memory, as posteriori.data.read_table(data), where chains can run."
     problems = tuple(each.replace("Leave method= out.", remedy) for each in solution.problems)
     return replace(solution, problems=problems, state=None)
-
-
-def _newton(space: _Passes, start: Gaussian, threads: int | None) -> tuple[Gaussian, bool]:
-    """Each pass gives the height, the slope and the curvature at one point."""
-    x, root, size = start.mean, start.root, space.size
-    best, height = start, -np.inf
-    for _ in range(_MOST_PASSES):
-        found = space.at(x + _STEP * np.vstack([np.zeros(size), -root.T, root.T]), True, threads)
-        if not (np.isfinite(found).all() and found[0, 0] > height - 1e-3):
-            x = (x + 3 * best.mean) / 4
-            continue
-        change = (found[1 : size + 1, 1:] - found[size + 1 :, 1:]) @ root / (2 * _STEP)
-        curvatures, axes = np.linalg.eigh((change + change.T) / 2)
-        root = root @ axes / np.sqrt(np.abs(curvatures).clip(1e-4, 1e12))
-        best, height, pull = Gaussian(x, root), found[0, 0], root.T @ found[0, 1:]
-        x = x + root @ pull
-        if curvatures[0] > 0.2 and curvatures[-1] < 5 and pull @ pull < 0.1:
-            return Gaussian(x, root), True
-    return best, False

@@ -19,8 +19,9 @@ from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.approximate.bridge import bridge
 from posteriori.methods.gaussians import gaussian_of
-from posteriori.methods.hmc.restarts import MOST_MEASURED
-from posteriori.methods.hmc.warmup import Nuts, warm_up
+from posteriori.methods.hmc.nuts import Nuts
+from posteriori.methods.hmc.trial_chains import candidate_modes
+from posteriori.methods.hmc.warmup import warm_up
 from posteriori.methods.modes import search
 from posteriori.methods.modes.laplace import Mode, mode_near
 from posteriori.methods.rows import at_rows
@@ -92,11 +93,11 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
     scale = np.median(by_chain.std(1), axis=0) if by_chain.shape[1] > 1 else draws.std(0)
     scale = np.where((scale > 1e-100) & (scale < 1e100), scale, 1.0)
     prior = space.prior_points(_STARTS // 2, rng)
-    starts = np.vstack([*found.left, search.scattered(draws, prior, _STARTS, rng)])
+    starts = np.vstack([*found.left, search.scattered_starts(draws, prior, _STARTS, rng)])
     fewest = len(found.left) + _FEWEST_BY_DIFFERENCES * (not space.has_gradient)
 
     def climbs(starts: np.ndarray, instructions: float, fewest: int = 0) -> np.ndarray:
-        ends = search.climbs(target, starts, scale, instructions, fewest)
+        ends = search.optimise_from(target, starts, scale, instructions, fewest)
         return order.of(ends) if order and len(ends) else ends
 
     def looked_at(ends: np.ndarray, earlier: list[Mode]) -> list[Mode]:
@@ -104,9 +105,9 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
         if order and (new := [each.gaussian.mean for each in modes[len(earlier) :]]):
             # On its way to the summit, a climb may have changed the order again.
             modes = search.distinct_modes(target, order.of(np.array(new)), scale, earlier, draws)
-        modes = search.weighty(modes, known)
+        modes = search.non_negligible(modes, known)
         if known and space.size > _WELL_JUDGED:  # a climb may stall in a funnel, and seem heavy
-            modes = [x for x in modes if x.settled or _holds_chains(space, x, draws, scale, rng)]
+            modes = [x for x in modes if x.converged or _holds_chains(space, x, draws, scale, rng)]
         return modes
 
     ends = climbs(starts, _SHARE * found.work + _ALLOWANCE, fewest)
@@ -114,11 +115,13 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
     if found.apart:
         known, ends = [], np.vstack([ends, by_chain[:, -1], by_chain[:, 0]])
     else:
-        if len(ends) and len(ends := ends[search.cut_off(target, ends, draws, scale)]):
-            ends = search.beyond(target, ends, draws, _widths(space, draws, scale), prior, rng)
-        if found.left and space.size <= MOST_MEASURED:  # a chain has stayed there, so no trial
+        if len(ends) and len(ends := ends[search.separated_by_valley(target, ends, draws, scale)]):
+            ends = candidate_modes(target, ends, draws, _widths(space, draws, scale), prior, rng)
+        if (
+            found.left and space.size <= search.MOST_COORDINATES_MEASURED
+        ):  # a chain has stayed there, so no trial
             left = order.of(np.array(found.left)) if order else np.array(found.left)
-            ends = np.vstack([ends, left[search.cut_off(target, left, draws, scale)]])
+            ends = np.vstack([ends, left[search.separated_by_valley(target, left, draws, scale)]])
         if not len(ends):
             return [], count
         known = [_mode_of(found, draws)]
@@ -127,7 +130,9 @@ def _modes(found: Sampled, order: Labelling | None, settings: Settings) -> tuple
         return [], count
     # A second mode suggests more.
     around = np.vstack([each.gaussian.draw(20, rng) for each in modes])
-    starts = search.scattered(around, space.prior_points(_MORE_STARTS, rng), _MORE_STARTS, rng)
+    starts = search.scattered_starts(
+        around, space.prior_points(_MORE_STARTS, rng), _MORE_STARTS, rng
+    )
     ends = climbs(starts, found.work + 20 * _ALLOWANCE)
     return looked_at(ends, modes), count
 
@@ -139,7 +144,7 @@ def _holds_chains(
     chains = Nuts(space.target, np.tile(mode.gaussian.mean, (2, 1)), rng.spawn(2), False)
     with Workers(1) as workers:
         warm_up(chains, workers, lambda _: space.reraise())
-    return bool(search.cut_off(space.target, chains.positions, draws, scale).any())
+    return bool(search.separated_by_valley(space.target, chains.positions, draws, scale).any())
 
 
 def _widths(space: Space, draws: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -159,7 +164,7 @@ def _mode_of(found: Sampled, draws: np.ndarray) -> Mode:
     space = found.space
     gaussian = gaussian_of(found.points.reshape(-1, space.size))
     height = space.heights(draws).mean() + space.size / 2
-    if space.size <= MOST_MEASURED:
+    if space.size <= search.MOST_COORDINATES_MEASURED:
         laplace = mode_near(space.target, draws[0], cautious=True).log_mass
         doubt = max(0, space.size - _WELL_JUDGED) / 3
         height = np.fmin(height, laplace - doubt - gaussian.log_volume)

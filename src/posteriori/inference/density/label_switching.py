@@ -128,8 +128,8 @@ class Relabelled:
         self.is_fresh = True
 
     @property
-    def before_trouble(self) -> np.ndarray:
-        places = self.sampler.before_trouble
+    def divergence_positions(self) -> np.ndarray:
+        places = self.sampler.divergence_positions
         return places if self.labelling is None else self.labelling.of(places)
 
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:

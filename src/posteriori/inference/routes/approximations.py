@@ -46,7 +46,7 @@ def by_laplace(space: Space, settings: Settings) -> Solution:
         )
     mode = _best_mode(space, settings, cautious=False)
     step = "Fitted a Gaussian to the curvature at the mode, in unconstrained coordinates."
-    return corrected("laplace", space, mode.gaussian, step, settings, mode.settled)
+    return corrected("laplace", space, mode.gaussian, step, settings, mode.converged)
 
 
 @one_blas_thread()
@@ -73,7 +73,7 @@ def _best_mode(space: Space, settings: Settings, cautious: bool) -> Mode:
     starts = space.starts(settings)[: 1 if space.has_one_mode or space.size > 50 else 4]
     with space.exploring():
         modes = [mode_near(space.target, start, cautious) for start in starts]
-    return max(modes, key=lambda each: (each.settled, each.log_mass))
+    return max(modes, key=lambda each: (each.converged, each.log_mass))
 
 
 def corrected(
@@ -91,7 +91,7 @@ def corrected(
         points, ratios = np.vstack([points, fresh]), np.concatenate([ratios, found])
         logs = zero_where_undefined(ratios)
         weights = smoothed(logs)
-        if weights.k > 1 or (weights.sound and weights.effective > 0.7 * each_round):
+        if weights.k > 1 or (weights.reliable and weights.effective > 0.7 * each_round):
             break
     problems = []
     if not settled:
@@ -99,7 +99,7 @@ def corrected(
             f"No smooth mode was found in {space.names()[fit.sd.argmax()]!r} and the other "
             "unknowns: the density is level, unbounded or cut off there. Leave method= out."
         )
-    elif not weights.sound or weights.effective < 2 * ENOUGH_ESS:
+    elif not weights.reliable or weights.effective < 2 * ENOUGH_ESS:
         problems.append(_misfit(space, fit, points, logs, weights))
     near = np.square(fit.to_standard(points)).sum(1) < space.size + 5 * np.sqrt(2 * space.size)
     if (troubled := np.isnan(ratios) & near).mean() > _MANY_NAN:
@@ -110,7 +110,7 @@ def corrected(
             f"Corrected it by importance resampling from {len(points)} draws, worth "
             f"{weights.effective:.0f}; Pareto k is {weights.k:.2f}."
         )
-        points = points[resample(weights.shares, count, rng)]
+        points = points[resample(weights.normalised, count, rng)]
         evidence = float(log_mean(logs))
         error = float(np.exp(logs - evidence).std() / np.sqrt(len(logs)))
     else:

@@ -17,13 +17,12 @@ from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
-from posteriori.methods.hmc.trajectory import DIVERGENT, UNDEFINED
-from posteriori.methods.hmc.warmup import Nuts
+from posteriori.methods.hmc.nuts import Nuts
 from posteriori.methods.metropolis import Metropolis
 from posteriori.methods.modes.laplace import mode_near
 from posteriori.methods.modes.optimise import maximise
 from posteriori.methods.rows import at_rows
-from posteriori.methods.sampler import Run, Sampler
+from posteriori.methods.sampler import DIVERGENT, UNDEFINED, Run, Sampler
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.progress import progress_bar
@@ -56,11 +55,8 @@ def by_nuts(space: Space, settings: Settings, starts: np.ndarray | None = None) 
                 space.target,
                 maximise(space.target, starts[0], tolerance=1, most_steps=0).point[None],
             )
-    # The search for modes gets a share of this work, and should not shrink when flights save some.
-    gradients, counted = solution.statistics["gradients"], solution.statistics["depth"] > 0
-    each = gradients[counted].mean() if counted.any() and not sampler.jumps else gradients.mean()
-    work = each * gradients.size / sampler.gradients_per_draw * sampler.cost_per_draw
-    state = replace(solution.state, work=work, left=tuple(sampler.left))
+    work = sampler.nominal_cost(solution.statistics)
+    state = replace(solution.state, work=work, left=tuple(sampler.abandoned_positions))
     return replace(solution, state=replace(state, labelling=ordered and ordered.labelling))
 
 
@@ -79,8 +75,8 @@ def by_metropolis(space: Space, settings: Settings, starts: np.ndarray | None = 
     starts = space.starts(settings) if starts is None else starts
     with space.exploring(), one_blas_thread():
         modes = [mode_near(space.target, start, cautious=True) for start in starts]
-    best = max(modes, key=lambda each: (each.settled, each.log_mass))
-    left = [each for each in modes if each.height < best.height - 30 - space.size]
+    best = max(modes, key=lambda each: (each.converged, each.log_mass))
+    left = [each for each in modes if each.log_density < best.log_density - 30 - space.size]
     starts = np.array([(best if any(x is y for y in left) else x).gaussian.mean for x in modes])
     generators, auto = chain_generators(settings), settings.method == "auto"
     sampler = Metropolis(space.value_target, starts, generators, best.gaussian, settings.step, auto)
@@ -202,7 +198,7 @@ def _judged(
     problems = checks.describe(found, run.draws, space.names()) if found.shortfall > 1 else []
     problems += _trouble(run, sampler, space.names)
     statistics = {name: x[:, first:] for name, x in run.statistics.items()}
-    statistics["divergent"] = statistics.pop("trouble") > 0
+    statistics["divergent"] = statistics.pop("divergence") > 0
     step = (
         f"Checked {run.draws.shape[1]} draws a chain of {sampler.size} unknowns: R-hat at most "
         f"{found.rhat.max():.3f}, at least {found.ess.min():.0f} effective draws, and "
@@ -236,17 +232,19 @@ def _extension(run: Run, shortfall: float, settings: Settings, last: bool) -> in
 
 def _share(run: Run, kind: int) -> float:
     """The share of trouble among the draws that could show it, which jumps and flights do not."""
-    trouble = run.statistics["trouble"]
+    trouble = run.statistics["divergence"]
     able = (run.statistics.get("depth", 1) > 0) | (trouble > 0)
     return float(np.mean(trouble[able] == kind)) if able.any() else 0.0
 
 
 def _trouble(run: Run, sampler: Sampler, names: Callable[[], Sequence[str]]) -> list[str]:
     def place(troubled: np.ndarray) -> str:
-        return checks.most_extreme(run.draws, sampler.before_trouble[troubled.any(1)], names())
+        return checks.most_extreme(
+            run.draws, sampler.divergence_positions[troubled.any(1)], names()
+        )
 
     problems = []
-    divergent, undefined = (run.statistics["trouble"] == kind for kind in (DIVERGENT, UNDEFINED))
+    divergent, undefined = (run.statistics["divergence"] == kind for kind in (DIVERGENT, UNDEFINED))
     if _share(run, DIVERGENT) > _MANY_DIVERGENCES:
         problems.append(
             f"{_share(run, DIVERGENT):.1%} of the draws diverged, mostly at "

@@ -14,7 +14,7 @@ from posteriori.inference.density.unconstrained import space_of
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.grid.peaks import Density, Peak
-from posteriori.methods.grid.rejection import MOST_COORDINATES, Grid, grid
+from posteriori.methods.grid.rejection import MOST_COORDINATES, Grid, GridFailure, grid
 from posteriori.methods.threads import Workers
 from posteriori.model import Coordinates, Model
 
@@ -67,8 +67,8 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
     if found is None:
         space.starts(settings)
         raise ModelError(impossible(coordinates))
-    trouble, coordinate = (
-        (found.trouble, found.coordinate) if level is None else ("unbounded", level)
+    failure, coordinate = (
+        (found.failure, found.coordinate) if level is None else (GridFailure.UNBOUNDED, level)
     )
     values = coordinates.constrain(found.draws)
     draws = {each.name: values[each.symbol] for each in model.unknowns}
@@ -78,12 +78,14 @@ def by_grid(model: Model, stated: Model, settings: Settings) -> Gridded:
         f"made {count} independent draws by rejection from it."
     )
     problems = vanished_noise(stated, values)
-    final = bool(problems) or (trouble != "irregular" and (trouble != "unbounded" or improper))
+    final = bool(problems) or (
+        failure != GridFailure.IRREGULAR and (failure != GridFailure.UNBOUNDED or improper)
+    )
     if len(found.peaks) > 1 and settings.method == "auto":  # chains keep to one order
         final &= not symmetries_of(with_components(space, stated), settings)
-    too_many = found.peaks if trouble == "peaks" and not problems else ()
-    if trouble and not problems:
-        problems = (_problem(trouble, coordinate, found, coordinates),)
+    too_many = found.peaks if failure == GridFailure.TOO_MANY_PEAKS and not problems else ()
+    if failure and not problems:
+        problems = (_problem(failure, coordinate, found, coordinates),)
     solution = Solution(
         "grid",
         (settings.chains, settings.draws),
@@ -114,14 +116,14 @@ def _level_tail(batch: Density, found: Grid, limits: np.ndarray) -> int | None:
     return int(level[0] % len(limits)) if level.size else None
 
 
-def _problem(trouble: str, coordinate: int, found: Grid, coordinates: Coordinates) -> str:
+def _problem(failure: GridFailure, coordinate: int, found: Grid, coordinates: Coordinates) -> str:
     name = repr(coordinate_names(coordinates)[coordinate])
-    if trouble == "unbounded":
+    if failure == GridFailure.UNBOUNDED:
         return (
             f"{name} runs off to infinity or to the edge of its range, so the posterior is "
             "probably improper: neither the data nor the prior bound it. Give it a proper prior."
         )
-    if trouble == "undefined":
+    if failure == GridFailure.UNDEFINED:
         assert found.where is not None
         symbol, places = next(x for x in coordinates.places.items() if np.any(x[1] == coordinate))
         pair = coordinates.constrain(np.stack([found.where, found.peaks[0].centre]))[symbol]
@@ -132,7 +134,7 @@ def _problem(trouble: str, coordinate: int, found: Grid, coordinates: Coordinate
             f"about {edge:zg}, as with the root or log of a negative number or a negative scale; "
             "the draws leave that region out. Give it a prior whose support excludes those values."
         )
-    if trouble == "peaks":
+    if failure == GridFailure.TOO_MANY_PEAKS:
         return (
             f"The posterior of {name} has more separate peaks than the grid can follow. Give it a "
             "prior that keeps to the range of interest."

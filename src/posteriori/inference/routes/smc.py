@@ -69,7 +69,7 @@ def _reference(space: Space, count: int, settings: Settings) -> tuple[np.ndarray
     start = space.starts(settings)[0]
     with space.exploring():
         fit = mode_near(space.target, start, cautious=True).gaussian
-    wide = Gaussian(fit.mean, fit.root * _WIDENING ** min(1, 4 / space.size))
+    wide = Gaussian(fit.mean, fit.scale * _WIDENING ** min(1, 4 / space.size))
 
     def parts(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         reference = wide.log_density(points)
@@ -79,10 +79,11 @@ def _reference(space: Space, count: int, settings: Settings) -> tuple[np.ndarray
 
 
 def _problems(space: Space, found: Tempered, verdict: checks.Convergence) -> list[str]:
-    if found.power < 1 or found.memory.max() > _MOST_MEMORY:
+    if found.inverse_temperature < 1 or found.autocorrelation.max() > _MOST_MEMORY:
         return [
-            f"The particles hardly move in {space.names()[found.memory.argmax()]!r}, so they are "
-            "mostly copies. The posterior may be improper or far from Gaussian. Leave method= out."
+            f"The particles hardly move in {space.names()[found.autocorrelation.argmax()]!r}, so "
+            "they are mostly copies. The posterior may be improper or far from Gaussian. "
+            "Leave method= out."
         ]
     return checks.describe(verdict, found.draws, space.names())
 

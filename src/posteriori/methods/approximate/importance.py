@@ -16,14 +16,14 @@ _EVEN = 5.0  # times the mean: if no weight is greater, the shape of their tail 
 class Weights(NamedTuple):
     """Smoothed weights that sum to 1, the shape `k` of their tail, and their effective number."""
 
-    shares: np.ndarray
+    normalised: np.ndarray
     k: float
     effective: float
     greatest: float  # before smoothing, and in units of the mean
 
     @property
-    def sound(self) -> bool:
-        count = len(self.shares)
+    def reliable(self) -> bool:
+        count = len(self.normalised)
         return self.k < min(GREATEST_K, 1 - 1 / math.log10(count)) or self.greatest < _EVEN
 
 

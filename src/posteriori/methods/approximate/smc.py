@@ -34,8 +34,8 @@ class Tempered(NamedTuple):
     draws: np.ndarray
     log_integral: Estimate
     stages: int
-    power: float
-    memory: np.ndarray
+    inverse_temperature: float
+    autocorrelation: np.ndarray
 
 
 class Particles:

@@ -26,10 +26,10 @@ def variational(
     if len(z) >= 2 * size:
         z = np.linalg.qr(z)[0] * np.sqrt(len(z))
     z = np.vstack([z, -z]) / np.sqrt(np.square(z).mean(0))
-    frame = np.diag(guess.root) if full and guess.root.ndim == 1 else guess.root
+    frame = np.diag(guess.scale) if full and guess.scale.ndim == 1 else guess.scale
     fit = Gaussian(guess.mean, frame)
     if not full and frame.ndim == 2:  # the best diagonal has the sds given all other coordinates
-        fit = Gaussian(guess.mean, 1 / np.linalg.norm(guess.inverse_root, axis=0))
+        fit = Gaussian(guess.mean, 1 / np.linalg.norm(guess.inverse_scale, axis=0))
     for _ in range(30):
         wide, narrow = (
             at_rows(target, fit.from_standard(z * shrink), None, threads).mean()
@@ -37,10 +37,10 @@ def variational(
         )
         if wide > narrow - size * np.log(2):
             break
-        fit = Gaussian(fit.mean, fit.root / 2)
+        fit = Gaussian(fit.mean, fit.scale / 2)
     bound = -np.inf
     for _ in range(_MOST_ROUNDS):
-        fit, gain, bound = _improved(target, fit, fit.root if full else frame, z, threads)
+        fit, gain, bound = _improved(target, fit, fit.scale if full else frame, z, threads)
         if not gain > 0.5:
             break
     return fit, bound + size / 2
@@ -50,26 +50,26 @@ def _improved(
     target: Target, start: Gaussian, frame: np.ndarray, z: np.ndarray, threads: int | None
 ) -> tuple[Gaussian, float, float]:
     """The parameters are the shift in `frame`, the log stretches, and the shears below them."""
-    size, full = target.size, start.root.ndim == 2
+    size, full = target.size, start.scale.ndim == 2
     below = np.tril_indices(size if full else 0, -1)
     slopes, shift = np.empty(z.shape), Gaussian(start.mean, frame)
 
     def gaussian(p: np.ndarray) -> Gaussian:
         stretch = np.exp(p[size : 2 * size])
         if not full:
-            return Gaussian(shift.from_standard(p[:size]), start.root * stretch)
+            return Gaussian(shift.from_standard(p[:size]), start.scale * stretch)
         change = np.diag(stretch)
         change[below] = p[2 * size :]
-        return Gaussian(shift.from_standard(p[:size]), start.root @ change)
+        return Gaussian(shift.from_standard(p[:size]), start.scale @ change)
 
     def bound(p: np.ndarray) -> tuple[float, np.ndarray]:
         values = at_rows(target, gaussian(p).from_standard(z), slopes, threads)
         mean_slope, log_stretch = slopes.mean(0), p[size : 2 * size]
         if full:
-            moments = start.root.T @ (slopes.T @ z) / len(z)
+            moments = start.scale.T @ (slopes.T @ z) / len(z)
             own, shears = np.diagonal(moments), moments[below]
         else:
-            own, shears = start.root * (slopes * z).mean(0), np.zeros(0)
+            own, shears = start.scale * (slopes * z).mean(0), np.zeros(0)
         pull = mean_slope * frame if frame.ndim == 1 else mean_slope @ frame
         slope = np.concatenate([pull, own * np.exp(log_stretch) + 1, shears])
         return values.mean() + log_stretch.sum() + start.log_volume, slope
@@ -80,4 +80,4 @@ def _improved(
         first = bound(origin)[0]
         summit = maximise(objective, origin, tolerance=0.01, most_steps=_STEPS_PER_ROUND)
     objective.reraise()
-    return gaussian(summit.point), summit.value - first, summit.value
+    return gaussian(summit.point), summit.log_density - first, summit.log_density

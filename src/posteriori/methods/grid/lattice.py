@@ -71,7 +71,7 @@ class Lattice:
     def _places(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points and the log Jacobians of places, given as columns and counted in cells."""
         u = (self.first[:, None] + self.spacing[:, None] * cells) / _STRETCH
-        points = (self.peak.centre[:, None] + (_STRETCH * self.peak.frame) @ np.sinh(u)).T
+        points = (self.peak.centre[:, None] + (_STRETCH * self.peak.scale) @ np.sinh(u)).T
         return points, np.log(np.cosh(u).prod(0))
 
     @property

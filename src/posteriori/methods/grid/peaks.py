@@ -27,17 +27,17 @@ class Peak(NamedTuple):
     """
 
     centre: np.ndarray
-    frame: np.ndarray
-    height: float
+    scale: np.ndarray
+    log_density: float
     reach: np.ndarray | None = None
 
     @property
     def log_volume(self) -> float:
-        return float(np.log(np.diagonal(self.frame)).sum())
+        return float(np.log(np.diagonal(self.scale)).sum())
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
+    def squared_distances(self, points: np.ndarray) -> np.ndarray:
         """The squared distance of each point, in sds."""
-        return (((points - self.centre) @ np.linalg.inv(self.frame).T) ** 2).sum(-1)
+        return (((points - self.centre) @ np.linalg.inv(self.scale).T) ** 2).sum(-1)
 
 
 def find_peaks(density: Density, limits: np.ndarray, rng: np.random.Generator) -> list[Peak]:
@@ -71,7 +71,7 @@ def find_peaks(density: Density, limits: np.ndarray, rng: np.random.Generator) -
 
 
 def _log_mass(peak: Peak) -> float:
-    return peak.height + peak.log_volume
+    return peak.log_density + peak.log_volume
 
 
 def _weighty(peaks: list[Peak]) -> list[Peak]:
@@ -94,11 +94,11 @@ def _scout(
 def _apart(points: np.ndarray, known: list[Peak]) -> list[np.ndarray]:
     """The first few points that are far from the known peaks and from each other."""
     for each in known:
-        points = points[each.distances(points) > 25]
+        points = points[each.squared_distances(points) > 25]
     chosen: list[np.ndarray] = []
     while len(points) and len(chosen) < MOST_PEAKS:
         chosen.append(points[0])
-        points = points[known[0]._replace(centre=points[0]).distances(points) > 25]
+        points = points[known[0]._replace(centre=points[0]).squared_distances(points) > 25]
     return chosen
 
 
@@ -126,7 +126,7 @@ def _climb(density: Density, x: np.ndarray, limits: np.ndarray, known: list[Peak
         values = values.reshape(len(trials), -1)
         best = values[:, len(offsets) // 2].argmax()
         x, top = trials[best], values[best, len(offsets) // 2]
-        if top == -np.inf or any(each.distances(x) < 9 for each in known):
+        if top == -np.inf or any(each.squared_distances(x) < 9 for each in known):
             return None
         idle, height = idle + 1 if top < height + 0.01 else 0, top
         rises = values[best] - top
@@ -171,13 +171,13 @@ def _directions(size: int) -> np.ndarray:
 
 def _survey(density: Density, peak: Peak, limits: np.ndarray) -> tuple[Peak, list[np.ndarray]]:
     """The peak with its true widths and its reach, and the points where the density rises again."""
-    size, frame = len(peak.centre), peak.frame
+    size, frame = len(peak.centre), peak.scale
     directions = _directions(size)
     for attempt in range(6):
         furthest = np.clip(((4 * np.abs(peak.centre) + 10) / np.diagonal(frame)).max(), 300, 1e9)
         radii = _RATIO ** np.arange(np.log(furthest) / np.log(_RATIO))
         points = peak.centre + (directions @ frame.T)[:, None] * radii[:, None]
-        values = density(points.reshape(-1, size)).reshape(len(directions), -1) - peak.height
+        values = density(points.reshape(-1, size)).reshape(len(directions), -1) - peak.log_density
         # A Gaussian has fallen by 2 nats at 2 sds. Walls and flat tops mislead the curvature.
         inside = np.logical_and.accumulate(values[: 2 * size] > -2, axis=1).sum(1)
         widths = (0.5 * _RATIO**inside).reshape(2, size).max(0) / 1.1
@@ -196,4 +196,4 @@ def _survey(density: Density, peak: Peak, limits: np.ndarray) -> tuple[Peak, lis
     heights = np.where(rising & (radii[1:] > 3), values[:, 1:], -np.inf)
     rays = np.argsort(-heights.max(1))[:4]
     rises = [points[k, 1 + heights[k].argmax()] for k in rays if heights[k].max() > -np.inf]
-    return Peak(peak.centre, frame, peak.height, reach), rises
+    return Peak(peak.centre, frame, peak.log_density, reach), rises

@@ -6,6 +6,7 @@ accepted by the true density, so they carry no error from the size of the cells.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -20,18 +21,26 @@ _FINER = (4, 2, 1.5)  # the ratio of one spacing to the next
 _TOLERABLE = 0.05  # instability; the error of a smooth density's sum is below its square
 _CHEAP_CELLS = 20_000
 _LEAST_ACCEPTANCE = 0.25
-# The share of the mass that may lie above the rejection bound, for a cheap and a dear density
+# The share of the mass that may lie above the rejection bound, for a cheap and a expensive density
 _SPILL = (5e-4, 2e-3)
 _GREATEST_RESOLVED = 1e14  # a larger log density is rounded by more than 0.01
 _BESIDE_NAN = -12.0  # nats below the top at which a NaN next door matters
 
 
+class GridFailure(Enum):
+    """Why the grid's result cannot be trusted."""
+
+    UNBOUNDED = auto()  # the density still matters at half of a coordinate's limit
+    UNDEFINED = auto()  # the log density is NaN next to a region that matters
+    TOO_MANY_PEAKS = auto()
+    IRREGULAR = auto()  # the finest affordable lattice does not resolve the density
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Draws, and the log of the integral with its `error`; with `trouble`, only the best found.
+    """Draws, and the log of the integral with its `error`; with a `failure`, the best found.
 
-    The trouble is "unbounded", "undefined", "irregular" or "peaks"; `where` is a point that shows
-    it, and `coordinate` the one most involved.
+    `where` is a point that shows the failure, and `coordinate` the one most involved.
     """
 
     draws: np.ndarray
@@ -39,7 +48,7 @@ class Grid:
     error: float
     cells: int
     peaks: list[Peak]
-    trouble: str | None = None
+    failure: GridFailure | None = None
     coordinate: int = 0
     where: np.ndarray | None = None
 
@@ -48,10 +57,10 @@ class _Piece:
     """The lattice of one peak, grown and refined as far as `most_cells` allows."""
 
     def __init__(
-        self, density: Density, peak: Peak, limits: np.ndarray, most_cells: int, dear: bool
+        self, density: Density, peak: Peak, limits: np.ndarray, most_cells: int, expensive: bool
     ) -> None:
         assert peak.reach is not None
-        self.dear = dear
+        self.expensive = expensive
         self.density, self.peak, self.limits, self.most_cells = density, peak, limits, most_cells
         size = len(peak.centre)
         spacing, extent = np.full(size, _SPACING[size - 1]), place_of(peak.reach)
@@ -69,7 +78,7 @@ class _Piece:
         while True:
             self.spacing, self.extent = spacing, extent
             self.lattice = lattice = Lattice(
-                self.density, self.peak, spacing, extent, lattice, self.dear
+                self.density, self.peak, spacing, extent, lattice, self.expensive
             )
             sizes = np.abs(lattice.points[lattice.values.ravel() > _BESIDE_NAN]) / self.limits
             self.runaway = int(sizes.max(0).argmax()) if sizes.max() > 0.5 else None
@@ -95,7 +104,7 @@ class _Piece:
             points, weights = self.lattice.propose(
                 int(max(count, 1000) * _PROPOSALS[size - 1]), rng
             )
-            bound = _rejection_bound(weights, _SPILL[self.dear])
+            bound = _rejection_bound(weights, _SPILL[self.expensive])
             even = weights.mean() > _LEAST_ACCEPTANCE * bound
             if even or not (self.settled and self._refine(np.ones(size, bool), self.most_cells)):
                 break
@@ -137,7 +146,7 @@ def _share(density: Density, peaks: list[Peak], own: int) -> Density:
     """The part of the density that belongs to one peak. The parts add up to the whole."""
 
     def part(points: np.ndarray) -> np.ndarray:
-        claims = np.array([each.height - each.distances(points) / 2 for each in peaks])
+        claims = np.array([each.log_density - each.squared_distances(points) / 2 for each in peaks])
         return np.fmax(density(points) + (claims[own] - np.logaddexp.reduce(claims)), -np.inf)
 
     return density if len(peaks) == 1 else part
@@ -149,12 +158,12 @@ def grid(
     count: int,
     rng: np.random.Generator,
     most_cells: int,
-    dear: bool = False,
+    expensive: bool = False,
 ) -> Grid | None:
     """`count` draws from a log density of rows of points; None if no point is possible.
 
     A density that still matters at half of a coordinate's limit counts as unbounded. One
-    that is `dear` is not evaluated deep in the regions that do not matter.
+    that is `expensive` is not evaluated deep in the regions that do not matter.
     """
     met_nan = False
 
@@ -177,7 +186,7 @@ def grid(
             return None
         met_nan, each_may_have = False, max(most_cells // len(peaks), 2000)
         pieces = [
-            _Piece(_share(bounded, peaks, k), peak, limits, each_may_have, dear)
+            _Piece(_share(bounded, peaks, k), peak, limits, each_may_have, expensive)
             for k, peak in enumerate(peaks)
         ]
         parts = [each.draw(count, rng) for each in pieces]
@@ -206,10 +215,10 @@ def _normalised(weights: np.ndarray) -> np.ndarray:
 
 def _trouble(
     pieces: list[_Piece], peaks: int, with_nan: Density | None
-) -> tuple[str | None, int, np.ndarray | None]:
+) -> tuple[GridFailure | None, int, np.ndarray | None]:
     for each in pieces:
         if each.runaway is not None:
-            return "unbounded", each.runaway, None
+            return GridFailure.UNBOUNDED, each.runaway, None
     for each in pieces if with_nan else ():
         assert with_nan is not None
         lattice = each.lattice
@@ -218,14 +227,18 @@ def _trouble(
         )
         if beside.max() > _BESIDE_NAN:
             point = lattice.points[beside.argmax()]
-            sds = np.abs(point - each.peak.centre) / np.linalg.norm(each.peak.frame, axis=1)
+            sds = np.abs(point - each.peak.centre) / np.linalg.norm(each.peak.scale, axis=1)
             # Best, a coordinate that ends the NaN when it alone moves back past the centre
             back = point + np.diag(1.5 * (each.peak.centre - point))
             cures = ~np.isnan(with_nan(back))
-            return "undefined", int(np.lexsort([sds, cures])[-1]), point
+            return GridFailure.UNDEFINED, int(np.lexsort([sds, cures])[-1]), point
     if peaks > MOST_PEAKS:
-        return "peaks", int(np.ptp([each.peak.centre for each in pieces], axis=0).argmax()), None
+        return (
+            GridFailure.TOO_MANY_PEAKS,
+            int(np.ptp([each.peak.centre for each in pieces], axis=0).argmax()),
+            None,
+        )
     for each in pieces:
         if not each.sound:
-            return "irregular", int(each.instability.argmax()), None
+            return GridFailure.IRREGULAR, int(each.instability.argmax()), None
     return None, 0, None

@@ -36,7 +36,7 @@ class Chains:
         self.centre = np.zeros(target.size)  # of the Gaussian that jumps are drawn from
         self.gradients_per_draw = 8.0
         self.thinning = 1  # trajectories per kept draw
-        self.left: list[np.ndarray] = []  # places from which chains were moved
+        self.abandoned_positions: list[np.ndarray] = []  # places from which chains were moved
 
     @property
     def cost_per_draw(self) -> float:
@@ -50,7 +50,7 @@ class Chains:
         return int(self.tuning[0, trajectory.JUMPS])
 
     @property
-    def before_trouble(self) -> np.ndarray:
+    def divergence_positions(self) -> np.ndarray:
         """Each chain's last position from which a step diverged or met NaN."""
         return np.array([rows[trajectory.BEFORE_TROUBLE] for rows in self._rows])
 
@@ -125,6 +125,9 @@ class Chains:
         if thinning > 1:
             blocks = {name: x.reshape(chains, -1, thinning) for name, x in named.items()}
             named = {name: x[..., -1] for name, x in blocks.items()}
-            named |= {"gradients": blocks["gradients"].sum(2), "trouble": blocks["trouble"].max(2)}
+            named |= {
+                "gradients": blocks["gradients"].sum(2),
+                "divergence": blocks["divergence"].max(2),
+            }
             draws = np.ascontiguousarray(draws[:, thinning - 1 :: thinning])
         return Run(draws, gradients, named)

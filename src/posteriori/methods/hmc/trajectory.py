@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.methods.compiled import call_target, entry_point, helper
+from posteriori.methods.sampler import DIVERGENT, UNDEFINED
 
 DEEPEST = 12
 _TOLERATED_ERROR = 2.0
@@ -41,8 +42,7 @@ _LAST = _FIRST + 2 * (DEEPEST + 1)
 BEFORE_TROUBLE = _LAST + 2 * (DEEPEST + 1)  # one row: the last position that led to trouble
 ROWS = BEFORE_TROUBLE + 1
 
-STATISTICS = ("log_density", "energy", "acceptance", "step", "gradients", "depth", "trouble")
-DIVERGENT, UNDEFINED = 1, 2  # kinds of trouble
+STATISTICS = ("log_density", "energy", "acceptance", "step", "gradients", "depth", "divergence")
 STEP, GAIN_COUNT, ACCEPTANCE, JUMPS = range(4)  # entries of `tuning`
 # More entries: the flights before each trajectory, whether they make draws alone, and their shape
 FLIGHTS, FLIGHTS_ALONE, FLIGHT_STEP, FLIGHT_TIME = range(4, 8)

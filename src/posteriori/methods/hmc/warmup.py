@@ -17,7 +17,7 @@ from posteriori.methods.hmc.metric import (
     misfit,
     times,
 )
-from posteriori.methods.hmc.restarts import Scouts, gather
+from posteriori.methods.hmc.restarts import StartingPoints, gather
 from posteriori.methods.hmc.trajectory import (
     ACCEPTANCE,
     DRAWS_PER_TRAJECTORY_IN_FLIGHT,
@@ -31,7 +31,6 @@ from posteriori.methods.hmc.trajectory import (
 )
 from posteriori.methods.modes.laplace import curvature
 from posteriori.methods.sampler import Report, Run
-from posteriori.methods.target import Target
 from posteriori.methods.threads import Workers
 
 _APPROACH_DRAWS = 8
@@ -43,58 +42,12 @@ TARGET_ACCEPTANCE = (0.8, 0.95)
 ENOUGH = (25, 100)
 _MOST_MEASURED, _BETTER = 1000, 0.7  # coordinates; the share of the misfit that may remain
 _DEAR = 100_000  # instructions per gradient
-_CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
+CHEAP = 160_000  # instructions per kept draw, at which sampling takes about as long as compiling
 _FLIGHT_SHARE = 0.55  # the mean length of a flight, against that of a trajectory
 _SAFE_STEP, _LONG_STEP = 0.9, 1.5  # of a flight, against that of a trajectory
 # Times, in which the Gaussian's period is 2π. The first has a margin for directions that are wider.
 _QUARTER_TURN, _LONGEST_NEAR_GAUSSIAN = 1.9, 7.5
 _TRIAL_DRAWS, _NEARLY_ALL = 20, 0.85
-
-
-class Nuts(Chains):
-    """NUTS as a `Sampler`. With `plan`, a draw may be a jump, a flight, or begin with flights.
-
-    With `scouts`, chains in separate modes are brought to one, and the caller must look at `left`.
-    """
-
-    def __init__(
-        self,
-        target: Target,
-        starts: np.ndarray,
-        generators: list[np.random.Generator],
-        plan: bool,
-        scouts: Scouts | None = None,
-    ) -> None:
-        super().__init__(target, starts, generators)
-        self.size, self.plan, self.scouts = target.size, plan, scouts
-
-    def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
-        plan = self.plan and not careful
-        draws = warm_up(self, workers, report, careful, plan, self.scouts)
-        steps = [
-            f"Ran NUTS in {len(self.positions)} chains with a {self.metrics[0].kind} metric, "
-            f"after {draws} warm-up draws each."
-        ]
-        if self.plan and careful:  # flights are no help in the narrow places that call for care
-            self.thinning = int(np.clip(4 * _CHEAP // self.cost_per_draw, 1, 3))
-        if self.thinning > 1:
-            steps.append(f"Trajectories were cheap, so each draw took {self.thinning}.")
-        if self.jumps:
-            steps.append(
-                "The posterior is nearly Gaussian, so 9 draws in 10 were made by Metropolis jumps "
-                "from that Gaussian, which are cheaper and just as exact."
-            )
-        if flights := int(self.tuning[0, FLIGHTS]):
-            moves = f"{flights} short Hamiltonian move{'s' * (flights > 1)}"
-            steps.append(f"Trajectories were cheap, so each came after {moves}.")
-        if self.tuning[0, FLIGHTS_ALONE]:
-            steps.append(
-                "The posterior is not far from a Gaussian, so 4 draws in 5 were made by short "
-                "Hamiltonian moves that follow it, which are cheaper and just as exact."
-            )
-        if self.left:
-            steps.append("Moved chains that began in other regions to the most probable one.")
-        return steps
 
 
 @one_blas_thread()
@@ -104,8 +57,8 @@ def warm_up(
     workers: Workers,
     report: Report,
     careful: bool = False,
-    plan: bool = False,
-    scouts: Scouts | None = None,
+    cheaper_moves: bool = False,
+    starting_points: StartingPoints | None = None,
 ) -> int:
     """Bring the chains to the typical set, fit their metric and step, and count the draws."""
     runs: list[Run] = []
@@ -140,7 +93,7 @@ def warm_up(
     settled, cost = False, np.inf
     for window, count in enumerate(_WINDOWS):
         if window:
-            gather(chains, runs[-2:], scouts)
+            gather(chains, runs[-2:], starting_points)
         share_metric(chains, runs[-2:] if window > 1 else runs[-1:])
         last = run(count, min(6 + window, USUAL_DEPTH), 4 * window)
         previous, cost = cost, chains.gradients_per_draw
@@ -153,7 +106,7 @@ def warm_up(
         _try_curvature(chains, runs[-2:])
     last = run(max(24, count // 2), USUAL_DEPTH, 20)
     share_step(chains, last)
-    if plan and settled:
+    if cheaper_moves and settled:
         _plan_draws(chains, runs[-2], last)
         if not chains.jumps and not chains.tuning[0, FLIGHTS]:
             runs += _try_flights(chains, workers, last)
@@ -181,7 +134,7 @@ def _plan_draws(chains: Chains, fitted_on: Run, held_out: Run) -> None:
     # A chain lingers in a tail that the Gaussian misses, which only dear gradients make up for.
     most = 0.3 if chains.target.cost > _DEAR else 0.15
     if spread >= most:
-        budget = _CHEAP if spread > 0.6 else _CHEAP / 4
+        budget = CHEAP if spread > 0.6 else CHEAP / 4
         flights = np.clip((budget / chains.cost_per_draw - 1) // _FLIGHT_SHARE, 0, 3)
         step = chains.tuning[0, STEP]
         time = _FLIGHT_SHARE * step * np.mean(2 ** held_out.statistics["depth"])

@@ -14,11 +14,11 @@ _X, _SLOPE, _NEW_X, _NEW_SLOPE, _DIRECTION, _SCALE, _UNSCALED, _STEPS = range(8)
 _CHANGES = _STEPS + _HISTORY
 
 
-class Summit(NamedTuple):
+class Optimum(NamedTuple):
     """Where a climb ended, the log density there, and about the sd of its narrowest direction."""
 
     point: np.ndarray
-    value: float
+    log_density: float
     width: float
     calls: int
 
@@ -32,7 +32,7 @@ def maximise(
     cautious: bool = False,
     workspace: Any = None,
     stop: np.ndarray | None = None,
-) -> Summit:
+) -> Optimum:
     """Climb until five steps together gain less than `tolerance`, or `stop[0]` is set.
 
     A `cautious` climb returns the point of its path with the most mass, not the highest, so it does
@@ -61,11 +61,11 @@ class Climber:
 
     def climb(
         self, start: np.ndarray, tolerance: float, most_steps: int, cautious: bool = False
-    ) -> Summit:
+    ) -> Optimum:
         """As `maximise`. The width is in units of the scales."""
         point, weight = np.array(start, dtype=float), self.target.size * float(cautious)
         found = _climb(self.pointers, point, float(tolerance), most_steps, weight, *self.memory)
-        return Summit(point, *found)
+        return Optimum(point, *found)
 
 
 @helper

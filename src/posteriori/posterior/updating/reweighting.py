@@ -68,11 +68,11 @@ def reweighted(
         return None
     weights = smoothed(zero_where_undefined(base.log_weights))
     share = weights.effective / count
-    if not (weights.sound and share > _LEAST_TO_MOVE):
+    if not (weights.reliable and share > _LEAST_TO_MOVE):
         return None
     if not _accounts_for_the_change(old, earlier, new, draws, gains):
         return None
-    space, chosen = space_of(new), resample(weights.shares, count, rng)
+    space, chosen = space_of(new), resample(weights.normalised, count, rng)
     picked = {name: x[chosen] for name, x in draws.items()}
     effective, rows = base.effective * share, f"{_UPDATE}{new.rows - old.rows} more rows"
     steps = tuple(each for each in solution.steps if not each.startswith(_UPDATE))
