@@ -202,7 +202,7 @@ def _judged(
     step = (
         f"Checked {run.draws.shape[1]} draws a chain of {sampler.size} unknowns: R-hat at most "
         f"{found.rhat.max():.3f}, at least {found.ess.min():.0f} effective draws, and "
-        f"{np.count_nonzero(run.statistics['trouble'])} divergences."
+        f"{np.count_nonzero(run.statistics['divergence'])} divergences."
     )
     draws = space.draws(run.draws[:, first:])
     apart = found.shortfall > 1 and not found.rhat.max() < _APART
