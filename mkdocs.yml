@@ -36,7 +36,6 @@ plugins:
             members_order: source
             merge_init_into_class: true
             filters: ["!^_"]
-            extensions: [scripts/site_hooks.py:AssignedMethods]
 
 nav:
   - Home: index.md

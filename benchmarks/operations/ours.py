@@ -16,7 +16,7 @@ def operations(fit, rows, folder):
     post.save(path := folder / "fit.posteriori")
 
     def update():
-        after = replace(post).update(more)
+        after = _afresh(post).update(more)
         return {name: after[name].draws for name in after}, after.solution.effective
 
     def load():
@@ -24,11 +24,16 @@ def operations(fit, rows, folder):
         return [loaded[name].draws for name in loaded]
 
     return {
-        "predict": {"": lambda: replace(post).predict(new).summary()},
+        "predict": {"": lambda: _afresh(post).predict(new).summary()},
         "update": {"": update},
-        "summary": {"": lambda: replace(post).summary()},
-        "loo": {"": lambda: replace(post).loo().elpd},
-        "report": {"": lambda: replace(post).report(folder / "report.html")},
-        "save": {"": lambda: replace(post).save(path)},
+        "summary": {"": lambda: _afresh(post).summary()},
+        "loo": {"": lambda: _afresh(post).loo().elpd},
+        "report": {"": lambda: _afresh(post).report(folder / "report.html")},
+        "save": {"": lambda: _afresh(post).save(path)},
         "load": {"": load},
     }
+
+
+def _afresh(post: po.Posterior) -> po.Posterior:
+    """The same posterior, without the marginals that an earlier repeat has computed."""
+    return po.Posterior(replace(post.fit))

@@ -14,12 +14,10 @@ if TYPE_CHECKING:
     from posteriori.distributions.markov import MarkovChain
     from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
     from posteriori.inference.black_box import LogDensity
-    from posteriori.posterior.criticism import compare, sbc
-    from posteriori.posterior.files.saving import load
-    from posteriori.posterior.fitting import fit
+    from posteriori.posterior.assessment import compare, sbc
+    from posteriori.posterior.fitting import fit, load, prior
     from posteriori.posterior.marginals.marginal import Marginal
     from posteriori.posterior.posterior import Posterior
-    from posteriori.posterior.priors import prior
 
 __version__ = "0.1.0"
 
@@ -29,10 +27,10 @@ _HOMES = {
     "Marginal": "posterior.marginals.marginal",
     "Posterior": "posterior.posterior",
     "fit": "posterior.fitting",
-    **dict.fromkeys(("compare", "sbc"), "posterior.criticism"),
+    **dict.fromkeys(("compare", "sbc"), "posterior.assessment"),
     "LogDensity": "inference.black_box",
-    "load": "posterior.files.saving",
-    "prior": "posterior.priors",
+    "load": "posterior.fitting",
+    "prior": "posterior.fitting",
     "MarkovChain": "distributions.markov",
     **dict.fromkeys(("AR", "LocalTrend", "RandomWalk", "Seasonal"), "distributions.series"),
 }

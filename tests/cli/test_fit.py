@@ -101,7 +101,9 @@ def test_a_mistake_gives_status_2_and_a_message(arguments, message, capsys):
 
 def test_a_failed_check_gives_status_3_and_the_estimates(monkeypatch, capsys):
     post = po.fit("height ~ water", PLANTS, seed=1)
-    doubtful = replace(post, solution=replace(post.solution, problems=("It mixes slowly.",)))
+    doubtful = po.Posterior(
+        replace(post.fit, solution=replace(post.solution, problems=("It mixes slowly.",)))
+    )
 
     def fail(*_, **__):
         raise po.UnreliableError("no", doubtful)

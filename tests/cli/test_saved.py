@@ -84,7 +84,9 @@ def test_an_update_changes_the_file_only_if_asked_and_sound(run, monkeypatch):
     assert "240 rows" in run("update plants.fit june.csv")
 
     def failing(post, more):
-        return replace(post, solution=replace(post.solution, problems=("It is stuck.",)))
+        return po.Posterior(
+            replace(post.fit, solution=replace(post.solution, problems=("It is stuck.",)))
+        )
 
     monkeypatch.setattr(po.Posterior, "update", failing)
     assert "It is stuck." in run("update plants.fit june.csv --save plants.fit", 3)

@@ -113,8 +113,9 @@ def fit(
 
 def _fitted(recipe: "Recipe", settings: "Settings", data: Any, **reading: Any) -> "Posterior":
     from posteriori.inference.batched.entry import fitted
+    from posteriori.posterior.posterior import Posterior
 
-    return whatever_the_verdict(lambda: fitted(recipe, data, settings, **reading))
+    return whatever_the_verdict(lambda: Posterior(fitted(recipe, data, settings, **reading)))
 
 
 def whatever_the_verdict(run: Callable[[], "Posterior"]) -> "Posterior":

@@ -51,7 +51,7 @@ def predict(
         raise DataError(f"--level needs a probability such as 0.95, not {level:g}.")
     posterior = load_fit(saved)
     if posterior.model.recipe is None:
-        posterior.require_rows("predict")
+        posterior.fit.require_rows("predict")
     table = read_table(file, sheet=sheet)
     complete, notes = _complete_rows(posterior, table)
     parts = [

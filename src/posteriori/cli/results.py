@@ -41,7 +41,7 @@ class Wanted:
 
         if self.save is not None:
             posterior.save(self.save, rows=False if self.no_rows else None)
-        answers = {question: probability_of(posterior, question) for question in self.questions}
+        answers = {question: probability_of(posterior.fit, question) for question in self.questions}
         if self.report is not None:
             posterior.report(self.report, questions=self.questions)
         if self.as_json:

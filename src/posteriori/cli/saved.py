@@ -34,7 +34,7 @@ Examples:
 
 def load_fit(path: str) -> "Posterior":
     """The posterior in a file, which must hold one."""
-    from posteriori.posterior.files.saving import load
+    from posteriori.posterior.fitting import load
     from posteriori.posterior.posterior import Posterior
 
     try:
@@ -105,17 +105,17 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Rank saved fits by how well they predict each row from the others."""
-    from posteriori.posterior import criticism
+    from posteriori.posterior import assessment
 
     if len(set(saved)) < 2:
         raise ModelError("compare needs two or more saved fits, as in: compare a.fit b.fit")
     files.require_writable({"--export": export}, saved)
     fits = {path: load_fit(path) for path in saved}
     for path, fit in fits.items():
-        fit.require_rows(f"Comparing '{path}'")
+        fit.fit.require_rows(f"Comparing '{path}'")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnreliableWarning)  # the problems are printed
-        found = criticism.compare(fits)
+        found = assessment.compare(fits)
     failed = [f"{path!r} failed its own checks." for path, fit in fits.items() if not fit.ok]
     formulas = {path: getattr(fits[path].model.recipe, "text", "") for path in found.names}
     header = ["file", "formula", *found.columns]

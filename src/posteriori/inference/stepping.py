@@ -8,9 +8,9 @@ import numpy as np
 from posteriori.data import read_table
 from posteriori.errors import ModelError
 from posteriori.inference.density.unconstrained import space_of
+from posteriori.inference.recipes import recipe_for
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.methods.metropolis import walk
-from posteriori.posterior.fitting import recipe_for
 
 
 class Proposal(NamedTuple):

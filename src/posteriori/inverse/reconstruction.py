@@ -12,7 +12,7 @@ from posteriori.distributions import Distribution
 from posteriori.errors import suggest
 from posteriori.posterior.marginals.display import format_table
 from posteriori.posterior.marginals.marginal import Marginal
-from posteriori.posterior.posterior import UnknownName
+from posteriori.posterior.prediction.parameters import UnknownName
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,14 +1,16 @@
 """`fit`: from a model and data to a checked `Posterior`."""
 
-import warnings
+import os
 from collections.abc import Callable
 from typing import Any
 
-from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
+from posteriori.data import read_table
 from posteriori.inference.batched.entry import fitted
+from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import recipe_for
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.model import FunctionRecipe, Recipe
-from posteriori.posterior.posterior import Posterior
+from posteriori.model import Recipe
+from posteriori.posterior.posterior import Posterior, checked
 
 
 def fit(
@@ -43,32 +45,34 @@ def fit(
     return checked(fitted(recipe, data, settings, batch_rows, client))
 
 
-def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:
-    """The recipe of a formula or a function."""
-    if isinstance(model, str):
-        from posteriori.formula import formula_recipe
+def prior(
+    model: str | Callable[..., Any],
+    data: Any = None,
+    *,
+    seed: Any = None,
+    chains: int = 4,
+    draws: int = 1000,
+    threads: int | None = None,
+    **formula_options: Any,
+) -> Posterior:
+    """The prior, as a `Posterior` that has seen no outcome. Arguments are as in `fit`.
 
-        return formula_recipe(model, **formula_options)
-    if hasattr(model, "space") and not formula_options:  # a LogDensity is its own recipe
-        return model
-    if not callable(model) and not hasattr(model, "space"):
-        raise ModelError(
-            'A model is a formula such as "y ~ x" or a function such as `def f(m, x, y)`, and '
-            f"comes before the data; got a {type(model).__name__}."
-        )
-    if formula_options:
-        raise ModelError(
-            f"fit has no option {next(iter(formula_options))}= for a model function, which states "
-            "its own priors and distributions."
-        )
-    return FunctionRecipe(model)
+    `predict` gives the prior predictive, and `update(data)` the fit. The data may lack the
+    outcome, unless a default prior takes its scale from it.
+    """
+    from posteriori.posterior.priors import prior_fit
+
+    settings = Settings("auto", as_seed(seed), chains, draws, threads)
+    return checked(prior_fit(recipe_for(model, formula_options), read_table(data), settings))
 
 
-def checked(posterior: Posterior) -> Posterior:
-    """The posterior, with an error or a warning if it has problems."""
-    if not posterior.ok:
-        message = "\n".join(["The posterior cannot be trusted.", *posterior.problems])
-        if posterior.settings.method == "auto":
-            raise UnreliableError(message, posterior)
-        warnings.warn(message, UnreliableWarning, stacklevel=3)
-    return posterior
+def load(path: str | os.PathLike[str], model: Any = None) -> Any:
+    """The posterior or the conjugate belief that `save` wrote. No code in the file is run.
+
+    A formula's fit needs nothing else. A model function is passed again as `model`, to predict or
+    update, and is checked against the saved one.
+    """
+    from posteriori.posterior.files.loading import loaded
+
+    found = loaded(path, model)
+    return Posterior(found) if isinstance(found, Fit) else found

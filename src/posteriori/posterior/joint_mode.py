@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from posteriori.distributions import REAL
 from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, evaluate, substitute, symbols_in
 from posteriori.inference.density.unconstrained import Space, space_of
+from posteriori.inference.fit import Fit
 from posteriori.inference.solution import Draws, by_symbol
 from posteriori.model import Model
 from posteriori.model.coordinates import add_up
 from posteriori.model.model import with_values
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
 
 _CANDIDATES, _CLIMBS = 400, 6
 _MOST_CASES, _COMMON = 8, 0.02  # of discrete unknowns: the cases tried, and the least top share
@@ -27,7 +25,7 @@ _NEAR_EDGE = (15.0, 30.0)  # unconstrained coordinates
 _MOST_PROBED = 50  # unknowns
 
 
-def joint_mode(post: Posterior) -> dict[str, Any]:
+def joint_mode(post: Fit) -> dict[str, Any]:
     """Each name's value at the joint mode of the unknowns as they were declared.
 
     It refuses where the density is unbounded, as it is when group effects have an unknown spread

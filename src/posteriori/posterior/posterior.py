@@ -1,107 +1,328 @@
-"""`Posterior`: the one object that every fit returns."""
+"""`Posterior`: the one object that every fit returns.
+
+It computes nothing itself. Each method hands the `Fit` to a function in the package of its topic.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
+from posteriori.arrays import FloatArray
+from posteriori.data import Table, read_table
 from posteriori.distributions import Distribution
-from posteriori.errors import ModelError, suggest
+from posteriori.errors import UnreliableError, UnreliableWarning
 from posteriori.inference.fit import Fit
-from posteriori.posterior import criticism, export, questions
-from posteriori.posterior import joint_mode as summits
+from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
+from posteriori.model import Model
+from posteriori.posterior import criticism, export
 from posteriori.posterior.criticism import evidence
+from posteriori.posterior.criticism.findings import Findings
+from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.files import saving
-from posteriori.posterior.marginals import display
-from posteriori.posterior.marginals.display import as_frame
-from posteriori.posterior.marginals.marginal import Marginal, figures_of
-from posteriori.posterior.prediction import effects, pooling
-from posteriori.posterior.prediction import predictive as prediction
-from posteriori.posterior.report import plotting as pictures
-from posteriori.posterior.updating import extend as extending
-from posteriori.posterior.updating import update as updating
+from posteriori.posterior.joint_mode import joint_mode
+from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.prediction import effects, pooling, predictive, questions
+from posteriori.posterior.prediction.parameters import parameter
+from posteriori.posterior.prediction.pooling import Shrinkage
+from posteriori.posterior.prediction.questions import Decision
+from posteriori.posterior.report import overview, plotting
+from posteriori.posterior.updating.extend import extend
+from posteriori.posterior.updating.update import updated
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class UnknownName(ModelError, KeyError):
-    """A posterior was asked for a name that it does not have."""
-
-    __str__ = ModelError.__str__
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Fit):
-    """What the data say about a model's unknowns. Made by `fit`; it never changes.
+class Posterior:
+    """What the data say about a model's unknowns. Made by `po.fit`; it never changes.
 
     `post[name]` is a `Marginal`. Iterating gives the names.
     """
 
-    _marginals: dict[str, Marginal] = field(default_factory=dict, init=False)
+    fit: Fit
+
+    @property
+    def model(self) -> Model:
+        """The unknowns and observations that the formula or function gave on the data."""
+        return self.fit.model
+
+    @property
+    def table(self) -> Table:
+        """The data, as they were read."""
+        return self.fit.table
+
+    @property
+    def solution(self) -> Solution:
+        """The draws of the unknowns, with the sampler's statistics."""
+        return self.fit.solution
+
+    @property
+    def settings(self) -> Settings:
+        """The options of the fit, with the seed that repeats it."""
+        return self.fit.settings
+
+    @property
+    def ok(self) -> bool:
+        """Whether the answer passed its checks."""
+        return self.fit.ok
+
+    @property
+    def problems(self) -> list[str]:
+        """What failed, each with the parameter, the likely cause and a remedy."""
+        return self.fit.problems
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that were used."""
+        return self.fit.rows
 
     @property
     def method(self) -> str:
         """The method that ran; "exact" for a closed form."""
-        return self.solution.method
+        return self.fit.solution.method
 
     @property
     def priors(self) -> dict[str, Distribution]:
         """Each parameter's prior, defaults included."""
-        return dict(self.model.priors)
+        return dict(self.fit.model.priors)
+
+    @property
+    def map(self) -> dict[str, Any]:
+        """Each name's value at the joint mode of the unknowns as they were declared.
+
+        It refuses where the density is unbounded, as it is when group effects have an unknown
+        spread that may be 0.
+        """
+        return joint_mode(self.fit)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of the data under the priors, which must be proper and your own."""
+        return evidence.log_evidence(self.fit)
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The standard error of `log_evidence`; 0 for a closed form."""
+        return evidence.log_evidence_error(self.fit)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.model.recorded)
+        return iter(self.fit.model.recorded)
 
     def __getitem__(self, name: str) -> Marginal:
-        if name not in self._marginals:
-            if name not in self.model.recorded:
-                raise UnknownName(f"The posterior has no {name!r}. {suggest(name, self)}")
-            self._marginals[name] = prediction.marginal_of(
-                self, name, self.model, self.model.recorded[name]
-            )
-        return self._marginals[name]
+        return parameter(self.fit, name)
+
+    def __repr__(self) -> str:
+        return overview.as_text(self.fit)
+
+    def _repr_html_(self) -> str:
+        return overview.as_html(self.fit)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per scalar: mean, sd, median, the `lower` and `upper` ends, and diagnostics."""
-        columns = figures_of([self[name] for name in self], level)
-        return as_frame([each for name in self for each in self[name].scalar_names()], columns)
+        return overview.summary(self.fit, level)
 
     def explain(self) -> str:
         """The priors, what was done with the data, and each step of the fit, in plain sentences."""
-        sections = {
-            "Priors": [f"{name} ~ {prior!r}" for name, prior in self.priors.items()],
-            "Model and data": self.model.notes,
-            "Steps": self.solution.steps,
-            "Problems": self.problems,
-        }
-        return "\n".join(
-            "\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
+        return overview.explain(self.fit)
+
+    def predict(
+        self,
+        new: object = None,
+        *,
+        noise: bool = True,
+        var: str | None = None,
+        groups: str | Mapping[str, str] = "known",
+        seed: Any = None,
+    ) -> Marginal:
+        """The posterior predictive over the rows of `new`, by default the fitted rows.
+
+        `noise=False` gives the expected value. `var` picks one of several observed variables, or
+        a recorded expression. A label that the fit has not seen is a new group, drawn from the
+        population. `groups` may also be "new" (every label is unseen), "typical" (effects are
+        zero) or "average" (the expected value, averaged over the population), or map groupings to
+        those words. Without a `seed`, the fit's own makes the result repeatable.
+        """
+        return predictive.predict(self.fit, new, noise=noise, var=var, groups=groups, seed=seed)
+
+    def prob(self, event: str | Marginal) -> Any:
+        """The posterior probability of an event, such as `"p[B] > p[A]"` or `post["b"] > 0`.
+
+        Text may hold the fit's names, labels in brackets, numbers, arithmetic, comparisons, `and`,
+        `or`, `not` and functions such as `exp` and `max`. It is never run as code. An array of
+        events gives an array of probabilities.
+        """
+        return questions.prob(self.fit, event)
+
+    def decide(self, loss: Any = None, *, gain: Any = None) -> Decision:
+        """The expected loss of each action, and the action for which it is least.
+
+        `loss` maps each action to a marginal, a number or text as in `prob`; or it is one vector
+        with an element per action. Give `gain` in its place where more is better, as in
+        `gain="p"`: the loss is then the shortfall from the best action, max(p) - p.
+        """
+        return questions.decide(self.fit, loss, gain=gain)
+
+    def effect(
+        self,
+        name: str,
+        values: Sequence[object] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        data: object = None,
+        ratio: bool = False,
+        var: str | None = None,
+        groups: str | Mapping[str, str] = "known",
+    ) -> Marginal:
+        """The average change in the expected outcome when the column `name` changes in every row.
+
+        For labels, or a column with two values, that is each one against the first; for other
+        numbers it is the slope. `values` lists those to compare with the first, and `ratio=True`
+        divides the averages. The average is over the fitted rows or those of `data`, within each
+        subgroup of `by`. `var` and `groups` are as in `predict`.
+        """
+        return effects.effect(
+            self.fit, name, values, by=by, data=data, ratio=ratio, var=var, groups=groups
         )
+
+    def shrinkage(self, name: str | None = None, level: float = 0.95) -> Shrinkage:
+        """Each group's estimate beside its no-pooling and complete-pooling ones, with its weight.
+
+        `name` is a parameter with one value per label, by default the first. In a formula, the
+        coefficient that it varies around is added, so `1|g` gives each group's own intercept.
+        """
+        return pooling.shrinkage(self.fit, name, level)
+
+    def update(self, more: object) -> Posterior:
+        """What `po.fit` gives on the old rows followed by `more`, with the first data's summaries.
+
+        Priors count once, and new labels gain unknowns. For a closed form the cost does not grow
+        with the rows seen: past 2,000 they are summed up, and not kept. Draws are reweighted
+        where the checks allow it, which is much quicker than a fit; `explain()` says what was done.
+        """
+        return checked(updated(self.fit, read_table(more)))
+
+    def extend(self, draws: int | None = None) -> Posterior:
+        """The posterior with `draws` more in each chain, by default as many as were asked for.
+
+        The earlier draws are kept. Chains go on from where they stopped, and are checked again as
+        a whole. A method without chains, or a posterior from a file, a pickle or an update, runs
+        once more.
+        """
+        return checked(extend(self.fit, draws))
+
+    def loo(self, *, var: str | None = None, refits: int = 5) -> Score:
+        """How well each row is predicted from all the others, by Pareto-smoothed weights.
+
+        Where plain importance weights fail, a row's effects are integrated out; if no more than
+        `refits` rows still fail, each is left out of a new fit. `var` picks one of several
+        observed variables.
+        """
+        return criticism.loo(self.fit, var=var, refits=refits)
+
+    def cv(
+        self,
+        *,
+        by: str | ArrayLike | None = None,
+        ahead: int | None = None,
+        time: str | ArrayLike | None = None,
+        folds: int = 10,
+        var: str | None = None,
+        seed: int = 0,
+    ) -> Score:
+        """How well rows are predicted by `folds` new fits that have not seen them.
+
+        `by="group"` holds out whole groups. `ahead=k, time="week"` predicts each of the last
+        `folds` times from the rows up to k times before. Otherwise rows are held out at random.
+        Folds follow `seed`, and not the fit's own, so that all models of the same data get the
+        same ones.
+        """
+        return criticism.cv(
+            self.fit, by=by, ahead=ahead, time=time, folds=folds, var=var, seed=seed
+        )
+
+    def check(
+        self,
+        statistics: Mapping[str, Callable[[FloatArray], float]] | None = None,
+        *,
+        prior: bool = False,
+        var: str | None = None,
+    ) -> Findings:
+        """Compare statistics of the data with those of data simulated from the posterior.
+
+        `prior=True` simulates from the prior. `statistics` adds functions of one data set, by
+        name. `tail` is the share of simulations at least as far out as the data, on the nearer
+        side.
+        """
+        return criticism.check(self.fit, statistics, prior=prior, var=var)
+
+    def sensitivity(self, priors: Sequence[str] | str | None = None) -> Findings:
+        """How much each parameter depends on the prior, and how much on the data, without a fit.
+
+        `prior` and `likelihood` count from 0.05. `shift` is the mean's move, in posterior sds, per
+        doubling of the prior's weight. `priors` names the unknowns whose priors are varied; by
+        default all at the top of the hierarchy.
+        """
+        return criticism.sensitivity(self.fit, priors)
+
+    def plot(
+        self,
+        kind: str = "intervals",
+        names: str | Sequence[str] | None = None,
+        *,
+        var: str | None = None,
+    ) -> Figure:
+        """A Matplotlib figure, to show in a notebook or to write with `savefig`.
+
+        `kind` is "intervals", "prior" (with the likelihood and the posterior), "trace" (with
+        ranks), "pairs", "shrinkage", "regression" or "predictive". `names` picks parameters, or
+        for "regression" predictors. `var` picks one of several outcomes. Names alone give
+        intervals.
+        """
+        return plotting.plot(self.fit, kind, names, var=var)
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        questions: Sequence[str] = (),
+    ) -> str:
+        """One HTML page that opens offline: the verdict, estimates, plots, priors and method.
+
+        It is written to `path`, if one is given, and returned. `questions` are answered as by
+        `prob`.
+        """
+        return plotting.report(self.fit, path, title=title, questions=questions)
+
+    def save(self, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
+        """Write the posterior to a file that `po.load` reads.
+
+        An earlier file is replaced only once the new one is whole. The file holds the model's
+        columns of the data where `update` needs them. `rows=False` leaves them out, and
+        `rows=True` keeps them in any case.
+        """
+        saving.save(self.fit, path, rows=rows)
 
     def to_arviz(self) -> Any:
         """The draws, sampler statistics and observed data, in what the installed ArviZ reads."""
-        model = replace(self.model, observations=()) if self.missing_rows else self.model
-        return export.to_arviz(model, self.solution, {name: self[name] for name in self})
+        return export.to_arviz(self.fit)
 
-    # Each of these is written, and documented, in the module of its topic.
-    predict = prediction.predict
-    prob = questions.prob
-    decide = questions.decide
-    effect = effects.effect
-    shrinkage = pooling.shrinkage
-    update = updating.update
-    extend = extending.extend
-    map = property(summits.joint_mode)
-    log_evidence = property(evidence.log_evidence)
-    log_evidence_error = property(evidence.log_evidence_error)
-    loo = criticism.loo
-    cv = criticism.cv
-    check = criticism.check
-    sensitivity = criticism.sensitivity
-    plot = pictures.plot
-    report = pictures.report
-    save = saving.save
-    __repr__ = display.as_text
-    _repr_html_ = display.as_html
+
+def checked(fit: Fit) -> Posterior:
+    """The posterior of a fit, with an error or a warning if the fit has problems."""
+    posterior = Posterior(fit)
+    if not fit.ok:
+        message = "\n".join(["The posterior cannot be trusted.", *fit.problems])
+        if fit.settings.method == "auto":
+            raise UnreliableError(message, posterior)
+        warnings.warn(message, UnreliableWarning, stacklevel=3)
+    return posterior

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from posteriori.data import Table, read_table
+from posteriori.data import Table
 from posteriori.errors import DataError, ModelError
+from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
-from posteriori.inference.settings import Settings, as_seed
+from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution
-from posteriori.model import FunctionRecipe, Model
+from posteriori.model import FunctionRecipe, Model, Recipe
 from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.model import drawn_in_turn
 from posteriori.model.tracing import Trace, arguments_of
-from posteriori.posterior.fitting import checked, recipe_for
 from posteriori.posterior.marginals.streaming import require_room
-from posteriori.posterior.posterior import Posterior
 from posteriori.posterior.prediction.populations import with_columns
 from posteriori.reductions.conjugacy import closed_form
 
@@ -28,23 +26,8 @@ from posteriori.reductions.conjugacy import closed_form
 _OUTCOMES = (([0, 1], [0, 0, 1]), ([1, 2], [1, 9, 70]), ([0.2, 0.6], [0.1, 0.2, 0.9]))
 
 
-def prior(
-    model: str | Callable[..., Any],
-    data: Any = None,
-    *,
-    seed: Any = None,
-    chains: int = 4,
-    draws: int = 1000,
-    threads: int | None = None,
-    **formula_options: Any,
-) -> Posterior:
-    """The prior, as a `Posterior` that has seen no outcome. Arguments are as in `fit`.
-
-    `predict` gives the prior predictive, and `update(data)` the fit. The data may lack the
-    outcome, unless a default prior takes its scale from it.
-    """
-    settings = Settings("auto", as_seed(seed), chains, draws, threads)
-    recipe, table = recipe_for(model, formula_options), read_table(data)
+def prior_fit(recipe: Recipe, table: Table, settings: Settings) -> Fit:
+    """The prior, as a fit that has seen no outcome."""
     if isinstance(recipe, FunctionRecipe):
         built, table = _of_function(recipe, table)
     elif hasattr(recipe, "statement"):
@@ -59,9 +42,7 @@ def prior(
             )
     unseen = tuple(replace(x, weights=np.zeros(x.batch_shape)) for x in built.observations)
     solution = _solution(replace(built, observations=()), settings)
-    return checked(
-        Posterior(replace(built, observations=unseen), table, solution, settings, is_prior=True)
-    )
+    return Fit(replace(built, observations=unseen), table, solution, settings, is_prior=True)
 
 
 def _solution(model: Model, settings: Settings) -> Solution:

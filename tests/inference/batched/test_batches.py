@@ -9,7 +9,7 @@ import posteriori as po
 from posteriori.data import batches, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import evaluate
-from posteriori.posterior.fitting import recipe_for
+from posteriori.inference.recipes import recipe_for
 from tests.monte_carlo import z_limit
 
 ROWS = 3000

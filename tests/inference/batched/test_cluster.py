@@ -129,7 +129,7 @@ def test_the_command_sends_segments_and_batches_to_a_cluster(frame, client, tmp_
 
 
 def test_calibration_runs_give_the_same_on_workers(frame, client):
-    from posteriori.posterior.criticism.simulated_fits import sbc
+    from posteriori import sbc
 
     options = {"simulations": 50, "seed": 1, "priors": {"sigma": 1}}
     ours, here = (sbc("y ~ x", frame[:15], client=each, **options) for each in (client, None))

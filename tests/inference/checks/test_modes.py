@@ -12,10 +12,10 @@ from benchmarks.posteriors.reference import load_data
 from posteriori.data import read_table
 from posteriori.inference.checks.modes import searched
 from posteriori.inference.density.unconstrained import space_of
+from posteriori.inference.recipes import recipe_for
 from posteriori.inference.routes.chains import by_nuts
 from posteriori.inference.settings import Settings
 from posteriori.methods.hmc import restarts
-from posteriori.posterior.fitting import recipe_for
 
 
 @pytest.mark.parametrize("size", [1, 2, 10])

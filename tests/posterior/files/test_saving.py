@@ -17,8 +17,8 @@ from pandas.testing import assert_frame_equal
 import posteriori as po
 from posteriori import conjugate, storage
 from posteriori.inference.batched.entry import fitted
+from posteriori.inference.recipes import recipe_for
 from posteriori.inference.settings import Settings
-from posteriori.posterior.fitting import recipe_for
 from posteriori.reductions.conjugacy import Exact
 
 
@@ -273,7 +273,9 @@ def test_dates_categories_and_failures_are_kept(path):
     frame["f"] = pd.Categorical(frame["f"], ["c", "a", "b"])
     frame["day"] = pd.date_range("2024-01-01", periods=60)
     post = po.fit("y ~ days(day) + f + (1 | u)", frame, draws=50, seed=1)
-    post = replace(post, solution=replace(post.solution, problems=("'f' mixes too slowly.",)))
+    post = po.Posterior(
+        replace(post.fit, solution=replace(post.solution, problems=("'f' mixes too slowly.",)))
+    )
     for keep in (None, False):
         loaded = again(post, path, "", rows=keep)
         assert loaded.problems == post.problems and not loaded.ok
@@ -355,7 +357,9 @@ def test_added_draws_and_a_bare_density_are_kept(path):
 def test_a_fit_made_in_batches_is_kept_and_never_updated_from_stand_ins(model, options, path):
     frame = pd.DataFrame({name: x for name, x in rows(3000).items() if name != "v"})
     frame.to_csv(source := path.with_suffix(".csv"), index=False)
-    post = fitted(recipe_for(model, options), source, Settings("auto", 1, 4, 200), batch_rows=1000)
+    post = po.Posterior(
+        fitted(recipe_for(model, options), source, Settings("auto", 1, 4, 200), batch_rows=1000)
+    )
     loaded = again(post, path, model)
     assert_same(loaded, post, NEW)
     if isinstance(post.solution.closed_form, Exact):

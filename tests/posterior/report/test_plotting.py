@@ -62,7 +62,7 @@ def coin(m, k, n):
 
 
 def test_exact_curves_are_the_prior_the_likelihood_and_the_posterior():
-    curves = curves_of(po.fit(coin, {"k": 17, "n": 20}), "p", 0)
+    curves = curves_of(po.fit(coin, {"k": 17, "n": 20}).fit, "p", 0)
     assert_allclose(curves.prior, stats.beta(12, 12).pdf(curves.x))
     assert_allclose(curves.posterior, stats.beta(29, 15).pdf(curves.x))
     likelihood = stats.binom.pmf(17, 20, curves.x)
@@ -75,13 +75,13 @@ def test_a_discrete_unknown_has_exact_bars():
         m.fair = po.Bernoulli(0.7)
         m.observe(flips, po.Bernoulli(np.where(m.fair, 0.5, 0.8)))
 
-    curves = curves_of(po.fit(fair, {"flips": [1, 1, 0]}, seed=1), "fair", 0)
+    curves = curves_of(po.fit(fair, {"flips": [1, 1, 0]}, seed=1).fit, "fair", 0)
     assert_allclose(curves.prior, [0.3, 0.7])
     assert_allclose(curves.likelihood * 0.1259, [0.128, 0.125])
 
 
 def test_curves_from_draws_are_close_to_the_exact_ones():
-    curves = curves_of(po.fit(coin, {"k": 13, "n": 20}, method="grid", seed=1), "p", 0)
+    curves = curves_of(po.fit(coin, {"k": 13, "n": 20}, method="grid", seed=1).fit, "p", 0)
     assert_allclose(curves.posterior, stats.beta(25, 19).pdf(curves.x), atol=0.5)
     known = np.isfinite(curves.likelihood)
     ours, true = curves.likelihood[known], stats.binom.pmf(13, 20, curves.x[known])
@@ -94,26 +94,26 @@ def test_the_intercept_is_shown_with_the_prior_that_it_really_has():
     post = po.fit("y ~ x", data | {"x": data["x"] + 50}, seed=1)
     centred, slope = post.priors["Intercept"], post.priors["x"]
     implied = stats.norm(centred.mean, np.hypot(centred.sd, (data["x"].mean() + 50) * slope.sd))
-    curves = curves_of(post, "Intercept", 0)
+    curves = curves_of(post.fit, "Intercept", 0)
     assert_allclose(curves.prior.mean(), implied.pdf(curves.x).mean(), rtol=0.1)
 
 
 def test_a_band_is_the_line_averaged_over_the_other_columns(post):
-    _, band = band_of(post, "x", None)
+    _, band = band_of(post.fit, "x", None)
     assert_allclose(np.polyfit(band.grid, band.expected.mean(0), 1)[0], post["x"].mean, atol=0.01)
     assert_allclose(
         np.interp(band.x.mean(), band.grid, band.expected.mean(0)), band.y.mean(), atol=0.05
     )
     low, high = (np.interp(band.x, band.grid, each) for each in band.spread)
     assert 0.9 < np.mean((low < band.y) & (band.y < high)) < 1
-    _, band = band_of(post, "f", None)
+    _, band = band_of(post.fit, "f", None)
     assert band.levels == ["$a$", "<b>"]
     assert_allclose(np.diff(band.expected.mean(0)), post["f[T.<b>]"].mean, atol=0.05)
 
 
 def test_a_check_counts_rows_by_their_weights():
     post = po.fit("y ~ 1", {"y": [0, 1], "w": [30, 70]}, family="bernoulli", weights="w", seed=1)
-    replicas = replicas_of(post, post.model.observations[0])
+    replicas = replicas_of(post.fit, post.model.observations[0])
     assert replicas.observed.sum() == 70
     assert_allclose(replicas.simulated.mean(), 0.7, atol=0.02)
 
@@ -175,7 +175,9 @@ def test_labels_stay_text_in_the_page_its_plots_and_a_notebook(post, report):
 
 
 def test_a_failed_fit_says_so_before_anything_else(post):
-    failed = replace(post, solution=replace(post.solution, problems=("'x' is <stuck>.",)))
+    failed = po.Posterior(
+        replace(post.fit, solution=replace(post.solution, problems=("'x' is <stuck>.",)))
+    )
     text, _ = words_in(failed.report())
     assert text.index("Do not rely") < text.index("'x' is <stuck>.") < text.index("Estimates")
     assert "FAILED" in failed._repr_html_()
@@ -200,7 +202,7 @@ def test_a_bare_density_has_a_report():
 def test_a_prior_is_drawn_without_data():
     data = shops()
     prior = po.prior("y ~ x", data, seed=1)
-    assert not band_of(prior, "x", None)[1].y.size
+    assert not band_of(prior.fit, "x", None)[1].y.size
     text, _ = words_in(prior.report())
     assert "seen no data" in text and "resemble" not in text
 
@@ -229,12 +231,12 @@ def test_a_sentence_claims_an_effect_only_where_one_coefficient_states_it(
     formula, family, sentence
 ):
     post = po.fit(formula, shops(), family=family, seed=1)
-    assert sentence in " ".join(wording.findings(post, 9))
+    assert sentence in " ".join(wording.findings(post.fit, 9))
 
 
 def test_a_category_gets_its_odds_and_no_sentence_repeats_the_table():
     post = po.fit("grade ~ x + f", shops(), family="categorical", seed=1, draws=400)
-    found, odds = list(wording.findings(post, 9)), np.exp(post["top_x"].median)
+    found, odds = list(wording.findings(post.fit, 9)), np.exp(post["top_x"].median)
     start = "For each further unit of x, the odds of grade being top and not low are multiplied by"
     assert len(found) == 4 and found[2].startswith(f"{start} {odds:.2f}")
     assert found[1].startswith(
@@ -297,7 +299,7 @@ def test_a_band_of_a_family_without_a_mean_needs_no_quadrature(monkeypatch):
     x, z = rng.uniform(0, 2, (2, 150))
     post = po.fit(maxima, {"x": x, "z": z, "y": rng.gumbel(x - 2 * z)}, seed=1)
     monkeypatch.delattr("posteriori.distributions.numerics.expectation")
-    band = band_of(post, "x", None)[1]
+    band = band_of(post.fit, "x", None)[1]
     slope, other = post["b"].mean
     truth = slope * band.grid + other * z.mean() + np.euler_gamma
     assert_allclose(band.expected.mean(0), truth, atol=0.04)
@@ -316,7 +318,7 @@ def test_bands_run_along_dates_and_groups_of_numbers_and_words(tmp_path):
     path = tmp_path / "days.csv"
     path.write_text("date,grade,y\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))
     post = po.fit("y ~ days(date) + C(grade)", path, seed=1)
-    band = band_of(post, "date", None)[1]
+    band = band_of(post.fit, "date", None)[1]
     since = (band.grid - dates[0]) / np.timedelta64(1, "D")
     assert_allclose(band.expected.mean(0), 0.1 * since, atol=0.3)
     assert [each.get_xlabel() for each in post.plot("regression").axes] == ["date", "grade"]
@@ -328,8 +330,8 @@ def test_bands_run_along_dates_and_groups_of_numbers_and_words(tmp_path):
 )
 def test_a_band_from_a_few_points_is_that_of_them_all(formula, family):
     post = po.fit(formula, shops(), family=family, seed=1, draws=300)
-    band = band_of(post, "x", None)[1]
-    whole = thinned(post).predict({"x": band.grid}, noise=False)
+    band = band_of(post.fit, "x", None)[1]
+    whole = po.Posterior(thinned(post.fit)).predict({"x": band.grid}, noise=False)
     assert_allclose((band.expected - whole.draws[0]) / whole.sd, 0, atol=0.1)
     if family != "bernoulli":
         outcomes = post.predict({"x": band.grid})

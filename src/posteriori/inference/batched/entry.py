@@ -8,16 +8,15 @@ from posteriori.data.batches import Batches, batches_of
 from posteriori.data.formats.streamed import Irregular
 from posteriori.inference.batched.cluster import by_remote_chains, require_client
 from posteriori.inference.batched.refusals import Unbatchable, unbatchable
-from posteriori.inference.fit import MissingRows
+from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe, Recipe
-from posteriori.posterior.posterior import Posterior
 
 
 def fitted(
     recipe: Recipe, data: Any, settings: Settings, batch_rows: int | None = None, client: Any = None
-) -> Posterior:
+) -> Fit:
     """The posterior, not yet checked. A large file is read whole only if batches will not do."""
     require_client(client)
     steps: tuple[str, ...] = ()
@@ -36,10 +35,10 @@ def fitted(
         solution = solve(model, settings)
     else:
         solution = by_remote_chains(recipe, model, table, settings, client)
-    return Posterior(model, table, replace(solution, steps=(*steps, *solution.steps)), settings)
+    return Fit(model, table, replace(solution, steps=(*steps, *solution.steps)), settings)
 
 
-def _from_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Posterior:
+def _from_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Fit:
     from posteriori.formula import FormulaRecipe
     from posteriori.inference.batched.formulas import fit_formula
     from posteriori.inference.batched.functions import fit_function
@@ -51,6 +50,4 @@ def _from_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Poste
         parts = fit_formula(recipe, batches, settings)
     else:
         raise unbatchable("only a formula or a model function reads rows")
-    return Posterior(
-        *parts, settings, MissingRows.READ_IN_BATCHES if parts[2].absorbed_rows else None
-    )
+    return Fit(*parts, settings, MissingRows.READ_IN_BATCHES if parts[2].absorbed_rows else None)

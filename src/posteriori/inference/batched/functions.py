@@ -9,19 +9,18 @@ from posteriori.data import Table, concatenate
 from posteriori.data.batches import Batches, in_batch
 from posteriori.errors import DataError
 from posteriori.inference.batched.refusals import unbatchable
-from posteriori.inference.fit import MOST_ROWS_KEPT
+from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
 from posteriori.inference.routes.exact import exact_solution
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe
 from posteriori.model.tracing import arguments_of
-from posteriori.posterior.posterior import Posterior
 from posteriori.posterior.updating.update import updated
 from posteriori.reductions.conjugacy import closed_form
 
 _ROW = re.compile(r"(?<=\brow )\d+(?= \(counting from 0)")
 
 
-def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -> Posterior:
+def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -> Fit:
     """One pass, in this process."""
     tables = batches.tables(list(arguments_of(recipe.function, batches.header)))
     first = Table({})
@@ -45,7 +44,7 @@ def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -
     return replace(posterior, solution=replace(posterior.solution, steps=steps))
 
 
-def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> Posterior:
+def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> Fit:
     if not table.rows:
         raise DataError("The data have no rows.")
     with _counting_from(0):
@@ -58,7 +57,7 @@ def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> 
         )
     if settings.method not in ("auto", "exact") or (exact := closed_form(model)) is None:
         raise unbatchable("a model function needs a closed form for that", "Write it as a formula")
-    return Posterior(model, table, exact_solution(exact, model, settings), settings)
+    return Fit(model, table, exact_solution(exact, model, settings), settings)
 
 
 @contextmanager

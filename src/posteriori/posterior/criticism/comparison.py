@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from posteriori.errors import DataError, ModelError
+from posteriori.inference.fit import Fit
 from posteriori.posterior.criticism.findings import Findings
+from posteriori.posterior.criticism.leave_one_out import loo
 from posteriori.posterior.criticism.outcomes import (
     censoring,
     has_probability,
@@ -81,12 +83,12 @@ def _by_name(models: Any, named: dict[str, Any]) -> dict[str, Any]:
 def _score(name: str, given: Any) -> Score:
     if isinstance(given, Score):
         return given
-    if not hasattr(given, "loo"):
+    if not isinstance(given, Fit):
         raise ModelError(
             f"compare takes fits, or results of loo() or cv(), but {name!r} is a "
             f"{type(given).__name__}. Fit it first."
         )
-    return given.loo()
+    return loo(given)
 
 
 def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError
+from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model
@@ -26,14 +27,11 @@ from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
-
 _ROUGH = 0.1  # a Monte Carlo error that is worth mending
 
 
 def cv(
-    post: Posterior,
+    post: Fit,
     *,
     by: Any = None,
     ahead: int | None = None,
@@ -134,7 +132,7 @@ def _predicted(
 
 
 def _keys(
-    post: Posterior, every: list[Points], column: Any, ordered: bool
+    post: Fit, every: list[Points], column: Any, ordered: bool
 ) -> tuple[str, dict[Points, np.ndarray]]:
     """For the variables that have a value per row: each point's group, time or row, as a rank."""
     found = {each: table_rows(post.model, each.observation, post.table) for each in every}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,29 +11,27 @@ from posteriori.errors import ModelError, listed
 from posteriori.inference.density.label_switching import order_among
 from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.density.unconstrained import Sampled, space_of
+from posteriori.inference.fit import Fit
 from posteriori.inference.solution import Solution
 from posteriori.model import Model
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
 
 _SMALL_ERROR, _GREATEST_ERROR = 0.02, 0.5
 _FEWEST_DRAWS = 200
 _BRIDGED: WeakKeyDictionary[Solution, tuple[float, float]] = WeakKeyDictionary()
 
 
-def log_evidence(post: Posterior) -> float:
+def log_evidence(post: Fit) -> float:
     """The log probability of the data under the priors, which must be proper and your own."""
     return _estimate(post)[0]
 
 
-def log_evidence_error(post: Posterior) -> float:
+def log_evidence_error(post: Fit) -> float:
     """The standard error of `log_evidence`; 0 for a closed form."""
     return _estimate(post)[1]
 
 
-def _estimate(post: Posterior) -> tuple[float, float]:
+def _estimate(post: Fit) -> tuple[float, float]:
     _require_meaning(post.model)
     solution = post.solution
     found = [] if solution.log_evidence is None else [solution.log_evidence]
@@ -75,7 +72,7 @@ def _require_meaning(model: Model) -> None:
         )
 
 
-def _bridged(post: Posterior) -> tuple[float, float]:
+def _bridged(post: Fit) -> tuple[float, float]:
     from posteriori.methods.approximate.bridge import bridge  # loads Numba
 
     found, shape = post.solution.state, post.solution.shape

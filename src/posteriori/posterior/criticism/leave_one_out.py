@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori.diagnostics import ess_mean
 from posteriori.diagnostics.pareto import left_out
 from posteriori.errors import listed
+from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.posterior.criticism.findings import require_count
@@ -30,9 +30,6 @@ from posteriori.posterior.criticism.scores import Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
 from posteriori.reductions.reduction import Values
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
-
 _INTEGRATED_DRAWS, _JUDGED_SCALARS, _MOST_NUMBERS = 2000, 16, 1 << 23
 _MOST_GROUPED = 300
 _QUADRATURE_ERROR = 0.01  # log densities this close have a tail of nothing but that error
@@ -45,7 +42,7 @@ _NOTES = {
 }
 
 
-def loo(post: Posterior, *, var: str | None = None, refits: int = 5) -> Score:
+def loo(post: Fit, *, var: str | None = None, refits: int = 5) -> Score:
     """How well each row is predicted from all the others, by Pareto-smoothed importance weights.
 
     Where plain weights fail, a row's effects are integrated out; if no more than `refits` rows
@@ -175,7 +172,7 @@ class _Estimates:
         self.elpd[at], self.k[at], self.how[at] = elpd[better], k[better], how
         self.passed[at] = k[better] < limit
 
-    def refit(self, post: Posterior) -> None:
+    def refit(self, post: Fit) -> None:
         """Leave each failing row out of a fit of its own."""
         points = self.points
         for row in self.failing:
@@ -189,7 +186,7 @@ class _Estimates:
                 self.elpd[row], self.k[row] = elpd[0], 0.0
                 self.how[row], self.passed[row] = "refit", True
 
-    def problem(self, post: Posterior) -> str:
+    def problem(self, post: Fit) -> str:
         failing = self.failing
         rows = row_numbers(self.points, post.table)[failing[np.argsort(-self.k[failing])]]
         return (

@@ -8,20 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori.errors import ModelError, listed, suggest
 from posteriori.graph import evaluate_draws, symbols_in, topological
+from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 from posteriori.model.coordinates import add_up
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.pointwise import count_of
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
+from posteriori.posterior.prediction.parameters import parameter
 
 _SENSITIVE, _BLOCK_NUMBERS = 0.05, 1 << 18
 _CONFLICT, _WEAK = "prior and data disagree", "the prior decides"
@@ -31,7 +29,7 @@ _ADVICE = {
 }
 
 
-def sensitivity(post: Posterior, priors: Sequence[str] | str | None = None) -> Findings:
+def sensitivity(post: Fit, priors: Sequence[str] | str | None = None) -> Findings:
     """How much each parameter depends on the prior, and how much on the data, without a new fit.
 
     `prior` and `likelihood` count from 0.05. `shift` is the mean's move, in posterior sds, per
@@ -50,9 +48,9 @@ def sensitivity(post: Posterior, priors: Sequence[str] | str | None = None) -> F
     logs -= logs.mean(1, keepdims=True)
 
     names, parts, block = [], [], max(1, _BLOCK_NUMBERS // count_of(values))
-    for name in post:
-        draws = post[name].draws.reshape(count_of(values), -1)
-        names += post[name].scalar_names()
+    for name in post.model.recorded:
+        draws = parameter(post, name).draws.reshape(count_of(values), -1)
+        names += parameter(post, name).scalar_names()
         parts += [
             _figures(draws[:, k : k + block].T, logs) for k in range(0, draws.shape[1], block)
         ]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from posteriori.distributions import Censored
 from posteriori.errors import ModelError
+from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
 from posteriori.model.model import given_draws, rows_of
@@ -19,9 +20,6 @@ from posteriori.posterior.criticism.outcomes import censoring
 from posteriori.posterior.criticism.pointwise import count_of, observed, thinned
 from posteriori.posterior.prediction.predictive import simulate
 from posteriori.reductions.reduction import Values
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
 
 # Each takes data sets along the first axis, and gives a number for each.
 Statistic = Callable[[np.ndarray], np.ndarray]
@@ -42,7 +40,7 @@ _REMEDIES = {
 
 
 def check(
-    post: Posterior,
+    post: Fit,
     statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
     *,
     prior: bool = False,

@@ -7,21 +7,20 @@ ranked too, since a method that ignores the data passes otherwise (Modrák et al
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from posteriori.data import Table, read_table
+from posteriori.data import Table
 from posteriori.errors import ModelError
 from posteriori.graph import evaluate_draws
 from posteriori.inference.batched.cluster import columns_read, each_result
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.solution import by_symbol
-from posteriori.model import Model
+from posteriori.model import Model, Recipe
 from posteriori.model.coordinates import add_up
 from posteriori.model.names import scalar_names
 from posteriori.posterior.criticism.ancestral import prior_draws
@@ -49,32 +48,13 @@ class Calibration(Findings):
     methods: dict[str, int] = field(default_factory=dict)
 
 
-def sbc(
-    model: str | Callable[..., Any],
-    data: Any = None,
-    *,
-    simulations: int = 200,
-    method: str = "auto",
-    seed: Any = None,
-    chains: int = 4,
-    draws: int = 250,
-    threads: int | None = None,
-    progress: bool | None = None,
-    client: Any = None,
-    **formula_options: Any,
+def calibrate(
+    recipe: Recipe, table: Table, settings: Settings, simulations: int, client: Any = None
 ) -> Calibration:
-    """Test that fits of a model find the right posterior, on data simulated from its own prior.
-
-    `data` give the predictors, the sizes and the scale of any default priors; the outcomes are
-    replaced. A right method fails about once in 100 calls. A `distributed.Client` as `client`
-    shares out the simulations. Other options are those of `fit`.
-    """
-    from posteriori.posterior.fitting import recipe_for  # which makes posteriors
-
+    """Fit data simulated from the prior, and test the ranks of the truths for uniformity."""
     require_count("simulations", simulations, _FEWEST)
-    settings = Settings(method, as_seed(seed), chains, draws, threads, False)
-    table, rng = read_table(data), settings.generator("predict")
-    recipe = recipe_for(model, formula_options)
+    progress, settings = settings.progress, replace(settings, progress=False)
+    rng = settings.generator("predict")
     stated = recipe.build(table)
     truths = prior_draws(stated, simulations, rng, "sbc()")
     _require_plain_outcomes(stated, table)

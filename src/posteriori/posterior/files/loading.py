@@ -18,7 +18,7 @@ from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, symbol
-from posteriori.inference.fit import MissingRows
+from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.model import FunctionRecipe, Model, Unknown
@@ -33,7 +33,6 @@ from posteriori.posterior.files.packing import unpack
 from posteriori.posterior.files.saving import FILE_KIND
 from posteriori.posterior.files.skeleton import difference, fingerprint
 from posteriori.posterior.files.terms import sum_of
-from posteriori.posterior.posterior import Posterior
 from posteriori.posterior.prediction.predictive import require_room
 from posteriori.reductions.conjugacy import Exact
 from posteriori.reductions.conjugacy.block import Block, Mismatch
@@ -67,7 +66,7 @@ def loaded(path: str | os.PathLike[str], function: Any) -> Any:
         ) from error
 
 
-def _posterior(saved: storage.Saved, function: Any) -> Posterior:
+def _posterior(saved: storage.Saved, function: Any) -> Fit:
     parts = saved.metadata | {key: unpack(saved.metadata.get(key), saved.arrays) for key in _PACKED}
     settings, table, recipe = Settings(**_own(Settings, parts["settings"])), parts["table"], None
     if parts["formula"] is not None:
@@ -80,7 +79,7 @@ def _posterior(saved: storage.Saved, function: Any) -> Posterior:
         model, draws, closed = _outlined(parts, recipe)
         missing = MissingRows.NOT_SAVED if table is None else MissingRows.NO_FUNCTION
         solution = _solution(parts, model, draws, closed, settings)
-        return Posterior(model, Table({}), solution, settings, missing, saved, can_update=False)
+        return Fit(model, Table({}), solution, settings, missing, saved, can_update=False)
     model = _of_function(function, parts) if recipe is None else recipe.build(table)
     if part := difference(parts["fingerprint"], fingerprint(model, parts["points"])):
         if recipe is None:
@@ -90,10 +89,8 @@ def _posterior(saved: storage.Saved, function: Any) -> Posterior:
     exact = parts["exact"] and _exact(parts["exact"], model)
     solution = _solution(parts, model, parts["draws"], exact, settings)
     if parts["holds"] == "rows":
-        return Posterior(model, table, solution, settings)
-    return Posterior(
-        model, table, solution, settings, MissingRows.NOT_SAVED, saved, parts["updates"]
-    )
+        return Fit(model, table, solution, settings)
+    return Fit(model, table, solution, settings, MissingRows.NOT_SAVED, saved, parts["updates"])
 
 
 def _own(kind: Any, values: dict[str, Any]) -> dict[str, Any]:

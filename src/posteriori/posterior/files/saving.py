@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,14 @@ from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
 from posteriori.graph import is_symbolic
-from posteriori.inference.fit import MOST_ROWS_KEPT
+from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import stand_ins_for
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
 from posteriori.posterior.files.terms import terms_of
+from posteriori.posterior.prediction.parameters import parameter
 from posteriori.reductions.conjugacy import Exact
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
 
 FILE_KIND = "posterior"
 # Where the closed forms say everything, draws are saved only if they are this few numbers.
@@ -30,7 +28,7 @@ _FEW_NUMBERS = 100_000
 _NOT_PLAIN = ("draws", "closed_form", "state", "more")
 
 
-def save(post: Posterior, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
+def save(post: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
     """Write the posterior to a file that `load` reads. An earlier file is replaced only when whole.
 
     The file holds the model's columns of the data where `update` needs them. `rows=False` leaves
@@ -52,18 +50,7 @@ def save(post: Posterior, path: str | os.PathLike[str], *, rows: bool | None = N
     storage.save(path, FILE_KIND, plain | {k: pack(x, arrays) for k, x in packed.items()}, arrays)
 
 
-def load(path: str | os.PathLike[str], model: Any = None) -> Any:
-    """The posterior or the conjugate belief that `save` wrote. No code in the file is run.
-
-    A formula's fit needs nothing else. A model function is passed again as `model`, to predict or
-    update, and is checked against the saved one.
-    """
-    from posteriori.posterior.files.loading import loaded  # which makes posteriors
-
-    return loaded(path, model)
-
-
-def _contents(post: Posterior, rows: bool | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def _contents(post: Fit, rows: bool | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The parts that are JSON as they stand, and those that need packing."""
     from posteriori.posterior.files.skeleton import fingerprint
 
@@ -103,12 +90,14 @@ def _contents(post: Posterior, rows: bool | None) -> tuple[dict[str, Any], dict[
             if is_large and (terms := terms_of(node, post.model, points)):
                 outline["recorded"][name]["terms"] = terms
             else:
-                outline["recorded"][name]["draws"] = post[name].draws.reshape(-1, *node.shape)
+                outline["recorded"][name]["draws"] = parameter(post, name).draws.reshape(
+                    -1, *node.shape
+                )
     packed["draws"] = dict(solution.draws()) if with_draws else None
     return plain, packed
 
 
-def _points(post: Posterior, exact: Exact | None) -> Draws:
+def _points(post: Fit, exact: Exact | None) -> Draws:
     """Values of the unknowns at which models are compared."""
     if exact is not None:
         return exact.draw(np.random.default_rng(0), 2)
@@ -116,7 +105,7 @@ def _points(post: Posterior, exact: Exact | None) -> Draws:
 
 
 def _rows_to_keep(
-    post: Posterior, rows: bool | None, exact: Exact | None, points: Draws
+    post: Fit, rows: bool | None, exact: Exact | None, points: Draws
 ) -> tuple[str, Model, Table | None, bool]:
     """Which rows the file holds, their model and table, and whether they allow an update."""
     from posteriori.posterior.files.skeleton import skeleton_of
@@ -144,7 +133,7 @@ def _rows_to_keep(
     return "some rows" if absorbed else "rows", model, table, summed_up or not absorbed
 
 
-def _is_summed_up(post: Posterior, exact: Exact) -> bool:
+def _is_summed_up(post: Fit, exact: Exact) -> bool:
     """Whether the beliefs alone can take more rows."""
     try:
         return post.rows > 2 and stand_ins_for(Rows.of(post.model, post.table), exact) is not None
@@ -179,7 +168,7 @@ def _first_run(recipe: FunctionRecipe, holds: str) -> dict[str, Any]:
     }
 
 
-def _outline(post: Posterior) -> dict[str, Any]:
+def _outline(post: Fit) -> dict[str, Any]:
     """Enough of the model to show the results without it."""
     model = post.model
     return {
@@ -188,7 +177,11 @@ def _outline(post: Posterior) -> dict[str, Any]:
             for each in model.unknowns
         },
         "recorded": {
-            name: {"shape": node.shape, "labels": node.labels, "exact": _known(post[name].exact)}
+            name: {
+                "shape": node.shape,
+                "labels": node.labels,
+                "exact": _known(parameter(post, name).exact),
+            }
             for name, node in model.recorded.items()
         },
         "priors": {name: _prior(prior) for name, prior in model.priors.items()},

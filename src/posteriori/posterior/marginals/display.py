@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +12,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from posteriori.posterior.marginals.marginal import Marginal
-    from posteriori.posterior.posterior import Posterior
 
 # Longer arrays are shown by their first few elements.
 _LONGEST_SHOWN, _SHOWN_OF_LONG = 30, 5
-_DROPPED = re.compile(r"Dropped for missing values|rows, which were left out|holds totals and was")
 
 
 def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -36,35 +33,6 @@ def as_index(labels: Sequence[Any], name: str | None = None) -> pd.Index:
         return pd.Index(labels, name=name)
     except UnicodeEncodeError:
         return pd.Index([printable(x) if isinstance(x, str) else x for x in labels], name=name)
-
-
-def as_text(post: Posterior) -> str:
-    """The verdict, the estimates and any problems."""
-    table = format_table([post[name] for name in post])
-    return "\n".join(
-        [_heading(post), table, *map(printable, [*dropped_rows(post), *post.problems])]
-    )
-
-
-def as_html(post: Posterior) -> str:
-    """The same for a notebook, which styles the table."""
-    from posteriori.plots.page import table, tag
-
-    heading = tag("strong", _heading(post), style="" if post.ok else "color:#c62828")
-    notes = (tag("p", each) for each in [*post.problems, *dropped_rows(post)])
-    return str(tag("div", tag("p", heading), *notes, table(table_cells([post[k] for k in post]))))
-
-
-def dropped_rows(post: Posterior) -> list[str]:
-    """The model's notes on rows that it did not use."""
-    return [note for note in post.model.notes if _DROPPED.search(note)]
-
-
-def _heading(post: Posterior) -> str:
-    verdict = "passed its checks" if post.ok else "FAILED its checks"
-    how = "exact" if post.method == "exact" else f"by {post.method}, {verdict}"
-    rows = f" from {post.rows} row{'s' * (post.rows != 1)}" if post.rows else ""
-    return f"Posterior{rows} ({how})"
 
 
 def format_number(value: float, sd: float) -> str:

@@ -7,13 +7,14 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, symbols_in
+from posteriori.inference.fit import Fit
 from posteriori.inference.rows.joining import Rows
 from posteriori.methods.threads import Workers
 from posteriori.model import FunctionRecipe, Labels, Model, Observation
@@ -32,9 +33,6 @@ from posteriori.posterior.prediction.predictive import (
     shape_of,
 )
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
-
 MOST_VALUES = 200
 _STEP = 1e-5
 _JOBS = 16
@@ -43,7 +41,7 @@ Scenario = tuple[Model, Node | Observation]
 
 
 def effect(
-    post: Posterior,
+    post: Fit,
     name: str,
     values: Sequence[Any] | None = None,
     *,
@@ -114,7 +112,7 @@ def effect(
     return Marginal(title, shape, lambda: found, labels if any(labels) else None, fits=fit_of(post))
 
 
-def _rows(post: Posterior, used: Rows, data: Any, var: str | None) -> tuple[Table, np.ndarray]:
+def _rows(post: Fit, used: Rows, data: Any, var: str | None) -> tuple[Table, np.ndarray]:
     """The rows to average over, and how often each counts."""
     if data is not None:
         table = read_table(data)
@@ -155,7 +153,7 @@ def _subgroups(table: Table, by: list[str]) -> tuple[Labels | None, np.ndarray]:
     return None if names is None else Labels(":".join(by), names), codes
 
 
-def _levels(post: Posterior, name: str) -> list[Any] | None:
+def _levels(post: Fit, name: str) -> list[Any] | None:
     """The labels to compare, the reference first; None for a column that has a slope."""
     column = f"`?{re.escape(name)}`?"
     of_factor = re.compile(rf"levels of ({column}|(C|factor|relevel)\({column}[,)].*)", re.DOTALL)
@@ -203,7 +201,7 @@ def _point(nodes: Sequence[Any]) -> dict[Node, np.ndarray]:
     return {x: rng.uniform(0.2, 0.8, x.shape) for x, rng in rngs.items()}
 
 
-def _require_smooth(post: Posterior, name: str, far: list[Scenario], near: list[Scenario]) -> None:
+def _require_smooth(post: Fit, name: str, far: list[Scenario], near: list[Scenario]) -> None:
     """Across a jump, as of I(x > 3), half the step would not give half the change."""
     found = []
     for model, target in (*far, *near):
@@ -241,7 +239,7 @@ def _require_free_of_groups(name: str, models: Sequence[Model], kinds: Mapping[s
 
 
 def _totals(
-    post: Posterior,
+    post: Fit,
     model: Model,
     target: Node | Observation,
     kinds: Mapping[str, str],

@@ -20,17 +20,18 @@ from posteriori.graph import (
 )
 from posteriori.graph.indexing import at
 from posteriori.graph.special import expit
+from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 from posteriori.posterior.marginals.display import as_index
 from posteriori.posterior.prediction import populations
+from posteriori.posterior.prediction.parameters import parameter
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
     from posteriori.plots.chart import Chart
-    from posteriori.posterior.posterior import Posterior
 
 _MOST_DRAWS, _FEWEST_DRAWS, _NUMBERS = 4000, 50, 20_000_000
 _STEP, _ROUNDS = 1e-4, 60
@@ -66,7 +67,7 @@ class Shrinkage:
         return f"{self.name}\n{self.table.to_string(float_format='{:.4g}'.format, max_rows=60)}"
 
 
-def shrinkage(post: Posterior, name: str | None = None, level: float = 0.95) -> Shrinkage:
+def shrinkage(post: Fit, name: str | None = None, level: float = 0.95) -> Shrinkage:
     """Each group's estimate beside its no-pooling and complete-pooling ones, with its weight.
 
     `name` is a parameter with one value per label, by default the first. In a formula, the
@@ -77,7 +78,7 @@ def shrinkage(post: Posterior, name: str | None = None, level: float = 0.95) -> 
 
 
 def shrinkage_of(
-    post: Posterior, name: str | None, level: float, numbers: int, blur: float = np.inf
+    post: Fit, name: str | None, level: float, numbers: int, blur: float = np.inf
 ) -> Shrinkage:
     """The same, with weights from about so many rows × draws.
 
@@ -88,11 +89,11 @@ def shrinkage_of(
     post.require_rows("shrinkage()")
     model, known = post.model, populations.groupings(post.model)
     name = _chosen(model, known, name)
-    node, marginal = model.recorded[name], post[name]
+    node, marginal = model.recorded[name], parameter(post, name)
     labels: Any = node.labels[0]  # type: ignore[index]
     fixed = _coefficient_of(model, name, labels.name)
-    if fixed and not post[fixed].sd > blur * np.hypot(marginal.mean, marginal.sd).mean():
-        node, marginal = node + model.recorded[fixed], marginal + post[fixed]
+    if fixed and not parameter(post, fixed).sd > blur * np.hypot(marginal.mean, marginal.sd).mean():
+        node, marginal = node + model.recorded[fixed], marginal + parameter(post, fixed)
     effects = _Effects(model, known[labels.name], node)
     draws = by_symbol(model, post.solution.draws())
     total = len(next(iter(draws.values())))
@@ -129,7 +130,7 @@ def _coefficient_of(model: Model, name: str, grouping: str) -> str | None:
     return next((each for each in names if each in model.recorded and term != name), None)
 
 
-def _counts(post: Posterior, labels: Any) -> dict[str, np.ndarray]:
+def _counts(post: Fit, labels: Any) -> dict[str, np.ndarray]:
     table = getattr(post.model.recipe, "fitted", None) or post.table
     if labels.name not in table:
         return {}

@@ -7,13 +7,14 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from posteriori.data import encode, read_table
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate_draws, symbols_in, topological
+from posteriori.inference.fit import Fit
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.model import Labels, Model, Observation, Unknown
 from posteriori.posterior.marginals.algebra import Origin
@@ -24,16 +25,13 @@ from posteriori.posterior.prediction.carrying import carried_over, given_draws
 from posteriori.posterior.prediction.elements import Elements, broadcast_from
 from posteriori.posterior.prediction.noise import Noise
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
-
 _BLOCK_NUMBERS = 1 << 18
 # A streamed block has this many, so that its few arrays stay in the processor's cache.
 STREAMED_NUMBERS = 1 << 18
 
 
 def predict(
-    post: Posterior,
+    post: Fit,
     new: Any = None,
     *,
     noise: bool = True,
@@ -94,7 +92,7 @@ def predict(
     )
 
 
-def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Marginal:
+def marginal_of(post: Fit, name: str, model: Model, target: Node) -> Marginal:
     """The marginal of an expression in the unknowns of `model`."""
     grid, closed = post.solution.shape, post.solution.closed_form
     post = replace(post)  # the original keeps its marginals, and a cycle would keep its draws
@@ -118,13 +116,13 @@ def marginal_of(post: Posterior, name: str, model: Model, target: Node) -> Margi
     )
 
 
-def fit_of(post: Posterior) -> dict[int, object]:
+def fit_of(post: Fit) -> dict[int, object]:
     """What tells a marginal which others its draws are joint with."""
     return {post.settings.seed: post.solution}
 
 
 def draws_for(
-    post: Posterior,
+    post: Fit,
     model: Model,
     leaves: Sequence[Any],
     settings: Settings,

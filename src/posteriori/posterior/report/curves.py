@@ -5,28 +5,27 @@ The likelihood, with the other unknowns averaged out, is the posterior over the 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate_draws, is_symbolic, symbols_in
+from posteriori.inference.fit import Fit
 from posteriori.model import Model
 from posteriori.model.model import given_draws
 from posteriori.plots.learning import Curves
 from posteriori.plots.smoothing import bandwidth, centres, density, quantiles, smoothed
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
+from posteriori.posterior.prediction.parameters import parameter
 
 _CELLS, _MOST_VALUES = 240, 40
 _PRIOR_DRAWS, _MOST_PRIOR_NUMBERS = 20_000, 4_000_000
 
 
-def curves_of(post: Posterior, name: str, element: int) -> Curves:
+def curves_of(post: Fit, name: str, element: int) -> Curves:
     """The curves of one element of a reported quantity."""
-    marginal, node = post[name], post.model.recorded[name]
+    marginal, node = parameter(post, name), post.model.recorded[name]
     title = marginal.scalar_names()[element]
     draws = marginal.draws.reshape(-1, node.size)[:, element]
     prior = _stated_prior(post.model, node, element)

@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori import __version__, storage
 from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError
+from posteriori.inference.fit import Fit
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
-from posteriori.posterior.marginals.display import dropped_rows, printable
+from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.marginal import figures_of
+from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.report import wording
+from posteriori.posterior.report.overview import dropped_rows
 from posteriori.posterior.report.plotting import chart_of
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
 
 _LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 8, 2000, 20
 _HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
@@ -59,12 +58,12 @@ _PLOTS = {
 
 @one_blas_thread()
 @np.errstate(all="ignore")  # the draws of a failed fit may be infinite
-def page_of(post: Posterior, title: str | None, questions: Sequence[str]) -> str:
+def page_of(post: Fit, title: str | None, questions: Sequence[str]) -> str:
     """The report as HTML."""
     title = title or wording.title_of(post)
     text = getattr(post.model.recipe, "text", None)
     answers = [wording.answer(each, wording.probability_of(post, each)) for each in questions]
-    priors = [[name, repr(prior)] for name, prior in post.priors.items()]
+    priors = [[name, repr(prior)] for name, prior in post.model.priors.items()]
     notes = _notes_by_section(post)
     made = f"Made with posteriori {__version__}. The seed {post.settings.seed} repeats the fit."
     return document(
@@ -97,7 +96,7 @@ def write_page(path: str | os.PathLike[str], page: str) -> None:
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _verdict(post: Posterior) -> Html:
+def _verdict(post: Fit) -> Html:
     headline, detail = wording.verdict(post)
     return tag(
         "section",
@@ -108,7 +107,7 @@ def _verdict(post: Posterior) -> Html:
     )
 
 
-def _notes_by_section(post: Posterior) -> dict[str, list[str]]:
+def _notes_by_section(post: Fit) -> dict[str, list[str]]:
     """Each note stands where the reader needs it."""
     found: dict[str, list[str]] = {"estimates": [], "priors": [], "method": []}
     for note in (each for each in post.model.notes if each not in dropped_rows(post)):
@@ -117,8 +116,12 @@ def _notes_by_section(post: Posterior) -> dict[str, list[str]]:
     return found
 
 
-def _estimates(post: Posterior, notes: list[str]) -> Iterator[Html]:
-    short = [name for name in post if np.prod(post[name].shape) <= _LONGEST_IN_FULL]
+def _estimates(post: Fit, notes: list[str]) -> Iterator[Html]:
+    short = [
+        name
+        for name in post.model.recorded
+        if np.prod(parameter(post, name).shape) <= _LONGEST_IN_FULL
+    ]
     sentences = list(wording.findings(post, _MOST_SENTENCES))
     if sentences and len(getattr(post.model.recipe, "columns", ())) > 2:
         yield tag("p", "With the other predictors held equal:")
@@ -129,19 +132,21 @@ def _estimates(post: Posterior, notes: list[str]) -> Iterator[Html]:
     yield tag("p", " ".join([meaning, *notes]), class_="aside")
     if short:
         yield table(_cells(post, short))
-    for name in (name for name in post if name not in short):
-        yield _listing(_cells(post, [name]), f"values of {name}", int(np.prod(post[name].shape)))
+    for name in (name for name in post.model.recorded if name not in short):
+        yield _listing(
+            _cells(post, [name]), f"values of {name}", int(np.prod(parameter(post, name).shape))
+        )
 
 
-def _cells(post: Posterior, names: list[str]) -> list[list[str]]:
+def _cells(post: Fit, names: list[str]) -> list[list[str]]:
     """Medians, as in the sentences and the plots, to the digits that their ranges support."""
     sampled = not post.solution.independent
     rows = [_HEADINGS[: None if sampled else -2]]
-    figures = figures_of([post[name].head(_MOST_LISTED) for name in names], 0.95)
+    figures = figures_of([parameter(post, name).head(_MOST_LISTED) for name in names], 0.95)
     ess = np.minimum(figures["ess_bulk"], figures["ess_tail"])
     columns = [*(figures[key] for key in ("median", "lower", "upper", "rhat")), ess]
     numbers = iter(np.transpose(columns).tolist())
-    for labels in (post[name].scalar_names() for name in names):
+    for labels in (parameter(post, name).scalar_names() for name in names):
         for label, (*ends, rhat, draws) in zip(labels[:_MOST_LISTED], numbers, strict=False):
             checks = ["", ""] if math.isnan(rhat) else [f"{rhat:.2f}", f"{draws:.0f}"]
             rows.append([printable(label), *wording.rounded(ends), *checks * sampled])
@@ -158,7 +163,7 @@ def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = T
     return tag("details", tag("summary", f"Show the {count:,} {what}"), table(rows, numbers))
 
 
-def _pictures(post: Posterior, kinds: list[str]) -> Iterator[Html]:
+def _pictures(post: Fit, kinds: list[str]) -> Iterator[Html]:
     for kind in kinds:
         try:
             chart = chart_of(post, kind)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts2, chebvander
@@ -15,6 +15,7 @@ from posteriori.data import Table, encode, read_table
 from posteriori.diagnostics.intervals import quantiles
 from posteriori.distributions import Binomial, Censored
 from posteriori.errors import DataError, ModelError
+from posteriori.inference.fit import Fit
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Observation
@@ -31,9 +32,6 @@ from posteriori.posterior.prediction.predictive import (
     outcome,
 )
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
-
 _GRID, _MOST_LEVELS, _AVERAGED_ROWS, _CHECKED_ROWS, _DRAWS = 40, 12, 300, 5000, 400
 _ENOUGH_ROWS, _OUTCOMES = 30, 12_000  # at each point of a band
 _TIMES = 200  # a series is rough, so it gets more points than a curve
@@ -42,7 +40,7 @@ _ENDS = np.array([0.025, 0.975])
 _SEARCHED_DRAWS, _SEARCHED_GRID, _GOLDEN = 150, 12, (5**0.5 - 1) / 2
 
 
-def thinned(post: Posterior, most: int = _DRAWS) -> Posterior:
+def thinned(post: Fit, most: int = _DRAWS) -> Fit:
     """The posterior as a few hundred of its draws, which are all that a picture can show."""
     count = post.solution.shape[0] * post.solution.shape[1]
     some = np.linspace(0, count - 1, min(count, most)).astype(int)
@@ -51,7 +49,7 @@ def thinned(post: Posterior, most: int = _DRAWS) -> Posterior:
     return replace(post, solution=solution)
 
 
-def replicas_of(post: Posterior, observed: Observation) -> Replicas:
+def replicas_of(post: Fit, observed: Observation) -> Replicas:
     """The outcome and simulated copies of it, in at most some thousands of its rows."""
     is_curve = not observed.distribution.support.discrete and observed.values.size >= _ENOUGH_ROWS
     few = thinned(
@@ -85,7 +83,7 @@ def replicas_of(post: Posterior, observed: Observation) -> Replicas:
     return Replicas(observed.name, seen.ravel(), copies.reshape(len(copies), -1), named)
 
 
-def predictors_of(post: Posterior) -> list[str]:
+def predictors_of(post: Fit) -> list[str]:
     """The columns to draw the outcome along: numbers and dates, then factors of few levels."""
     table = _rows(post)
     outcomes = {name for each in post.model.observations for name in each.columns}
@@ -101,7 +99,7 @@ def predictors_of(post: Posterior) -> list[str]:
     return sorted(found, key=found.__getitem__)
 
 
-def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band]:
+def band_of(post: Fit, predictor: str, var: str | None) -> tuple[str, Band]:
     """The outcome's name, and its expectation as one of `predictors_of` varies and others stay."""
     table, observed = _rows(post), outcome(post.model, var)
     if not isinstance(observed, Observation) or observed.values.shape != (table.rows,):
@@ -152,7 +150,7 @@ def band_of(post: Posterior, predictor: str, var: str | None) -> tuple[str, Band
 
 
 def _means_and_spread(
-    post: Posterior, model: Model, var: str | None, trials: np.ndarray, is_smooth: bool
+    post: Fit, model: Model, var: str | None, trials: np.ndarray, is_smooth: bool
 ) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
     """Means over the rows at each point, as (draw, grid), and the ends of the outcomes there."""
     observed: Any = outcome(model, var)
@@ -195,7 +193,7 @@ def _anchors(curves: np.ndarray, is_smooth: bool) -> tuple[np.ndarray, np.ndarra
 
 
 def _even_outcomes(
-    post: Posterior, model: Model, var: str | None, trials: np.ndarray
+    post: Fit, model: Model, var: str | None, trials: np.ndarray
 ) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
     """The same, from outcomes at evenly spread quantiles.
 
@@ -212,7 +210,7 @@ def _even_outcomes(
     return found.mean(2), lambda: np.quantile(found, _ENDS, axis=(0, 2))
 
 
-def _rows(post: Posterior) -> Table:
+def _rows(post: Fit) -> Table:
     """The fitted rows, in the columns that have a value for each."""
     post.require_rows("A plot of the data")
     if not post.model.observations:
@@ -226,11 +224,11 @@ def _rows(post: Posterior) -> Table:
         return Table({})
 
 
-def _memory(post: Posterior) -> Any:
+def _memory(post: Fit) -> Any:
     return getattr(post.model.recipe, "memory", {})
 
 
-def _is_factor(post: Posterior, table: Table, name: str) -> bool:
+def _is_factor(post: Fit, table: Table, name: str) -> bool:
     axes = (axis for each in post.model.unknowns for axis in each.symbol.labels or ())
     as_levels = (f"levels of {f}({name}" for f in ("C", "factor", "relevel"))
     starts = tuple(start + end for start in as_levels for end in ",)")

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.errors import ModelError, suggest
+from posteriori.inference.fit import Fit
+from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import shrinkage_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from posteriori.plots.chart import Chart
-    from posteriori.posterior.posterior import Posterior
 
 _MOST_PANELS, _LARGEST = 60, 1e150
 _SHRINKAGE_NUMBERS = 200_000  # rows × draws, for weights that are shown to two digits
@@ -23,7 +24,7 @@ _BLUR = 3  # an intercept far from the data, as in the year 0, would hide how gr
 
 
 def plot(
-    post: Posterior,
+    post: Fit,
     kind: str = "intervals",
     names: str | Sequence[str] | None = None,
     *,
@@ -41,10 +42,12 @@ def plot(
 
 
 def chart_of(
-    post: Posterior, kind: str, names: str | Sequence[str] | None = None, var: str | None = None
+    post: Fit, kind: str, names: str | Sequence[str] | None = None, var: str | None = None
 ) -> Chart:
     """What `plot` draws."""
-    if names is None and (not isinstance(kind, str) or (kind not in _KINDS and kind in post)):
+    if names is None and (
+        not isinstance(kind, str) or (kind not in _KINDS and kind in post.model.recorded)
+    ):
         kind, names = "intervals", kind
     if kind not in _KINDS:
         raise ModelError(f"There is no plot {kind!r}. {suggest(kind, _KINDS)}")
@@ -55,7 +58,7 @@ def chart_of(
 
 
 def report(
-    post: Posterior,
+    post: Fit,
     path: str | os.PathLike[str] | None = None,
     *,
     title: str | None = None,
@@ -73,24 +76,31 @@ def report(
     return page
 
 
-def _varying(post: Posterior) -> list[str]:
+def _varying(post: Fit) -> list[str]:
     """The reported names but those that are fixed at a number, single numbers first."""
     recorded = post.model.recorded
-    names = [name for name in post if recorded[name].op != "constant" and recorded[name].size]
-    drawable = [name for name in names or post if _is_finite(post, name)]
+    names = [
+        name
+        for name in post.model.recorded
+        if recorded[name].op != "constant" and recorded[name].size
+    ]
+    drawable = [name for name in names or post.model.recorded if _is_finite(post, name)]
     if not drawable:
         raise ModelError("Every parameter has infinite or undefined draws, so none can be drawn.")
     return sorted(drawable, key=lambda name: recorded[name].size > 1)
 
 
-def _is_finite(post: Posterior, name: str) -> bool:
+def _is_finite(post: Fit, name: str) -> bool:
     """Whether an axis can hold the draws, which in a failed fit may have run off."""
-    if post[name].exact is not None:
+    if parameter(post, name).exact is not None:
         return True
-    return bool(post[name].draws.min() > -_LARGEST and post[name].draws.max() < _LARGEST)
+    return bool(
+        parameter(post, name).draws.min() > -_LARGEST
+        and parameter(post, name).draws.max() < _LARGEST
+    )
 
 
-def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, int]]:
+def _elements(post: Fit, names: list[str], most: int) -> list[tuple[str, int]]:
     """The name and position of each number asked for; by default, of the first few."""
     if not names:
         sizes = {name: post.model.recorded[name].size for name in _varying(post)}
@@ -98,14 +108,20 @@ def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, i
         return [(name, k) for name, size in short.items() for k in range(min(size, most))][:most]
     found = []
     for name in names:
-        owners = (each for each in post if name.startswith(f"{each}[") and name not in post)
-        owner = next((each for each in owners if name in post[each].scalar_names()), name)
-        inside = post[owner].scalar_names()
+        owners = (
+            each
+            for each in post.model.recorded
+            if name.startswith(f"{each}[") and name not in post.model.recorded
+        )
+        owner = next(
+            (each for each in owners if name in parameter(post, each).scalar_names()), name
+        )
+        inside = parameter(post, owner).scalar_names()
         if not _is_finite(post, owner):
             raise ModelError(f"{owner!r} has infinite or undefined draws, so it cannot be drawn.")
         found += [(owner, k) for k, each in enumerate(inside) if name in (owner, each)]
     if len(found) > 2 * most:
-        example = post[found[-1][0]].scalar_names()[found[-1][1]]
+        example = parameter(post, found[-1][0]).scalar_names()[found[-1][1]]
         raise ModelError(
             f"This plot has room for {2 * most} numbers, not {len(found)}. Name a few, such as "
             f"{example!r}, or use the plot 'intervals'."
@@ -113,26 +129,34 @@ def _elements(post: Posterior, names: list[str], most: int) -> list[tuple[str, i
     return found
 
 
-def _intervals(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _intervals(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.intervals import Estimates, intervals, probabilities
 
     # The levels of a factor, like the elements of an array, share a scale and so a panel.
     panels: dict[str, dict[str, np.ndarray]] = {}
     for name in names or _varying(post):
-        owner = name if name in post else _elements(post, [name], 1)[0][0]
-        quantiles = np.reshape(post[owner].quantile(probabilities(0.95)), (5, -1)).T
-        title = owner if post[owner].shape or not name.endswith("]") else name.partition("[")[0]
-        for each, column in zip(post[owner].scalar_names(), quantiles, strict=True):
+        owner = name if name in post.model.recorded else _elements(post, [name], 1)[0][0]
+        quantiles = np.reshape(parameter(post, owner).quantile(probabilities(0.95)), (5, -1)).T
+        title = (
+            owner
+            if parameter(post, owner).shape or not name.endswith("]")
+            else name.partition("[")[0]
+        )
+        for each, column in zip(parameter(post, owner).scalar_names(), quantiles, strict=True):
             if name in (owner, each):
                 panels.setdefault(title, {})[each] = column
     quantities = []
     for title, found in list(panels.items())[: _MOST_PANELS if names else _MOST_PANELS // 2]:
         inside = [each[len(title) + 1 : -1] for each in found]
-        labels = inside if title in post else [each.removeprefix("T.") for each in inside]
-        if len(found) == 1 or any("[" in each for each in inside if title not in post):
+        labels = (
+            inside if title in post.model.recorded else [each.removeprefix("T.") for each in inside]
+        )
+        if len(found) == 1 or any(
+            "[" in each for each in inside if title not in post.model.recorded
+        ):
             labels = list(found) if len(found) > 1 else []
             title = next(iter(found)) if len(found) == 1 else title
-        levels = post[title].labels if title in post else inside
+        levels = parameter(post, title).labels if title in post.model.recorded else inside
         is_group = "|" in title or isinstance((levels or [0])[0], str)
         quantities.append(Estimates(title, labels, np.transpose([*found.values()]), not is_group))
     chart = intervals(quantities)
@@ -141,44 +165,46 @@ def _intervals(post: Posterior, names: list[str], var: str | None) -> Chart:
     return chart
 
 
-def _prior(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _prior(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.learning import prior_and_posterior
     from posteriori.posterior.report.curves import curves_of
 
     return prior_and_posterior([curves_of(post, *each) for each in _elements(post, names, 12)])
 
 
-def _draws(post: Posterior, names: list[str], most: int) -> dict[str, np.ndarray]:
+def _draws(post: Fit, names: list[str], most: int) -> dict[str, np.ndarray]:
     return {
-        post[name].scalar_names()[k]: post[name].draws.reshape(*post.solution.shape, -1)[..., k]
+        parameter(post, name).scalar_names()[k]: parameter(post, name).draws.reshape(
+            *post.solution.shape, -1
+        )[..., k]
         for name, k in _elements(post, names, most)
     }
 
 
-def _divergent(post: Posterior) -> np.ndarray | None:
+def _divergent(post: Fit) -> np.ndarray | None:
     flags = post.solution.statistics.get("divergent")
     return flags.astype(bool) if flags is not None and flags.shape == post.solution.shape else None
 
 
-def _trace(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _trace(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.chains import traces_and_ranks
 
     return traces_and_ranks(_draws(post, names, 8), _divergent(post))
 
 
-def _pairs(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _pairs(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.chains import pairs
 
     return pairs(_draws(post, names, 5), _divergent(post))
 
 
-def _shrinkage(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _shrinkage(post: Fit, names: list[str], var: str | None) -> Chart:
     if names[1:]:
         raise ModelError("A plot of shrinkage takes the name of one group effect.")
     return shrinkage_of(post, names[0] if names else None, 0.95, _SHRINKAGE_NUMBERS, _BLUR).chart()
 
 
-def _regression(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _regression(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.outcomes import regression_bands
     from posteriori.posterior.report.plot_data import band_of, predictors_of
 
@@ -191,7 +217,7 @@ def _regression(post: Posterior, names: list[str], var: str | None) -> Chart:
     return regression_bands(outcomes[0], bands)
 
 
-def _predictive(post: Posterior, names: list[str], var: str | None) -> Chart:
+def _predictive(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.outcomes import predictive_check
     from posteriori.posterior.report.plot_data import replicas_of
 
@@ -205,7 +231,7 @@ def _predictive(post: Posterior, names: list[str], var: str | None) -> Chart:
     return predictive_check([replicas_of(post, observed[name]) for name in wanted])
 
 
-_KINDS: dict[str, Callable[[Posterior, list[str], str | None], Chart]] = {
+_KINDS: dict[str, Callable[[Fit, list[str], str | None], Chart]] = {
     "intervals": _intervals,
     "prior": _prior,
     "trace": _trace,

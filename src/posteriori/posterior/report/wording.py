@@ -11,29 +11,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from posteriori.errors import ModelError
-from posteriori.posterior.marginals.display import dropped_rows, format_number
+from posteriori.inference.fit import Fit
+from posteriori.posterior.marginals.display import format_number
+from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.predictive import classes_of
+from posteriori.posterior.prediction.questions import prob
+from posteriori.posterior.report.overview import dropped_rows
 
 if TYPE_CHECKING:
     from posteriori.formula.statement import Statement
-    from posteriori.posterior.posterior import Posterior
 
 _LEVEL = re.compile(r"([^:\[]+)\[T\.(.*)\]", re.DOTALL)
 
 
-def title_of(post: Posterior) -> str:
+def title_of(post: Fit) -> str:
     """A heading that names the outcome."""
     names = _outcomes(post)
     return f"A model of {', '.join(names[:3])}" if names else "A posterior"
 
 
-def _outcomes(post: Posterior) -> list[str]:
+def _outcomes(post: Fit) -> list[str]:
     statement = getattr(post.model.recipe, "statement", None)
     names = [each.name for each in post.model.observations]
     return names or ([statement.left.text] if statement else [])
 
 
-def verdict(post: Posterior) -> tuple[str, str]:
+def verdict(post: Fit) -> tuple[str, str]:
     """Whether the answer can be trusted, and on what that rests."""
     if not post.ok:
         return "Do not rely on these results.", "The computation failed its checks:"
@@ -41,7 +44,7 @@ def verdict(post: Posterior) -> tuple[str, str]:
         return "These are the priors.", "They have seen no data."
     rows = f"It used {post.rows:,} row{'s' * (post.rows != 1)}. "
     rows = rows if post.rows and not dropped_rows(post) else ""
-    headline = "is exact" if post.method == "exact" else "passed its checks"
+    headline = "is exact" if post.solution.method == "exact" else "passed its checks"
     return f"The computation {headline}.", f"{rows}The results assume the model."
 
 
@@ -52,9 +55,9 @@ def chance(probability: float) -> str:
     return f"{probability:.{int(not 0.1 <= probability <= 0.9)}%}"
 
 
-def probability_of(post: Posterior, question: str) -> float:
+def probability_of(post: Fit, question: str) -> float:
     """The probability of one event."""
-    found = post.prob(question)
+    found = prob(post, question)
     if np.ndim(found):
         raise ModelError(
             f"{question!r} has {np.size(found)} answers, one for each element. Ask about one of "
@@ -68,7 +71,7 @@ def answer(question: str, probability: float) -> str:
     return f"The probability that {question} is {chance(float(probability))}."
 
 
-def findings(post: Posterior, most: int) -> Iterator[str]:
+def findings(post: Fit, most: int) -> Iterator[str]:
     """A sentence on each of the first single numbers, in the outcome's terms where they allow."""
     statement = getattr(post.model.recipe, "statement", None)
     recorded = post.model.recorded
@@ -81,8 +84,8 @@ def findings(post: Posterior, most: int) -> Iterator[str]:
         yield f"The table has {len(names) - most} more."
 
 
-def _finding(post: Posterior, statement: Statement | None, name: str) -> str | None:
-    ends = np.asarray(post[name].quantile([0.5, 0.025, 0.975]))
+def _finding(post: Fit, statement: Statement | None, name: str) -> str | None:
+    ends = np.asarray(parameter(post, name).quantile([0.5, 0.025, 0.975]))
     if statement is None:
         return f"{name} is about {_amount(ends)}."
     if statement.family != "categorical":
@@ -107,7 +110,7 @@ def _amount(ends: np.ndarray) -> str:
 
 
 def _of_a_formula(
-    post: Posterior,
+    post: Fit,
     statement: Statement,
     name: str,
     ends: np.ndarray,
@@ -128,7 +131,7 @@ def _of_a_formula(
     # A column that enters another term too has no effect that one coefficient could state.
     trees = [each for tree in statement.rights.values() for each in tree.walk()]
     uses = sum(each.kind == "column" and each.value == column for each in trees)
-    varying = sum(each.startswith(f"{name}|") for each in post)
+    varying = sum(each.startswith(f"{name}|") for each in post.model.recorded)
     joint = any(each.kind in (":", "*", "/", "^") and column in each.columns for each in trees)
     joint |= any(each.is_call("s") and column in each.columns for each in trees)
     if column not in recipe.columns or joint or uses - varying > 1 or term == "Intercept":
@@ -140,7 +143,7 @@ def _of_a_formula(
     else:
         cause = f"For each further unit of {column}"
     rises = bool(ends[0] > 0)
-    sure = float(post[name].cdf(0))
+    sure = float(parameter(post, name).cdf(0))
     direction = "higher" if rises else "lower"
     certainty = f"The probability that it is {direction} is {chance(1 - sure if rises else sure)}."
     if plain:

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori.inference.density.unconstrained import Sampled
+from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve, solve_from
 from posteriori.inference.routes.exact import exact_solution
 from posteriori.inference.solution import Draws, Solution
 from posteriori.reductions.conjugacy import Exact
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
 
-
-def extend(post: Posterior, draws: int | None = None) -> Posterior:
+def extend(post: Fit, draws: int | None = None) -> Fit:
     """The posterior with `draws` more in each chain, by default as many as `fit` was asked for.
 
     The earlier draws are kept. Chains go on from where they stopped, and are checked again as a
     whole. A method without chains, or a posterior from a file or an update, runs once more.
     """
-    from posteriori.posterior.fitting import checked  # which makes posteriors
-
     if post.file is not None:
         post.require_rows("extend()")
     earlier, have = post.solution, post.solution.shape[1]
@@ -54,7 +49,7 @@ def extend(post: Posterior, draws: int | None = None) -> Posterior:
             state=None,
             effective=earlier.effective,
         )
-    return checked(replace(post, solution=_joined(earlier, later)))
+    return replace(post, solution=_joined(earlier, later))
 
 
 def _joined(earlier: Solution, later: Solution) -> Solution:

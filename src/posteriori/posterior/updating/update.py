@@ -10,12 +10,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
-from posteriori.data import Table, read_table
+from posteriori.data import Table
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.density.unconstrained import is_black_box
-from posteriori.inference.fit import MOST_ROWS_KEPT, MissingRows
+from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
 from posteriori.inference.pipeline import solve, solve_from
 from posteriori.inference.routes.exact import exact_solution
 from posteriori.inference.rows.joining import Rows
@@ -24,25 +23,10 @@ from posteriori.inference.solution import Solution
 from posteriori.model import FunctionRecipe, Model
 from posteriori.reductions.conjugacy import Exact
 
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
-
 _PLACE = re.compile(r"(?<= )\d+(?=(, | \()counting from 0)")
 
 
-def update(post: Posterior, more: Any) -> Posterior:
-    """What `fit` gives on the old rows followed by `more`, with the first data's summaries.
-
-    Priors count once, and new labels gain unknowns. For a closed form the cost does not grow
-    with the rows seen: past 2,000 they are summed up, and not kept. Draws are reweighted
-    where the checks allow it, which is much quicker than a fit; `explain()` says what was done.
-    """
-    from posteriori.posterior.fitting import checked  # which makes posteriors
-
-    return checked(updated(post, read_table(more)))
-
-
-def updated(posterior: Posterior, more: Table) -> Posterior:
+def updated(posterior: Fit, more: Table) -> Fit:
     """The posterior after more rows."""
     if posterior.is_prior:
         return _first_rows(posterior, more)
@@ -86,20 +70,20 @@ def updated(posterior: Posterior, more: Table) -> Posterior:
     )
     in_batches = posterior.missing_rows is MissingRows.READ_IN_BATCHES
     missing = MissingRows.READ_IN_BATCHES if in_batches else MissingRows.ABSORBED
-    return type(posterior)(rows.model, rows.whole(), solution, posterior.settings, missing)
+    return Fit(rows.model, rows.whole(), solution, posterior.settings, missing)
 
 
-def _first_rows(prior: Posterior, table: Table) -> Posterior:
+def _first_rows(prior: Fit, table: Table) -> Fit:
     """The posterior after these rows alone, under the priors and summaries of `po.prior`."""
     recipe = prior.model.recipe
     assert recipe is not None
     if isinstance(recipe, FunctionRecipe) and not prior.table.rows:
         recipe = FunctionRecipe(recipe.function)  # no rows have settled anything yet
     model = recipe.build(table)
-    return type(prior)(model, table, solve(model, prior.settings), prior.settings)
+    return Fit(model, table, solve(model, prior.settings), prior.settings)
 
 
-def _with_all_rows(posterior: Posterior, old: Rows, more: Table) -> Posterior:
+def _with_all_rows(posterior: Fit, old: Rows, more: Table) -> Fit:
     rows, before = old.followed_by(more), posterior.solution
     with _counting_new_rows(rows, old.table.rows or 0):
         model = rows.build()
@@ -107,10 +91,10 @@ def _with_all_rows(posterior: Posterior, old: Rows, more: Table) -> Posterior:
             solution = solve(model, posterior.settings)
         else:
             solution = _from_draws(posterior, model, rows, old.table.rows)
-    return type(posterior)(model, rows.whole(), solution, posterior.settings)
+    return Fit(model, rows.whole(), solution, posterior.settings)
 
 
-def _from_draws(posterior: Posterior, model: Model, rows: Rows, earlier: int | None) -> Solution:
+def _from_draws(posterior: Fit, model: Model, rows: Rows, earlier: int | None) -> Solution:
     from posteriori.posterior.updating.reweighting import can_reweight, reweighted  # loads Numba
 
     before, settings = posterior.solution, posterior.settings

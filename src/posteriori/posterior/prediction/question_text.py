@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from posteriori.errors import ModelError, suggest
-
-if TYPE_CHECKING:
-    from posteriori.posterior.posterior import Posterior
+from posteriori.inference.fit import Fit
+from posteriori.posterior.prediction.parameters import parameter
 
 MOST_CHARACTERS, MOST_NESTING, MOST_OPERATIONS = 10_000, 30, 150
 
@@ -40,7 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _OF_SEVERAL = {"min": np.minimum, "max": np.maximum}
 
 
-def quantity(post: Posterior, text: str) -> Any:
+def quantity(post: Fit, text: str) -> Any:
     """The marginal, or the plain number, that the text describes."""
     if len(text) > MOST_CHARACTERS:
         raise ModelError(f"A question may have {MOST_CHARACTERS:,} characters, not {len(text):,}.")
@@ -55,9 +54,9 @@ def quantity(post: Posterior, text: str) -> Any:
 class _Parser:
     """Recursive descent. A name may hold any sign, so the longest of the fit's names wins."""
 
-    def __init__(self, post: Posterior, text: str) -> None:
+    def __init__(self, post: Fit, text: str) -> None:
         self.post, self.text, self.rest = post, text, text.strip()
-        self.names = sorted(post, key=len, reverse=True)
+        self.names = sorted(post.model.recorded, key=len, reverse=True)
         self.depth = self.operations = 0
 
     def either(self) -> Any:
@@ -128,16 +127,15 @@ class _Parser:
             return self._call(function)
         if length:
             self._skip(length)
-            return self._indexed(self.post[name])
+            return self._indexed(parameter(self.post, name))
         if quoted := re.match("`([^`]*)`", self.rest):
             self._skip(quoted.end())
-            return self._indexed(self.post[quoted[1]])
+            return self._indexed(parameter(self.post, quoted[1]))
         if word:
             typed = re.split(r"\s*[<>=!]|\s", self.rest, maxsplit=1)[0]
+            known = self.post.model.recorded
             functions = f" The functions are {', '.join(_FUNCTIONS)}." if is_call else ""
-            raise ModelError(
-                f"The posterior has no {typed!r}. {suggest(typed, self.post)}{functions}"
-            )
+            raise ModelError(f"The posterior has no {typed!r}. {suggest(typed, known)}{functions}")
         self._require("(", "a name or a number")
         value = self._nested(self.either)
         self._require(")", "a closing bracket")

@@ -10,18 +10,17 @@ import numpy as np
 
 from posteriori.distributions import Bernoulli
 from posteriori.errors import ModelError
+from posteriori.inference.fit import Fit
 from posteriori.posterior.marginals.algebra import fits_of
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.ranking import shares_of_best
-from posteriori.posterior.question_text import quantity
+from posteriori.posterior.prediction.question_text import quantity
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from posteriori.posterior.posterior import Posterior
 
-
-def prob(post: Posterior, event: str | Marginal) -> Any:
+def prob(post: Fit, event: str | Marginal) -> Any:
     """The posterior probability of an event, such as "p[B] > p[A]" or `post["b"] > 0`.
 
     Text may hold the fit's names, [labels], numbers, arithmetic, comparisons, `and`, `or`, `not`
@@ -30,7 +29,8 @@ def prob(post: Posterior, event: str | Marginal) -> Any:
     """
     found = quantity(post, event) if isinstance(event, str) else event
     if not isinstance(found, Marginal):
-        raise ModelError(f'{event!r:.200} names no parameter. Ask as in "{next(iter(post))} > 0".')
+        example = next(iter(post.model.recorded))
+        raise ModelError(f'{event!r:.200} names no parameter. Ask as in "{example} > 0".')
     if type(found.exact) is not Bernoulli:
         _require_defined(found, found.draws)
         if not ((found.draws == 0) | (found.draws == 1)).all():
@@ -55,7 +55,7 @@ class Decision:
         return f"Best action: {self.best!r}\n{self.table.to_string(float_format='{:.4g}'.format)}"
 
 
-def decide(post: Posterior, loss: Any = None, *, gain: Any = None) -> Decision:
+def decide(post: Fit, loss: Any = None, *, gain: Any = None) -> Decision:
     """The expected loss of each action, and the action for which it is least.
 
     `loss` maps each action to a marginal, a number or text as in `prob`; or it is one vector with
@@ -91,7 +91,7 @@ def decide(post: Posterior, loss: Any = None, *, gain: Any = None) -> Decision:
     return Decision(actions[best], pd.DataFrame(columns | {"prob_best": np.array(shares)}, index))
 
 
-def _per_action(post: Posterior, given: Any) -> tuple[list[Any], list[Any]]:
+def _per_action(post: Fit, given: Any) -> tuple[list[Any], list[Any]]:
     """The actions, and either one vector or a single quantity for each."""
     if isinstance(given, Mapping) and len(given) > 1:
         values = [quantity(post, x) if isinstance(x, str) else x for x in given.values()]

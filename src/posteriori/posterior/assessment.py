@@ -1,0 +1,55 @@
+"""`compare` and `sbc`: the assessments that take several fits, or make them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from posteriori.data import read_table
+from posteriori.inference.recipes import recipe_for
+from posteriori.inference.settings import Settings, as_seed
+from posteriori.posterior.criticism import comparison
+from posteriori.posterior.criticism.findings import Findings
+from posteriori.posterior.criticism.simulated_fits import Calibration, calibrate
+from posteriori.posterior.posterior import Posterior
+
+
+def compare(*models: Any, **named: Any) -> Findings:
+    """Rank fits of the same rows by `loo()`, best first; or results of `loo()` or `cv()` alike.
+
+    Give them one by one, as a list, as a mapping by name, or as keywords. An outcome that one of
+    them transformed is brought back to its own scale by the Jacobian.
+    """
+    return comparison.compare(*_unwrapped(models), **_unwrapped(named))
+
+
+def _unwrapped(given: Any) -> Any:
+    """The same list or mapping, with each posterior replaced by its fit."""
+    if isinstance(given, Mapping):
+        return {name: _unwrapped(model) for name, model in given.items()}
+    if isinstance(given, list | tuple):
+        return [_unwrapped(model) for model in given]
+    return given.fit if isinstance(given, Posterior) else given
+
+
+def sbc(
+    model: str | Callable[..., Any],
+    data: Any = None,
+    *,
+    simulations: int = 200,
+    method: str = "auto",
+    seed: Any = None,
+    chains: int = 4,
+    draws: int = 250,
+    threads: int | None = None,
+    progress: bool | None = None,
+    client: Any = None,
+    **formula_options: Any,
+) -> Calibration:
+    """Test that fits of a model find the right posterior, on data simulated from its own prior.
+
+    `data` give the predictors, the sizes and the scale of any default priors; the outcomes are
+    replaced. A right method fails about once in 100 calls. A `distributed.Client` as `client`
+    shares out the simulations. Other options are those of `fit`.
+    """
+    settings = Settings(method, as_seed(seed), chains, draws, threads, progress)
+    recipe = recipe_for(model, formula_options)
+    return calibrate(recipe, read_table(data), settings, simulations, client)

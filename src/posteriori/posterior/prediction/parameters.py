@@ -1,0 +1,33 @@
+"""The marginals of the names that a fit reports."""
+
+from weakref import WeakKeyDictionary
+
+from posteriori.errors import ModelError, suggest
+from posteriori.inference.fit import Fit
+from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.prediction.predictive import marginal_of
+
+# A marginal keeps its draws and moments, so each is made once, and lives as long as its fit.
+_MARGINALS: WeakKeyDictionary[Fit, dict[str, Marginal]] = WeakKeyDictionary()
+
+
+class UnknownName(ModelError, KeyError):
+    """A posterior was asked for a name that it does not have."""
+
+    __str__ = ModelError.__str__
+
+
+def parameter(fit: Fit, name: str) -> Marginal:
+    """The marginal of one of the names in `fit.model.recorded`."""
+    recorded = fit.model.recorded
+    if name not in recorded:
+        raise UnknownName(f"The posterior has no {name!r}. {suggest(name, recorded)}")
+    marginals = _MARGINALS.setdefault(fit, {})
+    if name not in marginals:
+        marginals[name] = marginal_of(fit, name, fit.model, recorded[name])
+    return marginals[name]
+
+
+def parameters(fit: Fit) -> list[Marginal]:
+    """The marginal of every reported name, in the model's order."""
+    return [parameter(fit, name) for name in fit.model.recorded]
