@@ -4,18 +4,22 @@ Every function also takes stacks of matrices along leading axes.
 """
 
 from functools import cache
-from typing import Any
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from posteriori.arrays import FloatArray, IntArray
 
 # Tall matrices are absorbed in blocks that stay in the cache.
 _BLOCK_NUMBERS = 1 << 15
-_PANEL = 16
-_ROWS_AT_ONCE, _BLOCKS_PER_CALL = 2048, 8
+_PANEL = 16  # columns that LAPACK reflects together
+_ROWS_AT_ONCE = 2048  # in each block of a QR factorisation
+_BLOCKS_PER_CALL = 8  # NumPy copies what it factors, so a call gets only this many blocks
 
 
 @cache
-def _lapack() -> Any:
+def _lapack() -> ModuleType:
     from scipy.linalg import lapack
 
     return lapack
@@ -51,7 +55,7 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return triangle
 
 
-def solve_with_row(triangle: np.ndarray, row: Any) -> tuple[np.ndarray, np.ndarray]:
+def solve_with_row(triangle: np.ndarray, row: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """One triangle [U c; 0 ρ] after one more row, and the solution of U x = c, for tight loops."""
     lapack = _lapack()
     triangle = lapack.dtpqrt(0, min(len(triangle), _PANEL), triangle, (row,))[0]
@@ -97,7 +101,7 @@ def covariance_factor(triangle: np.ndarray) -> np.ndarray:
     return upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
 
 
-def log_determinant(triangle: np.ndarray) -> Any:
+def log_determinant(triangle: np.ndarray) -> FloatArray:
     """log |det T|."""
     return np.log(np.abs(np.diagonal(triangle, axis1=-2, axis2=-1))).sum(-1)
 
@@ -116,7 +120,9 @@ def null_space(matrix: np.ndarray) -> np.ndarray:
     return np.hstack([units[:, ~used], units[:, used] @ mixed])
 
 
-def rank_within(triangle: np.ndarray, directions: np.ndarray, tolerance: Any) -> Any:
+def rank_within(
+    triangle: np.ndarray, directions: np.ndarray, tolerance: float | FloatArray
+) -> IntArray:
     """The rank of T along some directions, where each column of T has that relative error."""
     sizes = np.linalg.norm(triangle, axis=-2, keepdims=True) @ np.abs(directions)
     seen = triangle @ directions / np.where(sizes > 0, sizes, 1.0)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import posteriori.distributions as po
-from posteriori.distributions.numerics import expectation
+from posteriori.distributions.numerics.fallbacks import expectation
 from posteriori.graph import evaluate, special, symbol, value_and_gradient
 
 

@@ -7,7 +7,7 @@ from scipy import special
 
 import posteriori as po
 from posteriori.distributions import POSITIVE, REAL
-from posteriori.distributions.interpolation import interpolated
+from posteriori.distributions.numerics.interpolation import interpolated
 
 
 class Gumbel(po.Distribution):

@@ -9,7 +9,7 @@ import numpy as np
 from posteriori.conjugate.comparison import prob_greater
 from posteriori.conjugate.rows import Rows, floats
 from posteriori.distributions import REAL, UNIT, Distribution, Support
-from posteriori.distributions.base import plain
+from posteriori.distributions.broadcasting import plain
 from posteriori.distributions.supports import first_position, show
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Shape

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions import Beta, Distribution, Gamma, InverseGamma, Normal
-from posteriori.distributions.base import plain
-from posteriori.distributions.numerics import probability_rule
-from posteriori.distributions.tails import inverse
+from posteriori.distributions.broadcasting import plain
+from posteriori.distributions.numerics.fallbacks import probability_rule
+from posteriori.distributions.numerics.tails import inverse
 from posteriori.errors import ModelError
 from posteriori.graph.special import betainc, ndtr
 

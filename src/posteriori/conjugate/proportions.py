@@ -56,7 +56,7 @@ class BetaBinomial(Belief):
         if rows.single and n < 1000:
             log_ways = math.log(math.comb(int(n), int(k)))
         else:
-            log_ways = log_choose(n, k) if np.any(n > 1) else 0.0
+            log_ways: Any = log_choose(n, k) if np.any(n > 1) else 0.0
         return self._adding(
             count=rows.total(),
             successes=rows.total(k),

@@ -30,7 +30,7 @@ from posteriori.distributions import (
     StudentT,
 )
 from posteriori.distributions.array_supports import REAL_VECTORS
-from posteriori.distributions.base import plain
+from posteriori.distributions.broadcasting import plain
 from posteriori.distributions.symmetric import LOG_ROOT_2PI
 from posteriori.errors import ModelError
 from posteriori.graph import Shape

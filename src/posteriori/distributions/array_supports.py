@@ -1,13 +1,15 @@
 """The sets in which vectors and matrices can lie, and maps onto them from free numbers."""
 
 import math
-from typing import Any
+from typing import overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import BoolArray
 from posteriori.distributions.ranges import component, is_increasing, is_softmax, same, value_range
 from posteriori.distributions.supports import COUNTS, REAL, UNIT, Interval, Support, both, show
-from posteriori.graph import Node, Shape, cholesky
+from posteriori.graph import Condition, Node, Shape, Tensor, cholesky
 from posteriori.graph.special import logsumexp, softplus
 from posteriori.graph.structure import take
 
@@ -15,12 +17,16 @@ from posteriori.graph.structure import take
 TOLERANCE = 1e-6
 
 
-def diagonal(matrices: Any) -> Any:
+def diagonal(matrices: Tensor) -> np.ndarray:
     """The diagonals of a stack of matrices."""
     return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
-def _all(condition: Any, ndim: int = 1) -> Any:
+@overload
+def _all(condition: Condition, ndim: int = 1) -> BoolArray: ...
+@overload
+def _all(condition: Condition | None, ndim: int = 1) -> BoolArray | None: ...
+def _all(condition: Condition | None, ndim: int = 1) -> Condition | np.bool | None:
     return None if condition is None else np.all(condition, axis=tuple(range(-ndim, 0)))
 
 
@@ -29,19 +35,19 @@ class ArraySupport(Support):
 
     event_ndim = 1
 
-    def _test(self, x: Any) -> Any:
+    def _test(self, x: Tensor) -> Condition | None:
         raise NotImplementedError
 
     def _is_proved(self, x: Node) -> bool:
         return False
 
-    def contains(self, x: Any) -> Any:
+    def contains(self, x: ArrayLike) -> BoolArray:
         x = np.asarray(x, dtype=float)
         with np.errstate(invalid="ignore"):
             inside = self._test(x)
         return both(_all(np.isfinite(x), self.event_ndim), None if type(inside) is Node else inside)
 
-    def condition(self, x: Any) -> Any:
+    def condition(self, x: Tensor) -> Condition | None:
         if type(x) is Node:
             return None if self._is_proved(x) else self._test(x)
         inside = self.contains(x)
@@ -51,22 +57,22 @@ class ArraySupport(Support):
 class Vectors(ArraySupport):
     """Vectors whose elements each lie in an interval."""
 
-    def __init__(self, each: Interval) -> None:
-        self.each = each
+    def __init__(self, elements: Interval) -> None:
+        self.elements = elements
 
     @property
     def description(self) -> str:
-        return f"vectors of {self.each.description}"
+        return f"vectors of {self.elements.description}"
 
-    def _test(self, x: Any) -> Any:
-        return _all(self.each.condition(x))
+    def _test(self, x: Tensor) -> Condition | None:
+        return _all(self.elements.condition(x))
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
-        x, log_jacobian = self.each.transform(u)
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        x, log_jacobian = self.elements.transform(u)
         return x, np.sum(log_jacobian, axis=-1)
 
-    def unconstrain(self, x: Any) -> np.ndarray:
-        return self.each.unconstrain(x)
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
+        return self.elements.unconstrain(x)
 
 
 class Simplex(ArraySupport):
@@ -76,18 +82,18 @@ class Simplex(ArraySupport):
     """
 
     def __init__(self, *, strict: bool = False) -> None:
-        self.each = Interval(0, strict=strict)
+        self.elements = Interval(0, strict=strict)
 
     @property
     def description(self) -> str:
-        return f"vectors of {self.each.description} that sum to 1"
+        return f"vectors of {self.elements.description} that sum to 1"
 
     @property
     def closure(self) -> Support:
         return SIMPLEX
 
-    def _test(self, x: Any) -> Any:
-        return both(_all(self.each.condition(x)), abs(np.sum(x, axis=-1) - 1) < TOLERANCE)
+    def _test(self, x: Tensor) -> Condition | None:
+        return both(_all(self.elements.condition(x)), abs(np.sum(x, axis=-1) - 1) < TOLERANCE)
 
     def _is_proved(self, x: Node) -> bool:
         if x.op == "scatter" and x.shape[-1] == 2:
@@ -98,7 +104,7 @@ class Simplex(ArraySupport):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
         size = u.shape[-1] + 1
         if size == 1:
             return np.ones((*u.shape[:-1], 1)), np.zeros(u.shape[:-1])
@@ -107,7 +113,7 @@ class Simplex(ArraySupport):
         log_x = scores - logsumexp(scores, -1, keepdims=True)
         return np.exp(log_x), np.sum(log_x, axis=-1) + 0.5 * math.log(size)
 
-    def unconstrain(self, x: Any) -> np.ndarray:
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
         scores = np.log(np.asarray(x, dtype=float))
         scores = scores - scores.mean(-1, keepdims=True)
         return scores[..., :-1] + scores[..., -1:] / (scores.shape[-1] ** 0.5 - 1 or 1)
@@ -116,46 +122,46 @@ class Simplex(ArraySupport):
 class Increasing(ArraySupport):
     """Vectors that rise along their last axis, within an interval that all elements share."""
 
-    def __init__(self, each: Interval = REAL) -> None:
-        self.each = each
+    def __init__(self, elements: Interval = REAL) -> None:
+        self.elements = elements
 
     @property
     def description(self) -> str:
-        return f"increasing vectors of {self.each.description}"
+        return f"increasing vectors of {self.elements.description}"
 
-    def _test(self, x: Any) -> Any:
+    def _test(self, x: Tensor) -> Condition | None:
         return _all(np.diff(x, axis=-1) > 0)
 
-    def contains(self, x: Any) -> Any:
-        return super().contains(x) & _all(self.each.contains(x))
+    def contains(self, x: ArrayLike) -> BoolArray:
+        return super().contains(x) & _all(self.elements.contains(x))
 
     def _is_proved(self, x: Node) -> bool:
         return x.shape[-1] == 1 or is_increasing(x)
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
-        each, size = self.each, u.shape[-1]
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        elements, size = self.elements, u.shape[-1]
         if size == 1:
-            return Vectors(each).transform(u)
-        if each.has_low != each.has_high:
-            pattern = np.tri(size) if each.has_low else -np.tri(size).T
-            start = each.low if each.has_low else each.high
+            return Vectors(elements).transform(u)
+        if elements.has_low != elements.has_high:
+            pattern = np.tri(size) if elements.has_low else -np.tri(size).T
+            start = elements.low if elements.has_low else elements.high
             return start + _running_sums(u, pattern), np.sum(u, axis=-1)
         gaps = u[..., 1:]
         line = u[..., :1] + _running_sums(gaps, np.tri(size, size - 1, -1))
-        x, log_jacobian = Vectors(each).transform(line)
+        x, log_jacobian = Vectors(elements).transform(line)
         return x, log_jacobian + np.sum(gaps, axis=-1)
 
-    def unconstrain(self, x: Any) -> np.ndarray:
-        each, x = self.each, np.asarray(x, dtype=float)
-        if each.has_low and not each.has_high:
-            return np.log(np.diff(x - each.low, prepend=0.0))
-        if each.has_high and not each.has_low:
-            return np.log(np.diff(x - each.high, append=0.0))
-        line = each.unconstrain(x)
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
+        elements, x = self.elements, np.asarray(x, dtype=float)
+        if elements.has_low and not elements.has_high:
+            return np.log(np.diff(x - elements.low, prepend=0.0))
+        if elements.has_high and not elements.has_low:
+            return np.log(np.diff(x - elements.high, append=0.0))
+        line = elements.unconstrain(x)
         return np.concatenate([line[..., :1], np.log(np.diff(line))], axis=-1)
 
 
-def _running_sums(log_steps: Any, pattern: np.ndarray) -> Any:
+def _running_sums(log_steps: Tensor, pattern: np.ndarray) -> Tensor:
     if type(log_steps) is not Node:
         return np.exp(log_steps) @ pattern.T
     return np.sum(np.expand_dims(np.exp(log_steps), -2) * pattern, axis=-1)
@@ -166,7 +172,7 @@ class Allocations(ArraySupport):
 
     discrete = True
 
-    def __init__(self, total: Any) -> None:
+    def __init__(self, total: Tensor) -> None:
         self.total = total
 
     @property
@@ -177,14 +183,14 @@ class Allocations(ArraySupport):
     def at(self, position: tuple[int, ...], shape: Shape) -> Support:
         return Allocations(np.broadcast_to(self.total, shape)[position])
 
-    def _test(self, x: Any) -> Any:
+    def _test(self, x: Tensor) -> Condition | None:
         return both(_all(COUNTS.condition(x)), np.sum(x, axis=-1) == self.total)
 
-    def condition(self, x: Any) -> Any:
+    def condition(self, x: Tensor) -> Condition | None:
         return self._test(x) if type(self.total) is Node else super().condition(x)
 
 
-def _fill_lower(u: Any, size: int, offset: int) -> Any:
+def _fill_lower(u: Tensor, size: int, offset: int) -> Tensor:
     """Matrices that hold the numbers in their lower triangle, row by row, and zeros elsewhere."""
     sources = np.zeros((size, size), dtype=int)
     sources[np.tril_indices(size, offset)] = np.arange(u.shape[-1])
@@ -194,7 +200,7 @@ def _fill_lower(u: Any, size: int, offset: int) -> Any:
     return u[..., sources] * np.tri(size, k=offset)
 
 
-def _gram(factor: Any) -> Any:
+def _gram(factor: Tensor) -> Tensor:
     return factor @ np.swapaxes(factor, -1, -2)
 
 
@@ -204,7 +210,7 @@ class Factors(ArraySupport):
     event_ndim = 2
     description = "lower-triangular matrices with a positive diagonal"
 
-    def _test(self, x: Any) -> Any:
+    def _test(self, x: Tensor) -> Condition | None:
         above = x * (1 - np.tri(x.shape[-1]))
         return _all(diagonal(x) > 0) & _all(above == 0, 2)
 
@@ -218,7 +224,7 @@ class Covariances(ArraySupport):
     event_ndim = 2
     description = "symmetric, positive definite matrices"
 
-    def _test(self, x: Any) -> Any:
+    def _test(self, x: Tensor) -> Condition:
         positive = _all(diagonal(cholesky(x)) > 0)
         if type(x) is Node:
             return positive
@@ -231,15 +237,15 @@ class Covariances(ArraySupport):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
         size = math.isqrt(2 * u.shape[-1])
         filled = _fill_lower(u, size, 0)
         factor = np.where(np.eye(size), np.exp(filled * np.eye(size)), filled)
         powers = np.arange(size + 1.0, 1, -1)
         return _gram(factor), np.sum(diagonal(filled) * powers, axis=-1) + size * math.log(2)
 
-    def unconstrain(self, x: Any) -> np.ndarray:
-        factor = cholesky(x)
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
+        factor = cholesky(np.asarray(x))
         own = np.arange(factor.shape[-1])
         factor[..., own, own] = np.log(diagonal(factor))
         return factor[(..., *np.tril_indices(len(own)))]
@@ -250,7 +256,7 @@ class Correlations(Covariances):
 
     description = "symmetric, positive definite matrices with ones on the diagonal"
 
-    def _test(self, x: Any) -> Any:
+    def _test(self, x: Tensor) -> Condition:
         return super()._test(x) & _all(abs(diagonal(x) - 1) < TOLERANCE)
 
     def _is_proved(self, x: Node) -> bool:
@@ -263,7 +269,7 @@ class Correlations(Covariances):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] - 1) // 2)
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
         size = math.isqrt(2 * u.shape[-1]) + 1
         if size == 1:
             return np.ones((*u.shape[:-1], 1, 1)), np.zeros(u.shape[:-1])
@@ -273,8 +279,8 @@ class Correlations(Covariances):
         powers = (size - np.tril_indices(size, -1)[1]) / 2
         return np.where(np.eye(size), 1.0, _gram(factor)), np.sum(log_rest * powers, axis=-1)
 
-    def unconstrain(self, x: Any) -> np.ndarray:
-        factor = cholesky(x)
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
+        factor = cholesky(np.asarray(x))
         rows, columns = np.tril_indices(factor.shape[-1], -1)
         remaining = np.sqrt(np.cumsum(factor[..., ::-1] ** 2, axis=-1))[..., ::-1]
         return np.arcsinh(factor[..., rows, columns] / remaining[..., rows, columns + 1])

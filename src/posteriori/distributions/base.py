@@ -3,24 +3,25 @@
 from collections.abc import Callable
 from functools import cached_property, wraps
 from inspect import signature
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.distributions import numerics
+from posteriori.arrays import FloatArray
+from posteriori.distributions.broadcasting import chosen_rows, expand, plain
+from posteriori.distributions.guards import GUARDS, probabilities
+from posteriori.distributions.numerics import fallbacks
 from posteriori.distributions.ranges import value_range
 from posteriori.distributions.supports import (
     REAL,
     Support,
-    both,
     first_position,
-    is_bound,
     operand,
     show,
 )
 from posteriori.errors import ModelError
-from posteriori.graph import Node, Shape
-from posteriori.graph.structure import positions_of, take
+from posteriori.graph import Condition, Node, Operand, OperandLike, Shape, Tensor
 
 
 class Per(NamedTuple):
@@ -53,7 +54,27 @@ class Distribution:
 
     parameters: dict[str, Any]
 
-    def __init__(self, *values: Any, **parameters: Any) -> None:
+    # A family defines these as it likes, or `__getattr__` supplies them from `_DEFAULTS`.
+    if TYPE_CHECKING:
+
+        @property
+        def support(self) -> Support: ...
+        @property
+        def proper(self) -> bool: ...
+        @property
+        def normalised(self) -> bool: ...
+        @property
+        def event_shape(self) -> Shape: ...
+        @property
+        def mean(self) -> Tensor: ...
+        @property
+        def variance(self) -> Tensor: ...
+        @property
+        def sd(self) -> Tensor: ...
+        @property
+        def mode(self) -> Tensor: ...
+
+    def __init__(self, *values: object, **parameters: object) -> None:
         if values:
             if len(values) > len(self.domains):
                 raise ModelError(f"{type(self).__name__} needs its parameters by name.")
@@ -64,7 +85,7 @@ class Distribution:
         self.__dict__.update(parameters, parameters=parameters)
         self.check_parameters()
 
-    def _as_numbers(self, name: str, value: Any) -> Any:
+    def _as_numbers(self, name: str, value: Any) -> Tensor:
         try:
             if value is not None:
                 return operand(value)
@@ -80,11 +101,11 @@ class Distribution:
         raise ModelError(f"{type(self).__name__}'s {name!r} cannot be {value!r:.60}. {remedy}")
 
     def __init_subclass__(cls) -> None:
-        for name, guard in _GUARDS.items():
+        for name, guard in GUARDS.items():
             if name in vars(cls):
                 setattr(cls, name, wraps(vars(cls)[name])(guard(vars(cls)[name])))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(
             f"A distribution cannot be changed. Make a new one, or in a family's own __init__ "
             f"write super().__init__({name}=...)."
@@ -113,7 +134,7 @@ class Distribution:
         if arrays > 1:
             _ = self.batch_shape
 
-    def require(self, name: str, holds: Any, needs: str) -> None:
+    def require(self, name: str, holds: Condition | bool, needs: str) -> None:
         """Raise a `ModelError` for the first position of a parameter at which a test fails."""
         if type(holds) is Node or np.all(holds):
             return
@@ -125,13 +146,15 @@ class Distribution:
         remedy = "Correct the value, or the data that it comes from."
         self._refuse(name, value, needs, remedy, place if position else "")
 
-    def _refuse(self, name: str, value: Any, needs: str, remedy: str, place: str = "") -> None:
+    def _refuse(self, name: str, value: Operand, needs: str, remedy: str, place: str = "") -> None:
         found = "unfit" if show(value) == "..." else show(value)
         raise ModelError(
             f"{type(self).__name__}'s {name!r} is {found}{place}, but it needs {needs}. {remedy}"
         )
 
-    def check_values(self, name: str, values: Any, row_numbers: Any = None) -> None:
+    def check_values(
+        self, name: str, values: ArrayLike, row_numbers: ArrayLike | None = None
+    ) -> None:
         """Raise a `DataError` that names the first row that this distribution cannot produce."""
         self.support.check_values(name, values, row_numbers, type(self).__name__, self.instead)
 
@@ -139,14 +162,14 @@ class Distribution:
         """How many trailing axes of a parameter, or of its batch, are not axes of this batch."""
         return self.domains.get(name, REAL).event_ndim
 
-    def map_rows(self, function: Callable[[Any, int], Any]) -> Self:
+    def map_rows(self, function: Callable[[Tensor, int], object]) -> Self:
         """Like `map`, but the function also gets the leaf's number of trailing event axes."""
 
-        def mapped(value: Any, extra: int) -> Any:
+        def mapped(value: Any, extra: int) -> object:
             if isinstance(value, Distribution):
                 return value.map_rows(lambda leaf, own: function(leaf, own + extra))
             if isinstance(value, tuple | list):
-                return tuple(mapped(each, extra) for each in value)
+                return tuple(mapped(part, extra) for part in value)
             return None if value is None else function(value, extra)
 
         parameters = {
@@ -156,19 +179,19 @@ class Distribution:
         return self.unchecked(**parameters)
 
     @classmethod
-    def unchecked(cls, **parameters: Any) -> Self:
+    def unchecked(cls, **parameters: object) -> Self:
         """The distribution with these arrays or nodes as its parameters, taken on trust."""
         new = object.__new__(cls)
         new.__dict__.update(parameters, parameters=parameters)
         return new
 
-    def map(self, function: Callable[[Any], Any]) -> Self:
+    def map(self, function: Callable[[Tensor], object]) -> Self:
         """The same distribution with a function applied to each of its `leaves`, unchecked."""
         return self.map_rows(lambda leaf, event_ndim: function(leaf))
 
-    def leaves(self) -> list[Any]:
+    def leaves(self) -> list[Tensor]:
         """Every numeric parameter, including those of wrapped distributions."""
-        found: list[Any] = []
+        found: list[Tensor] = []
         self.map(found.append)
         return found
 
@@ -191,52 +214,54 @@ class Distribution:
                 "or one value per row."
             ) from None
 
-    def per(self, column_or_count: Any, levels: Any = None) -> Per:
+    def per(self, column_or_count: object, levels: object = None) -> Per:
         """One unknown per label of a column, or a vector of that many."""
         return Per(self, column_or_count, levels)
 
-    def log_density(self, x: Any) -> Any:
+    # The four formulas leave their argument open: a subclass's version is handed an array or a
+    # node, and may say so, while a caller may pass anything that `OperandLike` allows.
+    def log_density(self, x: Any) -> Tensor:
         """The log of the density or probability at x; -inf outside the support."""
         raise self._lacks("log_density")
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Any) -> Tensor:
         """log P(X ≤ x)."""
         if self.support.discrete and not self.event_shape:
-            return numerics.summed_log_cdf(self, x)
+            return fallbacks.summed_log_cdf(self, x)
         raise self._lacks("log_cdf")
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Any) -> Tensor:
         """log P(X > x)."""
         discrete = self.support.discrete and not self.event_shape
         if discrete and value_range(self.support.high)[1] < np.inf:
-            return numerics.summed_log_cdf(self, x, upper=True)
-        return numerics.log1mexp(self.log_cdf(x))
+            return fallbacks.summed_log_cdf(self, x, upper=True)
+        return fallbacks.log1mexp(self.log_cdf(x))
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: OperandLike) -> Tensor:
         """P(X ≤ x)."""
         return np.exp(self.log_cdf(x))
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Any) -> FloatArray:
         """The least x with P(X ≤ x) ≥ q."""
-        q = _probabilities(q)
+        q = probabilities(q)
         with np.errstate(divide="ignore"):
-            return numerics.invert(self, np.log(q), np.log1p(-q))
+            return fallbacks.invert(self, np.log(q), np.log1p(-q))
 
-    def interval(self, level: float = 0.95, kind: str = "equal") -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95, kind: str = "equal") -> tuple[FloatArray, FloatArray]:
         """The ends of an interval with equal tails, or with `kind="hdi"` of the shortest one."""
         if not 0 < level < 1 or kind not in ("equal", "hdi"):
             raise ModelError(
                 f"An interval needs a level between 0 and 1 and the kind 'equal' or 'hdi', not "
                 f"{level!r} and {kind!r}."
             )
-        below = (1 - level) / 2 if kind == "equal" else numerics.shortest_start(self, level)
+        below = (1 - level) / 2 if kind == "equal" else fallbacks.shortest_start(self, level)
         return self.quantile(below), self.quantile(np.minimum(below + level, 1))
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         """Random values. `shape` is the whole batch shape, to which the parameters broadcast."""
         return self.quantile(rng.random(self.batch_shape if shape is None else shape))
 
-    def spread(self, value: Any) -> Any:
+    def spread(self, value: Operand) -> Tensor:
         """A figure of each member, repeated to the batch shape."""
         return expand(value, self.batch_shape)
 
@@ -262,41 +287,16 @@ class Distribution:
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
-def _holds_no_numbers(value: Any) -> bool:
+def _holds_no_numbers(value: object) -> bool:
     if isinstance(value, tuple | list) and value:
         value = value[0]
     return value is None or isinstance(value, Distribution)
 
 
-def _show_argument(value: Any) -> str:
+def _show_argument(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_show_argument, value))}]"
     return repr(value) if isinstance(value, Distribution) else show(value)
-
-
-def expand(value: Any, shape: Shape) -> Any:
-    """An array or node, broadcast with that shape."""
-    own = np.shape(value)
-    if own != shape and (shape := np.broadcast_shapes(own, shape)) != own:
-        return np.broadcast_to(value, shape)
-    return plain(value)
-
-
-def chosen_rows(x: Any, chosen: np.ndarray, event_ndim: int = 0) -> Any:
-    """The elements of an array or node that a mask picks, once it is broadcast with the mask."""
-    event = np.shape(x)[np.ndim(x) - event_ndim :]
-    if type(x) is Node:
-        return (
-            x
-            if x.shape == event
-            else take(x, chosen_rows(positions_of(x.shape), chosen, event_ndim))
-        )
-    return np.broadcast_to(x, chosen.shape + event)[chosen]
-
-
-def plain(value: Any) -> Any:
-    """A result as users expect it: a NumPy scalar in place of an array without axes."""
-    return value[()] if type(value) is np.ndarray else value
 
 
 def with_last_axis(distribution: Distribution) -> Distribution:
@@ -306,7 +306,7 @@ def with_last_axis(distribution: Distribution) -> Distribution:
     )
 
 
-def wrapped(wrapper: str, distribution: Any, *, scalar: bool = True) -> Distribution:
+def wrapped(wrapper: str, distribution: object, *, scalar: bool = True) -> Distribution:
     """The argument of a wrapper, once it is known to be a suitable distribution."""
     if not isinstance(distribution, Distribution) or (scalar and distribution.event_shape):
         found = "the result of .per" if isinstance(distribution, Per) else f"{distribution!r:.60}"
@@ -317,7 +317,9 @@ def wrapped(wrapper: str, distribution: Any, *, scalar: bool = True) -> Distribu
     return distribution
 
 
-def one_of(family: str, unnamed: tuple[Any, ...], **options: Any) -> dict[str, Any]:
+def one_of(
+    family: str, unnamed: tuple[object, ...], **options: OperandLike | None
+) -> dict[str, OperandLike]:
     """The single option that was given, for parameters on which conventions clash."""
     given = {name: value for name, value in options.items() if value is not None}
     if unnamed or len(given) != 1:
@@ -328,86 +330,11 @@ def one_of(family: str, unnamed: tuple[Any, ...], **options: Any) -> dict[str, A
     return given
 
 
-def _probabilities(q: Any) -> np.ndarray:
-    q = np.asarray(q, dtype=float)
-    if not ((q >= 0) & (q <= 1)).all():
-        raise ModelError(f"A quantile needs probabilities from 0 to 1, not {show(q)}.")
-    return q
-
-
-def _where(condition: Any, value: Any, otherwise: float) -> Any:
-    return value if condition is None else np.where(condition, value, otherwise)
-
-
-def _guard_parameters(distribution: Distribution, value: Any) -> Any:
-    allowed = None
-    for name, domain in distribution.domains.items():
-        if domain is REAL or name in distribution.self_guarding:
-            continue
-        if (parameter := distribution.parameters.get(name)) is not None:
-            allowed = both(allowed, domain.condition(operand(parameter)))
-    return plain(_where(allowed, value, np.nan))
-
-
-def _guarded_density(formula: Callable[..., Any]) -> Callable[..., Any]:
-    def log_density(self: Distribution, x: Any) -> Any:
-        x = operand(x)
-        support = REAL if self.delegates else self.support
-        if support.event_ndim and x.shape[x.ndim - support.event_ndim :] != self.event_shape:
-            raise ModelError(
-                f"{type(self).__name__} describes values of shape {self.event_shape}, but got "
-                f"shape {x.shape}. Put rows on the first axis and components on the last."
-            )
-        if self.density_at_bounds:
-            support = support.closure
-        with np.errstate(all="ignore"):
-            inside = None if support is REAL else support.condition(x)
-            return _guard_parameters(self, _where(inside, formula(self, x), -np.inf))
-
-    return log_density
-
-
-def _guarded_tail(below: float, above: float) -> Callable[..., Any]:
-    """For a tail's logarithm, which takes those values below and above the support."""
-
-    def guard(formula: Callable[..., Any]) -> Callable[..., Any]:
-        def tail(self: Distribution, x: Any) -> Any:
-            x, support = operand(x), self.support
-            x, low = (np.floor(x), support.low - 1) if support.discrete else (x, support.low)
-            least, most = value_range(x)
-            with np.errstate(all="ignore"):
-                value = formula(self, x)
-            # Known values may be infinite; unknowns are taken to be finite.
-            if (is_bound(low) or type(x) is not Node) and not least > value_range(low)[1]:
-                value = np.where(x <= low, below, value)
-            high = support.high
-            if (is_bound(high) or type(x) is not Node) and not most < value_range(high)[0]:
-                value = np.where(x >= high, above, value)
-            return _guard_parameters(self, value)
-
-        return tail
-
-    return guard
-
-
-def _guarded_quantile(formula: Callable[..., Any]) -> Callable[..., Any]:
-    def quantile(self: Distribution, q: Any) -> Any:
-        q = _probabilities(q)
-        with np.errstate(all="ignore"):
-            value = formula(self, q)
-        if q.size and (q.min() == 0 or q.max() == 1):
-            value = np.where(q == 0, self.support.low, np.where(q == 1, self.support.high, value))
-        return plain(value)
-
-    return quantile
-
-
-_GUARDS: dict[str, Callable[..., Any]] = {
-    "log_density": _guarded_density,
-    "log_cdf": _guarded_tail(-np.inf, 0.0),
-    "log_sf": _guarded_tail(0.0, -np.inf),
-    "quantile": _guarded_quantile,
-}
+def _parts(wrapper: Distribution) -> list[Distribution]:
+    """The distributions that a wrapper holds."""
+    parameters = wrapper.parameters.values()
+    values = [x for value in parameters for x in (value if isinstance(value, tuple) else [value])]
+    return [value for value in values if isinstance(value, Distribution)]
 
 
 def _no_support(distribution: Distribution) -> Support:
@@ -417,13 +344,13 @@ def _no_support(distribution: Distribution) -> Support:
     )
 
 
-_DEFAULTS: dict[str, Callable[[Any], Any]] = {
+_DEFAULTS: dict[str, Callable[[Distribution], object]] = {
     "support": _no_support,
-    "proper": lambda d: all(part.proper for part in numerics.parts(d)),
-    "normalised": lambda d: all(part.normalised for part in numerics.parts(d)),
+    "proper": lambda d: all(part.proper for part in _parts(d)),
+    "normalised": lambda d: all(part.normalised for part in _parts(d)),
     "event_shape": lambda d: (),
-    "mean": lambda d: plain(numerics.moment(d, numerics.mean)),
-    "variance": lambda d: plain(numerics.moment(d, numerics.variance)),
+    "mean": lambda d: plain(fallbacks.moment(d, fallbacks.mean)),
+    "variance": lambda d: plain(fallbacks.moment(d, fallbacks.variance)),
     "sd": lambda d: np.sqrt(d.variance),
-    "mode": lambda d: plain(numerics.mode(d)),
+    "mode": lambda d: plain(fallbacks.mode(d)),
 }

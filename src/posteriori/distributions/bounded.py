@@ -1,11 +1,21 @@
 """Families on an interval, and the improper flat ones."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from posteriori.distributions.base import Distribution, expand
+from posteriori.arrays import FloatArray
+from posteriori.distributions.base import Distribution
+from posteriori.distributions.broadcasting import expand
+from posteriori.distributions.guards import guarded, guarded_quantile
+from posteriori.distributions.numerics.tails import (
+    inverse,
+    is_huge,
+    log_betainc,
+    log_split,
+    rounded_up,
+)
 from posteriori.distributions.supports import (
     NONNEGATIVE,
     OPEN_UNIT,
@@ -14,8 +24,7 @@ from posteriori.distributions.supports import (
     Interval,
     Support,
 )
-from posteriori.distributions.tails import inverse, is_huge, log_betainc, log_split, rounded_up
-from posteriori.graph import Shape, is_symbolic
+from posteriori.graph import OperandLike, Shape, Tensor, is_symbolic
 from posteriori.graph.special import betaln, gammaln, xlog1py, xlogy
 
 
@@ -30,46 +39,55 @@ class Beta(Distribution):
     density_at_bounds = True
     instead = "use Binomial if they come from counts"
 
-    def __init__(self, a: Any, b: Any) -> None:
+    a: Tensor
+    b: Tensor
+
+    def __init__(self, a: OperandLike, b: OperandLike) -> None:
         super().__init__(a=a, b=b)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         a, b = self.a, self.b
         if is_huge(a, b, x) and is_huge(b):
             share = log_split(a, b, x) + np.log(a / x * b / (1 - x) / (a + b))
             return np.where((x > 0) & (x < 1), share, self._direct_log_density(x))
         return self._direct_log_density(x)
 
-    def _direct_log_density(self, x: Any) -> Any:
+    def _direct_log_density(self, x: Tensor) -> Tensor:
         a, b = self.a, self.b
         # The careful form would double the cost of a regression's rows.
         if is_symbolic([a, b]):
-            log_beta = gammaln(a) + gammaln(b) + rounded_up(-gammaln(a + b))
+            log_beta: Tensor = gammaln(a) + gammaln(b) + rounded_up(-gammaln(a + b))
         else:
             log_beta = betaln(a, b)
         return xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_beta
 
-    def log_cdf(self, x: Any) -> Any:
+    @guarded
+    def log_cdf(self, x: Tensor) -> Tensor:
         return log_betainc(self.a, self.b, x)
 
-    def log_sf(self, x: Any) -> Any:
+    @guarded
+    def log_sf(self, x: Tensor) -> Tensor:
         return log_betainc(self.b, self.a, 1 - x)
 
-    def quantile(self, q: Any) -> Any:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
         return inverse("betaincinv", self.a, self.b, q)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return rng.beta(self.a, self.b, shape)
 
-    mean = property(lambda self: self.a / (self.a + self.b))
+    @property
+    def mean(self) -> Tensor:
+        return self.a / (self.a + self.b)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         total = self.a + self.b
         return (self.a / total) * (self.b / total) / (total + 1)
 
     @property
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         """The peak; the end with more mass if the density has none inside; 0.5 if it is flat."""
         a, b = self.a, self.b
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -83,7 +101,10 @@ class Uniform(Distribution):
     domains: ClassVar[dict[str, Support]] = {"low": REAL, "high": REAL}
     instead = "widen the bounds"
 
-    def __init__(self, low: Any, high: Any) -> None:
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, low: OperandLike, high: OperandLike) -> None:
         super().__init__(low=low, high=high)
 
     def check_parameters(self) -> None:
@@ -95,20 +116,33 @@ class Uniform(Distribution):
     def support(self) -> Support:
         return Interval(self.low, self.high)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         return expand(-np.log(self.high - self.low), x.shape)
 
-    def log_cdf(self, x: Any) -> Any:
+    @guarded
+    def log_cdf(self, x: Tensor) -> Tensor:
         return np.log(x - self.low) - np.log(self.high - self.low)
 
-    def log_sf(self, x: Any) -> Any:
+    @guarded
+    def log_sf(self, x: Tensor) -> Tensor:
         return np.log(self.high - x) - np.log(self.high - self.low)
 
-    def quantile(self, q: Any) -> Any:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
         return self.low + q * (self.high - self.low)
 
-    mean = mode = property(lambda self: (self.low + self.high) / 2)
-    variance = property(lambda self: (self.high - self.low) ** 2 / 12)
+    @property
+    def mean(self) -> Tensor:
+        return (self.low + self.high) / 2
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.low + self.high) / 2
+
+    @property
+    def variance(self) -> Tensor:
+        return (self.high - self.low) ** 2 / 12
 
 
 class Flat(Distribution):
@@ -120,7 +154,8 @@ class Flat(Distribution):
     def __init__(self) -> None:
         super().__init__()
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         return np.zeros(x.shape)
 
 
@@ -135,5 +170,6 @@ class LogFlat(Flat):
 
     support = POSITIVE
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         return -np.log(x)

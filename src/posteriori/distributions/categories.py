@@ -1,10 +1,11 @@
 """Families for categories, ordered or not, and for their shares."""
 
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, reduce
+from typing import ClassVar
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions.array_supports import (
     INCREASING,
     OPEN_SIMPLEX,
@@ -12,13 +13,15 @@ from posteriori.distributions.array_supports import (
     Allocations,
     Vectors,
 )
-from posteriori.distributions.base import Distribution, expand, plain
-from posteriori.distributions.numerics import log1mexp
+from posteriori.distributions.base import Distribution
+from posteriori.distributions.broadcasting import expand, plain
+from posteriori.distributions.guards import guarded, guarded_quantile
+from posteriori.distributions.numerics.fallbacks import log1mexp
+from posteriori.distributions.numerics.tails import rounded_up
 from posteriori.distributions.ranges import component
 from posteriori.distributions.supports import COUNTS, POSITIVE, REAL, Integers, Support
-from posteriori.distributions.tails import rounded_up
 from posteriori.errors import ModelError
-from posteriori.graph import Node, Shape, is_symbolic
+from posteriori.graph import Node, OperandLike, Shape, Tensor
 from posteriori.graph.special import (
     as_operand,
     expit,
@@ -33,7 +36,7 @@ from posteriori.graph.structure import positions_of, take
 _FROM_ZERO = "subtract 1 if the categories count from 1"
 
 
-def pick(table: Any, k: Any) -> Any:
+def pick(table: Tensor, k: Tensor) -> Tensor:
     """For each k, that element along the table's last axis."""
     size = table.shape[-1]
     if type(k) is Node:
@@ -46,7 +49,7 @@ def pick(table: Any, k: Any) -> Any:
     return take(table, places) if type(table) is Node else table.take(places)
 
 
-def _padded(table: Any, before: float, after: float) -> Any:
+def _padded(table: Tensor, before: float, after: float) -> Tensor:
     edge = (*table.shape[:-1], 1)
     return np.concatenate([np.full(edge, before), table, np.full(edge, after)], axis=-1)
 
@@ -56,22 +59,25 @@ class _Categories(Distribution):
 
     instead = _FROM_ZERO
 
-    def quantile(self, q: Any) -> Any:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
         passed = np.cumsum(self.p, axis=-1)[..., :-1] * (1 + 1e-12)
         if passed.ndim == 1:
             return np.searchsorted(passed, q) * 1.0
         return np.sum(passed < q[..., None], axis=-1) * 1.0
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return np.sum(self.p * np.arange(self.p.shape[-1]), axis=-1)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         distances = np.arange(self.p.shape[-1]) - np.expand_dims(self.mean, -1)
         return np.sum(self.p * distances**2, axis=-1)
 
-    mode = property(lambda self: np.argmax(self.p, axis=-1) * 1.0)
+    @property
+    def mode(self) -> Tensor:
+        return np.argmax(self.p, axis=-1) * 1.0
 
 
 class Categorical(_Categories):
@@ -79,14 +85,17 @@ class Categorical(_Categories):
 
     domains: ClassVar[dict[str, Support]] = {"p": SIMPLEX}
 
-    def __init__(self, p: Any) -> None:
+    p: Tensor
+
+    def __init__(self, p: OperandLike) -> None:
         super().__init__(p=p)
 
     @cached_property
     def support(self) -> Support:
         return Integers(0, self.p.shape[-1] - 1)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         return np.log(pick(self.p, k)) if self.p.ndim > 1 else pick(np.log(self.p), k)
 
 
@@ -99,7 +108,10 @@ class OrderedLogistic(_Categories):
 
     domains: ClassVar[dict[str, Support]] = {"eta": REAL, "cutpoints": INCREASING}
 
-    def __init__(self, eta: Any, cutpoints: Any) -> None:
+    eta: Tensor
+    cutpoints: Tensor
+
+    def __init__(self, eta: OperandLike, cutpoints: OperandLike) -> None:
         super().__init__(eta=eta, cutpoints=cutpoints)
 
     @cached_property
@@ -107,38 +119,42 @@ class OrderedLogistic(_Categories):
         return Integers(0, self.cutpoints.shape[-1])
 
     @cached_property
-    def _edges(self) -> Any:
+    def _edges(self) -> Tensor:
         return _padded(self.cutpoints, -np.inf, np.inf)
 
     @cached_property
-    def p(self) -> Any:
+    def p(self) -> Tensor:
         """The probability of each outcome, along the last axis."""
         eta, edges = np.expand_dims(self.eta, -1), self._edges
         return expit(edges[..., 1:] - eta) * expit(eta - edges[..., :-1]) * np.exp(self._log_gaps)
 
     @cached_property
-    def _log_gaps(self) -> Any:
+    def _log_gaps(self) -> Tensor:
         return _padded(log1mexp(-np.diff(self.cutpoints, axis=-1)), 0.0, 0.0)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         u = rng.random(self.batch_shape if shape is None else shape)
         with np.errstate(divide="ignore"):
             latent = self.eta + np.log(u / (1 - u))
-        return sum((latent > cut for cut in np.moveaxis(self.cutpoints, -1, 0)), np.float64(0))
+        cuts = np.moveaxis(np.asarray(self.cutpoints), -1, 0)
+        return sum((np.greater(latent, cut) for cut in cuts), np.zeros(()))[()]
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         cuts = (component(self.cutpoints, k) for k in range(self.cutpoints.shape[-1]))
-        return sum(expit(self.eta - cut) for cut in cuts)
+        return reduce(np.add, (expit(self.eta - cut) for cut in cuts))
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         below, above = pick(self._edges, k), pick(self._edges, k + 1)
         return pick(self._log_gaps, k) - softplus(self.eta - above) - softplus(below - self.eta)
 
-    def log_cdf(self, k: Any) -> Any:
+    @guarded
+    def log_cdf(self, k: Tensor) -> Tensor:
         return -softplus(self.eta - pick(self._edges, k + 1))
 
-    def log_sf(self, k: Any) -> Any:
+    @guarded
+    def log_sf(self, k: Tensor) -> Tensor:
         return -softplus(pick(self._edges, k + 1) - self.eta)
 
 
@@ -151,27 +167,37 @@ class Multinomial(Distribution):
     domains: ClassVar[dict[str, Support]] = {"n": COUNTS, "p": SIMPLEX}
     instead = "give the right number of trials"
 
-    def __init__(self, n: Any, p: Any) -> None:
+    n: Tensor
+
+    def __init__(self, n: OperandLike, p: OperandLike) -> None:
         super().__init__(n=n, p=p)
 
     @cached_property
     def support(self) -> Support:
         return Allocations(self.n)
 
-    event_shape = property(lambda self: self.p.shape[-1:])
+    @property
+    def event_shape(self) -> Shape:
+        return self.p.shape[-1:]
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         return gammaln(self.n + 1) + np.sum(xlogy(k, self.p) - gammaln(k + 1), axis=-1)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         p = self.p / self.p.sum(-1, keepdims=True)
         return rng.multinomial(np.asarray(self.n).astype(np.int64), p, shape) * 1.0
 
-    mean = property(lambda self: np.expand_dims(self.n, -1) * self.p)
-    variance = property(lambda self: self.mean * (1 - self.p))
+    @property
+    def mean(self) -> Tensor:
+        return np.expand_dims(self.n, -1) * self.p
 
     @property
-    def mode(self) -> Any:
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.p)
+
+    @property
+    def mode(self) -> Tensor:
         # The mode is at least the rounded-down mean; each further trial goes where it adds most.
         counts = np.floor(self.mean)
         while (missing := counts.sum(-1) < self.n).any():
@@ -185,30 +211,39 @@ class DirichletMultinomial(Multinomial):
 
     domains: ClassVar[dict[str, Support]] = {"n": COUNTS, "concentration": Vectors(POSITIVE)}
 
-    def __init__(self, n: Any, concentration: Any) -> None:
+    concentration: Tensor
+
+    def __init__(self, n: OperandLike, concentration: OperandLike) -> None:
         Distribution.__init__(self, n=n, concentration=concentration)
 
     @cached_property
     def _shares(self) -> "Dirichlet":
         return Dirichlet.unchecked(concentration=self.concentration)
 
-    p = property(lambda self: self._shares.mean)
+    @property
+    def p(self) -> Tensor:
+        return self._shares.mean
 
-    def log_density(self, k: Any) -> Any:
-        each = np.sum(log_rising(self.concentration, k) - gammaln(k + 1), axis=-1)
-        return each + gammaln(self.n + 1) - log_rising(np.sum(self.concentration, axis=-1), self.n)
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
+        by_category = np.sum(log_rising(self.concentration, k) - gammaln(k + 1), axis=-1)
+        return (
+            by_category
+            + gammaln(self.n + 1)
+            - log_rising(np.sum(self.concentration, axis=-1), self.n)
+        )
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         p = self._shares.draw(rng, self.batch_shape if shape is None else shape)
         return Multinomial.unchecked(n=self.n, p=p).draw(rng, shape)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         total = np.sum(self.concentration, axis=-1)
         return self.mean * (1 - self.p) * np.expand_dims((total + self.n) / (total + 1), -1)
 
     @property
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         raise ModelError("The mode of DirichletMultinomial has no formula. Use its mean or draws.")
 
 
@@ -223,19 +258,24 @@ class Dirichlet(Distribution):
     density_at_bounds = True
     instead = "use Multinomial if they come from counts"
 
-    def __init__(self, concentration: Any) -> None:
+    concentration: Tensor
+
+    def __init__(self, concentration: OperandLike) -> None:
         super().__init__(concentration=concentration)
 
-    event_shape = property(lambda self: self.concentration.shape[-1:])
+    @property
+    def event_shape(self) -> Shape:
+        return self.concentration.shape[-1:]
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         a = self.concentration
         constant = -rounded_up(-gammaln(np.sum(a, axis=-1))) - np.sum(gammaln(a), axis=-1)
-        if not is_symbolic(a) and (a == 1).all():
+        if type(a) is not Node and (a == 1).all():
             return expand(constant, x.shape[:-1])
         return constant + np.sum(xlogy(a - 1, x), axis=-1)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         a = self.concentration
         size = (*(self.batch_shape if shape is None else shape), a.shape[-1])
         # Gamma(a) is Gamma(a + 1) · U^(1/a); in logarithms, small a cannot give 0/0.
@@ -243,16 +283,16 @@ class Dirichlet(Distribution):
         return softmax(log_gammas)
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.concentration / np.sum(self.concentration, axis=-1, keepdims=True)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         total = np.sum(self.concentration, axis=-1, keepdims=True)
         return self.mean * (1 - self.mean) / (total + 1)
 
     @property
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         """The peak. A concentration below 1 puts its share at 0; a flat density gives the mean."""
         a = self.concentration
         excess = np.maximum(a - 1, 0)

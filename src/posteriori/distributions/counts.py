@@ -1,11 +1,22 @@
 """Families for counts of successes and events."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from posteriori.distributions.base import Distribution, plain
+from posteriori.arrays import FloatArray
+from posteriori.distributions.base import Distribution
+from posteriori.distributions.broadcasting import plain
+from posteriori.distributions.guards import guarded, guarded_quantile
+from posteriori.distributions.numerics.tails import (
+    is_huge,
+    log_betainc,
+    log_gammainc,
+    log_gammaincc,
+    log_poisson,
+    log_split,
+)
 from posteriori.distributions.supports import (
     BINARY,
     COUNTS,
@@ -15,29 +26,21 @@ from posteriori.distributions.supports import (
     Integers,
     Support,
 )
-from posteriori.distributions.tails import (
-    is_huge,
-    log_betainc,
-    log_gammainc,
-    log_gammaincc,
-    log_poisson,
-    log_split,
-)
 from posteriori.errors import ModelError
-from posteriori.graph import Shape, is_symbolic
+from posteriori.graph import Node, OperandLike, Shape, Tensor
 from posteriori.graph.special import gammaln, log_rising, softplus, xlog1py, xlogy
 
 # NumPy's generator refuses rates near 2⁶³; long before, the skew is below any test's reach.
 _LARGEST_EXACT_RATE = 1e15
 
 
-def log_choose(n: Any, k: Any) -> Any:
+def log_choose(n: Node | np.ndarray, k: Node | np.ndarray) -> Tensor:
     """The logarithm of the binomial coefficient."""
     fewer = np.minimum(k, n - k)
     return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
 
 
-def _draw_poisson(rng: np.random.Generator, rate: Any, shape: Shape | None) -> Any:
+def _draw_poisson(rng: np.random.Generator, rate: Tensor, shape: Shape | None) -> FloatArray:
     ordinary = rate < _LARGEST_EXACT_RATE
     counts = np.asarray(rng.poisson(np.where(ordinary, rate, 0.0), shape), dtype=float)
     if not np.all(ordinary):
@@ -46,7 +49,9 @@ def _draw_poisson(rng: np.random.Generator, rate: Any, shape: Shape | None) -> A
     return plain(counts)
 
 
-def draw_binomial(rng: np.random.Generator, n: Any, p: Any, shape: Shape | None) -> Any:
+def draw_binomial(
+    rng: np.random.Generator, n: Tensor, p: Tensor, shape: Shape | None
+) -> FloatArray:
     """Binomial draws, as floats."""
     return rng.binomial(np.asarray(n).astype(np.int64), p, shape) * 1.0
 
@@ -58,31 +63,47 @@ class Bernoulli(Distribution):
     domains: ClassVar[dict[str, Support]] = {"p": UNIT}
     instead = "use Binomial for counts of successes"
 
-    def __init__(self, p: Any) -> None:
+    p: Tensor
+
+    def __init__(self, p: OperandLike) -> None:
         super().__init__(p=p)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         return np.where(k != 0, np.log(self.p), np.log1p(-self.p))
 
-    def log_cdf(self, k: Any) -> Any:
+    @guarded
+    def log_cdf(self, k: Tensor) -> Tensor:
         return np.log1p(-self.p) + np.zeros(k.shape)
 
-    def log_sf(self, k: Any) -> Any:
+    @guarded
+    def log_sf(self, k: Tensor) -> Tensor:
         return np.log(self.p) + np.zeros(k.shape)
 
-    def quantile(self, q: Any) -> Any:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
         return (q > 1 - self.p) * 1.0
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return (rng.random(self.batch_shape if shape is None else shape) > 1 - self.p).astype(float)
 
-    mean = property(lambda self: plain(self.p))
-    variance = property(lambda self: self.p * (1 - self.p))
-    mode = property(lambda self: (self.p > 0.5) * 1.0)
+    @property
+    def mean(self) -> Tensor:
+        return plain(self.p)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.p * (1 - self.p)
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.p > 0.5) * 1.0
 
 
 class _Successes(Distribution):
     instead = "give the right number of trials"
+
+    n: Tensor
 
     @cached_property
     def support(self) -> Support:
@@ -97,26 +118,39 @@ class Binomial(_Successes):
 
     domains: ClassVar[dict[str, Support]] = {"n": COUNTS, "p": UNIT}
 
-    def __init__(self, n: Any, p: Any) -> None:
+    p: Tensor
+
+    def __init__(self, n: OperandLike, p: OperandLike) -> None:
         super().__init__(n=n, p=p)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         if is_huge(self.n, k, self.p):
             return log_split(k, self.n - k, self.p)
         return log_choose(self.n, k) + xlogy(k, self.p) + xlog1py(self.n - k, -self.p)
 
-    def log_cdf(self, k: Any) -> Any:
+    @guarded
+    def log_cdf(self, k: Tensor) -> Tensor:
         return log_betainc(self.n - k, k + 1, 1 - self.p)
 
-    def log_sf(self, k: Any) -> Any:
+    @guarded
+    def log_sf(self, k: Tensor) -> Tensor:
         return log_betainc(k + 1, self.n - k, self.p)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return draw_binomial(rng, self.n, self.p, shape)
 
-    mean = property(lambda self: self.n * self.p)
-    variance = property(lambda self: self.n * self.p * (1 - self.p))
-    mode = property(lambda self: np.minimum(np.floor((self.n + 1) * self.p), self.n))
+    @property
+    def mean(self) -> Tensor:
+        return self.n * self.p
+
+    @property
+    def variance(self) -> Tensor:
+        return self.n * self.p * (1 - self.p)
+
+    @property
+    def mode(self) -> Tensor:
+        return np.minimum(np.floor((self.n + 1) * self.p), self.n)
 
 
 class BetaBinomial(_Successes):
@@ -127,21 +161,27 @@ class BetaBinomial(_Successes):
 
     domains: ClassVar[dict[str, Support]] = {"n": COUNTS, "a": POSITIVE, "b": POSITIVE}
 
-    def __init__(self, n: Any, a: Any, b: Any) -> None:
+    a: Tensor
+    b: Tensor
+
+    def __init__(self, n: OperandLike, a: OperandLike, b: OperandLike) -> None:
         super().__init__(n=n, a=a, b=b)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         n, a, b = self.n, self.a, self.b
         return log_choose(n, k) + log_rising(a, k) + log_rising(b, n - k) - log_rising(a + b, n)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         p = rng.beta(self.a, self.b, self.batch_shape if shape is None else shape)
         return draw_binomial(rng, self.n, p, shape)
 
-    mean = property(lambda self: self.n * self.a / (self.a + self.b))
+    @property
+    def mean(self) -> Tensor:
+        return self.n * self.a / (self.a + self.b)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         total = self.a + self.b
         return self.mean * (self.b / total) * (total + self.n) / (total + 1)
 
@@ -156,28 +196,42 @@ class Poisson(Distribution):
     domains: ClassVar[dict[str, Support]] = {"rate": NONNEGATIVE}
     instead = "use Gamma for positive amounts"
 
-    def __init__(self, rate: Any) -> None:
+    rate: Tensor
+
+    def __init__(self, rate: OperandLike) -> None:
         super().__init__(rate=rate)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         if is_huge(k, self.rate):
             return log_poisson(k, self.rate)
         # xlogy keeps p(0) = 1 when the rate is 0.
         return xlogy(k, self.rate) - self.rate - gammaln(k + 1)
 
-    def log_cdf(self, k: Any) -> Any:
+    @guarded
+    def log_cdf(self, k: Tensor) -> Tensor:
         return log_gammaincc(k + 1, self.rate)
 
-    def log_sf(self, k: Any) -> Any:
-        if not is_symbolic(k) and not k.any():  # the usual truncation, without a slow function
+    @guarded
+    def log_sf(self, k: Tensor) -> Tensor:
+        if type(k) is not Node and not k.any():  # the usual truncation, without a slow function
             return np.log(-np.expm1(-self.rate)) + k
         return log_gammainc(k + 1, self.rate)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return _draw_poisson(rng, self.rate, shape)
 
-    mean = variance = property(lambda self: plain(self.rate))
-    mode = property(lambda self: np.floor(self.rate))
+    @property
+    def mean(self) -> Tensor:
+        return plain(self.rate)
+
+    @property
+    def variance(self) -> Tensor:
+        return plain(self.rate)
+
+    @property
+    def mode(self) -> Tensor:
+        return np.floor(self.rate)
 
 
 class NegativeBinomial(Distribution):
@@ -192,7 +246,12 @@ class NegativeBinomial(Distribution):
     self_guarding = ("shape",)
     instead = Poisson.instead
 
-    def __init__(self, *unnamed: Any, mean: Any = None, shape: Any = None) -> None:
+    mean: Tensor
+    shape: Tensor
+
+    def __init__(
+        self, *unnamed: object, mean: OperandLike | None = None, shape: OperandLike | None = None
+    ) -> None:
         if unnamed or mean is None or shape is None:
             raise ModelError(
                 "Libraries disagree on the parameters of NegativeBinomial, so give both by name: "
@@ -200,27 +259,35 @@ class NegativeBinomial(Distribution):
             )
         super().__init__(mean=mean, shape=shape)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         log_shape = np.log(self.shape)
         ways = log_rising(self.shape, k) - gammaln(k + 1)
         log_one_plus_odds = softplus(np.log(self.mean) - log_shape)
         return ways + xlogy(k, self.mean) - k * log_shape - (self.shape + k) * log_one_plus_odds
 
-    def log_cdf(self, k: Any) -> Any:
+    @guarded
+    def log_cdf(self, k: Tensor) -> Tensor:
         tail = log_betainc(self.shape, k + 1, self.shape / (self.shape + self.mean))
         # With a huge shape that argument rounds to 1, where the limit is Poisson.
         huge = self.shape > 1e9 * (1 + self.mean)
-        if is_symbolic(huge) or huge.any():
+        if type(huge) is Node or huge.any():
             return np.where(huge, log_gammaincc(k + 1, self.mean), tail)
         return tail
 
-    def log_sf(self, k: Any) -> Any:
-        if not is_symbolic(k) and not k.any():  # the usual truncation, without a slow function
+    @guarded
+    def log_sf(self, k: Tensor) -> Tensor:
+        if type(k) is not Node and not k.any():  # the usual truncation, without a slow function
             return np.log(-np.expm1(-self.shape * np.log1p(self.mean / self.shape))) + k
         return log_betainc(k + 1, self.shape, self.mean / (self.shape + self.mean))
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return _draw_poisson(rng, rng.gamma(self.shape, self.mean / self.shape, shape), shape)
 
-    variance = property(lambda self: self.mean + self.mean**2 / self.shape)
-    mode = property(lambda self: np.floor(self.mean * np.maximum(1 - 1 / self.shape, 0)))
+    @property
+    def variance(self) -> Tensor:
+        return self.mean + self.mean**2 / self.shape
+
+    @property
+    def mode(self) -> Tensor:
+        return np.floor(self.mean * np.maximum(1 - 1 / self.shape, 0))

@@ -6,17 +6,30 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.distributions import numerics
-from posteriori.distributions.base import Distribution, chosen_rows, expand, plain, wrapped
+from posteriori.arrays import FloatArray
+from posteriori.distributions.base import Distribution, wrapped
+from posteriori.distributions.broadcasting import chosen_rows, expand, plain
 from posteriori.distributions.counts import NegativeBinomial, Poisson
-from posteriori.distributions.numerics import log1mexp
+from posteriori.distributions.guards import guarded, guarded_quantile
+from posteriori.distributions.numerics import fallbacks
+from posteriori.distributions.numerics.fallbacks import log1mexp
 from posteriori.distributions.positive import Exponential, Gamma, LogNormal
 from posteriori.distributions.ranges import value_range
 from posteriori.distributions.supports import BINARY, Integers, Interval, Support, is_bound
 from posteriori.distributions.symmetric import Normal
 from posteriori.errors import ModelError
-from posteriori.graph import Node, Shape, as_node, is_symbolic, topological
+from posteriori.graph import (
+    Node,
+    Operand,
+    OperandLike,
+    Shape,
+    Tensor,
+    as_node,
+    is_symbolic,
+    topological,
+)
 from posteriori.graph.structure import scatter
 
 # These cost many times more than moving rows about, so only rows that need them get them.
@@ -32,19 +45,19 @@ _SIZE_BIASED: dict[type, Callable[[Any], Distribution]] = {
 }
 
 
-def larger(a: Any, b: Any) -> Any:
+def larger(a: Operand, b: Operand) -> Operand:
     """The larger of two bounds, without a new node where one is provably so."""
     (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
     return a if a is b or a_low >= b_high else b if b_low >= a_high else np.maximum(a, b)
 
 
-def smaller(a: Any, b: Any) -> Any:
+def smaller(a: Operand, b: Operand) -> Operand:
     """The smaller of two bounds, likewise."""
     (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
     return a if a is b or a_high <= b_low else b if b_high <= a_low else np.minimum(a, b)
 
 
-def _log_difference(a: Any, b: Any) -> Any:
+def _log_difference(a: Tensor, b: Tensor) -> Tensor:
     """log(exp(a) - exp(b))."""
     return a + np.where(b > -np.inf, log1mexp(b - a), 0.0)
 
@@ -54,7 +67,16 @@ class Truncated(Distribution):
 
     instead = "widen the bounds"
 
-    def __init__(self, distribution: Distribution, low: Any = None, high: Any = None) -> None:
+    distribution: Distribution
+    low: Tensor | None
+    high: Tensor | None
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        low: OperandLike | None = None,
+        high: OperandLike | None = None,
+    ) -> None:
         super().__init__(distribution=wrapped("Truncated", distribution), low=low, high=high)
 
     def check_parameters(self) -> None:
@@ -79,22 +101,24 @@ class Truncated(Distribution):
             high = smaller(high, np.floor(self.high) if own.discrete else self.high)
         return Integers(low, high) if own.discrete else Interval(low, high)
 
-    def check_values(self, name: str, values: Any, row_numbers: Any = None) -> None:
+    def check_values(
+        self, name: str, values: ArrayLike, row_numbers: ArrayLike | None = None
+    ) -> None:
         super().check_values(name, values, row_numbers)
         self.distribution.check_values(name, values, row_numbers)
 
     @cached_property
-    def _start(self) -> Any:
+    def _start(self) -> Tensor | None:
         """The value above which the kept part begins, or None if nothing is cut off below."""
         if self.low is None or not is_bound(self.low):
             return None
         return np.ceil(self.low) - 1 if self.support.discrete else self.low
 
     @cached_property
-    def _end(self) -> Any:
+    def _end(self) -> Tensor | None:
         return self.high if self.high is not None and is_bound(self.high) else None
 
-    def _log_between(self, start: Any, end: Any) -> Any:
+    def _log_between(self, start: Tensor | None, end: Tensor | None) -> Operand:
         """log P(start < X ≤ end) before truncation, from the tail that has the digits."""
         d = self.distribution
         if start is None:
@@ -107,7 +131,7 @@ class Truncated(Distribution):
         return np.where(below < -math.log(2), from_below, from_above)
 
     @cached_property
-    def log_mass(self) -> Any:
+    def log_mass(self) -> Tensor:
         """The log probability of the kept part, before truncation."""
         with np.errstate(all="ignore"):
             mass = self._log_between(self._start, self._end) if self.proper else 0.0
@@ -116,16 +140,20 @@ class Truncated(Distribution):
                 return mass
             return np.where(mass > -np.inf, mass, np.nan)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         return expand(self.distribution.log_density(x) - self.log_mass, self.batch_shape)
 
-    def log_cdf(self, x: Any) -> Any:
+    @guarded
+    def log_cdf(self, x: Tensor) -> Tensor:
         return self._log_between(self._start, x) - self.log_mass
 
-    def log_sf(self, x: Any) -> Any:
+    @guarded
+    def log_sf(self, x: Tensor) -> Tensor:
         return self._log_between(x, self._end) - self.log_mass
 
-    def quantile(self, q: Any) -> Any:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
         d, mass = self.distribution, self.log_mass
         before = -np.inf if self._start is None else d.log_cdf(self._start)
         after = -np.inf if self._end is None else d.log_sf(self._end)
@@ -136,11 +164,11 @@ class Truncated(Distribution):
         far = np.asarray((below < -200) | (above < -12))
         x = np.array(d.quantile(np.where(far, 0.5, np.exp(below))))
         if far.any():
-            x[far] = numerics.invert(d.select(far), below[far], above[far])
+            x[far] = fallbacks.invert(d.select(far), below[far], above[far])
         return np.clip(x, self.support.low, self.support.high)
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         d = self.distribution
         if type(d) in _SIZE_BIASED:
             step = int(d.support.discrete)
@@ -150,7 +178,7 @@ class Truncated(Distribution):
                 log_share = biased._log_between(biased._start, biased._end) - self.log_mass
             return self.spread(d.mean * np.exp(log_share))
         if not isinstance(d, Normal):
-            return plain(numerics.moment(self, numerics.mean))
+            return plain(fallbacks.moment(self, fallbacks.mean))
         first, last = (
             0.0 if bound is None else np.exp(d.log_density(bound) - self.log_mass)
             for bound in (self._start, self._end)
@@ -168,8 +196,14 @@ class Censored(Distribution):
     domains: ClassVar[dict[str, Support]] = {"right": BINARY, "left": BINARY}
     delegates = True
 
+    distribution: Distribution
+
     def __init__(
-        self, distribution: Distribution, *unnamed: Any, right: Any = None, left: Any = None
+        self,
+        distribution: Distribution,
+        *unnamed: object,
+        right: OperandLike | None = None,
+        left: OperandLike | None = None,
     ) -> None:
         sides = {"right": right, "left": left}
         flags = {name: value for name, value in sides.items() if value is not None}
@@ -180,8 +214,8 @@ class Censored(Distribution):
             )
         super().__init__(distribution=wrapped("Censored", distribution), **flags)
 
-    right: Any = 0.0
-    left: Any = 0.0
+    right: Operand = 0.0
+    left: Operand = 0.0
 
     def check_parameters(self) -> None:
         super().check_parameters()
@@ -189,7 +223,9 @@ class Censored(Distribution):
         if "left" in self.parameters and not is_symbolic([self.right, self.left]):
             self.require("left", self.right * self.left == 0, "0 in rows that 'right' flags")
 
-    def check_values(self, name: str, values: Any, row_numbers: Any = None) -> None:
+    def check_values(
+        self, name: str, values: ArrayLike, row_numbers: ArrayLike | None = None
+    ) -> None:
         low = self.support.low
         if not self.support.discrete and not is_symbolic([low, self.right]):
             # Leaving a study at time 0 tells nothing, but it is not impossible.
@@ -197,7 +233,8 @@ class Censored(Distribution):
             values = np.where(at_start, np.nextafter(low, np.inf), values)
         self.distribution.check_values(name, values, row_numbers)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         d = self.distribution
         value = d.log_density(x)
         if "right" in self.parameters:
@@ -206,7 +243,7 @@ class Censored(Distribution):
             value = self._replace(value, self.left, "log_cdf", x)
         return value
 
-    def _replace(self, value: Any, flags: Any, method: str, x: Any) -> Any:
+    def _replace(self, value: Tensor, flags: Any, method: str, x: Tensor) -> Tensor:
         """The value, with the tail beyond x in its place where flags are set."""
         tail = getattr(self.distribution, method)(x)
         if type(tail) is Node and type(flags) is not Node and flags.shape == tail.shape != ():
@@ -218,19 +255,33 @@ class Censored(Distribution):
                 tail = scatter([(part, np.flatnonzero(flagged))], flags.shape)
         return np.where(flags != 0, tail, value)
 
-    def log_cdf(self, x: Any) -> Any:
+    @guarded
+    def log_cdf(self, x: Tensor) -> Tensor:
         return self.spread(self.distribution.log_cdf(x))
 
-    def log_sf(self, x: Any) -> Any:
+    @guarded
+    def log_sf(self, x: Tensor) -> Tensor:
         return self.spread(self.distribution.log_sf(x))
 
-    def quantile(self, q: Any) -> Any:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
         return self.spread(self.distribution.quantile(q))
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return self.distribution.draw(rng, self.batch_shape if shape is None else shape)
 
-    support = property(lambda self: self.distribution.support)
-    mean = property(lambda self: self.spread(self.distribution.mean))
-    variance = property(lambda self: self.spread(self.distribution.variance))
-    mode = property(lambda self: self.spread(self.distribution.mode))
+    @property
+    def support(self) -> Support:
+        return self.distribution.support
+
+    @property
+    def mean(self) -> Tensor:
+        return self.spread(self.distribution.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.spread(self.distribution.variance)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.spread(self.distribution.mode)

@@ -1,16 +1,18 @@
 """`MarkovChain`: a sequence of states, each of which depends on the one before."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions.array_supports import SIMPLEX, Vectors
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.categories import pick
+from posteriori.distributions.guards import guarded
 from posteriori.distributions.supports import Integers, Support
 from posteriori.errors import ModelError
-from posteriori.graph import Shape, is_symbolic
+from posteriori.graph import Operand, OperandLike, Shape, Tensor, is_symbolic
 from posteriori.graph.indexing import at
 from posteriori.graph.special import softmax
 
@@ -33,7 +35,17 @@ class MarkovChain(Distribution):
     self_guarding = ("transition", "start")
     instead = "subtract 1 if the states count from 1"
 
-    def __init__(self, transition: Any, steps: int, start: Any = None, restart: Any = None) -> None:
+    transition: Tensor
+    start: Tensor
+    steps: int
+
+    def __init__(
+        self,
+        transition: OperandLike,
+        steps: int,
+        start: OperandLike | None = None,
+        restart: OperandLike | None = None,
+    ) -> None:
         transition = self._as_numbers("transition", transition)
         if transition.ndim < 2 or transition.shape[-1] != transition.shape[-2]:
             raise ModelError(
@@ -63,8 +75,13 @@ class MarkovChain(Distribution):
     def _event_ndim(self, name: str) -> int:
         return 2 if name == "transition" else 1
 
-    states = property(lambda self: self.transition.shape[-1])
-    event_shape = property(lambda self: (self.steps,))
+    @property
+    def states(self) -> int:
+        return self.transition.shape[-1]
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self.steps,)
 
     @cached_property
     def support(self) -> Support:
@@ -76,12 +93,13 @@ class MarkovChain(Distribution):
         first = np.arange(self.steps) == 0
         return first if self.restart is None else first | (self.restart != 0)
 
-    def penalty(self) -> Any:
+    def penalty(self) -> Operand:
         """NaN if unknowns have made the rows something other than probabilities, else 0."""
         conditions = (SIMPLEX.condition(x) for x in (self.transition, self.start) if is_symbolic(x))
         return sum(np.sum(np.where(x, 0.0, np.nan)) for x in conditions if x is not None)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         moves = self.transition.reshape(*self.transition.shape[:-2], 1, -1)
         later = pick(moves, np.roll(x, 1, axis=-1) * self.states + x)
         first = pick(np.expand_dims(self.start, -2), x)
@@ -115,7 +133,7 @@ class MarkovChain(Distribution):
                 onward[:, place] = moves[draws, :, path[:, steps[place] + 1].astype(int)]
         return into * onward / np.sum(into * onward, axis=-1, keepdims=True)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         shape = self.batch_shape if shape is None else shape
         size = self.states
         # The start serves as the row of one more state, which comes before each sequence.
@@ -139,9 +157,14 @@ class MarkovChain(Distribution):
             found[..., step, :] = self.start if begins else at(before @ self.transition, 0, -2)
         return found
 
-    mean = property(lambda self: self._chances @ np.arange(self.states))
-    variance = property(lambda self: self._chances @ np.arange(self.states) ** 2 - self.mean**2)
+    @property
+    def mean(self) -> Tensor:
+        return self._chances @ np.arange(self.states)
 
     @property
-    def mode(self) -> Any:
+    def variance(self) -> Tensor:
+        return self._chances @ np.arange(self.states) ** 2 - self.mean**2
+
+    @property
+    def mode(self) -> Tensor:
         raise ModelError("The mode of MarkovChain has no formula. Use its mean or draws.")

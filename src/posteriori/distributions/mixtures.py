@@ -1,19 +1,23 @@
 """Distributions that choose at random among others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions.array_supports import SIMPLEX
-from posteriori.distributions.base import Distribution, expand, plain, with_last_axis, wrapped
+from posteriori.distributions.base import Distribution, with_last_axis, wrapped
+from posteriori.distributions.broadcasting import expand, plain
 from posteriori.distributions.categories import Categorical
+from posteriori.distributions.guards import guarded
 from posteriori.distributions.limited import larger, smaller
 from posteriori.distributions.ranges import component
 from posteriori.distributions.supports import UNIT, Integers, Interval, Support
 from posteriori.errors import ModelError
-from posteriori.graph import Shape, is_symbolic
+from posteriori.graph import OperandLike, Shape, Tensor, is_symbolic
 from posteriori.graph.indexing import at
 from posteriori.graph.special import as_operand, log_total, logsumexp
 
@@ -31,11 +35,11 @@ class _AnyOf(Support):
     def description(self) -> str:
         return " or ".join(dict.fromkeys(part.description for part in self.parts))
 
-    def contains(self, x: Any) -> Any:
+    def contains(self, x: ArrayLike) -> BoolArray:
         return reduce(np.logical_or, [part.contains(x) for part in self.parts])
 
 
-def _stacked(weights: Any) -> Any:
+def _stacked(weights: OperandLike) -> OperandLike:
     """A list with an array or unknown per component, as one array with components last."""
     if not isinstance(weights, list | tuple) or any(isinstance(w, list | tuple) for w in weights):
         return weights
@@ -56,9 +60,13 @@ class Mixture(Distribution):
     domains: ClassVar[dict[str, Support]] = {"weights": SIMPLEX}
     delegates = True
 
-    def __init__(self, weights: Any, components: Any) -> None:
-        if type(components) in (list, tuple) and components:
-            components = tuple(wrapped("Mixture", each, scalar=False) for each in components)
+    weights: Tensor
+
+    def __init__(
+        self, weights: OperandLike, components: Distribution | Sequence[Distribution]
+    ) -> None:
+        if isinstance(components, Sequence) and type(components) in (list, tuple) and components:
+            components = tuple(wrapped("Mixture", part, scalar=False) for part in components)
         else:
             components = with_last_axis(wrapped("Mixture", components, scalar=False))
         super().__init__(weights=_stacked(weights), components=components)
@@ -72,15 +80,17 @@ class Mixture(Distribution):
                 f"{self.weights.shape}. Give one weight per component, as in [w, 1 - w]."
             )
         super().check_parameters()
-        for each in given:
-            each.check_parameters()
-        if len({(each.support.discrete, each.event_shape) for each in given}) > 1:
+        for part in given:
+            part.check_parameters()
+        if len({(part.support.discrete, part.event_shape) for part in given}) > 1:
             raise ModelError(
                 "The components of a Mixture must be all discrete or all continuous, and of one "
                 "shape, because their densities are added."
             )
 
-    _listed = property(lambda self: isinstance(self.components, tuple))
+    @property
+    def _listed(self) -> bool:
+        return isinstance(self.components, tuple)
 
     def _event_ndim(self, name: str) -> int:
         return int(name == "weights" or not self._listed)
@@ -89,7 +99,7 @@ class Mixture(Distribution):
         if self._listed:
             return self.components[position]
 
-        def pick(leaf: Any, event_ndim: int) -> Any:
+        def pick(leaf: Tensor, event_ndim: int) -> Tensor:
             own = position if leaf.shape[-1 - event_ndim] > 1 else 0
             return at(leaf, own, -1 - event_ndim) if event_ndim else component(leaf, own)
 
@@ -118,31 +128,38 @@ class Mixture(Distribution):
         high = reduce(larger, [part.high for part in parts])
         return (Integers if first.discrete else Interval)(low, high)
 
-    def check_values(self, name: str, values: Any, row_numbers: Any = None) -> None:
+    def check_values(
+        self, name: str, values: ArrayLike, row_numbers: ArrayLike | None = None
+    ) -> None:
         union = _AnyOf([member.support for member in self.members])
         union.check_values(name, values, row_numbers, "Mixture")
 
-    def _log_average(self, method: str, x: Any) -> Any:
+    def _log_average(self, method: str, x: Tensor) -> Tensor:
         with np.errstate(divide="ignore"):
             if not self._listed and self.weights.shape[-1] > _FEW:
-                each = np.expand_dims(x, -1 - len(self.event_shape))
-                return logsumexp(np.log(self.weights) + getattr(self.components, method)(each), -1)
+                repeated = np.expand_dims(x, -1 - len(self.event_shape))
+                return logsumexp(
+                    np.log(self.weights) + getattr(self.components, method)(repeated), -1
+                )
             terms = [
                 np.log(component(self.weights, position)) + getattr(member, method)(x)
                 for position, member in enumerate(self.members)
             ]
         return log_total(terms)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         return self._log_average("log_density", x)
 
-    def log_cdf(self, x: Any) -> Any:
+    @guarded
+    def log_cdf(self, x: Tensor) -> Tensor:
         return self._log_average("log_cdf", x)
 
-    def log_sf(self, x: Any) -> Any:
+    @guarded
+    def log_sf(self, x: Tensor) -> Tensor:
         return self._log_average("log_sf", x)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         shape = self.batch_shape if shape is None else shape
         chosen = np.asarray(Categorical.unchecked(p=self.weights).draw(rng, shape)).astype(int)
         if self._listed:
@@ -152,19 +169,21 @@ class Mixture(Distribution):
                 result[here] = member.select(here).draw(rng, (int(here.sum()),))
             return plain(result)
 
-        def pick(leaf: Any, event_ndim: int) -> Any:
+        def pick(leaf: Tensor, event_ndim: int) -> Tensor:
             full = (*shape, self.weights.shape[-1], *leaf.shape[leaf.ndim - event_ndim :])
             return np.broadcast_to(leaf, full)[(*np.indices(shape, sparse=True), chosen)]
 
         return self.components.map_rows(pick).draw(rng, shape)
 
-    def _average(self, figure: Callable[[Any, Callable[[Any], Any]], Any]) -> Any:
+    def _average(
+        self, figure: Callable[[Distribution, Callable[[Tensor], Tensor]], Tensor]
+    ) -> Tensor:
         """The weighted mean of `figure(component, align)`; `align` readies a batch-shaped value."""
         event = tuple(range(-len(self.event_shape), 0))
         if not self._listed:
             axis = -1 - len(event)
-            each = figure(self.components, lambda value: np.expand_dims(value, axis))
-            return np.sum(np.expand_dims(self.weights, event) * each, axis=axis)
+            values = figure(self.components, lambda value: np.expand_dims(value, axis))
+            return np.sum(np.expand_dims(self.weights, event) * values, axis=axis)
         total = sum(
             np.expand_dims(component(self.weights, position), event) * figure(member, lambda v: v)
             for position, member in enumerate(self.members)
@@ -172,11 +191,11 @@ class Mixture(Distribution):
         return expand(total, self.batch_shape + self.event_shape)
 
     @cached_property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self._average(lambda d, align: d.mean)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         return self._average(lambda d, align: d.variance + (d.mean - align(self.mean)) ** 2)
 
 
@@ -186,7 +205,10 @@ class ZeroInflated(Distribution):
     domains: ClassVar[dict[str, Support]] = {"p": UNIT}
     delegates = True
 
-    def __init__(self, distribution: Distribution, p: Any) -> None:
+    distribution: Distribution
+    p: Tensor
+
+    def __init__(self, distribution: Distribution, p: OperandLike) -> None:
         support = wrapped("ZeroInflated", distribution).support
         if not support.discrete or is_symbolic(support.low) or np.min(support.low) < 0:
             raise ModelError(
@@ -199,22 +221,27 @@ class ZeroInflated(Distribution):
     def support(self) -> Support:
         return Integers(0, self.distribution.support.high)
 
-    def log_density(self, k: Any) -> Any:
+    @guarded
+    def log_density(self, k: Tensor) -> Tensor:
         counted = np.log1p(-self.p) + self.distribution.log_density(k)
         return np.where(k == 0, np.logaddexp(np.log(self.p), counted), counted)
 
-    def log_cdf(self, k: Any) -> Any:
+    @guarded
+    def log_cdf(self, k: Tensor) -> Tensor:
         return np.logaddexp(np.log(self.p), np.log1p(-self.p) + self.distribution.log_cdf(k))
 
-    def log_sf(self, k: Any) -> Any:
+    @guarded
+    def log_sf(self, k: Tensor) -> Tensor:
         return np.log1p(-self.p) + self.distribution.log_sf(k)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         shape = self.batch_shape if shape is None else shape
         return self.distribution.draw(rng, shape) * (rng.random(shape) >= self.p)
 
-    mean = property(lambda self: (1 - self.p) * self.distribution.mean)
+    @property
+    def mean(self) -> Tensor:
+        return (1 - self.p) * self.distribution.mean
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         return (1 - self.p) * (self.distribution.variance + self.p * self.distribution.mean**2)

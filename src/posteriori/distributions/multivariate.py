@@ -2,10 +2,11 @@
 
 import math
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions.array_supports import (
     CORRELATIONS,
     COVARIANCES,
@@ -14,19 +15,28 @@ from posteriori.distributions.array_supports import (
     Vectors,
     diagonal,
 )
-from posteriori.distributions.base import Distribution, expand, one_of
+from posteriori.distributions.base import Distribution, one_of
+from posteriori.distributions.broadcasting import expand
+from posteriori.distributions.guards import guarded
 from posteriori.distributions.supports import POSITIVE, Support
 from posteriori.distributions.symmetric import LOG_2, LOG_ROOT_2PI, StudentT
 from posteriori.errors import ModelError
-from posteriori.graph import Shape, cholesky, is_symbolic, solve_triangular
+from posteriori.graph import (
+    Node,
+    OperandLike,
+    Shape,
+    Tensor,
+    cholesky,
+    solve_triangular,
+)
 from posteriori.graph.special import betaln, gammaln, log_rising
 
 
-def _log_root_determinant(factor: Any) -> Any:
+def _half_log_determinant(factor: Tensor) -> Tensor:
     return np.sum(np.log(diagonal(factor)), axis=-1)
 
 
-def _squared_distance(factor: Any, difference: Any) -> Any:
+def _squared_distance(factor: Tensor, difference: Tensor) -> Tensor:
     """|L⁻¹ d|² for vectors d along the last axis."""
     if factor.ndim > 2:
         z = solve_triangular(factor, np.expand_dims(difference, -1))
@@ -35,7 +45,8 @@ def _squared_distance(factor: Any, difference: Any) -> Any:
     return np.sum(z * z, axis=0).reshape(difference.shape[:-1])
 
 
-def _correlated_noise(rng: np.random.Generator, factor: np.ndarray, shape: Shape) -> np.ndarray:
+def _correlated_noise(rng: np.random.Generator, chol: Tensor, shape: Shape) -> FloatArray:
+    factor = np.asarray(chol)
     z = rng.standard_normal((*shape, factor.shape[-1]))
     return z @ factor.T if factor.ndim == 2 else (factor @ z[..., None])[..., 0]
 
@@ -43,7 +54,7 @@ def _correlated_noise(rng: np.random.Generator, factor: np.ndarray, shape: Shape
 class _WithMatrix(Distribution):
     """A family with a square matrix among its parameters, and vectors of the same order."""
 
-    def __init__(self, **parameters: Any) -> None:
+    def __init__(self, **parameters: OperandLike) -> None:
         given = {name: self._as_numbers(name, value) for name, value in parameters.items()}
         name = next(name for name in given if self.domains[name].event_ndim == 2)
         shape = given[name].shape
@@ -81,51 +92,58 @@ class MultivariateNormal(_WithMatrix):
     }
     self_guarding = ("cov", "sd")
 
+    mean: Tensor
+
     def __init__(
         self,
-        mean: Any,
-        *unnamed: Any,
-        cov: Any = None,
-        sd: Any = None,
-        corr: Any = None,
-        chol: Any = None,
+        mean: OperandLike,
+        *unnamed: object,
+        cov: OperandLike | None = None,
+        sd: OperandLike | None = None,
+        corr: OperandLike | None = None,
+        chol: OperandLike | None = None,
     ) -> None:
         matrix = one_of("MultivariateNormal", unnamed, cov=cov, corr=corr, chol=chol)
         if (sd is None) != (corr is None):
             raise ModelError("MultivariateNormal needs sd= and corr= together, or cov= or chol=.")
         super().__init__(mean=mean, **({} if sd is None else {"sd": sd}), **matrix)
 
-    event_shape = property(lambda self: self.mean.shape[-1:])
+    @property
+    def event_shape(self) -> Shape:
+        return self.mean.shape[-1:]
 
     @cached_property
-    def chol(self) -> Any:
+    def chol(self) -> Tensor:
         """The lower Cholesky factor of the covariance."""
         if "cov" in self.parameters:
             return cholesky(self.cov)
         return np.expand_dims(self.sd, -1) * cholesky(self.corr)
 
     @cached_property
-    def cov(self) -> Any:
+    def cov(self) -> Tensor:
         return self.chol @ np.swapaxes(self.chol, -1, -2)
 
     @cached_property
-    def corr(self) -> Any:
+    def corr(self) -> Tensor:
         sd = np.sqrt(diagonal(self.cov))
         return self.cov / (sd[..., :, None] * sd[..., None, :])
 
-    def log_density(self, x: Any) -> Any:
-        constant = -_log_root_determinant(self.chol) - x.shape[-1] * LOG_ROOT_2PI
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
+        constant = -_half_log_determinant(self.chol) - x.shape[-1] * LOG_ROOT_2PI
         return constant - 0.5 * _squared_distance(self.chol, x - self.mean)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         shape = self.batch_shape if shape is None else shape
-        return self.mean + _correlated_noise(rng, self.chol, shape)
+        return _correlated_noise(rng, self.chol, shape) + self.mean
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         return expand(np.sum(self.chol**2, axis=-1), self.batch_shape + self.event_shape)
 
-    mode = property(lambda self: expand(self.mean, self.batch_shape + self.event_shape))
+    @property
+    def mode(self) -> Tensor:
+        return expand(self.mean, self.batch_shape + self.event_shape)
 
 
 class MultivariateStudentT(_WithMatrix):
@@ -143,34 +161,47 @@ class MultivariateStudentT(_WithMatrix):
     }
     self_guarding = ("df", "scale")
 
-    def __init__(self, df: Any, loc: Any, *unnamed: Any, scale: Any = None, chol: Any = None):
+    df: Tensor
+    loc: Tensor
+
+    def __init__(
+        self,
+        df: OperandLike,
+        loc: OperandLike,
+        *unnamed: object,
+        scale: OperandLike | None = None,
+        chol: OperandLike | None = None,
+    ):
         matrix = one_of("MultivariateStudentT", unnamed, scale=scale, chol=chol)
         super().__init__(df=df, loc=loc, **matrix)
 
-    event_shape = property(lambda self: self.loc.shape[-1:])
+    @property
+    def event_shape(self) -> Shape:
+        return self.loc.shape[-1:]
 
     @cached_property
-    def chol(self) -> Any:
+    def chol(self) -> Tensor:
         return cholesky(self.scale)
 
     @cached_property
-    def scale(self) -> Any:
+    def scale(self) -> Tensor:
         return self.chol @ np.swapaxes(self.chol, -1, -2)
 
     @property
-    def cov(self) -> Any:
+    def cov(self) -> Tensor:
         return self.scale * np.expand_dims(StudentT(self.df, 0, 1).variance, (-2, -1))
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         df, half = self.df, x.shape[-1] / 2
         constant = log_rising(df / 2, half) - half * np.log(math.pi * df)
         fall = (df / 2 + half) * np.log1p(_squared_distance(self.chol, x - self.loc) / df)
-        return constant - _log_root_determinant(self.chol) - fall
+        return constant - _half_log_determinant(self.chol) - fall
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         shape = self.batch_shape if shape is None else shape
         stretch = np.sqrt(self.df / rng.chisquare(self.df, shape))
-        return self.loc + np.expand_dims(stretch, -1) * _correlated_noise(rng, self.chol, shape)
+        return np.expand_dims(stretch, -1) * _correlated_noise(rng, self.chol, shape) + self.loc
 
     @property
     def elements(self) -> StudentT:
@@ -178,12 +209,20 @@ class MultivariateStudentT(_WithMatrix):
         scale = np.sqrt(np.sum(self.chol**2, axis=-1))
         return StudentT.unchecked(df=np.expand_dims(self.df, -1), loc=self.loc, scale=scale)
 
-    mean = property(lambda self: self.elements.mean)
-    variance = property(lambda self: self.elements.variance)
-    mode = property(lambda self: self.elements.mode)
+    @property
+    def mean(self) -> Tensor:
+        return self.elements.mean
+
+    @property
+    def variance(self) -> Tensor:
+        return self.elements.variance
+
+    @property
+    def mode(self) -> Tensor:
+        return self.elements.mode
 
 
-def log_multivariate_gamma(a: Any, size: int) -> Any:
+def log_multivariate_gamma(a: Tensor, size: int) -> Tensor:
     """log Γ_K(a)."""
     terms = gammaln(np.expand_dims(a, -1) - np.arange(size) / 2)
     return np.sum(terms, axis=-1) + size * (size - 1) / 4 * math.log(math.pi)
@@ -199,7 +238,10 @@ class InverseWishart(_WithMatrix):
     domains: ClassVar[dict[str, Support]] = {"df": POSITIVE, "scale": COVARIANCES}
     self_guarding = ("df", "scale")
 
-    def __init__(self, df: Any, *unnamed: Any, scale: Any = None) -> None:
+    df: Tensor
+    scale: Tensor
+
+    def __init__(self, df: OperandLike, *unnamed: object, scale: OperandLike | None = None) -> None:
         super().__init__(df=df, **one_of("InverseWishart", unnamed, scale=scale))
 
     def check_parameters(self) -> None:
@@ -207,14 +249,17 @@ class InverseWishart(_WithMatrix):
         least = self.event_shape[0] - 1
         self.require("df", self.df > least, f"numbers above {least}")
 
-    event_shape = property(lambda self: self.scale.shape[-2:])
+    @property
+    def event_shape(self) -> Shape:
+        return self.scale.shape[-2:]
 
-    def log_density(self, x: Any) -> Any:
-        df, size, root, factor = self.df, x.shape[-1], cholesky(self.scale), cholesky(x)
-        constant = df * (_log_root_determinant(root) - size * LOG_2 / 2)
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
+        df, size, scale_factor, factor = self.df, x.shape[-1], cholesky(self.scale), cholesky(x)
+        constant = df * (_half_log_determinant(scale_factor) - size * LOG_2 / 2)
         constant = constant - np.where(df > size - 1, log_multivariate_gamma(df / 2, size), np.nan)
-        trace = np.sum(solve_triangular(factor, root) ** 2, axis=(-2, -1))
-        return constant - (df + size + 1) * _log_root_determinant(factor) - trace / 2
+        trace = np.sum(solve_triangular(factor, scale_factor) ** 2, axis=(-2, -1))
+        return constant - (df + size + 1) * _half_log_determinant(factor) - trace / 2
 
     def draw_root(self, rng: np.random.Generator, shape: Shape | None = None) -> np.ndarray:
         """Matrices R for which R R' is a draw, by Bartlett's decomposition."""
@@ -223,32 +268,34 @@ class InverseWishart(_WithMatrix):
         bartlett = np.tril(rng.standard_normal((*shape, size, size)))
         df = np.expand_dims(self.df, -1) - own
         bartlett[..., own, own] = np.sqrt(rng.chisquare(df, (*shape, size)))
-        return solve_triangular(bartlett, cholesky(self.scale).mT).mT
+        return solve_triangular(bartlett, cholesky(np.asarray(self.scale)).mT).mT
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
-        root = self.draw_root(rng, shape)
-        return root @ root.mT
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
+        factor = self.draw_root(rng, shape)
+        return factor @ factor.mT
 
     @property
-    def _spare(self) -> Any:
+    def _spare(self) -> Tensor:
         return np.expand_dims(self.df, (-2, -1)) - self.event_shape[0]
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.scale / np.maximum(self._spare - 1, 0.0)
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         spare, own = self._spare, diagonal(self.scale)
         products = (spare + 1) * self.scale**2 + (spare - 1) * own[..., None] * own[..., None, :]
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(spare > 3, products / (spare * (spare - 1) ** 2 * (spare - 3)), np.inf)
 
-    mode = property(lambda self: self.scale / (self._spare + 2 * self.event_shape[0] + 1))
+    @property
+    def mode(self) -> Tensor:
+        return self.scale / (self._spare + 2 * self.event_shape[0] + 1)
 
 
-def whole_size(family: str, size: Any) -> int:
+def whole_size(family: str, size: object) -> int:
     """A size given to a family, as a Python integer."""
     if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
         raise ModelError(f"{family}'s 'size' is {size!r}, but it needs a whole number from 1 up.")
@@ -265,36 +312,42 @@ class LKJ(Distribution):
     domains: ClassVar[dict[str, Support]] = {"eta": POSITIVE}
     settings = ("size",)
 
-    def __init__(self, size: int, eta: Any) -> None:
+    size: int
+    eta: Tensor
+
+    def __init__(self, size: int, eta: OperandLike) -> None:
         super().__init__(size=whole_size("LKJ", size), eta=eta)
 
-    event_shape = property(lambda self: (self.size, self.size))
+    @property
+    def event_shape(self) -> Shape:
+        return (self.size, self.size)
 
     @property
-    def _beta_shapes(self) -> Any:
+    def _beta_shapes(self) -> Tensor:
         """Each partial correlation is a symmetric beta variable, stretched over (-1, 1)."""
         columns = np.tril_indices(self.size, -1)[1]
         return np.expand_dims(self.eta, -1) + (self.size - 2 - columns) / 2
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         # The integral of (1 - z²)^(b - 1) over (-1, 1) is B(b, 1/2).
         constant = -np.sum(betaln(self._beta_shapes, 0.5), axis=-1)
-        if not is_symbolic(self.eta) and (self.eta == 1).all():
+        if type(self.eta) is not Node and (self.eta == 1).all():
             return expand(constant, x.shape[:-2])
-        return constant + 2 * (self.eta - 1) * _log_root_determinant(cholesky(x))
+        return constant + 2 * (self.eta - 1) * _half_log_determinant(cholesky(x))
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         b = self._beta_shapes
         size = (*(self.batch_shape if shape is None else shape), b.shape[-1])
         partial = np.clip(2 * rng.beta(b, b, size) - 1, -1 + 1e-15, 1 - 1e-15)
-        return CORRELATIONS.transform(np.arctanh(partial))[0]
+        return np.asarray(CORRELATIONS.transform(np.arctanh(partial))[0])
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return expand(np.eye(self.size), self.batch_shape + self.event_shape)
 
     mode = mean
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor:
         return (1 - np.eye(self.size)) / (2 * np.expand_dims(self.eta, (-2, -1)) + self.size - 1)

@@ -2,27 +2,28 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions.array_supports import Increasing
 from posteriori.distributions.base import Distribution, with_last_axis, wrapped
+from posteriori.distributions.guards import guarded
 from posteriori.distributions.multivariate import whole_size
-from posteriori.distributions.supports import Support
+from posteriori.distributions.supports import Interval, Support
 from posteriori.errors import ModelError
-from posteriori.graph import Node, Shape
+from posteriori.graph import Node, Operand, Shape, Tensor
 
 # Drawing gives up where this many tries in a row are all out of order.
 _MOST_TRIES = 1_000_000
 
 
-def _is_shared(x: Any, event_ndim: int = 0) -> bool:
+def _is_shared(x: Operand, event_ndim: int = 0) -> bool:
     """Whether a parameter is known to be the same all along its last batch axis."""
     axis = np.ndim(x) - event_ndim - 1
     if axis < 0 or np.shape(x)[axis] == 1:
         return True
-    return type(x) is not Node and bool((x == x.take([0], axis)).all())
+    return type(x) is not Node and bool(np.all(x == np.take(x, [0], axis)))
 
 
 class Ordered(Distribution):
@@ -34,6 +35,9 @@ class Ordered(Distribution):
 
     settings = ("size",)
 
+    distribution: Distribution
+    size: int
+
     def __init__(self, distribution: Distribution, size: int | None = None) -> None:
         length = wrapped("Ordered", distribution).batch_shape[-1:]
         size = whole_size("Ordered", size) if size is not None else length[0] if length else None
@@ -42,8 +46,8 @@ class Ordered(Distribution):
                 f"Ordered cannot tell how many values {distribution!r} describes. Give a size, as "
                 "in Ordered(Normal(0, 5), 3), or one parameter per value, as in Normal([1, 4], 1)."
             )
-        each = distribution.support
-        if each.discrete or not (_is_shared(each.low) and _is_shared(each.high)):
+        support = distribution.support
+        if support.discrete or not (_is_shared(support.low) and _is_shared(support.high)):
             raise ModelError(
                 f"Ordered needs continuous values that share their bounds, unlike {distribution!r}."
             )
@@ -52,13 +56,16 @@ class Ordered(Distribution):
     def _event_ndim(self, name: str) -> int:
         return 1
 
-    event_shape = property(lambda self: (self.size,))
+    @property
+    def event_shape(self) -> Shape:
+        return (self.size,)
 
     @cached_property
     def support(self) -> Support:
-        each = self.distribution.support
-        low, high = (b[..., :1] if np.ndim(b) else b for b in (each.low, each.high))
-        return Increasing(type(each)(low, high, strict=each.strict))
+        support = self.distribution.support
+        low, high = (b[..., :1] if np.ndim(b) else b for b in (support.low, support.high))
+        strict = isinstance(support, Interval) and support.strict
+        return Increasing(Interval(low, high, strict=strict))
 
     @cached_property
     def _exchangeable(self) -> bool:
@@ -70,11 +77,12 @@ class Ordered(Distribution):
     def normalised(self) -> bool:
         return self._exchangeable and self.distribution.normalised
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         orders = math.lgamma(self.size + 1) if self._exchangeable else 0.0
         return np.sum(self.distribution.log_density(x), axis=-1) + orders
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         shape = self.batch_shape if shape is None else shape
         if self._exchangeable:
             return np.sort(self.distribution.draw(rng, (*shape, self.size)))

@@ -2,14 +2,17 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions.base import Distribution
+from posteriori.distributions.guards import guarded
 from posteriori.distributions.supports import POSITIVE, REAL, Support
-from posteriori.graph import Shape
+from posteriori.graph import OperandLike, Shape, Tensor
 from posteriori.graph.indexing import at
+from posteriori.graph.special import as_operand
 
 # The share of a step within which two times of a forecast count as one
 _TICK = 2.0**-20
@@ -36,17 +39,17 @@ class Path(Distribution):
 
     def __init__(
         self,
-        lags: Sequence[Any],
-        scale: Any,
+        lags: Sequence[OperandLike],
+        scale: OperandLike,
         positions: np.ndarray,
         title: str,
-        allowed: Any = 1.0,
+        allowed: OperandLike = 1.0,
         is_walk: bool = False,
     ) -> None:
-        def flat(x: Any) -> Any:
-            return np.reshape(x, -1) * 1.0
+        def flat(x: OperandLike) -> Tensor:
+            return as_operand(x).reshape(-1) * 1.0
 
-        parameters = {"lags": tuple(map(flat, lags)), "scale": flat(scale)}
+        parameters: dict[str, object] = {"lags": tuple(map(flat, lags)), "scale": flat(scale)}
         parameters |= {"allowed": flat(allowed), "positions": positions, "title": title}
         parameters["is_walk"] = is_walk
         self.__dict__.update(parameters, parameters=parameters)
@@ -55,7 +58,7 @@ class Path(Distribution):
         """A copy for each group. No lag reaches into the copy before."""
         steps = np.tile(np.arange(len(self.positions)), groups)
 
-        def tiled(x: Any) -> Any:
+        def tiled(x: Tensor) -> Tensor:
             return at(x, steps % x.size)
 
         lags = tuple(tiled(lag) * (steps > back) for back, lag in enumerate(self.lags))
@@ -74,7 +77,8 @@ class Path(Distribution):
     def mean(self) -> np.ndarray:
         return np.zeros(self.batch_shape + self.event_shape)
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         shock, count = x, len(self.positions)
         for back, lag in enumerate(self.lags[: max(count - 1, 0)], 1):
             earlier = np.concatenate([np.zeros((*x.shape[:-1], back)), x[..., :-back]], -1)
@@ -138,7 +142,8 @@ class Path(Distribution):
         x = np.empty((count, *shape[:-1]))
         x[:known] = np.moveaxis(first, -1, 0)
         scale, *lags = (
-            np.moveaxis(np.broadcast_to(each, shape), -1, 0) for each in (self.scale, *self.lags)
+            np.moveaxis(np.broadcast_to(parameter, shape), -1, 0)
+            for parameter in (self.scale, *self.lags)
         )
         rng.standard_normal(out=x[known:])
         for t in range(known, count):
@@ -153,12 +158,14 @@ class Path(Distribution):
 
 def _brownian(times: np.ndarray, draws: int, seed: Sequence[int]) -> Iterator[np.ndarray]:
     """Standard Brownian motion at rising times, by Lévy's halving. Each midpoint has a stream."""
-    wanted = [int(each) for each in np.rint(times / _TICK)]
+    wanted = [int(tick) for tick in np.rint(times / _TICK)]
 
     def noise(tick: int, length: float) -> np.ndarray:
         return np.random.default_rng([*seed, tick]).normal(0, np.sqrt(length * _TICK), draws)
 
-    def between(low: int, high: int, at_low: Any, at_high: Any) -> Iterator[np.ndarray]:
+    def between(
+        low: int, high: int, at_low: FloatArray, at_high: FloatArray
+    ) -> Iterator[np.ndarray]:
         """The ticks above `low`, up to `high`."""
         first, last = bisect_right(wanted, low), bisect_right(wanted, high)
         if last > first and wanted[first] == high:
@@ -185,7 +192,10 @@ class Continued(Distribution):
 
     delegates = True
 
-    def __init__(self, each: Distribution, drawn: Any) -> None:
+    each: Distribution
+    drawn: Tensor
+
+    def __init__(self, each: Distribution, drawn: OperandLike) -> None:
         super().__init__(each=each, drawn=drawn)
 
     @property
@@ -193,11 +203,12 @@ class Continued(Distribution):
         return self.each.support
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.each.mean
 
-    def log_density(self, x: Any) -> Any:
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
         return self.each.log_density(x)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return np.broadcast_to(self.drawn, self.batch_shape if shape is None else shape)

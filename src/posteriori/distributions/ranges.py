@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import overload
 
 import numpy as np
 
-from posteriori.graph import Node, as_node
+from posteriori.arrays import FloatArray
+from posteriori.graph import Node, Operand, Tensor, as_node
 from posteriori.graph.structure import take
 
 Range = tuple[float, float]
@@ -17,7 +18,7 @@ _TINY = 5e-324
 _BELOW_ONE = 1 - 2**-53
 
 
-def value_range(x: Any, depth: int = _DEPTH) -> Range:
+def value_range(x: Operand, depth: int = _DEPTH) -> Range:
     """Bounds on every element of an array or node, short of underflow and NaN."""
     if type(x) is not Node:
         return _extremes(x)
@@ -30,8 +31,8 @@ def value_range(x: Any, depth: int = _DEPTH) -> Range:
     return _RULES[x.op](x, lambda arg: value_range(arg, depth - 1))
 
 
-def _extremes(x: Any) -> Range:
-    if type(x) is float or not x.ndim:
+def _extremes(x: FloatArray | float) -> Range:
+    if not isinstance(x, np.ndarray) or not x.ndim:
         return (float(x), float(x))
     return (float(x.min()), float(x.max())) if x.size else (math.inf, -math.inf)
 
@@ -137,7 +138,11 @@ def is_increasing(x: Node) -> bool:
     return value_range(steps)[0] > 0 and bool((rises >= 0).all() and rises.any(axis=1).all())
 
 
-def component(x: Any, position: int) -> Any:
+@overload
+def component(x: Node, position: int) -> Node: ...
+@overload
+def component(x: np.ndarray, position: int) -> np.ndarray: ...
+def component(x: Tensor, position: int) -> Tensor:
     """`x[..., position]`. A stacked node gives back the part, whose logarithm may simplify."""
     if type(x) is not Node:
         return x[..., position]

@@ -1,20 +1,22 @@
 """The sets in which single numbers can lie, and maps onto them from the real line."""
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import BoolArray
 from posteriori.distributions.ranges import same, value_range
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import Node, Shape
+from posteriori.graph import Condition, Node, Operand, OperandLike, Shape, Tensor, as_node
 from posteriori.graph.special import as_operand, expit, softplus
 
 # The most values that a discrete support lists.
 MOST_VALUES = 10_000
 
 
-def operand(x: Any) -> Any:
+def operand(x: OperandLike) -> Tensor:
     """A node if the value depends on an unknown, else a plain array of floats."""
     if type(x) is float or type(x) is int:
         return np.array(x, dtype=float)
@@ -22,12 +24,16 @@ def operand(x: Any) -> Any:
     return x.value if type(x) is Node and x.op == "constant" else x
 
 
-def both(first: Any, second: Any) -> Any:
+@overload
+def both(first: BoolArray, second: BoolArray | None) -> BoolArray: ...
+@overload
+def both(first: Condition | None, second: Condition | None) -> Condition | None: ...
+def both(first: Condition | None, second: Condition | None) -> Condition | None:
     """The conjunction of two conditions, where None stands for one that always holds."""
     return second if first is None else first if second is None else first & second
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """A short text for a number, an array or a node."""
     if type(value) is Node:
         value = value.args[0] if value.op == "reshape" else value
@@ -63,11 +69,11 @@ class Support:
         """The set with its boundary."""
         return self
 
-    def contains(self, x: Any) -> Any:
+    def contains(self, x: ArrayLike) -> BoolArray:
         """Which plain values lie in the set. Bounds that are unknowns count as satisfied."""
         raise NotImplementedError
 
-    def condition(self, x: Any) -> Any:
+    def condition(self, x: Tensor) -> Condition | None:
         """Where an array or node lies in the set, or None if it provably does everywhere."""
         raise NotImplementedError
 
@@ -75,16 +81,16 @@ class Support:
         """The shape of the unconstrained numbers behind a value of that shape."""
         return shape
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
         """The values for unconstrained numbers, and the log Jacobian of each."""
         raise ModelError(f"No continuous numbers map onto {self.description}.")
 
-    def constrain(self, u: Any) -> tuple[Any, Any]:
+    def constrain(self, u: OperandLike) -> tuple[Tensor, Any]:
         """The values for unconstrained numbers, and the total log Jacobian."""
         x, log_jacobian = self.transform(as_operand(u))
         return x, np.sum(log_jacobian)
 
-    def unconstrain(self, x: Any) -> np.ndarray:
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
         """The inverse of `constrain`, on plain arrays."""
         raise ModelError(f"No continuous numbers map onto {self.description}.")
 
@@ -95,8 +101,8 @@ class Support:
     def check_values(
         self,
         name: str,
-        values: Any,
-        row_numbers: Any = None,
+        values: ArrayLike,
+        row_numbers: ArrayLike | None = None,
         family: str = "the distribution",
         instead: str = "",
     ) -> None:
@@ -129,14 +135,14 @@ def first_position(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
 
 
-def is_bound(bound: Any) -> bool:
+def is_bound(bound: Operand) -> bool:
     """Whether a bound limits anything: it is an unknown, or finite somewhere."""
     if type(bound) is float:
         return math.isfinite(bound)
     return type(bound) is Node or bool(np.isfinite(bound).any())
 
 
-def _as_bound(bound: Any) -> Any:
+def _as_bound(bound: OperandLike) -> Operand:
     bound = operand(bound)
     return bound if type(bound) is Node or bound.ndim else float(bound)
 
@@ -144,7 +150,9 @@ def _as_bound(bound: Any) -> Any:
 class Interval(Support):
     """The numbers from `low` to `high`; with `strict`, without the bounds themselves."""
 
-    def __init__(self, low: Any = -math.inf, high: Any = math.inf, *, strict: bool = False) -> None:
+    def __init__(
+        self, low: OperandLike = -math.inf, high: OperandLike = math.inf, *, strict: bool = False
+    ) -> None:
         self.low, self.high, self.strict = _as_bound(low), _as_bound(high), strict
         self.has_low, self.has_high = is_bound(self.low), is_bound(self.high)
         self._fixed = type(self.low) is float and type(self.high) is float
@@ -176,10 +184,10 @@ class Interval(Support):
     def closure(self) -> "Interval":
         return Interval(self.low, self.high)
 
-    def _ordered(self, a: Any, b: Any) -> Any:
+    def _ordered(self, a: Operand, b: Operand) -> Any:
         return a < b if self.strict else a <= b
 
-    def contains(self, x: Any) -> Any:
+    def contains(self, x: ArrayLike) -> BoolArray:
         x = np.asarray(x, dtype=float)
         inside = np.isfinite(x)
         if self.has_low and type(self.low) is not Node:
@@ -188,7 +196,7 @@ class Interval(Support):
             inside = inside & self._ordered(x, self.high)
         return inside & (x == np.floor(x)) if self.discrete else inside
 
-    def condition(self, x: Any) -> Any:
+    def condition(self, x: Tensor) -> Condition | None:
         if type(x) is Node:
             return self._condition_of_node(x)
         if self._fixed and not x.ndim:  # most parameters, and several times faster than NumPy
@@ -196,15 +204,15 @@ class Interval(Support):
             if self.low < number < self.high and (not self.discrete or number.is_integer()):
                 return None
         inside = self.contains(x)
-        found = None if inside.all() else inside
+        found: Condition | None = None if inside.all() else inside
         if type(self.low) is Node:
             found = both(found, self._at_most(self.low, x))
         if type(self.high) is Node:
             found = both(found, self._at_most(x, self.high))
         return found
 
-    def _condition_of_node(self, x: Node) -> Any:
-        found = x == np.floor(x) if self.discrete else None
+    def _condition_of_node(self, x: Node) -> Condition | None:
+        found: Condition | None = x == np.floor(x) if self.discrete else None
         if not self.discrete and self._is_own_image(x):
             return None
         if self.has_low:
@@ -213,7 +221,7 @@ class Interval(Support):
             found = both(found, self._at_most(x, self.high))
         return found
 
-    def _at_most(self, a: Any, b: Any) -> Any:
+    def _at_most(self, a: Operand, b: Operand) -> Condition | None:
         proved = self._ordered(value_range(a)[1], value_range(b)[0])
         return None if proved else self._ordered(a, b)
 
@@ -226,16 +234,16 @@ class Interval(Support):
         if inner.op not in ("exp", "expit"):
             return False
         # An interval whose ends have crossed is caught by the density's own normalising constant.
-        return same(x, self._image(inner.args[0]))
+        return same(x, as_node(self._image(inner.args[0])))
 
-    def _image(self, u: Any) -> Any:
+    def _image(self, u: Tensor) -> Tensor:
         if self.has_low and self.has_high:
             return self.low + (self.high - self.low) * expit(u)
         if self.has_low:
             return self.low + np.exp(u)
         return self.high - np.exp(u) if self.has_high else u
 
-    def _parts(self) -> list[tuple[Any, "Interval"]]:
+    def _parts(self) -> list[tuple[BoolArray | bool, "Interval"]]:
         """For bounds that are infinite only in places: each kind of interval, and where it is."""
         if self._fixed:
             return []
@@ -252,7 +260,7 @@ class Interval(Support):
             (below & above, Interval(low, high)),
         ]
 
-    def transform(self, u: Any) -> tuple[Any, Any]:
+    def transform(self, u: Tensor) -> tuple[Tensor, Tensor]:
         if self.discrete:
             return super().transform(u)
         if parts := self._parts():
@@ -266,7 +274,7 @@ class Interval(Support):
             return self._image(u), np.log(self.high - self.low) + (u - 2 * softplus(u))
         return self._image(u), u if self.has_low or self.has_high else np.zeros(np.shape(u))
 
-    def unconstrain(self, x: Any) -> np.ndarray:
+    def unconstrain(self, x: ArrayLike) -> np.ndarray:
         if self.discrete:
             return super().unconstrain(x)
         x = np.asarray(x, dtype=float)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions import Distribution
+from posteriori.graph import Tensor
 from posteriori.plots import palette
 
 COLOURS = {
@@ -100,7 +101,7 @@ def ellipses(mean: np.ndarray, cov: np.ndarray) -> tuple[Any, Any]:
     return mean[0] + np.outer(SDS, x), mean[1] + np.outer(SDS, y)
 
 
-def contours(x: np.ndarray, y: np.ndarray, log_density: np.ndarray) -> tuple[Any, Any]:
+def contours(x: np.ndarray, y: np.ndarray, log_density: Tensor) -> tuple[Any, Any]:
     """The outlines of a density shaped (y, x), as far below its peak as those of `ellipses`."""
     from contourpy import contour_generator
 

@@ -1,7 +1,6 @@
 """Applying a primitive to nodes: broadcasting, folding constants, and rewriting to stable forms."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from posteriori.graph.primitives import PRIMITIVES, TESTS
 CHOSEN_FIRST = ("softplus", "log_ndtr", "log")
 
 
-def apply(op: str, *operands: Any) -> Node:
+def apply(op: str, *operands: object) -> Node:
     """The node for the primitive `op` on nodes, arrays or numbers."""
-    args = tuple([each if type(each) is Node else as_node(each) for each in operands])
+    args = tuple([x if type(x) is Node else as_node(x) for x in operands])
     shape, known, labelled = args[0].shape, True, False
     for arg in args:
         if arg.shape != shape and arg.shape:

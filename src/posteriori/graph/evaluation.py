@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.graph.matrices import factor_arrays, solve_arrays
-from posteriori.graph.node import Node, as_node
+from posteriori.graph.node import Node, OperandLike, as_node
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.traverse import topological
 
@@ -15,13 +16,15 @@ from posteriori.graph.traverse import topological
 BLOCK_NUMBERS = 1 << 20
 
 
-def evaluate(outputs: Sequence[Any], values: Mapping[Node, Any]) -> list[np.ndarray]:
+def evaluate(outputs: Sequence[OperandLike], values: Mapping[Node, ArrayLike]) -> list[np.ndarray]:
     """The outputs, given a value for each symbol."""
     one_draw = {node: np.asarray(value, dtype=float)[None] for node, value in values.items()}
     return [result[0] for result in evaluate_draws(outputs, one_draw)]
 
 
-def evaluate_draws(outputs: Sequence[Any], values: Mapping[Node, np.ndarray]) -> list[np.ndarray]:
+def evaluate_draws(
+    outputs: Sequence[OperandLike], values: Mapping[Node, np.ndarray]
+) -> list[np.ndarray]:
     """The outputs for each draw. Values and results have a leading axis of draws."""
     nodes = [as_node(output) for output in outputs]
     order = topological(nodes)
@@ -47,7 +50,9 @@ def _is_view(node: Node) -> bool:
     return node.op in ("constant", "symbol", "reshape")
 
 
-def _run(order: list[Node], outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+def _run(
+    order: list[Node], outputs: Sequence[Node], given: Mapping[Node, np.ndarray]
+) -> list[np.ndarray]:
     """Every value here has a leading axis of draws, which is 1 if all draws agree."""
     values: dict[Node, Any] = {}
     uses = Counter([*outputs, *(arg for node in order for arg in node.args)])
@@ -120,7 +125,9 @@ def _scan(node: Node, *args: np.ndarray) -> list[np.ndarray]:
     order = topological(results)
     stacked = [np.empty((draws, loop.steps, *output.shape)) for output in loop.outputs]
     for step in reversed(range(loop.steps)) if loop.reverse else range(loop.steps):
-        now = [x[:, step] if each else x for x, each in zip(operands, loop.stepped, strict=True)]
+        now = [
+            x[:, step] if stepped else x for x, stepped in zip(operands, loop.stepped, strict=True)
+        ]
         given = dict(zip([*loop.states, *loop.operands], [*states, *now], strict=True))
         found = _run(order, results, given)
         states = tuple(found[:count])

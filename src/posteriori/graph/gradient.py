@@ -52,7 +52,7 @@ class _Backward:
         for node in reversed(order):
             if node in self.scan_outputs:
                 # A branch's operands are made outside the loop, where its mask is not known.
-                branches = any(each.op == "where" for each in topological(node.value.updates))
+                branches = any(inner.op == "where" for inner in topological(node.value.updates))
                 for arg, adjoint in _through_scan(node, self.scan_outputs[node]):
                     self._add(arg, adjoint, adjoint != 0 if branches else None)
             elif node in self.active and node.args and (node in self.terms or node in self.pieces):

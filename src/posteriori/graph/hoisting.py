@@ -36,13 +36,13 @@ def hoisted(updates: Sequence[Node], states: Sequence[Node], adjoint: bool) -> S
             written[node] = sum(terms[1:], terms[0])
         return written.get(node, node)
 
-    for node in (each for each in order if each in varying):
+    for node in (part for part in order if part in varying):
         form = _linear(node, [forms.get(arg, {None: arg}) for arg in node.args], adjoint)
         if form is None or len(form) - (None in form) > _MOST_TERMS:
             own = rebuild(node, [whole(arg) for arg in node.args]) if node.args else node
             form = {own: constant(1.0)}
         forms[node] = dict(sorted(form.items(), key=lambda term: term[0] is not None))
-    found = [whole(each) for each in updates]
+    found = [whole(part) for part in updates]
     left = dependents(topological(found), states)
     return found if _operations(left) <= _WORTHWHILE * _operations(varying) else updates
 
@@ -50,7 +50,7 @@ def hoisted(updates: Sequence[Node], states: Sequence[Node], adjoint: bool) -> S
 def _operations(nodes: set[Node]) -> int:
     """A product and the sum that it feeds are one instruction."""
     fused = sum(x.op in ("add", "subtract") and _has_product(x, nodes) for x in nodes)
-    return sum(bool(each.args) for each in nodes) - fused
+    return sum(bool(part.args) for part in nodes) - fused
 
 
 def _has_product(node: Node, nodes: set[Node]) -> bool:
@@ -58,7 +58,7 @@ def _has_product(node: Node, nodes: set[Node]) -> bool:
 
 
 def _linear(node: Node, args: list[Form], adjoint: bool) -> Form | None:
-    op, is_free = node.op, [each.keys() == {None} for each in args]
+    op, is_free = node.op, [part.keys() == {None} for part in args]
     if op == "negative":
         return {atom: -x for atom, x in args[0].items()}
     if op in ("add", "subtract"):

@@ -1,20 +1,26 @@
 """`node[key]`: by position, by label, or by an index that is itself an expression."""
 
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from posteriori.errors import ModelError
 from posteriori.graph.labels import labels_of, with_labels
-from posteriori.graph.node import Node
+from posteriori.graph.node import Node, Tensor
 from posteriori.graph.structure import positions_of, rearrange, take
 
 # An index that is an expression compares with every position, so its axis must be short.
 LONGEST_CHOICE = 100
 
+Position: TypeAlias = int | np.integer | slice | np.ndarray
 
-def at(x: Any, position: Any, axis: int = 0) -> Any:
+
+@overload
+def at(x: Node, position: Position, axis: int = 0) -> Node: ...
+@overload
+def at(x: np.ndarray, position: Position, axis: int = 0) -> np.ndarray: ...
+def at(x: Tensor, position: Position, axis: int = 0) -> Tensor:
     """`x` at a position or slice of one axis, whatever its labels. Also serves plain arrays."""
     key = (slice(None),) * normalize_axis_index(axis, np.ndim(x)) + (position,)
     return rearrange(lambda positions: positions[key], x) if type(x) is Node else x[key]
@@ -51,13 +57,13 @@ def index(x: Node, key: Any) -> Node:
         ) from None
 
 
-def _axes_used(part: Any) -> int:
+def _axes_used(part: object) -> int:
     if part is None or part is Ellipsis:
         return 0
     return part.ndim if isinstance(part, np.ndarray) and part.dtype == bool and part.ndim else 1
 
 
-def _positions(part: Any, labels: Any, length: int) -> Any:
+def _positions(part: Any, labels: Any, length: int) -> slice | np.ndarray:
     if isinstance(part, slice):
         return part
     if type(part) is Node:

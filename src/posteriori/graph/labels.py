@@ -17,17 +17,17 @@ def labels_of(node: Node) -> tuple[Any, ...]:
     return node.labels or (None,) * node.ndim
 
 
-def with_labels(node: Node, labels: Sequence[Any]) -> Node:
+def with_labels(node: Node, labels: Sequence[object]) -> Node:
     """The same expression with other labels."""
     if all(old is new for old, new in zip(labels_of(node), labels, strict=True)):
         return node
-    kept = tuple(labels) if any(each is not None for each in labels) else None
+    kept = tuple(labels) if any(axis is not None for axis in labels) else None
     if node.op == "symbol":  # a symbol is known by its identity, so it cannot be copied
         return Node("reshape", (node,), node.shape, None, kept)
     return Node(node.op, node.args, node.shape, node.value, kept)
 
 
-def merge_labels(args: Sequence[Node], shape: Shape) -> list[Any]:
+def merge_labels(args: Sequence[Node], shape: Shape) -> list[object]:
     """The labels of the result of broadcasting `args` to `shape`."""
     merged: list[Any] = [None] * len(shape)
     for arg in args:

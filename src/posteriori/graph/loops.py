@@ -49,14 +49,14 @@ def scan(
     the number of `steps`, and x is None. The step can use any unknown of the model.
     """
     starts, sequences = _leaves(start), _leaves(sequence)
-    lengths = {len(each) if each.shape else None for each in sequences} | ({steps} - {0})
+    lengths = {len(node) if node.shape else None for node in sequences} | ({steps} - {0})
     if len(lengths) != 1 or not (length := lengths.pop()):
         raise ModelError(
             "po.scan needs sequences of one length, at least 1, or steps=; it got shapes "
-            f"{[each.shape for each in sequences]} and steps={steps}."
+            f"{[node.shape for node in sequences]} and steps={steps}."
         )
-    states = [symbol("state", each.shape, each.labels) for each in starts]
-    rows = [symbol("row", each.shape[1:]) for each in sequences]
+    states = [symbol("state", node.shape, node.labels) for node in starts]
+    rows = [symbol("row", node.shape[1:]) for node in sequences]
     returned = step(_like(start, iter(states)), _like(sequence, iter(rows)))
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise ModelError(
@@ -65,17 +65,17 @@ def scan(
     updates, outputs = _next_states(_leaves(returned[0]), states), _leaves(returned[1])
 
     results = [*updates, *outputs]
-    for each in results:
-        require_small((length, *each.shape), *(x.shape for x in sequences))
+    for node in results:
+        require_small((length, *node.shape), *(x.shape for x in sequences))
     outer = frontier(results, [*states, *rows])
-    inner = [symbol("operand", each.shape) for each in outer]
+    inner = [symbol("operand", node.shape) for node in outer]
     results = substitute(results, dict(zip(outer, inner, strict=True)))
     stepped = [True] * len(rows) + [False] * len(inner)
     loop = Loop(states, [*rows, *inner], stepped, results[: len(states)], results, length)
     stacked: list[Any] = outputs_of(loop, [*starts, *sequences, *outer])
     if not symbols_in(stacked):
         stacked = evaluate(stacked, {})
-    last = (at(each, -1) for each in stacked[: len(states)])
+    last = (at(node, -1) for node in stacked[: len(states)])
     return _like(start, last), _like(returned[1], iter(stacked[len(states) :]))
 
 
@@ -114,7 +114,7 @@ def recurrence(
     scalars = [symbol("state") for _ in states]
     operands = [symbol("operand") for _ in outer]
     body = substitute(updates, dict(zip([*states, *outer], scalars + operands, strict=True)))
-    stepped = [bool(each.shape) for each in outer]
+    stepped = [bool(operand.shape) for operand in outer]
     loop = Loop(scalars, operands, stepped, body, scalars, states[0].size, reverse)
     return outputs_of(loop, [*starts, *outer])
 
@@ -125,19 +125,19 @@ def _next_states(updates: list[Node], states: list[Node]) -> list[Node]:
     )
     if not fits:
         raise ModelError(
-            f"The step of po.scan turns a state of shapes {[each.shape for each in states]} into "
-            f"one of shapes {[each.shape for each in updates]}. Give `start` the latter shapes."
+            f"The step of po.scan turns a state of shapes {[node.shape for node in states]} into "
+            f"one of shapes {[node.shape for node in updates]}. Give `start` the latter shapes."
         )
     return [broadcast_to(new, old.shape) for new, old in zip(updates, states, strict=True)]
 
 
-def _leaves(tree: Any) -> list[Node]:
+def _leaves(tree: object) -> list[Node]:
     if isinstance(tree, tuple):
         return [leaf for branch in tree for leaf in _leaves(branch)]
     return [] if tree is None else [as_node(tree)]
 
 
-def _like(tree: Any, leaves: Iterator[Any]) -> Any:
+def _like(tree: object, leaves: Iterator[Any]) -> Any:
     if isinstance(tree, tuple):
         return tuple([_like(branch, leaves) for branch in tree])
     return None if tree is None else next(leaves)

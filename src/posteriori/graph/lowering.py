@@ -28,10 +28,11 @@ FEWEST_ROWS = 16  # a shorter table is one stream
 MOST_PRODUCT_TERMS = 48  # a wider matrix product goes to BLAS, and is not fused with its rows
 LARGEST_STEP = 10_000  # the most elements of any array inside a scan
 # Each number of a step is compiled by itself, in a time that grows with the square of the state.
-LARGEST_STATE, MOST_STEP_OPERATIONS = 2000, 200_000
+LARGEST_STATE = 2000  # numbers
+MOST_STEP_OPERATIONS = 200_000
 
 
-class Block(NamedTuple):
+class CellTable(NamedTuple):
     """An array as a table: flat element r * len(cells) + c is element r of `cells[c]`.
 
     A cell may be a scalar that stands for all rows. Inside a scan, `rows` is 1 and a cell that
@@ -61,18 +62,18 @@ def _chooses_a_scalar(cell: Node) -> bool:
     return cell.op == "where" and [bool(arg.shape) for arg in cell.args] == [True, False, False]
 
 
-def _flatten(block: Block) -> Node:
+def _flatten(block: CellTable) -> Node:
     cells, rows = block
     places = positions_of((rows, len(cells)) if rows > 1 else (len(cells),))
     pieces = [(_stream(cell, rows), places[..., c]) for c, cell in enumerate(cells)]
     return scatter(pieces, (places.size,) if places.size > 1 else ())
 
 
-def _gather(block: Block, positions: np.ndarray) -> Block:
+def _gather(block: CellTable, positions: np.ndarray) -> CellTable:
     """The table whose elements are those of `block` at the flat `positions` (rows by cells)."""
     width, rows = len(block.cells), len(positions)
     if block.rows == rows == 1:
-        return Block([block.cells[position] for position in positions[0].tolist()], 1)
+        return CellTable([block.cells[position] for position in positions[0].tolist()], 1)
     cells, flat = [], None
     for column in positions.T if rows > 1 else positions[0]:
         row, cell = np.divmod(column, width) if width > 1 else (column, np.int_(0))
@@ -83,15 +84,17 @@ def _gather(block: Block, positions: np.ndarray) -> Block:
         else:
             flat = _flatten(block) if flat is None else flat
             cells.append(take(flat, column))
-    return Block(cells, rows)
+    return CellTable(cells, rows)
 
 
 class _Lowering:
-    def __init__(self, outputs: Sequence[Node], given: Mapping[Node, Block], in_scan: bool) -> None:
+    def __init__(
+        self, outputs: Sequence[Node], given: Mapping[Node, CellTable], in_scan: bool
+    ) -> None:
         self.in_scan = in_scan
         self.blocks = dict(given)
-        self.regrouped: dict[tuple[int, int], Block] = {}
-        self.scans: dict[Node, list[Block]] = {}
+        self.regrouped: dict[tuple[int, int], CellTable] = {}
+        self.scans: dict[Node, list[CellTable]] = {}
         for node in topological(outputs):
             if node.op == "scan":
                 self.scans[node] = self._scan(node)
@@ -112,7 +115,7 @@ class _Lowering:
         widths = (math.prod(shape[axis:]) for axis in range(1, len(shape)))
         return next((w for w in widths if w <= MOST_STREAMS and size >= w * FEWEST_ROWS), 1)
 
-    def block(self, node: Node, width: int | None = None) -> Block:
+    def block(self, node: Node, width: int | None = None) -> CellTable:
         """The lowered node, split into `width` cells if that is given."""
         own = self.blocks.get(node)
         if own is not None and width in (None, len(own.cells)):
@@ -122,7 +125,7 @@ class _Lowering:
             if own is None:
                 table = node.value.reshape(-1, width)
                 columns = table.T if len(table) > 1 else table[0]
-                own = Block([constant(column) for column in columns], len(table))
+                own = CellTable([constant(column) for column in columns], len(table))
             else:
                 own = _gather(own, positions_of((node.size // width, width)))
             self.regrouped[id(node), width] = own
@@ -133,19 +136,19 @@ class _Lowering:
             return reshape(node, (node.size,) if node.size != 1 else ())
         return _flatten(self.blocks[node])
 
-    def _symbol(self, node: Node) -> Block:
-        return Block([reshape(node, (node.size,) if node.size > 1 else ())], node.size)
+    def _symbol(self, node: Node) -> CellTable:
+        return CellTable([reshape(node, (node.size,) if node.size > 1 else ())], node.size)
 
-    def _reshape(self, node: Node) -> Block:
+    def _reshape(self, node: Node) -> CellTable:
         return self.block(node.args[0])
 
-    def _output(self, node: Node) -> Block:
+    def _output(self, node: Node) -> CellTable:
         return self.scans[node.args[0]][node.value]
 
-    def _take(self, node: Node) -> Block:
+    def _take(self, node: Node) -> CellTable:
         return _gather(self.block(node.args[0]), node.value.reshape(-1, self.width(node.shape)))
 
-    def _elementwise(self, node: Node) -> Block:
+    def _elementwise(self, node: Node) -> CellTable:
         width = self.width(node.shape) if node.shape else 1
         columns = [self._broadcast(arg, node.shape, width) for arg in node.args]
         cells = []
@@ -157,7 +160,7 @@ class _Lowering:
                 cells.append(apply("where", condition, *(apply(node.op, x) for x in choices)))
             else:
                 cells.append(apply(node.op, *args))
-        return Block(cells, node.size // width)
+        return CellTable(cells, node.size // width)
 
     def _broadcast(self, arg: Node, shape: Shape, width: int) -> list[Node]:
         if not arg.shape:
@@ -171,21 +174,21 @@ class _Lowering:
             positions = positions[:1]
         return _gather(self.block(arg), positions).cells
 
-    def _sum(self, node: Node) -> Block:
+    def _sum(self, node: Node) -> CellTable:
         (x,) = node.args
         block = self.block(x)
         if node.size == 1:
             cell = _sum(block.cells)
             if block.rows > 1:
                 cell = total(cell) if cell.shape else cell * block.rows
-            return Block([cell], 1)
+            return CellTable([cell], 1)
         kept = [1 if axis in node.value else length for axis, length in enumerate(x.shape)]
         return self._place([(block, np.broadcast_to(positions_of(tuple(kept)), x.shape))], node)
 
-    def _scatter(self, node: Node) -> Block:
+    def _scatter(self, node: Node) -> CellTable:
         return self._place(list(zip(map(self.block, node.args), node.value, strict=True)), node)
 
-    def _place(self, pieces: list[tuple[Block, np.ndarray]], node: Node) -> Block:
+    def _place(self, pieces: list[tuple[CellTable, np.ndarray]], node: Node) -> CellTable:
         """Add the elements of each block into the flat positions of a new array."""
         columns = [
             (_stream(cell, block.rows), column)
@@ -212,9 +215,9 @@ class _Lowering:
                 if x is not y
             ]
             cells.append(_sum(aligned + [scatter(moved, (rows,))] * bool(moved)))
-        return Block(cells, rows)
+        return CellTable(cells, rows)
 
-    def _matmul(self, node: Node) -> Block:
+    def _matmul(self, node: Node) -> CellTable:
         (a, b), (flip_a, flip_b) = node.args, node.value
         (rows, columns), inner = node.shape, a.shape[not flip_a]
         unrolled = self.width(node.shape) == node.size and self.width(a.shape) >= a.size / 4
@@ -235,9 +238,9 @@ class _Lowering:
             for i in range(count)
             for j in range(columns)
         ]
-        return Block(cells, rows // count)
+        return CellTable(cells, rows // count)
 
-    def _dense(self, node: Node) -> Block:
+    def _dense(self, node: Node) -> CellTable:
         if self.in_scan:
             raise ModelError(
                 "Inside po.scan, Cholesky factors and triangular solves that change from step to "
@@ -248,11 +251,11 @@ class _Lowering:
 
     _cholesky = _solve = _dense
 
-    def _scan(self, node: Node) -> list[Block]:
+    def _scan(self, node: Node) -> list[CellTable]:
         loop: Loop = node.value
         count, steps = len(loop.states), loop.steps
         inner = _Lowering([], {}, in_scan=True)
-        sizes = [inner.width(each.shape) for each in [*loop.states, *loop.operands]]
+        sizes = [inner.width(part.shape) for part in [*loop.states, *loop.operands]]
         _require_compilable(loop)
         starts = [
             self.block(x, size).cells for x, size in zip(node.args[:count], sizes, strict=False)
@@ -262,7 +265,7 @@ class _Lowering:
         )
         if self.in_scan or steps == 1:
             return self._unrolled(loop, starts, operands)
-        given = {own: Block(self.block(x, size).cells, 1) for own, x, size, _ in operands}
+        given = {own: CellTable(self.block(x, size).cells, 1) for own, x, size, _ in operands}
         states = [[symbol("state", (steps,)) for _ in cells] for cells in starts]
         updates, outputs = _step(loop, states, given)
         flat_states = [cell for cells in states for cell in cells]
@@ -274,22 +277,24 @@ class _Lowering:
         )
         # The outputs are computed again from the stored states, for all steps at once.
         solved = dict(zip(flat_states, before, strict=True))
-        return [Block(substitute(cells, solved), steps) for cells in outputs]
+        return [CellTable(substitute(cells, solved), steps) for cells in outputs]
 
     def _unrolled(
         self, loop: Loop, states: list[list[Node]], operands: list[tuple[Node, Node, int, bool]]
-    ) -> list[Block]:
+    ) -> list[CellTable]:
         stacked: list[list[Node]] = [[] for _ in loop.outputs]
         self.width((loop.steps,))
         for step in range(loop.steps):
             given = {}
             for own, x, size, stepped in operands:
                 cells = self.block(x, x.size).cells
-                given[own] = Block(cells[step * size : (step + 1) * size] if stepped else cells, 1)
+                given[own] = CellTable(
+                    cells[step * size : (step + 1) * size] if stepped else cells, 1
+                )
             states, outputs = _step(loop, states, given)
             for target, cells in zip(stacked, outputs, strict=True):
                 target.extend(cells)
-        return [Block(cells, 1) for cells in stacked]
+        return [CellTable(cells, 1) for cells in stacked]
 
 
 def _operations(loop: Loop) -> int:
@@ -306,7 +311,7 @@ def _operations(loop: Loop) -> int:
 
 
 def _require_compilable(loop: Loop) -> None:
-    state, operations = sum(each.size for each in loop.states), _operations(loop)
+    state, operations = sum(part.size for part in loop.states), _operations(loop)
     if state > LARGEST_STATE or operations > MOST_STEP_OPERATIONS:
         raise ModelError(
             f"A step of po.scan carries {state} numbers and takes {operations} operations; the "
@@ -316,12 +321,12 @@ def _require_compilable(loop: Loop) -> None:
 
 
 def _step(
-    loop: Loop, states: list[list[Node]], operands: dict[Node, Block]
+    loop: Loop, states: list[list[Node]], operands: dict[Node, CellTable]
 ) -> tuple[list[list[Node]], list[list[Node]]]:
     """The cells of the next states and of the outputs, from the cells of the present states."""
     given = operands | {
-        own: Block(cells, 1) for own, cells in zip(loop.states, states, strict=True)
+        own: CellTable(cells, 1) for own, cells in zip(loop.states, states, strict=True)
     }
     body = _Lowering([*loop.updates, *loop.outputs], given, in_scan=True)
-    updates = [body.block(each, each.size).cells for each in loop.updates]
-    return updates, [body.block(each, each.size).cells for each in loop.outputs]
+    updates = [body.block(part, part.size).cells for part in loop.updates]
+    return updates, [body.block(part, part.size).cells for part in loop.outputs]

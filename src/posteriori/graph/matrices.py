@@ -1,13 +1,22 @@
 """Matrix products, Cholesky factors and triangular solves, for nodes and plain arrays alike."""
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
-from posteriori.graph.node import Node, as_node, constant, is_symbolic, require_small
+from posteriori.graph.node import (
+    Node,
+    OperandLike,
+    Tensor,
+    as_node,
+    constant,
+    is_symbolic,
+    require_small,
+)
 from posteriori.graph.structure import positions_of, reshape, take, total
 
 # Up to this order a factorisation is written out element by element, which beats a LAPACK call.
@@ -28,7 +37,7 @@ def product(a: Node, b: Node, flip_a: bool = False, flip_b: bool = False) -> Nod
     return Node("matmul", (a, b), shape, (flip_a, flip_b))
 
 
-def matmul(a: Any, b: Any) -> Node:
+def matmul(a: OperandLike, b: OperandLike) -> Node:
     """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
     a, b = as_node(a), as_node(b)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
@@ -53,7 +62,13 @@ def matmul(a: Any, b: Any) -> Node:
     return with_labels(result, labels_of(a)[:-1] + labels_of(b)[1:])
 
 
-def cholesky(a: Any) -> Any:
+@overload
+def cholesky(a: Node) -> Node: ...
+@overload
+def cholesky(a: np.ndarray | float) -> FloatArray: ...
+@overload
+def cholesky(a: OperandLike) -> Tensor: ...
+def cholesky(a: OperandLike) -> Tensor:
     """The lower factor L of a = L L', from the lower triangle; NaN unless positive definite."""
     if not is_symbolic(a):
         return factor_arrays(np.asarray(a, dtype=float))
@@ -61,27 +76,27 @@ def cholesky(a: Any) -> Any:
     order = _order(a)
     if a.ndim == 2 and order > SMALL_ORDER:
         return lapack_cholesky(as_node(np.where(np.tri(order), a, 0.0)))
-    low = factor_entries(_entries(a))
+    factor = factor_entries(_entries(a))
     zero = np.zeros(a.shape[:-2])
-    return np.stack([np.stack(row + [zero] * (order - len(row)), -1) for row in low], -2)
+    return np.stack([np.stack(row + [zero] * (order - len(row)), -1) for row in factor], -2)
 
 
 def factor_entries(a: Entries) -> Entries:
     """The Cholesky factor of a matrix given entry by entry."""
-    low: Entries = [[] for _ in a]
-    for i, row in enumerate(low):
+    factor: Entries = [[] for _ in a]
+    for i, row in enumerate(factor):
         for j in range(i + 1):
-            rest = a[i][j] - sum(row[k] * low[j][k] for k in range(j))
-            row.append(np.sqrt(rest) if i == j else rest / low[j][j])
-    return low
+            rest = a[i][j] - sum(row[k] * factor[j][k] for k in range(j))
+            row.append(np.sqrt(rest) if i == j else rest / factor[j][j])
+    return factor
 
 
-def solve_entries(low: Entries, b: list[Any], transposed: bool = False) -> list[Any]:
+def solve_entries(factor: Entries, b: list[Any], transposed: bool = False) -> list[Any]:
     """Solve L x = b, or L' x = b, entry by entry."""
     solved: dict[int, Any] = {}
     for i in reversed(range(len(b))) if transposed else range(len(b)):
-        known = sum((low[k][i] if transposed else low[i][k]) * x for k, x in solved.items())
-        solved[i] = (b[i] - known) / low[i][i]
+        known = sum((factor[k][i] if transposed else factor[i][k]) * x for k, x in solved.items())
+        solved[i] = (b[i] - known) / factor[i][i]
     return [solved[i] for i in range(len(b))]
 
 
@@ -92,44 +107,50 @@ def lapack_cholesky(a: Node) -> Node:
     )
 
 
-def solve_triangular(low: Any, b: Any, *, transposed: bool = False) -> Any:
+@overload
+def solve_triangular(low: Node, b: OperandLike, *, transposed: bool = False) -> Node: ...
+@overload
+def solve_triangular(low: np.ndarray, b: np.ndarray, *, transposed: bool = False) -> FloatArray: ...
+@overload
+def solve_triangular(low: OperandLike, b: OperandLike, *, transposed: bool = False) -> Tensor: ...
+def solve_triangular(low: OperandLike, b: OperandLike, *, transposed: bool = False) -> Tensor:
     """Solve L x = b, or L' x = b, for a lower-triangular L and a vector or matrix b."""
     symbolic = is_symbolic(low) or is_symbolic(b)
-    low, b = as_node(low), as_node(b)
-    order = _order(low)
+    factor, b = as_node(low), as_node(b)
+    order = _order(factor)
     if not b.shape or b.shape[-min(b.ndim, 2)] != order:
-        raise ModelError(f"A matrix of shape {low.shape} cannot be solved for shape {b.shape}.")
+        raise ModelError(f"A matrix of shape {factor.shape} cannot be solved for shape {b.shape}.")
     columns = reshape(b, (order, 1)) if b.ndim == 1 else b
-    solution: Any
+    solution: Tensor
     if not symbolic:
-        solution = solve_arrays(low.value, columns.value, transposed)
-    elif low.ndim == columns.ndim == 2 and order > SMALL_ORDER:
-        solution = lapack_solve(low, columns, transposed)
+        solution = solve_arrays(factor.value, columns.value, transposed)
+    elif factor.ndim == columns.ndim == 2 and order > SMALL_ORDER:
+        solution = lapack_solve(factor, columns, transposed)
     else:
-        solution = _substitute(low, columns, transposed)
+        solution = _substitute(factor, columns, transposed)
     return at(solution, 0, -1) if b.ndim == 1 else solution
 
 
-def lapack_solve(low: Node, b: Node, transposed: bool) -> Node:
+def lapack_solve(factor: Node, b: Node, transposed: bool) -> Node:
     """`solve_triangular` for two matrices, as a single operation."""
-    if low.op == b.op == "constant":
-        return constant(solve_arrays(low.value, b.value, transposed))
-    return Node("solve", (low, b), b.shape, transposed)
+    if factor.op == b.op == "constant":
+        return constant(solve_arrays(factor.value, b.value, transposed))
+    return Node("solve", (factor, b), b.shape, transposed)
 
 
-def _substitute(low: Any, b: Any, transposed: bool) -> Any:
-    entries = _entries(low[..., None, :, :] if low.ndim > 2 else low)
+def _substitute(factor: Tensor, b: Tensor, transposed: bool) -> np.ndarray:
+    entries = _entries(factor[..., None, :, :] if factor.ndim > 2 else factor)
     return np.stack(
         solve_entries(entries, [at(b, i, -2) for i in range(len(entries))], transposed), -2
     )
 
 
-def _entries(a: Any) -> Entries:
-    positions = None if type(a) is not Node else positions_of(a.shape)
-    return [
-        [a[..., i, j] if positions is None else take(a, positions[..., i, j]) for j in range(i + 1)]
-        for i in range(a.shape[-1])
-    ]
+def _entries(a: Tensor) -> Entries:
+    rows = range(a.shape[-1])
+    if type(a) is not Node:
+        return [[a[..., i, j] for j in range(i + 1)] for i in rows]
+    positions = positions_of(a.shape)
+    return [[take(a, positions[..., i, j]) for j in range(i + 1)] for i in rows]
 
 
 def _order(a: Node) -> int:
@@ -143,20 +164,20 @@ def factor_arrays(a: np.ndarray) -> np.ndarray:
     try:
         return np.linalg.cholesky(a)
     except np.linalg.LinAlgError:
-        return np.stack([factor_arrays(each) for each in a]) if a.ndim > 2 else a * np.nan
+        return np.stack([factor_arrays(matrix) for matrix in a]) if a.ndim > 2 else a * np.nan
 
 
-def solve_arrays(low: np.ndarray, b: np.ndarray, transposed: bool) -> np.ndarray:
+def solve_arrays(factor: np.ndarray, b: np.ndarray, transposed: bool) -> np.ndarray:
     """Triangular solves for stacks of plain matrices, which broadcast."""
-    batch = np.broadcast_shapes(low.shape[:-2], b.shape[:-2])
-    order = low.shape[-1]
+    batch = np.broadcast_shapes(factor.shape[:-2], b.shape[:-2])
+    order = factor.shape[-1]
     if np.prod(batch) > order * order or order <= SMALL_ORDER:
         with np.errstate(all="ignore"):
-            return _substitute(low, b, transposed)
+            return _substitute(factor, b, transposed)
     from scipy.linalg.blas import dtrsm
 
-    low, b = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (low, b))
+    factor, b = (np.broadcast_to(stack, batch + stack.shape[-2:]) for stack in (factor, b))
     solution = np.empty(b.shape)
     for where in np.ndindex(batch):
-        solution[where] = dtrsm(1.0, low[where], b[where], lower=1, trans_a=transposed)
+        solution[where] = dtrsm(1.0, factor[where], b[where], lower=1, trans_a=transposed)
     return solution

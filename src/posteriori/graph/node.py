@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.errors import ModelError
 
 Shape = tuple[int, ...]
 
-# The most numbers in one unknown, and in an array that is made from smaller ones
-LARGEST_UNKNOWN, LARGEST_ARRAY = 50_000_000, 250_000_000
+LARGEST_UNKNOWN = 50_000_000  # numbers in one unknown: 400 MB for each copy
+LARGEST_ARRAY = 250_000_000  # numbers in an array that is made from smaller ones: 2 GB
 MOST_OPERATIONS = 500_000  # of a model function; each is compiled by itself
 
 _made: ContextVar[Iterator[int] | None] = ContextVar("made", default=None)
@@ -33,8 +34,8 @@ def counting_operations() -> Iterator[None]:
         _made.reset(token)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Node]:
-    def method(self: Node, other: Any) -> Node:
+def _operator(name: str, reflected: bool = False) -> Callable[[Node, object], Node]:
+    def method(self: Node, other: object) -> Node:
         function = numpy_api.UFUNCS[name]
         return function(other, self) if reflected else function(self, other)
 
@@ -45,6 +46,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Node]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
+@final
 class Node:
     """One step of an expression: the operation `op` applied to the nodes `args`.
 
@@ -123,10 +125,10 @@ class Node:
     def __invert__(self) -> Node:
         return self == 0
 
-    def reshape(self, *shape: Any) -> Node:
+    def reshape(self, *shape: int | Sequence[int]) -> Node:
         return numpy_api.FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
-    def __getitem__(self, key: Any) -> Node:
+    def __getitem__(self, key: object) -> Node:
         return indexing.index(self, key)
 
     def __len__(self) -> int:
@@ -137,10 +139,18 @@ class Node:
     def __iter__(self) -> Iterator[Node]:
         return (indexing.at(self, position) for position in range(len(self)))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Node:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
+    ) -> Node:
         return numpy_api.call_ufunc(ufunc.__name__, method, args, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: Iterable[type],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
         return numpy_api.call_function(function.__name__, args, kwargs)
 
     if TYPE_CHECKING:  # NumPy's stubs ask this of whatever its functions take
@@ -163,7 +173,7 @@ class Node:
 
     __int__ = __float__
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: object, value: object) -> NoReturn:
         raise ModelError(
             "An expression cannot be changed in place. Build a new one with np.where, np.stack or "
             "np.concatenate, or write a recurrence with po.scan."
@@ -175,9 +185,15 @@ class Node:
 
 # What the mathematics is written for: a graph expression, or the numbers that it stands for.
 Operand: TypeAlias = Node | FloatArray | float
+# An operand that has a shape and can be indexed. NumPy's own single numbers count as arrays.
+Tensor: TypeAlias = Node | FloatArray
+# What a caller may give for an operand: also a column, or nested lists of numbers and nodes.
+OperandLike: TypeAlias = Node | ArrayLike | Sequence["OperandLike"]
+# The result of comparing operands.
+Condition: TypeAlias = Node | BoolArray
 
 
-def symbol(name: str, shape: Shape = (), labels: tuple[Any, ...] | None = None) -> Node:
+def symbol(name: str, shape: Shape = (), labels: tuple[object, ...] | None = None) -> Node:
     """A placeholder whose value is given at evaluation."""
     if math.prod(shape) > LARGEST_UNKNOWN:
         raise ModelError(
@@ -198,7 +214,7 @@ def require_small(shape: Shape, *sources: Shape) -> None:
         )
 
 
-def constant(value: Any) -> Node:
+def constant(value: object) -> Node:
     """A node with a known value, held as 64-bit floats."""
     try:
         array = np.asarray(value, dtype=np.float64)
@@ -210,7 +226,7 @@ def constant(value: Any) -> Node:
     return Node("constant", (), array.shape, array)
 
 
-def as_node(value: Any) -> Node:
+def as_node(value: object) -> Node:
     """A node for a number, an array, a node, or nested lists of those."""
     if type(value) is Node:
         return value
@@ -221,7 +237,7 @@ def as_node(value: Any) -> Node:
     return numpy_api.FUNCTIONS["stack"](value)
 
 
-def is_symbolic(value: Any) -> bool:
+def is_symbolic(value: object) -> bool:
     """Whether `value` is a node or a list or array that holds one."""
     if isinstance(value, list | tuple):
         return any(map(is_symbolic, value))

@@ -1,12 +1,13 @@
 """The NumPy and SciPy functions that accept nodes, each in terms of the graph's operations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike
 
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import matrices, special
@@ -14,12 +15,12 @@ from posteriori.graph.elementwise import apply
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
 from posteriori.graph.loops import scan
-from posteriori.graph.node import Node, as_node, require_small
+from posteriori.graph.node import Node, Operand, OperandLike, Tensor, as_node, require_small
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import join, positions_of, rearrange, scatter, total
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: OperandLike, exponent: OperandLike) -> Tensor:
     base, exponent = as_node(base), as_node(exponent)
     if exponent.op == "constant" and not exponent.shape:
         number = float(exponent.value)
@@ -28,7 +29,7 @@ def _power(base: Any, exponent: Any) -> Any:
         if number == 0.5:
             return np.sqrt(base)
         if number in (1, 2, 3, 4):
-            return math.prod([base] * int(number))
+            return as_node(math.prod([base] * int(number)))
     size = abs(base)
     result = np.exp(exponent * np.log(size))
     if size is not base:
@@ -38,12 +39,12 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.where(base == 0, at_zero, result)
 
 
-def _maximum(a: Any, b: Any) -> Any:
+def _maximum(a: OperandLike, b: OperandLike) -> Tensor:
     a, b = as_node(a), as_node(b)
     return np.where((a >= b) | (a != a), a, b)
 
 
-def _minimum(a: Any, b: Any) -> Any:
+def _minimum(a: OperandLike, b: OperandLike) -> Tensor:
     a, b = as_node(a), as_node(b)
     return np.where((a <= b) | (a != a), a, b)
 
@@ -96,8 +97,10 @@ UFUNCS: dict[str, Callable[..., Any]] = {op: partial(apply, op) for op in PRIMIT
 }
 
 
-def _reduction(over_axes: Callable[[Node, tuple[int, ...]], Any]) -> Callable[..., Any]:
-    def function(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _reduction(over_axes: Callable[[Node, tuple[int, ...]], Node]) -> Callable[..., Tensor]:
+    def function(
+        a: Tensor, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False
+    ) -> Tensor:
         a = as_node(a)
         axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
         result = over_axes(a, axes)
@@ -106,7 +109,7 @@ def _reduction(over_axes: Callable[[Node, tuple[int, ...]], Any]) -> Callable[..
     return function
 
 
-def _pairwise(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _pairwise(combine: Callable[..., Any]) -> Callable[..., Tensor]:
     """Reduce by combining halves, in as many operations as the length has binary digits."""
 
     def over_axes(a: Node, axes: tuple[int, ...]) -> Node:
@@ -125,15 +128,17 @@ def _pairwise(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return _reduction(over_axes)
 
 
-def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def _var(
+    a: Tensor, axis: int | tuple[int, ...] | None = None, *, ddof: int = 0, keepdims: bool = False
+) -> Tensor:
     a = as_node(a)
-    away: Any = a - np.mean(a, axis, keepdims=True)
+    away = a - np.mean(a, axis, keepdims=True)
     squares = (away**2).sum(axis, keepdims=keepdims)
     return squares / (a.size // squares.size - ddof)
 
 
-def _cumulative(combine: Callable[[Any, Any], Any], start: float) -> Callable[..., Any]:
-    def function(a: Any, axis: int | None = None) -> Any:
+def _cumulative(combine: np.ufunc, start: float) -> Callable[..., Tensor]:
+    def function(a: Any, axis: int | None = None) -> Tensor:
         a, axis = (np.ravel(a), 0) if axis is None else (a, axis)
         steps = np.moveaxis(a, axis, 0)
         if not a.size:
@@ -158,7 +163,7 @@ def _diff(a: Node, n: int = 1, axis: int = -1) -> Node:
     return a
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def _clip(a: Tensor, a_min: Operand | None = None, a_max: Operand | None = None) -> Tensor:
     a = a if a_min is None else np.maximum(a, a_min)
     return a if a_max is None else np.minimum(a, a_max)
 
@@ -166,7 +171,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
 def _with_zeros(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     """For NumPy functions that select elements and fill the other places with zeros."""
 
-    def placed(a: Node, *args: Any, **kwargs: Any) -> Node:
+    def placed(a: Node, *args: object, **kwargs: object) -> Node:
         require_small(a.shape * 2 if a.ndim == 1 else ())
         sources = function(positions_of(a.shape) + 1, *args, **kwargs)
         filled = np.flatnonzero(sources)
@@ -176,23 +181,23 @@ def _with_zeros(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     return placed
 
 
-def _bincount(x: Any, weights: Node, minlength: int = 0) -> Node:
+def _bincount(x: ArrayLike, weights: Node, minlength: int = 0) -> Node:
     shape = np.bincount(x, np.zeros(weights.shape), minlength).shape  # checks both arguments
     return scatter([(weights, np.asarray(x, dtype=int))], shape)
 
 
-def _polyval(p: Any, x: Any) -> Any:
-    result = 0.0
+def _polyval(p: Iterable[Operand], x: Operand) -> Operand:
+    result: Operand = 0.0
     for coefficient in p:
         result = result * x + coefficient
     return result
 
 
-def _moving(function: Callable[..., Any]) -> Callable[..., Node]:
+def _moving(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     return lambda a, *args, **kwargs: rearrange(lambda own: function(own, *args, **kwargs), a)
 
 
-def _joining(function: Callable[..., Any]) -> Callable[..., Node]:
+def _joining(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     return lambda parts, *args, **kwargs: join(lambda own: function(own, *args, **kwargs), parts)
 
 
@@ -252,7 +257,7 @@ _INSTEAD = {
 }
 
 
-def call_ufunc(name: str, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_ufunc(name: str, method: str, args: Sequence[object], kwargs: dict[str, object]) -> Node:
     """What `np.<name>.<method>(*args, **kwargs)` means when an argument is a node."""
     if "out" in kwargs:
         raise ModelError("An array cannot hold unknowns: write `a = a + b` in place of `a += b`.")
@@ -266,7 +271,7 @@ def call_ufunc(name: str, method: str, args: Any, kwargs: dict[str, Any]) -> Any
     return UFUNCS[name](*args)
 
 
-def call_function(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     """What `np.<name>(*args, **kwargs)` means when an argument is a node."""
     if name not in FUNCTIONS:
         raise _unsupported(name)
@@ -275,7 +280,7 @@ def call_function(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     except (ValueError, IndexError, ZeroDivisionError) as error:
         if isinstance(error, ModelError | DataError):
             raise
-        shapes = [each.shape for each in args if isinstance(each, Node | np.ndarray)]
+        shapes = [arg.shape for arg in args if isinstance(arg, Node | np.ndarray)]
         given = f" to arrays of shapes {shapes}" if shapes else " here"
         raise ModelError(f"The function `{name}` cannot be applied{given}: {error}.") from None
 

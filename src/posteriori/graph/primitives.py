@@ -1,10 +1,17 @@
 """The table of elementwise primitives: each one's NumPy meaning and its derivative."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+from posteriori.arrays import FloatArray
+
+if TYPE_CHECKING:
+    from posteriori.graph.node import Node, Operand, Tensor
 
 # A rule takes the adjoint g of the result, the result y and the arguments, and returns the adjoint
 # of one argument. None marks an argument through which no gradient flows.
@@ -18,8 +25,8 @@ class Primitive(NamedTuple):
     rules: tuple[Rule, ...]
 
 
-def _scipy(name: str) -> Callable[..., Any]:
-    def meaning(*args: Any) -> Any:
+def _scipy(name: str) -> Callable[..., FloatArray]:
+    def meaning(*args: FloatArray) -> FloatArray:
         import scipy.special
 
         return getattr(scipy.special, name)(*args)
@@ -31,7 +38,7 @@ def _test(comparison: np.ufunc) -> Primitive:
     return Primitive(lambda a, b: comparison(a, b) * 1.0, (None, None))
 
 
-def _on(op: str, *args: Any) -> Any:
+def _on(op: str, *args: Operand) -> Node:
     from posteriori.graph.elementwise import apply
 
     return apply(op, *args)
@@ -44,7 +51,7 @@ def _by_difference(op: str, position: int, relative: bool = True) -> Rule:
     1e-10. Samplers stay exact, because they accept or reject on the value.
     """
 
-    def rule(g: Any, y: Any, *args: Any) -> Any:
+    def rule(g: Node, y: Node, *args: Node) -> Node:
         x = args[position]
         step = 1e-5 * (np.minimum(x, np.sqrt(x)) if relative else np.minimum(abs(x), 1e3))
         before, after = args[:position], args[position + 1 :]
@@ -54,24 +61,24 @@ def _by_difference(op: str, position: int, relative: bool = True) -> Rule:
     return rule
 
 
-def _softplus(x: Any) -> Any:
+def _softplus(x: FloatArray) -> FloatArray:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-def _expit(x: Any) -> Any:
+def _expit(x: FloatArray) -> FloatArray:
     small = np.exp(-np.abs(x))
     return np.where(x > 0, 1.0, small) / (1 + small)
 
 
-def _log_phi(x: Any) -> Any:
+def _log_phi(x: Node) -> Node:
     return -0.5 * x * x - 0.5 * math.log(2 * math.pi)
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
+def _gamma_density(a: Node, x: Node) -> Tensor:
     return np.where(x > 0, np.exp((a - 1) * np.log(x) - x - _on("gammaln", a)), 0.0)
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
+def _beta_density(a: Node, b: Node, x: Node) -> Tensor:
     log_beta = _on("gammaln", a) + _on("gammaln", b) - _on("gammaln", a + b)
     density = np.exp((a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - log_beta)
     return np.where((x > 0) & (x < 1), density, 0.0)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.graph.elementwise import apply
-from posteriori.graph.node import Node, as_node, is_symbolic
+from posteriori.graph.node import Node, OperandLike, Tensor, as_node, is_symbolic
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.traverse import topological
 
@@ -16,11 +17,35 @@ _STIRLING_FROM = 1500.0
 # Lost beside the largest term of a sum, which is 1. Where all terms are 0, it keeps slopes finite.
 _NOT_ZERO = 1e-30
 
+Axes: TypeAlias = int | tuple[int, ...] | None
+
 _KEEP_FINITE = {"symbol", "add", "subtract", "multiply", "negative", "exp", "expit", "softplus"}
 _KEEP_FINITE |= {"take", "reshape", "scatter", "sum", "matmul"}
 
 
-def primitive(op: str) -> Callable[..., Any]:
+class Transformable(Protocol):
+    """A quantity, such as a marginal, that applies a function to its own values."""
+
+    def through(self, name: str, function: Callable[..., Any], /, *args: Any) -> Self: ...
+
+
+Quantity = TypeVar("Quantity", bound=Transformable)
+
+
+class Elementwise(Protocol):
+    """A function that gives a node for nodes, an array for numbers, a marginal for a marginal."""
+
+    @overload
+    def __call__(self, x: Node, /, *others: OperandLike) -> Node: ...
+    @overload
+    def __call__(self, x: Quantity, /) -> Quantity: ...
+    @overload
+    def __call__(self, *args: np.ndarray | float) -> FloatArray: ...
+    @overload
+    def __call__(self, *args: OperandLike) -> Tensor: ...
+
+
+def primitive(op: str) -> Elementwise:
     """The primitive `op` as a function that gives a node for nodes and an array for arrays."""
 
     def function(*args: Any) -> Any:
@@ -40,25 +65,39 @@ gammainc, gammaincc, betainc = map(primitive, ("gammainc", "gammaincc", "betainc
 detach = primitive("detach")
 
 
-def as_operand(x: Any) -> Any:
+@overload
+def as_operand(x: Node) -> Node: ...
+@overload
+def as_operand(x: np.ndarray | float) -> FloatArray: ...
+@overload
+def as_operand(x: OperandLike) -> Tensor: ...
+def as_operand(x: Any) -> Tensor:
     """A node if `x` holds any, else a plain array of floats."""
     if hasattr(x, "through"):  # a marginal
         return x
     return as_node(x) if is_symbolic(x) else np.asarray(x, dtype=float)
 
 
-def logit(p: Any) -> Any:
+@overload
+def logit(p: Quantity) -> Quantity: ...
+@overload
+def logit(p: Node) -> Node: ...
+@overload
+def logit(p: np.ndarray | float) -> FloatArray: ...
+@overload
+def logit(p: OperandLike) -> Tensor: ...
+def logit(p: Any) -> object:
     """log(p / (1 - p))."""
     return np.log(p) - np.log1p(-p)
 
 
-def log_rising(a: Any, k: Any) -> Any:
+def log_rising(a: OperandLike, k: OperandLike) -> Tensor:
     """log Γ(a + k) - log Γ(a) for k ≥ 0, which keeps its digits however large a is."""
     a, k = as_operand(a), as_operand(k)
     large = a > _STIRLING_FROM
-    if not is_symbolic(a) and not large.any():
+    if type(large) is not Node and not large.any():
         return gammaln(a + k) - gammaln(a)
-    if is_symbolic(a) and not a.shape and _are_repeated_counts(k):
+    if type(a) is Node and not a.shape and type(k) is not Node and _are_repeated_counts(k):
         return np.take(log_rising(a, np.arange(k.max() + 1)), k.astype(int))
     total = a + k
     with np.errstate(all="ignore"):
@@ -66,14 +105,14 @@ def log_rising(a: Any, k: Any) -> Any:
         return np.where(large, stirling, gammaln(total) - gammaln(a))
 
 
-def _are_repeated_counts(k: Any) -> bool:
+def _are_repeated_counts(k: FloatArray) -> bool:
     """Whether a table over 0, 1, ..., max(k) is much shorter than the known array k."""
-    if is_symbolic(k) or k.size < 64:
+    if k.size < 64:
         return False
     return bool(k.min() >= 0 and k.max() < k.size / 4 and (k == np.floor(k)).all())
 
 
-def betaln(a: Any, b: Any) -> Any:
+def betaln(a: OperandLike, b: OperandLike) -> Tensor:
     """log B(a, b)."""
     a, b = as_operand(a), as_operand(b)
     ascending = a < b
@@ -81,21 +120,21 @@ def betaln(a: Any, b: Any) -> Any:
     return gammaln(small) - log_rising(large, small)
 
 
-def xlogy(x: Any, y: Any) -> Any:
+def xlogy(x: OperandLike, y: OperandLike) -> Tensor:
     """x log y, and 0 where x is 0."""
     return _times(x, np.log, y)
 
 
-def xlog1py(x: Any, y: Any) -> Any:
+def xlog1py(x: OperandLike, y: OperandLike) -> Tensor:
     """x log(1 + y), and 0 where x is 0."""
     return _times(x, np.log1p, y)
 
 
-def _times(x: Any, function: np.ufunc, y: Any) -> Any:
+def _times(x: OperandLike, function: np.ufunc, y: OperandLike) -> Tensor:
     x, y = as_operand(x), as_operand(y)
     with np.errstate(divide="ignore", invalid="ignore"):
-        logarithm = function(y)
-        if is_symbolic(logarithm) and _is_finite(logarithm):
+        logarithm: Tensor = function(y)
+        if type(logarithm) is Node and _is_finite(logarithm):
             return x * logarithm
         # Testing the logarithm too keeps the slope in x right at x = 0.
         vanishes = (x == 0) & (logarithm == -np.inf) if is_symbolic(x) else x == 0
@@ -110,7 +149,13 @@ def _is_finite(node: Node) -> bool:
     )
 
 
-def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
+@overload
+def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node: ...
+@overload
+def logsumexp(x: np.ndarray | float, axis: Axes = None, keepdims: bool = False) -> FloatArray: ...
+@overload
+def logsumexp(x: OperandLike, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+def logsumexp(x: OperandLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))) along an axis, by default over all, without overflow."""
     x = as_operand(x)
     if is_symbolic(x) and isinstance(axis, int) and x.shape[axis:][:1] == (2,) and not keepdims:
@@ -124,16 +169,22 @@ def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool 
     return np.squeeze(np.log(total + _NOT_ZERO) + peak, axis)
 
 
-def log_total(terms: Sequence[Any]) -> Any:
+def log_total(terms: Sequence[Tensor]) -> Tensor:
     """`logsumexp` over a list. Compiled, its exponentials need not wait for each other."""
     if len(terms) < 3 or not is_symbolic(list(terms)):
         return reduce(np.logaddexp, terms)
     peak = detach(reduce(lambda a, b: np.where(a < b, b, a), terms))
     shift = np.where(np.abs(peak) < np.inf, peak, 0.0)
-    return np.log(sum(np.exp(each - shift) for each in terms) + _NOT_ZERO) + peak
+    return np.log(sum(np.exp(term - shift) for term in terms) + _NOT_ZERO) + peak
 
 
-def softmax(x: Any, axis: int = -1) -> Any:
+@overload
+def softmax(x: Node, axis: int = -1) -> Node: ...
+@overload
+def softmax(x: np.ndarray | float, axis: int = -1) -> FloatArray: ...
+@overload
+def softmax(x: OperandLike, axis: int = -1) -> Tensor: ...
+def softmax(x: OperandLike, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis. Its logarithm does not underflow."""
     x = as_operand(x)
     return np.exp(x - logsumexp(x, axis, keepdims=True))

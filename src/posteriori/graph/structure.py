@@ -4,13 +4,13 @@ Every slice, transpose, stack or repeat is one of these with positions that NumP
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.graph.labels import follow_labels, labels_of, with_labels
-from posteriori.graph.node import Node, Shape, as_node, constant
+from posteriori.graph.node import Node, OperandLike, Shape, as_node, constant
 
 
 def positions_of(shape: Shape) -> np.ndarray:
@@ -41,7 +41,7 @@ def reshape(x: Node, shape: Shape) -> Node:
     return Node("reshape", (x,), shape)
 
 
-def take(x: Node, positions: Any) -> Node:
+def take(x: Node, positions: ArrayLike) -> Node:
     """The elements of `x` at known flat positions, in the shape of `positions`."""
     positions = np.asarray(positions)
     if x.op == "constant":
@@ -93,7 +93,7 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else rearrange(lambda at: np.broadcast_to(at, shape), x)
 
 
-def rearrange(function: Callable[[np.ndarray], Any], x: Any) -> Node:
+def rearrange(function: Callable[[np.ndarray], ArrayLike], x: OperandLike) -> Node:
     """Apply a NumPy function that only selects, repeats or reorders elements."""
     x = as_node(x)
     positions = np.asarray(function(positions_of(x.shape)))
@@ -101,17 +101,17 @@ def rearrange(function: Callable[[np.ndarray], Any], x: Any) -> Node:
     return follow_labels(result, x, positions) if x.labels else result
 
 
-def join(function: Callable[[list[np.ndarray]], np.ndarray], parts: Any) -> Node:
+def join(function: Callable[[list[np.ndarray]], np.ndarray], parts: Iterable[OperandLike]) -> Node:
     """Apply a NumPy function that lays several arrays side by side, each element once."""
-    parts = [as_node(part) for part in parts]
-    starts = np.cumsum([0] + [part.size for part in parts])
-    sources = [start + positions_of(x.shape) for x, start in zip(parts, starts, strict=False)]
+    nodes = [as_node(part) for part in parts]
+    starts = np.cumsum([0] + [node.size for node in nodes])
+    sources = [start + positions_of(x.shape) for x, start in zip(nodes, starts, strict=False)]
     layout = function(sources)
     targets = np.empty(layout.size, dtype=int)
     targets[layout.ravel()] = np.arange(layout.size)
-    pieces = [(x, np.asarray(targets[at])) for x, at in zip(parts, sources, strict=True)]
+    pieces = [(x, np.asarray(targets[at])) for x, at in zip(nodes, sources, strict=True)]
     result = scatter(pieces, layout.shape)
-    for x, start in zip(parts, starts, strict=False):
+    for x, start in zip(nodes, starts, strict=False):
         if x.labels:
             own = (layout >= start) & (layout < start + x.size)
             result = follow_labels(result, x, np.where(own, layout - start, -1))

@@ -1,14 +1,13 @@
 """Walking a graph and rebuilding it, without recursion, since graphs can be deep."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from posteriori.graph import matrices, structure
 from posteriori.graph.elementwise import apply
 from posteriori.graph.labels import with_labels
-from posteriori.graph.node import Node, as_node
+from posteriori.graph.node import Node, OperandLike, as_node
 from posteriori.graph.primitives import PRIMITIVES
 
 
@@ -28,9 +27,9 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
     return order[:-1]
 
 
-def symbols_in(outputs: Iterable[Any]) -> set[Node]:
+def symbols_in(outputs: Iterable[object]) -> set[Node]:
     """The symbols on which the outputs depend. Plain arrays among them depend on none."""
-    nodes = topological(each for each in outputs if type(each) is Node)
+    nodes = topological(output for output in outputs if type(output) is Node)
     return {node for node in nodes if node.op == "symbol"}
 
 
@@ -65,7 +64,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     return Node(op, tuple(args), node.shape, node.value)
 
 
-def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Any]) -> list[Node]:
+def substitute(outputs: Sequence[Node], replacements: Mapping[Node, OperandLike]) -> list[Node]:
     """The outputs with some nodes replaced. The replacements are not searched again."""
     new: dict[Node, Node] = {}
     for node in topological(outputs):
@@ -78,7 +77,7 @@ def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Any]) -> lis
 
 def deduplicate(outputs: Sequence[Node]) -> list[Node]:
     """The outputs with equal subexpressions merged into one node."""
-    first: dict[Any, Node] = {}
+    first: dict[Hashable, Node] = {}
     new: dict[Node, Node] = {}
     for node in topological(outputs):
         args = tuple([new[arg] for arg in node.args])
@@ -90,7 +89,7 @@ def deduplicate(outputs: Sequence[Node]) -> list[Node]:
     return [new[output] for output in outputs]
 
 
-def _fingerprint(value: Any) -> Any:
+def _fingerprint(value: object) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.tobytes() if value.size <= 1000 else _LargeArray(value)
     return tuple(map(_fingerprint, value)) if type(value) is tuple else value
@@ -105,5 +104,7 @@ class _LargeArray:
     def __hash__(self) -> int:
         return hash(self.array.flat[:: self.array.size // 50].tobytes())
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _LargeArray):
+            return False
         return self.array is other.array or np.array_equal(self.array, other.array)

@@ -298,7 +298,7 @@ def test_a_band_of_a_family_without_a_mean_needs_no_quadrature(monkeypatch):
     rng = np.random.default_rng(1)
     x, z = rng.uniform(0, 2, (2, 150))
     post = po.fit(maxima, {"x": x, "z": z, "y": rng.gumbel(x - 2 * z)}, seed=1)
-    monkeypatch.delattr("posteriori.distributions.numerics.expectation")
+    monkeypatch.delattr("posteriori.distributions.numerics.fallbacks.expectation")
     band = band_of(post.fit, "x", None)[1]
     slope, other = post["b"].mean
     truth = slope * band.grid + other * z.mean() + np.euler_gamma

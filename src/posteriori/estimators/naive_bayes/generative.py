@@ -30,7 +30,7 @@ def _log_density(density: Any, x: np.ndarray) -> np.ndarray:
     shape = density.batch_shape + density.event_shape
     if shape not in ((), x.shape[1:]):
         raise ModelError(f"'density' has shape {shape}, but X has {x.shape[1]} column(s).")
-    return density.log_density(x).reshape(len(x), -1).sum(1)
+    return np.asarray(density.log_density(x)).reshape(len(x), -1).sum(1)
 
 
 def _taught(density: Any, x: np.ndarray, weights: np.ndarray | None) -> Any:

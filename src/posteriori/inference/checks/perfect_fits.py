@@ -20,7 +20,7 @@ def vanished_noise(model: Model, values: dict[Node, np.ndarray]) -> tuple[str, .
     for each in model.observations:
         sd = each.distribution.sd if type(each.distribution) is Normal else None
         symbols = symbols_in([sd])
-        if not symbols or not symbols <= values.keys() or each.values.size < 2:
+        if sd is None or not symbols or not symbols <= values.keys() or each.values.size < 2:
             continue
         (typical,) = evaluate([sd], {node: np.median(values[node][:99], 0) for node in symbols})
         share = typical.max() / max(np.abs(each.values).max(), 1e-40)

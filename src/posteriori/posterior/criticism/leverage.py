@@ -11,7 +11,7 @@ import numpy as np
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import LogNormal
 from posteriori.distributions.paths import Path
-from posteriori.graph import evaluate_draws, symbols_in
+from posteriori.graph import OperandLike, evaluate_draws, symbols_in
 from posteriori.posterior.criticism.pointwise import Points, thinned
 from posteriori.reductions.analysis.linear import Regressor, linear_gaussian
 from posteriori.reductions.reduction import Values
@@ -43,7 +43,7 @@ def given_other_rows(points: Points, rows: np.ndarray, values: Values) -> np.nda
 
     roots = [_root(each) for each in linear.effects]
     others = np.concatenate([*(-each.value.ravel() for each in linear.others), np.ones(1)])
-    outputs = [linear.noise, others, *roots]
+    outputs: list[OperandLike] = [linear.noise, others, *roots]
     draws = max(_FEWEST_DRAWS, int(_MOST_WORK / size**2 / (size + len(rows))))
     values = thinned(values, draws)
     found = evaluate_draws(outputs, {each: values[each] for each in symbols_in(outputs)})

@@ -114,7 +114,7 @@ class OwnEffects:
         for each, u in free.items():
             support, at = each.prior.support, places[each]
             value, jacobian = (u, 0.0) if support.discrete else support.transform(u)
-            placed[each.symbol] = scatter([(value, at)], each.symbol.shape)
+            placed[each.symbol] = scatter([(as_node(value), at)], each.symbol.shape)
             if not isinstance(each.prior, MarkovChain):
                 prior = as_node(each.prior.log_density(each.symbol))
                 total = total + jacobian + elements(substitute([prior], placed)[0], at)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from posteriori.errors import ModelError, listed, suggest
-from posteriori.graph import evaluate_draws, symbols_in, topological
+from posteriori.graph import as_node, evaluate_draws, symbols_in, topological
 from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
@@ -85,7 +85,7 @@ def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
 def _scaled_by_unknowns(model: Model) -> list[Unknown]:
     """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
     leaves = [x for each in model.observations for x in each.distribution.leaves()]
-    roots = [x for x in [*leaves, *model.factors] if symbols_in([x])]
+    roots = [as_node(x) for x in [*leaves, *model.factors] if symbols_in([x])]
     products = [x.args for x in topological(roots) if x.op in ("multiply", "matmul")]
     sides = [[symbols_in([arg]) for arg in args] for args in products]
     return [

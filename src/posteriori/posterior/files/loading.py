@@ -136,7 +136,7 @@ def _check_draws(model: Model, draws: Draws, count: int) -> None:
     for each in (each for each in model.unknowns if each.prior.support.discrete):
         axes = each.symbol.ndim - len(each.prior.event_shape)
         prior = given_draws(each.prior, by_symbol(model, draws), axes)
-        if not (prior.log_density(draws[each.name]) > -np.inf).all():
+        if not np.all(prior.log_density(draws[each.name]) > -np.inf):
             raise ValueError(f"the draws of {each.name!r} have values that it cannot take")
 
 

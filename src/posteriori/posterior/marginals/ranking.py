@@ -3,7 +3,7 @@
 import numpy as np
 
 from posteriori.distributions import Distribution
-from posteriori.distributions.numerics import probability_rule
+from posteriori.distributions.numerics.fallbacks import probability_rule
 
 MOST_BY_QUADRATURE = 20
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Distribution, MultivariateNormal, Normal
-from posteriori.distributions.numerics import NoFormula
+from posteriori.distributions.numerics.fallbacks import NoFormula
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, substitute, symbol, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES

@@ -77,7 +77,7 @@ def _seen(model: Model, unknown: Unknown, likelihoods: tuple[type, ...]) -> Seen
         if type(each.distribution) not in likelihoods or symbols_in(leaves[:-1]):
             return []
         try:
-            offset, parts = multiples(leaves[-1], _shape_of_rates(each), [node])
+            offset, parts = multiples(as_node(leaves[-1]), _shape_of_rates(each), [node])
         except NotLinear:
             return []
         if len(parts) != 1 or not is_zero(offset):

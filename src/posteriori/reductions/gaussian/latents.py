@@ -48,7 +48,7 @@ def collapse_latents(model: Model) -> Reduction | None:
         return None
     found = (effect_of(each) for each in model.unknowns if type(each.prior) is Normal)
     candidates = [each for each in found if each is not None and each.size]
-    elsewhere = [*model.factors, *(each.scale for each in candidates)]
+    elsewhere: list[object] = [*model.factors, *(each.scale for each in candidates)]
     for each in model.observations:
         elsewhere += each.distribution.leaves()[each in gaussian :]
     blocked = symbols_in(elsewhere)

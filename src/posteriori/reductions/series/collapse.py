@@ -260,7 +260,7 @@ def collapse_series(model: Model) -> Reduction | None:
     removed = {each.node for each in linear.others if each.node in paths and each.scale is None}
     others = [each for each in linear.others if each.node not in removed or each.scale is not None]
     observations = tuple(each for each in model.observations if each is not linear.observation)
-    elsewhere = [linear.noise, *model.factors, *(each.value for each in others)]
+    elsewhere: list[object] = [linear.noise, *model.factors, *(each.value for each in others)]
     elsewhere += [each.scale for each in linear.effects if each.scale is not None]
     elsewhere += [x for each in observations for x in each.distribution.leaves()]
     for each in model.unknowns:

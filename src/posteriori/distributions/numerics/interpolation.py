@@ -10,17 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from posteriori.distributions.interface import Family
+from posteriori.graph import Tensor
+
 _POINTS = (8, 14, 24, 40)  # along each parameter, tried in turn
-_LEAST_SAVING, _CHECKED, _TOLERANCE, _BLOCK = 4, 32, 1e-10, 4096
+_LEAST_SAVING = 4  # times fewer exact evaluations, below which a grid is not worth its cost
+_CHECKED = 32  # members of the batch at which the series must match the exact value
+_TOLERANCE = 1e-10  # relative error allowed there, and in the last terms of the series
+_BLOCK = 4096  # members summed at a time, which bounds the memory
 
 
-def interpolated(d: Any, figure: Callable[[Any], Any]) -> Any:
+def interpolated(d: Family, figure: Callable[[Family], Tensor]) -> Tensor:
     """`figure(d)`, to ten digits, for a figure that is one number for each member of the batch."""
     size, event_axes = int(np.prod(d.batch_shape)), list[int]()
     d.map_rows(lambda leaf, axes: event_axes.append(axes))
     if size < _LEAST_SAVING * (_CHECKED + _POINTS[0]) or any(event_axes):
         return figure(d)
-    leaves = [np.asarray(each, dtype=float) for each in d.leaves()]
+    leaves = [np.asarray(leaf, dtype=float) for leaf in d.leaves()]
     if not all(np.isfinite(x).all() or x.size == 1 for x in leaves):
         return figure(d)
     axes = {k: _Axis(x, d.batch_shape) for k, x in enumerate(leaves) if x.min() < x.max()}
@@ -33,7 +39,7 @@ def interpolated(d: Any, figure: Callable[[Any], Any]) -> Any:
     if not axes:
         return np.full(d.batch_shape, exact([]))
     some = np.random.default_rng(0).integers(size, size=_CHECKED)
-    known = exact([each.values[some] for each in axes.values()])
+    known = exact([axis.values[some] for axis in axes.values()])
     for count in (n for n in _POINTS if n ** len(axes) * _LEAST_SAVING < size):
         nodes = chebyshev.chebpts1(count)
         with np.errstate(all="ignore"):
@@ -46,7 +52,7 @@ def interpolated(d: Any, figure: Callable[[Any], Any]) -> Any:
             if not np.isfinite(table).all():
                 break
             if series := _series(table, nodes, [x.unit[some] for x in axes.values()], known):
-                return series([each.unit for each in axes.values()]).reshape(d.batch_shape)
+                return series([axis.unit for axis in axes.values()]).reshape(d.batch_shape)
     return figure(d)
 
 

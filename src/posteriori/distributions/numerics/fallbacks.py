@@ -1,13 +1,15 @@
 """Quantiles, moments and modes by search and summation, for families without a formula."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
-from posteriori.distributions.interpolation import interpolated
+from posteriori.arrays import FloatArray
+from posteriori.distributions.interface import Family
+from posteriori.distributions.numerics.interpolation import interpolated
 from posteriori.errors import ModelError
-from posteriori.graph import is_symbolic
+from posteriori.graph import Operand, Tensor, is_symbolic
 from posteriori.graph.special import as_operand, expit, logsumexp
 
 # The most terms of one sum over whole numbers.
@@ -20,13 +22,7 @@ class NoFormula(ModelError):
     """A moment is found by search, and so only for parameters that are numbers."""
 
 
-def parts(d: Any) -> list[Any]:
-    """The distributions that a wrapper holds."""
-    values = [x for v in d.parameters.values() for x in (v if isinstance(v, tuple) else [v])]
-    return [value for value in values if hasattr(value, "log_density")]
-
-
-def log1mexp(x: Any) -> Any:
+def log1mexp(x: Operand) -> Tensor:
     """log(1 - exp(x)) for x ≤ 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(-np.expm1(x if is_symbolic(x) else np.minimum(x, 0.0)))
@@ -45,14 +41,15 @@ def _blocks(count: float, shape: tuple[int, ...]) -> list[np.ndarray]:
     return [_leading(steps[at : at + step], len(shape)) for at in range(0, len(steps), step)]
 
 
-def summed_log_cdf(d: Any, x: Any, upper: bool = False) -> Any:
+def summed_log_cdf(d: Family, x: Operand, upper: bool = False) -> Tensor:
     """log P(X ≤ x), or log P(X > x), as a sum over the whole numbers of the support."""
     x, low, high = as_operand(x), d.support.low, d.support.high
     last = high if upper or is_symbolic(x) else np.minimum(x, high)
     if is_symbolic([low, last]) or (is_symbolic(x) and np.isinf(last).any()):
         raise ModelError(f"The tails of {d!r} are summed, so their ends must be known numbers.")
     shape = np.broadcast_shapes(x.shape, d.batch_shape)
-    first, total = np.min(low), np.float64(-np.inf)
+    first = np.min(low)
+    total: Operand = np.float64(-np.inf)
     count = np.max(last, initial=first, where=np.isfinite(last)) - first + 1
     with np.errstate(all="ignore"):
         for block in _blocks(count, shape):
@@ -62,13 +59,13 @@ def summed_log_cdf(d: Any, x: Any, upper: bool = False) -> Any:
     return np.where(x < low if upper else x >= high, 0.0, total)[()]
 
 
-def _rank(x: Any) -> np.ndarray:
+def _rank(x: FloatArray) -> np.ndarray:
     """Floats as integers in the same order; applied to those integers, the floats' bits."""
     bits = np.array(x).view(np.int64)
     return np.where(bits < 0, bits ^ _SIGN_FREE, bits)
 
 
-def invert(d: Any, log_below: Any, log_above: Any) -> Any:
+def invert(d: Family, log_below: FloatArray, log_above: FloatArray) -> FloatArray:
     """The least x that has that much probability at or below it, and at most that much above."""
     if d.event_shape or not d.proper:
         raise d._lacks("quantile")
@@ -83,12 +80,12 @@ def invert(d: Any, log_below: Any, log_above: Any) -> Any:
     return result[()]
 
 
-def _search(d: Any, target: np.ndarray, upper: bool) -> np.ndarray:
+def _search(d: Family, target: np.ndarray, upper: bool) -> np.ndarray:
     slack = 1e-12 if d.support.discrete else 0.0  # so that quantile(cdf(k)) is k despite rounding
 
     def reached(x: np.ndarray) -> np.ndarray:
         gap = target + slack - d.log_sf(x) if upper else d.log_cdf(x) - target + slack
-        return ~(gap < 0)  # NaN ends the search
+        return ~np.less(gap, 0)  # NaN ends the search
 
     low, high = (np.broadcast_to(b, target.shape) for b in (d.support.low, d.support.high))
     at_end, target = target == -np.inf, np.where(target == -np.inf, -1.0, target)
@@ -98,7 +95,9 @@ def _search(d: Any, target: np.ndarray, upper: bool) -> np.ndarray:
     return np.where(at_end, high if upper else low, found)
 
 
-def _search_floats(reached: Callable[..., Any], low: Any, high: Any) -> np.ndarray:
+def _search_floats(
+    reached: Callable[..., np.ndarray], low: FloatArray, high: FloatArray
+) -> np.ndarray:
     """Halve the count of floats between the ends, which takes 64 steps at any scale."""
     short, enough = _rank(low), _rank(high)
     for _ in range(64):
@@ -108,7 +107,9 @@ def _search_floats(reached: Callable[..., Any], low: Any, high: Any) -> np.ndarr
     return _rank(enough).view(float)
 
 
-def _search_integers(reached: Callable[..., Any], low: Any, high: Any) -> np.ndarray:
+def _search_integers(
+    reached: Callable[..., np.ndarray], low: FloatArray, high: FloatArray
+) -> np.ndarray:
     """Double the step until the target is passed, then halve it."""
     short = np.maximum(low, -(2.0**53)) - 1
     enough = short + 1
@@ -124,7 +125,7 @@ def _search_integers(reached: Callable[..., Any], low: Any, high: Any) -> np.nda
         enough = np.where(open_ & there, middle, enough)
 
 
-def _whole_numbers(d: Any) -> list[np.ndarray]:
+def _whole_numbers(d: Family) -> list[np.ndarray]:
     """Blocks of the whole numbers that hold all but 1e-15 of the probability."""
     first, last = d.support.low, d.support.high
     if d.support.values is None:
@@ -140,11 +141,12 @@ def probability_rule() -> tuple[np.ndarray, np.ndarray]:
     return expit(odds), weights / weights.sum()
 
 
-def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
+def expectation(d: Family, function: Callable[[FloatArray], Tensor]) -> Tensor:
     """The mean of a function of a scalar distribution; infinite if a tail is too heavy."""
     if d.support.discrete and not d.event_shape:
-        return sum((np.exp(d.log_density(k)) * function(k)).sum(0) for k in _whole_numbers(d))
-    q, weights = (_leading(each, len(d.batch_shape)) for each in probability_rule())
+        blocks = ((np.exp(d.log_density(k)) * function(k)).sum(0) for k in _whole_numbers(d))
+        return reduce(np.add, blocks)
+    q, weights = (_leading(column, len(d.batch_shape)) for column in probability_rule())
     values = function(d.quantile(q))
     # Terms that have not died out at probabilities of 1e-13 belong to an integral that diverges.
     # They are measured from the middle, since a tail may pass through 0 just there.
@@ -154,33 +156,33 @@ def expectation(d: Any, function: Callable[[Any], Any]) -> Any:
         return (weights * values).sum(0) + np.where(diverging, ends * np.inf, 0.0).sum(0)
 
 
-def moment(d: Any, figure: Callable[[Any], Any]) -> Any:
+def moment(d: Family, figure: Callable[[Family], Tensor]) -> Tensor:
     """The `mean` or the `variance` of each member of a batch."""
     if is_symbolic(d.leaves()):
         raise NoFormula(f"The moments of {d!r} have no formula that unknowns can enter.")
     return interpolated(d, figure)
 
 
-def mean(d: Any) -> Any:
+def mean(d: Family) -> Tensor:
     """The mean of a scalar distribution."""
     return expectation(d, lambda x: x)
 
 
-def variance(d: Any) -> Any:
+def variance(d: Family) -> Tensor:
     """The variance of a scalar distribution."""
     mean = d.mean
     with np.errstate(invalid="ignore"):
         return np.where(np.isinf(mean), np.inf, expectation(d, lambda x: (x - mean) ** 2))
 
 
-def _best(points: np.ndarray, scores: np.ndarray, offset: int = 0) -> np.ndarray:
+def _best(points: np.ndarray, scores: Tensor, offset: int = 0) -> np.ndarray:
     """The point with the highest score along the first axis, or its neighbour."""
     best = np.argmax(np.where(np.isnan(scores), -np.inf, scores), axis=0)[None]
     points = np.broadcast_to(points, scores.shape)
     return np.take_along_axis(points, np.clip(best + offset, 0, len(scores) - 1), 0)[0]
 
 
-def _zoom(score: Callable[[Any], Any], points: np.ndarray) -> np.ndarray:
+def _zoom(score: Callable[[FloatArray], Tensor], points: np.ndarray) -> np.ndarray:
     """Where a function is highest, by ever finer grids around the best of the sorted points."""
     for _ in range(12):
         scores = score(points)
@@ -188,7 +190,7 @@ def _zoom(score: Callable[[Any], Any], points: np.ndarray) -> np.ndarray:
     return _best(points, score(points))
 
 
-def mode(d: Any) -> Any:
+def mode(d: Family) -> FloatArray:
     """The most probable value of a scalar distribution."""
     if d.support.discrete and not d.event_shape:
         peaks = np.array([_best(k, d.log_density(k)) for k in _whole_numbers(d)])
@@ -199,10 +201,10 @@ def mode(d: Any) -> Any:
     return _zoom(d.log_density, points)
 
 
-def shortest_start(d: Any, level: float) -> Any:
+def shortest_start(d: Family, level: float) -> FloatArray:
     """The probability that lies below the shortest interval of that level."""
 
-    def shortness(below: Any) -> Any:
+    def shortness(below: FloatArray) -> FloatArray:
         return d.quantile(below) - d.quantile(np.minimum(below + level, 1))
 
     return _zoom(shortness, _leading(np.linspace(0, 1 - level, 65), len(d.batch_shape)))

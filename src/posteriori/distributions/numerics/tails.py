@@ -4,11 +4,11 @@ Below 1e-280 the point lies so far out that a few levels of a continued fraction
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from posteriori.graph import is_symbolic
+from posteriori.arrays import FloatArray
+from posteriori.graph import Node, Operand, Tensor, is_symbolic
 from posteriori.graph.special import betainc, betaln, gammainc, gammaincc, gammaln, xlogy
 
 _SMALLEST = 1e-280
@@ -16,14 +16,14 @@ _LEVELS = 3
 _HUGE = 1e5
 
 
-def _log_or(value: Any, far: Callable[[], Any]) -> Any:
+def _log_or(value: Tensor, far: Callable[[], Operand]) -> Tensor:
     near = value > _SMALLEST
-    if not is_symbolic(near) and near.all():
+    if type(near) is not Node and near.all():
         return np.log(value)
     return np.where(near, np.log(value), far())
 
 
-def _fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> Any:
+def _fraction(a: Operand, odd: Callable[[int], Operand], even: Callable[[int], Operand]) -> Operand:
     """a - odd(0) / (a + 1 + even(1) / (a + 2 - odd(1) / (a + 3 + ...)))."""
     rest = a + (2 * _LEVELS + 1)
     for m in range(_LEVELS, 0, -1):
@@ -31,20 +31,20 @@ def _fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> 
     return a - odd(0) / rest
 
 
-def log_gammainc(a: Any, x: Any) -> Any:
+def log_gammainc(a: Operand, x: Operand) -> Tensor:
     """log P(a, x), the lower tail of a standard gamma distribution."""
 
-    def far() -> Any:
+    def far() -> Tensor:
         fraction = _fraction(a, lambda m: (a + m) * x, lambda m: m * x)
         return a * np.log(x) - x - gammaln(a) - np.log(fraction)
 
     return _log_or(gammainc(a, x), far)
 
 
-def log_gammaincc(a: Any, x: Any) -> Any:
+def log_gammaincc(a: Operand, x: Operand) -> Tensor:
     """log Q(a, x), the upper tail of a standard gamma distribution."""
 
-    def far() -> Any:
+    def far() -> Tensor:
         beyond = x - a
         fraction = beyond + (2 * _LEVELS + 1)
         for m in range(_LEVELS, 0, -1):
@@ -54,30 +54,30 @@ def log_gammaincc(a: Any, x: Any) -> Any:
     return _log_or(gammaincc(a, x), far)
 
 
-def log_betainc(a: Any, b: Any, x: Any) -> Any:
+def log_betainc(a: Operand, b: Operand, x: Operand) -> Tensor:
     """log I_x(a, b), the lower tail of a beta distribution."""
 
-    def far() -> Any:
+    def far() -> Tensor:
         fraction = _fraction(a, lambda m: (a + m) * (a + b + m) * x, lambda m: m * (b - m) * x)
         return a * np.log(x) + b * np.log1p(-x) - betaln(a, b) - np.log(fraction)
 
     return _log_or(betainc(a, b, x), far)
 
 
-def rounded_up(term: Any) -> Any:
+def rounded_up(term: Tensor) -> Tensor:
     """A large term of a compiled density, raised by more than the rounding of those it cancels.
 
     At a shape such as 1e18, rounding is all that is left, and must not pass for a peak.
     """
-    return term + 4e-15 * abs(term) if is_symbolic(term) else term
+    return term + 4e-15 * abs(term) if type(term) is Node else term
 
 
-def is_huge(size: Any, *others: Any) -> bool:
+def is_huge(size: Operand, *others: Operand) -> bool:
     """Whether plain values are so large that the terms of a log density would cancel."""
     return not is_symbolic((size, *others)) and bool(np.any(size > _HUGE))
 
 
-def log_poisson(k: Any, rate: Any) -> Any:
+def log_poisson(k: Operand, rate: Operand) -> Tensor:
     """log(rate^k exp(-rate) / k!) on plain arrays, right also where k and the rate are huge."""
     excess = (rate - k) / k
     log_ratio = np.where(excess > -0.5, np.log1p(excess), np.log(rate / k))
@@ -85,13 +85,13 @@ def log_poisson(k: Any, rate: Any) -> Any:
     return np.where(k > _HUGE, stirling, xlogy(k, rate) - rate - gammaln(k + 1))
 
 
-def log_split(first: Any, second: Any, p: Any) -> Any:
+def log_split(first: Operand, second: Operand, p: Operand) -> Tensor:
     """The binomial log probability of those two counts, likewise."""
     n = first + second
     return log_poisson(first, n * p) + log_poisson(second, n * (1 - p)) - log_poisson(n, n)
 
 
-def inverse(name: str, *args: Any) -> Any:
+def inverse(name: str, *args: Operand) -> FloatArray:
     """One of SciPy's inverse distribution functions, which load only when needed."""
     import scipy.special
 
