@@ -5,11 +5,12 @@ from typing import Any
 from bokeh.models import ColumnDataSource, Range1d
 from bokeh.plotting import figure
 
-from posteriori.explorer.charts import COLOURS, COLUMNS, Chart, Mark
+from posteriori.explorer.charts import COLOURS, COLUMNS, size_on_page
 from posteriori.plots import palette
+from posteriori.plots.chart import Chart, Slot
 
 _FONT = "system-ui, sans-serif"
-# Each kind of mark is one or more of Bokeh's glyphs.
+# Each kind of slot is one or more of Bokeh's glyphs.
 _GLYPHS: dict[str, dict[str, dict[str, Any]]] = {
     "line": {"line": {"line_width": 2.5}},
     "dashes": {"line": {"line_width": 2, "line_dash": [6, 4]}},
@@ -29,19 +30,19 @@ _GLYPHS: dict[str, dict[str, dict[str, Any]]] = {
 
 def figure_of(chart: Chart, name: str) -> Any:
     """The figure, with nothing drawn yet."""
-    scale = "log" if chart.logarithmic else "linear"
+    (panel,) = chart.panels
     plot: Any = figure(
         name=name,
         x_range=Range1d(start=1, end=10, syncable=False),
         y_range=Range1d(start=1, end=10, syncable=False),
-        x_axis_type=scale,  # type: ignore[arg-type]
-        y_axis_type=scale,  # type: ignore[arg-type]
+        x_axis_type="log" if panel.x.logarithmic else "linear",
+        y_axis_type="log" if panel.y.logarithmic else "linear",
     )
     plot.update(sizing_mode="stretch_both", toolbar_location=None, outline_line_color=None)
     plot.update(tools=[], context_menu=None, min_border_right=12)
     # Room for the longest tick label, so that the frame stands still when the range moves.
-    plot.min_border_left = 60 if chart.y_label else 12
-    for axis, grid, label in zip(plot.axis, plot.grid, (chart.x_label, chart.y_label), strict=True):
+    plot.min_border_left = 60 if panel.y.label else 12
+    for axis, grid, label in zip(plot.axis, plot.grid, (panel.x.label, panel.y.label), strict=True):
         axis.update(axis_label=label, visible=bool(label), minor_tick_line_color=None)
         axis.update(axis_line_color=palette.GUIDE, major_tick_line_color=palette.GUIDE)
         axis.update(axis_label_text_font_style="normal", major_tick_in=0)
@@ -49,22 +50,23 @@ def figure_of(chart: Chart, name: str) -> Any:
             style = {"font": _FONT, "font_size": "12px", "color": palette.INK}
             axis.update(**{f"{text}_{key}": value for key, value in style.items()})
         grid.update(grid_line_color=palette.GRID, visible=bool(label))
-    plot.yaxis.ticker.desired_num_ticks = 2 + chart.height // 110
-    if chart.logarithmic:
-        plot.axis.formatter.min_exponent = 5
-    if chart.ticks:
-        plot.xaxis.ticker = list(range(len(chart.ticks)))
-        plot.xaxis.major_label_overrides = dict(enumerate(chart.ticks))
+    plot.yaxis.ticker.desired_num_ticks = 2 + size_on_page(chart)[1] // 110
+    for drawn, axis in ((plot.xaxis, panel.x), (plot.yaxis, panel.y)):
+        if axis.logarithmic:
+            drawn.formatter.min_exponent = 5
+    if panel.x.ticks:
+        plot.xaxis.ticker = [at for at, _ in panel.x.ticks]
+        plot.xaxis.major_label_overrides = dict(panel.x.ticks)
         plot.xgrid.visible = False
-    for mark in chart.marks:
-        _draw(plot, mark)
+    for slot in panel.slots:
+        _draw(plot, slot)
     return plot
 
 
-def _draw(plot: Any, mark: Mark) -> None:
-    columns = COLUMNS[mark.kind]
-    source = ColumnDataSource({name: [] for name in columns}, name=mark.name, syncable=False)
-    for glyph, style in _GLYPHS[mark.kind].items():
+def _draw(plot: Any, slot: Slot) -> None:
+    columns = COLUMNS[slot.kind]
+    source = ColumnDataSource({name: [] for name in columns}, name=slot.name, syncable=False)
+    for glyph, style in _GLYPHS[slot.kind].items():
         fields = {name: name for name in columns if name not in style.values()}
-        paint = {"color": COLOURS[mark.role], "alpha": mark.opacity}
+        paint = {"color": COLOURS[slot.role], "alpha": slot.opacity}
         getattr(plot, glyph)(source=source, **fields, **paint, **style)

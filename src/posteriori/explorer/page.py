@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.explorer.charts import Chart
 from posteriori.explorer.controls import Button, Control, State
+from posteriori.plots.chart import Chart
 
 
 class Figure(NamedTuple):

@@ -22,7 +22,7 @@ from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
 from tornado.web import RedirectHandler, StaticFileHandler
 
-from posteriori.explorer.charts import COLOURS
+from posteriori.explorer.charts import COLOURS, size_on_page
 from posteriori.explorer.controls import Upload
 from posteriori.explorer.figures import figure_of
 from posteriori.explorer.page import Page
@@ -92,4 +92,6 @@ def _open(page: Page, document: Document) -> None:
         document.add_root(figure_of(chart, f"chart{number}"))
     document.title = f"{page.title} · posteriori"
     document.template = (_FOLDER / "page.html").read_text("utf-8")  # type: ignore[assignment]
-    document.template_variables.update(page=page, pages=PAGES, colours=COLOURS)
+    document.template_variables.update(
+        page=page, pages=PAGES, colours=COLOURS, size_on_page=size_on_page
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError, UnreliableError
-from posteriori.explorer.charts import COLUMNS
+from posteriori.explorer.charts import COLUMNS, filled
 from posteriori.explorer.controls import Upload
 from posteriori.explorer.page import Page, View
 
@@ -54,12 +54,13 @@ class Tab:
                 self.state = self.page.first_state()
 
     def _described(self, view: View) -> dict[str, Any]:
-        marks = (mark for chart in self.page.charts for mark in chart.marks)
-        drawn = {each.name: _columns(each.kind, view.marks.get(each.name)) for each in marks}
+        slots = (slot for chart in self.page.charts for slot in chart.panels[0].slots)
+        drawn = {slot.name: _columns(slot.kind, view.marks.get(slot.name)) for slot in slots}
+        panels = [filled(chart, drawn).panels[0] for chart in self.page.charts]
         return {
             "figures": [[each.label, each.text, each.role] for each in view.figures],
             "marks": drawn,
-            "ranges": [chart.ranges(drawn) for chart in self.page.charts],
+            "ranges": [[list(panel.limits(side)) for side in "xy"] for panel in panels],
             "python": view.python,
             "note": view.note,
             "table": view.table,

@@ -20,7 +20,8 @@ from posteriori.plots.chart import (
 
 _CHAIN_COLOURS = (palette.POSTERIOR, palette.LIKELIHOOD, palette.PRIOR, "#a2569b")
 _DIVERGENT = "#c62828"
-_RANK_BINS, _MOST_POINTS = 20, 2000
+_RANK_BINS = 20  # in each chain's histogram of ranks
+_MOST_POINTS = 2000  # about, in a trace or a scatter; more only make the file larger
 
 
 def traces_and_ranks(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> Chart:
@@ -59,7 +60,7 @@ def rank_shares(draws: np.ndarray) -> np.ndarray:
 def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> Chart:
     """Each quantity against each other, below their histograms."""
     names = [label(name, min(90 // len(draws), 24)) for name in draws]
-    values = [each.ravel() for each in draws.values()]
+    values = [quantity.ravel() for quantity in draws.values()]
     some = slice(None, None, max(len(values[0]) // _MOST_POINTS, 1))
     rows: list[list[Panel | None]] = [[None] * len(names) for _ in names]
     for column, x in enumerate(values):

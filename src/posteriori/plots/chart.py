@@ -1,4 +1,4 @@
-"""A plot as plain data, which `figure` hands to Matplotlib and `svg` writes by itself.
+"""A plot as plain data: `figure` hands it to Matplotlib, `svg` writes it, the explorer shows it.
 
 Sizes of charts are in inches, and those of marks in points.
 """
@@ -6,9 +6,10 @@ Sizes of charts are in inches, and those of marks in points.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.plots import palette
 
@@ -19,8 +20,8 @@ _LONGEST_LABEL = 36
 class Lines(NamedTuple):
     """A line through each row of `x` and `y`, which broadcast. NaN leaves a gap."""
 
-    x: Any
-    y: Any
+    x: ArrayLike
+    y: ArrayLike
     colour: str = palette.POSTERIOR
     width: float = 1.5
     opacity: float = 1.0
@@ -31,9 +32,9 @@ class Lines(NamedTuple):
 class Areas(NamedTuple):
     """The area from `low` to `high` along each row of `x`."""
 
-    x: Any
-    low: Any
-    high: Any
+    x: ArrayLike
+    low: ArrayLike
+    high: ArrayLike
     colour: str = palette.POSTERIOR
     opacity: float = palette.BAND_OPACITY
     label: str = ""
@@ -47,8 +48,8 @@ class Areas(NamedTuple):
 class Dots(NamedTuple):
     """A "disc", a "ring" or a "cross" at each point."""
 
-    x: Any
-    y: Any
+    x: ArrayLike
+    y: ArrayLike
     colour: str = palette.INK
     width: float = 4.0
     opacity: float = 1.0
@@ -56,20 +57,44 @@ class Dots(NamedTuple):
     label: str = ""
 
 
+class Words(NamedTuple):
+    """A text that starts at each point."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    texts: Sequence[str]
+    colour: str = palette.INK
+
+
+class Slot(NamedTuple):
+    """A place for marks whose numbers come later, by `name`, as on a page that the user moves.
+
+    `kind` says which marks, and `role` their colour. With a `label`, it is in the legend.
+    """
+
+    name: str
+    kind: str
+    role: str
+    label: str = ""
+    opacity: float = 1.0
+
+
 Mark = Lines | Areas | Dots
-DASHED, DOTTED = (3.7, 1.6), (1.0, 1.65)  # in line widths
+# The lengths of a dash and of a gap, in line widths
+DASHED = (3.7, 1.6)
+DOTTED = (1.0, 1.65)
 
 
 @dataclass
 class Axis:
     """Without `ticks`, round numbers are chosen; `dates` count days from 1970.
 
-    Without `limits`, it reaches a `margin` past the marks. A dotted line crosses it at `rule`.
-    Names along the bottom have `room` for so many letters in all.
+    Without `limits`, or at an end that is None, it reaches a `margin` past the marks. A dotted
+    line crosses it at `rule`. Names along the bottom have `room` for so many letters in all.
     """
 
     label: str = ""
-    limits: tuple[float, float] | None = None
+    limits: tuple[float | None, float | None] | None = None
     margin: float = 0.05
     ticks: Sequence[tuple[float, str]] | None = None
     most_ticks: int = 5
@@ -78,6 +103,7 @@ class Axis:
     whole: bool = False
     dates: bool = False
     room: int = 40
+    logarithmic: bool = False
 
     @property
     def is_slanted(self) -> bool:
@@ -95,20 +121,31 @@ class Panel:
     title: str = ""
     right: Axis | None = None
     notes: tuple[str, str] = ("", "")
+    words: list[Words] = field(default_factory=list)
+    slots: Sequence[Slot] = ()
 
     def limits(self, side: str) -> tuple[float, float]:
         """The values at the start and the end of the axis "x" or "y"."""
         axis: Axis = getattr(self, side)
-        if axis.limits is not None and 0 < abs(axis.limits[1] - axis.limits[0]) < np.inf:
-            return axis.limits
-        parts = [np.ravel(getattr(each, side, ())) for each in self.marks]
+        start, end = axis.limits or (None, None)
+        if start is not None and end is not None:
+            is_usable = 0 < abs(end - start) < np.inf
+            return (start, end) if is_usable else self._around_marks(axis, side)
+        low, high = self._around_marks(axis, side)
+        return (low if start is None else float(start), high if end is None else float(end))
+
+    def _around_marks(self, axis: Axis, side: str) -> tuple[float, float]:
+        parts = [np.ravel(getattr(mark, side, ())) for mark in [*self.marks, *self.words]]
         if side == "y":
             parts += [np.ravel(x) for a in self.marks if type(a) is Areas for x in (a.low, a.high)]
         values = np.concatenate([*parts, [] if axis.rule is None else [axis.rule]])
+        values = np.log(values[values > 0]) if axis.logarithmic else values
         values = values[np.isfinite(values)]
         low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
         is_level = high - low <= 1e-13 * abs(high)
         margin = (0.05 * abs(high) or 0.5) if is_level else axis.margin * (high - low)
+        if axis.logarithmic:
+            return math.exp(low - margin), math.exp(high + margin)
         return float(low - margin), float(high + margin)
 
 
@@ -126,10 +163,14 @@ class Chart:
     title: str = ""
     first: Sequence[str] = ()
 
+    @property
+    def panels(self) -> list[Panel]:
+        """Row by row, without the empty places."""
+        return [panel for row in self.rows for panel in row if panel]
+
     def legend(self) -> dict[str, Mark]:
         """A mark for each label."""
-        panels = (each for row in self.rows for each in row if each)
-        marks = {mark.label: mark for each in panels for mark in each.marks if mark.label}
+        marks = {mark.label: mark for panel in self.panels for mark in panel.marks if mark.label}
         return {name: marks[name] for name in self.first if name in marks} | marks
 
 
@@ -142,27 +183,60 @@ def grid(panels: Sequence[Panel], most_columns: int, height: float, *first: str)
     return Chart([places[k * columns : (k + 1) * columns] for k in range(rows)], size, first=first)
 
 
-def across(y: Any, start: Any, end: Any, *style: Any, **more: Any) -> Lines:
+def across(
+    y: ArrayLike,
+    start: ArrayLike,
+    end: ArrayLike,
+    colour: str = palette.POSTERIOR,
+    width: float = 1.5,
+    *,
+    opacity: float = 1.0,
+    label: str = "",
+) -> Lines:
     """A level line at each y."""
     ends = np.stack(np.broadcast_arrays(start, end, y)[:2], -1)
-    return Lines(ends, np.asarray(y)[:, None], *style, **more)
+    return Lines(ends, np.asarray(y)[:, None], colour, width, opacity, label=label)
 
 
-def upright(x: Any, start: Any, end: Any, *style: Any, **more: Any) -> Lines:
+def upright(
+    x: ArrayLike,
+    start: ArrayLike,
+    end: ArrayLike,
+    colour: str = palette.POSTERIOR,
+    width: float = 1.5,
+    *,
+    opacity: float = 1.0,
+    label: str = "",
+) -> Lines:
     """A vertical line at each x."""
-    turned = across(x, start, end, *style, **more)
+    turned = across(x, start, end, colour, width, opacity=opacity, label=label)
     return turned._replace(x=turned.y, y=turned.x)
 
 
-def bars(x: Any, width: float, low: Any, high: Any, *style: Any, **more: Any) -> Areas:
+def bars(
+    x: np.ndarray,
+    width: float,
+    low: ArrayLike,
+    high: ArrayLike,
+    colour: str = palette.POSTERIOR,
+    opacity: float = palette.BAND_OPACITY,
+    label: str = "",
+) -> Areas:
     """A bar around each x."""
-    low, high = (np.broadcast_to(each, len(x))[:, None] for each in (low, high))
-    return Areas(np.add.outer(x, [-width / 2, width / 2]), low, high, *style, **more)
+    low, high = (np.broadcast_to(end, len(x))[:, None] for end in (low, high))
+    return Areas(np.add.outer(x, [-width / 2, width / 2]), low, high, colour, opacity, label)
 
 
-def stairs(edges: np.ndarray, low: float, heights: np.ndarray, *style: Any, **more: Any) -> Areas:
+def stairs(
+    edges: np.ndarray,
+    low: float,
+    heights: np.ndarray,
+    colour: str = palette.POSTERIOR,
+    opacity: float = palette.BAND_OPACITY,
+    label: str = "",
+) -> Areas:
     """A histogram."""
-    return Areas(edges.repeat(2)[1:-1], low, heights.repeat(2), *style, **more)
+    return Areas(edges.repeat(2)[1:-1], low, heights.repeat(2), colour, opacity, label)
 
 
 def bare(limits: tuple[float, float] | None = None) -> Axis:
@@ -177,7 +251,7 @@ def named(names: Sequence[object]) -> list[tuple[float, str]]:
 
 def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     """A user's label as typed, on one line, and with its middle left out if it is long."""
-    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
     half = longest // 2
     return shown if len(shown) <= longest + 1 else f"{shown[:half]}…{shown[-half:]}"
 

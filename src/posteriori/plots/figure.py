@@ -11,6 +11,8 @@ from posteriori.plots.canvas import literal, new_figure
 from posteriori.plots.chart import Areas, Axis, Chart, Dots, Mark, Panel
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -43,7 +45,7 @@ def _as_png(figure: "Figure") -> bytes:
     return image.getvalue()
 
 
-def _drawn(place: Any, mark: Mark, order: int) -> Any:
+def _drawn(place: "Axes", mark: Mark, order: int) -> "Artist":
     from matplotlib.collections import LineCollection, PolyCollection
 
     style: dict[str, Any] = {"color": mark.colour, "alpha": mark.opacity, "zorder": order}
@@ -61,7 +63,14 @@ def _drawn(place: Any, mark: Mark, order: int) -> Any:
     return place.add_collection(LineCollection(list(points), **style))
 
 
-def _dress(place: Any, panel: Panel) -> None:
+def _dress(place: "Axes", panel: Panel) -> None:
+    if panel.x.logarithmic:
+        place.set_xscale("log")
+    if panel.y.logarithmic:
+        place.set_yscale("log")
+    for words in panel.words:
+        for x, y, text in zip(words.x, words.y, words.texts, strict=True):
+            place.text(x, y, literal(text), color=words.colour, fontsize="small")
     place.set(xlim=panel.limits("x"), ylim=panel.limits("y"))
     place.tick_params(labelsize="small")
     place.set_title(literal(panel.title), loc="left", fontsize="medium", color=palette.INK)
@@ -71,14 +80,14 @@ def _dress(place: Any, panel: Panel) -> None:
         place.spines[spine].set_visible(axis.line)
         if axis.rule is not None:
             rule(axis.rule, color=palette.GUIDE, linewidth=1, linestyle=":", zorder=0)
-    for text in place.get_xticklabels() if panel.x.is_slanted else ():
-        text.set(rotation=35, horizontalalignment="right")
+    for name in place.get_xticklabels() if panel.x.is_slanted else ():
+        name.set(rotation=35, horizontalalignment="right")
     if panel.right:
         _mark_off(place.secondary_yaxis("right").yaxis, panel.right)
     corners = [(0.01, 1.0, "left", "top"), (0.99, 0.02, "right", "bottom")]
     for note, (x, y, side, height) in zip(panel.notes, corners, strict=True):
         if note:
-            style = {"fontsize": "small", "color": palette.INK, "in_layout": False}
+            style: dict[str, Any] = {"fontsize": "small", "color": palette.INK, "in_layout": False}
             place.text(x, y, literal(note), ha=side, va=height, transform=place.transAxes, **style)
 
 
@@ -92,7 +101,7 @@ def _mark_off(drawn: Any, axis: Axis) -> None:
     elif axis.dates:
         drawn.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
         drawn.set_major_formatter(dates.ConciseDateFormatter(locator))
-    else:
+    elif not axis.logarithmic:
         drawn.get_major_locator().set_params(nbins=axis.most_ticks, integer=axis.whole)
         if axis.most_ticks < Axis.most_ticks:  # there is no room for leading zeros
             drawn.get_major_formatter().set_powerlimits((-4, 6))

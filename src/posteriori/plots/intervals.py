@@ -12,6 +12,7 @@ from posteriori.plots.chart import (
     Chart,
     Dots,
     Lines,
+    Mark,
     Panel,
     across,
     days,
@@ -21,7 +22,8 @@ from posteriori.plots.chart import (
 )
 
 MOST_NAMED = 40
-_MOST_DRAWN, _NAMED_AT_AN_END = 1000, 3
+_MOST_DRAWN = 1000  # intervals side by side; more could not be told apart
+_NAMED_AT_AN_END = 3  # of the highest and of the lowest, where there are too many to name all
 
 
 class Estimates(NamedTuple):
@@ -48,14 +50,16 @@ def evenly(count: int) -> np.ndarray:
 
 def intervals(quantities: Sequence[Estimates], level: float = 0.95) -> Chart:
     """A panel for each quantity, since their units differ."""
-    counts = [len(each.labels) for each in quantities]
+    counts = [len(quantity.labels) for quantity in quantities]
     heights = [0.2 * max(count, 1) + 0.05 if count <= MOST_NAMED else 2.6 for count in counts]
     size = (WIDTH, sum(heights) + sum(0.7 if count else 0.45 for count in counts) + 0.4)
     panels = [
-        _in_rows(each, level) if len(each.labels) <= MOST_NAMED else _in_columns(each, level)
-        for each in quantities
+        _in_rows(quantity, level)
+        if len(quantity.labels) <= MOST_NAMED
+        else _in_columns(quantity, level)
+        for quantity in quantities
     ]
-    return Chart([[each] for each in panels], size, heights, first=["median"])
+    return Chart([[panel] for panel in panels], size, heights, first=["median"])
 
 
 def _in_rows(estimates: Estimates, level: float) -> Panel:
@@ -109,7 +113,7 @@ def curve(name: str, x: Any, quantiles: np.ndarray, level: float) -> Chart:
     """The median and its bands against x, or against the row."""
     axis = Axis("row" if x is None else label(getattr(x, "name", None) or ""))
     x = np.arange(quantiles.shape[1]) if x is None else np.asarray(x)
-    if x.dtype.kind == "O" and all(hasattr(each, "year") for each in x):
+    if x.dtype.kind == "O" and all(hasattr(value, "year") for value in x):
         x = x.astype("datetime64[us]")
     order = np.argsort(x, kind="stable")
     x, axis.dates = x[order], x.dtype.kind == "M"
@@ -117,6 +121,6 @@ def curve(name: str, x: Any, quantiles: np.ndarray, level: float) -> Chart:
         words, x = np.unique(x, return_inverse=True)
         axis.ticks = named(list(words))[:: len(words) // MOST_NAMED + 1]
     x, (low, first, median, third, high) = days(x).astype(float), quantiles[:, order]
-    marks: list[Any] = [Areas(x, low, high), Areas(x, first, third), Lines(x, median)]
+    marks: list[Mark] = [Areas(x, low, high), Areas(x, first, third), Lines(x, median)]
     panel = Panel(marks, axis, Axis(label(name)), f"Median, 50% and {100 * level:g}% intervals")
     return Chart([[panel]], (6.0, 4.0))

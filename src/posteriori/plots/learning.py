@@ -26,13 +26,13 @@ class Curves(NamedTuple):
 def prior_and_posterior(parameters: Sequence[Curves]) -> Chart:
     """A panel per parameter. The likelihood is drawn as high as the posterior."""
     panels = []
-    for each in parameters:
-        top = each.posterior.max()
-        likelihood = each.likelihood * top / (np.nan_to_num(each.likelihood).max() or 1)
-        panel = (_bars if each.discrete else _lines)(each._replace(likelihood=likelihood))
+    for parameter in parameters:
+        top = parameter.posterior.max()
+        likelihood = parameter.likelihood * top / (np.nan_to_num(parameter.likelihood).max() or 1)
+        panel = (_bars if parameter.discrete else _lines)(parameter._replace(likelihood=likelihood))
         # A prior may have a pole, which must not flatten the rest.
-        panel.y.limits = (0, 1.08 * np.clip(np.nan_to_num(each.prior).max(), top, 2 * top))
-        panel.title = label(each.name, 28 if len(parameters) > 2 else 40)
+        panel.y.limits = (0, 1.08 * np.clip(np.nan_to_num(parameter.prior).max(), top, 2 * top))
+        panel.title = label(parameter.name, 28 if len(parameters) > 2 else 40)
         panels.append(panel)
     return grid(panels, 3, 2.0, "prior", "likelihood")
 
@@ -44,7 +44,7 @@ def _lines(curves: Curves) -> Panel:
         Lines(x, curves.likelihood, palette.LIKELIHOOD, dashes=DASHED, label="likelihood"),
         Lines(x, curves.prior, palette.PRIOR, label="prior"),
     ]
-    known = (each for each in lines if np.isfinite(each.y).any())
+    known = (line for line in lines if np.isfinite(line.y).any())
     return Panel([Areas(x, 0, curves.posterior), *known], Axis(margin=0), bare())
 
 
@@ -59,5 +59,5 @@ def _bars(curves: Curves) -> Panel:
         middles = x + (place - (len(known) - 1) / 2) * width
         panel.marks.append(bars(middles, width, 0, heights, colours[name], 1.0, name))
     if len(x) <= 8:
-        panel.x.ticks = [(each, f"{each:.10g}") for each in x]
+        panel.x.ticks = [(at, f"{at:.10g}") for at in x]
     return panel

@@ -25,7 +25,10 @@ from posteriori.plots.chart import (
 from posteriori.plots.smoothing import bandwidth, centres, density, histograms, quantiles
 
 CURVES = 60  # of simulated densities
-_LINES, _MOST_POINTS, _MOST_BARS, _FEW = 30, 1000, 40, 10
+_LINES = 30  # draws of a regression line that are shown
+_MOST_POINTS = 1000  # observations shown as dots, chosen at random
+_MOST_BARS = 40  # beyond this, neighbouring counts share a bar
+_FEW = 10  # fewer observations are shown one by one, as they have no density to speak of
 _CROWD = 300  # more dots would hide the bands
 _TAILS = (0.025, 0.975)
 
@@ -100,22 +103,24 @@ def _by_level(band: Band) -> list[Areas | Lines]:
 def predictive_check(outcomes: Sequence[Replicas]) -> Chart:
     """For each outcome, its distribution in the data and in data that the model simulates."""
     panels = []
-    for each in outcomes:
-        some = each.simulated[:: max(each.simulated.size // 50_000, 1)]
-        tails = quantiles(each.observed, [0.002, 0.998]), quantiles(some, [0.01, 0.99])
+    for outcome in outcomes:
+        some = outcome.simulated[:: max(outcome.simulated.size // 50_000, 1)]
+        tails = quantiles(outcome.observed, [0.002, 0.998]), quantiles(some, [0.01, 0.99])
         low, high = np.min(tails), np.max(tails)
-        if each.classes:
-            panel = _as_counts(each, np.arange(len(each.classes) + 1) - 0.5)
-            panel.x.ticks = named(each.classes)
-        elif all((np.floor(x) == x).all() for x in (each.observed, some)):
+        if outcome.classes:
+            panel = _as_counts(outcome, np.arange(len(outcome.classes) + 1) - 0.5)
+            panel.x.ticks = named(outcome.classes)
+        elif all((np.floor(x) == x).all() for x in (outcome.observed, some)):
             step = (high - low) // _MOST_BARS + 1
-            panel = _as_counts(each, np.arange(np.floor(low), np.ceil(high) + step + 1, step) - 0.5)
+            panel = _as_counts(
+                outcome, np.arange(np.floor(low), np.ceil(high) + step + 1, step) - 0.5
+            )
         else:
             margin = 0.15 * (high - low) or 1.0
-            low = max(low - margin, min(each.observed.min(), each.simulated.min()))
-            high = min(high + margin, max(each.observed.max(), each.simulated.max()))
-            panel = _as_densities(each, np.linspace(low, high, 161))
-        panel.x.label, panel.y.limits = label(each.name), (0, panel.limits("y")[1])
+            low = max(low - margin, min(outcome.observed.min(), outcome.simulated.min()))
+            high = min(high + margin, max(outcome.observed.max(), outcome.simulated.max()))
+            panel = _as_densities(outcome, np.linspace(low, high, 161))
+        panel.x.label, panel.y.limits = label(outcome.name), (0, panel.limits("y")[1])
         panels.append(panel)
     return grid(panels, 2, 3.1, "data")
 

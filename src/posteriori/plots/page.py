@@ -54,7 +54,7 @@ def _markup(text: str) -> str:
 
 def bullets(items: Iterable[str], kind: str = "ul") -> Html:
     """A list, or nothing if there are no items."""
-    listed = [tag("li", each) for each in items]
+    listed = [tag("li", item) for item in items]
     return tag(kind, *listed) if listed else Html()
 
 
@@ -67,7 +67,7 @@ def table(rows: Sequence[Sequence[str]], numbers: bool = True) -> Html:
         )
         return Html(f"<tr>{first}{f'</{kind}>{other}'.join(map(_markup, cells))}</{kind}></tr>")
 
-    body = tag("tbody", *(row("td", each) for each in rows[1:]))
+    body = tag("tbody", *(row("td", cells) for cells in rows[1:]))
     return tag("div", tag("table", tag("thead", row("th", rows[0])), body), class_="scroll")
 
 

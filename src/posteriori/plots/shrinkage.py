@@ -1,7 +1,6 @@
 """Each group's estimate between what its own rows say and what all groups say."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from posteriori.plots.chart import DASHED, Axis, Chart, Dots, Lines, Panel, acro
 from posteriori.plots.intervals import MOST_NAMED, evenly
 
 
-def shrinkage(title: str, names: Sequence[Any], columns: Mapping[str, np.ndarray]) -> Chart:
+def shrinkage(title: str, names: Sequence[object], columns: Mapping[str, np.ndarray]) -> Chart:
     """A row per group, with a line from its unpooled estimate to its pooled one.
 
     Groups that are too many to name are ranked.
@@ -20,7 +19,7 @@ def shrinkage(title: str, names: Sequence[Any], columns: Mapping[str, np.ndarray
     panel = Panel(x=Axis(label(title)), y=Axis("rank", (count - 0.4, -0.6)))
     if count <= MOST_NAMED:
         size, panel.y.label, panel.y.ticks = 5, "", named(names)
-        weights = named([f"{each:.2f}" for each in columns["weight"]])
+        weights = named([f"{weight:.2f}" for weight in columns["weight"]])
         panel.right = Axis("weight of the group's own rows", ticks=weights)
     else:
         size, order = min(300 / len(rows), 3), np.argsort(columns["estimate"])[rows]

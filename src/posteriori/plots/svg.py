@@ -5,7 +5,7 @@ Lengths are in points, and marks are placed to a tenth of one.
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from html import escape
 from typing import Any
@@ -16,16 +16,20 @@ import numpy as np
 from posteriori.plots import palette
 from posteriori.plots.chart import DOTTED, Areas, Axis, Chart, Dots, Lines, Mark, Panel, days
 
-_SMALL, _LARGE = 9, 10.5  # sizes of letters
-_LINE, _GAP, _TICK, _KEY = 14, 8, 3.5, 20
+_SMALL = 9  # the size of letters
+_LARGE = 10.5  # and of those in a title
+_LINE = 14  # the height of a line of text
+_GAP = 8  # around a panel, and between the entries of a legend
+_TICK = 3.5  # the length of a tick
+_KEY = 20  # the length of a mark's sample in the legend
 _SLANT = math.radians(35)
 
 
 def as_svg(chart: Chart) -> str:
     """The drawing. It is higher than the chart's size if its labels need that."""
-    width, height = (72 * each for each in chart.size)
-    frames = [[_Frame(each) if each else None for each in row] for row in chart.rows]
-    margins = np.array([[each.margins if each else [0] * 4 for each in row] for row in frames])
+    width, height = (72 * inches for inches in chart.size)
+    frames = [[_Frame(panel) if panel else None for panel in row] for row in chart.rows]
+    margins = np.array([[frame.margins if frame else [0] * 4 for frame in row] for row in frames])
     legend, legend_height = _legend(chart.legend(), width)
     top = _LINE * 1.5 * bool(chart.title)
     columns = _spans(0, width, margins[..., :2].max(0), chart.widths)
@@ -65,7 +69,7 @@ class _Frame:
         self.beside = _ticks(right, *self.y)
         below = _longest(self.across) * math.sin(_SLANT) if panel.x.is_slanted else 0
         # Names along the bottom may reach past the panel's sides.
-        reach = [_longest(each) / 2 for each in (self.across[:1], self.across[-1:])]
+        reach = [_longest(end) / 2 for end in (self.across[:1], self.across[-1:])]
         reach = [2 * reach[0] * math.cos(_SLANT), 0] if panel.x.is_slanted else reach
         self.margins = [
             _GAP + max(_longest(self.up) + _GAP + _LINE * bool(panel.y.label), reach[0]),
@@ -77,16 +81,16 @@ class _Frame:
     def drawn(self, width: float, height: float) -> Iterator[str]:
         panel = self.panel
 
-        def to_x(value: Any) -> Any:
-            return (value - self.x[0]) / (self.x[1] - self.x[0]) * width
-
-        def to_y(value: Any) -> Any:
-            return (self.y[1] - value) / (self.y[1] - self.y[0]) * height
+        to_x = _scale(panel.x, self.x[0], self.x[1], width)
+        to_y = _scale(panel.y, self.y[1], self.y[0], height)
 
         rules = [] if panel.x.rule is None else [Lines(panel.x.rule, np.array(self.y))]
         rules += [] if panel.y.rule is None else [Lines(np.array(self.x), panel.y.rule)]
-        guides = [each._replace(colour=palette.GUIDE, width=1, dashes=DOTTED) for each in rules]
-        marks = "".join(_mark(each, to_x, to_y) for each in [*guides, *panel.marks])
+        guides = [rule._replace(colour=palette.GUIDE, width=1, dashes=DOTTED) for rule in rules]
+        marks = "".join(_mark(mark, to_x, to_y) for mark in [*guides, *panel.marks])
+        for words in panel.words:
+            for x, y, text in zip(words.x, words.y, words.texts, strict=True):
+                marks += f'<g fill="{words.colour}">{_text(text, to_x(x), to_y(y))}</g>'
         yield f'<svg width="{width:.1f}" height="{height:.1f}">{marks}</svg>'
         strokes = [
             f"M0 {height:.1f}h{width:.1f}" * panel.x.line,
@@ -117,12 +121,22 @@ class _Frame:
         yield _text(panel.notes[0], 4, _SMALL) + _text(panel.notes[1], width - 4, height - 5, "end")
 
 
+def _scale(axis: Axis, start: float, end: float, length: float) -> Callable[[Any], Any]:
+    """The distance in points from the `start` of an axis, for a value or an array of them."""
+    if axis.logarithmic:
+        return lambda value: np.log(value / start) / math.log(end / start) * length
+    return lambda value: (value - start) / (end - start) * length
+
+
 def _ticks(axis: Axis, start: float, end: float) -> Sequence[tuple[float, str]]:
     if axis.ticks is not None:
         return axis.ticks
     low, high = sorted((start, end))
     if axis.dates:
         return _dates(low, high, axis.most_ticks)
+    if axis.logarithmic:
+        powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+        return [(10.0**power, f"{10.0**power:g}") for power in powers]
     least = max((high - low) / axis.most_ticks, 1.0 * axis.whole, 1e-300)
     power = math.floor(math.log10(least))
     factors = (1, 2, 5, 10) if axis.whole else (1, 2, 2.5, 5, 10)
@@ -145,10 +159,12 @@ def _dates(low: float, high: float, most: int) -> list[tuple[float, str]]:
             break
     steps = np.arange(1, count + 1, max(-(-count // (most if unit in "YMD" else 3)), 1))
     times = first + steps.astype(f"timedelta64[{unit}]")
-    return list(zip(days(times), (str(each).replace("T", " ") for each in times), strict=True))
+    return list(zip(days(times), (str(time).replace("T", " ") for time in times), strict=True))
 
 
-def _mark(mark: Mark, to_x: Any, to_y: Any) -> str:
+def _mark(
+    mark: Mark, to_x: Callable[[np.ndarray], np.ndarray], to_y: Callable[[np.ndarray], np.ndarray]
+) -> str:
     x, y = mark.outlines() if isinstance(mark, Areas) else (mark.x, mark.y)
     points = np.empty((*(1, 1, *np.broadcast(x, y).shape)[-2:], 2))
     with np.errstate(all="ignore"):
@@ -171,7 +187,7 @@ def _mark(mark: Mark, to_x: Any, to_y: Any) -> str:
         body = shape * len(points) % tuple(points.ravel().tolist())
     else:
         follows = np.roll(known, 1, -1) & (np.arange(known.shape[1]) > 0)
-        steps = "".join(["L%d %d" if each else "M%d %d" for each in follows[known].tolist()])
+        steps = "".join(["L%d %d" if joined else "M%d %d" for joined in follows[known].tolist()])
         body = f'<path d="{steps % tuple(points[known].ravel().tolist())}"/>'
     if isinstance(mark, Lines) and mark.dashes:
         paint += f' stroke-dasharray="{" ".join(f"{size * x:.0f}" for x in mark.dashes)}"'

@@ -5,9 +5,10 @@ from functools import cache
 import numpy as np
 
 from posteriori import calibration
-from posteriori.explorer.charts import Chart, Mark
+from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Button, Slider, State, even
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Slot
 
 _TEMPERATURES = even(0.2, 8, 0.05)
 
@@ -67,15 +68,15 @@ PAGE = Page(
         Button("Find the best", _fit),
     ],
     [
-        Chart(
+        live_chart(
             "Reliability",
             "stated confidence",
             "share that was right",
             [
-                Mark("rows", "bars", "likelihood", "share of the rows", opacity=0.5),
-                Mark("ideal", "dashes", "guide", "calibrated"),
-                Mark("intervals", "segments", "posterior"),
-                Mark("bins", "dots", "posterior", "observed, with 95% interval"),
+                Slot("rows", "bars", "likelihood", "share of the rows", opacity=0.5),
+                Slot("ideal", "dashes", "guide", "calibrated"),
+                Slot("intervals", "segments", "posterior"),
+                Slot("bins", "dots", "posterior", "observed, with 95% interval"),
             ],
             x=(0.2, 1.02),
             y=(0, 1.02),

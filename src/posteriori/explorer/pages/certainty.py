@@ -3,9 +3,10 @@
 import numpy as np
 
 from posteriori.conjugate import NormalMean
-from posteriori.explorer.charts import Chart, Mark
+from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Slider, State, counts, growing
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Slot
 
 _STRENGTHS = {"weak": ("dashes", 1.5, 1), "medium": ("line", 0.4, 0.45), "strong": ("line", 0.1, 1)}
 _N = np.geomspace(1, 10_000, 60)
@@ -54,17 +55,17 @@ PAGE = Page(
         ),
     ],
     [
-        Chart(
+        live_chart(
             "Posterior sd against n",
             "n",
             "posterior sd",
             [
-                Mark("theory", "line", "likelihood", "theory: noise / √n"),
+                Slot("theory", "line", "likelihood", "theory: noise / √n"),
                 *(
-                    Mark(name, kind, "posterior", f"{name} prior", opacity)
+                    Slot(name, kind, "posterior", f"{name} prior", opacity)
                     for name, (kind, _, opacity) in _STRENGTHS.items()
                 ),
-                Mark("now", "dots", "ink", "your n"),
+                Slot("now", "dots", "ink", "your n"),
             ],
             x=(0.85, 12_000),
             y=(None, None),

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 
 from posteriori.conjugate import BetaBinomial
-from posteriori.explorer.charts import Chart, Mark, curve
+from posteriori.explorer.charts import curve, live_chart
 from posteriori.explorer.controls import Button, Slider, State, growing
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Slot
 
 _BIAS = 0.65
 _ENDS = 0.002, 0.998  # a density may be infinite at 0 and 1
@@ -62,15 +63,15 @@ PAGE = Page(
         *(Button(f"Flip {n}", partial(_flip, count=n, chance=_BIAS)) for n in (1, 10, 100)),
     ],
     [
-        Chart(
+        live_chart(
             "Beliefs about the coin",
             "chance of heads",
             "density",
             [
-                Mark("prior", "curve", "prior", "prior"),
-                Mark("likelihood", "line", "likelihood", "likelihood, scaled to area 1"),
-                Mark("posterior", "line", "posterior", "posterior"),
-                Mark("interval", "band", "posterior", "95% interval"),
+                Slot("prior", "curve", "prior", "prior"),
+                Slot("likelihood", "line", "likelihood", "likelihood, scaled to area 1"),
+                Slot("posterior", "line", "posterior", "posterior"),
+                Slot("interval", "band", "posterior", "95% interval"),
             ],
             x=(0, 1),
         )

@@ -6,9 +6,10 @@ import numpy as np
 
 from posteriori.conjugate import Hypotheses
 from posteriori.errors import DataError
-from posteriori.explorer.charts import Chart, Mark
+from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Button, State, Text, number_in, setter
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Chart, Slot
 
 _MOST = 8
 _COINS = "fair, 0.6, 0.125\nbent, 0.3, 0.512\ntwo-headed, 0.1, 1"
@@ -64,9 +65,9 @@ def _show(state: State) -> View:
 
 
 def _chart(role: str, title: str) -> Chart:
-    room = Mark(f"{role}_room", "bars", "guide", opacity=0.12)
-    marks = [room, Mark(role, "bars", role), Mark(f"{role}_words", "text", "ink")]
-    return Chart(title, "", "", marks, x=(0, 1), y=(None, None), width=2, height=270)
+    room = Slot(f"{role}_room", "bars", "guide", opacity=0.12)
+    marks = [room, Slot(role, "bars", role), Slot(f"{role}_words", "text", "ink")]
+    return live_chart(title, "", "", marks, x=(0, 1), y=(None, None), width=2, height=270)
 
 
 PAGE = Page(

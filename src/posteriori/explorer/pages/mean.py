@@ -1,7 +1,7 @@
 """The mean of normal data whose noise is known."""
 
 from posteriori.conjugate import NormalMean
-from posteriori.explorer.charts import Chart, Mark, curve
+from posteriori.explorer.charts import curve, live_chart
 from posteriori.explorer.controls import (
     Button,
     Slider,
@@ -14,6 +14,7 @@ from posteriori.explorer.controls import (
     setter,
 )
 from posteriori.explorer.page import Figure, Page, View, literal
+from posteriori.plots.chart import Slot
 
 
 def _click(state: State, x: float, y: float, remove: bool) -> None:
@@ -66,15 +67,15 @@ PAGE = Page(
         Button("Clear the data", setter(data="")),
     ],
     [
-        Chart(
+        live_chart(
             "Beliefs about the mean",
             "mean",
             "density",
             [
-                Mark("prior", "curve", "prior", "prior"),
-                Mark("likelihood", "curve", "likelihood", "likelihood, scaled to area 1"),
-                Mark("posterior", "curve", "posterior", "posterior"),
-                Mark("data", "dots", "likelihood", "data"),
+                Slot("prior", "curve", "prior", "prior"),
+                Slot("likelihood", "curve", "likelihood", "likelihood, scaled to area 1"),
+                Slot("posterior", "curve", "posterior", "posterior"),
+                Slot("data", "dots", "likelihood", "data"),
             ],
             y=(None, None),
         )

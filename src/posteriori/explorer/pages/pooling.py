@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 import posteriori as po
-from posteriori.explorer.charts import Chart, Mark
+from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Slider, State, Switch, growing
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Slot
 
 _NAMES, _TRUE_MEANS = "ABCDEFGH", [3.2, 4.1, 4.4, 5.0, 5.3, 5.9, 6.4, 8.0]
 
@@ -72,17 +73,17 @@ PAGE = Page(
         Switch("small", "Group H has two points", False),
     ],
     [
-        Chart(
+        live_chart(
             "Group means",
             "group",
             "value",
             [
-                Mark("data", "dots", "likelihood", opacity=0.25),
-                Mark("pulls", "segments", "guide", opacity=0.5),
-                Mark("separate", "rings", "likelihood", "separate"),
-                Mark("pooled", "dashes", "prior", "pooled"),
-                Mark("intervals", "segments", "posterior"),
-                Mark("partial", "dots", "posterior", "partially pooled, with 95% interval"),
+                Slot("data", "dots", "likelihood", opacity=0.25),
+                Slot("pulls", "segments", "guide", opacity=0.5),
+                Slot("separate", "rings", "likelihood", "separate"),
+                Slot("pooled", "dashes", "prior", "pooled"),
+                Slot("intervals", "segments", "posterior"),
+                Slot("partial", "dots", "posterior", "partially pooled, with 95% interval"),
             ],
             y=(None, None),
             ticks=_NAMES,

@@ -3,9 +3,10 @@
 import numpy as np
 
 from posteriori.conjugate import NormalMean
-from posteriori.explorer.charts import Chart, Mark, curve
+from posteriori.explorer.charts import curve, live_chart
 from posteriori.explorer.controls import Slider, State, counts, growing
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Slot
 
 
 def _show(state: State) -> View:
@@ -50,14 +51,14 @@ PAGE = Page(
         Slider("noise", "Noise sd", 1.5, growing(0.2, 4), "likelihood"),
     ],
     [
-        Chart(
+        live_chart(
             "The next measurement",
             "value",
             "density",
             [
-                Mark("full", "curve", "posterior", "posterior predictive"),
-                Mark("plug_in", "dashes", "ink", "plug-in"),
-                Mark("data", "dots", "likelihood", "data"),
+                Slot("full", "curve", "posterior", "posterior predictive"),
+                Slot("plug_in", "dashes", "ink", "plug-in"),
+                Slot("data", "dots", "likelihood", "data"),
             ],
             x=(-10, 10),
             y=(None, None),

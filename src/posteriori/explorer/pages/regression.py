@@ -6,7 +6,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori.conjugate import KnownNoiseRegression
-from posteriori.explorer.charts import Chart, Mark, ellipses
+from posteriori.explorer.charts import ellipses, live_chart
 from posteriori.explorer.controls import (
     Button,
     Slider,
@@ -21,6 +21,7 @@ from posteriori.explorer.controls import (
 )
 from posteriori.explorer.page import Figure, Page, View, literal
 from posteriori.kernels import RBF, White
+from posteriori.plots.chart import Slot
 
 _GRID = np.linspace(-1, 1, 81)  # its middle is x = 0
 _TRUTH, _STAGES, _STAGE_SECONDS, _SAMPLES = (-0.3, 0.5), (0, 1, 2, 20), 1.5, 8
@@ -136,31 +137,31 @@ PAGE = Page(
         Button("Clear", setter(data="", replayed=None)),
     ],
     [
-        Chart(
+        live_chart(
             "Data",
             "x",
             "t",
             [
-                Mark("outer", "band", "guide", "±2σ, new point"),
-                Mark("band", "band", "posterior", "±2σ, mean"),
-                Mark("samples", "lines", "posterior", opacity=0.55),
-                Mark("mean", "line", "posterior"),
-                Mark("truth", "dashes", "ink", "truth"),
-                Mark("data", "dots", "likelihood"),
+                Slot("outer", "band", "guide", "±2σ, new point"),
+                Slot("band", "band", "posterior", "±2σ, mean"),
+                Slot("samples", "lines", "posterior", opacity=0.55),
+                Slot("mean", "line", "posterior"),
+                Slot("truth", "dashes", "ink", "truth"),
+                Slot("data", "dots", "likelihood"),
             ],
             x=(-1, 1),
             y=(-1.5, 1.5),
             width=3,
         ),
-        Chart(
+        live_chart(
             "Weights, to 3σ",
             "intercept",
             "slope",
             [
-                Mark("prior", "outlines", "prior", "prior"),
-                Mark("posterior", "regions", "posterior", "posterior"),
-                Mark("weights", "specks", "ink", opacity=0.7),
-                Mark("true_weights", "rings", "ink", "truth"),
+                Slot("prior", "outlines", "prior", "prior"),
+                Slot("posterior", "regions", "posterior", "posterior"),
+                Slot("weights", "specks", "ink", opacity=0.7),
+                Slot("true_weights", "rings", "ink", "truth"),
             ],
             y=(None, None),
             width=3,

@@ -9,9 +9,10 @@ import numpy as np
 
 import posteriori as po
 from posteriori.diagnostics import diagnose
-from posteriori.explorer.charts import Chart, Mark, curve, histogram, skyline
+from posteriori.explorer.charts import curve, histogram, live_chart, skyline
 from posteriori.explorer.controls import Button, Slider, State, even, growing, setter
 from posteriori.explorer.page import Figure, Page, View
+from posteriori.plots.chart import Slot
 
 _ENDS, _STARTS = (-4, 4), (-2.5, 2.5, -0.5, 0.5)
 _FRAME_SECONDS, _TRACED = 0.05, 300
@@ -137,28 +138,28 @@ PAGE = Page(
         Button("One step", _one_step),
     ],
     [
-        Chart(
+        live_chart(
             "Posterior",
             "x",
             "density",
             [
-                Mark("draws", "bars", "guide", "chains", opacity=0.45),
-                Mark("prior", "line", "prior", "prior"),
-                Mark("grid", "curve", "posterior", "grid"),
-                Mark("vi", "dashes", "ink", "VI"),
-                Mark("auto", "dots", "posterior", "automatic fit"),
-                Mark("proposed", "rings", "guide", "proposal"),
-                Mark("current", "dots", "ink", "position"),
+                Slot("draws", "bars", "guide", "chains", opacity=0.45),
+                Slot("prior", "line", "prior", "prior"),
+                Slot("grid", "curve", "posterior", "grid"),
+                Slot("vi", "dashes", "ink", "VI"),
+                Slot("auto", "dots", "posterior", "automatic fit"),
+                Slot("proposed", "rings", "guide", "proposal"),
+                Slot("current", "dots", "ink", "position"),
             ],
             x=_ENDS,
             y=(None, None),
             height=250,
         ),
-        Chart(
+        live_chart(
             "The latest steps of each chain",
             "step",
             "x",
-            [Mark("trace", "lines", "ink", opacity=0.6)],
+            [Slot("trace", "lines", "ink", opacity=0.6)],
             y=_ENDS,
             height=160,
         ),

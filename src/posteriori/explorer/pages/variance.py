@@ -6,9 +6,10 @@ import numpy as np
 
 import posteriori as po
 from posteriori.conjugate import NormalInverseGamma
-from posteriori.explorer.charts import Chart, Mark, contours, curve, skyline
+from posteriori.explorer.charts import contours, curve, live_chart, skyline
 from posteriori.explorer.controls import Slider, State, Text, even, growing, points_in
 from posteriori.explorer.page import Figure, Page, View, literal
+from posteriori.plots.chart import Chart, Slot
 
 _CELLS, _TAILS = 70, [0.001, 0.995]
 
@@ -85,8 +86,8 @@ def _show(state: State) -> View:
 
 
 def _marginal(name: str) -> Chart:
-    marks = [Mark(f"tied_{name}", "curve", "posterior"), Mark(f"semi_{name}", "dashes", "ink")]
-    return Chart(f"The {name} alone", name, "density", marks, width=3, height=170)
+    marks = [Slot(f"tied_{name}", "curve", "posterior"), Slot(f"semi_{name}", "dashes", "ink")]
+    return live_chart(f"The {name} alone", name, "density", marks, width=3, height=170)
 
 
 PAGE = Page(
@@ -101,13 +102,13 @@ PAGE = Page(
         Text("data", "Measurements", "1.2, 3.1, 2.4, 0.9, 2.8", rows=3),
     ],
     [
-        Chart(
+        live_chart(
             "Joint posterior",
             "mean",
             "variance",
             [
-                Mark("tied", "regions", "posterior", "conjugate"),
-                Mark("semi", "outlines", "ink", "semi-conjugate"),
+                Slot("tied", "regions", "posterior", "conjugate"),
+                Slot("semi", "outlines", "ink", "semi-conjugate"),
             ],
             height=250,
         ),
