@@ -1,15 +1,15 @@
 """Evaluating a graph at many points, in NumPy or in machine code, whichever is sooner done."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from posteriori.blas import one_blas_thread
-from posteriori.graph import Node, as_node, evaluate_draws, topological
+from posteriori.graph import Node, OperandLike, as_node, evaluate_draws, topological
 
 # NumPy works through about this many numbers in the time that compiling takes per node and in all.
-_NUMBERS_PER_NODE, _NUMBERS_PER_COMPILE = 50_000, 2_000_000
+_NUMBERS_PER_NODE = 50_000
+_NUMBERS_PER_COMPILE = 2_000_000
 # Compiled code returns to Python this often, in instructions, so that Ctrl-C is seen.
 _INSTRUCTIONS_PER_CALL = 200_000_000
 
@@ -20,7 +20,7 @@ class Batch:
     `expected` is about how many rows all calls together will bring. Any thread may call it.
     """
 
-    def __init__(self, outputs: Sequence[Any], x: Node, expected: int) -> None:
+    def __init__(self, outputs: Sequence[OperandLike], x: Node, expected: int) -> None:
         self.outputs, self.x = [as_node(output) for output in outputs], x
         nodes = [node for node in topological(self.outputs) if node.op != "constant"]
         numbers = expected * sum(map(_numbers, nodes))
@@ -53,7 +53,8 @@ class Batch:
         """The outputs, as views of a table with `width` columns."""
         parts = np.split(table, np.cumsum([output.size for output in self.outputs[:-1]]), axis=1)
         return [
-            x.reshape(len(table), *each.shape) for x, each in zip(parts, self.outputs, strict=True)
+            x.reshape(len(table), *output.shape)
+            for x, output in zip(parts, self.outputs, strict=True)
         ]
 
     @one_blas_thread()

@@ -10,7 +10,7 @@ from posteriori.codegen import small_matrices
 from posteriori.codegen.instructions import as_number, instructions
 from posteriori.codegen.ir import Function, Loop, Value, from_lanes, lane_numbers, select
 from posteriori.codegen.lapack import dense_call
-from posteriori.codegen.memory import SCRATCH, ZEROED, Layout, Place
+from posteriori.codegen.memory import SCRATCH, ZEROED, MemoryLayout, Place
 from posteriori.codegen.routines import scipy_routine
 from posteriori.codegen.scattering import scatter_add, scatter_table
 from posteriori.codegen.schedule import Pass, Task, in_memory, source
@@ -30,7 +30,7 @@ class Emitter:
     def __init__(self, width: int) -> None:
         self.width = width
         self.function = Function([("ptr", 1)] * 3)
-        self.layout = Layout()
+        self.layout = MemoryLayout()
         self.places: dict[Any, Place] = {}
         self.scalars: dict[Node, Value] = {}
         # Instructions run per call: in our loops, and (roughly) in precompiled routines.
@@ -225,6 +225,7 @@ class Emitter:
             inner = b.size // columns
             is_small &= inner <= small_matrices.MOST_ROWS and (inner == 1 or not flip_b)
             is_small &= columns > 1
+        failed = None  # only a Cholesky factorisation can fail
         if not is_small:
             failed = self._lapack(node)
         elif node.op == "matmul":
@@ -234,8 +235,8 @@ class Emitter:
             function.body.call(routine, self._address(a), self._address(b), result, *sizes)
         elif node.op == "solve":
             routine = small_matrices.solve_routine(self.width, vectors, node.value)
-            low = self._address(node.args[0])
-            function.body.call(routine, low, self._integer(rows), result, self._integer(columns))
+            factor = self._address(node.args[0])
+            function.body.call(routine, factor, self._integer(rows), result, self._integer(columns))
         else:
             routine = small_matrices.cholesky_routine(self.width, vectors)
             scratch = self._pointer(self.layout.reserve(SCRATCH, 8 * node.size))
@@ -243,21 +244,22 @@ class Emitter:
             failed = (
                 self._pointer(self.place(node).element(node.size - 1)).load(changing=True) > 0.0
             ) ^ 1
-        if node.op == "cholesky":
+        if failed is not None:
             function.fill(result, -1, select(failed, size, 0))  # all bits set: NaN
         self.external += node.size * node.args[0].size // len(node) // 4 + 300
 
-    def _lapack(self, node: Node) -> Any:
+    def _lapack(self, node: Node) -> Value | None:
         """Returns whether a Cholesky factorisation failed."""
         name, args = dense_call(node, [self.place(arg) for arg in node.args], self.place(node))
         pointers = [self._pointer(self._by_reference(arg)) for arg in args]
         if node.op != "cholesky":
-            return self.function.body.call(scipy_routine("linalg.cython_blas", name), *pointers)
+            self.function.body.call(scipy_routine("linalg.cython_blas", name), *pointers)
+            return None
         status = self._pointer(self.layout.reserve(SCRATCH, 4))
         self.function.body.call(scipy_routine("linalg.cython_lapack", name), *pointers, status)
         return status.load("i32").differs(0)
 
-    def _by_reference(self, arg: Any) -> Place:
+    def _by_reference(self, arg: Place | str | float) -> Place:
         if isinstance(arg, Place):
             return arg
         kind = {str: "S1", float: np.float64}.get(type(arg), np.int32)

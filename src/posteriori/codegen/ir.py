@@ -11,7 +11,6 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 
 @cache
@@ -20,7 +19,7 @@ def type_of(kind: str, width: int) -> str:
     return kind if width == 1 else f"<{width} x {kind}>"
 
 
-class Block:
+class InstructionBlock:
     """A run of instructions: the body of a function, or of a loop within it."""
 
     def __init__(self, function: Function, depth: int) -> None:
@@ -51,7 +50,7 @@ class Block:
 
 
 def _binary(float_op: str, int_op: str, reflected: bool = False) -> Callable[..., Value]:
-    def method(self: Value, other: Any) -> Value:
+    def method(self: Value, other: Value | float) -> Value:
         op = float_op if self.kind == "double" else int_op
         block, a, b = _align(self, other)
         a, b = (b, a) if reflected else (a, b)
@@ -65,7 +64,9 @@ class Value:
 
     __slots__ = ("block", "kind", "name", "negates", "number", "width")
 
-    def __init__(self, name: str, kind: str, width: int, block: Block, number: Any = None) -> None:
+    def __init__(
+        self, name: str, kind: str, width: int, block: InstructionBlock, number: float | None = None
+    ) -> None:
         self.name, self.kind, self.width, self.block, self.number = name, kind, width, block, number
         self.negates: Value | None = None
 
@@ -143,26 +144,26 @@ class Value:
         )
 
 
-def _depth(block: Block) -> int:
+def _depth(block: InstructionBlock) -> int:
     return block.depth
 
 
-def _align(first: Value, second: Any) -> tuple[Block, Value, Value]:
-    if type(second) is not Value:
+def _align(first: Value, second: Value | float) -> tuple[InstructionBlock, Value, Value]:
+    if not isinstance(second, Value):
         return first.block, first, first.block.function.literal(second, first.kind, first.width)
     width = max(first.width, second.width)
     block = first.block if first.block.depth >= second.block.depth else second.block
     return block, first.splat(width), second.splat(width)
 
 
-def select(condition: Value, yes: Any, no: Any) -> Value:
+def select(condition: Value, yes: Value | float, no: Value | float) -> Value:
     """`yes` in the lanes where the condition holds, else `no`."""
-    kind = next((each.kind for each in (yes, no) if type(each) is Value), "double")
+    kind = next((x.kind for x in (yes, no) if isinstance(x, Value)), "double")
     literal = condition.block.function.literal
-    values = [each if type(each) is Value else literal(each, kind) for each in (condition, yes, no)]
-    width = max(each.width for each in values)
-    block = max((each.block for each in values), key=_depth)
-    operands = ", ".join(str(each.splat(width)) for each in values)
+    values = [x if isinstance(x, Value) else literal(x, kind) for x in (condition, yes, no)]
+    width = max(x.width for x in values)
+    block = max((x.block for x in values), key=_depth)
+    operands = ", ".join(str(x.splat(width)) for x in values)
     return block.compute(f"select {operands}", kind, width)
 
 
@@ -180,10 +181,10 @@ def from_lanes(lanes: Sequence[Value]) -> Value:
     """The vector of some scalars."""
     if len(lanes) == 1:
         return lanes[0]
-    block, kind = max((each.block for each in lanes), key=_depth), lanes[0].kind
+    block, kind = max((lane.block for lane in lanes), key=_depth), lanes[0].kind
     vector = Value("poison", kind, len(lanes), block)
-    for position, each in enumerate(lanes):
-        vector = block.compute(f"insertelement {vector}, {each}, i32 {position}", kind, len(lanes))
+    for position, lane in enumerate(lanes):
+        vector = block.compute(f"insertelement {vector}, {lane}, i32 {position}", kind, len(lanes))
     return vector
 
 
@@ -202,7 +203,7 @@ class Loop:
     """The body of a counted loop, and the values that it carries from one pass to the next."""
 
     def __init__(self, function: Function, depth: int) -> None:
-        self.block = Block(function, depth)
+        self.block = InstructionBlock(function, depth)
         self.block.label = function.fresh("loop")
         self.carried: list[tuple[Value, Value]] = []
         self.next: dict[Value, Value] = {}
@@ -220,15 +221,17 @@ class Function:
 
     def __init__(self, parameters: Sequence[tuple[str, int]]) -> None:
         self.count = 0
-        self.body = Block(self, 0)
+        self.body = InstructionBlock(self, 0)
         self.declarations: set[str] = set()
-        self.parameters = [Value(self.fresh("%a"), *each, self.body) for each in parameters]
+        self.parameters = [
+            Value(self.fresh("%a"), *parameter, self.body) for parameter in parameters
+        ]
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
         return f"{prefix}{self.count}"
 
-    def literal(self, number: Any, kind: str = "double", width: int = 1) -> Value:
+    def literal(self, number: float, kind: str = "double", width: int = 1) -> Value:
         text = f"0x{struct.pack('>d', number).hex()}" if kind == "double" else str(int(number))
         name = text if width == 1 else f"splat ({kind} {text})"
         return Value(name, kind, width, self.body, number)

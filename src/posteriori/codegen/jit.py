@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -59,7 +58,7 @@ def _stored_object(text: str, optimise: bool) -> bytes:
 
 
 @cache
-def _host_features() -> Any:
+def _host_features() -> llvm.FeatureMap:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.get_host_cpu_features()
@@ -72,7 +71,7 @@ def host_width() -> int:
 
 
 @cache
-def _target_machine(optimise: bool) -> Any:
+def _target_machine(optimise: bool) -> llvm.TargetMachine:
     features = _host_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(features=features, opt=int(optimise), jit=True)

@@ -10,7 +10,7 @@ from posteriori.codegen.emit import Emitter
 from posteriori.codegen.jit import compile_module, host_width
 from posteriori.codegen.memory import SIGNATURE, Workspace
 from posteriori.codegen.schedule import schedule
-from posteriori.graph import Node, as_node, constant, lower, value_and_gradient
+from posteriori.graph import Node, OperandLike, as_node, constant, lower, value_and_gradient
 
 # Optimising takes about 20 µs for each instruction written, and saves about 0.04 ns of waiting each
 # time that one is run.
@@ -37,9 +37,9 @@ class Program:
         inputs: Sequence[Node] = (),
     ) -> None:
         emitter = Emitter(width or host_width())
-        self._inputs = [(emitter.place(each), each.size) for each in inputs]
+        self._inputs = [(emitter.place(node), node.size) for node in inputs]
         text = emitter.write(schedule(scalar, array), x, scalar, array)
-        symbols = {each for each in emitter.places if type(each) is Node and each.op == "symbol"}
+        symbols = {node for node in emitter.places if type(node) is Node and node.op == "symbol"}
         if unset := symbols - {x, *inputs}:
             raise KeyError(f"compiled code would read {unset}, which nothing sets")
         length = len(emitter.function.body.lines)
@@ -66,7 +66,7 @@ class Program:
         """The call that reads `x` and fills `array`. Keep all three while it is in use."""
         if x.shape != (self.size,) or array.shape != (self._array_size,):
             raise ValueError(f"arrays of shapes {x.shape} and {array.shape} do not fit")
-        addresses = (each.ctypes.data for each in (x, array, workspace.slots))
+        addresses = (buffer.ctypes.data for buffer in (x, array, workspace.slots))
         return partial(SIGNATURE(self.address), *addresses)
 
 
@@ -87,8 +87,8 @@ class Kernel(Program):
         return self.bound(x, slope, workspace)(), slope
 
 
-def array_program(outputs: Sequence[Any], x: Node, **options: Any) -> Program:
+def array_program(outputs: Sequence[OperandLike], x: Node, **options: Any) -> Program:
     """The program that writes the outputs, flattened, one after another."""
-    parts: Any = [as_node(each).reshape(-1) for each in outputs]
+    parts: Any = [as_node(output).reshape(-1) for output in outputs]
     (flat,) = lower([as_node(np.concatenate(parts))])
     return Program(constant(0.0), flat, x, **options)

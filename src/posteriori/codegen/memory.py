@@ -41,7 +41,7 @@ class Workspace(NamedTuple):
     memory: tuple[np.ndarray, ...]
 
 
-class Layout:
+class MemoryLayout:
     """Hands out places and slots while code is written, and afterwards makes workspaces."""
 
     def __init__(self) -> None:

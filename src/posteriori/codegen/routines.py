@@ -52,7 +52,7 @@ def _vector_routine(name: str, width: int, count: int) -> int:
     if hasattr(vector_math, name):
         return install(function.finish(getattr(vector_math, name)(*args)))
     if name in vector_math.PARTIAL:
-        function.return_if(*(each(args[0]) for each in vector_math.PARTIAL[name]))
+        function.return_if(*(part(args[0]) for part in vector_math.PARTIAL[name]))
     lanes = [_one_lane(name, *(arg.lane(i) for arg in args)) for i in range(width)]
     return install(function.finish(from_lanes(lanes)))
 

@@ -11,7 +11,8 @@ import numpy as np
 from posteriori.codegen.ir import Function, Value, at_address
 from posteriori.codegen.routines import install
 
-_ABREAST, _LONGEST_RUN = 4, 32
+_ABREAST = 4  # runs that are summed side by side, so that additions need not wait for each other
+_LONGEST_RUN = 32  # values for one target; more are split into several runs
 _WINDOW = 8192  # values whose runs are summed together, so that they stay in the cache
 
 
@@ -37,7 +38,7 @@ def scatter_table(targets: np.ndarray, spare: int) -> tuple[np.ndarray, int]:
         cells[: len(runs), 0], cells[len(runs) :, 0] = targets[cells[: len(runs), 1]], spare
         steps = cells.reshape(-1, _ABREAST, 1 + length).mT.reshape(len(cells) // _ABREAST, -1)
         slices.append(np.hstack([np.full((len(steps), 1), length, np.int32), steps]))
-    return np.concatenate([each.ravel() for each in slices]), sum(map(len, slices))
+    return np.concatenate([piece.ravel() for piece in slices]), sum(map(len, slices))
 
 
 @cache

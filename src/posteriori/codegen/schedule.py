@@ -123,7 +123,7 @@ class _Tasks:
 def _assign_streams(passes: Sequence[Pass]) -> None:
     """Compute each stream in the first pass that needs it, and store it if a later one does."""
     home: dict[Node, Pass] = {}
-    stored = {task.node for each in passes for task in each.tasks if task.kind == "store"}
+    stored = {task.node for sweep in passes for task in sweep.tasks if task.kind == "store"}
     for current in passes:
         stack = [(task.input, False) for task in reversed(current.tasks)]
         while stack:

@@ -24,16 +24,16 @@ def cholesky_routine(width: int, vectors: int) -> str:
     The scratch holds L', whose rows are the ones to subtract. The last pivot is NaN if any failed.
     """
     function = Function([("ptr", 1), ("i64", 1), ("ptr", 1)])
-    low, order, upper = function.parameters
+    factor, order, upper = function.parameters
     with function.loop(order) as outer:
         i = outer.counter
         row = upper.offset(i * order)
         with function.loop(order, within=outer) as loop:
-            entry = low.offset(loop.counter * order + i).load(changing=True)
+            entry = factor.offset(loop.counter * order + i).load(changing=True)
             loop.block.store(entry, row.offset(loop.counter))
 
         def term(k: Value) -> tuple[Value, Value]:
-            return low.offset(i * order + k).load(), upper.offset(k * order)
+            return factor.offset(i * order + k).load(), upper.offset(k * order)
 
         _store(row, _remainder(outer, term, width, vectors), order)
         scale = 1.0 / row.offset(i).load(changing=True).intrinsic("sqrt")
@@ -41,26 +41,26 @@ def cholesky_routine(width: int, vectors: int) -> str:
             j = i + loop.counter
             entry = row.offset(j).load(changing=True) * scale
             loop.block.store(entry, row.offset(j))
-            loop.block.store(entry, low.offset(j * order + i))
+            loop.block.store(entry, factor.offset(j * order + i))
     return at_address(install(function.finish()))
 
 
 @cache
 def solve_routine(width: int, vectors: int, transposed: bool) -> str:
-    """run(low, order, table, columns): the table becomes L⁻¹ or L'⁻¹ times itself."""
+    """run(factor, order, table, columns): the table becomes L⁻¹ or L'⁻¹ times itself."""
     function = Function([("ptr", 1), ("i64", 1), ("ptr", 1), ("i64", 1)])
-    low, order, table, columns = function.parameters
+    factor, order, table, columns = function.parameters
     with function.loop(order) as outer:
         i = order - 1 - outer.counter if transposed else outer.counter
 
         def term(turn: Value) -> tuple[Value, Value]:
             k = order - 1 - turn if transposed else turn
             place = k * order + i if transposed else i * order + k
-            return low.offset(place).load(), table.offset(k * columns)
+            return factor.offset(place).load(), table.offset(k * columns)
 
-        scale = 1.0 / low.offset(i * order + i).load()
+        scale = 1.0 / factor.offset(i * order + i).load()
         rest = _remainder(outer, term, width, vectors)
-        _store(table.offset(i * columns), [each * scale for each in rest], columns)
+        _store(table.offset(i * columns), [entry * scale for entry in rest], columns)
     return at_address(install(function.finish()))
 
 

@@ -54,9 +54,9 @@ class BetaBinomial(Belief):
             own, most = (np.ravel(x)[0] if one_row else x for x in (k, n))
             Integers(0, most).check_values("successes", own, None, rows.family, "give `trials`")
         if rows.single and n < 1000:
-            log_ways = math.log(math.comb(int(n), int(k)))
+            log_ways: Any = math.log(math.comb(int(n), int(k)))
         else:
-            log_ways: Any = log_choose(n, k) if np.any(n > 1) else 0.0
+            log_ways = log_choose(n, k) if np.any(n > 1) else 0.0
         return self._adding(
             count=rows.total(),
             successes=rows.total(k),

@@ -144,7 +144,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "scatter": _scatter,
     "matmul": _matmul,
     "cholesky": lambda node, a: factor_arrays(a),
-    "solve": lambda node, low, b: solve_arrays(low, b, node.value),
+    "solve": lambda node, factor, b: solve_arrays(factor, b, node.value),
     "scan": _scan,
     "output": lambda node, stacked: stacked[node.value],
 }

@@ -3,15 +3,17 @@
 import copy
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import POSITIVE, Distribution, Normal
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import as_node, is_symbolic
+from posteriori.graph import OperandLike, Tensor, as_node, is_symbolic
 from posteriori.graph.node import require_small
 from posteriori.kernels.basis import Basis, Region, known_inputs, require_size
 
@@ -19,7 +21,17 @@ from posteriori.kernels.basis import Basis, Region, known_inputs, require_size
 _WALL_WIDTH = 0.03
 
 
-def as_inputs(x: Any) -> Any:
+# A number, a vector or an unknown; or, for an estimator to learn, a prior or None.
+Hyperparameter: TypeAlias = OperandLike | Distribution | None
+
+
+class ModelBuilder(Protocol):
+    """The `m` of a model function. Unknowns are its attributes."""
+
+    def factor(self, log_density: Tensor, /) -> object: ...
+
+
+def as_inputs(x: OperandLike) -> Tensor:
     """Inputs as a matrix with a row per point."""
     try:
         x = as_node(x) if is_symbolic(x) else np.asarray(x, dtype=float)
@@ -30,7 +42,7 @@ def as_inputs(x: Any) -> Any:
     return x[:, None] if x.ndim == 1 else x
 
 
-def is_open(value: Any) -> bool:
+def is_open(value: object) -> bool:
     """Whether a hyperparameter is left for an estimator to learn."""
     return value is None or isinstance(value, Distribution)
 
@@ -69,7 +81,7 @@ class Kernel:
     names: ClassVar[tuple[str, ...]] = ()
     sd: Any
 
-    def __call__(self, x: Any, z: Any = None) -> Any:
+    def __call__(self, x: OperandLike, z: OperandLike | None = None) -> Tensor:
         """The covariance matrix of the rows of x, or between them and the rows of z."""
         x = as_inputs(x)
         if z is None:
@@ -79,15 +91,17 @@ class Kernel:
             raise DataError(f"The inputs have {x.shape[1]} and {z.shape[1]} columns.")
         return self.between(x, z)
 
-    def diagonal(self, x: Any) -> Any:
+    def diagonal(self, x: OperandLike) -> Tensor:
         """The variance at each row of x."""
         return self.between(as_inputs(x), None)
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         """Covariances of two checked sets of distinct observations; variances if z is None."""
         raise NotImplementedError
 
-    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+    def slopes(
+        self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray
+    ) -> list[FloatArray | float]:
         """The gradient of Σ weights · between(x, z) in the log of each hyperparameter."""
         return [2 * np.vdot(weights, self.between(x, z))]
 
@@ -98,7 +112,14 @@ class Kernel:
             "`m.e = po.Normal(0, sd).per(row)` with a column that numbers the rows."
         )
 
-    def prior(self, m: Any, x: Any, *, lengths: Any = None, over: Any = None) -> Any:
+    def prior(
+        self,
+        m: ModelBuilder,
+        x: ArrayLike,
+        *,
+        lengths: tuple[ArrayLike, ArrayLike] | None = None,
+        over: tuple[ArrayLike, ArrayLike] | None = None,
+    ) -> Tensor:
         """The values at x of an unknown function with this kernel, in the model function of `m`.
 
         Unknown lengths are held within `lengths=(shortest, longest)`. The function is defined
@@ -119,7 +140,7 @@ class Kernel:
         """The basic kernels in this one, from left to right."""
         return [self]
 
-    def with_values(self, values: Iterator[Any]) -> Self:
+    def with_values(self, values: Iterator[object]) -> Self:
         """A copy that takes its hyperparameters from `values`, unchecked."""
         new = copy.copy(self)
         new.__dict__.update({name: next(values) for name in self.names})
@@ -136,10 +157,10 @@ class Kernel:
             )
         return value
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: object) -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: object) -> "Kernel":
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __repr__(self) -> str:
@@ -147,13 +168,13 @@ class Kernel:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     if isinstance(value, np.ndarray) and value.ndim:
         return f"[{', '.join(map(_show, value.tolist()))}]"
     return f"{value:.4g}" if isinstance(value, float) else repr(value)
 
 
-def _unused_name(m: Any) -> str:
+def _unused_name(m: ModelBuilder) -> str:
     count = 1
     try:
         while getattr(m, f"_gp{count} weights") is not None:
@@ -169,32 +190,34 @@ class _Combination(Kernel):
     parts: tuple[Kernel, ...]
 
     def __init__(self, *parts: Kernel) -> None:
-        nested = (each.parts if isinstance(each, type(self)) else (each,) for each in parts)
-        self.parts = tuple(part for each in nested for part in each)
+        nested = (part.parts if isinstance(part, type(self)) else (part,) for part in parts)
+        self.parts = tuple(part for group in nested for part in group)
 
     @property
     def leaves(self) -> list[Kernel]:
         return [leaf for part in self.parts for leaf in part.leaves]
 
-    def with_values(self, values: Iterator[Any]) -> Self:
+    def with_values(self, values: Iterator[object]) -> Self:
         return type(self)(*[part.with_values(values) for part in self.parts])
 
 
 class Sum(_Combination):
     """The kernel of a sum of independent functions."""
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         return reduce(operator.add, (part.between(x, z) for part in self.parts))
 
-    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+    def slopes(
+        self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray
+    ) -> list[FloatArray | float]:
         return [slope for part in self.parts for slope in part.slopes(x, z, weights)]
 
     def basis(self, region: Region) -> Basis:
         bases = [part.basis(region) for part in self.parts]
         return Basis(
-            lambda x: np.hstack([each.columns(x) for each in bases]),
-            np.concatenate([each.sds for each in bases]),
-            [limit for each in bases for limit in each.limits],
+            lambda x: np.hstack([basis.columns(x) for basis in bases]),
+            np.concatenate([basis.sds for basis in bases]),
+            [limit for basis in bases for limit in basis.limits],
         )
 
     def __repr__(self) -> str:
@@ -204,11 +227,13 @@ class Sum(_Combination):
 class Product(_Combination):
     """The kernel under which values are alike only where every part finds them alike."""
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         return reduce(operator.mul, (part.between(x, z) for part in self.parts))
 
-    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
-        values = [part.between(x, z) for part in self.parts]
+    def slopes(
+        self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray
+    ) -> list[FloatArray | float]:
+        values = [np.asarray(part.between(x, z)) for part in self.parts]
         return [
             slope
             for k, part in enumerate(self.parts)
@@ -217,7 +242,7 @@ class Product(_Combination):
 
     def basis(self, region: Region) -> Basis:
         bases = [part.basis(region) for part in self.parts]
-        require_size(math.prod(len(each.sds) for each in bases))
+        require_size(math.prod(len(basis.sds) for basis in bases))
         return reduce(Basis.times, bases)
 
     def __repr__(self) -> str:
@@ -227,7 +252,9 @@ class Product(_Combination):
 class Leaf(Kernel):
     """A basic kernel, which may look at only some `columns` of the inputs."""
 
-    def __init__(self, columns: Any, **values: Any) -> None:
+    def __init__(
+        self, columns: int | Sequence[int] | IntArray | None, **values: Hyperparameter
+    ) -> None:
         for name, value in values.items():
             vector = name == "length" and "period" not in values
             setattr(self, name, hyperparameter(type(self).__name__, name, value, vector))
@@ -235,7 +262,7 @@ class Leaf(Kernel):
         if self.columns is not None and (self.columns.dtype.kind != "i" or self.columns.ndim > 1):
             raise ModelError(f"`columns` needs positions that count from 0, not {columns!r}.")
 
-    def own(self, x: Any) -> Any:
+    def own(self, x: Tensor) -> Tensor:
         """The columns of x that this kernel looks at."""
         if self.columns is None:
             return x

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import is_symbolic
+from posteriori.graph import Operand, Tensor, is_symbolic
 
 MOST_FUNCTIONS = 4000
 # The share of the inputs' range that is added on each side for predictions.
@@ -20,8 +21,8 @@ class Basis(NamedTuple):
     """
 
     columns: Callable[[np.ndarray], np.ndarray]
-    sds: Any
-    limits: Sequence[tuple[Any, Any]] = ()
+    sds: Tensor
+    limits: Sequence[tuple[Tensor, tuple[Operand, Operand]]] = ()
 
     def times(self, other: "Basis") -> "Basis":
         """The basis of the product of the two kernels."""
@@ -38,10 +39,15 @@ class Region(NamedTuple):
 
     low: np.ndarray
     high: np.ndarray
-    lengths: Any = None
+    lengths: tuple[ArrayLike, ArrayLike] | None = None
 
     @classmethod
-    def around(cls, x: Any, over: Any, lengths: Any) -> "Region":
+    def around(
+        cls,
+        x: Any,
+        over: tuple[ArrayLike, ArrayLike] | None,
+        lengths: tuple[ArrayLike, ArrayLike] | None,
+    ) -> "Region":
         """The stated box, or else one around x. A model keeps these summaries for new rows."""
         size = known_inputs(x).shape[1]
         if over is not None:
@@ -52,7 +58,7 @@ class Region(NamedTuple):
                 "range would change with new rows. Give the range as over=(low, high)."
             )
         parts = [x] if x.ndim == 1 else [x[:, k] for k in range(size)]
-        low, high = np.array([[float(each.min()), float(each.max())] for each in parts]).T
+        low, high = np.array([[float(column.min()), float(column.max())] for column in parts]).T
         return cls(low - ROOM * (high - low), high + ROOM * (high - low), lengths)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
@@ -65,7 +71,7 @@ class Region(NamedTuple):
             )
         return x
 
-    def range_of(self, length: Any, size: int) -> tuple[Any, Any]:
+    def range_of(self, length: Operand, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value of a length, for each of `size` inputs."""
         if not is_symbolic(length):
             return np.broadcast_to(length, size), np.broadcast_to(length, size)
@@ -80,10 +86,12 @@ class Region(NamedTuple):
         return shortest, longest
 
 
-def ends_of(name: str, pair: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
+def ends_of(
+    name: str, pair: tuple[ArrayLike, ArrayLike], size: int
+) -> tuple[np.ndarray, np.ndarray]:
     """A setting's lower and higher end, for each of `size` inputs."""
     try:
-        low, high = (np.broadcast_to(np.asarray(each, dtype=float), size) for each in pair)
+        low, high = (np.broadcast_to(np.asarray(end, dtype=float), size) for end in pair)
         if np.all(low < high) and np.isfinite(high - low).all():
             return low, high
     except (TypeError, ValueError):

@@ -1,10 +1,13 @@
 """Kernels with no length: a constant, a straight line, and noise."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.kernels.base import Leaf
+from posteriori.arrays import IntArray
+from posteriori.graph import Tensor
+from posteriori.kernels.base import Hyperparameter, Leaf
 from posteriori.kernels.basis import Basis, Region
 
 
@@ -13,10 +16,10 @@ class Constant(Leaf):
 
     names = ("sd",)
 
-    def __init__(self, sd: Any = None) -> None:
+    def __init__(self, sd: Hyperparameter = None) -> None:
         super().__init__(None, sd=sd)
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         return self._value("sd") ** 2 * np.ones(len(x) if z is None else (len(x), len(z)))
 
     def basis(self, region: Region) -> Basis:
@@ -31,20 +34,29 @@ class Linear(Leaf):
 
     names = ("sd",)
 
-    def __init__(self, sd: Any = None, *, origin: Any = 0.0, columns: Any = None) -> None:
+    def __init__(
+        self,
+        sd: Hyperparameter = None,
+        *,
+        origin: ArrayLike = 0.0,
+        columns: int | Sequence[int] | IntArray | None = None,
+    ) -> None:
         super().__init__(columns, sd=sd)
-        self.origin = np.array(origin, dtype=float) if np.ndim(origin) else float(origin)
+        self.origin = (
+            np.array(origin, dtype=float) if np.ndim(origin) else float(np.asarray(origin))
+        )
 
-    def centred(self, x: Any) -> Any:
+    def centred(self, x: Tensor) -> Tensor:
         """The inputs that the slopes multiply."""
         return self.own(x) - self.origin
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         x = self.centred(x)
         return self._value("sd") ** 2 * (np.sum(x * x, 1) if z is None else x @ self.centred(z).T)
 
     def basis(self, region: Region) -> Basis:
-        return Basis(self.centred, self._value("sd") * np.ones(len(self.own(region.low))))
+        sds = self._value("sd") * np.ones(len(self.own(region.low)))
+        return Basis(lambda x: np.asarray(self.centred(x)), sds)
 
 
 class White(Leaf):
@@ -52,8 +64,8 @@ class White(Leaf):
 
     names = ("sd",)
 
-    def __init__(self, sd: Any = None) -> None:
+    def __init__(self, sd: Hyperparameter = None) -> None:
         super().__init__(None, sd=sd)
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         return self._value("sd") ** 2 * np.ones(len(x)) if z is None else np.zeros((len(x), len(z)))

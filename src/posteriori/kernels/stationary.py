@@ -1,33 +1,35 @@
 """Kernels that depend only on the difference between inputs."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import ModelError
-from posteriori.graph import is_symbolic
-from posteriori.kernels.base import Leaf
+from posteriori.graph import Tensor, as_node, is_symbolic
+from posteriori.kernels.base import Hyperparameter, Leaf
 from posteriori.kernels.basis import Basis, Region, require_size, sines
 
 # For each smoothness, in lengths: the top frequency of a basis, and the margin around its box.
 # They keep the error of the covariance below 0.1% of sd² (RBF, 5/2), 0.5% (3/2) and 1% (1/2).
 _REACH = {math.inf: (4.5, 2.0), 2.5: (8.0, 2.7), 1.5: (8.0, 2.8), 0.5: (75.0, 3.5)}
-# Keeps a root's slope finite at 0, and the sd of a needless weight above 0.
+# Keeps a square root's slope finite at 0, and the sd of a needless weight above 0.
 _TINY = 1e-100
 _LEAST_SHARE = 1e-12
 _SHORTEST_PERIODIC = 0.2
 
 
 @cache
-def _cdist() -> Any:
+def _cdist() -> Callable[..., FloatArray]:
     from scipy.spatial.distance import cdist
 
     return cdist
 
 
-def _differences(x: Any, z: Any) -> Any:
+def _differences(x: Tensor, z: Tensor) -> Iterator[Tensor]:
     """For each column, the matrix of x - z."""
     return (x[:, k, None] - z[None, :, k] for k in range(x.shape[1]))
 
@@ -40,19 +42,24 @@ class _Radial(Leaf):
     length: Any
 
     def __init__(
-        self, length: Any = None, sd: Any = None, *, per_input: bool = False, columns: Any = None
+        self,
+        length: Hyperparameter = None,
+        sd: Hyperparameter = None,
+        *,
+        per_input: bool = False,
+        columns: int | Sequence[int] | IntArray | None = None,
     ) -> None:
         super().__init__(columns, length=length, sd=sd)
         self.per_input = per_input
 
-    def _profile(self, squares: Any) -> Any:
+    def _profile(self, squares: Tensor) -> Tensor:
         raise NotImplementedError
 
     def _fall(self, squares: np.ndarray, profile: np.ndarray) -> np.ndarray:
         """-2 times the slope of the profile in r²."""
         raise NotImplementedError
 
-    def _log_spectrum(self, squares: Any, size: int) -> Any:
+    def _log_spectrum(self, squares: Tensor, size: int) -> Tensor:
         """The log spectral density for length 1, at |ω|², in `size` dimensions."""
         raise NotImplementedError
 
@@ -62,7 +69,7 @@ class _Radial(Leaf):
             raise ModelError(f"{self!r} has {len(length)} lengths, but {size} input(s).")
         return length
 
-    def _squares(self, x: Any, z: Any) -> Any:
+    def _squares(self, x: Tensor, z: Tensor) -> Tensor:
         """r², from differences: expanded squares would lose inputs such as timestamps."""
         x, z = self.own(x), self.own(z)
         size = x.shape[1]
@@ -75,26 +82,31 @@ class _Radial(Leaf):
         if is_symbolic([x, z, length]):
             if not np.ndim(length):
                 return sum(gap * gap for gap in _differences(x, z)) * length**-2
-            return sum(gap * gap * length[k] ** -2 for k, gap in enumerate(_differences(x, z)))
+            gaps = enumerate(_differences(x, z))
+            return as_node(sum(gap * gap * length[k] ** -2 for k, gap in gaps))
         return _cdist()((x - z[:1]) / length, (z - z[:1]) / length, "sqeuclidean")
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         profile = np.ones(len(x)) if z is None else self._profile(self._squares(x, z))
         return profile * self._value("sd") ** 2
 
-    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+    def slopes(
+        self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray
+    ) -> list[FloatArray | float]:
         variance = self._value("sd") ** 2
         if z is None:
             return [0 * self.length, 2 * variance * weights.sum()]
-        squares = self._squares(x, z)
-        profile = self._profile(squares)
-        pull = weights * self._fall(squares, profile)
+        squares = np.asarray(self._squares(x, z))
+        profile = np.asarray(self._profile(squares))
+        weighted = weights * self._fall(squares, profile)
         if np.size(self.length) == 1:
-            by_length = np.vdot(pull, squares)
+            by_length = np.vdot(weighted, squares)
         else:
-            pull[squares == 0] = 0.0
-            a, b = (self.own(each - z[0]) / self.length for each in (x, z))
-            by_length = pull.sum(1) @ a**2 + pull.sum(0) @ b**2 - 2 * np.sum(a * (pull @ b), 0)
+            weighted[squares == 0] = 0.0
+            a, b = (self.own(inputs - z[0]) / self.length for inputs in (x, z))
+            by_length = (
+                weighted.sum(1) @ a**2 + weighted.sum(0) @ b**2 - 2 * np.sum(a * (weighted @ b), 0)
+            )
         return [variance * by_length, 2 * variance * np.vdot(weights, profile)]
 
     def basis(self, region: Region) -> Basis:
@@ -122,14 +134,14 @@ class RBF(_Radial):
 
     nu = math.inf
 
-    def _profile(self, squares: Any) -> Any:
+    def _profile(self, squares: Tensor) -> Tensor:
         # Numbers that are too small for the processor's usual form slow every later step.
         return np.exp(np.maximum(squares * -0.5, -200.0))
 
     def _fall(self, squares: np.ndarray, profile: np.ndarray) -> np.ndarray:
         return profile
 
-    def _log_spectrum(self, squares: Any, size: int) -> Any:
+    def _log_spectrum(self, squares: Tensor, size: int) -> Tensor:
         return (size * math.log(2 * math.pi) - squares) / 2
 
 
@@ -141,22 +153,22 @@ class Matern(_Radial):
 
     def __init__(
         self,
-        length: Any = None,
-        sd: Any = None,
+        length: Hyperparameter = None,
+        sd: Hyperparameter = None,
         *,
         nu: float = 1.5,
         per_input: bool = False,
-        columns: Any = None,
+        columns: int | Sequence[int] | IntArray | None = None,
     ) -> None:
         if nu not in (0.5, 1.5, 2.5):
             raise ModelError(f"Matern's 'nu' is 0.5, 1.5 or 2.5, not {nu!r}; RBF is its limit.")
         super().__init__(length, sd, per_input=per_input, columns=columns)
         self.nu = nu
 
-    def _distance(self, squares: Any) -> Any:
+    def _distance(self, squares: Tensor) -> Tensor:
         return np.sqrt(np.clip(squares * (2 * self.nu), _TINY, 200.0**2))
 
-    def _profile(self, squares: Any) -> Any:
+    def _profile(self, squares: Tensor) -> Tensor:
         u = self._distance(squares)
         if self.nu == 0.5:
             return np.exp(-u)
@@ -168,7 +180,7 @@ class Matern(_Radial):
             return profile / u
         return 3 * profile / (1 + u) if self.nu == 1.5 else 5 * profile / (3 + u * u / (1 + u))
 
-    def _log_spectrum(self, squares: Any, size: int) -> Any:
+    def _log_spectrum(self, squares: Tensor, size: int) -> Tensor:
         nu, half = self.nu, size / 2
         scale = half * math.log(2 * math.pi / nu) + math.lgamma(nu + half) - math.lgamma(nu)
         return scale - (nu + half) * np.log1p(squares / (2 * nu))
@@ -185,32 +197,39 @@ class Periodic(Leaf):
     length: Any
 
     def __init__(
-        self, period: Any, length: Any = None, sd: Any = None, *, columns: Any = None
+        self,
+        period: Hyperparameter,
+        length: Hyperparameter = None,
+        sd: Hyperparameter = None,
+        *,
+        columns: int | Sequence[int] | IntArray | None = None,
     ) -> None:
         if period is None:
             raise ModelError("Periodic needs its period, as a number or as a narrow prior.")
         super().__init__(columns, period=period, length=length, sd=sd)
 
-    def _angles(self, x: Any, z: Any) -> list[Any]:
+    def _angles(self, x: Tensor, z: Tensor) -> list[Tensor]:
         rate = np.pi / self._value("period")
         return [gap * rate for gap in _differences(self.own(x), self.own(z))]
 
-    def _exponent(self, angles: list[Any]) -> Any:
-        return sum(np.sin(each) ** 2 for each in angles) * (-2 / self._value("length") ** 2)
+    def _exponent(self, angles: list[Tensor]) -> Tensor:
+        return sum(np.sin(angle) ** 2 for angle in angles) * (-2 / self._value("length") ** 2)
 
-    def between(self, x: Any, z: Any) -> Any:
+    def between(self, x: Tensor, z: Tensor | None) -> Tensor:
         profile = np.ones(len(x)) if z is None else np.exp(self._exponent(self._angles(x, z)))
         return profile * self._value("sd") ** 2
 
-    def slopes(self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray) -> list[Any]:
+    def slopes(
+        self, x: np.ndarray, z: np.ndarray | None, weights: np.ndarray
+    ) -> list[FloatArray | float]:
         variance = self._value("sd") ** 2
         if z is None:
             return [0.0, 0.0, 2 * variance * weights.sum()]
         angles = self._angles(x, z)
         exponent = self._exponent(angles)
-        pull = weights * np.exp(exponent) * variance
-        turning = sum(each * np.sin(2 * each) for each in angles) * (2 / self.length**2)
-        return [np.vdot(pull, turning), -2 * np.vdot(pull, exponent), 2 * pull.sum()]
+        weighted = weights * np.exp(exponent) * variance
+        turning = sum(angle * np.sin(2 * angle) for angle in angles) * (2 / self.length**2)
+        return [np.vdot(weighted, turning), -2 * np.vdot(weighted, exponent), 2 * weighted.sum()]
 
     def basis(self, region: Region) -> Basis:
         """A Fourier series, whose variances are the cosine transform of one period."""

@@ -117,14 +117,15 @@ class Exact:
     def mean(self, x: np.ndarray) -> np.ndarray:
         """Of the function at each row of x."""
         if len(x) * len(self.x) <= _BLOCK_NUMBERS:
-            return self.kernel.between(x, self.x).dot(self.weights)
+            return np.dot(self.kernel.between(x, self.x), self.weights)
         parts = blocks(len(x), len(self.x))
         return np.concatenate([self.kernel.between(x[p], self.x) @ self.weights for p in parts])
 
     def variance(self, x: np.ndarray) -> np.ndarray:
         """Of the function at each row of x."""
         whitened = (self._whitened(x[part]) for part in blocks(len(x), len(self.x), 1024))
-        return self.kernel.between(x, None) - np.concatenate([np.vecdot(z, z) for z in whitened])
+        explained = np.concatenate([np.vecdot(z, z) for z in whitened])
+        return np.asarray(self.kernel.between(x, None)) - explained
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """Of the function between the rows of x."""

@@ -58,7 +58,7 @@ class Inducing:
     def _choose_points(self) -> None:
         """One pass over the rows, in which those that are not yet explained become points."""
         kernel, x = self.kernel, self.x
-        top = kernel.between(x, None).max()
+        top = float(kernel.between(x, None).max())
         least = max(TOLERANCE * self.noise_sd**2 / len(x) / 2, _LEAST_SHARE * top)
         stride = -(-len(x) // _ROWS_AT_ONCE)  # so that every batch covers the whole region
         self.points = x[:0]
