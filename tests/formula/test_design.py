@@ -1,5 +1,7 @@
 """Design matrices, against formulaic and against their definitions."""
 
+from typing import NamedTuple
+
 import formulaic
 import numpy as np
 import pandas as pd
@@ -11,10 +13,13 @@ from scipy.interpolate import CubicSpline
 
 from posteriori.data import read_table
 from posteriori.formula.design import bases
-from posteriori.formula.design.matrix import design, groups
+from posteriori.formula.design.factors import groups
+from posteriori.formula.design.matrix import design
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import right_side
 from posteriori.formula.notation.syntax import parse
+from posteriori.formula.parameters import Response
+from posteriori.formula.terms.coefficients import coefficient_parameters
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -32,8 +37,14 @@ def rows_of(data):
     return Rows(table, table.rows, {})
 
 
+class Named(NamedTuple):
+    names: list
+    matrix: np.ndarray
+
+
 def ours(text, data=FRAME):
-    return design(right_side(parse(text)[0]).terms, rows_of(data))
+    columns, matrix, _ = design(right_side(parse(text)[0]).terms, rows_of(data))
+    return Named([x.name for x in coefficient_parameters(columns, Response())], matrix)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +71,7 @@ def ours(text, data=FRAME):
     ],
 )
 def test_columns_and_names_match_formulaic(text):
-    names, matrix, _ = ours(text)
+    names, matrix = ours(text)
     theirs = formulaic.model_matrix(text, FRAME)
     assert sorted(names) == sorted(theirs.columns)
     assert_allclose(matrix, theirs[names], atol=1e-12)

@@ -5,55 +5,64 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.data import Table, encode
 from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
 from posteriori.formula.design.gaps import complete_rows, missing_rows
+from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_levels, settled_names
 from posteriori.formula.design.moments import Pool, own_rows
-from posteriori.formula.design.rows import AS_FIRST_RELEASED, Rows
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.migration import FIRST_NOTATION, NOTATION, VERSION, migrated
 from posteriori.formula.notation.algebra import RightSide
-from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.notation.functions import Label
+from posteriori.formula.notation.syntax import Tree, parse
 from posteriori.formula.outcomes.families import FAMILIES
-from posteriori.formula.outcomes.reading import censoring, log_jacobian
-from posteriori.formula.priors.matching import Priors
+from posteriori.formula.outcomes.jacobians import log_jacobian
+from posteriori.formula.outcomes.reading import censoring
+from posteriori.formula.outline import Outline
+from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.text import write_prior
 from posteriori.formula.statement import Statement, statement_of
 from posteriori.model import Builder, Model
 
-_VERSION = 2
-_DOT, _COLUMNS = "the columns of the dot", "the columns read"
 
-
-def formula_recipe(text: str, **options: Any) -> FormulaRecipe:
+def formula_recipe(text: str, **options: object) -> FormulaRecipe:
     """The recipe of a formula, with `family`, `link`, `priors`, `weights`, `censored` and `se`."""
-    return FormulaRecipe(statement_of(text, options))
+    return FormulaRecipe(statement_of(text, parse(text), options))
 
 
-def recipe_from_json(value: Any) -> FormulaRecipe:
-    """The recipe that `to_json` described. Nothing in it is run as code."""
-    parts = {"formula": str, "options": dict, "memory": dict, "version": int}
-    if not isinstance(value, dict) or any(type(value.get(k)) is not v for k, v in parts.items()):
-        raise DataError("This is not a saved formula. Save the fit again.")
-    if value["version"] not in (1, _VERSION):
+def recipe_from_json(value: object) -> FormulaRecipe:
+    """The recipe that `to_json` of this or an earlier release described. No code is run."""
+    match value:
+        case {
+            "version": int(version),
+            "formula": str(text),
+            "options": dict(options),
+            "memory": dict(memory),
+            **others,
+        }:
+            notation = others.get("notation", NOTATION)
+        case _:
+            raise DataError("This is not a saved formula. Save the fit again.")
+    if not 1 <= version <= VERSION or notation not in (FIRST_NOTATION, NOTATION):
         raise DataError(
             "The formula was saved by a newer version of posteriori. Upgrade to load it."
         )
-    memory = copy.deepcopy(value["memory"])
-    if value["version"] == 1:
-        memory[AS_FIRST_RELEASED] = True
-    statement = statement_of(value["formula"], value["options"], AS_FIRST_RELEASED in memory)
-    return FormulaRecipe(statement, memory)
+    today = migrated(version, notation, text, options, copy.deepcopy(memory))
+    return FormulaRecipe(today.statement, today.memory, notation=today.notation)
 
 
 class Plan(NamedTuple):
     """The terms of each formula and the options, with the columns that they read."""
 
-    memory: dict[str, Any]
+    memory: dict[str, object]
     sides: dict[str, RightSide]
     options: dict[str, Tree]
     used: Table
@@ -63,12 +72,14 @@ class Plan(NamedTuple):
 class FormulaRecipe:
     """A formula. After its first data, `memory` has their summaries, levels, knots and scales.
 
-    `fitted` has the rows that the model holding this recipe observes.
+    `fitted` has the rows that the model holding this recipe observes. `notation` is the one that
+    the text is in, and serves only to save it.
     """
 
     statement: Statement
-    memory: Mapping[str, Any] = field(default_factory=dict)
+    memory: Mapping[str, object] = field(default_factory=dict)
     fitted: Table | None = None
+    notation: int = NOTATION
 
     @property
     def text(self) -> str:
@@ -78,80 +89,92 @@ class FormulaRecipe:
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns that a fit reads; those of a dot are known after the first."""
-        if _COLUMNS in self.memory:
-            return tuple(self.memory[_COLUMNS])
+        if COLUMNS_KEY in self.memory:
+            return tuple(settled_names(self.memory, COLUMNS_KEY))
         statement = self.statement
         trees = [statement.left, *statement.rights.values(), *statement.options().values()]
         return tuple(dict.fromkeys(name for tree in trees for name in tree.columns))
 
+    @property
+    def classes(self) -> list[Label]:
+        """The levels of an outcome of labels, in the order of predictions; none for amounts."""
+        return settled_levels(self.memory, self.statement.left)
+
+    @cached_property
+    def outline(self) -> Outline:
+        """The parameters, factors and groupings of the fitted formula."""
+        return Outline(self.statement, self.memory)
+
     def plan(self, table: Table) -> Plan:
         """What the formula reads of a table, found from the names of its columns alone."""
         memory, options = dict(self.memory), self.statement.options(table)
-        if _COLUMNS not in memory and "pi" in table.names:
+        if COLUMNS_KEY not in memory and "pi" in table.names:
             self.statement.refuse_bare_pi(options)
-        if self.statement.has_dot and _DOT not in memory:
-            memory[_DOT] = self.statement.dot(table, options)
-        sides = self.statement.sides(memory.get(_DOT, ()), options)
+        if self.statement.has_dot and DOT_KEY not in memory:
+            memory[DOT_KEY] = self.statement.dot(table, options)
+        sides = self.statement.sides(settled_names(memory, DOT_KEY), options)
         used = self._select(table, sides, options, predicting=False)
-        memory[_COLUMNS] = list(used.names)
+        memory[COLUMNS_KEY] = list(used.names)
         return Plan(memory, sides, options, used)
 
     def build(self, table: Table, pool: Pool = own_rows) -> Model:
         """The model of the complete rows of these data. Summaries come through `pool`."""
-        memory, sides, options, used = self.plan(table)
-        complete, gaps = complete_rows(used, _count(used))
-        dropped = gaps.notes()
-        rows = Rows(complete, _count(complete), memory, pool)
+        plan = self.plan(table)
+        complete, gaps = complete_rows(plan.used, _count(plan.used))
         builder = Builder()
-        builder.notes += dropped
+        builder.notes += gaps.notes()
+        rows = Rows(complete, _count(complete), plan.memory, pool)
         with np.errstate(over="ignore"):  # data too large for a default prior are refused
-            priors = self._assemble(builder, sides, options, rows)
-        builder.notes += [*_notes(rows), *used.notes]
-        return _finish(priors, FormulaRecipe(self.statement, memory, complete))
+            priors = self._assemble(builder, plan, rows)
+        builder.notes += [*_notes(rows), *plan.used.notes]
+        return _finish(priors, replace(self, memory=plan.memory, fitted=complete))
 
     def plan_for_prediction(self, table: Table) -> Plan:
         """What new rows need: the predictors, groups, offsets and trials, and any known errors."""
         if not self.memory:
             raise ModelError("A formula can predict only after it has been fitted.")
         options = self.statement.options(table)
-        sides = self.statement.sides(self.memory.get(_DOT, ()), options)
-        known = "se" in options and all(name in table for name in options["se"].columns)
-        options = {"se": options["se"]} if known else {}
+        sides = self.statement.settled_sides(self.memory)
+        has_errors = "se" in options and all(name in table for name in options["se"].columns)
+        options = {"se": options["se"]} if has_errors else {}
         used = self._select(table, sides, options, predicting=True)
         return Plan(dict(self.memory), sides, options, used)
 
     def build_for_prediction(self, table: Table) -> Model:
         """The model of new rows."""
-        memory, sides, options, used = self.plan_for_prediction(table)
-        count = _count(used if used.rows is not None or table.rows is None else table)
+        plan = self.plan_for_prediction(table)
+        used = plan.used
+        only_others_have_rows = used.rows is None and table.rows is not None
+        count = _count(table if only_others_have_rows else used)
         for name, missing in missing_rows(used, count).items():
             row = used.row_numbers[missing.argmax()] if used.rows else 0
             raise DataError(
                 f"{name!r} is missing in row {row} (counting from 0), and in {missing.sum()} of "
                 f"the {count} new rows in all. Fill them in, or leave those rows out."
             )
-        builder = Builder(predicting=True)
-        return _finish(self._assemble(builder, sides, options, Rows(used, count, memory)))
+        rows = Rows(used, count, plan.memory)
+        return _finish(self._assemble(Builder(predicting=True), plan, rows))
 
-    def log_jacobian(self, model: Model) -> np.ndarray | None:
+    def log_jacobian(self, model: Model) -> FloatArray | None:
         """What to add to each row's log likelihood to make it that of the outcome's own column.
 
         For `log(y) ~ x` that is -log y. It is None if the outcome is a plain column or a count.
         """
-        recipe, left, (observed,) = model.recipe, self.statement.left, model.observations
+        recipe, (observed,) = model.recipe, model.observations
         assert isinstance(recipe, FormulaRecipe) and recipe.fitted is not None
-        of_numbers = FAMILIES[self.statement.family].outcome == "numbers"
-        if left.kind == "column" or not of_numbers or observed.distribution.support.discrete:
+        left, family = self.statement.left, FAMILIES[self.statement.family]
+        is_continuous = family.outcome == "numbers" and not observed.distribution.support.discrete
+        if left.kind == "column" or not is_continuous:
             return None
         rows = Rows(recipe.fitted, len(observed.values), dict(recipe.memory))
         terms = log_jacobian(left, rows)
-        if FAMILIES[self.statement.family].support is NONNEGATIVE:  # a hurdle's 0 has a probability
+        # A hurdle's 0 and a censored row have a probability, which is the same on every scale.
+        if family.support is NONNEGATIVE:
             terms = terms * (observed.values != 0)
         flags = self.statement.options(recipe.fitted).get("censored")
-        # A censored row has a probability, which is the same on every scale.
         return terms if flags is None else np.where(censoring(flags, rows) == 0, terms, 0.0)
 
-    def categories(self) -> np.ndarray | None:
+    def categories(self) -> FloatArray | None:
         """A number for each fitted row's category, alike for all families; None for amounts."""
         left = self.statement.left
         if FAMILIES[self.statement.family].outcome == "numbers" or left.is_call("cbind"):
@@ -160,13 +183,14 @@ class FormulaRecipe:
         labels = Rows(self.fitted, _count(self.fitted), dict(self.memory)).labels(left)
         return (encode(labels)[1] if labels.dtype == object else labels).astype(float)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""
         statement = self.statement
         priors = {name: write_prior(prior) for name, prior in statement.priors.items()}
         options = {"family": statement.family, "link": statement.link, "priors": priors}
         return {
-            "version": _VERSION,
+            "version": VERSION,
+            "notation": self.notation,
             "formula": statement.text,
             "options": options | dict(statement.given),
             "memory": copy.deepcopy(dict(self.memory)),
@@ -178,12 +202,9 @@ class FormulaRecipe:
         names = self.statement.columns(sides, predicting)
         return table.select([*names, *(name for tree in options.values() for name in tree.columns)])
 
-    def _assemble(
-        self, builder: Builder, sides: dict[str, RightSide], options: dict[str, Tree], rows: Rows
-    ) -> Priors:
+    def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Priors:
         priors = Priors(self.statement.priors, builder)
-        Assembly(self.statement, sides, options, rows, priors).observe()
-        priors.require_all_used()
+        Assembly(self.statement, plan.sides, plan.options, rows, priors).observe()
         if not builder.unknowns:
             raise ModelError(f"Nothing in {self.text!r} is unknown. Add a term, or fix less.")
         return priors

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from posteriori.data import Table
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.notation.algebra import RightSide, Term, right_side
+from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
+from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side
 from posteriori.formula.notation.dialects import outcome_and_options
-from posteriori.formula.notation.functions import FACTORS, check_calls
+from posteriori.formula.notation.functions import check_calls, labelled_parts
 from posteriori.formula.notation.syntax import Tree, column, parse
 from posteriori.formula.outcomes.families import FAMILIES, family_and_link
 from posteriori.formula.outcomes.reading import trials_of
@@ -17,15 +17,17 @@ from posteriori.formula.priors.text import Prior
 
 COLUMN_OPTIONS = ("weights", "censored", "se")
 _OPTIONS = ("family", "link", "priors", *COLUMN_OPTIONS)
-# The key of the main formula among those of the family's further parameters.
+_OPTIONS_OF_FIT = ("method", "seed", "chains", "draws", "threads")
+# The key of the main formula among those of the family's further parameters
 LOCATION = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """What the user wrote. `given` has the text of the options that name a column.
+    """What the user wrote.
 
-    One that 0.1.0 saved is read `as_released`, without the habits of other libraries.
+    `given` has the text of the options that name a column, and `expressions` what each means if
+    the data have no column of that very name.
     """
 
     text: str
@@ -33,53 +35,65 @@ class Statement:
     link: str
     priors: Mapping[str, Prior]
     given: Mapping[str, str]
+    expressions: Mapping[str, Tree]
     left: Tree
     rights: Mapping[str, Tree]
-    as_released: bool = False
 
     @property
     def has_dot(self) -> bool:
-        return any(each.kind == "." for tree in self.rights.values() for each in tree.walk())
+        """Whether a dot stands for the other columns."""
+        return any(tree.kind == "." for right in self.rights.values() for tree in right.walk())
 
     def options(self, table: Table | None = None) -> dict[str, Tree]:
         """The options as expressions. A column's own name needs no backticks."""
-        return {option: _column_or_expression(text, table) for option, text in self.given.items()}
+        found = {}
+        for option, text in self.given.items():
+            is_column = table is not None and text in table
+            found[option] = column(text) if is_column else self.expressions[option]
+            check_calls(found[option])
+        return found
 
     def taken(self, options: Mapping[str, Tree]) -> list[str]:
         """The columns that a dot leaves out: the outcome, the options, groups and offsets."""
         trees = [self.left, *options.values()]
-        for each in (each for tree in self.rights.values() for each in tree.walk()):
-            if each.is_call("offset") or (each.kind == "()" and each.args[0].kind in ("|", "||")):
-                trees.append(each.bare.args[-1])
+        for tree in (tree for right in self.rights.values() for tree in right.walk()):
+            is_group_term = tree.kind == "()" and tree.args[0].kind in BARS
+            if is_group_term or tree.is_call("offset"):
+                trees.append(tree.bare.args[-1])
         return [name for tree in trees for name in tree.columns]
 
     def dot(self, table: Table, options: Mapping[str, Tree]) -> list[str]:
         """The columns that a dot stands for, each spelled as in the formula if it is named."""
         taken = table.select(self.taken(options)).columns.values()
-        named = table.select(name for tree in self.rights.values() for name in tree.columns)
+        named = table.select(name for right in self.rights.values() for name in right.columns)
         spelled = {column: name for name, column in named.columns.items()}
         return [spelled.get(x, name) for name, x in table.columns.items() if x not in taken]
 
     def refuse_bare_pi(self, options: Mapping[str, Tree]) -> None:
         """R would take a column of that name, and not the number."""
-        trees = (self.left, *self.rights.values(), *options.values())
-        if any(x.kind == "number" and x.text == "pi" for tree in trees for x in tree.walk()):
+        roots = (self.left, *self.rights.values(), *options.values())
+        if any(x.kind == "number" and x.text == "pi" for root in roots for x in root.walk()):
             raise ModelError("The data have a column pi. Write `pi` for it, or np.pi for 3.14159.")
 
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""
         taken = self.taken(options) if dot else ()
-        sides = {
-            name: right_side(x, dot, taken, self.as_released) for name, x in self.rights.items()
-        }
+        sides = {name: right_side(right, dot, taken) for name, right in self.rights.items()}
         if any(self.left in side.variables for side in sides.values()):
             raise ModelError(f"The outcome {self.left.text!r} cannot be its own predictor.")
         return sides
 
+    def settled_sides(self, memory: Mapping[str, object]) -> dict[str, RightSide]:
+        """The terms of each formula, once a first table has been read."""
+        dot = settled_names(memory, DOT_KEY)
+        taken = {*self.taken({}), *settled_names(memory, COLUMNS_KEY)} if dot else ()
+        return {name: right_side(right, dot, taken) for name, right in self.rights.items()}
+
     def labelled(self, sides: Mapping[str, RightSide], options: Mapping[str, Tree]) -> list[Term]:
         """The variables, or combinations of them, that are labels even if they hold numbers."""
-        roots = [self.left, *options.values(), *(x for s in sides.values() for x in s.variables)]
-        found = [each.grouping for side in sides.values() for each in side.groups]
+        variables = (variable for side in sides.values() for variable in side.variables)
+        roots = [self.left, *options.values(), *variables]
+        found = [group.grouping for side in sides.values() for group in side.groups]
         found += [(x,) for root in roots for tree in root.walk() for x in labelled_parts(tree)]
         if FAMILIES[self.family].outcome in ("ordered", "classes"):
             found.append((self.left,))
@@ -87,63 +101,45 @@ class Statement:
 
     def columns(self, sides: Mapping[str, RightSide], predicting: bool) -> list[str]:
         """The columns that the formulas read."""
-        first = trials_of(self.left) if predicting else self.left
-        trees = [each for side in sides.values() for each in side.variables]
-        return [name for tree in (first, *trees) if tree for name in tree.columns]
+        of_outcome = trials_of(self.left) if predicting else self.left
+        variables = [variable for side in sides.values() for variable in side.variables]
+        return [name for tree in (of_outcome, *variables) if tree for name in tree.columns]
 
 
-def labelled_parts(tree: Tree) -> list[Tree]:
-    """What a piece takes as labels: itself if it is a factor, or what it compares with text."""
-    if tree.kind in ("==", "!=") and any(each.kind == "text" for each in tree.args):
-        return [each for each in tree.args if each.kind != "text"]
-    return [tree] if tree.is_call(*FACTORS) else []
-
-
-def statement_of(text: str, options: Mapping[str, Any], as_released: bool = False) -> Statement:
-    """Parse a formula, and any after it such as `sigma ~ x`."""
+def statement_of(text: str, formulas: Sequence[Tree], options: Mapping[str, object]) -> Statement:
+    """Check the parsed `formulas` of a text: the main one, and any after it such as `sigma ~ x`."""
     for name in options:
         if name not in _OPTIONS:
-            known = suggest(name, (*_OPTIONS, "method", "seed", "chains", "draws", "threads"))
+            known = suggest(name, (*_OPTIONS, *_OPTIONS_OF_FIT))
             raise ModelError(f"A formula takes no option {name}=. {known}")
     family, link = family_and_link(options.get("family"), options.get("link"))
-    left, rights = _formulas(text, family)
-    given = {name: options[name] for name in COLUMN_OPTIONS if options.get(name) is not None}
-    for name, value in given.items():
-        if not isinstance(value, str):
-            raise ModelError(f"{name}= needs the name of a column, not a {type(value).__name__}.")
-    if not as_released:
-        left, given = outcome_and_options(left, family, given)
+    left, rights = _left_and_rights(formulas, family)
+    left, given = outcome_and_options(left, family, _column_options(options))
     check_calls(left)
-    if left.kind == "||" or (left.kind == "+" and not any(a.kind == "-" for a in left.args)):
-        raise ModelError(f"A formula has one outcome, not {left.text!r}. For a sum write I(a + b).")
-    left = left.bare
-    if left.is_call("cbind") and family != "binomial":
-        raise ModelError(f"{left.text} counts successes and failures: choose the family binomial.")
-    if "se" in given and family not in ("gaussian", "student_t"):
-        raise ModelError(f"Standard errors need the family gaussian or student_t, not {family}.")
-    if "censored" in given and FAMILIES[family].outcome != "numbers":
-        raise ModelError(f"An outcome of the {family} family cannot be censored.")
+    _require_one_outcome(left)
+    _require_suitable_family(family, left.bare, given)
     priors = checked_priors(options.get("priors"))
-    statement = Statement(text, family, link, priors, given, left, rights, as_released)
+    expressions = {option: _expression_or_name(text) for option, text in given.items()}
+    statement = Statement(text, family, link, priors, given, expressions, left.bare, rights)
     if not statement.has_dot:
-        statement.sides((), {})
+        statement.sides((), {})  # mistakes in the terms show before any data are read
     return statement
 
 
-def _formulas(text: str, family: str) -> tuple[Tree, dict[str, Tree]]:
-    formulas = parse(text)
-    for each in formulas:
-        tildes = sum(part.kind == "~" for part in each.walk())
-        if each.kind != "~" or len(each.args) != 2 or tildes > 1 or not each.args[0].columns:
+def _left_and_rights(formulas: Sequence[Tree], family: str) -> tuple[Tree, dict[str, Tree]]:
+    for formula in formulas:
+        tildes = sum(tree.kind == "~" for tree in formula.walk())
+        has_two_sides = formula.kind == "~" and len(formula.args) == 2 and tildes == 1
+        if not has_two_sides or not formula.args[0].columns:
             raise ModelError(
                 f'A formula has an outcome, one ~ and the predictors, as in "y ~ x", unlike '
-                f"{each.text!r}."
+                f"{formula.text!r}."
             )
-        check_calls(each.args[1])
+        check_calls(formula.args[1])
     left, right = formulas[0].args
     rights = {LOCATION: right}
-    known = [each.name for each in FAMILIES[family].parameters]
-    for target, right in (each.args for each in formulas[1:]):
+    known = [parameter.name for parameter in FAMILIES[family].parameters]
+    for target, right in (formula.args for formula in formulas[1:]):
         if target.text not in known or target.text in rights:
             raise ModelError(
                 f"Each further formula is for another parameter of the {family} family, unlike "
@@ -153,12 +149,35 @@ def _formulas(text: str, family: str) -> tuple[Tree, dict[str, Tree]]:
     return left, rights
 
 
-def _column_or_expression(text: str, table: Table | None) -> Tree:
-    if table is not None and text in table:
-        return column(text)
+def _column_options(options: Mapping[str, object]) -> dict[str, str]:
+    given = {}
+    for name in COLUMN_OPTIONS:
+        value = options.get(name)
+        if isinstance(value, str):
+            given[name] = value
+        elif value is not None:
+            raise ModelError(f"{name}= needs the name of a column, not a {type(value).__name__}.")
+    return given
+
+
+def _require_one_outcome(left: Tree) -> None:
+    is_plain_sum = left.kind == "+" and not any(summand.kind == "-" for summand in left.args)
+    if left.kind == "||" or is_plain_sum:
+        raise ModelError(f"A formula has one outcome, not {left.text!r}. For a sum write I(a + b).")
+
+
+def _require_suitable_family(family: str, left: Tree, given: Mapping[str, str]) -> None:
+    if left.is_call("cbind") and family != "binomial":
+        raise ModelError(f"{left.text} counts successes and failures: choose the family binomial.")
+    if "se" in given and family not in ("gaussian", "student_t"):
+        raise ModelError(f"Standard errors need the family gaussian or student_t, not {family}.")
+    if "censored" in given and FAMILIES[family].outcome != "numbers":
+        raise ModelError(f"An outcome of the {family} family cannot be censored.")
+
+
+def _expression_or_name(text: str) -> Tree:
     try:
         tree, *others = parse(text)
     except ModelError:
         return column(text)  # the table then offers its nearest name
-    check_calls(tree)
     return column(text) if others else tree

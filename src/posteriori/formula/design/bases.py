@@ -1,11 +1,32 @@
 """Columns for curves in one variable. Each is fitted once, as plain lists, and then applied."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 
-def fit_polynomials(x: np.ndarray, degree: int) -> dict[str, Any]:
+# A shape whose roughness is below this share of the largest comes of knots that nearly coincide.
+_NEGLIGIBLE_ROUGHNESS = 1e-13
+
+
+class PolynomialBasis(TypedDict):
+    """The recurrence of orthogonal polynomials in (x - centre) / unit. The keys are saved."""
+
+    centre: float
+    unit: float
+    shifts: list[float]
+    norms: list[float]
+
+
+class SplineBasis(TypedDict):
+    """The knots, and the matrix that mixes the raw columns. The keys are saved."""
+
+    knots: list[float]
+    mixing: list[list[float]]
+
+
+def fit_polynomials(x: FloatArray, degree: int) -> PolynomialBasis:
     """The recurrence p[k+1] = (x - a[k]) p[k] - b[k] p[k-1] of polynomials orthogonal on x."""
     centre, unit = float(x.mean()), float(x.std())
     z = (x - centre) / unit
@@ -18,7 +39,7 @@ def fit_polynomials(x: np.ndarray, degree: int) -> dict[str, Any]:
     return {"centre": centre, "unit": unit, "shifts": shifts, "norms": norms}
 
 
-def polynomials(x: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
+def polynomials(x: FloatArray, fitted: PolynomialBasis) -> FloatArray:
     """A column per degree from 1 up, each of length 1 on the fitted rows, as in R."""
     z, norms = (x - fitted["centre"]) / fitted["unit"], fitted["norms"]
     before, current, columns = np.zeros_like(z), np.ones_like(z), []
@@ -28,7 +49,7 @@ def polynomials(x: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
     return np.array(columns).T
 
 
-def fit_spline(x: np.ndarray, size: int) -> dict[str, Any]:
+def fit_spline(x: FloatArray, size: int) -> SplineBasis:
     """A natural cubic spline, f = Σ d |x - knot|³, less its straight line on these rows.
 
     Its columns are mixed so that ∫f''² is proportional to the sum of the squared coefficients:
@@ -41,7 +62,7 @@ def fit_spline(x: np.ndarray, size: int) -> dict[str, Any]:
     # A natural spline has Σ d = Σ d·knot = 0.
     natural = np.linalg.qr(raw[:, :2], mode="complete")[0][:, 2:]
     roughness, shapes = np.linalg.eigh(natural.T @ raw[:, 2:] @ natural)
-    kept = roughness > 1e-13 * roughness[-1]  # knots that nearly coincide act as one
+    kept = roughness > _NEGLIGIBLE_ROUGHNESS * roughness[-1]
     mixing = natural @ (shapes[:, kept] / np.sqrt(roughness[kept]))
     raw = _raw_spline(x, knots)
     line = np.linalg.lstsq(raw[:, :2], raw[:, 2:] @ mixing)[0]
@@ -50,14 +71,15 @@ def fit_spline(x: np.ndarray, size: int) -> dict[str, Any]:
     return {"knots": knots.tolist(), "mixing": mixing.tolist()}
 
 
-def spline(x: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
+def spline(x: FloatArray, fitted: SplineBasis) -> FloatArray:
     """The spline's columns. Beyond the outer knots they go on in straight lines."""
     return _raw_spline(x, np.array(fitted["knots"])) @ np.array(fitted["mixing"])
 
 
-def _raw_spline(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+def _raw_spline(x: FloatArray, knots: FloatArray) -> FloatArray:
     """1, z and each |z - knot|³, where z runs from 0 to 1 between the outer knots."""
-    z, places = ((each - knots[0]) / (knots[-1] - knots[0]) for each in (x, knots))
+    span = knots[-1] - knots[0]
+    z, places = (x - knots[0]) / span, (knots - knots[0]) / span
     inside = np.clip(z, 0, 1)[:, None]
     gaps = inside - places
     # Continuing by the tangent avoids a difference of huge cubes far outside.

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import BoolArray
 from posteriori.data import Table
 from posteriori.errors import DataError
 
+# Dropped rows that a note names
 _LISTED = 10
 
 
@@ -41,8 +43,10 @@ class Gaps(NamedTuple):
                 f"None of the {count} rows is complete (missing: {causes}). Remove the emptiest "
                 "column from the formula."
             )
-        more, plural = ", ..." * (dropped > _LISTED), "s" * (dropped > 1)
-        listed, lines = (", ".join(map(str, each)) + more for each in (self.first, self.lines))
+        more = ", ..." if dropped > _LISTED else ""
+        plural = "s" if dropped > 1 else ""
+        listed = ", ".join(map(str, self.first)) + more
+        lines = ", ".join(map(str, self.lines)) + more
         # Below a title or blank lines, rows are hard to find by counting.
         shifted = any(line != row + 2 for row, line in zip(self.first, self.lines, strict=False))
         in_file = f" (line{plural} {lines} of the file)" if shifted else ""
@@ -53,10 +57,10 @@ class Gaps(NamedTuple):
         return [note] if dropped else []
 
 
-def missing_rows(table: Table, count: int) -> dict[str, np.ndarray]:
+def missing_rows(table: Table, count: int) -> dict[str, BoolArray]:
     """For each column that has missing values, which rows."""
     missing = {name: table.missing(name) for name in table.names}
-    return {name: np.broadcast_to(each, (count,)) for name, each in missing.items() if each.any()}
+    return {name: np.broadcast_to(gaps, (count,)) for name, gaps in missing.items() if gaps.any()}
 
 
 def complete_rows(table: Table, count: int) -> tuple[Table, Gaps]:

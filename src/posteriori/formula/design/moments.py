@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
+
+# With more columns, the matrix of their products would cost more than the fit.
 _MOST_COLUMNS_COMPARED = 1_000
+# Rows whose deviations from the mean are held at one time
 _BLOCK_ROWS = 16_384
 
 
@@ -22,10 +25,10 @@ class Moments:
 
     count: int
     weight: float
-    mean: Any
-    scatter: Any
-    low: Any
-    high: Any
+    mean: FloatArray
+    scatter: FloatArray
+    low: FloatArray
+    high: FloatArray
     log_mean_exp: float = 0.0
 
     @property
@@ -33,7 +36,7 @@ class Moments:
         """The root mean square of one column about its mean; exactly 0 for a constant."""
         return float(np.sqrt(self.scatter))
 
-    def about(self, centre: Any) -> Any:
+    def about(self, centre: FloatArray | float) -> FloatArray:
         """The `scatter` about another centre than the mean."""
         away = self.mean - centre
         return self.scatter + (np.outer(away, away) if np.ndim(self.scatter) == 2 else away * away)
@@ -52,21 +55,23 @@ class Moments:
         return replace(both, count=self.count + other.count, weight=weight, low=low, high=high)
 
 
-def moments_of(values: np.ndarray, weights: np.ndarray | None, of_exp: bool = False) -> Moments:
+def moments_of(values: FloatArray, weights: FloatArray | None, of_exp: bool = False) -> Moments:
     """The moments along the first axis, with each row counted by its weight."""
-    count, low, high = len(values), values.min(axis=0), values.max(axis=0)
+    count = len(values)
+    low, high = values.min(axis=0), values.max(axis=0)
     weight = float(count if weights is None else weights.sum())
 
-    def average(x: np.ndarray) -> Any:
+    def average(x: FloatArray) -> FloatArray:
         return x.mean(axis=0) if weights is None else weights @ x / (weight or 1.0)
 
-    mean = np.where(low == high, low, average(values))  # exactly, so that nothing is left
+    mean = np.where(low == high, low, average(values))  # a constant has no spread at all
     compared = values.ndim == 2 and 1 < values.shape[1] <= _MOST_COLUMNS_COMPARED
-    scatter: Any = 0.0
+    scatter = np.zeros(())
     for start in range(0, count, _BLOCK_ROWS):
         block = values[start : start + _BLOCK_ROWS] - mean
-        weighed = block.T if weights is None else block.T * weights[start : start + _BLOCK_ROWS]
-        scatter += weighed @ block if compared else np.einsum("...i,i...", weighed, block)
+        weighted = block.T if weights is None else block.T * weights[start : start + _BLOCK_ROWS]
+        products = weighted @ block if compared else np.einsum("...i,i...", weighted, block)
+        scatter = scatter + products
     log_mean_exp = float(np.log(average(np.exp(values - high))) + high) if of_exp and weight else 0
     return Moments(count, weight, mean, scatter / (weight or 1.0), low, high, log_mean_exp)
 
@@ -81,7 +86,7 @@ def own_rows(key: str, tally: Callable[[int], Moments]) -> Moments:
 
 
 def replaying(tallies: Mapping[str, Moments]) -> Pool:
-    """The pool of a few rows that stand in for those that were tallied."""
+    """The pool of a few rows that represent all those that were tallied."""
     return lambda key, tally: tallies[key] if key in tallies else tally(0)
 
 

@@ -1,7 +1,7 @@
 """The algebra of a formula's right side: from `a * b + (1 | g)` to its terms."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from posteriori.errors import ModelError
 from posteriori.formula.notation.functions import TESTS, arguments
@@ -9,11 +9,18 @@ from posteriori.formula.notation.syntax import Tree, column
 
 MOST_TERMS = 5_000
 MOST_IN_INTERACTION = 8
-_OF_INTERCEPT = (Tree("number", 0), Tree("number", 1), Tree("-", None, (Tree("number", 1),)))
+BARS = ("|", "||")
+# Calls that are terms with parameters of their own. Each has a row in `terms.predictor.SMOOTHS`.
+_SMOOTHS = ("s", "gp")
+
+ZERO = Tree("number", 0)
+ONE = Tree("number", 1)
+_ABOUT_THE_INTERCEPT = (ZERO, ONE, Tree("-", None, (ONE,)))
 
 # The variables that are multiplied. The intercept has none.
-Term = tuple[Tree, ...]
-_Terms = dict[frozenset[Tree], Term]
+Term: TypeAlias = tuple[Tree, ...]
+# Terms as first written, by their variables in any order
+TermSet: TypeAlias = dict[frozenset[Tree], Term]
 
 
 class GroupTerm(NamedTuple):
@@ -33,24 +40,25 @@ class RightSide(NamedTuple):
     offsets: tuple[Tree, ...]
 
     @property
+    def has_intercept(self) -> bool:
+        """Whether the intercept is among the terms."""
+        return () in self.terms
+
+    @property
     def variables(self) -> list[Tree]:
-        in_groups = [term for each in self.groups for term in (*each.terms, each.grouping)]
-        terms = (*self.terms, *in_groups, *(each.args[:1] for each in self.smooths))
-        return [*(each for term in terms for each in term), *self.offsets]
+        """Every expression that is read from the rows, as often as it is used."""
+        in_groups = [term for group in self.groups for term in (*group.terms, group.grouping)]
+        terms = (*self.terms, *in_groups, *(smooth.args[:1] for smooth in self.smooths))
+        return [*(variable for term in terms for variable in term), *self.offsets]
 
 
-def right_side(
-    tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = (), as_released: bool = False
-) -> RightSide:
-    """The terms of a tree, in which a dot stands for the columns `dot` but not those `taken`.
-
-    `as_released` in 0.1.0, a -1 stays within its parentheses, and a test may swallow a sum.
-    """
-    if tree.kind in ("|", "||"):
+def right_side(tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = ()) -> RightSide:
+    """The terms of a tree, in which a dot stands for the columns `dot` but not those `taken`."""
+    if tree.kind in BARS:
         raise ModelError(
             f"A group term needs parentheses, as in x + (1 | g), unlike {tree.text!r}."
         )
-    algebra = _Algebra(dot, taken, as_released)
+    algebra = Algebra(dot, taken)
     terms: list[Term] = []
     groups, smooths, offsets = [], [], []
     for term in algebra.with_intercept(tree):
@@ -60,54 +68,176 @@ def right_side(
             _refuse_special(term, "an interaction")
         elif term[0].is_call("offset"):
             offsets.append(term[0])
-        elif term[0].is_call("gp"):
+        elif term[0].is_call(*_SMOOTHS):
             smooths.append(term[0])
-        elif term[0].is_call("s"):
-            smooths.append(term[0])
-            terms += _lines(term[0])
+            terms += _linear_part(term[0])
         else:
             groups += algebra.group_terms(term[0])
-    return RightSide(_in_order(terms), tuple(groups), tuple(smooths), tuple(offsets))
+    return RightSide(_by_order(terms), tuple(groups), tuple(smooths), tuple(offsets))
 
 
-def _lines(curve: Tree) -> list[Term]:
+class Algebra:
+    """Expands the operators +, -, *, :, / and ^ between terms, by R's rules."""
+
+    def __init__(self, dot: Sequence[str], taken: Collection[str] = ()) -> None:
+        self.dot = dot
+        self.taken = taken
+
+    def with_intercept(self, tree: Tree) -> tuple[Term, ...]:
+        """The terms of a whole right side, which has an intercept unless it removes it."""
+        # Parentheses around a test show that it is meant to take in a sum.
+        whole = tree if tree.bare.kind in TESTS else tree.bare
+        return _by_order(self.total(whole, is_whole=True))
+
+    def group_terms(self, bar: Tree) -> list[GroupTerm]:
+        """One for each grouping after the bar: `(1 | a/b)` has two."""
+        terms = self.with_intercept(bar.args[0])
+        groupings = self.expand(bar.args[1])
+        variables = (variable for term in (*terms, *groupings) for variable in term)
+        _refuse_special(variables, "a group term")
+        if not terms or not groupings or () in groupings:
+            raise ModelError(
+                f"({bar.text}) needs terms before the bar and a column after it, as in (1 | g)."
+            )
+        return [GroupTerm(terms, grouping, bar.kind == "|") for grouping in groupings]
+
+    def expand(self, tree: Tree) -> list[Term]:
+        """The terms of a part of a right side."""
+        self.refuse_test_of_sum(tree)
+        tree = tree.bare
+        match tree.kind:
+            case "+" | "-":
+                return self.total(tree, is_whole=False)
+            case ".":
+                return [(column(name),) for name in self.dot]
+            case "number" if tree.value == 1:
+                return [()]
+            case "^":
+                return self.power(tree)
+            case ":":
+                left, right = map(self.expand, tree.args)
+                return _products(left, right)
+            case "*":
+                left, right = map(self.expand, tree.args)
+                return left + right + _products(left, right)
+            case "/":
+                left, right = map(self.expand, tree.args)
+                all_on_the_left = sum(left, ())
+                return left + _products([all_on_the_left], right)
+        if not tree.columns:
+            raise ModelError(
+                f"{tree.text} is no term. Write arithmetic inside I(), as in I(2 * x), and put "
+                "an unusual name in `backticks`."
+            )
+        return [(tree,)]
+
+    def total(self, tree: Tree, is_whole: bool) -> list[Term]:
+        """The terms of a sum. A whole right side starts with the intercept."""
+        terms = _unique([()] if is_whole else [])
+        for summand in self.summands(tree):
+            adds, part = _without_signs(summand)
+            if is_whole and part == ZERO:  # + 0 is - 1
+                adds, part = not adds, ONE
+            found = _unique(self.expand(part))
+            if adds:
+                terms.update({key: term for key, term in found.items() if key not in terms})
+                continue
+            self.check_removal(part, found, terms, None if is_whole else tree)
+            for key in found:
+                terms.pop(key, None)
+        return list(terms.values())
+
+    def summands(self, tree: Tree) -> Iterator[Tree]:
+        """The parts of a sum. As in R, the 0 or -1 of `(x - 1) + z` is that of the whole sum."""
+        for part in tree.args if tree.kind == "+" else (tree,):
+            inner = list(self.summands(part.bare)) if part.kind == "()" else []
+            lifted = [summand for summand in inner if summand in _ABOUT_THE_INTERCEPT]
+            if lifted:
+                others = tuple(summand for summand in inner if summand not in lifted)
+                yield Tree("+", None, others, part.text)
+                yield from lifted
+            else:
+                yield part
+
+    def check_removal(
+        self, part: Tree, removed: TermSet, terms: TermSet, inner_sum: Tree | None
+    ) -> None:
+        """Refuse a minus that removes nothing, or the intercept from within an `inner_sum`."""
+        if frozenset() in removed:
+            if inner_sum is not None:
+                raise ModelError(f"Put the - 1 of {inner_sum.text!r} at the end of the formula.")
+            return
+        is_left_out_of_dot = part.kind == "column" and part.name in self.taken
+        if not any(key in terms for key in removed) and not is_left_out_of_dot:
+            raise ModelError(
+                f"A minus removes terms, but {part.text!r} is not among those before it. For a "
+                "difference write I(a - b); put a name with a hyphen in `backticks`."
+            )
+
+    def refuse_test_of_sum(self, tree: Tree) -> None:
+        """A test binds more loosely than + does, so without parentheses it takes in other terms."""
+        if tree.kind in TESTS and _tests_a_sum(tree):
+            raise ModelError(
+                f"{tree.text!r} would be a single test of a sum. Put a test among other terms in "
+                "parentheses, as in a + (b > 0), or write I(a + b > 0)."
+            )
+
+    def power(self, tree: Tree) -> list[Term]:
+        """`(a + b + c)^2`: all interactions up to an order."""
+        base = self.expand(tree.args[0])
+        order = tree.args[1].value
+        if len(base) < 2 or type(order) is not int or order < 1:
+            raise ModelError(
+                f"In a formula, ^ forms interactions, as in (a + b)^2. For a power write "
+                f"I({tree.text})."
+            )
+        terms = base
+        for _ in range(min(order, len(base)) - 1):
+            terms = _products(terms, base)
+        return terms
+
+
+def _linear_part(smooth: Tree) -> list[Term]:
     """The straight part of s(x): a slope, or with by= a level and a slope for each label."""
-    x, by = curve.args[0], arguments(curve).get("by")
+    if not smooth.is_call("s"):
+        return []
+    x = smooth.args[0]
+    by = arguments(smooth).get("by")
     return [(x,)] if by is None else [(by.bare,), (by.bare, x)]
 
 
 def _stands_alone(variable: Tree) -> bool:
-    return variable.kind in ("|", "||") or variable.is_call("offset", "s", "gp")
-
-
-def _summands(tree: Tree) -> Iterator[Tree]:
-    """The parts of a sum. As in R, the 0 or -1 of `(x - 1) + z` is that of the whole sum."""
-    for part in tree.args if tree.kind == "+" else (tree,):
-        inner = list(_summands(part.bare)) if part.kind == "()" else []
-        if outer := [each for each in inner if each in _OF_INTERCEPT]:
-            others = tuple(each for each in inner if each not in _OF_INTERCEPT)
-            yield from (Tree("+", None, others, part.text), *outer)
-        else:
-            yield part
-
-
-def _tests_a_sum(test: Tree) -> bool:
-    """Whether a test has swallowed its neighbours, as it binds more loosely than + does."""
-    return any(
-        _tests_a_sum(each)
-        if each.kind in TESTS
-        else each.kind == "+" and sum(x.kind != "-" for x in each.args) > 1
-        for each in test.args
-    )
+    return variable.kind in BARS or variable.is_call("offset", *_SMOOTHS)
 
 
 def _refuse_special(variables: Iterable[Tree], place: str) -> None:
-    for each in filter(_stands_alone, variables):
-        raise ModelError(f"{each.text!r} cannot be part of {place}. Add it as a term of its own.")
+    for special in filter(_stands_alone, variables):
+        raise ModelError(
+            f"{special.text!r} cannot be part of {place}. Add it as a term of its own."
+        )
 
 
-def _unique(terms: Iterable[Term]) -> _Terms:
-    found: _Terms = {}
+def _without_signs(summand: Tree) -> tuple[bool, Tree]:
+    """Whether a summand is added, and what stands after its signs."""
+    adds = True
+    while summand.kind in ("+", "-") and len(summand.args) == 1:
+        if summand.kind == "-":
+            adds = not adds
+        summand = summand.args[0]
+    return adds, summand
+
+
+def _tests_a_sum(test: Tree) -> bool:
+    for side in test.args:
+        if side.kind in TESTS and _tests_a_sum(side):
+            return True
+        if side.kind == "+" and sum(summand.kind != "-" for summand in side.args) > 1:
+            return True
+    return False
+
+
+def _unique(terms: Iterable[Term]) -> TermSet:
+    found: TermSet = {}
     for term in terms:
         found.setdefault(frozenset(term), term)
         if len(found) > MOST_TERMS or len(term) > MOST_IN_INTERACTION:
@@ -118,90 +248,10 @@ def _unique(terms: Iterable[Term]) -> _Terms:
     return found
 
 
-def _in_order(terms: Iterable[Term]) -> tuple[Term, ...]:
+def _by_order(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """The intercept, main effects, pairs and so on, each as first written."""
     return tuple(sorted(_unique(terms).values(), key=len))
 
 
 def _products(left: Iterable[Term], right: Collection[Term]) -> list[Term]:
     return list(_unique(tuple(dict.fromkeys(a + b)) for a in left for b in right).values())
-
-
-class _Algebra(NamedTuple):
-    dot: Sequence[str]
-    taken: Collection[str]
-    as_released: bool
-
-    def with_intercept(self, tree: Tree) -> tuple[Term, ...]:
-        return _in_order(self.total(tree if tree.bare.kind in TESTS else tree.bare, [()]))
-
-    def group_terms(self, bar: Tree) -> list[GroupTerm]:
-        terms, groupings = self.with_intercept(bar.args[0]), self.expand(bar.args[1])
-        _refuse_special((v for term in (*terms, *groupings) for v in term), "a group term")
-        if not terms or not groupings or () in groupings:
-            raise ModelError(
-                f"({bar.text}) needs terms before the bar and a column after it, as in (1 | g)."
-            )
-        return [GroupTerm(terms, grouping, bar.kind == "|") for grouping in groupings]
-
-    def total(self, tree: Tree, start: list[Term]) -> list[Term]:
-        terms = _unique(start)
-        written = tree.args if tree.kind == "+" else (tree,)
-        for part in written if self.as_released else _summands(tree):
-            adds = True
-            while part.kind in ("+", "-") and len(part.args) == 1:
-                adds, part = adds == (part.kind == "+"), part.args[0]
-            if start and part.kind == "number" and part.value == 0:
-                adds, part = not adds, Tree("number", 1)
-            found = _unique(self.expand(part))
-            if adds:
-                terms.update({key: term for key, term in found.items() if key not in terms})
-            elif frozenset() in found and not start and not self.as_released:
-                raise ModelError(f"Put the - 1 of {tree.text!r} at the end of the formula.")
-            elif [terms.pop(key) for key in found if key in terms] or frozenset() in found:
-                continue
-            elif not (part.kind == "column" and part.value in self.taken):
-                raise ModelError(
-                    f"A minus removes terms, but {part.text!r} is not among those before it. For a "
-                    "difference write I(a - b); put a name with a hyphen in `backticks`."
-                )
-        return list(terms.values())
-
-    def expand(self, tree: Tree) -> list[Term]:
-        if tree.kind in TESTS and not self.as_released and _tests_a_sum(tree):
-            raise ModelError(
-                f"{tree.text!r} would be a single test of a sum. Put a test among other terms in "
-                "parentheses, as in a + (b > 0), or write I(a + b > 0)."
-            )
-        tree = tree.bare
-        match tree.kind:
-            case "+" | "-":
-                return self.total(tree, [])
-            case ".":
-                return [(column(name),) for name in self.dot]
-            case "number" if tree.value == 1:
-                return [()]
-            case "^":
-                return self.power(tree)
-            case "*" | ":" | "/":
-                left, right = map(self.expand, tree.args)
-                if tree.kind == "/":
-                    return left + _products([sum(left, ())], right)
-                return (left + right if tree.kind == "*" else []) + _products(left, right)
-        if not tree.columns:
-            raise ModelError(
-                f"{tree.text} is no term. Write arithmetic inside I(), as in I(2 * x), and put "
-                "an unusual name in `backticks`."
-            )
-        return [(tree,)]
-
-    def power(self, tree: Tree) -> list[Term]:
-        base, order = self.expand(tree.args[0]), tree.args[1].value
-        if len(base) < 2 or type(order) is not int or order < 1:
-            raise ModelError(
-                f"In a formula, ^ forms interactions, as in (a + b)^2. For a power write "
-                f"I({tree.text})."
-            )
-        terms = base
-        for _ in range(min(order, len(base)) - 1):
-            terms = _products(terms, base)
-        return terms

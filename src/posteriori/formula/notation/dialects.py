@@ -1,12 +1,12 @@
-"""A left side as brms, lme4, Bambi or survival writes it, in our own terms."""
+"""A left side in the dialect of brms, lme4, Bambi or survival, as an outcome and options."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from posteriori.errors import ModelError
 from posteriori.formula.notation.functions import arguments
 from posteriori.formula.notation.syntax import Tree
 
-# The option that each of brms's additions after the bar stands for.
+# The option that each of brms's addition terms, after the bar, stands for.
 _ADDITIONS = {"weights": "weights", "cens": "censored", "se": "se"}
 
 
@@ -14,55 +14,76 @@ def outcome_and_options(
     left: Tree, family: str, given: Mapping[str, str]
 ) -> tuple[Tree, dict[str, str]]:
     """The outcome, and the `given` options with those that the left side implies."""
-    given, added = dict(given), []
+    options = dict(given)
 
     def imply(option: str, tree: Tree) -> None:
-        if not _spells(given.setdefault(option, tree.text), tree):
+        if not _spells(options.setdefault(option, tree.text), tree):
             raise ModelError(
-                f"The formula has {tree.text} for {option}=, beside {given[option]}. Give only one."
+                f"The formula has {tree.text} for {option}=, beside {options[option]}. Give only "
+                "one."
             )
 
-    if left.kind == "|":
-        left, after = left.args
-        added = list(after.args) if after.kind == "+" else [after]
-    if left.is_call("Surv"):
-        imply("censored", left)
-        left = arguments(left)["time"]
-    elif left.is_call("censored") and _has_arguments(left, 2):
-        imply("censored", left.args[1])
-        left = left.args[0]
-    elif left.is_call("p", "prop", "proportion") and _has_arguments(left, 2):
-        left = _out_of(left.args[0], left.args[1], left.text)
-    for place, each in enumerate(added):
-        is_known = each.is_call("trials", *_ADDITIONS) and _has_arguments(each, 1)
-        if not is_known or any(each.value == earlier.value for earlier in added[:place]):
-            raise ModelError(
-                f"Cannot read {each.text!r} after the outcome's bar, where trials(n), weights(w), "
-                "cens(flags) and se(errors) may each stand once. To add sigma to known errors, "
-                "give it a prior."
-            )
-        if each.value == "trials":
-            left = _out_of(left, each.args[0], f"{left.text} | {each.text}")
+    outcome = left.args[0] if left.kind == "|" else left
+    if outcome.is_call("Surv"):
+        imply("censored", outcome)
+        outcome = arguments(outcome)["time"]
+    elif outcome.is_call("censored") and _has_arguments(outcome, 2):
+        imply("censored", outcome.args[1])
+        outcome = outcome.args[0]
+    elif outcome.is_call("p", "prop", "proportion") and _has_arguments(outcome, 2):
+        outcome = _out_of(outcome.args[0], outcome.args[1], outcome.text)
+    for addition in _additions(left):
+        if addition.name == "trials":
+            outcome = _out_of(outcome, addition.args[0], f"{outcome.text} | {addition.text}")
         else:
-            imply(_ADDITIONS[each.value], each.args[0])
-    if left.bare.kind == "/" and family == "binomial":  # lme4 gives the trials as weights
-        successes, trials = left.bare.args
-        if not _spells(given.pop("weights", trials.bare.text), trials):
+            imply(_ADDITIONS[addition.name], addition.args[0])
+    if is_proportion(outcome, family):
+        outcome = _of_proportion(outcome, options.pop("weights", None))
+    return outcome, options
+
+
+def is_proportion(outcome: Tree, family: str) -> bool:
+    """Whether this is lme4's `k/n`, for k successes in n trials."""
+    return outcome.bare.kind == "/" and family == "binomial"
+
+
+def _additions(left: Tree) -> Iterator[Tree]:
+    """The calls after the bar of `y | trials(n) + weights(w)`."""
+    if left.kind != "|":
+        return
+    after = left.args[1]
+    seen = set()
+    for addition in after.args if after.kind == "+" else [after]:
+        is_known = addition.is_call("trials", *_ADDITIONS) and _has_arguments(addition, 1)
+        if not is_known or addition.name in seen:
             raise ModelError(
-                f"Beside {left.text}, the weights can only be the trials, {trials.text!r}. To "
-                "count rows several times, write the outcome as cbind(successes, failures)."
+                f"Cannot read {addition.text!r} after the outcome's bar, where trials(n), "
+                "weights(w), cens(flags) and se(errors) may each stand once. To add sigma to known "
+                "errors, give it a prior."
             )
-        left = _out_of(successes, trials, left.text)
-    return left, given
+        seen.add(addition.name)
+        yield addition
+
+
+def _of_proportion(proportion: Tree, weights: str | None) -> Tree:
+    """lme4 gives the trials again as weights."""
+    successes, trials = proportion.bare.args
+    if weights is not None and not _spells(weights, trials):
+        raise ModelError(
+            f"Beside {proportion.text}, the weights can only be the trials, {trials.text!r}. To "
+            "count rows several times, write the outcome as cbind(successes, failures)."
+        )
+    return _out_of(successes, trials, proportion.text)
 
 
 def _spells(text: str, tree: Tree) -> bool:
+    """Whether an option's text is that of the tree, but for spaces, backticks and parentheses."""
     given, *own = ("".join(x.replace("`", "").split()) for x in (text, tree.text, tree.bare.text))
     return given in own
 
 
 def _has_arguments(call: Tree, count: int) -> bool:
-    return len(call.args) == count and all(each.kind != "keyword" for each in call.args)
+    return len(call.args) == count and all(arg.kind != "keyword" for arg in call.args)
 
 
 def _out_of(successes: Tree, trials: Tree, text: str) -> Tree:

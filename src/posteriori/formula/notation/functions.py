@@ -1,47 +1,55 @@
 """The functions that a formula may call, and the check that it calls no other."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.notation.syntax import Tree
 
-_OF_ONE: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in [
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "exp",
-            "sqrt",
-            "abs",
-            "sin",
-            "cos",
-            "floor",
-            "ceil",
-        ]
-    },
-    **dict.fromkeys(("I", "offset"), np.positive),
+# A factor's level. True and false count among the numbers.
+Label: TypeAlias = str | float
+Setting: TypeAlias = "Label | list[Setting]"
+
+# Numbers that a range such as 1:5 may list; no factor can have more levels.
+_LONGEST_RANGE = 5_000
+
+_OF_ONE: dict[str, Callable[..., FloatArray]] = {
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "I": np.positive,
+    "offset": np.positive,
     "logit": lambda p: np.log(p / (1 - p)),
 }
-OF_ROWS: dict[str, Callable[..., Any]] = _OF_ONE | {
+OF_ROWS: dict[str, Callable[..., FloatArray]] = _OF_ONE | {
     "pmin": np.minimum,
     "pmax": np.maximum,
-    "ifelse": np.where,
+    "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
 }
-OPERATORS: dict[str, Callable[..., Any]] = {
+# No text is parsed to this operator, or to a comparison with this value: `migration` makes them.
+NOT_ZERO = "not zero"  # 1 also where its argument is undefined
+EXACT_TEXT = "exact text"  # the label "1" is not the label "1.0"
+OPERATORS: dict[str, Callable[..., FloatArray]] = {
     "()": np.positive,
     "+": lambda *parts: sum(parts),
     "-": np.negative,
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
+    NOT_ZERO: lambda x: (x != 0) * 1.0,
 }
-TESTS: dict[str, Callable[..., Any]] = {
+TESTS: dict[str, np.ufunc] = {
     "==": np.equal,
     "!=": np.not_equal,
     "<": np.less,
@@ -67,11 +75,13 @@ _SIGNATURES = {
     "cbind": "successes failures",
     "Surv": "time event",
 }
+# R's factor(a, c("p", "q")) has the levels in second place.
+_FACTOR_OF_LISTED_LEVELS = "x levels? ref? ordered?"
 # What to write for the functions and arguments of other libraries.
 _INSTEAD = {
     **dict.fromkeys(("bs", "ns", "cr", "cc", "rcs"), "s(x), or s(x, k=20) for more knots"),
     **dict.fromkeys(("te", "ti", "t2"), "s(a) + s(b) + a:b; a curve has one variable"),
-    **dict.fromkeys(("as.numeric", "as.integer"), "the column itself, or a test such as I(x > 0)"),
+    **dict.fromkeys(("as.numeric", "as.integer"), "I(1 * x), in which true is 1 and false is 0"),
     **dict.fromkeys(("mvbind", "bf"), "one outcome, as in y ~ x; sigma ~ x"),
     "hsgp": "gp(x)",
     "gr": "(1 | g)",
@@ -86,41 +96,80 @@ _INSTEAD = {
 
 def arguments(call: Tree) -> dict[str, Tree]:
     """A call's arguments by name, in the function's own order."""
-    if call.value not in _SIGNATURES and call.value in _INSTEAD:
-        raise ModelError(f"A formula cannot call {call.value!r}. Write {_INSTEAD[call.value]}.")
-    if call.value not in _SIGNATURES:
-        raise ModelError(
-            f"A formula cannot call {call.value!r}; compute it as a column of the data. "
-            f"{suggest(call.value, _SIGNATURES, 50)}"
-        )
-    slots = _SIGNATURES[call.value].split()
+    unnamed = [arg for arg in call.args if arg.kind != "keyword"]
+    named = {arg.name: arg.args[0] for arg in call.args if arg.kind == "keyword"}
+    slots = _signature(call, unnamed, named).split()
     names = [slot.rstrip("?") for slot in slots]
-    given = dict(zip(names, (each for each in call.args if each.kind != "keyword"), strict=False))
-    given |= {each.value: each.args[0] for each in call.args if each.kind == "keyword"}
-    fits = {slot for slot in slots if slot in names} <= set(given) <= set(names)
-    if not fits or len(given) != len(call.args) or call.args[0].kind == "keyword":
+    required = {slot for slot in slots if not slot.endswith("?")}
+    given = dict(zip(names, unnamed, strict=False)) | named
+    has_each_once = len(given) == len(call.args) and required <= set(given) <= set(names)
+    if not has_each_once or call.args[0].kind == "keyword":
         listed = ", ".join(slot.replace("?", "=...") for slot in slots)
-        usage = _INSTEAD.get(call.value, f"{call.value}({listed})")
+        usage = _INSTEAD.get(call.name, f"{call.name}({listed})")
         raise ModelError(f"Cannot read {call.text}. Write it as {usage}.")
+    if "ref" in given and (given["ref"].columns or given["ref"].kind in ("list", "call")):
+        raise ModelError(
+            f"In {call.text}, {given['ref'].text} is no single label. A factor has treatment "
+            'contrasts alone: name its reference level in quotes, as in C(f, ref="b").'
+        )
     return {name: given[name] for name in names if name in given}
+
+
+def _signature(call: Tree, unnamed: list[Tree], named: dict[str, Tree]) -> str:
+    if call.name not in _SIGNATURES and call.name in _INSTEAD:
+        raise ModelError(f"A formula cannot call {call.name!r}. Write {_INSTEAD[call.name]}.")
+    if call.name not in _SIGNATURES:
+        raise ModelError(
+            f"A formula cannot call {call.name!r}; compute it as a column of the data. "
+            f"{suggest(call.name, _SIGNATURES, 50)}"
+        )
+    if call.name != "factor":
+        return _SIGNATURES[call.name]
+    lists_levels = len(unnamed) > 1 and unnamed[1].kind in ("list", ":")
+    lists_labels = lists_levels and (len(unnamed) > 2 or "levels" in named)
+    if lists_labels or "labels" in named:
+        raise ModelError(
+            f"{call.text} gives the levels new labels, which a formula cannot do. Leave the labels "
+            "out, or rename the levels in the data."
+        )
+    return _FACTOR_OF_LISTED_LEVELS if lists_levels else _SIGNATURES["factor"]
 
 
 def check_calls(tree: Tree) -> None:
     """Refuse a call of any function that is not listed here, or with other arguments."""
-    for each in tree.walk():
-        if each.kind == "call":
-            arguments(each)
+    for inner in tree.walk():
+        if inner.kind == "call":
+            arguments(inner)
 
 
-def literal(tree: Tree) -> Any:
-    """A setting such as a label or a list of labels."""
-    if tree.kind == "list":
-        return [literal(each) for each in tree.args]
-    if tree.kind == "-" and tree.args[0].kind == "number":
-        return -tree.args[0].value
-    if tree.kind not in ("number", "text"):
-        raise ModelError(f"{tree.text} must be a number, or a label in quotes.")
-    return tree.value
+def inside_factor(tree: Tree) -> Tree:
+    """The `a` of `relevel(factor(a), ref="q")`; any other tree as it is."""
+    while tree.is_call(*FACTORS):
+        tree = tree.args[0]
+    return tree
+
+
+def labelled_parts(tree: Tree) -> list[Tree]:
+    """What a piece takes as labels: itself if it is a factor, or what it compares with text."""
+    if tree.kind in ("==", "!=") and any(arg.kind == "text" for arg in tree.args):
+        return [arg for arg in tree.args if arg.kind != "text"]
+    return [tree] if tree.is_call(*FACTORS) else []
+
+
+def literal(tree: Tree) -> Setting:
+    """A setting such as a label, a list of labels or a range of whole numbers."""
+    match tree.kind, tree.value, [(arg.kind, arg.value) for arg in tree.args]:
+        case "list", _, _:
+            return [literal(arg) for arg in tree.args]
+        case "-", _, [("number", int(number) | float(number))]:
+            return -number
+        case ":", _, [("number", int(first)), ("number", int(last))]:
+            step = 1 if last >= first else -1
+            if abs(last - first) < _LONGEST_RANGE:
+                return list(range(first, last + step, step))
+        case "number" | "text", value, _ if value is not None:
+            return value
+    raise ModelError(f"{tree.text} must be a number, or a label in quotes.")
 
 
 def whole_setting(call: Tree, name: str, least: int, most: int, default: int = 0) -> int:

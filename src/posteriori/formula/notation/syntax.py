@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from posteriori.errors import ModelError
 
 MOST_CHARACTERS = 100_000
+# Levels of parentheses and operators. Trees are walked by recursion, which Python limits.
 MOST_NESTING = 50
+# Digits of a whole number that is sure to fit in 64 bits. A longer one is read as a float.
+_MOST_DIGITS = 18
+# Characters that a message quotes on each side of a mistake
+_QUOTED = 40
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
@@ -21,7 +27,7 @@ _TOKEN = re.compile(
     | (?P<stray>\S)""",
     re.VERBOSE,
 )
-_BINDING = {
+_PRECEDENCE = {
     "~": 1,
     **dict.fromkeys(("|", "||"), 2),
     "&": 3,
@@ -32,8 +38,9 @@ _BINDING = {
     ":": 9,
     "^": 10,
 }
-_PREFIX_BINDING = {"~": 1, "!": 4, "-": 7, "+": 7}
-_OTHER_NAMES = {
+_PREFIX_PRECEDENCE = {"~": 1, "!": 4, "-": 7, "+": 7}
+_STARTS_OF_OPERANDS = ("number", "name", "quoted", "text", "(", "[", ".", *_PREFIX_PRECEDENCE)
+_SYNONYMS = {
     **dict.fromkeys(("as.factor", "as.ordered", "ordered"), "factor"),
     "ceiling": "ceil",
     "maximum": "pmax",
@@ -41,7 +48,8 @@ _OTHER_NAMES = {
     "std": "sd",
     "where": "ifelse",
 }
-_CONSTANTS = {"TRUE": 1, "True": 1, "FALSE": 0, "False": 0, "pi": 3.141592653589793}
+TRUTH_VALUES = {"TRUE": 1, "True": 1, "FALSE": 0, "False": 0}
+_CONSTANTS = {**TRUTH_VALUES, "pi": math.pi}
 
 
 @dataclass(frozen=True)
@@ -53,12 +61,18 @@ class Tree:
     """
 
     kind: str
-    value: Any = None
+    value: str | float | None = None
     args: tuple[Tree, ...] = ()
     text: str = field(default="", compare=False)
     depth: int = field(default=0, compare=False)
 
+    @property
+    def name(self) -> str:
+        """The name of a column, of a called function or of a keyword."""
+        return str(self.value)
+
     def is_call(self, *names: str) -> bool:
+        """Whether this calls one of the named functions."""
         return self.kind == "call" and self.value in names
 
     def walk(self) -> Iterator[Tree]:
@@ -70,7 +84,7 @@ class Tree:
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that it reads, in order."""
-        return tuple(dict.fromkeys(each.value for each in self.walk() if each.kind == "column"))
+        return tuple(dict.fromkeys(tree.name for tree in self.walk() if tree.kind == "column"))
 
     @property
     def bare(self) -> Tree:
@@ -94,32 +108,38 @@ def parse(text: str) -> list[Tree]:
 
 
 class _Token(NamedTuple):
+    """The `kind` of a sign is the sign itself."""
+
     kind: str
     text: str
     start: int
     end: int
 
 
+def _token(match: re.Match[str]) -> _Token:
+    is_sign = match.lastgroup == "sign"
+    kind = match[0].replace("**", "^") if is_sign else str(match.lastgroup)
+    return _Token(kind, match[0], *match.span())
+
+
 class _Parser:
+    """Precedence climbing over the tokens of one text."""
+
     def __init__(self, source: str) -> None:
-        self.source, self.place, self.nesting = source, 0, 0
-        self.tokens = [
-            _Token(
-                m[0].replace("**", "^") if m.lastgroup == "sign" else str(m.lastgroup),
-                m[0],
-                *m.span(),
-            )
-            for m in _TOKEN.finditer(source)
-        ]
-        self.tokens += [_Token("end", "", len(source), len(source))] * 2
+        self.source = source
+        self.place = 0
+        self.nesting = 0
+        end = _Token("end", "", len(source), len(source))
+        self.tokens = [*map(_token, _TOKEN.finditer(source)), end, end]
 
     def statements(self) -> list[Tree]:
         found = [self.expression()]
         while True:
-            parted = self.accept(";")
+            has_semicolon = self.accept(";")
             if self.next.kind == "end":
                 return found
-            if not parted and not (self.next.kind == "name" and self.after_next.kind == "~"):
+            starts_formula = self.next.kind == "name" and self.after_next.kind == "~"
+            if not has_semicolon and not starts_formula:
                 self.fail("an operator", " Put a name with spaces or signs in `backticks`.")
             found.append(self.expression())
 
@@ -136,80 +156,89 @@ class _Parser:
         return self.tokens[self.place - 1]
 
     def accept(self, kind: str) -> bool:
-        return self.next.kind == kind and bool(self.advance())
+        """Pass the next token if it is of this kind."""
+        is_next = self.next.kind == kind
+        if is_next:
+            self.advance()
+        return is_next
 
     def expression(self, weaker: int = 0) -> Tree:
-        """An operand and all operators after it that bind more tightly than `weaker`."""
+        """An operand and all operators after it whose precedence is above `weaker`."""
         self.nesting += 1
         _require_shallow(self.nesting)
-        start, left = self.next.start, self.operand()
-        while (binding := _BINDING.get(sign := self.next.kind, 0)) > weaker:
-            if sign in ("+", "-"):
+        start = self.next.start
+        left = self.operand()
+        while (precedence := _PRECEDENCE.get(self.next.kind, 0)) > weaker:
+            if self.next.kind in ("+", "-"):
                 left = self.tree("+", None, [left, *self.summands()], start)
-            else:
-                self.advance()
-                right = self.expression(binding - (sign == "^"))
-                left = self.tree(sign, None, [left, right], start)
-                left = _membership(left) if sign == "%in%" else left
+                continue
+            sign = self.advance().kind
+            groups_to_the_right = sign == "^"
+            right = self.expression(precedence - 1 if groups_to_the_right else precedence)
+            left = self.tree(sign, None, [left, right], start)
+            if sign == "%in%":
+                left = _membership(left)
         self.nesting -= 1
         return left
 
     def summands(self) -> Iterator[Tree]:
         while self.next.kind in ("+", "-"):
             sign = self.advance()
-            part = self.expression(_BINDING["+"])
+            part = self.expression(_PRECEDENCE["+"])
             yield part if sign.kind == "+" else self.tree("-", None, [part], sign.start)
 
     def operand(self) -> Tree:
-        kind, text, start, _ = self.next
-        if kind not in ("number", "name", "quoted", "text", "(", "[", ".", *_PREFIX_BINDING):
+        if self.next.kind not in _STARTS_OF_OPERANDS:
             self.fail("a name, a number or a parenthesis")
-        self.advance()
-        if kind in _PREFIX_BINDING:
-            return self.tree(kind, None, [self.expression(_PREFIX_BINDING[kind])], start)
+        kind, text, start, _ = self.advance()
+        if kind in _PREFIX_PRECEDENCE:
+            return self.tree(kind, None, [self.expression(_PREFIX_PRECEDENCE[kind])], start)
         if kind == "(":
             inner = self.expression()
             self.close(")")
             return self.tree("()", None, [inner], start)
         if kind == "[":
             return self.tree("list", None, self.arguments("]"), start)
+        if kind == "number":
+            is_whole = text.isdigit() and len(text) <= _MOST_DIGITS
+            return Tree(kind, int(text) if is_whole else float(text), (), text)
         if kind == "name" and self.accept("("):
             return self.call(text.removeprefix("np."), self.arguments(")"), start)
-        if kind == "number":
-            return Tree(
-                kind, int(text) if text.isdigit() and len(text) < 19 else float(text), (), text
-            )
-        if kind == "name" and (name := text.removeprefix("np.")) in _CONSTANTS:
-            return Tree("number", _CONSTANTS[name], (), text)
+        if kind == "name" and (constant := text.removeprefix("np.")) in _CONSTANTS:
+            return Tree("number", _CONSTANTS[constant], (), text)
         if kind in ("name", "quoted"):
-            named = column(text.strip("`"))
-            if self.after_next.kind == "text" and self.accept("["):  # Bambi's y["yes"]
-                label = self.operand()
-                self.close("]")
-                return self.tree("==", None, [named, label], start)
-            return named
+            return self.column_or_event(text.strip("`"), start)
         return Tree(kind, text[1:-1], (), text)
+
+    def column_or_event(self, name: str, start: int) -> Tree:
+        """A column, or Bambi's `y["yes"]`, which is `y == "yes"`."""
+        if self.after_next.kind == "text" and self.accept("["):
+            label = self.operand()
+            self.close("]")
+            return self.tree("==", None, [column(name), label], start)
+        return column(name)
 
     def call(self, name: str, args: list[Tree], start: int) -> Tree:
         owner, _, method = name.rpartition(".")
         if owner and not args:  # x.mean() is mean(x)
             name, args = method, [column(owner)]
-        if name == "Q" and [each.kind for each in args] == ["text"]:  # patsy's backticks
-            return column(args[0].value)
+        if name == "Q" and [arg.kind for arg in args] == ["text"]:  # patsy's backticks
+            return column(args[0].name)
         if name == "Treatment" and len(args) == 1 and not args[0].columns:  # patsy's reference
             return args[0].args[0] if args[0].kind == "keyword" else args[0]
         if name == "Surv" and args and (args[0].kind, args[0].value) == ("keyword", "time"):
             args = [*args[0].args, *args[1:]]
         if name == "c":
             return self.tree("list", None, args, start)
-        return self.tree("call", _OTHER_NAMES.get(name, name), args, start)
+        return self.tree("call", _SYNONYMS.get(name, name), args, start)
 
     def arguments(self, closing: str) -> list[Tree]:
         found = []
         while self.next.kind != closing:
             if self.next.kind == "name" and self.after_next.kind == "=":
-                name, _ = self.advance(), self.advance()
-                found.append(self.tree("keyword", name.text, [self.expression()], name.start))
+                keyword = self.advance()
+                self.advance()
+                found.append(self.tree("keyword", keyword.text, [self.expression()], keyword.start))
             else:
                 found.append(self.expression())
             if not self.accept(","):
@@ -221,7 +250,8 @@ class _Parser:
         if not self.accept(closing):
             self.fail(repr(closing))
 
-    def tree(self, kind: str, value: Any, args: list[Tree], start: int) -> Tree:
+    def tree(self, kind: str, value: str | None, args: list[Tree], start: int) -> Tree:
+        """The tree of the text from `start` to the last token that was passed."""
         depth = 1 + max((arg.depth for arg in args), default=0)
         _require_shallow(depth)
         text = self.source[start : self.tokens[self.place - 1].end]
@@ -229,8 +259,8 @@ class _Parser:
 
     def fail(self, expected: str, advice: str = "") -> NoReturn:
         token = self.next
-        found = "the end" if token.kind == "end" else repr(token.text[:40])
-        around = self.source[max(token.start - 40, 0) : token.start + 40]
+        found = "the end" if token.kind == "end" else repr(token.text[:_QUOTED])
+        around = self.source[max(token.start - _QUOTED, 0) : token.start + _QUOTED]
         raise ModelError(
             f"Cannot read {around!r}: expected {expected} at character {token.start + 1}, but "
             f"found {found}.{advice if token.kind != ')' else ''}"
@@ -244,6 +274,7 @@ def _membership(tree: Tree) -> Tree:
         return replace(tree, kind=":")
     listed = options.args if options.kind == "list" else [options]
     tests = [Tree("==", None, (variable, x), f"{variable.text} == {x.text}") for x in listed]
+    # Each option repeats the variable, so a chain of %in% would grow exponentially.
     if not tests or options.kind == ":" or "%in%" in variable.text:
         raise ModelError(f'Cannot read {tree.text}. Write it as x %in% c("a", "b").')
     any_holds = Tree(">", None, (Tree("+", None, tuple(tests)), Tree("number", 0)), tree.text)

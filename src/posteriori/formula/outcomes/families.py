@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from posteriori import distributions as d
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.outcomes.hurdles import Hurdle
+from posteriori.graph import Operand
 from posteriori.graph.special import expit, ndtr
 
-INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
+INVERSE_LINKS: dict[str, Callable[[Operand], Operand]] = {
     "identity": lambda eta: eta,
     "log": np.exp,
     "logit": expit,
@@ -20,7 +21,7 @@ INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class Parameter(NamedTuple):
+class FamilyParameter(NamedTuple):
     """A parameter besides the location. With a formula of its own, that passes through `link`.
 
     Without a `default` prior it is a scale in the outcome's units. `centre` is a typical value
@@ -34,43 +35,48 @@ class Parameter(NamedTuple):
 
     @property
     def allowed(self) -> d.Support:
+        """The values that it can take."""
         return d.POSITIVE if self.link == "log" else d.OPEN_UNIT
 
 
 class Family(NamedTuple):
     """`make` takes the location and then the `parameters`. The first link is the default.
 
-    `outcome` is how the left side is read: as "numbers", "events", "ordered" or "classes".
+    `outcome` is how the left side is read, and `support` is that of amounts.
     """
 
     make: Callable[..., d.Distribution]
     links: tuple[str, ...]
-    parameters: tuple[Parameter, ...] = ()
-    outcome: str = "numbers"
+    parameters: tuple[FamilyParameter, ...] = ()
+    outcome: Literal["numbers", "events", "ordered", "classes"] = "numbers"
     support: d.Support = d.REAL
 
 
-def _negative_binomial(mean: Any, shape: Any) -> d.Distribution:
+def _negative_binomial(mean: Operand, shape: Operand) -> d.Distribution:
     return d.NegativeBinomial(mean=mean, shape=shape)
 
 
-def _gamma(mean: Any, shape: Any) -> d.Distribution:
+def _gamma(mean: Operand, shape: Operand) -> d.Distribution:
     return d.Gamma(shape, scale=mean / shape)
 
 
 def _hurdle(
-    make: Callable[..., Any], *parameters: Parameter, support: d.Support = d.REAL
+    make: Callable[..., d.Distribution], *parameters: FamilyParameter, support: d.Support = d.REAL
 ) -> Family:
-    return Family(
-        lambda *x: Hurdle(make(*x[:-1]), x[-1]), ("log",), (*parameters, _ZEROS), support=support
-    )
+    """The family with a further, last parameter: the probability of a zero."""
+
+    def with_hurdle(*values: Operand) -> Hurdle:
+        *own, p_zero = values
+        return Hurdle(make(*own), p_zero)
+
+    return Family(with_hurdle, ("log",), (*parameters, _ZEROS), support=support)
 
 
-_SIGMA = Parameter("sigma")
-_GAMMA_SHAPE = Parameter("shape", d.LogNormal(1, 3), 1.0)
-_DF = Parameter("df", d.Gamma(2, rate=0.1), 2.5)
-_COUNT_SHAPE = Parameter("shape", d.LogNormal(1, 2), 1.0)
-_ZEROS = Parameter("p_zero", d.Beta(1, 1), link="logit")
+_SIGMA = FamilyParameter("sigma")
+_GAMMA_SHAPE = FamilyParameter("shape", d.LogNormal(1, 3), 1.0)
+_DF = FamilyParameter("df", d.Gamma(2, rate=0.1), 2.5)
+_COUNT_SHAPE = FamilyParameter("shape", d.LogNormal(1, 2), 1.0)
+_ZEROS = FamilyParameter("p_zero", d.Beta(1, 1), link="logit")
 _OF_PROBABILITY = ("logit", "probit", "cloglog")
 
 FAMILIES = {
@@ -101,12 +107,12 @@ FAMILIES = {
     "beta": Family(
         lambda mean, precision: d.Beta(mean * precision, (1 - mean) * precision),
         _OF_PROBABILITY,
-        (Parameter("precision", d.LogNormal(2, 3), 2.0),),
+        (FamilyParameter("precision", d.LogNormal(2, 3), 2.0),),
     ),
     "weibull": Family(
         lambda scale, shape: d.Weibull(shape, scale=scale),
         ("log",),
-        (Parameter("shape", d.LogNormal(0, 1.5)),),
+        (FamilyParameter("shape", d.LogNormal(0, 1.5)),),
         support=d.POSITIVE,
     ),
     "exponential": Family(lambda mean: d.Exponential(scale=mean), ("log",), support=d.POSITIVE),
@@ -114,7 +120,7 @@ FAMILIES = {
     "categorical": Family(lambda shares: d.Multinomial(1, shares), ("logit",), outcome="classes"),
 }
 # What Bambi, brms and common speech call them.
-_OTHER_NAMES = {
+_SYNONYMS = {
     "normal": "gaussian",
     "logistic": "bernoulli",
     "cumulative": "ordinal",
@@ -129,17 +135,17 @@ _OTHER_NAMES = {
 _CALLED = re.compile(r"""(\w+) *\( *(?:link *= *)?["']?(\w*)["']? *\)""")
 
 
-def family_and_link(family: Any, link: Any) -> tuple[str, str]:
+def family_and_link(family: object, link: object) -> tuple[str, str]:
     """The names of a family and its link, checked."""
     name = "gaussian" if family is None else str(family).lower().replace("-", "_")
     if called := _CALLED.fullmatch(name):
         if called[2] and link not in (None, called[2]):
             raise ModelError(f"The family {family} has a link, so leave link= out.")
         name, link = called[1], called[2] or link
-    name = _OTHER_NAMES.get(name, name)
+    name = _SYNONYMS.get(name, name)
     if name not in FAMILIES:
         raise ModelError(f"There is no family {family!r}. {suggest(family, FAMILIES, 20)}")
     links = FAMILIES[name].links
     if link is not None and link not in links:
         raise ModelError(f"The {name} family has no link {link!r}. {suggest(link, links)}")
-    return name, link or links[0]
+    return name, str(link or links[0])

@@ -1,9 +1,8 @@
 """`Hurdle`: outcomes whose zeros have a probability of their own."""
 
-from typing import Any
-
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import (
     COUNTS,
     NONNEGATIVE,
@@ -13,13 +12,13 @@ from posteriori.distributions import (
     Truncated,
     ZeroInflated,
 )
-from posteriori.graph import Shape
+from posteriori.graph import Operand, Shape
 
 
 class Hurdle(ZeroInflated):
     """0 with probability p, and otherwise a value above 0 from the distribution."""
 
-    def __init__(self, distribution: Distribution, p: Any) -> None:
+    def __init__(self, distribution: Distribution, p: Operand) -> None:
         above = Truncated(distribution, 1) if distribution.support.discrete else distribution
         Distribution.__init__(self, distribution=above, p=p)
 
@@ -27,15 +26,15 @@ class Hurdle(ZeroInflated):
     def support(self) -> Support:
         return COUNTS if self.distribution.support.discrete else NONNEGATIVE
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Operand:
         above = np.log1p(-self.p) + self.distribution.log_density(np.where(x == 0, 1.0, x))
         return np.where(x == 0, np.log(self.p), above)
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: FloatArray | float) -> FloatArray:
         share = np.maximum(q - self.p, 0) / (1 - self.p)
         return self.distribution.quantile(share) * (q > self.p)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         """A count above 0 is a first event, and those in the time that is left after it."""
         if not self.support.discrete:
             return super().draw(rng, shape)

@@ -1,11 +1,10 @@
 """`Rated`: categories that are numbers, so that ratings of 1 to 5 are predicted as such."""
 
-from typing import Any
-
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution, Integers, Interval, Support
-from posteriori.graph import Shape
+from posteriori.graph import Operand, Shape
 
 
 class Rated(Distribution):
@@ -26,15 +25,15 @@ class Rated(Distribution):
     mean = property(lambda self: np.sum(self.p * np.array(self.values, float), axis=-1))
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Operand:
         distances = np.array(self.values, float) - np.expand_dims(self.mean, -1)
         return np.sum(self.p * distances**2, axis=-1)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Operand:
         order, values = np.argsort(self.values), np.sort(self.values)
         places = np.minimum(np.searchsorted(values, x), len(values) - 1)
         density = self.distribution.log_density(order[places] * 1.0)
         return np.where(values[places] == x, density, -np.inf)
 
-    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> Any:
+    def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return np.array(self.values, float)[self.distribution.draw(rng, shape).astype(int)]

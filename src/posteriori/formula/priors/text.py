@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.notation.syntax import Tree, parse
 
-Prior = Distribution | float
+# A number fixes the parameter.
+Prior: TypeAlias = Distribution | float
+_Argument: TypeAlias = "Prior | list[_Argument]"
 
+# Text names a distribution and its parameters as the manual does, whatever the class is called.
 _FAMILIES = {
     name: family
     for name in distributions.__all__
     if isinstance(family := getattr(distributions, name), type)
     and Distribution in family.__mro__[1:]
 }
+_PUBLIC_NAMES = {family: name for name, family in _FAMILIES.items()}
 
 
 def read_prior(text: str) -> Prior:
@@ -41,11 +45,11 @@ def read_named_priors(texts: Iterable[str] | None) -> dict[str, Prior]:
     return priors
 
 
-def write_prior(prior: Any) -> str:
+def write_prior(prior: object) -> str:
     """The text from which `read_prior` makes exactly this prior."""
     if isinstance(prior, Distribution):
-        name = type(prior).__name__
-        if _FAMILIES.get(name) is not type(prior):
+        name = _PUBLIC_NAMES.get(type(prior))
+        if name is None:
             raise ModelError(
                 f"The prior {prior!r} is defined by code, which is never saved. Use one of the "
                 "library's distributions, or state the model as a function."
@@ -69,13 +73,13 @@ def _name_and_prior(text: str) -> tuple[str, str]:
     raise ModelError(f"Write a prior as NAME=PRIOR, such as 'x=Normal(0, 10)', not {text!r}.")
 
 
-def _value(tree: Tree) -> Any:
-    if tree.kind == "number":
+def _value(tree: Tree) -> _Argument:
+    if isinstance(tree.value, int | float):
         return tree.value
     if tree.kind == "column" and tree.value in ("inf", "Inf"):
         return math.inf
     if tree.kind == "list":
-        return [_value(each) for each in tree.args]
+        return [_value(arg) for arg in tree.args]
     if tree.kind == "call":
         return _distribution(tree)
     if tree.kind == "-" and isinstance(number := _value(tree.args[0]), int | float):
@@ -87,11 +91,11 @@ def _value(tree: Tree) -> Any:
 
 
 def _distribution(call: Tree) -> Distribution:
-    name = call.value.removeprefix("po.")
+    name = call.name.removeprefix("po.")
     if name not in _FAMILIES:
         raise ModelError(f"There is no distribution {name!r}. {suggest(name, _FAMILIES, 50)}")
-    unnamed = [_value(each) for each in call.args if each.kind != "keyword"]
-    named = {each.value: _value(each.args[0]) for each in call.args if each.kind == "keyword"}
+    unnamed = [_value(arg) for arg in call.args if arg.kind != "keyword"]
+    named = {arg.name: _value(arg.args[0]) for arg in call.args if arg.kind == "keyword"}
     if len(unnamed) + len(named) < len(call.args):
         raise ModelError(f"{call.text} names a parameter twice.")
     try:

@@ -1,9 +1,8 @@
 """A term such as `(x | g)`: each label's effects, with their sds and correlations."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import NotRequired
 
 import numpy as np
 
@@ -16,19 +15,58 @@ from posteriori.distributions import (
     Normal,
 )
 from posteriori.errors import ModelError
-from posteriori.formula.design.matrix import INTERCEPT, design, groups
-from posteriori.formula.design.moments import Moments
+from posteriori.formula.design.columns import DesignColumn
+from posteriori.formula.design.factors import grouping_name, groups
+from posteriori.formula.design.matrix import design
 from posteriori.formula.notation.algebra import GroupTerm
-from posteriori.formula.priors.matching import own_spreads
+from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.priors.defaults import Spreads, own_spreads
+from posteriori.formula.terms.context import Context
+from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 
-if TYPE_CHECKING:
-    from posteriori.formula.terms.predictor import Predictor
-
 MOST_EFFECTS_PER_GROUP = 50
+# LKJ's shape by default, which mildly doubts correlations near -1 and 1
 _DEFAULT_ETA = 2.0
-_FAR = 3  # sds from a column's mean to 0
+# A column is far from 0 if its mean is over this many of its sds away.
+_FAR = 3
+
+
+class _ColumnFacts(Spreads):
+    """What the first table settled about the columns before the bar. The keys are saved."""
+
+    means: NotRequired[list[float]]
+    far: NotRequired[bool]
+
+
+class GroupParameters:
+    """The parameters of a group term with these design columns.
+
+    The `correlation` matrix takes the prior, and its `pairs` are reported.
+    """
+
+    def __init__(self, term: GroupTerm, columns: Sequence[DesignColumn], response: Response):
+        grouping = grouping_name(term.grouping)
+        self.joint = Parameter("effects", response, tuple(columns), grouping)
+        self.effects = [Parameter("effects", response, (column,), grouping) for column in columns]
+        self.sds = [Parameter("sd", response, (column,), grouping) for column in columns]
+        self.correlation = Parameter("cor", response, tuple(columns), grouping)
+        self.pairs = {
+            (j, k): Parameter("cor", response, (columns[j], columns[k]), grouping)
+            for j, k in combinations(range(len(columns)), 2)
+            if term.correlated
+        }
+
+    @property
+    def with_priors(self) -> list[Parameter]:
+        """Those that can be given a prior."""
+        return [*self.sds, self.correlation] if self.pairs else self.sds
+
+    @property
+    def derived(self) -> list[Parameter]:
+        """Those that are reported, and take their prior from others."""
+        return [*self.effects, *self.pairs.values()]
 
 
 class GroupEffects:
@@ -39,121 +77,126 @@ class GroupEffects:
     less their `means`. What is reported is always at 0.
     """
 
-    def __init__(self, term: GroupTerm, predictor: Predictor) -> None:
-        rows, self.priors, prefix = predictor.rows, predictor.priors, predictor.prefix
+    def __init__(self, term: GroupTerm, context: Context) -> None:
+        rows, priors = context.rows, context.priors
+        self.context, self.priors = context, priors
         self.labels, self.codes = groups(term.grouping, rows)
-        group = self.labels.name
-        if len(self.labels) < 2 and not self.priors.builder.predicting:
-            rows.refuse_single_level(group, next(iter(self.labels)))
-        names, self.matrix, self.baseline = design(term.terms, rows)
-        self.names = names = ["1" if name == INTERCEPT else name for name in names]
-        if (size := len(names)) > MOST_EFFECTS_PER_GROUP:
+        if len(self.labels) < 2 and not priors.builder.predicting:
+            rows.refuse_single_level(self.labels.name, next(iter(self.labels)))
+        self.columns, self.matrix, self.baseline = design(term.terms, rows)
+        self.size = len(self.columns)
+        if self.size > MOST_EFFECTS_PER_GROUP:
             raise ModelError(
-                f"Each label of {group!r} would have {size} effects, and the limit is "
-                f"{MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {group}:f)."
+                f"Each label of {self.labels.name!r} would have {self.size} effects, and the limit "
+                f"is {MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {self.labels.name}:f)."
             )
-        together = f"{','.join(names)}|{group}"
-        self.title, self.reported = prefix + together, [f"{prefix}{x}|{group}" for x in names]
-        self.pairs = {
-            (j, k): f"cor({prefix}{names[j]},{names[k]}|{group})"
-            for j, k in combinations(range(size), 2)
-            if term.correlated
-        }
-        sds = [predictor.find("sd({})", f"{name}|{group}", "sd") for name in names]
-        self.cor = predictor.find("cor({})", together, "cor") if self.pairs else ("", None)
-        stated = [prior for _, prior in (self.cor, *(sds[k] for k in self.baseline))]
-        movable = bool(self.pairs) and all(prior is None for prior in stated)
-        facts = rows.recall(
-            self.title, lambda: self._describe(rows.moments(self.title, self.matrix), movable)
-        )
-        self.means = np.array(facts.get("means", np.zeros(size)))
+        self.parameters = parameters = GroupParameters(term, self.columns, context.response)
+        self.title = parameters.joint.name
+        stated_sds = [priors.find(sd) for sd in parameters.sds]
+        self.stated_correlation = priors.find(parameters.correlation) if parameters.pairs else None
+
+        # A stated prior is about the effects at 0, so the columns then stay as they are.
+        at_zero = [self.stated_correlation, *(stated_sds[k] for k in self.baseline)]
+        may_centre = bool(parameters.pairs) and all(prior is None for prior in at_zero)
+        facts = rows.recall(self.title, lambda: self._first_facts(may_centre))
+        self.means = np.array(facts.get("means", np.zeros(self.size)))
         self.sd_priors = {
-            name: predictor.sd_prior(prior, unit)
-            for (name, prior), unit in zip(sds, facts["spreads"], strict=True)
+            sd.name: context.sd_prior(prior, unit)
+            for sd, prior, unit in zip(parameters.sds, stated_sds, facts["spreads"], strict=True)
         }
-        if facts.get("far") and not movable:
-            self.priors.builder.notes.append(
+        if facts.get("far") and not may_centre:
+            context.note(
                 f"The sds and correlations of ({self.title}) are those where its predictors are 0, "
                 "which is far from the data and can hide that slopes differ. Consider center(x)."
             )
 
-    def declare(self) -> list[Any]:
+    def declare(self) -> list[Operand]:
         """For each column z before the bar, effect[codes] * z."""
-        if self.pairs:
-            effects = self._correlated()
-        else:
-            effects = [
-                self.priors.builder.declare(name, Normal(0, sd), self.labels)
-                for name, sd in zip(self.reported, self._sds(), strict=True)
-            ]
+        effects = self._correlated() if self.parameters.pairs else self._independent()
         per_row = [with_labels(take(effect, self.codes), [None]) for effect in effects]
-        columns = (self.matrix - self.means if self.means.any() else self.matrix).T
+        matrix = self.matrix - self.means if self.means.any() else self.matrix
         return [
-            u if name == "1" else u * z
-            for name, u, z in zip(self.names, per_row, columns, strict=True)
+            effect * values if column else effect
+            for column, effect, values in zip(self.columns, per_row, matrix.T, strict=True)
         ]
 
-    def _describe(self, columns: Moments, movable: bool) -> dict[str, Any]:
-        if not self.baseline or np.ndim(columns.scatter) < 2:
-            return own_spreads(columns, 0.0)
-        spreads = np.sqrt(columns.scatter.diagonal())
-        far = (spreads > 0) & (np.abs(columns.mean) > _FAR * spreads)
+    def _first_facts(self, may_centre: bool) -> _ColumnFacts:
+        moments = self.context.rows.moments(self.title, self.matrix)
+        if not self.baseline or np.ndim(moments.scatter) < 2:
+            return {**own_spreads(moments, 0.0)}
+        spreads = np.sqrt(moments.scatter.diagonal())
+        far = (spreads > 0) & (np.abs(moments.mean) > _FAR * spreads)
         far[self.baseline] = False
-        means = columns.mean * (far & movable)
-        return own_spreads(columns, means) | {"means": means.tolist(), "far": bool(far.any())}
+        means = moments.mean * (far & may_centre)
+        return {**own_spreads(moments, means), "means": means.tolist(), "far": bool(far.any())}
 
-    def _sds(self) -> list[Any]:
-        return [self.priors.declare(*each, POSITIVE) for each in self.sd_priors.items()]
+    def _declare_sds(self) -> list[Node | float]:
+        return [self.priors.declare(name, x, POSITIVE) for name, x in self.sd_priors.items()]
 
-    def _correlated(self) -> list[Any]:
-        size, moved = len(self.names), np.flatnonzero(self.means)
-        sd, corr = self._at_means() if moved.size else (np.stack(self._sds()), self._correlations())
-        prior = MultivariateNormal(np.zeros(size), sd=sd, corr=corr)
+    def _independent(self) -> list[Node]:
+        return [
+            self.priors.builder.declare(effect.name, Normal(0, sd), self.labels)
+            for effect, sd in zip(self.parameters.effects, self._declare_sds(), strict=True)
+        ]
+
+    def _correlated(self) -> list[Node]:
+        centred = np.flatnonzero(self.means)
+        if centred.size:
+            sd, corr = self._at_means()
+        else:
+            sd, corr = np.stack(self._declare_sds()), self._correlations()
+        prior = MultivariateNormal(np.zeros(self.size), sd=sd, corr=corr)
         joint = self.priors.declare_hidden(self.title, prior, self.labels)
-        effects = [take(joint, np.arange(len(self.labels)) * size + k) for k in range(size)]
-        for k, (name, at_zero) in enumerate(zip(self.reported, effects, strict=True)):
-            for j in moved if k in self.baseline else ():
+        starts = np.arange(len(self.labels)) * self.size
+        effects = [take(joint, starts + k) for k in range(self.size)]
+        for k, parameter in enumerate(self.parameters.effects):
+            at_zero = effects[k]
+            for j in centred if k in self.baseline else ():
                 at_zero = at_zero - self.means[j] * effects[j]
-            self.priors.builder.record(name, with_labels(at_zero, [self.labels]))
+            self.priors.builder.record(parameter.name, with_labels(at_zero, [self.labels]))
         return effects
 
-    def _correlations(self) -> Any:
+    def _correlations(self) -> Operand:
         """The correlation matrix; each pair is reported."""
-        (name, prior), size = self.cor, len(self.names)
+        name, prior, size = self.parameters.correlation.name, self.stated_correlation, self.size
         if prior is None or isinstance(prior, LKJ):
             matrix = self._by_lkj()
-            for (j, k), pair in self.pairs.items():
-                self.priors.builder.record(pair, take(matrix, k * size + j))
+            for (j, k), pair in self.parameters.pairs.items():
+                self.priors.builder.record(pair.name, take(matrix, k * size + j))
             return matrix
         if size > 2 and isinstance(prior, Distribution):
             raise ModelError(f"{name!r} needs a number or a prior such as LKJ({size}, 2).")
-        allowed = Interval(-1 / (size - 1), 1.0, strict=True)
-        return np.eye(size) + (1 - np.eye(size)) * self.priors.declare(name, prior, allowed)
+        positive_definite = Interval(-1 / (size - 1), 1.0, strict=True)
+        shared = self.priors.declare(name, prior, positive_definite)
+        return np.eye(size) + (1 - np.eye(size)) * shared
 
-    def _by_lkj(self) -> Any:
-        name, stated = self.cor
+    def _by_lkj(self) -> Node:
+        name, stated = self.parameters.correlation.name, self.stated_correlation
         # Only eta counts, so that one prior serves groups with any number of effects.
         eta = stated.eta if isinstance(stated, LKJ) else _DEFAULT_ETA
-        prior = self.priors.shown[name] = LKJ(len(self.names), eta)
+        prior = self.priors.shown[name] = LKJ(self.size, eta)
         return self.priors.declare_hidden(name, prior)
 
-    def _at_means(self) -> tuple[Any, Any]:
+    def _at_means(self) -> tuple[Operand, Operand]:
         """The sds and correlations for centred columns; those at 0 are reported."""
-        priors, size = self.priors, len(self.names)
+        priors, size = self.priors, self.size
         settled = {name: priors.settle(name, x, POSITIVE) for name, x in self.sd_priors.items()}
-        parts: list[Any] = [
-            x if isinstance(x, float) else priors.declare_hidden(k, x) for k, x in settled.items()
+        sds = [
+            priors.declare_hidden(name, prior) if isinstance(prior, Distribution) else prior
+            for name, prior in settled.items()
         ]
-        sd, corr, to_zero = np.stack(parts), self._by_lkj(), np.eye(size)
+        sd, corr = np.stack(sds), self._by_lkj()
+        to_zero = np.eye(size)
         to_zero[self.baseline] -= self.means
         covariance = (to_zero * sd) @ corr @ (to_zero * sd).T
-        sds = [
+        sds_at_zero = [
             priors.builder.record(name, np.sqrt(take(covariance, k * size + k)))
             for k, name in enumerate(settled)
         ]
-        for (j, k), pair in self.pairs.items():
-            priors.builder.record(pair, take(covariance, k * size + j) / (sds[j] * sds[k]))
-        priors.builder.notes.append(
+        for (j, k), pair in self.parameters.pairs.items():
+            correlation = take(covariance, k * size + j) / (sds_at_zero[j] * sds_at_zero[k])
+            priors.builder.record(pair.name, correlation)
+        self.context.note(
             f"The default priors of the sds and correlations of ({self.title}) are for a row with "
             "its predictors at their means, since 0 is far from the data."
         )

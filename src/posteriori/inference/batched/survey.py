@@ -14,13 +14,12 @@ import numpy as np
 from posteriori.data import Table
 from posteriori.errors import DataError
 from posteriori.formula import FormulaRecipe
+from posteriori.formula.design.factors import groups
 from posteriori.formula.design.gaps import Gaps, complete_rows
-from posteriori.formula.design.matrix import groups
 from posteriori.formula.design.moments import Moments, Recording, merged_tallies, replaying
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES
+from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES, labelled_parts
 from posteriori.formula.notation.syntax import Tree, column
-from posteriori.formula.statement import labelled_parts
 from posteriori.inference.batched.refusals import unbatchable
 
 MOST_LABELS = 1_000_000
@@ -144,7 +143,7 @@ class Surveyor:
 
 def _valued(tree: Tree) -> Iterator[str]:
     if tree.kind == "column":
-        yield tree.value
+        yield tree.name
     elif not labelled_parts(tree):
         for each in tree.args:
             yield from _valued(each)

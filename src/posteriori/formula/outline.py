@@ -1,0 +1,115 @@
+"""`Outline`: the variables and parameters of a fitted formula, as data and without its rows."""
+
+from collections.abc import Mapping
+from functools import cache, cached_property, partial
+
+from posteriori.formula.design.factors import grouping_name
+from posteriori.formula.design.memory import (
+    Variable,
+    settled_levels,
+    settled_variable,
+)
+from posteriori.formula.notation.algebra import Term
+from posteriori.formula.notation.functions import Label, inside_factor
+from posteriori.formula.outcomes.families import FAMILIES
+from posteriori.formula.parameters import Parameter, Response, family_parameter
+from posteriori.formula.statement import LOCATION, Statement
+from posteriori.formula.terms.coefficients import CUTPOINTS
+from posteriori.formula.terms.predictor import Parameters, predictor_parameters
+
+
+class Outline:
+    """What other packages ask about a formula, in place of reading the names of its parameters."""
+
+    def __init__(self, statement: Statement, memory: Mapping[str, object]) -> None:
+        self._statement = statement
+        self._memory = memory
+        self._sides = statement.settled_sides(memory)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Each parameter, by its name."""
+        with_priors, derived = self._parameters
+        return {parameter.name: parameter for parameter in (*derived, *with_priors)}
+
+    @property
+    def parameters_with_priors(self) -> list[Parameter]:
+        """Those that `priors=` can reach."""
+        return self._parameters.with_priors
+
+    @property
+    def groupings(self) -> dict[str, list[str]]:
+        """The columns of each grouping, by its name: "a:b" has a and b."""
+        return {
+            grouping_name(grouping): [name for variable in grouping for name in variable.columns]
+            for grouping in self._groupings
+        }
+
+    def grouping_by(self, column: str) -> str | None:
+        """The name of the grouping whose labels are those of the column, as in `(1 | C(g))`."""
+        for first, *others in self._groupings:
+            inner = inside_factor(first)
+            if not others and inner.kind == "column" and inner.name == column:
+                return grouping_name((first,))
+        return None
+
+    def levels(self, column: str) -> list[Label] | None:
+        """The levels of a column that a term takes as a factor, the reference first."""
+        for variable in self._variables:
+            if variable.kind == "factor" and variable.column == column:
+                return list(variable.levels)
+        return None
+
+    def is_whole_effect(self, parameter: Parameter) -> bool:
+        """Whether a coefficient is all that a unit of a column, or one level of it, does.
+
+        It is not if the column is transformed, or enters another term than its own group slopes.
+        """
+        if parameter.kind != "coefficient" or len(parameter.pieces) != 1:
+            return False
+        ((variable, level, is_contrast),) = parameter.pieces
+        if variable.column is None or (level is not None and not is_contrast):
+            return False
+        for name, side in self._sides.items():
+            terms = [*side.terms, *(term for group in side.groups for term in group.terms)]
+            if name == (parameter.response.family_parameter or LOCATION):
+                terms = [term for term in terms if term != (variable.tree,)]
+            terms += [side.smooths, side.offsets, *(group.grouping for group in side.groups)]
+            if any(variable.column in tree.columns for term in terms for tree in term):
+                return False
+        return True
+
+    @property
+    def _groupings(self) -> list[Term]:
+        return [group.grouping for side in self._sides.values() for group in side.groups]
+
+    @cached_property
+    def _variables(self) -> list[Variable]:
+        terms = []
+        for side in self._sides.values():
+            terms += [*side.terms, *(term for group in side.groups for term in group.terms)]
+        trees = dict.fromkeys(tree for term in terms for tree in term)
+        return [settled_variable(self._memory, tree) for tree in trees]
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        family = FAMILIES[self._statement.family]
+        responses = [Response()]
+        if family.outcome == "classes":
+            _, *others = settled_levels(self._memory, self._statement.left)
+            responses = [Response(category=level) for level in others]
+        further = [parameter.name for parameter in family.parameters]
+        responses += [Response(name) for name in further if name in self._sides]
+
+        # A variable that is spaced in two ways is known by the first, as in the model.
+        variable_of = cache(partial(settled_variable, self._memory))
+        with_priors, derived = [], []
+        for response in responses:
+            side = self._sides[response.family_parameter or LOCATION]
+            found = predictor_parameters(side, response, variable_of)
+            with_priors += found.with_priors
+            derived += found.derived
+        with_priors += [family_parameter(name) for name in further if name not in self._sides]
+        if family.outcome == "ordered":
+            with_priors = [CUTPOINTS if x.kind == "intercept" else x for x in with_priors]
+        return Parameters(with_priors, derived)

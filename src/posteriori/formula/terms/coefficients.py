@@ -1,0 +1,179 @@
+"""The population-level terms, X @ b, and the cutpoints that replace an ordinal intercept.
+
+The intercept's default prior is that of the predictor where each column is at its mean. So the
+columns are centred, and the intercept is reported less the shift that this makes.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.distributions import REAL, Distribution, Normal, Ordered
+from posteriori.errors import ModelError
+from posteriori.formula.design.columns import DesignColumn
+from posteriori.formula.design.matrix import Design, design
+from posteriori.formula.notation.algebra import Term
+from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.priors.defaults import Spreads, own_spreads
+from posteriori.formula.priors.text import Prior
+from posteriori.formula.terms.context import Context
+from posteriori.graph import Node, Operand
+from posteriori.graph.labels import with_labels
+from posteriori.graph.structure import take
+from posteriori.model import Labels
+
+CUTPOINTS = Parameter("cutpoints")
+# Cutpoints lie on both sides of the predictor, so their default prior is this many times as wide.
+_CUTPOINTS_WIDTH = 2
+# Coefficients that a note names
+_LISTED = 8
+
+
+class _ColumnFacts(Spreads):
+    """What the first table settled about the columns. The keys are saved."""
+
+    means: list[float]
+
+
+class _Product(NamedTuple):
+    """X @ b, and by how much centring X has lowered it."""
+
+    values: Operand
+    shift: Operand
+
+
+def coefficient_parameters(columns: Sequence[DesignColumn], response: Response) -> list[Parameter]:
+    """The parameter of each design column."""
+    return [
+        Parameter("coefficient" if column else "intercept", response, (column,))
+        for column in columns
+    ]
+
+
+def declare_coefficients(terms: Sequence[Term], context: Context) -> Operand:
+    """X @ b for the terms."""
+    fixed = design(terms, context.rows)
+    parameters = coefficient_parameters(fixed.columns, context.response)
+    stated = [context.priors.find(parameter) for parameter in parameters]
+    has_baseline = bool(fixed.baseline)
+    centred = has_baseline and all(stated[k] is None for k in fixed.baseline)
+    return _declare(fixed, stated, context, has_baseline, centred).values
+
+
+def declare_with_cutpoints(
+    terms: Sequence[Term], labels: Labels, context: Context
+) -> tuple[Operand, Node]:
+    """X @ b without an intercept, and the increasing cutpoints that take its place."""
+    if not context.has_intercept:
+        raise ModelError("The cutpoints of an ordinal model are its intercept. Remove the 0 or -1.")
+    priors, scale = context.priors, context.scale
+    prior = priors.find(CUTPOINTS)
+    columns, matrix, _ = design(terms, context.rows)
+    slopes = Design(columns[1:], matrix[:, 1:], range(0))
+    stated = list(map(priors.find, coefficient_parameters(slopes.columns, context.response)))
+    product = _declare(slopes, stated, context, has_intercept=True, centred=prior is None)
+    if prior is None:
+        prior = priors.normal(-scale.centre, _CUTPOINTS_WIDTH * scale.spread, scale.from_data)
+    if isinstance(prior, Distribution) and not prior.event_shape:
+        prior = Ordered(prior, len(labels))
+    if not isinstance(prior, Ordered) or prior.batch_shape or prior.size != len(labels):
+        raise ModelError(f"The {len(labels)} cutpoints need a prior such as Normal(0, 5).")
+    priors.shown[CUTPOINTS.name] = prior
+    cutpoints = priors.declare_hidden(CUTPOINTS.name, prior)
+    priors.builder.record(CUTPOINTS.name, with_labels(cutpoints + product.shift, [labels]))
+    return product.values, cutpoints
+
+
+def _declare(
+    fixed: Design, stated: list[Prior | None], context: Context, has_intercept: bool, centred: bool
+) -> _Product:
+    """A baseline or cutpoints count as an intercept. If `centred`, the matrix is overwritten."""
+    columns, matrix, baseline = fixed
+    priors, scale = context.priors, context.scale
+    names = [parameter.name for parameter in coefficient_parameters(columns, context.response)]
+    facts = _column_facts(fixed, has_intercept, context)
+    means = np.array(facts["means"]) * centred
+    if means.any():
+        matrix -= means
+        _note_centring([names[k] for k in baseline], context)
+    _note_tied([names[k] for k in facts["tied"]], context)
+
+    chosen = []
+    for k, prior in enumerate(stated):
+        if prior is None and k in baseline:
+            prior = priors.normal(scale.centre, scale.spread, scale.from_data)
+        elif prior is None:
+            prior = priors.normal(0.0, scale.reach(has_intercept) / facts["spreads"][k], True)
+        chosen.append(priors.settle(names[k], prior, REAL))
+
+    linear: Operand = 0.0
+    shift: Operand = 0.0
+    coefficients: dict[int, Operand] = {}
+    for places, vector in _declare_vectors(names, chosen, context):
+        linear = linear + (matrix if len(places) == len(names) else matrix[:, places]) @ vector
+        if means[places].any():
+            shift = shift + means[places] @ vector
+        for within, k in enumerate(places):
+            coefficients[k] = take(vector, within) if isinstance(vector, Node) else vector[within]
+    for k, name in enumerate(names):
+        priors.builder.record(name, coefficients[k] - shift if k in baseline else coefficients[k])
+    return _Product(linear, shift)
+
+
+def _column_facts(fixed: Design, has_intercept: bool, context: Context) -> _ColumnFacts:
+    key = f"{context.response.prefix}columns"
+
+    def first_facts() -> _ColumnFacts:
+        moments = context.rows.moments(key, fixed.matrix)
+        means = moments.mean * has_intercept
+        means[fixed.baseline] = 0.0
+        return {"means": means.tolist(), **own_spreads(moments, means)}
+
+    return context.rows.recall(key, first_facts)
+
+
+def _declare_vectors(
+    names: list[str], chosen: list[Prior], context: Context
+) -> Iterator[tuple[list[int], Node | FloatArray]]:
+    """One vector for all normal coefficients, one for the fixed, and one per other prior.
+
+    Each comes with the places of its columns. The density then stays small, whatever their number.
+    """
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for k, prior in enumerate(chosen):
+        if type(prior) in (Normal, float):
+            alike[type(prior)].append(k)
+        else:
+            is_cut_short = "..." in repr(prior)  # so priors with long arrays cannot be compared
+            alike[k if is_cut_short else repr(prior)].append(k)
+    for number, places in enumerate(alike.values(), start=1):
+        members = [chosen[k] for k in places]
+        prior = members[0]
+        if not isinstance(prior, Distribution):
+            yield places, np.array(members)
+            continue
+        if normals := [member for member in members if type(member) is Normal]:
+            prior = Normal([normal.mean for normal in normals], [normal.sd for normal in normals])
+        title = f"{context.response.prefix}coefficients{number if number > 1 else ''}"
+        labels = Labels("coefficients", np.array([names[k] for k in places], object))
+        yield places, context.priors.declare_hidden(title, prior, labels)
+
+
+def _note_centring(baseline: list[str], context: Context) -> None:
+    if not baseline:
+        subject = "the cutpoints"
+    else:
+        subject = baseline[0] if len(baseline) == 1 else "each baseline"
+    context.note(f"The default prior of {subject} is for a row with each predictor at its mean.")
+
+
+def _note_tied(names: list[str], context: Context) -> None:
+    if names:
+        more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+        context.note(
+            f"The first rows fitted do not settle {', '.join(names[:_LISTED])}{more}: each is "
+            "constant or follows from other terms, so its prior decides."
+        )

@@ -1,0 +1,37 @@
+"""`Context`: what every term of one linear predictor needs in order to declare its parameters."""
+
+from dataclasses import dataclass
+
+from posteriori.distributions import POSITIVE
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.priors.declaring import Priors
+from posteriori.formula.priors.defaults import Scale
+from posteriori.formula.priors.text import Prior
+from posteriori.graph import Node
+
+
+@dataclass(frozen=True)
+class Context:
+    """The rows, the model's priors, and the response with the scale of its values."""
+
+    rows: Rows
+    priors: Priors
+    response: Response
+    scale: Scale
+    has_intercept: bool
+
+    def note(self, sentence: str) -> None:
+        """Add to what `explain()` tells."""
+        self.priors.builder.notes.append(sentence)
+
+    def sd_prior(self, stated: Prior | None, unit: float = 1.0) -> Prior:
+        """The prior of the sd of effects on a column with this `unit`."""
+        if stated is not None:
+            return stated
+        from_data = self.scale.from_data or unit != 1.0
+        return self.priors.half_normal(self.scale.reach(self.has_intercept) / unit, from_data)
+
+    def declare_sd(self, sd: Parameter) -> Node | float:
+        """Declare the sd of effects that are in the predictor's own units."""
+        return self.priors.declare(sd.name, self.sd_prior(self.priors.find(sd)), POSITIVE)
