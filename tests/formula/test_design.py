@@ -106,7 +106,7 @@ def test_any_design_has_full_rank_and_spans_all_its_terms(terms, intercept):
     ],
 )
 def test_arithmetic(text, expected):
-    assert_allclose(ours(f"0 + {text}").matrix[:, 0], expected(FRAME.x, FRAME.z) * 1.0)
+    assert_allclose(ours(text).matrix[:, 1], expected(FRAME.x, FRAME.z) * 1.0)
 
 
 def test_small_integers_do_not_overflow():

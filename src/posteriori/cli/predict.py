@@ -122,12 +122,13 @@ def _figures(prediction: Marginal, level: float) -> np.ndarray:
 
 def _categories(posterior: Posterior, prediction: Marginal) -> list[Any]:
     """The names of the values in a row, if it has several."""
-    recipe: Any = posterior.model.recipe
+    from posteriori.posterior.prediction.predictive import classes_of
+
     if prediction.name in posterior:
         raise DataError(f"{prediction.name!r} is a parameter, which `posteriori show` prints.")
     if len(prediction.shape) < 2:
         return []
-    return list(recipe.memory[f"levels of {recipe.statement.left.text}"])
+    return classes_of(posterior.model)
 
 
 def _as_typed(table: Table, names: Any, rows: np.ndarray) -> list[tuple[str, list[Any]]]:

@@ -105,6 +105,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Rank saved fits by how well they predict each row from the others."""
+    from posteriori.inference.recipes import formula_of
     from posteriori.posterior import assessment
 
     if len(set(saved)) < 2:
@@ -117,7 +118,8 @@ def compare(
         warnings.simplefilter("ignore", UnreliableWarning)  # the problems are printed
         found = assessment.compare(fits)
     failed = [f"{path!r} failed its own checks." for path, fit in fits.items() if not fit.ok]
-    formulas = {path: getattr(fits[path].model.recipe, "text", "") for path in found.names}
+    recipes = {path: formula_of(fits[path].model) for path in found.names}
+    formulas = {path: recipe.text if recipe else "" for path, recipe in recipes.items()}
     header = ["file", "formula", *found.columns]
     figures = zip(*(each.tolist() for each in found.columns.values()), strict=True)
     rows = [[*model, *numbers] for model, numbers in zip(formulas.items(), figures, strict=True)]

@@ -9,7 +9,6 @@ from posteriori.formula.design.memory import (
     settled_levels,
     settled_variable,
 )
-from posteriori.formula.notation.algebra import Term
 from posteriori.formula.notation.functions import Label, inside_factor
 from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.formula.parameters import Parameter, Response, family_parameter
@@ -37,21 +36,18 @@ class Outline:
         """Those that `priors=` can reach."""
         return self._parameters.with_priors
 
-    @property
+    @cached_property
     def groupings(self) -> dict[str, list[str]]:
-        """The columns of each grouping, by its name: "a:b" has a and b."""
-        return {
-            grouping_name(grouping): [name for variable in grouping for name in variable.columns]
-            for grouping in self._groupings
-        }
+        """The columns whose labels make each grouping, by its name: "a:C(b)" has a and b.
 
-    def grouping_by(self, column: str) -> str | None:
-        """The name of the grouping whose labels are those of the column, as in `(1 | C(g))`."""
-        for first, *others in self._groupings:
-            inner = inside_factor(first)
-            if not others and inner.kind == "column" and inner.name == column:
-                return grouping_name((first,))
-        return None
+        A grouping by a computed value, such as floor(x), is not among them.
+        """
+        found = {}
+        for group in (group for side in self._sides.values() for group in side.groups):
+            inner = [inside_factor(variable) for variable in group.grouping]
+            if all(tree.kind == "column" for tree in inner):
+                found[grouping_name(group.grouping)] = [tree.name for tree in inner]
+        return found
 
     def levels(self, column: str) -> list[Label] | None:
         """The levels of a column that a term takes as a factor, the reference first."""
@@ -78,10 +74,6 @@ class Outline:
             if any(variable.column in tree.columns for term in terms for tree in term):
                 return False
         return True
-
-    @property
-    def _groupings(self) -> list[Term]:
-        return [group.grouping for side in self._sides.values() for group in side.groups]
 
     @cached_property
     def _variables(self) -> list[Variable]:

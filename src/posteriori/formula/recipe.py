@@ -16,13 +16,19 @@ from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
 from posteriori.formula.design.gaps import complete_rows, missing_rows
-from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_levels, settled_names
+from posteriori.formula.design.memory import (
+    COLUMNS_KEY,
+    DOT_KEY,
+    is_factor_key,
+    settled_levels,
+    settled_names,
+)
 from posteriori.formula.design.moments import Pool, own_rows
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.migration import FIRST_NOTATION, NOTATION, VERSION, migrated
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
-from posteriori.formula.notation.syntax import Tree, parse
+from posteriori.formula.notation.syntax import Tree, column, parse
 from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.formula.outcomes.jacobians import log_jacobian
 from posteriori.formula.outcomes.reading import censoring
@@ -182,6 +188,11 @@ class FormulaRecipe:
         assert self.fitted is not None
         labels = Rows(self.fitted, _count(self.fitted), dict(self.memory)).labels(left)
         return (encode(labels)[1] if labels.dtype == object else labels).astype(float)
+
+    def without_kind_of(self, name: str) -> FormulaRecipe:
+        """The recipe that leaves it to later rows whether a column holds numbers or labels."""
+        key = is_factor_key(column(name))
+        return replace(self, memory={k: value for k, value in self.memory.items() if k != key})
 
     def to_json(self) -> dict[str, object]:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""

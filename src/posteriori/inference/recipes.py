@@ -1,9 +1,14 @@
 """From what a user gave as a model to its recipe."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from posteriori.errors import ModelError
-from posteriori.model import FunctionRecipe, Recipe
+from posteriori.model import FunctionRecipe, Model, Recipe
+
+if TYPE_CHECKING:
+    from posteriori.formula import FormulaRecipe
 
 
 def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:
@@ -25,3 +30,18 @@ def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:
             "its own priors and distributions."
         )
     return FunctionRecipe(model)
+
+
+def formula_of(model: Model) -> FormulaRecipe | None:
+    """The formula that a model was built from, if it was."""
+    if model.recipe is None or isinstance(model.recipe, FunctionRecipe):
+        return None  # without the time that importing formulas takes
+    from posteriori.formula import FormulaRecipe
+
+    return model.recipe if isinstance(model.recipe, FormulaRecipe) else None
+
+
+def columns_of_grouping(model: Model, grouping: str) -> list[str]:
+    """The columns whose labels make a grouping: a and b for `(1 | a:b)`, g for `(1 | C(g))`."""
+    formula = formula_of(model)
+    return [grouping] if formula is None else formula.outline.groupings.get(grouping, [grouping])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from posteriori.data import Table
 from posteriori.errors import DataError, ModelError
+from posteriori.formula import FormulaRecipe
 from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
@@ -30,7 +30,7 @@ def prior_fit(recipe: Recipe, table: Table, settings: Settings) -> Fit:
     """The prior, as a fit that has seen no outcome."""
     if isinstance(recipe, FunctionRecipe):
         built, table = _of_function(recipe, table)
-    elif hasattr(recipe, "statement"):
+    elif isinstance(recipe, FormulaRecipe):
         built, table = _of_formula(recipe, table)
     else:
         raise ModelError("po.prior needs a formula or a model function.")
@@ -79,7 +79,7 @@ def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
     return trace.builder.finish(recipe=settled), filled
 
 
-def _of_formula(recipe: Any, table: Table) -> tuple[Model, Table]:
+def _of_formula(recipe: FormulaRecipe, table: Table) -> tuple[Model, Table]:
     name = recipe.statement.left.columns[0]
     if name in table or recipe.statement.family in ("ordinal", "categorical"):
         return recipe.build(table), table
@@ -96,6 +96,7 @@ def _of_formula(recipe: Any, table: Table) -> tuple[Model, Table]:
                 f"The default priors of {', '.join(scaled[:8])} take their scale from {name!r}, "
                 "which the data lack. Add that column, or state those priors."
             )
-        first.recipe.memory.pop(f"{name} is a factor", None)  # the real outcome may hold labels
-        return first, tables[0]
+        assert isinstance(first.recipe, FormulaRecipe)
+        # The real outcome may hold labels.
+        return replace(first, recipe=first.recipe.without_kind_of(name)), tables[0]
     raise refusals[0]

@@ -1,6 +1,7 @@
 """The functions that a formula may call, and the check that it calls no other."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -42,7 +43,7 @@ NOT_ZERO = "not zero"  # 1 also where its argument is undefined
 EXACT_TEXT = "exact text"  # the label "1" is not the label "1.0"
 OPERATORS: dict[str, Callable[..., FloatArray]] = {
     "()": np.positive,
-    "+": lambda *parts: sum(parts),
+    "+": lambda *parts: reduce(np.add, parts, np.zeros(())),
     "-": np.negative,
     "*": np.multiply,
     "/": np.divide,
@@ -158,17 +159,18 @@ def labelled_parts(tree: Tree) -> list[Tree]:
 
 def literal(tree: Tree) -> Setting:
     """A setting such as a label, a list of labels or a range of whole numbers."""
-    match tree.kind, tree.value, [(arg.kind, arg.value) for arg in tree.args]:
-        case "list", _, _:
-            return [literal(arg) for arg in tree.args]
-        case "-", _, [("number", int(number) | float(number))]:
-            return -number
-        case ":", _, [("number", int(first)), ("number", int(last))]:
-            step = 1 if last >= first else -1
-            if abs(last - first) < _LONGEST_RANGE:
-                return list(range(first, last + step, step))
-        case "number" | "text", value, _ if value is not None:
-            return value
+    if tree.kind in ("number", "text") and tree.value is not None:
+        return tree.value
+    if tree.kind == "list":
+        return [literal(arg) for arg in tree.args]
+    numbers = [arg.value for arg in tree.args if isinstance(arg.value, int | float)]
+    if tree.kind == "-" and numbers:
+        return -numbers[0]
+    ends = [number for number in numbers if isinstance(number, int)]
+    if tree.kind == ":" and len(ends) == 2 and abs(ends[1] - ends[0]) < _LONGEST_RANGE:
+        first, last = ends
+        step = 1 if last >= first else -1
+        return list(range(first, last + step, step))
     raise ModelError(f"{tree.text} must be a number, or a label in quotes.")
 
 

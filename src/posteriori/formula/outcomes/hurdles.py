@@ -12,7 +12,7 @@ from posteriori.distributions import (
     Truncated,
     ZeroInflated,
 )
-from posteriori.graph import Operand, Shape
+from posteriori.graph import Operand, Shape, Tensor
 
 
 class Hurdle(ZeroInflated):
@@ -26,7 +26,7 @@ class Hurdle(ZeroInflated):
     def support(self) -> Support:
         return COUNTS if self.distribution.support.discrete else NONNEGATIVE
 
-    def log_density(self, x: Operand) -> Operand:
+    def log_density(self, x: Tensor) -> Tensor:
         above = np.log1p(-self.p) + self.distribution.log_density(np.where(x == 0, 1.0, x))
         return np.where(x == 0, np.log(self.p), above)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution, Integers, Interval, Support
-from posteriori.graph import Operand, Shape
+from posteriori.graph import Shape, Tensor
 
 
 class Rated(Distribution):
@@ -25,11 +25,11 @@ class Rated(Distribution):
     mean = property(lambda self: np.sum(self.p * np.array(self.values, float), axis=-1))
 
     @property
-    def variance(self) -> Operand:
+    def variance(self) -> Tensor:
         distances = np.array(self.values, float) - np.expand_dims(self.mean, -1)
         return np.sum(self.p * distances**2, axis=-1)
 
-    def log_density(self, x: Operand) -> Operand:
+    def log_density(self, x: Tensor) -> Tensor:
         order, values = np.argsort(self.values), np.sort(self.values)
         places = np.minimum(np.searchsorted(values, x), len(values) - 1)
         density = self.distribution.log_density(order[places] * 1.0)

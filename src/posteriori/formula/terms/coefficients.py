@@ -5,7 +5,7 @@ columns are centred, and the intercept is reported less the shift that this make
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -142,7 +142,7 @@ def _declare_vectors(
 
     Each comes with the places of its columns. The density then stays small, whatever their number.
     """
-    alike: dict[Hashable, list[int]] = defaultdict(list)
+    alike: dict[object, list[int]] = defaultdict(list)
     for k, prior in enumerate(chosen):
         if type(prior) in (Normal, float):
             alike[type(prior)].append(k)

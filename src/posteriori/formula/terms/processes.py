@@ -20,7 +20,7 @@ from posteriori.graph import Operand
 from posteriori.kernels import RBF, Matern
 from posteriori.kernels.basis import ROOM, Region, ends_of
 
-# The default prior of the length, in spans of the first rows. The basis grows as the shortest falls.
+# The default prior of the length, in spans of the first rows
 _SHORTEST_LENGTH = 1 / 25
 _MEDIAN_LENGTH = 1 / 6
 _LONGEST_LENGTH = 1.0

@@ -10,6 +10,7 @@ import numpy as np
 from posteriori.data import Table, concatenate, encode, read_table
 from posteriori.data.columns import Column, Copy
 from posteriori.errors import DataError
+from posteriori.inference.recipes import columns_of_grouping
 from posteriori.model import FunctionRecipe, Model
 from posteriori.model.columns import values_or_labels
 
@@ -92,7 +93,7 @@ class Rows:
         chosen = [usable[:2]]
         titles = {x.name for u in model.unknowns for x in u.symbol.labels or () if x is not None}
         for title in titles:
-            names = [title] if title in table else title.split(":")
+            names = columns_of_grouping(model, title)
             if all(name in table for name in names):
                 codes = np.zeros(len(among), int)
                 for name in names:

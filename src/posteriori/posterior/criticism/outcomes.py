@@ -10,6 +10,7 @@ from posteriori.errors import ModelError
 from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.formula.outcomes.ratings import Rated
 from posteriori.graph import evaluate
+from posteriori.inference.recipes import formula_of
 from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.model.columns import values_or_labels
 from posteriori.posterior.criticism.pointwise import Points
@@ -19,7 +20,8 @@ def table_rows(model: Model, seen: Observation, table: Table) -> tuple[np.ndarra
     """The row of the data behind each observed row, and the number of rows; None if unclear."""
     if not seen.batch_shape or not seen.columns:
         return None
-    if (fitted := getattr(model.recipe, "fitted", None)) is not None:
+    formula = formula_of(model)
+    if formula is not None and (fitted := formula.fitted) is not None:
         count = table.select(fitted.names).rows or 1
         if count == len(seen.values):
             return np.arange(count), count
@@ -45,9 +47,9 @@ def row_numbers(points: Points, table: Table) -> np.ndarray:
 
 def own_scale(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """The column that the values were computed from, and log |d value / d column| for each."""
-    recipe: Any = model.recipe
     unchanged = seen.values, np.zeros(seen.batch_shape)
-    if hasattr(recipe, "log_jacobian"):
+    if (recipe := formula_of(model)) is not None:
+        assert recipe.fitted is not None
         if (categories := recipe.categories()) is not None:
             return categories, unchanged[1]
         if (jacobian := recipe.log_jacobian(model)) is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -15,6 +14,7 @@ from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, symbols_in
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.methods.threads import Workers
 from posteriori.model import FunctionRecipe, Labels, Model, Observation
@@ -155,13 +155,12 @@ def _subgroups(table: Table, by: list[str]) -> tuple[Labels | None, np.ndarray]:
 
 def _levels(post: Fit, name: str) -> list[Any] | None:
     """The labels to compare, the reference first; None for a column that has a slope."""
-    column = f"`?{re.escape(name)}`?"
-    of_factor = re.compile(rf"levels of ({column}|(C|factor|relevel)\({column}[,)].*)", re.DOTALL)
-    for key, levels in getattr(post.model.recipe, "memory", {}).items():
-        if of_factor.fullmatch(key):
-            return list(levels)
-    if unknowns := populations.groupings(post.model).get(name):
-        return list(unknowns[0].symbol.labels[0])  # type: ignore[index]
+    formula = formula_of(post.model)
+    if formula is not None and (of_factor := formula.outline.levels(name)):
+        return of_factor
+    for grouping, unknowns in populations.groupings(post.model).items():
+        if columns_of_grouping(post.model, grouping) == [name]:
+            return list(unknowns[0].symbol.labels[0])  # type: ignore[index]
     values = post.table.column(name)
     if values.ndim > 1 or values.dtype.kind == "M":
         raise ModelError(f"{name!r} holds dates or a matrix, so say what to compare with values=.")

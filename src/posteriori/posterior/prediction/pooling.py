@@ -21,6 +21,7 @@ from posteriori.graph import (
 from posteriori.graph.indexing import at
 from posteriori.graph.special import expit
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 from posteriori.posterior.marginals.display import as_index
@@ -91,7 +92,7 @@ def shrinkage_of(
     name = _chosen(model, known, name)
     node, marginal = model.recorded[name], parameter(post, name)
     labels: Any = node.labels[0]  # type: ignore[index]
-    fixed = _coefficient_of(model, name, labels.name)
+    fixed = _coefficient_of(model, name)
     if fixed and not parameter(post, fixed).sd > blur * np.hypot(marginal.mean, marginal.sd).mean():
         node, marginal = node + model.recorded[fixed], marginal + parameter(post, fixed)
     effects = _Effects(model, known[labels.name], node)
@@ -123,15 +124,18 @@ def _chosen(model: Model, known: dict[str, list[Unknown]], name: str | None) -> 
     raise ModelError(f"{name!r} has not one value per group. {suggest(name, choices)}")
 
 
-def _coefficient_of(model: Model, name: str, grouping: str) -> str | None:
+def _coefficient_of(model: Model, name: str) -> str | None:
     """In a formula, `x` for `x|g`, and `sigma_Intercept` for `sigma_1|g`."""
-    term = name.removesuffix(f"|{grouping}")
-    names = [term, "Intercept" if term == "1" else term.removesuffix("_1") + "_Intercept"]
-    return next((each for each in names if each in model.recorded and term != name), None)
+    if (formula := formula_of(model)) is None:
+        return None
+    effects = formula.outline.parameters[name]
+    fixed = effects._replace(kind="coefficient" if effects.pieces else "intercept", grouping=None)
+    return fixed.name if fixed.name in model.recorded else None
 
 
 def _counts(post: Fit, labels: Any) -> dict[str, np.ndarray]:
-    table = getattr(post.model.recipe, "fitted", None) or post.table
+    formula = formula_of(post.model)
+    table = post.table if formula is None or formula.fitted is None else formula.fitted
     if labels.name not in table:
         return {}
     codes = encode(table.labels(labels.name).ravel(), labels.levels)[1]

@@ -16,6 +16,7 @@ from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate, substitute, symbol, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.traverse import dependents
+from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import Model, Observation, Unknown
 from posteriori.model.model import with_values
@@ -49,7 +50,7 @@ def read_kinds(fitted: Model, groups: Any) -> dict[str, str]:
             raise ModelError(f"The model has no grouping {name!r}. {suggest(name, known)}")
     if isinstance(groups, str) and groups != "known" and len(known) > 1:
         plain = [k for k, us in known.items() if not any(symbols_in(u.prior.leaves()) for u in us)]
-        if plain and not hasattr(fitted.recipe, "statement"):
+        if plain and formula_of(fitted) is None:
             raise ModelError(
                 f"It is unclear whether the labels of {plain[0]!r} are a sample from a population. "
                 f"Name the groupings, as in groups={{{next(iter(known))!r}: {groups!r}}}."
@@ -62,7 +63,7 @@ def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Mapping[str, st
     assert fitted.recipe is not None
     if new.rows == 0:
         raise DataError("The data have no rows.")
-    parts = [part for name in kinds for part in ([name] if name in data else name.split(":"))]
+    parts = [part for name in kinds for part in columns_of_grouping(fitted, name)]
     absent = [name for name in dict.fromkeys(parts) if name in data and name not in new]
     if not absent:
         return fitted.recipe.build_for_prediction(new)

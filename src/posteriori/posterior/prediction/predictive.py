@@ -15,6 +15,7 @@ from posteriori.data import encode, read_table
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, as_node, evaluate_draws, symbols_in, topological
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.model import Labels, Model, Observation, Unknown
 from posteriori.posterior.marginals.algebra import Origin
@@ -186,10 +187,8 @@ def leaves_of(target: Node | Observation) -> list[Any]:
 
 def classes_of(model: Model) -> list[Any]:
     """The categories of a formula's outcome, if it has any."""
-    recipe: Any = model.recipe
-    if not hasattr(recipe, "statement"):
-        return []
-    return list(recipe.memory.get(f"levels of {recipe.statement.left.text}", ()))
+    formula = formula_of(model)
+    return [] if formula is None else formula.classes
 
 
 class _Classes(Labels):

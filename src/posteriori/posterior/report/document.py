@@ -12,6 +12,7 @@ from posteriori import __version__, storage
 from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.marginal import figures_of
@@ -61,7 +62,8 @@ _PLOTS = {
 def page_of(post: Fit, title: str | None, questions: Sequence[str]) -> str:
     """The report as HTML."""
     title = title or wording.title_of(post)
-    text = getattr(post.model.recipe, "text", None)
+    formula = formula_of(post.model)
+    text = formula.text if formula else None
     answers = [wording.answer(each, wording.probability_of(post, each)) for each in questions]
     priors = [[name, repr(prior)] for name, prior in post.model.priors.items()]
     notes = _notes_by_section(post)
@@ -123,7 +125,8 @@ def _estimates(post: Fit, notes: list[str]) -> Iterator[Html]:
         if np.prod(parameter(post, name).shape) <= _LONGEST_IN_FULL
     ]
     sentences = list(wording.findings(post, _MOST_SENTENCES))
-    if sentences and len(getattr(post.model.recipe, "columns", ())) > 2:
+    formula = formula_of(post.model)
+    if sentences and formula is not None and len(formula.columns) > 2:
         yield tag("p", "With the other predictors held equal:")
     yield bullets(sentences)
     meaning = (

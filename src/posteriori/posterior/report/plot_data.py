@@ -16,6 +16,7 @@ from posteriori.diagnostics.intervals import quantiles
 from posteriori.distributions import Binomial, Censored
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Observation
@@ -87,9 +88,8 @@ def predictors_of(post: Fit) -> list[str]:
     """The columns to draw the outcome along: numbers and dates, then factors of few levels."""
     table = _rows(post)
     outcomes = {name for each in post.model.observations for name in each.columns}
-    statement = getattr(post.model.recipe, "statement", None)
-    if statement is not None:
-        outcomes |= set(statement.taken(statement.options(table)))
+    if (formula := formula_of(post.model)) is not None:
+        outcomes |= set(formula.statement.taken(formula.statement.options(table)))
     found = {}
     for name in (name for name in table.names if name not in outcomes):
         if (values := values_or_labels(table, name)).ndim == 1:
@@ -215,8 +215,8 @@ def _rows(post: Fit) -> Table:
     post.require_rows("A plot of the data")
     if not post.model.observations:
         return Table({})
-    if (fitted := getattr(post.model.recipe, "fitted", None)) is not None:
-        return fitted
+    if (formula := formula_of(post.model)) is not None and formula.fitted is not None:
+        return formula.fitted
     try:
         rows = Rows.of(post.model, post.table)
         return rows.table.take(rows.usable())
@@ -224,14 +224,9 @@ def _rows(post: Fit) -> Table:
         return Table({})
 
 
-def _memory(post: Fit) -> Any:
-    return getattr(post.model.recipe, "memory", {})
-
-
 def _is_factor(post: Fit, table: Table, name: str) -> bool:
     axes = (axis for each in post.model.unknowns for axis in each.symbol.labels or ())
-    as_levels = (f"levels of {f}({name}" for f in ("C", "factor", "relevel"))
-    starts = tuple(start + end for start in as_levels for end in ",)")
+    formula = formula_of(post.model)
     values = values_or_labels(table, name)
     if values.dtype.kind == "M":
         return False
@@ -239,6 +234,6 @@ def _is_factor(post: Fit, table: Table, name: str) -> bool:
         values.dtype.kind in "Ob"
         or table.levels(name) is not None
         or any(axis is not None and axis.name == name for axis in axes)
-        or any(key.startswith(starts) for key in _memory(post))
+        or (formula is not None and formula.outline.levels(name) is not None)
         or len(np.unique(values)) == 2
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from posteriori.errors import ModelError, suggest
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import shrinkage_of
 
@@ -132,33 +133,34 @@ def _elements(post: Fit, names: list[str], most: int) -> list[tuple[str, int]]:
 def _intervals(post: Fit, names: list[str], var: str | None) -> Chart:
     from posteriori.plots.intervals import Estimates, intervals, probabilities
 
+    formula = formula_of(post.model)
+    described = {} if formula is None else formula.outline.parameters
     # The levels of a factor, like the elements of an array, share a scale and so a panel.
-    panels: dict[str, dict[str, np.ndarray]] = {}
+    # Each panel has the label and the quantiles of each number, by its name.
+    panels: dict[str, dict[str, tuple[str, np.ndarray]]] = {}
+    has_order: dict[str, bool] = {}
     for name in names or _varying(post):
         owner = name if name in post.model.recorded else _elements(post, [name], 1)[0][0]
-        quantiles = np.reshape(parameter(post, owner).quantile(probabilities(0.95)), (5, -1)).T
-        title = (
-            owner
-            if parameter(post, owner).shape or not name.endswith("]")
-            else name.partition("[")[0]
-        )
-        for each, column in zip(parameter(post, owner).scalar_names(), quantiles, strict=True):
-            if name in (owner, each):
-                panels.setdefault(title, {})[each] = column
+        marginal, about = parameter(post, owner), described.get(owner)
+        if about is not None and about.levels and not marginal.shape:
+            title, labels = about.term, [":".join(map(str, about.levels))]
+            has_order[title] = False
+        else:
+            title, labels = owner, [x[len(owner) + 1 : -1] for x in marginal.scalar_names()]
+            is_of_groups = about is not None and about.grouping is not None
+            has_order[title] = not is_of_groups and not isinstance((marginal.labels or [0])[0], str)
+        quantiles = np.reshape(marginal.quantile(probabilities(0.95)), (5, -1)).T
+        for element, label, column in zip(marginal.scalar_names(), labels, quantiles, strict=True):
+            if name in (owner, element):
+                panels.setdefault(title, {})[element] = label, column
     quantities = []
     for title, found in list(panels.items())[: _MOST_PANELS if names else _MOST_PANELS // 2]:
-        inside = [each[len(title) + 1 : -1] for each in found]
-        labels = (
-            inside if title in post.model.recorded else [each.removeprefix("T.") for each in inside]
-        )
-        if len(found) == 1 or any(
-            "[" in each for each in inside if title not in post.model.recorded
-        ):
-            labels = list(found) if len(found) > 1 else []
-            title = next(iter(found)) if len(found) == 1 else title
-        levels = parameter(post, title).labels if title in post.model.recorded else inside
-        is_group = "|" in title or isinstance((levels or [0])[0], str)
-        quantities.append(Estimates(title, labels, np.transpose([*found.values()]), not is_group))
+        ends = np.transpose([column for _, column in found.values()])
+        if len(found) == 1:
+            quantities.append(Estimates(next(iter(found)), [], ends, has_order[title]))
+        else:
+            labels = [label for label, _ in found.values()]
+            quantities.append(Estimates(title, labels, ends, has_order[title]))
     chart = intervals(quantities)
     if len(quantities) < len(panels):
         chart.title = f"The first {len(quantities)} of {len(panels)}"

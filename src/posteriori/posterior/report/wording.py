@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -12,16 +11,14 @@ import numpy as np
 
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.posterior.marginals.display import format_number
 from posteriori.posterior.prediction.parameters import parameter
-from posteriori.posterior.prediction.predictive import classes_of
 from posteriori.posterior.prediction.questions import prob
 from posteriori.posterior.report.overview import dropped_rows
 
 if TYPE_CHECKING:
-    from posteriori.formula.statement import Statement
-
-_LEVEL = re.compile(r"([^:\[]+)\[T\.(.*)\]", re.DOTALL)
+    from posteriori.formula import FormulaRecipe, Parameter
 
 
 def title_of(post: Fit) -> str:
@@ -31,9 +28,9 @@ def title_of(post: Fit) -> str:
 
 
 def _outcomes(post: Fit) -> list[str]:
-    statement = getattr(post.model.recipe, "statement", None)
+    formula = formula_of(post.model)
     names = [each.name for each in post.model.observations]
-    return names or ([statement.left.text] if statement else [])
+    return names or ([formula.statement.left.text] if formula else [])
 
 
 def verdict(post: Fit) -> tuple[str, str]:
@@ -73,31 +70,26 @@ def answer(question: str, probability: float) -> str:
 
 def findings(post: Fit, most: int) -> Iterator[str]:
     """A sentence on each of the first single numbers, in the outcome's terms where they allow."""
-    statement = getattr(post.model.recipe, "statement", None)
+    formula = formula_of(post.model)
     recorded = post.model.recorded
     names = [name for name, node in recorded.items() if not node.shape and node.op != "constant"]
-    if statement is not None and len(names) > 2:
+    if formula is not None and len(names) > 2:
         names = [name for name in names if name != "Intercept"]
-    sentences = filter(None, (_finding(post, statement, name) for name in names))
+    sentences = filter(None, (_finding(post, formula, name) for name in names))
     yield from (first := list(islice(sentences, most)))
     if len(first) == most < len(names):
         yield f"The table has {len(names) - most} more."
 
 
-def _finding(post: Fit, statement: Statement | None, name: str) -> str | None:
+def _finding(post: Fit, formula: FormulaRecipe | None, name: str) -> str | None:
     ends = np.asarray(parameter(post, name).quantile([0.5, 0.025, 0.975]))
-    if statement is None:
+    if formula is None:
         return f"{name} is about {_amount(ends)}."
-    if statement.family != "categorical":
-        sentence = _of_a_formula(post, statement, name, ends)
-        return sentence or f"The parameter {name} is about {_amount(ends)}."
+    sentence = _of_a_formula(post, formula, formula.outline.parameters[name], ends)
     # Each category has every term, so only those with a meaning of their own get a sentence.
-    reference, *others = classes_of(post.model)
-    for each in (each for each in others if name.startswith(f"{each}_")):
-        event = f"{_outcomes(post)[0]} being {each} and not {reference}"
-        if sentence := _of_a_formula(post, statement, name, ends, f"{each}_", event):
-            return sentence
-    return None
+    if sentence or formula.statement.family == "categorical":
+        return sentence
+    return f"The parameter {name} is about {_amount(ends)}."
 
 
 def rounded(ends: Any) -> list[str]:
@@ -110,38 +102,27 @@ def _amount(ends: np.ndarray) -> str:
 
 
 def _of_a_formula(
-    post: Fit,
-    statement: Statement,
-    name: str,
-    ends: np.ndarray,
-    prefix: str = "",
-    event: str = "",
+    post: Fit, formula: FormulaRecipe, about: Parameter, ends: np.ndarray
 ) -> str | None:
-    """A category's coefficient has its `prefix`, and multiplies the odds of its `event`."""
-    recipe: Any = post.model.recipe
+    """The sentence of a parameter that has a meaning of its own."""
+    statement, name, category = formula.statement, about.name, about.response.category
     y, link = _outcomes(post)[0], statement.link
     plain = link == "identity" and statement.family != "lognormal"
-    if name == "sigma" and statement.family == "gaussian" and "se" not in statement.given:
+    if about.kind == "family" and statement.family == "gaussian" and "se" not in statement.given:
         return f"In a single row, {y} typically lies {_amount(ends)} from what the model expects."
-    if group := re.fullmatch(r"sd\(1\|(.+)\)", name):
-        scale = "" if plain else f", on the {'log' if link == 'identity' else link} scale"
-        return f"From one {group[1]} to another, {y} varies with an sd of {_amount(ends)}{scale}."
-    level = _LEVEL.fullmatch(term := name.removeprefix(prefix))
-    column = level[1] if level else term
-    # A column that enters another term too has no effect that one coefficient could state.
-    trees = [each for tree in statement.rights.values() for each in tree.walk()]
-    uses = sum(each.kind == "column" and each.value == column for each in trees)
-    varying = sum(each.startswith(f"{name}|") for each in post.model.recorded)
-    joint = any(each.kind in (":", "*", "/", "^") and column in each.columns for each in trees)
-    joint |= any(each.is_call("s") and column in each.columns for each in trees)
-    if column not in recipe.columns or joint or uses - varying > 1 or term == "Intercept":
+    if about.response.family_parameter is not None:
         return None
-    if level:
-        key = re.compile(rf"levels of (\w+\()?`?{re.escape(column)}`?($|[,)])")
-        known = (levels for each, levels in recipe.memory.items() if key.match(each))
-        cause = f"Where {column} is {level[2]} and not {next(known, ['the reference'])[0]}"
+    if about.kind == "sd" and about.grouping and not about.pieces and category is None:
+        scale = "" if plain else f", on the {'log' if link == 'identity' else link} scale"
+        spread = f"an sd of {_amount(ends)}{scale}"
+        return f"From one {about.grouping} to another, {y} varies with {spread}."
+    if not formula.outline.is_whole_effect(about):
+        return None
+    ((variable, level, _),) = about.pieces
+    if level is None:
+        cause = f"For each further unit of {variable.column}"
     else:
-        cause = f"For each further unit of {column}"
+        cause = f"Where {variable.column} is {level} and not {variable.levels[0]}"
     rises = bool(ends[0] > 0)
     sure = float(parameter(post, name).cdf(0))
     direction = "higher" if rises else "lower"
@@ -155,6 +136,8 @@ def _of_a_formula(
     what = f"{y} is"
     if link == "logit":
         events = {"ordinal": f"a higher {y}", "beta": f"the mean of {y}"}
-        event = event or ("a success" if statement.left.is_call("cbind") else y)
+        event = "a success" if statement.left.is_call("cbind") else y
+        if category is not None:
+            event = f"{y} being {category} and not {formula.classes[0]}"
         what = f"the odds of {events.get(statement.family, event)} are"
     return f"{cause}, {what} multiplied by {_amount(np.exp(ends))}. {certainty}"
