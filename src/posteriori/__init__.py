@@ -1,7 +1,7 @@
 """Fast, checked Bayesian inference from a formula or a plain function."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from posteriori import distributions
 from posteriori.distributions import *  # noqa: F403
@@ -10,6 +10,14 @@ from posteriori.graph import scan, solve_triangular
 from posteriori.graph.special import expit, logit, logsumexp, softmax
 
 if TYPE_CHECKING:
+    from posteriori import calibration as calibration
+    from posteriori import conjugate as conjugate
+    from posteriori import data as data
+    from posteriori import diagnostics as diagnostics
+    from posteriori import estimators as estimators
+    from posteriori import inverse as inverse
+    from posteriori import kernels as kernels
+    from posteriori import neural as neural
     from posteriori.conjugate import Hypotheses
     from posteriori.distributions.markov import MarkovChain
     from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
@@ -27,16 +35,21 @@ _HOMES = {
     "Marginal": "posterior.marginals.marginal",
     "Posterior": "posterior.posterior",
     "fit": "posterior.fitting",
-    **dict.fromkeys(("compare", "sbc"), "posterior.assessment"),
+    "compare": "posterior.assessment",
+    "sbc": "posterior.assessment",
     "LogDensity": "inference.black_box",
     "load": "posterior.fitting",
     "prior": "posterior.fitting",
     "MarkovChain": "distributions.markov",
-    **dict.fromkeys(("AR", "LocalTrend", "RandomWalk", "Seasonal"), "distributions.series"),
+    "AR": "distributions.series",
+    "LocalTrend": "distributions.series",
+    "RandomWalk": "distributions.series",
+    "Seasonal": "distributions.series",
 }
 _SUBPACKAGES = (
     "calibration",
     "conjugate",
+    "data",
     "diagnostics",
     "estimators",
     "inverse",
@@ -73,12 +86,15 @@ __all__ = [
 __all__ += distributions.__all__
 
 
-def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
-        return import_module(f"posteriori.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"posteriori.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'posteriori' has no attribute {name!r}")
+# Hidden from type checkers, which would take it to mean that every name exists.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return import_module(f"posteriori.{name}")
+        if name in _HOMES:
+            return getattr(import_module(f"posteriori.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'posteriori' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

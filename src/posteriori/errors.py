@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+# Characters. A shorter text is part of too many names to point to one.
+_SHORTEST_PART = 3
+
 
 class DataError(ValueError):
     """The data cannot be used. The message names the column, the row and a remedy."""
@@ -16,7 +19,10 @@ class ModelError(ValueError):
 
 
 class UnreliableError(RuntimeError):
-    """The answer failed its checks and could not be repaired; `posterior` holds the draws."""
+    """The answer failed its checks and could not be repaired.
+
+    `posterior` holds it, as the failed call would have returned it: from `fit`, a `Posterior`.
+    """
 
     def __init__(self, message: str, posterior: Any = None) -> None:
         super().__init__(message)
@@ -29,11 +35,12 @@ class UnreliableWarning(UserWarning):
 
 def suggest(name: object, known: "Iterable[object]", most: int = 12) -> str:
     """A sentence that offers the known name nearest to a mistyped one, and lists the rest."""
-    names = [str(each) for each in known]
-    by_lower_case = {each.lower(): each for each in names}
-    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
-    if not nearest and len(part := str(name).lower()) > 2:
-        nearest = [each for each in by_lower_case if part in each]
+    names = [str(option) for option in known]
+    by_lower_case = {option.lower(): option for option in names}
+    typed = str(name).lower()
+    nearest = get_close_matches(typed, by_lower_case, n=1)
+    if not nearest and len(typed) >= _SHORTEST_PART:
+        nearest = [option for option in by_lower_case if typed in option]
     shown = ", ".join(map(repr, names[:most])) or "none"
     if len(names) > most:
         shown += f" and {len(names) - most} more"

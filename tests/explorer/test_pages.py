@@ -68,7 +68,7 @@ CASES = [(page.path, [], {}) for page in PAGES[:-1]] + [
 
 
 @pytest.mark.parametrize(("path", "buttons", "values"), CASES, ids=[case[0] for case in CASES])
-def test_the_python_prints_the_figures_of_the_page(path, buttons, values, tmp_path, monkeypatch):
+def test_the_python_prints_the_statistics_of_the_page(path, buttons, values, tmp_path, monkeypatch):
     tab, reply = visit(path, *buttons, **values)
     assert_sensible(reply)
     monkeypatch.chdir(tmp_path)

@@ -60,10 +60,10 @@ def as_json(posterior: Posterior) -> dict[str, Any]:
 
 def figures(posterior: Posterior) -> dict[str, dict[str, float]]:
     """The mean, sd, interval and diagnostics of each scalar, by name."""
-    from posteriori.posterior.marginals.marginal import figures_of
+    from posteriori.posterior.marginals.quantity import statistics_of
 
     marginals = [posterior[name] for name in posterior]
-    columns = figures_of(marginals, 0.95) if marginals else {}
+    columns = statistics_of(marginals, 0.95) if marginals else {}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     named = zip((name for each in marginals for name in each.scalar_names()), rows, strict=True)
     return {name: dict(zip(columns, row, strict=True)) for name, row in named}

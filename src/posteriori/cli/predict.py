@@ -116,7 +116,7 @@ def _in_batches(posterior: Posterior, table: Table, **how: Any) -> Iterator[Marg
 
 
 def _figures(prediction: Marginal, level: float) -> np.ndarray:
-    figures = prediction.figures(level, diagnostics=False)
+    figures = prediction.statistics(level, diagnostics=False)
     return np.stack([figures[key] for key in _FIGURES], axis=-1)
 
 

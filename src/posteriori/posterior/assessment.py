@@ -1,18 +1,28 @@
 """`compare` and `sbc`: the assessments that take several fits, or make them."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from posteriori.data import read_table
-from posteriori.inference.recipes import recipe_for
 from posteriori.inference.settings import Settings, as_seed
+from posteriori.posterior.arguments import Priors, Seed, recipe_with, suggesting_options
 from posteriori.posterior.criticism import comparison
 from posteriori.posterior.criticism.findings import Findings
+from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.criticism.simulated_fits import Calibration, calibrate
 from posteriori.posterior.posterior import Posterior
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def compare(*models: Any, **named: Any) -> Findings:
+Candidate: TypeAlias = Posterior | Score
+
+
+def compare(
+    *models: Candidate | Sequence[Candidate] | Mapping[str, Candidate], **named: Candidate
+) -> Findings:
     """Rank fits of the same rows by `loo()`, best first; or results of `loo()` or `cv()` alike.
 
     Give them one by one, as a list, as a mapping by name, or as keywords. An outcome that one of
@@ -21,7 +31,7 @@ def compare(*models: Any, **named: Any) -> Findings:
     return comparison.compare(*_unwrapped(models), **_unwrapped(named))
 
 
-def _unwrapped(given: Any) -> Any:
+def _unwrapped(given: object) -> Any:
     """The same list or mapping, with each posterior replaced by its fit."""
     if isinstance(given, Mapping):
         return {name: _unwrapped(model) for name, model in given.items()}
@@ -30,19 +40,25 @@ def _unwrapped(given: Any) -> Any:
     return given.fit if isinstance(given, Posterior) else given
 
 
+@suggesting_options
 def sbc(
-    model: str | Callable[..., Any],
-    data: Any = None,
+    model: str | Callable[..., object],
+    data: object = None,
     *,
     simulations: int = 200,
+    family: str | None = None,
+    link: str | None = None,
+    priors: Priors | None = None,
+    weights: str | None = None,
+    censored: str | None = None,
+    se: str | None = None,
     method: str = "auto",
-    seed: Any = None,
+    seed: Seed = None,
     chains: int = 4,
     draws: int = 250,
     threads: int | None = None,
     progress: bool | None = None,
-    client: Any = None,
-    **formula_options: Any,
+    client: Client | None = None,
 ) -> Calibration:
     """Test that fits of a model find the right posterior, on data simulated from its own prior.
 
@@ -51,5 +67,7 @@ def sbc(
     shares out the simulations. Other options are those of `fit`.
     """
     settings = Settings(method, as_seed(seed), chains, draws, threads, progress)
-    recipe = recipe_for(model, formula_options)
+    recipe = recipe_with(
+        model, family=family, link=link, priors=priors, weights=weights, censored=censored, se=se
+    )
     return calibrate(recipe, read_table(data), settings, simulations, client)

@@ -1,24 +1,44 @@
-"""`fit`: from a model and data to a checked `Posterior`."""
+"""`fit`, `prior` and `load`: the three ways to a `Posterior`."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from posteriori.data import read_table
 from posteriori.inference.batched.entry import fitted
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import recipe_for
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.model import Recipe
+from posteriori.posterior.arguments import (
+    Priors,
+    Seed,
+    StatedModel,
+    recipe_with,
+    suggesting_options,
+)
 from posteriori.posterior.posterior import Posterior, checked
 
+if TYPE_CHECKING:
+    from distributed import Client
 
+# Frames from a warning up to the user's line: `checked`, the function here, and its decorator.
+_USERS_FRAME = 4
+
+
+@suggesting_options
 def fit(
-    model: str | Callable[..., Any] | Recipe,
-    data: Any = None,
+    model: StatedModel,
+    data: object = None,
     *,
+    family: str | None = None,
+    link: str | None = None,
+    priors: Priors | None = None,
+    weights: str | None = None,
+    censored: str | None = None,
+    se: str | None = None,
     method: str = "auto",
-    seed: Any = None,
+    seed: Seed = None,
     chains: int = 4,
     draws: int = 1000,
     threads: int | None = None,
@@ -26,34 +46,45 @@ def fit(
     step: float | None = None,
     covariance: str | None = None,
     batch_rows: int | None = None,
-    client: Any = None,
-    **formula_options: Any,
+    client: Client | None = None,
 ) -> Posterior:
     """Find the posterior of a formula, a function or a `LogDensity`, and check it.
 
     `data` is a mapping of arrays and numbers, a frame, an Arrow table or a path. `method="auto"`
     takes the cheapest correct way, repairs a doubtful run, and raises `UnreliableError` if that
     fails; a named method returns what it found, with a warning. A `seed` gives the same draws
-    whatever the number of `threads`. A formula also takes `family=`, `link=` and `priors=`.
-    `step` fixes the proposals' sd for "metropolis"; `covariance` is "full" or "diagonal" for "vi".
+    whatever the number of `threads`. `step` fixes the proposals' sd for "metropolis";
+    `covariance` is "full" or "diagonal" for "vi".
+
+    A formula also takes a `family` (by default "gaussian"), its `link`, and `priors` by parameter.
+    `weights`, `censored` and `se` name the columns that say how often each row counts, whether its
+    outcome is censored, and the outcome's known standard error.
 
     A Dask frame or a large file is read in batches, and its rows are not kept; `batch_rows` asks
     that of any Parquet or CSV file. A `distributed.Client` as `client` takes the batches or chains.
     """
     settings = Settings(method, as_seed(seed), chains, draws, threads, progress, step, covariance)
-    recipe = recipe_for(model, formula_options)
-    return checked(fitted(recipe, data, settings, batch_rows, client))
+    recipe = recipe_with(
+        model, family=family, link=link, priors=priors, weights=weights, censored=censored, se=se
+    )
+    return checked(fitted(recipe, data, settings, batch_rows, client), _USERS_FRAME)
 
 
+@suggesting_options
 def prior(
-    model: str | Callable[..., Any],
-    data: Any = None,
+    model: str | Callable[..., object],
+    data: object = None,
     *,
-    seed: Any = None,
+    family: str | None = None,
+    link: str | None = None,
+    priors: Priors | None = None,
+    weights: str | None = None,
+    censored: str | None = None,
+    se: str | None = None,
+    seed: Seed = None,
     chains: int = 4,
     draws: int = 1000,
     threads: int | None = None,
-    **formula_options: Any,
 ) -> Posterior:
     """The prior, as a `Posterior` that has seen no outcome. Arguments are as in `fit`.
 
@@ -63,16 +94,22 @@ def prior(
     from posteriori.posterior.priors import prior_fit
 
     settings = Settings("auto", as_seed(seed), chains, draws, threads)
-    return checked(prior_fit(recipe_for(model, formula_options), read_table(data), settings))
+    recipe = recipe_with(
+        model, family=family, link=link, priors=priors, weights=weights, censored=censored, se=se
+    )
+    return checked(prior_fit(recipe, read_table(data), settings), _USERS_FRAME)
 
 
-def load(path: str | os.PathLike[str], model: Any = None) -> Any:
-    """The posterior or the conjugate belief that `save` wrote. No code in the file is run.
+def load(
+    path: str | os.PathLike[str], model: str | Callable[..., object] | None = None
+) -> Posterior:
+    """The posterior that `save` wrote. No code in the file is run.
 
     A formula's fit needs nothing else. A model function is passed again as `model`, to predict or
-    update, and is checked against the saved one.
+    update, and is checked against the saved one. The file of a conjugate belief gives that belief;
+    a typed program reads it with `po.conjugate.load`.
     """
     from posteriori.posterior.files.loading import loaded
 
-    found = loaded(path, model)
-    return Posterior(found) if isinstance(found, Fit) else found
+    contents = loaded(path, model)
+    return Posterior(contents) if isinstance(contents, Fit) else cast(Posterior, contents)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,16 +22,19 @@ from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.model import Model
 from posteriori.posterior import criticism, export
+from posteriori.posterior.arguments import Seed
 from posteriori.posterior.criticism import evidence
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.files import saving
 from posteriori.posterior.joint_mode import joint_mode
+from posteriori.posterior.marginals.estimate import Estimate
 from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.pickling import PickledFit
 from posteriori.posterior.prediction import effects, pooling, predictive, questions
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import Shrinkage
-from posteriori.posterior.prediction.questions import Decision
+from posteriori.posterior.prediction.questions import Decision, Payoffs
 from posteriori.posterior.report import overview, plotting
 from posteriori.posterior.updating.extend import extend
 from posteriori.posterior.updating.update import updated
@@ -45,7 +48,8 @@ if TYPE_CHECKING:
 class Posterior:
     """What the data say about a model's unknowns. Made by `po.fit`; it never changes.
 
-    `post[name]` is a `Marginal`. Iterating gives the names.
+    `post[name]` is a `Marginal`. Iterating gives the names. It can be pickled, to pass between
+    processes; `save` is the way to keep it.
     """
 
     fit: Fit
@@ -96,7 +100,7 @@ class Posterior:
         return dict(self.fit.model.priors)
 
     @property
-    def map(self) -> dict[str, Any]:
+    def map(self) -> dict[str, Estimate]:
         """Each name's value at the joint mode of the unknowns as they were declared.
 
         It refuses where the density is unbounded, as it is when group effects have an unknown
@@ -126,6 +130,12 @@ class Posterior:
     def _repr_html_(self) -> str:
         return overview.as_html(self.fit)
 
+    def __copy__(self) -> Posterior:
+        return Posterior(self.fit)
+
+    def __reduce__(self) -> tuple[Callable[[PickledFit], Posterior], tuple[PickledFit]]:
+        return _unpickled, (PickledFit.of(self.fit),)
+
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per scalar: mean, sd, median, the `lower` and `upper` ends, and diagnostics."""
         return overview.summary(self.fit, level)
@@ -141,7 +151,7 @@ class Posterior:
         noise: bool = True,
         var: str | None = None,
         groups: str | Mapping[str, str] = "known",
-        seed: Any = None,
+        seed: Seed = None,
     ) -> Marginal:
         """The posterior predictive over the rows of `new`, by default the fitted rows.
 
@@ -153,7 +163,7 @@ class Posterior:
         """
         return predictive.predict(self.fit, new, noise=noise, var=var, groups=groups, seed=seed)
 
-    def prob(self, event: str | Marginal) -> Any:
+    def prob(self, event: str | Marginal) -> Estimate:
         """The posterior probability of an event, such as `"p[B] > p[A]"` or `post["b"] > 0`.
 
         Text may hold the fit's names, labels in brackets, numbers, arithmetic, comparisons, `and`,
@@ -162,7 +172,7 @@ class Posterior:
         """
         return questions.prob(self.fit, event)
 
-    def decide(self, loss: Any = None, *, gain: Any = None) -> Decision:
+    def decide(self, loss: Payoffs | None = None, *, gain: Payoffs | None = None) -> Decision:
         """The expected loss of each action, and the action for which it is least.
 
         `loss` maps each action to a marginal, a number or text as in `prob`; or it is one vector
@@ -174,7 +184,7 @@ class Posterior:
     def effect(
         self,
         name: str,
-        values: Sequence[object] | None = None,
+        values: Iterable[object] | None = None,
         *,
         by: str | Sequence[str] | None = None,
         data: object = None,
@@ -251,7 +261,7 @@ class Posterior:
 
     def check(
         self,
-        statistics: Mapping[str, Callable[[FloatArray], float]] | None = None,
+        statistics: Mapping[str, Callable[[FloatArray], Any]] | None = None,
         *,
         prior: bool = False,
         var: str | None = None,
@@ -317,12 +327,16 @@ class Posterior:
         return export.to_arviz(self.fit)
 
 
-def checked(fit: Fit) -> Posterior:
+def _unpickled(pickled: PickledFit) -> Posterior:
+    return Posterior(pickled.restored())
+
+
+def checked(fit: Fit, stacklevel: int = 3) -> Posterior:
     """The posterior of a fit, with an error or a warning if the fit has problems."""
     posterior = Posterior(fit)
     if not fit.ok:
         message = "\n".join(["The posterior cannot be trusted.", *fit.problems])
         if fit.settings.method == "auto":
             raise UnreliableError(message, posterior)
-        warnings.warn(message, UnreliableWarning, stacklevel=3)
+        warnings.warn(message, UnreliableWarning, stacklevel=stacklevel)
     return posterior

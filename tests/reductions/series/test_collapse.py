@@ -508,7 +508,7 @@ def test_automatic_fits_agree_with_nuts_on_the_stated_model(model):
     ours, plain = (po.fit(model, data, seed=1, method=each) for each in ("auto", "nuts"))
     assert ("shocks" if model is season_alone else "Kalman") in ours.explain() and plain.ok
     for name in ("sd", "level"):
-        a, b = ours[name].figures(), plain[name].figures()
+        a, b = ours[name].statistics(), plain[name].statistics()
         error = np.hypot(a["mcse_mean"], b["mcse_mean"])
         assert (abs(a["mean"] - b["mean"]) < z_limit(error.size) * error).all()
         assert_allclose(a["sd"], b["sd"], rtol=0.12)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ _ONE_FIT = threading.Lock()  # Matplotlib's settings are shared by all threads
 class _Result(NamedTuple):
     file: File
     settings: tuple[str, str, str]
-    estimates: dict[str, tuple[float, float]]
+    estimates: Mapping[str, tuple[float, float]]
     view: View
 
 

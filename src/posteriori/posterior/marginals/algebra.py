@@ -1,30 +1,31 @@
-"""Arithmetic and NumPy functions on marginals, within each draw and exact where that carries over.
+"""Arithmetic and NumPy functions on quantities, within each draw and exact where that carries over.
 
-An operation is traced on stand-in symbols, so shapes and labels follow the rules of models.
+An operation is traced on a symbol for each operand, so shapes and labels follow the rules of
+models. `kind` is the class of the result, which for users is `Marginal`.
 """
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from posteriori.distributions import Bernoulli, Beta, Distribution, Gamma
+from posteriori.arrays import FloatArray
+from posteriori.distributions import Bernoulli, Distribution
 from posteriori.errors import ModelError
-from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbol, symbols_in
+from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbol
 from posteriori.graph.numpy_api import FUNCTIONS, UFUNCS
-from posteriori.graph.structure import positions_of
-from posteriori.inference.solution import ClosedForm
-from posteriori.model import Model
+from posteriori.posterior.marginals.independence import are_independent, fits_of
 from posteriori.posterior.marginals.monotone import mapped
+from posteriori.posterior.marginals.quantity import Origin, Quantity
 from posteriori.posterior.marginals.streaming import require_room
 
-if TYPE_CHECKING:
-    from posteriori.posterior.marginals.marginal import Marginal
+Result = TypeVar("Result", bound=Quantity)
 
-SIGNS = {
+_SIGNS = {
     "add": "+",
     "subtract": "-",
     "multiply": "*",
@@ -42,150 +43,150 @@ SIGNS = {
 }
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _TESTS = (*_ORDERINGS, "equal", "not_equal", "logical_and", "logical_or", "logical_not")
+# Characters. A longer name would not fit in a table's row.
+_LONGEST_NAME = 79
 
 
-class Origin(NamedTuple):
-    """A marginal as an expression in the unknowns of a model that has a closed form."""
-
-    node: Node
-    model: Model
-    closed: ClosedForm
-
-
-def applied(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Marginal:
-    """A NumPy function of marginals and numbers."""
-    name = function.__name__
+def applied(
+    kind: type[Result],
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object] | None = None,
+) -> Result:
+    """A NumPy function of quantities and numbers."""
+    operation, kwargs = function.__name__, kwargs or {}
     if "out" in kwargs:
         raise ModelError("An array cannot hold a marginal: write `a = a + b` in place of `a += b`.")
-    words = [_word(each) for each in args]
-    if name in SIGNS and len(words) == 2:
-        title = f" {SIGNS[name]} ".join(map(_bracketed, words))
-    elif name == "negative":
-        title = f"-{_bracketed(words[0])}"
-    else:
-        title = f"{name}({', '.join(words)})"
-    title = title if len(title) < 80 else f"{name}(...)"
-    if name not in UFUNCS and name not in FUNCTIONS:
-        return _draw_by_draw(title, function, args, kwargs)
-    result = traced(title, _keeping_nan(function) if name in _TESTS else function, args, kwargs)
-    if name in _ORDERINGS:
-        low, high = args if name.startswith("less") else args[::-1]
-        result.exact = _exceeds(high, low, name.endswith("equal")) or result.exact
+    name = _name_of(operation, args)
+    if operation not in UFUNCS and operation not in FUNCTIONS:
+        return _draw_by_draw(kind, name, function, args, kwargs)
+    if operation in _TESTS:
+        function = _keeping_nan(function)
+    result = traced(kind, name, function, args, kwargs)
+    if operation in _ORDERINGS:
+        low, high = args if operation.startswith("less") else args[::-1]
+        result.exact = _exceeds(high, low, or_equal=operation.endswith("equal")) or result.exact
     return result
 
 
-def traced(title: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Marginal:
-    """The marginal of a function that can be applied to a graph's nodes."""
-    operands = _marginals_in([args, kwargs])
-    symbols = {each: symbol(each.name, each.shape, each.axes) for each in operands}
-    node = as_node(function(*_replaced(args, symbols.get), **_replaced(kwargs, symbols.get)))
+def traced(
+    kind: type[Result],
+    name: str,
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object] | None = None,
+) -> Result:
+    """A function that can be applied to a graph's nodes, of quantities and numbers."""
+    operands = _quantities_in([args, kwargs])
+    symbols = {operand: symbol(operand.name, operand.shape, operand.axes) for operand in operands}
+    node = as_node(_call(function, args, kwargs or {}, symbols.__getitem__))
 
-    def make_draws() -> np.ndarray:
-        grid = _grid(operands)
-        require_room(grid[0] * grid[1], node.size)
-        values = {symbols[each]: each.draws.reshape(-1, *each.shape) for each in operands}
+    def make_draws() -> FloatArray:
+        grid = _common_grid(operands)
+        require_room(math.prod(grid), node.size)
+        values = {
+            symbols[operand]: operand.draws.reshape(-1, *operand.shape) for operand in operands
+        }
         return evaluate_draws([node], values)[0].reshape(grid + node.shape)
 
-    first, origin, exact = operands[0].origin, None, None
-    origins = {symbols[each]: each.origin for each in operands if each.origin}
-    if first and sum(each.model is first.model for each in origins.values()) == len(operands):
-        (whole,) = substitute([node], {key: each.node for key, each in origins.items()})
-        origin, exact = first._replace(node=whole), first.closed.marginal(first.model, whole)
+    origin = _origin_of(node, symbols)
+    exact = origin.closed_form.marginal(origin.model, origin.node) if origin else None
     if exact is None and len(operands) == 1 and operands[0].exact is not None:
         exact = mapped(operands[0].exact, symbols[operands[0]], node)
-    sources: dict[str, Any] = {"origin": origin, "fits": fits_of(operands)}
-    return type(operands[0])(title, node.shape, make_draws, node.labels, exact, **sources)
+    fits = fits_of(operands)
+    return kind(name, node.shape, make_draws, node.labels, exact, origin=origin, fits=fits)
 
 
-def are_independent(marginals: Sequence[Marginal]) -> bool:
-    """Whether all their elements are different conjugate rates or shares, which are independent."""
-    seen: set[tuple[Node, int]] = set()
-    for each in marginals:
-        if each.origin is None or type(each.exact) not in (Beta, Gamma):
-            return False
-        node, model, _ = each.origin
-        source = node.args[0] if node.op in ("take", "reshape") else node
-        plain = (u for u in model.unknowns if not u.prior.event_shape)
-        if not any(u.symbol is source and not symbols_in(u.prior.leaves()) for u in plain):
-            return False
-        if model is not marginals[0].origin.model:  # type: ignore[union-attr]
-            return False
-        places = node.value if node.op == "take" else positions_of(node.shape)
-        seen.update((source, place) for place in places.ravel().tolist())
-    return len(seen) == sum(np.prod(each.shape) for each in marginals)
+def _origin_of(node: Node, symbols: Mapping[Quantity, Node]) -> Origin | None:
+    """The node in terms of a model's unknowns, if all its operands come from one closed form."""
+    first = next(iter(symbols)).origin
+    if first is None:
+        return None
+    expressions = {}
+    for operand, placeholder in symbols.items():
+        if operand.origin is None or operand.origin.model is not first.model:
+            return None
+        expressions[placeholder] = operand.origin.node
+    return first._replace(node=substitute([node], expressions)[0])
 
 
-def _exceeds(high: Any, low: Any, or_equal: bool) -> Distribution | None:
+def _exceeds(high: object, low: object, or_equal: bool) -> Distribution | None:
     """The event high > low, if its probability has a closed form."""
-    sides = _marginals_in([high, low])
-    if any(each.exact is None for each in sides):
+    if any(side.exact is None for side in _quantities_in([high, low])):
         return None
-    if len(sides) == 2 and high.shape == low.shape == () and are_independent(sides):
-        from posteriori.conjugate.comparison import prob_greater
+    if isinstance(high, Quantity) and isinstance(low, Quantity):
+        are_numbers = high.shape == low.shape == ()
+        if high.exact and low.exact and are_numbers and are_independent([high, low]):
+            from posteriori.conjugate.comparison import prob_greater
 
-        return Bernoulli(prob_greater(high.exact, low.exact))
-    if len(sides) == 2:
-        gap, bound, is_above = (high - low).exact, np.asarray(0.0), True
-    else:
-        is_above = sides[0] is high
-        gap, bound = sides[0].exact, low if is_above else high
-    if gap is None or _marginals_in(bound) or gap.event_shape:
+            return Bernoulli(prob_greater(high.exact, low.exact))
+        if high is low:
+            return None
+        difference = applied(Quantity, np.subtract, (high, low))
+        return _tail_event(difference.exact, 0.0, is_above=True, or_equal=or_equal)
+    if isinstance(high, Quantity):
+        return _tail_event(high.exact, low, is_above=True, or_equal=or_equal)
+    if isinstance(low, Quantity):
+        return _tail_event(low.exact, high, is_above=False, or_equal=or_equal)
+    return None
+
+
+def _tail_event(
+    known: Distribution | None, bound: object, is_above: bool, or_equal: bool
+) -> Distribution | None:
+    """The event that a variable lies above, or below, a bound that holds only plain numbers."""
+    if known is None or known.event_shape or _quantities_in(bound):
         return None
-    bound = np.asarray(bound, dtype=float)
-    if or_equal == is_above:  # an atom at the bound then belongs above it
-        bound = np.nextafter(bound, -np.inf)
+    cut = np.asarray(bound, dtype=float)
+    counts_bound_as_above = or_equal == is_above
+    if counts_bound_as_above:
+        cut = np.nextafter(cut, -np.inf)
     with np.errstate(all="ignore"):
         try:
-            p = np.exp(gap.log_sf(bound)) if is_above else gap.cdf(bound)
-        except ModelError:  # some have a cdf alone
-            p = 1 - gap.cdf(bound)
+            p = np.exp(known.log_sf(cut)) if is_above else known.cdf(cut)
+        except ModelError:  # some families have a cdf alone
+            p = 1 - known.cdf(cut)
     return Bernoulli(np.clip(p, 0, 1)) if np.isfinite(p).all() else None
 
 
-def _keeping_nan(test: Callable[..., Any]) -> Callable[..., Any]:
+def _keeping_nan(test: Callable[..., object]) -> Callable[..., object]:
     """A test of an undefined value is undefined, and not false."""
 
-    def kept(*args: Any) -> Any:
-        result = test(*args)
-        for each in args:
-            result = np.where(each != each, np.nan, result)
+    def undefined_with_its_operands(*operands: object) -> object:
+        result = as_node(test(*operands))
+        for operand in operands:
+            result = as_node(np.where(operand != operand, np.nan, result))
         return result
 
-    return kept
+    return undefined_with_its_operands
 
 
-def _draw_by_draw(title: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Marginal:
+def _draw_by_draw(
+    kind: type[Result],
+    name: str,
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> Result:
     """For functions that graphs lack, such as np.median and np.argmax."""
-    operands = _marginals_in([args, kwargs])
-    grid = _grid(operands)
+    operands = _quantities_in([args, kwargs])
+    grid = _common_grid(operands)
 
-    def of(pick: Callable[[Marginal], np.ndarray]) -> Any:
-        return function(*_replaced(args, pick), **_replaced(kwargs, pick))
+    def in_draw(index: tuple[int, ...]) -> object:
+        return _call(function, args, kwargs, lambda operand: operand.draws[index])
 
     with np.errstate(all="ignore"):
-        found = [of(lambda x, at=at: x.draws[at]) for at in np.ndindex(grid)]  # type: ignore[misc]
-    shape = np.shape(found[0])
-    draws = np.array(found, dtype=float).reshape(grid + shape)
-    axes = next((each.axes for each in operands if each.shape == shape), None)
-    is_elementwise = isinstance(function, np.ufunc) or function.__name__ == "round"
-    axes = axes if is_elementwise else None
-    return type(operands[0])(title, shape, lambda: draws, axes, fits=fits_of(operands))
+        results = np.array([in_draw(index) for index in np.ndindex(grid)], dtype=float)
+    shape = results.shape[1:]
+    axes = None
+    if isinstance(function, np.ufunc) or function.__name__ == "round":  # element by element
+        axes = next((operand.axes for operand in operands if operand.shape == shape), None)
+    return kind(name, shape, results.reshape(grid + shape).view, axes, fits=fits_of(operands))
 
 
-def fits_of(operands: Sequence[Marginal]) -> dict[int, object]:
-    """The solutions behind the operands. Two with one seed would seem to be correlated."""
-    fits: dict[int, object] = {}
-    for seed, solution in (pair for each in operands for pair in each.fits.items()):
-        if fits.setdefault(seed, solution) is not solution:
-            raise ModelError(
-                f"These marginals come from two fits with the seed {seed}, so their draws are "
-                "neither joint nor independent. Give the fits different seeds, or fit one model."
-            )
-    return fits
-
-
-def _grid(operands: Sequence[Marginal]) -> tuple[int, int]:
-    grids = {each.draws.shape[:2] for each in operands}
+def _common_grid(operands: Sequence[Quantity]) -> tuple[int, int]:
+    """The number of chains, and of draws in each."""
+    grids = {operand.draws.shape[:2] for operand in operands}
     if len(grids) > 1:
         raise ModelError(
             f"Marginals with {' and '.join(map(str, sorted(grids)))} chains and draws cannot be "
@@ -194,30 +195,53 @@ def _grid(operands: Sequence[Marginal]) -> tuple[int, int]:
     return grids.pop()
 
 
-def _is_marginal(value: Any) -> bool:
-    return hasattr(type(value), "scalar_names")
+def _call(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    value_of: Callable[[Quantity], object],
+) -> object:
+    """Call the function with another value in place of each quantity."""
+    plain_args = [_replaced(arg, value_of) for arg in args]
+    plain_kwargs = {key: _replaced(arg, value_of) for key, arg in kwargs.items()}
+    return function(*plain_args, **plain_kwargs)
 
 
-def _marginals_in(value: Any) -> list[Marginal]:
-    found: list[Marginal] = []
-    _replaced(value, found.append)
-    return list(dict.fromkeys(found))
-
-
-def _replaced(value: Any, stand_in: Callable[[Marginal], Any]) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_replaced(each, stand_in) for each in value)
+def _replaced(value: object, value_of: Callable[[Quantity], object]) -> object:
+    if isinstance(value, Quantity):
+        return value_of(value)
+    if type(value) is list or type(value) is tuple:
+        return type(value)(_replaced(item, value_of) for item in value)
     if isinstance(value, dict):
-        return {key: _replaced(each, stand_in) for key, each in value.items()}
-    return stand_in(value) if _is_marginal(value) else value
+        return {key: _replaced(item, value_of) for key, item in value.items()}
+    return value
 
 
-def _bracketed(word: str) -> str:
-    outside = re.sub(r"\[[^\]]*\]|\([^()]*\)", "", word)
-    return f"({word})" if " " in outside else word
+def _quantities_in(value: object) -> list[Quantity]:
+    """Each quantity in nested lists, tuples and dictionaries, once."""
+    quantities: list[Quantity] = []
+    _replaced(value, quantities.append)
+    return list(dict.fromkeys(quantities))
 
 
-def _word(value: Any) -> str:
-    if _is_marginal(value):
-        return value.name
-    return f"{value:g}" if isinstance(value, int | float) else "..."
+def _name_of(operation: str, args: Sequence[object]) -> str:
+    """The operation as one would write it, such as `(a - b) * 2`."""
+    words = [_operand_text(arg) for arg in args]
+    if operation in _SIGNS and len(words) == 2:
+        name = f" {_SIGNS[operation]} ".join(map(_bracketed, words))
+    elif operation == "negative":
+        name = f"-{_bracketed(words[0])}"
+    else:
+        name = f"{operation}({', '.join(words)})"
+    return name if len(name) <= _LONGEST_NAME else f"{operation}(...)"
+
+
+def _operand_text(operand: object) -> str:
+    if isinstance(operand, Quantity):
+        return operand.name
+    return f"{operand:g}" if isinstance(operand, int | float) else "..."
+
+
+def _bracketed(text: str) -> str:
+    outside_brackets = re.sub(r"\[[^\]]*\]|\([^()]*\)", "", text)
+    return f"({text})" if " " in outside_brackets else text

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.posterior.marginals.quantity import Quantity
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from posteriori.posterior.marginals.marginal import Marginal
+# Elements of an array that is shown in full.
+_LONGEST_SHOWN = 30
+# Elements that are shown of a longer one.
+_SHOWN_OF_LONG = 5
+_HEADER = ("", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS")
+# A 95% interval is about this many sds wide, which gives a scale where the sd is infinite.
+_SDS_IN_INTERVAL = 4
 
-# Longer arrays are shown by their first few elements.
-_LONGEST_SHOWN, _SHOWN_OF_LONG = 30, 5
 
-
-def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
+def as_frame(names: Sequence[str], columns: Mapping[str, FloatArray]) -> pd.DataFrame:
     """A frame of floats with a row per name."""
     import pandas as pd
 
@@ -25,14 +31,15 @@ def as_frame(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> pd.Data
     return pd.DataFrame(table.T, as_index(names, "parameter"), list(columns), copy=False)
 
 
-def as_index(labels: Sequence[Any], name: str | None = None) -> pd.Index:
+def as_index(labels: Sequence[object], name: str | None = None) -> pd.Index:
     """An index. pandas holds text as UTF-8, so a lone surrogate is spelled out as it is printed."""
     import pandas as pd
 
     try:
         return pd.Index(labels, name=name)
     except UnicodeEncodeError:
-        return pd.Index([printable(x) if isinstance(x, str) else x for x in labels], name=name)
+        spelled = [printable(label) if isinstance(label, str) else label for label in labels]
+        return pd.Index(spelled, name=name)
 
 
 def format_number(value: float, sd: float) -> str:
@@ -41,38 +48,44 @@ def format_number(value: float, sd: float) -> str:
         return str(value)
     if not 0 < sd < math.inf:
         return f"{value:.6g}"
+    # The powers of ten of the last and the first digit to show.
     last_digit = math.floor(math.log10(sd)) - 2
-    if -7 < last_digit < 6 or (abs(value) > 1e3 * sd and last_digit > -12 and abs(value) < 1e12):
-        return f"{value:z.{max(-last_digit, 0)}f}"
     first_digit = math.floor(math.log10(max(abs(value), sd)))
+    has_few_zeros = -7 < last_digit < 6
+    # An exponent saves no room on a value that needs many digits anyway.
+    has_many_digits = abs(value) > 1e3 * sd
+    is_of_moderate_size = last_digit > -12 and abs(value) < 1e12
+    if has_few_zeros or (has_many_digits and is_of_moderate_size):
+        return f"{value:z.{max(-last_digit, 0)}f}"
     return f"{value:.{min(first_digit - last_digit, 16)}e}"
 
 
 @np.errstate(all="ignore")  # the draws of a failed fit may be infinite
-def table_cells(marginals: Sequence[Marginal]) -> list[list[str]]:
+def table_cells(marginals: Sequence[Quantity]) -> list[list[str]]:
     """A header, then rows of the mean, sd, 95% interval and, for draws, their diagnostics."""
-    rows = [["", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
-    for marginal in marginals:
-        names = marginal.scalar_names()
-        count = len(names) if len(names) <= _LONGEST_SHOWN else _SHOWN_OF_LONG
-        figures = marginal.head(count).figures()
-        for k, name in enumerate(names[:count]):
-            sd, rhat = figures["sd"][k], figures["rhat"][k]
-            spread = sd if sd < math.inf else (figures["upper"][k] - figures["lower"][k]) / 4
-            row = [
-                format_number(figures[key][k], spread) for key in ("mean", "sd", "lower", "upper")
-            ]
-            ess = min(figures["ess_bulk"][k], figures["ess_tail"][k])
-            checks = ["", ""] if math.isnan(rhat) else [f"{rhat:.2f}", f"{ess:.0f}"]
-            rows.append([printable(name), *row, *checks])
-        if count < len(names):
-            rows.append([f"... {len(names) - count} more"] + [""] * 6)
-    if not any(row[-1] for row in rows[1:]):
-        rows = [row[:-2] for row in rows]
-    return rows
+    rows = [row for marginal in marginals for row in _rows_of(marginal)]
+    has_diagnostics = any(row[-1] for row in rows)
+    width = len(_HEADER) if has_diagnostics else _HEADER.index("R-hat")
+    return [row[:width] for row in [list(_HEADER), *rows]]
 
 
-def format_table(marginals: Sequence[Marginal]) -> str:
+def _rows_of(marginal: Quantity) -> Iterator[list[str]]:
+    names = marginal.scalar_names()
+    count = len(names) if len(names) <= _LONGEST_SHOWN else _SHOWN_OF_LONG
+    columns = marginal.head(count).statistics()
+    for position, name in enumerate(names[:count]):
+        row = {key: column[position] for key, column in columns.items()}
+        width = row["upper"] - row["lower"]
+        scale = row["sd"] if row["sd"] < math.inf else width / _SDS_IN_INTERVAL
+        estimates = [format_number(row[key], scale) for key in ("mean", "sd", "lower", "upper")]
+        ess = min(row["ess_bulk"], row["ess_tail"])
+        diagnostics = ["", ""] if math.isnan(row["rhat"]) else [f"{row['rhat']:.2f}", f"{ess:.0f}"]
+        yield [printable(name), *estimates, *diagnostics]
+    if count < len(names):
+        yield [f"... {len(names) - count} more"] + [""] * (len(_HEADER) - 1)
+
+
+def format_table(marginals: Sequence[Quantity]) -> str:
     """The table of estimates as text."""
     return aligned(table_cells(marginals))
 
@@ -91,4 +104,4 @@ def printable(name: str) -> str:
     """Labels come from files, and must not steer the terminal."""
     if name.isprintable():
         return name
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)

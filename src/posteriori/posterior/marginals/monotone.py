@@ -1,85 +1,111 @@
 """Closed forms that survive picking elements, a change of units, or the exp of a normal."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution, Interval, LogNormal, Normal
-from posteriori.graph import Node
+from posteriori.graph import Node, Operand, Tensor
 
 
 def mapped(known: Distribution, x: Node, result: Node) -> Distribution | None:
     """The distribution of `result`, a graph in `x` whose elements follow `known`; or None."""
     if result is x:
         return known
-    inner = [each for each in result.args if each.op != "constant"]
-    if known.event_shape or len(inner) != 1 or (base := mapped(known, x, inner[0])) is None:
+    varying = [arg for arg in result.args if arg.op != "constant"]
+    if known.event_shape or len(varying) != 1:
+        return None
+    (operand,) = varying
+    base = mapped(known, x, operand)
+    if base is None:
         return None
     if result.op in ("take", "reshape"):
-
-        def moved(leaf: Any, event_axes: int) -> Any:
-            event = np.shape(leaf)[np.ndim(leaf) - event_axes :]
-            flat = np.broadcast_to(leaf, inner[0].shape + event).reshape(-1, *event)
-            return flat[result.value] if result.op == "take" else flat.reshape(result.shape + event)
-
-        return base.map_rows(moved)
+        return _rearranged(base, operand, result)
     if result.op == "exp" and type(base) is Normal:
         return LogNormal(base.mean, base.sd)
     if result.op == "log" and type(base) is LogNormal:
         return Normal(base.meanlog, base.sdlog)
-    if (line := _line(result, inner[0])) is None:
+    if (line := _shift_and_factor(result, operand)) is None:
         return None
     shift, factor = line
     if type(base) is Normal:
         return Normal(shift + factor * base.mean, np.abs(factor) * base.sd)
-    # The cdf of a discrete variable would turn on rounding, so those are left to the draws.
-    is_smooth = not base.support.discrete and not hasattr(base, "values")
-    return Rescaled(base, shift, factor) if is_smooth else None
+    # The cdf of a variable with atoms would turn on rounding, so those are left to the draws.
+    has_atoms = base.support.discrete or "values" in base.parameters
+    return None if has_atoms else Rescaled(base, shift, factor)
 
 
-def _line(node: Node, x: Node) -> tuple[Any, Any] | None:
-    """The shift and the factor, if the node is shift + factor · x."""
-    is_first = node.args[0] is x
-    other = np.asarray(node.args[is_first].value if len(node.args) == 2 else 0.0, dtype=float)
-    with np.errstate(divide="ignore"):
-        lines = {
-            "negative": (0.0, -1.0),
-            "add": (other, 1.0),
-            "subtract": (-other, 1.0) if is_first else (other, -1.0),
-            "multiply": (0.0, other),
-            "divide": (0.0, 1 / other) if is_first else None,
-        }
-    line: Any = lines.get(node.op)
-    return line if line and np.all(np.isfinite(line[0] + line[1]) & (line[1] != 0)) else None
+def _rearranged(base: Distribution, operand: Node, result: Node) -> Distribution:
+    """The distribution with its parameters picked or reshaped, as `result` does to `operand`."""
+
+    def moved(leaf: Tensor, event_axes: int) -> FloatArray:
+        event = np.shape(leaf)[np.ndim(leaf) - event_axes :]
+        flat = np.broadcast_to(leaf, operand.shape + event).reshape(-1, *event)
+        return flat[result.value] if result.op == "take" else flat.reshape(result.shape + event)
+
+    return base.map_rows(moved)
+
+
+def _shift_and_factor(node: Node, x: Node) -> tuple[FloatArray | float, FloatArray | float] | None:
+    """The shift and the factor, if the node is shift + factor · x and can be inverted."""
+    if node.op == "negative":
+        return 0.0, -1.0
+    if node.op not in ("add", "subtract", "multiply", "divide"):
+        return None
+    x_is_first = node.args[0] is x
+    constant = np.asarray(node.args[1 if x_is_first else 0].value, dtype=float)
+    shift: FloatArray | float = 0.0
+    factor: FloatArray | float = 1.0
+    if node.op == "add":
+        shift = constant
+    elif node.op == "subtract":
+        shift, factor = (-constant, 1.0) if x_is_first else (constant, -1.0)
+    elif node.op == "multiply":
+        factor = constant
+    elif x_is_first:
+        with np.errstate(divide="ignore"):
+            factor = 1 / constant
+    else:
+        return None
+    is_invertible = np.all(np.isfinite(shift + factor) & (factor != 0))
+    return (shift, factor) if is_invertible else None
 
 
 class Rescaled(Distribution):
     """shift + factor · x, for a continuous x."""
 
-    def __init__(self, base: Distribution, shift: Any, factor: Any) -> None:
+    def __init__(
+        self, base: Distribution, shift: FloatArray | float, factor: FloatArray | float
+    ) -> None:
         super().__init__(base=base, shift=shift, factor=factor)
 
     @cached_property
     def support(self) -> Interval:
-        ends = [
-            self.shift + self.factor * x for x in (self.base.support.low, self.base.support.high)
-        ]
-        return Interval(np.minimum(*ends), np.maximum(*ends))
+        return Interval(*self._between(self.base.support.low, self.base.support.high))
 
-    mean = property(lambda self: self.shift + self.factor * self.base.mean)
-    variance = property(lambda self: self.spread(self.factor**2 * self.base.variance))
+    @property
+    def mean(self) -> FloatArray:
+        return self.shift + self.factor * self.base.mean
 
-    def log_density(self, y: Any) -> Any:
+    @property
+    def variance(self) -> Tensor:
+        return self.spread(self.factor**2 * self.base.variance)
+
+    def log_density(self, y: Tensor) -> Tensor:
         return self.base.log_density((y - self.shift) / self.factor) - np.log(np.abs(self.factor))
 
-    def log_cdf(self, y: Any) -> Any:
+    def log_cdf(self, y: Tensor) -> Tensor:
         x = (y - self.shift) / self.factor
         return np.where(self.factor > 0, self.base.log_cdf(x), self.base.log_sf(x))
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: FloatArray) -> FloatArray:
         return self.shift + self.factor * self.base.quantile(np.where(self.factor > 0, q, 1 - q))
 
-    def interval(self, level: float = 0.95, kind: str = "equal") -> tuple[Any, Any]:
-        ends = [self.shift + self.factor * x for x in self.base.interval(level, kind)]
+    def interval(self, level: float = 0.95, kind: str = "equal") -> tuple[FloatArray, FloatArray]:
+        return self._between(*self.base.interval(level, kind))
+
+    def _between(self, low: Operand, high: Operand) -> tuple[FloatArray, FloatArray]:
+        """The image of an interval of x, whose ends a negative factor swaps."""
+        ends = self.shift + self.factor * low, self.shift + self.factor * high
         return np.minimum(*ends), np.maximum(*ends)

@@ -2,24 +2,42 @@
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.distributions.numerics.fallbacks import probability_rule
+from posteriori.posterior.marginals.independence import are_independent
+from posteriori.posterior.marginals.quantity import Quantity
 
-MOST_BY_QUADRATURE = 20
+# Elements. The cost of quadrature grows with their square.
+_MOST_BY_QUADRATURE = 20
+# Probabilities whose sum is further from 1 show that the quadrature has missed a narrow peak.
+_LARGEST_ERROR = 1e-4
 
 
-def shares_of_best(draws: np.ndarray) -> np.ndarray:
+def prob_best(vector: Quantity, lowest: bool) -> FloatArray:
+    """For each element, the probability that it is the highest, or the `lowest`."""
+    (size,) = vector.shape
+    if vector.exact and size <= _MOST_BY_QUADRATURE and are_independent([vector]):
+        shares = _by_quadrature(vector.exact, size, lowest)
+        if abs(shares.sum() - 1) < _LARGEST_ERROR:
+            return shares / shares.sum()
+    draws = vector.draws.reshape(-1, size)
+    return shares_of_best(draws * (-1 if lowest else 1))
+
+
+def shares_of_best(draws: FloatArray) -> FloatArray:
     """From draws shaped (draw, element). Elements that tie share the draw."""
     is_best = draws == draws.max(1, keepdims=True)
     with np.errstate(invalid="ignore"):
         return (is_best / is_best.sum(1, keepdims=True)).mean(0)
 
 
-def shares_of_independent(each: Distribution, size: int, lowest: bool) -> np.ndarray | None:
-    """P(k is greatest) = E Π_{j≠k} F_j(X_k), by quadrature; None if that loses accuracy."""
-    q, weights = probability_rule()
-    values = np.broadcast_to(each.quantile(q[:, None]), (len(q), size))
+def _by_quadrature(elements: Distribution, size: int, lowest: bool) -> FloatArray:
+    """P(k is greatest) = E Π_{j≠k} F_j(X_k), for independent elements."""
+    levels, weights = probability_rule()
+    values = np.broadcast_to(elements.quantile(levels[:, None]), (len(levels), size))
+    log_beaten = elements.log_sf if lowest else elements.log_cdf
     with np.errstate(all="ignore"):
-        logs = (each.log_sf if lowest else each.log_cdf)(values[..., None])
-    shares = weights @ np.exp(np.where(np.eye(size, dtype=bool), 0.0, logs).sum(-1))
-    return shares / shares.sum() if abs(shares.sum() - 1) < 1e-4 else None
+        logs = log_beaten(values[..., None])
+    is_itself = np.eye(size, dtype=bool)
+    return weights @ np.exp(np.where(is_itself, 0.0, logs).sum(-1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -22,12 +22,12 @@ from posteriori.model.columns import values_or_labels
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.prediction import populations
+from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.predictive import (
     STREAMED_NUMBERS,
     classes_of,
     draws_for,
     expected_blocks,
-    fit_of,
     leaves_of,
     outcome,
     shape_of,
@@ -43,7 +43,7 @@ Scenario = tuple[Model, Node | Observation]
 def effect(
     post: Fit,
     name: str,
-    values: Sequence[Any] | None = None,
+    values: Iterable[Any] | None = None,
     *,
     by: str | Sequence[str] | None = None,
     data: Any = None,

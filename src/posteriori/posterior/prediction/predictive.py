@@ -18,12 +18,13 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.model import Labels, Model, Observation, Unknown
-from posteriori.posterior.marginals.algebra import Origin
 from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.marginals.quantity import Origin
 from posteriori.posterior.marginals.streaming import Stream, require_room
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.carrying import carried_over, given_draws
 from posteriori.posterior.prediction.elements import Elements, broadcast_from
+from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.noise import Noise
 
 _BLOCK_NUMBERS = 1 << 18
@@ -115,11 +116,6 @@ def marginal_of(post: Fit, name: str, model: Model, target: Node) -> Marginal:
         fits=fit_of(post),
         threads=post.settings.threads,
     )
-
-
-def fit_of(post: Fit) -> dict[int, object]:
-    """What tells a marginal which others its draws are joint with."""
-    return {post.settings.seed: post.solution}
 
 
 def draws_for(

@@ -15,7 +15,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
 from posteriori.posterior.marginals.display import printable
-from posteriori.posterior.marginals.marginal import figures_of
+from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.report import wording
 from posteriori.posterior.report.overview import dropped_rows
@@ -145,7 +145,7 @@ def _cells(post: Fit, names: list[str]) -> list[list[str]]:
     """Medians, as in the sentences and the plots, to the digits that their ranges support."""
     sampled = not post.solution.independent
     rows = [_HEADINGS[: None if sampled else -2]]
-    figures = figures_of([parameter(post, name).head(_MOST_LISTED) for name in names], 0.95)
+    figures = statistics_of([parameter(post, name).head(_MOST_LISTED) for name in names], 0.95)
     ess = np.minimum(figures["ess_bulk"], figures["ess_tail"])
     columns = [*(figures[key] for key in ("median", "lower", "upper", "rhat")), ess]
     numbers = iter(np.transpose(columns).tolist())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from posteriori.inference.fit import Fit
 from posteriori.posterior.marginals.display import as_frame, format_table, printable, table_cells
-from posteriori.posterior.marginals.marginal import figures_of
+from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameters
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def summary(fit: Fit, level: float) -> pd.DataFrame:
     """A row per scalar: mean, sd, median, the ends of an interval, and diagnostics."""
     marginals = parameters(fit)
     names = [name for marginal in marginals for name in marginal.scalar_names()]
-    return as_frame(names, figures_of(marginals, level))
+    return as_frame(names, statistics_of(marginals, level))
 
 
 def explain(fit: Fit) -> str:

@@ -1,0 +1,278 @@
+"""`Quantity`: the draws of one quantity, any closed form, and the statistics that they give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posteriori.arrays import FloatArray
+from posteriori.diagnostics import diagnose, hdi
+from posteriori.diagnostics.intervals import quantiles
+from posteriori.distributions import Distribution
+from posteriori.errors import ModelError
+from posteriori.graph import Node, Shape
+from posteriori.graph.pickling import nodes_within
+from posteriori.inference.solution import ClosedForm
+from posteriori.model import Labels, Model
+from posteriori.model.names import scalar_names
+from posteriori.posterior.marginals.deferred import materialised
+from posteriori.posterior.marginals.estimate import Estimate, as_estimate
+from posteriori.posterior.marginals.streaming import BlockStatistics, Stream, moments
+
+# The labels of every axis, with None for a positional one.
+Axes: TypeAlias = tuple[Labels | list[Any] | None, ...]
+
+_CHAIN_AND_DRAW = (0, 1)
+_STATISTICS = ("mean", "sd", "lower", "median", "upper")
+# Each diagnostic, with its value for a closed form, which has no Monte Carlo error.
+_DIAGNOSTICS = {"rhat": np.nan, "ess_bulk": np.nan, "ess_tail": np.nan, "mcse_mean": 0.0}
+# Elements. For a shorter array, starting a pass over the draws costs more than copying them.
+_LONGEST_JOINED = 100
+
+
+class Origin(NamedTuple):
+    """A quantity as an expression in the unknowns of a model that has a closed form."""
+
+    node: Node
+    model: Model
+    closed_form: ClosedForm
+
+
+class Quantity:
+    """The part of a `Marginal` that holds draws and computes statistics.
+
+    `make_draws` is called when the draws are first needed. With a `stream`, statistics are
+    computed block by block and the draws are not kept. `fits` maps the seed of each fit that the
+    draws come from to that fit's identity.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        make_draws: Callable[[], FloatArray],
+        axes: Axes | None = None,
+        exact: Distribution | None = None,
+        *,
+        origin: Origin | None = None,
+        stream: Stream | None = None,
+        fits: Mapping[int, object] | None = None,
+        threads: int | None = 1,
+    ) -> None:
+        self.name = name
+        self.shape = shape
+        self.exact = exact
+        self.origin = origin
+        self.fits = fits or {}
+        self._make_draws = make_draws
+        self._axes = axes
+        self._stream = stream
+        self._is_prediction = stream is not None
+        self._threads = threads
+
+    @cached_property
+    def draws(self) -> FloatArray:
+        """Read-only draws shaped (chain, draw, ...). Draw i is joint across the whole fit."""
+        draws = self._make_draws().view()
+        draws.flags.writeable = False
+        return draws
+
+    @property
+    def axes(self) -> Axes | None:
+        """The labels of every axis, with None for a positional one; None if all are."""
+        return self._axes
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The labels of the first axis, or None if it is positional."""
+        if not self._axes or self._axes[0] is None:
+            return None
+        return list(self._axes[0])
+
+    @property
+    def mean(self) -> Estimate:
+        """The posterior mean."""
+        return as_estimate(self._moments[0] if self.exact is None else self.exact.mean, self.shape)
+
+    @property
+    def sd(self) -> Estimate:
+        """The posterior standard deviation."""
+        return as_estimate(self._moments[1] if self.exact is None else self.exact.sd, self.shape)
+
+    @property
+    def median(self) -> Estimate:
+        """The posterior median."""
+        return self.quantile(0.5)
+
+    def quantile(self, q: ArrayLike) -> Estimate:
+        """The value below which the quantity lies with probability q. Several q add an axis."""
+        levels = np.asarray(q, dtype=float)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ModelError(f"A quantile needs probabilities from 0 to 1, not {levels}.")
+        if self.exact is None:
+            values = self._by_block(lambda block, _: quantiles(block, levels.ravel()), levels.shape)
+        else:
+            values = self.exact.quantile(levels.reshape(levels.shape + (1,) * len(self.shape)))
+        return as_estimate(values, levels.shape + self.shape)
+
+    def interval(self, level: float = 0.95, kind: str = "equal") -> tuple[Estimate, Estimate]:
+        """The ends of a credible interval: with equal tails, or with `kind="hdi"` the shortest."""
+        _require_interval(level, kind)
+        stream = self._stream
+        low: ArrayLike
+        high: ArrayLike
+        if kind == "equal":
+            low, high = self.quantile([(1 - level) / 2, (1 + level) / 2])
+        elif self.exact is not None:
+            low, high = self.exact.interval(level, kind)
+        elif stream is not None:
+            low, high = self._by_block(lambda block, _: hdi(stream.as_chains(block), level), (2,))
+        else:
+            low, high = hdi(self.draws, level)
+        return as_estimate(low, self.shape), as_estimate(high, self.shape)
+
+    def cdf(self, x: ArrayLike) -> Estimate:
+        """The probability that the quantity is at most x, which broadcasts with it."""
+        bounds = np.asarray(x, dtype=float)
+        shape = np.broadcast_shapes(bounds.shape, self.shape)
+        leading = shape[: len(shape) - len(self.shape)]
+        if self.exact is not None:
+            shares = self.exact.cdf(bounds)
+        elif self._stream and shape == leading + self.shape:
+            cases = np.broadcast_to(bounds, shape).reshape(-1, self._stream.size, 1)
+            shares = self._by_block(
+                lambda block, place: [(block <= case[place]).mean(1) for case in cases], leading
+            )
+        else:
+            draws = self.draws.reshape(self.draws.shape[:2] + (1,) * len(leading) + self.shape)
+            shares = (draws <= bounds).mean(_CHAIN_AND_DRAW)
+        return as_estimate(shares, leading + self.shape)
+
+    def named(self, name: str) -> Self:
+        """The same quantity under another name, for tables and plots."""
+        renamed = copy(self)
+        renamed.name = name
+        return renamed
+
+    def scalar_names(self) -> list[str]:
+        """The name of each element, as in `summary`."""
+        return scalar_names(self.name, self.shape, self._axes)
+
+    def statistics(self, level: float = 0.95, diagnostics: bool = True) -> dict[str, FloatArray]:
+        """The columns of `summary`, as flat arrays."""
+        require_level(level)
+        levels = np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
+        checks = _DIAGNOSTICS if diagnostics else {}
+        columns: Sequence[ArrayLike]
+        if self.exact is None:
+            columns = list(self._statistics_of_draws(levels, list(checks)))
+        else:
+            columns = [self.mean, self.sd, *self.quantile(levels), *checks.values()]
+        return {
+            key: np.broadcast_to(column, self.shape).ravel()
+            for key, column in zip([*_STATISTICS, *checks], columns, strict=True)
+        }
+
+    def head(self, count: int) -> Self:
+        """The first `count` elements, as a flat array."""
+        size = math.prod(self.shape)
+        if count >= size:
+            return self
+        is_first = np.arange(size).reshape(self.shape) < count
+        exact = None if self.exact is None else self.exact.select(is_first)
+
+        def make_draws() -> FloatArray:
+            return self._stream.head(count) if self._stream else self.draws[:, :, is_first]
+
+        return type(self)(self.name, (count,), make_draws, None, exact)
+
+    def _statistics_of_draws(self, levels: FloatArray, checks: Sequence[str]) -> FloatArray:
+        """The mean, the sd, the quantiles and the diagnostics, from one pass over the draws."""
+        stream = self._blocks
+
+        def of_block(block: FloatArray, _: slice) -> list[FloatArray]:
+            rows = [*moments(block), *quantiles(block, levels)]
+            if checks:
+                diagnosis = diagnose(stream.as_chains(block))
+                rows += [getattr(diagnosis, check) for check in checks]
+            return rows
+
+        table = self._by_block(of_block, (len(_STATISTICS) + len(checks),))
+        self._moments = table[:2].copy()
+        return table
+
+    @property
+    def _blocks(self) -> Stream:
+        return self._stream or Stream.of(self.draws, self._threads)
+
+    @cached_property
+    def _moments(self) -> FloatArray:
+        return self._by_block(lambda block, _: moments(block), (2,))
+
+    def _by_block(self, statistics: BlockStatistics, leading: Shape) -> FloatArray:
+        """Statistics of each element's draws, with the axes `leading` before those of the array."""
+        return self._blocks.map(statistics, math.prod(leading)).reshape(leading + self.shape)
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy leaves the draws to be made when they are needed."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
+
+    def __getstate__(self) -> tuple[list[Node], dict[str, object]]:
+        """The draws stand in for the closures that make them."""
+        make_draws = materialised(lambda: self.draws)
+        state = vars(self) | {"_make_draws": make_draws, "_stream": None}
+        state.pop("draws", None)
+        return nodes_within(state), state
+
+    def __setstate__(self, state: tuple[list[Node], dict[str, object]]) -> None:
+        vars(self).update(state[1])
+
+
+def statistics_of(quantities: Sequence[Quantity], level: float) -> dict[str, FloatArray]:
+    """The `statistics` of one fit's quantities, joined. Short neighbours share a pass."""
+    parts = []
+    for are_short, run in groupby(quantities, _is_short):
+        neighbours = list(run)
+        for quantity in [_joined(neighbours)] if are_short else neighbours:
+            parts.append(quantity.statistics(level))
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def _is_short(quantity: Quantity) -> bool:
+    return quantity.exact is None and math.prod(quantity.shape) <= _LONGEST_JOINED
+
+
+def _joined(quantities: Sequence[Quantity]) -> Quantity:
+    """All their elements as one vector, in which the draws of an element lie together."""
+    grid = quantities[0].draws.shape[:2]
+    by_element = [quantity.draws.reshape(*grid, -1).transpose(2, 0, 1) for quantity in quantities]
+    size = sum(map(len, by_element))
+    draws = np.concatenate(by_element, out=np.empty((size, *grid))).transpose(1, 2, 0)
+    return Quantity("", (size,), draws.view, threads=quantities[0]._threads)
+
+
+def require_level(level: float) -> None:
+    """Refuse what is not the probability of an interval."""
+    if isinstance(level, str | list | tuple):
+        raise ModelError(
+            f"A summary takes a level such as 0.95, not {level!r}. For one parameter, write "
+            "post[name].summary()."
+        )
+    _require_interval(level, "equal")
+
+
+def _require_interval(level: float, kind: str) -> None:
+    if not 0 < level < 1 or kind not in ("equal", "hdi"):
+        raise ModelError(
+            "An interval needs a level between 0 and 1, such as 0.95, and the kind 'equal' or "
+            f"'hdi', not {level!r} and {kind!r}."
+        )
