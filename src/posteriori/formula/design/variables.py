@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.data import Table
 from posteriori.errors import DataError
 from posteriori.formula.design import bases
 from posteriori.formula.design.factors import factor_of, is_factor
@@ -29,6 +30,21 @@ def read_variable(tree: Tree, rows: Rows) -> tuple[Variable, np.ndarray]:
         values = _values(tree, rows)
         rows.variables[tree] = settled_variable(rows.memory, tree), values
     return rows.variables[tree]
+
+
+def settle_if_logical(tree: Tree, rows: Rows) -> None:
+    """Have the memory say whether a variable is true or false, unless it does already."""
+    rows.recall(is_logical_key(tree), lambda: _is_logical(tree, rows))
+
+
+def holds_truths(table: Table, name: str) -> bool:
+    """Whether a column of complete rows is true or false, and not merely 1 or 0."""
+    values = table.column(name)
+    if values.dtype.kind != "f":
+        return values.dtype == bool and values.ndim < 2
+    # A gap in any row of the source made floats of the values, but left the labels as they were.
+    is_binary = values.ndim < 2 and ((values == 0) | (values == 1)).all()
+    return bool(is_binary) and table.labels(name).dtype == bool
 
 
 def settled_basis(
@@ -65,7 +81,7 @@ def _values(tree: Tree, rows: Rows) -> np.ndarray:
         if (matrix := _matrix(tree, rows)) is not None:
             return matrix
     numbers = rows.numbers(tree)
-    rows.recall(is_logical_key(tree), lambda: _is_logical(tree, rows))
+    settle_if_logical(tree, rows)
     return numbers[:, None]
 
 
@@ -76,7 +92,7 @@ def _is_logical(tree: Tree, rows: Rows) -> bool:
     if tree.is_call("ifelse"):
         return all(_is_logical(arguments(tree)[branch], rows) for branch in ("yes", "no"))
     if tree.kind == "column":
-        return rows.table.column(tree.name).dtype == bool
+        return holds_truths(rows.table, tree.name)
     return tree.kind in TESTS or tree.text in TRUTH_VALUES
 
 

@@ -18,6 +18,7 @@ from posteriori.formula.design.factors import groups
 from posteriori.formula.design.gaps import Gaps, complete_rows
 from posteriori.formula.design.moments import Moments, Recording, merged_tallies, replaying
 from posteriori.formula.design.rows import Rows
+from posteriori.formula.design.variables import holds_truths, settle_if_logical
 from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES, labelled_parts
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.inference.batched.refusals import unbatchable
@@ -60,6 +61,7 @@ class Surveyor:
             each for root in (*roots, *(x for g in groupings for x in g)) for each in root.walk()
         ]
         self.summaries = list(dict.fromkeys(x for x in trees if x.is_call(*_SUMMARISING)))
+        self.variables = list(dict.fromkeys(x for term in terms for x in term))
         self.labelled = statement.labelled(sides, options)
         # Columns whose values are read, and not only their labels
         self.valued = list(dict.fromkeys(name for root in roots for name in _valued(root)))
@@ -113,6 +115,8 @@ class Surveyor:
         with np.errstate(all="ignore"):
             for call in self.summaries:
                 rows.evaluate(call)
+        for variable in self.variables:
+            settle_if_logical(variable, rows)
         return replace(self.recipe, memory=memory)
 
     def keys(self, kinds: dict[str, str]) -> list[tuple[Tree, ...]]:
@@ -122,7 +126,8 @@ class Surveyor:
 
     def copied(self, table: Table, kinds: dict[str, str]) -> Table:
         """Some rows of a batch, free of the rest."""
-        return table.copied({name for key in self.keys(kinds) for x in key for name in x.columns})
+        labelled = {name for key in self.keys(kinds) for x in key for name in x.columns}
+        return table.copied(labelled | {name for name in kinds if holds_truths(table, name)})
 
     def _few(self, table: Table, kinds: dict[str, str]) -> Table:
         count = table.rows or 0
