@@ -6,35 +6,49 @@ import json
 import os
 import shutil
 import struct
-import threading
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
-from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from posteriori.errors import DataError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-_HEADER = "posteriori.json"
-_NAME_OFFSET = 30  # where a ZIP archive keeps the name of its first member
-_CHECKSUM_BYTES, _CRC = 64, b"CRC-32 ".rjust(56)
-# SHA-256 is most of the work on a large file. Small ones keep it, so that every release opens them.
-_MOST_IN_FORMAT_1 = _CHUNK_BYTES = 1 << 18
-_WORTH_A_THREAD = 1 << 20  # bytes to free
-_MALFORMED = (EOFError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
-_ALIGNMENT, _PADDING_FIELD = 64, 0xD935
+_HEADER_NAME = "posteriori.json"
+# The archive's comment, which ends the file, is the checksum of all earlier bytes.
+_CHECKSUM_BYTES = 64
+_CRC_PREFIX = b"CRC-32 ".rjust(_CHECKSUM_BYTES - 8)
+# Small enough that a chunk is still in the processor's cache when it is summed.
+_CHUNK_BYTES = 1 << 18
+# A ZIP member begins with 30 bytes, of which the last four give the lengths of what comes before
+# its contents: its name, and its extra fields.
+_MEMBER_HEADER_BYTES = 30
+_ZIP64_FIELD_BYTES = 20
+# An extra field pads each array to this boundary, so that it can be used where it was read.
+_ALIGNMENT_BYTES = 64
+_PADDING_FIELD_ID = 0xD935
+# What json, zipfile and NumPy raise on contents that are laid out wrongly
+_MALFORMED = (
+    EOFError,
+    KeyError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zipfile.BadZipFile,
+)
 
 
 class Saved(NamedTuple):
-    """What a file holds."""
+    """What a file holds. `version` is the format that it was written in."""
 
     kind: str
     version: int
@@ -45,7 +59,7 @@ class Saved(NamedTuple):
 def save(
     path: str | os.PathLike[str],
     kind: str,
-    metadata: Mapping[str, Any],
+    metadata: Mapping[str, object],
     arrays: Mapping[str, ArrayLike],
 ) -> None:
     """Write a file. If this fails or is killed, an earlier file at `path` stays whole."""
@@ -53,17 +67,29 @@ def save(
     for name, value in values.items():
         if value.dtype.hasobject:
             raise TypeError(f"Array {name!r} holds Python objects; save numbers or text instead.")
-    version = 1 if sum(x.nbytes for x in values.values()) <= _MOST_IN_FORMAT_1 else FORMAT_VERSION
-    header = json.dumps(
-        {"format": version, "kind": kind, "arrays": [*values], "metadata": dict(metadata)},
-        default=_plain,
-    )
+    header = {"format": FORMAT_VERSION, "kind": kind, "arrays": [*values], "metadata": {**metadata}}
+    text = json.dumps(header, default=_numpy_as_json)
     with replacing(path) as file:
-        # Each seek in a real file is a write, and a small one is mostly seeks.
-        sink = io.BytesIO() if version == 1 else file
-        _write(sink, header, list(values.values()), version)
-        if isinstance(sink, io.BytesIO):
-            file.write(sink.getbuffer())
+        _write_archive(file, text, list(values.values()))
+        _write_checksum(file)
+
+
+def load(path: str | os.PathLike[str], kind: str | None = None) -> Saved:
+    """Read a file, running no code from it. With `kind`, refuse a file of another kind."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = _verified_content(file, path)
+            with zipfile.ZipFile(file) as archive:
+                saved = _read_archive(archive, content, path)
+    except DataError:
+        raise
+    except OSError as error:
+        raise DataError(f"Cannot read '{path}': {error.strerror}.") from error
+    except _MALFORMED as error:
+        raise DataError(f"'{path}' is not laid out as a posteriori file: {error}.") from error
+    if kind is not None and saved.kind != kind:
+        raise DataError(f"'{path}' holds a {saved.kind!r}, but a {kind!r} is needed here.")
+    return saved
 
 
 @contextmanager
@@ -80,8 +106,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with _freed_later(target):
-            draft.replace(target)
+        draft.replace(target)
     except OSError as error:
         raise DataError(
             f"Cannot save to '{path}': {error.strerror}. An earlier file there is unchanged."
@@ -91,113 +116,59 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             draft.unlink()
 
 
-@contextmanager
-def _freed_later(path: Path) -> Iterator[None]:
-    """Freeing a replaced file's blocks takes a fifth of a save, and falls to its last holder."""
-    held = None
-    with suppress(OSError, AttributeError):  # only Linux can hold a file without opening it
-        if path.stat().st_size > _WORTH_A_THREAD:
-            held = os.open(path, os.O_PATH)
-    try:
-        yield
-    finally:
-        if held is not None:
-            try:
-                threading.Thread(target=os.close, args=(held,), name="posteriori").start()
-            except RuntimeError:  # as in a handler that runs at exit
-                os.close(held)
-
-
-def load(path: str | os.PathLike[str], kind: str | None = None) -> Saved:
-    """Read a file, running no code from it. With `kind`, refuse a file of another kind."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            content = _verified(file, path)
-            with zipfile.ZipFile(file) as archive:
-                return _read(archive, content, path, kind)
-    except DataError:
-        raise
-    except OSError as error:
-        raise DataError(f"Cannot read '{path}': {error.strerror}.") from error
-    except (*_MALFORMED, zipfile.BadZipFile, struct.error) as error:
-        raise DataError(f"'{path}' is not laid out as a posteriori file: {error}.") from error
-
-
-def _plain(value: object) -> Any:
+def _numpy_as_json(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"Metadata must be JSON values, but holds a {type(value).__name__}.")
 
 
-def _write(file: IO[bytes], header: str, arrays: list[np.ndarray], version: int) -> None:
-    """`zipfile` would copy each array and sum it slowly, so it writes only the directory."""
-    members = {_HEADER: (len(text := header.encode()), iter([text]))}
-    for k, array in enumerate(arrays):
-        start = _npy_header(array.shape, np.isfortran(array), array.dtype)
-        members[f"{k}.npy"] = len(start) + array.nbytes, _as_npy(start, array)
-    crc, entries, end = 0, [], 0
-    for name, (size, parts) in members.items():
-        entry = zipfile.ZipInfo(name)  # its date is fixed, so equal contents give equal bytes
-        entry.header_offset, entry.external_attr, entry.CRC = end, 0o600 << 16, 0
-        entry.compress_size = entry.file_size = size
-        padding = -(end + len(entry.FileHeader()) + 4) % _ALIGNMENT
-        entry.extra = struct.pack(f"<HH{padding}x", _PADDING_FIELD, padding)
-        file.seek(end + len(entry.FileHeader()))
-        for part in parts:
-            entry.CRC = crc32(part, entry.CRC)
-            file.write(part)
-        file.seek(end)  # the sum stands before the bytes
-        file.write(start := entry.FileHeader())
-        crc, end = crc32_combine(crc32(start, crc), entry.CRC, size), end + len(start) + size
-        entry.extra = b""
-        entries.append(entry)
-    file.seek(end)
+def _write_archive(file: IO[bytes], header: str, arrays: Sequence[np.ndarray]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        archive.filelist, archive.comment = entries, bytes(_CHECKSUM_BYTES)
-    file.seek(0 if version == 1 else end)
-    checksum = _checksum(version, file.read()[:-_CHECKSUM_BYTES], crc)
-    file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-    file.write(checksum)
+        archive.comment = bytes(_CHECKSUM_BYTES)
+        # A ZipInfo has a fixed date, so equal contents give equal bytes.
+        archive.writestr(zipfile.ZipInfo(_HEADER_NAME), header)
+        for position, array in enumerate(arrays):
+            entry = _aligned_entry(f"{position}.npy", file.tell())
+            with archive.open(entry, "w", force_zip64=True) as member:
+                npy.write_array(member, array, version=(2, 0), allow_pickle=False)
 
 
-def _checksum(version: int, content: Any, earlier_crc: int = 0) -> bytes:
-    """What ends a file, from the bytes before it."""
-    if version == 1:
-        return hashlib.sha256(content).hexdigest().encode()
-    return _CRC + b"%08x" % crc32(content, earlier_crc)
+def _aligned_entry(name: str, offset: int) -> zipfile.ZipInfo:
+    """The entry of a member that begins at `offset`, padded so that its contents are aligned."""
+    field = struct.Struct("<HH")  # an extra field's id and length
+    unpadded = offset + _MEMBER_HEADER_BYTES + len(name) + _ZIP64_FIELD_BYTES + field.size
+    padding = -unpadded % _ALIGNMENT_BYTES
+    entry = zipfile.ZipInfo(name)
+    entry.extra = field.pack(_PADDING_FIELD_ID, padding) + bytes(padding)
+    return entry
 
 
-@lru_cache(maxsize=64)
-def _npy_header(shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype) -> bytes:
-    header = io.BytesIO()
-    described = {"descr": npy.dtype_to_descr(dtype), "fortran_order": is_fortran, "shape": shape}
-    npy.write_array_header_2_0(header, described)
-    return header.getvalue()
+def _write_checksum(file: IO[bytes]) -> None:
+    """ZIP's own sums leave out the names, sizes and directory, so the whole file gets one."""
+    summed_bytes = file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
+    file.seek(0)
+    crc = 0
+    for start in range(0, summed_bytes, _CHUNK_BYTES):
+        crc = zlib.crc32(file.read(min(_CHUNK_BYTES, summed_bytes - start)), crc)
+    file.seek(summed_bytes)
+    file.write(_crc_comment(crc))
 
 
-def _as_npy(header: bytes, array: np.ndarray) -> Iterator[Any]:
-    """The header, and then the bytes a few rows at a time, so that no whole copy is made."""
-    yield memoryview(header)
-    if array.nbytes:
-        rows = np.atleast_1d(array.T if np.isfortran(array) else array)
-        step = max(1, _CHUNK_BYTES * len(rows) // array.nbytes)
-        for start in range(0, len(rows), step):
-            yield rows[start : start + step].ravel().view(np.uint8).data
+def _crc_comment(crc: int) -> bytes:
+    return _CRC_PREFIX + b"%08x" % crc
 
 
-def _verified(file: io.BufferedReader, path: object) -> memoryview:
-    start = file.read(_NAME_OFFSET + len(_HEADER))
-    if not (b"PK".startswith(start[:2]) and _HEADER.encode().startswith(start[_NAME_OFFSET:])):
+def _verified_content(file: io.BufferedReader, path: object) -> memoryview:
+    """All bytes of the file, if it is one of ours and its checksum matches."""
+    start = file.read(_MEMBER_HEADER_BYTES + len(_HEADER_NAME))
+    # A file that is cut off within these bytes still counts as ours.
+    is_zip = b"PK".startswith(start[:2])
+    begins_with_header = _HEADER_NAME.encode().startswith(start[_MEMBER_HEADER_BYTES:])
+    if not (is_zip and begins_with_header):
         raise DataError(f"'{path}' is not a file that posteriori saved.")
     file.seek(0)
-    content, crc, count = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data, 0, 0
-    body = content[:-_CHECKSUM_BYTES]
-    for place in range(0, len(content), _CHUNK_BYTES):  # each is summed while it is in the cache
-        count += file.readinto(content[place : place + _CHUNK_BYTES])
-        crc = crc32(body[place : place + _CHUNK_BYTES], crc)
-    stated = bytes(content[-_CHECKSUM_BYTES:])
-    found = _checksum(2, b"", crc) if stated.startswith(_CRC) else _checksum(1, body)
-    if stated != found or count < len(content):
+    content = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
+    if file.readinto(content) < len(content) or not _has_right_checksum(content):
         raise DataError(
             f"'{path}' is cut off or altered: its checksum does not match. "
             "Copy it again from the original, or save it anew."
@@ -205,39 +176,44 @@ def _verified(file: io.BufferedReader, path: object) -> memoryview:
     return content
 
 
-def _read(archive: zipfile.ZipFile, content: memoryview, path: object, kind: str | None) -> Saved:
+def _has_right_checksum(content: memoryview) -> bool:
+    body, stated = content[:-_CHECKSUM_BYTES], bytes(content[-_CHECKSUM_BYTES:])
+    if stated.startswith(_CRC_PREFIX):
+        return stated == _crc_comment(zlib.crc32(body))
+    return stated == hashlib.sha256(body).hexdigest().encode()  # as format 1 has it
+
+
+def _read_archive(archive: zipfile.ZipFile, content: memoryview, path: object) -> Saved:
     # Members are never compressed, so reading takes no more memory than the file's size.
     if sum(entry.file_size for entry in archive.infolist()) > len(content):
         raise ValueError("its members are larger than the file")
-
-    def member(name: str) -> memoryview:
-        entry = archive.getinfo(name)
-        start = entry.header_offset + _NAME_OFFSET
-        start += sum(struct.unpack("<HH", content[start - 4 : start]))  # the name and the extras
-        return content[start : start + entry.file_size]
-
-    header = json.loads(bytes(member(_HEADER)))
+    header = json.loads(bytes(_member(archive.getinfo(_HEADER_NAME), content)))
     if header["format"] > FORMAT_VERSION:
         raise DataError(
             f"'{path}' has format {header['format']}, and this posteriori reads up to format "
             f"{FORMAT_VERSION}. Upgrade posteriori to open it."
         )
-    if kind is not None and header["kind"] != kind:
-        raise DataError(f"'{path}' holds a {header['kind']!r}, but a {kind!r} is needed here.")
-    arrays = {name: _as_array(member(f"{k}.npy")) for k, name in enumerate(header["arrays"])}
+    arrays = {
+        name: _as_array(_member(archive.getinfo(f"{position}.npy"), content))
+        for position, name in enumerate(header["arrays"])
+    }
     return Saved(header["kind"], header["format"], dict(header["metadata"]), arrays)
 
 
+def _member(entry: zipfile.ZipInfo, content: memoryview) -> memoryview:
+    """A member's bytes, without a copy, so that what is used is what was verified."""
+    header_end = entry.header_offset + _MEMBER_HEADER_BYTES
+    name_bytes, extra_bytes = struct.unpack("<HH", content[header_end - 4 : header_end])
+    start = header_end + name_bytes + extra_bytes
+    return content[start : start + entry.file_size]
+
+
 def _as_array(member: memoryview) -> np.ndarray:
-    """The array in place. NumPy refuses a shape that the bytes do not fill."""
-    start = npy.MAGIC_LEN + 4 + int.from_bytes(member[npy.MAGIC_LEN :][:4], "little")
-    shape, is_fortran, dtype = _described(bytes(member[npy.MAGIC_LEN : start]))
+    """The array of an .npy member, in place. NumPy refuses a shape that the bytes do not fill."""
+    after_magic = member[npy.MAGIC_LEN :]
+    header_bytes = 4 + int.from_bytes(after_magic[:4], "little")
+    shape, is_fortran, dtype = npy.read_array_header_2_0(io.BytesIO(after_magic[:header_bytes]))
     if dtype.hasobject or min(shape, default=0) < 0:
         raise ValueError("an array holds Python objects, or has no possible shape")
-    array = np.ndarray(shape, dtype, member[start:], order="F" if is_fortran else "C")
+    array = np.ndarray(shape, dtype, after_magic[header_bytes:], order="F" if is_fortran else "C")
     return array if array.flags.aligned else array.copy("K")
-
-
-@lru_cache(maxsize=64)
-def _described(header: bytes) -> Any:
-    return npy.read_array_header_2_0(io.BytesIO(header))

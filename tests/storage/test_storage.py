@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import zipfile
 import zlib
 from pathlib import Path
@@ -64,7 +63,7 @@ def test_everything_comes_back(tmp_path_factory, arrays, metadata):
     path = tmp_path_factory.getbasetemp() / "round-trip"
     storage.save(path, "demo", metadata, {name: array.T for name, array in arrays.items()})
     saved = storage.load(path)
-    assert saved[:3] == ("demo", 1, metadata)
+    assert saved[:3] == ("demo", 3, metadata)
     assert list(saved.arrays) == list(arrays)
     for name, array in arrays.items():
         assert_array_equal(saved.arrays[name], array.T, strict=True)
@@ -88,17 +87,19 @@ def test_a_large_file_is_a_sound_archive_that_ends_in_its_crc(path, shape):
     arrays = {"odd": np.arange(3, dtype=np.int8), "x": x, "turned": x.T, "gaps": x[::2, ::3]}
     storage.save(path, "demo", {}, arrays)
     whole, saved = path.read_bytes(), storage.load(path)
-    assert saved.version == 2 and whole.endswith(b"CRC-32 %08x" % zlib.crc32(whole[:-64]))
+    assert saved.version == 3 and whole.endswith(b"CRC-32 %08x" % zlib.crc32(whole[:-64]))
     assert zipfile.ZipFile(io.BytesIO(whole)).testzip() is None
     for k, (name, array) in enumerate(arrays.items()):
         assert_array_equal(saved.arrays[name], array, strict=True)
+        assert not saved.arrays[name].flags.owndata  # it was aligned, and needed no copy
         assert_array_equal(np.load(io.BytesIO(whole))[str(k)], array)
 
 
-@pytest.mark.parametrize("most", [0, 1000])
-def test_every_cut_and_every_changed_byte_is_refused(path, most, monkeypatch):
-    monkeypatch.setattr(storage, "_MOST_IN_FORMAT_1", most)
-    storage.save(path, "demo", {}, {"x": np.arange(3.0)})
+@pytest.mark.parametrize("version", [1, 3])
+def test_every_cut_and_every_changed_byte_is_refused(path, version):
+    if version == 1:
+        write_by_the_docs(path, header(), [as_npy(np.arange(3.0))])
+    assert storage.load(path).version == version
     whole = path.read_bytes()
     for at in range(len(whole)):
         path.write_bytes(whole[:at])
@@ -114,8 +115,8 @@ def test_other_files_are_named(path):
         storage.load(path, "posterior")
     with pytest.raises(DataError, match=r"missing.*No such file"):
         storage.load(path.with_name("missing"))
-    write_by_the_docs(path, json.dumps({"format": 3}))
-    with pytest.raises(DataError, match=r"format 3.*Upgrade"):
+    write_by_the_docs(path, json.dumps({"format": 4}))
+    with pytest.raises(DataError, match=r"format 4.*Upgrade"):
         storage.load(path)
     path.write_text("x,y\n1,2\n")
     with pytest.raises(DataError, match="not a file that posteriori saved"):
@@ -154,7 +155,7 @@ def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
 def test_a_killed_save_leaves_the_earlier_file(path):
     script = (
         "import os, sys; from posteriori import storage\n"
-        "storage._as_npy = lambda *args, **kwargs: os._exit(9)\n"
+        "storage._write_checksum = lambda *args, **kwargs: os._exit(9)\n"
         "storage.save(sys.argv[1], 'other', {}, {'x': [1]})"
     )
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9
@@ -169,18 +170,6 @@ def test_replacing_keeps_permissions_and_links(path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert storage.load(path).metadata == {"n": 3}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="lists the open files in /proc")
-def test_a_replaced_file_is_let_go(path):
-    for k in range(3):
-        storage.save(path, "demo", {}, {"x": np.full(200_000, k)})
-    for each in threading.enumerate():
-        if each.name == "posteriori":
-            each.join()
-    held = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
-    assert not [each for each in held if str(path.parent) in each]
-    assert (storage.load(path).arrays["x"] == 2).all()
 
 
 def test_what_cannot_be_saved_is_refused(path):

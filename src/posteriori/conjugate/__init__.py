@@ -1,6 +1,7 @@
 """Beliefs with closed-form updates, as immutable values: each posterior is the next prior."""
 
-from posteriori.conjugate.belief import Belief, load
+from posteriori.conjugate.belief import Belief
+from posteriori.conjugate.files import load
 from posteriori.conjugate.hypotheses import Hypotheses
 from posteriori.conjugate.normal import NormalMean, NormalVariance
 from posteriori.conjugate.normal_joint import NormalInverseGamma, NormalInverseWishart

@@ -51,6 +51,8 @@ class Belief(Immutable):
     the position of the belief that each row belongs to.
     """
 
+    # The family's name in saved files, which stays if the class is renamed.
+    tag: ClassVar[str]
     # The names of the unknowns. Verbs that give one figure speak of the first.
     unknowns: ClassVar[tuple[str, ...]]
     # The attributes that `repr` shows.
@@ -61,6 +63,10 @@ class Belief(Immutable):
     batch_shape: Shape
     _prior: Arrays
     _data: Arrays
+
+    def __init_subclass__(cls, tag: str = "unlisted") -> None:
+        # Not inherited, or a file of a user's subclass would open as its parent.
+        cls.tag = tag
 
     def _start(self, **prior: np.ndarray) -> None:
         """Set the prior, with no data seen."""
@@ -312,19 +318,8 @@ class Belief(Immutable):
         """Write the belief to a file that `load` reads."""
         from posteriori import storage
 
-        storage.save(path, FILE_KIND, {"family": type(self).__name__}, self.state)
+        storage.save(path, FILE_KIND, {"family": self.tag}, self.state)
 
     def __repr__(self) -> str:
         shown = [f"{name}={show(getattr(self, name))}" for name in self._shown if not self.lacks]
         return f"<{type(self).__name__} {', '.join(shown) or f'that lacks {self.lacks}'}>"
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """The belief or `Hypotheses` that `save` wrote."""
-    from posteriori import conjugate, storage
-
-    saved = storage.load(path, FILE_KIND)
-    name = str(saved.metadata.get("family"))
-    if name not in conjugate.__all__:
-        raise DataError(f"'{path}' holds a belief of the unknown family {name!r}.")
-    return getattr(conjugate, name).from_state(saved.arrays | saved.metadata.get("state", {}))

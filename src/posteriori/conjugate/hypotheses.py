@@ -28,6 +28,8 @@ class Hypotheses(Immutable, Mapping[Any, float]):
     likely names. Names may be text or values of a parameter. All arithmetic is in logarithms.
     """
 
+    tag = "Hypotheses"  # the family's name in saved files
+
     _positions: dict[Any, int]
     _log_prior: np.ndarray
     # Each hypothesis's log likelihood is `_log_scale` plus its own `_log_ratios`, so that their
@@ -213,8 +215,12 @@ class Hypotheses(Immutable, Mapping[Any, float]):
     @property
     def state(self) -> dict[str, Any]:
         """The names, and the rest as plain arrays."""
-        parts = ("log_prior", "log_ratios", "log_scale")
-        return {"names": list(self)} | {part: np.array(getattr(self, f"_{part}")) for part in parts}
+        return {
+            "names": list(self),
+            "log_prior": np.array(self._log_prior),
+            "log_ratios": np.array(self._log_ratios),
+            "log_scale": np.array(self._log_scale),
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -231,7 +237,7 @@ class Hypotheses(Immutable, Mapping[Any, float]):
         from posteriori import storage
 
         arrays = self.state
-        metadata = {"family": "Hypotheses", "state": {"names": arrays.pop("names")}}
+        metadata = {"family": self.tag, "state": {"names": arrays.pop("names")}}
         try:
             storage.save(path, FILE_KIND, metadata, arrays)
         except TypeError:

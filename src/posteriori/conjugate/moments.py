@@ -63,7 +63,7 @@ class NormalRows(Belief):
     """A belief that learns from normal observations through their moments."""
 
     def _no_data(self) -> Arrays:
-        return dict.fromkeys(("count", "log_base", *Moments._fields), 0.0)
+        return dict.fromkeys(("count", "log_base", "weight", "centre", "scatter"), 0.0)
 
     @property
     def _seen(self) -> Moments:
@@ -71,15 +71,15 @@ class NormalRows(Belief):
 
     def _combined(self, first: Arrays, second: Arrays) -> Arrays:
         pooled = _moments_in(first).pooled(_moments_in(second), "centre" in self._axes)
-        return {name: first[name] + second[name] for name in ("count", "log_base")} | dict(
-            zip(Moments._fields, pooled, strict=True)
+        return {name: first[name] + second[name] for name in ("count", "log_base")} | _as_data(
+            pooled
         )
 
     def update_moments(self, seen: Moments) -> Any:
         """The belief after rows of the usual noise, given by their moments."""
         size = seen.centre.shape[-1] if "centre" in self._axes else 1
         log_base = -LOG_ROOT_2PI * size * seen.weight
-        return self._adding_many(count=seen.weight, log_base=log_base, **seen._asdict())
+        return self._adding_many(count=seen.weight, log_base=log_base, **_as_data(seen))
 
     def _faded(self, name: str, value: Any, factor: Any) -> Any:
         return value if name == "centre" else value * factor
@@ -95,8 +95,13 @@ class NormalNumbers(NormalRows):
         return self._adding(
             count=rows.total(),
             log_base=rows.total(-LOG_ROOT_2PI - np.log(scale)),
-            **moments_of(rows, values, scale**-2)._asdict(),
+            **_as_data(moments_of(rows, values, scale**-2)),
         )
+
+
+def _as_data(moments: Moments) -> Arrays:
+    """The moments under their names in a belief's `state`, and so in saved files."""
+    return {"weight": moments.weight, "centre": moments.centre, "scatter": moments.scatter}
 
 
 def _moments_in(data: Arrays) -> Moments:

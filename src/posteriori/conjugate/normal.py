@@ -30,7 +30,7 @@ class _Spreads(Interval):
 SPREADS = _Spreads(0, strict=True)
 
 
-class NormalMean(NormalNumbers):
+class NormalMean(NormalNumbers, tag="NormalMean"):
     """The mean of normal data whose `noise_sd` is known, with the prior Normal(mean, sd).
 
     Precisions add: 1/sd² grows by 1/noise_sd² a row. sd = inf is the flat limit.
@@ -84,7 +84,7 @@ class NormalMean(NormalNumbers):
         return -0.5 * (narrowing + misfit) - self.count * np.log(self.noise_sd)
 
 
-class NormalVariance(NormalNumbers):
+class NormalVariance(NormalNumbers, tag="NormalVariance"):
     """The variance of normal data about a known `mean`, with the prior InverseGamma(shape, scale=).
 
     A row adds 1/2 to `shape`, and half its squared error to `scale`. scale = 0 and shape ≤ 0 are

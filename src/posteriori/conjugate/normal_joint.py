@@ -42,7 +42,7 @@ def given_one(**values: Any) -> str:
     return given[0]
 
 
-class NormalInverseGamma(NormalNumbers):
+class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
     """The mean and variance of normal data.
 
     variance ~ InverseGamma(shape, scale=); given that, the mean is normal with variance/kappa.
@@ -135,7 +135,7 @@ class NormalInverseGamma(NormalNumbers):
         return log_gamma_average(shape, scale, self.count / 2, self._pooled.scatter / 2) - narrowing
 
 
-class NormalInverseWishart(NormalRows):
+class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
     """The mean vector and covariance matrix of multivariate normal data.
 
     cov ~ InverseWishart(df, scale=), and given that, the mean is normal with covariance cov/kappa.

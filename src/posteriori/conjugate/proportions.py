@@ -15,7 +15,7 @@ from posteriori.graph import Shape
 from posteriori.graph.special import betainc, gammaln, log_rising
 
 
-class BetaBinomial(Belief):
+class BetaBinomial(Belief, tag="BetaBinomial"):
     """A probability of success, p ~ Beta(a, b). Successes add to a, and failures to b.
 
     a = 0 and b = 0 are improper limits.
@@ -90,7 +90,7 @@ class BetaBinomial(Belief):
         return log_rising(a, won) + log_rising(b, lost) - log_rising(a + b, won + lost)
 
 
-class DirichletCategorical(Belief):
+class DirichletCategorical(Belief, tag="DirichletCategorical"):
     """The probabilities of categories 0, 1, ..., p ~ Dirichlet(concentration).
 
     Each observation adds 1 to its category's concentration. Zeros are improper limits.

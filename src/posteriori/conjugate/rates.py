@@ -67,7 +67,7 @@ class _GammaRate(Belief):
         return log_gamma_average(prior["shape"], prior["rate"], data["events"], data["exposure"])
 
 
-class GammaPoisson(_GammaRate):
+class GammaPoisson(_GammaRate, tag="GammaPoisson"):
     """A rate of events, from counts ~ Poisson(rate · exposure), with rate ~ Gamma(shape, rate=).
 
     shape = 0 and rate = 0 are improper limits.
@@ -113,7 +113,7 @@ class GammaPoisson(_GammaRate):
         return self._prior["rate"]
 
 
-class GammaExponential(_GammaRate):
+class GammaExponential(_GammaRate, tag="GammaExponential"):
     """A rate of events, from waiting times ~ Exponential(rate), with rate ~ Gamma(shape, rate=).
 
     shape = 0 and rate = 0 are improper limits.

@@ -310,7 +310,7 @@ def _grown(data: Arrays, triangle: np.ndarray, count: Any, log_base: Any) -> Arr
     return {"count": count, "log_base": log_base, "triangle": triangle}
 
 
-class KnownNoiseRegression(_Regression):
+class KnownNoiseRegression(_Regression, tag="KnownNoiseRegression"):
     """The coefficients of y ~ Normal(x · coefficients, noise_sd).
 
     Their prior is normal about `mean`, with independent `sd` (inf for flat) or with the precision
@@ -368,7 +368,7 @@ class KnownNoiseRegression(_Regression):
         return -self._log_narrowing - misfit - self.count * np.log(self.noise_sd)
 
 
-class UnknownNoiseRegression(_Regression):
+class UnknownNoiseRegression(_Regression, tag="UnknownNoiseRegression"):
     """The coefficients and the noise variance of y ~ Normal(x · coefficients, √variance).
 
     variance ~ InverseGamma(shape, scale=), with improper limits at scale = 0 and shape ≤ 0. The

@@ -66,13 +66,16 @@ class Block(NamedTuple):
 
     def named(self, prefix: str) -> dict[str, Tensor]:
         """The tensors to save."""
-        return {f"{prefix}{key}": each for key, each in self._asdict().items() if each is not None}
+        tensors = {"values": self.values, "left": self.left, "right": self.right}
+        return {prefix + key: tensor for key, tensor in tensors.items() if tensor is not None}
 
     @classmethod
     def from_named(cls, tensors: Mapping[str, Tensor], prefix: str, dtype: torch.dtype) -> "Block":
         """The inverse of `named`."""
-        keys = [key for key in cls._fields if prefix + key in tensors]
-        return cls(**{key: tensors[prefix + key].to(dtype) for key in keys})
+        values = tensors[f"{prefix}values"].to(dtype)
+        if f"{prefix}left" not in tensors:
+            return cls(values)
+        return cls(values, tensors[f"{prefix}left"].to(dtype), tensors[f"{prefix}right"].to(dtype))
 
 
 class Curvature:

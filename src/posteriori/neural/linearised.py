@@ -49,6 +49,31 @@ class Layout:
             outputs = network(take_rows(inputs, slice(2), row_count(inputs))).shape[1]
         return cls(parts, full, outputs, entries, _entries_per_row(inputs))
 
+    def saved(self) -> dict[str, object]:
+        """The layout as JSON values. The keys, and a part's order, belong to the file format."""
+        return {
+            "parts": [[p.parameters, p.layer, p.is_matrix, p.outs, p.ins] for p in self.parts],
+            "full": self.full,
+            "outputs": self.outputs,
+            "row_entries": self.row_entries,
+            "input_entries": self.input_entries,
+        }
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, Any]) -> "Layout":
+        """The inverse of `saved`."""
+        parts = [
+            Part(parameters=names, layer=layer, is_matrix=is_matrix, outs=outs, ins=ins)
+            for names, layer, is_matrix, outs, ins in saved["parts"]
+        ]
+        return cls(
+            parts=parts,
+            full=saved["full"],
+            outputs=saved["outputs"],
+            row_entries=saved["row_entries"],
+            input_entries=saved["input_entries"],
+        )
+
     @property
     def exact(self) -> bool:
         """Whether each output gets a backward pass of its own."""
@@ -125,7 +150,7 @@ class Linearised:
         return outputs.detach() + torch.stack(shifts)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        details = {"layout": vars(self.layout), "prior": self.prior_precision}
+        details = {"layout": self.layout.saved(), "prior": self.prior_precision}
         named = [block.named(f"{i}/") for i, block in enumerate(self.curvatures)]
         return details, {key: value for each in named for key, value in each.items()}
 
@@ -133,8 +158,7 @@ class Linearised:
     def restore(
         cls, network: Network, details: Mapping[str, Any], tensors: Mapping[str, Tensor]
     ) -> "Linearised":
-        layout = Layout(**details["layout"])
-        layout.parts = [Part(*part) for part in layout.parts]
+        layout = Layout.restore(details["layout"])
         count = 1 if layout.full else len(layout.parts)
         blocks = [Block.from_named(tensors, f"{i}/", network.precise) for i in range(count)]
         return cls(network, layout, blocks, details["prior"])

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -108,7 +108,14 @@ class NetworkPosterior:
         network = self._weights.network
         details, tensors = self._weights.saved()
         metadata = {
-            "result": {each.name: getattr(self, each.name) for each in fields(self)[1:]},
+            "result": {
+                "method": self.method,
+                "likelihood": self.likelihood,
+                "settings": self.settings,
+                "noise_sd": self.noise_sd,
+                "prior_precision": self.prior_precision,
+                "log_evidence": self.log_evidence,
+            },
             "approximation": self._weights.kind,
             "details": details,
             "arity": network.arity,
@@ -174,7 +181,16 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
     network.arity, network.width = metadata["arity"], metadata["width"]
     approximation = _APPROXIMATIONS[metadata["approximation"]]
     weights = approximation.restore(network, metadata["details"], groups["posterior"])
-    return NetworkPosterior(weights, **metadata["result"])
+    result = metadata["result"]
+    return NetworkPosterior(
+        weights,
+        method=result["method"],
+        likelihood=result["likelihood"],
+        settings=result["settings"],
+        noise_sd=result["noise_sd"],
+        prior_precision=result["prior_precision"],
+        log_evidence=result["log_evidence"],
+    )
 
 
 def _joined(batches: Iterable[Iterable[Tensor]]) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ positions never come from the file. Draws and beliefs are then checked against t
 from __future__ import annotations
 
 import os
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NoReturn
 
@@ -24,18 +24,20 @@ from posteriori.inference.solution import Draws, Solution, by_symbol
 from posteriori.model import FunctionRecipe, Model, Unknown
 from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.model import given_draws
+from posteriori.posterior.files import records
 from posteriori.posterior.files.loaded import (
     NEEDS_FUNCTION,
     Described,
     SavedMarginals,
 )
+from posteriori.posterior.files.migration import migrated
 from posteriori.posterior.files.packing import unpack
 from posteriori.posterior.files.saving import FILE_KIND
 from posteriori.posterior.files.skeleton import difference, fingerprint
 from posteriori.posterior.files.terms import sum_of
 from posteriori.posterior.prediction.predictive import require_room
 from posteriori.reductions.conjugacy import Exact
-from posteriori.reductions.conjugacy.block import Block, Mismatch
+from posteriori.reductions.conjugacy.block import Mismatch
 
 _PACKED = ("settings", "solution", "table", "points", "exact", "function", "outline", "draws")
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, Mismatch, TypeError)
@@ -55,7 +57,7 @@ def loaded(path: str | os.PathLike[str], function: Any) -> Any:
             return conjugate.load(path)
         raise DataError(f"'{path}' holds a {saved.kind!r}, which po.load does not read.")
     try:
-        return _posterior(saved, function)
+        return _posterior(migrated(saved), function)
     except OtherModel as error:
         raise ModelError(
             f"model= is not the model that '{path}' was fitted with: {error}"
@@ -68,7 +70,7 @@ def loaded(path: str | os.PathLike[str], function: Any) -> Any:
 
 def _posterior(saved: storage.Saved, function: Any) -> Fit:
     parts = saved.metadata | {key: unpack(saved.metadata.get(key), saved.arrays) for key in _PACKED}
-    settings, table, recipe = Settings(**_own(Settings, parts["settings"])), parts["table"], None
+    settings, table, recipe = records.settings_from(parts["settings"]), parts["table"], None
     if parts["formula"] is not None:
         from posteriori.formula import recipe_from_json
 
@@ -86,22 +88,17 @@ def _posterior(saved: storage.Saved, function: Any) -> Fit:
             raise OtherModel(f"{part} differs. Pass the function as it was, or fit again.")
         raise ValueError(f"{part} is not what its formula now gives")
     model = replace(model, notes=tuple(parts["notes"]))
-    exact = parts["exact"] and _exact(parts["exact"], model)
+    exact = parts["exact"] and records.exact_from(parts["exact"], model)
     solution = _solution(parts, model, parts["draws"], exact, settings)
     if parts["holds"] == "rows":
         return Fit(model, table, solution, settings)
     return Fit(model, table, solution, settings, MissingRows.NOT_SAVED, saved, parts["updates"])
 
 
-def _own(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
-    """The values that are fields of the class, which another release may have more of."""
-    return {each.name: values[each.name] for each in fields(kind) if each.name in values}
-
-
 def _solution(
     parts: dict[str, Any], model: Model, draws: Draws | None, closed: Any, settings: Settings
 ) -> Solution:
-    stated = _own(Solution, parts["solution"])
+    stated = parts["solution"]
     chains, length = stated["shape"]
     if any(
         np.shape(x)[:2] != (chains, length) for x in stated["statistics"].values() if np.ndim(x) > 1
@@ -119,8 +116,7 @@ def _solution(
 
     if draws is not None:
         _check_draws(model, draws, chains * length)
-    stated["absorbed_rows"] = int(parts["rows"]) - model.rows
-    return Solution(**stated, draws=make_draws, closed_form=closed)
+    return records.solution_from(stated, make_draws, closed, int(parts["rows"]) - model.rows)
 
 
 def _no_draws() -> NoReturn:
@@ -162,28 +158,6 @@ def _of_function(function: Any, parts: dict[str, Any]) -> Model:
     if (used := [each.text for each in trace.memory.summaries.values()]) != first["summaries"]:
         raise OtherModel(f"that used the summaries {first['summaries']}, and this uses {used}.")
     return model
-
-
-def _exact(saved: dict[str, Any], model: Model) -> Exact:
-    """Each block is made from the model's priors, and then given what it had learnt."""
-    kinds, unknowns, blocks = _blocks(Block), {each.name: each for each in model.unknowns}, []
-    for each in saved["blocks"]:
-        options = {} if each["power"] is None else {"power": each["power"]}
-        block = kinds[each["kind"]]([unknowns.pop(name) for name in each["unknowns"]], **options)
-        state, has_belief = each["state"], hasattr(block, "belief")
-        fresh = block.belief.state if has_belief else {"scores": block.scores}
-        if {k: x.shape for k, x in fresh.items()} != {k: x.shape for k, x in state.items()}:
-            raise ValueError(f"the belief about {each['unknowns']} does not have their shape")
-        learnt = {"belief": block.belief.from_state(state)} if has_belief else state
-        blocks.append(block.changed(**learnt, constant=each["constant"], title=each["title"]))
-    if unknowns:
-        raise ValueError(f"there is no belief about {list(unknowns)}")
-    return Exact(tuple(blocks), saved["constant"])
-
-
-def _blocks(kind: type) -> dict[str, Any]:
-    below = map(_blocks, kind.__subclasses__())
-    return {kind.__name__: kind} | {name: each for found in below for name, each in found.items()}
 
 
 def _outlined(parts: dict[str, Any], recipe: Any) -> tuple[Model, Draws | None, Any]:

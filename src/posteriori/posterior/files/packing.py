@@ -8,22 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from posteriori import distributions
 from posteriori.data import Table
 from posteriori.data.columns import Column, Source
 from posteriori.data.labels import factorize
 from posteriori.data.reading import Reading, missing_of
-from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.model import Labels
 from posteriori.model.times import Clock
-from posteriori.reductions.conjugacy.derived import Listed, Powered
+from posteriori.posterior.files.tags import DISTRIBUTION_TAGS, DISTRIBUTIONS
 
-_FAMILIES: dict[str, Any] = {
-    family.__name__: family
-    for family in (*map(vars(distributions).get, distributions.__all__), Listed, Powered)
-    if isinstance(family, type) and issubclass(family, Distribution)
-}
 _SEQUENCES = {"list": list, "tuple": tuple}
 _PLAIN = {type(None), bool, int, float, str}
 
@@ -45,7 +38,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name := str(len(arrays))] = np.asarray(value)
         return {"array": name}
     if type(value) is Clock:
-        return {"clock": inner([*value])}
+        return {"clock": inner([value.origin, value.step, value.day, value.daily])}
     if type(value) in (list, tuple):
         is_plain = set(map(type, value)) <= _PLAIN
         return {type(value).__name__: [*(value if is_plain else map(inner, value))]}
@@ -53,8 +46,8 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"mapping": {key: inner(each) for key, each in value.items()}}
     if type(value) is Labels:
         return {"labels": inner([value.name, value.levels])}
-    if _FAMILIES.get(type(value).__name__) is type(value):
-        return {"distribution": inner([type(value).__name__, value.parameters])}
+    if type(value) in DISTRIBUTION_TAGS:
+        return {"distribution": inner([DISTRIBUTION_TAGS[type(value)], value.parameters])}
     if type(value) is Table:
         columns = {name: _forms(column) for name, column in value.columns.items()}
         return {"table": inner([columns, value.notes, value._row_numbers])}
@@ -130,6 +123,6 @@ _MAKERS: dict[str, Any] = {
     "objects": _objects,
     "labels": Labels,
     "clock": Clock,
-    "distribution": lambda name, parameters: _FAMILIES[name].unchecked(**parameters),
+    "distribution": lambda name, parameters: DISTRIBUTIONS[name].unchecked(**parameters),
     "table": _table,
 }

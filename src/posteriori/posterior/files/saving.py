@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import stand_ins_for
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
+from posteriori.posterior.files import records
 from posteriori.posterior.files.terms import terms_of
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.reductions.conjugacy import Exact
@@ -25,7 +25,6 @@ from posteriori.reductions.conjugacy import Exact
 FILE_KIND = "posterior"
 # Where the closed forms say everything, draws are saved only if they are this few numbers.
 _FEW_NUMBERS = 100_000
-_NOT_PLAIN = ("draws", "closed_form", "state", "more")
 
 
 def save(post: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
@@ -62,16 +61,12 @@ def _contents(post: Fit, rows: bool | None) -> tuple[dict[str, Any], dict[str, A
     plain |= {"notes": post.model.notes, "priors_from_data": post.model.priors_from_data}
     plain["formula"] = recipe.to_json() if hasattr(recipe, "to_json") else None  # type: ignore[union-attr]
     packed: dict[str, Any] = {
-        "settings": vars(post.settings),
-        "solution": {
-            each.name: getattr(solution, each.name)
-            for each in fields(solution)
-            if each.name not in _NOT_PLAIN
-        },
+        "settings": records.of_settings(post.settings),
+        "solution": records.of_solution(solution),
     }
     if table is not None:
         plain["fingerprint"] = fingerprint(model, points)
-        packed |= {"table": table, "points": points, "exact": exact and _beliefs(exact)}
+        packed |= {"table": table, "points": points, "exact": exact and records.of_exact(exact)}
         if isinstance(recipe, FunctionRecipe):
             packed["function"] = _first_run(recipe, holds)
     # A closed form makes the same draws again, unless more have been added to them.
@@ -139,20 +134,6 @@ def _is_summed_up(post: Fit, exact: Exact) -> bool:
         return post.rows > 2 and stand_ins_for(Rows.of(post.model, post.table), exact) is not None
     except ValueError:
         return False
-
-
-def _beliefs(exact: Exact) -> dict[str, Any]:
-    def described(block: Any) -> dict[str, Any]:
-        return {
-            "kind": type(block).__name__,
-            "unknowns": [each.name for each in block.unknowns],
-            "power": vars(block).get("power"),
-            "state": block.belief.state if hasattr(block, "belief") else {"scores": block.scores},
-            "constant": block.constant,
-            "title": block.title,
-        }
-
-    return {"blocks": [described(each) for each in exact.blocks], "constant": exact.constant}
 
 
 def _first_run(recipe: FunctionRecipe, holds: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,6 +42,18 @@ def total(terms: np.ndarray, weights: np.ndarray | None) -> float:
     return float(np.sum(terms if weights is None else np.where(weights > 0, terms * weights, 0)))
 
 
+class BlockState(NamedTuple):
+    """What a block has learnt from its data. With the priors, that makes the block again.
+
+    `power` is that to which a regression's unknown scale enters; other blocks have none.
+    """
+
+    arrays: Mapping[str, np.ndarray]
+    constant: float
+    title: str
+    power: float | None = None
+
+
 class Block:
     """A posterior that never changes. Its methods raise `Mismatch` where they have no answer.
 
@@ -61,6 +73,32 @@ class Block:
         new = object.__new__(type(self))
         new.__dict__.update(self.__dict__, **attributes)
         return new
+
+    def saved(self) -> BlockState:
+        """What a file must hold of this block."""
+        return BlockState(self._state_arrays(), self.constant, self.title)
+
+    @classmethod
+    def restored(cls, unknowns: Sequence[Unknown], state: BlockState) -> Self:
+        """The block of these unknowns that `saved` described."""
+        prior = cls._before_data(unknowns, state)
+        shapes = {key: array.shape for key, array in prior._state_arrays().items()}
+        if shapes != {key: array.shape for key, array in state.arrays.items()}:
+            names = [unknown.name for unknown in unknowns]
+            raise ValueError(f"the belief about {names} does not have their shape")
+        block = prior._with_state_arrays(state.arrays)
+        return block.changed(constant=state.constant, title=state.title)
+
+    @classmethod
+    def _before_data(cls, unknowns: Sequence[Unknown], state: BlockState) -> Self:
+        return cls(unknowns)
+
+    def _state_arrays(self) -> Mapping[str, np.ndarray]:
+        """The arrays that the data change. Their keys are part of the file format."""
+        return self.belief.state
+
+    def _with_state_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        return self.changed(belief=self.belief.from_state(arrays))
 
     def on(self, model: Model) -> Self:
         """The same posterior for the model of other rows, in which labels may be new."""

@@ -1,6 +1,6 @@
 """Unknowns that are all discrete: Bayes' rule on the table of their joint values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,12 @@ class Cases(Block):
         if earlier is not None:
             require(np.array_equal(self.prior, earlier.prior))
             self.scores = earlier.scores
+
+    def _state_arrays(self) -> Mapping[str, np.ndarray]:
+        return {"scores": self.scores}
+
+    def _with_state_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        return self.changed(scores=arrays["scores"])
 
     def _each(self, expressions: Sequence[Any]) -> list[Any]:
         return evaluate_draws(expressions, self.values)

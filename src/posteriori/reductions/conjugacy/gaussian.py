@@ -27,6 +27,7 @@ from posteriori.reductions.analysis.affine import Term, affine
 from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.conjugacy.block import (
     Block,
+    BlockState,
     Mismatch,
     carry,
     known,
@@ -95,6 +96,13 @@ class Regression(Block):
         self.belief = self._start(sd)
         if earlier:
             self._take_data(earlier, owners, columns)
+
+    def saved(self) -> BlockState:
+        return super().saved()._replace(power=self.power)
+
+    @classmethod
+    def _before_data(cls, unknowns: Sequence[Unknown], state: BlockState) -> Self:
+        return cls(unknowns, power=state.power or 0)
 
     def _count_groups(self) -> int:
         symbols = [each.symbol for each in self.unknowns]

@@ -1,0 +1,45 @@
+"""Posteriors of earlier formats, rewritten in today's, so that no other module knows those.
+
+Formats 1 and 2 have one layout, and differ only in the checksum. A formula carries the version of
+its own notation, which the formula package reads. Beliefs and networks have had one layout only.
+"""
+
+import copy
+
+from posteriori import storage
+
+# Formats 1 and 2 called a conjugate block by the name that its class had then.
+_BLOCK_TAGS_OF_FORMAT_2 = {
+    "Proportions": "proportions",
+    "Rates": "rates",
+    "Scales": "scales",
+    "Shares": "shares",
+    "Cases": "enumeration",
+    "Regression": "regression",
+    "Regressions": "regression per label",
+    "MeanAndCovariance": "mean and covariance",
+}
+# Fields that the earliest files of format 1 lack, with the values that such fits had
+_LATER_FIELDS: dict[str, dict[str, object]] = {
+    "settings": {"step": None, "covariance": None},
+    "solution": {"log_evidence_error": 0.0, "effective": None, "copies": 1},
+}
+
+
+def migrated(saved: storage.Saved) -> storage.Saved:
+    """A posterior's file as this release would have written it."""
+    if saved.version <= 2:
+        saved = _from_format_2(saved)
+    return saved
+
+
+def _from_format_2(saved: storage.Saved) -> storage.Saved:
+    metadata = dict(saved.metadata)
+    for part, defaults in _LATER_FIELDS.items():
+        metadata[part] = {"mapping": defaults | metadata[part]["mapping"]}
+    if metadata.get("exact") is not None:
+        metadata["exact"] = exact = copy.deepcopy(metadata["exact"])
+        for packed in exact["mapping"]["blocks"]["list"]:
+            block = packed["mapping"]
+            block["kind"] = _BLOCK_TAGS_OF_FORMAT_2[block["kind"]]
+    return saved._replace(version=3, metadata=metadata)
