@@ -2,20 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.conjugate.comparison import prob_greater
-from posteriori.conjugate.rows import Rows, floats
+from posteriori.conjugate.rows import PerBelief, Rows, floats
 from posteriori.distributions import REAL, UNIT, Distribution, Support
-from posteriori.distributions.broadcasting import plain
+from posteriori.distributions.broadcasting import as_numbers, plain
 from posteriori.distributions.supports import first_position, show
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Shape
 
 Arrays = dict[str, Any]
 FILE_KIND = "belief"
+
+Seed: TypeAlias = np.random.Generator | int | None
+ByName: TypeAlias = dict[str, FloatArray]
+# What a draw or the mode is: an array for one unknown, and arrays by name for two.
+Value = TypeVar("Value", bound=FloatArray | ByName)
 
 
 class Need(NamedTuple):
@@ -26,7 +33,7 @@ class Need(NamedTuple):
     number: Any = 1
 
 
-def rows_to_pass(value: Any, least: float = 0.0) -> Any:
+def rows_to_pass(value: PerBelief, least: float = 0.0) -> PerBelief:
     """How many steps of 1 take a value above `least`."""
     return np.floor(least - value) + 1
 
@@ -34,16 +41,16 @@ def rows_to_pass(value: Any, least: float = 0.0) -> Any:
 class Immutable:
     """A value that is replaced, never changed."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A belief cannot be changed. Keep the one that `update` returns.")
 
-    def _with(self, **attributes: Any) -> Self:
+    def _with(self, **attributes: object) -> Self:
         new = object.__new__(type(self))
         new.__dict__.update(attributes)
         return new
 
 
-class Belief(Immutable):
+class Belief(Immutable, Generic[Value]):
     """A prior and a summary of the data seen, for one unknown or any array of independent ones.
 
     The two stay apart, so that merging counts the prior once and forgetting leaves it whole.
@@ -67,6 +74,7 @@ class Belief(Immutable):
     def __init_subclass__(cls, tag: str = "unlisted") -> None:
         # Not inherited, or a file of a user's subclass would open as its parent.
         cls.tag = tag
+        super().__init_subclass__()
 
     def _start(self, **prior: np.ndarray) -> None:
         """Set the prior, with no data seen."""
@@ -82,7 +90,7 @@ class Belief(Immutable):
         self.__dict__["_prior"] = {name: self._full(name, x.copy()) for name, x in prior.items()}
         self.__dict__["_data"] = self._no_data()
 
-    def _parameter(self, name: str, value: Any, domain: Support) -> np.ndarray:
+    def _parameter(self, name: str, value: ArrayLike | None, domain: Support) -> np.ndarray:
         """A parameter of the prior as floats, if it is allowed."""
         try:
             array = floats(name, value)
@@ -93,17 +101,19 @@ class Belief(Immutable):
             raise ModelError(str(error)) from None
         return array
 
-    def _full(self, name: str, value: Any) -> Any:
+    def _full(self, name: str, value: PerBelief) -> Any:
         if type(value) is float and not self.batch_shape:
             return value
         event = np.shape(value)[np.ndim(value) - self._axes.get(name, 0) :]
         shape = self.batch_shape + event
         return np.broadcast_to(value, shape) if shape else float(value)
 
-    def _rows(self, weights: Any, at: Any, **columns: tuple[Any, Support]) -> Rows:
+    def _rows(
+        self, weights: ArrayLike | None, at: ArrayLike | None, **columns: tuple[ArrayLike, Support]
+    ) -> Rows:
         return Rows(type(self).__name__, self.batch_shape, weights, at, **columns)
 
-    def _vectors(self, name: str, values: Any, size: int) -> np.ndarray:
+    def _vectors(self, name: str, values: ArrayLike | None, size: int) -> np.ndarray:
         values = floats(name, values)
         if values.shape[-1:] != (size,):
             raise DataError(
@@ -118,23 +128,23 @@ class Belief(Immutable):
     def _combined(self, first: Arrays, second: Arrays) -> Arrays:
         return {name: value + second[name] for name, value in first.items()}
 
-    def _faded(self, name: str, value: Any, factor: Any) -> Any:
+    def _faded(self, name: str, value: PerBelief, factor: PerBelief) -> PerBelief:
         return value * factor
 
     def _having(self, data: Arrays) -> Self:
         return self._with(batch_shape=self.batch_shape, _prior=self._prior, _data=data)
 
-    def _adding(self, **data: Any) -> Self:
+    def _adding(self, **data: PerBelief) -> Self:
         return self._having(self._combined(self._data, data))
 
-    def update_totals(self, count: Any, **totals: Any) -> Self:
+    def update_totals(self, count: PerBelief, **totals: PerBelief) -> Self:
         """The belief after rows that were summed elsewhere, with the names that `state` uses.
 
         Nothing is checked. An array of counts gives as many beliefs. Totals leave the evidence NaN.
         """
         return self._adding_many(count=count, log_base=np.nan, **totals)
 
-    def _adding_many(self, **new: Any) -> Self:
+    def _adding_many(self, **new: PerBelief) -> Self:
         """Like `_adding`, where the data may hold more beliefs than the prior that they share."""
         shape, data = np.shape(new["count"]), self._data
         if type(data["count"]) is not float or data["count"]:
@@ -149,7 +159,7 @@ class Belief(Immutable):
         return self._having(self._no_data())
 
     @property
-    def count(self) -> Any:
+    def count(self) -> PerBelief:
         """The rows seen, each with its weight after forgetting."""
         return self._full("count", self._data["count"])
 
@@ -168,7 +178,7 @@ class Belief(Immutable):
             data = self._combined(data, other._data)
         return self._having(data)
 
-    def forget(self, factor: Any) -> Self:
+    def forget(self, factor: ArrayLike) -> Self:
         """Multiply the weight of all data so far by a factor from 0 to 1. The prior stays whole."""
         if type(factor) is float and 0 <= factor <= 1:
             return self._having({k: self._faded(k, x, factor) for k, x in self._data.items()})
@@ -187,7 +197,7 @@ class Belief(Immutable):
         raise NotImplementedError
 
     @property
-    def proper(self) -> Any:
+    def proper(self) -> bool | BoolArray:
         """Whether each belief is a probability distribution, which an improper prior may not be."""
         proper = np.ones(self.batch_shape, dtype=bool)
         for need in self._needs():
@@ -224,19 +234,19 @@ class Belief(Immutable):
         return self._marginal(name or self.unknowns[0])
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> FloatArray:
         """The posterior mean of the first unknown."""
-        return plain(self.marginal().mean)
+        return as_numbers(self.marginal().mean)
 
     @property
-    def sd(self) -> Any:
+    def sd(self) -> FloatArray:
         """The posterior standard deviation of the first unknown."""
-        return plain(self.marginal().sd)
+        return as_numbers(self.marginal().sd)
 
     @property
-    def map(self) -> Any:
+    def map(self) -> Value:
         """The joint mode; by name where there are two unknowns."""
-        return self.marginal().mode
+        return cast("Value", self.marginal().mode)
 
     def _estimate(self, estimate: str) -> Any:
         if estimate not in ("map", "mean"):
@@ -245,10 +255,10 @@ class Belief(Immutable):
             return getattr(self, estimate)
         return {name: self.marginal(name).mean for name in self.unknowns}
 
-    def _draw(self, rng: np.random.Generator, shape: Shape) -> Any:
-        return self._marginal(self.unknowns[0]).draw(rng, shape)
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Value:
+        return cast("Value", self._marginal(self.unknowns[0]).draw(rng, shape))
 
-    def draw(self, rng: Any = None, count: int | Shape = ()) -> Any:
+    def draw(self, rng: Seed | None = None, count: int | Shape = ()) -> Value:
         """Joint draws, `count` of them along new first axes; by name where there are two unknowns.
 
         `rng` is a NumPy generator or a seed.
@@ -257,26 +267,26 @@ class Belief(Immutable):
         leading = count if isinstance(count, tuple) else (count,)
         return self._draw(np.random.default_rng(rng), leading + self.batch_shape)
 
-    def prob_greater(self, other: Any) -> Any:
+    def prob_greater(self, other: "ArrayLike | Belief | Distribution") -> FloatArray:
         """P(first unknown > other), for a number or an independent belief or distribution."""
         if isinstance(other, Belief):
             other = other.marginal()
         if isinstance(other, Distribution):
-            return prob_greater(self.marginal(), other)
+            return as_numbers(prob_greater(self.marginal(), other))
         return np.exp(self.marginal().log_sf(self._parameter("other", other, REAL)))
 
-    def _log_evidence(self) -> Any:
+    def _log_evidence(self) -> PerBelief:
         raise NotImplementedError
 
     @property
-    def log_evidence(self) -> Any:
+    def log_evidence(self) -> FloatArray:
         """The log probability, under the prior, of all data that each belief has seen."""
         if self.prior.lacks:
             raise ModelError(
                 f"The prior of this {type(self).__name__} is improper, so it gives the data no "
                 "probability and there is no evidence. To compare models, use proper priors."
             )
-        return plain(np.asarray(self._log_evidence() + self._data["log_base"]))
+        return as_numbers(self._log_evidence() + self._data["log_base"])
 
     def __getitem__(self, key: Any) -> Self:
         """Some of the beliefs, indexed as an array."""

@@ -7,8 +7,10 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.conjugate.belief import FILE_KIND, Immutable
+from posteriori.arrays import FloatArray
+from posteriori.conjugate.belief import FILE_KIND, Immutable, Seed
 from posteriori.conjugate.rows import floats
 from posteriori.distributions import NONNEGATIVE, Distribution, Mixture
 from posteriori.errors import DataError, ModelError, suggest
@@ -65,7 +67,7 @@ class Hypotheses(Immutable, Mapping[Any, float]):
             _log_scale=0.0,
         )
 
-    def _each(self, values: PerHypothesis, what: str) -> list[Any]:
+    def _in_order(self, values: PerHypothesis, what: str) -> list[Any]:
         if callable(values):
             return [values(name) for name in self]
         if not hasattr(values, "keys"):
@@ -98,7 +100,7 @@ class Hypotheses(Immutable, Mapping[Any, float]):
         An array holds the likelihoods of independent observations. With `log`, all are logarithms.
         """
         totals, sizes = [], set()
-        for name, given in zip(self, self._each(likelihoods, "likelihood"), strict=True):
+        for name, given in zip(self, self._in_order(likelihoods, "likelihood"), strict=True):
             values = floats(str(name), given)
             sizes.add(values.size)
             if not log:
@@ -114,16 +116,16 @@ class Hypotheses(Immutable, Mapping[Any, float]):
             )
         return self._having(self._log_ratios + totals, self._log_scale)
 
-    def observe(self, values: Any, distributions: PerHypothesis) -> Self:
+    def observe(self, values: ArrayLike, distributions: PerHypothesis) -> Self:
         """The posterior after independent values, given each hypothesis's distribution."""
-        values, models = floats("values", values), self._each(distributions, "distribution")
+        values, models = floats("values", values), self._in_order(distributions, "distribution")
         if not all(isinstance(model, Distribution) for model in models):
             raise ModelError("`observe` needs distributions. For likelihoods, use `update`.")
         if len({model.support.discrete for model in models}) > 1:
             raise ModelError("The distributions must be all discrete or all continuous.")
         logs = [model.log_density(values) for model in models]
-        for model, each in zip(models, logs, strict=True):
-            if np.shape(each) + model.event_shape != values.shape:
+        for model, log_density in zip(models, logs, strict=True):
+            if np.shape(log_density) + model.event_shape != values.shape:
                 raise DataError(
                     f"The values have shape {values.shape}, but {model!r} has shape "
                     f"{model.batch_shape}. Give its parameters one value, or one per row."
@@ -191,14 +193,14 @@ class Hypotheses(Immutable, Mapping[Any, float]):
             raise ModelError("Only hypotheses that are numbers have a mean. Use `map`.")
         return float(self.predict(lambda value: value))
 
-    def predict(self, predictions: PerHypothesis) -> Any:
+    def predict(self, predictions: PerHypothesis) -> FloatArray | Mixture:
         """The average of each hypothesis's prediction; of distributions, their mixture."""
-        each = self._each(predictions, "prediction")
-        if all(isinstance(one, Distribution) for one in each):
-            return Mixture(self._probabilities.copy(), each)
-        return np.moveaxis(floats("predictions", each), 0, -1) @ self._probabilities
+        predicted = self._in_order(predictions, "prediction")
+        if all(isinstance(one, Distribution) for one in predicted):
+            return Mixture(self._probabilities.copy(), predicted)
+        return np.moveaxis(floats("predictions", predicted), 0, -1) @ self._probabilities
 
-    def draw(self, rng: Any = None, count: int | None = None) -> Any:
+    def draw(self, rng: Seed | None = None, count: int | None = None) -> Any:
         """A random hypothesis, or a list of that many. `rng` is a NumPy generator or a seed."""
         chosen = np.random.default_rng(rng).choice(len(self), count, p=self._probabilities)
         names = list(self)
@@ -243,7 +245,7 @@ class Hypotheses(Immutable, Mapping[Any, float]):
         except TypeError:
             raise ModelError("Only names that are text, numbers or tuples can be saved.") from None
 
-    def __getitem__(self, name: Any) -> float:
+    def __getitem__(self, name: Hashable) -> float:
         if name not in self._positions:
             raise KeyError(f"There is no hypothesis {name!r}. {suggest(name, self)}")
         return float(self._probabilities[self._positions[name]])
@@ -262,6 +264,6 @@ class Hypotheses(Immutable, Mapping[Any, float]):
         return f"Hypotheses({{{', '.join(shown + ['...'] * (len(self) > 20))}}})"
 
 
-def _hashable(name: Any) -> Any:
+def _hashable(name: object) -> Hashable:
     """A name as it was before JSON turned its tuples into lists."""
     return tuple(map(_hashable, name)) if isinstance(name, list) else name

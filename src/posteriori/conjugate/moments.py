@@ -1,11 +1,13 @@
 """What normal data tell: their weight, centre and scatter, kept without raw sums of squares."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.conjugate.belief import Arrays, Belief, Need, rows_to_pass
-from posteriori.conjugate.rows import Rows
+from posteriori.arrays import BoolArray
+from posteriori.conjugate.belief import Arrays, Belief, Need, Value, rows_to_pass
+from posteriori.conjugate.rows import PerBelief, Rows
 from posteriori.distributions import POSITIVE, REAL
 from posteriori.distributions.symmetric import LOG_ROOT_2PI
 
@@ -23,7 +25,7 @@ class Moments(NamedTuple):
     def pooled(self, other: "Moments", vectors: bool = False) -> "Moments":
         """The moments of both sets together (Chan, Golub and LeVeque 1979)."""
         weight = self.weight + other.weight
-        own, share = (each / (weight + (weight == 0)) for each in (self.weight, other.weight))
+        own, share = (part / (weight + (weight == 0)) for part in (self.weight, other.weight))
         between, gap = self.weight * share, other.centre - self.centre
         if vectors:
             own, share = np.expand_dims(own, -1), np.expand_dims(share, -1)
@@ -36,7 +38,7 @@ class Moments(NamedTuple):
         return Moments(weight, centre, self.scatter + other.scatter + extra)
 
 
-def moments_of(rows: Rows, x: Any, precision: Any = 1.0) -> Moments:
+def moments_of(rows: Rows, x: Any, precision: PerBelief = 1.0) -> Moments:
     """The moments of each belief's rows, in which a row weighs its weight times its precision."""
     weight = rows.total(precision)
     if rows.single:
@@ -45,13 +47,13 @@ def moments_of(rows: Rows, x: Any, precision: Any = 1.0) -> Moments:
     divisor = weight + (weight == 0)
     divisor = divisor[..., None] if vectors else divisor
     centre = rows.total(precision * x) / divisor
-    centre = centre + rows.total(precision * (x - rows.each(centre))) / divisor
-    gaps = x - rows.each(centre)
+    centre = centre + rows.total(precision * (x - rows.aligned(centre))) / divisor
+    gaps = x - rows.aligned(centre)
     scatter = rows.outer_total(gaps) if vectors else rows.total(precision * gaps * gaps)
     return Moments(weight, centre, scatter)
 
 
-def variance_needs(shape: Any, no_spread: Any, spread: str) -> list[Need]:
+def variance_needs(shape: PerBelief, no_spread: bool | BoolArray, spread: str) -> list[Need]:
     """When an inverse gamma belief, to whose shape each row adds 1/2, is still improper."""
     return [
         Need(shape <= 0, "{} more observation(s)", rows_to_pass(2 * shape)),
@@ -59,7 +61,7 @@ def variance_needs(shape: Any, no_spread: Any, spread: str) -> list[Need]:
     ]
 
 
-class NormalRows(Belief):
+class NormalRows(Belief[Value]):
     """A belief that learns from normal observations through their moments."""
 
     def _no_data(self) -> Arrays:
@@ -75,20 +77,27 @@ class NormalRows(Belief):
             pooled
         )
 
-    def update_moments(self, seen: Moments) -> Any:
+    def update_moments(self, seen: Moments) -> Self:
         """The belief after rows of the usual noise, given by their moments."""
         size = seen.centre.shape[-1] if "centre" in self._axes else 1
         log_base = -LOG_ROOT_2PI * size * seen.weight
         return self._adding_many(count=seen.weight, log_base=log_base, **_as_data(seen))
 
-    def _faded(self, name: str, value: Any, factor: Any) -> Any:
+    def _faded(self, name: str, value: PerBelief, factor: PerBelief) -> PerBelief:
         return value if name == "centre" else value * factor
 
 
-class NormalNumbers(NormalRows):
+class NormalNumbers(NormalRows[Value]):
     """The same, where each observation is a single number."""
 
-    def update(self, y: Any, *, noise_scale: Any = 1, weights: Any = None, at: Any = None) -> Any:
+    def update(
+        self,
+        y: ArrayLike,
+        *,
+        noise_scale: ArrayLike = 1,
+        weights: ArrayLike | None = None,
+        at: ArrayLike | None = None,
+    ) -> Self:
         """The belief after observing y. A row's noise has `noise_scale` times the usual sd."""
         rows = self._rows(weights, at, y=(y, REAL), noise_scale=(noise_scale, POSITIVE))
         values, scale = rows.columns

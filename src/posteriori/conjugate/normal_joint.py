@@ -1,11 +1,13 @@
 """Beliefs about both the mean and the spread of normal data."""
 
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.conjugate.belief import Arrays, Need, rows_to_pass
+from posteriori.arrays import FloatArray
+from posteriori.conjugate.belief import Arrays, ByName, Need, rows_to_pass
 from posteriori.conjugate.moments import (
     ROUNDING,
     Moments,
@@ -15,6 +17,7 @@ from posteriori.conjugate.moments import (
     variance_needs,
 )
 from posteriori.conjugate.rates import log_gamma_average
+from posteriori.conjugate.rows import PerBelief
 from posteriori.distributions import (
     NONNEGATIVE,
     POSITIVE,
@@ -28,13 +31,14 @@ from posteriori.distributions import (
     StudentT,
 )
 from posteriori.distributions.array_supports import COVARIANCES, REAL_VECTORS, diagonal
+from posteriori.distributions.broadcasting import as_numbers
 from posteriori.distributions.symmetric import LOG_2
 from posteriori.errors import ModelError
 from posteriori.graph import Shape
 from posteriori.graph.special import log_rising
 
 
-def given_one(**values: Any) -> str:
+def given_one(**values: object) -> str:
     """The name of the single unknown on which a conditional is asked."""
     given = [name for name, value in values.items() if value is not None]
     if len(given) != 1:
@@ -42,7 +46,7 @@ def given_one(**values: Any) -> str:
     return given[0]
 
 
-class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
+class NormalInverseGamma(NormalNumbers[ByName], tag="NormalInverseGamma"):
     """The mean and variance of normal data.
 
     variance ~ InverseGamma(shape, scale=); given that, the mean is normal with variance/kappa.
@@ -52,7 +56,9 @@ class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
     unknowns = ("mean", "variance")
     _shown = ("loc", "kappa", "shape", "scale")
 
-    def __init__(self, mean: Any, kappa: Any, shape: Any, scale: Any) -> None:
+    def __init__(
+        self, mean: ArrayLike, kappa: ArrayLike, shape: ArrayLike, scale: ArrayLike
+    ) -> None:
         self._start(
             mean=self._parameter("mean", mean, REAL),
             kappa=self._parameter("kappa", kappa, NONNEGATIVE),
@@ -74,17 +80,25 @@ class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
     def _pooled(self) -> Moments:
         return Moments(self.prior_worth, self._prior["mean"], 0.0).pooled(self._seen)
 
-    loc = property(lambda self: self._pooled.centre + 0.0)
-    kappa = property(lambda self: self.prior_worth + self._seen.weight)
-    scale = property(lambda self: self._prior["scale"] + self._pooled.scatter / 2)
+    @property
+    def loc(self) -> PerBelief:
+        return self._pooled.centre + 0.0
 
     @property
-    def shape(self) -> Any:
+    def kappa(self) -> PerBelief:
+        return self.prior_worth + self._seen.weight
+
+    @property
+    def scale(self) -> PerBelief:
+        return self._prior["scale"] + self._pooled.scatter / 2
+
+    @property
+    def shape(self) -> PerBelief:
         """A flat mean uses up one observation."""
         return self._prior["shape"] + (self.count - (self.prior_worth == 0)) / 2
 
     @property
-    def prior_worth(self) -> Any:
+    def prior_worth(self) -> PerBelief:
         """The number of observations that weigh as much as the prior of the mean."""
         return self._prior["kappa"]
 
@@ -93,7 +107,7 @@ class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
         needs = variance_needs(self.shape, self.scale <= rounding, "observations that differ")
         return [*needs, Need(self.kappa == 0, "1 observation")]
 
-    def _student(self, variance_ratio: Any) -> Distribution:
+    def _student(self, variance_ratio: PerBelief) -> Distribution:
         spread = np.sqrt(self.scale / self.shape * variance_ratio)
         return StudentT(2 * self.shape, self.loc, spread)
 
@@ -102,7 +116,9 @@ class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
             return InverseGamma(self.shape, scale=self.scale)
         return self._student(1 / self.kappa)
 
-    def conditional(self, *, mean: Any = None, variance: Any = None) -> Distribution:
+    def conditional(
+        self, *, mean: ArrayLike | None = None, variance: ArrayLike | None = None
+    ) -> Distribution:
         """The distribution of one unknown, given the value of the other."""
         self._require_proper()
         if given_one(mean=mean, variance=variance) == "variance":
@@ -112,10 +128,11 @@ class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
         return InverseGamma(self.shape + 0.5, scale=self.scale + squares / 2)
 
     @property
-    def map(self) -> dict[str, Any]:
-        return {"mean": self.loc, "variance": self.conditional(mean=self.loc).mode}
+    def map(self) -> ByName:
+        variance = self.conditional(mean=self.loc).mode
+        return {"mean": as_numbers(self.loc), "variance": as_numbers(variance)}
 
-    def _draw(self, rng: np.random.Generator, shape: Shape) -> dict[str, Any]:
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> ByName:
         variance = self._marginal("variance").draw(rng, shape)
         mean = self.loc + np.sqrt(variance / self.kappa) * rng.standard_normal(shape)
         return {"mean": mean, "variance": variance}
@@ -129,13 +146,13 @@ class NormalInverseGamma(NormalNumbers, tag="NormalInverseGamma"):
         """The same if both were known to equal their estimates."""
         return Normal(self.loc, np.sqrt(self._estimate(estimate)["variance"]))
 
-    def _log_evidence(self) -> Any:
+    def _log_evidence(self) -> PerBelief:
         shape, scale = self._prior["shape"], self._prior["scale"]
         narrowing = np.log1p(self._seen.weight / self.prior_worth) / 2
         return log_gamma_average(shape, scale, self.count / 2, self._pooled.scatter / 2) - narrowing
 
 
-class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
+class NormalInverseWishart(NormalRows[ByName], tag="NormalInverseWishart"):
     """The mean vector and covariance matrix of multivariate normal data.
 
     cov ~ InverseWishart(df, scale=), and given that, the mean is normal with covariance cov/kappa.
@@ -146,7 +163,7 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
     _shown = ("loc", "kappa", "df", "scale")
     _axes: ClassVar[dict[str, int]] = {"mean": 1, "centre": 1, "scale": 2, "scatter": 2}
 
-    def __init__(self, mean: Any, kappa: Any, df: Any, scale: Any) -> None:
+    def __init__(self, mean: ArrayLike, kappa: ArrayLike, df: ArrayLike, scale: ArrayLike) -> None:
         mean = self._parameter("mean", mean, REAL_VECTORS)
         scale, size = self._parameter("scale", scale, REAL), mean.shape[-1]
         if scale.shape[-2:] != (size, size):
@@ -173,13 +190,17 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
         """The improper prior with density |cov|^(-(K + 1)/2): each unknown's own Jeffreys prior."""
         return cls(np.zeros(size), 0, 0, np.zeros((size, size)))
 
-    _size = property(lambda self: self._prior["mean"].shape[-1])
+    @property
+    def _size(self) -> int:
+        return self._prior["mean"].shape[-1]
 
     def _no_data(self) -> Arrays:
         size = self._size
         return super()._no_data() | {"centre": np.zeros(size), "scatter": np.zeros((size, size))}
 
-    def update(self, y: Any, *, weights: Any = None, at: Any = None) -> Self:
+    def update(
+        self, y: ArrayLike, *, weights: ArrayLike | None = None, at: ArrayLike | None = None
+    ) -> Self:
         """The belief after observing the vectors along the last axis of y."""
         rows = self._rows(weights, at, y=(self._vectors("y", y, self._size), REAL_VECTORS))
         return self.update_moments(moments_of(rows, rows.columns[0]))
@@ -189,13 +210,24 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
         prior = Moments(self.prior_worth, self._prior["mean"], self._prior["scale"])
         return prior.pooled(self._seen, vectors=True)
 
-    loc = property(lambda self: self._pooled.centre.copy())
-    kappa = property(lambda self: self.prior_worth + self.count)
-    df = property(lambda self: self._prior["df"] + self.count - (self.prior_worth == 0))
-    scale = property(lambda self: self._pooled.scatter.copy())
+    @property
+    def loc(self) -> FloatArray:
+        return self._pooled.centre.copy()
 
     @property
-    def prior_worth(self) -> Any:
+    def kappa(self) -> PerBelief:
+        return self.prior_worth + self.count
+
+    @property
+    def df(self) -> PerBelief:
+        return self._prior["df"] + self.count - (self.prior_worth == 0)
+
+    @property
+    def scale(self) -> FloatArray:
+        return self._pooled.scatter.copy()
+
+    @property
+    def prior_worth(self) -> PerBelief:
         """The number of observations that weigh as much as the prior of the mean."""
         return self._prior["kappa"]
 
@@ -215,7 +247,7 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
             Need(self.kappa == 0, "1 observation"),
         ]
 
-    def _student(self, cov_ratio: Any) -> Distribution:
+    def _student(self, cov_ratio: PerBelief) -> Distribution:
         df = self.df - self._size + 1
         scale = self.scale * np.expand_dims(cov_ratio / df, (-2, -1))
         return MultivariateStudentT(df, self.loc, scale=scale)
@@ -231,7 +263,9 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
         self._require_proper()
         return self._student(1 / self.kappa)
 
-    def conditional(self, *, mean: Any = None, cov: Any = None) -> Distribution:
+    def conditional(
+        self, *, mean: ArrayLike | None = None, cov: ArrayLike | None = None
+    ) -> Distribution:
         """The distribution of one unknown, given the value of the other."""
         self._require_proper()
         kappa = np.expand_dims(self.kappa, (-2, -1))
@@ -242,14 +276,14 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
         return InverseWishart(self.df + 1, scale=self.scale + squares)
 
     @property
-    def map(self) -> dict[str, Any]:
-        return {"mean": self.loc, "cov": self.conditional(mean=self.loc).mode}
+    def map(self) -> ByName:
+        return {"mean": self.loc, "cov": as_numbers(self.conditional(mean=self.loc).mode)}
 
-    def _draw(self, rng: np.random.Generator, shape: Shape) -> dict[str, Any]:
-        root = self._marginal("cov").draw_root(rng, shape)
-        noise = (root @ rng.standard_normal((*shape, self._size, 1)))[..., 0]
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> ByName:
+        factor = self._marginal("cov").draw_root(rng, shape)
+        noise = (factor @ rng.standard_normal((*shape, self._size, 1)))[..., 0]
         mean = self.loc + noise / np.expand_dims(np.sqrt(self.kappa), -1)
-        return {"mean": mean, "cov": root @ root.mT}
+        return {"mean": mean, "cov": factor @ factor.mT}
 
     def predictive(self) -> Distribution:
         """The next observation, with the uncertainty about both unknowns."""
@@ -260,7 +294,7 @@ class NormalInverseWishart(NormalRows, tag="NormalInverseWishart"):
         """The same if both were known to equal their estimates."""
         return MultivariateNormal(self.loc, cov=self._estimate(estimate)["cov"])
 
-    def _log_evidence(self) -> Any:
+    def _log_evidence(self) -> PerBelief:
         size, n, df = self._size, self.count, self._prior["df"]
         halves = (np.expand_dims(df, -1) - np.arange(size)) / 2
         gammas = log_rising(halves, np.expand_dims(n, -1) / 2).sum(-1)

@@ -1,11 +1,14 @@
 """Beliefs about the rate at which events occur."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import FloatArray
 from posteriori.conjugate.belief import Arrays, Belief, Need
+from posteriori.conjugate.rows import PerBelief
 from posteriori.distributions import (
     BINARY,
     COUNTS,
@@ -23,18 +26,26 @@ from posteriori.distributions.base import one_of
 from posteriori.graph.special import gammaln, log_rising, xlogy
 
 
-def log_gamma_average(shape: Any, rate: Any, power: Any, decay: Any) -> Any:
+def log_gamma_average(
+    shape: PerBelief, rate: PerBelief, power: PerBelief, decay: PerBelief
+) -> PerBelief:
     """log E[x^power · exp(-decay · x)] for x ~ Gamma(shape, rate): the core of an evidence."""
     return log_rising(shape, power) - shape * np.log1p(decay / rate) - power * np.log(rate + decay)
 
 
-class _GammaRate(Belief):
+class _GammaRate(Belief[FloatArray]):
     """rate ~ Gamma(shape, rate=). Events add to `shape`, and the time watched to `rate`."""
 
     unknowns = ("rate",)
     _shown = ("shape", "rate")
 
-    def __init__(self, shape: Any, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
+    def __init__(
+        self,
+        shape: ArrayLike,
+        *unnamed: object,
+        rate: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+    ) -> None:
         if "scale" in one_of(type(self).__name__, unnamed, rate=rate, scale=scale):
             rate = 1 / self._parameter("scale", scale, POSITIVE)
         self._start(
@@ -50,8 +61,13 @@ class _GammaRate(Belief):
     def _no_data(self) -> Arrays:
         return dict.fromkeys(("count", "events", "exposure", "log_base"), 0.0)
 
-    shape = property(lambda self: self._prior["shape"] + self._data["events"])
-    rate = property(lambda self: self._prior["rate"] + self._data["exposure"])
+    @property
+    def shape(self) -> PerBelief:
+        return self._prior["shape"] + self._data["events"]
+
+    @property
+    def rate(self) -> PerBelief:
+        return self._prior["rate"] + self._data["exposure"]
 
     def _needs(self) -> list[Need]:
         return [
@@ -62,7 +78,7 @@ class _GammaRate(Belief):
     def _marginal(self, name: str) -> Distribution:
         return Gamma.unchecked(shape=np.asarray(self.shape), rate=np.asarray(self.rate))
 
-    def _log_evidence(self) -> Any:
+    def _log_evidence(self) -> PerBelief:
         prior, data = self._prior, self._data
         return log_gamma_average(prior["shape"], prior["rate"], data["events"], data["exposure"])
 
@@ -79,7 +95,12 @@ class GammaPoisson(_GammaRate, tag="GammaPoisson"):
         return cls(0.5, rate=0)
 
     def update(
-        self, counts: Any, exposure: Any = 1, *, weights: Any = None, at: Any = None
+        self,
+        counts: ArrayLike,
+        exposure: ArrayLike = 1,
+        *,
+        weights: ArrayLike | None = None,
+        at: ArrayLike | None = None,
     ) -> Self:
         """The belief after those counts, each over its exposure."""
         rows = self._rows(weights, at, counts=(counts, COUNTS), exposure=(exposure, NONNEGATIVE))
@@ -97,18 +118,18 @@ class GammaPoisson(_GammaRate, tag="GammaPoisson"):
             log_base=rows.total(log_base),
         )
 
-    def predictive(self, exposure: Any = 1) -> Distribution:
+    def predictive(self, exposure: ArrayLike = 1) -> Distribution:
         """The count over a further exposure, with the uncertainty about the rate."""
         exposure = self._parameter("exposure", exposure, NONNEGATIVE)
         return NegativeBinomial(mean=self.mean * exposure, shape=self.shape)
 
-    def plug_in(self, exposure: Any = 1, *, estimate: str = "map") -> Distribution:
+    def plug_in(self, exposure: ArrayLike = 1, *, estimate: str = "map") -> Distribution:
         """The same if the rate were known to equal its estimate."""
         exposure = self._parameter("exposure", exposure, NONNEGATIVE)
         return Poisson(self._estimate(estimate) * exposure)
 
     @property
-    def prior_worth(self) -> Any:
+    def prior_worth(self) -> PerBelief:
         """The exposure that weighs as much as the prior."""
         return self._prior["rate"]
 
@@ -125,7 +146,12 @@ class GammaExponential(_GammaRate, tag="GammaExponential"):
         return cls(0, rate=0)
 
     def update(
-        self, times: Any, *, censored: Any = False, weights: Any = None, at: Any = None
+        self,
+        times: ArrayLike,
+        *,
+        censored: ArrayLike = False,
+        weights: ArrayLike | None = None,
+        at: ArrayLike | None = None,
     ) -> Self:
         """The belief after those waits. `censored` flags the ones that ended without an event."""
         rows = self._rows(weights, at, times=(times, NONNEGATIVE), censored=(censored, BINARY))
@@ -147,6 +173,6 @@ class GammaExponential(_GammaRate, tag="GammaExponential"):
         return Exponential(rate=self._estimate(estimate))
 
     @property
-    def prior_worth(self) -> Any:
+    def prior_worth(self) -> PerBelief:
         """The number of events that weigh as much as the prior."""
         return self._prior["shape"]

@@ -1,19 +1,25 @@
 """The data of one update: checked, held as 64-bit floats, and summed per belief."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import NONNEGATIVE, Integers, Support
+from posteriori.distributions.supports import Interval
 from posteriori.errors import DataError
 from posteriori.graph import Shape
+
+# A plain float for a single belief, which is quicker in tight loops, or an array for a batch.
+PerBelief: TypeAlias = float | FloatArray
 
 # The types that count as one number without a look at their shape.
 NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 
 
-def floats(name: str, values: Any) -> np.ndarray:
+def floats(name: str, values: ArrayLike | None) -> np.ndarray:
     """Data as 64-bit floats, so that no arithmetic runs in their storage type."""
     try:
         if isinstance(values, np.ma.MaskedArray):
@@ -23,8 +29,8 @@ def floats(name: str, values: Any) -> np.ndarray:
         raise DataError(f"{name!r} must hold numbers, in rows of one length: {error}.") from None
 
 
-def _is_allowed(number: float, support: Any) -> bool:
-    if support.event_ndim or not math.isfinite(number):
+def _is_allowed(number: float, support: Support) -> bool:
+    if not isinstance(support, Interval) or not math.isfinite(number):
         return False
     inside = support.low < number if support.strict else support.low <= number
     return inside and number <= support.high and (not support.discrete or number.is_integer())
@@ -37,7 +43,12 @@ class Rows:
     """
 
     def __init__(
-        self, family: str, batch: Shape, weights: Any, at: Any, **columns: tuple[Any, Support]
+        self,
+        family: str,
+        batch: Shape,
+        weights: ArrayLike | None,
+        at: ArrayLike | None,
+        **columns: tuple[Any, Support],
     ) -> None:
         self.family, self.batch = family, batch
         self.at: Any = None
@@ -53,7 +64,9 @@ class Rows:
             self.columns = self._arrays(at, columns)
         self.weights = self.columns.pop()
 
-    def _arrays(self, at: Any, columns: dict[str, tuple[Any, Support]]) -> list[np.ndarray]:
+    def _arrays(
+        self, at: ArrayLike | None, columns: dict[str, tuple[ArrayLike, Support]]
+    ) -> list[np.ndarray]:
         if at is not None:
             if len(self.batch) != 1:
                 raise DataError(
@@ -61,7 +74,9 @@ class Rows:
                 )
             columns = {"at": (at, Integers(0, self.batch[0] - 1)), **columns}
         arrays = {name: floats(name, values) for name, (values, _) in columns.items()}
-        splits = {name: arrays[name].ndim - each.event_ndim for name, (_, each) in columns.items()}
+        splits = {
+            name: arrays[name].ndim - support.event_ndim for name, (_, support) in columns.items()
+        }
         self.shape = self._common_shape(
             {name: array.shape[: splits[name]] for name, array in arrays.items()},
             self.batch if at is None else (),
@@ -105,13 +120,13 @@ class Rows:
         scaled = np.moveaxis(vectors * np.sqrt(self.weights)[..., None], 0, -2)
         return scaled.mT @ scaled
 
-    def tally(self, categories: Any, size: int) -> np.ndarray:
+    def tally(self, categories: PerBelief, size: int) -> np.ndarray:
         """The weight of each category in each belief's rows."""
         count = math.prod(self.batch)
         owners = np.arange(count).reshape(self.batch) if self.at is None else self.at
         cells = np.ravel(owners * size + categories).astype(int)
         return np.bincount(cells, np.ravel(self.weights), count * size).reshape(*self.batch, size)
 
-    def each(self, per_belief: Any) -> Any:
+    def aligned(self, per_belief: FloatArray) -> FloatArray:
         """A figure of each belief, lined up with the rows."""
         return per_belief if self.at is None else per_belief[self.at]

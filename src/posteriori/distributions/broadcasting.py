@@ -44,3 +44,8 @@ def plain(value: np.ndarray | float) -> FloatArray: ...
 def plain(value: Any) -> Tensor:
     """A result as users expect it: a NumPy scalar in place of an array without axes."""
     return value[()] if type(value) is np.ndarray else value
+
+
+def as_numbers(value: Operand) -> FloatArray:
+    """Like `plain`, for a result that cannot be a node, since all that went into it is known."""
+    return np.asarray(value)[()]

@@ -91,6 +91,10 @@ def logit(p: Any) -> object:
     return np.log(p) - np.log1p(-p)
 
 
+@overload
+def log_rising(a: np.ndarray | float, k: np.ndarray | float) -> FloatArray: ...
+@overload
+def log_rising(a: OperandLike, k: OperandLike) -> Tensor: ...
 def log_rising(a: OperandLike, k: OperandLike) -> Tensor:
     """log Γ(a + k) - log Γ(a) for k ≥ 0, which keeps its digits however large a is."""
     a, k = as_operand(a), as_operand(k)

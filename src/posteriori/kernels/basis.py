@@ -86,9 +86,7 @@ class Region(NamedTuple):
         return shortest, longest
 
 
-def ends_of(
-    name: str, pair: tuple[ArrayLike, ArrayLike], size: int
-) -> tuple[np.ndarray, np.ndarray]:
+def ends_of(name: str, pair: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
     """A setting's lower and higher end, for each of `size` inputs."""
     try:
         low, high = (np.broadcast_to(np.asarray(end, dtype=float), size) for end in pair)

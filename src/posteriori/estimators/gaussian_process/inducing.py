@@ -98,7 +98,7 @@ class Inducing:
     @property
     def log_evidence(self) -> float:
         """A lower bound."""
-        return self.belief.log_evidence - self.left / (2 * self.noise_sd**2)
+        return float(self.belief.log_evidence) - self.left / (2 * self.noise_sd**2)
 
     @classmethod
     def climb(

@@ -12,6 +12,7 @@ from posteriori.distributions import (
     Truncated,
     ZeroInflated,
 )
+from posteriori.distributions.guards import guarded
 from posteriori.graph import Operand, Shape, Tensor
 
 
@@ -26,6 +27,7 @@ class Hurdle(ZeroInflated):
     def support(self) -> Support:
         return COUNTS if self.distribution.support.discrete else NONNEGATIVE
 
+    @guarded
     def log_density(self, x: Tensor) -> Tensor:
         above = np.log1p(-self.p) + self.distribution.log_density(np.where(x == 0, 1.0, x))
         return np.where(x == 0, np.log(self.p), above)
