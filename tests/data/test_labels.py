@@ -71,3 +71,12 @@ def test_codes_keep_the_shape_of_the_labels():
 def test_a_repeated_level_is_refused():
     with pytest.raises(DataError, match="'a' is given twice"):
         encode(["a"], ["a", "b", "a"])
+
+
+@pytest.mark.parametrize("fitted", ["h", "us", "ns"])
+@pytest.mark.parametrize("new", ["s", "ns"])
+def test_a_duration_finds_its_level_in_any_unit(fitted, new):
+    hours = np.array([1, 2, 3], "m8[h]")
+    levels = hours[:2].astype(f"m8[{fitted}]")
+    for known in (levels, levels.tolist()):
+        assert encode(hours[::-1].astype(f"m8[{new}]"), known)[1].tolist() == [-1, 1, 0]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from posteriori.data.cells import Cells, Habits
+from posteriori.data.cells import Cells, Dialect
 from posteriori.data.formats.delimited import read_delimited
 from posteriori.data.labels import factorize
 from posteriori.data.plain import read_text
@@ -114,7 +114,7 @@ PLAIN = st.floats(allow_nan=False, allow_infinity=False).map(repr)
 @given(st.lists(PLAIN | st.sampled_from(["", "NA", "007", "1.234", "-0"])))
 def test_the_short_cut_for_plain_numbers_agrees_with_the_full_reading(cells):
     cells = ["0.5", *cells]
-    fast, slow = read_text(cells, Habits()), read_cells(Cells(*factorize(cells)), Habits())
+    fast, slow = read_text(cells, Dialect()), read_cells(Cells(*factorize(cells)), Dialect())
     assert_array_equal(fast.values, slow.values, strict=True)
     assert_array_equal(fast.labels(), slow.labels)
     assert fast.notes == slow.notes

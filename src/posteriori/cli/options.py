@@ -10,7 +10,7 @@ def option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-FILE_HELP = "A CSV, TSV, Excel, Parquet or JSON Lines file; - reads a pipe."
+FILE_HELP = "A CSV, TSV, Excel, Parquet, Stata, SPSS or JSON file; - reads a pipe."
 
 File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
 Sheet = Annotated[

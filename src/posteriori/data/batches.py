@@ -9,17 +9,23 @@ from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from posteriori.data.sources import is_dask_frame, read_table
 from posteriori.data.table import Table
 from posteriori.errors import DataError, ModelError
 
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame
+    from distributed import Client
+
 T = TypeVar("T")
 
 BATCH_ROWS = 1_000_000
-# Unasked, a file is read in batches from this size on.
-LARGE_PARQUET_ROWS, LARGE_TEXT_BYTES = 10_000_000, 2**29
+# Unasked, a file is read in batches from these sizes on.
+LARGE_PARQUET_ROWS = 10_000_000
+LARGE_TEXT_BYTES = 2**29
+# A model that cannot use batches gets the whole of a Parquet file up to this length.
 _MOST_ROWS_HELD = 100_000_000
 
 
@@ -32,11 +38,11 @@ class Batches:
     """
 
     header: Table
-    parts: Callable[[list[str]], Iterable[Any]]
+    parts: Callable[[list[str]], Iterable[object]]
     read: Callable[[Any], Table] = read_table
     spread: bool = False
     optional: bool = False
-    client: Any = None
+    client: Client | None = None
 
     def fold(
         self, names: Sequence[str], task: Callable[[Table], T], merge: Callable[[T, T], T]
@@ -62,19 +68,19 @@ class Batches:
     def _stored(self, names: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(x.name for x in self.header.select(names).columns.values()))
 
-    def _fetched(self, part: Any) -> Any:
+    def _fetched(self, part: Any) -> object:
         return part.compute(scheduler=self.client) if hasattr(part, "dask") else part
 
-    def _on_dask(self, job: _Job, parts: list[Any]) -> _Done:
+    def _on_dask(self, job: _Job, parts: list[object]) -> _Done:
         from dask.delayed import delayed
 
         shared = delayed(job, traverse=False, pure=False)
-        level = [delayed(_Job.attempt)(shared, each) for each in parts]
+        level = [delayed(_Job.attempt)(shared, part) for part in parts]
         while len(level) > 1:  # a fixed tree, so that the rounding is the same on any cluster
             level = [
                 delayed(_Job.joined)(shared, *level[k : k + 4]) for k in range(0, len(level), 4)
             ]
-        total: _Done = self._fetched(level[0])
+        total: _Done = level[0].compute(scheduler=self.client)
         if total.failed:
             job.fail(self._fetched(parts[total.parts]), total.rows)
         return total
@@ -89,11 +95,16 @@ class _Done(NamedTuple):
     failed: bool = False
 
 
+@dataclass(frozen=True, eq=False)
 class _Job:
-    def __init__(self, read: Any, names: tuple[str, ...], task: Any, merge: Any) -> None:
-        self.read, self.names, self.task, self.merge = read, names, task, merge
+    """What one pass does with each part, and how it merges two results."""
 
-    def attempt(self, part: Any) -> _Done:
+    read: Callable[[Any], Table]
+    names: tuple[str, ...]
+    task: Callable[[Table], object]
+    merge: Callable[..., object]
+
+    def attempt(self, part: object) -> _Done:
         try:
             table = self.read(part).select(self.names)
             return _Done(1, table.rows or 0, self.task(table) if table.rows else None)
@@ -101,14 +112,16 @@ class _Job:
             return _Done(0, 0, None, failed=True)
 
     def joined(self, total: _Done, *others: _Done) -> _Done:
-        for each in others:
+        for later in others:
             if not total.failed:
-                values = [x.value for x in (total, each) if x.value is not None]
+                values = [x.value for x in (total, later) if x.value is not None]
                 value = self.merge(*values) if len(values) == 2 else next(iter(values), None)
-                total = _Done(total.parts + each.parts, total.rows + each.rows, value, each.failed)
+                total = _Done(
+                    total.parts + later.parts, total.rows + later.rows, value, later.failed
+                )
         return total
 
-    def fail(self, part: Any, first: int) -> None:
+    def fail(self, part: object, first: int) -> None:
         try:
             self.task(self.read(part).select(self.names).numbered_from(first))
         except DataError as error:
@@ -122,7 +135,7 @@ def in_batch(error: DataError) -> DataError:
     return DataError(f"{error} Rows were counted in one batch only.") if counts else error
 
 
-def _in_turn(job: _Job, parts: Iterable[Any]) -> _Done:
+def _in_turn(job: _Job, parts: Iterable[object]) -> _Done:
     total = _Done(0, 0, None)
     for part in parts:
         total = job.joined(total, job.attempt(part))
@@ -131,7 +144,9 @@ def _in_turn(job: _Job, parts: Iterable[Any]) -> _Done:
     return total
 
 
-def batches_of(data: Any, batch_rows: int | None = None, client: Any = None) -> Batches | None:
+def batches_of(
+    data: object, batch_rows: int | None = None, client: Client | None = None
+) -> Batches | None:
     """The batches of a Dask frame, or of a file that is large or for which `batch_rows` asks."""
     if batch_rows is not None and (not isinstance(batch_rows, Integral) or batch_rows < 1):
         raise ModelError(f"batch_rows= needs a whole number from 1 up, not {batch_rows!r}.")
@@ -152,16 +167,16 @@ def batches_of(data: Any, batch_rows: int | None = None, client: Any = None) -> 
     return None
 
 
-def _of_dask(frame: Any, client: Any) -> Batches:
+def _of_dask(frame: DataFrame, client: Client | None) -> Batches:
     stored = {str(name): name for name in frame.columns}
 
-    def parts(names: list[str]) -> Any:
+    def parts(names: list[str]) -> Iterable[object]:
         return frame[[stored[name] for name in names if name in stored]].to_delayed()
 
     return Batches(read_table(frame._meta), parts, spread=True, client=client)
 
 
-def _of_file(path: Path, batch_rows: int | None, client: Any) -> Batches | None:
+def _of_file(path: Path, batch_rows: int | None, client: Client | None) -> Batches | None:
     from posteriori.data.formats.files import MOST_BYTES, is_parquet
     from posteriori.data.formats.parquet import ParquetFile
     from posteriori.data.formats.streamed import Irregular, TextFile, is_delimited
@@ -170,7 +185,7 @@ def _of_file(path: Path, batch_rows: int | None, client: Any) -> Batches | None:
         file = ParquetFile(path)
         if batch_rows is None and file.rows < LARGE_PARQUET_ROWS:
             return None
-        spans = _spans(file.group_ends().tolist(), batch_rows or BATCH_ROWS)
+        spans = _spans(file.group_ends.tolist(), batch_rows or BATCH_ROWS)
         spread, optional = client is not None, batch_rows is None and file.rows <= _MOST_ROWS_HELD
         return Batches(file.table(), lambda _: spans, file.table, spread, optional, client)
     size = path.stat().st_size

@@ -1,4 +1,4 @@
-"""A column of text as its distinct cells, and the habits of the source it came from."""
+"""A column of text as its distinct cells, and the dialect of the source it came from."""
 
 import unicodedata
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from posteriori.data.reading import Fault, with_gaps
 
 
 @dataclass(frozen=True)
-class Habits:
+class Dialect:
     """What the rest of the source says about a cell that could be read in two ways."""
 
     # Whether a word such as NA stands for a missing value in some column of numbers.
@@ -25,7 +25,7 @@ class Habits:
     declared: bool = False
 
 
-DECLARED = Habits(declared=True)
+DECLARED = Dialect(declared=True)
 
 
 class Cells:

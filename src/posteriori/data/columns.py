@@ -1,9 +1,9 @@
 """Columns that convert when first used: read from a source, cut from one, or joined."""
 
 import warnings
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial, reduce
+from typing import Literal
 
 import numpy as np
 
@@ -16,13 +16,17 @@ from posteriori.data.reading import (
     missing_of,
     numbers_of,
 )
+from posteriori.data.zones import NO_ZONE, UTC, Zone
 from posteriori.errors import DataError
 
 Form = Literal["values", "numbers", "labels", "missing"]
 
 
 class Column:
-    """One column in each of its forms, each made once and read-only."""
+    """One column in each of its forms, each made once and read-only.
+
+    Its type is what the arrays cannot say: the `levels`, whether they are `ordered`, the `zone`.
+    """
 
     def __init__(self, name: str, length: int | None) -> None:
         self.name = name
@@ -45,6 +49,15 @@ class Column:
         return None
 
     def levels(self) -> np.ndarray | None:
+        """The labels that a categorical column declares."""
+        raise NotImplementedError
+
+    def ordered(self) -> bool:
+        """Whether the levels are known to run from lowest to highest."""
+        raise NotImplementedError
+
+    def zone(self) -> Zone | None:
+        """The zone of a column of dates, which may be `NO_ZONE`; None for other columns."""
         raise NotImplementedError
 
     def notes(self) -> list[str]:
@@ -76,7 +89,7 @@ class Source(Column):
     def lines(self) -> np.ndarray | None:
         return None if self._lines is None else np.asarray(self._lines)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # An open file cannot travel to another process, so the column is read first.
         reading = self._settle()
         if isinstance(reading, Reading) and callable(reading.labels):
@@ -86,6 +99,15 @@ class Source(Column):
     def levels(self) -> np.ndarray | None:
         levels = self._reading().levels
         return None if levels is None else levels.copy()
+
+    def ordered(self) -> bool:
+        return self._reading().ordered
+
+    def zone(self) -> Zone | None:
+        reading = self._settle()
+        if isinstance(reading, str) or isinstance(reading.values, Fault):
+            return None
+        return (reading.zone or NO_ZONE) if reading.values.dtype.kind == "M" else None
 
     def notes(self) -> list[str]:
         notes = self._state.notes if isinstance(self._state, Reading) else []
@@ -99,10 +121,8 @@ class Source(Column):
             except DataError as error:
                 state = f"{self.name!r} {error}"
             self._state = state
-            if isinstance(state, Reading) and state.suspect:
-                warnings.warn(
-                    f"{self.notes()[-1]} If they mean the same, retype one.", stacklevel=1
-                )
+            if isinstance(state, Reading) and state.advice:
+                warnings.warn(f"{self.notes()[-1]} {state.advice}", stacklevel=1)
         return state
 
     def _reading(self) -> Reading:
@@ -113,9 +133,10 @@ class Source(Column):
 
     def _make(self, form: Form) -> np.ndarray:
         result = getattr(self._reading(), form)
-        if result is None:
-            derive = {"numbers": numbers_of, "labels": labels_of, "missing": missing_of}[form]
-            result = derive(self.get("values"))
+        if result is None and form == "labels":
+            result = _labels_from_values(self)
+        elif result is None:
+            result = (numbers_of if form == "numbers" else missing_of)(self.get("values"))
         elif form == "labels":
             result = labels_of(result() if callable(result) else result)
         if isinstance(result, Fault):
@@ -142,6 +163,12 @@ class Subset(Column):
     def levels(self) -> np.ndarray | None:
         return self._whole.levels()
 
+    def ordered(self) -> bool:
+        return self._whole.ordered()
+
+    def zone(self) -> Zone | None:
+        return self._whole.zone()
+
     def notes(self) -> list[str]:
         return self._whole.notes()
 
@@ -158,7 +185,8 @@ class Copy(Column):
 
     def __init__(self, column: Column, as_typed: bool = True) -> None:
         super().__init__(column.name, column.length)
-        self._levels, self._refusals = column.levels(), {}
+        self._levels, self._ordered, self._zone = column.levels(), column.ordered(), column.zone()
+        self._refusals: dict[Form, str] = {}
         forms: tuple[Form, ...] = ("values", "numbers", "missing", "labels")
         for form in forms if as_typed else forms[:-1]:
             try:
@@ -169,13 +197,80 @@ class Copy(Column):
     def levels(self) -> np.ndarray | None:
         return self._levels
 
+    def ordered(self) -> bool:
+        return self._ordered
+
+    def zone(self) -> Zone | None:
+        return self._zone
+
     def notes(self) -> list[str]:
         return []
 
     def _make(self, form: Form) -> np.ndarray:
         if form in self._refusals:
             raise DataError(self._refusals[form])
-        return labels_of(self.get("values"))
+        return _labels_from_values(self)
+
+
+class InZone(Column):
+    """A column of dates as one of another zone: times without a zone are local to that one."""
+
+    def __init__(self, column: Column, zone: Zone) -> None:
+        super().__init__(column.name, column.length)
+        self._column, self._zone = column, zone
+
+    def levels(self) -> np.ndarray | None:
+        return None
+
+    def ordered(self) -> bool:
+        return False
+
+    def zone(self) -> Zone | None:
+        return self._zone
+
+    def notes(self) -> list[str]:
+        return self._column.notes()
+
+    def _make(self, form: Form) -> np.ndarray:
+        is_local = self._column.zone() == NO_ZONE
+        if form == "values" and is_local:
+            return self._instants()
+        if form == "labels" and not is_local:
+            return _labels_from_values(self)
+        return self._column.get(form)
+
+    def _instants(self) -> np.ndarray:
+        local = self._column.get("values")
+        instants = self._zone.instants(local)
+        if (unclear := np.flatnonzero(np.isnat(instants) & ~np.isnat(local))).size:
+            row = int(unclear[0])
+            place = "" if self.length is None else f" in row {row} (counting from 0)"
+            reason = "a time that the clocks skip or repeat"
+            if self._zone.is_partly_known:
+                reason = "but the offsets of the fitted rows do not tell that of this time"
+            raise DataError(
+                f"{self.name!r} is {self._column.get('labels').flat[row]!r}{place}, {reason}. "
+                "Write the times with their offsets from UTC, as in 2024-11-03 01:30-06:00."
+            )
+        return instants
+
+
+def in_zone(column: Column, zone: Zone) -> Column:
+    """The column as more rows of one with that zone. All but dates stay as they are."""
+    own = column.zone()
+    if own is None or own == zone:
+        return column
+    if zone == NO_ZONE and own != UTC:
+        raise DataError(
+            f"{column.name!r} has a time zone here, but had none in the fitted rows. Write these "
+            "times as the fitted ones were written, or fit times that have a zone."
+        )
+    return InZone(column, zone.extended(own))
+
+
+def _labels_from_values(column: Column) -> np.ndarray:
+    values, zone = column.get("values"), column.zone()
+    return labels_of(values) if zone is None else zone.labels(values)
 
 
 class Joined(Column):
@@ -194,11 +289,31 @@ class Joined(Column):
         later = dict.fromkeys(self.get("labels").tolist())
         return label_array([*known, *(x for x in later if x not in known and x is not None)])
 
+    def ordered(self) -> bool:
+        """A label that only later rows have has no known place in the order."""
+        first, whole = self._parts[0].levels(), self.levels()
+        is_complete = first is not None and whole is not None and len(whole) == len(first)
+        return is_complete and self._parts[0].ordered()
+
+    def zone(self) -> Zone | None:
+        return self._zone
+
+    @cached_property
+    def _zone(self) -> Zone | None:
+        # A first part with nothing but gaps shows no type of its own.
+        typed = next((part for part in self._parts if not part.get("missing").all()), None)
+        zone = (typed or self._parts[0]).zone()
+        if zone is None or not zone.periods:
+            return zone
+        return reduce(Zone.extended, (part.zone() for part in self._parts), zone)
+
     def notes(self) -> list[str]:
         return [note for part in self._parts for note in part.notes()]
 
     def _make(self, form: Form) -> np.ndarray:
-        arrays = [np.atleast_1d(part.get(form)) for part in self._parts]
+        zone = self._zone
+        parts = self._parts if zone is None else [in_zone(part, zone) for part in self._parts]
+        arrays = [np.atleast_1d(part.get(form)) for part in parts]
         if len({array.shape[1:] for array in arrays}) > 1:
             raise DataError(
                 f"Each row of {self.name!r} has the shape {arrays[0].shape[1:]} in the old data "
@@ -216,7 +331,7 @@ class Joined(Column):
         kind = typed[0].dtype.kind
         if kind == "O":
             labels = self.get("labels")
-            texts = [None if each is None else str(each) for each in labels.ravel().tolist()]
+            texts = [None if label is None else str(label) for label in labels.ravel().tolist()]
             return np.array(texts, object).reshape(labels.shape)
         if kind in "mM":
             if any(array.dtype.kind != kind for array in typed):
@@ -263,11 +378,11 @@ def _join_labels(arrays: list[np.ndarray]) -> np.ndarray:
     return label_array(items).reshape(joined.shape)
 
 
-def _texts(labels: Iterable[Any]) -> list[str]:
-    return [each for each in labels if isinstance(each, str)]
+def _texts(labels: Iterable[object]) -> list[str]:
+    return [label for label in labels if isinstance(label, str)]
 
 
-def _respelled(labels: list[Any], known: list[str]) -> dict[Any, str]:
+def _respelled(labels: Sequence[object], known: list[str]) -> dict[object, str]:
     """Each label as the known text that it finds, or else as text of its own."""
     codes = encode(label_array(labels), label_array(known))[1].tolist()
     return {x: known[i] if i >= 0 else str(x) for x, i in zip(labels, codes, strict=True)}

@@ -2,12 +2,17 @@
 
 import re
 import warnings
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from datetime import timedelta
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.data.precision import widened
 from posteriori.errors import DataError
+
+Item = TypeVar("Item")
 
 # No leading zero: 007 is a code, not the number 7.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?")
@@ -17,7 +22,9 @@ _ANY_ZEROS = re.compile(r"(?<![^:])0*([0-9]+?)(?:\.0*|(\.[0-9]*?[1-9])0*)?(?![^:
 _TRUTH = {"true": True, "false": False}
 
 
-def encode(labels: Any, levels: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def encode(
+    labels: ArrayLike | Sequence[object], levels: ArrayLike | Sequence[object] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The levels, and for each label its position among them.
 
     Without `levels` they are the sorted distinct labels. A missing label, or one that is not
@@ -25,15 +32,15 @@ def encode(labels: Any, levels: Any = None) -> tuple[np.ndarray, np.ndarray]:
     spellings (1, 1.0, "1" and "1.0") find the same level. Other zeros count, as in "007" and
     "1.10", with a warning if only they keep a label from a level.
     """
-    labels = _as_labels(labels)
-    distinct, codes = _sorted_distinct(labels.ravel())
+    array = _as_labels(labels)
+    distinct, codes = _sorted_distinct(array.ravel())
     if levels is not None:
-        levels = _as_labels(levels)
-        distinct, codes = levels, np.append(_positions(distinct, levels), -1)[codes]
-    return distinct, codes.reshape(labels.shape)
+        known = _as_labels(levels)
+        distinct, codes = known, np.append(_positions(distinct, known), -1)[codes]
+    return distinct, codes.reshape(array.shape)
 
 
-def factorize(items: list[Any]) -> tuple[list[Any], np.ndarray]:
+def factorize(items: Sequence[Item]) -> tuple[list[Item], np.ndarray]:
     """The distinct items in order of appearance, and each item's position among them."""
     position = dict.fromkeys(items, 0)
     distinct = list(position)
@@ -49,10 +56,12 @@ def date_labels(dates: np.ndarray) -> np.ndarray:
     return texts[codes].reshape(dates.shape)
 
 
-def _as_labels(labels: Any) -> np.ndarray:
+def _as_labels(labels: ArrayLike | Sequence[object]) -> np.ndarray:
     array = np.asarray(labels)
     # NumPy would turn the 1 of [1, "a"] into text.
-    return np.asarray(labels, dtype=object) if array.dtype.kind == "U" else array
+    if array.dtype.kind == "U":
+        return np.asarray(labels, dtype=object)
+    return widened(array) if array.dtype.kind == "f" else array
 
 
 def _sorted_distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,9 +91,12 @@ def _sorted_distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _positions(distinct: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    if distinct.dtype.kind == "m":  # whose list holds integers or timedeltas, by its unit
+        levels = np.array(levels.tolist(), "m8[ns]") if _may_be_durations(levels) else levels
+        distinct = distinct.astype("m8[ns]")
     labels, known = (
-        (date_labels(each) if each.dtype.kind == "M" else each).tolist()
-        for each in (distinct, levels)
+        (date_labels(array) if array.dtype.kind == "M" else array).tolist()
+        for array in (distinct, levels)
     )
     exact = {level: i for i, level in enumerate(known)}
     if len(exact) < len(known):
@@ -107,7 +119,11 @@ def _positions(distinct: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.array(found, np.int64)
 
 
-def _warn_of_zeros(labels: list[Any], known: list[Any], found: list[int]) -> None:
+def _may_be_durations(levels: np.ndarray) -> bool:
+    return all(isinstance(level, int | timedelta) for level in levels.tolist())
+
+
+def _warn_of_zeros(labels: Sequence[object], known: Sequence[object], found: list[int]) -> None:
     """A spreadsheet or pandas makes 7 of the id 007, which would pass for a new group."""
     bare = {_without_zeros(x): x for x, i in zip(labels, found, strict=True) if i < 0}
     taken = set(found)  # labels that hold both spellings tell them apart
@@ -121,7 +137,7 @@ def _warn_of_zeros(labels: list[Any], known: list[Any], found: list[int]) -> Non
             return
 
 
-def _without_zeros(label: Any) -> str:
+def _without_zeros(label: object) -> str:
     text = str(label)
     return _ANY_ZEROS.sub(r"\1\2", text) if "0" in text else text
 

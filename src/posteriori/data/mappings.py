@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from posteriori.data.arrays import library_of, read_value
 from posteriori.data.columns import Column, Source
+from posteriori.data.frames import library_of, read_value
 from posteriori.data.table import Table
 
 

@@ -14,7 +14,7 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 # By decimal mark: how numbers look, and how to make Python's spelling of them.
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_EITHER = re.compile("|".join(each.pattern for each in _PATTERNS.values()), re.I | re.A)
+_EITHER = re.compile("|".join(pattern.pattern for pattern in _PATTERNS.values()), re.I | re.A)
 _TO_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 WHOLE = re.compile(r"[+-]?[0-9]+")
@@ -30,8 +30,8 @@ def plain(text: str) -> str:
         return text
     # Superscripts and fractions are left alone: 10² is not 102.
     return "".join(
-        each if unicodedata.category(each) == "No" else unicodedata.normalize("NFKC", each)
-        for each in text.replace("−", "-")
+        sign if unicodedata.category(sign) == "No" else unicodedata.normalize("NFKC", sign)
+        for sign in text.replace("−", "-")
     )
 
 

@@ -6,24 +6,24 @@ from collections.abc import Callable
 import numpy as np
 
 from posteriori.data import numerals
-from posteriori.data.cells import Cells, Habits
+from posteriori.data.cells import Cells, Dialect
 from posteriori.data.labels import factorize
 from posteriori.data.reading import Reading, with_gaps
 from posteriori.data.text import gap_note, read_cells
 
 # A number, or a gap. DuckDB reads this pattern too.
 PLAIN_CELL = r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|NA)?"
-GLANCE = 50
+HEAD_CELLS = 50
 _PLAIN_CELL = re.compile(PLAIN_CELL)
 _GAPS = {"": "nan", "NA": "nan"}
 
 
-def read_text(column: list[str], habits: Habits) -> Reading:
+def read_text(column: list[str], dialect: Dialect) -> Reading:
     """Read a column of text, in which an empty cell is missing."""
-    if shows_fractions(column[:GLANCE], habits) and are_plain(column):
+    if shows_fractions(column[:HEAD_CELLS], dialect) and are_plain(column):
         numbers = np.fromiter(map(float, map(_GAPS.get, column, column)), float, len(column))
         return fractions(numbers, "NA" in column, column.copy)
-    return read_cells(Cells(*factorize(column)), habits)
+    return read_cells(Cells(*factorize(column)), dialect)
 
 
 def are_plain(cells: list[str]) -> bool:
@@ -31,13 +31,13 @@ def are_plain(cells: list[str]) -> bool:
     return all(map(_PLAIN_CELL.fullmatch, cells))
 
 
-def shows_fractions(head: list[str], habits: Habits) -> bool:
+def shows_fractions(head: list[str], dialect: Dialect) -> bool:
     """Whether the first cells prove that a point marks decimals, and that not all are whole."""
-    if habits.declared or not are_plain(head):
+    if dialect.declared or not are_plain(head):
         return False
     texts = [text for text in head if "." in text and not float(text).is_integer()]
     if all(map(numerals.TWO_WAYS.fullmatch, texts)):
-        return bool(texts) and not habits.doubt_points and habits.decimal_mark() != ","
+        return bool(texts) and not dialect.doubt_points and dialect.decimal_mark() != ","
     return True
 
 

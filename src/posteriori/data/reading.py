@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from posteriori.data.labels import date_labels
+from posteriori.data.precision import widened
+from posteriori.data.zones import Zone
 
 EXACT_WHOLE = 2**53  # a float holds each whole number below this
 
@@ -30,20 +31,22 @@ class Reading:
     labels: np.ndarray | Callable[[], np.ndarray] | None = None
     levels: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)  # each continues "In 'x', "
-    suspect: bool = False  # whether the last note deserves a warning
+    advice: str = ""  # if there is any, it follows the last note in a warning
+    ordered: bool = False  # whether the levels are known to run from lowest to highest
+    zone: Zone | None = None  # of times, whose values are then in UTC
 
 
 def read_typed(array: np.ndarray, absent: np.ndarray | None = None) -> Reading:
     """Widen an array of numbers, truth values or times, which the caller gives away."""
     kind = array.dtype.kind
+    values: np.ndarray
+    labels: np.ndarray | None
     if kind == "u" and array.size and array.max() >= 2**63:
         values, labels = array.astype(np.float64), array.astype(object)
     elif kind in "iub":
         values = labels = array if kind == "b" else array.astype(np.int64, copy=False)
     elif kind == "f":
-        values, labels = array.astype(np.float64, copy=False), None
-        if array.itemsize < 8:
-            labels = array  # so that the label 0.1 does not become 0.10000000149
+        values, labels = widened(array), None
     else:
         values, labels = array, None
     if absent is None or not absent.any():
@@ -78,7 +81,7 @@ def numbers_of(values: np.ndarray) -> np.ndarray | Fault:
     return Fault(
         0,
         str(values.flat[0]),
-        "which is a time, not a number. Convert it to one, such as the days since the start.",
+        "which is a time, not a number. Convert it to one, as days() does in a formula.",
     )
 
 
@@ -88,19 +91,17 @@ def labels_of(values: np.ndarray) -> np.ndarray:
     if kind == "M":
         return date_labels(values)
     if kind == "f":
-        absent = np.isnan(values)
+        values, absent = widened(values), np.isnan(values)
         labels = np.where(absent, 0, values)
         if np.all((labels == np.rint(labels)) & (np.abs(labels) < np.float64(EXACT_WHOLE))):
             labels = labels.astype(np.int64)
-        elif labels.itemsize < 8:
-            labels = labels.astype(str).astype(np.float64)
         return with_gaps(labels, absent) if absent.any() else labels
     if kind == "O" and values.size and not isinstance(values.flat[0], str):
         return label_array(values.ravel().tolist()).reshape(values.shape)
     return values
 
 
-def label_array(items: Sequence[Any]) -> np.ndarray:
+def label_array(items: Sequence[object]) -> np.ndarray:
     """Labels in the plainest array that holds them unchanged."""
     if set(map(type, items)) in ({int}, {float}, {bool}):
         array = np.array(items)

@@ -1,26 +1,30 @@
 """From whatever a user passes as data to a table."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from posteriori.data.arrays import library_of, read_value
-from posteriori.data.columns import named_columns
+from posteriori.data.arrow import arrow_table
+from posteriori.data.frames import library_of, pandas_table, polars_table
 from posteriori.data.mappings import read_mapping
-from posteriori.data.reading import Reading
 from posteriori.data.table import Table
 from posteriori.errors import DataError
+
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame
 
 
 def read_table(source: Any, *, sheet: str | None = None) -> Table:
     """Read a file, a frame or a mapping. Columns are converted when first used.
 
-    `source` is a path (CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; "-" is
-    standard input), a pandas, Polars or Dask frame, an Arrow table, a mapping of arrays, lists
-    and numbers, a `Table`, or None for no data. It may also be a list of records or one row of a
-    frame. `sheet` names a sheet of a workbook.
+    `source` is a path (CSV, TSV, Excel, Parquet, Stata, SPSS or JSON Lines, compressed or not;
+    "-" is standard input), a pandas, Polars or Dask frame, an Arrow table, a mapping of arrays,
+    lists and numbers, a `Table`, or None for no data. It may also be a list of records or one row
+    of a frame. `sheet` names a sheet of a workbook.
     """
     if sheet is not None and not isinstance(source, str | os.PathLike):
         raise DataError("sheet= needs the path of a workbook.")
@@ -43,41 +47,21 @@ def read_table(source: Any, *, sheet: str | None = None) -> Table:
         source = source.compute()
     library = library_of(source)
     if library == "pandas" and hasattr(source, "columns"):
-        return _read_pandas(source.copy(deep=False))
+        return pandas_table(source.copy(deep=False))
     is_series = library == "pandas" and hasattr(source, "to_frame") and hasattr(source, "index")
     if is_series and source.index.inferred_type == "string" and source.index.is_unique:
         return read_table([source.to_dict()])  # one row, as from frame.iloc[-1]
     if library == "polars" and hasattr(source, "lazy"):
         frame = source.collect() if hasattr(source, "collect") else source.clone()
-        return _read_frame(frame.columns, frame.height, frame.to_series)
+        return polars_table(frame)
     if library == "pyarrow" and hasattr(source, "column_names"):
-        return _read_frame(source.column_names, source.num_rows, source.column)
+        return arrow_table(source.schema, range(source.num_rows), source.column)
     raise DataError(
         f"Data of type {type(source).__name__} have no named columns. Pass a path, a data "
         "frame, or a mapping such as {'x': x, 'y': y}."
     )
 
 
-def is_dask_frame(source: Any) -> bool:
+def is_dask_frame(source: object) -> TypeGuard[DataFrame]:
     """Found without importing Dask."""
     return type(source).__module__.startswith("dask.") and hasattr(source, "columns")
-
-
-def _read_pandas(frame: Any) -> Table:
-    names = list(frame.columns)
-    # A named index is a column too, as after set_index or groupby.
-    levels = [name for name in frame.index.names if name is not None and name not in names]
-
-    def column(i: int) -> Any:
-        if i < len(names):
-            return frame.iloc[:, i]
-        return frame.index.get_level_values(levels[i - len(names)])
-
-    return _read_frame(names + levels, len(frame), column)
-
-
-def _read_frame(names: list[Any], rows: int, column: Callable[[int], Any]) -> Table:
-    def read(i: int) -> Reading:
-        return read_value(column(i))
-
-    return Table(named_columns(list(map(str, names)), rows, read))

@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori.data.columns import Column, Copy, Joined, Subset
+from posteriori.data.columns import Column, Copy, Joined, Subset, in_zone
+from posteriori.data.zones import Zone
 from posteriori.errors import DataError, suggest
 
 
@@ -83,12 +85,35 @@ class Table:
         """The declared order of a categorical column's labels, else None."""
         return self._find(name).levels()
 
+    def ordered(self, name: str) -> bool:
+        """Whether the column's `levels` are known to run from lowest to highest."""
+        return self._find(name).ordered()
+
+    def zone(self, name: str) -> Zone | None:
+        """The time zone of a column of dates, whose values are in UTC if it has one; else None."""
+        return self._find(name).zone()
+
+    def zones(self) -> dict[str, Zone]:
+        """The zone of each column of dates. This reads every column."""
+        return {name: zone for name in self.names if (zone := self.zone(name)) is not None}
+
+    def in_zones(self, zones: Mapping[str, Zone]) -> "Table":
+        """The table as more rows of one with these `zones`, in which its dates are then read."""
+        if not zones:
+            return self
+        columns = self.columns
+        for name, zone in zones.items():
+            if name in self:
+                key = name if name in columns else self._alike(name)[0]
+                columns[key] = in_zone(columns[key], zone)
+        return Table(columns, self._notes, self._row_numbers)
+
     def missing(self, name: str) -> np.ndarray:
         """For each row, whether its value, or any value in a matrix's row, is missing."""
         missing = self._find(name).get("missing")
         return np.any(missing, axis=tuple(range(1, missing.ndim))) if missing.ndim > 1 else missing
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: ArrayLike | slice) -> "Table":
         """The rows given by positions, a mask or a slice. Single values stay as they are."""
         if self.rows is None:
             lengths = [f"{n!r} has {c.length}" for n, c in self._columns.items() if c.length]
@@ -101,7 +126,8 @@ class Table:
         elif (positions := np.asarray(rows)).dtype == bool:
             positions = np.arange(self.rows)[positions]
         else:
-            positions = positions.astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
+            casting: Literal["same_kind", "unsafe"] = "same_kind" if positions.size else "unsafe"
+            positions = positions.astype(np.int64, casting=casting)
         if self._row_numbers is not None:
             numbers = self._row_numbers[positions]
         elif positions.size and not -self.rows <= positions.min() <= positions.max() < self.rows:
@@ -120,7 +146,7 @@ class Table:
 
     def numbered_from(self, first: int) -> "Table":
         """The table as a batch of a longer one, in which its first row has this number."""
-        columns = {name: each.numbered_from(first) for name, each in self._columns.items()}
+        columns = {name: column.numbered_from(first) for name, column in self._columns.items()}
         return Table(columns, self._notes, self.row_numbers + first)
 
     def copied(self, labelled: Container[str]) -> "Table":
@@ -135,7 +161,7 @@ class Table:
 
     def _alike(self, name: object) -> list[str]:
         wanted = _folded(name)
-        return [each for each in self._columns if _folded(each) == wanted]
+        return [known for known in self._columns if _folded(known) == wanted]
 
     def _find(self, name: str) -> Column:
         if name in self._columns:

@@ -7,45 +7,59 @@ from collections.abc import Iterable
 import numpy as np
 
 from posteriori.data import numerals
-from posteriori.data.cells import Cells, Habits
-from posteriori.data.dates import date_readings, looks_like_date
+from posteriori.data.cells import Cells, Dialect
+from posteriori.data.dates import (
+    MIXED_ZONES,
+    date_readings,
+    durations_of,
+    looks_like_date,
+    looks_like_duration,
+)
 from posteriori.data.reading import Fault, Reading, labels_of, read_typed
 
 _AS_GROUPS = "If these are labels, use the column as a group, or as C(...) in a formula."
+# So few distinct cells, if they repeat, are taken for the levels of a treatment or a scale.
+_FEW_LEVELS = 12
 
 
-def read_cells(cells: Cells, habits: Habits) -> Reading:
+def read_cells(cells: Cells, dialect: Dialect) -> Reading:
     """Read a column by examining each of its distinct cells."""
     if cells.blank.all():
         return Reading(np.full(cells.codes.size, np.nan))
     if cells.are_numbers():
-        if not (habits.declared and _meant_as_labels(cells)):
-            return _read_numbers(cells, habits)
-        reading = _read_labels(cells, habits)
+        if not (dialect.declared and _meant_as_labels(cells)):
+            return _read_numbers(cells, dialect)
+        reading = _read_labels(cells, dialect)
         reading.notes.append("the numbers are stored as text, so they count as labels.")
         return reading
     words = cells.pick(cells.present)
-    if words and not habits.declared and all(each.lower() in ("true", "false") for each in words):
+    if words and not dialect.declared and all(word.lower() in ("true", "false") for word in words):
         truth = cells.where(lambda text: text.lower() == "true")
         return read_typed(truth[cells.codes], ~cells.present[cells.codes])
     if cells.mostly(cells.where(looks_like_date)):
-        return _read_dates(cells, habits)
-    return _read_labels(cells, habits)
+        return _read_dates(cells, dialect)
+    if words and all(map(looks_like_duration, words)):
+        return Reading(durations_of(cells.plain)[cells.codes])
+    return _read_labels(cells, dialect)
 
 
 def _meant_as_labels(cells: Cells) -> bool:
     """Text that any reader would have taken as numbers, unless it looks like measurements."""
     texts = cells.pick(~cells.blank)
     repeated = 2 * len(texts) <= cells.codes.size
+    if words := cells.pick(cells.present & ~cells.numeric):  # such as 0, 1, 2 and 3+
+        are_ranges = all(any(map(str.isdigit, word)) for word in words)
+        are_whole = all(map(numerals.WHOLE.fullmatch, cells.pick(cells.numeric)))
+        return are_whole and len(texts) <= _FEW_LEVELS and (repeated or are_ranges)
     return all(map(numerals.WHOLE.fullmatch, texts)) or (
         repeated and all("," not in text and numerals.fits(text, ".") for text in texts)
     )
 
 
-def _read_numbers(cells: Cells, habits: Habits) -> Reading:
+def _read_numbers(cells: Cells, dialect: Dialect) -> Reading:
     absent = ~cells.present
     notes = [gap_note(cells.pick(cells.marker))] if cells.marker.any() else []
-    numbers = _parse_numbers(cells, absent, habits, notes)
+    numbers = _parse_numbers(cells, absent, dialect, notes)
     missing, labels = absent[cells.codes], cells.as_typed(absent)
     if isinstance(numbers, Fault):
         return Reading(numbers, missing, numbers, labels, notes=notes)
@@ -67,7 +81,7 @@ def _read_numbers(cells: Cells, habits: Habits) -> Reading:
 
 
 def _parse_numbers(
-    cells: Cells, absent: np.ndarray, habits: Habits, notes: list[str]
+    cells: Cells, absent: np.ndarray, dialect: Dialect, notes: list[str]
 ) -> np.ndarray | Fault:
     """One float per distinct cell."""
     if (stray := ~absent & ~cells.numeric).any():
@@ -80,10 +94,10 @@ def _parse_numbers(
         return cells.fault(rarer, "but other rows have another decimal mark", "Use one mark.")
     mark = shown.pop() if shown else None
     if mark is None and (doubtful := cells.where(numerals.TWO_WAYS.fullmatch)).any():
-        mark = habits.decimal_mark()
+        mark = dialect.decimal_mark()
         points_only = not any("," in text for text in texts)
-        settled = mark == "." or (mark == "," and (habits.doubt_points or not points_only))
-        by_default = mark is None and points_only and not habits.doubt_points
+        settled = mark == "." or (mark == "," and (dialect.doubt_points or not points_only))
+        by_default = mark is None and points_only and not dialect.doubt_points
         if not (settled or by_default):
             problem = "where the mark may set off decimals or thousands"
             remedy = "Save the numbers without thousands marks, or with a fourth decimal."
@@ -97,56 +111,62 @@ def _parse_numbers(
     return numbers
 
 
-def _read_dates(cells: Cells, habits: Habits) -> Reading:
+def _read_dates(cells: Cells, dialect: Dialect) -> Reading:
     absent = ~cells.present
     readings = date_readings(cells.plain)
-    wrong = cells.present & (np.isnat(readings[0]) if readings else cells.where(looks_like_date))
+    wrong = cells.present & (
+        np.isnat(readings[0].times) if readings else cells.where(looks_like_date)
+    )
     remedy = f"Write dates as 2024-01-31. {_AS_GROUPS}"
     if wrong.any():
         fault = cells.fault(wrong, "which is not a date like the others", remedy)
-    elif (differ := cells.present & (readings[0] != readings[-1])).any():
+    elif (differ := cells.present & (readings[0].times != readings[-1].times)).any():
         fault = cells.fault(differ, "where the day or the month may come first", remedy)
+    elif (odd := readings[0].odd_ones()).any():
+        fault = cells.fault(odd, *MIXED_ZONES)
     else:
-        reading = Reading(readings[0][cells.codes])
+        times, _, zone = readings[0]
+        reading = Reading(times[cells.codes], zone=zone)
         if not all(text[4] == "-" for text in cells.pick(cells.present)):
             first = int(cells.present.argmax())
             reading.labels = cells.as_typed(absent)
-            reading.notes.append(f"{cells.texts[first]!r} is the date {readings[0][first]}.")
+            reading.notes.append(f"{cells.texts[first]!r} is the date {times[first]}.")
         return reading
-    numbers = _parse_numbers(cells, absent, habits, [])
+    numbers = _parse_numbers(cells, absent, dialect, [])
     return Reading(fault, absent[cells.codes], numbers, cells.as_typed(absent))
 
 
-def _read_labels(cells: Cells, habits: Habits) -> Reading:
+def _read_labels(cells: Cells, dialect: Dialect) -> Reading:
     absent, notes = cells.blank.copy(), []
     for i in np.flatnonzero(cells.marker):
         word = cells.texts[i]
-        if habits.means_missing(word):
+        if dialect.means_missing(word):
             absent[i] = True
-            notes.append(f"{word!r} means a missing value, as in the file's columns of numbers.")
-        elif not habits.declared:
+            notes.append(f"{word!r} means a missing value, as the rest of the file shows.")
+        elif not dialect.declared:
             notes.append(f"{word!r} is a label, since no column of numbers has it for a gap.")
-    suspect = False
+    advice = ""
     if twins := _near_twins([cells.texts[i] for i in np.flatnonzero(~absent)]):
         notes.append(f"{_listed(twins)} count as different labels, although they look alike.")
         # The genotypes AA and Aa are both common; a slip of the hand is rare.
-        rare, common = sorted(cells.counts[cells.texts.index(each)] for each in twins)
-        suspect = not habits.declared and (rare == 1 or 4 * rare <= common)
+        rare, common = sorted(cells.counts[cells.texts.index(twin)] for twin in twins)
+        if not dialect.declared and (rare == 1 or 4 * rare <= common):
+            advice = "If they mean the same, retype one."
     labels = cells.as_typed(absent)
-    numbers = _parse_numbers(cells, absent, habits, [])
+    numbers = _parse_numbers(cells, absent, dialect, [])
     if not isinstance(numbers, Fault):
         numbers = numbers[cells.codes]
     values = _amounts_with_units(cells) or labels
-    return Reading(values, absent[cells.codes], numbers, labels, notes=notes, suspect=suspect)
+    return Reading(values, absent[cells.codes], numbers, labels, notes=notes, advice=advice)
 
 
 def _amounts_with_units(cells: Cells) -> Fault | None:
     """Measurements such as "12.5 kg" must not become a factor; a few repeated doses may."""
     distinct = cells.present.sum()
-    if distinct < 5 or (distinct <= 12 and 2 * distinct <= cells.codes.size):
+    if distinct < 5 or (distinct <= _FEW_LEVELS and 2 * distinct <= cells.codes.size):
         return None
-    glance = cells.pick(cells.present)[:100]
-    unit = Counter(map(numerals.unit_of, glance)).most_common(1)[0][0]
+    head = cells.pick(cells.present)[:100]
+    unit = Counter(map(numerals.unit_of, head)).most_common(1)[0][0]
     if unit is None:
         return None
     amounts = cells.where(lambda text: numerals.unit_of(text) == unit) & ~cells.numeric

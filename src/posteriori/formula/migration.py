@@ -4,6 +4,7 @@
 |---|---|
 | version 1 | the notation of 0.1.0, and all of the next row |
 | version 2 | true and false were always 1 and 0; a term's prior was matched by the text of names |
+| | all times were in UTC |
 
 Each rewritten tree keeps its text, and so its parameters keep their names. Text cannot hold such a
 tree, so a formula of the first notation is saved again as it was typed, and marked as such.
@@ -15,7 +16,14 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from posteriori.formula.design.memory import DOT_KEY, is_logical_key, settled_names
+from posteriori.data.zones import UTC
+from posteriori.formula.design.memory import (
+    COLUMNS_KEY,
+    DOT_KEY,
+    is_logical_key,
+    settle_zones,
+    settled_names,
+)
 from posteriori.formula.notation.algebra import BARS, ONE, ZERO, Algebra, Term, TermSet
 from posteriori.formula.notation.dialects import is_proportion
 from posteriori.formula.notation.functions import EXACT_TEXT, NOT_ZERO, arguments
@@ -59,6 +67,7 @@ def migrated(
         statement = statement_of(text, parse(text), options)
     if version < VERSION and memory:
         memory |= _all_as_numbers(statement, memory)
+        settle_zones(memory, dict.fromkeys(settled_names(memory, COLUMNS_KEY), UTC))
         statement = replace(statement, priors=_with_the_same_reach(statement, memory))
     return Migrated(statement, memory, notation)
 

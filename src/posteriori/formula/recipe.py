@@ -19,9 +19,12 @@ from posteriori.formula.design.gaps import complete_rows, missing_rows
 from posteriori.formula.design.memory import (
     COLUMNS_KEY,
     DOT_KEY,
+    ZONES_KEY,
     is_factor_key,
+    settle_zones,
     settled_levels,
     settled_names,
+    settled_zones,
 )
 from posteriori.formula.design.moments import Pool, own_rows
 from posteriori.formula.design.rows import Rows
@@ -126,6 +129,8 @@ class FormulaRecipe:
     def build(self, table: Table, pool: Pool = own_rows) -> Model:
         """The model of the complete rows of these data. Summaries come through `pool`."""
         plan = self.plan(table)
+        if ZONES_KEY not in plan.memory:
+            settle_zones(plan.memory, plan.used.zones())
         complete, gaps = complete_rows(plan.used, _count(plan.used))
         builder = Builder()
         builder.notes += gaps.notes()
@@ -211,7 +216,8 @@ class FormulaRecipe:
         self, table: Table, sides: dict[str, RightSide], options: dict[str, Tree], predicting: bool
     ) -> Table:
         names = self.statement.columns(sides, predicting)
-        return table.select([*names, *(name for tree in options.values() for name in tree.columns)])
+        used = table.select([*names, *(name for tree in options.values() for name in tree.columns)])
+        return used.in_zones(settled_zones(self.memory))
 
     def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Priors:
         priors = Priors(self.statement.priors, builder)

@@ -6,12 +6,13 @@ the function later runs on other rows.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from posteriori.data import Table
+from posteriori.data.zones import NO_ZONE, Zone
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, constant, is_symbolic
 from posteriori.model.labels import Labels
@@ -77,6 +78,13 @@ class Memory:
         self.summaries: dict[int, Origin] = {}
         self.groups: dict[str, Labels] = {}
         self.lengths: set[int] = set()
+        self.zones: Mapping[str, Zone] = {}
+
+    def zone_of(self, values: object) -> Zone:
+        """The time zone of the columns that an array was made from, if they have one in common."""
+        columns = values.origin.columns if isinstance(values, Column) else ()
+        zones = {self.zones[name] for name in columns if name in self.zones}
+        return zones.pop() if len(zones) == 1 else NO_ZONE
 
     def recall(self, kind: str, first_time: Callable[[], Any]) -> Any:
         """What `first_time` gave at this point of the first run."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from posteriori.data import Table, encode
+from posteriori.data.zones import Zone
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, evaluate, symbols_in, topological
 from posteriori.model.columns import Memory, values_or_labels
@@ -32,6 +33,7 @@ class FunctionRecipe:
     data: dict[str, np.ndarray] | None = None
     first: Trace | None = None
     latest: tuple[dict[str, np.ndarray], Memory] | None = None
+    zones: Mapping[str, Zone] = field(default_factory=dict)  # of the columns of dates
 
     def build(self, table: Table) -> Model:
         names = arguments_of(self.function, table)
@@ -40,14 +42,22 @@ class FunctionRecipe:
         except DataError as error:
             hint = "Each argument after `m` names one column, as in def f(m, x, y)."
             raise DataError(f"{error} {hint}") from None
+        table = table.in_zones(self.zones)
         data = {name: values_or_labels(table, name) for name in names}
         try:
-            model = self._build(table, data)
+            model = self._with_zones(table.select(names))._build(table, data)
         except Exception:
             _require_plain_values(table, data, self.first.memory.groups if self.first else ())
             raise
         _require_plain_values(table, data, model.recipe.latest[1].groups)  # type: ignore[union-attr]
         return model
+
+    def _with_zones(self, table: Table) -> FunctionRecipe:
+        if not (zones := table.zones()):
+            return self
+        recipe = copy(self)
+        vars(recipe)["zones"] = {**self.zones, **zones}
+        return recipe
 
     def _build(self, table: Table, data: dict[str, np.ndarray]) -> Model:
         if self.first is None:
@@ -70,6 +80,7 @@ class FunctionRecipe:
 
     def build_for_prediction(self, table: Table) -> Model:
         assert self.data is not None and self.first is not None
+        table = table.in_zones(self.zones)
         outcomes, per_row = _outcome_columns(self.first), self._row_columns
         wanted = [name for name in self.data if name in per_row and name not in outcomes]
         given = {k: values_or_labels(table, k) for k in self.data if k in table or k in wanted}
@@ -117,6 +128,7 @@ class FunctionRecipe:
         require_the_same_rows(self._on_rows(data), later, {})
 
     def _trace(self, data: dict[str, Any], memory: Memory, predicting: bool) -> Trace:
+        memory.zones = self.zones
         trace = Trace(memory, predicting)
         trace.run(self.function, data)
         return trace
@@ -127,6 +139,7 @@ class FunctionRecipe:
     def _replay(self, data: dict[str, Any], placeholders: dict[Node, np.ndarray]) -> Trace:
         assert self.latest is not None
         trace = Trace(Memory(self.latest[1]), True, placeholders)
+        trace.memory.zones = self.zones
         trace.run(self.function, data)
         return trace
 

@@ -44,7 +44,8 @@ def labels_of_groups(
 ) -> Labels:
     """The labels of the column that the unknown `name` has a value for."""
     title = index.origin.text if isinstance(index, Column) else f"the groups of {name}"
-    memory.groups[title] = _labels(title, np.asarray(index).ravel(), levels, memory, predicting)
+    labels = _labels(title, np.asarray(index).ravel(), levels, memory, predicting)
+    memory.groups[title] = Labels(title, labels.levels, memory.zone_of(index))
     return memory.groups[title]
 
 

@@ -5,21 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from posteriori.data import encode
+from posteriori.data import encode, read_table
+from posteriori.data.zones import NO_ZONE, Zone
 from posteriori.errors import DataError, suggest
 
 
 class Labels:
-    """The `levels` of the grouping called `name`, in the order of the axis."""
+    """The `levels` of the grouping called `name`, in the order of the axis.
 
-    def __init__(self, name: str, levels: Any) -> None:
+    Levels that are times in a `zone` are held in UTC, and shown and looked up as local times.
+    """
+
+    def __init__(self, name: str, levels: Any, zone: Zone = NO_ZONE) -> None:
         self.name = name
         self.levels = np.asarray(levels)
+        self.zone = zone if self.levels.dtype.kind == "M" else NO_ZONE
 
     def __len__(self) -> int:
         return len(self.levels)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.zone.is_shifted:
+            return iter(self.zone.datetimes(self.levels))
         dates = self.levels.dtype.kind == "M"
         return iter(self.levels if dates else self.levels.tolist())
 
@@ -33,7 +40,7 @@ class Labels:
         """Where the label, or each label of an array, stands on the axis."""
         wanted, kind = np.asarray(key), self.levels.dtype.kind
         if kind + wanted.dtype.kind in ("MO", "MU", "MM", "fm"):
-            wanted = as_times(self.name, wanted)
+            wanted = as_times(self.name, wanted, self.zone)
             found = np.minimum(self.levels.searchsorted(wanted), len(self) - 1)
             if (self.levels[found] == wanted).all():
                 return found if wanted.ndim else int(found)
@@ -49,9 +56,17 @@ class Labels:
         return codes.reshape(wanted.shape) if wanted.ndim else int(codes[0])
 
 
-def as_times(title: str, values: Any) -> np.ndarray:
-    """Numbers or dates, none of them missing. A duration counts in days."""
+def as_times(title: str, values: Any, zone: Zone = NO_ZONE) -> np.ndarray:
+    """Numbers or dates, none of them missing. A duration counts in days.
+
+    Text and Python's dates are local to the `zone`. NumPy's are in UTC, as a model receives them.
+    """
     times = np.asarray(values)
+    if zone.is_shifted and times.dtype.kind in "OUS":
+        given = read_table({title: times})
+        if given.zone(title) is None:  # such as the month 2024-03
+            given = read_table({title: as_times(title, times)})
+        times = given.in_zones({title: zone}).column(title)
     if times.dtype.kind in "OUS":
         words = [None if each is None else str(each) for each in times.ravel().tolist()]
         try:

@@ -1,6 +1,7 @@
 """Medians with their intervals: side by side, or as bands along an axis."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +115,8 @@ def curve(name: str, x: Any, quantiles: np.ndarray, level: float) -> Chart:
     axis = Axis("row" if x is None else label(getattr(x, "name", None) or ""))
     x = np.arange(quantiles.shape[1]) if x is None else np.asarray(x)
     if x.dtype.kind == "O" and all(hasattr(value, "year") for value in x):
-        x = x.astype("datetime64[us]")
+        local = [when.replace(tzinfo=None) if isinstance(when, datetime) else when for when in x]
+        x = np.array(local, "datetime64[us]")
     order = np.argsort(x, kind="stable")
     x, axis.dates = x[order], x.dtype.kind == "M"
     if x.dtype.kind in "OU" and isinstance(x[0], str):

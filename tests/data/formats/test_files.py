@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from posteriori.data import encode, numerals, read_table
+from posteriori.data.batches import batches_of
 from posteriori.data.formats import bulk, database, delimited, files
 from posteriori.errors import DataError
 
@@ -458,3 +459,29 @@ def test_both_csv_readers_agree_on_whole_numbers(odd, read, monkeypatch):
     assert_array_equal(large.column("x"), small.column("x"), strict=True)
     assert_array_equal(large.labels("x"), small.labels("x"), strict=True)
     assert large.notes == small.notes
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        ('"a",1\nNA,2\n"b",3\n', ["a", None, "b"]),
+        ('"NA",1\nNA,2\n"x,NA,y",NA\n', ["NA", None, "x,NA,y"]),
+        ('"NA",1\n"EU",NA\n', ["NA", "EU"]),
+        ('"NA",1\n"EU",2\n', ["NA", "EU"]),
+        ('NA,1\nEU,2\n"Asia, east",3\n', ["NA", "EU", "Asia, east"]),
+    ],
+)
+def test_a_bare_na_among_quoted_labels_is_missing(rows, labels, separator, tmp_path, any_size):
+    (path := tmp_path / "rows.csv").write_text(('"g","y"\n' + rows).replace(",", separator))
+    labels = [label and label.replace(",", separator) for label in labels]
+    assert read_table(path).labels("g").tolist() == labels
+    (batch,) = batches_of(path, 9).tables(["g"])
+    assert batch.labels("g").tolist() == labels
+
+
+@pytest.mark.parametrize("name", ["rows.csv.gz", "rows.zst"])
+def test_a_plain_file_that_is_named_like_a_compressed_one_reads_in_batches(name, tmp_path):
+    (tmp_path / name).write_text(TEXT)
+    (batch,) = batches_of(tmp_path / name, 9).tables(list(CLEAN))
+    assert contents(batch) == CLEAN

@@ -1,16 +1,21 @@
-"""The DuckDB connection behind Parquet files and large CSV files."""
+"""The DuckDB connection behind large CSV files."""
+
+from __future__ import annotations
 
 import glob
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori.data.cells import Cells
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
-def connect() -> Any:
+
+def connect() -> DuckDBPyConnection:
     """A private database in memory that downloads, prints and spills nothing."""
     import duckdb
 
@@ -44,25 +49,28 @@ def csv_cells(
     skip: int = 0,
     numeric: Collection[str] = (),
     gap: str = "",
+    bare_na: bool = False,
 ) -> str:
     """The query for the rows of a CSV file that are not blank, after `skip` lines.
 
-    Cells are text, but in the `numeric` columns each must be a number or the `gap`.
+    Cells are text, but in the `numeric` columns each must be a number or the `gap`. With
+    `bare_na`, an NA that is not in quotes is an empty cell.
     """
     kinds = {name: "DOUBLE" if name in numeric else "VARCHAR" for name in names}
     cells = [x if x in numeric else f"coalesce({x}, {quoted(gap)}) AS {x}" for x in names]
     filled = ["true" if gap else f"{name} IS NOT NULL" for name in numeric]
     filled += [rf"regexp_matches({name}, '[^\s\pZ]')" for name in names if name not in numeric]
-    # Nothing is left to the sniffer, which can drop rows without a word.
+    gaps = "'NA', allow_quoted_nulls = false" if bare_na else quoted(gap)
+    # Nothing is left to the sniffer, which can drop rows without a word, or to the file's name.
     return (
         f"FROM (SELECT {', '.join(cells)} FROM read_csv({quoted_path(path)}, auto_detect = false, "
         f"""header = false, skip = {skip}, sep = {quoted(separator)}, quote = '"', escape = '"', """
-        f"strict_mode = true, columns = {kinds}, nullstr = {quoted(gap)}, "
+        f"strict_mode = true, columns = {kinds}, nullstr = {gaps}, compression = 'none', "
         f"hive_partitioning = false)) WHERE ({' OR '.join(filled)})"
     )
 
 
-def distinct_cells(cursor: Any, query: str) -> Cells:
+def distinct_cells(cursor: DuckDBPyConnection, query: str) -> Cells:
     """The one column of text that a query gives, without a string per row."""
     numbered = f"SELECT #1 AS cell, row_number() OVER () - 1 AS row FROM ({query})"
     # In order of appearance, since notes quote the first example.

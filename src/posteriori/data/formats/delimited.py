@@ -16,18 +16,24 @@ from posteriori.errors import DataError
 _SEPARATORS = "\t;|,"
 _HINT = re.compile(r'"?sep=([^"\w\r\n])"?[\t;, ]*(?=[\r\n])', re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_QUOTED = re.compile(r'"[^"]*"')
+_BARE_IN_R = {"NA", "NaN", "Inf", "TRUE", "FALSE"}
 LARGE = 2**21  # characters from which DuckDB repays its start
 _WIDE = 500  # columns from which it no longer does
 
 
 class Head(NamedTuple):
-    """The first records of a `text`, each with its line. The header is the one `at`."""
+    """The first records of a `text`, each with its line. The header is the one `at`.
+
+    With `bare_na` the file has its labels in quotes, as R writes them, so a bare NA is a gap.
+    """
 
     text: str
     separator: str
     lines: list[int]
     rows: list[list[str]]
     at: int
+    bare_na: bool
 
 
 def head_of(text: str) -> Head:
@@ -35,22 +41,49 @@ def head_of(text: str) -> Head:
     if hint := _HINT.match(text):
         separator, text = hint[1], text[hint.end() :]
     else:
-        separator = max(_SEPARATORS, key=lambda each: _regularity(text, each))
+        separator = max(_SEPARATORS, key=lambda candidate: _regularity(text, candidate))
+    lines, rows = first_records(text, separator)
+    at = find_header(rows, lines)
+    return Head(text, separator, lines, rows, at, _quotes_labels(text, separator, lines[at:]))
+
+
+def first_records(text: str, separator: str) -> tuple[list[int], list[list[str]]]:
+    """The lines on which the first records start, and those records."""
     head = list(islice(_records(text, separator), SAMPLE_ROWS))
-    lines, rows = [line for line, _ in head], [row for _, row in head]
-    return Head(text, separator, lines, rows, find_header(rows, lines))
+    return [line for line, _ in head], [row for _, row in head]
+
+
+def _quotes_labels(text: str, separator: str, lines: list[int]) -> bool:
+    """Whether the names and all the words in the lines from the first to the last are in quotes."""
+    header, *body = (line[0] for line in islice(_LINE.finditer(text), lines[0] - 1, lines[-1]))
+    if _QUOTED.sub("", header).strip(f"{separator} \r\n"):
+        return False
+    bare, quoted = _QUOTED.subn("", "".join(body))
+    cells = {cell.strip() for cell in re.split(rf"[{re.escape(separator)}\r\n]", bare)}
+    return quoted > 0 and not any(cell[:1].isalpha() for cell in cells - _BARE_IN_R)
+
+
+def without_bare_na(text: str, separator: str) -> str:
+    """The text with an empty field for each NA that is not in quotes."""
+    edge = rf"[^{re.escape(separator)}\r\n]"
+    return re.sub(rf"({_QUOTED.pattern})|(?<!{edge})NA(?!{edge})", r"\1", text)
 
 
 def read_delimited(text: str) -> Table:
     """Read a table whose fields are separated by commas, semicolons, tabs or bars."""
-    text, separator, lines, rows, at = head_of(text)
+    text, separator, lines, rows, at, bare_na = head_of(text)
+    if bare_na and '"NA"' in text and (blanked := without_bare_na(text, separator)) != text:
+        # NA is both a label and a gap, which only the quotes tell apart.
+        text, bare_na = blanked, False
+        lines, rows = first_records(text, separator)
     header, body = rows[at], None
     if len(text) > LARGE and len(header) <= _WIDE and len(rows) > at + 1:
         start = next(islice(_LINE.finditer(text), lines[at + 1] - 1, None)).start()
         body = read_bulk(text, start, separator, len(header), lines[at + 1], rows[at + 1 :])
     if body is None:
         body = _body_by_csv(islice(_records(text, separator), at + 1, None), header, separator)
-    return grid_table(header, body, skipped_note(at, lines), doubt_points=separator == ";")
+    na_is_gap = bare_na and '"NA"' not in text
+    return grid_table(header, body, skipped_note(at, lines), separator == ";", na_is_gap)
 
 
 def _body_by_csv(
@@ -75,7 +108,7 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     # Strict reading catches a stray quote, but would also refuse a space after a closing one.
     padding = re.compile(rf'(?<=") +(?=[{re.escape(separator)}\r\n]|$)')
     lines = (match[0] for match in _LINE.finditer(text))
-    tidy = (padding.sub("", each) if '" ' in each else each for each in lines)
+    tidy = (padding.sub("", line) if '" ' in line else line for line in lines)
     reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:

@@ -10,23 +10,24 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from posteriori.data.formats.delimited import read_delimited
-from posteriori.data.formats.parquet import read_parquet
+from posteriori.data.formats.labelled import SIGNATURES, read_labelled
+from posteriori.data.formats.parquet import ParquetFile
 from posteriori.data.formats.records import read_json
 from posteriori.data.formats.workbooks import read_workbook
 from posteriori.data.table import Table
 from posteriori.errors import DataError, suggest
 
 MOST_BYTES = 2**31
-_OPENERS: dict[bytes, Callable[..., Any]] = {
+_OPENERS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _PARQUET, _ZIP, _OLD_EXCEL = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-PACKED = (*_OPENERS, _PARQUET, _ZIP, _OLD_EXCEL)
+PACKED = (*_OPENERS, _PARQUET, _ZIP, _OLD_EXCEL, *SIGNATURES["Stata"], *SIGNATURES["SPSS"])
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 
 
@@ -38,14 +39,14 @@ def read_file(name: str, sheet: str | None = None) -> Table:
         if name == "-":
             return _read_content(_limited(sys.stdin.buffer), sheet)
         if sheet is None and path.is_file() and is_parquet(path):
-            return read_parquet(path)
+            return ParquetFile(path).table()
         if path.is_file():
             _check_size(path.stat().st_size)
             return _read_content(path.read_bytes(), sheet)
         with path.open("rb") as pipe:
             return _read_content(_limited(pipe), sheet)
     except FileNotFoundError:
-        neighbours = sorted(each.name for each in path.parent.glob("*" + path.suffix))
+        neighbours = sorted(file.name for file in path.parent.glob("*" + path.suffix))
         hint = suggest(path.name, neighbours, most=5) if neighbours else "Check the path."
         raise DataError(f"There is no file {shown}. {hint}") from None
     except DataError as error:
@@ -66,7 +67,7 @@ def is_json(text: str) -> bool:
     return _JSON.match(text) is not None
 
 
-def _limited(file: Any) -> bytes:
+def _limited(file: IO[bytes] | io.BufferedIOBase) -> bytes:
     content = io.BytesIO()
     while chunk := file.read(2**24):
         content.write(chunk)
@@ -88,12 +89,15 @@ def _read_content(content: bytes, sheet: str | None) -> Table:
     if sheet is not None:
         raise DataError("it is no workbook, so it has no sheets. Name none.")
     if content.startswith(_PARQUET):
-        return read_parquet(content)
+        return ParquetFile(content).table()
+    for program, signatures in SIGNATURES.items():
+        if content.startswith(signatures):
+            return read_labelled(content, program)
     text = _decoded(content)
     if "\0" in text:
         raise DataError(
             "it is not text, since it has a zero byte. Save it as CSV (plain, gzip, bzip2, xz or "
-            "zip), Excel, Parquet or JSON Lines."
+            "zip), Excel, Parquet, Stata, SPSS or JSON Lines."
         )
     return read_json(text) if is_json(text) else read_delimited(text)
 
@@ -105,7 +109,7 @@ def _unpacked(content: bytes) -> bytes:
     if not content.startswith(_ZIP):
         return content
     archive = zipfile.ZipFile(io.BytesIO(content))
-    _check_size(sum(each.file_size for each in archive.infolist()))
+    _check_size(sum(member.file_size for member in archive.infolist()))
     names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
     if "[Content_Types].xml" in names or "mimetype" in names:
         return content  # a workbook

@@ -1,98 +1,122 @@
-"""Reading Parquet files through DuckDB, a column at a time."""
+"""Reading Parquet files through Arrow, a column at a time, with the types that were written."""
 
-import os
-import tempfile
-import weakref
-from functools import cached_property, partial
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from posteriori.data.arrays import read_value
-from posteriori.data.cells import DECLARED
-from posteriori.data.columns import named_columns
-from posteriori.data.formats.database import connect, distinct_cells, quoted_path
-from posteriori.data.reading import Reading
+from posteriori.arrays import IntArray
+from posteriori.data.arrow import arrow_table
 from posteriori.data.table import Table
-from posteriori.data.text import read_cells
 from posteriori.errors import DataError
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
-def read_parquet(source: Path | bytes) -> Table:
-    """Read the names now, and each column when it is first used."""
-    if not isinstance(source, bytes):
-        return ParquetFile(source).table()
-    with tempfile.NamedTemporaryFile(suffix=".parquet", delete=False) as file:
-        file.write(source)
-    try:
-        parquet = ParquetFile(Path(file.name))
-    except DataError:
-        os.unlink(file.name)
-        raise
-    weakref.finalize(parquet, os.unlink, file.name)
-    return parquet.table()
+# A long row group is decoded in pieces of so many rows, from so many bytes at a time.
+_PIECE_ROWS = 2**16
+_BUFFER_BYTES = 2**20
+
+
+class _Cursor(NamedTuple):
+    """A column that is being decoded: the `piece` that begins at row `start`, and those after."""
+
+    start: int
+    piece: pa.Array
+    later: Iterator[pa.RecordBatch]
 
 
 class ParquetFile:
-    """A file of which any run of rows can be read, also in another process."""
+    """A file, or its content, of which any run of rows can be read, also in another process."""
 
-    def __init__(self, path: Path) -> None:
-        import duckdb
+    def __init__(self, source: Path | bytes) -> None:
+        import pyarrow as pa
 
-        self.path, self._stamp = path.resolve(), _stamp(path)
-        self._quoted = quoted_path(self.path)
-        # DuckDB would take folders named a=b as columns.
-        self._scan = f"FROM read_parquet({self._quoted}, hive_partitioning = false)"
+        self._source = source.resolve() if isinstance(source, Path) else source
+        self._stamp, self._metadata = self._current_stamp(), None
+        self._cursors: dict[int, _Cursor] = {}
         try:
-            schema = self._connection.execute(f"SELECT * {self._scan} LIMIT 0").description
-            (self.rows,) = self._connection.execute(f"SELECT count(*) {self._scan}").fetchone()
-        except duckdb.Error as error:
+            with self._open() as file:
+                self._metadata, self._schema = file.metadata, file.schema_arrow
+                self.rows: int = file.metadata.num_rows
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                # The row after each row group, where reading can begin at no cost.
+                self.group_ends: IntArray = np.cumsum([g.num_rows for g in groups], dtype=np.int64)
+        except (pa.ArrowException, OSError) as error:
             raise DataError(f"it is cut off or damaged ({error}).") from None
-        self.names, self._kinds = [each[0] for each in schema], [str(each[1]) for each in schema]
 
-    @cached_property
-    def _connection(self) -> Any:
-        return connect()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in self.__dict__.items() if name != "_connection"}
-
-    def group_ends(self) -> np.ndarray:
-        """The rows after each of the file's row groups, where reading can begin at no cost."""
-        query = "SELECT DISTINCT row_group_id, row_group_num_rows AS n FROM parquet_metadata"
-        found = self._connection.cursor().execute(f"{query}({self._quoted}) ORDER BY 1")
-        return np.cumsum(found.fetchnumpy()["n"])
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_metadata": None, "_cursors": {}}
 
     def table(self, span: range | None = None) -> Table:
-        """All the rows, or those of a span."""
-        scan = self._scan
-        if span is not None and "file_row_number" in map(str.lower, self.names):
-            scan += f" LIMIT {len(span)} OFFSET {span.start}"  # a column hides DuckDB's own
-        elif span is not None:
-            scan += f" WHERE file_row_number >= {span.start} AND file_row_number < {span.stop}"
-        rows = self.rows if span is None else len(span)
-        return Table(named_columns(self.names, rows, partial(self._read, scan)))
-
-    def _read(self, scan: str, i: int) -> Reading:
-        import duckdb
-
-        name, kind, cursor = self.path.name, self._kinds[i], self._connection.cursor()
-        if _stamp(self.path) != self._stamp:
-            raise DataError(f"cannot be read, because {name!r} has changed. Open it again.")
-        cast = "::DOUBLE" if kind.startswith("DECIMAL") else ""
+        """All the rows, or those of a span. Each column is read when it is first used."""
+        span = range(self.rows) if span is None else span
         try:
-            if kind == "VARCHAR" and self.rows:
-                cells = distinct_cells(cursor, f"SELECT coalesce(#{i + 1}, '') {scan}")
-                return read_cells(cells, DECLARED)
-            array = cursor.execute(f"SELECT #{i + 1}{cast} AS cells {scan}").fetchnumpy()["cells"]
-        except duckdb.Error as error:
-            raise DataError(f"is damaged in {name!r} ({error}).") from None
-        return read_value(array if np.ma.is_masked(array) else np.asarray(array))
+            return arrow_table(self._schema, span, partial(self._column, span))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(f"its description of the frame is damaged ({error!r}).") from None
 
+    def _open(self) -> pq.ParquetFile:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    if not path.exists():
-        return None
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+        source = pa.BufferReader(self._source) if isinstance(self._source, bytes) else self._source
+        return pq.ParquetFile(
+            source, metadata=self._metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
+        )
+
+    def _current_stamp(self) -> tuple[int, int] | None:
+        if isinstance(self._source, bytes) or not self._source.exists():
+            return None
+        status = self._source.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _column(self, span: range, i: int) -> pa.ChunkedArray:
+        import pyarrow as pa
+
+        shown = repr(self._source.name) if isinstance(self._source, Path) else "the file"
+        if self._current_stamp() != self._stamp:
+            raise DataError(f"cannot be read, because {shown} has changed. Open it again.")
+        field, edges = self._schema.field(i), np.r_[0, self.group_ends]
+        if not span:
+            return pa.chunked_array([], field.type)
+        try:
+            if span.start not in edges or span.stop not in edges:
+                return pa.chunked_array(self._pieces(span, i))
+            groups = range(*edges.searchsorted([span.start, span.stop]))
+            with self._open() as file:
+                return file.read_row_groups(groups, [field.name], use_threads=False)[field.name]
+        except (pa.ArrowException, OSError, StopIteration) as error:
+            raise DataError(f"is damaged in {shown} ({error}).") from None
+
+    def _pieces(self, span: range, i: int) -> list[pa.Array]:
+        """A row group is decoded from its start, so a span goes on where the last one ended."""
+        name = self._schema.field(i).name
+        group = int(self.group_ends.searchsorted(span.start, "right"))
+        group_start = int(self.group_ends[group - 1]) if group else 0
+        cursor = self._cursors.pop(i, None)
+        if cursor is None or not group_start <= cursor.start <= span.start:
+            groups = range(group, len(self.group_ends))
+            later = self._batches(groups, name)
+            cursor = _Cursor(group_start, next(later)[name], later)
+        pieces = []
+        while True:
+            start, piece, later = cursor
+            end = start + len(piece)
+            if end > span.start:
+                pieces.append(piece[max(span.start - start, 0) : span.stop - start])
+            if end >= span.stop:
+                break
+            cursor = _Cursor(end, next(later)[name], later)
+        if span.stop < self.rows:
+            self._cursors[i] = cursor
+        return pieces
+
+    def _batches(self, groups: range, name: str) -> Iterator[pa.RecordBatch]:
+        with self._open() as file:
+            yield from file.iter_batches(_PIECE_ROWS, groups, [name], use_threads=False)

@@ -2,7 +2,6 @@
 
 import io
 import json
-from typing import Any
 
 from posteriori.data.formats.grid import Body, grid_table
 from posteriori.data.mappings import read_mapping
@@ -23,16 +22,18 @@ def read_json(text: str) -> Table:
         if isinstance(document, dict) and any(isinstance(v, list) for v in document.values()):
             return read_mapping(document)
         records = document if isinstance(document, list) else [document]
-    names: dict[str, Any] = {}
+    names: dict[str, object] = {}
+    objects = []
     for i, record in enumerate(records):
         if not isinstance(record, dict):
             raise DataError(f'record {i} (counting from 0) is not an object such as {{"x": 1}}.')
         names.update(record)
-    rows = [list(map(record.get, names)) for record in records]
+        objects.append(record)
+    rows = [list(map(record.get, names)) for record in objects]
     return grid_table(list(names), Body.of_rows(rows, lines))
 
 
-def _parse(text: str, first_line: int) -> Any:
+def _parse(text: str, first_line: int) -> object:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

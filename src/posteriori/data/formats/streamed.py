@@ -6,9 +6,9 @@ from pathlib import Path
 
 from posteriori.data.columns import named_columns
 from posteriori.data.formats.database import connect, csv_cells, quoted
-from posteriori.data.formats.delimited import head_of
+from posteriori.data.formats.delimited import first_records, head_of, without_bare_na
 from posteriori.data.formats.files import PACKED, is_json
-from posteriori.data.formats.grid import TOTALS, habits_of, skipped_note
+from posteriori.data.formats.grid import TOTALS, dialect_of, skipped_note
 from posteriori.data.plain import read_text
 from posteriori.data.reading import Reading
 from posteriori.data.table import Table
@@ -47,13 +47,16 @@ class TextFile:
             raise Irregular("only UTF-8 is read in batches. Save it so, or as Parquet.") from None
         if len(content) == _HEAD_BYTES:
             whole = whole[: whole.rfind("\n") + 1]
-        _, separator, lines, rows, at = head_of(whole)
-        self._path, self._names = path.resolve(), [each.strip() for each in rows[at]]
+        whole, separator, lines, rows, at, bare_na = head_of(whole)
+        if bare_na:
+            lines, rows = first_records(without_bare_na(whole, separator), separator)
+        self._path, self._names = path.resolve(), [name.strip() for name in rows[at]]
         width, skip = len(self._names), lines[at] - sum("".join(x).count("\n") for x in rows[:at])
-        self._cells = csv_cells(self._path, separator, [f"c{i}" for i in range(width)], skip)
+        names = [f"c{i}" for i in range(width)]
+        self._cells = csv_cells(self._path, separator, names, skip, bare_na=bare_na)
         sample = [row + [""] * (width - len(row)) for row in rows[at + 1 :]]
         columns = [[row[i] for row in sample] for i in range(width)]
-        self._habits = habits_of(width, sample, self._is_gap_in, separator == ";")
+        self._dialect = dialect_of(width, sample, self._is_gap_in, separator == ";")
         self._require_agreement(sample)
         self._notes = skipped_note(at, lines)
         self.header = self._table(self._names, columns)
@@ -67,13 +70,13 @@ class TextFile:
         for name in names:
             self.header.missing(name)  # which refuses a name that two columns have
         trimmed = (f"rtrim(lower(trim(c{i})), ':')" for i in range(len(self._names)))
-        named_total = " OR ".join(f"{each} IN {tuple(sorted(TOTALS))}" for each in trimmed)
+        named_total = " OR ".join(f"{cell} IN {tuple(sorted(TOTALS))}" for cell in trimmed)
         selection = ", ".join([*(f"c{i}" for i in places), named_total])
         totals, ends_in_total = 0, False
         try:
             cells = connect().execute(f"SELECT {selection} {self._cells}")
             while records := cells.fetchmany(rows):
-                *columns, flags = ([each[i] for each in records] for i in range(len(names) + 1))
+                *columns, flags = ([row[i] for row in records] for i in range(len(names) + 1))
                 totals, ends_in_total = totals + sum(flags), flags[-1]
                 yield self._table(names, columns)
         except duckdb.Error as error:
@@ -107,6 +110,6 @@ class TextFile:
 
     def _table(self, names: list[str], columns: list[list[str]]) -> Table:
         def read(i: int) -> Reading:
-            return read_text(columns[i], self._habits)
+            return read_text(columns[i], self._dialect)
 
         return Table(named_columns(names, len(columns[0]), read), self._notes)

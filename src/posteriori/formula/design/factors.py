@@ -16,6 +16,8 @@ from posteriori.formula.notation.functions import FACTORS, Label, arguments, ins
 from posteriori.formula.notation.syntax import Tree
 from posteriori.model import Labels
 
+_MOST_NAMED = 12  # labels in a message
+
 
 class Factor(NamedTuple):
     """Each row's position among the `levels`, of which the first is the reference."""
@@ -64,6 +66,36 @@ def declared_order(tree: Tree, rows: Rows) -> list[Label] | None:
         return declared_order(tree.args[0], rows) if listed is None else listed
     declared = rows.table.levels(tree.name) if tree.kind == "column" else None
     return None if declared is None else declared.tolist()
+
+
+def settle_rising_levels(tree: Tree, rows: Rows) -> None:
+    """Settle an ordinal outcome's levels from lowest to highest, or refuse if nothing tells them.
+
+    A level that is declared stays one, although no row has it.
+    """
+    inner = inside_factor(tree)
+    if inner.kind != "column" or any(_lists_levels(call) for call in tree.walk()):
+        return
+    declared = declared_order(inner, rows)
+    if rows.table.ordered(inner.name):
+        rows.memory[levels_key(tree)] = declared
+        return
+    present = encode(rows.labels(inner))[0].tolist()
+    if not isinstance(present[0], str):
+        if declared is not None:
+            rows.memory[levels_key(tree)] = present
+    elif declared is not None and all(str(label).isdecimal() for label in present):
+        rows.memory[levels_key(tree)] = sorted(present, key=int)
+    elif _numbers_behind_text(inner, rows) is None:
+        raise DataError(
+            f"The order of the labels of {inner.text!r} is not known. List them "
+            f"({', '.join(map(repr, present[:_MOST_NAMED]))}) from lowest to highest in "
+            f"C({inner.text}, levels=[...]), or make the column an ordered categorical."
+        )
+
+
+def _lists_levels(tree: Tree) -> bool:
+    return tree.is_call(*FACTORS) and "levels" in arguments(tree)
 
 
 def _first_levels(tree: Tree, present: np.ndarray, rows: Rows) -> list[Label]:

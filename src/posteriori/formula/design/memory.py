@@ -8,6 +8,7 @@ never read back.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias, cast
 
+from posteriori.data.zones import Zone
 from posteriori.formula.notation.functions import FACTORS, Label, inside_factor, whole_setting
 from posteriori.formula.notation.syntax import Tree
 
@@ -15,6 +16,7 @@ MOST_DEGREE = 20
 
 DOT_KEY = "the columns of the dot"
 COLUMNS_KEY = "the columns read"
+ZONES_KEY = "the time zones"
 
 
 def is_factor_key(variable: Tree) -> str:
@@ -40,6 +42,17 @@ def width_key(variable: Tree) -> str:
 def settled_names(memory: Mapping[str, object], key: str) -> list[str]:
     """The columns under `DOT_KEY` or `COLUMNS_KEY`; none before the first table."""
     return list(cast("list[str]", memory.get(key, [])))
+
+
+def settled_zones(memory: Mapping[str, object]) -> dict[str, Zone]:
+    """The time zone of each column of dates; none before the first table."""
+    saved = cast("dict[str, tuple[str, list[list[int]]]]", memory.get(ZONES_KEY, {}))
+    return {name: Zone.from_json(*zone) for name, zone in saved.items()}
+
+
+def settle_zones(memory: dict[str, object], zones: Mapping[str, Zone]) -> None:
+    """Keep the time zones of the first table."""
+    memory[ZONES_KEY] = {k: [zone.name, list(map(list, zone.periods))] for k, zone in zones.items()}
 
 
 def settled_levels(memory: Mapping[str, object], variable: Tree) -> list[Label]:

@@ -8,6 +8,7 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
 from posteriori.data.reading import label_array, labels_of
+from posteriori.data.zones import UTC
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.formula.design.memory import Variable
 from posteriori.formula.design.moments import Moments, Pool, moments_of, own_rows
@@ -136,7 +137,7 @@ class Rows:
             if tree.kind in ("==", "!="):
                 return self._has_label(tree)
             if tree.kind[0] in "<>":
-                return TESTS[tree.kind](*(self._dates(x, tree.text) for x in tree.args)) * 1.0
+                return TESTS[tree.kind](*self._as_dates(tree)) * 1.0
         if tree.kind not in OPERATORS and tree.kind not in TESTS:
             raise ModelError(f"{tree.text} cannot stand where a number is needed.")
         parts = [self.evaluate(arg, instead) for arg in tree.args]
@@ -182,29 +183,54 @@ class Rows:
         return float({"mean": found.mean, "min": found.low, "max": found.high}[name])
 
     def _dates(self, tree: Tree, within: str) -> np.ndarray:
-        """A column of dates, or one date in quotes."""
-        table = read_table({tree.name: tree.name}) if tree.kind == "text" else self.table
-        if tree.kind in ("column", "text") and (dates := table.column(tree.name)).dtype.kind == "M":
-            return dates
-        raise DataError(f"{within} needs dates such as 2024-01-31, unlike {tree.text!r}.")
+        """A column of dates."""
+        if tree.kind != "column" or self.table.column(tree.name).dtype.kind != "M":
+            raise _no_dates(tree, within)
+        return self.table.column(tree.name)
+
+    def _as_dates(self, test: Tree) -> list[np.ndarray]:
+        """Both sides of a test of a column against a date in quotes, which is read in its zone."""
+        variable, quoted = sorted(test.args, key=lambda arg: arg.kind == "text")
+        dates = self._dates(variable, test.text)
+
+        def first_time() -> str:
+            typed = read_table({variable.name: quoted.name})
+            if typed.column(variable.name).dtype.kind != "M":
+                raise _no_dates(quoted, test.text)
+            zones = self.table.select([variable.name]).zones()
+            return str(typed.in_zones(zones).column(variable.name))
+
+        date = np.array(self.recall(f"the date in {test.text}", first_time), "datetime64")
+        return [dates if arg is variable else date for arg in test.args]
 
     def _days(self, tree: Tree, within: str) -> FloatArray:
         if tree.kind == "text":
             raise ModelError(f"{within} needs a column, from whose first date it counts.")
+        if tree.kind == "column" and self.table.column(tree.name).dtype.kind == "m":
+            return self.table.column(tree.name) / np.timedelta64(1, "D")
         dates = self._dates(tree, within)
         key = f"the first {tree.text}"
-        first = self.recall(key, lambda: str(np.datetime_as_string(dates.min(), unit="auto")))
-        self.frozen[key] = f"{key} = {first}"
-        return (dates - np.datetime64(first)) / np.timedelta64(1, "D")
+        first = np.array(
+            self.recall(key, lambda: str(np.datetime_as_string(dates.min(), unit="auto"))), "M8"
+        )
+        self.frozen[key] = f"{key} = {(self.table.zone(tree.name) or UTC).labels(first)}"
+        return (dates - first) / np.timedelta64(1, "D")
+
+    def _is_of_dates(self, variable: Tree, label: Tree) -> bool:
+        has_dates = variable.kind == "column" and self.table.zone(variable.name) is not None
+        return has_dates and read_table({"label": label.name}).zone("label") is not None
 
     def _has_label(self, test: Tree) -> FloatArray:
         variable, label = sorted(test.args, key=lambda arg: arg.kind == "text")
-        labels = self.labels(variable)
-        matches = encode(labels, label_array([label.value]))[1] == 0
-        if test.value == EXACT_TEXT:
-            matches[matches] = [x == label.value or type(x) is not str for x in labels[matches]]
+        if self._is_of_dates(variable, label):
+            matches = self._per_row(variable.text, np.equal(*self._as_dates(test)))
+        else:
+            labels = self.labels(variable)
+            matches = encode(labels, label_array([label.value]))[1] == 0
+            if test.value == EXACT_TEXT:
+                matches[matches] = [x == label.value or type(x) is not str for x in labels[matches]]
         if not self.recall(f"{test.text} occurs", lambda: bool(matches.any())):
-            known = suggest(label.value, encode(labels)[0].tolist())
+            known = suggest(label.value, encode(self.labels(variable))[0].tolist())
             raise DataError(f"{variable.text!r} is never {label.value!r}. {known}")
         return (matches == (test.kind == "==")).astype(float)
 
@@ -212,6 +238,10 @@ class Rows:
         if np.ndim(values) > 1 and np.size(values) != self.count:
             raise DataError(f"{name!r} has shape {values.shape}, but needs one value per row.")
         return np.broadcast_to(np.ravel(values), (self.count,))
+
+
+def _no_dates(tree: Tree, within: str) -> DataError:
+    return DataError(f"{within} needs dates such as 2024-01-31, unlike {tree.text!r}.")
 
 
 def _median(values: FloatArray, weights: FloatArray | None) -> float:

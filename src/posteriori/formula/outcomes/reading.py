@@ -8,7 +8,12 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.data import encode
 from posteriori.errors import DataError
-from posteriori.formula.design.factors import declared_order, factor_of, is_factor
+from posteriori.formula.design.factors import (
+    declared_order,
+    factor_of,
+    is_factor,
+    settle_rising_levels,
+)
 from posteriori.formula.design.memory import levels_key, settled_levels
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import Label, arguments, inside_factor
@@ -149,15 +154,10 @@ def _classes(left: Tree, rows: Rows) -> Outcome:
 
 
 def _ordered_categories(left: Tree, rows: Rows) -> Outcome:
-    is_first_table = levels_key(left) not in rows.memory
-    has_order = bool(declared_order(left, rows))
-    name, levels, codes = factor_of(left, rows, by_value=not has_order)
+    if levels_key(left) not in rows.memory:
+        settle_rising_levels(left, rows)
+    name, levels, codes = factor_of(left, rows, by_value=not declared_order(left, rows))
     _require_few(name, levels)
-    if is_first_table and isinstance(levels[0], str) and not has_order:
-        raise DataError(
-            f"The order of the labels of {name!r} is not known. List them from lowest to highest, "
-            f"as in C({name}, levels={levels[:12]})."
-        )
     notes = [f"The order of {name} is {' < '.join(map(str, levels))}."]
     if not are_numbers(levels):
         notes.append(f"Predictions count from 0 for {levels[0]!r}.")

@@ -12,7 +12,6 @@ from posteriori.formula.outcomes.ratings import Rated
 from posteriori.graph import evaluate
 from posteriori.inference.recipes import formula_of
 from posteriori.model import FunctionRecipe, Model, Observation
-from posteriori.model.columns import values_or_labels
 from posteriori.posterior.criticism.pointwise import Points
 
 
@@ -108,7 +107,7 @@ def _slopes(model: Model, seen: Observation, name: str, table: Table) -> np.ndar
 def _rebuilt(model: Model, table: Table, name: str, column: np.ndarray) -> Model | None:
     """The function's model of its own rows, with one column changed."""
     recipe: Any = model.recipe
-    table = read_table({key: values_or_labels(table, key) for key in recipe.data} | {name: column})
+    table = Table(table.select(recipe.data).columns | read_table({name: column}).columns)
     # An outcome that is scaled by its own summaries has only a model for prediction.
     for build in (recipe.build, recipe.build_for_prediction):
         try:

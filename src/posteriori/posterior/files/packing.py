@@ -12,11 +12,13 @@ from posteriori.data import Table
 from posteriori.data.columns import Column, Source
 from posteriori.data.labels import factorize
 from posteriori.data.reading import Reading, missing_of
+from posteriori.data.zones import UTC, Zone
 from posteriori.errors import DataError, ModelError
 from posteriori.model import Labels
-from posteriori.model.times import Clock
+from posteriori.model.clocks import Clock
 from posteriori.posterior.files.tags import DISTRIBUTION_TAGS, DISTRIBUTIONS
 
+_PER_ROW = ("labels", "numbers", "missing")
 _SEQUENCES = {"list": list, "tuple": tuple}
 _PLAIN = {type(None), bool, int, float, str}
 
@@ -38,14 +40,17 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name := str(len(arrays))] = np.asarray(value)
         return {"array": name}
     if type(value) is Clock:
-        return {"clock": inner([value.origin, value.step, value.day, value.daily])}
+        counting = [value.origin, value.step, value.day, value.daily]
+        return {"clock": inner([*counting, value.whole_months, value.lead, value.zone])}
+    if type(value) is Zone:
+        return {"zone": inner([value.name, value.periods])}
     if type(value) in (list, tuple):
         is_plain = set(map(type, value)) <= _PLAIN
         return {type(value).__name__: [*(value if is_plain else map(inner, value))]}
     if isinstance(value, Mapping):
         return {"mapping": {key: inner(each) for key, each in value.items()}}
     if type(value) is Labels:
-        return {"labels": inner([value.name, value.levels])}
+        return {"labels": inner([value.name, value.levels, value.zone])}
     if type(value) in DISTRIBUTION_TAGS:
         return {"distribution": inner([DISTRIBUTION_TAGS[type(value)], value.parameters])}
     if type(value) is Table:
@@ -88,8 +93,12 @@ def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
 
 
 def _forms(column: Column) -> dict[str, Any]:
-    """A column's values, and each other reading that does not quickly follow from them."""
-    forms: dict[str, Any] = {"levels": column.levels()}
+    """A column's type and values, and each other reading that does not quickly follow from them."""
+    forms: dict[str, Any] = {
+        "levels": column.levels(),
+        "ordered": column.ordered(),
+        "zone": column.zone(),
+    }
     try:
         values = forms["values"] = column.get("values")
     except DataError:  # labels such as 1, 2 and 3b are no numbers, but serve as groups
@@ -112,8 +121,9 @@ def _forms(column: Column) -> dict[str, Any]:
 def _table(columns: dict[str, Any], notes: tuple[str, ...], row_numbers: Any) -> Table:
     def column(name: str, forms: dict[str, Any]) -> Column:
         shape = forms["values"].shape
-        if any(each.shape != shape for form, each in forms.items() if form != "levels"):
+        if any(forms[form].shape != shape for form in _PER_ROW if form in forms):
             raise ValueError(f"the forms of {name!r} differ in shape")
+        forms.setdefault("zone", UTC)  # in which formats 1 and 2 read all times
         return Source(name, shape[0] if shape else None, partial(Reading, **forms))
 
     return Table({name: column(name, each) for name, each in columns.items()}, notes, row_numbers)
@@ -123,6 +133,7 @@ _MAKERS: dict[str, Any] = {
     "objects": _objects,
     "labels": Labels,
     "clock": Clock,
+    "zone": Zone.from_json,
     "distribution": lambda name, parameters: DISTRIBUTIONS[name].unchecked(**parameters),
     "table": _table,
 }

@@ -12,6 +12,7 @@ from numpy.polynomial.chebyshev import chebpts2, chebvander
 from numpy.random import default_rng
 
 from posteriori.data import Table, encode, read_table
+from posteriori.data.zones import NO_ZONE
 from posteriori.diagnostics.intervals import quantiles
 from posteriori.distributions import Binomial, Censored
 from posteriori.errors import DataError, ModelError
@@ -129,9 +130,11 @@ def band_of(post: Fit, predictor: str, var: str | None) -> tuple[str, Band]:
         varied = table.select([predictor]).take(np.repeat(firsts, size))
     elif (x := table.column(predictor)).dtype.kind == "M" or is_time:
         x = x if x.dtype.kind == "M" else table.numbers(predictor)
-        dates = np.unique(x)  # a series may have no value between its times
-        grid = dates[np.unique(np.linspace(0, len(dates) - 1, points).round().astype(int))]
-        varied = read_table({predictor: np.repeat(grid, size)})
+        firsts = np.unique(x, return_index=True)[1]  # a series may have no value between its times
+        firsts = firsts[np.unique(np.linspace(0, len(firsts) - 1, points).round().astype(int))]
+        varied = table.select([predictor]).take(np.repeat(firsts, size))
+        x = (table.zone(predictor) or NO_ZONE).local(x)
+        grid = x[firsts]
     else:
         x = table.numbers(predictor)
         grid = np.linspace(x.min(), x.max(), points)

@@ -47,5 +47,5 @@ def _widened(old: Node, new: Node) -> Node:
     if len(stated) == len(known) + len(fresh):
         return new
     levels = np.concatenate([known, fresh], dtype=None if known.dtype == fresh.dtype else object)
-    labels = (Labels(old.labels[0].name, levels), *old.labels[1:])
+    labels = (Labels(old.labels[0].name, levels, old.labels[0].zone), *old.labels[1:])
     return symbol(old.value, (len(levels), *old.shape[1:]), labels)
