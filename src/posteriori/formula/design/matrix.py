@@ -1,6 +1,7 @@
 """The design matrix of some terms, on the rows of one table."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,30 +41,32 @@ def _fill(block: FloatArray, parts: list[CodedVariable], rows: Rows) -> None:
     """Write the products of the parts' columns into zeros, the first part changing fastest."""
     # Each product of numbers, and its column where every factor is at its first coded level
     products: list[tuple[int, FloatArray | float]] = [(0, 1.0)]
-    # Each factor's column in each row, which is -1 at a reference level, and its stride
-    factors: list[tuple[IntArray, int]] = []
+    # How many columns further each row's levels put it, and whether none is a reference level
+    shifts: IntArray | None = None
+    off_reference = []
     stride = 1
     for part in parts:
         if part.coding == "numbers":
             columns = list(enumerate(read_variable(part.variable.tree, rows)[1].T))
             products = [(at + stride * k, x * more) for at, x in products for k, more in columns]
             stride *= len(columns)
-        else:
-            skipped = int(part.coding == "contrasts")
-            factors.append((_codes(part, rows) - skipped, stride))
-            stride *= len(part.variable.levels) - skipped
-    if not factors:
+            continue
+        codes, count = _codes(part, rows), len(part.variable.levels)
+        if part.coding == "contrasts":
+            off_reference.append(codes > 0)
+            codes, count = codes - 1, count - 1
+        shifts = stride * codes if shifts is None else shifts + stride * codes
+        stride *= count
+    if shifts is None:
         for at, values in products:
             block[:, at] = values
         return
-    coded = np.flatnonzero(np.logical_and.reduce([codes >= 0 for codes, _ in factors]))
+    coded = np.flatnonzero(reduce(np.logical_and, off_reference, np.ones(rows.count, bool)))
     # The block is stored column by column, and one flat index is quicker than two.
-    flat = block.T.reshape(-1)
-    places = sum((codes[coded] * (stride * rows.count) for codes, stride in factors), coded)
+    flat, places = block.T.reshape(-1), shifts[coded] * rows.count + coded
     for at, values in products:
-        flat[at * rows.count :][places] = (
-            values[coded] if isinstance(values, np.ndarray) else values
-        )
+        in_rows = values[coded] if isinstance(values, np.ndarray) else values
+        flat[at * rows.count :][places] = in_rows
 
 
 def _codes(part: CodedVariable, rows: Rows) -> IntArray:
