@@ -139,6 +139,12 @@ def test_a_grouping_by_a_factor_has_the_effects_of_its_column():
     assert_allclose(spelled.effect("dose").mean, plain.effect("dose").mean)
 
 
+def test_subgroups_stay_apart_when_their_labels_hold_colons():
+    data = DATA | {"a": np.resize(["p", "p:q"], 60), "b": np.resize(["r", "r", "q:r", "q:r"], 60)}
+    post = po.fit("y ~ x * a * b", data, priors=FLAT, seed=1)
+    assert len(set(post.effect("x", by=["a", "b"]).labels)) == 4
+
+
 def test_the_outline_has_every_parameter_with_its_columns_and_levels():
     model = build("y ~ C(dose):x + s(x, k=3, by=a) + gp(g) + (x + a | g:dose); sigma ~ a")
     parameters = model.recipe.outline.parameters

@@ -9,6 +9,8 @@ import numpy as np
 
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
+from posteriori.model import FunctionRecipe, Model
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.leave_one_out import loo
 from posteriori.posterior.criticism.outcomes import (
@@ -65,15 +67,20 @@ def _by_name(models: Any, named: dict[str, Any]) -> dict[str, Any]:
         models = tuple(models[0])
     found: dict[str, Any] = {}
     holders = [next(iter(each.scored)) if isinstance(each, Score) else each for each in models]
-    recipes = [getattr(getattr(each, "model", None), "recipe", None) for each in holders]
-    families = [getattr(getattr(each, "statement", None), "family", None) for each in recipes]
-    for position, (each, recipe, family) in enumerate(
-        zip(models, recipes, families, strict=True), 1
+    fitted = [getattr(holder, "model", None) for holder in holders]
+    formulas = [formula_of(model) if isinstance(model, Model) else None for model in fitted]
+    families = {formula.statement.family for formula in formulas if formula is not None}
+    for position, (each, model, formula) in enumerate(
+        zip(models, fitted, formulas, strict=True), 1
     ):
-        function = getattr(recipe, "function", None)
-        name = str(getattr(recipe, "text", getattr(function, "__name__", "model")))
-        if family and len(set(families) - {None}) > 1:
-            name = f"{family}: {name}"
+        if formula is not None:
+            name = formula.text
+            if len(families) > 1:
+                name = f"{formula.statement.family}: {name}"
+        elif isinstance(model, Model) and isinstance(model.recipe, FunctionRecipe):
+            name = getattr(model.recipe.function, "__name__", "model")
+        else:
+            name = "model"
         found[f"{name} #{position}" if name in found or name in named else name] = each
     if len(found) + len(named) < 2:
         raise ModelError('compare needs at least two fits, as in po.compare({"a": a, "b": b}).')

@@ -144,13 +144,17 @@ def _subgroups(table: Table, by: list[str]) -> tuple[Labels | None, np.ndarray]:
             )
         pairs, codes = encode(codes * len(levels) + own)
         outer, inner = pairs // len(levels), levels[pairs % len(levels)]
-        joined = (
-            (f"{a}:{b}" for a, b in zip(names[outer], inner, strict=True))
-            if names is not None
-            else ()
-        )
-        names = inner if names is None else np.array(list(joined), object)
+        names = inner if names is None else _joined(names[outer], inner)
     return None if names is None else Labels(":".join(by), names), codes
+
+
+def _joined(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """Each pair as "a:b", with b in quotes if colons in the labels would make two pairs alike."""
+    pairs = list(zip(outer, inner, strict=True))
+    joined = [f"{a}:{b}" for a, b in pairs]
+    if len(set(joined)) < len(joined):
+        joined = [f"{a}:{str(b)!r}" for a, b in pairs]
+    return np.array(joined, object)
 
 
 def _levels(post: Fit, name: str) -> list[Any] | None:
