@@ -1,7 +1,7 @@
 """`gp(x)`: a Gaussian process in one variable, as a Fourier basis with normal weights."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -73,8 +73,7 @@ class _Process(NamedTuple):
         shortest, longest = _SHORTEST_LENGTH * span, _LONGEST_LENGTH * span
         median = _MEDIAN_LENGTH * span
         if "lengths" in self.settings:
-            ends = ends_of("lengths", self.settings["lengths"], 1)
-            shortest, longest = (end.item() for end in ends)
+            shortest, longest = (end.item() for end in _ends("lengths", self.settings["lengths"]))
             median = math.sqrt(abs(shortest * longest))
         elif prior is not None:
             positive = cut_to(name, prior, POSITIVE)
@@ -95,7 +94,7 @@ class _Process(NamedTuple):
         call, rows = self.call, self.rows
         margin = ROOM * (self.high - self.low)
         over = self.settings.get("over", [self.low - margin, self.high + margin])
-        low, high = ends_of("over", over, 1)
+        low, high = _ends("over", over)
         x = rows.numbers(call.args[0])
         needs = f"values from {low[0]:.10g} to {high[0]:.10g}, or a wider over=[low, high] in gp()"
         rows.require(call.args[0].text, x, (low <= x) & (x <= high), needs)
@@ -109,6 +108,11 @@ class _Process(NamedTuple):
         if centred:
             columns -= basis.columns(np.linspace(self.low, self.high, _POINTS)[:, None]).mean(0)
         return columns, basis.sds
+
+
+def _ends(name: str, setting: Setting) -> tuple[FloatArray, FloatArray]:
+    """The two ends of a range, each as an array for the one input."""
+    return ends_of(name, cast("tuple[float, float]", setting), 1)  # which checks the numbers
 
 
 def _process_of(call: Tree, rows: Rows) -> _Process:
