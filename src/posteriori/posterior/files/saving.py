@@ -13,6 +13,7 @@ from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
 from posteriori.graph import is_symbolic
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import stand_ins_for
 from posteriori.inference.solution import Draws
@@ -59,7 +60,8 @@ def _contents(post: Fit, rows: bool | None) -> tuple[dict[str, Any], dict[str, A
     holds, model, table, updates = _rows_to_keep(post, rows, exact, points)
     plain: dict[str, Any] = {"holds": holds, "updates": updates, "rows": post.rows}
     plain |= {"notes": post.model.notes, "priors_from_data": post.model.priors_from_data}
-    plain["formula"] = recipe.to_json() if hasattr(recipe, "to_json") else None  # type: ignore[union-attr]
+    formula = formula_of(post.model)
+    plain["formula"] = None if formula is None else formula.to_json()
     packed: dict[str, Any] = {
         "settings": records.of_settings(post.settings),
         "solution": records.of_solution(solution),
@@ -108,8 +110,8 @@ def _rows_to_keep(
     model, recipe, absorbed = post.model, post.model.recipe, post.solution.absorbed_rows
     if isinstance(recipe, FunctionRecipe):
         table = post.table.select(recipe.data or ())
-    elif hasattr(recipe, "to_json"):
-        table = post.table.select(recipe.columns)  # type: ignore[union-attr]
+    elif (formula := formula_of(model)) is not None:
+        table = post.table.select(formula.columns)
     else:
         return "nothing", model, None, False
     is_long = post.rows > MOST_ROWS_KEPT
