@@ -8,51 +8,57 @@ from dataclasses import replace
 
 import numpy as np
 
+from posteriori.distributions import Support
 from posteriori.distributions.array_supports import REAL_VECTORS
 from posteriori.distributions.supports import POSITIVE, REAL
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.model import Model, Unknown
 
-# Without a Cholesky factor, these give NaN in any form of the model.
-_FACTORED = ("cov", "corr")
+# Parameters that need no guard: where they have no Cholesky factor, any form of the model is NaN.
+_FACTORED_MATRICES = ("cov", "corr")
 
 
 def guarded(model: Model, removed: Iterable[Unknown]) -> Model:
-    """The model with a factor of NaN wherever the removed priors had one."""
-    limited = [
-        (domain, value)
-        for each in removed
-        for name, domain in each.prior.domains.items()
-        if type(value := each.prior.parameters.get(name)) is Node
-        if domain is not REAL and domain is not REAL_VECTORS and name not in _FACTORED
-    ]
+    """The model with a factor that is NaN wherever the removed priors were undefined."""
+    limited = [pair for unknown in removed for pair in _limited_parameters(unknown)]
     if not limited:
         return model
-    parameters = [value for _, value in limited]
-    doubts = [
-        condition
-        for (domain, value), possible in zip(limited, _possible(model, parameters), strict=True)
-        if domain.condition(possible) is not None
-        if (condition := domain.condition(value)) is not None
-    ]
-    factors = (as_node(np.sum(np.where(each, 0.0, np.nan))) for each in doubts)
-    return replace(model, factors=(*model.factors, *factors))
+    constrained = _within_supports(model, [parameter for _, parameter in limited])
+    guards = []
+    for (domain, parameter), reachable in zip(limited, constrained, strict=True):
+        always_holds = domain.condition(reachable) is None
+        if not always_holds and (is_valid := domain.condition(parameter)) is not None:
+            guards.append(as_node(np.sum(np.where(is_valid, 0.0, np.nan))))
+    return replace(model, factors=(*model.factors, *guards))
 
 
 def is_positive(model: Model, value: Node) -> bool:
     """Whether the priors' supports prove an expression to be above 0."""
-    return POSITIVE.condition(_possible(model, [value])[0]) is None
+    (reachable,) = _within_supports(model, [value])
+    return POSITIVE.condition(reachable) is None
 
 
-def _possible(model: Model, values: list[Node]) -> list[Node]:
-    used = symbols_in(values)
-    within = {x.symbol: _within_support(x) for x in model.unknowns if x.symbol in used}
-    return substitute(values, within)
+def _limited_parameters(unknown: Unknown) -> list[tuple[Support, Node]]:
+    """The prior's parameters that depend on unknowns and must stay in a domain, with that."""
+    limited = []
+    for name, domain in unknown.prior.domains.items():
+        parameter = unknown.prior.parameters.get(name)
+        is_unlimited = domain is REAL or domain is REAL_VECTORS or name in _FACTORED_MATRICES
+        if type(parameter) is Node and not is_unlimited:
+            limited.append((domain, parameter))
+    return limited
 
 
-def _within_support(unknown: Unknown) -> Node:
-    """An expression from which the unknown's range can be read."""
-    support = unknown.prior.support
-    if support.discrete:
-        return unknown.symbol
-    return as_node(support.constrain(symbol("u", support.free_shape(unknown.symbol.shape)))[0])
+def _within_supports(model: Model, expressions: list[Node]) -> list[Node]:
+    """The expressions with each unknown as its constraining transform, which shows its range.
+
+    A positive unknown becomes exp(u), for example, which `Support.condition` knows to be above 0.
+    """
+    used = symbols_in(expressions)
+    transforms = {}
+    for unknown in model.unknowns:
+        support = unknown.prior.support
+        if unknown.symbol in used and not support.discrete:
+            unconstrained = symbol("u", support.free_shape(unknown.symbol.shape))
+            transforms[unknown.symbol] = as_node(support.constrain(unconstrained)[0])
+    return substitute(expressions, transforms)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import (
     Cauchy,
     Distribution,
@@ -17,23 +18,25 @@ from posteriori.distributions import (
     Normal,
     StudentT,
 )
-from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
+from posteriori.graph import Node, Operand, as_node, substitute, symbol, symbols_in
 from posteriori.model import Model, Unknown
 
 GAUSSIAN = (Normal, MultivariateNormal, Flat)
 _STANDARD_NORMAL = Normal(0, 1)
+
+_Vector = TypeVar("_Vector", Node, FloatArray)
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
     """An unknown as `location + deviation`, with deviation = scale * v and v from `standard`.
 
-    `scale` is a scale that broadcasts, or if `correlated` one lower matrix that acts along the last
-    axis. A flat prior has no scale and no standard.
+    `scale` broadcasts. If `correlated`, it is a lower Cholesky factor that acts along the last
+    axis. A flat prior has no scale and no standard. Of a lognormal, all this describes the log.
     """
 
     unknown: Unknown
-    location: Any
+    location: Operand
     scale: Node | None
     standard: Distribution | None
     deviation: Node
@@ -41,6 +44,7 @@ class Effect:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self.deviation.size
 
     @property
@@ -48,51 +52,57 @@ class Effect:
         """Whether the spread of the prior is known."""
         return self.scale is None or self.scale.op == "constant"
 
-    def from_standard(self, v: Any) -> Any:
+    def from_standard(self, standard: Operand) -> Node:
         """The deviation for a standard value."""
+        value = as_node(standard)
         if self.scale is None:
-            return v
-        return v @ self.scale.T if self.correlated else v * self.scale
+            return value
+        return value @ self.scale.T if self.correlated else value * self.scale
 
 
 def effect_of(unknown: Unknown) -> Effect | None:
     """The unknown as an effect, if its prior allows."""
-    prior: Any = unknown.prior
-    kind, deviation = type(prior), symbol(unknown.name, unknown.symbol.shape)
-    if kind is Flat:
+    prior = unknown.prior
+    family = type(prior)  # a subclass may have another density
+    deviation = symbol(unknown.name, unknown.symbol.shape)
+    if family is Flat:
         return Effect(unknown, 0.0, None, None, deviation)
-    if kind is MultivariateNormal and np.ndim(prior.chol) == 2:
-        return Effect(unknown, prior.mean, as_node(prior.chol), _STANDARD_NORMAL, deviation, True)
-    if kind is LogNormal:
+    if family is MultivariateNormal and np.ndim(prior.chol) == 2:
+        location, cholesky = prior.mean, as_node(prior.chol)
+        return Effect(unknown, location, cholesky, _STANDARD_NORMAL, deviation, correlated=True)
+    if family is LogNormal:
         return Effect(unknown, prior.meanlog, as_node(prior.sdlog), _STANDARD_NORMAL, deviation)
-    if kind in (Normal, StudentT, Cauchy, Laplace, Logistic):
-        standard = StudentT(prior.df, 0, 1) if kind is StudentT else kind(0, 1)
+    if family in (Normal, StudentT, Cauchy, Laplace, Logistic):
+        standard = StudentT(prior.df, 0, 1) if family is StudentT else family(0, 1)
         return Effect(unknown, prior.loc, as_node(prior.scale), standard, deviation)
     return None
 
 
-def by_effect(effects: Iterable[Effect], values: Any) -> dict[Effect, Any]:
+def by_effect(effects: Iterable[Effect], values: _Vector) -> dict[Effect, _Vector]:
     """A vector that has the effects' elements one after another, cut up in their shapes."""
-    found, start = {}, 0
-    for each in effects:
-        found[each] = values[start : (start := start + each.size)].reshape(each.deviation.shape)
-    return found
+    pieces, start = {}, 0
+    for effect in effects:
+        pieces[effect] = values[start : start + effect.size].reshape(effect.deviation.shape)
+        start += effect.size
+    return pieces
 
 
 def in_deviations(effects: Iterable[Effect]) -> dict[Node, Node]:
     """Each effect's symbol in terms of deviations. Effects come in the model's order."""
     values: dict[Node, Node] = {}
-    for each in effects:
-        value = substitute([as_node(each.location)], values)[0] + each.deviation
-        is_positive = type(each.unknown.prior) is LogNormal
-        values[each.unknown.symbol] = as_node(np.exp(value)) if is_positive else value
+    for effect in effects:
+        (location,) = substitute([as_node(effect.location)], values)
+        value = location + effect.deviation
+        is_lognormal = type(effect.unknown.prior) is LogNormal
+        values[effect.unknown.symbol] = as_node(np.exp(value)) if is_lognormal else value
     return values
 
 
 def unblocked(model: Model, effects: list[Effect], blocked: set[Node]) -> list[Effect]:
     """The effects that are not blocked, nor part of the prior of an unknown that stays."""
-    symbols = {each.unknown.symbol for each in effects}
-    for unknown in reversed(model.unknowns):
-        if unknown.symbol in blocked or unknown.symbol not in symbols:
+    candidates = {effect.unknown.symbol for effect in effects}
+    for unknown in reversed(model.unknowns):  # a prior uses only earlier unknowns
+        stays = unknown.symbol in blocked or unknown.symbol not in candidates
+        if stays:
             blocked = blocked | symbols_in(unknown.prior.leaves())
-    return [each for each in effects if each.unknown.symbol not in blocked]
+    return [effect for effect in effects if effect.unknown.symbol not in blocked]

@@ -1,13 +1,14 @@
 """Finding the part of a model that is a linear regression with Gaussian noise and priors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import LogNormal, Normal
-from posteriori.graph import Node, as_node, constant, substitute, symbols_in
+from posteriori.graph import Node, Shape, as_node, constant, substitute, symbols_in
 from posteriori.graph.traverse import deduplicate
 from posteriori.model import Model, Observation
 from posteriori.reductions.analysis.affine import Term, affine
@@ -31,17 +32,17 @@ class Regressor:
 
     @property
     def value(self) -> Node:
-        """Elements that no row uses are 0 here, since they may be NaN."""
+        """`scale * node`. Elements that no row uses are 0 here, since they may be NaN."""
         if self.scale is None and self.node.op == "symbol":
             return self.node
-        used = np.zeros(self.node.size)
+        is_used = np.zeros(self.node.size)
         for term in self.terms:
-            used[term.columns[term.weights != 0]] = 1
-        whole: Any = self.node if self.scale is None else self.scale * self.node
-        return as_node(np.where(used.reshape(self.node.shape), whole, 0.0))
+            is_used[term.columns[term.weights != 0]] = 1
+        scaled = self.node if self.scale is None else self.scale * self.node
+        return as_node(np.where(is_used.reshape(self.node.shape), scaled, 0.0))
 
-    def design(self, rows: int) -> np.ndarray:
-        """The dense matrix, with a column per element."""
+    def design(self, rows: int) -> FloatArray:
+        """The dense design matrix, with a column per element."""
         matrix = np.zeros((rows, self.node.size), order="F")
         for term in self.terms:
             term.add_to(matrix)
@@ -52,14 +53,15 @@ class Regressor:
 class LinearGaussian:
     """`response` = Σ design @ regressor + `noise` * standard normal / `row_scale`.
 
+    log likelihood = constant - count log(noise) - Σ (row_scale * residual)² / (2 noise²)
+
     Nothing else in the model uses the `effects`, so they can be integrated out. `others` are the
-    remaining regressors. The log likelihood is `constant` - `count` log(noise) - the sum of squares
-    of the scaled residuals / (2 noise²). `values` gives the unknowns in terms of deviations.
+    remaining regressors. `values` gives the unknowns in terms of the effects' deviations.
     """
 
     observation: Observation
-    response: np.ndarray
-    row_scale: np.ndarray
+    response: FloatArray
+    row_scale: FloatArray
     noise: Node
     count: float
     constant: float
@@ -70,86 +72,107 @@ class LinearGaussian:
 
 def linear_gaussian(model: Model) -> LinearGaussian | None:
     """The model's largest Gaussian observation as a regression, if its noise has one scale."""
-    gaussian = [
-        each for each in model.observations if type(each.distribution) in (Normal, LogNormal)
-    ]
-    observed = max(gaussian, key=lambda each: each.values.size, default=None)
-    if observed is None or not observed.values.size:
+    observed = _largest_gaussian_observation(model)
+    if observed is None:
         return None
     mean, sd = map(as_node, observed.distribution.leaves())
-    if (split := _one_scale(sd, observed.values.shape)) is None:
+    if (factored := _factored_sd(sd, observed.values.shape)) is None:
         return None
-    noise, known_sd = split
+    noise, known_sd = factored
+    offset, regressors, values = _linear_predictor(model, observed, mean, noise)
 
-    candidates = (effect_of(each) for each in model.unknowns if type(each.prior) in GAUSSIAN)
-    effects = [each for each in candidates if each is not None]
-    elsewhere: list[Any] = [noise, *model.factors, *(each.scale for each in effects)]
-    elsewhere += [
-        x for o in model.observations if o is not observed for x in o.distribution.leaves()
-    ]
-    blocked = symbols_in(elsewhere)
-    while True:
-        effects = unblocked(model, effects, blocked)
-        values = in_deviations(effects)
-        (predictor,) = deduplicate(substitute([mean], values))
-        form = affine(predictor, observed.values.shape, [each.deviation for each in effects])
-        regressors = _regressors(form.terms, effects)
-        non_linear = symbols_in(each.node for each in regressors if each.effect is None)
-        if not (found := _carriers(effects, non_linear)):
-            break
-        blocked |= found
-
-    y, counts = observed.values.ravel(), np.ones(1)
-    if observed.weights is not None:
-        counts = observed.weights.ravel()
-    counts, jacobian = np.broadcast_to(counts, y.shape), 0.0
+    y = observed.values.ravel()
+    weights = np.ones(1) if observed.weights is None else observed.weights.ravel()
+    weights = np.broadcast_to(weights, y.shape)
+    log_jacobian = 0.0
     if type(observed.distribution) is LogNormal:
         y = np.log(y)
-        jacobian = -float(counts @ y)
-    count = float(counts.sum())
+        log_jacobian = -float(weights @ y)
+    count = float(weights.sum())
     return LinearGaussian(
-        observed,
-        y - form.offset,
-        np.sqrt(counts) / known_sd,
-        noise,
-        count,
-        jacobian - float(counts @ np.log(known_sd)) - count / 2 * np.log(2 * np.pi),
-        [each for each in regressors if each.effect is not None],
-        [each for each in regressors if each.effect is None],
-        values,
+        observation=observed,
+        response=y - offset,
+        row_scale=np.sqrt(weights) / known_sd,
+        noise=noise,
+        count=count,
+        constant=log_jacobian - float(weights @ np.log(known_sd)) - count / 2 * np.log(2 * np.pi),
+        effects=[regressor for regressor in regressors if regressor.effect is not None],
+        others=[regressor for regressor in regressors if regressor.effect is None],
+        values=values,
     )
 
 
-def _one_scale(sd: Node, shape: tuple[int, ...]) -> tuple[Node, np.ndarray] | None:
+def _largest_gaussian_observation(model: Model) -> Observation | None:
+    gaussian = [
+        observed
+        for observed in model.observations
+        if type(observed.distribution) in (Normal, LogNormal) and observed.values.size
+    ]
+    return max(gaussian, key=lambda observed: observed.values.size, default=None)
+
+
+def _factored_sd(sd: Node, shape: Shape) -> tuple[Node, FloatArray] | None:
     """The sd as one expression times a known positive number per row."""
     if sd.op == "constant":
         return constant(1.0), np.broadcast_to(sd.value, shape).ravel()
     if sd.size == 1:
-        return sd.reshape(()), np.ones(int(np.prod(shape)))
+        return sd.reshape(()), np.ones(math.prod(shape))
     form = affine(sd, shape, [])
     if len(form.terms) != 1 or form.offset.any():
         return None
     (term,) = form.terms
-    if term.atom.size > 1 or term.weights.shape[1] > 1 or not (term.weights > 0).all():
+    is_one_number = term.atom.size <= 1 and term.weights.shape[1] <= 1
+    if not is_one_number or not (term.weights > 0).all():
         return None
     return term.atom.reshape(()), term.weights[:, 0]
 
 
-def _carriers(effects: list[Effect], deviations: set[Node]) -> set[Node]:
-    return {each.unknown.symbol for each in effects if each.deviation in deviations}
+def _linear_predictor(
+    model: Model, observed: Observation, mean: Node, noise: Node
+) -> tuple[FloatArray, list[Regressor], dict[Node, Node]]:
+    """The mean's offset and regressors, and the effects' symbols in terms of their deviations.
+
+    An effect that turns out to enter non-linearly is dropped, and the mean is read again.
+    """
+    candidates = (
+        effect_of(unknown) for unknown in model.unknowns if type(unknown.prior) in GAUSSIAN
+    )
+    effects = [effect for effect in candidates if effect is not None]
+    used_elsewhere = [noise, *model.factors, *(effect.scale for effect in effects)]
+    for other in model.observations:
+        if other is not observed:
+            used_elsewhere += other.distribution.leaves()
+    blocked = symbols_in(used_elsewhere)
+    while True:
+        effects = unblocked(model, effects, blocked)
+        values = in_deviations(effects)
+        (predictor,) = deduplicate(substitute([mean], values))
+        form = affine(predictor, observed.values.shape, [effect.deviation for effect in effects])
+        regressors = _regressors(form.terms, effects)
+        inside_others = symbols_in(
+            regressor.node for regressor in regressors if regressor.effect is None
+        )
+        non_linear = [effect for effect in effects if effect.deviation in inside_others]
+        if not non_linear:
+            return form.offset, regressors, values
+        blocked |= {effect.unknown.symbol for effect in non_linear}
 
 
 def _regressors(terms: Sequence[Term], effects: list[Effect]) -> list[Regressor]:
-    """The terms by atom and scale. An effect counts as one only if it has a single scale."""
-    grouped: dict[Node, dict[Node | None, list[Term]]] = {each.deviation: {} for each in effects}
+    """The terms, grouped by atom and scale. An effect that no row uses has no terms."""
+    effect_by_deviation = {effect.deviation: effect for effect in effects}
+    grouped: dict[Node, dict[Node | None, list[Term]]] = {atom: {} for atom in effect_by_deviation}
     for term in terms:
         grouped.setdefault(term.atom, {}).setdefault(term.scale, []).append(term)
-    by_deviation = {each.deviation: each for each in effects}
     regressors = []
-    for atom, by_scale in grouped.items():
-        for scale, own in (by_scale or {None: []}).items():
-            effect = by_deviation.get(atom) if len(by_scale) <= 1 else None
-            if effect and scale is not None and (effect.scale is None or effect.correlated):
-                effect = None
-            regressors.append(Regressor(atom, scale, own, effect))
+    for atom, terms_by_scale in grouped.items():
+        for scale, own_terms in (terms_by_scale or {None: []}).items():
+            effect = effect_by_deviation.get(atom)
+            is_gaussian = effect and len(terms_by_scale) <= 1 and _absorbs(effect, scale)
+            regressors.append(Regressor(atom, scale, own_terms, effect if is_gaussian else None))
     return regressors
+
+
+def _absorbs(effect: Effect, scale: Node | None) -> bool:
+    """Whether a scale in the predictor can be moved into the effect's prior sd."""
+    return scale is None or (effect.scale is not None and not effect.correlated)

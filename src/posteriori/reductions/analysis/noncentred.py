@@ -1,4 +1,7 @@
-"""Effects that were written non-centred: standard values that only ever meet the same scale."""
+"""Effects that were written non-centred, as `tau * z`, read back as z' ~ Normal(0, tau).
+
+Recentring then chooses their parameterisation from the data, as it does for centred ones.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -10,101 +13,133 @@ from posteriori.graph.elementwise import equals
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 from posteriori.model import Model, Unknown
+from posteriori.reductions.analysis.dependence import hyperparameters, likelihood_inputs
 
-_FEWEST, _MOST_SCALES = 5, 12  # with a scale for each element, a pilot fit tells little
-_LINEAR = ("add", "subtract", "negative", "multiply", "take", "reshape", "matmul", "sum", "scatter")
-Users = dict[Node, set[Node | None]]  # None stands for a use outside the graph
+# A standard normal unknown with fewer elements is taken for coefficients, not for group effects.
+_FEWEST_ELEMENTS = 5
+# Unknown numbers in the scale. With one for each element, as in a horseshoe, a pilot tells little.
+_MOST_SCALES = 12
+_LINEAR_OPERATIONS = frozenset(
+    ("add", "subtract", "negative", "multiply", "take", "reshape", "matmul", "sum", "scatter")
+)
+
+# The nodes that take each node as an argument. None stands for the likelihood itself.
+_Users = dict[Node, set[Node | None]]
 
 
-class Scaled(NamedTuple):
-    """The `standard` unknown, its product with the scale, and the nodes that stand for that."""
+class NonCentred(NamedTuple):
+    """The `standard` unknown z, and its `product` with the scale as an unknown.
+
+    `uses` maps the nodes that stand for that product to expressions of the new unknown.
+    """
 
     standard: Unknown
     product: Unknown
     uses: dict[Node, Node]
 
 
-def scaled_effects(model: Model) -> list[Scaled]:
+class _Product(NamedTuple):
+    """`result` is `start` times the `factors`, and nothing else uses the steps between them."""
+
+    start: Node
+    factors: list[Node]
+    result: Node
+
+
+def noncentred_effects(model: Model) -> list[NonCentred]:
     """Each z of a `tau * z` or `tau * z[group]`, unless it is part of another's scale."""
-    leaves = [x for each in model.observations for x in each.distribution.leaves()]
-    outputs = [as_node(x) for x in [*leaves, *model.factors]]
-    users: Users = defaultdict(set, {each: {None} for each in outputs})
+    users = _users_in(likelihood_inputs(model))
+    in_priors = hyperparameters(model)
+    candidates = (
+        _as_noncentred(unknown, users)
+        for unknown in model.unknowns
+        if _is_standard_normal(unknown) and unknown.symbol not in in_priors
+    )
+    effects = [effect for effect in candidates if effect is not None]
+    in_scales = symbols_in(leaf for effect in effects for leaf in effect.product.prior.leaves())
+    return [effect for effect in effects if effect.standard.symbol not in in_scales]
+
+
+def centred(model: Model, effects: list[NonCentred]) -> Model:
+    """The model with the products as its unknowns."""
+    model = model.substituted({old: new for effect in effects for old, new in effect.uses.items()})
+    standard = {effect.standard.symbol for effect in effects}
+    kept = (unknown for unknown in model.unknowns if unknown.symbol not in standard)
+    return replace(model, unknowns=(*kept, *(effect.product for effect in effects)))
+
+
+def _users_in(outputs: list[Node]) -> _Users:
+    users: _Users = defaultdict(set, {output: {None} for output in outputs})
     for node in topological(outputs):
         for arg in node.args:
             users[arg].add(node)
-    in_priors = symbols_in(x for each in model.unknowns for x in each.prior.leaves())
-    standard = (x for x in model.unknowns if _is_standard(x) and x.symbol not in in_priors)
-    found = [each for x in standard if (each := _scaled(x, users))]
-    scales = symbols_in(x for each in found for x in each.product.prior.leaves())
-    return [each for each in found if each.standard.symbol not in scales]
+    return users
 
 
-def centred(model: Model, effects: list[Scaled]) -> Model:
-    """The model with the products as its unknowns."""
-    model = model.substituted({old: new for each in effects for old, new in each.uses.items()})
-    standard = {each.standard.symbol for each in effects}
-    kept = (each for each in model.unknowns if each.symbol not in standard)
-    return replace(model, unknowns=(*kept, *(each.product for each in effects)))
-
-
-def _is_standard(unknown: Unknown) -> bool:
-    prior = unknown.prior
-    if not isinstance(prior, Normal) or type(prior) is not Normal or unknown.symbol.size < _FEWEST:
+def _is_standard_normal(unknown: Unknown) -> bool:
+    if type(unknown.prior) is not Normal or unknown.symbol.size < _FEWEST_ELEMENTS:
         return False
-    return equals(as_node(prior.mean), 0) and equals(as_node(prior.sd), 1)
+    mean, sd = map(as_node, unknown.prior.leaves())
+    return equals(mean, 0) and equals(sd, 1)
 
 
-def _scaled(unknown: Unknown, users: Users) -> Scaled | None:
+def _as_noncentred(unknown: Unknown, users: _Users) -> NonCentred | None:
+    """The unknown as a non-centred effect, if every use of it meets the same scale."""
     z = unknown.symbol
-    product = symbol(unknown.name, z.shape, z.labels)
-    picks = [each for each in users[z] if each is not None and each.op == "take"]
-    starts = picks if picks and len(picks) == len(users[z]) else [z]
-    chains = [_factors(start, users, z.shape if start is z else ()) for start in starts]
-    factors = chains[0][0]
-    if any(list(map(id, each)) != list(map(id, factors)) for each, _ in chains):
+    indexings = [user for user in users[z] if user is not None and user.op == "take"]
+    if indexings and len(indexings) == len(users[z]):
+        products = [_product(indexed, users, scalars_only=True) for indexed in indexings]
+    else:
+        products = [_product(z, users, scalars_only=False)]
+    if len({tuple(map(id, product.factors)) for product in products}) > 1:
         return None
+
     scale = as_node(1.0)
-    for each in factors:
-        scale = scale * with_labels(each, [None] * each.ndim)
-    scales = symbols_in([scale])
-    if not 0 < sum(each.size for each in scales) <= _MOST_SCALES or z in scales:
+    for factor in products[0].factors:
+        scale = scale * with_labels(factor, [None] * factor.ndim)
+    in_scale = symbols_in([scale])
+    if z in in_scale or not 0 < sum(node.size for node in in_scale) <= _MOST_SCALES:
         return None
-    if any(_is_scaled_again(end, users) for _, end in chains):
+    if any(_is_scaled_again(product.result, users) for product in products):
         return None
+
+    scaled = symbol(unknown.name, z.shape, z.labels)
     uses = {
-        end: product if start is z else take(product, start.value)
-        for start, (_, end) in zip(starts, chains, strict=True)
+        result: scaled if start is z else take(scaled, start.value) for start, _, result in products
     }
-    return Scaled(
-        unknown, Unknown(unknown.name, product, Normal.unchecked(mean=0.0, sd=scale)), uses
-    )
+    prior = Normal.unchecked(mean=0.0, sd=scale)
+    return NonCentred(unknown, Unknown(unknown.name, scaled, prior), uses)
 
 
-def _is_scaled_again(product: Node, users: Users) -> bool:
-    """Whether a sum that it is part of meets a further scale, which its spread would leave out."""
+def _product(start: Node, users: _Users, scalars_only: bool) -> _Product:
+    """All that a node is multiplied by before any other use, while it keeps its shape."""
+    factors, node = [], start
+    while len(users[node]) == 1:
+        (user,) = users[node]
+        if user is None or user.op != "multiply" or user.shape != node.shape:
+            break
+        left, right = user.args
+        factor = right if left is node else left
+        if scalars_only and factor.shape:
+            break
+        factors.append(factor)
+        node = user
+    return _Product(start, factors, node)
+
+
+def _is_scaled_again(product: Node, users: _Users) -> bool:
+    """Whether a sum that holds the product meets a further unknown scale.
+
+    The sd of the new prior would leave that scale out, and so misjudge the effect's spread.
+    """
     reached, pending = {product}, [product]
     while pending:
         for user in users[pending.pop()]:
-            if user is None or user in reached or user.op not in _LINEAR:
+            if user is None or user in reached or user.op not in _LINEAR_OPERATIONS:
                 continue
-            if user.op in ("multiply", "matmul") and all(x.op != "constant" for x in user.args):
+            is_product = user.op in ("multiply", "matmul")
+            if is_product and all(arg.op != "constant" for arg in user.args):
                 return True
             reached.add(user)
             pending.append(user)
     return False
-
-
-def _factors(node: Node, users: Users, shape: tuple[int, ...]) -> tuple[list[Node], Node]:
-    """What the node is multiplied by before any other use, within `shape`, and the last product."""
-    factors = []
-    while (
-        len(users[node]) == 1
-        and (user := next(iter(users[node]))) is not None
-        and user.op == "multiply"
-    ):
-        other = user.args[user.args[0] is node]
-        if user.shape != node.shape or (other.shape and not shape):
-            break
-        factors.append(other)
-        node = user
-    return factors, node
