@@ -1,152 +1,121 @@
-"""A rough fit of a hierarchy, to learn how much the data say about each effect."""
+"""A pilot fit: a quick, rough fit from which a reparameterisation learns the posterior's shape.
 
-from collections.abc import Sequence
-from dataclasses import replace
+It is coordinate ascent, as in variational EM. Each round refits a Gaussian approximation of the
+latent values, and then moves the hyperparameters given that. A mode alone would mislead where
+latent values multiply each other or their scale, so the density is averaged over an antithetic pair
+of draws from the approximation. A poor pilot costs efficiency, never correctness.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import ClassVar
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.kernel import Kernel
-from posteriori.distributions import Flat
-from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute
+from posteriori.graph import Node
 from posteriori.methods.modes.optimise import maximise
 from posteriori.methods.target import Callback
-from posteriori.model import Model, Unknown, coordinates_of
-from posteriori.reductions.analysis.effects import Effect
+from posteriori.model import Model, coordinates_of
 
-_MOST_SCALES_SEARCHED, _CALLS = 20, 1000
-_MANY, _NARROW = 20, 0.35  # effects; their posterior sd against that of their prior
-_SEARCH_STEPS = np.array([0, -0.4, 0.4, -1, 1, -2, 2, -4, 4])
+# Takes a point, and gives a log density with its gradient.
+LogDensity = Callable[[FloatArray], tuple[float, FloatArray]]
+
+_FIRST_DIFFERENCE_STEP = 1e-4  # in unconstrained coordinates
+_LONGEST_STEP_IN_SDS = 0.03  # over which the gradient is taken to be linear
+_DIFFERENCE_ATTEMPTS = 4
 
 
-class Pilot:
-    """A point in the deviations of the `effects` and in the other unknowns.
+class Pilot(ABC):
+    """A `point` in a model's unconstrained coordinates, and the `displacements` to average over.
 
-    `rest` is the model without the effects' priors, written in their deviations. `scales` are its
-    unknowns that set those priors' spread. They are never optimised together with the deviations,
-    since that joint mode lies at a spread of zero. Even at given scales a mode misleads where
-    effects multiply each other, so the density is averaged over a pair of opposite posterior
-    displacements, as in variational inference.
+    A subclass says which Gaussian approximation it keeps. `calls` is how often the density is
+    likely to be evaluated, which tells the compiler how hard to work.
     """
 
-    def __init__(self, rest: Model, effects: Sequence[Effect], scales: Sequence[Unknown]) -> None:
-        free = tuple(Unknown(each.unknown.name, each.deviation, Flat()) for each in effects)
-        self.coordinates = coordinates_of(replace(rest, unknowns=(*free, *rest.unknowns)))
-        self.kernel = Kernel(self.coordinates.log_density, self.coordinates.x, calls=_CALLS)
-        self.workspace = self.kernel.workspace()
-        self.effects, self.scales = effects, scales
-        self.point = np.zeros(self.kernel.size)
-        self.noise = np.zeros((1, self.kernel.size))
-        self.widths = np.full(self.kernel.size, np.inf)  # of the posterior, roughly
-        self.held = np.concatenate(
-            [self.coordinates.places[each.symbol].ravel() for each in scales]
-        )
+    most_rounds: ClassVar[int]
+    # The fit ends once no unconstrained hyperparameter moves this far in a round.
+    settled_move: ClassVar[float]
 
-    def places(self, effect: Effect) -> np.ndarray:
-        """Where the effect's deviations stand in the point."""
-        return self.coordinates.places[effect.deviation]
+    def __init__(self, model: Model, calls: int) -> None:
+        self.coordinates = coordinates_of(model)
+        self.kernel = Kernel(self.coordinates.log_density, self.coordinates.x, calls=calls)
+        self._workspace = self.kernel.workspace()
+        self.size = self.kernel.size
+        self.point = np.zeros(self.size)
+        self.displacements = np.zeros((1, self.size))
 
-    def smoothed(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log density but for the effects' priors, and its gradient, averaged over `noise`."""
-        value, slope = 0.0, np.zeros(len(point))
-        for shifted in point + self.noise:
-            found = self.kernel(shifted, self.workspace)
-            value += found[0]
-            slope += found[1]
-        return value / len(self.noise), slope / len(self.noise)
-
-    def slope(self, point: np.ndarray) -> np.ndarray:
-        return self.smoothed(point)[1]
-
-    def spread(self, deviations: Sequence[Node], normals: Sequence[Node]) -> None:
-        """Set `noise` from the map that takes standard normal values to the effects' deviations."""
-        rng, x = np.random.default_rng(0), self.coordinates.x
-        signs = np.array([0, 1, -1])
-        given = {z: np.multiply.outer(signs, rng.choice([-1.0, 1.0], z.shape)) for z in normals}
-        nodes = substitute(deviations, self.coordinates.values)
-        found = evaluate_draws(nodes, given | {x: np.tile(self.point, (len(signs), 1))})
-        noise = np.zeros((len(signs) - 1, x.size))
-        for each, values in zip(self.effects, found, strict=True):
-            noise[:, self.places(each)] = values[1:] - values[0]
-        self.widths = np.abs(noise[0])
-        # Far from the data's reach the quadratic is too flat, and its noise too wide.
-        plain = self.kernel(self.point, self.workspace)[0]
-        for _ in range(8):
-            self.noise = noise
-            if plain - self.smoothed(self.point)[0] < 10 + x.size:
+    def fit(self) -> None:
+        """Alternate the two updates until the hyperparameters settle, at least twice."""
+        for round_number in range(self.most_rounds):
+            is_first = round_number == 0
+            self.update_approximation(is_first)
+            largest_move = self.update_hyperparameters()
+            if largest_move < self.settled_move and not is_first:
                 return
-            noise = noise / 3
-        self.noise = np.zeros((1, x.size))
 
-    def _roots(self) -> dict[Effect, np.ndarray]:
-        proper = [each for each in self.effects if each.scale is not None]
-        nodes = substitute([as_node(each.scale) for each in proper], self.coordinates.values)
-        return dict(zip(proper, evaluate(nodes, {self.coordinates.x: self.point}), strict=True))
+    @abstractmethod
+    def update_approximation(self, is_first: bool) -> None:
+        """Refit the Gaussian approximation, given the hyperparameters."""
 
-    @np.errstate(all="ignore")
-    def has_no_funnel(self) -> bool:
-        """Whether each unknown scale has many effects, which the data hold far within it."""
-        return len(self.held) <= _MOST_SCALES_SEARCHED and all(
-            root.size == 1
-            and each.size >= _MANY
-            and np.mean(np.square(self.widths[self.places(each)] / root)) < _NARROW**2
-            and np.mean(np.square(self.point[self.places(each)] / root)) > 0.5
-            for each, root in self._roots().items()
-            if not each.is_fixed
-        )
+    @abstractmethod
+    def update_hyperparameters(self) -> float:
+        """Move the hyperparameters, given the approximation; returns the largest move."""
 
-    def fit_effects(self) -> None:
-        """Move to the mode given the scales, taking every effect's prior as Gaussian."""
-        precisions, matrices = np.zeros(self.kernel.size), []
-        for each, root in self._roots().items():
-            if each.correlated:
-                inverse = np.linalg.pinv(np.nan_to_num(root))
-                matrices.append((self.places(each), inverse.T @ inverse))
-            else:
-                precisions[self.places(each)] = 1 / np.maximum(root * root, 1e-200)
+    def places(self, symbols: Iterable[Node]) -> IntArray:
+        """The positions in the point of these unknowns' coordinates, one after another."""
+        places = (self.coordinates.places[node].ravel() for node in symbols)
+        return np.concatenate([np.zeros(0, int), *places])
 
-        def density(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = self.smoothed(x)
-            pull = precisions * x
-            for places, matrix in matrices:
-                pull[places] = x[places] @ matrix
-            slope -= pull
-            slope[self.held] = 0
-            return value - 0.5 * (pull @ x), slope
+    def log_density(self, point: FloatArray) -> tuple[float, FloatArray]:
+        """The log density and its gradient."""
+        return self.kernel(point, self._workspace)
 
-        target = Callback(density, self.kernel.size, self.kernel.cost)
-        with np.errstate(all="ignore"):
-            self.point = maximise(target, self.point, tolerance=0.3, most_steps=200).point
-        target.reraise()
+    def expected_log_density(self, point: FloatArray) -> tuple[float, FloatArray]:
+        """The log density and its gradient, averaged over the displacements."""
+        total, total_gradient = 0.0, np.zeros(self.size)
+        for displaced in point + self.displacements:
+            value, gradient = self.log_density(displaced)
+            total += value
+            total_gradient += gradient
+        count = len(self.displacements)
+        return total / count, total_gradient / count
 
-    def fit_scales(self, log_marginal: Node) -> float:
-        """Move the scales towards the mode of their marginal; returns the largest move."""
-        if len(self.held) > _MOST_SCALES_SEARCHED:
+    def optimise(
+        self, objective: LogDensity, free: IntArray, tolerance: float, most_steps: int
+    ) -> float:
+        """Maximise over the `free` coordinates of the point; returns the largest move."""
+        if not len(free):
             return 0.0
-        own = coordinates_of(Model(tuple(self.scales), (), (log_marginal,)))
-        places = np.empty(own.x.size, dtype=int)
-        for each in self.scales:
-            places[own.places[each.symbol]] = self.coordinates.places[each.symbol]
-        start = x = self.point[places]
-        moves = np.eye(len(x))[:, None] * _SEARCH_STEPS[:, None]
-        for _ in range(4):
-            (values,) = evaluate_draws([own.log_density], {own.x: (x + moves).reshape(-1, len(x))})
-            steps = _SEARCH_STEPS[np.nan_to_num(values, nan=-np.inf).reshape(len(x), -1).argmax(1)]
-            x = x + steps
-            if np.abs(steps).max() < 1:
-                break
-        self.point[places] = x
-        return float(np.abs(x - start).max())
+        start, trial = self.point[free], self.point.copy()
 
-    def curvature(self, places: np.ndarray, signs: np.ndarray | float = 1.0) -> np.ndarray:
+        def of_free(x: FloatArray) -> tuple[float, FloatArray]:
+            trial[free] = x
+            value, gradient = objective(trial)
+            return value, gradient[free]
+
+        target = Callback(of_free, len(free), self.kernel.cost)
+        optimum = maximise(target, start, tolerance=tolerance, most_steps=most_steps)
+        target.reraise()
+        self.point[free] = optimum.point
+        return float(np.abs(optimum.point - start).max())
+
+    def gradient(self, point: FloatArray) -> FloatArray:
+        """That of the expected log density."""
+        return self.expected_log_density(point)[1]
+
+    def curvature(self, places: IntArray, signs: FloatArray | float = 1.0) -> FloatArray:
         """Minus the Hessian times the vector with `signs` at `places`, by central differences."""
-        step = 1e-4
-        for _ in range(4):
-            shift = np.zeros(self.kernel.size)
+        step = _FIRST_DIFFERENCE_STEP
+        for _ in range(_DIFFERENCE_ATTEMPTS):
+            shift = np.zeros(self.size)
             shift[places] = step * signs
-            change = (self.slope(self.point - shift) - self.slope(self.point + shift)) / (2 * step)
-            # The step in units of the sd that this curvature implies
-            reach = step * np.sqrt(np.median(np.abs(change[places])))
-            if reach < 0.03:
+            below, above = self.gradient(self.point - shift), self.gradient(self.point + shift)
+            product = (below - above) / (2 * step)
+            step_in_sds = step * np.sqrt(np.median(np.abs(product[places])))
+            if step_in_sds < _LONGEST_STEP_IN_SDS:
                 break
-            step /= np.clip(np.nan_to_num(reach, nan=1.0) * 300, 10, 1e4)
-        return np.nan_to_num(change, nan=0.0, posinf=0.0, neginf=0.0)
+            # Aim at 1/300 sd, but within bounds, since too long a step misjudges the sd.
+            step /= np.clip(np.nan_to_num(step_in_sds, nan=1.0) * 300, 10, 1e4)
+        return np.nan_to_num(product, nan=0.0, posinf=0.0, neginf=0.0)
