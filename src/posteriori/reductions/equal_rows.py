@@ -1,165 +1,158 @@
-"""Merging rows that have the same distribution, so that each is computed once."""
+"""Merging rows that have the same distribution, so that each is computed once.
 
+Rows with the same parameters form a cell. Bernoulli trials in a cell become one binomial row, an
+exponential family keeps a few values with the cell's sufficient statistics, and any other keeps
+each distinct value once, weighted by how often it occurs.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.distributions import Bernoulli, Binomial
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.distributions import Bernoulli, Binomial, Distribution
 from posteriori.distributions.counts import log_choose
-from posteriori.graph import Node, as_node, constant, topological
-from posteriori.graph.indexing import at
-from posteriori.graph.primitives import PRIMITIVES
-from posteriori.graph.structure import reshape, scatter, take
-from posteriori.graph.traverse import rebuild
+from posteriori.graph import Node, as_node, constant
 from posteriori.model import Model, Observation
 from posteriori.model.model import plain
-from posteriori.reductions.pooled_values import POOLED, Kinds
+from posteriori.reductions.analysis.rowwise import row_wise
+from posteriori.reductions.pooled_values import POOLED, Cells
 from posteriori.reductions.reduction import Reduction
 
-_FEWEST_ROWS = 200
-_WORTHWHILE = 0.7  # the largest share of rows that may remain
+_FEWEST_ROWS = 200  # fewer cost a gradient next to nothing
+_MOST_REMAINING = 0.7  # the share of rows that may remain; weighted rows cost a little more
+
+# Gives an observation's distribution for some of its rows.
+_ForRows = Callable[[IntArray], Distribution]
+
+
+class _Distinct(NamedTuple):
+    """The first row of each set of equal rows, and the set to which every row belongs."""
+
+    first_rows: IntArray
+    codes: IntArray
+
+
+class _Merged(NamedTuple):
+    """Fewer rows, and the constant that makes their log likelihood that of the original rows."""
+
+    observation: Observation
+    log_constant: float
 
 
 def merge_equal_rows(model: Model) -> Reduction | None:
-    """Each distinct row once, weighted by how often it occurs, or a few for their statistics."""
-    observations, factors, counts = list(model.observations), list(model.factors), []
-    for position, each in enumerate(model.observations):
-        if (merged := _merged(each)) is not None:
-            observations[position], correction = merged
-            factors.append(constant(correction))
-            counts.append(
-                f"the {len(each.values)} rows of {each.name!r} into {len(merged[0].values)}"
-            )
-    if not counts:
+    """The model with fewer, weighted rows, and the same likelihood."""
+    observations, factors, phrases = list(model.observations), list(model.factors), []
+    for position, observed in enumerate(model.observations):
+        if (merged := _merged(observed)) is not None:
+            observations[position] = merged.observation
+            factors.append(constant(merged.log_constant))
+            before, after = len(observed.values), len(merged.observation.values)
+            phrases.append(f"the {before} rows of {observed.name!r} into {after}")
+    if not phrases:
         return None
     smaller = replace(model, observations=tuple(observations), factors=tuple(factors))
-    return Reduction(smaller, f"Merged {' and '.join(counts)} that tell as much.")
+    return Reduction(smaller, f"Merged {' and '.join(phrases)} with the same likelihood.")
 
 
-def _merged(observed: Observation) -> tuple[Observation, float] | None:
+def _merged(observed: Observation) -> _Merged | None:
     if len(observed.batch_shape) != 1 or (count := len(observed.values)) < _FEWEST_ROWS:
         return None
-    leaves: dict[int, Node] = {}
-
-    def note(leaf: Any, event_axes: int) -> None:
-        if np.ndim(leaf) > event_axes and len(leaf) == count:
-            leaves[id(leaf)] = as_node(leaf)
-
-    observed.distribution.map_rows(note)
-    rows = _Rows(list(leaves.values()), count)
-    if rows.keys is None or (alike := _distinct(rows.keys, count)) is None:
+    parameters = _row_parameters(observed.distribution, count)
+    if (rows := row_wise(list(parameters.values()), count)) is None:
         return None
-    weights = np.ones(count) if observed.weights is None else observed.weights
+    if (distinct := _distinct_rows([node.value for node in rows.sources], count)) is None:
+        return None
 
-    def distribution(kept: np.ndarray) -> Any:
-        picked = dict(zip(leaves, map(plain, rows.select(kept)), strict=True))
+    def for_rows(kept: IntArray) -> Distribution:
+        selected = dict(zip(parameters, map(plain, rows.select(kept)), strict=True))
         return observed.distribution.map_rows(
-            lambda leaf, axes: picked.get(id(leaf), leaf) if np.ndim(leaf) > axes else leaf
+            lambda leaf, axes: selected.get(id(leaf), leaf) if np.ndim(leaf) > axes else leaf
         )
 
-    first, codes = alike
-    family = type(observed.distribution)
-    if family is Bernoulli and not (weights % 1).any():
-        totals, successes = (np.bincount(codes, weights * x) for x in (1, observed.values))
-        binomial = Binomial(totals, distribution(first).p)
-        orders = float(np.sum(log_choose(totals, successes)))
-        return replace(observed, values=successes, distribution=binomial, weights=None), -orders
-    is_few = 2 * observed.values[0].size * len(first) <= _WORTHWHILE * count
-    if family in POOLED and is_few and weights.all():
-        with np.errstate(all="ignore"):
-            kinds = Kinds(codes, weights, np.bincount(codes, weights))
-            values, totals, rest = POOLED[family](observed.values, kinds)
-        if np.all(observed.distribution.support.contains(values)):  # unless they overflowed
-            kept = totals > 0
-            merged = distribution(np.broadcast_to(first, kept.shape)[kept])
-            return replace(
-                observed, values=values[kept], distribution=merged, weights=totals[kept]
-            ), rest
-    if (equal := _distinct([codes, observed.values], count)) is None:
+    weights = np.ones(count) if observed.weights is None else observed.weights
+    for merge in (_as_binomial, _as_pooled_values, _as_distinct_values):
+        if (merged := merge(observed, weights, distinct, for_rows)) is not None:
+            return merged
+    return None
+
+
+def _row_parameters(distribution: Distribution, count: int) -> dict[int, Node]:
+    """The parameters that have a value for each row, by their `id`."""
+    parameters = {}
+
+    def note(leaf: Node | FloatArray, event_axes: int) -> None:
+        if np.ndim(leaf) > event_axes and len(leaf) == count:
+            parameters[id(leaf)] = as_node(leaf)
+
+    distribution.map_rows(note)
+    return parameters
+
+
+def _as_binomial(
+    observed: Observation, weights: FloatArray, cells: _Distinct, for_rows: _ForRows
+) -> _Merged | None:
+    if type(observed.distribution) is not Bernoulli or (weights % 1).any():
         return None
-    first, codes = equal
-    values, totals = observed.values[first], np.bincount(codes, weights)
-    return replace(observed, values=values, distribution=distribution(first), weights=totals), 0.0
+    trials = np.bincount(cells.codes, weights)
+    successes = np.bincount(cells.codes, weights * observed.values)
+    binomial = Binomial(trials, for_rows(cells.first_rows).p)
+    merged = replace(observed, values=successes, distribution=binomial, weights=None)
+    return _Merged(merged, -float(np.sum(log_choose(trials, successes))))
 
 
-def _distinct(keys: list[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """The first row of each kind and every row's kind; None if too few rows repeat."""
-    codes, first = np.zeros(count, dtype=np.int64), np.zeros(1, dtype=np.int64)
-    for column in (column for key in keys for column in key.reshape(count, -1).T):
-        if np.array_equal(column[first][codes], column):
-            continue
-        values = np.unique(column)
-        if len(values) > _WORTHWHILE * count:
-            return None
-        pairs = codes * len(values) + np.searchsorted(values, column)
-        _, first, codes = np.unique(pairs, return_index=True, return_inverse=True)
-        if len(first) > _WORTHWHILE * count:
-            return None
-    return first, codes
+def _as_pooled_values(
+    observed: Observation, weights: FloatArray, cells: _Distinct, for_rows: _ForRows
+) -> _Merged | None:
+    pool = POOLED.get(type(observed.distribution))
+    most_values = 2 * observed.values[0].size * len(cells.first_rows)
+    if pool is None or most_values > _MOST_REMAINING * len(weights) or not weights.all():
+        return None
+    totals = np.asarray(np.bincount(cells.codes, weights), float)
+    with np.errstate(all="ignore"):
+        pooled = pool(observed.values, Cells(cells.codes, weights, totals))
+    if not np.all(observed.distribution.support.contains(pooled.values)):  # they overflowed
+        return None
+    kept = pooled.weights > 0
+    merged = replace(
+        observed,
+        values=pooled.values[kept],
+        distribution=for_rows(np.broadcast_to(cells.first_rows, kept.shape)[kept]),
+        weights=pooled.weights[kept],
+    )
+    return _Merged(merged, pooled.log_constant)
 
 
-class _Rows:
-    """Expressions that are computed row by row. `keys` are the data that set a row apart.
+def _as_distinct_values(
+    observed: Observation, weights: FloatArray, cells: _Distinct, for_rows: _ForRows
+) -> _Merged | None:
+    if (distinct := _distinct_rows([cells.codes, observed.values], len(weights))) is None:
+        return None
+    merged = replace(
+        observed,
+        values=observed.values[distinct.first_rows],
+        distribution=for_rows(distinct.first_rows),
+        weights=np.bincount(distinct.codes, weights),
+    )
+    return _Merged(merged, 0.0)
 
-    `keys` is None if a row also depends on its position, as after a scan.
-    """
 
-    def __init__(self, outputs: list[Node], count: int) -> None:
-        self.outputs, self.count = outputs, count
-        self.row_args: dict[Node, list[int]] = {}
-        keys, pending = [], list(outputs)
-        while pending:
-            node = pending.pop()
-            if node in self.row_args:
+def _distinct_rows(tables: list[FloatArray | IntArray], count: int) -> _Distinct | None:
+    """The rows that agree in all the tables, column by column; None once too few repeat."""
+    most_distinct = _MOST_REMAINING * count
+    codes, first_rows = np.zeros(count, dtype=np.int64), np.zeros(1, dtype=np.int64)
+    for table in tables:
+        for column in table.reshape(count, -1).T:
+            splits_nothing = np.array_equal(column[first_rows][codes], column)
+            if splits_nothing:
                 continue
-            slots = self._slots(node)
-            if slots is None:
-                self.keys: list[np.ndarray] | None = None
-                return
-            self.row_args[node] = slots
-            pending += [node.args[slot] for slot in slots]
-            if not slots:
-                keys.append(node.value)
-        self.keys = keys
-
-    def _slots(self, node: Node) -> list[int] | None:
-        """Which arguments have a row for each of the node's."""
-        if node.op == "constant":
-            return []
-        long = [k for k, arg in enumerate(node.args) if arg.shape[:1] == (self.count,)]
-        if node.op in PRIMITIVES:
-            return [k for k in long if node.args[k].ndim == node.ndim]
-        if node.op == "take":
-            return [0] if long and _within_rows(node.value, node.args[0], self.count) else []
-        if node.op == "scatter" and len(long) == len(node.args):
-            return long if all(_within_rows(x, node, self.count) for x in node.value) else None
-        along_rows = node.op == "reshape" or (
-            node.op in ("sum", "matmul")
-            and not (0 in node.value if node.op == "sum" else node.value[0])
-        )
-        return [0] if along_rows and 0 in long else None
-
-    def select(self, rows: np.ndarray) -> list[Node]:
-        """The outputs for these rows alone."""
-        new: dict[Node, Node] = {}
-        for node in (each for each in topological(self.outputs) if each in self.row_args):
-            slots, shape = self.row_args[node], (len(rows), *node.shape[1:])
-            args = [new[arg] if k in slots else arg for k, arg in enumerate(node.args)]
-            if node.op == "constant":
-                new[node] = constant(at(node.value, rows))
-            elif node.op == "take":
-                new[node] = take(args[0], node.value[: len(rows)] if slots else node.value[rows])
-            elif node.op == "scatter":
-                places = [positions[: len(rows)] for positions in node.value]
-                new[node] = scatter(list(zip(args, places, strict=True)), shape)
-            else:
-                new[node] = reshape(args[0], shape) if node.op == "reshape" else rebuild(node, args)
-        return [new[output] for output in self.outputs]
-
-
-def _within_rows(positions: np.ndarray, table: Node, count: int) -> bool:
-    """Whether row i of `positions` points into row i of the table, at the same places for all i."""
-    width = table.size // count
-    inside = positions.reshape(count, -1) - width * np.arange(count)[:, None]
-    return bool(inside[0].max() < width and (inside == inside[0]).all())
+            values = np.unique(column)
+            if len(values) > most_distinct:
+                return None
+            pairs = codes * len(values) + np.searchsorted(values, column)
+            _, first_rows, codes = np.unique(pairs, return_index=True, return_inverse=True)
+            if len(first_rows) > most_distinct:
+                return None
+    return _Distinct(first_rows, codes)

@@ -1,10 +1,15 @@
-"""A few weighted values with the sufficient statistics of many that share one distribution."""
+"""A few weighted values with the sufficient statistics of many that share one distribution.
+
+A cell is a set of rows with the same parameters. In an exponential family its likelihood depends
+only on the means of a few statistics, so any values with the same means can take its place.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import (
     Distribution,
     Exponential,
@@ -16,84 +21,91 @@ from posteriori.distributions import (
 )
 
 
-class Kinds(NamedTuple):
-    """Each row's kind and weight, and the total weight of each kind."""
+class Cells(NamedTuple):
+    """Each row's cell and weight, and the total weight of each cell."""
 
-    codes: np.ndarray
-    weights: np.ndarray
-    totals: np.ndarray
+    codes: IntArray
+    weights: FloatArray
+    totals: FloatArray
 
-    def mean(self, x: np.ndarray) -> np.ndarray:
-        """The weighted mean within each kind, shaped (kind, ...)."""
-        shares, columns = self.weights / self.totals[self.codes], []
-        for each in x.reshape(len(x), -1).T:
-            rough = np.bincount(self.codes, shares * each)  # off by up to rows × 1e-16 of itself
-            columns.append(rough + np.bincount(self.codes, shares * (each - rough[self.codes])))
-        return np.stack(columns, 1).reshape(-1, *x.shape[1:])
+    def mean(self, x: FloatArray) -> FloatArray:
+        """The weighted mean within each cell, shaped (cell, ...)."""
+        shares = self.weights / self.totals[self.codes]
+        means = []
+        for column in x.reshape(len(x), -1).T:
+            rough = np.bincount(self.codes, shares * column)  # off by up to rows × 1e-16 of itself
+            correction = np.bincount(self.codes, shares * (column - rough[self.codes]))
+            means.append(rough + correction)
+        return np.stack(means, 1).reshape(-1, *x.shape[1:])
 
 
 class Pooled(NamedTuple):
-    """Values and weights shaped (value, kind), and what they leave out of the log likelihood."""
+    """Values and weights shaped (value, cell), and what they leave out of the log likelihood."""
 
-    values: np.ndarray
-    weights: np.ndarray
-    rest: float = 0.0
-
-
-def _evenly(values: np.ndarray, kinds: Kinds) -> Pooled:
-    return Pooled(values, np.tile(kinds.totals / len(values), (len(values), 1)))
+    values: FloatArray
+    weights: FloatArray
+    log_constant: float = 0.0
 
 
-def _vectors(y: np.ndarray, kinds: Kinds) -> Pooled:
-    """The mean, plus and minus √d times each column of a root of the covariance."""
-    mean = kinds.mean(y)
-    away = y - mean[kinds.codes]
-    covariance = np.stack([kinds.mean(away * column[:, None]) for column in away.T], 1)
-    units = np.sqrt(np.diagonal(covariance, 0, 1, 2))[..., None]
-    safe = np.where(units > 0, units, 1.0)
-    variances, axes = np.linalg.eigh(covariance / safe / safe.mT)
-    steps = np.moveaxis(units * axes * np.sqrt(y.shape[1] * variances.clip(0))[:, None], 2, 0)
-    return _evenly(np.concatenate([mean + steps, mean - steps]), kinds)
+def _equally_weighted(values: FloatArray, cells: Cells) -> Pooled:
+    return Pooled(values, np.tile(cells.totals / len(values), (len(values), 1)))
 
 
-def _numbers(y: np.ndarray, kinds: Kinds) -> Pooled:
-    values, weights, _ = _vectors(y[:, None], kinds)
+def _multivariate_normal(y: FloatArray, cells: Cells) -> Pooled:
+    """Sigma points: the mean, plus and minus √d times each column of a covariance's square root."""
+    mean = cells.mean(y)
+    residuals = y - mean[cells.codes]
+    covariance = np.stack([cells.mean(residuals * column[:, None]) for column in residuals.T], 1)
+    # The correlation matrix is factored, so that a column in small units keeps its digits.
+    sds = np.sqrt(np.diagonal(covariance, 0, 1, 2))[..., None]
+    divisors = np.where(sds > 0, sds, 1.0)
+    variances, axes = np.linalg.eigh(covariance / divisors / divisors.mT)
+    lengths = np.sqrt(y.shape[1] * variances.clip(0))
+    steps = np.moveaxis(sds * axes * lengths[:, None], 2, 0)
+    return _equally_weighted(np.concatenate([mean + steps, mean - steps]), cells)
+
+
+def _normal(y: FloatArray, cells: Cells) -> Pooled:
+    """The mean, plus and minus the sd."""
+    values, weights, _ = _multivariate_normal(y[:, None], cells)
     return Pooled(values[..., 0], weights)
 
 
-def _logarithms(y: np.ndarray, kinds: Kinds) -> Pooled:
-    values, weights, _ = _numbers(np.log(y), kinds)
+def _lognormal(y: FloatArray, cells: Cells) -> Pooled:
+    """As for the normal, on the log scale."""
+    values, weights, _ = _normal(np.log(y), cells)
     return Pooled(np.exp(values), weights)
 
 
-def _waits(y: np.ndarray, kinds: Kinds) -> Pooled:
-    return _evenly(kinds.mean(y)[None], kinds)
+def _exponential(y: FloatArray, cells: Cells) -> Pooled:
+    """The mean."""
+    return _equally_weighted(cells.mean(y)[None], cells)
 
 
-def _amounts(y: np.ndarray, kinds: Kinds) -> Pooled:
-    """The two values with the same arithmetic and geometric means."""
-    mean = kinds.mean(y)
-    squared_ratio = np.exp(2 * kinds.mean(np.log(y / mean[kinds.codes])).clip(max=0))
+def _gamma(y: FloatArray, cells: Cells) -> Pooled:
+    """mean * (1 ± √(1 - r²)), where r is the geometric mean over the arithmetic one."""
+    mean = cells.mean(y)
+    squared_ratio = np.exp(2 * cells.mean(np.log(y / mean[cells.codes])).clip(max=0))
     larger = 1 + np.sqrt(1 - squared_ratio)
-    return _evenly(mean * np.stack([larger, squared_ratio / larger]), kinds)
+    smaller = squared_ratio / larger  # 1 - √(1 - r²), without the cancellation
+    return _equally_weighted(mean * np.stack([larger, smaller]), cells)
 
 
-def _counts(y: np.ndarray, kinds: Kinds) -> Pooled:
-    """The whole numbers on either side of the mean."""
-    below, fraction = np.divmod(kinds.mean(y), 1)
-    values, weights = (
-        np.stack([below, below + 1]),
-        kinds.totals * np.stack([1 - fraction, fraction]),
-    )
-    own, theirs = (Poisson(1.0).log_density(x) for x in (y, values))
-    return Pooled(values, weights, float(own @ kinds.weights - np.sum(theirs * weights)))
+def _poisson(y: FloatArray, cells: Cells) -> Pooled:
+    """The whole numbers on either side of the mean. The log factorials go into the constant."""
+    below, fraction = np.divmod(cells.mean(y), 1)
+    values = np.stack([below, below + 1])
+    weights = cells.totals * np.stack([1 - fraction, fraction])
+    of_rows = Poisson(1.0).log_density(y) @ cells.weights
+    of_pooled = np.sum(Poisson(1.0).log_density(values) * weights)
+    return Pooled(values, weights, float(of_rows - of_pooled))
 
 
-POOLED: dict[type[Distribution], Callable[[np.ndarray, Kinds], Pooled]] = {
-    Normal: _numbers,
-    MultivariateNormal: _vectors,
-    LogNormal: _logarithms,
-    Exponential: _waits,
-    Gamma: _amounts,
-    Poisson: _counts,
+POOLED: dict[type[Distribution], Callable[[FloatArray, Cells], Pooled]] = {
+    Normal: _normal,
+    MultivariateNormal: _multivariate_normal,
+    LogNormal: _lognormal,
+    Exponential: _exponential,
+    Gamma: _gamma,
+    Poisson: _poisson,
 }

@@ -1,10 +1,11 @@
-"""The way back from a reduction that is a graph of the kept unknowns and fresh normal draws."""
+"""Drawing back the unknowns that a reduction removed, given draws of those that it kept."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, substitute, symbol, symbols_in
@@ -13,29 +14,8 @@ from posteriori.methods.threads import Workers
 from posteriori.model.model import given_draws
 from posteriori.reductions.reduction import Restore, Values
 
-_BLOCK_NUMBERS = 90_000
-
-
-def batch_of(
-    expressions: Sequence[Node], values: Values, count: int, normals: Sequence[Node] = ()
-) -> tuple[Batch, np.ndarray]:
-    """The expressions as a function of rows that hold some `values` and then the `normals`.
-
-    Also returns the first columns of those rows.
-    """
-    used = symbols_in(expressions)
-    kept = [each for each in values if each in used]
-    starts = np.cumsum([0, *(each.size for each in [*kept, *normals])])
-    x = symbol("x", (int(starts[-1]),))
-    places = {
-        each: start
-        + (positions_of(each.shape) if each in values else positions_of(each.shape[::-1]).T)
-        for each, start in zip([*kept, *normals], starts, strict=False)
-    }
-    inputs = {each: take(x, positions) for each, positions in places.items()}
-    columns = [values[each].reshape(count, each.size) for each in kept] or [np.zeros((count, 0))]
-    table = np.hstack(columns) if len(columns) > 1 else columns[0]
-    return Batch(substitute(expressions, inputs), x, count), table
+_BLOCK_NUMBERS = 90_000  # drawn at a time; they take 720 kB, and so stay in a core's cache
+_COST_PER_NUMBER = 30  # instructions, roughly; the workers decide by this whether to use threads
 
 
 def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> Restore:
@@ -43,17 +23,16 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
         batch, kept = batch_of(list(expressions.values()), values, count, normals)
-        x = batch.x
         table = np.empty((count, batch.width))
-        block = max(1, _BLOCK_NUMBERS // max(x.size, batch.width))
+        rows_per_block = max(1, _BLOCK_NUMBERS // max(batch.x.size, batch.width))
 
         def fill(rows: slice, seed: int) -> None:
-            shape = (len(table[rows]), x.size)
+            shape = (len(table[rows]), batch.x.size)
             points = standard_normals(seed, shape) if normals else np.empty(shape)
             points[:, : kept.shape[1]] = kept[rows]
             batch(points, table[rows])
 
-        fill_blocks(fill, table, block, rng, workers)
+        fill_blocks(fill, table, rows_per_block, rng, workers)
         return dict(zip(expressions, batch.split(table), strict=True))
 
     return restore
@@ -63,41 +42,67 @@ def sampler(posteriors: Mapping[Node, Distribution]) -> Restore:
     """Draws of each removed symbol from a distribution whose parameters may be expressions."""
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
-        def fill(table: np.ndarray, posterior: Distribution, rows: slice, seed: int) -> None:
-            shape = table[rows].shape[: table.ndim - len(posterior.event_shape)]
-            part = {node: x[rows] for node, x in values.items()}
-            given = given_draws(posterior, part, len(shape) - 1)
-            table[rows] = given.draw(np.random.Generator(np.random.SFC64(seed)), shape)
+        def fill(table: FloatArray, posterior: Distribution, rows: slice, seed: int) -> None:
+            batch_shape = table[rows].shape[: table.ndim - len(posterior.event_shape)]
+            given = {node: draws[rows] for node, draws in values.items()}
+            conditional = given_draws(posterior, given, len(batch_shape) - 1)
+            table[rows] = conditional.draw(np.random.Generator(np.random.SFC64(seed)), batch_shape)
 
-        found = {node: np.empty((count, *node.shape)) for node in posteriors}
-        for node, table in found.items():
-            block = max(1, _BLOCK_NUMBERS // node.size)
-            fill_blocks(partial(fill, table, posteriors[node]), table, block, rng, workers)
-        return found
+        tables: Values = {node: np.empty((count, *node.shape)) for node in posteriors}
+        for node, table in tables.items():
+            rows_per_block = max(1, _BLOCK_NUMBERS // node.size)
+            fill_blocks(partial(fill, table, posteriors[node]), table, rows_per_block, rng, workers)
+        return tables
 
     return restore
 
 
+def batch_of(
+    expressions: Sequence[Node], values: Values, count: int, normals: Sequence[Node] = ()
+) -> tuple[Batch, FloatArray]:
+    """The expressions as a function of rows that hold some `values` and then the `normals`.
+
+    Also returns the first columns of those rows: the `count` draws of the values that are used.
+    """
+    used = symbols_in(expressions)
+    kept = [node for node in values if node in used]
+    x = symbol("x", (sum(node.size for node in [*kept, *normals]),))
+    inputs, start = {}, 0
+    for node in [*kept, *normals]:
+        # Normals may lie in any order; they are laid out with their first axis running fastest.
+        order = positions_of(node.shape) if node in values else positions_of(node.shape[::-1]).T
+        inputs[node] = take(x, start + order)
+        start += node.size
+    columns = [values[node].reshape(count, node.size) for node in kept] or [np.zeros((count, 0))]
+    table = np.hstack(columns) if len(columns) > 1 else columns[0]
+    return Batch(substitute(expressions, inputs), x, count), table
+
+
 def fill_blocks(
     fill: Callable[[slice, int], None],
-    table: np.ndarray,
+    table: FloatArray,
     block: int,
     rng: np.random.Generator,
     workers: Workers,
 ) -> None:
-    """Each block of rows has its own seed, so the draws do not depend on the threads."""
+    """Call `fill(rows, seed)` for `block` rows at a time.
+
+    Each block has its own seed, so the draws do not depend on the threads.
+    """
     blocks = [slice(first, first + block) for first in range(0, len(table), block)]
     seeds = rng.integers(2**63, size=len(blocks))
-    jobs = [partial(fill, *each) for each in zip(blocks, seeds, strict=True)]
-    workers.run(jobs, 30 * table.size * (len(jobs) > 1))
+    jobs = [partial(fill, rows, seed) for rows, seed in zip(blocks, seeds, strict=True)]
+    workers.run(jobs, _COST_PER_NUMBER * table.size if len(jobs) > 1 else 0)
 
 
-def standard_normals(seed: int, shape: tuple[int, int]) -> np.ndarray:
+def standard_normals(seed: int, shape: tuple[int, int]) -> FloatArray:
     """By the Box-Muller transform, which vectorises, and so takes half the time of NumPy's own.
 
-    The angles have single precision, where sines are fastest; the tails come from the radii.
+    radius = √(-2 log U), and the pair is radius * (cos, sin) of a uniform angle. The angles have
+    single precision, where sines are fastest; the tails come from the radii.
     """
-    rng, size = np.random.Generator(np.random.SFC64(seed)), shape[0] * shape[1]
+    rng = np.random.Generator(np.random.SFC64(seed))
+    size = shape[0] * shape[1]
     pairs = np.empty((2, (size + 1) // 2))
     radii = rng.random(out=pairs[0])  # all in place, since fresh memory costs more than the sums
     np.log(np.subtract(1, radii, out=radii), out=radii)

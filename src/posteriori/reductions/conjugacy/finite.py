@@ -12,8 +12,8 @@ from posteriori.graph.special import logsumexp
 from posteriori.model import Model, Observation, Unknown
 from posteriori.reductions.conjugacy.block import Block, require
 from posteriori.reductions.conjugacy.derived import Listed
-from posteriori.reductions.discrete.change_points import switching
-from posteriori.reductions.discrete.enumeration import joint_values
+from posteriori.reductions.discrete.cases import joint_values
+from posteriori.reductions.discrete.change_points import as_change_point
 from posteriori.reductions.discrete.terms import split
 
 _MOST_CASES, _MOST_MIXED, _MOST_NUMBERS = 1 << 17, 100, 20_000_000
@@ -54,9 +54,9 @@ class Cases(Block):
     def _scores(self, term: Node, model: Model) -> np.ndarray:
         """The model's one term in each case; for a change point, by running sums."""
         if len(self.scores) > _MOST_MIXED and len(self.unknowns) == 1:
-            found, (values,) = switching(split(model, self.unknowns)), self.values.values()
+            found, (values,) = as_change_point(split(model, self.unknowns)), self.values.values()
             if found is not None and np.array_equal(found.values, values):
-                sums, *steady = evaluate([found.sums(), *found.steady], {})
+                sums, *steady = evaluate([found.log_likelihoods(), *found.steady], {})
                 return sums + sum(each.sum() for each in steady)
         return self._each([term])[0]
 

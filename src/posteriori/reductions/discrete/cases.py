@@ -2,136 +2,170 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import listed
 from posteriori.graph import Node, as_node, substitute, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.special import logsumexp
-from posteriori.graph.structure import positions_of, reshape, scatter, take, total
+from posteriori.graph.structure import (
+    broadcast_to,
+    join,
+    positions_of,
+    rearrange,
+    reshape,
+    scatter,
+    take,
+    total,
+)
 from posteriori.graph.traverse import dependents, rebuild
+from posteriori.methods.threads import Workers
 from posteriori.model import Unknown
 from posteriori.model.coordinates import add_up
-from posteriori.reductions.discrete.terms import (
-    Split,
-    chosen,
-    drawn_in_blocks,
-    with_prior,
-)
+from posteriori.reductions.discrete.drawing import draw_category, drawn_in_blocks
+from posteriori.reductions.discrete.terms import SplitModel, log_joint
 from posteriori.reductions.reduction import Reduction, Values
 
-# A few cases are each a copy of the terms; so are more, if the terms cannot take an axis of cases.
-FEW_CASES, _MOST_COPIES = 8, 512
-MOST_NUMBERS = 20_000_000  # cases times rows
+# So few cases each get a copy of the terms, which is simplified for its values.
+FEW_CASES = 8
+# So do more, up to this many, if the terms cannot take an axis of cases. Each copy is compiled.
+_MOST_COPIES = 512
+MOST_NUMBERS = 20_000_000  # cases times rows; each gradient computes them all
+_MOST_ELEMENTS = 30  # each is an axis of NumPy's meshgrid, which allows 32
 
 
 def joint_values(unknowns: Sequence[Unknown], most: int) -> Values | None:
     """Every combination of the unknowns' values, along a first axis; None if there are too many."""
-    choices: list[np.ndarray] = []
-    for each in unknowns:
-        values = each.prior.support.values
-        if values is None or each.prior.event_shape or each.symbol.size > 30:
+    choices: list[FloatArray] = []
+    for unknown in unknowns:
+        values = unknown.prior.support.values
+        if values is None or unknown.prior.event_shape:
             return None
-        choices += [values] * each.symbol.size
-        if math.prod(map(len, choices)) > most or len(choices) > 30:
+        if len(choices) + unknown.symbol.size > _MOST_ELEMENTS:
             return None
-    columns = iter(np.meshgrid(*choices, indexing="ij"))
-    return {
-        each.symbol: np.stack(
-            [next(columns).ravel() for _ in range(each.symbol.size)], axis=1, dtype=float
-        ).reshape(-1, *each.symbol.shape)
-        for each in unknowns
-    }
+        choices += [values] * unknown.symbol.size
+        if math.prod(map(len, choices)) > most:
+            return None
+    grids = iter(np.meshgrid(*choices, indexing="ij"))
+    cases: Values = {}
+    for node in (unknown.symbol for unknown in unknowns):
+        columns = [next(grids).ravel() for _ in range(node.size)]
+        cases[node] = np.stack(columns, axis=1, dtype=float).reshape(-1, *node.shape)
+    return cases
 
 
-def sum_over_cases(parts: Split) -> Reduction | None:
+def sum_over_cases(parts: SplitModel) -> Reduction | None:
     """log Σ_cases prior × terms."""
-    symbols = [each.symbol for each in parts.unknowns]
-    terms = add_up([np.sum(each) for each in parts.nodes({})])
-    widest = max(each.size for each in dependents(topological([terms]), symbols))
+    symbols = [unknown.symbol for unknown in parts.unknowns]
+    terms = add_up([np.sum(term) for term in parts.log_densities({})])
+    widest = max(node.size for node in dependents(topological([terms]), symbols))
     if (cases := joint_values(parts.unknowns, max(MOST_NUMBERS // widest, FEW_CASES))) is None:
         return None
-    count = len(cases[symbols[0]])
-    likelihood = _by_case(terms, cases) if count > FEW_CASES else None
-    priors = [_log_prior(each, cases) for each in parts.unknowns]
-    if (likelihood is None and count > _MOST_COPIES) or any(each is None for each in priors):
+    count = _count(cases)
+    log_likelihood = _copied(terms, cases) if count <= FEW_CASES else _in_each_case(terms, cases)
+    log_priors = [_log_prior(unknown, cases) for unknown in parts.unknowns]
+    if log_likelihood is None or any(log_prior is None for log_prior in log_priors):
         return None
-    if likelihood is None:
-        likelihood = _copies(terms, cases)
-    scores = with_prior(add_up(priors), likelihood)
+    log_joints = log_joint(add_up(log_priors), log_likelihood)
 
-    def restore(given: Values, draws: int, rng: np.random.Generator, workers: Any) -> Values:
-        picked = drawn_in_blocks([scores], given, (draws,), lambda x: chosen(x.T, rng))
-        return {node: x[picked.astype(int)] for node, x in cases.items()}
+    def restore(given: Values, draws: int, rng: np.random.Generator, workers: Workers) -> Values:
+        def draw(log_weights: FloatArray) -> IntArray:
+            return draw_category(log_weights.T, rng)
 
-    names = listed(each.name for each in parts.unknowns)
+        drawn = drawn_in_blocks([log_joints], given, (draws,), draw).astype(int)
+        return {node: values[drawn] for node, values in cases.items()}
+
+    names = listed(unknown.name for unknown in parts.unknowns)
     step = f"Summed over the {count} cases of {names}, and drew them back."
-    return parts.summed([logsumexp(scores)], step, restore)
+    return parts.summed_out([logsumexp(log_joints)], step, restore)
 
 
-def _log_prior(unknown: Unknown, cases: Values) -> Any:
+def _count(cases: Values) -> int:
+    return len(next(iter(cases.values())))
+
+
+def _log_prior(unknown: Unknown, cases: Values) -> Node | None:
+    """The unknown's log prior in each case."""
+    if not symbols_in(unknown.prior.leaves()).isdisjoint(cases):
+        return _in_each_case(as_node(unknown.log_prior()), cases)
     values = cases[unknown.symbol]
-    if symbols_in(unknown.prior.leaves()).isdisjoint(cases):
-        return np.sum(unknown.prior.log_density(values), axis=tuple(range(1, values.ndim)))
-    term = as_node(unknown.log_prior())
-    found = _by_case(term, cases)
-    return _copies(term, cases) if found is None and len(values) <= _MOST_COPIES else found
+    return as_node(np.sum(unknown.prior.log_density(values), axis=tuple(range(1, values.ndim))))
 
 
-def _copies(term: Node, cases: Values) -> Node:
+def _in_each_case(term: Node, cases: Values) -> Node | None:
+    """A scalar term as a vector over the cases; None if that would take too many copies."""
+    vectorised = _vectorised(term, cases)
+    if vectorised is None and _count(cases) <= _MOST_COPIES:
+        return _copied(term, cases)
+    return vectorised
+
+
+def _copied(term: Node, cases: Values) -> Node:
     rows = zip(*cases.values(), strict=True)
-    copies: Any = [substitute([term], dict(zip(cases, row, strict=True)))[0] for row in rows]
-    return as_node(np.stack(copies))
+    copies = [substitute([term], dict(zip(cases, row, strict=True)))[0] for row in rows]
+    return join(np.stack, copies)
 
 
-def _by_case(term: Node, cases: Values) -> Node | None:
+def _vectorised(term: Node, cases: Values) -> Node | None:
     """The term with a first axis of cases; None if it has a scan or a factorisation of them."""
-    new = {node: as_node(values) for node, values in cases.items()}
-    count = len(next(iter(cases.values())))
+    count = _count(cases)
+    by_case = {node: as_node(values) for node, values in cases.items()}
+    for node in topological([term]):
+        if any(arg in by_case for arg in node.args):
+            if (result := _with_case_axis(node, by_case, count)) is None:
+                return None
+            by_case[node] = result
+    return broadcast_to(by_case.get(term, term), (count,))
 
-    def shifted(positions: np.ndarray, size: int) -> np.ndarray:
+
+def _with_case_axis(node: Node, by_case: dict[Node, Node], count: int) -> Node | None:
+    """One operation, of whose arguments those in `by_case` have a first axis of cases."""
+    first, shape = node.args[0], (count, *node.shape)
+
+    def in_all_cases(positions: IntArray, size: int) -> IntArray:
         return np.add.outer(np.arange(count) * size, positions)
 
-    def every(node: Node) -> Any:
-        return new[node] if node in new else take(node, shifted(positions_of(node.shape), 0))
+    def aligned(arg: Node) -> Node:
+        padding = (1,) * (node.ndim - arg.ndim)
+        return reshape(by_case[arg], (count, *padding, *arg.shape)) if arg in by_case else arg
 
-    for node in topological([term]):
-        if not any(arg in new for arg in node.args):
-            continue
-        first, shape = node.args[0], (count, *node.shape)
-        if node.op in PRIMITIVES:
-            args = [
-                reshape(new[x], (count, *[1] * (node.ndim - x.ndim), *x.shape)) if x in new else x
-                for x in node.args
-            ]
-            found = rebuild(node, args)
-        elif node.op == "take":
-            found = take(new[first], shifted(node.value, first.size))
-        elif node.op == "reshape":
-            found = reshape(new[first], shape)
-        elif node.op == "sum":
-            found = total(new[first], [axis + 1 for axis in node.value])
-        elif node.op == "scatter":
-            pieces = zip(node.args, node.value, strict=True)
-            found = scatter([(every(x), shifted(at, node.size)) for x, at in pieces], shape)
-        elif node.op == "matmul":
-            found = _product(node, new)
-        else:
-            return None
-        new[node] = found
-    return as_node(np.broadcast_to(new.get(term, term), (count,)))
+    def repeated(arg: Node) -> Node:
+        if arg in by_case:
+            return by_case[arg]
+        return take(arg, in_all_cases(positions_of(arg.shape), 0))
+
+    if node.op in PRIMITIVES:
+        return rebuild(node, [aligned(arg) for arg in node.args])
+    if node.op == "take":
+        return take(by_case[first], in_all_cases(node.value, first.size))
+    if node.op == "reshape":
+        return reshape(by_case[first], shape)
+    if node.op == "sum":
+        return total(by_case[first], [axis + 1 for axis in node.value])
+    if node.op == "scatter":
+        pieces = zip(node.args, node.value, strict=True)
+        return scatter([(repeated(x), in_all_cases(at, node.size)) for x, at in pieces], shape)
+    if node.op == "matmul":
+        return _matrix_product(node, by_case)
+    return None
 
 
-def _product(node: Node, new: dict[Node, Node]) -> Node:
-    pairs = zip(node.args, node.value, strict=True)
-    sides: list[Any] = [(new.get(x, x), flip) for x, flip in pairs]
-    a, b = (np.swapaxes(x, -1, -2) if flip else x for x, flip in sides)
+def _matrix_product(node: Node, by_case: dict[Node, Node]) -> Node:
+    """Where only one factor varies, its cases are stacked into one tall matrix."""
+    a, b = (
+        _transposed(by_case.get(arg, arg)) if is_transposed else by_case.get(arg, arg)
+        for arg, is_transposed in zip(node.args, node.value, strict=True)
+    )
     rows, columns = node.shape
     if b.ndim == 2:
-        return as_node(a.reshape(-1, len(b)) @ b).reshape(-1, rows, columns)
-    if a.ndim == 2:
-        product = np.swapaxes(b, 1, 2).reshape(-1, a.shape[1]) @ a.T
-        return as_node(np.swapaxes(product.reshape(-1, columns, rows), 1, 2))
-    return as_node(np.sum(a[..., None] * b[:, None], axis=2))
+        return (a.reshape(-1, len(b)) @ b).reshape(-1, rows, columns)
+    if a.ndim == 2:  # A B = (B' A')'
+        stacked = _transposed(b).reshape(-1, a.shape[1]) @ a.T
+        return _transposed(stacked.reshape(-1, columns, rows))
+    return total(a[..., None] * b[:, None], [2])
+
+
+def _transposed(matrices: Node) -> Node:
+    return rearrange(lambda positions: positions.mT, matrices)

@@ -1,102 +1,131 @@
 """Hidden Markov states: summed out by the forward recursion, and drawn back from the last step."""
 
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions.markov import MarkovChain
 from posteriori.errors import ModelError, listed
-from posteriori.graph import as_node, evaluate, scan, symbols_in
+from posteriori.graph import Node, Operand, as_node, evaluate, scan, symbols_in
 from posteriori.graph.special import detach
 from posteriori.graph.structure import take
+from posteriori.methods.threads import Workers
+from posteriori.reductions.discrete.drawing import drawn_in_blocks
 from posteriori.reductions.discrete.labels import scores_by_value
-from posteriori.reductions.discrete.terms import Split, drawn_in_blocks
+from posteriori.reductions.discrete.terms import SplitModel
 from posteriori.reductions.reduction import Reduction, Values
 
-# The step is compiled with a term for each pair of states.
-MOST_STATES = 40
+MOST_STATES = 40  # the step is compiled with a term for each pair of states
 
 
-def sum_out_states(parts: Split) -> Reduction | None:
+def sum_out_states(parts: SplitModel) -> Reduction | None:
     """The log probability of the terms, over all paths. Several chains are laid end to end."""
     (unknown,) = parts.unknowns
-    chain, symbol = unknown.prior, unknown.symbol
+    chain, states = unknown.prior, unknown.symbol
     assert isinstance(chain, MarkovChain)
     if chain.batch_shape or chain.states > MOST_STATES:
         raise ModelError(
             f"{unknown.name!r} can be summed out if it has one transition matrix and one start, "
             f"and at most {MOST_STATES} states. Declare a chain of its own for each matrix."
         )
-    if (found := scores_by_value(parts, np.arange(chain.states))) is None:
+    if (scores := scores_by_value(parts, np.arange(chain.states))) is None:
         return None
-    scores, others = found
-    begins = np.tile(chain.begins, symbol.size // chain.steps)
-    possible = _possible(chain)
-    if all(each.all() for each in possible):
-        log_sums = _forward(chain, scores, begins)
+    begins = np.tile(chain.begins, states.size // chain.steps)
+    can_move, can_start = _possible_moves_and_starts(chain)
+    if can_move.all() and can_start.all():
+        log_sums = _forward(chain, scores.by_value, begins)
     else:
-        log_sums = _forward_in_logs(chain, scores, begins, *possible)
+        log_sums = _forward_in_logs(chain, scores.by_value, begins, can_move, can_start)
 
-    def restore(given: Values, count: int, rng: np.random.Generator, workers: Any) -> Values:
+    def restore(given: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
         from posteriori.reductions.discrete.paths import draw_paths  # loads Numba
 
-        def draw(transition: np.ndarray, start: np.ndarray, *each: np.ndarray) -> np.ndarray:
-            uniforms = rng.random(each[0].shape)
-            return draw_paths(transition.copy(), start.copy(), np.stack(each, -1), begins, uniforms)
+        def draw(transitions: FloatArray, starts: FloatArray, *by_state: FloatArray) -> FloatArray:
+            uniforms = rng.random(by_state[0].shape)
+            log_likelihoods = np.stack(by_state, -1)
+            # Copies are contiguous, so that one compiled version serves.
+            return draw_paths(transitions.copy(), starts.copy(), log_likelihoods, begins, uniforms)
 
-        outputs = [chain.transition, chain.start, *scores]
-        return {symbol: drawn_in_blocks(outputs, given, (count, *symbol.shape), draw)}
+        expressions = [chain.transition, chain.start, *scores.by_value]
+        return {states: drawn_in_blocks(expressions, given, (count, *states.shape), draw)}
 
     step = (
         f"Summed over all paths of {listed([unknown.name])} through {chain.states} states and "
-        f"{symbol.size} steps by the forward recursion, and drew the paths back."
+        f"{states.size} steps by the forward recursion, and drew the paths back."
     )
-    return parts.summed([log_sums, chain.penalty(), *others], step, restore)
+    return parts.summed_out([log_sums, chain.penalty(), *scores.unlabelled], step, restore)
 
 
-def _possible(chain: MarkovChain) -> list[np.ndarray]:
-    """Which moves and which first states are not ruled out, whatever the unknowns."""
+def _possible_moves_and_starts(chain: MarkovChain) -> tuple[BoolArray, BoolArray]:
+    """Which moves and which first states have a probability other than 0 at a random point."""
     leaves, rng = [chain.transition, chain.start], np.random.default_rng(0)
     symbols = sorted(symbols_in(leaves), key=lambda node: node.value)
-    point = {each: rng.uniform(0.2, 0.8, each.shape) for each in symbols}
-    return [each != 0 for each in evaluate(leaves, point)]
+    point = {node: rng.uniform(0.2, 0.8, node.shape) for node in symbols}
+    transition, start = evaluate(leaves, point)
+    return transition != 0, start != 0
 
 
-def _forward(chain: MarkovChain, scores: list[Any], begins: np.ndarray) -> Any:
-    """Each step's log probability. Every state stays in reach, so rescaling averts underflow."""
-    peak = detach(reduce(np.maximum, scores))
+def _forward(chain: MarkovChain, log_likelihoods: list[Node], begins: BoolArray) -> Node:
+    """log p(row t | earlier rows). Every state stays in reach, so rescaling averts underflow.
+
+    joint = predicted * likelihood, and the next prediction is joint @ transition / Σ joint.
+    """
+    peak = detach(reduce(np.maximum, log_likelihoods))
     peak = np.where(np.abs(peak) < np.inf, peak, 0.0)
-    likelihoods = np.stack([np.exp(each - peak) for each in scores], -1)
+    likelihoods = np.stack([np.exp(of_state - peak) for of_state in log_likelihoods], -1)
+    has_restarts = begins[1:].any()
 
-    def step(belief: Any, row: Any) -> tuple[Any, Any]:
-        joint = (np.where(row[1], chain.start, belief) if begins[1:].any() else belief) * row[0]
+    def step(predicted: Node, row: Sequence[Node]) -> tuple[Node, Node]:
+        likelihood, restarts = row
+        if has_restarts:
+            predicted = as_node(np.where(restarts, chain.start, predicted))
+        joint = predicted * likelihood
         return joint @ chain.transition / joint.sum(), joint.sum()
 
-    return np.log(scan(step, chain.start, (likelihoods, begins))[1]) + peak
+    _, normalisers = scan(step, chain.start, (likelihoods, begins))
+    return as_node(np.log(normalisers) + peak)
 
 
 def _forward_in_logs(
-    chain: MarkovChain, scores: list[Any], begins: np.ndarray, moves: np.ndarray, starts: np.ndarray
-) -> Any:
+    chain: MarkovChain,
+    log_likelihoods: list[Node],
+    begins: BoolArray,
+    can_move: BoolArray,
+    can_start: BoolArray,
+) -> Node:
     """The same where some moves are impossible: a state whose chance underflowed would be lost."""
-
-    def logs(x: Any, possible: np.ndarray) -> list[Any]:
-        cells: list[Any] = [take(as_node(x), place) for place in range(possible.size)]
-        return [np.log(x) if can else -np.inf for x, can in zip(cells, possible.flat, strict=True)]
-
     size = chain.states
-    log_moves, log_start = logs(chain.transition, moves), logs(chain.start, starts)
+    log_transition = _logs(chain.transition, can_move)
+    log_start = _logs(chain.start, can_start)
 
-    def step(belief: Any, row: Any) -> tuple[Any, Any]:
-        *likelihoods, restart = row
-        triples = zip(log_start, belief, likelihoods, strict=True)
-        joint = [np.where(restart, first, later) + own for first, later, own in triples]
-        total = reduce(np.logaddexp, joint)
-        arrivals = [
-            [joint[i] + log_moves[i * size + j] for i in np.flatnonzero(moves[:, j])] or [-np.inf]
-            for j in range(size)
+    def step(log_predicted: Sequence[Node], row: Sequence[Node]) -> tuple[tuple[Node, ...], Node]:
+        *of_states, restarts = row
+        log_joint = [
+            as_node(np.where(restarts, log_start[i], log_predicted[i])) + of_states[i]
+            for i in range(size)
         ]
-        return tuple(reduce(np.logaddexp, each) - total for each in arrivals), total
+        log_normaliser = _log_sum(log_joint)
+        following = []
+        for j in range(size):
+            origins = np.flatnonzero(can_move[:, j])
+            arrivals = [log_joint[i] + log_transition[i * size + j] for i in origins]
+            following.append(_log_sum(arrivals) - log_normaliser)
+        return tuple(following), log_normaliser
 
-    return scan(step, (0.0,) * chain.states, (*scores, begins))[1]
+    _, log_normalisers = scan(step, (0.0,) * size, (*log_likelihoods, begins))
+    return as_node(log_normalisers)
+
+
+def _logs(probabilities: Operand, is_possible: BoolArray) -> list[Node]:
+    """The log of each element by itself; a known -inf, without a gradient, where it is 0."""
+    table = as_node(probabilities)
+    return [
+        as_node(np.log(take(table, place)) if possible else -np.inf)
+        for place, possible in enumerate(is_possible.flat)
+    ]
+
+
+def _log_sum(logs: list[Node]) -> Node:
+    return as_node(reduce(np.logaddexp, logs) if logs else -np.inf)
