@@ -81,9 +81,8 @@ def _sample_backwards(
         ends_a_chain = t == steps - 1 or begins[t + 1]
         peak = -np.inf
         for i in range(states):
-            log_weights[i] = log_filtered[t, i] + (
-                0.0 if ends_a_chain else log_transition[i, state]
-            )
+            log_move = 0.0 if ends_a_chain else log_transition[i, state]
+            log_weights[i] = log_filtered[t, i] + log_move
             peak = max(peak, log_weights[i])
         total = 0.0
         for i in range(states):
