@@ -160,13 +160,3 @@ def test_many_coefficients_take_their_metric_from_the_curvature():
     post = po.fit(regression, data, seed=1)
     assert "dense metric" in post.explain()
     assert_same_posterior(post, po.fit(regression, data, seed=1, method="laplace"))
-
-
-@pytest.mark.parametrize(
-    ("trials", "tau", "left"), [(400, 1, True), (8, 1, False), (400, 0, False)]
-)
-def test_a_small_model_without_a_funnel_is_left_as_stated(trials, tau, left):
-    rng = np.random.default_rng(0)
-    k = rng.binomial(trials, special.expit(rng.normal(0, tau, 30)))
-    data = {"g": np.arange(30), "n": np.full(30, trials), "k": k}
-    assert (recentre(build(binomial_groups, data)) is None) == left

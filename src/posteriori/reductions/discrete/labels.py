@@ -7,7 +7,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import listed
 from posteriori.graph import Node, as_node
-from posteriori.graph.special import log_total, logsumexp
+from posteriori.graph.special import logsumexp
 from posteriori.graph.structure import broadcast_to, positions_of
 from posteriori.methods.threads import Workers
 from posteriori.reductions.discrete.drawing import draw_category, drawn_in_blocks
@@ -22,7 +22,6 @@ from posteriori.reductions.discrete.terms import (
 from posteriori.reductions.reduction import Reduction, Values
 
 MOST_LABELS = 512  # values of one element; each is a copy of the terms, and is compiled
-_FEW_LABELS = 8  # so many are added one by one, which takes a single loop over the rows
 
 
 class LabelScores(NamedTuple):
@@ -47,10 +46,7 @@ def sum_out_labels(parts: SplitModel) -> Reduction | None:
     for value, log_likelihood in zip(values, scores.by_value, strict=True):
         log_prior = broadcast_to(as_node(unknown.prior.log_density(value)), labels.shape)
         log_joints.append(log_joint(log_prior.ravel(), log_likelihood))
-    if len(values) <= _FEW_LABELS:
-        log_sums = log_total(log_joints)
-    else:
-        log_sums = logsumexp(np.stack(log_joints, -1), -1)
+    log_sums = logsumexp(np.stack(log_joints, -1), -1)
 
     def restore(given: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
         def draw(*log_weights: FloatArray) -> FloatArray:

@@ -49,7 +49,7 @@ class RidgeSystem(GaussianSystem):
         self.axes, lengths, directions = np.linalg.svd(design.T, full_matrices=False)
         along = directions @ rest
         self.original, root = ridge.effect, as_node(ridge.effect.scale).reshape(())
-        self.turned = replace(ridge.effect, root=root, deviation=symbol("turned", lengths.shape))
+        self.turned = replace(ridge.effect, scale=root, deviation=symbol("turned", lengths.shape))
         super().__init__(
             QRStatistics(
                 lengths[:, None, None], along[:, None], triangular(rest - directions.T @ along)
