@@ -12,7 +12,7 @@ from posteriori.distributions import (
     Truncated,
     ZeroInflated,
 )
-from posteriori.distributions.guards import guarded
+from posteriori.distributions.guards import guarded, guarded_quantile
 from posteriori.graph import Operand, Shape, Tensor
 
 
@@ -32,7 +32,8 @@ class Hurdle(ZeroInflated):
         above = np.log1p(-self.p) + self.distribution.log_density(np.where(x == 0, 1.0, x))
         return np.where(x == 0, np.log(self.p), above)
 
-    def quantile(self, q: FloatArray | float) -> FloatArray:
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> FloatArray:
         share = np.maximum(q - self.p, 0) / (1 - self.p)
         return self.distribution.quantile(share) * (q > self.p)
 
