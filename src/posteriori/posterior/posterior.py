@@ -26,7 +26,6 @@ from posteriori.posterior.arguments import Seed
 from posteriori.posterior.criticism import evidence
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.scores import Score
-from posteriori.posterior.files import saving
 from posteriori.posterior.joint_mode import joint_mode
 from posteriori.posterior.marginals.estimate import Estimate
 from posteriori.posterior.marginals.marginal import Marginal
@@ -320,6 +319,8 @@ class Posterior:
         columns of the data where `update` needs them. `rows=False` leaves them out, and
         `rows=True` keeps them in any case.
         """
+        from posteriori.posterior.files import saving
+
         saving.save(self.fit, path, rows=rows)
 
     def to_arviz(self) -> Any:

@@ -7,6 +7,8 @@ its own notation, which the formula package reads. Beliefs and networks have had
 import copy
 
 from posteriori import storage
+from posteriori.data.zones import UTC
+from posteriori.posterior.files.packing import pack
 
 # Formats 1 and 2 called a conjugate block by the name that its class had then.
 _BLOCK_TAGS_OF_FORMAT_2 = {
@@ -37,6 +39,11 @@ def _from_format_2(saved: storage.Saved) -> storage.Saved:
     metadata = dict(saved.metadata)
     for part, defaults in _LATER_FIELDS.items():
         metadata[part] = {"mapping": defaults | metadata[part]["mapping"]}
+    if metadata.get("table") is not None:
+        metadata["table"] = table = copy.deepcopy(metadata["table"])
+        for column in table["table"]["list"][0]["mapping"].values():
+            # Those formats knew no ordered categories, and read all times in UTC.
+            column["mapping"] |= {"ordered": False, "zone": pack(UTC, {})}
     if metadata.get("exact") is not None:
         metadata["exact"] = exact = copy.deepcopy(metadata["exact"])
         for packed in exact["mapping"]["blocks"]["list"]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Final, TypedDict
 
 import numpy as np
 
@@ -12,22 +12,35 @@ from posteriori.data import Table
 from posteriori.data.columns import Column, Source
 from posteriori.data.labels import factorize
 from posteriori.data.reading import Reading, missing_of
-from posteriori.data.zones import UTC, Zone
+from posteriori.data.zones import Zone
+from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.model import Labels
 from posteriori.model.clocks import Clock
 from posteriori.posterior.files.tags import DISTRIBUTION_TAGS, DISTRIBUTIONS
 
-_PER_ROW = ("labels", "numbers", "missing")
+_PER_ROW: Final = ("labels", "numbers", "missing")
 _SEQUENCES = {"list": list, "tuple": tuple}
 _PLAIN = {type(None), bool, int, float, str}
+
+
+class ColumnRecord(TypedDict, total=False):
+    """A column's type and values. A form that follows from the values is left out."""
+
+    levels: np.ndarray | None
+    ordered: bool
+    zone: Zone | None
+    values: np.ndarray
+    labels: np.ndarray
+    numbers: np.ndarray
+    missing: np.ndarray
 
 
 class Unpackable(ModelError):
     """A value has no form but code."""
 
 
-def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def pack(value: object, arrays: dict[str, np.ndarray]) -> object:
     """JSON for a value, whose arrays are added to `arrays`. All but plain values get a tag."""
     if type(value) in _PLAIN:
         return value
@@ -44,14 +57,15 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"clock": inner([*counting, value.whole_months, value.lead, value.zone])}
     if type(value) is Zone:
         return {"zone": inner([value.name, value.periods])}
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         is_plain = set(map(type, value)) <= _PLAIN
-        return {type(value).__name__: [*(value if is_plain else map(inner, value))]}
+        tag = "list" if type(value) is list else "tuple"
+        return {tag: [*(value if is_plain else map(inner, value))]}
     if isinstance(value, Mapping):
-        return {"mapping": {key: inner(each) for key, each in value.items()}}
+        return {"mapping": {key: inner(item) for key, item in value.items()}}
     if type(value) is Labels:
         return {"labels": inner([value.name, value.levels, value.zone])}
-    if type(value) in DISTRIBUTION_TAGS:
+    if isinstance(value, Distribution) and type(value) in DISTRIBUTION_TAGS:
         return {"distribution": inner([DISTRIBUTION_TAGS[type(value)], value.parameters])}
     if type(value) is Table:
         columns = {name: _forms(column) for name, column in value.columns.items()}
@@ -62,7 +76,16 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     )
 
 
-def unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def can_pack(value: object) -> bool:
+    """Whether the value is made of the library's own kinds and plain numbers."""
+    try:
+        pack(value, {})
+    except ModelError:
+        return False
+    return True
+
+
+def unpack(value: object, arrays: Mapping[str, np.ndarray]) -> Any:
     """The value that `pack` described."""
     if not isinstance(value, dict):
         return value
@@ -73,12 +96,12 @@ def unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         is_plain = dict not in map(type, content)
         return _SEQUENCES[tag](content if is_plain else (unpack(x, arrays) for x in content))
     if tag == "mapping":
-        return {key: unpack(each, arrays) for key, each in content.items()}
+        return {key: unpack(item, arrays) for key, item in content.items()}
     parts = unpack(content, arrays)
     return parts[()] if tag == "element" else _MAKERS[tag](*parts)
 
 
-def _coded(objects: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def _coded(objects: np.ndarray) -> tuple[list[object], np.ndarray]:
     """The distinct objects, and each element's position among them. 1, 1.0 and True differ."""
     items = objects.ravel().tolist()
     is_mixed = len(set(map(type, items))) > 1
@@ -88,13 +111,13 @@ def _coded(objects: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return [key[1] for key in distinct] if is_mixed else distinct, codes
 
 
-def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
+def _objects(distinct: list[object], codes: np.ndarray) -> np.ndarray:
     return np.fromiter(distinct, object, len(distinct))[codes.ravel()].reshape(codes.shape)
 
 
-def _forms(column: Column) -> dict[str, Any]:
+def _forms(column: Column) -> ColumnRecord:
     """A column's type and values, and each other reading that does not quickly follow from them."""
-    forms: dict[str, Any] = {
+    forms: ColumnRecord = {
         "levels": column.levels(),
         "ordered": column.ordered(),
         "zone": column.zone(),
@@ -118,18 +141,35 @@ def _forms(column: Column) -> dict[str, Any]:
     return forms
 
 
-def _table(columns: dict[str, Any], notes: tuple[str, ...], row_numbers: Any) -> Table:
-    def column(name: str, forms: dict[str, Any]) -> Column:
-        shape = forms["values"].shape
-        if any(forms[form].shape != shape for form in _PER_ROW if form in forms):
-            raise ValueError(f"the forms of {name!r} differ in shape")
-        forms.setdefault("zone", UTC)  # in which formats 1 and 2 read all times
-        return Source(name, shape[0] if shape else None, partial(Reading, **forms))
-
-    return Table({name: column(name, each) for name, each in columns.items()}, notes, row_numbers)
+def _table(
+    columns: dict[str, ColumnRecord],
+    notes: tuple[str, ...],
+    row_numbers: np.ndarray | None,
+) -> Table:
+    restored = {name: _column(name, forms) for name, forms in columns.items()}
+    return Table(restored, notes, row_numbers)
 
 
-_MAKERS: dict[str, Any] = {
+def _column(name: str, forms: ColumnRecord) -> Column:
+    """The inverse of `_forms`."""
+    shape = forms["values"].shape
+    if any(forms[form].shape != shape for form in _PER_ROW if form in forms):
+        raise ValueError(f"the forms of {name!r} differ in shape")
+    read = partial(
+        Reading,
+        values=forms["values"],
+        missing=forms.get("missing"),
+        numbers=forms.get("numbers"),
+        labels=forms.get("labels"),
+        levels=forms["levels"],
+        ordered=forms["ordered"],
+        zone=forms["zone"],
+    )
+    return Source(name, shape[0] if shape else None, read)
+
+
+# For each tag, what makes the value from its unpacked parts
+_MAKERS: dict[str, Callable[..., object]] = {
     "objects": _objects,
     "labels": Labels,
     "clock": Clock,

@@ -1,17 +1,12 @@
-"""`post.save`: what a file of a posterior holds. docs/storage.md has the layout."""
+"""Saving a fit: which rows, draws and descriptions its file needs."""
 
-from __future__ import annotations
-
-import math
 import os
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from posteriori import storage
 from posteriori.data import Table
-from posteriori.distributions import Distribution
-from posteriori.errors import ModelError
-from posteriori.graph import is_symbolic
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.rows.joining import Rows
@@ -19,170 +14,134 @@ from posteriori.inference.rows.pseudo_observations import stand_ins_for
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
 from posteriori.posterior.files import records
-from posteriori.posterior.files.terms import terms_of
-from posteriori.posterior.prediction.parameters import parameter
+from posteriori.posterior.files.contents import (
+    FILE_KIND,
+    Contents,
+    FunctionRecord,
+    RowsHeld,
+    packed,
+)
+from posteriori.posterior.files.fingerprint import fingerprint
+from posteriori.posterior.files.made_up_rows import made_up_rows
+from posteriori.posterior.files.outline import add_derived_quantities, outline_of, wants_draws
 from posteriori.reductions.conjugacy import Exact
 
-FILE_KIND = "posterior"
-# Where the closed forms say everything, draws are saved only if they are this few numbers.
-_FEW_NUMBERS = 100_000
+
+class _KeptRows(NamedTuple):
+    """The rows that a file holds, their model, and whether they allow an update."""
+
+    holds: RowsHeld
+    model: Model
+    table: Table | None
+    can_update: bool
 
 
-def save(post: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
-    """Write the posterior to a file that `load` reads. An earlier file is replaced only when whole.
+def save(fit: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
+    """Write the fit to a file that `load` reads. An earlier file is replaced only when whole.
 
     The file holds the model's columns of the data where `update` needs them. `rows=False` leaves
     them out, and `rows=True` keeps them in any case.
     """
-    from posteriori import storage
-    from posteriori.posterior.files.packing import pack
-
-    post.require_outcomes()
+    fit.require_outcomes()
     if rows:
-        post.require_rows("save(rows=True)")
-    if (source := post.file) is not None:
-        if rows is False and source.metadata["holds"] in ("rows", "some rows"):
-            post.require_rows("save(rows=False)")
-        storage.save(path, FILE_KIND, source.metadata, source.arrays)
+        fit.require_rows("save(rows=True)")
+    if fit.file is None:
+        storage.save(path, FILE_KIND, *packed(_contents(fit, rows)))
         return
-    arrays: dict[str, np.ndarray] = {}
-    plain, packed = _contents(post, rows)
-    storage.save(path, FILE_KIND, plain | {k: pack(x, arrays) for k, x in packed.items()}, arrays)
+    # A fit that was loaded in part knows less than its file, which is therefore copied.
+    if rows is False and fit.file.metadata["holds"] in ("rows", "some rows"):
+        fit.require_rows("save(rows=False)")
+    storage.save(path, FILE_KIND, fit.file.metadata, fit.file.arrays)
 
 
-def _contents(post: Fit, rows: bool | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The parts that are JSON as they stand, and those that need packing."""
-    from posteriori.posterior.files.skeleton import fingerprint
-
-    solution, recipe = post.solution, post.model.recipe
+def _contents(fit: Fit, rows: bool | None) -> Contents:
+    solution, formula = fit.solution, formula_of(fit.model)
     exact = solution.closed_form if isinstance(solution.closed_form, Exact) else None
-    points = _points(post, exact)
-    holds, model, table, updates = _rows_to_keep(post, rows, exact, points)
-    plain: dict[str, Any] = {"holds": holds, "updates": updates, "rows": post.rows}
-    plain |= {"notes": post.model.notes, "priors_from_data": post.model.priors_from_data}
-    formula = formula_of(post.model)
-    plain["formula"] = None if formula is None else formula.to_json()
-    packed: dict[str, Any] = {
-        "settings": records.of_settings(post.settings),
+    points = _two_points(fit, exact)
+    kept = _rows_to_keep(fit, rows, exact, points)
+    contents: Contents = {
+        "holds": kept.holds,
+        "updates": kept.can_update,
+        "rows": fit.rows,
+        "notes": fit.model.notes,
+        "priors_from_data": fit.model.priors_from_data,
+        "formula": None if formula is None else formula.to_json(),
+        "settings": records.of_settings(fit.settings),
         "solution": records.of_solution(solution),
     }
-    if table is not None:
-        plain["fingerprint"] = fingerprint(model, points)
-        packed |= {"table": table, "points": points, "exact": exact and records.of_exact(exact)}
-        if isinstance(recipe, FunctionRecipe):
-            packed["function"] = _first_run(recipe, holds)
+    if kept.table is not None:
+        contents["fingerprint"] = fingerprint(kept.model, points)
+        contents["table"] = kept.table
+        contents["points"] = points
+        contents["exact"] = None if exact is None else records.of_exact(exact)
+        if isinstance(fit.model.recipe, FunctionRecipe):
+            contents["function"] = _function_record(fit.model.recipe, kept.holds)
     # A closed form makes the same draws again, unless more have been added to them.
-    extended = solution.shape != (post.settings.chains, post.settings.draws)
-    with_draws = exact is None or table is None or extended
-    if table is None or plain["formula"] is None:
-        packed["outline"] = outline = _outline(post)
-        size = sum(node.size for node in post.model.recorded.values()) * math.prod(solution.shape)
-        all_exact = all(each["exact"] is not None for each in outline["recorded"].values())
-        with_draws |= not all_exact or size <= _FEW_NUMBERS
-        unknowns = {each.symbol: each.name for each in post.model.unknowns}
-        for name, node in post.model.recorded.items():
-            if not with_draws or unknowns.get(node) == name:
-                continue
-            is_large = node.size > 1 and node.size * math.prod(solution.shape) > _FEW_NUMBERS
-            if is_large and (terms := terms_of(node, post.model, points)):
-                outline["recorded"][name]["terms"] = terms
-            else:
-                outline["recorded"][name]["draws"] = parameter(post, name).draws.reshape(
-                    -1, *node.shape
-                )
-    packed["draws"] = dict(solution.draws()) if with_draws else None
-    return plain, packed
+    was_extended = solution.shape != (fit.settings.chains, fit.settings.draws)
+    with_draws = exact is None or kept.table is None or was_extended
+    can_always_be_rebuilt = formula is not None and kept.table is not None
+    if not can_always_be_rebuilt:
+        contents["outline"] = outline = outline_of(fit)
+        with_draws = with_draws or wants_draws(outline, fit)
+        if with_draws:
+            add_derived_quantities(outline, fit, points)
+    contents["draws"] = dict(solution.draws()) if with_draws else None
+    return contents
 
 
-def _points(post: Fit, exact: Exact | None) -> Draws:
-    """Values of the unknowns at which models are compared."""
+def _two_points(fit: Fit, exact: Exact | None) -> Draws:
+    """Values of the unknowns at which the fingerprint is taken."""
     if exact is not None:
         return exact.draw(np.random.default_rng(0), 2)
-    return {name: values[[0, -1]] for name, values in post.solution.draws().items()}
+    return {name: values[[0, -1]] for name, values in fit.solution.draws().items()}
 
 
-def _rows_to_keep(
-    post: Fit, rows: bool | None, exact: Exact | None, points: Draws
-) -> tuple[str, Model, Table | None, bool]:
-    """Which rows the file holds, their model and table, and whether they allow an update."""
-    from posteriori.posterior.files.skeleton import skeleton_of
-
-    model, recipe, absorbed = post.model, post.model.recipe, post.solution.absorbed_rows
-    if isinstance(recipe, FunctionRecipe):
-        table = post.table.select(recipe.data or ())
+def _rows_to_keep(fit: Fit, rows: bool | None, exact: Exact | None, points: Draws) -> _KeptRows:
+    model = fit.model
+    no_rows = _KeptRows("nothing", model, None, can_update=False)
+    if isinstance(model.recipe, FunctionRecipe):
+        table = fit.table.select(model.recipe.data or ())
     elif (formula := formula_of(model)) is not None:
-        table = post.table.select(formula.columns)
+        table = fit.table.select(formula.columns)
     else:
-        return "nothing", model, None, False
-    is_long = post.rows > MOST_ROWS_KEPT
-    if not absorbed and (rows or (rows is None and not (exact and is_long))):
-        return "rows", model, table, True
-    summed_up = exact is not None and (bool(absorbed) or _is_summed_up(post, exact))
-    if rows is None and not absorbed and not summed_up:
-        return "rows", model, table, True
-    skeleton = skeleton_of(model, table, points)
-    if skeleton is not None and skeleton.model.rows < post.rows:
-        return "made-up rows", skeleton.model, skeleton.whole(), summed_up
-    if skeleton is not None and rows is False:  # as many as the real ones, so none is summed up
-        return "made-up rows", skeleton.model, skeleton.whole(), False
+        return no_rows
+    all_rows = _KeptRows("rows", model, table, can_update=True)
+
+    has_all_rows = not fit.solution.absorbed_rows
+    is_long_closed_form = exact is not None and fit.rows > MOST_ROWS_KEPT
+    if has_all_rows and (rows or (rows is None and not is_long_closed_form)):
+        return all_rows
+    state_suffices = exact is not None and (not has_all_rows or _updates_without_rows(fit, exact))
+    if has_all_rows and rows is None and not state_suffices:
+        return all_rows
+
+    made_up = made_up_rows(model, table, points)
+    if made_up is not None:
+        # With as many made-up rows as real ones, an update would take them for the real ones.
+        are_fewer = made_up.model.rows < fit.rows
+        if are_fewer or rows is False:
+            can_update = are_fewer and state_suffices
+            return _KeptRows("made-up rows", made_up.model, made_up.whole(), can_update)
     if rows is False:
-        return "nothing", model, None, False
-    return "some rows" if absorbed else "rows", model, table, summed_up or not absorbed
+        return no_rows
+    return all_rows if has_all_rows else _KeptRows("some rows", model, table, state_suffices)
 
 
-def _is_summed_up(post: Fit, exact: Exact) -> bool:
-    """Whether the beliefs alone can take more rows."""
+def _updates_without_rows(fit: Fit, exact: Exact) -> bool:
+    """Whether the closed form's sufficient statistics alone can take more rows."""
     try:
-        return post.rows > 2 and stand_ins_for(Rows.of(post.model, post.table), exact) is not None
+        return fit.rows > 2 and stand_ins_for(Rows.of(fit.model, fit.table), exact) is not None
     except ValueError:
         return False
 
 
-def _first_run(recipe: FunctionRecipe, holds: str) -> dict[str, Any]:
-    """What a function's first data settled. Data of one row also settle the shape of a row."""
+def _function_record(recipe: FunctionRecipe, holds: RowsHeld) -> FunctionRecord:
     assert recipe.first is not None and recipe.data is not None
-    memory, observed = recipe.first.memory, recipe.first.builder.observations
-    is_one_row = holds == "rows" and not any(each.batch_shape for each in observed)
+    memory, observations = recipe.first.memory, recipe.first.builder.observations
+    is_one_row = not any(observation.batch_shape for observation in observations)
     return {
         "entries": memory.entries,
-        "summaries": [each.text for each in memory.summaries.values()],
-        "data": recipe.data if is_one_row else None,
+        "summaries": [origin.text for origin in memory.summaries.values()],
+        "data": recipe.data if holds == "rows" and is_one_row else None,
         "row_columns": None if holds == "rows" else sorted(recipe._row_columns),
     }
-
-
-def _outline(post: Fit) -> dict[str, Any]:
-    """Enough of the model to show the results without it."""
-    model = post.model
-    return {
-        "unknowns": {
-            each.name: [each.symbol.shape, each.symbol.labels, _prior(each.prior)]
-            for each in model.unknowns
-        },
-        "recorded": {
-            name: {
-                "shape": node.shape,
-                "labels": node.labels,
-                "exact": _known(parameter(post, name).exact),
-            }
-            for name, node in model.recorded.items()
-        },
-        "priors": {name: _prior(prior) for name, prior in model.priors.items()},
-    }
-
-
-def _known(distribution: Distribution | None) -> Distribution | None:
-    """The distribution, if it is made of the library's families and plain numbers."""
-    from posteriori.posterior.files.packing import pack
-
-    try:
-        pack(distribution, {})
-    except ModelError:
-        return None
-    return distribution
-
-
-def _prior(prior: Distribution) -> Any:
-    if not is_symbolic(prior.leaves()) and _known(prior) is not None:
-        return prior
-    return {"text": repr(prior), "proper": prior.proper, "normalised": prior.normalised}

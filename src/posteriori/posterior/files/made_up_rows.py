@@ -1,0 +1,121 @@
+"""Made-up rows that give a model its unknowns and priors, so that a file needs no real ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from posteriori.data import Table, encode, read_table
+from posteriori.data.columns import Column
+from posteriori.distributions import Flat
+from posteriori.inference.rows.joining import Rows
+from posteriori.inference.solution import Draws
+from posteriori.model import FunctionRecipe, Model, Unknown
+from posteriori.model.columns import values_or_labels
+from posteriori.posterior.files.fingerprint import fingerprint, first_difference
+
+
+def made_up_rows(model: Model, table: Table, points: Draws) -> Rows | None:
+    """A row per label, with typical values in the other columns; None if that is another model.
+
+    A column that a prior or a recorded expression reads is a value per label, and stays.
+    """
+    # A series has its times as labels only where it is recorded.
+    recorded = [Unknown(name, node, Flat()) for name, node in model.recorded.items()]
+    labelled = (*model.unknowns, *recorded)
+    try:
+        rows = Rows.of(model, table)
+        per_label = rows.one_per_label(replace(model, unknowns=labelled))
+        real_rows = rows.table.take(rows.usable())
+    except (ValueError, IndexError):
+        return None
+    if isinstance(model.recipe, FunctionRecipe) and not _rows_are_independent(model.recipe):
+        return None
+    wanted = fingerprint(model, points, with_likelihood=False)
+
+    def if_same_model(columns: Mapping[str, Column]) -> Rows | None:
+        trial = replace(per_label, table=Table(dict(columns)))
+        try:
+            built = trial.build()
+            differs = first_difference(wanted, fingerprint(built, points, with_likelihood=False))
+        except (ValueError, IndexError, KeyError):
+            return None
+        return None if differs else replace(trial, model=replace(built, notes=model.notes))
+
+    real = dict(per_label.table.columns)
+    made_up = _made_up_columns(per_label.table, real_rows, labelled)
+    found = if_same_model(real | made_up)
+    if found is not None or not isinstance(model.recipe, FunctionRecipe):
+        return found
+    outcomes = {name for observation in model.observations for name in observation.columns}
+    return _column_by_column(real, made_up, outcomes, if_same_model)
+
+
+def _made_up_columns(
+    per_label: Table, real_rows: Table, labelled: Sequence[Unknown]
+) -> dict[str, Column]:
+    axes = [axis for unknown in labelled for axis in unknown.symbol.labels or ()]
+    groupings = [axis.name for axis in axes if axis is not None]
+    grouping_columns = {name for title in groupings for name in (title, *title.split(":"))}
+    row_columns = [name for name, column in per_label.columns.items() if column.length is not None]
+    made_up = {
+        name: _typical_values(real_rows, name, per_label.rows or 0)
+        for name in row_columns
+        if name not in grouping_columns
+    }
+    # Which label of one grouping goes with which of another is a fact about a row, too.
+    crossed = [name for name in row_columns if name in groupings]
+    has_interaction = any(":" in title for title in groupings)
+    if len(crossed) > 1 and not has_interaction:
+        made_up |= {name: _labels_in_order(per_label, name) for name in crossed}
+    return made_up
+
+
+def _column_by_column(
+    real: dict[str, Column],
+    made_up: dict[str, Column],
+    outcomes: set[str],
+    if_same_model: Callable[[Mapping[str, Column]], Rows | None],
+) -> Rows | None:
+    """Make up each column that leaves the model the same. Every outcome must be among them."""
+    found, columns = None, dict(real)
+    outcomes_first = sorted(made_up, key=lambda name: name not in outcomes)
+    for name in outcomes_first:
+        trial = if_same_model(columns | {name: made_up[name]})
+        if trial is not None:
+            found, columns[name] = trial, made_up[name]
+        elif name in outcomes or if_same_model(columns) is None:
+            return None
+    return found
+
+
+def _rows_are_independent(recipe: FunctionRecipe) -> bool:
+    try:
+        recipe.require_independent_rows()
+    except ValueError:
+        return False
+    return True
+
+
+def _labels_in_order(table: Table, name: str) -> Column:
+    _, codes = encode(table.labels(name))
+    _, first_rows = np.unique(codes, return_index=True)
+    return table.take(np.resize(first_rows, len(codes))).columns[name]
+
+
+def _typical_values(table: Table, name: str, count: int) -> Column:
+    """A low and a high value in turn. Order is kept across columns, so that k ≤ n still holds."""
+    values = values_or_labels(table, name)
+    low_or_high = np.arange(count) % 2
+    if values.ndim == 1 or values.dtype.kind in "iu":
+        codes = values.reshape(len(values), -1)[:, 0] if values.ndim > 1 else encode(values)[1]
+        is_continuous = values.dtype.kind == "f" and (values % 1).any()
+        # Counts, categories and values that recur take their tertiles, which are allowed values.
+        if not is_continuous or np.bincount(codes).min() > 1:
+            order = np.argsort(codes, kind="stable")
+            return table.take(order[(1 + low_or_high) * len(order) // 3]).columns[name]
+    # Measurements take the means of the lower and the upper two thirds, which no row has.
+    ordered = np.sort(values, axis=0)
+    low = ordered[: len(ordered) * 2 // 3 + 1].mean(0)
+    high = ordered[(len(ordered) - 1) // 3 :].mean(0)
+    return read_table({name: np.array([low, high])[low_or_high]}).columns[name]
