@@ -73,7 +73,7 @@ def effect_of(unknown: Unknown) -> Effect | None:
     if family is LogNormal:
         return Effect(unknown, prior.meanlog, as_node(prior.sdlog), _STANDARD_NORMAL, deviation)
     if family in (Normal, StudentT, Cauchy, Laplace, Logistic):
-        standard = StudentT(prior.df, 0, 1) if family is StudentT else family(0, 1)
+        standard = StudentT(prior.df, 0, 1) if family is StudentT else type(prior)(0, 1)
         return Effect(unknown, prior.loc, as_node(prior.scale), standard, deviation)
     return None
 

@@ -138,7 +138,7 @@ def _linear_predictor(
         effect_of(unknown) for unknown in model.unknowns if type(unknown.prior) in GAUSSIAN
     )
     effects = [effect for effect in candidates if effect is not None]
-    used_elsewhere = [noise, *model.factors, *(effect.scale for effect in effects)]
+    used_elsewhere: list[object] = [noise, *model.factors, *(effect.scale for effect in effects)]
     for other in model.observations:
         if other is not observed:
             used_elsewhere += other.distribution.leaves()

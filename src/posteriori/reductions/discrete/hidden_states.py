@@ -72,8 +72,8 @@ def _forward(chain: MarkovChain, log_likelihoods: list[Node], begins: BoolArray)
 
     joint = predicted * likelihood, and the next prediction is joint @ transition / Σ joint.
     """
-    peak = detach(reduce(np.maximum, log_likelihoods))
-    peak = np.where(np.abs(peak) < np.inf, peak, 0.0)
+    largest = detach(reduce(lambda a, b: as_node(np.maximum(a, b)), log_likelihoods))
+    peak = np.where(np.abs(largest) < np.inf, largest, 0.0)
     likelihoods = np.stack([np.exp(of_state - peak) for of_state in log_likelihoods], -1)
     has_restarts = begins[1:].any()
 
@@ -128,4 +128,4 @@ def _logs(probabilities: Operand, is_possible: BoolArray) -> list[Node]:
 
 
 def _log_sum(logs: list[Node]) -> Node:
-    return as_node(reduce(np.logaddexp, logs) if logs else -np.inf)
+    return reduce(lambda a, b: as_node(np.logaddexp(a, b)), logs) if logs else as_node(-np.inf)

@@ -155,7 +155,7 @@ class SeriesRegression:
         effects = (block_of(each).effect for each in self.effects)
         standard = by_effect(effects, self.rotation @ v) if self.effects else {}
         deviations = {each.deviation: each.from_standard(x) for each, x in standard.items()}
-        values = substitute(list(self.linear.values.values()), deviations | paths)
+        values = substitute(list(self.linear.values.values()), {**deviations, **paths})
         return dict(zip(self.linear.values, values, strict=True))
 
     def restore(self, values: Values, *args: Any) -> Values:
