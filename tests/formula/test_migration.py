@@ -68,6 +68,7 @@ def test_todays_json_is_what_later_releases_will_have_to_read():
         },
         "memory": {
             "the columns read": ["y", "wet", "f", "w"],
+            "the time zones": {},
             "the outcome's scale": {"scale": [1.0, 1.0, True], "noise": 1.0},
             "wet is a factor": False,
             "wet is true or false": True,
