@@ -5,7 +5,7 @@ A tag is part of the file format: it stays when its class is renamed.
 
 from posteriori import distributions as families
 from posteriori.distributions import Distribution
-from posteriori.reductions.conjugacy.block import Block
+from posteriori.reductions.conjugacy.block import ConjugateBlock
 from posteriori.reductions.conjugacy.derived import Listed, Powered
 from posteriori.reductions.conjugacy.elements import Proportions, Rates, Scales, Shares
 from posteriori.reductions.conjugacy.finite import Cases
@@ -55,7 +55,7 @@ DISTRIBUTIONS: dict[str, type[Distribution]] = {
     "Listed": Listed,
     "Powered": Powered,
 }
-BLOCKS: dict[str, type[Block]] = {
+BLOCKS: dict[str, type[ConjugateBlock]] = {
     "proportions": Proportions,
     "rates": Rates,
     "scales": Scales,

@@ -4,85 +4,98 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from posteriori import distributions as families
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, listed
-from posteriori.graph import Node, evaluate, substitute, symbols_in
+from posteriori.graph import Node, Operand, substitute, symbols_in
 from posteriori.model import Model, Observation, Unknown
 from posteriori.model.model import with_values
 from posteriori.reductions.analysis.effects import GAUSSIAN
-from posteriori.reductions.conjugacy.block import Block, Mismatch, require
+from posteriori.reductions.conjugacy.block import ConjugateBlock, Mismatch, require
+from posteriori.reductions.conjugacy.coefficients import noise_power
 from posteriori.reductions.conjugacy.derived import Listed
 from posteriori.reductions.conjugacy.elements import Proportions, Rates, Scales, Shares
 from posteriori.reductions.conjugacy.finite import Cases
-from posteriori.reductions.conjugacy.gaussian import Regression, Regressions, noise_power
+from posteriori.reductions.conjugacy.gaussian import Regression, Regressions
+from posteriori.reductions.conjugacy.partition import (
+    FEW_COEFFICIENTS,
+    Submodel,
+    independent_sets,
+    is_grouped,
+    submodels_of,
+)
 from posteriori.reductions.conjugacy.relabelling import aligned
 from posteriori.reductions.conjugacy.vectors import MeanAndCovariance
+from posteriori.reductions.reduction import Values
 
-_BLOCKS: dict[type, tuple[type[Block], ...]] = {
+_MakeBlock = Callable[[Sequence[Unknown]], ConjugateBlock]
+
+# The blocks to try for each family of prior. Regressions are tried after them, for all of these.
+_BLOCKS_BY_PRIOR: dict[type[Distribution], tuple[_MakeBlock, ...]] = {
     **dict.fromkeys(GAUSSIAN, ()),
-    **dict.fromkeys((families.Beta, families.Uniform), (Proportions,)),
-    **dict.fromkeys((families.Gamma, families.Exponential), (Rates,)),
-    **dict.fromkeys((families.HalfFlat, families.LogFlat), (Rates, Scales)),
+    families.Beta: (Proportions,),
+    families.Uniform: (Proportions,),
+    families.Gamma: (Rates,),
+    families.Exponential: (Rates,),
+    families.HalfFlat: (Rates, Scales),
+    families.LogFlat: (Rates, Scales),
     families.InverseGamma: (Scales,),
     families.Dirichlet: (Shares,),
     families.InverseWishart: (MeanAndCovariance,),
 }
-_NORMAL_ROWS = {families.Normal, families.LogNormal, families.MultivariateNormal}
-# A regression is solved whole if it is this narrow, or takes no more operations than this.
-_NARROW, _MOST_OPERATIONS = 60, 2_000_000_000
+_GAUSSIAN_LIKELIHOODS = {families.Normal, families.LogNormal, families.MultivariateNormal}
+# A wide regression is left to the sparse methods once its dense QR takes more operations than this.
+_MOST_OPERATIONS = 2_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Exact:
     """The posterior. `constant` is the log density of the terms that no unknown enters."""
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[ConjugateBlock, ...]
     constant: float
 
     @property
     def steps(self) -> tuple[str, ...]:
         """A sentence for each kind of block."""
-        kinds: dict[str, list[str]] = {}
+        names_by_title: dict[str, list[str]] = {}
         for block in self.blocks:
-            kinds.setdefault(block.title, []).extend(each.name for each in block.unknowns)
-        return tuple(f"Solved {listed(x)} in closed form ({title})." for title, x in kinds.items())
+            names = names_by_title.setdefault(block.title, [])
+            names += [unknown.name for unknown in block.unknowns]
+        return tuple(
+            f"Solved {listed(names)} in closed form ({title})."
+            for title, names in names_by_title.items()
+        )
 
     @property
     def log_evidence(self) -> float:
+        """The log marginal likelihood."""
         return self.constant + sum(block.log_evidence for block in self.blocks)
 
     def require_proper(self) -> None:
         """Refuse a posterior that is still improper, saying what it lacks."""
         for block in self.blocks:
             if lacks := block.lacks:
-                vague = [name for u in block.unknowns if not u.prior.proper for name in _names(u)]
+                improper = (unknown for unknown in block.unknowns if not unknown.prior.proper)
+                names = listed(repr(name) for unknown in improper for name in _shown_names(unknown))
                 raise ModelError(
-                    f"The prior of {listed(map(repr, vague))} is improper, and with these data so "
+                    f"The prior of {names} is improper, and with these data so "
                     f"is the posterior: it lacks {lacks}. Add data, or use a proper prior."
                 )
 
-    def draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, FloatArray]:
         """Joint draws of every unknown, by name."""
         return self._by_name(lambda block: block.draw(rng, count))
 
-    def mode(self) -> dict[str, np.ndarray]:
+    def mode(self) -> dict[str, FloatArray]:
         """The joint mode of the unknowns as declared; NaN where the density is unbounded."""
         return self._by_name(lambda block: block.mode())
-
-    def _by_name(self, find: Callable[[Block], dict[Node, np.ndarray]]) -> dict[str, np.ndarray]:
-        values: dict[str, np.ndarray] = {}
-        for block in self.blocks:
-            with np.errstate(all="ignore"):
-                found = find(block)
-            values |= {each.name: found[each.symbol] for each in block.unknowns}
-        return values
 
     def marginal(self, model: Model, expression: Node) -> Distribution | None:
         """The distribution of each element of an expression, if that has a closed form."""
@@ -98,129 +111,94 @@ class Exact:
         """The posterior predictive of each row, or without `noise` that of its expected value."""
         with suppress(Mismatch):
             block, values = self._block_of(model, observed.distribution.leaves())
-            given = with_values(observed.distribution, values)
-            return block.predictive(replace(observed, distribution=given), noise)
+            likelihood = with_values(observed.distribution, values)
+            return block.predictive(replace(observed, distribution=likelihood), noise)
         return None
-
-    def _block_of(self, model: Model, leaves: Sequence[Any]) -> tuple[Block, dict[Node, Node]]:
-        symbols = symbols_in(leaves)
-        names = {each.name for each in model.unknowns if each.symbol in symbols}
-        for block in self.blocks:
-            if names and names <= {each.name for each in block.unknowns}:
-                return aligned(block, model)
-        raise Mismatch
 
     def updated(self, model: Model) -> Exact | None:
         """The posterior after the rows of another model too; None if that has another form."""
         with suppress(Mismatch):
             blocks = [block.on(model) for block in self.blocks]
-            parts, constant = _sorted_terms(model, [block.unknowns for block in blocks])
+            submodels, constant = submodels_of(model, [block.unknowns for block in blocks])
             require(sum(len(block.unknowns) for block in blocks) == len(model.unknowns))
-            return Exact(tuple(map(_Part.shown_to, parts, blocks)), self.constant + constant)
+            return Exact(tuple(map(_conditioned, blocks, submodels)), self.constant + constant)
         return None
 
+    def _by_name(self, values_of: Callable[[ConjugateBlock], Values]) -> dict[str, FloatArray]:
+        named = {}
+        for block in self.blocks:
+            with np.errstate(all="ignore"):
+                values = values_of(block)
+            named.update({unknown.name: values[unknown.symbol] for unknown in block.unknowns})
+        return named
 
-@dataclass
-class _Part:
-    """Unknowns, and all the terms that they enter."""
-
-    unknowns: Sequence[Unknown]
-    observations: list[Observation] = field(default_factory=list)
-    factors: list[Node] = field(default_factory=list)
-
-    def shown_to(self, block: Block) -> Block:
-        for observed in self.observations:
-            block = block.observe(observed) if observed.values.size else block
-        for term in self.factors:
-            block = block.with_factor(term)
-        return block
-
-    def solved(self) -> Block:
-        for start in self._candidates():
-            with suppress(Mismatch):
-                return self.shown_to(start(self.unknowns))
+    def _block_of(
+        self, model: Model, leaves: Sequence[Operand]
+    ) -> tuple[ConjugateBlock, dict[Node, Node]]:
+        """The one block that the leaves use, and the model's symbols in its terms."""
+        used = symbols_in(leaves)
+        names = {unknown.name for unknown in model.unknowns if unknown.symbol in used}
+        for block in self.blocks:
+            if names and names <= {unknown.name for unknown in block.unknowns}:
+                return aligned(block, model)
         raise Mismatch
-
-    def _candidates(self) -> Iterator[Callable[..., Block]]:
-        kinds = [type(each.prior) for each in self.unknowns]
-        if not all(kind in _BLOCKS for kind in kinds):
-            yield Cases
-            return
-        yield from dict.fromkeys(block for kind in kinds for block in _BLOCKS[kind])
-        require({type(x.distribution) for x in self.observations if x.values.size} <= _NORMAL_ROWS)
-        power = noise_power(self.unknowns, self.observations)
-        size = sum(each.symbol.size for each in self.unknowns)
-        rows = sum(each.values.size for each in self.observations)
-        whole = partial(Regression, power=power)
-        if first := size <= _NARROW and not all(map(_is_grouped, self.unknowns)):
-            yield whole
-        yield partial(Regressions, power=power)
-        if not first and (size <= _NARROW or (rows + size) * size**2 <= _MOST_OPERATIONS):
-            yield whole
 
 
 def closed_form(model: Model) -> Exact | None:
     """The model's posterior, if every part of it has a closed form."""
-    if not all(type(u.prior) in _BLOCKS or u.prior.support.discrete for u in model.unknowns):
+    priors = (unknown.prior for unknown in model.unknowns)
+    if not all(type(prior) in _BLOCKS_BY_PRIOR or prior.support.discrete for prior in priors):
         return None
     with suppress(Mismatch):
-        parts, constant = _sorted_terms(model, _independent_sets(model))
-        return Exact(tuple(part.solved() for part in parts), constant)
+        submodels, constant = submodels_of(model, independent_sets(model))
+        return Exact(tuple(map(_solved, submodels)), constant)
     return None
 
 
-def _independent_sets(model: Model) -> list[list[Unknown]]:
-    """The unknowns, in sets that share no term."""
-    sets = {each.symbol: {each.symbol} for each in model.unknowns}
-
-    def join(symbols: set[Node]) -> None:
-        largest = max((sets[each] for each in symbols), key=len, default=set())
-        for each in symbols:
-            if (other := sets[each]) is not largest:
-                largest |= other
-                sets.update(dict.fromkeys(other, largest))
-
-    for unknown in model.unknowns:
-        join(symbols_in([unknown.symbol, *unknown.prior.leaves()]))
-    for leaves in [*(o.distribution.leaves() for o in model.observations), *zip(model.factors)]:
-        join(symbols_in(leaves))
-    # A few plain Gaussians are solved as one, which makes their differences exact too.
-    plain = {u.symbol for u in model.unknowns if type(u.prior) in GAUSSIAN and not _is_grouped(u)}
-    plain = {each for each in plain if sets[each] <= plain}
-    if sum(each.size for each in plain) <= _NARROW:
-        join(plain)
-    found: dict[int, list[Unknown]] = {}
-    for unknown in model.unknowns:
-        found.setdefault(id(sets[unknown.symbol]), []).append(unknown)
-    return list(found.values())
+def _solved(submodel: Submodel) -> ConjugateBlock:
+    """The first kind of block that takes the submodel's priors and all its terms."""
+    for make_block in _candidates(submodel):
+        with suppress(Mismatch):
+            return _conditioned(make_block(submodel.unknowns), submodel)
+    raise Mismatch
 
 
-def _sorted_terms(model: Model, sets: Sequence[Sequence[Unknown]]) -> tuple[list[_Part], float]:
-    """Each set with its terms, and the sum of the terms that belong to none."""
-    parts = [_Part(unknowns) for unknowns in sets]
-    homes = {each.symbol: part for part in parts for each in part.unknowns}
-    rest = _Part(())
-
-    def home(leaves: Sequence[Any]) -> _Part:
-        found = [homes.get(each, rest) for each in symbols_in(leaves)]
-        require(all(each is found[0] and each is not rest for each in found))
-        return found[0] if found else rest
-
-    for observed in model.observations:
-        home(observed.distribution.leaves()).observations.append(observed)
-    for term in model.factors:
-        home([term]).factors.append(term)
-    terms = [*rest.factors, *(each.log_likelihood() for each in rest.observations)]
-    constant = float(sum(evaluate(terms, {}))) if terms else 0.0
-    require(np.isfinite(constant))
-    return parts, constant
+def _conditioned(block: ConjugateBlock, submodel: Submodel) -> ConjugateBlock:
+    for observed in submodel.observations:
+        if observed.values.size:
+            block = block.observe(observed)
+    for factor in submodel.factors:
+        block = block.with_factor(factor)
+    return block
 
 
-def _is_grouped(unknown: Unknown) -> bool:
-    """Whether it has one value per label of a column; a hidden one has labels as mere names."""
-    return bool(unknown.symbol.labels) and not unknown.name.startswith("_")
+def _candidates(submodel: Submodel) -> Iterator[_MakeBlock]:
+    priors = [type(unknown.prior) for unknown in submodel.unknowns]
+    if not all(prior in _BLOCKS_BY_PRIOR for prior in priors):
+        yield Cases
+        return
+    yield from dict.fromkeys(block for prior in priors for block in _BLOCKS_BY_PRIOR[prior])
+    yield from _regressions(submodel)
 
 
-def _names(unknown: Unknown) -> list[str]:
-    labels = unknown.symbol.labels
-    return list(labels[0]) if labels and labels[0] and unknown.name[0] == "_" else [unknown.name]
+def _regressions(submodel: Submodel) -> list[_MakeBlock]:
+    """One joint regression and one per label, the likelier first."""
+    unknowns, observations = submodel.unknowns, submodel.observations
+    likelihoods = {type(observed.distribution) for observed in observations if observed.values.size}
+    if not likelihoods <= _GAUSSIAN_LIKELIHOODS:
+        return []
+    power = noise_power(unknowns, observations)
+    joint, per_label = partial(Regression, power=power), partial(Regressions, power=power)
+    size = sum(unknown.symbol.size for unknown in unknowns)
+    rows = sum(observed.values.size for observed in observations)
+    is_narrow = size <= FEW_COEFFICIENTS
+    if is_narrow and not all(map(is_grouped, unknowns)):
+        return [joint, per_label]
+    is_affordable = is_narrow or (rows + size) * size**2 <= _MOST_OPERATIONS
+    return [per_label, joint] if is_affordable else [per_label]
+
+
+def _shown_names(unknown: Unknown) -> list[str]:
+    """A hidden vector of coefficients is known to the user by its labels."""
+    labels = unknown.symbol.labels[0] if unknown.symbol.labels else None
+    return list(labels) if labels and unknown.name.startswith("_") else [unknown.name]

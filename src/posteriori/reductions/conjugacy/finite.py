@@ -1,120 +1,135 @@
 """Unknowns that are all discrete: Bayes' rule on the table of their joint values."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution, Mixture
 from posteriori.errors import ModelError, listed
-from posteriori.graph import Node, evaluate, evaluate_draws
+from posteriori.graph import Node, Operand, as_node, evaluate, evaluate_draws
 from posteriori.graph.special import logsumexp
 from posteriori.model import Model, Observation, Unknown
-from posteriori.reductions.conjugacy.block import Block, require
+from posteriori.reductions.conjugacy.block import ConjugateBlock, Mismatch, require
 from posteriori.reductions.conjugacy.derived import Listed
 from posteriori.reductions.discrete.cases import joint_values
 from posteriori.reductions.discrete.change_points import as_change_point
 from posteriori.reductions.discrete.terms import split
+from posteriori.reductions.reduction import Values
 
-_MOST_CASES, _MOST_MIXED, _MOST_NUMBERS = 1 << 17, 100, 20_000_000
+_MOST_CASES = 1 << 17
+_MOST_COMPONENTS = 100  # of a predictive mixture, which has one for each case
+_MOST_NUMBERS = 20_000_000  # cases times elements of a marginal; they take 160 MB
+_FEW_PLACES = 100  # a change point with no more is listed faster than it is recognised
 
 
-class Cases(Block):
-    """`scores` are the log of prior times likelihood, for each row of the table of `values`."""
+class Cases(ConjugateBlock):
+    """`log_joints` are the log of prior times likelihood, for each row of the table of `values`."""
 
     title = "every case enumerated"
-    lacks = None
 
-    def __init__(self, unknowns: Sequence[Unknown], earlier: Any = None) -> None:
+    def __init__(self, unknowns: Sequence[Unknown], earlier: Self | None = None) -> None:
         super().__init__(unknowns)
-        values = joint_values(unknowns, _MOST_CASES)
-        require(values is not None)
-        self.values: Any = values
-        self.prior = np.sum(self._each([each.log_prior() for each in unknowns]), axis=0)
-        self.scores: np.ndarray = self.prior
+        if (values := joint_values(unknowns, _MOST_CASES)) is None:
+            raise Mismatch
+        self.values = values
+        log_priors = self._in_each_case([unknown.log_prior() for unknown in unknowns])
+        self.log_prior: FloatArray = np.sum(log_priors, axis=0)
+        self.log_joints: FloatArray = self.log_prior
         if earlier is not None:
-            require(np.array_equal(self.prior, earlier.prior))
-            self.scores = earlier.scores
-
-    def _state_arrays(self) -> Mapping[str, np.ndarray]:
-        return {"scores": self.scores}
-
-    def _with_state_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        return self.changed(scores=arrays["scores"])
-
-    def _each(self, expressions: Sequence[Any]) -> list[Any]:
-        return evaluate_draws(expressions, self.values)
+            require(np.array_equal(self.log_prior, earlier.log_prior))
+            self.log_joints = earlier.log_joints
 
     def observe(self, observed: Observation) -> Self:
-        return self._with(observed.log_likelihood(), Model(self.unknowns, (observed,)))
+        term = as_node(observed.log_likelihood())
+        return self._with_term(term, Model(self.unknowns, (observed,)))
 
     def with_factor(self, term: Node) -> Self:
-        return self._with(term, Model(self.unknowns, (), (term,)))
-
-    def _scores(self, term: Node, model: Model) -> np.ndarray:
-        """The model's one term in each case; for a change point, by running sums."""
-        if len(self.scores) > _MOST_MIXED and len(self.unknowns) == 1:
-            found, (values,) = as_change_point(split(model, self.unknowns)), self.values.values()
-            if found is not None and np.array_equal(found.values, values):
-                sums, *steady = evaluate([found.log_likelihoods(), *found.steady], {})
-                return sums + sum(each.sum() for each in steady)
-        return self._each([term])[0]
-
-    def _with(self, term: Node, model: Model) -> Self:
-        with np.errstate(invalid="ignore"):
-            scores = self.scores + self._scores(term, model)
-        scores = np.where(self.scores > -np.inf, scores, -np.inf)
-        names = listed(each.name for each in self.unknowns)
-        if not scores.max() < np.inf:
-            case = (~(scores < np.inf)).argmax()
-            where = ", ".join(f"{k.value} = {x[case].tolist()}" for k, x in self.values.items())
-            raise ModelError(
-                f"The log density is {scores[case]} at {where}. Check that scales and rates are "
-                "positive there, and that probabilities lie between 0 and 1."
-            )
-        if scores.max() == -np.inf:
-            raise ModelError(
-                f"The data are impossible under every value of {names}. Check the data, or let "
-                "the prior allow a value that can produce them."
-            )
-        return self.changed(scores=scores)
+        return self._with_term(term, Model(self.unknowns, (), (term,)))
 
     @property
     def log_evidence(self) -> float:
-        return float(logsumexp(self.scores))
+        return float(logsumexp(self.log_joints))
 
-    @property
-    def _probabilities(self) -> np.ndarray:
-        weights = np.exp(self.scores - self.scores.max())
-        return weights / weights.sum()
+    def draw(self, rng: np.random.Generator, count: int) -> Values:
+        drawn = rng.choice(len(self.log_joints), count, p=self._probabilities)
+        return {node: values[drawn] for node, values in self.values.items()}
 
-    def draw(self, rng: np.random.Generator, count: int) -> dict[Node, np.ndarray]:
-        chosen = rng.choice(len(self.scores), count, p=self._probabilities)
-        return {node: x[chosen] for node, x in self.values.items()}
-
-    def mode(self) -> dict[Node, np.ndarray]:
-        return {node: x[self.scores.argmax()] for node, x in self.values.items()}
-
-    def _listed(self, values: np.ndarray, p: np.ndarray) -> Distribution:
-        require(np.isfinite(values))
-        return Listed(np.moveaxis(values, 0, -1), p)
+    def mode(self) -> Values:
+        return {node: values[self.log_joints.argmax()] for node, values in self.values.items()}
 
     def marginal(self, expression: Node) -> Distribution:
         p = self._probabilities
         require(len(p) * expression.size <= _MOST_NUMBERS)
-        return self._listed(self._each([expression])[0][p > 0], p[p > 0])
+        (values,) = self._in_each_case([expression])
+        return _listed(values[p > 0], p[p > 0])
 
     def predictive(self, observed: Observation, noise: bool) -> Distribution:
-        given, p, shape = observed.distribution, self._probabilities, observed.values.shape
-        require(len(p) <= _MOST_MIXED and len(p) * observed.values.size <= _MOST_NUMBERS)
-        require(not given.event_shape)
-        leaves = self._each(given.leaves())
+        likelihood, p = observed.distribution, self._probabilities
+        require(len(p) <= _MOST_COMPONENTS and len(p) * observed.values.size <= _MOST_NUMBERS)
+        require(not likelihood.event_shape)
+        parameters = self._in_each_case(likelihood.leaves())
 
         def in_case(case: int) -> Distribution:
-            own = (each[case] for each in leaves)
-            return given.map(lambda _: next(own))
+            own = (parameter[case] for parameter in parameters)
+            return likelihood.map(lambda _: next(own))
 
-        parts = [in_case(case) for case in np.flatnonzero(p).tolist()]
-        if not noise:
-            return self._listed(np.array([np.broadcast_to(x.mean, shape) for x in parts]), p[p > 0])
-        return Mixture(p[p > 0], parts) if len(parts) > 1 else parts[0]
+        components = [in_case(case) for case in np.flatnonzero(p).tolist()]
+        if noise:
+            return Mixture(p[p > 0], components) if len(components) > 1 else components[0]
+        means = [np.broadcast_to(component.mean, observed.values.shape) for component in components]
+        return _listed(np.array(means), p[p > 0])
+
+    @property
+    def _probabilities(self) -> FloatArray:
+        weights = np.exp(self.log_joints - self.log_joints.max())
+        return weights / weights.sum()
+
+    def _in_each_case(self, expressions: Sequence[Operand]) -> list[FloatArray]:
+        return evaluate_draws(expressions, self.values)
+
+    def _with_term(self, term: Node, model: Model) -> Self:
+        """The posterior with the one term of this model too."""
+        with np.errstate(invalid="ignore"):
+            log_joints = self.log_joints + self._term_by_case(term, model)
+        # A case that is already impossible stays so, even where the term is undefined.
+        log_joints = np.where(self.log_joints > -np.inf, log_joints, -np.inf)
+        is_invalid = ~(log_joints < np.inf)
+        if is_invalid.any():
+            case = is_invalid.argmax()
+            where = ", ".join(
+                f"{node.value} = {values[case].tolist()}" for node, values in self.values.items()
+            )
+            raise ModelError(
+                f"The log density is {log_joints[case]} at {where}. Check that scales and rates "
+                "are positive there, and that probabilities lie between 0 and 1."
+            )
+        if log_joints.max() == -np.inf:
+            names = listed(unknown.name for unknown in self.unknowns)
+            raise ModelError(
+                f"The data are impossible under every value of {names}. Check the data, or let "
+                "the prior allow a value that can produce them."
+            )
+        return self.changed(log_joints=log_joints)
+
+    def _term_by_case(self, term: Node, model: Model) -> FloatArray:
+        """The term in each case; for a change point, by running sums."""
+        if len(self.log_joints) > _FEW_PLACES and len(self.unknowns) == 1:
+            (places,) = self.values.values()
+            change = as_change_point(split(model, self.unknowns))
+            if change is not None and np.array_equal(change.values, places):
+                switching, *steady = evaluate([change.log_likelihoods(), *change.steady], {})
+                return switching + sum(rows.sum() for rows in steady)
+        return self._in_each_case([term])[0]
+
+    def _state_arrays(self) -> Mapping[str, np.ndarray]:
+        return {"scores": self.log_joints}
+
+    def _with_state_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        return self.changed(log_joints=arrays["scores"])
+
+
+def _listed(values_by_case: FloatArray, p: FloatArray) -> Distribution:
+    require(np.isfinite(values_by_case))
+    return Listed(np.moveaxis(values_by_case, 0, -1), p)

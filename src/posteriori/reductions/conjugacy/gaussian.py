@@ -1,101 +1,145 @@
-"""Regressions: Gaussian or flat priors and Gaussian rows, with at most one unknown scale.
+"""Regressions: Gaussian or flat priors and Gaussian rows, with at most one unknown scale σ.
 
-Each unknown is written as `offset + loading @ w`. The coefficients w have the prior Normal(0, σ) or
-a flat one, where σ is the unknown scale, or 1. That covers hierarchies whose scales are known.
-There is one regression in all, or one per label if labels share nothing.
+    y ~ Normal(offset + X w, sd σ),    w ~ Normal(0, σ) or flat,    1 / σ² ~ Gamma
+
+`Coefficients` brings the model into this form, and a conjugate belief holds the posterior.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from posteriori import linalg
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.conjugate import KnownNoiseRegression, UnknownNoiseRegression
 from posteriori.distributions import (
     Distribution,
-    Flat,
     Gamma,
     LogNormal,
     MultivariateNormal,
     Normal,
     StudentT,
 )
-from posteriori.graph import Node, Shape, as_node, cholesky, symbols_in
+from posteriori.graph import Node, Shape, symbols_in
 from posteriori.model import Observation, Unknown
-from posteriori.reductions.analysis.affine import Term, affine
-from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.conjugacy.block import (
-    Block,
+    BeliefBlock,
     BlockState,
     Mismatch,
-    carry,
     known,
-    moved,
     require,
-    total,
+    weighted_sum,
     weights_of,
+)
+from posteriori.reductions.conjugacy.coefficients import (
+    Coefficients,
+    Growth,
+    LinearForm,
+    common_group,
 )
 from posteriori.reductions.conjugacy.derived import distribution_of
 from posteriori.reductions.conjugacy.elements import gamma_prior
-from posteriori.reductions.conjugacy.powers import close, read_power
+from posteriori.reductions.conjugacy.powers import read_power
+from posteriori.reductions.conjugacy.relabelling import carry_priors
+from posteriori.reductions.reduction import Values
 
-MOST_COEFFICIENTS = 3000
-_MOST_NUMBERS = 200_000_000
-
-
-class Linear(NamedTuple):
-    """Element i is `offset[i] + loading[i] @ w[owner[i]]`; without an owner, that is -1."""
-
-    offset: np.ndarray
-    loading: np.ndarray
-    owner: np.ndarray
+_RegressionBelief = KnownNoiseRegression | UnknownNoiseRegression
 
 
-class Regression(Block):
-    """σ is the unknown `noise` to the `power`. It is read from the first scale that uses it."""
+class _Rows(NamedTuple):
+    """Independent rows y ~ Normal(x @ w[group], sd σ), each counted `weights` times."""
+
+    x: FloatArray
+    y: FloatArray
+    sd: FloatArray
+    weights: FloatArray | None
+    group: IntArray
+    log_jacobian: float = 0.0
+
+
+class Regression(BeliefBlock[_RegressionBelief]):
+    """One regression. σ is the one unknown that is not Gaussian, to the `power`."""
 
     title = "Normal linear regression"
     per_label = False
 
-    def __init__(self, unknowns: Sequence[Unknown], earlier: Any = None, power: float = 0) -> None:
+    def __init__(
+        self, unknowns: Sequence[Unknown], earlier: Self | None = None, power: float = 0
+    ) -> None:
         super().__init__(unknowns)
-        effects = [each for each in unknowns if type(each.prior) in GAUSSIAN]
-        others = [each for each in unknowns if type(each.prior) not in GAUSSIAN]
-        require(len(others) <= 1)
-        self.noise = others[0] if others else None
-        self.power = earlier.power if earlier else power
-        self.groups = self._count_groups()
-        self.spans: dict[Node, slice] = {}
-        size = 0
-        for each in effects:
-            self.spans[each.symbol] = slice(size, size := size + each.symbol.size // self.groups)
-        # With known means, one coefficient that no row uses stands in.
-        self.size = max(size, 1)
-        require(size <= MOST_COEFFICIENTS and self.groups * size**2 <= _MOST_NUMBERS)
-        if self.noise:
-            # The precision has a gamma prior.
-            self.noise_prior = gamma_prior(self.noise, -2 * self.power)
-        self.forms: dict[Node, Linear] = {}
-        # Standard normal unknowns that σ must multiply wherever they are used; forms give σ · z.
-        self.standard: set[Node] = set()
-        owners, columns = self._moves(earlier) if earlier else (None, None)
-        sd = np.ones(self.size)
-        for position, each in enumerate(effects):
-            form = self.forms[each.symbol] = self._prior_form(each)
-            if earlier:
-                old = list(earlier.forms)[position]
-                places, loading = moved(old, each.symbol), np.zeros((old.size, self.size))
-                loading[:, columns] = earlier.forms[old].loading
-                carry(form.offset, places, earlier.forms[old].offset)
-                carry(form.loading, places, loading)
-            require(np.isfinite(form.offset).all() and np.isfinite(form.loading).all())
-            sd[self.spans[each.symbol]] = np.inf if type(each.prior) is Flat else 1.0
-        if earlier and self.noise:
-            carry(self.noise_prior, owners, earlier.noise_prior)  # type: ignore[arg-type]
-        self.belief = self._start(sd)
-        if earlier:
-            self._take_data(earlier, owners, columns)
+        self.power: float = earlier.power if earlier else power
+        before = earlier.coefficients if earlier else None
+        self.coefficients: Coefficients = Coefficients(unknowns, self.power, self.per_label, before)
+        noise, growth = self.coefficients.noise, self.coefficients.growth
+
+        batch = (self.coefficients.group_count,) if self.per_label else ()
+        mean, sd = np.zeros((*batch, self.coefficients.size)), self.coefficients.prior_sds
+        if noise is None:
+            self.belief = KnownNoiseRegression(mean, sd, noise_sd=1.0)
+        else:
+            self.precision_prior: FloatArray = gamma_prior(noise, -2 * self.power)
+            if earlier and growth:
+                carry_priors(self.precision_prior, growth.groups, earlier.precision_prior)
+            require(np.isfinite(self.precision_prior))
+            shape, scale = self.precision_prior.T.reshape(2, *batch)
+            self.belief = UnknownNoiseRegression(mean, sd, shape=shape, scale=scale)
+        if earlier and growth:
+            self.belief = self._with_data_of(earlier, growth)
+            self.constant = earlier.constant
+
+    def observe(self, observed: Observation) -> Self:
+        if type(observed.distribution) is MultivariateNormal:
+            rows = self._decorrelated_rows(observed)
+        else:
+            rows = self._scalar_rows(observed)
+        require(np.isfinite(rows.x).all() and np.isfinite(rows.y + rows.sd).all())
+        require(rows.sd > 0)
+        at = rows.group if self.per_label else None
+        belief = self.belief.update(
+            rows.x, rows.y, noise_scale=rows.sd, weights=rows.weights, at=at
+        )
+        return self.changed(belief=belief, constant=self.constant + rows.log_jacobian)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Values:
+        if isinstance(self.belief, KnownNoiseRegression):
+            return self.coefficients.values(self.belief.draw(rng, count), np.ones(count))
+        draws = self.belief.draw(rng, count)
+        return self.coefficients.values(draws["coefficients"], draws["variance"])
+
+    def mode(self) -> Values:
+        own = self.coefficients
+        variance: FloatArray = np.ones(1)
+        if isinstance(self.belief, UnknownNoiseRegression):
+            # At the mode of w, the declared unknowns have the density v^-exponent exp(-scale / v)
+            # in v = σ². Each element whose prior sd holds σ adds 1/2 to the exponent.
+            centred_count = sum(node.size for node in own.forms if node not in own.noncentred)
+            exponent = self.belief.shape + centred_count / own.group_count / 2 + 0.5 / self.power
+            variance = np.where(exponent < 0, np.nan, np.divide(self.belief.scale, exponent))[None]
+        values = own.values(self.belief.loc[None], variance)
+        return {node: only_row for node, (only_row,) in values.items()}
+
+    def marginal(self, expression: Node) -> Distribution:
+        noise = self.coefficients.noise
+        if noise and symbols_in([expression]) == {noise.symbol}:
+            return self._marginal_of_noise(expression, noise.symbol)
+        if noise is None and expression.op == "exp":
+            return _exponentiated(self.marginal(expression.args[0]))
+        try:
+            form = self.coefficients.read(expression, expression.shape)
+        except Mismatch:
+            require(self.per_label and noise is None)
+            return self._marginal_across_groups(expression)
+        return self._distribution_of(form, 0.0, expression.shape)
+
+    def predictive(self, observed: Observation, noise: bool) -> Distribution:
+        mean, sd = self._mean_and_sd(observed)
+        shape = observed.values.shape
+        linear = self._distribution_of(mean, sd * noise, shape)
+        if type(observed.distribution) is Normal:
+            return linear
+        # A lognormal row has the expected value exp(mean + sd² / 2).
+        return _exponentiated(linear, 0.0 if noise else sd.reshape(shape) ** 2 / 2)
 
     def saved(self) -> BlockState:
         return super().saved()._replace(power=self.power)
@@ -104,233 +148,81 @@ class Regression(Block):
     def _before_data(cls, unknowns: Sequence[Unknown], state: BlockState) -> Self:
         return cls(unknowns, power=state.power or 0)
 
-    def _count_groups(self) -> int:
-        symbols = [each.symbol for each in self.unknowns]
-        groups = 1
-        if self.per_label:
-            require(all(each.shape and len(each) == len(symbols[0]) for each in symbols))
-            groups = len(symbols[0])
-        require(self.noise is None or self.noise.symbol.size == groups)
-        return groups
+    def _with_data_of(self, earlier: Self, growth: Growth) -> _RegressionBelief:
+        """This block's prior belief, with the earlier one's sufficient statistics."""
+        state, old_state = self.belief.state, earlier.belief.state
+        size, old_size = self.coefficients.size, earlier.coefficients.size
+        if not self.per_label and size > old_size:
+            # The old QR triangle serves as rows, with zeros for the new coefficients.
+            rows = np.zeros((old_size + 1, size + 1))
+            rows[:, [*growth.columns, -1]] = old_state["data.triangle"]
+            old_state["data.triangle"] = linalg.add_rows(state["data.triangle"], rows)
+        for key, statistics in old_state.items():
+            if key.startswith("data."):
+                state[key][growth.groups if self.per_label else ...] = statistics
+        return self.belief.from_state(state)
 
-    def _start(self, sd: np.ndarray) -> Any:
-        batch = (self.groups,) if self.per_label else ()
-        mean = np.zeros((*batch, self.size))
-        if self.noise is None:
-            return KnownNoiseRegression(mean, sd, noise_sd=1.0)
-        require(np.isfinite(self.noise_prior))
-        shape, scale = self.noise_prior.T.reshape(2, *batch)
-        return UnknownNoiseRegression(mean, sd, shape=shape, scale=scale)
-
-    def _moves(self, earlier: Self) -> tuple[np.ndarray, np.ndarray]:
-        """Where the earlier block's regressions and coefficients now stand."""
-        pairs = zip(earlier.unknowns, self.unknowns, strict=True)
-        moves = {new.symbol: moved(old.symbol, new.symbol) for old, new in pairs}
-        if not self.per_label:
-            columns = [span.start + moves[node] for node, span in self.spans.items()]
-            return np.zeros(1, int), np.concatenate(columns or [np.zeros(1, int)])
-        widths = [node.size // self.groups for node in moves]
-        owners = np.array([x[::k] // k for x, k in zip(moves.values(), widths, strict=True)])
-        require(owners == owners[0])
-        return owners[0], np.arange(self.size)
-
-    def _take_data(self, earlier: Self, owners: Any, columns: Any) -> None:
-        state, old = self.belief.state, earlier.belief.state
-        if not self.per_label and self.size > earlier.size:
-            rows = np.zeros((earlier.size + 1, self.size + 1))
-            rows[:, [*columns, -1]] = old["data.triangle"]
-            old["data.triangle"] = linalg.add_rows(state["data.triangle"], rows)
-        for key in (key for key in old if key.startswith("data.")):
-            state[key][owners if self.per_label else ...] = old[key]
-        self.belief, self.constant = self.belief.from_state(state), earlier.constant
-
-    def _in_sigmas(self, scale: Any, shape: Shape, times: int = 1) -> tuple[np.ndarray, Any]:
-        """A scale as a multiple of σ (or of σ²), and the regression that each σ belongs to."""
-        if self.noise is None:
-            return known(scale, shape), -1
-        form = read_power(scale, {self.noise.symbol: 0}, shape)
-        used = form.factor != 0
-        require((form.shift == 0) & (close(form.power, times * self.power) | ~used))
-        return form.factor, np.where(used, form.place, -1)
-
-    def _root(self, given: Any) -> np.ndarray:
-        """A multivariate normal's one lower Cholesky factor, in units of σ."""
-        name = "cov" if "cov" in given.parameters else "chol"
-        matrix = getattr(given, name)
-        require(np.ndim(matrix) == 2)
-        multiples, _ = self._in_sigmas(matrix, matrix.shape, 1 + (name == "cov"))
-        require(self.noise is None or self.groups == 1)
-        root = multiples.reshape(matrix.shape)
-        if name == "cov":
-            require(np.allclose(root, root.T, atol=0))
-            root = as_node(cholesky(root)).value
-        require((np.diagonal(root) > 0).all() and not np.triu(root, 1).any())
-        return root
-
-    def _prior_form(self, unknown: Unknown) -> Linear:
-        prior: Any = unknown.prior
-        node, span = unknown.symbol, self.spans[unknown.symbol]
-        width = span.stop - span.start
-        owner, within = np.divmod(np.arange(node.size), width)
-        is_flat = type(prior) is Flat
-        offset, loading, used = self._read(0.0 if is_flat else prior.mean, node.shape)
-        require((used < 0) | (used == owner))
-        if type(prior) is MultivariateNormal:
-            root, order = self._root(prior), node.shape[-1]
-            require(width % order == 0)
-            first = (span.start + within - within % order)[:, None]
-            loading[np.arange(node.size)[:, None], first + np.arange(order)] = root[within % order]
-            return Linear(offset, loading, owner)
-        sd: Any = 1.0
-        if not is_flat and self.noise and not symbols_in([prior.sd]):
-            require(not offset.any() and not loading.any())
-            self.standard.add(node)
-            sd = known(prior.sd, node.shape)
-        elif not is_flat:
-            sd, used = self._in_sigmas(prior.sd, node.shape)
-            require((used < 0) | (used == owner))
-        require(~(np.asarray(sd) <= 0))
-        loading[np.arange(node.size), span.start + within] = sd
-        return Linear(offset, loading, owner)
-
-    def _read(self, expression: Any, shape: Shape, jointly: bool = False) -> Linear:
-        """The expression in terms of w; `jointly`, with a row of loadings for every regression."""
-        rows = int(np.prod(shape))
-        require(rows * self.size * (self.groups if jointly else 1) <= _MOST_NUMBERS)
-        offset, terms = affine(as_node(expression), shape, list(self.forms))
-        offset, owner = offset.astype(float), np.full(rows, -1 if self.per_label else 0)
-        loading = np.zeros((rows, self.groups, self.size) if jointly else (rows, self.size))
-        dense: dict[Node, np.ndarray] = {}
-        for term in terms:
-            require(term.atom in self.forms)
-            term, form = self._unscaled(term), self.forms[term.atom]
-            if not self.per_label:
-                if term.atom not in dense:
-                    dense[term.atom] = np.zeros((rows, term.atom.size))
-                term.add_to(dense[term.atom])
-                continue
-            for columns, weights in zip(term.columns.T, term.weights.T, strict=True):
-                used = np.where(weights != 0, form.owner[columns], -1)
-                offset += weights * form.offset[columns]
-                part = weights[:, None] * form.loading[columns]
-                if jointly:
-                    loading[np.arange(rows), used] += part
-                else:
-                    loading += part
-                    owner = _agreed(owner, used)
-        for atom, matrix in dense.items():
-            offset += matrix @ self.forms[atom].offset
-            loading += matrix @ self.forms[atom].loading
-        return Linear(offset, loading, owner)
-
-    def _unscaled(self, term: Term) -> Term:
-        """The term, with σ · z taken as one."""
-        require((term.scale is not None) == (term.atom in self.standard))
-        if term.scale is None:
-            return term
-        multiples, used = self._in_sigmas(term.scale, term.atom.shape)
-        _agreed(used, self.forms[term.atom].owner)
-        return term._replace(weights=term.weights * multiples[term.columns])
-
-    def _rows(self, observed: Observation) -> tuple[Linear, np.ndarray]:
+    def _mean_and_sd(self, observed: Observation) -> tuple[LinearForm, FloatArray]:
         """Each row's mean, and its sd in units of σ."""
         require(type(observed.distribution) in (Normal, LogNormal))
-        (mean, sd), shape = observed.distribution.leaves(), observed.values.shape
-        form = self._read(mean, shape)
-        multiples, used = self._in_sigmas(sd, shape)
-        return form._replace(owner=_agreed(form.owner, used).clip(min=0)), multiples
+        mean, sd = observed.distribution.leaves()
+        form = self.coefficients.read(mean, observed.values.shape)
+        multiples, sigma_group = self.coefficients.in_sigmas(sd, observed.values.shape)
+        group = common_group(form.group, sigma_group).clip(min=0)  # any will do for a constant
+        return form._replace(group=group), multiples
 
-    def observe(self, observed: Observation) -> Self:
-        given: Any = observed.distribution
-        y, weights, constant = observed.values.ravel(), weights_of(observed), self.constant
-        if type(given) is MultivariateNormal:
-            require(not self.per_label)
-            root = self._root(given)
-            offset, x, owner = self._read(given.mean, observed.values.shape)
-            rows: Any = np.column_stack([x, y - offset]).reshape(-1, len(root), self.size + 1)
-            # Each component less what the earlier ones explain is independent noise.
-            rows = np.linalg.solve(root / np.diagonal(root), rows).reshape(len(y), -1)
-            x, y, sd = rows[:, :-1], rows[:, -1], np.tile(np.diagonal(root), len(y) // len(root))
-            weights = None if weights is None else weights.repeat(len(root))
-        else:
-            (offset, x, owner), sd = self._rows(observed)
-            if type(given) is LogNormal:
-                y = np.log(y)
-                constant -= total(y, weights)
-            y = y - offset
-        require(np.isfinite(x).all() and np.isfinite(y + sd).all() and (sd > 0).all())
-        at = owner if self.per_label else None
-        belief = self.belief.update(x, y, noise_scale=sd, weights=weights, at=at)
-        return self.changed(belief=belief, constant=constant)
+    def _scalar_rows(self, observed: Observation) -> _Rows:
+        mean, sd = self._mean_and_sd(observed)
+        y, weights, log_jacobian = observed.values.ravel(), weights_of(observed), 0.0
+        if type(observed.distribution) is LogNormal:
+            y = np.log(y)
+            log_jacobian = -weighted_sum(y, weights)
+        return _Rows(mean.loading, y - mean.offset, sd, weights, mean.group, log_jacobian)
 
-    def _values(self, w: np.ndarray, variance: Any) -> dict[Node, np.ndarray]:
-        """The unknowns for draws of w and σ², which have the draws on their first axis."""
-        count, values = len(w), {}
-        w = w.reshape(count, self.groups, self.size)
-        for node, (offset, loading, owner) in self.forms.items():
-            x = w.swapaxes(0, 1) @ loading.reshape(self.groups, -1, self.size).mT
-            x = x.swapaxes(0, 1).reshape(count, -1) + offset
-            if node in self.standard:
-                x /= np.sqrt(variance.reshape(count, -1))[:, owner]
-            values[node] = x.reshape(count, *node.shape)
-        if self.noise:
-            node = self.noise.symbol
-            values[node] = (variance ** (0.5 / self.power)).reshape(count, *node.shape)
-        return values
+    def _decorrelated_rows(self, observed: Observation) -> _Rows:
+        """Each component of a vector, less what the earlier ones explain, is independent noise."""
+        require(not self.per_label)
+        factor = self.coefficients.cholesky_in_sigmas(observed.distribution)
+        mean = self.coefficients.read(observed.distribution.mean, observed.values.shape)
+        y, order, sds = observed.values.ravel(), len(factor), np.diagonal(factor)
+        table = np.column_stack([mean.loading, y - mean.offset])
+        by_vector = table.reshape(-1, order, table.shape[1])
+        table = np.linalg.solve(factor / sds, by_vector).reshape(len(y), -1)
+        weights = weights_of(observed)
+        if weights is not None:
+            weights = weights.repeat(order)
+        row_sds = np.tile(sds, len(y) // order)
+        return _Rows(table[:, :-1], table[:, -1], row_sds, weights, mean.group)
 
-    def draw(self, rng: np.random.Generator, count: int) -> dict[Node, np.ndarray]:
-        found = self.belief.draw(rng, count)
-        if self.noise is None:
-            return self._values(found, None)
-        return self._values(found["coefficients"], found["variance"])
+    def _distribution_of(
+        self, form: LinearForm, noise_sd: FloatArray | float, shape: Shape
+    ) -> Distribution:
+        """That of the form's elements, plus independent noise of `noise_sd` times σ."""
+        require(np.isfinite(form.loading).all() and np.isfinite(form.offset + noise_sd).all())
+        require(form.loading.any() or np.any(noise_sd))
+        belief = self.belief[form.group.clip(min=0)] if self.per_label else self.belief
+        linear = belief.predictive(form.loading, noise=False)
+        loc = (linear.loc + form.offset).reshape(shape)
+        if isinstance(belief, KnownNoiseRegression):
+            return Normal(loc, np.hypot(linear.scale, noise_sd).reshape(shape))
+        sigma = np.sqrt(belief.scale / belief.shape)
+        scale = np.hypot(linear.scale, noise_sd * sigma).reshape(shape)
+        return StudentT(known(linear.df, (loc.size,)).reshape(shape), loc, scale)
 
-    def mode(self) -> dict[Node, np.ndarray]:
-        variance = None
-        if self.noise:
-            # The density of the declared unknowns is v^-fall exp(-scale / v), with v = σ².
-            scaled = sum(node.size for node in self.forms if node not in self.standard)
-            fall = self.belief.shape + scaled / self.groups / 2 + 0.5 / self.power
-            variance = np.where(fall < 0, np.nan, np.divide(self.belief.scale, fall))[None]
-        return {node: x[0] for node, x in self._values(self.belief.loc[None], variance).items()}
+    def _marginal_of_noise(self, expression: Node, noise: Node) -> Distribution:
+        """A power of the noise is one of the precision, noise^(-2 power), which is gamma."""
+        assert isinstance(self.belief, UnknownNoiseRegression)
+        form = read_power(expression, {noise: 0}, expression.shape)
+        precision = Gamma(np.ravel(self.belief.shape), rate=np.ravel(self.belief.scale))
+        of_precision = form._replace(power=form.power / (-2 * self.power))
+        return distribution_of(of_precision, precision, expression.shape)
 
-    def _spread(self, form: Linear, noise: Any, shape: Shape) -> Distribution:
-        """The distribution of the elements, plus independent noise of that many σ."""
-        require(np.isfinite(form.loading).all() and np.isfinite(form.offset + noise).all())
-        require(form.loading.any() or np.any(noise))
-        belief = self.belief[form.owner.clip(min=0)] if self.per_label else self.belief
-        each = belief.predictive(form.loading, noise=False)
-        unit = np.sqrt(belief.scale / belief.shape) if self.noise else 1.0
-        loc = (each.loc + form.offset).reshape(shape)
-        scale = np.hypot(each.scale, noise * unit).reshape(shape)
-        if self.noise is None:
-            return Normal(loc, scale)
-        return StudentT(known(each.df, (loc.size,)).reshape(shape), loc, scale)
-
-    def marginal(self, expression: Node) -> Distribution:
-        shape = expression.shape
-        if self.noise and symbols_in([expression]) == {self.noise.symbol}:
-            power = read_power(expression, {self.noise.symbol: 0}, shape)
-            precision = Gamma(np.ravel(self.belief.shape), rate=np.ravel(self.belief.scale))
-            power = power._replace(power=power.power / (-2 * self.power))
-            return distribution_of(power, precision, shape)
-        if self.noise is None and expression.op == "exp":
-            return _exponential(self.marginal(expression.args[0]))
-        try:
-            form = self._read(expression, shape)
-        except Mismatch:
-            require(self.per_label and self.noise is None)
-            offset, loading, _ = self._read(expression, shape, jointly=True)
-            parts = self.belief.predictive(loading, noise=False)
-            mean, sd = offset + parts.mean.sum(1), np.linalg.norm(parts.sd, axis=1)
-            return Normal(mean.reshape(shape), sd.reshape(shape))
-        return self._spread(form, 0.0, shape)
-
-    def predictive(self, observed: Observation, noise: bool) -> Distribution:
-        form, sd = self._rows(observed)
-        each = self._spread(form, sd * noise, observed.values.shape)
-        if type(observed.distribution) is Normal:
-            return each
-        return _exponential(each, 0.0 if noise else sd.reshape(observed.values.shape) ** 2 / 2)
+    def _marginal_across_groups(self, expression: Node) -> Distribution:
+        """A sum of independent normals, one from each label's regression."""
+        offset, loading = self.coefficients.read_across_groups(expression)
+        by_group = self.belief.predictive(loading, noise=False)
+        mean, sd = offset + by_group.mean.sum(1), np.linalg.norm(by_group.sd, axis=1)
+        return Normal(mean.reshape(expression.shape), sd.reshape(expression.shape))
 
 
 class Regressions(Regression):
@@ -339,28 +231,7 @@ class Regressions(Regression):
     per_label = True
 
 
-def _agreed(a: np.ndarray, b: Any) -> np.ndarray:
-    """The one regression that each row uses."""
-    require((a == b) | (np.minimum(a, b) < 0))
-    return np.maximum(a, b)
-
-
-def _exponential(normal: Any, shift: Any = 0.0) -> Distribution:
+def _exponentiated(normal: Distribution, shift: FloatArray | float = 0.0) -> Distribution:
+    """The distribution of exp(x + shift)."""
     require(type(normal) is Normal)
     return LogNormal(normal.mean + shift, normal.sd)
-
-
-def noise_power(unknowns: Sequence[Unknown], observations: Sequence[Observation]) -> float:
-    """To what power the one unknown that is not Gaussian enters the scales; 0 if there is none."""
-    others = {each.symbol: 0 for each in unknowns if type(each.prior) not in GAUSSIAN}
-    if not others:
-        return 0.0
-    users: list[Any] = [each.distribution for each in observations]
-    for given in [*users, *(each.prior for each in unknowns)]:
-        if type(given) in (Normal, LogNormal, MultivariateNormal):
-            for name, scale in list(given.parameters.items())[1:]:
-                if type(scale) is Node:
-                    form = read_power(scale, others, scale.shape)
-                    power = form.power[np.abs(form.factor).argmax()]
-                    return float(power / (2 if name == "cov" else 1))
-    raise Mismatch
