@@ -146,7 +146,7 @@ def log_joint(model, values):
 def every_case(model, point):
     """Each joint value of the discrete unknowns, and the model's log density there."""
     discrete = [each for each in model.unknowns if each.prior.support.discrete]
-    supports = [getattr(each.prior.support, "each", each.prior.support) for each in discrete]
+    supports = [getattr(each.prior.support, "elements", each.prior.support) for each in discrete]
     lists = [
         np.array(list(product(x.values, repeat=each.symbol.size))).reshape(-1, *each.symbol.shape)
         for each, x in zip(discrete, supports, strict=True)

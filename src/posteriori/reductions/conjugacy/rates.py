@@ -145,7 +145,7 @@ def _beta(unknown: Unknown, uses: list[_Use]) -> _Integral | None:
         n = np.broadcast_to(trials, observed.values.shape).ravel()
         successes += np.bincount(groups, weights * k, size)
         failures += np.bincount(groups, weights * (n - k), size)
-        log_orderings += weights @ log_choose(n, k)
+        log_orderings += float(weights @ log_choose(n, k))
     a, b = flat(unknown.prior.a, shape), flat(unknown.prior.b, shape)
     log_likelihood = (
         log_orderings
