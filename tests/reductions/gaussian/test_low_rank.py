@@ -1,5 +1,7 @@
 """Effects that span few directions, against a dense Gaussian by SciPy and against plain NUTS."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,10 +10,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import posteriori as po
-from posteriori.graph import evaluate, topological
-from posteriori.methods.threads import Workers
+from posteriori.graph import evaluate, evaluate_draws, topological
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
-from tests.monte_carlo import assert_same_posterior, assert_standard_normal
+from tests.monte_carlo import assert_same_posterior
 from tests.reductions.hierarchies import build
 
 OMEGA = np.arange(1, 121) / 8
@@ -91,32 +92,52 @@ def assert_dense_integral(part, data, values):
     assert_allclose(found, stats.multivariate_normal(mean, cov).logpdf(data["y"]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("part", PARTS)
-def test_the_effects_are_drawn_from_their_dense_conditional(part):
-    data, values, count = rows(150), {"sd": 0.7, "sigma": 0.3, "c": 0.4}, 4000
+def whitened_draws(part, normals_for):
+    """The effects for some rows of standard normal values, whitened by their dense conditional."""
+    data, values = rows(150), {"sd": 0.7, "sigma": 0.3, "c": 0.4}
     model = build(model_of(part), data)
-    found = collapse_gaussians(model)
-    kept = {u.symbol: np.full(count, values[u.name]) for u in found.model.unknowns}
-    with Workers(1) as workers:
-        drawn = found.restore(kept, count, np.random.default_rng(1), workers)
-    drawn = {
-        u.name: drawn[u.symbol].reshape(count, -1) for u in model.unknowns if u.symbol in drawn
-    }
+    drawn = effects_from_normals(model, values, normals_for)
     mean, blocks = dense(part, data, **values)
     root = np.hstack([design @ prior for design, prior in blocks.values()]) / 0.3
     z = [np.linalg.solve(prior, (drawn[k] - (k == "a")).T) for k, (_, prior) in blocks.items()]
     precision = root.T @ root + np.eye(root.shape[1])
     centre = np.linalg.solve(precision, root.T @ (data["y"] - mean) / 0.3)
     scales, axes = np.linalg.eigh(precision)
-    white = (axes * np.sqrt(scales)).T @ (np.vstack(z) - centre[:, None])
-    assert_standard_normal(white)
+    return (axes * np.sqrt(scales)).T @ (np.vstack(z) - centre[:, None])
+
+
+def effects_from_normals(model, values, normals_for):
+    """The way back, with chosen values in place of its random ones."""
+    found = collapse_gaussians(model)
+    with mock.patch("posteriori.reductions.gaussian.collapse.restorer") as restorer:
+        found.restore()
+    expressions, normals = restorer.call_args.args
+    ends = np.cumsum([node.size for node in normals])
+    table = normals_for(ends[-1])
+    parts = zip(normals, np.split(table, ends[:-1], axis=1), strict=True)
+    inputs = {node: part.reshape(-1, *node.shape) for node, part in parts}
+    inputs |= {u.symbol: np.full(len(table), values[u.name]) for u in found.model.unknowns}
+    drawn = dict(zip(expressions, evaluate_draws(list(expressions.values()), inputs), strict=True))
+    removed = (u for u in model.unknowns if u.symbol in drawn)
+    return {u.name: drawn[u.symbol].reshape(len(table), -1) for u in removed}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_effects_are_drawn_from_their_dense_conditional(part):
+    """The draws are an affine map of standard normal values, so 0 and unit vectors give its law."""
+    white = whitened_draws(part, lambda size: np.vstack([np.zeros(size), np.eye(size)]))
+    mean, slopes = white[:, 0], white[:, 1:] - white[:, :1]
+    assert_allclose(mean, 0, atol=1e-6)
+    assert_allclose(slopes @ slopes.T, np.eye(len(white)), atol=1e-6)
 
 
 def test_fewer_rows_than_directions_leave_no_peak_at_a_vanishing_noise():
     smaller = collapse_gaussians(build(model_of("plain"), rows(7))).model
     sd, sigma = (each.symbol for each in smaller.unknowns)
-    heights = [evaluate([sum(smaller.factors)], {sd: 1, sigma: x})[0] for x in 0.1 ** np.r_[4:30]]
-    assert np.max(heights) < heights[0] + 1e-2
+    log_densities = [
+        evaluate([sum(smaller.factors)], {sd: 1, sigma: x})[0] for x in 0.1 ** np.r_[4:30]
+    ]
+    assert np.max(log_densities) < log_densities[0] + 1e-2
 
 
 def test_a_noise_that_is_tiny_beside_the_groups_keeps_its_digits():

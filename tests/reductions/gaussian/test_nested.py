@@ -8,7 +8,7 @@ import posteriori as po
 from posteriori import graph
 from posteriori.reductions.analysis.linear import linear_gaussian
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
-from posteriori.reductions.gaussian.layout import EffectLayout
+from posteriori.reductions.gaussian.elimination import Way, eliminate
 from tests.monte_carlo import assert_same_posterior
 from tests.reductions.gaussian.test_collapse import assert_dense_integral
 from tests.reductions.hierarchies import build, scales, simulate
@@ -70,7 +70,7 @@ NESTED = [intercepts, centred, slopes, rows_outside_the_groups, beside_other_eff
 @given(seed=st.integers(0, 10**6), balanced=st.booleans())
 def test_the_integral_matches_dense_algebra(function, seed, balanced):
     model = build(function, pupils(seed, balanced))
-    assert EffectLayout(linear_gaussian(model), nest=True).outer
+    assert eliminate(linear_gaussian(model)).way is Way.NESTED
     assert_dense_integral(model, collapse_gaussians(model).model, seed)
 
 
@@ -84,7 +84,7 @@ def test_one_pupil_who_changed_school_makes_the_factors_crossed():
     data = pupils(2, balanced=True)
     data["school"][0] += 1
     model = build(slopes, data)
-    assert not EffectLayout(linear_gaussian(model), nest=True).outer
+    assert eliminate(linear_gaussian(model)).way is Way.BY_GROUP
     assert_dense_integral(model, collapse_gaussians(model).model, 2)
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from posteriori.graph import evaluate, symbol
-from posteriori.reductions.gaussian.tiles import Tiled
+from posteriori.reductions.gaussian.tiles import TiledCholesky
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
@@ -16,7 +16,7 @@ def test_solves_and_the_determinant_are_those_of_the_whole_factor(sides):
     tiles = [slice(end - side, end) for end, side in zip(ends, sides, strict=True)]
     root, table = rng.normal(size=(ends[-1], 40)), rng.normal(size=(ends[-1], 2))
     matrix = symbol("matrix", (len(root),) * 2)
-    factor = Tiled(lambda i, j: matrix[tiles[i], tiles[j]], len(tiles))
+    factor = TiledCholesky(lambda i, j: matrix[tiles[i], tiles[j]], len(tiles))
     strips = [table[each] for each in tiles]
     solved = [np.concatenate(f(strips)) for f in (factor.solve, factor.solve_transposed)]
     found = evaluate([*solved, factor.log_determinant], {matrix: root @ root.T})

@@ -207,7 +207,7 @@ def by_filter(model, data, monkeypatch, **values):
     fast = collapsed_density(model, data, **values)
     with monkeypatch.context() as patch:
         for name in ("walk_products", "cyclic_products"):
-            patch.setattr(f"posteriori.reductions.series.collapse.{name}", lambda *args: None)
+            patch.setattr(f"posteriori.reductions.series.regression.{name}", lambda *args: None)
         return fast, collapsed_density(model, data, **values)
 
 
@@ -303,7 +303,9 @@ def test_a_circle_of_time_gives_what_the_filter_does(period, harmonics, start, m
         return scans, evaluate_draws(smaller.factors[:1], values)[0]
 
     scans, fast = densities()
-    monkeypatch.setattr("posteriori.reductions.series.collapse.cyclic_products", lambda *args: None)
+    monkeypatch.setattr(
+        "posteriori.reductions.series.regression.cyclic_products", lambda *args: None
+    )
     assert not scans
     assert_allclose(fast, densities()[1], rtol=1e-7)
 
@@ -330,7 +332,9 @@ def test_starts_of_extreme_widths_lose_no_digits(narrow, wide, monkeypatch):
 
     data = rows(np.arange(48))
     found = collapsed_density(model, data, sd=0.3, sigma=0.8)
-    monkeypatch.setattr("posteriori.reductions.series.collapse.cyclic_products", lambda *args: None)
+    monkeypatch.setattr(
+        "posteriori.reductions.series.regression.cyclic_products", lambda *args: None
+    )
     assert_allclose(found, collapsed_density(model, data, sd=0.3, sigma=0.8), rtol=1e-7)
 
 
@@ -385,7 +389,7 @@ def test_the_smoother_draws_from_the_law_of_the_graph(names, monkeypatch):
 
     fits = []
     for small in (0, 99):
-        monkeypatch.setattr("posteriori.reductions.series.collapse._SMALL_STATE", small)
+        monkeypatch.setattr("posteriori.reductions.series.regression._SMALL_STATE", small)
         fits.append(po.fit(model, rows(TIMES), seed=small))
         assert fits[-1]["x"].draws.shape[-1] == 10
     assert_same_posterior(*fits)

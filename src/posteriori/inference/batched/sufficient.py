@@ -62,7 +62,7 @@ def sufficient(model: Model) -> Sufficient:
     layout = layout_of(model)
     assert layout is not None
     try:
-        squares = layout.squares(_factor(layout), of_batch=True)[0]
+        squares = layout.projected(_factor(layout), of_batch=True).statistics
     except Unsuitable:
         raise unbatchable("its numbers, or its groups times its columns, are too large") from None
     return Sufficient(squares, layout.linear.count, layout.linear.constant, _order(layout))

@@ -1,25 +1,24 @@
-"""A regression's effects sorted into grouping factors and shared columns, and their system."""
+"""Finding a regression's grouping factors: sets of effects of which each row sees one group."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.reductions.analysis.linear import Regressor
-from posteriori.reductions.gaussian.blocks import block_of
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor
+from posteriori.reductions.gaussian.blocks import EffectBlock, block_of
 from posteriori.reductions.gaussian.limits import MAX_EFFECTS_PER_GROUP
 
-_MOST_DESIGN_NUMBERS = 150_000_000
-_FEWEST_GROUPS_IF_FIXED, _FEWEST_OUTER = 30, 8
-# A factor with more effects is too dear to be among the shared columns of a wider system.
-_LARGE_FACTOR, _NARROW_SYSTEM = 30, 80
+NO_GROUP = -1
+# In levels. Fewer effects with a known prior cost less as shared columns, which are diagonalised.
+_MIN_LEVELS_WITH_KNOWN_PRIOR = 30
 
 
 class GroupingFactor(NamedTuple):
-    """Effects with one row of values per group. `groups` is -1 in rows that use none of them."""
+    """Effects with a row of values per level, and the group of each data row, or `NO_GROUP`."""
 
     regressors: list[Regressor]
-    groups: np.ndarray
+    groups: IntArray
 
     @property
     def levels(self) -> int:
@@ -27,57 +26,88 @@ class GroupingFactor(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(each.node.size for each in self.regressors)
+        """The number of effects in all groups."""
+        return sum(regressor.node.size for regressor in self.regressors)
 
-    def columns(self, row_scale: np.ndarray) -> list[np.ndarray]:
+    @property
+    def blocks(self) -> list[EffectBlock]:
+        return [block_of(regressor) for regressor in self.regressors]
+
+    @property
+    def group_indices(self) -> IntArray:
+        """`groups` for indexing. A row without a group has zero columns, so it may count as any."""
+        return np.maximum(self.groups, 0)
+
+    def columns(self, row_scale: FloatArray) -> list[FloatArray]:
         """For each of a group's effects, its multiplier in every row."""
-        found = []
-        for each in self.regressors:
-            q = each.node.size // self.levels
+        columns: list[FloatArray] = []
+        for regressor in self.regressors:
+            q = regressor.node.size // self.levels
             for a in range(q):
-                parts = (
-                    t.weights * (t.columns % q == a) if q > 1 else t.weights for t in each.terms
-                )
-                found.append(sum((x.sum(1) for x in parts), np.zeros(len(row_scale))) * row_scale)
-        return found
+                column = np.zeros(len(row_scale))
+                for term in regressor.terms:
+                    weights = term.weights * (term.columns % q == a) if q > 1 else term.weights
+                    column += weights.sum(1)
+                columns.append(column * row_scale)
+        return columns
+
+    def can_take(self, regressor: Regressor, groups: IntArray) -> bool:
+        """Whether a regressor with these groups belongs to this factor, and there is room."""
+        has_room = self.size + regressor.node.size <= MAX_EFFECTS_PER_GROUP * self.levels
+        return has_room and self.levels == len(regressor.node) and _agree(self.groups, groups)
 
 
-def factors_of(effects: Sequence[Regressor], rows: int) -> list[GroupingFactor]:
-    """The sets of effects that share their groups, the largest first."""
+def grouping_factors(linear: LinearGaussian) -> list[GroupingFactor]:
+    """The regression's factors, from the one with the most effects down."""
     factors: list[GroupingFactor] = []
-    for each in effects:
-        if (groups := _groups(each, rows)) is None:
+    for regressor in linear.effects:
+        if not _has_group_shape(regressor):
+            continue
+        groups = _group_of_each_row(regressor, len(linear.response))
+        if groups is None:
             continue
         for k, factor in enumerate(factors):
-            room = factor.size + each.node.size <= MAX_EFFECTS_PER_GROUP * factor.levels
-            if room and factor.levels == len(each.node) and _agree(factor.groups, groups):
-                factors[k] = GroupingFactor(
-                    [*factor.regressors, each], np.maximum(factor.groups, groups)
-                )
+            if factor.can_take(regressor, groups):
+                joint_groups = np.maximum(factor.groups, groups)
+                factors[k] = GroupingFactor([*factor.regressors, regressor], joint_groups)
                 break
         else:
-            factors.append(GroupingFactor([each], groups))
+            factors.append(GroupingFactor([regressor], groups))
     return sorted(factors, key=lambda factor: -factor.size)
 
 
-def _groups(regressor: Regressor, rows: int) -> np.ndarray | None:
-    """The one group that each row uses, if the regressor is a set of group effects."""
+def _has_group_shape(regressor: Regressor) -> bool:
+    """Whether the effect has a proper prior, and enough independent rows of a few values each."""
     node, block = regressor.node, block_of(regressor)
-    if block.effect.scale is None or node.ndim <= block.effect.correlated:
-        return None
-    q = node.size // len(node)
-    too_few = len(node) < (_FEWEST_GROUPS_IF_FIXED if block.is_fixed else 2)
-    if too_few or q > MAX_EFFECTS_PER_GROUP or node.ndim > 2:
-        return None
-    groups = np.full(rows, -1)
+    allowed_axes = (2,) if block.effect.correlated else (1, 2)
+    if block.is_flat or node.ndim not in allowed_axes:
+        return False
+    min_levels = _MIN_LEVELS_WITH_KNOWN_PRIOR if block.is_fixed else 2
+    return len(node) >= min_levels and node.size // len(node) <= MAX_EFFECTS_PER_GROUP
+
+
+def _group_of_each_row(regressor: Regressor, rows: int) -> IntArray | None:
+    """The one group that each row uses; None if some row uses several."""
+    q = regressor.node.size // len(regressor.node)
+    groups: IntArray = np.full(rows, NO_GROUP)
     for term in regressor.terms:
         for columns, weights in zip(term.columns.T, term.weights.T, strict=True):
-            used = np.where(weights != 0, columns // q if q > 1 else columns, -1)
+            used = np.where(weights != 0, columns // q if q > 1 else columns, NO_GROUP)
             if not _agree(groups, used):
                 return None
             groups = np.maximum(groups, used)
     return groups
 
 
-def _agree(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(((a == b) | (np.minimum(a, b) < 0)).all())
+def _agree(a: IntArray, b: IntArray) -> bool:
+    """Whether two groupings are the same in the rows where both have a group."""
+    return bool(((a == b) | (np.minimum(a, b) == NO_GROUP)).all())
+
+
+def parents_within(inner: GroupingFactor, outer: GroupingFactor) -> IntArray | None:
+    """The outer group of each inner one; None if the factors are crossed."""
+    has_both = np.minimum(inner.groups, outer.groups) != NO_GROUP
+    inner_groups, outer_groups = inner.groups[has_both], outer.groups[has_both]
+    parents = np.zeros(inner.levels, int)
+    parents[inner_groups] = outer_groups
+    return parents if np.array_equal(parents[inner_groups], outer_groups) else None

@@ -1,73 +1,86 @@
-"""Coefficients that share one prior sd, turned so that the data see them one by one.
+"""Coefficients that share one prior sd, rotated so that the data see them one by one.
 
 With the design U S V', the values V'b have the prior of b, and each meets one row of U'y alone. So
 they are eliminated as group effects are, with no matrix to factorise, and the rest of b keeps its
 prior. This serves ridge regression, on more columns than rows too, and a single smooth.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from posteriori.graph import Node, as_node, symbol
 from posteriori.linalg import triangular
 from posteriori.reductions.analysis.effects import Effect
-from posteriori.reductions.gaussian.blocks import EffectBlock
+from posteriori.reductions.gaussian.blocks import EffectBlock, column_spans
+from posteriori.reductions.gaussian.groups import StandardValues
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
-from posteriori.reductions.gaussian.system import GaussianSystem
+from posteriori.reductions.gaussian.system import UNIT_NOISE, GaussianSystem, Likelihood
 
-_FEWEST, _MOST_DIRECTIONS = 5, 3000
-_MOST_BESIDE = 40  # other columns, whose products are kept for each direction
+# In directions that the data see. Fewer have a Cholesky factor that is written out, and is cheap.
+_MIN_DIRECTIONS = 5
+# In directions. The one SVD takes time in their cube.
+_MAX_DIRECTIONS = 3000
+# In columns beside the block. Their products with each other are kept for every direction.
+_MAX_OTHER_COLUMNS = 40
+# A block with a known sd is diagonalised anyway, but in all of its directions. It gains from the
+# rotation only if it has this many times more columns than there are rows.
+_MIN_COLUMNS_PER_ROW = 2
 
 
 def ridge_block(shared: Sequence[EffectBlock], rows: int, width: int) -> EffectBlock | None:
-    """The largest block with one sd, if that is unknown or there are too few rows to settle it."""
+    """The largest block that gains from the rotation, in a design of that many rows and columns."""
 
     def gains(block: EffectBlock) -> bool:
-        effect = block.effect
-        if effect.scale is None or effect.correlated or block.root.size > 1:
+        if block.is_flat or block.effect.correlated or block.scale.size > 1:
             return False
-        if width - effect.size > _MOST_BESIDE:
+        if width - block.size > _MAX_OTHER_COLUMNS:
             return False
-        is_dear = not block.is_fixed or effect.size > 2 * rows
-        return is_dear and _FEWEST <= min(effect.size, rows) <= _MOST_DIRECTIONS
+        if block.is_fixed and block.size <= _MIN_COLUMNS_PER_ROW * rows:
+            return False
+        return _MIN_DIRECTIONS <= min(block.size, rows) <= _MAX_DIRECTIONS
 
-    return max(filter(gains, shared), key=lambda each: each.effect.size, default=None)
+    return max(filter(gains, shared), key=lambda block: block.size, default=None)
 
 
 class RidgeSystem(GaussianSystem):
-    """The system of squares without groups, in which `ridge` is one of the `shared` blocks."""
+    """The system for statistics without groups, in which `ridge` is one of the `shared` blocks."""
 
     def __init__(
-        self, squares: QRStatistics, ridge: EffectBlock, shared: Sequence[EffectBlock], *args: Any
+        self,
+        statistics: QRStatistics,
+        ridge: EffectBlock,
+        shared: Sequence[EffectBlock],
+        likelihood: Likelihood = UNIT_NOISE,
     ) -> None:
-        place = [each.effect for each in shared].index(ridge.effect)
-        start = sum(each.effect.size for each in shared[:place])
-        design, rest = (x.shared for x in squares.split(slice(start, start + ridge.effect.size)))
-        self.axes, lengths, directions = np.linalg.svd(design.T, full_matrices=False)
-        along = directions @ rest
-        self.original, root = ridge.effect, as_node(ridge.effect.scale).reshape(())
-        self.turned = replace(ridge.effect, scale=root, deviation=symbol("turned", lengths.shape))
-        super().__init__(
-            QRStatistics(
-                lengths[:, None, None], along[:, None], triangular(rest - directions.T @ along)
-            ),
-            [
-                EffectBlock(
-                    self.turned, ridge.scale if ridge.scale is None else ridge.scale.reshape(())
-                )
-            ],
-            [*shared[:place], *shared[place + 1 :]],
-            *args,
+        index = [block.effect for block in shared].index(ridge.effect)
+        design, others = (part.shared for part in statistics.split(column_spans(shared)[index]))
+        self.axes, singular_values, left_vectors = np.linalg.svd(design.T, full_matrices=False)
+        projections = left_vectors @ others
+        by_direction = QRStatistics(
+            own=singular_values[:, None, None],
+            crossed=projections[:, None],
+            shared=triangular(others - left_vectors.T @ projections),
         )
 
-    def standard_values(self, normals: dict[Effect, Node]) -> tuple[dict[Effect, Any], Any]:
-        z: Any = normals[self.original].reshape(-1)
-        is_whole = len(z) == self.turned.size
-        seen = z if is_whole else z @ self.axes
-        found, log_jacobian = super().standard_values(normals | {self.turned: seen})
-        v = found.pop(self.turned)
-        v = self.axes @ v if is_whole else z + self.axes @ (v - seen)
-        return found | {self.original: v.reshape(self.original.deviation.shape)}, log_jacobian
+        self.original = ridge.effect
+        self.rotated = replace(
+            ridge.effect,
+            scale=as_node(ridge.effect.scale).reshape(()),
+            deviation=symbol("rotated", singular_values.shape),
+        )
+        multiplier = None if ridge.multiplier is None else ridge.multiplier.reshape(())
+        grouped = [EffectBlock(self.rotated, multiplier)]
+        super().__init__(by_direction, grouped, [*shared[:index], *shared[index + 1 :]], likelihood)
+
+    def standard_values(self, normals: Mapping[Effect, Node]) -> StandardValues:
+        z = normals[self.original].reshape(-1)
+        sees_all = len(z) == self.rotated.size
+        rotated_z = z if sees_all else z @ self.axes
+        values, log_jacobian = super().standard_values({**normals, self.rotated: rotated_z})
+        rotated_v = values.pop(self.rotated)
+        # In the directions that the data do not see, z is a draw from the prior already.
+        v = self.axes @ rotated_v if sees_all else z + self.axes @ (rotated_v - rotated_z)
+        values[self.original] = as_node(v).reshape(self.original.deviation.shape)
+        return StandardValues(values, log_jacobian)

@@ -4,49 +4,51 @@ The gradient of one whole factor takes twelve times the products of its value; t
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from posteriori.graph import as_node, cholesky, solve_triangular
+from posteriori.graph import Node, Operand, as_node, cholesky, solve_triangular
 from posteriori.graph.matrices import product
-
-# A matrix as its strips of rows, from the top. Strips at the top that are zero may be None.
-Strips = Sequence[Any]
+from posteriori.reductions.gaussian.entries import add_up
 
 
-class Tiled:
-    """L, with L L' the symmetric matrix that has `tile(i, j)` on and above its diagonal."""
+class TiledCholesky:
+    """L, with L L' the symmetric matrix that has `tile(i, j)` on and above its diagonal.
 
-    def __init__(self, tile: Callable[[int, int], Any], count: int) -> None:
-        self.lows: list[Any] = []
-        self.columns: list[list[Any]] = []  # of L', above the diagonal
+    A matrix that it solves for is given as its strips of rows, one per tile, from the top.
+    """
+
+    def __init__(self, tile: Callable[[int, int], Operand], count: int) -> None:
+        self.diagonal: list[Node] = []
+        # For each column of tiles of L', those above the diagonal
+        self.above: list[list[Node]] = []
         for j in range(count):
             above = self.solve([tile(i, j) for i in range(j)])
-            self.lows.append(cholesky(as_node(tile(j, j) - inner(above, above))))
-            self.columns.append(above)
-        self.log_determinant = sum(np.sum(np.log(np.diagonal(each))) for each in self.lows)
+            self.diagonal.append(cholesky(as_node(tile(j, j) - inner(above, above))))
+            self.above.append(above)
+        self.log_determinant = add_up(np.sum(np.log(np.diagonal(part))) for part in self.diagonal)
 
-    def solve(self, strips: Strips) -> list[Any]:
-        """L⁻¹ times a matrix."""
-        solved: list[Any] = []
-        for low, column, strip in zip(self.lows, self.columns, strips, strict=True):
-            if strip is not None:
-                strip = solve_triangular(low, as_node(strip - inner(column, solved)))
-            solved.append(strip)
+    def solve(self, strips: Sequence[Operand]) -> list[Node]:
+        """L⁻¹ times a matrix. Strips of zeros at its top may be left out, as in the result."""
+        first = len(self.diagonal) - len(strips)
+        solved: list[Node] = []
+        for j, strip in enumerate(strips, first):
+            remainder = as_node(strip - inner(self.above[j], solved))
+            solved.append(solve_triangular(self.diagonal[j], remainder))
         return solved
 
-    def solve_transposed(self, strips: Strips) -> list[Any]:
+    def solve_transposed(self, strips: Sequence[Operand]) -> list[Node]:
         """L'⁻¹ times a matrix."""
-        left = list(strips)
-        for j in reversed(range(len(left))):
-            left[j] = solve_triangular(self.lows[j], as_node(left[j]), transposed=True)
-            for i, tile in enumerate(self.columns[j]):
-                left[i] = left[i] - tile @ left[j]
-        return left
+        solved = [as_node(strip) for strip in strips]
+        for j in reversed(range(len(solved))):
+            solved[j] = solve_triangular(self.diagonal[j], solved[j], transposed=True)
+            for i, tile in enumerate(self.above[j]):
+                solved[i] = solved[i] - tile @ solved[j]
+        return solved
 
 
-def inner(a: Strips, b: Strips) -> Any:
-    """A' B."""
-    pairs = [(x, y) for x, y in zip(a, b, strict=True) if x is not None and y is not None]
-    return sum((product(as_node(x), as_node(y), True) for x, y in pairs), 0.0)
+def inner(a: Sequence[Node], b: Sequence[Node]) -> Operand:
+    """A' B, from their strips. Those that one has left out at the top are zero."""
+    count = min(len(a), len(b))
+    pairs = zip(a[len(a) - count :], b[len(b) - count :], strict=True)
+    return add_up(product(x, y, flip_a=True) for x, y in pairs)

@@ -29,7 +29,7 @@ from posteriori.reductions.reparameterisation.smoother_maps import (
 )
 from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series.collapse import paths_of
-from posteriori.reductions.series.kalman import StateSpace
+from posteriori.reductions.series.state_space import StateSpace
 
 # The smoother's work grows with the square of its state, so a component with more known lags than
 # this, such as a changing season, is left out of it...

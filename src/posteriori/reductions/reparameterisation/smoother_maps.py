@@ -20,11 +20,11 @@ from posteriori.reductions.analysis.affine import affine
 from posteriori.reductions.analysis.dependence import hyperparameters, likelihood_inputs
 from posteriori.reductions.analysis.linear import LinearGaussian, Regressor
 from posteriori.reductions.gaussian.limits import Unsuitable
-from posteriori.reductions.series.collapse import (
+from posteriori.reductions.series.collapse import paths_of
+from posteriori.reductions.series.regression import (
     SeriesRegression,
     contribution,
     narrow_regression,
-    paths_of,
     require_small_filter,
     state_space,
 )

@@ -1,168 +1,249 @@
-"""Drawing paths with a large state, in loops that are compiled once for all models.
+"""A simulation smoother for paths with a large state, compiled once for all models.
 
 A draw from the prior is corrected by the smoothed mean of what it misses (Durbin and Koopman 2002).
-Each path keeps its latest values in a ring of slots, so that a step moves nothing.
+Each path keeps its latest values in a ring of slots of the state, so that a step moves nothing.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.graph import as_node, evaluate_draws, symbols_in
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.graph import Node, Tensor, as_node, evaluate_draws, symbols_in
 from posteriori.methods.compiled import entry_point, helper
 from posteriori.methods.threads import Workers
 from posteriori.reductions.reduction import Values
 from posteriori.reductions.restoring import fill_blocks, standard_normals
-from posteriori.reductions.series.kalman import StateSpace
+from posteriori.reductions.series.products import Rows
+from posteriori.reductions.series.state_space import StateSpace
 
-_BLOCK_NUMBERS = 200_000
-# Of each value of a path: how many lags it has, its slot, and where its parameters lie
-_LAGS, _SLOT, _SCALE, _FIRST_LAG = range(4)
+# In standard normal values: those of one block of draws, which then stay in the cache.
+_BLOCK_SIZE = 200_000
+# In numbers. The filter's rows are padded to a multiple of this, so its vector loops have no tail.
+_ROW_MULTIPLE = 16
+# As a share of the Gram matrix's diagonal. Rounding would leave collinear columns without a factor.
+_RIDGE = 1e-14
+
+# The columns of the table of steps, which has a row for each value of each path.
+_LAGS = 0  # the number of earlier values that it depends on
+_SLOT = 1  # its place in the state
+_SCALE = 2  # the position of its shock's sd among the parameters
+_FIRST_LAG = 3  # likewise, of its first coefficient
 
 
-class Smoother:
-    """response = paths + design @ root @ v + noise, where v has the precision `prior`."""
+class _Schedule(NamedTuple):
+    """The table of `steps`, and when each is taken.
+
+    Event e takes the steps `in_order[starts[e] : starts[e + 1]]`. Its row then sees each path k in
+    `slots[e, k]`. All are unsigned, which spares the loops a test for negative indices.
+    """
+
+    steps: IntArray
+    in_order: IntArray
+    starts: IntArray
+    slots: IntArray
+
+
+class _Known(NamedTuple):
+    """What all draws share.
+
+    By event and path: the value that is `seen`, and its loading. By row: its event. By event:
+    the design's `columns`, one that is kept free for the response, and the weight.
+    """
+
+    seen: IntArray
+    loadings: FloatArray
+    events: IntArray
+    columns: FloatArray
+    prior: FloatArray
+
+
+class _Given(NamedTuple):
+    """What depends on the other unknowns, with a leading axis for the draws."""
+
+    parameters: FloatArray
+    response: FloatArray
+    variance: FloatArray
+    prior_cholesky: FloatArray
+
+
+class SimulationSmoother:
+    """response = paths + design @ prior_cholesky @ v + noise, where v has the precision `prior`."""
 
     def __init__(
-        self,
-        space: StateSpace,
-        rows: tuple[np.ndarray, Any, np.ndarray, Any],
-        root: Any,
-        prior: np.ndarray,
+        self, space: StateSpace, rows: Rows, prior_cholesky: Node | None, prior: FloatArray
     ) -> None:
-        design, response, weights, variance = rows
-        paths, self.space, self.prior = [each.prior for each in space.unknowns], space, prior
-        self.ends = np.cumsum([len(each.positions) for each in paths])
-        parameters: list[Any] = []
-        steps = []
-        seen, self.loadings = (np.zeros((space.count, len(paths)), x) for x in (np.uint32, float))
-        for k, (path, head) in enumerate(zip(paths, space.heads, strict=True)):
-            t, order = np.arange(len(path.positions)), len(path.lags)
-            rows_of_lags = max(each.size for each in path.lags)
-            lags = np.stack([each * np.ones(rows_of_lags) for each in path.lags], -1).reshape(-1)
-            start = sum(each.size for each in parameters)
-            scale_at = start + t % path.scale.size
-            lags_at = start + path.scale.size + t % rows_of_lags * order
-            steps.append(np.c_[np.minimum(t, order), head + t % order, scale_at, lags_at])
-            parameters += [path.scale, lags]
-            element, self.loadings[space.events, k] = space.seen[k]
-            seen[space.events, k] = self.ends[k] - len(t) + np.maximum(element, 0)
-        root = np.eye(len(prior)) if root is None else root
-        self.inputs = [*map(as_node, (np.concatenate(parameters), response, variance, root))]
+        self.space = space
+        lengths = [len(path.positions) for path in space.paths]
+        self.ends = np.cumsum(lengths)
+        steps, parameters = _steps_and_parameters(space)
+        scaling = np.eye(len(prior)) if prior_cholesky is None else prior_cholesky
+        self.inputs = [parameters, *map(as_node, (rows.response, rows.variance, scaling))]
+
+        seen = np.zeros((space.count, len(lengths)), np.uint32)
+        loadings = np.zeros(seen.shape)
+        for k, (element, weight) in enumerate(space.seen):
+            seen[space.events, k] = self.ends[k] - lengths[k] + np.maximum(element, 0)
+            loadings[space.events, k] = weight
+        columns = np.zeros((space.count, len(prior) + 2))
+        columns[space.events, :-2] = rows.design
+        columns[space.events, -1] = rows.weights
+        self.known = _Known(seen, loadings, space.events, columns, prior)
+
         events = np.concatenate(space.moves)
-        in_turn = np.argsort(events, kind="stable")
-        firsts = events[in_turn].searchsorted(np.arange(space.count + 1))
-        table = np.vstack(steps)
-        # Unsigned positions spare the loops a test for negative ones.
-        self.plan = tuple(x.astype(np.uint32) for x in (table, in_turn, firsts, table[seen, _SLOT]))
-        self.seen = seen
-        self.columns = np.zeros((space.count, len(prior) + 2))
-        self.columns[space.events] = np.column_stack([design, 0 * weights, weights])
+        in_order = np.argsort(events, kind="stable")
+        starts = events[in_order].searchsorted(np.arange(space.count + 1))
+        tables = (steps, in_order, starts, steps[seen, _SLOT])
+        self.schedule = _Schedule(*(table.astype(np.uint32) for table in tables))
 
     def draw(
         self, values: Values, count: int, rng: np.random.Generator, workers: Workers
-    ) -> list[np.ndarray]:
+    ) -> list[FloatArray]:
         """Draws of each path, and last of v, given those of the other unknowns."""
-        space, used = self.space, symbols_in(self.inputs)
-        table = np.empty((count, self.ends[-1] + len(self.prior)))
-        width = table.shape[1] + space.count
+        used = symbols_in(self.inputs)
+        table = np.empty((count, self.ends[-1] + len(self.known.prior)))
+        normals_per_draw = table.shape[1] + self.space.count
 
-        def fill(rows: slice, seed: int) -> None:
-            out = table[rows]
-            found = evaluate_draws(self.inputs, {x: values[x][rows] for x in used})
-            given = tuple(np.broadcast_to(x, (len(out), *x.shape[1:])).copy() for x in found)
-            known = (self.seen, space.events, self.loadings, self.columns, self.prior)
-            normals = standard_normals(seed, (len(out), width))
-            _draw(self.plan, known, given, space.size, normals, out)
+        def fill(draws: slice, seed: int) -> None:
+            out = table[draws]
+            inputs = evaluate_draws(self.inputs, {node: values[node][draws] for node in used})
+            given = _Given(*(np.broadcast_to(x, (len(out), *x.shape[1:])).copy() for x in inputs))
+            normals = standard_normals(seed, (len(out), normals_per_draw))
+            _draw(self.schedule, self.known, given, self.space.size, normals, out)
 
-        fill_blocks(fill, table, max(1, _BLOCK_NUMBERS // width), rng, workers)
+        fill_blocks(fill, table, max(1, _BLOCK_SIZE // normals_per_draw), rng, workers)
         return np.split(table, self.ends, axis=1)
 
 
+def _steps_and_parameters(space: StateSpace) -> tuple[IntArray, Node]:
+    """The table of steps, and a vector with each path's sds and then its lags' coefficients."""
+    steps = []
+    parameters: list[Tensor] = []
+    for path, head in zip(space.paths, space.heads, strict=True):
+        t, order = np.arange(len(path.positions)), len(path.lags)
+        # A path has one set of coefficients, or one for each step.
+        sets = max(lag.size for lag in path.lags)
+        coefficients = np.stack([lag * np.ones(sets) for lag in path.lags], -1).reshape(-1)
+        start = sum(part.size for part in parameters)
+        scale_at = start + t % path.scale.size
+        first_lag_at = start + path.scale.size + t % sets * order
+        steps.append(np.c_[np.minimum(t, order), head + t % order, scale_at, first_lag_at])
+        parameters += [path.scale, coefficients]
+    return np.vstack(steps), as_node(np.concatenate(parameters))
+
+
 @entry_point
-def _draw(plan: Any, known: Any, given: Any, size: int, normals: Any, out: Any) -> None:
-    seen, events, loadings, columns, prior = known
-    columns, length, width = columns.copy(), len(plan[0]), len(prior)
-    white = np.zeros((len(columns), -(-(size + width + 1) // 16) * 16))
-    roots, v = np.zeros(len(columns)), np.zeros(width)
+def _draw(
+    schedule: _Schedule,
+    known: _Known,
+    given: _Given,
+    size: int,
+    normals: FloatArray,
+    out: FloatArray,
+) -> None:
+    """A row of `normals` has the paths' shocks, those of the prior of v, and the events' noise."""
+    seen, loadings, events, columns, prior = known
+    columns, length, width = columns.copy(), len(schedule.steps), len(prior)
+    padded = (size + width + _ROW_MULTIPLE) // _ROW_MULTIPLE * _ROW_MULTIPLE
+    white, inverse_sds = np.zeros((len(columns), padded)), np.zeros(len(columns))
+    v = np.zeros(width)
     for d in range(len(out)):
-        parameters, variance, z, x = given[0][d], given[2][d], normals[d], out[d]
-        _walk(plan, parameters, z, x)
+        parameters, variance = given.parameters[d], given.variance[d]
+        prior_cholesky, z, drawn = given.prior_cholesky[d], normals[d], out[d]
+
+        # What a draw of paths and noise from their prior misses of the response
+        _simulate(schedule, parameters, z, drawn)
         for row, e in enumerate(events):
-            miss, weight = given[1][d, row], columns[e, width + 1]
+            miss, weight = given.response[d, row], columns[e, width + 1]
             for k in range(seen.shape[1]):
-                miss -= loadings[e, k] * x[seen[e, k]]
+                miss -= loadings[e, k] * drawn[seen[e, k]]
             noise = z[length + width + e] * np.sqrt(variance / weight)
             columns[e, width] = miss - noise if weight > 0 else 0.0
-        _filter(plan, parameters, loadings, columns, variance, size, white, roots)
-        _coefficients(white, size, given[3][d], prior, z[length:], v)
+
+        _filter(schedule, parameters, loadings, columns, variance, size, white, inverse_sds)
+        _solve_coefficients(_gram(white, size, width + 1), prior_cholesky, prior, z[length:], v)
         for j in range(width):
-            x[length + j] = v[j]
-        _smooth(plan, parameters, loadings, size, white, roots, _times(given[3][d], v), z)
-        _walk(plan, parameters, z, x)
+            drawn[length + j] = v[j]
+        coefficients = _times(prior_cholesky, v)
+        _smooth(schedule, parameters, loadings, size, white, inverse_sds, coefficients, z)
+        _simulate(schedule, parameters, z, drawn)
 
 
 @helper
-def _walk(plan: Any, parameters: Any, shocks: Any, x: Any) -> None:
-    steps, order, _, _ = plan
-    for i in order:
+def _simulate(
+    schedule: _Schedule, parameters: FloatArray, shocks: FloatArray, paths: FloatArray
+) -> None:
+    """Fill in the paths from their shocks."""
+    steps = schedule.steps
+    for i in schedule.in_order:
         value = parameters[steps[i, _SCALE]] * shocks[i]
         for j in range(steps[i, _LAGS]):
-            value += parameters[steps[i, _FIRST_LAG] + j] * x[i - j - 1]
-        x[i] = value
+            value += parameters[steps[i, _FIRST_LAG] + j] * paths[i - j - 1]
+        paths[i] = value
 
 
 @helper
 def _filter(
-    plan: Any,
-    parameters: Any,
-    loadings: Any,
-    columns: Any,
+    schedule: _Schedule,
+    parameters: FloatArray,
+    loadings: FloatArray,
+    columns: FloatArray,
     variance: float,
     size: int,
-    white: Any,
-    roots: Any,
+    white: FloatArray,
+    inverse_sds: FloatArray,
 ) -> None:
-    """Each event's gains, then minus its columns' surprises, over their sd: 1 / `roots`."""
-    steps, order, firsts, slots = plan
-    width, last = white.shape[1], columns.shape[1] - 1
+    """The Kalman filter. It fills in `inverse_sds`, for each event's innovation, and `white`.
+
+    A row of `white` has the row's covariance with the state, and then minus each column's
+    innovation, all over that sd.
+    """
+    steps, in_order, starts, slots = schedule
+    width, weight_column = white.shape[1], columns.shape[1] - 1
     # The state's covariance, and beside it the state's mean given each column
     state, new = np.zeros((size, width)), np.zeros(width)
     for e in range(len(columns)):
-        for place in range(firsts[e], firsts[e + 1]):
-            i = order[place]
-            slot, lags, own = steps[i, _SLOT], steps[i, _LAGS], parameters[steps[i, _SCALE]]
-            own *= own
-            if lags and steps[i - 1, _SLOT] == slot and parameters[steps[i, _FIRST_LAG]] == 1:
-                state[slot, slot] += own  # a random walk
+        # Predict: each step replaces one row and column of the covariance.
+        for turn in range(starts[e], starts[e + 1]):
+            i = in_order[turn]
+            slot, lags, first_lag = steps[i, _SLOT], steps[i, _LAGS], steps[i, _FIRST_LAG]
+            new_variance = parameters[steps[i, _SCALE]] * parameters[steps[i, _SCALE]]
+            is_random_walk = lags > 0 and steps[i - 1, _SLOT] == slot and parameters[first_lag] == 1
+            if is_random_walk:
+                state[slot, slot] += new_variance
                 continue
             for c in range(width):
                 new[c] = 0.0
             for j in range(lags):
-                lag, old = parameters[steps[i, _FIRST_LAG] + j], steps[i - j - 1, _SLOT]
+                coefficient, earlier = parameters[first_lag + j], steps[i - j - 1, _SLOT]
                 for c in range(width):
-                    new[c] += lag * state[old, c]
+                    new[c] += coefficient * state[earlier, c]
             for j in range(lags):
-                own += parameters[steps[i, _FIRST_LAG] + j] * new[steps[i - j - 1, _SLOT]]
-            new[slot] = own
+                new_variance += parameters[first_lag + j] * new[steps[i - j - 1, _SLOT]]
+            new[slot] = new_variance
             for c in range(width):
                 state[slot, c] = new[c]
             for c in range(size):
                 state[c, slot] = new[c]
+
+        # Observe: the row's covariance with the state, and its predictions.
         for c in range(width):
             new[c] = 0.0
         for k in range(slots.shape[1]):
             loading, slot = loadings[e, k], slots[e, k]
             for c in range(width):
                 new[c] += loading * state[slot, c]
-        spread, weight = 0.0, columns[e, last]
+        signal_variance, weight = 0.0, columns[e, weight_column]
         for k in range(slots.shape[1]):
-            spread += loadings[e, k] * new[slots[e, k]]
-        roots[e] = root = np.sqrt(weight / (weight * abs(spread) + variance))
-        for c in range(last):
+            signal_variance += loadings[e, k] * new[slots[e, k]]
+        inverse_sd = np.sqrt(weight / (weight * abs(signal_variance) + variance))
+        inverse_sds[e] = inverse_sd
+        for c in range(weight_column):
             new[size + c] -= columns[e, c]
         for c in range(width):
-            white[e, c] = new[c] = new[c] * root
+            white[e, c] = new[c] = new[c] * inverse_sd
+
+        # Update the covariance and the means together.
         for slot in range(size):
             gain = new[slot]
             for c in range(width):
@@ -170,45 +251,63 @@ def _filter(
 
 
 @helper
-def _coefficients(white: Any, size: int, root: Any, prior: Any, z: Any, v: Any) -> None:
-    """Solve the normal equations, with the prior's rows perturbed as the data's were."""
-    width = len(v)
-    table, gram = np.zeros((width + 1, len(white))), np.zeros((width + 1, width + 1))
+def _gram(white: FloatArray, first: int, count: int) -> FloatArray:
+    """The products of `count` columns from the `first` on."""
+    columns, gram = np.zeros((count, len(white))), np.zeros((count, count))
     for e in range(len(white)):
-        for a in range(width + 1):
-            table[a, e] = white[e, size + a]
-    for a in range(width + 1):
+        for a in range(count):
+            columns[a, e] = white[e, first + a]
+    for a in range(count):
         for b in range(a + 1):
             total = 0.0
             for e in range(len(white)):
-                total += table[a, e] * table[b, e]
+                total += columns[a, e] * columns[b, e]
             gram[a, b] = gram[b, a] = total
-    half, low, pull = np.zeros((width + 1, width)), np.zeros((width, width)), _times(prior, z)
+    return gram
+
+
+@helper
+def _solve_coefficients(
+    gram: FloatArray, prior_cholesky: FloatArray, prior: FloatArray, z: FloatArray, v: FloatArray
+) -> None:
+    """Solve the normal equations for v, with the prior's rows perturbed as the data's were.
+
+    (Λ'GΛ + prior) v = Λ'g + prior z, where `gram` has G and then, in its last row, g.
+    """
+    width = len(v)
+    scaled = np.zeros((width + 1, width))
     for a in range(width + 1):
         for k in range(width):
             for b in range(width):
-                half[a, b] += gram[a, k] * root[k, b]
+                scaled[a, b] += gram[a, k] * prior_cholesky[k, b]
+    from_prior = _times(prior, z)
+
+    # The Cholesky factor row by row, and with it the forward substitution
+    factor = np.zeros((width, width))
     for a in range(width):
         for b in range(a + 1):
             total = 0.0
             for k in range(width):
-                total += root[k, a] * half[k, b]
-            total = total * (1 + 1e-14 * (a == b)) + prior[a, b]
+                total += prior_cholesky[k, a] * scaled[k, b]
+            total = total * (1 + _RIDGE * (a == b)) + prior[a, b]
             for k in range(b):
-                total -= low[a, k] * low[b, k]
-            low[a, b] = np.sqrt(total) if a == b else total / low[b, b]
-        total = half[width, a] + pull[a]
+                total -= factor[a, k] * factor[b, k]
+            factor[a, b] = np.sqrt(total) if a == b else total / factor[b, b]
+        total = scaled[width, a] + from_prior[a]
         for k in range(a):
-            total -= low[a, k] * v[k]
-        v[a] = total / low[a, a]
+            total -= factor[a, k] * v[k]
+        v[a] = total / factor[a, a]
+
+    # The back substitution
     for a in range(width - 1, -1, -1):
         for k in range(a + 1, width):
-            v[a] -= low[k, a] * v[k]
-        v[a] /= low[a, a]
+            v[a] -= factor[k, a] * v[k]
+        v[a] /= factor[a, a]
 
 
 @helper
-def _times(matrix: Any, vector: Any) -> Any:
+def _times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
+    """A square matrix times the first elements of a vector."""
     result = np.zeros(len(matrix))
     for a in range(len(matrix)):
         for b in range(len(matrix)):
@@ -218,30 +317,34 @@ def _times(matrix: Any, vector: Any) -> Any:
 
 @helper
 def _smooth(
-    plan: Any,
-    parameters: Any,
-    loadings: Any,
+    schedule: _Schedule,
+    parameters: FloatArray,
+    loadings: FloatArray,
     size: int,
-    white: Any,
-    roots: Any,
-    coefficients: Any,
-    shocks: Any,
+    white: FloatArray,
+    inverse_sds: FloatArray,
+    coefficients: FloatArray,
+    shocks: FloatArray,
 ) -> None:
-    """Add to each shock its mean given the residuals, by the `slope` of the later rows' density."""
-    steps, order, firsts, slots = plan
-    slope = np.zeros(white.shape[1])
+    """The disturbance smoother: add to each shock its mean given the residuals.
+
+    `gradient` is that of the later rows' log density in the state. After it come the weights that
+    make the residual of the columns, so that one product with a row of `white` serves both.
+    """
+    steps, in_order, starts, slots = schedule
+    gradient = np.zeros(white.shape[1])
     for c in range(len(coefficients)):
-        slope[size + c] = -coefficients[c]
-    slope[size + len(coefficients)] = 1.0
+        gradient[size + c] = -coefficients[c]
+    gradient[size + len(coefficients)] = 1.0
     for e in range(len(white) - 1, -1, -1):
-        pull = 0.0
-        for c in range(len(slope)):
-            pull -= white[e, c] * slope[c]
+        smoothed_error = 0.0
+        for c in range(len(gradient)):
+            smoothed_error -= white[e, c] * gradient[c]
         for k in range(slots.shape[1]):
-            slope[slots[e, k]] += loadings[e, k] * pull * roots[e]
-        for place in range(firsts[e], firsts[e + 1]):
-            i = order[place]
-            own, slope[steps[i, _SLOT]] = slope[steps[i, _SLOT]], 0.0
+            gradient[slots[e, k]] += loadings[e, k] * smoothed_error * inverse_sds[e]
+        for turn in range(starts[e], starts[e + 1]):
+            i = in_order[turn]
+            own, gradient[steps[i, _SLOT]] = gradient[steps[i, _SLOT]], 0.0
             shocks[i] += parameters[steps[i, _SCALE]] * own
             for j in range(steps[i, _LAGS]):
-                slope[steps[i - j - 1, _SLOT]] += parameters[steps[i, _FIRST_LAG] + j] * own
+                gradient[steps[i - j - 1, _SLOT]] += parameters[steps[i, _FIRST_LAG] + j] * own

@@ -1,87 +1,109 @@
 """A stationary autoregression on the circle of time, where its coefficients may be unknown.
 
-The true path is the cyclic one plus H t, where H is the response to shocks in the first p steps.
-A flat t frees the first p values from the last ones, and p more rows give them their true prior.
+With A(ω) = 1 - Σ_j lag_j e^(-iωj), the cyclic path has the spectrum sd² / |A|². The true path is
+the cyclic one plus H t, where H is the response to shocks in the first p steps. A flat t frees the
+first p values from the last ones, and p more rows give them their true prior.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.graph import Node, as_node
+from posteriori.arrays import FloatArray
+from posteriori.distributions.paths import Path
+from posteriori.graph import Node, Operand, Tensor, as_node
 from posteriori.graph.matrices import product
 from posteriori.graph.structure import take
+from posteriori.reductions.gaussian.entries import add_up, sum_elements
 
 
-class Wrapped(NamedTuple):
-    """Over the real and then the imaginary parts of the waves: the spectrum, and rows of columns.
+class WrappedAutoregression(NamedTuple):
+    """Its `spectrum`, and p rows each, over the real and then the imaginary parts of a transform.
 
-    `responses` is H. The path's first p shocks are standard normal; `crosses` has the covariances
-    of the cyclic ones with the path, `spread` those with each other, and `slopes` their slopes in
-    t. `change` is that of the log determinant.
+    `responses` is H. The path's first p shocks are standard normal. `cross_spectra` has the
+    covariances of the cyclic ones with the path, `covariance` those with each other, and `slopes`
+    their slopes in t. `log_determinant` is to be added to that of the rows.
     """
 
-    power: Any
-    responses: Any
-    crosses: Any
-    spread: Any
-    slopes: Any
-    change: Any
+    spectrum: Node
+    responses: Node
+    cross_spectra: Node
+    covariance: Node
+    slopes: Node
+    log_determinant: Operand
 
 
-class Stationary(NamedTuple):
-    """A path whose `lags` and `sd` are the same at every step but the first p."""
+class Autoregression(NamedTuple):
+    """A stationary path whose `lags` and `sd` are the same at every step but the first p."""
 
-    path: Any
+    path: Path
     lags: list[Node]
     sd: Node
 
-    @classmethod
-    def of(cls, path: Any) -> "Stationary | None":
-        order = len(path.lags)
-        if path.groups or path.is_walk or path.positions[0] or len(path.positions) <= order:
-            return None
-        sd, *lags = (_steady(as_node(each), order) for each in (path.scale, *path.lags))
-        if sd is None or any(each is None for each in lags) or np.diff(path.positions).max() > 1:
-            return None
-        return cls(path, lags, sd)  # type: ignore[arg-type]
-
-    def wrapped(self, omega: np.ndarray, copies: np.ndarray, weight: float) -> Wrapped:
+    def wrapped(
+        self, omega: FloatArray, copies: FloatArray, weight: float
+    ) -> WrappedAutoregression:
         """At frequencies that each stand for some `copies`, for rows of that weight."""
-        order, root, sizes = len(self.lags), np.sqrt(weight), np.tile(copies / copies.sum(), 2)
-        terms: list[Any] = [1.0, *(-each for each in self.lags)]
+        order = len(self.lags)
+        shares = np.tile(copies / copies.sum(), 2)
+        polynomial = list(enumerate([as_node(1.0), *(-lag for lag in self.lags)]))
 
-        def turns(time: int) -> np.ndarray:
-            return np.r_[np.cos(omega * time), -np.sin(omega * time)] * np.sqrt(sizes)
+        def impulse(time: int) -> FloatArray:
+            """The transform of a 1 at that time."""
+            return np.r_[np.cos(omega * time), -np.sin(omega * time)] * np.sqrt(shares)
 
-        # With A = Σ terms[j] e^(-iωj), a shock at time k gives e^(-iωk) conj(A) / |A|².
-        cosines, sines = (
-            sum(x * np.tile(wave(omega * j), 2) for j, x in enumerate(terms))
-            for wave in (np.cos, np.sin)
-        )
-        unit = 1 / (cosines * cosines + sines * sines)
-        responses: Any = as_node(
-            [unit * sum(x * turns(k - j) for j, x in enumerate(terms)) for k in range(order)]
-        )
-        scales, shocks = [_at(self.path.scale, k) for k in range(order)], []
-        for k, scale in enumerate(scales):
-            lags = enumerate(self.path.lags[:k], 1)
-            shocks.append((turns(k) - sum(_at(x, k) * turns(k - j) for j, x in lags)) / scale)
-        first: Any = as_node(shocks)
-        power = self.sd**2 * unit
-        crosses = first * power
+        real = add_up(term * np.tile(np.cos(omega * j), 2) for j, term in polynomial)
+        imaginary = add_up(term * np.tile(np.sin(omega * j), 2) for j, term in polynomial)
+        unit_spectrum = as_node(1 / (real * real + imaginary * imaginary))
+        spectrum = self.sd**2 * unit_spectrum
+
+        def response(time: int) -> Node:
+            """The transform of the response to a shock at that time: e^(-iωt) conj(A) / |A|²."""
+            return unit_spectrum * add_up(term * impulse(time - j) for j, term in polynomial)
+
+        first_sds = [_at_step(self.path.scale, time) for time in range(order)]
+
+        def first_shock(time: int) -> Operand:
+            """The transform of the weights that read one of the first shocks off the path."""
+            lags = enumerate(self.path.lags[:time], 1)
+            expected = add_up(_at_step(lag, time) * impulse(time - j) for j, lag in lags)
+            return (impulse(time) - expected) / first_sds[time]
+
+        responses = as_node([response(time) for time in range(order)])
+        shocks = as_node([first_shock(time) for time in range(order)])
+        cross_spectra = shocks * spectrum
         # The Jacobian from t to the first values is 1 / Π |A|.
-        change = 2 * sum(map(np.log, scales)) - np.sum(np.tile(copies, 2) * np.log(unit)) / 2
-        spread, slopes = (product(first, each, False, True) for each in (crosses, responses))
-        return Wrapped(power * weight, responses * root, crosses * root, spread, slopes, change)
+        log_jacobian = sum_elements(np.tile(copies, 2) * np.log(unit_spectrum)) / 2
+        return WrappedAutoregression(
+            spectrum=spectrum * weight,
+            responses=responses * np.sqrt(weight),
+            cross_spectra=cross_spectra * np.sqrt(weight),
+            covariance=product(shocks, cross_spectra, flip_b=True),
+            slopes=product(shocks, responses, flip_b=True),
+            log_determinant=2 * add_up(np.log(sd) for sd in first_sds) - log_jacobian,
+        )
 
 
-def _at(values: Any, step: int) -> Node:
+def as_autoregression(path: Path) -> Autoregression | None:
+    """The path as an autoregression, if it has a value at every step from time 0 on."""
+    order = len(path.lags)
+    if path.groups or path.is_walk or len(path.positions) <= order:
+        return None
+    if path.positions[0] != 0 or np.diff(path.positions).max() > 1:
+        return None
+    if not all(_is_steady(as_node(values), order) for values in (path.scale, *path.lags)):
+        return None
+    lags = [_at_step(lag, order) for lag in path.lags]
+    return Autoregression(path, lags, _at_step(path.scale, order))
+
+
+def _at_step(values: Tensor, step: int) -> Node:
     return take(as_node(values), min(step, values.size - 1))
 
 
-def _steady(values: Node, first: int) -> Node | None:
-    """The one value from that step on, if it can be seen to be one."""
-    if values.size > 1 and (values.op not in ("take", "constant") or np.ptp(values.value[first:])):
-        return None
-    return _at(values, first)
+def _is_steady(values: Node, first: int) -> bool:
+    """Whether the values can be seen to be equal from that step on."""
+    if values.size == 1:
+        return True
+    # The `value` of a `take` holds its positions, so equal ones mean equal elements.
+    return values.op in ("take", "constant") and not np.ptp(values.value[first:])

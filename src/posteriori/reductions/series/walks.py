@@ -5,13 +5,14 @@ The sum is a linear map of the steps that can be undone, so the path takes their
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import Normal
 from posteriori.distributions.paths import Path
-from posteriori.graph import Node, as_node, substitute, symbol, symbols_in, topological
+from posteriori.graph import Node, Operand, as_node, substitute, symbol, symbols_in, topological
 from posteriori.graph.structure import broadcast_to, take
 from posteriori.graph.traverse import dependents
 from posteriori.model import Model, Unknown
@@ -20,8 +21,10 @@ from posteriori.reductions.guards import is_positive
 from posteriori.reductions.reduction import Reduction, chained
 from posteriori.reductions.restoring import restorer
 
-_FEWEST_STEPS = 9  # a shorter sum is written out, and collapsed as any regression is
-_LAGS = {1: [1.0], 2: [2.0, -1.0]}
+# In steps. A shorter sum is written out, and collapsed as any regression is.
+_MIN_STEPS = 9
+# The autoregressive coefficients of a single and of a double cumulative sum
+_LAGS_BY_ORDER = {1: [1.0], 2: [2.0, -1.0]}
 
 
 class _Walk(NamedTuple):
@@ -32,125 +35,164 @@ class _Walk(NamedTuple):
 
     steps: Unknown
     order: int
-    places: np.ndarray
-    weights: np.ndarray
-    scale: Any
+    places: IntArray
+    weights: FloatArray
+    scale: Operand
     used: int
 
     def prior(self, last: float) -> Path:
-        """With the last value that is used at that position."""
-        sd, sizes = as_node(self.steps.prior.leaves()[1]), np.abs(self.weights)
+        """The walk as a path, with the last value that is used at that position."""
+        sd = as_node(self.steps.prior.leaves()[1])
         sd = sd.reshape(()) if sd.size == 1 else take(sd, self.places)
+        sizes = np.abs(self.weights)
         scale = self.scale * sd * (sizes if np.ptp(sizes) else sizes[0])
         first = max(last + 1 - self.used, 0)
         is_walk = self.order == 1 and first == 1 and scale.size == 1
         positions = first + np.arange(float(len(sizes)))
-        return Path(_LAGS[self.order], scale, positions, repr(self.steps.prior), is_walk=is_walk)
+        title = repr(self.steps.prior)
+        return Path(_LAGS_BY_ORDER[self.order], scale, positions, title, is_walk=is_walk)
 
-    def deviations(self, path: Any) -> Any:
-        """The steps less their mean."""
+    def steps_of(self, path: Node) -> Node:
+        """The steps that give a path."""
+        differences = path
         for _ in range(self.order):
-            path = path - np.concatenate([[0.0], path[:-1]])
-        return take(path / (self.scale * self.weights), np.argsort(self.places))
+            differences = differences - np.concatenate([[0.0], differences[:-1]])
+        deviations = take(differences / (self.scale * self.weights), np.argsort(self.places))
+        return as_node(self.steps.prior.leaves()[0]) + deviations
 
 
 def as_paths(reduction: Callable[[Model], Reduction | None], model: Model) -> Reduction | None:
-    """The reduction of the model with its sums as paths, if that removes all of them."""
-    if (first := _restated(model)) is not None and (second := reduction(first.model)) is not None:
-        paths = {x.symbol for x in first.model.unknowns} - {x.symbol for x in model.unknowns}
-        if paths.isdisjoint(each.symbol for each in second.model.unknowns):
-            return chained(first, second)
+    """The reduction of the model with its sums as paths, if that removes all of them.
+
+    Otherwise it is the reduction of the model as stated.
+    """
+    restated = _sums_as_paths(model)
+    if restated is not None and (reduced := reduction(restated.model)) is not None:
+        new_paths = _symbols(restated.model) - _symbols(model)
+        if new_paths.isdisjoint(_symbols(reduced.model)):
+            return chained(restated, reduced)
     return reduction(model)
 
 
-def _restated(model: Model) -> Reduction | None:
-    sums = [x for x in topological(_expressions(model)) if _summed(x) is not None]
-    used = symbols_in(sums)
-    steps = [
-        each
-        for each in model.unknowns
-        if type(each.prior) is Normal and each.symbol in used
-        if each.symbol.ndim == 1 and each.symbol.size >= _FEWEST_STEPS
-    ]
-    if not steps:
+def _symbols(model: Model) -> set[Node]:
+    return {unknown.symbol for unknown in model.unknowns}
+
+
+def _sums_as_paths(model: Model) -> Reduction | None:
+    if not (steps := _summed_steps(model)):
         return None
-    reader = _Reader(model, steps)
+    reader = _SumReader(model, steps)
     rewritten = reader.rewritten()
-    left = symbols_in(_expressions(rewritten))
-    walks = {node: each for node, each in reader.walks.items() if node in left}
-    own = {each.steps: node for node, each in walks.items() if each.order}
-    in_priors = symbols_in(x for each in rewritten.unknowns for x in each.prior.leaves())
-    elsewhere = left | symbols_in(each.scale for each in walks.values())
-    # Steps that are also used in another way would tie the path's values together.
-    is_shared = len(own) < len(walks) or any(each.symbol in elsewhere for each in own)
-    if not own or is_shared or in_priors & walks.keys():
+    used = symbols_in(_expressions(rewritten))
+    walks = {node: walk for node, walk in reader.walks.items() if node in used}
+    if not walks or not _can_replace_steps(rewritten, walks, used):
         return None
 
-    # Paths that the rows see side by side most often end together.
-    ends = [each.prior.positions[-1] for each in model.unknowns if type(each.prior) is Path]
-    last = min(ends, default=max(each.used + each.order - 1 for each in walks.values()))
-    paths = [Unknown(x.name, node, walks[node].prior(last)) for x, node in own.items()]
-    gone = {each.symbol for each in own}
-    kept = [each for each in rewritten.unknowns if each.symbol not in gone]
-    back = {x.symbol: x.prior.leaves()[0] + walks[node].deviations(node) for x, node in own.items()}
+    last = _last_position(model, walks)
+    paths = [Unknown(walk.steps.name, node, walk.prior(last)) for node, walk in walks.items()]
+    replaced = {walk.steps.symbol: walk.steps_of(node) for node, walk in walks.items()}
+    kept = [unknown for unknown in rewritten.unknowns if unknown.symbol not in replaced]
     return Reduction(
         replace(rewritten, unknowns=(*kept, *paths)),
         "Read the cumulative sums of Normal steps as random walks.",
-        restorer(back),
+        restorer(replaced),
     )
 
 
+def _summed_steps(model: Model) -> list[Unknown]:
+    """The long Normal vectors that enter some cumulative sum."""
+    summed = symbols_in(node for node in topological(_expressions(model)) if _is_cumsum(node))
+    return [
+        unknown
+        for unknown in model.unknowns
+        if type(unknown.prior) is Normal and unknown.symbol in summed
+        if unknown.symbol.ndim == 1 and unknown.symbol.size >= _MIN_STEPS
+    ]
+
+
+def _can_replace_steps(rewritten: Model, walks: dict[Node, _Walk], used: set[Node]) -> bool:
+    """Steps that are also used in another way would tie the path's values together."""
+    steps = {walk.steps.symbol for walk in walks.values() if walk.order}
+    has_one_sum_each = len(steps) == len(walks)
+    used_directly = used | symbols_in(walk.scale for walk in walks.values())
+    in_priors = symbols_in(
+        leaf for unknown in rewritten.unknowns for leaf in unknown.prior.leaves()
+    )
+    return has_one_sum_each and steps.isdisjoint(used_directly) and in_priors.isdisjoint(walks)
+
+
+def _last_position(model: Model, walks: dict[Node, _Walk]) -> float:
+    """Where the new paths end. Paths that the rows see side by side most often end together."""
+    priors = [unknown.prior for unknown in model.unknowns]
+    if ends := [prior.positions[-1] for prior in priors if type(prior) is Path]:
+        return min(ends)
+    return max(walk.used + walk.order - 1 for walk in walks.values())
+
+
 def _expressions(model: Model) -> list[Node]:
-    leaves = [x for each in model.observations for x in each.distribution.leaves()]
-    leaves += [x for each in model.unknowns for x in each.prior.leaves()]
-    return [x for x in (*leaves, *model.factors) if type(x) is Node]
+    distributions = [observation.distribution for observation in model.observations]
+    distributions += [unknown.prior for unknown in model.unknowns]
+    leaves = [leaf for distribution in distributions for leaf in distribution.leaves()]
+    return [leaf for leaf in (*leaves, *model.factors) if type(leaf) is Node]
 
 
-def _summed(node: Node) -> tuple[Node, Node] | None:
-    """The start and the terms, if the node is the running total of a vector."""
-    if node.op != "output" or node.ndim != 1 or not node.args[0].value.is_running_sum:
-        return None
-    start, terms = node.args[0].args
-    return start, terms
+def _is_cumsum(node: Node) -> bool:
+    """Whether the node is the output of a loop that adds a vector up from a start."""
+    return node.op == "output" and node.ndim == 1 and node.args[0].value.is_running_sum
 
 
-def _scaled(term: Term) -> Any:
+def _is_scalar_multiple(node: Node) -> bool:
+    return node.op in ("multiply", "divide") and any(arg.size == 1 for arg in node.args)
+
+
+def _scaled_atom(term: Term) -> Node:
     return term.atom if term.scale is None else term.scale * term.atom
 
 
-class _Reader:
+class _SumReader:
     """Gives each sum of steps, and each multiple of such a sum, a symbol of its own."""
 
     def __init__(self, model: Model, steps: list[Unknown]) -> None:
-        self.model, self.values = model, {}
+        self.model = model
         self.walks: dict[Node, _Walk] = {}
-        for each in steps:
-            size, deviation = each.symbol.size, symbol(each.name, each.symbol.shape)
-            self.walks[deviation] = _Walk(each, 0, np.arange(size), np.ones(size), 1.0, size)
-            self.values[each.symbol] = each.prior.leaves()[0] + deviation
+        # Each vector of steps as its mean plus a walk of order 0
+        self.centred: dict[Node, Node] = {}
+        for unknown in steps:
+            size = unknown.symbol.size
+            deviations = self._symbol(_Walk(unknown, 0, np.arange(size), np.ones(size), 1.0, size))
+            self.centred[unknown.symbol] = as_node(unknown.prior.leaves()[0]) + deviations
+
+    def _symbol(self, walk: _Walk) -> Node:
+        node = symbol(walk.steps.name, walk.steps.symbol.shape)
+        self.walks[node] = walk
+        return node
 
     def rewritten(self) -> Model:
         """The model in terms of the symbols of `walks`, wherever it could be read so."""
         order = topological(_expressions(self.model))
-        sums = [x for x in order if _summed(x) is not None]
-        later = dependents(order, sums)
-        new: dict[Node, Node] = {}
-        for node in (x for x in order if x in later and x.size > 1):
-            is_multiple = node.op in ("multiply", "divide") and min(x.size for x in node.args) == 1
-            if is_multiple or _summed(node) is not None:
-                (whole,) = substitute([node], new)
-                found = self._multiple(whole) if is_multiple else self._sum(whole)
-                if found is not None:
-                    new[node] = found
-        return replace(self.model, recorded={}).substituted(new)
+        from_sums = dependents(order, filter(_is_cumsum, order))
+        replacements: dict[Node, Node] = {}
+        for node in order:
+            if node not in from_sums or node.size <= 1:
+                continue
+            if _is_scalar_multiple(node):
+                rewritten = self._read_multiple(substitute([node], replacements)[0])
+            elif _is_cumsum(node):
+                rewritten = self._read_cumsum(substitute([node], replacements)[0])
+            else:
+                continue
+            if rewritten is not None:
+                replacements[node] = rewritten
+        return replace(self.model, recorded={}).substituted(replacements)
 
-    def _multiple(self, node: Node) -> Node | None:
-        if not symbols_in([node]) & self.walks.keys():
+    def _read_multiple(self, node: Node) -> Node | None:
+        """The product, with a positive multiplier of a walk taken into that walk's scale."""
+        if symbols_in([node]).isdisjoint(self.walks):
             return None
         form = affine(node, node.shape, list(self.walks))
-        total: Any = form.offset
+        total: Operand = form.offset
         for term in form.terms:
-            walk, value = self.walks.get(term.atom), _scaled(term)
+            walk, value = self.walks.get(term.atom), _scaled_atom(term)
             if walk and walk.order and term.scale is not None:
                 if term.scale.size > 1 or not is_positive(self.model, term.scale):
                     return None
@@ -158,48 +200,53 @@ class _Reader:
             total = total + term.applied(value)
         return as_node(total).reshape(node.shape)
 
-    def _sum(self, node: Node) -> Node | None:
-        start, terms = _summed(node)  # type: ignore[misc]
-        (terms,) = substitute([terms], self.values)
-        form = affine(terms, terms.shape, list(self.walks))
-        total, count = start + np.cumsum(form.offset), len(self.walks)
+    def _read_cumsum(self, node: Node) -> Node | None:
+        """The sum, term by term, if that gives a new walk."""
+        start, summands = node.args[0].args
+        (summands,) = substitute([summands], self.centred)
+        form = affine(summands, summands.shape, list(self.walks))
+        if not any(term.atom in self.walks for term in form.terms):
+            return None
+        total = start + np.cumsum(form.offset)
         for term in form.terms:
-            if term.atom in self.walks:
-                if (part := self._walked(term)) is None:
-                    return None
-            elif term.atom.size < _FEWEST_STEPS or term.weights.shape[1] == term.atom.size:
-                design = np.zeros((terms.size, term.atom.size))
-                term.add_to(design)
-                part = design.cumsum(0) @ _scaled(term).reshape(-1)
-            else:
-                part = np.cumsum(term.applied(_scaled(term)))
+            part = self._summed_walk(term) if term.atom in self.walks else _summed_other(term)
+            if part is None:
+                return None
             total = total + part
-        return as_node(total) if len(self.walks) > count else None
+        return total
 
-    def _walked(self, term: Term) -> Any:
-        """The running total of a term that takes each of a walk's values at most once."""
-        walk, rows = self.walks[term.atom], term.weights[:, 0] != 0
-        places, weights = term.columns[rows, 0], term.weights[rows, 0]
-        used, size = len(places), term.atom.size
+    def _summed_walk(self, term: Term) -> Node | None:
+        """The cumulative sum of a term that takes each of a walk's values at most once."""
+        walk, size = self.walks[term.atom], term.atom.size
+        has_step = term.weights[:, 0] != 0
+        places, weights = term.columns[has_step, 0], term.weights[has_step, 0]
+        used = len(places)
         scale = as_node(1.0 if term.scale is None else term.scale)
         if term.weights.shape[1] > 1 or not used or len(np.unique(places)) < used:
             return None
-        if walk.order == max(_LAGS) or not is_positive(self.model, scale):
+        if walk.order == max(_LAGS_BY_ORDER) or not is_positive(self.model, scale):
             return None
-        if not walk.order:
+        if walk.order:
+            # A sum of a sum has fixed lags only if it takes the first values in order, all alike.
+            if scale.size > 1 or np.ptp(weights) or (places != np.arange(used)).any():
+                return None
+            places, weights = walk.places, walk.weights * weights[0]
+        else:
+            # Steps that the sum leaves out continue the path, where no row sees them.
             places = np.r_[places, np.setdiff1d(np.arange(size), places)]
             weights = np.pad(weights, (0, size - used), "edge")
-            scale = take(broadcast_to(scale, (size,)), places) if scale.size > 1 else scale
-        elif scale.size > 1 or np.ptp(weights) or (places != np.arange(used)).any():
-            return None
-        else:
-            places, weights = walk.places, walk.weights * weights[0]
-        path = self._symbol(
-            _Walk(walk.steps, walk.order + 1, places, weights, walk.scale * scale, used)
-        )
-        count = np.cumsum(rows)
-        return take(path, np.maximum(count - 1, 0)) * (count > 0)
+            if scale.size > 1:
+                scale = take(broadcast_to(scale, (size,)), places)
+        summed = _Walk(walk.steps, walk.order + 1, places, weights, walk.scale * scale, used)
+        steps_so_far = np.cumsum(has_step)
+        return take(self._symbol(summed), np.maximum(steps_so_far - 1, 0)) * (steps_so_far > 0)
 
-    def _symbol(self, walk: _Walk) -> Node:
-        self.walks[node := symbol(walk.steps.name, walk.steps.symbol.shape)] = walk
-        return node
+
+def _summed_other(term: Term) -> Node:
+    """The cumulative sum of another term. That of a drift stays a known matrix times unknowns."""
+    is_dense = term.weights.shape[1] == term.atom.size
+    if term.atom.size >= _MIN_STEPS and not is_dense:
+        return as_node(np.cumsum(term.applied(_scaled_atom(term))))
+    design = np.zeros((len(term.weights), term.atom.size))
+    term.add_to(design)
+    return as_node(design.cumsum(0) @ _scaled_atom(term).reshape(-1))

@@ -1,0 +1,102 @@
+"""A change of the shared columns after which their Gram matrix loses no digits that matter.
+
+A least-squares fit is subtracted from the response, so that a large mean cannot swamp the residual.
+The columns with a flat or known prior are whitened, so that collinear ones do no harm.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import BoolArray, FloatArray
+from posteriori.linalg import triangular
+from posteriori.reductions.gaussian.blocks import EffectBlock, column_spans
+from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
+
+# As a share of its length. If the earlier columns leave less of one with a flat prior, the data do
+# not identify it.
+_UNIDENTIFIED = 1e-13
+
+
+class Conditioned(NamedTuple):
+    """The `statistics` of the old columns times `change`, and the fixed blocks' `prior_rows`.
+
+    The given values are now measured from their least-squares `given_fit`. The standard values of
+    the fixed blocks are `whitening` @ their new values + `regression` @ the new given values.
+    `log_jacobian` is that of the whitening. `log_constant` adds the constants of the flat priors.
+    """
+
+    statistics: QRStatistics
+    prior_rows: FloatArray
+    change: FloatArray
+    given_fit: FloatArray
+    whitening: FloatArray
+    regression: FloatArray
+    log_jacobian: float
+    log_constant: float
+
+
+def conditioned(
+    statistics: QRStatistics, shared: Sequence[EffectBlock], noise_guess: float, diagonalise: bool
+) -> Conditioned:
+    """Condition statistics whose first columns are those of the `shared` blocks, the fixed first.
+
+    With `diagonalise`, the fixed columns are also rotated until their Gram matrix is diagonal.
+    Raises `Unsuitable` if the data leave a direction with a flat prior free.
+    """
+    own, crossed, rest = statistics
+    fixed_blocks = [block for block in shared if block.is_fixed]
+    fixed = sum(block.size for block in fixed_blocks)
+    effects = sum(block.size for block in shared)
+    width = rest.shape[1]
+
+    standardising, is_proper = _known_cholesky(fixed_blocks, width)
+    prior_rows = np.eye(width)[is_proper]
+    data_rows = np.concatenate([rest, crossed.reshape(-1, width)]) @ standardising
+
+    # The fit leaves out the effects with unknown sds. Rows of zeros keep the triangle square.
+    all_rows = np.concatenate([data_rows / noise_guess, prior_rows, np.zeros((width, width))])
+    triangle = triangular(all_rows[:, np.r_[:fixed, effects:width]])
+    pivots = np.abs(np.diagonal(triangle))[:fixed]
+    lengths = np.linalg.norm(triangle[:, :fixed], axis=0)
+    if not (pivots > _UNIDENTIFIED * lengths * ~is_proper[:fixed]).all():
+        raise Unsuitable
+
+    given_fit = np.zeros(width - effects)
+    if len(given_fit) > 1:
+        of_given = triangle[fixed:, fixed:]
+        given_fit[:-1] = np.linalg.lstsq(of_given[:, :-1], of_given[:, -1])[0]
+
+    whitening = np.linalg.inv(triangle[:fixed, :fixed])
+    step = np.eye(width)
+    step[effects:-1, -1] = -given_fit[:-1]
+    step[:fixed, effects:] = -whitening @ triangle[:fixed, fixed:] @ step[effects:, effects:]
+    if diagonalise and fixed:
+        whitening = whitening @ np.linalg.svd(data_rows[:, :fixed] @ whitening)[2].T
+    step[:fixed, :fixed] = whitening
+
+    change = standardising @ step
+    log_jacobian = -np.log(pivots).sum()
+    flat_count = fixed - len(prior_rows)
+    return Conditioned(
+        statistics=QRStatistics(own, crossed @ change, rest @ change),
+        prior_rows=prior_rows @ step,
+        change=change,
+        given_fit=given_fit,
+        whitening=whitening,
+        regression=step[:fixed, effects:],
+        log_jacobian=log_jacobian,
+        log_constant=log_jacobian + flat_count / 2 * np.log(2 * np.pi),
+    )
+
+
+def _known_cholesky(blocks: Sequence[EffectBlock], width: int) -> tuple[FloatArray, BoolArray]:
+    """The identity with the first blocks' Λ set into it, and which columns have such a prior."""
+    cholesky, is_proper = np.eye(width), np.zeros(width, bool)
+    for block, span in zip(blocks, column_spans(blocks), strict=True):
+        if not block.is_flat:
+            cholesky[span, span] = block.cholesky().value
+            is_proper[span] = True
+    return cholesky, is_proper
