@@ -1,5 +1,6 @@
 """What a type checker makes of a user's script."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,10 +41,10 @@ def test_a_script_gets_real_types_and_its_mistakes_are_found(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(SCRIPT)
     # From the repository's root, mypy finds its settings and its cache.
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(script)]
+    command = [sys.executable, "-m", "mypy", str(script)]
     root = Path(__file__).parents[1]
     report = subprocess.run(command, capture_output=True, text=True, cwd=root).stdout
-    errors = {int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line}
+    errors = set(map(int, re.findall(r"script\.py:(\d+): error:", report)))
     lines = enumerate(SCRIPT.splitlines(), 1)
     assert errors == {number for number, line in lines if line.endswith("# refused")}, report
 

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from posteriori.errors import DataError
 
@@ -35,12 +34,12 @@ def is_same(first: str, second: str) -> bool:
     return _identity(first) == _identity(second)
 
 
-def _identity(path: str) -> Any:
+def _identity(path: str) -> object:
     place = os.path.realpath(os.path.expanduser(path))
     return os.stat(place)[1:3] if os.path.exists(place) else place
 
 
-def write_table(path: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(path: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV in which text stays text. The byte-order mark tells Excel that it is UTF-8."""
     from posteriori import storage
 
@@ -52,7 +51,7 @@ def write_table(path: str, header: Sequence[str], rows: Iterable[Sequence[Any]])
         text.detach()
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(_FORMULA_STARTS) else value
     return "" if isinstance(value, float) and not math.isfinite(value) else value

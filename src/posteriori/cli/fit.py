@@ -17,6 +17,8 @@ from posteriori.cli.segments import fit_segments
 from posteriori.errors import ModelError, UnreliableError, UnreliableWarning
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from posteriori.inference.settings import Settings
     from posteriori.model import Recipe
     from posteriori.posterior.posterior import Posterior
@@ -111,11 +113,19 @@ def fit(
     raise typer.Exit(status)
 
 
-def _fitted(recipe: "Recipe", settings: "Settings", data: Any, **reading: Any) -> "Posterior":
+def _fitted(
+    recipe: "Recipe",
+    settings: "Settings",
+    data: object,
+    batch_rows: int | None = None,
+    client: "Client | None" = None,
+) -> "Posterior":
     from posteriori.inference.batched.entry import fitted
     from posteriori.posterior.posterior import Posterior
 
-    return whatever_the_verdict(lambda: Posterior(fitted(recipe, data, settings, **reading)))
+    return whatever_the_verdict(
+        lambda: Posterior(fitted(recipe, data, settings, batch_rows, client))
+    )
 
 
 def whatever_the_verdict(run: Callable[[], "Posterior"]) -> "Posterior":

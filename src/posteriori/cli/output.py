@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def tell(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def show_json(value: Any) -> None:
+def show_json(value: object) -> None:
     """Print strict JSON, unrounded. A number that is not finite is null."""
     print(json.dumps(_plain(value), indent=2, allow_nan=False))
 
@@ -44,7 +44,7 @@ def describe(posterior: Posterior, explain: bool = False) -> str:
     return f"{table}\n\n{posterior.explain() if explain else notes}".rstrip()
 
 
-def as_json(posterior: Posterior) -> dict[str, Any]:
+def as_json(posterior: Posterior) -> dict[str, object]:
     """The verdict and a summary of each scalar."""
     return {
         "method": posterior.method,
@@ -54,18 +54,19 @@ def as_json(posterior: Posterior) -> dict[str, Any]:
         "seed": posterior.settings.seed,
         "notes": posterior.model.notes,
         "priors": {name: repr(prior) for name, prior in posterior.priors.items()},
-        "summary": figures(posterior),
+        "summary": statistics(posterior),
     }
 
 
-def figures(posterior: Posterior) -> dict[str, dict[str, float]]:
+def statistics(posterior: Posterior) -> dict[str, dict[str, float]]:
     """The mean, sd, interval and diagnostics of each scalar, by name."""
     from posteriori.posterior.marginals.quantity import statistics_of
 
     marginals = [posterior[name] for name in posterior]
     columns = statistics_of(marginals, 0.95) if marginals else {}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    named = zip((name for each in marginals for name in each.scalar_names()), rows, strict=True)
+    names = [name for marginal in marginals for name in marginal.scalar_names()]
+    named = zip(names, rows, strict=True)
     return {name: dict(zip(columns, row, strict=True)) for name, row in named}
 
 
@@ -74,11 +75,11 @@ def status_of(posterior: Posterior) -> int:
     return DONE if posterior.ok else UNRELIABLE
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
@@ -15,6 +16,7 @@ from posteriori.errors import DataError
 
 if TYPE_CHECKING:
     from posteriori.data import Table
+    from posteriori.formula import FormulaRecipe
     from posteriori.posterior.marginals.marginal import Marginal
     from posteriori.posterior.posterior import Posterior
 
@@ -25,7 +27,12 @@ Examples:
   posteriori predict plants.fit june.csv --export predictions.csv
 """
 _FIGURES = ("mean", "sd", "lower", "median", "upper")
-_DRAWS_AT_ONCE, _SHOWN_BESIDE_A_FILE, _MOST_COLUMNS_SHOWN = 4_000_000, 10, 6
+# Rows × draws that are predicted at once, which bounds the memory.
+_DRAWS_AT_ONCE = 4_000_000
+# Lines that are printed when all of them go to a file.
+_SHOWN_BESIDE_A_FILE = 10
+# Columns of the input that fit on a line beside the predictions.
+_MOST_COLUMNS_SHOWN = 6
 
 
 def predict(
@@ -45,18 +52,23 @@ def predict(
 ) -> None:
     """Predict the outcome of each row of a table, with an interval."""
     from posteriori.data import read_table
+    from posteriori.inference.recipes import formula_of
 
     files.require_writable({"--export": export}, [saved, file])
     if not 0 < level < 1:
         raise DataError(f"--level needs a probability such as 0.95, not {level:g}.")
     posterior = load_fit(saved)
-    if posterior.model.recipe is None:
+    formula = formula_of(posterior.model)
+    if formula is None:
         posterior.fit.require_rows("predict")
+    assert formula is not None  # a file without its formula has no rows either
     table = read_table(file, sheet=sheet)
-    complete, notes = _complete_rows(posterior, table)
+    complete, notes = _complete_rows(formula, table)
+    batches = _in_batches(posterior, complete)
+    predicted = partial(posterior.predict, noise=not expected, var=var, seed=seed)
     parts = [
         (part.name, _categories(posterior, part), _figures(part, level))
-        for part in _in_batches(posterior, complete, noise=not expected, var=var, seed=seed)
+        for part in map(predicted, batches)
     ]
     (name, categories, _), figures = parts[0], np.concatenate([each[2] for each in parts])
     width = max(len(categories), 1)
@@ -64,7 +76,7 @@ def predict(
         found, figures = figures, np.full((len(table.row_numbers) * width, len(_FIGURES)), np.nan)
         figures[np.add.outer(complete.row_numbers * width, np.arange(width)).ravel()] = found
     rows = np.arange(len(figures)) // width
-    keys: dict[str, list[Any]] = {"row": rows.tolist()}
+    keys: dict[str, list[object]] = {"row": rows.tolist()}
     if categories:
         keys["category"] = categories * (len(figures) // len(categories))
     numbers = dict(zip(_FIGURES, figures.T.tolist(), strict=True))
@@ -79,7 +91,7 @@ def predict(
     else:
         what = f"{'Expected' if expected else 'Predicted'} {name}, with {100 * level:g}% intervals"
         shown = slice(_SHOWN_BESIDE_A_FILE if export else None)
-        names = [k for k in posterior.model.recipe.columns if k in table]  # type: ignore[union-attr]
+        names = [column for column in formula.columns if column in table]
         given = _as_typed(table, names[:_MOST_COLUMNS_SHOWN], rows[shown])
         lines = _lines([*((k, x[shown]) for k, x in keys.items()), *given], figures[shown])
         rest = [f"All {len(rows):,} lines are in '{export}'."] if export else []
@@ -91,12 +103,11 @@ def predict(
     raise typer.Exit(output.status_of(posterior))
 
 
-def _complete_rows(posterior: Posterior, table: Table) -> tuple[Table, list[str]]:
+def _complete_rows(formula: FormulaRecipe, table: Table) -> tuple[Table, list[str]]:
     """The rows that have all that a formula needs, and a note on any others."""
     from posteriori.formula.design.gaps import missing_rows
 
-    recipe: Any = posterior.model.recipe
-    gaps = missing_rows(recipe.plan_for_prediction(table).used, table.rows) if table.rows else {}
+    gaps = missing_rows(formula.plan_for_prediction(table).used, table.rows) if table.rows else {}
     lacking = np.logical_or.reduce(list(gaps.values()))
     if not gaps or lacking.all():
         return table, []
@@ -105,14 +116,14 @@ def _complete_rows(posterior: Posterior, table: Table) -> tuple[Table, list[str]
     return table.take(~lacking), [note]
 
 
-def _in_batches(posterior: Posterior, table: Table, **how: Any) -> Iterator[Marginal]:
+def _in_batches(posterior: Posterior, table: Table) -> Iterator[Table]:
     """Each row's figures need only its own draws, so memory need not grow with the rows."""
     size = max(_DRAWS_AT_ONCE // int(np.prod(posterior.solution.shape)), 1)
     if not table.rows or table.rows <= size:
-        yield posterior.predict(table, **how)
+        yield table
         return
     for start in range(0, table.rows, size):
-        yield posterior.predict(table.take(slice(start, start + size)), **how)
+        yield table.take(slice(start, start + size))
 
 
 def _figures(prediction: Marginal, level: float) -> np.ndarray:
@@ -120,7 +131,7 @@ def _figures(prediction: Marginal, level: float) -> np.ndarray:
     return np.stack([figures[key] for key in _FIGURES], axis=-1)
 
 
-def _categories(posterior: Posterior, prediction: Marginal) -> list[Any]:
+def _categories(posterior: Posterior, prediction: Marginal) -> list[object]:
     """The names of the values in a row, if it has several."""
     from posteriori.posterior.prediction.predictive import classes_of
 
@@ -131,7 +142,9 @@ def _categories(posterior: Posterior, prediction: Marginal) -> list[Any]:
     return classes_of(posterior.model)
 
 
-def _as_typed(table: Table, names: Any, rows: np.ndarray) -> list[tuple[str, list[Any]]]:
+def _as_typed(
+    table: Table, names: Iterable[str], rows: np.ndarray
+) -> list[tuple[str, list[object]]]:
     """Columns of the input, to stand beside the predictions, but for any that cannot be read."""
     columns = []
     for name in names:
@@ -146,10 +159,10 @@ def _as_typed(table: Table, names: Any, rows: np.ndarray) -> list[tuple[str, lis
     return columns
 
 
-def _lines(given: list[tuple[str, list[Any]]], figures: np.ndarray) -> str:
+def _lines(given: list[tuple[str, list[object]]], figures: np.ndarray) -> str:
     from posteriori.posterior.marginals.display import aligned, format_number
 
-    def words(value: Any) -> str:
+    def words(value: object) -> str:
         return "" if value is None or value != value else str(value)
 
     rows = [[*(name for name, _ in given), *_FIGURES]]

@@ -5,13 +5,16 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from posteriori.cli import output
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 
 @contextmanager
-def processes(count: int) -> Iterator[Any]:
+def processes(count: int) -> Iterator["Executor"]:
     """A pool for small fits, which spend most of their time in Python and so gain no threads."""
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from multiprocessing import get_context
@@ -29,9 +32,11 @@ def processes(count: int) -> Iterator[Any]:
 def _start_worker() -> None:
     from multiprocessing import parent_process
 
-    def end_with(parent: Any) -> None:
+    def end_with_parent() -> None:
+        parent = parent_process()
+        assert parent is not None
         parent.join()
         os._exit(output.FAILED)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and without a word
-    threading.Thread(target=end_with, args=(parent_process(),), daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()

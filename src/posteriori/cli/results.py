@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from posteriori.cli import files, output
 from posteriori.errors import ModelError
@@ -32,7 +32,7 @@ class Wanted:
         paths = {"--save": self.save, "--report": self.report, "--export": self.export}
         files.require_writable(paths, inputs)
 
-    def result(self, posterior: Posterior) -> Any:
+    def result(self, posterior: Posterior) -> str | dict[str, object]:
         """Save the fit and write its report; return the JSON object or the text to print.
 
         Saving comes first, so that a mistyped question costs no work.
@@ -51,7 +51,11 @@ class Wanted:
 
     def deliver(self, posterior: Posterior) -> int:
         """Do all that was asked, and return the exit status."""
-        (output.show_json if self.as_json else output.show)(self.result(posterior))
+        result = self.result(posterior)
+        if isinstance(result, str):
+            output.show(result)
+        else:
+            output.show_json(result)
         if self.export is not None:
             files.write_table(self.export, ["parameter", *FIGURES], summary_rows(posterior))
         return output.status_of(posterior)
@@ -60,7 +64,7 @@ class Wanted:
 FIGURES = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_tail", "mcse_mean")
 
 
-def summary_rows(posterior: Posterior) -> list[list[Any]]:
+def summary_rows(posterior: Posterior) -> list[list[object]]:
     """Each scalar's name and `FIGURES`."""
-    named = output.figures(posterior).items()
+    named = output.statistics(posterior).items()
     return [[name, *(figures[key] for key in FIGURES)] for name, figures in named]

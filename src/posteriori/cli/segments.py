@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import numpy as np
@@ -16,6 +16,8 @@ from posteriori.errors import DataError, ModelError, UnreliableError
 from posteriori.progress import progress_bar
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from posteriori.data import Table
     from posteriori.formula import FormulaRecipe
     from posteriori.posterior.posterior import Posterior
@@ -31,7 +33,7 @@ def fit_segments(
     fit_rows: Callable[["Table"], "Posterior"],
     wanted: Wanted,
     source: str,
-    client: Any = None,
+    client: "Client | None" = None,
 ) -> int:
     """Fit and print each segment. A failure does not stop the others."""
     from posteriori.inference.batched.cluster import each_result
@@ -84,7 +86,7 @@ def _parts(
 
 def _segment(
     fit_rows: Callable[["Table"], "Posterior"], job: tuple["Table", Wanted]
-) -> tuple[int, Any, list[Any] | None]:
+) -> tuple[int, object, list[list[object]] | None]:
     """The status, the result and the rows to export; or the status, the error and None."""
     table, wanted = job
     try:

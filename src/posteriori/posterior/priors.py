@@ -1,4 +1,4 @@
-"""`prior`: what a model claims before it has seen an outcome."""
+"""The prior as a fit: what a model claims before it has seen an outcome."""
 
 from __future__ import annotations
 
@@ -22,39 +22,51 @@ from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.prediction.populations import with_columns
 from posteriori.reductions.conjugacy import closed_form
 
-# Stand-ins for an absent outcome, of which some pair suits each family.
-_OUTCOMES = (([0, 1], [0, 0, 1]), ([1, 2], [1, 9, 70]), ([0.2, 0.6], [0.1, 0.2, 0.9]))
+# To build a formula's model without its outcome, the column is made up. Each family accepts one of
+# these pairs, and a prior that differs between the two takes its scale from the outcome.
+_MADE_UP_OUTCOMES = (
+    ([0, 1], [0, 0, 1]),
+    ([1, 2], [1, 9, 70]),
+    ([0.2, 0.6], [0.1, 0.2, 0.9]),
+)
+# Names in a message.
+_MOST_LISTED = 8
 
 
 def prior_fit(recipe: Recipe, table: Table, settings: Settings) -> Fit:
     """The prior, as a fit that has seen no outcome."""
     if isinstance(recipe, FunctionRecipe):
-        built, table = _of_function(recipe, table)
+        model, table = _of_function(recipe, table)
     elif isinstance(recipe, FormulaRecipe):
-        built, table = _of_formula(recipe, table)
+        model, table = _of_formula(recipe, table)
     else:
         raise ModelError("po.prior needs a formula or a model function.")
-    for each in built.unknowns:
-        if not each.prior.proper:
+    for unknown in model.unknowns:
+        if not unknown.prior.proper:
             raise ModelError(
-                f"The prior of {each.name.lstrip('_')!r}, {each.prior!r}, is improper, so it has "
-                "no draws. Use a proper one, such as a wide Normal."
+                f"The prior of {unknown.name.lstrip('_')!r}, {unknown.prior!r}, is improper, so it "
+                "has no draws. Use a proper one, such as a wide Normal."
             )
-    unseen = tuple(replace(x, weights=np.zeros(x.batch_shape)) for x in built.observations)
-    solution = _solution(replace(built, observations=()), settings)
-    return Fit(replace(built, observations=unseen), table, solution, settings, is_prior=True)
+    solution = _solution(replace(model, observations=()), settings)
+    # The rows stay, to say what to predict, and count for nothing.
+    unseen = tuple(
+        replace(observation, weights=np.zeros(observation.batch_shape))
+        for observation in model.observations
+    )
+    return Fit(replace(model, observations=unseen), table, solution, settings, is_prior=True)
 
 
 def _solution(model: Model, settings: Settings) -> Solution:
-    if model.factors or not all(each.prior.normalised for each in model.unknowns):
+    """Ancestral sampling, unless a factor or an unnormalised prior ties the unknowns together."""
+    if model.factors or not all(unknown.prior.normalised for unknown in model.unknowns):
         return solve(model, settings)
     count = settings.chains * settings.draws
 
     @cache
     def draws() -> Draws:
-        require_room(count, sum(each.symbol.size for each in model.unknowns))
+        require_room(count, sum(unknown.symbol.size for unknown in model.unknowns))
         values = drawn_in_turn(model.unknowns, count, settings.generator("draws"))
-        return {each.name: values[each.symbol] for each in model.unknowns}
+        return {unknown.name: values[unknown.symbol] for unknown in model.unknowns}
 
     step = "Drew each unknown from its prior in turn; no outcome was used."
     grid, closed = (settings.chains, settings.draws), closed_form(model)
@@ -62,6 +74,7 @@ def _solution(model: Model, settings: Settings) -> Solution:
 
 
 def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
+    """The model and its table, in which an absent outcome is all missing."""
     names = arguments_of(recipe.function, table)
     if not (absent := [name for name in names if name not in table]):
         return recipe.build(table), table
@@ -73,28 +86,37 @@ def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
         raise type(error)(
             f"{error}\nThe data lack {absent}; only outcomes may be absent."
         ) from None
-    outcomes = frozenset().union(*(each.columns for each in trace.builder.observations))
+    outcomes = frozenset().union(
+        *(observation.columns for observation in trace.builder.observations)
+    )
     table.select(name for name in absent if name not in outcomes)  # refuses a missing predictor
     settled = replace(recipe, data=data, first=trace, latest=(data, trace.memory))
     return trace.builder.finish(recipe=settled), filled
 
 
 def _of_formula(recipe: FormulaRecipe, table: Table) -> tuple[Model, Table]:
+    """The model and its table, in which an absent outcome is made up."""
     name = recipe.statement.left.columns[0]
     if name in table or recipe.statement.family in ("ordinal", "categorical"):
         return recipe.build(table), table
     refusals = []
-    for pair in _OUTCOMES:
-        tables = [with_columns(table, {name: np.resize(x, table.rows or 1)}) for x in pair]
+    for pair in _MADE_UP_OUTCOMES:
+        columns = [np.resize(outcomes, table.rows or 1) for outcomes in pair]
+        tables = [with_columns(table, {name: column}) for column in columns]
         try:
             first, second = map(recipe.build, tables)
         except DataError as error:
             refusals.append(error)
             continue
-        if scaled := [k for k, x in first.priors.items() if repr(x) != repr(second.priors[k])]:
+        scaled = [
+            parameter
+            for parameter, prior in first.priors.items()
+            if repr(prior) != repr(second.priors[parameter])
+        ]
+        if scaled:
             raise DataError(
-                f"The default priors of {', '.join(scaled[:8])} take their scale from {name!r}, "
-                "which the data lack. Add that column, or state those priors."
+                f"The default priors of {', '.join(scaled[:_MOST_LISTED])} take their scale from "
+                f"{name!r}, which the data lack. Add that column, or state those priors."
             )
         assert isinstance(first.recipe, FormulaRecipe)
         # The real outcome may hold labels.

@@ -6,6 +6,7 @@ from zlib import crc32
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.data import encode
 from posteriori.distributions.paths import Path
 from posteriori.errors import ModelError
@@ -19,72 +20,109 @@ from posteriori.model.model import given_draws, rows_of, with_values
 
 def carried_over(
     fitted: Model, new: Model, draws: Draws, needed: set[Node], rng: np.random.Generator
-) -> dict[Node, np.ndarray]:
-    """Draws of the new model's unknowns: the fitted ones, and the others given those.
+) -> dict[Node, FloatArray]:
+    """Draws of the new model's `needed` unknowns: the fitted ones, and the others given those.
 
     New groups come from their prior, and series go on from their fitted values.
     """
     if new is fitted:
-        return {each.symbol: draws[each.name] for each in new.unknowns if each.symbol in needed}
-    before = {each.name: each for each in fitted.unknowns}
-    sources = {}
-    needed = set(needed)
-    for each in reversed(new.unknowns):
-        old, own = before[each.name].symbol if each.name in before else None, each.symbol
-        if own not in needed:
-            continue
-        if isinstance(each.prior, Path | Ahead):
-            needed |= symbols_in(each.prior.leaves())
-        elif old is not None and old.labels and own.labels and old.labels[0] != own.labels[0]:
-            sources[own] = encode(own.labels[0].levels, old.labels[0].levels)[1]
-            needed |= symbols_in(each.prior.leaves())
-        elif old is None or old.shape != own.shape:
-            raise ModelError(
-                f"{each.name!r} has another shape for the new rows than in the fit. Declare it "
-                "with .per(column), so that its elements are matched by label."
-            )
-    values: dict[Node, np.ndarray] = {}
+        wanted = [unknown for unknown in new.unknowns if unknown.symbol in needed]
+        return {unknown.symbol: draws[unknown.name] for unknown in wanted}
+    before = {unknown.name: unknown for unknown in fitted.unknowns}
     # Each series has a stream of its own, so that separate predictions share one future.
-    future = int(deepcopy(rng).integers(2**62))
-    for each in (each for each in new.unknowns if each.symbol in needed):
-        if isinstance(each.prior, Path | Ahead):
-            count, seed = len(next(iter(draws.values()))), [future, crc32(each.name.encode())]
-            if isinstance(each.prior, Ahead):
-                found = _drawn_in_turn(each, values, count, np.random.default_rng(seed))
-            else:
-                # A series that was fitted at a single time has no values yet.
-                known = before[each.name].prior.positions if each.name in before else np.empty(0)
-                prior = given_draws(each.prior, values, 0)
-                found = prior.given(known, draws.get(each.name, np.empty((count, 0))), seed)
-            values[each.symbol] = found
-            continue
-        found = draws[each.name]
-        if each.symbol in sources:
-            source = sources[each.symbol]
-            found = found[:, source]
-            if (fresh := np.flatnonzero(source < 0)).size:
-                axes = each.symbol.ndim - len(each.prior.event_shape)
-                prior = given_draws(rows_of(each.prior, fresh, axes, len(source)), values, axes)
-                found[:, fresh] = prior.draw(
-                    rng, (len(found), len(fresh), *found.shape[2 : axes + 1])
-                )
-        values[each.symbol] = found
+    future_seed = int(deepcopy(rng).integers(2**62))
+    values: dict[Node, FloatArray] = {}
+    for unknown in _with_their_parents(new, before, needed):
+        old = before.get(unknown.name)
+        if _is_series(unknown):
+            seed = [future_seed, crc32(unknown.name.encode())]
+            values[unknown.symbol] = _continued(unknown, old, draws, values, seed)
+        elif old is not None and _has_other_labels(unknown, old):
+            values[unknown.symbol] = _by_label(unknown, old, draws[unknown.name], values, rng)
+        else:
+            values[unknown.symbol] = draws[unknown.name]
     return values
 
 
-def _drawn_in_turn(
-    ahead: Unknown, values: Mapping[Node, np.ndarray], count: int, rng: np.random.Generator
-) -> np.ndarray:
+def _with_their_parents(
+    new: Model, before: Mapping[str, Unknown], needed: set[Node]
+) -> list[Unknown]:
+    """The needed unknowns in order, with those that their new elements are drawn given."""
+    needed = set(needed)
+    for unknown in reversed(new.unknowns):
+        if unknown.symbol not in needed:
+            continue
+        old = before.get(unknown.name)
+        if _is_series(unknown) or (old is not None and _has_other_labels(unknown, old)):
+            needed |= symbols_in(unknown.prior.leaves())
+        elif old is None or old.symbol.shape != unknown.symbol.shape:
+            raise ModelError(
+                f"{unknown.name!r} has another shape for the new rows than in the fit. Declare it "
+                "with .per(column), so that its elements are matched by label."
+            )
+    return [unknown for unknown in new.unknowns if unknown.symbol in needed]
+
+
+def _is_series(unknown: Unknown) -> bool:
+    return isinstance(unknown.prior, Path | Ahead)
+
+
+def _has_other_labels(unknown: Unknown, old: Unknown) -> bool:
+    own, fitted = unknown.symbol.labels, old.symbol.labels
+    return bool(own and fitted and own[0] != fitted[0])
+
+
+def _by_label(
+    unknown: Unknown,
+    old: Unknown,
+    fitted_draws: FloatArray,
+    values: Mapping[Node, FloatArray],
+    rng: np.random.Generator,
+) -> FloatArray:
+    """The fitted draws of the labels that the fit has seen, and draws from the prior of others."""
+    assert unknown.symbol.labels and old.symbol.labels
+    positions = encode(unknown.symbol.labels[0].levels, old.symbol.labels[0].levels)[1]
+    draws = fitted_draws[:, positions]
+    unseen = np.flatnonzero(positions < 0)
+    if unseen.size:
+        batch_axes = unknown.symbol.ndim - len(unknown.prior.event_shape)
+        of_unseen = rows_of(unknown.prior, unseen, batch_axes, len(positions))
+        shape = (len(draws), len(unseen), *draws.shape[2 : batch_axes + 1])
+        draws[:, unseen] = given_draws(of_unseen, values, batch_axes).draw(rng, shape)
+    return draws
+
+
+def _continued(
+    series: Unknown,
+    old: Unknown | None,
+    draws: Draws,
+    values: Mapping[Node, FloatArray],
+    seed: list[int],
+) -> FloatArray:
+    """A series at the new model's times, given its fitted values."""
+    count = len(next(iter(draws.values())))
+    if isinstance(series.prior, Ahead):
+        return _forecast(series, values, count, np.random.default_rng(seed))
+    prior = given_draws(series.prior, values, 0)
+    if old is None:  # a series that was fitted at a single time has no values yet
+        return prior.given(np.empty(0), np.empty((count, 0)), seed)
+    return prior.given(old.prior.positions, draws[series.name], seed)
+
+
+def _forecast(
+    ahead: Unknown, values: Mapping[Node, FloatArray], count: int, rng: np.random.Generator
+) -> FloatArray:
     """The outcomes of a forecast, each row given the draws of those before it."""
-    settled = frontier([x for x in ahead.prior.leaves() if type(x) is Node], [ahead.symbol])
-    settled = [each for each in settled if each.op != "constant"]
-    stand_ins = {each: symbol("settled", each.shape) for each in settled}
-    found = np.ones((count, *ahead.symbol.shape))
-    given = dict(zip(stand_ins.values(), evaluate_draws(settled, values), strict=True))
-    given[ahead.symbol], rows = found, found.shape[-1]
-    parts = [with_values(part, stand_ins) for part in ahead.prior.parts]
+    # What does not depend on the forecast is computed once, and not for each row.
+    leaves = [leaf for leaf in ahead.prior.leaves() if type(leaf) is Node]
+    fixed = [node for node in frontier(leaves, [ahead.symbol]) if node.op != "constant"]
+    placeholders = {node: symbol("fixed", node.shape) for node in fixed}
+    given = dict(zip(placeholders.values(), evaluate_draws(fixed, values), strict=True))
+    outcomes = given[ahead.symbol] = np.ones((count, *ahead.symbol.shape))
+    distributions = [with_values(part, placeholders) for part in ahead.prior.parts]
+    rows = outcomes.shape[-1]
     for row in range(rows):
-        for k, part in enumerate(parts):
-            one = given_draws(rows_of(part, np.array([row]), 1, rows), given, 1)
-            found[:, k, row] = one.draw(rng, (count, 1))[:, 0]
-    return found
+        for variable, distribution in enumerate(distributions):
+            of_row = given_draws(rows_of(distribution, np.array([row]), 1, rows), given, 1)
+            outcomes[:, variable, row] = of_row.draw(rng, (count, 1))[:, 0]
+    return outcomes

@@ -7,181 +7,207 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode, read_table
+from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
-from posteriori.graph import Node, as_node, evaluate_draws, symbols_in, topological
+from posteriori.graph import Node, Shape, Tensor, as_node, evaluate_draws, symbols_in, topological
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.settings import Settings, as_seed
+from posteriori.inference.solution import ClosedForm, by_symbol
 from posteriori.model import Labels, Model, Observation, Unknown
+from posteriori.model.model import given_draws
 from posteriori.posterior.marginals.marginal import Marginal
-from posteriori.posterior.marginals.quantity import Origin
+from posteriori.posterior.marginals.quantity import Axes, Origin
 from posteriori.posterior.marginals.streaming import Stream, require_room
 from posteriori.posterior.prediction import populations
-from posteriori.posterior.prediction.carrying import carried_over, given_draws
-from posteriori.posterior.prediction.elements import Elements, broadcast_from
+from posteriori.posterior.prediction.carrying import carried_over
+from posteriori.posterior.prediction.element_rules import broadcast_from
+from posteriori.posterior.prediction.elements import Elements
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.noise import Noise
 
-_BLOCK_NUMBERS = 1 << 18
-# A streamed block has this many, so that its few arrays stay in the processor's cache.
+# What is predicted: an observed variable, or a recorded expression.
+Target: TypeAlias = Node | Observation
+# The draws of the elements from a start to a stop, shaped (element, draw).
+Blocks: TypeAlias = Callable[[int, int], FloatArray]
+
+# Numbers in a block of draws, so that its few arrays stay in the processor's cache.
 STREAMED_NUMBERS = 1 << 18
 
 
 def predict(
-    post: Fit,
-    new: Any = None,
+    fit: Fit,
+    new: object = None,
     *,
     noise: bool = True,
     var: str | None = None,
     groups: str | Mapping[str, str] = "known",
-    seed: Any = None,
+    seed: int | np.integer | np.random.Generator | None = None,
 ) -> Marginal:
-    """The posterior predictive over the rows of `new`, by default the fitted rows.
-
-    `noise=False` gives the expected value. `var` picks one of several observed variables, or
-    a recorded expression. A label that the fit has not seen is a new group, drawn from the
-    population. `groups` may also be "new" (every label is unseen), "typical" (effects are zero) or
-    "average" (the expected value, averaged over the population), or map groupings to those words.
-    Without a `seed`, the fit's own makes the result repeatable.
-    """
-    if post.model.recipe is None:
-        post.require_rows("predict()")
-    model, kinds = post.model, populations.read_kinds(post.model, groups)
+    """The posterior predictive over the rows of `new`; `Posterior.predict` has the options."""
+    if fit.model.recipe is None:
+        fit.require_rows("predict()")
+    kinds = populations.read_kinds(fit.model, groups)
     if new is None:
-        post.require_rows("predict() without data")
+        fit.require_rows("predict() without data")
+        model = fit.model
     else:
-        model = populations.model_of_rows(model, post.table, read_table(new), kinds)
-    target = populations.settled(outcome(model, var), model, kinds)
+        model = populations.model_of_rows(fit.model, fit.table, read_table(new), kinds)
+    target = populations.without_group_effects(outcome(model, var), model, kinds)
     name = var or model.observations[0].name
-    settings = post.settings if seed is None else replace(post.settings, seed=as_seed(seed))
+    settings = fit.settings if seed is None else replace(fit.settings, seed=as_seed(seed))
     redrawn = populations.of_kind(model, kinds, "new")
-    closed = None if redrawn else post.solution.closed_form
-    shape, axes, leaves = shape_of(target), _axes(post.model, target), leaves_of(target)
-    if isinstance(target, Node):
-        known = closed.marginal(model, target) if closed else None
-    else:
-        known = closed.predictive(model, target, noise) if closed else None
-    grid, size = post.solution.shape, math.prod(shape)
-    event = 1 if isinstance(target, Node) else math.prod(target.distribution.event_shape)
+    closed_form = None if redrawn else fit.solution.closed_form
+    exact, origin = _exact_prediction(closed_form, model, target, noise)
+    grid, shape = fit.solution.shape, shape_of(target)
+    count = math.prod(grid)
 
     @cache
-    def blocks() -> Callable[[int, int], np.ndarray]:
-        values = draws_for(post, model, leaves, settings, redrawn)
+    def blocks() -> Blocks:
+        leaves = leaves_of(target)
+        values = draws_for(fit, model, leaves, settings, redrawn)
         if isinstance(target, Node) or not noise:
-            return expected_blocks(target, values, math.prod(grid))
+            return expected_blocks(target, values, count)
         # Two predictions must not share their noise, so its seed follows from what is predicted.
-        key = _checksum([name, *(each.symbol.labels for each in model.unknowns)], leaves)
-        noise_at = partial(settings.generator, "predict", key)
-        return observed_blocks(target, values, math.prod(grid), noise_at)
+        key = _checksum([name, *(unknown.symbol.labels for unknown in model.unknowns)], leaves)
+        return observed_blocks(target, values, count, partial(settings.generator, "predict", key))
 
-    if known is None:
-        blocks()  # so that a refusal comes from `predict`, and not from a later figure
-    step = event * max(1, STREAMED_NUMBERS // (event * math.prod(grid)))
-    stream = Stream(lambda *ends: blocks()(*ends), size, step, grid, settings.threads)
-    origin = Origin(target, model, closed) if closed and isinstance(target, Node) else None
+    if exact is None:
+        blocks()  # so that a refusal comes from `predict`, and not from a later statistic
+    stream = Stream(
+        lambda start, stop: blocks()(start, stop),
+        math.prod(shape),
+        _block_length(target, count),
+        grid,
+        settings.threads,
+    )
 
-    def make_draws() -> np.ndarray:
-        blocks()
+    def make_draws() -> FloatArray:
+        blocks()  # once, before the stream's threads all ask for it
         return stream.draws().reshape(grid + shape)
 
+    axes = _axes(fit.model, target)
     return Marginal(
-        name, shape, make_draws, axes, known, origin=origin, stream=stream, fits=fit_of(post)
+        name, shape, make_draws, axes, exact, origin=origin, stream=stream, fits=fit_of(fit)
     )
 
 
-def marginal_of(post: Fit, name: str, model: Model, target: Node) -> Marginal:
+def _exact_prediction(
+    closed_form: ClosedForm | None, model: Model, target: Target, noise: bool
+) -> tuple[Distribution | None, Origin | None]:
+    """The target's distribution where it is known, and what keeps arithmetic on it exact."""
+    if closed_form is None:
+        return None, None
+    if isinstance(target, Node):
+        return closed_form.marginal(model, target), Origin(target, model, closed_form)
+    return closed_form.predictive(model, target, noise), None
+
+
+def _block_length(target: Target, count: int) -> int:
+    """The elements in a block of `count` draws. A block never splits a multivariate outcome."""
+    event_size = 1 if isinstance(target, Node) else math.prod(target.distribution.event_shape)
+    return event_size * max(1, STREAMED_NUMBERS // (event_size * count))
+
+
+def marginal_of(fit: Fit, name: str, model: Model, target: Node) -> Marginal:
     """The marginal of an expression in the unknowns of `model`."""
-    grid, closed = post.solution.shape, post.solution.closed_form
-    post = replace(post)  # the original keeps its marginals, and a cycle would keep its draws
+    grid = fit.solution.shape
+    count = math.prod(grid)
+    # A fit's marginals are kept for as long as it lives, so they must not keep it alive.
+    fit = replace(fit)
 
-    def make_draws() -> np.ndarray:
-        require_room(math.prod(grid), target.size)
-        (found,) = evaluate_draws([target], draws_for(post, model, [target], post.settings))
-        return np.broadcast_to(found, (math.prod(grid), *target.shape)).reshape(grid + target.shape)
+    def make_draws() -> FloatArray:
+        require_room(count, target.size)
+        (draws,) = evaluate_draws([target], draws_for(fit, model, [target], fit.settings))
+        return np.broadcast_to(draws, (count, *target.shape)).reshape(grid + target.shape)
 
-    known = closed.marginal(model, target) if closed else None
-    origin = Origin(target, model, closed) if closed else None
+    exact, origin = _exact_prediction(fit.solution.closed_form, model, target, noise=False)
     return Marginal(
         name,
         target.shape,
         make_draws,
         target.labels,
-        known,
+        exact,
         origin=origin,
-        fits=fit_of(post),
-        threads=post.settings.threads,
+        fits=fit_of(fit),
+        threads=fit.settings.threads,
     )
 
 
 def draws_for(
-    post: Fit,
+    fit: Fit,
     model: Model,
-    leaves: Sequence[Any],
+    leaves: Sequence[Tensor],
     settings: Settings,
     redrawn: Sequence[Unknown] = (),
-) -> dict[Node, np.ndarray]:
+) -> dict[Node, FloatArray]:
     """Draws of the unknowns that the leaves need. Those in `redrawn` come from their population.
 
     The same new labels get the same effects, whatever is asked about them.
     """
-    if model is post.model and not redrawn:
-        draws, needed = post.solution.draws(), symbols_in(leaves)
-        return {each.symbol: draws[each.name] for each in model.unknowns if each.symbol in needed}
-    unseen = {} if model is post.model else _unseen(post.model, model)
-    unseen |= {each: each.symbol.labels for each in redrawn}
-    priors = [leaf for each in redrawn for leaf in each.prior.leaves()]
-    needed = symbols_in([*leaves, *priors]) | {each.symbol for each in unseen}
+    if model is fit.model and not redrawn:
+        needed = symbols_in(leaves)
+        draws = by_symbol(model, fit.solution.draws())
+        return {symbol: values for symbol, values in draws.items() if symbol in needed}
+    unseen = {} if model is fit.model else _unseen_labels(fit.model, model)
+    unseen |= {unknown: unknown.symbol.labels for unknown in redrawn}
+    hyperparameters = [leaf for unknown in redrawn for leaf in unknown.prior.leaves()]
+    needed = symbols_in([*leaves, *hyperparameters]) | {unknown.symbol for unknown in unseen}
     rng = settings.generator("predict", _checksum(unseen.values(), []))
-    values = carried_over(post.model, model, post.solution.draws(), needed, rng)
-    for each in redrawn:
-        batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
-        prior = given_draws(each.prior, values, len(batch))
-        values[each.symbol] = prior.draw(rng, (math.prod(post.solution.shape), *batch))
+    values = carried_over(fit.model, model, fit.solution.draws(), needed, rng)
+    for unknown in redrawn:
+        batch = unknown.symbol.shape[: unknown.symbol.ndim - len(unknown.prior.event_shape)]
+        prior = given_draws(unknown.prior, values, len(batch))
+        values[unknown.symbol] = prior.draw(rng, (math.prod(fit.solution.shape), *batch))
     return values
 
 
-def _unseen(fitted: Model, model: Model) -> dict[Unknown, Any]:
+def _unseen_labels(fitted: Model, model: Model) -> dict[Unknown, Axes | None]:
     """The labels that the fit lacks, for each unknown that has some."""
-    before = {each.name: each.symbol.labels for each in fitted.unknowns}
-    found = {}
-    for each in model.unknowns:
-        own, old = each.symbol.labels, before.get(each.name)
-        if own and old and own[0] is not None and own[0] != old[0]:
-            levels = own[0].levels
-            if len(fresh := levels[encode(levels, old[0].levels)[1] < 0]):
-                found[each] = (fresh,)
-    return found
+    before = {unknown.name: populations.first_labels(unknown.symbol) for unknown in fitted.unknowns}
+    unseen: dict[Unknown, Axes | None] = {}
+    for unknown in model.unknowns:
+        labels, old = populations.first_labels(unknown.symbol), before.get(unknown.name)
+        if labels is None or old is None or labels == old:
+            continue
+        is_new = encode(labels.levels, old.levels)[1] < 0
+        if is_new.any():
+            unseen[unknown] = (list(labels.levels[is_new]),)
+    return unseen
 
 
-def _checksum(names: Iterable[Any], leaves: Sequence[Any]) -> int:
+def _checksum(names: Iterable[str | Axes | None], leaves: Sequence[Tensor]) -> int:
     """A number that follows from names or axes of labels, and from the data in some graphs."""
-    words = [
-        x if isinstance(x, str) else [list(map(str, a)) for a in x or () if a is not None]
-        for x in names
-    ]
-    total = zlib.crc32(repr(words).encode())
+
+    def spelled(axes: Axes | None) -> list[list[str]]:
+        return [list(map(str, labels)) for labels in axes or () if labels is not None]
+
+    words = [name if isinstance(name, str) else spelled(name) for name in names]
+    checksum = zlib.crc32(repr(words).encode())
     for node in topological(map(as_node, leaves)):
         if isinstance(node.value, np.ndarray):
-            total = zlib.crc32(np.ascontiguousarray(node.value, dtype=float).ravel().data, total)
-    return total
+            numbers = np.ascontiguousarray(node.value, dtype=float).ravel()
+            checksum = zlib.crc32(numbers.data, checksum)
+    return checksum
 
 
-def shape_of(target: Node | Observation) -> tuple[int, ...]:
+def shape_of(target: Target) -> Shape:
     """The shape of one draw."""
     return target.shape if isinstance(target, Node) else target.values.shape
 
 
-def leaves_of(target: Node | Observation) -> list[Any]:
+def leaves_of(target: Target) -> list[Tensor]:
     """The expression, or the parameters of an observed variable."""
     return [target] if isinstance(target, Node) else target.distribution.leaves()
 
 
-def classes_of(model: Model) -> list[Any]:
+def classes_of(model: Model) -> list[object]:
     """The categories of a formula's outcome, if it has any."""
     formula = formula_of(model)
     return [] if formula is None else formula.classes
@@ -191,26 +217,28 @@ class _Classes(Labels):
     """The names of a prediction's columns, which may also be picked by position."""
 
     def positions(self, key: Any) -> Any:
-        return key if np.asarray(key).dtype.kind in "iu" else super().positions(key)
+        is_position = np.asarray(key).dtype.kind in "iu"
+        return key if is_position else super().positions(key)
 
 
-def _axes(fitted: Model, target: Node | Observation) -> tuple[Any, ...] | None:
-    own = target.labels if isinstance(target, Node) else None
-    if own or not (classes := classes_of(fitted)) or shape_of(target)[1:] != (len(classes),):
-        return own
-    names = [each if isinstance(each, str) else f"class {each}" for each in classes]
+def _axes(fitted: Model, target: Target) -> Axes | None:
+    """The target's own labels, or the outcome's classes if it has a column for each."""
+    if isinstance(target, Node) and target.labels:
+        return target.labels
+    classes = classes_of(fitted)
+    if not classes or shape_of(target)[1:] != (len(classes),):
+        return None
+    names = [label if isinstance(label, str) else f"class {label}" for label in classes]
     return None, _Classes(fitted.observations[0].name, np.array(names, object))
 
 
-def expected_blocks(
-    target: Node | Observation, values: Any, count: int
-) -> Callable[[int, int], np.ndarray]:
+def expected_blocks(target: Target, values: Mapping[Node, FloatArray], count: int) -> Blocks:
     """Blocks of an expression or an expected outcome, as a `Stream` takes them."""
     if not isinstance(target, Node):
         return observed_blocks(target, values, count, None)
     elements = Elements([target], values, count)
 
-    def block(start: int, stop: int) -> np.ndarray:
+    def block(start: int, stop: int) -> FloatArray:
         return np.broadcast_to(elements([np.arange(start, stop)])[0], (stop - start, count))
 
     return block
@@ -218,42 +246,46 @@ def expected_blocks(
 
 def observed_blocks(
     target: Observation,
-    values: Any,
+    values: Mapping[Node, FloatArray],
     count: int,
     noise_at: Callable[[int], np.random.Generator] | None,
-) -> Callable[[int, int], np.ndarray]:
-    """Blocks of draws of an observed variable, or without noise of its expected value."""
+) -> Blocks:
+    """Blocks of draws of an observed variable, or without noise of its expected value.
+
+    `noise_at` gives the generator of the block that starts at an element.
+    """
     leaves: list[tuple[Node, int]] = []
     target.distribution.map_rows(lambda leaf, axes: leaves.append((as_node(leaf), axes)))
     elements = Elements([leaf for leaf, _ in leaves], values, count)
-    batch, event = target.batch_shape, target.distribution.event_shape
-    width = math.prod(event)
+    event_shape = target.distribution.event_shape
+    event_size = math.prod(event_shape)
 
-    def positions(leaf: Node, axes: int, rows: np.ndarray) -> np.ndarray:
-        own, inner = leaf.shape[: leaf.ndim - axes], leaf.shape[leaf.ndim - axes :]
-        starts = broadcast_from(own, batch, rows) * math.prod(inner)
-        return np.add.outer(starts, np.arange(math.prod(inner)).reshape(inner))
+    def positions(leaf: Node, event_axes: int, rows: IntArray) -> IntArray:
+        """Where the values for these rows stand in a parameter."""
+        batch, event = leaf.shape[: leaf.ndim - event_axes], leaf.shape[leaf.ndim - event_axes :]
+        starts = broadcast_from(batch, target.batch_shape, rows) * math.prod(event)
+        return np.add.outer(starts, np.arange(math.prod(event)).reshape(event))
 
-    def block(start: int, stop: int) -> np.ndarray:
-        rows = np.arange(start // width, stop // width)
-        found = elements([positions(*each, rows) for each in leaves])
+    def block(start: int, stop: int) -> FloatArray:
+        rows = np.arange(start // event_size, stop // event_size)
+        parameters = elements([positions(leaf, event_axes, rows) for leaf, event_axes in leaves])
         # Popped, because `map` holds its function until the next garbage collection.
-        given = target.distribution.map(lambda _: np.moveaxis(found.pop(0), -1, 1))
+        distribution = target.distribution.map(lambda _: np.moveaxis(parameters.pop(0), -1, 1))
         shape = (len(rows), count)
-        result = (
-            given.mean
-            if noise_at is None
-            else given.draw(Noise(noise_at(start).bit_generator), shape)
-        )
-        result = np.broadcast_to(np.asarray(result, dtype=float), shape + event)
-        return np.moveaxis(result, 1, -1).reshape(stop - start, count)
+        if noise_at is None:
+            outcomes = distribution.mean
+        else:
+            outcomes = distribution.draw(Noise(noise_at(start).bit_generator), shape)
+        by_row = np.broadcast_to(np.asarray(outcomes, dtype=float), shape + event_shape)
+        return np.moveaxis(by_row, 1, -1).reshape(stop - start, count)
 
     return block
 
 
-def outcome(model: Model, name: str | None) -> Observation | Node:
+def outcome(model: Model, name: str | None) -> Target:
     """The observation or the recorded expression that `var=` names."""
-    choices: dict[str, Any] = {**model.recorded, **{each.name: each for each in model.observations}}
+    choices: dict[str, Target] = dict(model.recorded)
+    choices |= {observation.name: observation for observation in model.observations}
     if name is None and len(model.observations) == 1:
         return model.observations[0]
     if name is None:
@@ -268,17 +300,18 @@ def outcome(model: Model, name: str | None) -> Observation | Node:
 
 def simulate(
     observation: Observation,
-    values: Mapping[Node, np.ndarray],
+    values: Mapping[Node, FloatArray],
     count: int,
     rng: np.random.Generator | None,
-) -> np.ndarray:
+) -> FloatArray:
     """A draw of the observed variable per draw of the unknowns; without `rng`, its expectation."""
     batch = observation.batch_shape
     result = np.empty((count, *observation.values.shape))
-    block = max(1, _BLOCK_NUMBERS // max(observation.values.size, 1))
-    for start in range(0, count, block):
-        part = {symbol: draws[start : start + block] for symbol, draws in values.items()}
-        given = given_draws(observation.distribution, part, len(batch))
-        target = result[start : start + block]
-        target[...] = given.mean if rng is None else given.draw(rng, (len(target), *batch))
+    draws_at_once = max(1, STREAMED_NUMBERS // max(observation.values.size, 1))
+    for start in range(0, count, draws_at_once):
+        chosen = slice(start, start + draws_at_once)
+        given = {symbol: draws[chosen] for symbol, draws in values.items()}
+        distribution = given_draws(observation.distribution, given, len(batch))
+        shape = (len(result[chosen]), *batch)
+        result[chosen] = distribution.mean if rng is None else distribution.draw(rng, shape)
     return result
