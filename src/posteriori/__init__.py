@@ -8,6 +8,7 @@ from posteriori.distributions import *  # noqa: F403
 from posteriori.errors import DataError, ModelError, UnreliableError, UnreliableWarning
 from posteriori.graph import scan, solve_triangular
 from posteriori.graph.special import expit, logit, logsumexp, softmax
+from posteriori.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from posteriori import calibration as calibration
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from posteriori.posterior.marginals.marginal import Marginal
     from posteriori.posterior.posterior import Posterior
 
-__version__ = "0.1.0"
 
 # Imported on first use, to keep `import posteriori` quick.
 _HOMES = {

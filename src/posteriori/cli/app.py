@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from posteriori import __version__
 from posteriori.cli import calibrate, explore, fit, output, predict, saved
 from posteriori.errors import DataError, ModelError, UnreliableError
+from posteriori.version import __version__
 
 app = typer.Typer(
     add_completion=False,

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from posteriori import __version__, storage
+from posteriori import storage
 from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
@@ -20,6 +20,7 @@ from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.report import wording
 from posteriori.posterior.report.overview import dropped_rows
 from posteriori.posterior.report.plotting import chart_of
+from posteriori.version import __version__
 
 _LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 8, 2000, 20
 _HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
