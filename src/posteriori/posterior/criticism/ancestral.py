@@ -14,10 +14,10 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator, purpose: str
             f"{purpose} simulates from the model, which a term in m.factor or a bare log density "
             "does not allow. State it with priors and m.observe."
         )
-    for each in model.unknowns:
-        if not each.prior.proper:
+    for unknown in model.unknowns:
+        if not unknown.prior.proper:
             raise ModelError(
-                f"{purpose} draws from the prior, but that of {each.name.lstrip('_')!r} is "
+                f"{purpose} draws from the prior, but that of {unknown.name.lstrip('_')!r} is "
                 "improper. Give it a proper one, such as a wide Normal."
             )
     return drawn_in_turn(model.unknowns, count, rng)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
@@ -22,72 +22,84 @@ from posteriori.posterior.criticism.outcomes import (
 from posteriori.posterior.criticism.pointwise import Points
 from posteriori.posterior.criticism.scores import Score
 
-# A difference counts from this many standard errors, and from this size.
-_CLEAR_ERRORS, _CLEAR_SIZE = 2, 4
+# A difference in elpd is clear beyond this many of its standard errors ...
+_CLEAR_STANDARD_ERRORS = 2
+# ... and beyond this size, below which two models predict nearly alike.
+_CLEAR_DIFFERENCE = 4
 
 
-def compare(*models: Any, **named: Any) -> Findings:
+def compare(*models: object, **named: object) -> Findings:
     """Rank fits of the same rows by `loo()`, best first; or results of `loo()` or `cv()` alike.
 
     Give them one by one, as a list, as a mapping by name, or as keywords. An outcome that one of
     them transformed is brought back to its own scale by the Jacobian.
     """
-    scores = {name: _score(name, each) for name, each in _by_name(models, named).items()}
+    scores = {name: _score(name, model) for name, model in _by_name(models, named).items()}
     (first, reference), *_ = scores.items()
     for name, score in scores.items():
         _require_same_rows(first, reference, name, score)
-    figures, notes = _on_one_scale(scores)
-    totals = {name: float(reference.weights @ x) for name, x in figures.items()}
-    names = sorted(totals, key=lambda name: -np.nan_to_num(totals[name], nan=-np.inf))
+    pointwise, notes = _on_one_scale(scores)
+    elpd = {name: float(reference.weights @ values) for name, values in pointwise.items()}
+    names = sorted(elpd, key=lambda name: -np.nan_to_num(elpd[name], nan=-np.inf))
+    best = names[0]
+    difference = {name: elpd[name] - elpd[best] for name in names}
+    difference_se = {name: reference.error_of(pointwise[name] - pointwise[best]) for name in names}
     columns = {
-        "elpd": [totals[name] for name in names],
-        "se": [reference.error_of(figures[name]) for name in names],
-        "difference": [totals[name] - totals[names[0]] for name in names],
-        "se_difference": [reference.error_of(figures[x] - figures[names[0]]) for x in names],
-        "p_loo": [scores[name].p_loo for name in names],
+        "elpd": np.array([elpd[name] for name in names]),
+        "se": np.array([reference.error_of(pointwise[name]) for name in names]),
+        "difference": np.array(list(difference.values())),
+        "se_difference": np.array(list(difference_se.values())),
     }
-    if np.isnan(reference.p_loo):
-        del columns["p_loo"]
-    for name, gap, error in zip(
-        names, columns["difference"], columns["se_difference"], strict=True
-    ):
-        if name != names[0]:
-            clear = -gap > _CLEAR_SIZE and not -gap <= _CLEAR_ERRORS * error
-            verdict = "predicts better than" if clear else "cannot be told apart from"
-            notes.append(f"{names[0]!r} {verdict} {name!r} ({-gap:z.1f} ± {error:.1f}).")
-    problems = [f"{name!r}: {each}" for name in names for each in scores[name].problems]
-    table = {key: np.array(column) for key, column in columns.items()}
-    return Findings(f"{reference.title}, best first", "model", names, table, problems, notes)
+    if not np.isnan(reference.p_loo):
+        columns["p_loo"] = np.array([scores[name].p_loo for name in names])
+    notes += [_verdict(best, name, -difference[name], difference_se[name]) for name in names[1:]]
+    problems = [f"{name!r}: {problem}" for name in names for problem in scores[name].problems]
+    return Findings(f"{reference.title}, best first", "model", names, columns, problems, notes)
 
 
-def _by_name(models: Any, named: dict[str, Any]) -> dict[str, Any]:
-    if len(models) == 1 and isinstance(models[0], Mapping):
-        models, named = (), {str(name): each for name, each in models[0].items()} | named
-    elif len(models) == 1 and isinstance(models[0], list | tuple):
-        models = tuple(models[0])
-    found: dict[str, Any] = {}
-    holders = [next(iter(each.scored)) if isinstance(each, Score) else each for each in models]
-    fitted = [getattr(holder, "model", None) for holder in holders]
-    formulas = [formula_of(model) if isinstance(model, Model) else None for model in fitted]
+def _verdict(best: str, other: str, lead: float, standard_error: float) -> str:
+    is_within_error = lead <= _CLEAR_STANDARD_ERRORS * standard_error
+    is_clear = lead > _CLEAR_DIFFERENCE and not is_within_error
+    verdict = "predicts better than" if is_clear else "cannot be told apart from"
+    return f"{best!r} {verdict} {other!r} ({lead:z.1f} ± {standard_error:.1f})."
+
+
+def _by_name(given: tuple[object, ...], named: dict[str, object]) -> dict[str, object]:
+    """The fits or scores by name. Those that came without one are named after their model."""
+    if len(given) == 1 and isinstance(given[0], Mapping):
+        given, named = (), {str(name): item for name, item in given[0].items()} | named
+    elif len(given) == 1 and isinstance(given[0], list | tuple):
+        given = tuple(given[0])
+    models = [_model_of(item) for item in given]
+    formulas = [formula_of(model) for model in models if model is not None]
     families = {formula.statement.family for formula in formulas if formula is not None}
-    for position, (each, model, formula) in enumerate(
-        zip(models, fitted, formulas, strict=True), 1
-    ):
-        if formula is not None:
-            name = formula.text
-            if len(families) > 1:
-                name = f"{formula.statement.family}: {name}"
-        elif isinstance(model, Model) and isinstance(model.recipe, FunctionRecipe):
-            name = getattr(model.recipe.function, "__name__", "model")
-        else:
-            name = "model"
-        found[f"{name} #{position}" if name in found or name in named else name] = each
+    found: dict[str, object] = {}
+    for position, (item, model) in enumerate(zip(given, models, strict=True), 1):
+        name = _default_name(model, with_family=len(families) > 1)
+        is_taken = name in found or name in named
+        found[f"{name} #{position}" if is_taken else name] = item
     if len(found) + len(named) < 2:
         raise ModelError('compare needs at least two fits, as in po.compare({"a": a, "b": b}).')
     return found | named
 
 
-def _score(name: str, given: Any) -> Score:
+def _model_of(given: object) -> Model | None:
+    if isinstance(given, Score):
+        return next(iter(given.scored)).model
+    return given.model if isinstance(given, Fit) else None
+
+
+def _default_name(model: Model | None, with_family: bool) -> str:
+    if model is None:
+        return "model"
+    if (formula := formula_of(model)) is not None:
+        return f"{formula.statement.family}: {formula.text}" if with_family else formula.text
+    if isinstance(model.recipe, FunctionRecipe):
+        return getattr(model.recipe.function, "__name__", "model")
+    return "model"
+
+
+def _score(name: str, given: object) -> Score:
     if isinstance(given, Score):
         return given
     if not isinstance(given, Fit):
@@ -110,7 +122,7 @@ def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:
             f"{first!r} and {second!r} held out different rows ({a.title}; {b.title}). Score both "
             "with the same call."
         )
-    sizes = [[len(at) for at in each.scored.values()] for each in (a, b)]
+    sizes = [[len(at) for at in score.scored.values()] for score in (a, b)]
     if sizes[0] != sizes[1] or not np.array_equal(a.weights, b.weights):
         raise DataError(
             f"{first!r} and {second!r} weight or split their rows differently. Observe the same "
@@ -129,31 +141,40 @@ def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:
             raise DataError(f"{first!r} and {second!r} censor different rows. Censor both alike.")
 
 
-def _on_one_scale(scores: dict[str, Score]) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Each model's pointwise figures, with Jacobians for a variable whose values differ."""
-    shifts: dict[str, list[np.ndarray]] = {name: [] for name in scores}
+def _on_one_scale(scores: dict[str, Score]) -> tuple[dict[str, FloatArray], list[str]]:
+    """Each model's pointwise elpd, with Jacobians for a variable whose values differ."""
+    log_jacobians: dict[str, list[FloatArray]] = {name: [] for name in scores}
     notes = []
-    for variable in zip(*(each.scored.items() for each in scores.values()), strict=True):
-        parts = dict(zip(scores, variable, strict=True))
-        values = {x: _picked(p, p.observation.values, at) for x, (p, at) in parts.items()}
-        jacobians = {name: np.zeros(len(x)) for name, x in values.items()}
-        if _mismatch(values) is not None:
-            for name, (points, at) in parts.items():
-                column, jacobian = own_scale(points.model, points.observation, scores[name].table)
-                values[name], jacobians[name] = _picked(points, column, at), jacobian.ravel()[at]
-                if jacobian.any():
-                    notes.append(f"{name!r} includes the Jacobian of {points.observation.name}.")
-        if (found := _mismatch(values)) is not None:
-            (first, (points, at)), (other, place) = next(iter(parts.items())), found
-            row = row_numbers(points, scores[first].table)[at[place]]
+    for variable in zip(*(score.scored.items() for score in scores.values()), strict=True):
+        by_model = dict(zip(scores, variable, strict=True))
+        outcomes = {
+            name: _picked(points, points.observation.values, at)
+            for name, (points, at) in by_model.items()
+        }
+        is_transformed = _mismatch(outcomes) is not None
+        for name, (points, at) in by_model.items():
+            if not is_transformed:
+                log_jacobians[name].append(np.zeros(len(at)))
+                continue
+            column, log_jacobian = own_scale(points.model, points.observation, scores[name].table)
+            outcomes[name] = _picked(points, column, at)
+            log_jacobians[name].append(log_jacobian.ravel()[at])
+            if log_jacobian.any():
+                notes.append(f"{name!r} includes the Jacobian of {points.observation.name}.")
+        if (mismatch := _mismatch(outcomes)) is not None:
+            other, position = mismatch
+            first, (points, at) = next(iter(by_model.items()))
+            row = row_numbers(points, scores[first].table)[at[position]]
             raise DataError(
                 f"{first!r} and {other!r} have different outcomes, first in row {row} (counting "
                 "from 0). Fit both to the same rows in the same order, and write any "
                 "transformation in the model, as in log(y) ~ x."
             )
-        for name in scores:
-            shifts[name].append(jacobians[name])
-    return {x: each.pointwise + np.concatenate(shifts[x]) for x, each in scores.items()}, notes
+    pointwise = {
+        name: score.pointwise + np.concatenate(log_jacobians[name])
+        for name, score in scores.items()
+    }
+    return pointwise, notes
 
 
 def _picked(points: Points, values: np.ndarray, at: np.ndarray) -> np.ndarray:
@@ -163,9 +184,9 @@ def _picked(points: Points, values: np.ndarray, at: np.ndarray) -> np.ndarray:
 def _mismatch(values: dict[str, np.ndarray]) -> tuple[str, int] | None:
     """The first model whose outcomes differ from the first one's, and where."""
     first = next(iter(values.values()))
-    for name, each in values.items():
-        if each.shape != first.shape:
+    for name, outcomes in values.items():
+        if outcomes.shape != first.shape:
             return name, 0
-        if not (same := np.isclose(each, first, rtol=1e-12, atol=0).all(1)).all():
+        if not (same := np.isclose(outcomes, first, rtol=1e-12, atol=0).all(1)).all():
             return name, int(same.argmin())
     return None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
@@ -27,15 +30,23 @@ from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
 
-_ROUGH = 0.1  # a Monte Carlo error that is worth mending
+# The Monte Carlo error of a log density beyond which a new group's effect is integrated out
+_ERROR_WORTH_MENDING = 0.1
+
+
+class _Fold(NamedTuple):
+    """The groups, times or rows (by their keys) that a fit does not see, and those it predicts."""
+
+    withheld: IntArray
+    predicted: IntArray
 
 
 def cv(
-    post: Fit,
+    fit: Fit,
     *,
-    by: Any = None,
+    by: ArrayLike | None = None,
     ahead: int | None = None,
-    time: Any = None,
+    time: ArrayLike | None = None,
     folds: int = 10,
     var: str | None = None,
     seed: int = 0,
@@ -46,57 +57,41 @@ def cv(
     times from the rows up to k times before. Otherwise rows are held out at random. Folds follow
     `seed`, and not the fit's own, so that all models of the same data get the same ones.
     """
-    post.require_outcomes()
-    post.require_rows("cv()")
+    fit.require_outcomes()
+    fit.require_rows("cv()")
     require_count("folds", folds, 1 if time is not None else 2)
     if (ahead is None) != (time is None) or (by is not None and time is not None):
         raise ModelError('cv takes either by="group", or both ahead=1 and time="week".')
-    wanted = observed(post.model, var, "cv()")
-    every = [Points(post.model, each) for each in post.model.observations]
-    title, keys = _keys(post, every, by if time is None else time, time is not None)
+    wanted = observed(fit.model, var, "cv()")
+    variables = [Points(fit.model, observation) for observation in fit.model.observations]
+    title, keys = _keys(fit, variables, by if time is None else time, time is not None)
     scored = [points for points in keys if points.observation in wanted]
     if not scored:
         raise ModelError(
             f"cv() cannot tell which row of the data each value of {wanted[0].name!r} comes from. "
             "Observe a whole column, and compute any lags as columns of the data."
         )
-    if ahead != 1 and uses_other_outcomes(post.model, post.table):
+    if ahead != 1 and uses_other_outcomes(fit.model, fit.table):
         raise ModelError(
             "An observed column also serves as a predictor, as a lag does, so held-out outcomes "
             "would still be used. Only cv(ahead=1, time=...) is free of that."
         )
-    present = np.unique(np.concatenate([keys[each][each.weights > 0] for each in scored]))
+    present = np.unique(np.concatenate([keys[points][points.weights > 0] for points in scored]))
     if ahead is None:
         title = f"Cross-validation of {title}"
-        plans = _at_random(present, folds, seed)
+        splits = _at_random(present, folds, seed)
     else:
         require_count("ahead", ahead, 1)
         title = f"Cross-validation {ahead} ahead in {title}"
-        plans = _forward(present, folds, ahead, max(int(x.max()) for x in keys.values()))
+        splits = _forward(present, folds, ahead, max(int(x.max()) for x in keys.values()))
 
-    figures = {each: np.full((2, each.term.size), np.nan) for each in scored}
-    fold_of = {each: np.full(each.term.size, -1) for each in scored}
-    problems, settings = [], replace(post.settings, progress=False)
-    with progress_bar("Cross-validating", post.settings.progress) as report:
-        for fold, (hidden, tested) in enumerate(plans):
-            weights = {x: x.weights * ~np.isin(own, hidden) for x, own in keys.items()}
-            solution = solve(_weighted(post.model, weights), settings)
-            problems += [f"The fit of fold {fold} is in doubt. {x}" for x in solution.problems[:1]]
-            values = by_symbol(post.model, solution.draws())
-            for each in scored:
-                at = np.flatnonzero(np.isin(keys[each], tested) & (each.weights > 0))
-                figures[each][:, at], fold_of[each][at] = (
-                    _predicted(each, at, weights, values),
-                    fold,
-                )
-            report((fold + 1) / len(plans))
+    estimates, fold_of, problems = _run_folds(fit, splits, keys, scored)
+    places = {points: np.flatnonzero(fold_of[points] >= 0) for points in scored}
 
-    places = {each: np.flatnonzero(fold_of[each] >= 0) for each in scored}
+    def joined(parts: Mapping[Points, np.ndarray]) -> np.ndarray:
+        return np.concatenate([parts[points][..., at] for points, at in places.items()], axis=-1)
 
-    def joined(parts: dict[Points, np.ndarray]) -> np.ndarray:
-        return np.concatenate([parts[each][..., at] for each, at in places.items()], axis=-1)
-
-    elpd, errors = joined(figures)
+    elpd, errors = joined(estimates)
     columns = {"elpd": elpd, "mcse": errors, "fold": joined(fold_of)}
     if rough := np.sum(errors > LARGEST_ERROR):
         problems.append(
@@ -105,8 +100,35 @@ def cv(
             "or give the outcome heavier tails."
         )
     clusters = None if by is None and time is None else joined(keys)
-    title += f", in {len(plans)} folds"
-    return announced(Score(title, post.table, places, columns, problems, (), clusters))
+    title += f", in {len(splits)} folds"
+    return announced(Score(title, fit.table, places, columns, problems, (), clusters))
+
+
+def _run_folds(
+    fit: Fit, folds: list[_Fold], keys: Mapping[Points, IntArray], scored: list[Points]
+) -> tuple[dict[Points, FloatArray], dict[Points, IntArray], list[str]]:
+    """Each point's log density with its error, its fold (or -1), and the problems of the fits."""
+    estimates: dict[Points, FloatArray] = {}
+    fold_of: dict[Points, IntArray] = {}
+    for points in scored:
+        estimates[points] = np.full((2, points.term.size), np.nan)
+        fold_of[points] = np.full(points.term.size, -1)
+    problems, settings = [], replace(fit.settings, progress=False)
+    with progress_bar("Cross-validating", fit.settings.progress) as report:
+        for number, fold in enumerate(folds):
+            weights = {
+                points: points.weights * ~np.isin(keys[points], fold.withheld) for points in keys
+            }
+            solution = solve(_weighted(fit.model, weights), settings)
+            if solution.problems:
+                problems.append(f"The fit of fold {number} is in doubt. {solution.problems[0]}")
+            values = by_symbol(fit.model, solution.draws())
+            for points in scored:
+                at = np.flatnonzero(np.isin(keys[points], fold.predicted) & (points.weights > 0))
+                estimates[points][:, at] = _predicted(points, at, weights, values)
+                fold_of[points][at] = number
+            report((number + 1) / len(folds))
+    return estimates, fold_of, problems
 
 
 def _weighted(model: Model, weights: dict[Points, np.ndarray]) -> Model:
@@ -119,7 +141,7 @@ def _predicted(
 ) -> np.ndarray:
     """Log densities and their errors. Where draws of a new effect are too coarse, it is summed."""
     found, model = points.log_predictive(at, values), points.model
-    rough = np.flatnonzero(~(found[1] < _ROUGH))
+    rough = np.flatnonzero(~(found[1] < _ERROR_WORTH_MENDING))
     if is_affordable(rough, model):
         places = np.arange(points.term.size)
         more = (weights | {points: weights[points] + (places == row)} for row in at[rough])
@@ -132,20 +154,21 @@ def _predicted(
 
 
 def _keys(
-    post: Fit, every: list[Points], column: Any, ordered: bool
+    fit: Fit, variables: list[Points], column: ArrayLike | None, ordered: bool
 ) -> tuple[str, dict[Points, np.ndarray]]:
     """For the variables that have a value per row: each point's group, time or row, as a rank."""
-    found = {each: table_rows(post.model, each.observation, post.table) for each in every}
-    rows = {each: x for each, x in found.items() if x is not None}
+    found = {points: table_rows(fit.model, points.observation, fit.table) for points in variables}
+    rows = {points: x for points, x in found.items() if x is not None}
     if column is None:
         title, count = "rows", max((x[1] for x in rows.values()), default=0)
         codes = np.arange(count)
     else:
         is_named = isinstance(column, str)
-        title = column if is_named else "the given times" if ordered else "the given groups"
-        codes = _ranks(post.table if is_named else read_table({title: column}), title, ordered)
+        unnamed = "the given times" if ordered else "the given groups"
+        title = column if isinstance(column, str) else unnamed
+        codes = _ranks(fit.table if is_named else read_table({title: column}), title, ordered)
     keys = {}
-    for each, (at, count) in rows.items():
+    for points, (at, count) in rows.items():
         if count != len(codes):
             continue
         if codes[at].min() < 0:
@@ -153,7 +176,7 @@ def _keys(
                 f"{title!r} is missing in row {at[codes[at].argmin()]} (counting from 0). Fill it "
                 "in, or leave that row out of the fit."
             )
-        keys[each] = np.repeat(codes[at], each.term.size // len(at))
+        keys[points] = np.repeat(codes[at], points.term.size // len(at))
     if rows and not keys:
         counts = sorted({count for _, count in rows.values()})
         raise DataError(f"{title!r} has {len(codes)} values, but the data have {counts[0]} rows.")
@@ -173,17 +196,15 @@ def _ranks(table: Table, name: str, ordered: bool) -> np.ndarray:
     return codes
 
 
-def _at_random(present: np.ndarray, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The keys that each fit does not see, and those that it predicts."""
+def _at_random(present: np.ndarray, folds: int, seed: int) -> list[_Fold]:
+    """Folds of nearly equal size."""
     if len(present) < 2:
         raise DataError("Cross-validation needs at least 2 groups or rows, and there is 1.")
     shuffled = np.random.default_rng(seed).permutation(present)
-    return [(each, each) for each in np.array_split(shuffled, min(folds, len(present)))]
+    return [_Fold(part, part) for part in np.array_split(shuffled, min(folds, len(present)))]
 
 
-def _forward(
-    present: np.ndarray, folds: int, ahead: int, last: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def _forward(present: np.ndarray, folds: int, ahead: int, last: int) -> list[_Fold]:
     """Each fit keeps at least half of the times."""
     targets = [x for x in present[-folds:] if np.sum(present <= x - ahead) >= len(present) / 2]
     if not targets:
@@ -191,4 +212,4 @@ def _forward(
             f"There are {len(present)} times, too few to fit half of them and predict {ahead} "
             "ahead. Lower ahead=."
         )
-    return [(np.arange(each - ahead + 1, last + 1), np.array([each])) for each in targets]
+    return [_Fold(np.arange(time - ahead + 1, last + 1), np.array([time])) for time in targets]

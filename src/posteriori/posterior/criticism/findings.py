@@ -1,11 +1,11 @@
-"""`Findings`: a table of figures, with what they mean in plain sentences."""
+"""`Findings`: a table of statistics, with what they mean in plain sentences."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from posteriori.posterior.marginals.display import aligned, printable
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS, _MOST_PROBLEMS = 30, 6
+# Printed findings fit on a screen; the rest is in `to_frame()` and `problems`.
+_MOST_ROWS = 30
+_MOST_PROBLEMS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,17 +58,17 @@ def as_lines(lines: Sequence[str]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def require_count(name: str, value: Any, least: int) -> None:
+def require_count(name: str, value: object, least: int) -> None:
     """Refuse an option that is not a whole number from `least` up."""
     if not isinstance(value, Integral) or int(value) < least:
         raise ModelError(f"{name}= needs a whole number from {least} up, not {value!r}.")
 
 
 def _more(count: int, what: str) -> list[str]:
-    return [f"... {count} more {what}"] * (count > 0)
+    return [f"... {count} more {what}"] if count > 0 else []
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
     return f"{value:z.1f}" if 100 <= abs(value) < 1e9 else f"{value:z.3g}"

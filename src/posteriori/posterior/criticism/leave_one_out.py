@@ -30,9 +30,22 @@ from posteriori.posterior.criticism.scores import Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
 from posteriori.reductions.reduction import Values
 
-_INTEGRATED_DRAWS, _JUDGED_SCALARS, _MOST_NUMBERS = 2000, 16, 1 << 23
-_MOST_GROUPED = 300
-_QUADRATURE_ERROR = 0.01  # log densities this close have a tail of nothing but that error
+# Draws at which effects are integrated out; each costs a quadrature for each row.
+_INTEGRATED_DRAWS = 2000
+# Scalars whose effective sample size stands for that of all
+_JUDGED_SCALARS = 16
+# Rows × draws that are held at once (64 MB)
+_BLOCK_NUMBERS = 1 << 23
+# Failing rows up to which each one's group effect is integrated out, a row at a time
+_MOST_GROUPED_ROWS = 300
+# Log densities this close have a tail of nothing but the quadrature's error.
+_QUADRATURE_ERROR = 0.01
+# Pareto k: importance sampling is unreliable from the first, and has no variance from the second.
+_UNRELIABLE_K = 0.7
+_DOUBTFUL_K = 0.5
+# A row whose own effective number of parameters is this large sways the fit.
+_INFLUENTIAL_P_LOO = 0.5
+# What the report says of rows that plain weights did not serve, by their entry in the column "how"
 _NOTES = {
     "integrated": "had their own effect integrated out",
     "grouped": "had their group's effect integrated out",
@@ -42,38 +55,38 @@ _NOTES = {
 }
 
 
-def loo(post: Fit, *, var: str | None = None, refits: int = 5) -> Score:
+def loo(fit: Fit, *, var: str | None = None, refits: int = 5) -> Score:
     """How well each row is predicted from all the others, by Pareto-smoothed importance weights.
 
     Where plain weights fail, a row's effects are integrated out; if no more than `refits` rows
     still fail, each is left out of a new fit. `var` picks one of several observed variables.
     """
-    post.require_outcomes()
-    post.require_rows("loo()")
+    fit.require_outcomes()
+    fit.require_rows("loo()")
     require_count("refits", refits, 0)
-    observations = observed(post.model, var, "loo()")
-    values = by_symbol(post.model, post.solution.draws())
-    efficiency = relative_efficiency(post.solution)
-    parts = [
-        _Estimates(Points(post.model, each), values, efficiency, post.settings.threads)
-        for each in observations
+    observations = observed(fit.model, var, "loo()")
+    values = by_symbol(fit.model, fit.solution.draws())
+    efficiency = relative_efficiency(fit.solution)
+    variables = [
+        _Estimates(Points(fit.model, observation), values, efficiency, fit.settings.threads)
+        for observation in observations
     ]
-    problems = [f"The fit itself is in doubt. {each}" for each in post.problems[:1]]
-    if sum(len(each.failing) for each in parts) <= refits:
-        for each in parts:
-            each.refit(post)
-    problems += [each.problem(post) for each in parts if len(each.failing)]
+    problems = [f"The fit itself is in doubt. {problem}" for problem in fit.problems[:1]]
+    if sum(len(variable.failing) for variable in variables) <= refits:
+        for variable in variables:
+            variable.refit(fit)
+    problems += [variable.problem(fit) for variable in variables if len(variable.failing)]
 
     columns = {
-        name: np.concatenate([each.columns[name][each.scored] for each in parts])
-        for name in parts[0].columns
+        name: np.concatenate([variable.columns[name][variable.scored] for variable in variables])
+        for name in variables[0].columns
     }
     counts = {text: np.sum(columns["how"] == how) for how, text in _NOTES.items()}
     notes = [f"{count} of the rows {text}." for text, count in counts.items() if count]
-    if uses_other_outcomes(post.model, post.table):
+    if uses_other_outcomes(fit.model, fit.table):
         notes.append("Outcomes also serve as predictors, and stay known there; see cv(ahead=1).")
-    scored = {each.points: each.scored for each in parts}
-    return announced(Score("Leave-one-out", post.table, scored, columns, problems, notes))
+    scored = {variable.points: variable.scored for variable in variables}
+    return announced(Score("Leave-one-out", fit.table, scored, columns, problems, notes))
 
 
 def relative_efficiency(solution: Solution) -> float:
@@ -89,7 +102,7 @@ def relative_efficiency(solution: Solution) -> float:
 
 
 class _Estimates:
-    """The figures for one observed variable, each by the first way that passes."""
+    """The estimates for one observed variable, each by the first way that passes."""
 
     def __init__(
         self, points: Points, values: Values, efficiency: float, threads: int | None
@@ -102,43 +115,59 @@ class _Estimates:
         own, few = points.own.covers, thinned(values, _INTEGRATED_DRAWS)
         if len(rows := self.scored[~own[self.scored]]):
             stream = points.stream(rows, values, threads)
-            found = stream.map(lambda logs, place: self._figures(rows[place], logs), 3)
+            found = stream.map(
+                lambda log_densities, place: self._smoothed(rows[place], log_densities), 3
+            )
             self.fitted[rows] = found[2]
             self._keep(rows, found, draws, "weights")
         for block in points.blocks(np.flatnonzero(own), count_of(few)):
-            logs = points.own.log_likelihood(block, few, seen=True)
-            self.fitted[block] = self._weigh(block, logs, "integrated")
+            log_densities = points.own.log_likelihood(block, few, seen=True)
+            self.fitted[block] = self._weigh(block, log_densities, "integrated")
         if len(self.failing):
             self._mend(values)
 
     def _mend(self, values: Values) -> None:
         """Where some rows fail, others that sway the fit may have passed by chance."""
+        self._try_gaussian_form(values)
+        self._try_summing_out(values)
+        self._try_integrating_groups(values)
+
+    def _try_gaussian_form(self, values: Values) -> None:
+        rows, step = self._doubtful, max(1, _BLOCK_NUMBERS // count_of(values))
+        for first in range(0, len(rows), step):
+            block = rows[first : first + step]
+            log_densities = given_other_rows(self.points, block, values)
+            if log_densities is None:
+                return
+            self._weigh(block, log_densities, "gaussian")
+
+    def _try_summing_out(self, values: Values) -> None:
         points = self.points
-        rows, step = self._doubtful, max(1, _MOST_NUMBERS // count_of(values))
-        for block in (rows[first : first + step] for first in range(0, len(rows), step)):
-            if (exact := given_other_rows(points, block, values)) is None:
-                break
-            self._weigh(block, exact, "gaussian")
         rows = self._doubtful if is_affordable(self._doubtful, points.model) else self.failing
         rows = rows[(points.weights[rows] >= 1) & (self.how[rows] != "gaussian")]
-        if is_affordable(rows, points.model):
-            summed = log_ratios(points.model, map(points.model_without, rows), values)
-            if summed is not None:
-                self._weigh(rows, summed, "summed")
-        rows, few = self.failing, thinned(values, _INTEGRATED_DRAWS)
-        for row in rows[points.weights[rows] >= 1] if len(rows) <= _MOST_GROUPED else ():
-            for logs in points.own.given_its_group(row, few):
-                self._weigh(np.array([row]), logs, "grouped")
+        if not is_affordable(rows, points.model):
+            return
+        log_densities = log_ratios(points.model, map(points.model_without, rows), values)
+        if log_densities is not None:
+            self._weigh(rows, log_densities, "summed")
+
+    def _try_integrating_groups(self, values: Values) -> None:
+        rows, few_draws = self.failing, thinned(values, _INTEGRATED_DRAWS)
+        if len(rows) > _MOST_GROUPED_ROWS:
+            return
+        for row in rows[self.points.weights[rows] >= 1]:
+            for log_densities in self.points.own.given_its_group(row, few_draws):
+                self._weigh(np.array([row]), log_densities, "grouped")
                 if self.passed[row]:
                     break
 
     @property
     def _doubtful(self) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            sways = (self.k > 0.5) | (self.fitted - self.elpd > 0.5)
+            is_influential = (self.k > _DOUBTFUL_K) | (self.fitted - self.elpd > _INFLUENTIAL_P_LOO)
         return np.union1d(
             self.failing,
-            np.flatnonzero(sways & (self.how == "weights") & (self.points.weights > 0)),
+            np.flatnonzero(is_influential & (self.how == "weights") & (self.points.weights > 0)),
         )
 
     @property
@@ -150,35 +179,36 @@ class _Estimates:
         p_loo = self.fitted - self.elpd
         return {"elpd": self.elpd, "p_loo": p_loo, "pareto_k": self.k, "how": self.how}
 
-    def _figures(self, block: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        """A counted row loses one count."""
-        return left_out(logs, np.minimum(self.points.weights[block], 1), self.efficiency)
+    def _smoothed(self, block: np.ndarray, log_densities: np.ndarray) -> np.ndarray:
+        """Rows of elpd, Pareto k and the fitted log density. A counted row loses one count."""
+        return left_out(log_densities, np.minimum(self.points.weights[block], 1), self.efficiency)
 
-    def _weigh(self, block: np.ndarray, logs: np.ndarray, how: str) -> np.ndarray:
+    def _weigh(self, block: np.ndarray, log_densities: np.ndarray, how: str) -> np.ndarray:
         """Use log densities shaped (draw, row). Gives the rows' log densities in the fit."""
         with np.errstate(invalid="ignore"):
-            is_level = np.ptp(logs, axis=0) < _QUADRATURE_ERROR
-        found = self._figures(block, logs.T)
-        found[1, is_level] = 0
-        self._keep(block, found, len(logs), how)
+            is_constant = np.ptp(log_densities, axis=0) < _QUADRATURE_ERROR
+        found = self._smoothed(block, log_densities.T)
+        found[1, is_constant] = 0
+        self._keep(block, found, len(log_densities), how)
         return found[2]
 
-    def _keep(self, block: np.ndarray, figures: np.ndarray, draws: int, how: str) -> None:
+    def _keep(self, block: np.ndarray, estimates: np.ndarray, draws: int, how: str) -> None:
         """Keep these estimates where they pass or improve."""
-        elpd, k = figures[0], np.where(np.isfinite(figures[0]), figures[1], np.inf)
-        limit = min(0.7, 1 - 1 / math.log10(max(draws, 11)))
+        elpd, k = estimates[0], np.where(np.isfinite(estimates[0]), estimates[1], np.inf)
+        # With few draws the limit is lower: 1 - 1 / log10(draws).
+        limit = min(_UNRELIABLE_K, 1 - 1 / math.log10(max(draws, 11)))
         better = (k < limit) | (k <= self.k[block])
         at = block[better]
         self.elpd[at], self.k[at], self.how[at] = elpd[better], k[better], how
         self.passed[at] = k[better] < limit
 
-    def refit(self, post: Fit) -> None:
+    def refit(self, fit: Fit) -> None:
         """Leave each failing row out of a fit of its own."""
         points = self.points
         for row in self.failing:
             model = points.model_without(row)
             try:
-                solution = solve(model, replace(post.settings, progress=False))
+                solution = solve(model, replace(fit.settings, progress=False))
             except ValueError:  # as when the other rows leave a flat prior improper
                 continue
             elpd, error = points.log_predictive(np.array([row]), by_symbol(model, solution.draws()))
@@ -186,9 +216,9 @@ class _Estimates:
                 self.elpd[row], self.k[row] = elpd[0], 0.0
                 self.how[row], self.passed[row] = "refit", True
 
-    def problem(self, post: Fit) -> str:
+    def problem(self, fit: Fit) -> str:
         failing = self.failing
-        rows = row_numbers(self.points, post.table)[failing[np.argsort(-self.k[failing])]]
+        rows = row_numbers(self.points, fit.table)[failing[np.argsort(-self.k[failing])]]
         return (
             f"The estimate for {self.points.observation.name!r} is unreliable in {len(failing)} of "
             f"{len(self.scored)} rows (Pareto k up to {self.k[failing].max():.2f}), which sway the "

@@ -1,7 +1,5 @@
 """How observed values relate to the data's own rows and columns."""
 
-from typing import Any
-
 import numpy as np
 
 from posteriori.data import Table, read_table
@@ -14,25 +12,36 @@ from posteriori.inference.recipes import formula_of
 from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.posterior.criticism.pointwise import Points
 
+# The step of a central difference, as a share of the value: small, but far above rounding
+_RELATIVE_STEP = 1e-6
+# How closely the derivatives from two step sizes must agree
+_DERIVATIVE_TOLERANCE = 1e-3
 
-def table_rows(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray, int] | None:
+
+def table_rows(
+    model: Model, observation: Observation, table: Table
+) -> tuple[np.ndarray, int] | None:
     """The row of the data behind each observed row, and the number of rows; None if unclear."""
-    if not seen.batch_shape or not seen.columns:
+    if not observation.batch_shape or not observation.columns:
         return None
     formula = formula_of(model)
     if formula is not None and (fitted := formula.fitted) is not None:
         count = table.select(fitted.names).rows or 1
-        if count == len(seen.values):
+        if count == len(observation.values):
             return np.arange(count), count
         numbers = table.select(fitted.names).row_numbers
         return np.flatnonzero(np.isin(numbers, fitted.row_numbers)), count
-    missing = max((table.missing(name) for name in sorted(seen.columns)), key=np.size)
-    rows = np.arange(missing.size) if missing.size == len(seen.values) else np.flatnonzero(~missing)
-    if len(rows) != len(seen.values):
+    missing = max((table.missing(name) for name in sorted(observation.columns)), key=np.size)
+    rows = (
+        np.arange(missing.size)
+        if missing.size == len(observation.values)
+        else np.flatnonzero(~missing)
+    )
+    if len(rows) != len(observation.values):
         return None
-    if seen.name in seen.columns:  # a column keeps its name when it is reordered
-        column = table.column(seen.name)
-        if column.dtype.kind == "f" and not np.array_equal(column[rows], seen.values):
+    if observation.name in observation.columns:  # a column keeps its name when it is reordered
+        column = table.column(observation.name)
+        if column.dtype.kind == "f" and not np.array_equal(column[rows], observation.values):
             return None
     return rows, missing.size
 
@@ -44,9 +53,11 @@ def row_numbers(points: Points, table: Table) -> np.ndarray:
     return np.repeat(np.arange(count) if found is None else found[0], points.term.size // count)
 
 
-def own_scale(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray, np.ndarray]:
+def own_scale(
+    model: Model, observation: Observation, table: Table
+) -> tuple[np.ndarray, np.ndarray]:
     """The column that the values were computed from, and log |d value / d column| for each."""
-    unchanged = seen.values, np.zeros(seen.batch_shape)
+    unchanged = observation.values, np.zeros(observation.batch_shape)
     if (recipe := formula_of(model)) is not None:
         assert recipe.fitted is not None
         if (categories := recipe.categories()) is not None:
@@ -54,59 +65,70 @@ def own_scale(model: Model, seen: Observation, table: Table) -> tuple[np.ndarray
         if (jacobian := recipe.log_jacobian(model)) is None:
             return unchanged
         return recipe.fitted.numbers(recipe.statement.left.columns[0]), jacobian
-    if not seen.columns or seen.name in seen.columns or seen.distribution.support.discrete:
+    if (
+        not observation.columns
+        or observation.name in observation.columns
+        or observation.distribution.support.discrete
+    ):
         return unchanged
-    if len(seen.columns) == 1 and not seen.distribution.event_shape:
-        (name,) = seen.columns
+    if len(observation.columns) == 1 and not observation.distribution.event_shape:
+        (name,) = observation.columns
         column = table.numbers(name)
         if (
-            column.shape == seen.values.shape
-            and (slopes := _slopes(model, seen, name, table)) is not None
+            column.shape == observation.values.shape
+            and (derivatives := _derivatives(model, observation, name, table)) is not None
         ):
-            return column, np.where(censoring(seen) == 0, np.log(np.abs(slopes)), 0.0)
+            return column, np.where(censoring(observation) == 0, np.log(np.abs(derivatives)), 0.0)
     raise ModelError(
-        f"The outcome {seen.name} is not a smooth, one-to-one function of one column, row by row, "
-        "so its model can be compared only with others of that same outcome."
+        f"The outcome {observation.name} is not a smooth, one-to-one function of one column, "
+        "row by row, so its model can be compared only with others of that same outcome."
     )
 
 
-def has_probability(seen: Observation) -> np.ndarray:
+def has_probability(observation: Observation) -> np.ndarray:
     """Which values have a probability, and not a density. Ratings may be halves."""
-    family = seen.distribution
+    family = observation.distribution
     family = family.distribution if isinstance(family, Censored) else family
     found = family.support.discrete or isinstance(family, Rated)
     if isinstance(family, Hurdle):
-        found |= seen.values == 0
-    return np.broadcast_to(found, seen.batch_shape)
+        found |= observation.values == 0
+    return np.broadcast_to(found, observation.batch_shape)
 
 
-def censoring(seen: Observation) -> np.ndarray:
+def censoring(observation: Observation) -> np.ndarray:
     """1 where the true value is at least the recorded one, -1 where at most that, else 0."""
-    right, left = (getattr(seen.distribution, side, 0.0) for side in ("right", "left"))
-    return np.broadcast_to(evaluate([right - left], {})[0], seen.batch_shape)
+    right, left = (getattr(observation.distribution, side, 0.0) for side in ("right", "left"))
+    return np.broadcast_to(evaluate([right - left], {})[0], observation.batch_shape)
 
 
-def _slopes(model: Model, seen: Observation, name: str, table: Table) -> np.ndarray | None:
+def _derivatives(
+    model: Model, observation: Observation, name: str, table: Table
+) -> np.ndarray | None:
     """Central differences. Steps of two sizes and mixed signs agree only if rows do not mix."""
     column = table.numbers(name)
     sizes = np.where(column == 0, np.abs(column).mean(), np.abs(column))
     signs = np.random.default_rng(0).choice([-1, 1], column.shape)
-    place, found = model.observations.index(seen), []
-    for step in (1e-6 * sizes, 2e-6 * sizes * signs):
+    position, found = model.observations.index(observation), []
+    for step in (_RELATIVE_STEP * sizes, 2 * _RELATIVE_STEP * sizes * signs):
         ends = [_rebuilt(model, table, name, column + k * step) for k in (1, -1)]
         if ends[0] is None or ends[1] is None:
             return None
-        above, below = ends[0].observations[place], ends[1].observations[place]
+        above, below = ends[0].observations[position], ends[1].observations[position]
         found.append((above.values - below.values) / (2 * step))
     order = np.argsort(column, axis=None)
-    rises = np.diff(seen.values.ravel()[order]) * np.sign(found[0].flat[0])
-    steady = (np.all(found[0] > 0) or np.all(found[0] < 0)) and np.all(rises >= 0)
-    return found[0] if steady and np.allclose(found[0], found[1], rtol=1e-3, atol=0) else None
+    rises = np.diff(observation.values.ravel()[order]) * np.sign(found[0].flat[0])
+    is_monotone = (np.all(found[0] > 0) or np.all(found[0] < 0)) and np.all(rises >= 0)
+    return (
+        found[0]
+        if is_monotone and np.allclose(found[0], found[1], rtol=_DERIVATIVE_TOLERANCE, atol=0)
+        else None
+    )
 
 
 def _rebuilt(model: Model, table: Table, name: str, column: np.ndarray) -> Model | None:
     """The function's model of its own rows, with one column changed."""
-    recipe: Any = model.recipe
+    recipe = model.recipe
+    assert isinstance(recipe, FunctionRecipe) and recipe.data is not None
     table = Table(table.select(recipe.data).columns | read_table({name: column}).columns)
     # An outcome that is scaled by its own summaries has only a model for prediction.
     for build in (recipe.build, recipe.build_for_prediction):
@@ -122,18 +144,18 @@ def uses_other_outcomes(model: Model, table: Table) -> bool:
     if not isinstance(model.recipe, FunctionRecipe):
         return False
     return any(
-        _moves_other_rows(model, place, table, name)
-        for place, seen in enumerate(model.observations)
-        for name in sorted(seen.columns)
-        if seen.values.shape and len(seen.columns) == 1 and table.column(name).ndim
+        _moves_other_rows(model, position, table, name)
+        for position, observation in enumerate(model.observations)
+        for name in sorted(observation.columns)
+        if observation.values.shape and len(observation.columns) == 1 and table.column(name).ndim
     )
 
 
-def _moves_other_rows(model: Model, place: int, table: Table, name: str) -> bool:
+def _moves_other_rows(model: Model, position: int, table: Table, name: str) -> bool:
     """Change half the rows, then the other half. A row's own trials or censoring may follow it."""
-    column, found = table.column(name), table_rows(model, model.observations[place], table)
+    column, found = table.column(name), table_rows(model, model.observations[position], table)
     rows = np.flatnonzero(~table.missing(name)) if found is None else found[0]
-    half, before = np.random.default_rng(0).permutation(len(rows)) % 2, _parameters(model, place)
+    half, before = np.random.default_rng(0).permutation(len(rows)) % 2, _parameters(model, position)
     least = rows[column[rows].reshape(len(rows), -1)[:, 0].argmin()]
     for changed in (half == 0, half == 1):
         # Shifted rows may pass a bound such as their number of trials; the least value cannot.
@@ -142,7 +164,7 @@ def _moves_other_rows(model: Model, place: int, table: Table, name: str) -> bool
             other[rows[changed]] = column[shift[changed]]
             if (rebuilt := _rebuilt(model, table, name, other)) is None:
                 continue
-            for old, new in zip(before, _parameters(rebuilt, place), strict=True):
+            for old, new in zip(before, _parameters(rebuilt, position), strict=True):
                 if old.shape != new.shape:
                     return True
                 kept = ~changed if found is not None and old.shape[:1] == rows.shape else ...
@@ -152,10 +174,11 @@ def _moves_other_rows(model: Model, place: int, table: Table, name: str) -> bool
     return False
 
 
-def _parameters(model: Model, place: int) -> list[np.ndarray]:
+def _parameters(model: Model, position: int) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     point = {
-        each.symbol: rng.uniform(0.2, 0.8, each.symbol.shape) * (not each.prior.support.discrete)
-        for each in model.unknowns
+        unknown.symbol: rng.uniform(0.2, 0.8, unknown.symbol.shape)
+        * (not unknown.prior.support.discrete)
+        for unknown in model.unknowns
     }
-    return evaluate(model.observations[place].distribution.leaves(), point)
+    return evaluate(model.observations[position].distribution.leaves(), point)

@@ -12,7 +12,7 @@ import numpy as np
 
 from posteriori.distributions import Interval
 from posteriori.distributions.markov import MarkovChain
-from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbol, symbols_in
+from posteriori.graph import Node, Operand, as_node, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.graph.loops import frontier
 from posteriori.graph.slicing import elements
 from posteriori.graph.special import logsumexp
@@ -26,8 +26,11 @@ from posteriori.reductions.reduction import Values
 
 # The trapezoid rule in t, for u = peak + width × 1.5 sinh t: it reaches 18 widths out.
 _T = np.linspace(-3.2, 3.2, 17)
-_NODES, _LOG_WEIGHTS = 1.5 * np.sinh(_T), np.log(1.5 * np.cosh(_T) * (_T[1] - _T[0]))
-_MOST_STEPS, _LARGEST_GROUP = 30, 30
+_NODES = 1.5 * np.sinh(_T)
+_LOG_WEIGHTS = np.log(1.5 * np.cosh(_T) * (_T[1] - _T[0]))
+_MOST_NEWTON_STEPS = 30
+# Rows of the largest group whose effect is integrated out. One row barely moves a larger group's.
+_LARGEST_GROUP = 30
 # A hidden state is summed out with this many on either side, beyond which little is remembered.
 _MARGIN = 20
 
@@ -35,27 +38,31 @@ _MARGIN = 20
 class OwnEffects:
     """`covers` flags the points that have effects of their own: any labels, and one number."""
 
-    def __init__(self, model: Model, seen: Observation, term: Node, weights: np.ndarray) -> None:
+    def __init__(
+        self, model: Model, observation: Observation, term: Node, weights: np.ndarray
+    ) -> None:
         self.model, self.term, self.weights = model, term, weights
         self._scores: dict[Unknown, list[Node]] = {}
-        found = {x: _elements_used(model, seen, term, x) for x in model.unknowns if _can_be_own(x)}
-        self._used = {each: at for each, at in found.items() if at is not None}
+        found = {
+            x: _elements_used(model, observation, term, x) for x in model.unknowns if _can_be_own(x)
+        }
+        self._used = {effect: at for effect, at in found.items() if at is not None}
         alone = {
             x: np.where(np.bincount(at + 1)[at + 1] == 1, at, -1) for x, at in self._used.items()
         }
-        own = {each: at for each, at in alone.items() if at.max() >= 0}
+        own = {effect: at for effect, at in alone.items() if at.max() >= 0}
         # Labels first: where a row settles its label, plain weights fail without any sign of it.
         ranked = sorted(
             own, key=lambda x: (not x.prior.support.discrete, -np.count_nonzero(own[x] >= 0))
         )
         self.covers = np.zeros(term.size, bool)
         self.places: dict[Unknown, np.ndarray] = {}
-        for each in ranked:
+        for effect in ranked:
             if not self.places:
-                self.covers = (own[each] >= 0) & (weights == 1)
-            if np.all(own[each][self.covers] >= 0):
-                self.places[each] = own[each]
-                if not each.prior.support.discrete:
+                self.covers = (own[effect] >= 0) & (weights == 1)
+            if np.all(own[effect][self.covers] >= 0):
+                self.places[effect] = own[effect]
+                if not effect.prior.support.discrete:
                     break
 
     def log_likelihood(self, points: np.ndarray, values: Values, seen: bool) -> np.ndarray:
@@ -67,10 +74,10 @@ class OwnEffects:
         joint = prior + elements(term, points)
         density = _prepared(joint, list(free.values()), values)
 
-        labels = [each for each in free if each.prior.support.discrete]
-        number = next((each for each in free if each not in labels), None)
+        labels = [effect for effect in free if effect.prior.support.discrete]
+        number = next((effect for effect in free if effect not in labels), None)
         total = np.array(-np.inf)
-        for case in product(*(self._cases(each, points, values, seen) for each in labels)):
+        for case in product(*(self._cases(effect, points, values, seen) for effect in labels)):
             given = [np.full((1, len(points)), value) for value, _ in case]
             if number is None:
                 found = density(*given)
@@ -87,55 +94,59 @@ class OwnEffects:
         That is ∫ p(the group's rows, effect | rest) over the same integral without this row.
         """
         groups = {
-            each: np.flatnonzero((at == at[point]) & (self.weights > 0))
-            for each, at in self._used.items()
-            if at[point] >= 0 and not each.prior.support.discrete
+            effect: np.flatnonzero((at == at[point]) & (self.weights > 0))
+            for effect, at in self._used.items()
+            if at[point] >= 0 and not effect.prior.support.discrete
         }
-        for each, rows in sorted(groups.items(), key=lambda pair: len(pair[1])):
+        for effect, rows in sorted(groups.items(), key=lambda pair: len(pair[1])):
             if len(rows) > _LARGEST_GROUP:
                 return
-            at = self._used[each][[point]]
-            free, prior, term = self._freed({each: at})
-            start = each.prior.support.unconstrain(_drawn(each, values)[:, at])
+            at = self._used[effect][[point]]
+            free, prior, term = self._freed({effect: at})
+            start = effect.prior.support.unconstrain(_drawn(effect, values)[:, at])
             integrals = []
             for weights in (self.weights[rows], self.weights[rows] - (rows == point)):
                 kept = weights > 0
                 joint = prior
                 if kept.any():
                     joint = prior + (elements(term, rows[kept]) * weights[kept]).sum()
-                integrals.append(_log_integral(_prepared(joint, [free[each]], values), start))
+                integrals.append(_log_integral(_prepared(joint, [free[effect]], values), start))
             yield integrals[0] - integrals[1]
 
-    def _freed(self, places: dict[Unknown, np.ndarray]) -> tuple[dict[Unknown, Node], Any, Node]:
+    def _freed(
+        self, places: dict[Unknown, np.ndarray]
+    ) -> tuple[dict[Unknown, Node], Operand, Node]:
         """Free coordinates for those elements, their log prior, and the likelihoods in them."""
-        free = {each: symbol("own", at.shape) for each, at in places.items()}
+        free = {effect: symbol("own", at.shape) for effect, at in places.items()}
         placed: dict[Node, Node] = {}
-        total: Any = 0.0
-        for each, u in free.items():
-            support, at = each.prior.support, places[each]
+        total: Operand = 0.0
+        for effect, u in free.items():
+            support, at = effect.prior.support, places[effect]
             value, jacobian = (u, 0.0) if support.discrete else support.transform(u)
-            placed[each.symbol] = scatter([(as_node(value), at)], each.symbol.shape)
-            if not isinstance(each.prior, MarkovChain):
-                prior = as_node(each.prior.log_density(each.symbol))
+            placed[effect.symbol] = scatter([(as_node(value), at)], effect.symbol.shape)
+            if not isinstance(effect.prior, MarkovChain):
+                prior = as_node(effect.prior.log_density(effect.symbol))
                 total = total + jacobian + elements(substitute([prior], placed)[0], at)
         return free, total, substitute([self.term], placed)[0]
 
-    def _cases(self, each: Unknown, points: np.ndarray, values: Values, seen: bool) -> list[Any]:
+    def _cases(
+        self, effect: Unknown, points: np.ndarray, values: Values, seen: bool
+    ) -> list[tuple[float, float | np.ndarray]]:
         """Each value of a label, with whatever of its log chance the density leaves out."""
-        if not isinstance(each.prior, MarkovChain):
-            return [(value, 0.0) for value in possible_values(each)]  # type: ignore[union-attr]
-        at, path, states = self.places[each][points], _drawn(each, values), each.prior.states
+        if not isinstance(effect.prior, MarkovChain):
+            return [(value, 0.0) for value in possible_values(effect)]  # type: ignore[union-attr]
+        at, path, states = self.places[effect][points], _drawn(effect, values), effect.prior.states
         near = np.add.outer(at, np.arange(-_MARGIN, _MARGIN + 1) if seen else 0)
-        steps = np.unique(np.clip(near, 0, each.symbol.size - 1))
+        steps = np.unique(np.clip(near, 0, effect.symbol.size - 1))
         scores = np.zeros((len(path), len(steps), states))
         if seen:
-            if each not in self._scores:
-                self._scores[each] = scores_by_value(split(self.model, [each]), np.arange(states))[
-                    0
-                ]  # type: ignore[index]
-            nodes = [elements(node, steps) for node in self._scores[each]]
+            if effect not in self._scores:
+                scored = scores_by_value(split(self.model, [effect]), np.arange(states))
+                assert scored is not None
+                self._scores[effect] = scored[0]
+            nodes = [elements(node, steps) for node in self._scores[effect]]
             scores = np.stack(evaluate_draws(nodes, values), -1)
-        chain: Any = given_draws(each.prior, values, 0)
+        chain: Any = given_draws(effect.prior, values, 0)
         chances = chain.given_others(path, steps, scores)[:, steps.searchsorted(at)]
         with np.errstate(divide="ignore"):
             return list(enumerate(np.log(np.moveaxis(chances, -1, 0))))
@@ -156,10 +167,14 @@ def _can_be_own(unknown: Unknown) -> bool:
     return isinstance(support, Interval) and type(support.low) is type(support.high) is float
 
 
-def _elements_used(model: Model, seen: Observation, term: Node, unknown: Unknown) -> Any:
+def _elements_used(
+    model: Model, observation: Observation, term: Node, unknown: Unknown
+) -> np.ndarray | None:
     """For each point, the element of the unknown that it uses, or -1; None if more uses them."""
-    elsewhere = [x for each in model.unknowns for x in each.prior.leaves()]
-    elsewhere += [x for o in model.observations if o is not seen for x in o.distribution.leaves()]
+    elsewhere = [x for other in model.unknowns for x in other.prior.leaves()]
+    elsewhere += [
+        x for o in model.observations if o is not observation for x in o.distribution.leaves()
+    ]
     if unknown.symbol in symbols_in([*elsewhere, *model.factors]):
         return None
     at = owners([term], {unknown.symbol: positions_of(unknown.symbol.shape)})[0].ravel()
@@ -168,9 +183,9 @@ def _elements_used(model: Model, seen: Observation, term: Node, unknown: Unknown
 
 def _prepared(node: Node, free: list[Node], values: Values) -> Callable[..., np.ndarray]:
     """The node as a function of the free symbols, with all else worked out once."""
-    outer = [each for each in frontier([node], free) if each.op != "constant"]
-    inner = [symbol("fixed", each.shape) for each in outer]
-    found = evaluate_draws(outer, {each: values[each] for each in symbols_in(outer)})
+    outer = [part for part in frontier([node], free) if part.op != "constant"]
+    inner = [symbol("fixed", part.shape) for part in outer]
+    found = evaluate_draws(outer, {part: values[part] for part in symbols_in(outer)})
     fixed = dict(zip(inner, found, strict=True))
     body = substitute([node], dict(zip(outer, inner, strict=True)))
 
@@ -187,19 +202,23 @@ def _log_integral(log_density: Callable[[np.ndarray], np.ndarray], u: np.ndarray
     """Newton's method finds each integrand's peak and width, from a draw of the effect."""
     u = np.clip(u, -1e300, 1e300)
     width = np.broadcast_to(np.subtract(*np.quantile(u, [0.84, 0.16], axis=0)) / 2, u.shape)
-    here, radius = log_density(u), 2 * width
-    for _ in range(_MOST_STEPS):
+    current, trust_radius = log_density(u), 2 * width
+    for _ in range(_MOST_NEWTON_STEPS):
         below, above = log_density(u - width), log_density(u + width)
-        bend, rise = 2 * here - below - above, (above - below) / 2
-        step = np.nan_to_num(width * rise / np.maximum(bend, 1e-9))
+        curvature, gradient = 2 * current - below - above, (above - below) / 2
+        step = np.nan_to_num(width * gradient / np.maximum(curvature, 1e-9))
         # A rough difference over a steep wall would shrink the width too far.
-        factor = np.clip(np.where(bend > 0, bend, np.where(bend <= 0, 0.5, 1e3)) ** -0.5, 0.03, 2)
-        width, step = width * factor, np.clip(step, -radius, radius)
-        there = log_density(u + step)
-        better = there >= here
-        u, here = np.where(better, u + step, u), np.where(better, there, here)
-        radius = np.where(better, np.maximum(radius, 2 * np.abs(step)), np.abs(step) / 3)
+        factor = np.clip(
+            np.where(curvature > 0, curvature, np.where(curvature <= 0, 0.5, 1e3)) ** -0.5, 0.03, 2
+        )
+        width, step = width * factor, np.clip(step, -trust_radius, trust_radius)
+        proposed = log_density(u + step)
+        better = proposed >= current
+        u, current = np.where(better, u + step, u), np.where(better, proposed, current)
+        trust_radius = np.where(
+            better, np.maximum(trust_radius, 2 * np.abs(step)), np.abs(step) / 3
+        )
         if not np.any((np.abs(step) > width) | (np.abs(np.log(factor)) > 0.5)):
             break
-    logs = [log_density(u + x * width) + w for x, w in zip(_NODES, _LOG_WEIGHTS, strict=True)]
-    return logsumexp(np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf), 0) + np.log(width)
+    log_terms = [log_density(u + x * width) + w for x, w in zip(_NODES, _LOG_WEIGHTS, strict=True)]
+    return logsumexp(np.nan_to_num(log_terms, nan=-np.inf, neginf=-np.inf), 0) + np.log(width)

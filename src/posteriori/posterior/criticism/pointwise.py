@@ -1,16 +1,22 @@
 """The log likelihood of each observed value under each draw, a block of values at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from posteriori.diagnostics.pareto import log_mean_exp
 from posteriori.distributions.categories import Multinomial, pick
 from posteriori.errors import ModelError, suggest
-from posteriori.graph import as_node, evaluate_draws, is_symbolic, symbols_in, topological
+from posteriori.graph import (
+    OperandLike,
+    as_node,
+    evaluate_draws,
+    is_symbolic,
+    symbols_in,
+    topological,
+)
 from posteriori.graph.slicing import elements
 from posteriori.model import Model, Observation
 from posteriori.model.model import rows_of
@@ -19,8 +25,10 @@ from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.prediction.elements import Elements, needs_little_room
 from posteriori.reductions.reduction import Values
 
-# A recurrence is run again for every block, so its blocks are larger.
-_BLOCK_NUMBERS, _BLOCK_OF_SERIES = 1 << 18, 1 << 23
+# Points × draws in a block (2 MB), which stays in the processor's cache
+_BLOCK_NUMBERS = 1 << 18
+# A recurrence is run again for every block, so its blocks are larger (64 MB).
+_BLOCK_OF_SERIES = 1 << 23
 # A log predictive density with a larger Monte Carlo error rests on a handful of draws.
 LARGEST_ERROR = 0.5
 
@@ -67,12 +75,12 @@ class Points:
     def log_likelihood(self, points: np.ndarray, values: Values) -> np.ndarray:
         """Shaped (draw, point); one draw stands for all where no unknown is involved."""
         node = elements(self.term, points)
-        return evaluate_draws([node], {each: values[each] for each in symbols_in([node])})[0]
+        return evaluate_draws([node], {symbol: values[symbol] for symbol in symbols_in([node])})[0]
 
     def log_predictive(self, points: np.ndarray, values: Values) -> np.ndarray:
         """`averaged` likelihoods of the points, under draws that have not seen them."""
         found, covered = np.empty((2, self.term.size)), self.own.covers[points]
-        ways: list[tuple[Any, np.ndarray]] = [
+        ways: list[tuple[Callable[[np.ndarray, Values], np.ndarray], np.ndarray]] = [
             (self.log_likelihood, ~covered),
             (partial(self.own.log_likelihood, seen=False), covered),
         ]
@@ -99,7 +107,7 @@ class Points:
         return with_observations(self.model, {self.observation: self.with_weights(weights)})
 
 
-def _log_density(observation: Observation) -> Any:
+def _log_density(observation: Observation) -> OperandLike:
     """A single trial needs the chance of only one of its classes."""
     distribution, values = observation.distribution, observation.values
     is_table = type(distribution) is Multinomial and distribution.p.shape == values.shape
@@ -110,7 +118,7 @@ def _log_density(observation: Observation) -> Any:
 
 def observed(model: Model, name: str | None, purpose: str) -> list[Observation]:
     """The observed variable that `var=` names, by default all."""
-    choices = {each.name: each for each in model.observations}
+    choices = {observation.name: observation for observation in model.observations}
     if not choices:
         raise ModelError(
             f"{purpose} needs observed rows, and this model has none. State the data with "
@@ -123,8 +131,10 @@ def observed(model: Model, name: str | None, purpose: str) -> list[Observation]:
 
 def with_observations(model: Model, changes: dict[Observation, Observation | None]) -> Model:
     """The model with some observations changed, or dropped where None stands for them."""
-    changed = (changes.get(each, each) for each in model.observations)
-    return replace(model, observations=tuple(each for each in changed if each is not None))
+    changed = (changes.get(observation, observation) for observation in model.observations)
+    return replace(
+        model, observations=tuple(observation for observation in changed if observation is not None)
+    )
 
 
 def count_of(values: Values) -> int:
@@ -139,7 +149,7 @@ def thinned(values: Values, most: int) -> Values:
 
 
 @np.errstate(invalid="ignore")
-def averaged(logs: np.ndarray) -> np.ndarray:
+def averaged(log_values: np.ndarray) -> np.ndarray:
     """`log_mean_exp`, and its Monte Carlo error for independent draws, stacked."""
-    mean = log_mean_exp(logs)
-    return np.stack([mean, np.exp(logs - mean).std(0) / np.sqrt(len(logs))])
+    mean = log_mean_exp(log_values)
+    return np.stack([mean, np.exp(log_values - mean).std(0) / np.sqrt(len(log_values))])

@@ -21,38 +21,43 @@ from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.pointwise import count_of
 from posteriori.posterior.prediction.parameters import parameter
 
-_SENSITIVE, _BLOCK_NUMBERS = 0.05, 1 << 18
-_CONFLICT, _WEAK = "prior and data disagree", "the prior decides"
+# The cumulative Jensen-Shannon distance, per doubling of a power, that counts as sensitive
+_SENSITIVE = 0.05
+# Parameters × draws that are sorted at once (2 MB)
+_BLOCK_NUMBERS = 1 << 18
+_CONFLICT = "prior and data disagree"
+_WEAK = "the prior decides"
 _ADVICE = {
     _CONFLICT: "Prior and data pull different ways on {}. Check the priors' units, or widen them.",
     _WEAK: "The data say little about {}, so the prior decides. Make sure that you believe it.",
 }
 
 
-def sensitivity(post: Fit, priors: Sequence[str] | str | None = None) -> Findings:
+def sensitivity(fit: Fit, priors: Sequence[str] | str | None = None) -> Findings:
     """How much each parameter depends on the prior, and how much on the data, without a new fit.
 
     `prior` and `likelihood` count from 0.05. `shift` is the mean's move, in posterior sds, per
     doubling of the prior's weight. `priors` names the unknowns whose priors are varied; by default
     all at the top of the hierarchy.
     """
-    post.require_outcomes()
-    post.require_rows("sensitivity()")
-    model, varied = post.model, _varied(post.model, priors)
-    values = by_symbol(model, post.solution.draws())
-    data = [*(each.log_likelihood() for each in model.observations), *model.factors]
-    totals = [add_up([each.log_prior() for each in varied]), add_up(data)]
+    fit.require_outcomes()
+    fit.require_rows("sensitivity()")
+    model, varied = fit.model, _varied(fit.model, priors)
+    values = by_symbol(model, fit.solution.draws())
+    data = [*(observation.log_likelihood() for observation in model.observations), *model.factors]
+    totals = [add_up([unknown.log_prior() for unknown in varied]), add_up(data)]
     if not symbols_in(totals) <= values.keys():
         raise ModelError("sensitivity() needs a formula or a model function, not a LogDensity.")
-    logs = np.array(evaluate_draws(totals, values))
-    logs -= logs.mean(1, keepdims=True)
+    log_densities = np.array(evaluate_draws(totals, values))
+    log_densities -= log_densities.mean(1, keepdims=True)
 
     names, parts, block = [], [], max(1, _BLOCK_NUMBERS // count_of(values))
-    for name in post.model.recorded:
-        draws = parameter(post, name).draws.reshape(count_of(values), -1)
-        names += parameter(post, name).scalar_names()
+    for name in fit.model.recorded:
+        draws = parameter(fit, name).draws.reshape(count_of(values), -1)
+        names += parameter(fit, name).scalar_names()
         parts += [
-            _figures(draws[:, k : k + block].T, logs) for k in range(0, draws.shape[1], block)
+            _sensitivities(draws[:, k : k + block].T, log_densities)
+            for k in range(0, draws.shape[1], block)
         ]
     prior, likelihood, shift = np.concatenate(parts, axis=1)
     verdict = np.where(prior < _SENSITIVE, "", np.where(likelihood < _SENSITIVE, _WEAK, _CONFLICT))
@@ -63,12 +68,12 @@ def sensitivity(post: Fit, priors: Sequence[str] | str | None = None) -> Finding
     ]
     notes = [] if problems else ["No parameter is sensitive to the prior."]
     columns = {"prior": prior, "likelihood": likelihood, "shift": shift, "verdict": verdict}
-    title = f"Sensitivity to the prior of {listed(each.name for each in varied)}"
+    title = f"Sensitivity to the prior of {listed(unknown.name for unknown in varied)}"
     return Findings(title, "parameter", names, columns, problems, notes)
 
 
 def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
-    known = {each.name.lstrip("_"): each for each in model.unknowns}
+    known = {unknown.name.lstrip("_"): unknown for unknown in model.unknowns}
     if names is None:
         scaled = _scaled_by_unknowns(model)
         found = [x for x in model.unknowns if not symbols_in(x.prior.leaves()) and x not in scaled]
@@ -84,21 +89,21 @@ def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
 
 def _scaled_by_unknowns(model: Model) -> list[Unknown]:
     """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
-    leaves = [x for each in model.observations for x in each.distribution.leaves()]
+    leaves = [x for observation in model.observations for x in observation.distribution.leaves()]
     roots = [as_node(x) for x in [*leaves, *model.factors] if symbols_in([x])]
     products = [x.args for x in topological(roots) if x.op in ("multiply", "matmul")]
     sides = [[symbols_in([arg]) for arg in args] for args in products]
     return [
-        each
-        for each in model.unknowns
-        if each.symbol.shape
-        and repr(each.prior) == "Normal(0, 1)"
-        and any({each.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
+        unknown
+        for unknown in model.unknowns
+        if unknown.symbol.shape
+        and repr(unknown.prior) == "Normal(0, 1)"
+        and any({unknown.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
     ]
 
 
 @np.errstate(all="ignore")
-def _figures(draws: np.ndarray, logs: np.ndarray) -> np.ndarray:
+def _sensitivities(draws: np.ndarray, log_densities: np.ndarray) -> np.ndarray:
     """The cumulative Jensen-Shannon distance per doubling of each power, and the mean's shift.
 
     With the distribution function F moving at the rate D, the squared distance is
@@ -106,9 +111,9 @@ def _figures(draws: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """
     count, order = draws.shape[1], draws.argsort(axis=1)
     gaps = np.diff(np.take_along_axis(draws, order, axis=1), axis=1)
-    below = np.arange(1, count) / count
-    rates = gaps * (logs[:, order].cumsum(-1)[..., :-1] / count) ** 2
-    squares = np.maximum(*(rates @ (1 / x) / (gaps @ x) for x in (below, 1 - below)))
-    shift = (draws - draws.mean(1, keepdims=True)) @ logs[0] / count / draws.std(1)
+    cdf = np.arange(1, count) / count
+    rates = gaps * (log_densities[:, order].cumsum(-1)[..., :-1] / count) ** 2
+    squares = np.maximum(*(rates @ (1 / x) / (gaps @ x) for x in (cdf, 1 - cdf)))
+    shift = (draws - draws.mean(1, keepdims=True)) @ log_densities[0] / count / draws.std(1)
     found = np.vstack([np.sqrt(squares * math.log(2) / 8), shift * math.log(2)])
     return np.where(gaps.any(1), np.nan_to_num(found), 0.0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,25 @@ from posteriori.reductions.reduction import Values
 # Each takes data sets along the first axis, and gives a number for each.
 Statistic = Callable[[np.ndarray], np.ndarray]
 
-_DRAWS, _BLOCK_NUMBERS, _MOST_COUNTED = 1000, 1 << 20, 10_000_000
-_RARE = 0.005  # in each tail
+# Simulated data sets: enough to see a tail of `_RARE`
+_DRAWS = 1000
+# A statistic is flagged if fewer than this share of simulations lie beyond it, on one side.
+_RARE = 0.005
+# Simulated values that are held at once (8 MB)
+_BLOCK_NUMBERS = 1 << 20
+# The largest sum of weights, since each counted row is simulated
+_MOST_COUNTED = 10_000_000
+
+
+class _Comparison(NamedTuple):
+    """A statistic of the data, its median and 95% range in the simulations, and the tail share."""
+
+    observed: float
+    simulated: float
+    lower: float
+    upper: float
+    tail: float
+
 
 _SHAPE = "a family of another shape, or a transformed outcome"
 _TAILS = "heavier tails, as in Student's t or the negative binomial"
@@ -40,7 +57,7 @@ _REMEDIES = {
 
 
 def check(
-    post: Fit,
+    fit: Fit,
     statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
     *,
     prior: bool = False,
@@ -51,31 +68,36 @@ def check(
     `prior=True` simulates from the prior. `statistics` adds functions of one data set, by name.
     `tail` is the share of simulations at least as far out as the data, on the nearer side.
     """
-    post.require_rows("check()")
+    fit.require_rows("check()")
     if statistics is not None and not (
         isinstance(statistics, Mapping) and all(map(callable, statistics.values()))
     ):
         raise ModelError('check takes functions by name, as in check({"range": np.ptp}).')
-    observations, rng = observed(post.model, var, "check()"), post.settings.generator("predict", 1)
+    observations, rng = observed(fit.model, var, "check()"), fit.settings.generator("predict", 1)
     if prior:
-        values = prior_draws(post.model, _DRAWS, rng, "check(prior=True)")
+        values = prior_draws(fit.model, _DRAWS, rng, "check(prior=True)")
     else:
-        values = thinned(by_symbol(post.model, post.solution.draws()), _DRAWS)
-    rows: list[Any] = []
+        values = thinned(by_symbol(fit.model, fit.solution.draws()), _DRAWS)
+    rows: list[_Comparison] = []
     names, problems, notes = [], [], []
-    for seen in map(_counted_out, observations):
-        chosen = _statistics(seen) | {
-            str(name): _for_each(function, seen) for name, function in (statistics or {}).items()
+    for observation in map(_counted_out, observations):
+        chosen = _statistics(observation) | {
+            str(name): _per_data_set(function, observation)
+            for name, function in (statistics or {}).items()
         }
-        for name, (data, made) in _simulated(seen, chosen, values, rng).items():
-            above, below = np.mean(~(made < data)), np.mean(~(made > data))
-            spread = np.quantile(made, [0.5, 0.025, 0.975], method="nearest")
-            rows.append([data.mean(), *spread, min(above, below, 0.5)])
-            names.append(name if len(observations) == 1 else f"{name} of {seen.name}")
+        for name, (data, replicated) in _simulated(observation, chosen, values, rng).items():
+            above, below = np.mean(~(replicated < data)), np.mean(~(replicated > data))
+            median, lower, upper = np.quantile(replicated, [0.5, 0.025, 0.975], method="nearest")
+            rows.append(_Comparison(data.mean(), median, lower, upper, min(above, below, 0.5)))
+            names.append(name if len(observations) == 1 else f"{name} of {observation.name}")
             if min(above, below) < _RARE:
-                problems.append(_problem(seen.name, name, rows[-1], bool(above < below), prior))
-        if censoring(seen).any():
-            notes.append(f"Censored values of {seen.name!r} were drawn from beyond their limits.")
+                problems.append(
+                    _problem(observation.name, name, rows[-1], bool(above < below), prior)
+                )
+        if censoring(observation).any():
+            notes.append(
+                f"Censored values of {observation.name!r} were drawn from beyond their limits."
+            )
     if not problems:
         notes.append("In these respects the data look like data that the model would make.")
     keys = ("observed", "simulated", "lower", "upper", "tail")
@@ -84,31 +106,34 @@ def check(
     return Findings(title, "statistic", names, columns, problems, notes)
 
 
-def _counted_out(seen: Observation) -> Observation:
+def _counted_out(observation: Observation) -> Observation:
     """Each row as often as its weight says."""
-    if (weights := seen.weights) is None:
-        return seen
+    if (weights := observation.weights) is None:
+        return observation
     if not weights.any():
         raise ModelError(
-            f"No value of {seen.name!r} has been seen, so there is none to check. Use predict() to "
-            "see what a prior claims, or check(prior=True) on a fit to set the data against it."
+            f"No value of {observation.name!r} has been seen, so there is none to check. Use "
+            "predict() to see what a prior claims, or check(prior=True) on a fit to set the data "
+            "against it."
         )
     if weights.ndim != 1 or np.any(weights % 1) or weights.sum() > _MOST_COUNTED:
         raise ModelError(
-            f"check() simulates each row as often as it counts, so the weights of {seen.name!r} "
-            f"must be whole numbers, one per row, that sum to at most {_MOST_COUNTED:,}. Check a "
-            "fit without them."
+            f"check() simulates each row as often as it counts, so the weights of "
+            f"{observation.name!r} must be whole numbers, one per row, that sum to at most "
+            f"{_MOST_COUNTED:,}. Check a fit without them."
         )
     rows = np.repeat(np.arange(len(weights)), weights.astype(int))
-    distribution = rows_of(seen.distribution, rows, 1, len(weights))
-    return replace(seen, values=seen.values[rows], distribution=distribution, weights=None)
+    distribution = rows_of(observation.distribution, rows, 1, len(weights))
+    return replace(
+        observation, values=observation.values[rows], distribution=distribution, weights=None
+    )
 
 
-def _statistics(seen: Observation) -> dict[str, Statistic]:
-    y, is_discrete = seen.values, seen.distribution.support.discrete
+def _statistics(observation: Observation) -> dict[str, Statistic]:
+    y, is_discrete = observation.values, observation.distribution.support.discrete
     if y.size == 1:
         return {"value": lambda x: x[:, 0]}
-    if seen.distribution.event_shape and seen.batch_shape:
+    if observation.distribution.event_shape and observation.batch_shape:
         width = y[0].size
         return {
             f"{name} of column {k}": lambda x, f=function, k=k: f(x[:, k::width], axis=1)  # type: ignore[misc]
@@ -116,12 +141,12 @@ def _statistics(seen: Observation) -> dict[str, Statistic]:
             for name, function in (("mean", np.mean), ("sd", np.std))
         }
     found: dict[str, Statistic] = {"mean": lambda x: x.mean(1)}
-    high = getattr(seen.distribution.support, "high", None)
+    high = getattr(observation.distribution.support, "high", None)
     if is_discrete and type(high) is float and high == 1:
         return found
     found |= {"sd": lambda x: x.std(1), "skewness": _skewness}
     found |= {"minimum": lambda x: x.min(1), "maximum": lambda x: x.max(1)}
-    if is_discrete and np.any(seen.distribution.support.contains(0)):
+    if is_discrete and np.any(observation.distribution.support.contains(0)):
         found["share of zeros"] = lambda x: np.mean(x == 0, axis=1)
     return found
 
@@ -132,9 +157,11 @@ def _skewness(x: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.mean(squares * deviations, axis=1) / squares.mean(1) ** 1.5)
 
 
-def _for_each(function: Callable[[np.ndarray], float], seen: Observation) -> Statistic:
+def _per_data_set(function: Callable[[np.ndarray], float], observation: Observation) -> Statistic:
     def statistic(x: np.ndarray) -> np.ndarray:
-        found = np.array([function(each.reshape(seen.values.shape)) for each in x], dtype=float)
+        found = np.array(
+            [function(data.reshape(observation.values.shape)) for data in x], dtype=float
+        )
         if found.ndim > 1:
             raise ModelError(f"A statistic must give one number, not shape {found.shape[1:]}.")
         return found
@@ -144,44 +171,56 @@ def _for_each(function: Callable[[np.ndarray], float], seen: Observation) -> Sta
 
 @np.errstate(all="ignore")
 def _simulated(
-    seen: Observation, statistics: dict[str, Statistic], values: Values, rng: np.random.Generator
+    observation: Observation,
+    statistics: dict[str, Statistic],
+    values: Values,
+    rng: np.random.Generator,
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each statistic of the data and of the simulations, a few of which are held at a time."""
-    block, sides = max(1, _BLOCK_NUMBERS // seen.values.size), censoring(seen)
-    found: dict[str, Any] = {name: ([], []) for name in statistics}
+    block, sides = max(1, _BLOCK_NUMBERS // observation.values.size), censoring(observation)
+    found: dict[str, tuple[list[np.ndarray], list[np.ndarray]]] = {
+        name: ([], []) for name in statistics
+    }
     for first in range(0, count_of(values), block):
         part = {symbol: draws[first : first + block] for symbol, draws in values.items()}
-        made, data = simulate(seen, part, count_of(part), rng), seen.values[None]
+        replicated, data = (
+            simulate(observation, part, count_of(part), rng),
+            observation.values[None],
+        )
         if sides.any():
-            data = _completed(seen, sides, part, rng)
+            data = _completed(observation, sides, part, rng)
         for name, statistic in statistics.items():
-            for results, sets in zip(found[name], (data, made), strict=True):
-                figures = statistic(sets.reshape(len(sets), -1))
-                results.append(np.broadcast_to(figures, len(made)))
+            for results, sets in zip(found[name], (data, replicated), strict=True):
+                computed = statistic(sets.reshape(len(sets), -1))
+                results.append(np.broadcast_to(computed, len(replicated)))
     return {name: (np.concatenate(a), np.concatenate(b)) for name, (a, b) in found.items()}
 
 
 def _completed(
-    seen: Observation, sides: np.ndarray, values: Values, rng: np.random.Generator
+    observation: Observation, sides: np.ndarray, values: Values, rng: np.random.Generator
 ) -> np.ndarray:
     """The data with a draw from beyond its limit in place of each censored value."""
-    assert isinstance(seen.distribution, Censored)
-    true = given_draws(seen.distribution.distribution, values, sides.ndim)
-    below = true.cdf(seen.values - true.support.discrete * (sides > 0))
+    assert isinstance(observation.distribution, Censored)
+    true = given_draws(observation.distribution.distribution, values, sides.ndim)
+    below = true.cdf(observation.values - true.support.discrete * (sides > 0))
     shares = rng.random((count_of(values), *sides.shape))
     places = np.where(sides > 0, below + (1 - below) * shares, below * shares)
     drawn = true.quantile(np.clip(places, 1e-300, 1 - 1e-16))
-    beyond = np.where(sides > 0, np.maximum(drawn, seen.values), np.minimum(drawn, seen.values))
-    return np.where(sides == 0, seen.values, beyond)
+    beyond = np.where(
+        sides > 0, np.maximum(drawn, observation.values), np.minimum(drawn, observation.values)
+    )
+    return np.where(sides == 0, observation.values, beyond)
 
 
-def _problem(variable: str, name: str, row: list[float], is_high: bool, prior: bool) -> str:
-    remedy = _REMEDIES.get(name, ("", ""))[not is_high]
+def _problem(variable: str, name: str, row: _Comparison, is_high: bool, prior: bool) -> str:
+    if_high, if_low = _REMEDIES.get(name, ("", ""))
+    remedy = if_high if is_high else if_low
     if prior:
         too_wide = (name, is_high) in (("sd", False), ("minimum", True), ("maximum", False))
         remedy = "narrower priors, unless such data seem possible" if too_wide else "wider priors"
     return (
-        f"The {name} of {variable!r} is {row[0]:.4g}, {'higher' if is_high else 'lower'} than in "
-        f"{1 - row[4]:.1%} of the simulations, which mostly give {row[2]:.4g} to {row[3]:.4g}. "
+        f"The {name} of {variable!r} is {row.observed:.4g}, {'higher' if is_high else 'lower'} "
+        f"than in {1 - row.tail:.1%} of the simulations, which mostly give {row.lower:.4g} to "
+        f"{row.upper:.4g}. "
         + (f"Try {remedy}." if remedy else "The model misses this feature of the data.")
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,7 +24,7 @@ class Score:
     """The expected log predictive density, `elpd`, with its standard error; higher is better.
 
     `scored` has the positions that were predicted in each observed variable, and `columns` a
-    figure for each. Points in one of the `clusters` count as one in the standard error.
+    value for each. Points in one of the `clusters` count as one in the standard error.
     """
 
     title: str
@@ -33,7 +33,7 @@ class Score:
     columns: Mapping[str, np.ndarray]
     problems: Sequence[str] = ()
     notes: Sequence[str] = ()
-    clusters: np.ndarray | None = field(default=None)
+    clusters: np.ndarray | None = None
 
     @property
     def ok(self) -> bool:
@@ -71,10 +71,10 @@ class Score:
         return float(self.weights @ self.columns["p_loo"]) if "p_loo" in self.columns else np.nan
 
     @np.errstate(invalid="ignore")
-    def error_of(self, figures: np.ndarray) -> float:
-        """The standard error of the sum of a figure per row."""
+    def error_of(self, values: np.ndarray) -> float:
+        """The standard error of the sum of a value per row."""
         weights = self.weights
-        deviations = figures - weights @ figures / weights.sum()
+        deviations = values - weights @ values / weights.sum()
         if self.clusters is None:
             return float(np.sqrt(weights @ deviations**2))
         sums = np.bincount(np.unique(self.clusters, return_inverse=True)[1], weights * deviations)
@@ -90,10 +90,10 @@ class Score:
         return pd.DataFrame({**where, **self.columns})
 
     def __repr__(self) -> str:
-        figures = f"elpd {self.elpd:.1f} ± {self.se:.1f} over {len(self.pointwise)} rows"
+        estimate = f"elpd {self.elpd:.1f} ± {self.se:.1f} over {len(self.pointwise)} rows"
         if "p_loo" in self.columns:
-            figures += f", with {self.p_loo:z.1f} effective parameters"
-        return as_lines([self.title, figures, *self.notes, *self.problems])
+            estimate += f", with {self.p_loo:z.1f} effective parameters"
+        return as_lines([self.title, estimate, *self.notes, *self.problems])
 
 
 def announced(score: Score) -> Score:

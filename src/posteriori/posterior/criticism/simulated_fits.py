@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from posteriori.graph import evaluate_draws
 from posteriori.inference.batched.cluster import columns_read, each_result
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.inference.solution import by_symbol
+from posteriori.inference.solution import Draws, by_symbol
 from posteriori.model import Model, Recipe
 from posteriori.model.coordinates import add_up
 from posteriori.model.names import scalar_names
@@ -31,8 +30,16 @@ from posteriori.posterior.prediction.predictive import simulate
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
 
-_RANKED_DRAWS, _RANKED_ELEMENTS, _FEWEST = 100, 10, 20
-_FALSE_ALARMS, _MOST_FAILED = 0.01, 0.1
+# Draws are thinned to this many, so that they are nearly independent.
+_RANKED_DRAWS = 100
+# Elements of each array that are ranked
+_RANKED_ELEMENTS = 10
+# With fewer simulations the test of uniformity has no power.
+_FEWEST_SIMULATIONS = 20
+# The chance that a right method is flagged, over all quantities together
+_FALSE_ALARMS = 0.01
+# The share of failed fits beyond which the others are a biased sample
+_MOST_FAILED = 0.1
 # What a large positive, or negative, Legendre component of the ranks says of the posteriors.
 _PATTERNS = [("too low", "too high"), ("too narrow", "too wide")] + [("misshapen",) * 2] * 2
 
@@ -49,10 +56,10 @@ class Calibration(Findings):
 
 
 def calibrate(
-    recipe: Recipe, table: Table, settings: Settings, simulations: int, client: Any = None
+    recipe: Recipe, table: Table, settings: Settings, simulations: int, client: object = None
 ) -> Calibration:
     """Fit data simulated from the prior, and test the ranks of the truths for uniformity."""
-    require_count("simulations", simulations, _FEWEST)
+    require_count("simulations", simulations, _FEWEST_SIMULATIONS)
     progress, settings = settings.progress, replace(settings, progress=False)
     rng = settings.generator("predict")
     stated = recipe.build(table)
@@ -62,19 +69,26 @@ def calibrate(
     job = partial(_simulated_fit, stated, settings)
     if client is not None:  # a worker builds the model again, since graphs do not travel
         job = partial(_rebuilt_fit, recipe, columns_read(stated, table), settings)
-    turns = (
-        (turn, {each.name: truths[each.symbol][turn : turn + 1] for each in stated.unknowns})
-        for turn in range(simulations)
+    numbered_truths = (
+        (
+            simulation,
+            {
+                unknown.name: truths[unknown.symbol][simulation : simulation + 1]
+                for unknown in stated.unknowns
+            },
+        )
+        for simulation in range(simulations)
     )
     with progress_bar("Calibrating", progress) as report:
-        for done, found in enumerate(each_result(job, turns, client), 1):
+        for done, found in enumerate(each_result(job, numbered_truths, client), 1):
             if isinstance(found, str):
                 failures.append(found)
             else:
-                methods[found[0]] += 1
-                ranks.append(found[1])
+                method, fit_ranks = found
+                methods[method] += 1
+                ranks.append(fit_ranks)
             report(done / simulations)
-    if len(ranks) < _FEWEST / 2:
+    if len(ranks) < _FEWEST_SIMULATIONS / 2:
         raise ModelError(
             f"{len(failures)} of the {simulations} simulated data sets could not be fitted, as "
             f"when priors allow absurd data. The first said: {failures[0]}"
@@ -82,34 +96,39 @@ def calibrate(
     return _judged(stated, np.array(ranks), failures, dict(methods))
 
 
-def _simulated_fit(stated: Model, settings: Settings, turn: tuple[int, Any]) -> Any:
+def _simulated_fit(
+    stated: Model, settings: Settings, simulation: tuple[int, Draws]
+) -> tuple[str, np.ndarray] | str:
     """The method and the ranks of one simulation, or why it could not be fitted."""
-    rng, truth = settings.generator("predict", turn[0]), by_symbol(stated, turn[1])
+    number, true_values = simulation
+    rng, truth = settings.generator("predict", number), by_symbol(stated, true_values)
     try:
-        made = _with_simulated_data(stated, truth, rng)
-        solution = solve(made, replace(settings, seed=as_seed(rng)))
+        simulated = _with_simulated_data(stated, truth, rng)
+        solution = solve(simulated, replace(settings, seed=as_seed(rng)))
     except ValueError as error:  # extreme draws of a wide prior can overflow
         return str(error)
     # An automatic fit would have raised; a named method returns whatever it found.
     if solution.problems and settings.method == "auto":
-        return solution.problems[0]
-    fitted = thinned(by_symbol(made, solution.draws()), _RANKED_DRAWS)
-    ranks = _ranks(made, truth, fitted, rng)
+        return str(solution.problems[0])
+    fitted = thinned(by_symbol(simulated, solution.draws()), _RANKED_DRAWS)
+    ranks = _ranks(simulated, truth, fitted, rng)
     if solution.copies > 1:  # the draws keep to one order of the components, and the truth to none
         ranks[:-1] = np.nan
     return solution.method, ranks
 
 
-def _rebuilt_fit(recipe: Any, table: Table, settings: Settings, turn: tuple[int, Any]) -> Any:
-    return _simulated_fit(recipe.build(table), settings, turn)
+def _rebuilt_fit(
+    recipe: Recipe, table: Table, settings: Settings, simulation: tuple[int, Draws]
+) -> tuple[str, np.ndarray] | str:
+    return _simulated_fit(recipe.build(table), settings, simulation)
 
 
 def _require_plain_outcomes(model: Model, table: Table) -> None:
-    for seen in model.observations:
-        if seen.weights is not None or censoring(seen).any():
+    for observation in model.observations:
+        if observation.weights is not None or censoring(observation).any():
             raise ModelError(
-                f"sbc() cannot simulate the weights or the censoring of {seen.name!r}, which the "
-                "model does not describe. Calibrate the model without them."
+                f"sbc() cannot simulate the weights or the censoring of {observation.name!r}, "
+                "which the model does not describe. Calibrate the model without them."
             )
     if uses_other_outcomes(model, table):
         raise ModelError(
@@ -119,10 +138,10 @@ def _require_plain_outcomes(model: Model, table: Table) -> None:
 
 
 def _with_simulated_data(model: Model, truth: Values, rng: np.random.Generator) -> Model:
-    made = [replace(x, values=simulate(x, truth, 1, rng)[0, ...]) for x in model.observations]
-    for each in made:
-        each.distribution.check_values(each.name, each.values)
-    return replace(model, observations=tuple(made))
+    simulated = [replace(x, values=simulate(x, truth, 1, rng)[0, ...]) for x in model.observations]
+    for observation in simulated:
+        observation.distribution.check_values(observation.name, observation.values)
+    return replace(model, observations=tuple(simulated))
 
 
 def _elements(size: int) -> np.ndarray:
@@ -133,7 +152,7 @@ def _ranks(model: Model, truth: Values, draws: Values, rng: np.random.Generator)
     """The share of the draws below the truth, spread at random over its ties."""
     count = count_of(draws)
     both = {symbol: np.concatenate([truth[symbol], draws[symbol]]) for symbol in truth}
-    likelihood = add_up([each.log_likelihood() for each in model.observations])
+    likelihood = add_up([observation.log_likelihood() for observation in model.observations])
     found = evaluate_draws([*model.recorded.values(), likelihood], both)
     table = np.hstack([x.reshape(count + 1, -1)[:, _elements(x[0].size)] for x in found])
     below, tied = np.sum(table < table[0], axis=0), np.sum(table == table[0], axis=0)

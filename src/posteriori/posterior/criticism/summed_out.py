@@ -19,8 +19,12 @@ from posteriori.reductions.discrete.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import Values
 from posteriori.reductions.restoring import restorer
 
-# Each row costs a pass over all the rows for each draw.
-_MOST_ROWS, _MOST_PAIRS, _DRAWS = 500, 2_000_000, 1000
+# Each left-out row costs a reduction of the model ...
+_MOST_ROWS = 500
+# ... and a pass over all the rows, so left-out rows × all rows are limited too.
+_MOST_PAIRS = 2_000_000
+# Draws at which those passes are made
+_DRAWS = 1000
 
 
 def is_affordable(rows: np.ndarray, model: Model) -> bool:
@@ -34,13 +38,13 @@ def log_ratios(model: Model, others: Iterable[Model], values: Values) -> np.ndar
     None if nothing can be summed out, and NaN for a model in which other things can.
     """
     whole = _reduced(model)
-    kept = [each.symbol for each in whole.unknowns]
+    kept = [unknown.symbol for unknown in whole.unknowns]
     if len(kept) == len(model.unknowns):
         return None
     values = thinned(values, _DRAWS)
     total, found = _log_density(whole, values), []
     for other in map(_reduced, others):
-        alike = [each.symbol for each in other.unknowns] == kept
+        alike = [unknown.symbol for unknown in other.unknowns] == kept
         found.append(total - (_log_density(other, values) if alike else np.nan))
     return np.stack(found, axis=1)
 
@@ -48,12 +52,12 @@ def log_ratios(model: Model, others: Iterable[Model], values: Values) -> np.ndar
 def _reduced(model: Model) -> Model:
     if (summed := sum_out_discrete(model)) is not None:
         model = summed.model
-    return [model, *(each.model for each in reduce(model))][-1]
+    return [model, *(reduction.model for reduction in reduce(model))][-1]
 
 
 def _log_density(model: Model, values: Values) -> np.ndarray:
     total = symbol("total")
-    terms = [*(each.log_likelihood() for each in model.observations), *model.factors]
+    terms = [*(observation.log_likelihood() for observation in model.observations), *model.factors]
     at_draws = restorer({total: add_up(terms)})
     with Workers(1) as workers:
         return at_draws(values, count_of(values), np.random.default_rng(0), workers)[total]

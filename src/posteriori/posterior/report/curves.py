@@ -5,7 +5,7 @@ The likelihood, with the other unknowns averaged out, is the posterior over the 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,23 +19,35 @@ from posteriori.plots.learning import Curves
 from posteriori.plots.smoothing import bandwidth, centres, density, quantiles, smoothed
 from posteriori.posterior.prediction.parameters import parameter
 
-_CELLS, _MOST_VALUES = 240, 40
-_PRIOR_DRAWS, _MOST_PRIOR_NUMBERS = 20_000, 4_000_000
+# Points along a curve; also the most whole numbers that get a bar each
+_CELLS = 240
+# The most distinct fractional values that get a bar each
+_MOST_VALUES = 40
+# Draws from the priors: as many as fit in so many numbers (32 MB), between these bounds
+_MOST_PRIOR_NUMBERS = 4_000_000
+_PRIOR_DRAWS = 20_000
+_FEWEST_PRIOR_DRAWS = 1000
+# The likelihood is in view once it has fallen to this share of its peak at both edges.
+_EDGE_SHARE = 0.05
+
+# A prior's distribution, or draws from it, or None where neither can be had
+_Prior: TypeAlias = Distribution | np.ndarray | None
 
 
-def curves_of(post: Fit, name: str, element: int) -> Curves:
+def curves_of(fit: Fit, name: str, element: int) -> Curves:
     """The curves of one element of a reported quantity."""
-    marginal, node = parameter(post, name), post.model.recorded[name]
+    marginal, node = parameter(fit, name), fit.model.recorded[name]
     title = marginal.scalar_names()[element]
     draws = marginal.draws.reshape(-1, node.size)[:, element]
-    prior = _stated_prior(post.model, node, element)
+    prior: _Prior = _stated_prior(fit.model, node, element)
     if prior is None:
-        prior = _prior_draws(post.model, node, element)
+        prior = _prior_draws(fit.model, node, element)
     exact = None if marginal.exact is None else _member(marginal.exact, node, element)
     with np.errstate(all="ignore"):
         values = np.unique(draws)
-        most = min(_MOST_VALUES, len(draws) // 10) if (np.floor(values) != values).any() else _CELLS
-        if len(values) <= most:
+        are_whole = (np.floor(values) == values).all()
+        most_bars = _CELLS if are_whole else min(_MOST_VALUES, len(draws) // 10)
+        if len(values) <= most_bars:
             return _discrete(title, draws, exact, prior)
         if isinstance(prior, Distribution) and prior.support.discrete:
             prior = None  # too many values for bars, and none between them for a curve
@@ -44,16 +56,16 @@ def curves_of(post: Fit, name: str, element: int) -> Curves:
         return _estimated(title, draws, prior)
 
 
-def _member(distribution: Distribution, node: Node, element: int) -> Any:
+def _member(distribution: Distribution, node: Node, element: int) -> Distribution:
     return distribution.select(np.arange(node.size).reshape(node.shape) == element)
 
 
-def _stated_prior(model: Model, node: Node, element: int) -> Any:
+def _stated_prior(model: Model, node: Node, element: int) -> Distribution | None:
     """The element's prior, if the element is an unknown whose prior involves no other."""
     while node.op in ("take", "reshape") and len(node.args) == 1:
         element = int(np.ravel(node.value)[element]) if node.op == "take" else element
         node = node.args[0]
-    prior = next((each.prior for each in model.unknowns if each.symbol is node), None)
+    prior = next((unknown.prior for unknown in model.unknowns if unknown.symbol is node), None)
     if prior is None or prior.event_shape or is_symbolic(prior.leaves()) or model.factors:
         return None
     if type(prior).log_density is Distribution.log_density:  # a file held only its description
@@ -64,25 +76,25 @@ def _stated_prior(model: Model, node: Node, element: int) -> Any:
 def _prior_draws(model: Model, node: Node, element: int) -> np.ndarray | None:
     """The element under draws from the priors, if they can be drawn from."""
     needed = set(symbols_in([node]))
-    for each in reversed(model.unknowns):
-        if each.symbol in needed:
-            needed |= symbols_in(each.prior.leaves())
-    count = min(_PRIOR_DRAWS, _MOST_PRIOR_NUMBERS // max(sum(each.size for each in needed), 1))
-    if model.factors or not needed or count < 1000:
+    for unknown in reversed(model.unknowns):
+        if unknown.symbol in needed:
+            needed |= symbols_in(unknown.prior.leaves())
+    count = min(_PRIOR_DRAWS, _MOST_PRIOR_NUMBERS // max(sum(x.size for x in needed), 1))
+    if model.factors or not needed or count < _FEWEST_PRIOR_DRAWS:
         return None
     rng, values = np.random.default_rng(0), dict[Node, np.ndarray]()
-    for each in (each for each in model.unknowns if each.symbol in needed):
-        axes = each.symbol.ndim - len(each.prior.event_shape)
+    for unknown in (unknown for unknown in model.unknowns if unknown.symbol in needed):
+        axes = unknown.symbol.ndim - len(unknown.prior.event_shape)
         try:
-            given = given_draws(each.prior, values, axes)
-            values[each.symbol] = given.draw(rng, (count, *each.symbol.shape[:axes]))
+            given = given_draws(unknown.prior, values, axes)
+            values[unknown.symbol] = given.draw(rng, (count, *unknown.symbol.shape[:axes]))
         except ModelError:
             return None
     draws = evaluate_draws([node], values)[0].reshape(count, -1)[:, element]
     return draws if np.isfinite(draws).all() else None
 
 
-def _discrete(title: str, draws: np.ndarray, exact: Distribution | None, prior: Any) -> Curves:
+def _discrete(title: str, draws: np.ndarray, exact: Distribution | None, prior: _Prior) -> Curves:
     values = np.unique(draws).astype(float)
     if isinstance(prior, np.ndarray) and len(possible := np.union1d(values, prior)) <= _MOST_VALUES:
         values = possible
@@ -102,7 +114,7 @@ def _discrete(title: str, draws: np.ndarray, exact: Distribution | None, prior: 
     return Curves(title, values, before, np.where(before > 0, after / before, np.nan), after, True)
 
 
-def _window(draws: np.ndarray, prior: Any, margin: float) -> np.ndarray:
+def _window(draws: np.ndarray, prior: _Prior, margin: float) -> np.ndarray:
     """Edges that reach past the bulk of the draws, but not past what the prior allows."""
     low, high = quantiles(draws, [0.005, 0.995])
     low, high = low - margin * (high - low), high + margin * (high - low)
@@ -120,23 +132,23 @@ def _exact(title: str, draws: np.ndarray, exact: Distribution, prior: Distributi
         x = centres(_window(draws, prior, margin))
         before, after = prior.log_density(x), exact.log_density(x)
         likelihood = np.exp(after - before - np.nanmax(after - before))
-        if max(likelihood[0], likelihood[-1]) < 0.05 or np.ptp(likelihood) < 1e-6:
+        if max(likelihood[0], likelihood[-1]) < _EDGE_SHARE or np.ptp(likelihood) < 1e-6:
             break
     shown = np.exp(before) if prior.proper else np.full(_CELLS, np.nan)
     return Curves(title, x, shown, likelihood, np.exp(after))
 
 
-def _estimated(title: str, draws: np.ndarray, prior: Any) -> Curves:
+def _estimated(title: str, draws: np.ndarray, prior: _Prior) -> Curves:
     edges, width = _window(draws, prior, 0.2), 1.5 * bandwidth(draws)
-    x, after, unknown = centres(edges), density(draws, edges, width), np.full(_CELLS, np.nan)
+    x, after, blank = centres(edges), density(draws, edges, width), np.full(_CELLS, np.nan)
     if prior is None:
-        return Curves(title, x, unknown, unknown, after)
-    before = np.exp(prior.log_density(x)) if isinstance(prior, Distribution) else None
-    if before is None:
-        before = density(prior, edges, bandwidth(prior))
-    elif not prior.proper:
-        return Curves(title, x, unknown, _ratio(draws, x, after, before, width), after)
-    return Curves(title, x, before, _ratio(draws, x, after, before, width), after)
+        return Curves(title, x, blank, blank, after)
+    if isinstance(prior, Distribution):
+        before = np.exp(prior.log_density(x))
+        shown = before if prior.proper else blank
+    else:
+        shown = before = density(prior, edges, bandwidth(prior))
+    return Curves(title, x, shown, _ratio(draws, x, after, before, width), after)
 
 
 def _ratio(

@@ -22,7 +22,12 @@ from posteriori.posterior.report.overview import dropped_rows
 from posteriori.posterior.report.plotting import chart_of
 from posteriori.version import __version__
 
-_LONGEST_IN_FULL, _MOST_LISTED, _MOST_SENTENCES = 8, 2000, 20
+# Rows of an array beyond which its table is folded away
+_LONGEST_IN_FULL = 8
+# Rows that are listed of one array, which keeps the page small
+_MOST_LISTED = 2000
+# Findings in words, and priors in an open table: about a screen of each
+_MOST_SENTENCES = 20
 _HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
 _ABOUT_ESTIMATES = ("The event", "The reference", "Each category")
 _PLOTS = {
@@ -60,35 +65,33 @@ _PLOTS = {
 
 @one_blas_thread()
 @np.errstate(all="ignore")  # the draws of a failed fit may be infinite
-def page_of(post: Fit, title: str | None, questions: Sequence[str]) -> str:
+def page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
     """The report as HTML."""
-    title = title or wording.title_of(post)
-    formula = formula_of(post.model)
+    title = title or wording.title_of(fit)
+    formula = formula_of(fit.model)
     text = formula.text if formula else None
-    answers = [wording.answer(each, wording.probability_of(post, each)) for each in questions]
-    priors = [[name, repr(prior)] for name, prior in post.model.priors.items()]
-    notes = _notes_by_section(post)
-    made = f"Made with posteriori {__version__}. The seed {post.settings.seed} repeats the fit."
+    answers = [wording.answer(asked, wording.probability_of(fit, asked)) for asked in questions]
+    priors = [[name, repr(prior)] for name, prior in fit.model.priors.items()]
+    notes = _notes_by_section(fit)
+    made = f"Made with posteriori {__version__}. The seed {fit.settings.seed} repeats the fit."
     return document(
         title,
         tag("h1", title),
         tag("p", tag("code", text), class_="aside") if text else "",
-        _verdict(post),
+        _verdict(fit),
         *([tag("h2", "Questions"), bullets(answers)] if answers else []),
         tag("h2", "Estimates"),
-        *_estimates(post, notes["estimates"]),
+        *_estimates(fit, notes["estimates"]),
         tag("h2", "Plots"),
-        *_pictures(post, ["intervals", "regression", "shrinkage", "predictive"]),
+        *_pictures(fit, ["intervals", "regression", "shrinkage", "predictive"]),
         tag("h2", "Priors"),
-        *_pictures(post, ["prior"]),
+        *_pictures(fit, ["prior"]),
         _listing([["Parameter", "Prior"], *priors], "priors", numbers=False) if priors else "",
-        *(tag("p", each, class_="aside") for each in notes["priors"]),
+        *(tag("p", note, class_="aside") for note in notes["priors"]),
         tag("h2", "Method"),
         bullets(notes["method"]),
-        bullets(post.solution.steps, "ol"),
-        *_pictures(
-            post, [] if post.solution.independent else ["trace"] + ["pairs"] * (not post.ok)
-        ),
+        bullets(fit.solution.steps, "ol"),
+        *_pictures(fit, _diagnostic_plots(fit)),
         tag("p", made, class_="aside"),
     )
 
@@ -99,34 +102,45 @@ def write_page(path: str | os.PathLike[str], page: str) -> None:
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _verdict(post: Fit) -> Html:
-    headline, detail = wording.verdict(post)
+def _diagnostic_plots(fit: Fit) -> list[str]:
+    if fit.solution.independent:
+        return []
+    return ["trace"] if fit.ok else ["trace", "pairs"]
+
+
+def _verdict(fit: Fit) -> Html:
+    headline, detail = wording.verdict(fit)
     return tag(
         "section",
         tag("p", tag("strong", headline), f" {detail}"),
-        bullets(post.problems),
-        *(tag("p", each) for each in dropped_rows(post)),
-        class_=f"verdict {'passed' if post.ok else 'failed'}",
+        bullets(fit.problems),
+        *(tag("p", note) for note in dropped_rows(fit)),
+        class_=f"verdict {'passed' if fit.ok else 'failed'}",
     )
 
 
-def _notes_by_section(post: Fit) -> dict[str, list[str]]:
+def _notes_by_section(fit: Fit) -> dict[str, list[str]]:
     """Each note stands where the reader needs it."""
     found: dict[str, list[str]] = {"estimates": [], "priors": [], "method": []}
-    for note in (each for each in post.model.notes if each not in dropped_rows(post)):
+    for note in (note for note in fit.model.notes if note not in dropped_rows(fit)):
         is_scale = note.endswith(" scale.") or note.startswith(_ABOUT_ESTIMATES)
-        found["estimates" if is_scale else "priors" if " prior " in note else "method"].append(note)
+        if is_scale:
+            found["estimates"].append(note)
+        elif " prior " in note:
+            found["priors"].append(note)
+        else:
+            found["method"].append(note)
     return found
 
 
-def _estimates(post: Fit, notes: list[str]) -> Iterator[Html]:
+def _estimates(fit: Fit, notes: list[str]) -> Iterator[Html]:
     short = [
         name
-        for name in post.model.recorded
-        if np.prod(parameter(post, name).shape) <= _LONGEST_IN_FULL
+        for name in fit.model.recorded
+        if np.prod(parameter(fit, name).shape) <= _LONGEST_IN_FULL
     ]
-    sentences = list(wording.findings(post, _MOST_SENTENCES))
-    formula = formula_of(post.model)
+    sentences = list(wording.findings(fit, _MOST_SENTENCES))
+    formula = formula_of(fit.model)
     if sentences and formula is not None and len(formula.columns) > 2:
         yield tag("p", "With the other predictors held equal:")
     yield bullets(sentences)
@@ -135,25 +149,25 @@ def _estimates(post: Fit, notes: list[str]) -> Iterator[Html]:
     )
     yield tag("p", " ".join([meaning, *notes]), class_="aside")
     if short:
-        yield table(_cells(post, short))
-    for name in (name for name in post.model.recorded if name not in short):
+        yield table(_cells(fit, short))
+    for name in (name for name in fit.model.recorded if name not in short):
         yield _listing(
-            _cells(post, [name]), f"values of {name}", int(np.prod(parameter(post, name).shape))
+            _cells(fit, [name]), f"values of {name}", int(np.prod(parameter(fit, name).shape))
         )
 
 
-def _cells(post: Fit, names: list[str]) -> list[list[str]]:
+def _cells(fit: Fit, names: list[str]) -> list[list[str]]:
     """Medians, as in the sentences and the plots, to the digits that their ranges support."""
-    sampled = not post.solution.independent
-    rows = [_HEADINGS[: None if sampled else -2]]
-    figures = statistics_of([parameter(post, name).head(_MOST_LISTED) for name in names], 0.95)
-    ess = np.minimum(figures["ess_bulk"], figures["ess_tail"])
-    columns = [*(figures[key] for key in ("median", "lower", "upper", "rhat")), ess]
+    has_chains = not fit.solution.independent
+    rows = [_HEADINGS if has_chains else _HEADINGS[:-2]]
+    statistics = statistics_of([parameter(fit, name).head(_MOST_LISTED) for name in names], 0.95)
+    ess = np.minimum(statistics["ess_bulk"], statistics["ess_tail"])
+    columns = [*(statistics[key] for key in ("median", "lower", "upper", "rhat")), ess]
     numbers = iter(np.transpose(columns).tolist())
-    for labels in (parameter(post, name).scalar_names() for name in names):
+    for labels in (parameter(fit, name).scalar_names() for name in names):
         for label, (*ends, rhat, draws) in zip(labels[:_MOST_LISTED], numbers, strict=False):
             checks = ["", ""] if math.isnan(rhat) else [f"{rhat:.2f}", f"{draws:.0f}"]
-            rows.append([printable(label), *wording.rounded(ends), *checks * sampled])
+            rows.append([printable(label), *wording.rounded(ends), *(checks if has_chains else [])])
         if rest := labels[_MOST_LISTED:]:
             rows.append([f"... {len(rest):,} more"] + [""] * (len(rows[0]) - 1))
     return rows
@@ -167,10 +181,10 @@ def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = T
     return tag("details", tag("summary", f"Show the {count:,} {what}"), table(rows, numbers))
 
 
-def _pictures(post: Fit, kinds: list[str]) -> Iterator[Html]:
+def _pictures(fit: Fit, kinds: list[str]) -> Iterator[Html]:
     for kind in kinds:
         try:
-            chart = chart_of(post, kind)
+            chart = chart_of(fit, kind)
         except (DataError, ModelError):
             continue  # the model has no groups, predictors or rows for this one
         yield picture(chart, *_PLOTS[kind])

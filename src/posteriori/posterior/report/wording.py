@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,27 +21,27 @@ if TYPE_CHECKING:
     from posteriori.formula import FormulaRecipe, Parameter
 
 
-def title_of(post: Fit) -> str:
+def title_of(fit: Fit) -> str:
     """A heading that names the outcome."""
-    names = _outcomes(post)
+    names = _outcomes(fit)
     return f"A model of {', '.join(names[:3])}" if names else "A posterior"
 
 
-def _outcomes(post: Fit) -> list[str]:
-    formula = formula_of(post.model)
-    names = [each.name for each in post.model.observations]
+def _outcomes(fit: Fit) -> list[str]:
+    formula = formula_of(fit.model)
+    names = [observation.name for observation in fit.model.observations]
     return names or ([formula.statement.left.text] if formula else [])
 
 
-def verdict(post: Fit) -> tuple[str, str]:
+def verdict(fit: Fit) -> tuple[str, str]:
     """Whether the answer can be trusted, and on what that rests."""
-    if not post.ok:
+    if not fit.ok:
         return "Do not rely on these results.", "The computation failed its checks:"
-    if post.model.observations and not post.rows:
+    if fit.model.observations and not fit.rows:
         return "These are the priors.", "They have seen no data."
-    rows = f"It used {post.rows:,} row{'s' * (post.rows != 1)}. "
-    rows = rows if post.rows and not dropped_rows(post) else ""
-    headline = "is exact" if post.solution.method == "exact" else "passed its checks"
+    rows = f"It used {fit.rows:,} row{'s' * (fit.rows != 1)}. "
+    rows = rows if fit.rows and not dropped_rows(fit) else ""
+    headline = "is exact" if fit.solution.method == "exact" else "passed its checks"
     return f"The computation {headline}.", f"{rows}The results assume the model."
 
 
@@ -49,12 +49,13 @@ def chance(probability: float) -> str:
     """A percentage that never claims certainty."""
     if not 0.001 <= probability <= 0.999:
         return "over 99.9%" if probability > 0.5 else "under 0.1%"
-    return f"{probability:.{int(not 0.1 <= probability <= 0.9)}%}"
+    decimals = 0 if 0.1 <= probability <= 0.9 else 1
+    return f"{probability:.{decimals}%}"
 
 
-def probability_of(post: Fit, question: str) -> float:
+def probability_of(fit: Fit, question: str) -> float:
     """The probability of one event."""
-    found = prob(post, question)
+    found = prob(fit, question)
     if np.ndim(found):
         raise ModelError(
             f"{question!r} has {np.size(found)} answers, one for each element. Ask about one of "
@@ -68,33 +69,33 @@ def answer(question: str, probability: float) -> str:
     return f"The probability that {question} is {chance(float(probability))}."
 
 
-def findings(post: Fit, most: int) -> Iterator[str]:
+def findings(fit: Fit, most: int) -> Iterator[str]:
     """A sentence on each of the first single numbers, in the outcome's terms where they allow."""
-    formula = formula_of(post.model)
-    recorded = post.model.recorded
+    formula = formula_of(fit.model)
+    recorded = fit.model.recorded
     names = [name for name, node in recorded.items() if not node.shape and node.op != "constant"]
     if formula is not None and len(names) > 2:
         names = [name for name in names if name != "Intercept"]
-    sentences = filter(None, (_finding(post, formula, name) for name in names))
+    sentences = filter(None, (_finding(fit, formula, name) for name in names))
     yield from (first := list(islice(sentences, most)))
     if len(first) == most < len(names):
         yield f"The table has {len(names) - most} more."
 
 
-def _finding(post: Fit, formula: FormulaRecipe | None, name: str) -> str | None:
-    ends = np.asarray(parameter(post, name).quantile([0.5, 0.025, 0.975]))
+def _finding(fit: Fit, formula: FormulaRecipe | None, name: str) -> str | None:
+    ends = np.asarray(parameter(fit, name).quantile([0.5, 0.025, 0.975]))
     if formula is None:
         return f"{name} is about {_amount(ends)}."
-    sentence = _of_a_formula(post, formula, formula.outline.parameters[name], ends)
+    sentence = _of_a_formula(fit, formula, formula.outline.parameters[name], ends)
     # Each category has every term, so only those with a meaning of their own get a sentence.
     if sentence or formula.statement.family == "categorical":
         return sentence
     return f"The parameter {name} is about {_amount(ends)}."
 
 
-def rounded(ends: Any) -> list[str]:
+def rounded(ends: Sequence[float] | np.ndarray) -> list[str]:
     """A median and the two ends of its range, to the second digit of the range's width."""
-    return [format_number(each, 10 * abs(ends[2] - ends[1])) for each in ends]
+    return [format_number(value, 10 * abs(ends[2] - ends[1])) for value in ends]
 
 
 def _amount(ends: np.ndarray) -> str:
@@ -102,18 +103,18 @@ def _amount(ends: np.ndarray) -> str:
 
 
 def _of_a_formula(
-    post: Fit, formula: FormulaRecipe, about: Parameter, ends: np.ndarray
+    fit: Fit, formula: FormulaRecipe, about: Parameter, ends: np.ndarray
 ) -> str | None:
     """The sentence of a parameter that has a meaning of its own."""
     statement, name, category = formula.statement, about.name, about.response.category
-    y, link = _outcomes(post)[0], statement.link
-    plain = link == "identity" and statement.family != "lognormal"
+    y, link = _outcomes(fit)[0], statement.link
+    is_additive = link == "identity" and statement.family != "lognormal"
     if about.kind == "family" and statement.family == "gaussian" and "se" not in statement.given:
         return f"In a single row, {y} typically lies {_amount(ends)} from what the model expects."
     if about.response.family_parameter is not None:
         return None
     if about.kind == "sd" and about.grouping and not about.pieces and category is None:
-        scale = "" if plain else f", on the {'log' if link == 'identity' else link} scale"
+        scale = "" if is_additive else f", on the {'log' if link == 'identity' else link} scale"
         spread = f"an sd of {_amount(ends)}{scale}"
         return f"From one {about.grouping} to another, {y} varies with {spread}."
     if not formula.outline.is_whole_effect(about):
@@ -124,10 +125,11 @@ def _of_a_formula(
     else:
         cause = f"Where {variable.column} is {level} and not {variable.levels[0]}"
     rises = bool(ends[0] > 0)
-    sure = float(parameter(post, name).cdf(0))
+    below_zero = float(parameter(fit, name).cdf(0))
     direction = "higher" if rises else "lower"
-    certainty = f"The probability that it is {direction} is {chance(1 - sure if rises else sure)}."
-    if plain:
+    probability = 1 - below_zero if rises else below_zero
+    certainty = f"The probability that it is {direction} is {chance(probability)}."
+    if is_additive:
         return f"{cause}, {y} is {direction} by {_amount(ends if rises else -ends)}. {certainty}"
     if link not in ("identity", "log", "logit") or not np.abs(ends).max() < math.log(1e300):
         return None
