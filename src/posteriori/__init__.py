@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from posteriori.conjugate import Hypotheses
     from posteriori.distributions.markov import MarkovChain
     from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
-    from posteriori.inference.black_box import LogDensity
+    from posteriori.model.log_density import LogDensity
     from posteriori.posterior.assessment import compare, sbc
     from posteriori.posterior.fitting import fit, load, prior
     from posteriori.posterior.marginals.marginal import Marginal
@@ -37,7 +37,7 @@ _HOMES = {
     "fit": "posterior.fitting",
     "compare": "posterior.assessment",
     "sbc": "posterior.assessment",
-    "LogDensity": "inference.black_box",
+    "LogDensity": "model.log_density",
     "load": "posterior.fitting",
     "prior": "posterior.fitting",
     "MarkovChain": "distributions.markov",

@@ -14,7 +14,7 @@ import pytest
 
 import posteriori as po
 from posteriori.cli import fit, main
-from posteriori.inference.batched import entry
+from posteriori.inference import fitting
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "data"
 PLANTS = str(EXAMPLES / "plants.csv")
@@ -108,7 +108,7 @@ def test_a_failed_check_gives_status_3_and_the_estimates(monkeypatch, capsys):
     def fail(*_, **__):
         raise po.UnreliableError("no", doubtful)
 
-    monkeypatch.setattr(entry, "fitted", fail)
+    monkeypatch.setattr(fitting, "fitted", fail)
     assert main(["fit", PLANTS, "height ~ water", "--json"]) == 3
     found = strict_json(capsys.readouterr().out)
     assert (found["ok"], found["problems"]) == (False, ["It mixes slowly."])
@@ -119,7 +119,7 @@ def test_ctrl_c_ends_quietly(monkeypatch, capsys):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(entry, "fitted", interrupt)
+    monkeypatch.setattr(fitting, "fitted", interrupt)
     assert main(["fit", PLANTS, "height ~ water"]) == 130
     assert not capsys.readouterr().err.strip()
 

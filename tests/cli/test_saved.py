@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import posteriori as po
 from posteriori.cli import main, predict, saved
+from posteriori.inference.problems import Kind, failed
 from tests.monte_carlo import z_limit
 
 PLANTS = Path(__file__).parents[2] / "examples" / "data" / "plants.csv"
@@ -85,7 +86,12 @@ def test_an_update_changes_the_file_only_if_asked_and_sound(run, monkeypatch):
 
     def failing(post, more):
         return po.Posterior(
-            replace(post.fit, solution=replace(post.solution, problems=("It is stuck.",)))
+            replace(
+                post.fit,
+                solution=replace(
+                    post.solution, problems=failed(Kind.NOT_CONVERGED, "It is stuck.").problems
+                ),
+            )
         )
 
     monkeypatch.setattr(po.Posterior, "update", failing)

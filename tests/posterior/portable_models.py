@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import posteriori as po
+from posteriori.inference.problems import Kind, failed
 from posteriori.posterior.posterior import checked
 
 
@@ -45,4 +46,11 @@ def bell(a):
 
 def fail(post):
     """Raise as a fit does that failed its checks."""
-    checked(replace(post.fit, solution=replace(post.solution, problems=("It is stuck.",))))
+    checked(
+        replace(
+            post.fit,
+            solution=replace(
+                post.solution, problems=failed(Kind.NOT_CONVERGED, "It is stuck.").problems
+            ),
+        )
+    )

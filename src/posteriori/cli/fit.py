@@ -82,7 +82,7 @@ def fit(
     """Fit a formula to a table, check the answer and print it."""
     from posteriori.data import read_table
     from posteriori.formula import formula_recipe, read_named_priors
-    from posteriori.inference.batched.cluster import connected
+    from posteriori.inference.cluster import connected
     from posteriori.inference.settings import Settings
 
     if "~" in file and "~" not in formula:
@@ -120,7 +120,7 @@ def _fitted(
     batch_rows: int | None = None,
     client: "Client | None" = None,
 ) -> "Posterior":
-    from posteriori.inference.batched.entry import fitted
+    from posteriori.inference.fitting import fitted
     from posteriori.posterior.posterior import Posterior
 
     return whatever_the_verdict(

@@ -36,7 +36,7 @@ def fit_segments(
     client: "Client | None" = None,
 ) -> int:
     """Fit and print each segment. A failure does not stop the others."""
-    from posteriori.inference.batched.cluster import each_result
+    from posteriori.inference.cluster import each_result
     from posteriori.methods.threads import available_threads
 
     segments, statuses, results, exported = _segments(table, by), set(), {}, []

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from posteriori.errors import ModelError
 from posteriori.model import FunctionRecipe, Model, Recipe
+from posteriori.model.log_density import LogDensity
 
 if TYPE_CHECKING:
     from posteriori.formula import FormulaRecipe
 
 
-def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:
-    """The recipe of a formula or a function."""
+def recipe_for(model: object, formula_options: Mapping[str, object]) -> Recipe:
+    """The recipe of a formula, a function or a `LogDensity`."""
     if isinstance(model, str):
         from posteriori.formula import formula_recipe
 
         return formula_recipe(model, **formula_options)
-    if hasattr(model, "space") and not formula_options:  # a LogDensity is its own recipe
-        return model
-    if not callable(model) and not hasattr(model, "space"):
+    if not (isinstance(model, LogDensity) or callable(model)):
         raise ModelError(
             'A model is a formula such as "y ~ x" or a function such as `def f(m, x, y)`, and '
             f"comes before the data; got a {type(model).__name__}."
@@ -29,7 +29,7 @@ def recipe_for(model: Any, formula_options: dict[str, Any]) -> Recipe:
             f"fit has no option {next(iter(formula_options))}= for a model function, which states "
             "its own priors and distributions."
         )
-    return FunctionRecipe(model)
+    return model if isinstance(model, LogDensity) else FunctionRecipe(model)
 
 
 def formula_of(model: Model) -> FormulaRecipe | None:

@@ -1,21 +1,24 @@
-"""`Solution`: what a method found, before it is dressed as a `Posterior`."""
+"""`Solution`: the draws that a plan gave, with what the checks made of them."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-import numpy as np
-
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.graph import Node
+from posteriori.inference.density.sample import Sample
+from posteriori.inference.measurements import ChainRun, Measurements, Reweighting
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.problems import Problem, Verdict
 from posteriori.model import Model, Observation
-
-# Each unknown's values by name, with one leading axis that runs through the chains in turn.
-Draws = Mapping[str, np.ndarray]
+from posteriori.model.model import Draws
 
 
 class ClosedForm(Protocol):
-    """Exact figures, where they exist. `model` may describe other rows than the fitted ones."""
+    """Exact distributions, where they exist. `model` may describe other rows than the fitted."""
 
     def marginal(self, model: Model, expression: Node) -> Distribution | None:
         """The distribution of each element of an expression."""
@@ -31,31 +34,57 @@ class ClosedForm(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Draws of the unknowns, how they were made, and what is wrong with them.
-
-    `draws` makes them when first needed, and gives the same ones every time. `statistics` are the
-    sampler's, shaped (chain, draw). `independent` draws need no convergence check.
-    `absorbed_rows` counts rows that the solution has seen, but that its model no longer holds.
-    `effective` is the smallest effective number of draws, where it is known. The draws cover one of
-    so many `copies` of the posterior, which differ in the order of a mixture's components.
-    """
+    """Draws of the unknowns, how they were made, and what is wrong with them."""
 
     method: str
-    shape: tuple[int, int]
-    draws: Callable[[], Draws]
-    steps: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
-    statistics: Mapping[str, np.ndarray] = field(default_factory=dict)
-    independent: bool = False
+    shape: tuple[int, int]  # chains, and draws in each
+    draws: Callable[[], Draws]  # makes them when first needed, and the same ones every time
+    steps: tuple[str, ...] = ()  # what was done, in sentences
+    problems: tuple[Problem, ...] = ()
+    statistics: Mapping[str, FloatArray] = field(default_factory=dict)  # shaped (chain, draw)
+    independent: bool = False  # whether the draws are
+    effective: float | None = None  # the smallest effective number of dependent draws
     closed_form: ClosedForm | None = None
     log_evidence: float | None = None
-    state: Any = None
-    absorbed_rows: int = 0
     log_evidence_error: float = 0.0
-    effective: float | None = None
-    copies: int = 1
+    absorbed_rows: int = 0  # that the solution has seen, but that its model no longer holds
+    copies: int = 1  # of the posterior, in other orders of a mixture's components; one is drawn
+
+    # These belong to the process that ran the fit, and a file does not hold them.
+    plan: Plan | None = None
+    sample: Sample | None = None
+    measurements: Measurements | None = None
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by the name of the check
+
+    @property
+    def doubts(self) -> tuple[Problem, ...]:
+        """What the checks found worth a repair, though no reason to fail."""
+        return tuple(doubt for verdict in self.verdicts.values() for doubt in verdict.doubts)
+
+    @property
+    def can_run_on(self) -> bool:
+        """Whether the chains that made the draws are still at hand."""
+        return self.plan is not None and isinstance(self.measurements, ChainRun)
+
+    def plan_for_more(self, count: int) -> Plan:
+        """The plan whose solution is the next `count` draws a chain, checked with all before."""
+        assert self.plan is not None and isinstance(self.measurements, ChainRun)
+        made = self.measurements.draws.shape[1]
+        chains = self.measurements.chains
+        return replace(self.plan, chains=chains, first_draw=made, draws=made + count)
+
+    def detached(self) -> Solution:
+        """The solution without the parts that belong to the running process."""
+        problems = tuple(Problem(problem.kind, problem.message) for problem in self.problems)
+        # Weighted draws are plain arrays, and the next update starts from them.
+        weighted = self.measurements if isinstance(self.measurements, Reweighting) else None
+        return replace(
+            self, problems=problems, plan=None, sample=None, measurements=weighted, verdicts={}
+        )
 
 
-def by_symbol(model: Model, draws: Draws) -> dict[Node, np.ndarray]:
+def by_symbol(model: Model, draws: Draws) -> dict[Node, FloatArray]:
     """The draws as values for the model's graphs."""
-    return {each.symbol: draws[each.name] for each in model.unknowns if each.name in draws}
+    return {
+        unknown.symbol: draws[unknown.name] for unknown in model.unknowns if unknown.name in draws
+    }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from posteriori.inference.checks import convergence as checks
+from posteriori.inference.convergence import Convergence, convergence, describe
 from posteriori.inference.settings import Settings
 from posteriori.inverse import moves
 from posteriori.inverse.priors import Sparse, SumToOne
@@ -181,7 +181,7 @@ def by_gibbs(problem: Problem, settings: Settings) -> Found:
                 ess[which] = found.ess.reshape(len(which), -1).min(1)
                 failed.extend(which[np.unique(found.failing // out.shape[1])])
                 if len(found.failing) and not problems:
-                    problems = checks.describe(found, scalars, _names(problem, which))
+                    problems = describe(found, scalars, _names(problem, which))
                 report((first + len(which)) / len(pending))
             pending = np.array(failed)
     if not problems:
@@ -201,18 +201,18 @@ def by_gibbs(problem: Problem, settings: Settings) -> Found:
     return Found("gibbs", {"x": arranged[..., :size], **columns}.__getitem__, steps, problems)
 
 
-def _convergence(draws: np.ndarray, workers: Workers) -> checks.Convergence:
+def _convergence(draws: np.ndarray, workers: Workers) -> Convergence:
     """An element of a sparse x that is 0 in nearly every draw passes: its interval is 0 to 0."""
     total = draws[..., 0].size
     judged = np.flatnonzero(np.count_nonzero(draws, axis=(0, 1)) > _RARE * total)
     if len(judged) == draws.shape[2]:
-        return checks.convergence(draws, total, workers)
+        return convergence(draws, total, workers)
     rhat, ess = np.ones(draws.shape[2]), np.full(draws.shape[2], float(total))
     if not len(judged):
-        return checks.Convergence(rhat, ess, judged, 0.0)
-    found = checks.convergence(draws[..., judged], total, workers)
+        return Convergence(rhat, ess, judged, 0.0)
+    found = convergence(draws[..., judged], total, workers)
     rhat[judged], ess[judged] = found.rhat, found.ess
-    return checks.Convergence(rhat, ess, judged[found.failing], found.shortfall)
+    return Convergence(rhat, ess, judged[found.failing], found.shortfall)
 
 
 def _among(which: np.ndarray, problem: Problem) -> str:

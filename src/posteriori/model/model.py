@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.indexing import at
+
+# Each unknown's values by name, with one leading axis that runs through the chains in turn.
+Draws: TypeAlias = Mapping[str, FloatArray]
 
 
 @dataclass(frozen=True, eq=False)

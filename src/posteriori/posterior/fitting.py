@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from posteriori.data import read_table
-from posteriori.inference.batched.entry import fitted
 from posteriori.inference.fit import Fit
+from posteriori.inference.fitting import fitted
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.posterior.arguments import (
     Priors,

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from posteriori.graph import Node
 from posteriori.graph.pickling import nodes_within
-from posteriori.inference.density.unconstrained import Sampled
 from posteriori.inference.fit import Fit
 from posteriori.inference.routes.exact import ExactDraws
 from posteriori.posterior.marginals.deferred import materialised
@@ -32,8 +31,7 @@ class PickledFit:
         draws = solution.draws
         # A fresh `ExactDraws` has not yet made its draws.
         draws = replace(draws) if isinstance(draws, ExactDraws) else materialised(draws)
-        state = None if isinstance(solution.state, Sampled) else solution.state
-        plain = replace(fit, solution=replace(solution, draws=draws, state=state))
+        plain = replace(fit, solution=replace(solution.detached(), draws=draws))
         return cls(nodes_within(plain), plain, identity_of(solution))
 
     def restored(self) -> Fit:

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import posteriori as po
 from posteriori.errors import DataError
-from posteriori.inference.batched.cluster import each_result
+from posteriori.inference.cluster import each_result
 from tests.monte_carlo import assert_same_posterior
 
 distributed = pytest.importorskip("distributed")
@@ -86,7 +86,7 @@ def test_chains_run_on_the_workers(frame, client):
         m.observe(y, po.StudentT(4, m.centre, m.scale))
 
     ours = fit(model, frame[:200], client=client, method="nuts")
-    assert "on a cluster" in ours.explain() and ours["centre"].draws.shape[0] == 4
+    assert ours.solution.plan.runs_on_cluster and ours["centre"].draws.shape[0] == 4
     assert len({chain[0] for chain in ours["centre"].draws}) == 4
     assert_same_posterior(ours, fit(model, frame[:200]))
     assert fit("y ~ x", frame, client=client, priors={"sigma": 1}).method == "exact"

@@ -1,5 +1,7 @@
 """Several modes: weighed by an automatic fit, and reported by a named method."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -10,10 +12,11 @@ from benchmarks.methods.targets import TARGETS, two_modes
 from benchmarks.posteriors import ours
 from benchmarks.posteriors.reference import load_data
 from posteriori.data import read_table
-from posteriori.inference.checks.modes import searched
-from posteriori.inference.density.unconstrained import space_of
+from posteriori.inference.density import density_of
+from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.plan.choice import choose_plan
 from posteriori.inference.recipes import recipe_for
-from posteriori.inference.routes.chains import by_nuts
+from posteriori.inference.routes import run
 from posteriori.inference.settings import Settings
 from posteriori.methods.hmc import restarts
 
@@ -61,10 +64,10 @@ def test_warm_up_cannot_hide_a_mode_that_matters(monkeypatch):
         m.factor(np.logaddexp(here + np.log(0.95), there + np.log(0.05)))
 
     built, settings = recipe_for(model, {}).build(read_table(None)), Settings("auto", 1, 4, 1000)
-    first = by_nuts(space_of(built), settings, np.repeat([[0.5], [0.1], [0.2], [1e4]], 5, axis=1))
-    assert first.draws()["x"].max() < 10
-    weighed = searched(first, settings, by_nuts)
-    assert (weighed.draws()["x"] > 10).mean() == approx(0.05, abs=0.015)
+    starts = np.repeat([[0.5], [0.1], [0.2], [1e4]], 5, axis=1)
+    plan = replace(choose_plan(built, settings), starts=starts)
+    assert run(plan, solve_plan).draws()["x"].max() < 10
+    assert (solve_plan(plan).draws()["x"] > 10).mean() == approx(0.05, abs=0.015)
 
 
 def test_a_long_tail_beside_a_cliff_is_repaired():
@@ -119,7 +122,7 @@ def test_only_a_concave_density_skips_the_search(mean, one_mode, family):
         m.observe(y, family(mean(m.b, x)))
 
     built = recipe_for(model, {}).build(read_table({"x": [-1.0, 0.5, 2], "y": [0, 1, 1]}))
-    assert space_of(built).has_one_mode == one_mode
+    assert density_of(built).is_log_concave == one_mode
 
 
 def test_chains_that_pass_before_they_meet_a_funnel_s_neck_run_on():
@@ -173,4 +176,4 @@ def test_a_factor_s_sign_is_not_settled_by_the_warm_up():
 
 def test_a_climb_that_stalls_in_a_funnel_is_no_mode(reference):
     data = load_data(reference, "irt_2pl")
-    assert "found no other mode" in po.fit(ours.irt_2pl, data, seed=4).explain()
+    assert not po.fit(ours.irt_2pl, data, seed=4).solution.plan.modes

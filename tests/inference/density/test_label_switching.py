@@ -45,7 +45,7 @@ Y = np.random.default_rng(0).normal(np.repeat([-3, 3], [30, 70]))
 def test_label_switching_is_named_and_undone(model):
     for seed in range(3):
         post = po.fit(model, {"y": Y}, seed=seed)
-        assert "Label switching" in post.explain()
+        assert post.solution.copies > 1 and "Label switching" in post.explain()
         assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
         assert "other" not in post or post["other"].mean == approx([1, 9], abs=0.15)
         assert "w" not in post or np.ravel(post["w"].mean)[0] == approx(0.305, abs=0.02)
@@ -80,7 +80,7 @@ def test_five_components_agree_with_the_ordered_model(seed):
     free, fixed = (po.fit(five, data | {"ordered": x}, seed=seed) for x in (False, True))
     for post in (free, fixed):
         assert post["mu"].mean == approx(clusters.mean(0), abs=0.03)
-    assert "Label switching" not in fixed.explain()
+    assert fixed.solution.copies == 1
     assert free.log_evidence == approx(fixed.log_evidence, abs=0.15)
 
 
@@ -130,7 +130,7 @@ def test_shares_that_are_alike_by_chance_are_not_put_in_order():
         m.factor(-np.sum(m.w**2) * (1 + m.x**2))
 
     post = po.fit(alike, seed=1)
-    assert "Label switching" not in post.explain()
+    assert post.solution.copies == 1
     assert post["w"].mean == approx(0.25, abs=0.02)
 
 
@@ -208,7 +208,7 @@ def test_recentring_leaves_the_components_free_to_trade_places(labels):
         m.observe(y, po.Normal(m.mu[m.z] + u, 1) if labels else mixture)
 
     post = po.fit(pooled, {"y": Y}, seed=1)
-    assert "Centred u" in post.explain()
+    assert "centring" in post.solution.plan.reparameterisations
     assert post["mu"].mean == approx([Y[:30].mean(), Y[30:].mean()], abs=0.1)
 
 

@@ -3,9 +3,10 @@ import pytest
 from scipy import stats
 
 import posteriori as po
-from posteriori.inference.checks import convergence as checks
+from posteriori.inference.convergence import convergence, describe
 from posteriori.methods.threads import Workers
 from tests.monte_carlo import assert_moments, assert_same_posterior
+from tests.plans import repairs_of
 from tests.reductions.hierarchies import counts, simulate
 
 
@@ -49,7 +50,7 @@ def test_an_improper_posterior_raises_with_its_draws():
     with pytest.raises(po.UnreliableError, match=r"'a\[\d\]'.*prior") as caught:
         po.fit(unidentified, {"y": [0.3, 1.2]}, seed=1, draws=200)
     assert not caught.value.posterior.ok
-    assert "smaller steps" in caught.value.posterior.explain()
+    assert "smaller steps" in repairs_of(caught.value.posterior)
 
 
 def test_a_named_method_warns_and_returns():
@@ -82,7 +83,7 @@ def test_a_slowly_mixing_run_is_extended():
 def test_stuck_chains_fail_and_are_named(stuck, named):
     draws = np.random.default_rng(0).normal(size=(4, 1000, 2))
     draws[stuck, :, 1] = 0.5
-    (problem,) = checks.describe(checks.convergence(draws, 4000, Workers(1)), draws, ["a", "b"])
+    (problem,) = describe(convergence(draws, 4000, Workers(1)), draws, ["a", "b"])
     assert "'b' is stuck" in problem
     assert named in problem
 

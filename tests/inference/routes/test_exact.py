@@ -204,7 +204,7 @@ def test_semi_conjugate_model_matches_quadrature():
         m.observe(y, po.Normal(m.mu, np.sqrt(m.v)))
 
     post = po.fit(model, {"y": Y}, seed=1, draws=10_000)
-    assert post.method == "grid" and "over 1 unknown" in post.explain()
+    assert post.method == "grid" and post.solution.plan.density.size == 1
     mu, v = np.linspace(0, 22, 500)[:, None], np.geomspace(0.2, 2000, 2000)
     joint = stats.norm.pdf(mu, 10, 2) * stats.invgamma.pdf(v, 3, scale=6)
     joint *= stats.norm.pdf(Y[:, None, None], mu, np.sqrt(v)).prod(0)

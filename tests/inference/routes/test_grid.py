@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import posteriori as po
 from tests.monte_carlo import assert_moments
+from tests.plans import repairs_of
 
 
 def assert_matches(marginal, density, low, high, points=None):
@@ -142,7 +143,7 @@ def test_what_the_grid_cannot_follow_goes_to_nuts():
         post = po.fit(model, seed=1, draws=100)
     except po.UnreliableError as error:
         post = error.posterior
-    assert post.method == "nuts" and "Tried a grid" in post.explain()
+    assert post.method == "nuts" and repairs_of(post)[0] == "chains for the grid"
 
 
 def test_too_many_unknowns_are_refused():

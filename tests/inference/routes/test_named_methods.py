@@ -125,7 +125,7 @@ def test_c23_a_far_optimum_is_reached(method):
         m.observe(y, po.Normal(m.mu, 20))
 
     post = po.fit(far, {"y": [5210, 5190, 5230, 5170]}, method=method, seed=1)
-    fitted = post.solution.state.gaussian
+    fitted = post.solution.measurements.gaussian
     assert post.ok and (fitted.mean[0], fitted.sd[0]) == approx((5200, 10), abs=0.02)
     assert (post["mu"].mean, post["mu"].sd) == approx((5200, 10), abs=0.7)
 
@@ -138,7 +138,7 @@ def test_mean_field_is_too_narrow_and_says_so():
 
     with pytest.warns(po.UnreliableWarning, match="Pareto k"):
         post = po.fit(correlated, method="vi", covariance="diagonal", seed=1)
-    fitted = post.solution.state.gaussian
+    fitted = post.solution.measurements.gaussian
     assert fitted.sd == approx(np.diag(np.linalg.inv(corr)) ** -0.5, rel=0.01)
     assert fitted.mean == approx(np.arange(8.0), abs=0.05)
     assert po.fit(correlated, method="vi", seed=1)["x"].sd == approx(1, abs=0.06)

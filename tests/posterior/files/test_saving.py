@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 
 import posteriori as po
 from posteriori import conjugate, storage
-from posteriori.inference.batched.entry import fitted
+from posteriori.inference.fitting import fitted
 from posteriori.inference.recipes import recipe_for
 from posteriori.inference.settings import Settings
 from posteriori.reductions.conjugacy import Exact

@@ -46,10 +46,10 @@ def assert_same(post, model, count):
 @pytest.mark.parametrize(
     "model, first, last, way",
     [
-        (logistic, 500, 505, "by reweighting"),
-        (logistic, 300, 600, "moving"),
+        (logistic, 500, 505, "Reweighted"),
+        (logistic, 300, 600, "moved"),
         (logistic, 10, 1000, "by a new fit"),
-        (grouped, 480, 490, "by reweighting"),  # with a new group
+        (grouped, 480, 490, "Reweighted"),  # with a new group
         (grouped, 200, 1000, "by a new fit"),
         (lagged, 500, 505, "by a new fit"),
     ],

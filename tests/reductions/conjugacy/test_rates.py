@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import posteriori as po
 from posteriori import graph
-from posteriori.reductions import reduce
+from posteriori.inference.plan.reductions import reduce
 from posteriori.reductions.conjugacy.rates import collapse_rates
 from tests.monte_carlo import assert_same_posterior
 from tests.reductions.hierarchies import build
@@ -154,7 +154,7 @@ def test_equal_rows_are_merged_first():
     data = simulate(6, rows=3000)
     data |= {"n": np.ones(3000), "x": data["won"], "k": data["k"] % 3}
     model = build(counts, data)
-    smaller = reduce(model)[-1].model
+    smaller = [*reduce(model).values()][-1].model
     assert max(x.size for x in graph.topological(smaller.factors)) <= 6 * 2 * 3
     given = {each.symbol: 0.7 for each in smaller.unknowns}
     unmerged = collapse_rates(model).model

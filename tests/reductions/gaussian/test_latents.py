@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import posteriori as po
 from posteriori import graph
+from posteriori.inference.plan.reductions import reduce
 from posteriori.model.coordinates import coordinates_of
-from posteriori.reductions import reduce
 from posteriori.reductions.gaussian.latents import collapse_latents
 from tests.monte_carlo import assert_same_posterior
 from tests.reductions.gaussian.test_collapse import assert_dense_integral, dense_integral, log_joint
@@ -165,7 +165,7 @@ def test_rows_of_weight_zero_may_have_any_mean_and_noise():
 
 def test_equal_rows_are_merged_first():
     model = build(one_curve, {"t": np.arange(3000) % 5, "y": np.arange(3000) % 7})
-    smaller = reduce(model)[-1].model
+    smaller = [*reduce(model).values()][-1].model
     assert max(x.size for x in graph.topological(smaller.factors)) <= 5 * 7
     kept = {each.symbol: 0.7 for each in smaller.unknowns}
     assert_allclose(graph.evaluate([log_joint(smaller)], kept)[0], dense_integral(model, kept))

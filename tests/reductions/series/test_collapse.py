@@ -10,8 +10,8 @@ from scipy import linalg, stats
 import posteriori as po
 from posteriori.data import read_table
 from posteriori.graph import evaluate, evaluate_draws, topological
+from posteriori.inference.plan.reductions import reparameterise
 from posteriori.model import FunctionRecipe, coordinates_of
-from posteriori.reductions import ease
 from posteriori.reductions.series.collapse import collapse_series
 from tests.monte_carlo import assert_same_posterior, assert_standard_normal, z_limit
 
@@ -527,7 +527,8 @@ def test_guided_coordinates_are_nearly_standard_normal(rate):
         m.level = po.RandomWalk(0.1).over(t)
         m.observe(y, po.Poisson(np.exp(m.level[t])))
 
-    own = coordinates_of(ease(FunctionRecipe(model).build(read_table({"t": t, "y": y}))).model)
+    *_, last = reparameterise(FunctionRecipe(model).build(read_table({"t": t, "y": y}))).values()
+    own = coordinates_of(last.model)
     points = rng.normal(size=(10, own.x.size))
     gaps = [evaluate([own.log_density], {own.x: z})[0] + z @ z / 2 for z in points]
     assert np.std(gaps) < 1

@@ -9,8 +9,8 @@ from scipy import stats
 
 import posteriori as po
 from posteriori.graph import evaluate, symbols_in
+from posteriori.inference.plan.reductions import reduce
 from posteriori.methods.threads import Workers
-from posteriori.reductions import reduce
 from tests.monte_carlo import assert_same_posterior, assert_standard_normal
 from tests.reductions.hierarchies import build
 
@@ -107,7 +107,7 @@ def reduced(form, prior, times, weights=None):
     """The outcome, the model, and its reductions if they leave only the scales."""
     y = np.random.default_rng(1).normal(size=len(times)) + 0.2 * times
     model = build(model_of(form, prior, times, weights), {"y": y})
-    found = reduce(model)
+    found = [*reduce(model).values()]
     left = symbols_in(found[-1].model.factors) if found else ()
     is_whole = left and {x.value for x in left} <= {"s", "sigma"}
     return y, model, found if is_whole and not found[-1].model.observations else None

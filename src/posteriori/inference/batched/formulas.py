@@ -17,10 +17,9 @@ from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.batched.sufficient import Sufficient, condensed, layout_of, sufficient
 from posteriori.inference.batched.survey import Surveyor
+from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
-from posteriori.inference.solution import Solution
-from posteriori.model import Model
 
 _SAMPLE_ROWS = 50_000
 
@@ -66,10 +65,8 @@ class _SecondPass:
         return _Sums(pool.tallies, None, self.copied(chunk.take(slice(0, None, self.stride))))
 
 
-def fit_formula(
-    recipe: FormulaRecipe, batches: Batches, settings: Settings
-) -> tuple[Model, Table, Solution]:
-    """The model of a few rows that stand in for all, those rows, and the solution for all."""
+def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> Fit:
+    """The solution for all rows, with the model of a few that stand in for them."""
     surveyor = Surveyor(recipe, batches.header)
     survey = batches.fold(surveyor.names, surveyor.survey, surveyor.merge)
     dropped, stand_ins = survey.gaps.notes(), survey.stand_ins
@@ -113,4 +110,6 @@ def fit_formula(
         "The rows are not kept."
     )
     steps = (step, *solution.steps)
-    return model, stand_ins, replace(solution, steps=steps, absorbed_rows=used - model.rows)
+    solution = replace(solution, steps=steps, absorbed_rows=used - model.rows)
+    missing = MissingRows.READ_IN_BATCHES if solution.absorbed_rows else None
+    return Fit(model, stand_ins, solution, settings, missing)

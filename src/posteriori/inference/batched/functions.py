@@ -9,12 +9,13 @@ from posteriori.data import Table, concatenate
 from posteriori.data.batches import Batches, in_batch
 from posteriori.errors import DataError
 from posteriori.inference.batched.refusals import unbatchable
-from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
-from posteriori.inference.routes.exact import exact_solution
+from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
+from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.plan.choice import closed_form_plan
+from posteriori.inference.rows.absorbing import absorbed
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe
 from posteriori.model.tracing import arguments_of
-from posteriori.posterior.updating.update import updated
 from posteriori.reductions.conjugacy import closed_form
 
 _ROW = re.compile(r"(?<=\brow )\d+(?= \(counting from 0)")
@@ -33,15 +34,17 @@ def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -
     posterior, seen = _of_first_rows(recipe, first, settings), first.rows or 0
     for table in tables:
         with _counting_from(seen):
-            posterior = updated(posterior, table)
-        if not posterior.solution.absorbed_rows:
+            after = absorbed(posterior, table)
+        if after is None:
             raise unbatchable("its rows or priors depend on other rows, or on their number")
+        posterior = after
         seen += table.rows or 0
     if not posterior.solution.absorbed_rows:
         return posterior
     step = f"Read {seen} rows in one pass, updating with each batch. The rows are not kept."
     steps = (step, *posterior.solution.steps[:-1])
-    return replace(posterior, solution=replace(posterior.solution, steps=steps))
+    solution = replace(posterior.solution, steps=steps)
+    return replace(posterior, solution=solution, missing_rows=MissingRows.READ_IN_BATCHES)
 
 
 def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> Fit:
@@ -57,7 +60,7 @@ def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> 
         )
     if settings.method not in ("auto", "exact") or (exact := closed_form(model)) is None:
         raise unbatchable("a model function needs a closed form for that", "Write it as a formula")
-    return Fit(model, table, exact_solution(exact, model, settings), settings)
+    return Fit(model, table, solve_plan(closed_form_plan(model, exact, settings)), settings)
 
 
 @contextmanager

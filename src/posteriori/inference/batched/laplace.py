@@ -1,69 +1,86 @@
-"""Laplace's method with its importance check, where each look at the likelihood is a pass."""
+"""Laplace's method on batches, where each look at the likelihood is a pass over all rows."""
 
 from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
-from posteriori.blas import one_blas_thread
+from posteriori.arrays import FloatArray
 from posteriori.codegen.kernel import Kernel
 from posteriori.data import Table
 from posteriori.data.batches import Batches
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
-from posteriori.inference.density.unconstrained import Space
-from posteriori.inference.routes.approximations import corrected
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
-from posteriori.methods.modes.laplace import mode_in_few_passes, mode_near
+from posteriori.methods.modes.laplace import Mode, mode_in_few_passes, mode_near
 from posteriori.methods.rows import at_rows
 from posteriori.model import Model, coordinates_of
 
+# A pass for the curvature takes two gradients for each coordinate.
 MOST_COORDINATES = 500
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Passes(Space):
-    """The density of all rows. `made` has the number of points of each pass so far."""
+class _BatchedDensity(UnconstrainedDensity):
+    """The density of all rows. `subsample` is the model of some, which fits in memory."""
 
     batches: Batches
     chunks: Chunks
-    made: list[int] = field(default_factory=list)
+    subsample: Model
+    points_by_pass: list[int] = field(default_factory=list)
 
-    def heights(self, points: np.ndarray, threads: int | None = 1) -> np.ndarray:
-        return self.at(points, False, threads)[:, 0]
+    reads_batches: ClassVar[bool] = True
 
-    def at(self, points: np.ndarray, slopes: bool, threads: int | None) -> np.ndarray:
-        """For each point the log density and, with `slopes`, its gradient after it."""
-        self.made.append(len(points))
-        task = partial(
-            _likelihood, self.chunks, points, slopes, 1 if self.batches.spread else threads
-        )
-        total = self.batches.fold(self.chunks.stand_ins.names, task, operator.add)
-        prior = Kernel(self.coordinates.log_prior, self.coordinates.x)
-        return total + _evaluated(prior, points, slopes, 1)
+    def log_densities(self, points: FloatArray, threads: int | None = 1) -> FloatArray:
+        return self._one_pass(points, False, threads)[:, 0]
+
+    def heaviest_mode(self, settings: Settings, cautious: bool) -> Mode:
+        """Newton's method on all rows, from the mode of the subsample."""
+
+        def with_gradients(points: FloatArray) -> tuple[FloatArray, FloatArray]:
+            table = self._one_pass(points, True, settings.threads)
+            return table[:, 0], table[:, 1:]
+
+        small = UnconstrainedDensity(coordinates_of(self.subsample))
+        start = mode_near(small.target, small.starts(settings)[0]).gaussian
+        return mode_in_few_passes(with_gradients, start)
+
+    def _one_pass(self, points: FloatArray, gradients: bool, threads: int | None) -> FloatArray:
+        """For each point the log density and, with `gradients`, its gradient after it."""
+        self.points_by_pass.append(len(points))
+        threads = 1 if self.batches.spread else threads  # Dask's workers fill the processors
+        task = partial(_log_likelihood, self.chunks, points, gradients, threads)
+        log_likelihood = self.batches.fold(self.chunks.stand_ins.names, task, operator.add)
+        log_prior = Kernel(self.coordinates.log_prior, self.coordinates.x)
+        return log_likelihood + _evaluated(log_prior, points, gradients, 1)
 
 
-def _likelihood(
-    chunks: Chunks, points: np.ndarray, slopes: bool, threads: int | None, batch: Table
-) -> np.ndarray:
-    def of(chunk: Table) -> np.ndarray:
+def _log_likelihood(
+    chunks: Chunks, points: FloatArray, gradients: bool, threads: int | None, batch: Table
+) -> FloatArray:
+    def of_chunk(chunk: Table) -> FloatArray:
         coordinates = coordinates_of(chunks.model(chunk))
-        return _evaluated(
-            Kernel(coordinates.log_likelihood, coordinates.x), points, slopes, threads
-        )
+        kernel = Kernel(coordinates.log_likelihood, coordinates.x)
+        return _evaluated(kernel, points, gradients, threads)
 
-    return np.sum([of(each) for each in chunks.of(batch)], axis=0)
+    return np.sum([of_chunk(chunk) for chunk in chunks.of(batch)], axis=0)
 
 
-def _evaluated(kernel: Kernel, points: np.ndarray, slopes: bool, threads: int | None) -> np.ndarray:
-    gradients = np.zeros((len(points), kernel.size * slopes))
-    return np.column_stack(
-        [at_rows(kernel, points, gradients if slopes else None, threads), gradients]
-    )
+def _evaluated(
+    kernel: Kernel, points: FloatArray, gradients: bool, threads: int | None
+) -> FloatArray:
+    if not gradients:
+        return at_rows(kernel, points, None, threads)[:, None]
+    table = np.zeros(points.shape)
+    return np.column_stack([at_rows(kernel, points, table, threads), table])
 
 
 def require_few_unknowns(model: Model) -> None:
@@ -76,25 +93,16 @@ def require_few_unknowns(model: Model) -> None:
         )
 
 
-@one_blas_thread()
 def by_passes(
-    model: Model, sample: Model, batches: Batches, chunks: Chunks, settings: Settings
+    model: Model, subsample: Model, batches: Batches, chunks: Chunks, settings: Settings
 ) -> Solution:
-    """Newton's method on all rows, from the mode of a `sample` of them."""
-    small = Space(coordinates_of(sample))
-    start = mode_near(small.target, small.starts(settings)[0]).gaussian
-    space = _Passes(coordinates_of(model), batches=batches, chunks=chunks)
-
-    def one_pass(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = space.at(points, True, settings.threads)
-        return found[:, 0], found[:, 1:]
-
-    mode = mode_in_few_passes(one_pass, start)
-    step = (
-        "Fitted a Gaussian to the curvature at the mode, in unconstrained coordinates, which took "
-        f"{len(space.made)} more pass{'es' * (len(space.made) > 1)}."
+    """The Gaussian at the mode of all rows, with its importance check on all rows."""
+    density = _BatchedDensity(
+        coordinates_of(model), batches=batches, chunks=chunks, subsample=subsample
     )
-    solution = corrected("laplace", space, mode.gaussian, step, settings, mode.converged)
-    remedy = "Fit the rows in memory, as posteriori.data.read_table(data), where chains can run."
-    problems = tuple(each.replace("Leave method= out.", remedy) for each in solution.problems)
-    return replace(solution, problems=problems, state=None)
+    reason = "Chose Laplace's method, since chains would need a pass over the rows for each step."
+    plan = Plan(model, settings, Method.LAPLACE, reason)
+    solution = solve_plan(replace(plan, density=density))
+    step = f"That took {len(density.points_by_pass)} more passes."
+    # The density would hold on to the subsample, and to the file or the Dask frame.
+    return replace(solution, steps=(*solution.steps, step), plan=plan)

@@ -1,1 +1,69 @@
-"""The checks that every solution passes through."""
+"""The one list of checks, which the solution of every route passes through."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from posteriori.inference.checks.approximations import check_importance_weights, check_particles
+from posteriori.inference.checks.chains import check_convergence, check_divergences
+from posteriori.inference.checks.grid import check_grid, check_peaks_visited
+from posteriori.inference.checks.labels import check_label_order
+from posteriori.inference.checks.modes import check_mode_weights, check_modes
+from posteriori.inference.checks.perfect_fit import check_perfect_fit
+from posteriori.inference.checks.propriety import check_propriety
+from posteriori.inference.checks.tails import check_tails
+from posteriori.inference.checks.undefined import check_undefined
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.problems import Kind, Verdict
+from posteriori.inference.solution import Solution
+
+# It gets the solution of the plan's reduced model, with the problems that earlier checks found.
+Check: TypeAlias = Callable[[Plan, Solution], Verdict]
+
+# Cheap checks come first, since a run that they send back is spared the others.
+CHECKS: dict[str, Check] = {
+    "perfect fit": check_perfect_fit,
+    "propriety": check_propriety,
+    "grid": check_grid,
+    "importance weights": check_importance_weights,
+    "particles": check_particles,
+    "convergence": check_convergence,
+    "divergences": check_divergences,
+    "undefined": check_undefined,
+    "peaks visited": check_peaks_visited,
+    "label order": check_label_order,
+    "modes": check_modes,
+    "mode weights": check_mode_weights,
+    "tails": check_tails,
+}
+
+# With these, the draws cover a part of the posterior, whose integral is not the evidence.
+_PARTIAL_COVERAGE = (Kind.SEVERAL_MODES, Kind.LABEL_SWITCHING)
+
+
+def check(solution: Solution, until: Callable[[Solution], bool] | None = None) -> Solution:
+    """The solution with each check's verdict, or with those `until` the rest would be wasted."""
+    plan = solution.plan
+    assert plan is not None
+    for name, one_check in CHECKS.items():
+        verdict = one_check(plan, solution)
+        solution = _with_verdict(solution, name, verdict)
+        if any(problem.kind is Kind.IMPROPER for problem in verdict.problems):
+            break
+        if (verdict.problems or verdict.doubts) and until is not None and until(solution):
+            break
+    return solution
+
+
+def _with_verdict(solution: Solution, name: str, verdict: Verdict) -> Solution:
+    notes = () if verdict.note is None else (verdict.note,)
+    is_partial = any(problem.kind in _PARTIAL_COVERAGE for problem in verdict.problems)
+    # Missed modes are the cause of any disagreement between chains, so they are named first.
+    before, after = (verdict.problems, ()) if is_partial else ((), verdict.problems)
+    return replace(
+        solution,
+        verdicts={**solution.verdicts, name: verdict},
+        steps=(*solution.steps, *notes),
+        problems=(*before, *solution.problems, *after),
+        log_evidence=None if is_partial else solution.log_evidence,
+    )

@@ -1,44 +1,62 @@
-"""A model's density in words: its coordinates' names, and why no point is possible."""
+"""A model's density in words: its coordinates' names, a place in it, and why none is possible."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from posteriori.graph import evaluate
-from posteriori.model import Coordinates
+from posteriori.arrays import FloatArray
+from posteriori.distributions import Distribution
+from posteriori.graph import Operand, evaluate
+from posteriori.model import Coordinates, Model
 from posteriori.model.names import scalar_names
+
+_CENTRAL_COORDINATE = 0.1  # not 0, at which a ratio or a log may fail by accident
 
 
 def coordinate_names(coordinates: Coordinates) -> list[str]:
     """The name of the unknown behind each coordinate."""
     names = np.empty(coordinates.x.size, dtype=object)
-    for each in coordinates.model.unknowns:
-        places, symbol = coordinates.places[each.symbol], each.symbol
-        labels = symbol.labels if places.shape == symbol.shape else None
-        names[places.ravel()] = scalar_names(each.name.lstrip("_"), places.shape, labels)
+    for unknown in coordinates.model.unknowns:
+        places = coordinates.places[unknown.symbol]
+        # A simplex or a correlation matrix has fewer coordinates than labelled elements.
+        labels = unknown.symbol.labels if places.shape == unknown.symbol.shape else None
+        names[places.ravel()] = scalar_names(unknown.name.lstrip("_"), places.shape, labels)
     return names.tolist()
 
 
-def impossible(coordinates: Coordinates) -> str:
+def most_extreme(draws: FloatArray, points: FloatArray, names: Sequence[str]) -> str:
+    """Words for the scalar in which some points lie furthest out among the draws, and its side."""
+    rows = draws.reshape(-1, draws.shape[2])
+    rank_from_middle = np.mean([(point > rows).mean(0) for point in points], axis=0) - 0.5
+    worst = np.abs(rank_from_middle).argmax()
+    side = "high" if rank_from_middle[worst] > 0 else "low"
+    return f"{side} values of {names[worst]!r}"
+
+
+def why_impossible(coordinates: Coordinates) -> str:
     """Which term keeps the density from being finite, at a central point."""
-    model = coordinates.model
-    point = {
-        k: x[0] for k, x in coordinates.constrain(np.full((1, coordinates.x.size), 0.1)).items()
-    }
-    terms: list[Any] = [(f"the prior of {u.name!r}", u.prior, u.symbol) for u in model.unknowns]
-    terms += [(f"the observed {o.name!r}", o.distribution, o.values) for o in model.observations]
-    for title, distribution, value in terms:
-        (density,) = evaluate([distribution.log_density(value)], point)
-        if not np.isfinite(density).all():
-            first = np.argwhere(~np.isfinite(np.atleast_1d(density)))[0, 0]
-            row = f" in row {first} (counting from 0)" if density.ndim else ""
-            return (
-                f"No point was found at which the model is possible: the log density of {title}, "
-                f"{distribution!r}, is {density[~np.isfinite(density)].flat[0]}{row}. Check that "
-                "scales and rates are positive, that probabilities lie between 0 and 1, and that "
-                "the priors allow the data."
-            )
+    central = coordinates.constrain(np.full((1, coordinates.x.size), _CENTRAL_COORDINATE))
+    values = {node: rows[0] for node, rows in central.items()}
+    for title, distribution, value in _terms(coordinates.model):
+        (log_density,) = evaluate([distribution.log_density(value)], values)
+        is_faulty = ~np.isfinite(log_density)
+        if not is_faulty.any():
+            continue
+        row = f" in row {np.argwhere(is_faulty)[0, 0]} (counting from 0)" if is_faulty.ndim else ""
+        return (
+            f"No point was found at which the model is possible: the log density of {title}, "
+            f"{distribution!r}, is {log_density[is_faulty].flat[0]}{row}. Check that scales and "
+            "rates are positive, that probabilities lie between 0 and 1, and that the priors allow "
+            "the data."
+        )
     return (
         "No point was found at which the log density and its gradient are finite. Check the terms "
         "given to m.factor, and give bounded unknowns a prior with those bounds."
     )
+
+
+def _terms(model: Model) -> Iterator[tuple[str, Distribution, Operand]]:
+    for unknown in model.unknowns:
+        yield f"the prior of {unknown.name!r}", unknown.prior, unknown.symbol
+    for observed in model.observations:
+        yield f"the observed {observed.name!r}", observed.distribution, observed.values

@@ -1,4 +1,9 @@
-"""Finding the unknowns that trade places with a mixture's components, by trying the density."""
+"""Finding the unknowns that trade places with a mixture's components, by trying the density.
+
+Components are permuted among a point's *values*: its coordinates in a row, with the logs of a
+simplex's shares in place of that simplex's coordinates, followed by minus each of those. The
+unknowns themselves would not lead back to a point, since a share may round to 0 or 1.
+"""
 
 import itertools
 import math
@@ -8,37 +13,43 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import Beta, Dirichlet, Mixture, Uniform
 from posteriori.distributions.array_supports import Simplex
 from posteriori.graph import symbols_in
 from posteriori.graph.special import logsumexp
-from posteriori.inference.density.unconstrained import Space
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.settings import Settings
 from posteriori.model import Model, Unknown
 from posteriori.reductions.analysis.mixtures import mixture_sizes
 
-_MOST_COMPONENTS, _MOST_GUESSES, _TRIED_DRAWS = 100, 256, 8
+_MOST_COMPONENTS = 100  # a longer simplex is taken for the shares of categories
+_MOST_CANDIDATES = 256  # enough for eight unknowns that may or may not move with the components
+_DRAWS_TRIED = 8
+# Two log densities are the same if they differ only as sums in another order do.
+_RELATIVE_ROUNDING = 1e-11
+_ABSOLUTE_ROUNDING = 1e-6
 
 
 class _Part(NamedTuple):
-    """Positions among the values, and those of their axes that run over the components."""
+    """Unknowns' positions among the values, and the axes of those that run over the components."""
 
     names: tuple[str, ...]
-    places: np.ndarray
+    places: IntArray
     axes: tuple[int, ...]
 
 
-def with_components(space: Space, stated: Model) -> Space:
-    """The space, told of the mixtures. Shares may be the weights of one that is written by hand."""
-    sizes = sorted(k for k in mixture_sizes(stated, by_hand=True) if 2 <= k <= _MOST_COMPONENTS)
-    return replace(space, components=tuple(sizes)) if sizes else space
+def with_components(density: UnconstrainedDensity, stated: Model) -> UnconstrainedDensity:
+    """The density, told of the stated model's mixtures."""
+    sizes = [size for size in mixture_sizes(stated, by_hand=True) if 2 <= size <= _MOST_COMPONENTS]
+    return replace(density, components=tuple(sorted(sizes))) if sizes else density
 
 
 @dataclass(frozen=True, eq=False)
 class Symmetry:
-    """The parts of a space's unknowns that change places together."""
+    """The parts of a density's unknowns that change places together, among `count` components."""
 
-    space: Space
+    density: UnconstrainedDensity
     count: int
     parts: tuple[_Part, ...]
 
@@ -46,149 +57,197 @@ class Symmetry:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for part in self.parts for name in part.names))
 
-    def reordered(self, points: np.ndarray, orders: np.ndarray) -> np.ndarray:
+    def reordered(self, points: FloatArray, orders: IntArray) -> FloatArray:
         """Rows of points, each with its component `order[j]` in place j."""
-        moved = (orders != np.arange(self.count)).any(1)
-        if not moved.any():
+        moves = (orders != np.arange(self.count)).any(1)
+        if not moves.any():
             return points
-        values, points = _values(self.space, points[moved]), points.copy()
-        kinds, kind = np.unique(orders[moved], axis=0, return_inverse=True)
-        sources = np.array([self.sources(order, values.shape[1]) for order in kinds])
-        points[moved] = _points(self.space, np.take_along_axis(values, sources[kind], 1))
-        return points
+        values = _values(self.density, points[moves])
+        distinct_orders, which = np.unique(orders[moves], axis=0, return_inverse=True)
+        sources = np.array([self.sources(order, values.shape[1]) for order in distinct_orders])
+        reordered = points.copy()
+        reordered[moves] = _points(self.density, np.take_along_axis(values, sources[which], 1))
+        return reordered
 
-    def sources(self, order: np.ndarray, size: int) -> np.ndarray:
+    def sources(self, order: IntArray, size: int) -> IntArray:
         """Where each of the values comes from, when the components take this order."""
         sources = np.arange(size)
-        for _, places, axes in self.parts:
-            shuffled = places
-            for axis in axes:
-                shuffled = shuffled.take(order, axis)
-            sources[places] = shuffled
+        for part in self.parts:
+            permuted = part.places
+            for axis in part.axes:
+                permuted = permuted.take(order, axis)
+            sources[part.places] = permuted
         return sources
 
-    def traits(self, points: np.ndarray) -> np.ndarray:
-        """The values that belong to one component, shaped (row, component, trait)."""
+    def parameters(self, points: FloatArray) -> FloatArray:
+        """The values that belong to a single component, shaped (row, component, parameter)."""
         tables = []
-        for _, places, axes in self.parts:
-            first = np.moveaxis(places, axes, range(len(axes)))
-            tables.append(first[(np.arange(self.count),) * len(axes)].reshape(self.count, -1))
-        return _values(self.space, points)[:, np.hstack(tables)]
+        for part in self.parts:
+            components_first = np.moveaxis(part.places, part.axes, range(len(part.axes)))
+            diagonal = components_first[(np.arange(self.count),) * len(part.axes)]
+            tables.append(diagonal.reshape(self.count, -1))
+        return _values(self.density, points)[:, np.hstack(tables)]
 
 
-def symmetries_of(
-    space: Space, settings: Settings, draws: np.ndarray | None = None
-) -> list[Symmetry]:
-    """For each mixture, the fewest parts whose reordering leaves the density as it is.
+class SymmetryCandidates:
+    """The ways of permuting unknowns that leave the density as it is at two random points."""
 
-    It is tried at random points, and at some `draws`: far from the data, a prior that tells the
-    components apart is lost in the rounding of the likelihood.
-    """
-    found: list[Symmetry] = []
-    for count in space.components:
-        choices = itertools.islice(itertools.product(*_choices(space, count)), _MOST_GUESSES)
-        guesses = [Symmetry(space, count, tuple(filter(None, each))) for each in choices]
-        guesses = [each for each in guesses if each.parts]
-        if not guesses:
-            continue
-        points = space.starts(settings)[[0, -1]]
-        if draws is not None:
-            rows = draws.reshape(-1, space.size)
-            points = np.vstack([points, rows[:: max(1, len(rows) // _TRIED_DRAWS)]])
-        # A rotation and a swap make every order.
-        rng = np.random.default_rng(0)
-        orders = [np.roll(np.arange(count), 1), np.r_[1, 0, 2:count]] * 2
-        orders += [rng.permutation(count) for _ in points]
-        for point, order in zip(points, orders, strict=False):
-            guesses = guesses and _unrefuted(guesses, point, order)
-        taken = {name for each in found for name in each.names}
-        for each in sorted(guesses, key=lambda each: len(each.names)):
-            if taken.isdisjoint(each.names):
-                taken |= set(each.names)
-                found += [each] * _is_of_a_mixture(each)
+    def __init__(self, density: UnconstrainedDensity, settings: Settings) -> None:
+        self.density = density
+        self._by_mixture = [_candidates(density, count) for count in density.components]
+        if any(self._by_mixture):
+            points = density.starts(settings)[[0, -1]]
+            self._by_mixture = [_unrefuted(found, points) for found in self._by_mixture]
+
+    @property
+    def any_plausible(self) -> bool:
+        """Whether the components of some mixture may be able to trade places."""
+        return any(_is_of_a_mixture(found) for some in self._by_mixture for found in some)
+
+    def confirmed_by(self, draws: FloatArray) -> list[Symmetry]:
+        """For each mixture, the fewest parts that can trade places at some of the draws too.
+
+        Far from the data, a prior that tells the components apart is lost in the rounding of the
+        likelihood, so random points alone would not do.
+        """
+        rows = draws.reshape(-1, self.density.size)
+        rows = rows[:: max(1, len(rows) // _DRAWS_TRIED)]
+        confirmed: list[Symmetry] = []
+        for candidates in self._by_mixture:
+            taken = {name for symmetry in confirmed for name in symmetry.names}
+            for symmetry in sorted(_unrefuted(candidates, rows), key=lambda x: len(x.names)):
+                if not taken.isdisjoint(symmetry.names):
+                    continue
+                taken.update(symmetry.names)
+                if _is_of_a_mixture(symmetry):
+                    confirmed.append(symmetry)
+        return confirmed
+
+
+def _candidates(density: UnconstrainedDensity, count: int) -> list[Symmetry]:
+    combinations = itertools.product(*_choices(density, count))
+    found = []
+    for combination in itertools.islice(combinations, _MOST_CANDIDATES):
+        if parts := tuple(part for part in combination if part is not None):
+            found.append(Symmetry(density, count, parts))
     return found
 
 
+def _trial_orders(count: int) -> Iterator[IntArray]:
+    """A rotation and a swap, which together make every order; then random ones."""
+    yield np.roll(np.arange(count), 1)
+    yield np.r_[1, 0, 2:count]
+    rng = np.random.default_rng(0)
+    while True:
+        yield rng.permutation(count)
+
+
 @np.errstate(all="ignore")
-def _unrefuted(guesses: list[Symmetry], point: np.ndarray, order: np.ndarray) -> list[Symmetry]:
-    space = guesses[0].space
-    (values,) = _values(space, point[None])
-    moved = values[np.array([each.sources(order, len(values)) for each in guesses])]
-    heights = space.heights(np.vstack([point, _points(space, moved)]))
-    same = np.isclose(heights[1:], heights[0], rtol=1e-11, atol=1e-6)
-    return list(itertools.compress(guesses, same))
+def _unrefuted(candidates: list[Symmetry], points: FloatArray) -> list[Symmetry]:
+    """The candidates that keep the density at each point, under one order for each."""
+    if not candidates:
+        return []
+    density = candidates[0].density
+    for point, order in zip(points, _trial_orders(candidates[0].count), strict=False):
+        (values,) = _values(density, point[None])
+        permuted = values[np.array([found.sources(order, len(values)) for found in candidates])]
+        log_densities = density.log_densities(np.vstack([point, _points(density, permuted)]))
+        is_same = np.isclose(
+            log_densities[1:], log_densities[0], _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING
+        )
+        candidates = list(itertools.compress(candidates, is_same))
+        if not candidates:
+            break
+    return candidates
 
 
 def _is_of_a_mixture(symmetry: Symmetry) -> bool:
-    """Shares alone are no components, and shares are weights only of what moves with them."""
-    model, names = symmetry.space.model, set(symmetry.names)
-    shares = {
-        each.name
-        for each in model.unknowns
-        if isinstance(each.prior, Dirichlet) and each.symbol.shape[-1] == symmetry.count
+    """Whether the unknowns that trade places are components, and not merely alike."""
+    model, names = symmetry.density.model, set(symmetry.names)
+    weights = {
+        unknown.name
+        for unknown in model.unknowns
+        if isinstance(unknown.prior, Dirichlet) and unknown.symbol.shape[-1] == symmetry.count
     }
-    mixtures = (x.distribution for x in model.observations if isinstance(x.distribution, Mixture))
-    mixed = symbols_in(leaf for each in mixtures for leaf in each.leaves())
-    is_mixed = any(each.symbol in mixed for each in model.unknowns if each.name in names)
-    return bool(names - shares) and (is_mixed or bool(names & shares) or not (shares or mixed))
+    if names <= weights:  # shares by themselves are no components
+        return False
+    in_mixtures = symbols_in(
+        leaf
+        for observed in model.observations
+        if isinstance(observed.distribution, Mixture)
+        for leaf in observed.distribution.leaves()
+    )
+    is_mixed = any(u.symbol in in_mixtures for u in model.unknowns if u.name in names)
+    moves_with_weights = bool(names & weights)
+    # Discrete labels that were summed out have left no other sign of their mixture.
+    has_no_other_sign = not weights and not in_mixtures
+    return is_mixed or moves_with_weights or has_no_other_sign
 
 
-def _choices(space: Space, count: int) -> Iterator[list[_Part | None]]:
-    """For each unknown, or set of like numbers, the ways in which it might follow the order."""
-    shapes = [_shape(space, each) for each in space.model.unknowns]
-    start, total = 0, sum(map(math.prod, shapes))
-    alike: dict[str, list[tuple[str, np.ndarray]]] = {}
-    for each, shape in zip(space.model.unknowns, shapes, strict=True):
+def _choices(density: UnconstrainedDensity, count: int) -> Iterator[list[_Part | None]]:
+    """For each unknown, or set of like unknowns, the ways in which it might follow the order."""
+    shapes = [_shape_of_values(density, unknown) for unknown in density.model.unknowns]
+    total = sum(map(math.prod, shapes))
+    start = 0
+    alike: dict[str, list[tuple[str, IntArray]]] = {}
+    for unknown, shape in zip(density.model.unknowns, shapes, strict=True):
         places = start + np.arange(math.prod(shape)).reshape(shape)
         start += places.size
-        axes = [axis for axis, length in enumerate(places.shape) if length == count]
-        subsets = [x for n in range(len(axes), 0, -1) for x in itertools.combinations(axes, n)]
-        parts = [_Part((each.name,), places, x) for x in subsets]
-        # The coordinate of 1 - w is minus that of w.
-        if count == 2 and not places.ndim and isinstance(each.prior, Beta | Uniform):
-            parts.append(_Part((each.name,), np.array([places, total + places]), (0,)))
+        axes = [axis for axis, length in enumerate(shape) if length == count]
+        parts = [
+            _Part((unknown.name,), places, some_axes)
+            for number in range(len(axes), 0, -1)
+            for some_axes in itertools.combinations(axes, number)
+        ]
+        if count == 2 and not shape and isinstance(unknown.prior, Beta | Uniform):
+            # It may be a weight w, and the coordinate of 1 - w is minus that of w.
+            parts.append(_Part((unknown.name,), np.array([places, total + places]), (0,)))
         if parts:
             yield [*parts, None]
-        alike.setdefault(f"{each.prior!r} {places.shape}", []).append((each.name, places))
-    for group in alike.values():  # as mu1, mu2 and mu3
+        alike.setdefault(f"{unknown.prior!r} {shape}", []).append((unknown.name, places))
+    for group in alike.values():  # such as mu1, mu2 and mu3
         if len(group) == count:
             names, tables = zip(*group, strict=True)
             yield [None, _Part(names, np.stack(tables), (0,))]
 
 
-def _shape(space: Space, unknown: Unknown) -> tuple[int, ...]:
-    """That of its values."""
-    is_shares = isinstance(unknown.prior.support, Simplex)
-    return unknown.symbol.shape if is_shares else space.coordinates.places[unknown.symbol].shape
+def _is_simplex(unknown: Unknown) -> bool:
+    return isinstance(unknown.prior.support, Simplex)
 
 
-def _from_log_shares(unknown: Unknown) -> np.ndarray:
-    """The matrix that takes them to coordinates. Its columns are orthonormal."""
+def _shape_of_values(density: UnconstrainedDensity, unknown: Unknown) -> tuple[int, ...]:
+    if _is_simplex(unknown):
+        return unknown.symbol.shape
+    return density.coordinates.places[unknown.symbol].shape
+
+
+def _log_shares_to_coordinates(unknown: Unknown) -> FloatArray:
+    """The matrix of that linear map. Its columns are orthonormal."""
     return Simplex().unconstrain(np.exp(np.eye(unknown.symbol.shape[-1])))
 
 
-def _values(space: Space, points: np.ndarray) -> np.ndarray:
-    """The coordinates in a row, with logs of shares for theirs, and then minus each.
-
-    The unknowns themselves would not lead back: a share may round to 0 or 1.
-    """
+def _values(density: UnconstrainedDensity, points: FloatArray) -> FloatArray:
+    """The values of each row of points."""
     tables = []
-    for each in space.model.unknowns:
-        x = points[:, space.coordinates.places[each.symbol]]
-        if isinstance(each.prior.support, Simplex):
-            x = x @ _from_log_shares(each).T
-            x = x - logsumexp(x, -1, keepdims=True)
-        tables.append(x.reshape(len(points), -1))
-    return np.hstack([*tables, *(-x for x in tables)])
+    for unknown in density.model.unknowns:
+        own = points[:, density.coordinates.places[unknown.symbol]]
+        if _is_simplex(unknown):
+            own = own @ _log_shares_to_coordinates(unknown).T
+            own = own - logsumexp(own, -1, keepdims=True)
+        tables.append(own.reshape(len(points), -1))
+    return np.hstack([*tables, *(-table for table in tables)])
 
 
-def _points(space: Space, values: np.ndarray) -> np.ndarray:
-    points, start = np.empty((len(values), space.size)), 0
-    for each in space.model.unknowns:
-        shape = _shape(space, each)
-        x = values[:, start : (start := start + math.prod(shape))].reshape(len(values), *shape)
-        is_shares = isinstance(each.prior.support, Simplex)
-        points[:, space.coordinates.places[each.symbol]] = (
-            x @ _from_log_shares(each) if is_shares else x
-        )
+def _points(density: UnconstrainedDensity, values: FloatArray) -> FloatArray:
+    """The inverse of `_values`."""
+    points = np.empty((len(values), density.size))
+    start = 0
+    for unknown in density.model.unknowns:
+        shape = _shape_of_values(density, unknown)
+        end = start + math.prod(shape)
+        own = values[:, start:end].reshape(len(values), *shape)
+        if _is_simplex(unknown):
+            own = own @ _log_shares_to_coordinates(unknown)
+        points[:, density.coordinates.places[unknown.symbol]] = own
+        start = end
     return points

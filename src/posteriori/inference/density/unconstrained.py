@@ -1,4 +1,4 @@
-"""`Space`: a model's density in every form that a method may ask for."""
+"""`UnconstrainedDensity`: a model's log density in every form that a method may ask for."""
 
 from __future__ import annotations
 
@@ -6,39 +6,61 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
+from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
-from posteriori.graph import Node, substitute, symbol, symbols_in
+from posteriori.graph import Node, substitute, symbol, symbols_in, topological
 from posteriori.inference.density.concavity import is_concave
-from posteriori.inference.density.descriptions import coordinate_names, impossible
+from posteriori.inference.density.descriptions import coordinate_names, why_impossible
 from posteriori.inference.settings import Settings
-from posteriori.inference.solution import Draws, Solution
 from posteriori.methods.threads import Workers
-from posteriori.model import Coordinates, Model, Unknown, coordinates_of
-from posteriori.model.model import given_draws
+from posteriori.model import Coordinates, Model, Unknown
+from posteriori.model.model import Draws, given_draws
 
 if TYPE_CHECKING:
-    from posteriori.inference.density.label_switching import Labelling
     from posteriori.methods.approximate.smc import Parts
+    from posteriori.methods.modes.laplace import Mode
     from posteriori.methods.target import Target
 
-_INSTRUCTIONS_PER_JOB = 4_000_000
+_INSTRUCTIONS_PER_JOB = 4_000_000  # a few milliseconds, so that threads share the work evenly
+# How far a coordinate can go. One that is a logarithm overflows when squared, soon after this.
+_LIMIT_OF_A_LOGARITHM = 340.0
+_LIMIT_OF_A_PLAIN_NUMBER = 1e40
+_BOUNDING_OPERATIONS = ("exp", "expit", "tanh")
+# A mode is sought from several starts while each optimisation is cheap.
+_STARTS_FOR_A_MODE = 4
+_MOST_FOR_SEVERAL_STARTS = 50  # coordinates
+
+
+class SinhTransform(NamedTuple):
+    """x = centre + scale sinh(u). A power tail in x is an exponential one in u."""
+
+    centre: FloatArray
+    scale: FloatArray
+
+    def inverse(self, x: FloatArray) -> FloatArray:
+        return np.arcsinh((x - self.centre) / self.scale)
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
-    """The density of a model on its unconstrained coordinates. Code is compiled when needed.
+class UnconstrainedDensity:
+    """The log density of a model on its unconstrained coordinates, compiled when first needed.
 
-    `components` has the sizes of any mixtures, whose components may be able to trade places.
+    With `sinh`, the coordinates are its u. `components` has the sizes of any mixtures, whose
+    components may be able to trade places.
     """
 
     coordinates: Coordinates
-    stretch: tuple[np.ndarray, np.ndarray] | None = field(default=None, kw_only=True)
+    sinh: SinhTransform | None = field(default=None, kw_only=True)
     components: tuple[int, ...] = field(default=(), kw_only=True)
+
+    # Whether each call of `log_densities` is a pass over a file.
+    reads_batches: ClassVar[bool] = False
 
     @property
     def model(self) -> Model:
@@ -54,12 +76,13 @@ class Space:
         return True
 
     @cached_property
-    def has_one_mode(self) -> bool:
-        """Whether that can be proved."""
+    def is_log_concave(self) -> bool:
+        """Whether that can be proved, so that there is one mode."""
         return is_concave(self.coordinates.log_density)
 
     @cached_property
     def target(self) -> Target:
+        """The log density and its gradient, for compiled methods."""
         from posteriori.codegen.kernel import Kernel
 
         return Kernel(self.coordinates.log_density, self.coordinates.x)
@@ -69,146 +92,140 @@ class Space:
         """The target for methods that ignore the gradient."""
         return self.target
 
-    def heights(self, points: np.ndarray, threads: int | None = 1) -> np.ndarray:
+    def log_densities(self, points: FloatArray, threads: int | None = 1) -> FloatArray:
         """The log density at each row, from the compiled target."""
         from posteriori.methods.rows import at_rows
 
         return at_rows(self.value_target, points, None, threads)
 
-    def batch(self, expected: int, workers: Workers) -> Callable[[np.ndarray], np.ndarray]:
+    def without_gradient(
+        self, expected: int, workers: Workers
+    ) -> Callable[[FloatArray], FloatArray]:
         """The log density of rows, for about `expected` of them in all. It never loads Numba."""
         batch = Batch([self.coordinates.log_density], self.coordinates.x, expected)
 
-        def density(points: np.ndarray) -> np.ndarray:
+        def log_densities(points: FloatArray) -> FloatArray:
             if batch.program is None:
                 return batch(points)[0]
-            values, work = np.empty((len(points), 1)), batch.program.cost * len(points)
-            step = max(1, _INSTRUCTIONS_PER_JOB // batch.program.cost)
-            parts = (slice(first, first + step) for first in range(0, len(points), step))
-            workers.run([partial(batch, points[rows], values[rows]) for rows in parts], work)
+            values = np.empty((len(points), 1))
+            per_job = max(1, _INSTRUCTIONS_PER_JOB // batch.program.cost)
+            parts = (slice(first, first + per_job) for first in range(0, len(points), per_job))
+            jobs = [partial(batch, points[rows], values[rows]) for rows in parts]
+            workers.run(jobs, batch.program.cost * len(points))
             return values[:, 0]
 
-        return density
+        return log_densities
 
-    def parts(self, expected: int) -> Parts:
-        """As `batch`, for the log prior and the log likelihood."""
+    def prior_and_likelihood(self, expected: int) -> Parts:
+        """The log prior and the log likelihood of rows, for about `expected` of them in all."""
         coordinates = self.coordinates
-        batch: Any = Batch(
-            [coordinates.log_prior, coordinates.log_likelihood], coordinates.x, expected
-        )
-        return batch
+        batch = Batch([coordinates.log_prior, coordinates.log_likelihood], coordinates.x, expected)
 
-    def times(self, log_factor: Node) -> Space:
-        """The space whose density has one more factor, given as an expression of `x`."""
-        log_prior = self.coordinates.log_prior + log_factor
-        coordinates = replace(self.coordinates, log_prior=log_prior)
+        def both(points: FloatArray) -> tuple[FloatArray, FloatArray]:
+            log_prior, log_likelihood = batch(points)
+            return log_prior, log_likelihood
+
+        return both
+
+    def times(self, log_factor: Node) -> Self:
+        """The density with one more factor, given as an expression of the coordinates."""
+        coordinates = replace(self.coordinates, log_prior=self.coordinates.log_prior + log_factor)
         return replace(self, coordinates=coordinates, components=())
 
-    def stretched(self, centre: np.ndarray, scale: np.ndarray) -> Space:
-        """The space of u, where x = centre + scale sinh(u): a power tail turns exponential."""
+    def transformed(self, sinh: SinhTransform) -> Self:
+        """The density of the transform's u."""
         old = self.coordinates
-        u: Any = symbol("u", old.x.shape)
-        rising, falling = np.exp(u), np.exp(-u)
-        *values, log_prior, log_likelihood = substitute(
-            [*old.values.values(), old.log_prior, old.log_likelihood],
-            {old.x: centre + scale * (rising - falling) / 2},
+        u = symbol("u", old.x.shape)
+        x = sinh.centre + sinh.scale * (np.exp(u) - np.exp(-u)) / 2
+        log_jacobian = np.sum(np.log(sinh.scale / 2) + np.logaddexp(u, -u))
+        expressions = [*old.values.values(), old.log_prior, old.log_likelihood]
+        *values, log_prior, log_likelihood = substitute(expressions, {old.x: x})
+        new = replace(
+            old,
+            x=u,
+            values=dict(zip(old.values, values, strict=True)),
+            log_prior=log_prior + log_jacobian,
+            log_likelihood=log_likelihood,
         )
-        log_prior += np.sum(np.log(scale / 2) + np.logaddexp(u, -u))
-        new = Coordinates(
-            old.model,
-            u,
-            dict(zip(old.values, values, strict=True)),
-            old.places,
-            log_prior,
-            log_likelihood,
-        )
-        return replace(self, coordinates=new, stretch=(centre, scale))
+        return replace(self, coordinates=new, sinh=sinh)
 
-    def exploring(self) -> AbstractContextManager[None]:
-        """Within this block, points may lie far from any that the posterior allows."""
+    def tolerating_errors(self) -> AbstractContextManager[None]:
+        """Within this block points may lie far out, so an error in a user's function means NaN."""
         return nullcontext()
 
     def reraise(self) -> None:
         """Raise any exception that compiled code could not pass on."""
 
-    def starts(self, settings: Settings) -> np.ndarray:
+    def starts(self, settings: Settings) -> FloatArray:
         """One point per chain at which the density and its gradient are finite."""
         from posteriori.methods.starts import finite_starts
 
-        generators = [settings.generator("search", k) for k in range(settings.chains)]
-        if (starts := finite_starts(self.target, generators)) is None:
-            raise ModelError(impossible(self.coordinates))
+        starts = finite_starts(self.target, settings.chain_generators("search"))
+        if starts is None:
+            raise ModelError(why_impossible(self.coordinates))
         return starts
+
+    def heaviest_mode(self, settings: Settings, cautious: bool) -> Mode:
+        """The best mode from a few starts. A `cautious` optimisation stops short of a funnel."""
+        from posteriori.methods.modes.laplace import mode_near
+
+        one_will_do = self.is_log_concave or self.size > _MOST_FOR_SEVERAL_STARTS
+        starts = self.starts(settings)[: 1 if one_will_do else _STARTS_FOR_A_MODE]
+        with self.tolerating_errors():
+            modes = [mode_near(self.target, start, cautious) for start in starts]
+        return max(modes, key=lambda mode: (mode.converged, mode.log_mass))
+
+    def coordinate_limits(self) -> FloatArray:
+        """How far from 0 each coordinate can go before the arithmetic overflows."""
+        limits = np.full(self.size, _LIMIT_OF_A_PLAIN_NUMBER)
+        for unknown, value in self.coordinates.values.items():
+            if any(node.op in _BOUNDING_OPERATIONS for node in topological([value])):
+                limits[self.coordinates.places[unknown]] = _LIMIT_OF_A_LOGARITHM
+        return limits
 
     def names(self) -> list[str]:
         """The name of the unknown behind each coordinate."""
         return coordinate_names(self.coordinates)
 
-    def draws(self, points: np.ndarray) -> Draws:
+    def draws(self, points: FloatArray) -> Draws:
         """The unknowns' values at points whose last axis runs over the coordinates."""
         values = self.coordinates.constrain(points.reshape(-1, self.size))
-        return {each.name: values[each.symbol] for each in self.model.unknowns}
+        return {unknown.name: values[unknown.symbol] for unknown in self.model.unknowns}
 
-    def points(self, draws: Draws, count: int) -> np.ndarray:
+    def points(self, draws: Draws, count: int) -> FloatArray:
         """The inverse of `draws`, with NaN for the unknowns that are not given."""
-        return self._placed(lambda each, prior: draws.get(each.name), count)
+        return self._unconstrained(lambda unknown, prior: draws.get(unknown.name), count)
 
-    def prior_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def prior_points(self, count: int, rng: np.random.Generator) -> FloatArray:
         """Draws from the prior, with NaN for the unknowns whose prior has none."""
 
-        def drawn(each: Unknown, prior: Any) -> np.ndarray | None:
-            batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
+        def drawn(unknown: Unknown, prior: Distribution) -> FloatArray | None:
+            if not unknown.prior.proper:
+                return None
+            batch_shape = unknown.symbol.shape[: unknown.symbol.ndim - len(prior.event_shape)]
             try:
-                return prior.draw(rng, (count, *batch)) if each.prior.proper else None
-            except (ValueError, np.linalg.LinAlgError):
+                return prior.draw(rng, (count, *batch_shape))
+            except (ValueError, np.linalg.LinAlgError):  # earlier draws gave it no valid parameters
                 return None
 
-        return self._placed(drawn, count)
+        return self._unconstrained(drawn, count)
 
     @np.errstate(all="ignore")
-    def _placed(self, value_of: Callable[[Unknown, Any], Any], count: int) -> np.ndarray:
+    def _unconstrained(
+        self, values_of: Callable[[Unknown, Distribution], FloatArray | None], count: int
+    ) -> FloatArray:
+        """Points from each unknown's values in turn, since a support may depend on earlier ones."""
         points = np.full((count, self.size), np.nan)
-        values: dict[Node, np.ndarray] = {}
-        for each in self.model.unknowns:
-            prior = each.prior
-            if needed := symbols_in(prior.leaves()):
-                if not needed <= values.keys():
-                    continue
-                prior = given_draws(prior, values, each.symbol.ndim - len(prior.event_shape))
-            if (found := value_of(each, prior)) is not None:
-                values[each.symbol] = found
-                points[:, self.coordinates.places[each.symbol]] = prior.support.unconstrain(found)
-        if self.stretch is not None:
-            return np.arcsinh((points - self.stretch[0]) / self.stretch[1])
-        return points
-
-
-@dataclass(frozen=True, eq=False)
-class Sampled:
-    """The `state` of a solution: its draws in a space, shaped (chain, draw, coordinate).
-
-    `work` is about the instructions that they took, `apart` says that the chains disagree, and
-    `left` holds the places from which a warm-up took chains away. `more` gives the solution of
-    the next so many draws a chain, judged with the earlier ones; it cannot mend `lasting` problems.
-    `labelling` is the order of a mixture's components that the points were brought to.
-    """
-
-    space: Space
-    points: np.ndarray
-    work: float = 0.0
-    apart: bool = False
-    left: tuple[np.ndarray, ...] = ()
-    more: Callable[[int], Solution] | None = None
-    lasting: tuple[str, ...] = ()
-    labelling: Labelling | None = None
-
-
-def is_black_box(model: Model) -> bool:
-    """Whether the model's likelihood is a Python function that cannot be looked into."""
-    return hasattr(model.recipe, "space")
-
-
-def space_of(model: Model) -> Space:
-    """The space of a model whose unknowns are all continuous."""
-    recipe: Any = model.recipe
-    return recipe.space(model) if is_black_box(model) else Space(coordinates_of(model))
+        known: dict[Node, FloatArray] = {}
+        for unknown in self.model.unknowns:
+            prior = unknown.prior
+            needed = symbols_in(prior.leaves())
+            if not needed <= known.keys():
+                continue
+            if needed:
+                prior = given_draws(prior, known, unknown.symbol.ndim - len(prior.event_shape))
+            if (values := values_of(unknown, prior)) is not None:
+                known[unknown.symbol] = values
+                places = self.coordinates.places[unknown.symbol]
+                points[:, places] = prior.support.unconstrain(values)
+        return points if self.sinh is None else self.sinh.inverse(points)

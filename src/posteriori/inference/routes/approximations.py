@@ -1,145 +1,127 @@
-"""Laplace's method and variational inference, judged and corrected by importance weights."""
-
-from dataclasses import dataclass
+"""The routes of Laplace's method and variational inference, corrected by importance weights."""
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError
-from posteriori.inference.checks.convergence import ENOUGH_ESS, most_extreme, undefined
-from posteriori.inference.density.unconstrained import Sampled, Space
-from posteriori.inference.settings import Settings
+from posteriori.inference.density.sample import Sample
+from posteriori.inference.measurements import ImportanceRun
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.routes.labels import with_label_order
 from posteriori.inference.solution import Solution
-from posteriori.methods.approximate.importance import (
-    Weights,
-    log_mean,
-    resample,
-    smoothed,
-    with_long_tails,
-)
+from posteriori.methods.approximate.importance import log_mean, resample, smoothed, with_long_tails
 from posteriori.methods.approximate.variational import variational
 from posteriori.methods.gaussians import Gaussian
-from posteriori.methods.modes.laplace import LARGEST_DENSE, Mode, mode_near
+from posteriori.methods.modes.laplace import LARGEST_DENSE
 from posteriori.methods.rows import zero_where_undefined
 
-_USUALLY_FULL, _LARGEST_FULL = 100, 500  # coordinates
-_FEWEST_PROPOSALS, _MOST_ROUNDS = 4000, 8
-_MOST_STRADDLED = 20  # coordinates
-_MANY_NAN = 0.005
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Approximated(Sampled):
-    """With the Gaussian as it was fitted, before any correction, and its Pareto k."""
-
-    gaussian: Gaussian
-    k: float
+# A full covariance has size² / 2 parameters, which need ever more draws to learn.
+_MOST_FOR_FULL_BY_DEFAULT = 100
+_MOST_FOR_FULL = 500
+_FEWEST_PROPOSALS = 4000  # in a round, for a steady estimate of Pareto k
+_ROUNDS = (1, 1, 2, 4)  # the proposals double until their weights suffice
+_AMPLE_SHARE = 0.7  # effective draws, against the proposals of one round
 
 
 @one_blas_thread()
-def by_laplace(space: Space, settings: Settings) -> Solution:
-    """The Gaussian at the highest summit that a few climbs reach."""
-    if space.size > LARGEST_DENSE:
+def run_laplace(plan: Plan) -> Solution:
+    """The Gaussian at the heaviest mode that a few optimisations reach."""
+    density = plan.density
+    assert density is not None
+    if density.size > LARGEST_DENSE:
         raise ModelError(
             f"Laplace's method takes up to {LARGEST_DENSE} unknowns, but the model has "
-            f'{space.size}. Leave method= out, or use "vi".'
+            f'{density.size}. Leave method= out, or use "vi".'
         )
-    mode = _best_mode(space, settings, cautious=False)
+    mode = density.heaviest_mode(plan.settings, cautious=False)
     step = "Fitted a Gaussian to the curvature at the mode, in unconstrained coordinates."
-    return corrected("laplace", space, mode.gaussian, step, settings, mode.converged)
+    return _corrected(plan, mode.gaussian, step, found_mode=mode.converged)
 
 
 @one_blas_thread()
-def by_vi(space: Space, settings: Settings) -> Solution:
+def run_vi(plan: Plan) -> Solution:
     """The Gaussian with the greatest evidence lower bound."""
-    full = settings.covariance == "full" if settings.covariance else space.size <= _USUALLY_FULL
-    if full and space.size > _LARGEST_FULL:
-        raise ModelError(
-            f"A full covariance takes up to {_LARGEST_FULL} unknowns, but the model has "
-            f'{space.size}. Use covariance="diagonal", or leave method= out.'
-        )
-    guess = _best_mode(space, settings, cautious=True).gaussian
-    with space.exploring():
-        rng = settings.generator("chains")
-        gaussian, bound = variational(space.target, guess, full, rng, settings.threads)
-    step = (
-        f"Fitted a {'full-rank' if full else 'mean-field'} Gaussian by variational inference, in "
-        f"unconstrained coordinates; the evidence lower bound is {bound:.2f}."
-    )
-    return corrected("vi", space, gaussian, step, settings)
-
-
-def _best_mode(space: Space, settings: Settings, cautious: bool) -> Mode:
-    starts = space.starts(settings)[: 1 if space.has_one_mode or space.size > 50 else 4]
-    with space.exploring():
-        modes = [mode_near(space.target, start, cautious) for start in starts]
-    return max(modes, key=lambda each: (each.converged, each.log_mass))
-
-
-def corrected(
-    method: str, space: Space, fit: Gaussian, step: str, settings: Settings, settled: bool = True
-) -> Solution:
-    """Draws from a Gaussian fit, checked by Pareto k and resampled where that is sound."""
-    rng, count = settings.generator("draws"), settings.chains * settings.draws
-    points: np.ndarray = np.empty((0, space.size))
-    ratios = np.empty(0)
-    each_round = max(count, _FEWEST_PROPOSALS)
-    for rounds in (1, 1, 2, _MOST_ROUNDS - 4):
-        fresh, proposed = with_long_tails(fit, rounds * each_round, rng)
-        with space.exploring():
-            found = space.heights(fresh, settings.threads) - proposed
-        points, ratios = np.vstack([points, fresh]), np.concatenate([ratios, found])
-        logs = zero_where_undefined(ratios)
-        weights = smoothed(logs)
-        if weights.k > 1 or (weights.reliable and weights.effective > 0.7 * each_round):
-            break
-    problems = []
-    if not settled:
-        problems.append(
-            f"No smooth mode was found in {space.names()[fit.sd.argmax()]!r} and the other "
-            "unknowns: the density is level, unbounded or cut off there. Leave method= out."
-        )
-    elif not weights.reliable or weights.effective < 2 * ENOUGH_ESS:
-        problems.append(_misfit(space, fit, points, logs, weights))
-    near = np.square(fit.to_standard(points)).sum(1) < space.size + 5 * np.sqrt(2 * space.size)
-    if (troubled := np.isnan(ratios) & near).mean() > _MANY_NAN:
-        problems.append(undefined(most_extreme(points[None], points[troubled][:20], space.names())))
-    steps, evidence, error = [step], None, 0.0
-    if not problems:
-        steps.append(
-            f"Corrected it by importance resampling from {len(points)} draws, worth "
-            f"{weights.effective:.0f}; Pareto k is {weights.k:.2f}."
-        )
-        points = points[resample(weights.normalised, count, rng)]
-        evidence = float(log_mean(logs))
-        error = float(np.exp(logs - evidence).std() / np.sqrt(len(logs)))
+    density, settings = plan.density, plan.settings
+    assert density is not None
+    if settings.covariance is None:
+        is_full = density.size <= _MOST_FOR_FULL_BY_DEFAULT
     else:
-        points = fit.draw(count, rng)
+        is_full = settings.covariance == "full"
+    if is_full and density.size > _MOST_FOR_FULL:
+        raise ModelError(
+            f"A full covariance takes up to {_MOST_FOR_FULL} unknowns, but the model has "
+            f'{density.size}. Use covariance="diagonal", or leave method= out.'
+        )
+    guess = density.heaviest_mode(settings, cautious=True).gaussian
+    rng = settings.generator("chains")
+    with density.tolerating_errors():
+        gaussian, bound = variational(density.target, guess, is_full, rng, settings.threads)
+    step = (
+        f"Fitted a {'full-rank' if is_full else 'mean-field'} Gaussian by variational inference, "
+        f"in unconstrained coordinates; the evidence lower bound is {bound:.2f}."
+    )
+    return _corrected(plan, gaussian, step, found_mode=True)
+
+
+def _corrected(plan: Plan, gaussian: Gaussian, step: str, found_mode: bool) -> Solution:
+    """Draws by importance resampling where the weights allow it, and else the Gaussian's own."""
+    density, settings = plan.density, plan.settings
+    assert density is not None
+    rng = settings.generator("draws")
+    measured = _weighed_proposals(plan, gaussian, found_mode, rng)
+    proposed = len(measured.proposals)
+    steps: tuple[str, ...] = (step,)
+    log_evidence, error = None, 0.0
+    if measured.can_resample:
+        chosen = resample(measured.weights.normalised, settings.total_draws, rng)
+        points = measured.proposals[chosen]
+        log_ratios = zero_where_undefined(measured.log_ratios)
+        log_evidence = float(log_mean(log_ratios))
+        error = float(np.exp(log_ratios - log_evidence).std() / np.sqrt(proposed))
+        steps += (
+            f"Corrected it by importance resampling from {proposed} draws, worth "
+            f"{measured.weights.effective:.0f}; Pareto k is {measured.weights.k:.2f}.",
+        )
+    else:
+        points = gaussian.draw(settings.total_draws, rng)
     points = points.reshape(settings.chains, settings.draws, -1)
-    draws, work = space.draws(points), len(logs) * space.value_target.cost
-    # One Gaussian may straddle two modes, so the search is not to take the draws for one.
-    apart = space.size <= _MOST_STRADDLED
-    return Solution(
-        method,
-        points.shape[:2],
+    draws = density.draws(points)
+    sample = None
+    if not density.reads_batches:
+        sample = Sample(density, points, cost=proposed * density.value_target.cost)
+    solution = Solution(
+        plan.method.value,
+        (settings.chains, settings.draws),
         lambda: draws,
-        tuple(steps),
-        tuple(problems),
-        log_evidence=evidence,
+        steps,
+        effective=min(measured.weights.effective, settings.total_draws),
+        log_evidence=log_evidence,
         log_evidence_error=error,
-        effective=min(weights.effective, count),
-        state=Approximated(space, points, work, apart, gaussian=fit, k=weights.k),
+        sample=sample,
+        measurements=measured,
     )
+    return with_label_order(solution, plan)
 
 
-def _misfit(
-    space: Space, fit: Gaussian, points: np.ndarray, logs: np.ndarray, weights: Weights
-) -> str:
-    heaviest = points[np.argsort(-logs)[:30]]
-    worst = np.square((heaviest - fit.mean) / fit.sd).mean(0).argmax()
-    return (
-        f"The Gaussian fits the posterior badly, above all in {space.names()[worst]!r} (Pareto k "
-        f"{weights.k:.2f}; {weights.effective:.0f} effective draws of {len(logs)}). The posterior "
-        "is more skewed, correlated or heavy-tailed, and the draws are the Gaussian's own. Leave "
-        "method= out."
-    )
+def _weighed_proposals(
+    plan: Plan, gaussian: Gaussian, found_mode: bool, rng: np.random.Generator
+) -> ImportanceRun:
+    """More and more proposals, until their weights are ample or hopeless."""
+    density, settings = plan.density, plan.settings
+    assert density is not None
+    per_round = max(settings.total_draws, _FEWEST_PROPOSALS)
+    proposals: FloatArray = np.empty((0, density.size))
+    log_ratios: FloatArray = np.empty(0)
+    for rounds in _ROUNDS:
+        fresh, log_proposal = with_long_tails(gaussian, rounds * per_round, rng)
+        with density.tolerating_errors():
+            fresh_ratios = density.log_densities(fresh, settings.threads) - log_proposal
+        proposals = np.vstack([proposals, fresh])
+        log_ratios = np.concatenate([log_ratios, fresh_ratios])
+        weights = smoothed(zero_where_undefined(log_ratios))
+        is_hopeless = weights.k > 1  # the weights have no mean
+        is_ample = weights.reliable and weights.effective > _AMPLE_SHARE * per_round
+        if is_hopeless or is_ample:
+            break
+    return ImportanceRun(gaussian, found_mode, proposals, log_ratios, weights)

@@ -1,10 +1,13 @@
-"""A closed form as a `Solution`."""
+"""The exact route: a closed form, or reductions that have left no unknown."""
 
 from dataclasses import dataclass, field
 
+from posteriori.graph import evaluate
+from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.settings import Settings
-from posteriori.inference.solution import Draws, Solution
-from posteriori.model import Model
+from posteriori.inference.solution import Solution
+from posteriori.model import coordinates_of
+from posteriori.model.model import Draws
 from posteriori.reductions.conjugacy import Exact
 
 
@@ -18,21 +21,28 @@ class ExactDraws:
 
     def __call__(self) -> Draws:
         if self._draws is None:
-            count = self.settings.chains * self.settings.draws
-            self._draws = self.exact.draw(self.settings.generator("draws"), count)
+            rng = self.settings.generator("draws")
+            self._draws = self.exact.draw(rng, self.settings.total_draws)
         return self._draws
 
 
-def exact_solution(exact: Exact, model: Model, settings: Settings) -> Solution:
-    """Figures come from the closed form; joint draws are made when first needed."""
+def run_exact(plan: Plan) -> Solution:
+    """Statistics come from the closed form; joint draws are made when first needed."""
+    exact, settings = plan.closed_form, plan.settings
+    shape = (settings.chains, settings.draws)
+    if exact is None:
+        (total,) = evaluate([coordinates_of(plan.reduced_model).log_density], {})
+        return Solution(
+            Method.EXACT.value, shape, dict, independent=True, log_evidence=float(total)
+        )
     exact.require_proper()
-    proper = all(each.prior.proper for each in model.unknowns)
+    has_evidence = all(unknown.prior.proper for unknown in plan.model.unknowns)
     return Solution(
-        "exact",
-        (settings.chains, settings.draws),
+        Method.EXACT.value,
+        shape,
         ExactDraws(exact, settings),
         exact.steps,
         independent=True,
         closed_form=exact,
-        log_evidence=exact.log_evidence if proper else None,
+        log_evidence=exact.log_evidence if has_evidence else None,
     )

@@ -1,102 +1,124 @@
-"""Sequential Monte Carlo on a model: where the particles begin, and the verdict on them."""
+"""The route of sequential Monte Carlo, in which each chain is an island of particles."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
+from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError
-from posteriori.inference.checks import convergence as checks
-from posteriori.inference.density.unconstrained import Sampled, Space
+from posteriori.inference.convergence import convergence
+from posteriori.inference.density.sample import Sample
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.inference.measurements import ParticleRun
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.routes.labels import with_label_order
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
-from posteriori.methods.approximate.smc import Parts, Tempered, temper
+from posteriori.methods.approximate.smc import Parts, temper
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.modes.laplace import mode_near
 from posteriori.methods.threads import Workers
 from posteriori.progress import progress_bar
 
-_FEWEST_ISLANDS, _FEWEST_PARTICLES = 4, 500
-_MOST_COORDINATES = 200
-_USUAL_SWEEPS = 40
+_FEWEST_ISLANDS = 4  # for R-hat, and for the standard error of the evidence
+_FEWEST_PARTICLES = 500  # on an island, for a steady covariance of the proposals
+_MOST_COORDINATES = 200  # beyond which moves without a gradient hardly move
+_USUAL_SWEEPS = 40  # over all particles in a run; it decides whether compiling pays
+# Without a prior to start from, a Gaussian at the mode is widened by this factor in up to four
+# coordinates, and by the same volume in more.
 _WIDENING = 10.0
-_MOST_MEMORY = 0.5
-_MANY_NAN = 0.005
 
 
-def by_smc(space: Space, settings: Settings) -> Solution:
-    """Each chain is an island of particles."""
-    if space.size > _MOST_COORDINATES:
+class _Reference(NamedTuple):
+    """Where tempering starts: draws, and the log reference density beside the rest."""
+
+    draws: FloatArray
+    parts: Parts
+    description: str
+
+
+@one_blas_thread()
+def run_smc(plan: Plan) -> Solution:
+    """Temper particles from the prior, or a stand-in for it, to the posterior."""
+    density, settings = plan.density, plan.settings
+    assert density is not None
+    if density.size > _MOST_COORDINATES:
         raise ModelError(
-            f"SMC takes up to {_MOST_COORDINATES} unknowns, but the model has {space.size}. Leave "
-            "method= out; every fit gives the evidence."
+            f"SMC takes up to {_MOST_COORDINATES} unknowns, but the model has {density.size}. "
+            "Leave method= out; every fit gives the evidence."
         )
-    shape = max(settings.chains, _FEWEST_ISLANDS), max(settings.draws, _FEWEST_PARTICLES)
-    rng, count = settings.generator("chains"), shape[0] * shape[1]
-    starts, parts, source = _reference(space, count, settings)
-    with progress_bar("Tempering", settings.progress) as report, space.exploring():
-        found = temper(parts, starts.reshape(*shape, -1), rng, report)
-    if found is None:
-        space.starts(settings)
+    islands = max(settings.chains, _FEWEST_ISLANDS)
+    per_island = max(settings.draws, _FEWEST_PARTICLES)
+    count = islands * per_island
+    rng = settings.generator("chains")
+    reference = _reference(density, count, settings)
+    starts = reference.draws.reshape(islands, per_island, -1)
+    with progress_bar("Tempering", settings.progress) as report, density.tolerating_errors():
+        tempered = temper(reference.parts, starts, rng, report)
+    if tempered is None:
+        density.starts(settings)  # which raises the more exact error, if it fails too
         raise ModelError(
-            f"SMC found no draw from {source} at which the data are possible. Leave method= out."
+            f"SMC found no draw from {reference.description} at which the data are possible. "
+            "Leave method= out."
         )
     with Workers(settings.threads) as workers:
-        verdict = checks.convergence(found.draws, count, workers)
-    problems = _problems(space, found, verdict) + _undefined(space, parts, found, rng)
-    points = found.draws[: settings.chains, :: shape[1] // settings.draws][:, : settings.draws]
-    draws = space.draws(points)
+        measured = convergence(tempered.draws, count, workers)
+    undefined = _undefined_nearby(density, reference.parts, tempered.draws, rng)
+
+    stride = per_island // settings.draws
+    points = tempered.draws[: settings.chains, ::stride][:, : settings.draws]
+    draws = density.draws(points)
     step = (
-        f"Tempered {count} particles on {shape[0]} islands from {source} to the posterior, in "
-        f"{found.stages} stages; R-hat between the islands is at most {verdict.rhat.max():.3f}."
+        f"Tempered {count} particles on {islands} islands from {reference.description} to the "
+        f"posterior, in {tempered.stages} stages."
     )
-    return Solution(
-        "smc",
-        points.shape[:2],
+    solution = Solution(
+        plan.method.value,
+        (settings.chains, settings.draws),
         lambda: draws,
         (step,),
-        tuple(problems),
-        log_evidence=found.log_integral.value,
-        log_evidence_error=found.log_integral.error,
-        effective=verdict.ess.min() * points[..., 0].size / count,
-        state=Sampled(space, points, count * found.stages * space.value_target.cost),
+        effective=measured.ess.min() * settings.total_draws / count,
+        log_evidence=tempered.log_integral.value,
+        log_evidence_error=tempered.log_integral.error,
+        sample=Sample(density, points, cost=count * tempered.stages * density.value_target.cost),
+        measurements=ParticleRun(
+            tempered.draws,
+            density.names,
+            measured,
+            reached_posterior=tempered.inverse_temperature >= 1,
+            autocorrelation=tempered.autocorrelation,
+            undefined=undefined,
+        ),
     )
+    return with_label_order(solution, plan)
 
 
-def _reference(space: Space, count: int, settings: Settings) -> tuple[np.ndarray, Parts, str]:
+def _reference(density: UnconstrainedDensity, count: int, settings: Settings) -> _Reference:
     """The prior if it can be drawn from, and otherwise a wide Gaussian around a mode."""
     rng = settings.generator("draws")
-    starts, expected = space.prior_points(count, rng), _USUAL_SWEEPS * count
-    if np.isfinite(starts).all(1).mean() > 0.5:
-        return starts, space.parts(expected), "the prior"
-    start = space.starts(settings)[0]
-    with space.exploring():
-        fit = mode_near(space.target, start, cautious=True).gaussian
-    wide = Gaussian(fit.mean, fit.scale * _WIDENING ** min(1, 4 / space.size))
+    from_prior = density.prior_points(count, rng)
+    if np.isfinite(from_prior).all(1).mean() > 0.5:
+        parts = density.prior_and_likelihood(_USUAL_SWEEPS * count)
+        return _Reference(from_prior, parts, "the prior")
+    start = density.starts(settings)[0]
+    with density.tolerating_errors():
+        at_mode = mode_near(density.target, start, cautious=True).gaussian
+    wide = Gaussian(at_mode.mean, at_mode.scale * _WIDENING ** min(1, 4 / density.size))
 
-    def parts(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        reference = wide.log_density(points)
-        return reference, space.heights(points, settings.threads) - reference
+    def wide_and_rest(points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        log_wide = wide.log_density(points)
+        return log_wide, density.log_densities(points, settings.threads) - log_wide
 
-    return wide.draw(count, rng), parts, "a wide Gaussian"
-
-
-def _problems(space: Space, found: Tempered, verdict: checks.Convergence) -> list[str]:
-    if found.inverse_temperature < 1 or found.autocorrelation.max() > _MOST_MEMORY:
-        return [
-            f"The particles hardly move in {space.names()[found.autocorrelation.argmax()]!r}, so "
-            "they are mostly copies. The posterior may be improper or far from Gaussian. "
-            "Leave method= out."
-        ]
-    return checks.describe(verdict, found.draws, space.names())
+    return _Reference(wide.draw(count, rng), wide_and_rest, "a wide Gaussian")
 
 
-def _undefined(space: Space, parts: Parts, found: Tempered, rng: np.random.Generator) -> list[str]:
-    """NaN matters if it lies next to the particles, so look a little beyond them."""
-    points = found.draws.reshape(-1, space.size)
-    beyond = points + (points - rng.permutation(points)) / np.sqrt(space.size)
-    with space.exploring():
-        prior, likelihood = parts(beyond)
-    troubled = np.isnan(likelihood) & (prior > -np.inf)
-    if troubled.mean() <= _MANY_NAN:
-        return []
-    return [
-        checks.undefined(checks.most_extreme(found.draws, beyond[troubled][:20], space.names()))
-    ]
+def _undefined_nearby(
+    density: UnconstrainedDensity, parts: Parts, particles: FloatArray, rng: np.random.Generator
+) -> FloatArray:
+    """Step a little beyond each particle, and give the points at which the likelihood is NaN."""
+    points = particles.reshape(-1, density.size)
+    beyond = points + (points - rng.permutation(points)) / np.sqrt(density.size)
+    with density.tolerating_errors():
+        log_prior, log_likelihood = parts(beyond)
+    return beyond[np.isnan(log_likelihood) & (log_prior > -np.inf)]

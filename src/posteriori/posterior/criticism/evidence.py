@@ -1,69 +1,84 @@
 """The probability of the data under the model: as the method found it, or by bridge sampling."""
 
-from __future__ import annotations
-
 import math
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError, listed
-from posteriori.inference.density.label_switching import order_among
+from posteriori.inference.density import density_of
+from posteriori.inference.density.label_switching import order_of_first_draw
+from posteriori.inference.density.sample import Sample
 from posteriori.inference.density.symmetries import with_components
-from posteriori.inference.density.unconstrained import Sampled, space_of
 from posteriori.inference.fit import Fit
 from posteriori.inference.solution import Solution
 from posteriori.model import Model
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
 
-_SMALL_ERROR, _GREATEST_ERROR = 0.02, 0.5
-_FEWEST_DRAWS = 200
-_BRIDGED: WeakKeyDictionary[Solution, tuple[float, float]] = WeakKeyDictionary()
+# Standard errors in nats: one that moves a Bayes factor by 2%, and one that hides its meaning.
+_SMALL_ERROR = 0.02
+_GREATEST_ERROR = 0.5
+_FEWEST_DRAWS = 200  # for bridge sampling, which fits its proposal to half of them
 
 
-def log_evidence(post: Fit) -> float:
+class _Estimate(NamedTuple):
+    value: float
+    error: float
+
+
+_BRIDGED: WeakKeyDictionary[Solution, _Estimate] = WeakKeyDictionary()
+
+
+def log_evidence(fit: Fit) -> float:
     """The log probability of the data under the priors, which must be proper and your own."""
-    return _estimate(post)[0]
+    return _estimate(fit).value
 
 
-def log_evidence_error(post: Fit) -> float:
+def log_evidence_error(fit: Fit) -> float:
     """The standard error of `log_evidence`; 0 for a closed form."""
-    return _estimate(post)[1]
+    return _estimate(fit).error
 
 
-def _estimate(post: Fit) -> tuple[float, float]:
-    _require_meaning(post.model)
-    solution = post.solution
-    found = [] if solution.log_evidence is None else [solution.log_evidence]
-    own = [(value, solution.log_evidence_error) for value in found]
-    may_improve = post.ok and isinstance(solution.state, Sampled)
-    if own and (own[0][1] < _SMALL_ERROR or not may_improve):
-        return own[0]
-    if not post.ok:
+def _estimate(fit: Fit) -> _Estimate:
+    """The method's own estimate, unless bridge sampling can give a better one."""
+    _require_meaning(fit.model)
+    solution = fit.solution
+    estimates = []
+    if solution.log_evidence is not None:
+        own = _Estimate(solution.log_evidence, solution.log_evidence_error)
+        can_bridge = fit.ok and solution.sample is not None
+        if own.error < _SMALL_ERROR or not can_bridge:
+            return own
+        estimates.append(own)
+    if not fit.ok:
         raise ModelError("The posterior failed its checks, so its draws give no evidence.")
     if solution not in _BRIDGED:
-        _BRIDGED[solution] = _bridged(post)
-    value, error = min([*own, _BRIDGED[solution]], key=lambda each: each[1])
-    if not error <= _GREATEST_ERROR:
+        _BRIDGED[solution] = _by_bridge_sampling(fit)
+    best = min([*estimates, _BRIDGED[solution]], key=lambda estimate: estimate.error)
+    if not best.error <= _GREATEST_ERROR:
         raise ModelError(
             "The draws are too few, for this many unknowns, to give the evidence within "
             f"{_GREATEST_ERROR} nats. Raise draws=, or compare models by loo()."
         )
-    return value, error
+    return best
 
 
 def _require_meaning(model: Model) -> None:
-    priors = {each.name.lstrip("_"): each.prior for each in model.unknowns} | dict(model.priors)
-    shown = model.priors if not all(each.proper for each in model.priors.values()) else priors
-    if vague := [repr(name) for name, prior in shown.items() if not prior.proper]:
+    of_unknowns = {unknown.name.lstrip("_"): unknown.prior for unknown in model.unknowns}
+    priors = of_unknowns | dict(model.priors)
+    # An unknown may hold several stated priors. Those have the names that the user knows.
+    for named in (model.priors, priors):
+        if improper := [repr(name) for name, prior in named.items() if not prior.proper]:
+            raise ModelError(
+                f"The prior of {listed(improper)} is improper, so it gives the data no probability "
+                "and there is no evidence. Use a proper prior."
+            )
+    if unnormalised := [repr(name) for name, prior in priors.items() if not prior.normalised]:
         raise ModelError(
-            f"The prior of {listed(vague)} is improper, so it gives the data no probability and "
-            "there is no evidence. Use a proper prior."
-        )
-    if loose := [repr(name) for name, prior in priors.items() if not prior.normalised]:
-        raise ModelError(
-            f"The prior of {listed(loose)} is known only up to a constant, and so is the evidence. "
-            "Use a prior whose density integrates to 1."
+            f"The prior of {listed(unnormalised)} is known only up to a constant, and so is the "
+            "evidence. Use a prior whose density integrates to 1."
         )
     if model.priors_from_data:
         raise ModelError(
@@ -72,27 +87,33 @@ def _require_meaning(model: Model) -> None:
         )
 
 
-def _bridged(post: Fit) -> tuple[float, float]:
+def _by_bridge_sampling(fit: Fit) -> _Estimate:
+    """The integral over one order of any mixture's components, times the number of orders."""
     from posteriori.methods.approximate.bridge import bridge  # loads Numba
 
-    found, shape = post.solution.state, post.solution.shape
-    if not isinstance(found, Sampled):
-        post.require_rows("log_evidence")
-        summed = sum_out_discrete(post.model)
-        space = space_of(post.model if summed is None else summed.model)
-        points = space.points(post.solution.draws(), math.prod(shape))
-        found = Sampled(space, points.reshape(*shape, -1))
-    if found.points[..., 0].size < _FEWEST_DRAWS:
-        return math.nan, math.inf
-    space, threads = found.space, post.settings.threads
-    points, order = found.points, found.labelling
-    if order is None and post.solution.copies > 1:
-        order = order_among(with_components(space, post.model), points, post.settings)
-        points = points if order is None else order.of(points)
+    sample = fit.solution.sample or _sample_from_draws(fit)
+    if len(sample.rows) < _FEWEST_DRAWS:
+        return _Estimate(math.nan, math.inf)
+    density, labelling = sample.density, sample.labelling
 
-    def heights(x: np.ndarray) -> np.ndarray:
-        return np.where(order is None or order.holds(x), space.heights(x, threads), -np.inf)
+    def log_densities(points: FloatArray) -> FloatArray:
+        values = density.log_densities(points, fit.settings.threads)
+        return values if labelling is None else np.where(labelling.holds(points), values, -np.inf)
 
-    with space.exploring():
-        value, error = bridge(heights, points, post.settings.generator("evidence"))
-    return value + math.log(post.solution.copies), error
+    points = sample.points if labelling is None else labelling.of(sample.points)
+    with density.tolerating_errors():
+        value, error = bridge(log_densities, points, fit.settings.generator("evidence"))
+    return _Estimate(value + math.log(fit.solution.copies), error)
+
+
+def _sample_from_draws(fit: Fit) -> Sample:
+    """The draws as points of the stated model, with only its discrete unknowns summed out."""
+    fit.require_rows("log_evidence")
+    summed = sum_out_discrete(fit.model)
+    density = density_of(fit.model if summed is None else summed.model)
+    shape = fit.solution.shape
+    points = density.points(fit.solution.draws(), math.prod(shape)).reshape(*shape, -1)
+    if fit.solution.copies == 1:
+        return Sample(density, points)
+    labelling = order_of_first_draw(with_components(density, fit.model), points, fit.settings)
+    return Sample(density, points, labelling=labelling)

@@ -15,7 +15,7 @@ import numpy as np
 from posteriori.data import Table
 from posteriori.errors import ModelError
 from posteriori.graph import evaluate_draws
-from posteriori.inference.batched.cluster import columns_read, each_result
+from posteriori.inference.cluster import columns_read, each_result
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.solution import Draws, by_symbol

@@ -10,11 +10,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from posteriori.graph import symbol
+from posteriori.inference.plan.reductions import reduce
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.model.coordinates import add_up
 from posteriori.posterior.criticism.pointwise import count_of, thinned
-from posteriori.reductions import reduce
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import Values
 from posteriori.reductions.restoring import restorer
@@ -52,7 +52,7 @@ def log_ratios(model: Model, others: Iterable[Model], values: Values) -> np.ndar
 def _reduced(model: Model) -> Model:
     if (summed := sum_out_discrete(model)) is not None:
         model = summed.model
-    return [model, *(reduction.model for reduction in reduce(model))][-1]
+    return [model, *(reduction.model for reduction in reduce(model).values())][-1]
 
 
 def _log_density(model: Model, values: Values) -> np.ndarray:

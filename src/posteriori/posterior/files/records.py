@@ -9,6 +9,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from posteriori.inference.problems import Kind, Problem
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import ClosedForm, Draws, Solution
 from posteriori.model import Model
@@ -100,7 +101,7 @@ def solution_from(
         method=record["method"],
         shape=record["shape"],
         steps=record["steps"],
-        problems=record["problems"],
+        problems=tuple(Problem(Kind.LOADED, text) for text in record["problems"]),
         statistics=record["statistics"],
         independent=record["independent"],
         log_evidence=record["log_evidence"],

@@ -1,80 +1,86 @@
-"""More draws without a new warm-up."""
-
-from __future__ import annotations
+"""More draws for a fit: from its own chains if they are at hand, and else from a second run."""
 
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from posteriori.inference.density.unconstrained import Sampled
+from posteriori.arrays import FloatArray
 from posteriori.inference.fit import Fit
-from posteriori.inference.pipeline import solve, solve_from
-from posteriori.inference.routes.exact import exact_solution
-from posteriori.inference.solution import Draws, Solution
+from posteriori.inference.pipeline import solve, solve_plan
+from posteriori.inference.plan.choice import closed_form_plan
+from posteriori.inference.problems import distinct
+from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
+from posteriori.model.model import Draws
 from posteriori.reductions.conjugacy import Exact
 
 
-def extend(post: Fit, draws: int | None = None) -> Fit:
-    """The posterior with `draws` more in each chain, by default as many as `fit` was asked for.
-
-    The earlier draws are kept. Chains go on from where they stopped, and are checked again as a
-    whole. A method without chains, or a posterior from a file or an update, runs once more.
-    """
-    if post.file is not None:
-        post.require_rows("extend()")
-    earlier, have = post.solution, post.solution.shape[1]
-    settings = replace(post.settings, draws=post.settings.draws if draws is None else draws)
-    if isinstance(earlier.state, Sampled) and earlier.state.more is not None:
-        later = earlier.state.more(settings.draws)
-        step = f"Ran the chains on for {settings.draws} more draws each."
-        later = replace(later, steps=(step, *later.steps))
-        later = replace(later, problems=(*earlier.state.lasting, *later.problems))
-        later = replace(later, state=replace(later.state, lasting=earlier.state.lasting))
+def extend(fit: Fit, draws: int | None = None) -> Fit:
+    """The fit with `draws` more in each chain, by default as many as were first asked for."""
+    if fit.file is not None:
+        fit.require_rows("extend()")
+    settings = fit.settings if draws is None else replace(fit.settings, draws=draws)
+    if fit.solution.can_run_on:
+        later = _from_same_chains(fit.solution, settings.draws)
     else:
-        settings = settings.reseeded("extend", have)
-        if isinstance(earlier.closed_form, Exact):
-            later = exact_solution(earlier.closed_form, post.model, settings)
-        else:
-            post.require_rows("extend()")
-            later = (
-                solve(post.model, settings)
-                if earlier.copies == 1
-                else solve_from(post.model, settings, earlier.draws())  # keeps a mixture's order
-            )
-        later = replace(
-            later,
-            steps=(f"Added {later.shape[1]} draws a chain from a second run.",),
-            problems=tuple(dict.fromkeys(earlier.problems + later.problems)),
-            state=None,
-            effective=earlier.effective,
-        )
-    return replace(post, solution=_joined(earlier, later))
+        later = _from_second_run(fit, settings.reseeded("extend", fit.solution.shape[1]))
+    return replace(fit, solution=_joined(fit.solution, later))
+
+
+def _from_same_chains(earlier: Solution, count: int) -> Solution:
+    """The checks see the chains as a whole, so their verdict replaces the earlier one."""
+    later = solve_plan(earlier.plan_for_more(count))
+    step = f"Ran the chains on for {count} more draws each."
+    return replace(later, steps=(step, *later.steps))
+
+
+def _from_second_run(fit: Fit, settings: Settings) -> Solution:
+    """Each run was checked by itself, so the problems of both stand."""
+    earlier = fit.solution
+    if isinstance(earlier.closed_form, Exact):
+        later = solve_plan(closed_form_plan(fit.model, earlier.closed_form, settings))
+    else:
+        fit.require_rows("extend()")
+        # Chains that start from the earlier draws keep a mixture's components in their order.
+        later = solve(fit.model, settings, earlier.draws() if earlier.copies > 1 else None)
+    return replace(
+        later.detached(),
+        steps=(f"Added {later.shape[1]} draws a chain from a second run.",),
+        problems=distinct(earlier.problems + later.problems),
+        effective=earlier.effective,
+    )
 
 
 def _joined(earlier: Solution, later: Solution) -> Solution:
+    """The draws of both, with the later one's verdict."""
     chains = earlier.shape[0]
+
+    def chain_by_chain(*parts: FloatArray) -> FloatArray:
+        shape = parts[0].shape[1:]
+        by_chain = [part.reshape(chains, len(part) // chains, *shape) for part in parts]
+        return np.concatenate(by_chain, axis=1).reshape(sum(map(len, parts)), *shape)
 
     @cache
     def draws() -> Draws:
-        def joined(*parts: np.ndarray) -> np.ndarray:
-            shape = parts[0].shape[1:]
-            by_chain = [x.reshape(chains, len(x) // chains, *shape) for x in parts]
-            return np.concatenate(by_chain, axis=1).reshape(sum(map(len, parts)), *shape)
+        first, second = earlier.draws(), later.draws()
+        return {name: chain_by_chain(first[name], second[name]) for name in first}
 
-        return {name: joined(x, later.draws()[name]) for name, x in earlier.draws().items()}
-
+    statistics = {
+        name: np.concatenate([values, later.statistics[name]], axis=1)
+        for name, values in earlier.statistics.items()
+        if name in later.statistics
+    }
     return replace(
         earlier,
         shape=(chains, earlier.shape[1] + later.shape[1]),
         draws=draws,
         steps=earlier.steps + later.steps,
         problems=later.problems,
-        statistics={
-            name: np.concatenate([x, later.statistics[name]], axis=1)
-            for name, x in earlier.statistics.items()
-            if name in later.statistics
-        },
-        state=later.state,
+        statistics=statistics,
         effective=later.effective,
+        plan=later.plan or earlier.plan,
+        sample=later.sample,
+        measurements=later.measurements,
+        verdicts=later.verdicts or earlier.verdicts,
     )

@@ -1,0 +1,172 @@
+"""The search for modes around a sample: short optimisations, then a closer look at their ends."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.blas import one_blas_thread
+from posteriori.inference.density.sample import Sample
+from posteriori.inference.settings import Settings
+from posteriori.methods.gaussians import gaussian_of
+from posteriori.methods.hmc.nuts import Nuts
+from posteriori.methods.hmc.trial_chains import candidate_modes
+from posteriori.methods.hmc.warmup import warm_up
+from posteriori.methods.modes import search
+from posteriori.methods.modes.laplace import Mode, mode_near
+from posteriori.methods.rows import at_rows
+from posteriori.methods.threads import Workers
+
+_STARTS = 48
+_STARTS_AFTER_A_FIND = 192  # a second mode suggests more
+_LANDMARKS = 200  # draws that mark the known region
+_DRAWS_AROUND_A_MODE = 20
+# The first search may take this share of the sampler's instructions, and this many besides, which
+# is about a millisecond. After a find it may take as long as the sampler.
+_SHARE_OF_COST = 0.035
+_ALLOWANCE = 1_500_000
+_ALLOWANCE_AFTER_A_FIND = 20 * _ALLOWANCE
+# Finite differences cost so much more than Metropolis that its share would pay for too few starts.
+_FEWEST_STARTS_WITHOUT_GRADIENT = 20
+# Laplace's method judges a mass well in this many coordinates. Each further one adds doubt.
+_WELL_JUDGED = 50
+_DOUBT_PER_COORDINATE = 1 / 3  # nats
+
+
+class Found(NamedTuple):
+    """All modes that matter, if they are several, and the number of starts that were tried."""
+
+    modes: list[Mode]
+    starts: int
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def search_for_modes(sample: Sample, settings: Settings, may_span_modes: bool) -> Found:
+    """Look for modes that the sample misses; if it `may_span_modes`, for those within it too."""
+    with sample.density.tolerating_errors():
+        return _Search(sample, settings.generator("modes")).run(may_span_modes)
+
+
+class _Search:
+    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
+        self.sample, self.rng = sample, rng
+        self.density, self.target = sample.density, sample.density.target
+        stride = max(1, len(sample.rows) // _LANDMARKS)
+        self.by_chain = sample.points[:, ::stride]
+        self.draws = self.by_chain.reshape(-1, self.density.size)
+        self.scale = self._sd_within_chains()
+
+    def run(self, may_span_modes: bool) -> Found:
+        from_prior = self.density.prior_points(_STARTS // 2, self.rng)
+        ends = self._first_optimisations(from_prior)
+        starts = len(ends)
+        if may_span_modes:
+            known = []
+            ends = np.vstack([ends, self.by_chain[:, -1], self.by_chain[:, 0]])
+        else:
+            ends = self._apart_from_draws(ends, from_prior)
+            if not len(ends):
+                return Found([], starts)
+            known = [self._mode_of_draws()]
+        modes = self._modes_at(ends, known, known)
+        if len(modes) < 2:
+            return Found([], starts)
+        return Found(self._modes_at(self._more_optimisations(modes), modes, known), starts)
+
+    def _sd_within_chains(self) -> FloatArray:
+        if self.by_chain.shape[1] > 1:
+            sd = np.median(self.by_chain.std(1), axis=0)
+        else:
+            sd = self.draws.std(0)
+        is_usable = (sd > 1e-100) & (sd < 1e100)  # not stuck, and not run away
+        return np.where(is_usable, sd, 1.0)
+
+    def _first_optimisations(self, from_prior: FloatArray) -> FloatArray:
+        abandoned = self.sample.abandoned
+        scattered = search.scattered_starts(self.draws, from_prior, _STARTS, self.rng)
+        fewest = len(abandoned)
+        if not self.density.has_gradient:
+            fewest += _FEWEST_STARTS_WITHOUT_GRADIENT
+        instructions = _SHARE_OF_COST * self.sample.cost + _ALLOWANCE
+        return self._optimised(np.vstack([*abandoned, scattered]), instructions, fewest)
+
+    def _more_optimisations(self, modes: list[Mode]) -> FloatArray:
+        around = np.vstack([mode.gaussian.draw(_DRAWS_AROUND_A_MODE, self.rng) for mode in modes])
+        from_prior = self.density.prior_points(_STARTS_AFTER_A_FIND, self.rng)
+        starts = search.scattered_starts(around, from_prior, _STARTS_AFTER_A_FIND, self.rng)
+        return self._optimised(starts, self.sample.cost + _ALLOWANCE_AFTER_A_FIND, 0)
+
+    def _optimised(self, starts: FloatArray, instructions: float, fewest: int) -> FloatArray:
+        ends = search.optimise_from(self.target, starts, self.scale, instructions, fewest)
+        return self._in_order(ends)
+
+    def _in_order(self, points: FloatArray) -> FloatArray:
+        """The points, with a mixture's components in the order of the draws."""
+        labelling = self.sample.labelling
+        return labelling.of(points) if labelling is not None and len(points) else points
+
+    def _beyond_a_valley(self, points: FloatArray) -> FloatArray:
+        if not len(points):
+            return points
+        return points[search.separated_by_valley(self.target, points, self.draws, self.scale)]
+
+    def _apart_from_draws(self, ends: FloatArray, from_prior: FloatArray) -> FloatArray:
+        """The points that may lie in another mode with some mass."""
+        ends = self._beyond_a_valley(ends)
+        if len(ends):
+            widths = self._conditional_sds()
+            ends = candidate_modes(self.target, ends, self.draws, widths, from_prior, self.rng)
+        if self.sample.abandoned and self.density.size <= search.MOST_COORDINATES_MEASURED:
+            # A chain has stayed at each of these already, so they need no trial chain.
+            abandoned = self._in_order(np.array(self.sample.abandoned))
+            ends = np.vstack([ends, self._beyond_a_valley(abandoned)])
+        return ends
+
+    def _conditional_sds(self) -> FloatArray:
+        """Each sd given the other coordinates, which is all that a short trial chain measures."""
+        if not self.density.has_gradient:
+            return self.scale
+        gradients = np.empty(self.draws.shape)
+        at_rows(self.target, self.draws, gradients)
+        return np.fmin(self.scale, 1 / gradients.std(0).clip(max=1e100))
+
+    def _mode_of_draws(self) -> Mode:
+        """The draws' own mode, no heavier than by Laplace's method, which judges its rivals.
+
+        In many coordinates, bends and heavy tails put that method far below the draws' own figure.
+        """
+        size = self.density.size
+        gaussian = gaussian_of(self.sample.rows)
+        # A Gaussian's draws lie half a nat for each coordinate below its mode.
+        log_density = self.density.log_densities(self.draws).mean() + size / 2
+        if size <= search.MOST_COORDINATES_MEASURED:
+            log_mass = mode_near(self.target, self.draws[0], cautious=True).log_mass
+            doubt = max(0, size - _WELL_JUDGED) * _DOUBT_PER_COORDINATE
+            log_density = np.fmin(log_density, log_mass - doubt - gaussian.log_volume)
+        return Mode(gaussian, log_density, True)
+
+    def _modes_at(self, ends: FloatArray, earlier: list[Mode], known: list[Mode]) -> list[Mode]:
+        """The `earlier` modes and those that the ends lead to, as far as they matter.
+
+        `known` has the mode of the draws, if they lie in one. It stays in any case.
+        """
+        modes = search.distinct_modes(self.target, ends, self.scale, earlier, self.draws)
+        new = np.array([mode.gaussian.mean for mode in modes[len(earlier) :]])
+        if self.sample.labelling is not None and len(new):
+            # On its way to a mode, an optimisation may have changed the order again.
+            new = self._in_order(new)
+            modes = search.distinct_modes(self.target, new, self.scale, earlier, self.draws)
+        modes = search.non_negligible(modes, known)
+        if known and self.density.size > _WELL_JUDGED:
+            # An optimisation may stall in a funnel, where Laplace's method sees a large mass.
+            modes = [mode for mode in modes if mode.converged or self._holds_chains(mode)]
+        return modes
+
+    def _holds_chains(self, mode: Mode) -> bool:
+        """Whether one of two chains from the mode is still apart from the draws after a warm-up."""
+        starts = np.tile(mode.gaussian.mean, (2, 1))
+        chains = Nuts(self.target, starts, self.rng.spawn(2), cheaper_moves=False)
+        with Workers(1) as workers:
+            warm_up(chains, workers, lambda _: self.density.reraise())
+        return len(self._beyond_a_valley(chains.positions)) > 0

@@ -1,0 +1,63 @@
+"""From a recipe and any data to a `Fit`: with the rows in memory, or read in batches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from posteriori.data import read_table
+from posteriori.data.batches import Batches, batches_of
+from posteriori.data.formats.streamed import Irregular
+from posteriori.inference.batched.refusals import Unbatchable, unbatchable
+from posteriori.inference.cluster import Cluster, columns_read, require_client
+from posteriori.inference.fit import Fit
+from posteriori.inference.pipeline import solve
+from posteriori.inference.settings import Settings
+from posteriori.model import FunctionRecipe, Recipe
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def fitted(
+    recipe: Recipe,
+    data: object,
+    settings: Settings,
+    batch_rows: int | None = None,
+    client: Client | None = None,
+) -> Fit:
+    """The fit, with any problems. A large file is read whole only if batches will not do."""
+    require_client(client)
+    batches = batches_of(data, batch_rows, client)
+    if batches is None:
+        return _in_memory(recipe, data, settings, client)
+    if not batches.optional:
+        return _in_batches(recipe, batches, settings)
+    try:
+        fit = _in_batches(recipe, batches, settings)
+    except (Unbatchable, Irregular):
+        return _in_memory(recipe, data, settings, client)
+    if fit.ok:
+        return fit
+    fit = _in_memory(recipe, data, settings, client)
+    step = "A fit in batches failed its checks, so all rows were read into memory."
+    return replace(fit, solution=replace(fit.solution, steps=(step, *fit.solution.steps)))
+
+
+def _in_memory(recipe: Recipe, data: object, settings: Settings, client: Client | None) -> Fit:
+    table = read_table(data)
+    model = recipe.build(table)
+    cluster = None if client is None else Cluster(client, recipe, columns_read(model, table))
+    return Fit(model, table, solve(model, settings, cluster=cluster), settings)
+
+
+def _in_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Fit:
+    from posteriori.formula import FormulaRecipe
+    from posteriori.inference.batched.formulas import fit_formula
+    from posteriori.inference.batched.functions import fit_function
+
+    if isinstance(recipe, FunctionRecipe):
+        return fit_function(recipe, batches, settings)
+    if isinstance(recipe, FormulaRecipe):
+        return fit_formula(recipe, batches, settings)
+    raise unbatchable("only a formula or a model function reads rows")

@@ -1,0 +1,117 @@
+"""`Plan`: the reductions, the coordinates and the method of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+from posteriori.arrays import FloatArray
+from posteriori.inference.cluster import Cluster
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.inference.running_chains import RunningChains
+from posteriori.inference.settings import Settings
+from posteriori.model import Model
+from posteriori.model.model import Draws
+from posteriori.reductions.conjugacy import Exact
+from posteriori.reductions.reduction import Reduction
+
+if TYPE_CHECKING:
+    from posteriori.methods.grid.peaks import Peak
+    from posteriori.methods.modes.laplace import Mode
+    from posteriori.reductions.gaussian.crossed import GibbsBlocks
+
+
+class Method(StrEnum):
+    """The methods, by the names that `post.method` gives."""
+
+    EXACT = "exact"
+    GRID = "grid"
+    GIBBS = "gibbs"
+    NUTS = "nuts"
+    METROPOLIS = "metropolis"
+    SMC = "smc"
+    LAPLACE = "laplace"
+    VI = "vi"
+
+
+MARKOV_CHAINS = (Method.GIBBS, Method.NUTS, Method.METROPOLIS)
+
+
+class AppliedRepair(NamedTuple):
+    """The `name` of a row in the table of repairs, and the `reason` why it was taken."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """How to find the posterior of `model`. A repair makes a changed copy."""
+
+    model: Model  # as the user stated it
+    settings: Settings
+    method: Method
+    reason: str  # for the method, as a sentence
+
+    # By name, in order: each applies to the model that the one before it left.
+    reductions: Mapping[str, Reduction] = field(default_factory=dict)
+    reparameterisations: Mapping[str, Reduction] = field(default_factory=dict)
+
+    # What the method works on: one of these, or none if no unknown is left.
+    closed_form: Exact | None = None
+    gibbs: GibbsBlocks | None = None
+    density: UnconstrainedDensity | None = None
+
+    # Where chains run, and where they begin; by default here, and at random.
+    cluster: Cluster | None = None
+    earlier: Draws | None = None  # of a like model
+    starts: FloatArray | None = None  # points of `density`
+
+    # What repairs have changed.
+    repairs: tuple[AppliedRepair, ...] = ()
+    chains: RunningChains | None = None  # to go on with
+    draws: int | None = None  # in each chain, if not as many as were asked for
+    first_draw: int = 0  # the chains' earlier draws are checked, but an earlier solution has them
+    small_steps: bool = False
+    modes: tuple[Mode, ...] = ()  # to sample one by one
+    mode_splits: int = 0  # how often this density has been split into modes
+    copies: int = 1  # of those modes, in other orders of a mixture's components
+    covers_one_mode: bool = False  # as a part of a plan with `modes`
+    peaks: tuple[Peak, ...] = ()  # that a grid found, and that every chain must visit
+
+    @property
+    def runs_on_cluster(self) -> bool:
+        """Whether each chain is a fit of its own on a worker."""
+        return self.cluster is not None and self.method in MARKOV_CHAINS
+
+    @property
+    def changes_of_form(self) -> list[Reduction]:
+        """The reductions, and then the reparameterisations."""
+        return [*self.reductions.values(), *self.reparameterisations.values()]
+
+    @property
+    def reduced_model(self) -> Model:
+        """The model that the method sees."""
+        changes = self.changes_of_form
+        return changes[-1].model if changes else self.model
+
+    @property
+    def may_change_course(self) -> bool:
+        """Whether repairs may change the method or its coordinates, and not only tune chains."""
+        has_one_task = self.covers_one_mode or bool(self.peaks)
+        return self.settings.is_automatic and not has_one_task and not self.runs_on_cluster
+
+    def sentences(self) -> tuple[str, ...]:
+        """The plan in words, as `explain()` prints it."""
+        return (
+            *(change.step for change in self.changes_of_form),
+            self.reason,
+            *(repair.reason for repair in self.repairs),
+        )
+
+    def __repr__(self) -> str:
+        changes = [*self.reductions, *self.reparameterisations]
+        repairs = [repair.name for repair in self.repairs]
+        return f"<Plan: {self.method} after {changes}, with the repairs {repairs}>"

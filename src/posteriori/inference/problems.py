@@ -1,0 +1,91 @@
+"""What the checks can find wrong with a run. The kind of a problem selects its repair."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from posteriori.inference.density.unconstrained import SinhTransform
+    from posteriori.methods.modes.laplace import Mode
+
+
+class Kind(Enum):
+    """The kinds of problem."""
+
+    IMPROPER = auto()  # no method can mend this, so it ends the checks and the repairs
+    UNDEFINED = auto()  # the log density is NaN beside the draws
+    NOT_CONVERGED = auto()  # by R-hat or the effective number of draws
+    NARROW_PASS = auto()  # converged, but by too little for a posterior with heavy tails
+    DIVERGENCES = auto()
+    HEAVY_TAILS = auto()
+    LABEL_SWITCHING = auto()
+    SEVERAL_MODES = auto()  # the draws miss some, or do not weigh them
+    UNCERTAIN_WEIGHTS = auto()  # of modes that were sampled one by one
+    GRID_UNRESOLVED = auto()
+    TOO_MANY_PEAKS = auto()  # for the grid
+    POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
+    LOADED = auto()  # a saved file holds only the message
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The `message` names the parameter, the likely cause and a remedy."""
+
+    kind: Kind
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, eq=False)
+class SeveralModes(Problem):
+    """With the modes that a repair should sample one by one."""
+
+    modes: tuple[Mode, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class HeavyTails(Problem):
+    """With the transform that would make the tails light."""
+
+    transform: SinhTransform
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one check found.
+
+    `problems` make a fit fail. `doubts` do not, but are worth a repair if there is one. A check
+    that does not apply gives the reason as `skipped`. `explain()` prints the `note`.
+    """
+
+    problems: tuple[Problem, ...] = ()
+    doubts: tuple[Problem, ...] = ()
+    note: str | None = None
+    skipped: str | None = None
+
+
+PASSED = Verdict()
+
+
+def failed(kind: Kind, *messages: str) -> Verdict:
+    """The verdict with a problem for each message."""
+    return Verdict(tuple(Problem(kind, message) for message in messages))
+
+
+def doubted(kind: Kind, message: str) -> Verdict:
+    """The verdict on a run that passes, but that a repair might improve."""
+    return Verdict(doubts=(Problem(kind, message),))
+
+
+def skipped(reason: str) -> Verdict:
+    """The verdict of a check that does not apply."""
+    return Verdict(skipped=reason)
+
+
+def distinct(problems: tuple[Problem, ...]) -> tuple[Problem, ...]:
+    """The problems, with each message once."""
+    return tuple({problem.message: problem for problem in problems}.values())

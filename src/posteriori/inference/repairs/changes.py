@@ -1,0 +1,157 @@
+"""The changes that repairs make to a plan. Each gives None where it cannot help."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from posteriori.inference.checks.chains import FEW_DIVERGENCES, MARGIN_IN_HEAVY_TAILS
+from posteriori.inference.convergence import enough_ess
+from posteriori.inference.measurements import ChainRun, GridRun
+from posteriori.inference.plan.choice import with_chains, with_density
+from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.problems import HeavyTails, Kind, SeveralModes
+from posteriori.inference.solution import Solution
+from posteriori.methods.sampler import DIVERGENT
+
+# The longest chains: so many times the requested draws, counting a short request as this many.
+_LONGEST_RUN = 8
+_SHORTEST_REQUEST = 250
+_MOST_NUMBERS = 150_000_000  # in the draws of a lengthened run: 1.2 GB
+# A short run's effective sample size may be this many times too low. That benefit of the doubt
+# is given once no other repair of the chains is left.
+_BENEFIT_OF_DOUBT = 4
+# These margins keep a run from stopping at the first lucky estimate.
+_MARGIN = 1.3
+_LEAST_GROWTH = 1.5
+_MOST_MODES = 24  # each costs a fit of its own
+_MOST_SPLITS = 4  # a split that is refitted to its draws settles in two or three rounds
+
+
+class Change(NamedTuple):
+    """A changed plan, and the sentence for `explain()` that says why."""
+
+    plan: Plan
+    reason: str
+
+
+def run_longer(plan: Plan, solution: Solution) -> Change | None:
+    """Run the same chains on, for as long as their shortfall suggests."""
+    run = solution.measurements
+    if not isinstance(run, ChainRun):
+        return None
+    if not plan.small_steps and run.share_of(DIVERGENT) > FEW_DIVERGENCES:
+        return None  # smaller steps will start afresh anyway
+    shortfall, is_last_chance = run.convergence.shortfall, plan.small_steps
+    if run.convergence.passes:  # but narrowly
+        aim = MARGIN_IN_HEAVY_TAILS * enough_ess(plan.settings.total_draws)
+        shortfall, is_last_chance = aim / run.convergence.ess.min(), True
+    chains, made, size = run.draws.shape
+    longest = _LONGEST_RUN * max(plan.settings.draws, _SHORTEST_REQUEST)
+    longest = min(longest, _MOST_NUMBERS // (chains * size))
+    is_hopeless = made * shortfall > longest * (_BENEFIT_OF_DOUBT if is_last_chance else 1)
+    if made >= longest or is_hopeless:
+        return None
+    growth = max(_MARGIN * shortfall, _LEAST_GROWTH)
+    length = min(math.ceil(made * growth / 100) * 100, longest)
+    reason = f"The chains mixed slowly, so they ran on to {length} draws."
+    return Change(replace(plan, chains=run.chains, draws=length), reason)
+
+
+def smaller_steps(plan: Plan, solution: Solution) -> Change | None:
+    """Warm the same chains up again, for longer and to a higher acceptance rate."""
+    run = solution.measurements
+    if not isinstance(run, ChainRun) or plan.small_steps or plan.settings.step is not None:
+        return None
+    if run.convergence.passes:
+        cause = f"{run.share_of(DIVERGENT):.1%} of the draws diverged"
+    else:
+        cause = "The chains did not converge"
+    changed = replace(plan, chains=run.chains, draws=None, small_steps=True)
+    return Change(changed, f"{cause}, so the run was repeated with smaller steps.")
+
+
+def chains_for_grid(plan: Plan, solution: Solution) -> Change | None:
+    """Chains follow a shape that a lattice cannot, and keep a mixture's components in order."""
+    if plan.method is not Method.GRID or not plan.may_change_course:
+        return None
+    return Change(with_chains(plan), "Tried a grid first, which did not settle the matter.")
+
+
+def chains_through_peaks(plan: Plan, solution: Solution) -> Change | None:
+    """A grid takes a thin curved ridge for many peaks. Chains that visit them all show that."""
+    run = solution.measurements
+    if not isinstance(run, GridRun) or not plan.may_change_course:
+        return None
+    changed = replace(
+        plan,
+        method=Method.NUTS,
+        reason="Chose NUTS, to see whether the peaks lie on one ridge.",
+        peaks=tuple(run.grid.peaks),
+        cluster=None,
+    )
+    return Change(changed, "Tried a grid first, which found too many peaks.")
+
+
+def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
+    """Give each mode chains of its own; or split again, by the modes as their draws show them."""
+    if not plan.may_change_course or plan.mode_splits >= _MOST_SPLITS:
+        return None
+    modes = next(found.modes for found in solution.problems if isinstance(found, SeveralModes))
+    if len(modes) > _MOST_MODES:
+        return None
+    if plan.modes:
+        reason = "The modes' shares were entangled, so they were fitted again to their draws."
+    else:
+        reason = f"A search found {len(modes)} separate modes, which chains do not cross between."
+        if solution.sample is not None and solution.sample.labelling is not None:
+            reason = f"{solution.sample.labelling.note} {reason}"
+    splits = plan.mode_splits + 1
+    changed = replace(_afresh(plan), modes=modes, mode_splits=splits, copies=solution.copies)
+    return Change(changed, reason)
+
+
+def transform_tails(plan: Plan, solution: Solution) -> Change | None:
+    """Sample u, where x = centre + scale sinh(u), which turns a power tail into an exponential."""
+    density, sample = plan.density, solution.sample
+    if density is None or sample is None or density.sinh is not None:
+        return None
+    misses_modes = any(problem.kind is Kind.SEVERAL_MODES for problem in solution.problems)
+    if misses_modes or not plan.may_change_course:
+        return None
+    sinh = next(found.transform for found in solution.doubts if isinstance(found, HeavyTails))
+    starts = sinh.inverse(sample.points[:, -1])
+    changed = replace(_afresh(plan), density=density.transformed(sinh), starts=starts)
+    reason = "A first run was slow in heavy tails, so these were made light by an inverse sinh."
+    return Change(changed, reason)
+
+
+def stated_coordinates(plan: Plan, solution: Solution) -> Change | None:
+    """A reparameterisation rests on a pilot fit, which may have misjudged the posterior."""
+    if not solution.problems or not plan.reparameterisations or not plan.may_change_course:
+        return None
+    changed = with_density(replace(_afresh(plan), reparameterisations={}))
+    reason = "A run in other coordinates failed its checks, so they were left as stated."
+    return Change(changed, reason)
+
+
+def nuts_for_metropolis(plan: Plan, solution: Solution) -> Change | None:
+    """Finite differences cost more than a random walk, but follow shapes that it cannot."""
+    if not solution.problems or plan.method is not Method.METROPOLIS or not plan.may_change_course:
+        return None
+    reason = "Chose NUTS on finite differences, since the function has no gradient."
+    changed = with_density(replace(_afresh(plan), method=Method.NUTS, reason=reason))
+    return Change(changed, "Tried Metropolis first, which failed its checks.")
+
+
+def _afresh(plan: Plan) -> Plan:
+    """The plan for new chains, without what was done to mend the earlier ones."""
+    return replace(
+        plan,
+        chains=None,
+        starts=None,
+        draws=None,
+        small_steps=False,
+        modes=(),
+        mode_splits=0,
+        copies=1,
+    )

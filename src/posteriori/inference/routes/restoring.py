@@ -1,0 +1,33 @@
+"""From the solution of a plan's reduced model back to that of the stated model."""
+
+from dataclasses import replace
+from functools import cache
+
+from posteriori.inference.solution import Solution, by_symbol
+from posteriori.methods.threads import Workers
+from posteriori.model.model import Draws
+
+
+def restored(solution: Solution) -> Solution:
+    """The solution with draws of every stated unknown, and with the plan among its steps."""
+    plan = solution.plan
+    assert plan is not None
+    if plan.runs_on_cluster:  # each worker has restored its own chain
+        return solution
+    # Further draws of the same chains get a stream of their own, and need no second account.
+    stream = (plan.first_draw,) if plan.first_draw else ()
+    steps = solution.steps if plan.first_draw else (*plan.sentences(), *solution.steps)
+    if not plan.changes_of_form:
+        return replace(solution, steps=steps)
+
+    @cache
+    def draws() -> Draws:
+        values = by_symbol(plan.reduced_model, solution.draws())
+        rng = plan.settings.generator("restore", *stream)
+        count = solution.shape[0] * solution.shape[1]
+        with Workers(plan.settings.threads) as workers:
+            for change in reversed(plan.changes_of_form):
+                values |= change.restore(values, count, rng, workers)
+        return {unknown.name: values[unknown.symbol] for unknown in plan.model.unknowns}
+
+    return replace(solution, draws=draws, steps=steps)

@@ -1,0 +1,71 @@
+"""A closed form that takes in more rows, and lets them go."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from posteriori.data import Table
+from posteriori.errors import DataError, ModelError
+from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
+from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.plan.choice import closed_form_plan
+from posteriori.inference.rows.joining import Rows
+from posteriori.inference.rows.pseudo_observations import reduced, shapes_of, stand_ins_for, without
+from posteriori.reductions.conjugacy import Exact
+
+_PLACE = re.compile(r"(?<= )\d+(?=(, | \()counting from 0)")
+
+
+def absorbed(fit: Fit, more: Table) -> Fit | None:
+    """The fit after more rows, keeping one row for each label; None if it must keep them all."""
+    exact = fit.solution.closed_form
+    if not isinstance(exact, Exact):
+        return None
+    has_let_rows_go = fit.solution.absorbed_rows > 0
+    rows: Rows | None = Rows.of(fit.model, fit.table)
+    if rows is not None and not has_let_rows_go:
+        rows = stand_ins_for(rows, exact) if fit.rows > MOST_ROWS_KEPT else None
+    if rows is None:
+        return None
+    joined = rows.followed_by(more)
+    with counting_new_rows(joined, rows.table.rows or 0):
+        model = joined.build()
+    after = exact.updated(without(rows.model, model))
+    if after is None and not has_let_rows_go:
+        return None
+    if after is None:
+        raise ModelError(
+            "With these rows the model has other priors, too many groups or no closed form, and "
+            "the earlier rows were not kept. Fit all the rows together."
+        )
+    total = fit.rows + model.rows - rows.model.rows
+    if shapes_of(model) != shapes_of(rows.model):
+        rows = reduced(joined, model)
+    solution = solve_plan(closed_form_plan(model, after, fit.settings))
+    step = f"Updated from the earlier posterior; {total} rows are summed up in it, and not kept."
+    steps, absorbed_rows = (*solution.steps, step), total - rows.model.rows
+    # The plan would hold on to the new rows.
+    solution = replace(solution, steps=steps, absorbed_rows=absorbed_rows, plan=None)
+    in_batches = fit.missing_rows is MissingRows.READ_IN_BATCHES
+    missing = MissingRows.READ_IN_BATCHES if in_batches else MissingRows.ABSORBED
+    return Fit(rows.model, rows.whole(), solution, fit.settings, missing)
+
+
+@contextmanager
+def counting_new_rows(rows: Rows, earlier: int) -> Iterator[None]:
+    """An error counts rows from the first new one, and not from the `earlier` ones before it."""
+    try:
+        yield
+    except (DataError, ModelError) as error:
+        if (place := _PLACE.search(str(error))) is None:
+            raise
+        try:  # by themselves, the new rows also get the right count of faults
+            rows.take(slice(earlier, None)).build()
+        except (ValueError, IndexError) as own:
+            if _PLACE.search(str(own)):
+                raise own from None
+        if int(place[0]) < earlier:
+            raise
+        text = _PLACE.sub(str(int(place[0]) - earlier), str(error), count=1)
+        raise type(error)(text) from None
