@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -64,12 +64,14 @@ def _verdict(best: str, other: str, lead: float, standard_error: float) -> str:
     return f"{best!r} {verdict} {other!r} ({lead:z.1f} ± {standard_error:.1f})."
 
 
-def _by_name(given: tuple[object, ...], named: dict[str, object]) -> dict[str, object]:
+def _by_name(given: Sequence[object], named: dict[str, object]) -> dict[str, object]:
     """The fits or scores by name. Those that came without one are named after their model."""
-    if len(given) == 1 and isinstance(given[0], Mapping):
-        given, named = (), {str(name): item for name, item in given[0].items()} | named
-    elif len(given) == 1 and isinstance(given[0], list | tuple):
-        given = tuple(given[0])
+    only = given[0] if len(given) == 1 else None
+    if isinstance(only, Mapping):
+        named = {str(name): item for name, item in only.items()} | named
+        given = []
+    elif isinstance(only, list | tuple):
+        given = only
     models = [_model_of(item) for item in given]
     formulas = [formula_of(model) for model in models if model is not None]
     families = {formula.statement.family for formula in formulas if formula is not None}

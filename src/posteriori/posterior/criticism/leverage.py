@@ -95,6 +95,7 @@ def _prior_factor(regressor: Regressor) -> OperandLike:
     effect = regressor.effect
     assert effect is not None
     if effect.correlated:
+        assert effect.scale is not None
         return effect.scale
     factor: Any = 1.0 if effect.scale is None else effect.scale
     factor = factor if regressor.scale is None else factor * regressor.scale

@@ -72,7 +72,7 @@ class OwnEffects:
         """
         free, prior, term = self._freed({x: at[points] for x, at in self.places.items()})
         joint = prior + elements(term, points)
-        density = _prepared(joint, list(free.values()), values)
+        density = _prepared(as_node(joint), list(free.values()), values)
 
         labels = [effect for effect in free if effect.prior.support.discrete]
         number = next((effect for effect in free if effect not in labels), None)
@@ -110,7 +110,9 @@ class OwnEffects:
                 joint = prior
                 if kept.any():
                     joint = prior + (elements(term, rows[kept]) * weights[kept]).sum()
-                integrals.append(_log_integral(_prepared(joint, [free[effect]], values), start))
+                integrals.append(
+                    _log_integral(_prepared(as_node(joint), [free[effect]], values), start)
+                )
             yield integrals[0] - integrals[1]
 
     def _freed(

@@ -10,7 +10,7 @@ from posteriori.diagnostics.pareto import log_mean_exp
 from posteriori.distributions.categories import Multinomial, pick
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import (
-    OperandLike,
+    Operand,
     as_node,
     evaluate_draws,
     is_symbolic,
@@ -107,7 +107,7 @@ class Points:
         return with_observations(self.model, {self.observation: self.with_weights(weights)})
 
 
-def _log_density(observation: Observation) -> OperandLike:
+def _log_density(observation: Observation) -> Operand:
     """A single trial needs the chance of only one of its classes."""
     distribution, values = observation.distribution, observation.values
     is_table = type(distribution) is Multinomial and distribution.p.shape == values.shape

@@ -86,7 +86,10 @@ def check(
             for name, function in (statistics or {}).items()
         }
         for name, (data, replicated) in _simulated(observation, chosen, values, rng).items():
-            above, below = np.mean(~(replicated < data)), np.mean(~(replicated > data))
+            above, below = (
+                float(np.mean(~(replicated < data))),
+                float(np.mean(~(replicated > data))),
+            )
             median, lower, upper = np.quantile(replicated, [0.5, 0.025, 0.975], method="nearest")
             rows.append(_Comparison(data.mean(), median, lower, upper, min(above, below, 0.5)))
             names.append(name if len(observations) == 1 else f"{name} of {observation.name}")

@@ -180,5 +180,5 @@ def _check_draws(model: Model, draws: Draws, count: int) -> None:
             continue
         batch_axes = unknown.symbol.ndim - len(unknown.prior.event_shape)
         prior = given_draws(unknown.prior, by_symbol(model, draws), batch_axes)
-        if not (prior.log_density(draws[unknown.name]) > -np.inf).all():
+        if not np.all(prior.log_density(draws[unknown.name]) > -np.inf):
             raise ValueError(f"the draws of {unknown.name!r} have values that it cannot take")

@@ -6,7 +6,7 @@ That is so where a function was not passed to `load`, or where a file holds no r
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NoReturn, NotRequired, TypedDict
 
@@ -26,7 +26,7 @@ NEEDS_FUNCTION = MissingRows.NO_FUNCTION.value
 # Draws of up to this many numbers (800 KB) are saved even where something smaller would do.
 _FEW_NUMBERS = 100_000
 
-AxisLabels = Sequence[Labels | None] | None
+AxisLabels = tuple[Labels | None, ...] | None
 
 
 class PriorText(TypedDict):
