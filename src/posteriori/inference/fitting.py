@@ -11,7 +11,7 @@ from posteriori.data.formats.streamed import Irregular
 from posteriori.inference.batched.refusals import Unbatchable, unbatchable
 from posteriori.inference.cluster import Cluster, columns_read, require_client
 from posteriori.inference.fit import Fit
-from posteriori.inference.pipeline import solve
+from posteriori.inference.pipeline import fit_model
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe, Recipe
 
@@ -48,7 +48,7 @@ def _in_memory(recipe: Recipe, data: object, settings: Settings, client: Client 
     table = read_table(data)
     model = recipe.build(table)
     cluster = None if client is None else Cluster(client, recipe, columns_read(model, table))
-    return Fit(model, table, solve(model, settings, cluster=cluster), settings)
+    return fit_model(model, table, settings, cluster=cluster)
 
 
 def _in_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Fit:

@@ -1,31 +1,49 @@
-"""From a model to a checked solution.
+"""From a model to a checked fit.
 
-Model ► plan ► run ► check ─► Solution
+Model ► plan ► run ► check ─► Fit
                 ▲      │
                 └repair┘
 """
 
+from dataclasses import replace
+
+from posteriori.data import Table
 from posteriori.inference.checks import check
 from posteriori.inference.cluster import Cluster
+from posteriori.inference.fit import Fit
 from posteriori.inference.plan.choice import choose_plan
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.repairs import can_repair_at_once, repair
 from posteriori.inference.routes import run
-from posteriori.inference.routes.restoring import restored
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.model import Model
 from posteriori.model.model import Draws
 
-# The budget of a fit. The hardest posteriors that repairs can mend take about 15 runs.
+# The budget of a fit. Each repair has a limit of its own, which nearly always comes first.
 MOST_RUNS = 40
 
 
-def solve(
-    model: Model, settings: Settings, earlier: Draws | None = None, cluster: Cluster | None = None
-) -> Solution:
-    """The model's posterior. Any chains start from `earlier` draws of a like model."""
-    return solve_plan(choose_plan(model, settings, earlier, cluster))
+def fit_model(
+    model: Model,
+    table: Table,
+    settings: Settings,
+    earlier: Draws | None = None,
+    cluster: Cluster | None = None,
+) -> Fit:
+    """The fit of a model of these rows. Chains start from `earlier` draws, or run on a `cluster`.
+
+    A repair may state the model anew from its recipe, and the fit then holds that model.
+    """
+    plan = choose_plan(model, settings, earlier, cluster)
+    solution = solve_plan(replace(plan, table=table))
+    assert solution.plan is not None
+    return Fit(solution.plan.model, table, solution, settings)
+
+
+def solve(model: Model, settings: Settings, earlier: Draws | None = None) -> Solution:
+    """The posterior of exactly this model. Any chains start from `earlier` draws of a like one."""
+    return solve_plan(choose_plan(model, settings, earlier))
 
 
 def solve_plan(plan: Plan) -> Solution:
@@ -39,5 +57,5 @@ def solve_plan(plan: Plan) -> Solution:
             break
         plan, fallback = repaired
     if solution.problems and fallback is not None:
-        solution = fallback
-    return restored(solution)
+        return fallback
+    return solution

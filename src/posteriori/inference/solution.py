@@ -52,6 +52,7 @@ class Solution:
 
     # These belong to the process that ran the fit, and a file does not hold them.
     plan: Plan | None = None
+    reduced_draws: Callable[[], Draws] | None = None  # of the unknowns that the method saw
     sample: Sample | None = None
     measurements: Measurements | None = None
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by the name of the check
@@ -79,7 +80,13 @@ class Solution:
         # Weighted draws are plain arrays, and the next update starts from them.
         weighted = self.measurements if isinstance(self.measurements, Reweighting) else None
         return replace(
-            self, problems=problems, plan=None, sample=None, measurements=weighted, verdicts={}
+            self,
+            problems=problems,
+            plan=None,
+            reduced_draws=None,
+            sample=None,
+            measurements=weighted,
+            verdicts={},
         )
 
 

@@ -17,7 +17,8 @@ from posteriori.inference.plan.plan import Plan
 from posteriori.inference.problems import Kind, Verdict
 from posteriori.inference.solution import Solution
 
-# It gets the solution of the plan's reduced model, with the problems that earlier checks found.
+# The solution has the problems that earlier checks found. Its `draws()` cost the way back from any
+# reductions, which a fit otherwise puts off until they are needed.
 Check: TypeAlias = Callable[[Plan, Solution], Verdict]
 
 # Cheap checks come first, since a run that they send back is spared the others.

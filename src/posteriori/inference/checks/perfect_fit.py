@@ -37,7 +37,9 @@ def check_perfect_fit(plan: Plan, solution: Solution) -> Verdict:
     """Fail if only rounding keeps the draws of a noise from 0."""
     if plan.method is Method.EXACT:
         return skipped("a closed form refuses an improper posterior itself")
-    values = by_symbol(plan.reduced_model, solution.draws())
+    if solution.reduced_draws is None:
+        return skipped("the draws come from runs that had this check")
+    values = by_symbol(plan.reduced_model, solution.reduced_draws())
     for observed in plan.model.observations:
         if (message := _vanished_noise(plan.model, observed, values)) is not None:
             return failed(Kind.IMPROPER, message)

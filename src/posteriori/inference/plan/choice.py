@@ -11,7 +11,7 @@ from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.plan.reductions import reduce, reparameterise
 from posteriori.inference.settings import Settings
 from posteriori.methods.grid.rejection import MOST_COORDINATES
-from posteriori.model import Model
+from posteriori.model import Model, Recipe
 from posteriori.model.log_density import LogDensity
 from posteriori.model.model import Draws
 from posteriori.reductions.conjugacy import Exact, closed_form
@@ -52,6 +52,14 @@ def _cheapest(
         reason = f"Chose a grid, since at most {MOST_COORDINATES} continuous unknowns remain."
         return with_density(replace(plan, method=Method.GRID, reason=reason))
     return with_chains(plan)
+
+
+def restated(plan: Plan, recipe: Recipe) -> Plan:
+    """A first plan for the model that a changed recipe makes of the same rows."""
+    assert plan.table is not None
+    cluster = None if plan.cluster is None else plan.cluster._replace(recipe=recipe)
+    fresh = choose_plan(recipe.build(plan.table), plan.settings, cluster=cluster)
+    return replace(fresh, table=plan.table)
 
 
 def closed_form_plan(model: Model, exact: Exact, settings: Settings) -> Plan:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 from posteriori.arrays import FloatArray
+from posteriori.data import Table
 from posteriori.inference.cluster import Cluster
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.running_chains import RunningChains
@@ -63,6 +64,9 @@ class Plan:
     closed_form: Exact | None = None
     gibbs: GibbsBlocks | None = None
     density: UnconstrainedDensity | None = None
+
+    # The rows of `model`, if a repair may state it anew.
+    table: Table | None = None
 
     # Where chains run, and where they begin; by default here, and at random.
     cluster: Cluster | None = None

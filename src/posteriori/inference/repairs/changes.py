@@ -106,7 +106,7 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
         if solution.sample is not None and solution.sample.labelling is not None:
             reason = f"{solution.sample.labelling.note} {reason}"
     splits = plan.mode_splits + 1
-    changed = replace(_afresh(plan), modes=modes, mode_splits=splits, copies=solution.copies)
+    changed = replace(afresh(plan), modes=modes, mode_splits=splits, copies=solution.copies)
     return Change(changed, reason)
 
 
@@ -120,7 +120,7 @@ def transform_tails(plan: Plan, solution: Solution) -> Change | None:
         return None
     sinh = next(found.transform for found in solution.doubts if isinstance(found, HeavyTails))
     starts = sinh.inverse(sample.points[:, -1])
-    changed = replace(_afresh(plan), density=density.transformed(sinh), starts=starts)
+    changed = replace(afresh(plan), density=density.transformed(sinh), starts=starts)
     reason = "A first run was slow in heavy tails, so these were made light by an inverse sinh."
     return Change(changed, reason)
 
@@ -129,7 +129,7 @@ def stated_coordinates(plan: Plan, solution: Solution) -> Change | None:
     """A reparameterisation rests on a pilot fit, which may have misjudged the posterior."""
     if not solution.problems or not plan.reparameterisations or not plan.may_change_course:
         return None
-    changed = with_density(replace(_afresh(plan), reparameterisations={}))
+    changed = with_density(replace(afresh(plan), reparameterisations={}))
     reason = "A run in other coordinates failed its checks, so they were left as stated."
     return Change(changed, reason)
 
@@ -139,11 +139,11 @@ def nuts_for_metropolis(plan: Plan, solution: Solution) -> Change | None:
     if not solution.problems or plan.method is not Method.METROPOLIS or not plan.may_change_course:
         return None
     reason = "Chose NUTS on finite differences, since the function has no gradient."
-    changed = with_density(replace(_afresh(plan), method=Method.NUTS, reason=reason))
+    changed = with_density(replace(afresh(plan), method=Method.NUTS, reason=reason))
     return Change(changed, "Tried Metropolis first, which failed its checks.")
 
 
-def _afresh(plan: Plan) -> Plan:
+def afresh(plan: Plan) -> Plan:
     """The plan for new chains, without what was done to mend the earlier ones."""
     return replace(
         plan,

@@ -1,23 +1,23 @@
 """Running a plan: one route for each method. A route measures its run, and judges nothing."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from posteriori.inference.plan.plan import MARKOV_CHAINS, Method, Plan
 from posteriori.inference.routes.exact import run_exact
 from posteriori.inference.routes.grid import run_grid
+from posteriori.inference.routes.restoring import restored
 from posteriori.inference.solution import Solution
 
 
 def run(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solution:
-    """The unchecked solution of the plan's reduced model.
+    """The unchecked solution of the plan's model.
 
     Two routes split the work into fits of their own, which they hand to `solve_plan`.
     """
-    return replace(_run(plan, solve_plan), plan=plan)
+    return restored(plan, _of_reduced_model(plan, solve_plan))
 
 
-def _run(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solution:
+def _of_reduced_model(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solution:
     if plan.method is Method.EXACT:
         return run_exact(plan)
     if plan.method is Method.GRID:

@@ -3,22 +3,22 @@
 from dataclasses import replace
 from functools import cache
 
+from posteriori.inference.plan.plan import Plan
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.methods.threads import Workers
 from posteriori.model.model import Draws
 
 
-def restored(solution: Solution) -> Solution:
+def restored(plan: Plan, solution: Solution) -> Solution:
     """The solution with draws of every stated unknown, and with the plan among its steps."""
-    plan = solution.plan
-    assert plan is not None
     if plan.runs_on_cluster:  # each worker has restored its own chain
-        return solution
+        return replace(solution, plan=plan)
     # Further draws of the same chains get a stream of their own, and need no second account.
     stream = (plan.first_draw,) if plan.first_draw else ()
     steps = solution.steps if plan.first_draw else (*plan.sentences(), *solution.steps)
+    solution = replace(solution, plan=plan, steps=steps, reduced_draws=solution.draws)
     if not plan.changes_of_form:
-        return replace(solution, steps=steps)
+        return solution
 
     @cache
     def draws() -> Draws:
@@ -30,4 +30,4 @@ def restored(solution: Solution) -> Solution:
                 values |= change.restore(values, count, rng, workers)
         return {unknown.name: values[unknown.symbol] for unknown in plan.model.unknowns}
 
-    return replace(solution, draws=draws, steps=steps)
+    return replace(solution, draws=draws)

@@ -80,6 +80,7 @@ def _joined(earlier: Solution, later: Solution) -> Solution:
         statistics=statistics,
         effective=later.effective,
         plan=later.plan or earlier.plan,
+        reduced_draws=None,
         sample=later.sample,
         measurements=later.measurements,
         verdicts=later.verdicts or earlier.verdicts,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from posteriori.data import Table
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit, MissingRows
-from posteriori.inference.pipeline import solve
+from posteriori.inference.pipeline import fit_model
 from posteriori.inference.rows.absorbing import absorbed, counting_new_rows
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.solution import Solution
@@ -44,8 +44,7 @@ def _first_rows(prior: Fit, table: Table) -> Fit:
     assert recipe is not None
     if isinstance(recipe, FunctionRecipe) and not prior.table.rows:
         recipe = FunctionRecipe(recipe.function)  # no rows have settled anything yet
-    model = recipe.build(table)
-    return Fit(model, table, solve(model, prior.settings), prior.settings)
+    return fit_model(recipe.build(table), table, prior.settings)
 
 
 def _with_all_rows(fit: Fit, more: Table) -> Fit:
@@ -55,22 +54,20 @@ def _with_all_rows(fit: Fit, more: Table) -> Fit:
     has_useful_draws = fit.solution.effective is not None and fit.ok
     with counting_new_rows(rows, earlier):
         model = rows.build()
-        if has_useful_draws:
-            solution = _from_draws(fit, model, rows, earlier)
-        else:
-            solution = solve(model, fit.settings)
-    return Fit(model, rows.whole(), solution, fit.settings)
+        if not has_useful_draws:
+            return fit_model(model, rows.whole(), fit.settings)
+        if (solution := _by_reweighting(fit, model, rows, earlier)) is not None:
+            return Fit(model, rows.whole(), solution, fit.settings)
+        refit = fit_model(model, rows.whole(), fit.settings, earlier=fit.solution.draws())
+    step = "Updated by a new fit to all the rows, since reweighting would not do."
+    return replace(refit, solution=replace(refit.solution, steps=(step, *refit.solution.steps)))
 
 
-def _from_draws(fit: Fit, model: Model, rows: Rows, earlier: int) -> Solution:
+def _by_reweighting(fit: Fit, model: Model, rows: Rows, earlier: int) -> Solution | None:
     """The solution of `model`, whose `rows` begin with the fit's `earlier` ones."""
     from posteriori.posterior.updating.reweighting import can_reweight, reweighted  # loads Numba
 
     if earlier and can_reweight(fit.model):
         with suppress(ValueError, IndexError):  # the new rows make no model by themselves
-            added = rows.take(slice(earlier, None)).build()
-            if (solution := reweighted(fit, model, added)) is not None:
-                return solution
-    solution = solve(model, fit.settings, earlier=fit.solution.draws())
-    step = "Updated by a new fit to all the rows, since reweighting would not do."
-    return replace(solution, steps=(step, *solution.steps))
+            return reweighted(fit, model, rows.take(slice(earlier, None)).build())
+    return None
