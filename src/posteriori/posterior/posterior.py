@@ -310,7 +310,9 @@ class Posterior:
         It is written to `path`, if one is given, and returned. `questions` are answered as by
         `prob`.
         """
-        return plotting.report(self.fit, path, title=title, questions=questions)
+        from posteriori.posterior.report import document
+
+        return document.report(self.fit, path, title=title, questions=questions)
 
     def save(self, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
         """Write the posterior to a file that `po.load` reads.

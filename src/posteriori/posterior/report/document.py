@@ -63,9 +63,26 @@ _PLOTS = {
 }
 
 
+def report(
+    fit: Fit,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    title: str | None = None,
+    questions: Sequence[str] = (),
+) -> str:
+    """One HTML page that opens offline: the verdict, estimates, plots, priors and method.
+
+    It is written to `path`, if one is given, and returned. `questions` are answered as by `prob`.
+    """
+    page = _page_of(fit, title, [questions] if isinstance(questions, str) else questions)
+    if path is not None:
+        _write_page(path, page)
+    return page
+
+
 @one_blas_thread()
 @np.errstate(all="ignore")  # the draws of a failed fit may be infinite
-def page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
+def _page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
     """The report as HTML."""
     title = title or wording.title_of(fit)
     formula = formula_of(fit.model)
@@ -96,7 +113,7 @@ def page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
     )
 
 
-def write_page(path: str | os.PathLike[str], page: str) -> None:
+def _write_page(path: str | os.PathLike[str], page: str) -> None:
     """Write the page. If that fails, an earlier file stays whole."""
     with storage.replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -63,25 +62,6 @@ def chart_of(
     if len(chosen) > _MOST_PANELS:
         raise ModelError(f"A plot takes at most {_MOST_PANELS} names. Make several plots.")
     return _KINDS[kind](fit, chosen, var)
-
-
-def report(
-    fit: Fit,
-    path: str | os.PathLike[str] | None = None,
-    *,
-    title: str | None = None,
-    questions: Sequence[str] = (),
-) -> str:
-    """One HTML page that opens offline: the verdict, estimates, plots, priors and method.
-
-    It is written to `path`, if one is given, and returned. `questions` are answered as by `prob`.
-    """
-    from posteriori.posterior.report.document import page_of, write_page
-
-    page = page_of(fit, title, [questions] if isinstance(questions, str) else questions)
-    if path is not None:
-        write_page(path, page)
-    return page
 
 
 def _varying(fit: Fit) -> list[str]:
