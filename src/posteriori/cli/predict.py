@@ -76,7 +76,7 @@ def predict(
         found, figures = figures, np.full((len(table.row_numbers) * width, len(_FIGURES)), np.nan)
         figures[np.add.outer(complete.row_numbers * width, np.arange(width)).ravel()] = found
     rows = np.arange(len(figures)) // width
-    keys: dict[str, list[object]] = {"row": rows.tolist()}
+    keys: dict[str, list[object]] = {"row": list(rows.tolist())}
     if categories:
         keys["category"] = categories * (len(figures) // len(categories))
     numbers = dict(zip(_FIGURES, figures.T.tolist(), strict=True))

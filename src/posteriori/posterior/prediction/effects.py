@@ -134,7 +134,7 @@ def _levels(fit: Fit, name: str) -> list[object] | None:
     """The labels of a factor, a grouping or a column with two values; None for other numbers."""
     formula = formula_of(fit.model)
     if formula is not None and (of_factor := formula.outline.levels(name)):
-        return of_factor
+        return list(of_factor)
     for grouping, effects in populations.groupings(fit.model).items():
         if columns_of_grouping(fit.model, grouping) == [name]:
             return list(populations.first_labels(effects[0].symbol) or ())

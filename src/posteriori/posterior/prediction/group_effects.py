@@ -208,10 +208,10 @@ def _constrained(effects: Sequence[Unknown], u: Node) -> tuple[dict[Node, Operan
             values[effect.symbol] = own
         elif high is None:
             values[effect.symbol] = low + np.exp(own)
-            log_jacobian = log_jacobian + np.sum(own)
+            log_jacobian = log_jacobian + own.sum()
         else:
             values[effect.symbol] = low + (high - low) * expit(own)
-            log_jacobian = log_jacobian + np.sum(np.log(expit(own)) + np.log(expit(-own)))
+            log_jacobian = log_jacobian + as_node(np.log(expit(own)) + np.log(expit(-own))).sum()
         start = stop
     return values, log_jacobian
 

@@ -210,7 +210,7 @@ def leaves_of(target: Target) -> list[Tensor]:
 def classes_of(model: Model) -> list[object]:
     """The categories of a formula's outcome, if it has any."""
     formula = formula_of(model)
-    return [] if formula is None else formula.classes
+    return [] if formula is None else list(formula.classes)
 
 
 class _Classes(Labels):

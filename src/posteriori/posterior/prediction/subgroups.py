@@ -49,7 +49,7 @@ class WeightedRows:
         firsts = np.unique(pattern, return_index=True)[1]
         return WeightedRows(
             table.take(firsts) if table.rows else table,
-            np.bincount(pattern, self.weights),
+            np.bincount(pattern, self.weights).astype(float),
             self.subgroup[firsts],
             self.subgroups,
         )
