@@ -43,7 +43,7 @@ def test_the_bridge_has_the_error_that_it_states():
 
 def test_a_mixture_splits_clusters_and_nothing_else():
     z = np.random.default_rng(0).standard_normal((2000, 5))
-    assert len(mixture_of(z).parts) == 1
+    assert len(mixture_of(z).components) == 1
     z[:600] += 5
     assert sorted(mixture_of(z).weights) == approx([0.3, 0.7])
 

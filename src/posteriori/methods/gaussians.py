@@ -5,125 +5,153 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from posteriori.arrays import BoolArray, FloatArray
+
+if TYPE_CHECKING:
+    from posteriori.graph import Node
+
+_Points = TypeVar("_Points", FloatArray, "Node")
+
+_POINTS_PER_COORDINATE = 4  # with fewer, a fitted Gaussian is diagonal
 _MOST_COMPONENTS = 8
-_ROWS_FOR_A_SPLIT = 500
+_POINTS_TO_FIND_A_CUT = 500  # of a cluster; the rest are only sorted by that cut
 
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
-    """The distribution of `mean + root @ z`. A `root` with one axis is a diagonal matrix."""
+    """The distribution of `mean + scale @ z`, for a standard normal z.
 
-    mean: np.ndarray
-    scale: np.ndarray
+    `scale` is any square root of the covariance. With one axis it is a diagonal matrix.
+    """
+
+    mean: FloatArray
+    scale: FloatArray
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.scale.ndim == 1
+
+    @property
+    def scale_matrix(self) -> FloatArray:
+        return np.diag(self.scale) if self.is_diagonal else self.scale
 
     @cached_property
-    def inverse_scale(self) -> np.ndarray:
-        return 1 / self.scale if self.scale.ndim == 1 else np.linalg.inv(self.scale)
+    def inverse_scale(self) -> FloatArray:
+        return 1 / self.scale if self.is_diagonal else np.linalg.inv(self.scale)
 
     @cached_property
     def log_volume(self) -> float:
         """Minus the log density at the mean."""
-        root = self.scale
-        log_size = np.log(root).sum() if root.ndim == 1 else np.linalg.slogdet(root)[1]
-        return float(log_size + 0.5 * len(root) * math.log(2 * math.pi))
+        if self.is_diagonal:
+            log_determinant = np.log(self.scale).sum()
+        else:
+            log_determinant = np.linalg.slogdet(self.scale).logabsdet
+        return float(log_determinant + 0.5 * len(self.scale) * math.log(2 * math.pi))
 
     @property
-    def sd(self) -> np.ndarray:
-        return self.scale if self.scale.ndim == 1 else np.linalg.norm(self.scale, axis=1)
+    def sd(self) -> FloatArray:
+        return self.scale if self.is_diagonal else np.linalg.norm(self.scale, axis=1)
 
-    def from_standard(self, z: np.ndarray) -> np.ndarray:
-        return self.mean + (z * self.scale if self.scale.ndim == 1 else z @ self.scale.T)
+    def from_standard(self, z: FloatArray) -> FloatArray:
+        return self.mean + (z * self.scale if self.is_diagonal else z @ self.scale.T)
 
-    def to_standard(self, x: Any) -> Any:
-        away, inverse = x - self.mean, self.inverse_scale
-        return away * inverse if inverse.ndim == 1 else away @ inverse.T
+    def to_standard(self, x: _Points) -> _Points:
+        if self.is_diagonal:
+            return (x - self.mean) * self.inverse_scale
+        return (x - self.mean) @ self.inverse_scale.T
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: FloatArray) -> FloatArray:
         z = self.to_standard(x)
         return -0.5 * np.einsum("...i,...i", z, z) - self.log_volume
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
         return self.from_standard(rng.standard_normal((count, len(self.mean))))
 
 
-def gaussian_of(points: np.ndarray) -> Gaussian:
+def gaussian_of(points: FloatArray) -> Gaussian:
     """The Gaussian with the moments of the rows; diagonal if they are too few to show more."""
     count, size = points.shape
     mean = points.mean(0)
-    away = points - mean
-    sd = np.sqrt(np.einsum("ij,ij->j", away, away) / count) + 1e-15 * np.abs(mean) + 1e-150
-    if count < 4 * size:
+    deviations = points - mean
+    rounding = 1e-15 * np.abs(mean)
+    sd = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / count) + rounding + 1e-150
+    if count < _POINTS_PER_COORDINATE * size:
         return Gaussian(mean, sd)
-    away /= sd
-    correlation = away.T @ away / count
-    # Ledoit and Wolf: shrink by the share of the correlations that is noise, unless some
-    # direction is narrow, which shrinking would widen.
-    signal = np.square(correlation).sum() - size
-    share = min(1.0, size * (size - 1) / count / max(signal, 1e-9))
-    if share < 0.5:
-        share = 1e-12
-    return Gaussian(
-        mean, sd[:, None] * np.linalg.cholesky((1 - share) * correlation + share * np.eye(size))
-    )
+    deviations /= sd
+    correlation = deviations.T @ deviations / count
+    # Ledoit and Wolf: shrink by the share of the squared correlations that is noise.
+    off_diagonal_squares = np.square(correlation).sum() - size
+    shrinkage = min(1.0, size * (size - 1) / count / max(off_diagonal_squares, 1e-9))
+    if shrinkage < 0.5:  # some direction is truly narrow, and shrinking would widen it
+        shrinkage = 1e-12
+    shrunk = (1 - shrinkage) * correlation + shrinkage * np.eye(size)
+    return Gaussian(mean, sd[:, None] * np.linalg.cholesky(shrunk))
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianMixture:
-    """Gaussian `parts`, whose `weights` sum to 1."""
+    """Gaussian `components`, whose `weights` sum to 1."""
 
-    parts: list[Gaussian]
-    weights: np.ndarray
+    components: list[Gaussian]
+    weights: FloatArray
 
-    def claims(self, x: np.ndarray) -> np.ndarray:
-        """Each part's weighted log density, along a first axis."""
-        return (
-            np.array([part.log_density(x) for part in self.parts]) + np.log(self.weights)[:, None]
-        )
+    def joint_log_densities(self, x: FloatArray) -> FloatArray:
+        """Each component's log weight plus its log density, along a first axis."""
+        log_densities = np.array([component.log_density(x) for component in self.components])
+        return log_densities + np.log(self.weights)[:, None]
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        return np.logaddexp.reduce(self.claims(x))
+    def log_density(self, x: FloatArray) -> FloatArray:
+        return np.logaddexp.reduce(self.joint_log_densities(x))
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        counts = rng.multinomial(count, self.weights)
-        return np.vstack([part.draw(n, rng) for part, n in zip(self.parts, counts, strict=True)])
+    def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
+        counts = zip(self.components, rng.multinomial(count, self.weights), strict=True)
+        return np.vstack([component.draw(n, rng) for component, n in counts])
 
 
-def mixture_of(points: np.ndarray) -> GaussianMixture:
-    """A mixture with a part for each cluster, found by splitting while the BIC improves."""
+def mixture_of(points: FloatArray) -> GaussianMixture:
+    """A mixture with a component for each cluster, found by splitting while the BIC improves."""
     pending = [(points, gaussian_of(points))]
-    done: list[tuple[int, Gaussian]] = []
+    components: list[Gaussian] = []
+    counts: list[int] = []
     while pending:
-        rows, whole = pending.pop(0)
-        room = len(pending) + len(done) + 2 <= _MOST_COMPONENTS
-        if room and (halves := _split(rows, whole)):
+        cluster, fit = pending.pop(0)
+        has_room = len(pending) + len(components) + 2 <= _MOST_COMPONENTS
+        if has_room and (halves := _split(cluster, fit)):
             pending += halves
         else:
-            done.append((len(rows), whole))
-    return GaussianMixture([x for _, x in done], np.array([n for n, _ in done]) / len(points))
+            components.append(fit)
+            counts.append(len(cluster))
+    return GaussianMixture(components, np.array(counts) / len(points))
 
 
-def _split(rows: np.ndarray, whole: Gaussian) -> list[tuple[np.ndarray, Gaussian]]:
-    """Cut across the coordinate or principal axis along which two groups stand out most."""
-    count, size = rows.shape
-    fewest = 10 * (size + 2)
+def _split(cluster: FloatArray, whole: Gaussian) -> list[tuple[FloatArray, Gaussian]]:
+    """Two halves of a cluster with their Gaussians, or nothing if one Gaussian does as well."""
+    count, size = cluster.shape
+    fewest = 10 * (size + 2)  # points in a half
     if count < 2 * fewest:
         return []
-    scaled = (rows - whole.mean) / whole.sd
-    axes = np.hstack([np.eye(size), np.linalg.eigh(scaled.T @ scaled)[1]])
-    along = np.sort(scaled[:: -(-count // _ROWS_FOR_A_SPLIT)] @ axes, axis=0)
-    centred, below = along - along.mean(0), np.arange(1, len(along))[:, None]
-    between = np.cumsum(centred, axis=0)[:-1] ** 2 / (below * (len(along) - below))
-    explained = between / (centred.var(0) + 1e-300)
-    place, axis = np.unravel_index(explained.argmax(), explained.shape)
-    low = scaled @ axes[:, axis] <= along[place : place + 2, axis].mean()
-    if not fewest <= low.sum() <= count - fewest:
+    is_below = _best_cut((cluster - whole.mean) / whole.sd)
+    if not fewest <= is_below.sum() <= count - fewest:
         return []
-    halves = [(part, gaussian_of(part)) for part in (rows[low], rows[~low])]
-    loss = sum(len(part) * (fit.log_volume - math.log(len(part) / count)) for part, fit in halves)
-    # Copies and correlated draws overstate the evidence, so the penalty is doubled.
-    penalty = (size + 1) * (size + 2) / 2 * math.log(count)
-    return halves if count * whole.log_volume - loss > penalty else []
+    halves = [(half, gaussian_of(half)) for half in (cluster[is_below], cluster[~is_below])]
+    loss = sum(len(half) * (fit.log_volume - math.log(len(half) / count)) for half, fit in halves)
+    # Copies and correlated draws overstate the evidence, so the BIC's penalty is doubled.
+    parameters = (size + 1) * (size + 2) / 2
+    return halves if count * whole.log_volume - loss > parameters * math.log(count) else []
+
+
+def _best_cut(points: FloatArray) -> BoolArray:
+    """Which points lie below the cut, across a coordinate or principal axis, that explains most."""
+    count, size = points.shape
+    axes = np.hstack([np.eye(size), np.linalg.eigh(points.T @ points).eigenvectors])
+    along = np.sort(points[:: math.ceil(count / _POINTS_TO_FIND_A_CUT)] @ axes, axis=0)
+    centred = along - along.mean(0)
+    below = np.arange(1, len(along))[:, None]
+    variance_between = np.cumsum(centred, axis=0)[:-1] ** 2 / (below * (len(along) - below))
+    explained = variance_between / (centred.var(0) + 1e-300)
+    place, axis = np.unravel_index(explained.argmax(), explained.shape)
+    return points @ axes[:, axis] <= along[place : place + 2, axis].mean()

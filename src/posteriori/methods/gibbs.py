@@ -5,29 +5,26 @@ drawn exactly. A sweep costs a few passes over the rows, and the scales never st
 (after Papaspiliopoulos, Roberts and Zanella 2020).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.blas import one_blas_thread
 from posteriori.codegen.kernel import Kernel, Program
+from posteriori.methods.hmc import warmup
 from posteriori.methods.hmc.chains import Chains
-from posteriori.methods.hmc.trajectory import ACCEPTANCE, GAIN_COUNT, STATISTICS, STOP
-from posteriori.methods.hmc.warmup import (
-    ENOUGH,
-    TARGET_ACCEPTANCE,
-    share_metric,
-    share_step,
-    smallest_effective_size,
-)
-from posteriori.methods.sampler import Report, Run
+from posteriori.methods.hmc.transition import INFO
+from posteriori.methods.sampler import Report, Run, by_name, new_signals, smallest_effective_size
 from posteriori.methods.threads import Workers
 
-_CLIMBING_SWEEPS = 3
-_WINDOWS = (8, 12, 20, 40, 80, 160)
-_DEPTH = 6
+_OPTIMISING_SWEEPS = 3
+_WINDOW_SWEEPS = (8, 12, 20, 40, 80, 160)
+_FEWEST_WINDOWS = 3
+_MAX_DEPTH = 6  # the scales are few, so their trajectories are short
+_USUAL_GRADIENTS = 5  # per move of the scales
 
 
 class GibbsBlock(NamedTuple):
@@ -40,115 +37,144 @@ class GibbsBlock(NamedTuple):
     summarise: Program
     target: Kernel
     draw: Program
-    places: np.ndarray
+    places: IntArray
 
 
-class _Step:
-    """One chain's memory for one block."""
+class _Conditional:
+    """One block's steps, bound to the state and the memory of one chain."""
 
-    def __init__(self, block: GibbsBlock, chains: Chains, k: int, state: np.ndarray) -> None:
-        self.state, self.places, self.rng = state, block.places, chains.generators[k]
-        self.scales, self.drawn = state[: block.target.size], np.empty(len(block.places))
-        self.memory = block.summarise.workspace(), block.draw.workspace()
-        (self.summary,) = block.target.inputs(chains.workspaces[k])
-        self.given, self.normals = block.draw.inputs(self.memory[1])
-        self.summarise = block.summarise.bound(state, self.summary, self.memory[0])
-        self._draw = block.draw.bound(self.scales, self.drawn, self.memory[1])
+    def __init__(self, block: GibbsBlock, nuts: Chains, chain: int, state: FloatArray) -> None:
+        self.scales = state[: block.target.size]
+        self._state = state
+        self._places = block.places
+        self._rng = nuts.generators[chain]
+        self._effects = np.empty(len(block.places))
+        self._summary_memory = block.summarise.workspace()
+        self._draw_memory = block.draw.workspace()
+        (self._summary,) = block.target.inputs(nuts.workspaces[chain])
+        self._summary_for_draw, self._normals = block.draw.inputs(self._draw_memory)
+        self.summarise = block.summarise.bound(state, self._summary, self._summary_memory)
+        self._draw = block.draw.bound(self.scales, self._effects, self._draw_memory)
 
-    def draw(self) -> None:
-        self.given[:] = self.summary
-        self.rng.standard_normal(out=self.normals)
+    def draw_effects(self) -> None:
+        """Draw the block given the scales and the latest summary."""
+        self._summary_for_draw[:] = self._summary
+        self._rng.standard_normal(out=self._normals)
         self._draw()
-        self.state[self.places] = self.drawn
+        self._state[self._places] = self._effects
 
 
 class Gibbs:
-    """Chains of sweeps, as a `Sampler`."""
+    """Chains of sweeps, as a `Sampler`. `starts` has each chain's scales."""
 
     def __init__(
         self,
         blocks: Sequence[GibbsBlock],
-        starts: np.ndarray,
+        starts: FloatArray,
         generators: list[np.random.Generator],
     ) -> None:
-        self.size, self.scales = blocks[0].summarise.size, starts.shape[1]
-        self.cost = sum(x.summarise.cost + 5 * x.target.cost + x.draw.cost for x in blocks)
-        self.movers = [Chains(block.target, starts, generators) for block in blocks]
-        states = [np.concatenate([start, np.zeros(self.size - self.scales)]) for start in starts]
-        self.steps = [
-            [_Step(block, mover, k, state) for k, state in enumerate(states)]
-            for block, mover in zip(blocks, self.movers, strict=True)
+        self.size = blocks[0].summarise.size
+        self._scale_count = starts.shape[1]
+        self._cost_per_sweep = sum(
+            block.summarise.cost + _USUAL_GRADIENTS * block.target.cost + block.draw.cost
+            for block in blocks
+        )
+        effects = np.zeros(self.size - self._scale_count)
+        self._states = [np.concatenate([start, effects]) for start in starts]
+        # For each block: the chains of NUTS on the scales, and a conditional for each chain
+        self._nuts = [Chains(block.target, starts, generators) for block in blocks]
+        self._conditionals = [
+            [_Conditional(block, nuts, chain, state) for chain, state in enumerate(self._states)]
+            for block, nuts in zip(blocks, self._nuts, strict=True)
         ]
 
     @property
-    def divergence_positions(self) -> np.ndarray:
-        points = np.array([step.state for step in self.steps[0]])
-        points[:, : self.scales] = self.movers[0].divergence_positions
+    def divergence_positions(self) -> FloatArray:
+        points = np.array(self._states)
+        points[:, : self._scale_count] = self._nuts[0].divergence_positions
         return points
 
     @one_blas_thread()
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
-        for sweep in range(1 + _CLIMBING_SWEEPS):
-            for mover, steps in zip(self.movers, self.steps, strict=True):
-                mover.tuning[:, ACCEPTANCE] = TARGET_ACCEPTANCE[careful]
-                for step in steps:
-                    step.summarise()
-                mover.positions = np.array([step.scales for step in steps])
-                if sweep:  # until every block has been drawn, their scales would climb to zero
-                    mover.climb(np.arange(len(steps)), workers)
-                for step, position in zip(steps, mover.positions, strict=True):
-                    step.scales[:] = position
-                    step.draw()
-        total = 0
-        for window, count in enumerate(_WINDOWS):
-            for mover in self.movers:
-                mover.tuning[:, GAIN_COUNT] = 4 * window
-            _, moves = self._sweep(count, workers, lambda _: report(0.0), tune=True)
-            total += count
-            if window > 1 and smallest_effective_size(moves[0]) >= ENOUGH[careful]:
-                break
-            for mover, run in zip(self.movers, moves, strict=True):
-                share_metric(mover, [run])
-        for mover, run in zip(self.movers, moves, strict=True):
-            share_step(mover, run)
+        # Until every block has been drawn, an optimiser would take the scales to zero.
+        self._starting_sweep(workers, optimise=False)
+        for _ in range(_OPTIMISING_SWEEPS):
+            self._starting_sweep(workers, optimise=True)
+        sweeps = self._adapt(workers, report, careful)
         return [
-            f"Ran collapsed Gibbs sampling in {len(self.steps[0])} chains, after {total} warm-up "
-            f"sweeps each: for each of {len(self.steps)} large factors in turn, NUTS moved the "
+            f"Ran collapsed Gibbs sampling in {len(self._states)} chains, after {sweeps} warm-up "
+            f"sweeps each: for each of {len(self._nuts)} large factors in turn, NUTS moved the "
             "scales with its effects integrated out, and these were then drawn exactly."
         ]
 
     def run(self, count: int, workers: Workers, report: Report) -> Run:
-        draws, moves = self._sweep(count, workers, report, tune=False)
-        trouble = np.max([each.statistics["divergence"] for each in moves], axis=0)
-        return Run(draws, draws[:, :0], {"divergence": trouble})
+        draws, scale_runs = self._sweeps(count, workers, report, adapt=False)
+        divergence = np.max([run.statistics["divergence"] for run in scale_runs], axis=0)
+        return Run(draws, draws[:, :0], {"divergence": divergence})
 
-    def _sweep(
-        self, count: int, workers: Workers, report: Report, tune: bool
-    ) -> tuple[np.ndarray, list[Run]]:
-        """The states after each sweep, and for each block the moves of the scales."""
-        blocks, chains = len(self.steps), len(self.steps[0])
+    def _starting_sweep(self, workers: Workers, optimise: bool) -> None:
+        """Draw each block, with the scales as they are or at their conditional mode."""
+        for nuts, conditionals in zip(self._nuts, self._conditionals, strict=True):
+            for conditional in conditionals:
+                conditional.summarise()
+            nuts.positions = np.array([conditional.scales for conditional in conditionals])
+            if optimise:
+                nuts.optimise(np.arange(len(conditionals)), workers)
+            for conditional, position in zip(conditionals, nuts.positions, strict=True):
+                conditional.scales[:] = position
+                conditional.draw_effects()
+
+    def _adapt(self, workers: Workers, report: Report, careful: bool) -> int:
+        """Fit each block's metric and step size in growing windows, and count the sweeps."""
+        sweeps = 0
+        for window, count in enumerate(_WINDOW_SWEEPS):
+            for nuts in self._nuts:
+                nuts.tuning["target_acceptance"] = warmup.target_acceptance(careful)
+                nuts.tuning["adaptations"] = warmup.ADAPTATIONS_PER_WINDOW * window
+            _, scale_runs = self._sweeps(count, workers, lambda _: report(0.0), adapt=True)
+            sweeps += count
+            effective = smallest_effective_size(scale_runs[0])
+            if window + 1 >= _FEWEST_WINDOWS and effective >= warmup.enough_effective_draws(
+                careful
+            ):
+                break
+            for nuts, run in zip(self._nuts, scale_runs, strict=True):
+                warmup.share_metric(nuts, [run])
+        for nuts, run in zip(self._nuts, scale_runs, strict=True):
+            warmup.share_step_size(nuts, run)
+        return sweeps
+
+    def _sweeps(
+        self, count: int, workers: Workers, report: Report, adapt: bool
+    ) -> tuple[FloatArray, list[Run]]:
+        """The states after each sweep, and for each block the run of the scales."""
+        blocks, chains = len(self._nuts), len(self._states)
         draws = np.empty((chains, count, self.size))
-        widths = (self.scales, self.scales, len(STATISTICS))
-        scales, gradients, statistics = (np.empty((blocks, chains, count, n)) for n in widths)
-        signals, done = np.zeros((chains, 16), dtype=np.int64), np.zeros(chains)
+        scales = np.empty((blocks, chains, count, self._scale_count))
+        gradients = np.empty((blocks, chains, count if adapt else 0, self._scale_count))
+        infos = np.zeros((blocks, chains, count), INFO)
+        signals = new_signals(chains)
 
-        def chain(k: int) -> None:
+        def job(chain: int) -> None:
+            movers = [nuts.mover(chain, _MAX_DEPTH) for nuts in self._nuts]
+            own_signals = signals[chain]
             for sweep in range(count):
-                now = slice(sweep, sweep + 1)
-                for b, mover in enumerate(self.movers):
-                    step = self.steps[b][k]
-                    step.summarise()
-                    outputs = scales[b, k, now], gradients[b, k, now][:tune], statistics[b, k, now]
-                    mover.job(k, step.scales, _DEPTH, *outputs, signals[k])()
-                    if signals[k, STOP]:
+                for block, move_scales in enumerate(movers):
+                    conditional = self._conditionals[block][chain]
+                    now = block, chain, slice(sweep, sweep + 1)
+                    conditional.summarise()
+                    outputs = scales[now], gradients[now], infos[now]
+                    move_scales(conditional.scales, *outputs, own_signals)
+                    if own_signals["stop"]:
                         return
-                    step.draw()
-                draws[k, sweep], done[k] = step.state, sweep
+                    conditional.draw_effects()
+                draws[chain, sweep] = self._states[chain]
 
-        jobs: list[Callable[[], None]] = [partial(chain, k) for k in range(chains)]
-        stop = partial(signals[:, STOP].fill, 1)
-        workers.run(jobs, chains * count * self.cost, stop, lambda: report(done.mean() / count))
-        named = (
-            dict(zip(STATISTICS, np.moveaxis(each, -1, 0), strict=True)) for each in statistics
+        workers.run(
+            [partial(job, chain) for chain in range(chains)],
+            chains * count * self._cost_per_sweep,
+            stop=lambda: signals["stop"].fill(1),
+            tick=lambda: report(by_name(signals)["done"].mean() / (blocks * count)),
         )
-        return draws, list(map(Run, scales, gradients, named))
+        runs = [Run(scales[k], gradients[k], by_name(infos[k])) for k in range(blocks)]
+        return draws, runs

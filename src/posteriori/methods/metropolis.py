@@ -1,7 +1,7 @@
 """Metropolis-Hastings: compiled chains, and the same walk one step at a time.
 
 An adaptive walk learns the covariance of its steps from all chains together (Haario, Saksman and
-Tamminen 2001). It may mix in jumps: independent proposals from a Student t with that covariance.
+Tamminen 2001). It may mix in independence steps: proposals from a Student t with that covariance.
 """
 
 import math
@@ -10,49 +10,81 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
-from posteriori.methods.compiled import call_target, entry_point
+from posteriori.methods.compiled import Pointers, call_target, entry_point, inlined
 from posteriori.methods.gaussians import Gaussian, gaussian_of
-from posteriori.methods.hmc.trajectory import DONE, STOP
-from posteriori.methods.hmc.warmup import smallest_effective_size
-from posteriori.methods.sampler import UNDEFINED, Report, Run
-from posteriori.methods.target import Target
+from posteriori.methods.sampler import (
+    UNDEFINED,
+    Report,
+    Run,
+    by_name,
+    new_signals,
+    smallest_effective_size,
+)
+from posteriori.methods.target import Target, pointers_to
 from posteriori.methods.threads import Workers
 
-_STATISTICS = ("log_density", "acceptance", "jump_acceptance", "divergence")
-_JUMP_DEGREES = 8
-_WINDOW_DRAWS, _MOST_WINDOWS = 100, 14
-_MOST_THINNING = 400
 _BURN_IN = 500  # steps, where their size is fixed
+_FEWEST_WINDOW_DRAWS = 100
+_MOST_WINDOWS = 14
+_MOST_THINNING = 400  # steps per draw
+_LEAST_ACCEPTANCE_TO_LEARN = 0.02  # below it, a window has too few distinct points for a covariance
+_ACCEPTANCE_TOLERANCE = 0.12  # around the best rate, within which the warm-up may end
+_INDEPENDENCE_SHARES = (0.1, 0.85)  # the least and the most of the steps
+_DEGREES = 8  # of freedom of the Student t; `_propose` draws it from half as many uniform values
+_OVERHEAD_PER_COORDINATE = 30  # instructions in a step
+
+# A chain's vectors are rows of one matrix. Standardised ones are in sds of the proposal's Gaussian.
+_POSITION = 0
+_STANDARD_POSITION = 1
+_PROPOSAL = 2
+_STANDARD_PROPOSAL = 3
+_UNUSED_GRADIENT = 4
+_UNDEFINED_AT = 5  # the last proposal of the walk at which the log density was NaN
+_ROWS = 6
+
+# What is recorded of each draw. Users see these names in `solution.statistics`.
+_INFO = np.dtype(
+    [
+        ("log_density", float),
+        ("acceptance", float),  # of the random walk's steps
+        ("jump_acceptance", float),  # of the independence steps
+        ("divergence", float),
+    ],
+    align=True,
+)
 
 
 class Step(NamedTuple):
     """One proposal, the `probability` of accepting it, and the `position` that followed."""
 
-    position: np.ndarray
+    position: FloatArray
     log_density: float
-    proposal: np.ndarray
+    proposal: FloatArray
     probability: float
     accepted: bool
 
 
 def walk(
-    log_density: Callable[[np.ndarray], float],
-    start: np.ndarray,
+    log_density: Callable[[FloatArray], float],
+    start: FloatArray,
     step: float,
     rng: np.random.Generator,
 ) -> Iterator[Step]:
     """An endless random walk with Gaussian proposals of sd `step`."""
     position = np.array(start, dtype=float, ndmin=1)
-    height = float(log_density(position))
+    current = float(log_density(position))
     while True:
         proposal = position + step * rng.standard_normal(len(position))
         proposed = float(log_density(proposal))
-        probability = math.exp(min(proposed - height, 0)) if math.isfinite(proposed) else 0.0
-        if accepted := bool(rng.random() < probability):
-            position, height = proposal, proposed
-        yield Step(position, height, proposal, probability, accepted)
+        probability = math.exp(min(proposed - current, 0)) if math.isfinite(proposed) else 0.0
+        accepted = bool(rng.random() < probability)
+        if accepted:
+            position, current = proposal, proposed
+        yield Step(position, current, proposal, probability, accepted)
 
 
 class Metropolis:
@@ -61,158 +93,203 @@ class Metropolis:
     def __init__(
         self,
         target: Target,
-        starts: np.ndarray,
+        starts: FloatArray,
         generators: list[np.random.Generator],
         guess: Gaussian,
         step: float | None = None,
         independence_steps: bool = False,
     ) -> None:
-        self.target, self.size, self.generators = target, target.size, generators
-        self.positions, self.divergence_positions = starts.copy(), starts.copy()
+        self.target = target
+        self.size = target.size
+        self.generators = generators
+        self.positions = starts.copy()
+        self.divergence_positions = starts.copy()
         self.workspaces = [target.workspace() for _ in starts]
-        self.adaptive, self.independence_steps = step is None, independence_steps
-        self.shape = guess if step is None else Gaussian(np.zeros(self.size), np.ones(self.size))
-        self.step = step or 2.38 / math.sqrt(self.size)
-        self.thinning, self.jump_share = 1, 0.0
+        self.is_adaptive = step is None
+        self.independence_steps = independence_steps
+        standard = Gaussian(np.zeros(self.size), np.ones(self.size))
+        self.proposal = guess if self.is_adaptive else standard
+        self.step = step or 2.38 / math.sqrt(self.size)  # the best for a Gaussian target
+        self.thinning = 1
+        self.independence_share = 0.0
 
     @one_blas_thread()
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
-        chains = f"Ran Metropolis in {len(self.positions)} chains"
-        if not self.adaptive:
+        ran = f"Ran Metropolis in {len(self.positions)} chains"
+        if not self.is_adaptive:
             self.run(_BURN_IN, workers, report)
-            return [f"{chains} with a fixed step of {self.step:g}, after {_BURN_IN} steps each."]
-        self.thinning, self.jump_share = 1 + self.size // 3, 0.5 * self.independence_steps
-        best_rate, steps = 0.234 + 0.21 / self.size, 0
-        for window in range(_MOST_WINDOWS):
-            count = max(_WINDOW_DRAWS, 3 * self.size)
-            run = self.run(count, workers, lambda _: report(0.0))
-            steps += count * self.thinning
-            rate, effective = run.statistics["acceptance"].mean(), smallest_effective_size(run)
-            per_step = effective / run.draws[..., 0].size / self.thinning
-            if self.independence_steps:
-                self.jump_share = np.clip(3 * run.statistics["jump_acceptance"].mean(), 0.1, 0.85)
-            if rate > 0.02 and (np.ptp(run.draws, axis=1) > 0).all():
-                self._learn_shape(run, effective)
-            self.step *= np.clip((rate + 0.01) / best_rate, 0.1, 3) ** 0.7
-            enough = effective > (40 + 12 * self.size) * (1 + 2 * careful)
-            if window > 0 and enough and abs(rate - best_rate) < 0.12:
-                break
-            if not enough:
-                self.thinning = min(2 * self.thinning, _MOST_THINNING)
-        self.thinning = int(np.clip((0.6 + careful) / (per_step + 1e-9), 1, _MOST_THINNING)) + 1
-        jumps = (
-            f", {self.jump_share:.0%} of them jumps from a fitted Student t"
-            * self.independence_steps
-        )
-        return [f"{chains}, adapting for {steps} steps. A draw took {self.thinning} steps{jumps}."]
-
-    def _learn_shape(self, run: Run, effective: float) -> None:
-        """Move towards the covariance within the chains, as far as their draws can be trusted."""
-        z = self.shape.to_standard(run.draws)
-        seen = gaussian_of((z - z.mean(1, keepdims=True)).reshape(-1, self.size))
-        trust = effective / (effective + 2 * self.size)
-        mean = self.shape.from_standard(trust * z.mean((0, 1)))
-        old, new = _matrix(self.shape.scale), _matrix(seen.scale)
-        covariance = trust * new @ new.T + (1 - trust) * np.eye(self.size)
-        if np.isfinite(covariance).all() and covariance.max() < 1e12:
-            self.shape = Gaussian(mean, old @ np.linalg.cholesky(covariance))
+            return [f"{ran} with a fixed step of {self.step:g}, after {_BURN_IN} steps each."]
+        steps = self._adapt(workers, report, careful)
+        sentence = f"{ran}, adapting for {steps} steps. A draw took {self.thinning} steps"
+        if self.independence_steps:
+            share = f"{self.independence_share:.0%}"
+            sentence += f", {share} of them independence steps from a fitted Student t"
+        return [f"{sentence}."]
 
     def run(self, count: int, workers: Workers, report: Report) -> Run:
         chains = len(self.positions)
         draws = np.empty((chains, count, self.size))
-        statistics = np.empty((chains, count, len(_STATISTICS)))
-        signals = np.zeros((chains, 16), dtype=np.int64)
-        rows = np.zeros((chains, 6, self.size))
-        rows[:, 0], rows[:, 1] = self.positions, self.shape.to_standard(self.positions)
-        rows[:, 5] = self.divergence_positions
-        shape = self.shape.mean, np.ascontiguousarray(np.atleast_2d(self.shape.scale))
-        tuning = float(self.step), float(self.jump_share), self.thinning
+        infos = np.zeros((chains, count), _INFO)
+        signals = new_signals(chains)
+        rows = np.zeros((chains, _ROWS, self.size))
+        rows[:, _POSITION] = self.positions
+        rows[:, _STANDARD_POSITION] = self.proposal.to_standard(self.positions)
+        rows[:, _UNDEFINED_AT] = self.divergence_positions
         jobs = [
             partial(
                 _run_chain,
-                (self.target.address, self.workspaces[k].slots.ctypes.data),
-                *shape,
-                *tuning,
-                *(each[k] for each in (self.generators, rows, draws, statistics, signals)),
+                pointers_to(self.target, self.workspaces[chain]),
+                self.proposal.mean,
+                np.ascontiguousarray(np.atleast_2d(self.proposal.scale)),
+                float(self.step),
+                float(self.independence_share),
+                self.thinning,
+                self.generators[chain],
+                rows[chain],
+                draws[chain],
+                infos[chain],
+                signals[chain],
             )
-            for k in range(chains)
+            for chain in range(chains)
         ]
+        cost_per_step = self.target.cost + _OVERHEAD_PER_COORDINATE * self.size
         workers.run(
             jobs,
-            chains * count * self.thinning * (self.target.cost + 30 * self.size),
-            stop=lambda: signals[:, STOP].fill(1),
-            tick=lambda: report(signals[:, DONE].mean() / count),
+            chains * count * self.thinning * cost_per_step,
+            stop=lambda: signals["stop"].fill(1),
+            tick=lambda: report(by_name(signals)["done"].mean() / count),
         )
-        self.positions, self.divergence_positions = rows[:, 0], rows[:, 5]
-        named = dict(zip(_STATISTICS, np.moveaxis(statistics, -1, 0), strict=True))
+        self.positions = rows[:, _POSITION]
+        self.divergence_positions = rows[:, _UNDEFINED_AT]
+        statistics = by_name(infos)
         if not self.independence_steps:
-            del named["jump_acceptance"]
-        return Run(draws, draws[:, :0], named)
+            del statistics["jump_acceptance"]
+        return Run(draws, draws[:, :0], statistics)
 
+    def _adapt(self, workers: Workers, report: Report, careful: bool) -> int:
+        """Tune the proposal, the step and the thinning in windows, and count the steps."""
+        self.thinning = 1 + self.size // 3
+        self.independence_share = 0.5 if self.independence_steps else 0.0
+        best_acceptance = 0.234 + 0.21 / self.size  # 0.44 in one coordinate, and 0.234 in many
+        wanted_effective = (40 + 12 * self.size) * (3 if careful else 1)
+        count = max(_FEWEST_WINDOW_DRAWS, 3 * self.size)
+        steps = 0
+        for window in range(_MOST_WINDOWS):
+            run = self.run(count, workers, lambda _: report(0.0))
+            steps += count * self.thinning
+            acceptance = run.statistics["acceptance"].mean()
+            effective = smallest_effective_size(run)
+            effective_per_step = effective / run.draws[..., 0].size / self.thinning
 
-def _matrix(root: np.ndarray) -> np.ndarray:
-    return np.diag(root) if root.ndim == 1 else root
+            if self.independence_steps:
+                share = 3 * run.statistics["jump_acceptance"].mean()
+                self.independence_share = np.clip(share, *_INDEPENDENCE_SHARES)
+            has_moved = (np.ptp(run.draws, axis=1) > 0).all()
+            if has_moved and acceptance > _LEAST_ACCEPTANCE_TO_LEARN:
+                self._learn_proposal(run, effective)
+            # The power damps the correction, and the 0.01 keeps it finite.
+            self.step *= np.clip((acceptance + 0.01) / best_acceptance, 0.1, 3) ** 0.7
+
+            if not effective > wanted_effective:
+                self.thinning = min(2 * self.thinning, _MOST_THINNING)
+            elif window > 0 and abs(acceptance - best_acceptance) < _ACCEPTANCE_TOLERANCE:
+                break
+        effective_per_draw = 1.6 if careful else 0.6  # that the thinning aims at
+        steps_per_draw = effective_per_draw / (effective_per_step + 1e-9)
+        self.thinning = int(np.clip(steps_per_draw, 1, _MOST_THINNING)) + 1
+        return steps
+
+    def _learn_proposal(self, run: Run, effective: float) -> None:
+        """Move towards the covariance within the chains, as far as their draws can be trusted."""
+        standard = self.proposal.to_standard(run.draws)
+        deviations = standard - standard.mean(1, keepdims=True)
+        observed = gaussian_of(deviations.reshape(-1, self.size)).scale_matrix
+        trust = effective / (effective + 2 * self.size)
+        mean = self.proposal.from_standard(trust * standard.mean((0, 1)))
+        covariance = trust * observed @ observed.T + (1 - trust) * np.eye(self.size)
+        if np.isfinite(covariance).all() and covariance.max() < 1e12:
+            scale = self.proposal.scale_matrix @ np.linalg.cholesky(covariance)
+            self.proposal = Gaussian(mean, scale)
 
 
 @entry_point
 def _run_chain(
-    target: tuple[int, int],
-    centre: np.ndarray,
-    root: np.ndarray,
+    target: Pointers,
+    mean: FloatArray,
+    scale: FloatArray,
     step: float,
-    jump_share: float,
+    independence_share: float,
     thinning: int,
     rng: np.random.Generator,
-    rows: np.ndarray,
-    draws: np.ndarray,
-    statistics: np.ndarray,
-    signals: np.ndarray,
+    rows: FloatArray,
+    draws: FloatArray,
+    infos: NDArray[np.void],
+    signals: np.void,
 ) -> None:
-    """`rows` are the position and its standard value, the same for the proposal, room for a
-    gradient, and the last position at which the density was NaN."""
-    size = len(centre)
-    base, stride = np.int64(rows.ctypes.data), 8 * size
-    height = call_target(target[0], base, base + 4 * stride, target[1])
+    """Fill `draws` and the zeroed `infos`, with `thinning` steps for each."""
+    size = len(mean)
+    log_density = call_target(target, rows, _POSITION, rows, _UNUSED_GRADIENT)
     for draw in range(len(draws)):
-        walked = jumped = trouble = 0
+        info = infos[draw]
         for _ in range(thinning):
-            if signals[STOP]:
+            if signals["stop"]:
                 return
-            jump = jump_share > 0 and rng.random() < jump_share
-            stretch, before, after = step, 0.0, 0.0
-            if jump:  # a chi-squared with 8 degrees of freedom is -2 log of 4 uniform values
-                product = rng.random() * rng.random() * rng.random() * rng.random()
-                stretch = math.sqrt(-0.5 * _JUMP_DEGREES / math.log(product))
-            for i in range(size):
-                rows[3, i] = (0.0 if jump else rows[1, i]) + stretch * rng.standard_normal()
-                before += rows[1, i] ** 2
-                after += rows[3, i] ** 2
-            for i in range(size):
-                away = root[0, i] * rows[3, i]
-                if len(root) > 1:
-                    away = 0.0
-                    for j in range(size):
-                        away += root[i, j] * rows[3, j]
-                rows[2, i] = centre[i] + away
-            proposed = call_target(target[0], base + 2 * stride, base + 4 * stride, target[1])
-            log_ratio = proposed - height
-            if jump:
-                tails = math.log((_JUMP_DEGREES + after) / (_JUMP_DEGREES + before))
-                log_ratio += 0.5 * (_JUMP_DEGREES + size) * tails
-            accepted = rng.random() < math.exp(log_ratio) and proposed < np.inf
-            if math.isnan(proposed) and not jump:
-                trouble = UNDEFINED
+            is_independent = independence_share > 0 and rng.random() < independence_share
+            log_hastings = _propose(mean, scale, step, is_independent, rng, rows)
+            proposed = call_target(target, rows, _PROPOSAL, rows, _UNUSED_GRADIENT)
+            if math.isnan(proposed) and not is_independent:
+                info["divergence"] = UNDEFINED
                 for i in range(size):
-                    rows[5, i] = rows[2, i]
-            if accepted:
-                height = proposed
+                    rows[_UNDEFINED_AT, i] = rows[_PROPOSAL, i]
+            if rng.random() < math.exp(proposed - log_density + log_hastings) and proposed < np.inf:
+                log_density = proposed
                 for i in range(size):
-                    rows[0, i], rows[1, i] = rows[2, i], rows[3, i]
-                jumped, walked = jumped + jump, walked + (not jump)
+                    rows[_POSITION, i] = rows[_PROPOSAL, i]
+                    rows[_STANDARD_POSITION, i] = rows[_STANDARD_PROPOSAL, i]
+                if is_independent:
+                    info["jump_acceptance"] += 1
+                else:
+                    info["acceptance"] += 1
         for i in range(size):
-            draws[draw, i] = rows[0, i]
-        statistics[draw, 0], statistics[draw, 3] = height, trouble
+            draws[draw, i] = rows[_POSITION, i]
+        info["log_density"] = log_density
         # Divided by the expected counts, so that the means over draws are the rates
-        statistics[draw, 1] = walked / (thinning * (1 - jump_share))
-        statistics[draw, 2] = jumped / max(thinning * jump_share, 1e-9)
-        signals[DONE] += 1
+        info["acceptance"] /= thinning * (1 - independence_share)
+        info["jump_acceptance"] /= max(thinning * independence_share, 1e-9)
+        signals["done"] += 1
+
+
+@inlined
+def _propose(
+    mean: FloatArray,
+    scale: FloatArray,
+    step: float,
+    is_independent: bool,
+    rng: np.random.Generator,
+    rows: FloatArray,
+) -> float:
+    """Fill the proposal's rows, and return log q(position) / q(proposal).
+
+    A `scale` with one row is a diagonal matrix.
+    """
+    size = len(mean)
+    sd = step
+    if is_independent:  # a chi-squared with 8 degrees of freedom is -2 log of 4 uniform values
+        product = rng.random() * rng.random() * rng.random() * rng.random()
+        sd = math.sqrt(-0.5 * _DEGREES / math.log(product))
+    old_squares = new_squares = 0.0
+    for i in range(size):
+        origin = 0.0 if is_independent else rows[_STANDARD_POSITION, i]
+        rows[_STANDARD_PROPOSAL, i] = origin + sd * rng.standard_normal()
+        old_squares += rows[_STANDARD_POSITION, i] ** 2
+        new_squares += rows[_STANDARD_PROPOSAL, i] ** 2
+    for i in range(size):
+        deviation = scale[0, i] * rows[_STANDARD_PROPOSAL, i]
+        if len(scale) > 1:
+            deviation = 0.0
+            for j in range(size):
+                deviation += scale[i, j] * rows[_STANDARD_PROPOSAL, j]
+        rows[_PROPOSAL, i] = mean[i] + deviation
+    if not is_independent:
+        return 0.0
+    return 0.5 * (_DEGREES + size) * math.log((_DEGREES + new_squares) / (_DEGREES + old_squares))

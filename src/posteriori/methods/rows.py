@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from posteriori.methods.compiled import call_target, entry_point
-from posteriori.methods.target import Target
+from posteriori.arrays import FloatArray
+from posteriori.methods.compiled import Pointers, call_target, entry_point
+from posteriori.methods.target import Target, pointers_to
 from posteriori.methods.threads import Workers
 
 # Compiled code returns to Python this often, in instructions, so that Ctrl-C is seen.
@@ -13,34 +14,35 @@ _INSTRUCTIONS_PER_JOB = 20_000_000
 
 
 def at_rows(
-    target: Target, points: np.ndarray, gradients: np.ndarray | None = None, threads: int | None = 1
-) -> np.ndarray:
+    target: Target, points: FloatArray, gradients: FloatArray | None = None, threads: int | None = 1
+) -> FloatArray:
     """The log density at each row of `points`. It also fills `gradients`, if given."""
-    points, values = np.ascontiguousarray(points, dtype=float), np.empty(len(points))
-    block = max(1, _INSTRUCTIONS_PER_JOB // target.cost)
+    points = np.ascontiguousarray(points, dtype=float)
+    log_densities = np.empty(len(points))
 
     def job(rows: slice) -> None:
         workspace = target.workspace()
         out = np.empty((1, target.size)) if gradients is None else gradients[rows]
-        _fill((target.address, workspace.slots.ctypes.data), points[rows], values[rows], out)
+        _fill(pointers_to(target, workspace), points[rows], log_densities[rows], out)
 
-    jobs = [partial(job, slice(first, first + block)) for first in range(0, len(points), block)]
+    rows_per_job = max(1, _INSTRUCTIONS_PER_JOB // target.cost)
+    firsts = range(0, len(points), rows_per_job)
+    jobs = [partial(job, slice(first, first + rows_per_job)) for first in firsts]
+    is_parallel = len(jobs) > 1 and threads != 1
     with Workers(threads) as workers:
-        workers.run(jobs, len(points) * target.cost * (len(jobs) > 1 and threads != 1))
-    return values
+        workers.run(jobs, len(points) * target.cost if is_parallel else 0)
+    return log_densities
 
 
-def zero_where_undefined(log_density: np.ndarray) -> np.ndarray:
-    """The log density with -inf in place of NaN and of overflow."""
+def zero_where_undefined(log_density: FloatArray) -> FloatArray:
+    """The log density with -inf, a density of zero, in place of NaN and of overflow."""
     return np.where(log_density < np.inf, log_density, -np.inf)
 
 
 @entry_point
 def _fill(
-    target: tuple[int, int], points: np.ndarray, values: np.ndarray, gradients: np.ndarray
+    target: Pointers, points: FloatArray, log_densities: FloatArray, gradients: FloatArray
 ) -> None:
-    x, slope = np.int64(points.ctypes.data), np.int64(gradients.ctypes.data)
-    stride = 8 * points.shape[1]
+    """If `gradients` has a single row, each gradient overwrites the one before."""
     for row in range(len(points)):
-        out = slope + stride * (row % len(gradients))
-        values[row] = call_target(target[0], x + stride * row, out, target[1])
+        log_densities[row] = call_target(target, points, row, gradients, row % len(gradients))

@@ -2,11 +2,12 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from posteriori.codegen.memory import SIGNATURE
+from posteriori.arrays import FloatArray
+from posteriori.codegen.memory import SIGNATURE, Workspace
 
 
 class Target(Protocol):
@@ -21,15 +22,18 @@ class Target(Protocol):
     address: int
     cost: int
 
-    def workspace(self) -> Any:
-        """An object with an integer array `slots`, to be kept while the code runs."""
+    def workspace(self) -> Workspace:
+        """One thread's memory, to be kept while the code runs."""
 
-    def __call__(self, x: np.ndarray, workspace: Any = None) -> tuple[float, np.ndarray]:
+    def __call__(
+        self, x: FloatArray, workspace: Workspace | None = None
+    ) -> tuple[float, FloatArray]:
         """The log density and its gradient."""
 
 
-class _NoWorkspace:
-    slots = np.zeros(1, dtype=np.int64)
+def pointers_to(target: Target, workspace: Workspace) -> tuple[int, int]:
+    """The target as compiled code takes it. The caller keeps the workspace alive."""
+    return target.address, workspace.slots.ctypes.data
 
 
 class Callback:
@@ -40,29 +44,37 @@ class Callback:
     """
 
     def __init__(
-        self, function: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int, cost: int
+        self, function: Callable[[FloatArray], tuple[float, FloatArray]], size: int, cost: int
     ) -> None:
-        self.function, self.size, self.cost = function, size, cost
+        self.function = function
+        self.size = size
+        self.cost = cost
         errors: list[BaseException] = []
-        vector: Any = ctypes.c_double * size
+        vector = ctypes.c_double * size
 
-        def run(x: int, gradient: int, slots: int) -> float:
+        def array_at(address: int) -> FloatArray:
+            return np.frombuffer(memoryview(vector.from_address(address)))
+
+        def run(x_address: int, gradient_address: int, slots: int) -> float:
             try:
                 if not errors:
-                    value, slope = function(np.frombuffer(vector.from_address(x)).copy())
-                    np.frombuffer(vector.from_address(gradient))[:] = slope
-                    return float(value)
+                    log_density, gradient = function(array_at(x_address).copy())
+                    array_at(gradient_address)[:] = gradient
+                    return float(log_density)
             except BaseException as error:
                 errors.append(error)
             return np.nan
 
-        self._errors, self._code = errors, SIGNATURE(run)
+        self._errors = errors
+        self._code = SIGNATURE(run)  # `address` is valid while this lives
         self.address = ctypes.cast(self._code, ctypes.c_void_p).value or 0
 
-    def workspace(self) -> Any:
-        return _NoWorkspace
+    def workspace(self) -> Workspace:
+        return Workspace(np.zeros(1, dtype=np.int64), ())
 
-    def __call__(self, x: np.ndarray, workspace: Any = None) -> tuple[float, np.ndarray]:
+    def __call__(
+        self, x: FloatArray, workspace: Workspace | None = None
+    ) -> tuple[float, FloatArray]:
         return self.function(x)
 
     def reraise(self) -> None:

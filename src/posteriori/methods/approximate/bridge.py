@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.diagnostics import ess_mean
 from posteriori.methods.approximate.importance import log_mean
@@ -12,6 +13,9 @@ from posteriori.methods.gaussians import mixture_of
 from posteriori.methods.rows import zero_where_undefined
 
 _FEWEST_PROPOSALS = 2000
+_MOST_ITERATIONS = 200
+_TOLERANCE = 1e-7  # nats of change in an iteration
+_UNCONVERGED = 1e-3  # nats of change in the last iteration, from which the error is unknown
 
 
 class Estimate(NamedTuple):
@@ -23,41 +27,54 @@ class Estimate(NamedTuple):
 
 @one_blas_thread()
 def bridge(
-    log_density: Callable[[np.ndarray], np.ndarray], draws: np.ndarray, rng: np.random.Generator
+    log_density: Callable[[FloatArray], FloatArray], draws: FloatArray, rng: np.random.Generator
 ) -> Estimate:
     """For draws shaped (chain, draw, coordinate). Each half is judged by a fit to the other."""
     first, second = np.array_split(draws, 2, axis=1)
     a, a_error = _one_way(log_density, first, second, rng)
     b, b_error = _one_way(log_density, second, first, rng)
     # The two share their draws, so their errors are not independent.
-    return Estimate((a + b) / 2, float(max(0.6 * np.hypot(a_error, b_error), abs(a - b) / 3)))
+    error = 0.6 * np.hypot(a_error, b_error)  # independent ones would have 0.5
+    return Estimate((a + b) / 2, float(max(error, abs(a - b) / 3)))
 
 
 def _one_way(
-    log_density: Callable[[np.ndarray], np.ndarray],
-    fitted: np.ndarray,
-    judged: np.ndarray,
+    log_density: Callable[[FloatArray], FloatArray],
+    fitted: FloatArray,
+    judged: FloatArray,
     rng: np.random.Generator,
 ) -> Estimate:
+    """The optimal bridge between the `judged` draws and a mixture that is fitted to others."""
     size = fitted.shape[2]
     proposal = mixture_of(fitted.reshape(-1, size))
-    own = judged.reshape(-1, size)
-    fresh = proposal.draw(max(2 * len(own), _FEWEST_PROPOSALS), rng)
-    at_own, at_fresh = (
-        zero_where_undefined(log_density(x)) - proposal.log_density(x) for x in (own, fresh)
+    draws = judged.reshape(-1, size)
+    proposed = proposal.draw(max(2 * len(draws), _FEWEST_PROPOSALS), rng)
+    ratios_at_draws, ratios_at_proposed = (
+        zero_where_undefined(log_density(x)) - proposal.log_density(x) for x in (draws, proposed)
     )
-    estimate, odds = float(np.median(at_own)), np.log(len(fresh) / len(own))
-    for _ in range(200):
-        above = at_fresh - estimate - np.logaddexp(at_fresh - estimate, odds)
-        below = -np.logaddexp(at_own - estimate, odds)
-        change = float(log_mean(above) - log_mean(below))
+    log_odds = np.log(len(proposed) / len(draws))
+    estimate = float(np.median(ratios_at_draws))
+    for _ in range(_MOST_ITERATIONS):
+        shifted = ratios_at_proposed - estimate
+        numerators = shifted - np.logaddexp(shifted, log_odds)
+        denominators = -np.logaddexp(ratios_at_draws - estimate, log_odds)
+        change = float(log_mean(numerators) - log_mean(denominators))
         if not np.isfinite(change):
             return Estimate(np.nan, np.inf)
         estimate += change
-        if abs(change) < 1e-7:
+        if abs(change) < _TOLERANCE:
             break
-    # The relative variances of the two means add up (Frühwirth-Schnatter 2004).
-    above, below = (np.exp(x - log_mean(x)) for x in (above, below))
-    effective = np.nan_to_num(ess_mean(below.reshape(judged.shape[:2])), nan=len(below))
-    error = np.sqrt(above.var() / len(above) + below.var() / effective)
-    return Estimate(estimate, float(error if abs(change) < 1e-3 else np.inf))
+    if abs(change) >= _UNCONVERGED:
+        return Estimate(estimate, np.inf)
+    return Estimate(estimate, _standard_error(numerators, denominators.reshape(judged.shape[:2])))
+
+
+def _standard_error(log_numerators: FloatArray, log_denominators: FloatArray) -> float:
+    """The relative variances of the two means add up (Frühwirth-Schnatter 2004).
+
+    The denominators come from chains, and are shaped (chain, draw).
+    """
+    numerators = np.exp(log_numerators - log_mean(log_numerators))
+    denominators = np.exp(log_denominators - log_mean(log_denominators.ravel()))
+    effective = np.nan_to_num(ess_mean(denominators), nan=denominators.size)
+    return float(np.sqrt(numerators.var() / len(numerators) + denominators.var() / effective))

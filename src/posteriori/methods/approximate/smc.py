@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.blas import one_blas_thread
 from posteriori.methods.approximate.bridge import Estimate
 from posteriori.methods.approximate.importance import log_mean, resample
@@ -20,139 +21,186 @@ from posteriori.methods.rows import zero_where_undefined
 from posteriori.methods.sampler import Report
 
 # For rows of points: the log density of the reference, and the log ratio of the posterior to it
-Parts = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Parts = Callable[[FloatArray], tuple[FloatArray, FloatArray]]
 
 _KEPT_SHARE = 0.5  # of the effective particles, at each stage
 _MOST_STAGES = 200
-# On the way, and at the end: the correlation with a stage's start that may remain, and the sweeps
-_MEMORY, _MOST_SWEEPS = (0.4, 0.1), (30, 150)
+_STAGE_AUTOCORRELATION = 0.4  # with the start of a stage, that may remain after its moves
+_FINAL_AUTOCORRELATION = 0.1
+_MOST_STAGE_SWEEPS = 30
+_MOST_FINAL_SWEEPS = 150
+_SWEEPS_PER_FIT = 10  # of the mixtures
+_EVOLUTION_CYCLE = 3  # one sweep in so many is by differential evolution
+_EVOLUTION_ACCEPTANCE = 0.25  # the rates that the two moves are tuned to
+_CRANK_NICOLSON_ACCEPTANCE = 0.3
 
 
 class Tempered(NamedTuple):
-    """Particles shaped (island, particle, coordinate). `memory` is as `Particles.move` gives it."""
+    """Particles shaped (island, particle, coordinate), and the last moves' `autocorrelation`."""
 
-    draws: np.ndarray
+    draws: FloatArray
     log_integral: Estimate
     stages: int
     inverse_temperature: float
-    autocorrelation: np.ndarray
+    autocorrelation: FloatArray
 
 
 class Particles:
     """Points with their two log densities, and the moves that leave a tempered density as it is."""
 
-    def __init__(self, parts: Parts, points: np.ndarray, rng: np.random.Generator) -> None:
-        self.parts, self.rng = parts, rng
-        self.points, self.densities = points.copy(), self._densities(points)
-        self.boldness, self.stride = 1.0, 1.7 / math.sqrt(points.shape[1])
+    def __init__(self, parts: Parts, points: FloatArray, rng: np.random.Generator) -> None:
+        self._parts = parts
+        self._rng = rng
+        self.points = points.copy()
+        self._log_densities = self._evaluated(points)
+        self._innovation_sd = 1.0  # of a Crank-Nicolson step; at 1 it forgets its start
+        self._evolution_step = 1.7 / math.sqrt(points.shape[1])  # 2.38 / √(2 size)
 
-    def _densities(self, points: np.ndarray) -> np.ndarray:
-        found = zero_where_undefined(np.stack(self.parts(points), axis=1))
-        found[(found[:, 0] == -np.inf) | ~np.isfinite(points).all(1)] = -np.inf
-        return found
+    @property
+    def log_ratios(self) -> FloatArray:
+        """Of the posterior to the reference."""
+        return self._log_densities[:, 1]
 
-    def keep(self, chosen: np.ndarray) -> None:
-        self.points, self.densities = self.points[chosen], self.densities[chosen]
+    def keep(self, chosen: IntArray) -> None:
+        self.points = self.points[chosen]
+        self._log_densities = self._log_densities[chosen]
 
-    def move(self, power: float, memory: float, most_sweeps: int) -> np.ndarray:
-        """Sweep until the particles forget their start; returns each coordinate's correlation."""
+    def move(self, inverse_temperature: float, correlation: float, most_sweeps: int) -> FloatArray:
+        """Sweep until no more than this `correlation` with the start is left.
+
+        Returns what is left in each coordinate.
+        """
         middle = len(self.points) // 2
-        halves = slice(None, middle), slice(middle, None)
+        first, second = slice(None, middle), slice(middle, None)
         start = self._scores()
         for sweep in range(most_sweeps):
-            if sweep % 10 == 0:
-                fits = [mixture_of(self.points[half]) for half in reversed(halves)]
-            local = sweep % 3 == 2
-            rate = 0.0
-            for half, other, fit in zip(halves, reversed(halves), fits, strict=True):
-                x = self.points[half]
-                new, odds = self._stride(x, self.points[other]) if local else self._turn(x, fit)
-                rate += self._accept(half, new, odds, power) / 2
-            if local:
-                self.stride *= math.exp(2 * (rate - 0.25))
+            if sweep % _SWEEPS_PER_FIT == 0:
+                of_first, of_second = (
+                    mixture_of(self.points[first]),
+                    mixture_of(self.points[second]),
+                )
+            by_evolution = sweep % _EVOLUTION_CYCLE == _EVOLUTION_CYCLE - 1
+            acceptance = 0.0
+            for half, other, mixture in (first, second, of_second), (second, first, of_first):
+                if by_evolution:
+                    proposed = self._differential_evolution(self.points[half], self.points[other])
+                else:
+                    proposed = self._crank_nicolson(self.points[half], mixture)
+                acceptance += self._accept(half, *proposed, inverse_temperature) / 2
+            if by_evolution:
+                self._evolution_step *= math.exp(2 * (acceptance - _EVOLUTION_ACCEPTANCE))
             else:
-                self.boldness = min(1.0, self.boldness * math.exp(2 * (rate - 0.3)))
+                factor = math.exp(2 * (acceptance - _CRANK_NICOLSON_ACCEPTANCE))
+                self._innovation_sd = min(1.0, self._innovation_sd * factor)
             remaining = (start * self._scores()).mean(0)
-            if remaining.max() < memory:
+            if remaining.max() < correlation:
                 break
         return remaining[:-1]
 
-    def _scores(self) -> np.ndarray:
+    def _evaluated(self, points: FloatArray) -> FloatArray:
+        """Two columns: the log density of the reference, and the log ratio."""
+        found = zero_where_undefined(np.stack(self._parts(points), axis=1))
+        is_outside = (found[:, 0] == -np.inf) | ~np.isfinite(points).all(1)
+        found[is_outside] = -np.inf
+        return found
+
+    def _scores(self) -> FloatArray:
         """Each coordinate and the log ratio, standardised, with far tails held in."""
-        x = np.column_stack([self.points, self.densities[:, 1]])
-        low, middle, high = np.quantile(x[::8], [0.1, 0.5, 0.9], axis=0)
-        x = np.tanh((x - middle) / (high - low + 1e-9 * np.abs(middle) + 1e-12))
+        x = np.column_stack([self.points, self.log_ratios])
+        low, median, high = np.quantile(x[::8], [0.1, 0.5, 0.9], axis=0)
+        x = np.tanh((x - median) / (high - low + 1e-9 * np.abs(median) + 1e-12))
         x -= x.mean(0)
         return x / (x.std(0) + 1e-3)
 
-    def _turn(self, x: np.ndarray, fit: GaussianMixture) -> tuple[np.ndarray, np.ndarray]:
-        """A Crank-Nicolson step from a point's own part to any part, which keeps the mixture."""
-        rng, claims = self.rng, fit.claims(x)
-        z = self.boldness * rng.standard_normal(x.shape)
-        if self.boldness < 1:
-            own = (claims + rng.gumbel(size=claims.shape)).argmax(0)
-            for k, part in enumerate(fit.parts):
-                z[own == k] += math.sqrt(1 - self.boldness**2) * part.to_standard(x[own == k])
-        goal = rng.choice(len(fit.parts), len(x), p=fit.weights)
-        for k, part in enumerate(fit.parts):
-            z[goal == k] = part.from_standard(z[goal == k])
-        return z, np.logaddexp.reduce(claims) - fit.log_density(z)
+    def _crank_nicolson(
+        self, points: FloatArray, mixture: GaussianMixture
+    ) -> tuple[FloatArray, FloatArray]:
+        """Steps from a point's own component to any, and their log Hastings ratios."""
+        rng, sd = self._rng, self._innovation_sd
+        joint = mixture.joint_log_densities(points)
+        z = sd * rng.standard_normal(points.shape)
+        if sd < 1:
+            own = (joint + rng.gumbel(size=joint.shape)).argmax(0)
+            for k, component in enumerate(mixture.components):
+                z[own == k] += math.sqrt(1 - sd**2) * component.to_standard(points[own == k])
+        destinations = rng.choice(len(mixture.components), len(points), p=mixture.weights)
+        proposals = np.empty_like(z)
+        for k, component in enumerate(mixture.components):
+            proposals[destinations == k] = component.from_standard(z[destinations == k])
+        return proposals, np.logaddexp.reduce(joint) - mixture.log_density(proposals)
 
-    def _stride(self, x: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A step along the gap between two others (ter Braak 2006), which reaches long tails."""
-        a, b = others[self.rng.integers(len(others), size=(2, len(x)))]
-        lengths = self.stride * np.exp(self.rng.standard_normal((len(x), 1)))
-        return x + lengths * (a - b), np.zeros(len(x))
+    def _differential_evolution(
+        self, points: FloatArray, others: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Steps along the gap between two others (ter Braak 2006), which reach long tails."""
+        a, b = others[self._rng.integers(len(others), size=(2, len(points)))]
+        lengths = self._evolution_step * np.exp(self._rng.standard_normal((len(points), 1)))
+        return points + lengths * (a - b), np.zeros(len(points))
 
-    def _accept(self, half: slice, new: np.ndarray, odds: np.ndarray, power: float) -> float:
-        densities = self._densities(new)
-        gain = (densities - self.densities[half]) @ [1, power] + odds
-        accepted = gain > -self.rng.standard_exponential(len(new))
-        self.points[half][accepted] = new[accepted]
-        self.densities[half][accepted] = densities[accepted]
+    def _accept(
+        self, half: slice, proposals: FloatArray, log_hastings: FloatArray, power: float
+    ) -> float:
+        """The Metropolis-Hastings decisions at this inverse temperature; the share accepted."""
+        log_densities = self._evaluated(proposals)
+        log_ratio = (log_densities - self._log_densities[half]) @ [1, power] + log_hastings
+        accepted = log_ratio > -self._rng.standard_exponential(len(proposals))
+        self.points[half][accepted] = proposals[accepted]
+        self._log_densities[half][accepted] = log_densities[accepted]
         return float(accepted.mean())
 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
 def temper(
-    parts: Parts, starts: np.ndarray, rng: np.random.Generator, report: Report
+    parts: Parts, starts: FloatArray, rng: np.random.Generator, report: Report
 ) -> Tempered | None:
-    """From draws of the reference shaped (island, particle, coordinate); None if none can live."""
+    """From draws of the reference shaped (island, particle, coordinate).
+
+    None if all particles of an island are impossible.
+    """
     islands, count, size = starts.shape
     particles = Particles(parts, starts.reshape(-1, size), rng)
-    power, stages, integrals, variance = 0.0, 0, np.zeros(islands), 0.0
-    while power < 1 and stages < _MOST_STAGES:
-        ratios = particles.densities[:, 1].reshape(islands, count)
-        if not np.isfinite(ratios).any(1).all():
+    beta = 0.0  # the inverse temperature
+    stages = 0
+    log_integrals = np.zeros(islands)
+    ideal_variance = 0.0  # of the log integral, if the moves mixed perfectly
+    while beta < 1 and stages < _MOST_STAGES:
+        log_ratios = particles.log_ratios.reshape(islands, count)
+        if not np.isfinite(log_ratios).any(1).all():
             return None
-        rise = _rise(ratios[np.isfinite(ratios)], 1 - power)
-        power, stages = 1.0 if rise == 1 - power else power + rise, stages + 1
-        means = log_mean(rise * ratios)
-        weights = np.exp(rise * ratios - means[:, None])
-        integrals, variance = integrals + means, variance + weights.var() / weights.size
-        chosen = [k * count + resample(each, count, rng) for k, each in enumerate(weights)]
+        increment = _next_increment(log_ratios[np.isfinite(log_ratios)], 1 - beta)
+        beta = 1.0 if increment == 1 - beta else beta + increment
+        stages += 1
+
+        log_mean_weights = log_mean(increment * log_ratios)
+        weights = np.exp(increment * log_ratios - log_mean_weights[:, None])
+        log_integrals += log_mean_weights
+        ideal_variance += weights.var() / weights.size
+        chosen = [k * count + resample(weights[k], count, rng) for k in range(islands)]
         particles.keep(np.concatenate(chosen))
-        memory = particles.move(power, _MEMORY[power == 1], _MOST_SWEEPS[power == 1])
-        report(power)
-    # The first figure would be exact if the moves mixed perfectly.
-    error = math.sqrt(max(variance, integrals.var(ddof=1) / islands))
-    estimate = Estimate(float(log_mean(integrals)), error)
-    return Tempered(particles.points.reshape(starts.shape), estimate, stages, power, memory)
+
+        if beta == 1:
+            autocorrelation = particles.move(beta, _FINAL_AUTOCORRELATION, _MOST_FINAL_SWEEPS)
+        else:
+            autocorrelation = particles.move(beta, _STAGE_AUTOCORRELATION, _MOST_STAGE_SWEEPS)
+        report(beta)
+    error = math.sqrt(max(ideal_variance, log_integrals.var(ddof=1) / islands))
+    estimate = Estimate(float(log_mean(log_integrals)), error)
+    return Tempered(particles.points.reshape(starts.shape), estimate, stages, beta, autocorrelation)
 
 
-def _rise(ratios: np.ndarray, most: float) -> float:
-    """The rise of the power that keeps the wanted share of effective particles."""
-    ratios = ratios - ratios.max()
+def _next_increment(log_ratios: FloatArray, greatest: float) -> float:
+    """The rise of the inverse temperature that keeps the wanted share of effective particles."""
+    log_ratios = log_ratios - log_ratios.max()
 
-    def kept(rise: float) -> bool:
-        weights = np.exp(rise * ratios)
-        return weights.sum() ** 2 >= _KEPT_SHARE * len(weights) * (weights @ weights)
+    def keeps_enough(increment: float) -> bool:
+        weights = np.exp(increment * log_ratios)
+        return bool(weights.sum() ** 2 >= _KEPT_SHARE * len(weights) * (weights @ weights))
 
-    if kept(most):
-        return most
-    low, high = -700.0, math.log(most)
+    if keeps_enough(greatest):
+        return greatest
+    low, high = -700.0, math.log(greatest)  # bisect the log, from near the least float
     for _ in range(15):
         middle = (low + high) / 2
-        low, high = (middle, high) if kept(math.exp(middle)) else (low, middle)
+        low, high = (middle, high) if keeps_enough(math.exp(middle)) else (low, middle)
     return math.exp(low)

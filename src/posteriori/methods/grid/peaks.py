@@ -7,104 +7,127 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
+
 # The log density at each row of points; never NaN.
-Density = Callable[[np.ndarray], np.ndarray]
+Density = Callable[[FloatArray], FloatArray]
 
 NEGLIGIBLE = 15.0  # nats below the top
 MOST_PEAKS = 8
+
+# Starting points
+_FEW_STARTS = 96
+_MANY_STARTS = 20_000  # if none of the few is possible, or a second peak is found
+_BEST_STARTS = 400  # of the many, among which further peaks are looked for
+_FAR_APART = 25  # squared sds, from which a start may lead to another peak
+
+# Newton's method
+_MOST_ITERATIONS = 100
 _STEPS = np.array([0, 1 / 64, 1 / 8, 0.5, 1, 2, 5, 20])[:, None]  # in Newton steps
 _SHORT_STEPS = 4.0 ** -np.arange(4, 16)[:, None]  # below an exponential, Newton overshoots by far
 _SIDESTEPS = np.array([-1, -0.1, -0.01, 0.01, 0.1, 1])[:, None]  # in sds
 _RADIUS = 0.3  # of the finite differences, in sds
-_STEEPEST = 1000.0
-_RATIO = 1.3  # between neighbouring points of a ray
+_LEAST_CURVATURE = 0.01  # per squared sd; an iteration widens an sd at most tenfold
+_GREATEST_CURVATURE = 1e4
+_GREATEST_TRUSTED_CURVATURE = 30
+_SMALL_DECREMENT = 0.1  # squared sds to the peak that Newton's method predicts
+_SAME_PEAK = 9  # squared sds
+_LEAST_RISE = 0.01  # nats; an iteration that gains less has stalled
+_MOST_STALLS = 8
+
+# Rays from a peak
+_RATIO = 1.3  # between the distances of neighbouring points
+_MOST_RESCALINGS = 5
+_STEEPEST = 1000.0  # nats per squared sd; a ray that has fallen faster shows no other peak
+_MOST_RISING_RAYS = 4
 
 
 class Peak(NamedTuple):
-    """Near the peak, the density is like that of `centre + frame @ standard normal`.
+    """Near the peak, the density is like that of `centre + scale @ standard normal`.
 
     `reach` has two rows: how far the density matters below and above it along each axis, in sds.
     """
 
-    centre: np.ndarray
-    scale: np.ndarray
+    centre: FloatArray
+    scale: FloatArray
     log_density: float
-    reach: np.ndarray | None = None
+    reach: FloatArray | None = None
 
     @property
     def log_volume(self) -> float:
         return float(np.log(np.diagonal(self.scale)).sum())
 
-    def squared_distances(self, points: np.ndarray) -> np.ndarray:
+    @property
+    def log_mass(self) -> float:
+        return self.log_density + self.log_volume
+
+    def squared_distances(self, points: FloatArray) -> FloatArray:
         """The squared distance of each point, in sds."""
         return (((points - self.centre) @ np.linalg.inv(self.scale).T) ** 2).sum(-1)
 
 
-def find_peaks(density: Density, limits: np.ndarray, rng: np.random.Generator) -> list[Peak]:
+def find_peaks(density: Density, limits: FloatArray, rng: np.random.Generator) -> list[Peak]:
     """The peaks that matter, at most one more than `MOST_PEAKS`; none if no point is possible.
 
-    Rays leave each peak, and where the density rises along one a new climb begins. A second peak
-    suggests more, so it sets off a much denser search. `limits` bound each coordinate's size.
+    Rays leave each peak, and Newton's method starts where the density rises along one. A second
+    peak suggests more, so it sets off a much denser search. `limits` bound the coordinates.
     """
-    for count in (96, 20_000):
-        scouts, values = _scout(density, limits, count, rng)
-        if values.max() > -np.inf:
+    for count in (_FEW_STARTS, _MANY_STARTS):
+        starts, log_densities = _starting_points(density, limits, count, rng)
+        if log_densities.max() > -np.inf:
             break
     else:
         return []
-    pending = [scouts[values.argmax()]]
+    pending = [starts[log_densities.argmax()]]
     seen: list[Peak] = []
     kept: list[Peak] = []
     while pending and len(kept) <= MOST_PEAKS:
-        peak = _climb(density, pending.pop(0), limits, seen)
+        peak = _optimise(density, pending.pop(0), limits, seen)
         if peak is None:
             continue
         seen.append(peak)
-        if not kept or _log_mass(peak) > max(map(_log_mass, kept)) - NEGLIGIBLE:
+        if not kept or peak.log_mass > _least_log_mass(kept):
             peak, rises = _survey(density, peak, limits)
-            kept = _weighty([*kept, peak])
+            least = _least_log_mass([*kept, peak])
+            kept = [candidate for candidate in [*kept, peak] if candidate.log_mass >= least]
             pending += rises
         if len(seen) == 2:
-            scouts, values = _scout(density, limits, 20_000, rng)
-            pending += _apart(scouts[np.argsort(-values)[:400]], seen)
+            starts, log_densities = _starting_points(density, limits, _MANY_STARTS, rng)
+            pending += _far_apart(starts[np.argsort(-log_densities)[:_BEST_STARTS]], seen)
     return kept
 
 
-def _log_mass(peak: Peak) -> float:
-    return peak.log_density + peak.log_volume
+def _least_log_mass(peaks: list[Peak]) -> float:
+    """Of a peak that matters beside these."""
+    return max(peak.log_mass for peak in peaks) - NEGLIGIBLE
 
 
-def _weighty(peaks: list[Peak]) -> list[Peak]:
-    least = max(map(_log_mass, peaks)) - NEGLIGIBLE
-    return [each for each in peaks if _log_mass(each) >= least]
-
-
-def _scout(
-    density: Density, limits: np.ndarray, count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Random points of every size, most of them small."""
+def _starting_points(
+    density: Density, limits: FloatArray, count: int, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
+    """Random points of every size, most of them small, and their log densities."""
     shape = (count, len(limits))
-    points = rng.standard_normal(shape) * (10 * np.minimum(limits, 1e7) / 300) ** (
-        rng.random(shape) ** 2
-    )
-    points[:12] *= 0.2 ** np.arange(12)[:, None]  # for a slope on a predictor in large units
+    greatest_sd = 10 * np.minimum(limits, 1e7) / 300
+    points = rng.standard_normal(shape) * greatest_sd ** (rng.random(shape) ** 2)
+    points[:12] *= 0.2 ** np.arange(12)[:, None]  # for the coefficient of a large predictor
     return points, density(points)
 
 
-def _apart(points: np.ndarray, known: list[Peak]) -> list[np.ndarray]:
+def _far_apart(points: FloatArray, known: list[Peak]) -> list[FloatArray]:
     """The first few points that are far from the known peaks and from each other."""
-    for each in known:
-        points = points[each.squared_distances(points) > 25]
-    chosen: list[np.ndarray] = []
+    for peak in known:
+        points = points[peak.squared_distances(points) > _FAR_APART]
+    chosen: list[FloatArray] = []
     while len(points) and len(chosen) < MOST_PEAKS:
         chosen.append(points[0])
-        points = points[known[0]._replace(centre=points[0]).squared_distances(points) > 25]
+        like_known = known[0]._replace(centre=points[0])
+        points = points[like_known.squared_distances(points) > _FAR_APART]
     return chosen
 
 
 @cache
-def _stencil(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets in opposite pairs around 0, and the map from rises there to slope and curvature."""
+def _stencil(size: int) -> tuple[FloatArray, FloatArray]:
+    """Offsets in opposite pairs around 0, and the map from rises there to the derivatives."""
     axes = np.eye(size)
     half = _RADIUS * np.array([*axes, *(a + b for a, b in combinations(axes, 2))])
     offsets = np.concatenate([half, np.zeros((1, size)), -half[::-1]])
@@ -112,88 +135,117 @@ def _stencil(size: int) -> tuple[np.ndarray, np.ndarray]:
     return offsets, np.linalg.pinv(np.hstack([offsets, squares]))
 
 
-def _climb(density: Density, x: np.ndarray, limits: np.ndarray, known: list[Peak]) -> Peak | None:
+def _optimise(
+    density: Density, x: FloatArray, limits: FloatArray, known: list[Peak]
+) -> Peak | None:
     """Newton's method by finite differences; None if it leads to a known peak.
 
-    Each call tries several step lengths and brings the differences around all of them.
+    Each call of the density tries several step lengths, and brings the differences around all.
     """
     size = len(x)
-    offsets, differences = _stencil(size)
-    frame, trials = np.diag(0.3 + 0.01 * np.abs(x)), x[None]
-    height, idle = -np.inf, 0
-    for _ in range(100):
-        values = density((trials[:, None] + offsets @ frame.T).reshape(-1, size))
+    offsets, _ = _stencil(size)
+    middle = len(offsets) // 2
+    scale = np.diag(0.3 + 0.01 * np.abs(x))
+    trials = x[None]
+    log_density = -np.inf
+    stalls = 0
+    for _ in range(_MOST_ITERATIONS):
+        values = density((trials[:, None] + offsets @ scale.T).reshape(-1, size))
         values = values.reshape(len(trials), -1)
-        best = values[:, len(offsets) // 2].argmax()
-        x, top = trials[best], values[best, len(offsets) // 2]
-        if top == -np.inf or any(each.squared_distances(x) < 9 for each in known):
+        best = values[:, middle].argmax()
+        x, reached = trials[best], values[best, middle]
+        if reached == -np.inf or any(peak.squared_distances(x) < _SAME_PEAK for peak in known):
             return None
-        idle, height = idle + 1 if top < height + 0.01 else 0, top
-        rises = values[best] - top
-        if rises.min() == -np.inf:  # a wall: fall as steeply as the opposite side
-            rises = np.where(rises > -np.inf, rises, -np.abs(rises[::-1]))
-            rises[rises == -np.inf] = -10.0
-        found = differences @ rises.clip(-1e100, 1e100)
-        curvatures, axes = np.linalg.eigh(found[size:].reshape(size, size))
-        axes /= np.sqrt(np.abs(curvatures).clip(0.01, 1e4))
-        slope, frame = found[:size] @ axes, frame @ axes
-        trusted = curvatures[0] > 0.01 and curvatures[-1] < 30
-        step = frame @ (slope / np.maximum(np.abs(curvatures) / 1e4, 1))
-        if trusted and slope @ slope < 0.1:
-            x = x + step if rises.min() > -5 and values[best].min() > -np.inf else x
+        stalls = stalls + 1 if reached < log_density + _LEAST_RISE else 0
+        log_density = reached
+
+        rises = values[best] - log_density
+        gradient, curvatures, axes = _standardised_derivatives(rises, size)
+        scale = scale @ axes
+        step = scale @ (gradient / np.maximum(np.abs(curvatures) / _GREATEST_CURVATURE, 1))
+        is_level = gradient @ gradient < _SMALL_DECREMENT
+        is_trusted = (
+            curvatures[0] > _LEAST_CURVATURE and curvatures[-1] < _GREATEST_TRUSTED_CURVATURE
+        )
+        if is_trusted and is_level:
+            is_smooth = rises.min() > -5  # nats; next to a wall, the last step might cross it
+            x = x + step if is_smooth else x
             break
-        if idle > 8 or (np.abs(x) > limits / 2).any():
+        if stalls > _MOST_STALLS or (np.abs(x) > limits / 2).any():
             break
-        if curvatures[0] < -0.01 and slope @ slope < 0.1:  # a saddle, or the floor of a valley
-            step = frame[:, 0]
+        if is_level and curvatures[0] < -_LEAST_CURVATURE:  # a saddle, or the floor of a valley
+            step = scale[:, 0]
         trials = x + _STEPS * step
-        if idle and slope @ slope > 0.1:  # a kink or a wall blocks the way: try each axis alone
-            moves = np.diag(np.linalg.norm(frame, axis=1))
+        if stalls and not is_level:  # a kink or a wall blocks the way: try each axis alone
+            moves = np.diag(np.linalg.norm(scale, axis=1))
             trials = np.vstack([trials, x + np.kron(_SIDESTEPS, moves), x + _SHORT_STEPS * step])
-    return Peak(x, _aligned(frame), height)
+    return Peak(x, _aligned(scale), log_density)
 
 
-def _aligned(frame: np.ndarray) -> np.ndarray:
-    """A triangular frame of the same shape; diagonal if nearly so, as tails follow the axes."""
-    lower = np.linalg.qr(frame.T).R.T
+def _standardised_derivatives(
+    rises: FloatArray, size: int
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """From the rises on the stencil: the gradient along new axes, the curvatures, and those axes.
+
+    They are the principal axes, each one sd long.
+    """
+    if rises.min() == -np.inf:  # a wall: fall as steeply as the opposite side
+        rises = np.where(rises > -np.inf, rises, -np.abs(rises[::-1]))
+        rises[rises == -np.inf] = -10.0
+    derivatives = _stencil(size)[1] @ rises.clip(-1e100, 1e100)
+    curvatures, axes = np.linalg.eigh(derivatives[size:].reshape(size, size))
+    axes /= np.sqrt(np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE))
+    return derivatives[:size] @ axes, curvatures, axes
+
+
+def _aligned(scale: FloatArray) -> FloatArray:
+    """A triangular scale of the same shape; diagonal if nearly so, as tails follow the axes."""
+    lower = np.linalg.qr(scale.T).R.T
     lower = lower * np.where(np.diagonal(lower) < 0, -1, 1)
     own = np.diagonal(lower)
     return np.diag(own) if (own**2 > 0.7 * (lower**2).sum(1)).all() else lower
 
 
 @cache
-def _directions(size: int) -> np.ndarray:
+def _directions(size: int) -> FloatArray:
     """Unit vectors to the faces of a cube, lower then upper, and then to its edges and corners."""
-    others = [each for each in product((-1, 0, 1), repeat=size) if np.count_nonzero(each) > 1]
+    others = [ray for ray in product((-1, 0, 1), repeat=size) if np.count_nonzero(ray) > 1]
     rays = np.vstack([-np.eye(size), np.eye(size), *others])
     return rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
 
-def _survey(density: Density, peak: Peak, limits: np.ndarray) -> tuple[Peak, list[np.ndarray]]:
+def _survey(density: Density, peak: Peak, limits: FloatArray) -> tuple[Peak, list[FloatArray]]:
     """The peak with its true widths and its reach, and the points where the density rises again."""
-    size, frame = len(peak.centre), peak.scale
+    size = len(peak.centre)
+    scale = peak.scale
     directions = _directions(size)
-    for attempt in range(6):
-        furthest = np.clip(((4 * np.abs(peak.centre) + 10) / np.diagonal(frame)).max(), 300, 1e9)
+    for attempt in range(_MOST_RESCALINGS + 1):
+        furthest = np.clip(((4 * np.abs(peak.centre) + 10) / np.diagonal(scale)).max(), 300, 1e9)
         radii = _RATIO ** np.arange(np.log(furthest) / np.log(_RATIO))
-        points = peak.centre + (directions @ frame.T)[:, None] * radii[:, None]
+        points = peak.centre + (directions @ scale.T)[:, None] * radii[:, None]
         values = density(points.reshape(-1, size)).reshape(len(directions), -1) - peak.log_density
         # A Gaussian has fallen by 2 nats at 2 sds. Walls and flat tops mislead the curvature.
         inside = np.logical_and.accumulate(values[: 2 * size] > -2, axis=1).sum(1)
         widths = (0.5 * _RATIO**inside).reshape(2, size).max(0) / 1.1
         widths = np.where(widths < 0.5, 0.25, np.where(widths > 3, widths, 1.0))
-        if attempt == 5 or (widths == 1).all() or (limits < np.abs(frame * widths).T).any():
+        is_too_wide = (limits < np.abs(scale * widths).T).any()
+        if attempt == _MOST_RESCALINGS or (widths == 1).all() or is_too_wide:
             break
-        frame = frame * widths
-    weighty = values + np.log(radii) > -NEGLIGIBLE
-    lengths = _RATIO * np.where(weighty, radii, 1).max(1)
-    spans = directions * lengths[:, None]
+        scale = scale * widths
+    matters = values + np.log(radii) > -NEGLIGIBLE
+    spans = directions * (_RATIO * np.where(matters, radii, 1).max(1))[:, None]
     reach = np.stack([-spans.min(0), spans.max(0)])
+    return Peak(peak.centre, scale, peak.log_density, reach), _rising_points(points, values, radii)
+
+
+def _rising_points(points: FloatArray, values: FloatArray, radii: FloatArray) -> list[FloatArray]:
+    """On a few rays, the highest point at which the log density, less the peak's, rises again."""
+    earlier, later, radii = values[:, :-1], values[:, 1:], radii[1:]
     with np.errstate(invalid="ignore"):
-        rising = values[:, 1:] > values[:, :-1] + 0.5 + 1e-6 * np.abs(values[:, 1:])
+        is_rising = later > earlier + 0.5 + 1e-6 * np.abs(later)
     # Another peak of a like width lifts the ray above this; lower rises are rounding or overflow.
-    rising &= values[:, 1:] > -_STEEPEST * radii[1:] ** 2
-    heights = np.where(rising & (radii[1:] > 3), values[:, 1:], -np.inf)
-    rays = np.argsort(-heights.max(1))[:4]
-    rises = [points[k, 1 + heights[k].argmax()] for k in rays if heights[k].max() > -np.inf]
-    return Peak(peak.centre, frame, peak.log_density, reach), rises
+    is_rising &= later > -_STEEPEST * radii**2
+    is_rising &= radii**2 > _SAME_PEAK
+    risen = np.where(is_rising, later, -np.inf)
+    rays = np.argsort(-risen.max(1))[:_MOST_RISING_RAYS]
+    return [points[ray, 1 + risen[ray].argmax()] for ray in rays if risen[ray].max() > -np.inf]

@@ -7,24 +7,43 @@ accepted by the true density, so they carry no error from the size of the cells.
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.methods.grid.lattice import Lattice, cell_counts, place_of
+from posteriori.arrays import BoolArray, FloatArray
+from posteriori.methods.grid.lattice import Lattice, cell_counts, neighbourhood_maximum, place_of
 from posteriori.methods.grid.peaks import MOST_PEAKS, Density, Peak, find_peaks
 
 MOST_COORDINATES = 3
-# By the number of coordinates: the first spacing in sds, the instability that is aimed for, and
-# the proposals per draw.
-_SPACING, _AIM, _PROPOSALS = (0.08, 0.4, 0.8), (1e-5, 2e-3, 3e-2), (1.02, 1.1, 1.2)
-_FINER = (4, 2, 1.5)  # the ratio of one spacing to the next
-_TOLERABLE = 0.05  # instability; the error of a smooth density's sum is below its square
-_CHEAP_CELLS = 20_000
+
+
+class _Resolution(NamedTuple):
+    """How fine a lattice is. Its instability is what doubling the spacing does to its sum."""
+
+    spacing: float  # of the first lattice, in sds
+    refinement: float  # the ratio of one spacing to the next
+    instability: float  # that is aimed for
+    proposals_per_draw: float
+
+
+_RESOLUTION_BY_COORDINATES = {
+    1: _Resolution(spacing=0.08, refinement=4, instability=1e-5, proposals_per_draw=1.02),
+    2: _Resolution(spacing=0.4, refinement=2, instability=2e-3, proposals_per_draw=1.1),
+    3: _Resolution(spacing=0.8, refinement=1.5, instability=3e-2, proposals_per_draw=1.2),
+}
+_TOLERABLE_INSTABILITY = 0.05  # the error of a smooth density's sum is below its square
+_CHEAP_CELLS = 20_000  # a lattice that is tolerable already is refined only up to these
+_FEWEST_CELLS_PER_PEAK = 2000
+_GREATEST_EXTENT = 600  # in places, which is over 1e80 sds
+_FEWEST_PROPOSALS = 1000  # to judge the weights by
 _LEAST_ACCEPTANCE = 0.25
-# The share of the mass that may lie above the rejection bound, for a cheap and a expensive density
-_SPILL = (5e-4, 2e-3)
+_SPILL = 5e-4  # the share of the mass that may lie above the rejection bound
+_SPILL_IF_EXPENSIVE = 2e-3
+_MOST_COPIES = 20  # of a proposal above that bound
 _GREATEST_RESOLVED = 1e14  # a larger log density is rounded by more than 0.01
-_BESIDE_NAN = -12.0  # nats below the top at which a NaN next door matters
+_CELL_MATTERS = -12.0  # nats from the top, above which a NaN next door or a limit nearby counts
+_PEAK_MATTERS = -9.0  # nats from the total mass, above which a peak's failure counts
 
 
 class GridFailure(Enum):
@@ -43,96 +62,124 @@ class Grid:
     `where` is a point that shows the failure, and `coordinate` the one most involved.
     """
 
-    draws: np.ndarray
+    draws: FloatArray
     log_integral: float
     error: float
     cells: int
     peaks: list[Peak]
     failure: GridFailure | None = None
     coordinate: int = 0
-    where: np.ndarray | None = None
+    where: FloatArray | None = None
 
 
 class _Piece:
     """The lattice of one peak, grown and refined as far as `most_cells` allows."""
 
     def __init__(
-        self, density: Density, peak: Peak, limits: np.ndarray, most_cells: int, expensive: bool
+        self, density: Density, peak: Peak, limits: FloatArray, most_cells: int, expensive: bool
     ) -> None:
         assert peak.reach is not None
+        self.density = density
+        self.peak = peak
+        self.limits = limits
+        self.most_cells = most_cells
         self.expensive = expensive
-        self.density, self.peak, self.limits, self.most_cells = density, peak, limits, most_cells
-        size = len(peak.centre)
-        spacing, extent = np.full(size, _SPACING[size - 1]), place_of(peak.reach)
+        self.resolution = _RESOLUTION_BY_COORDINATES[len(limits)]
+        spacing = np.full(len(limits), self.resolution.spacing)
+        extent = place_of(peak.reach)
         while _cells(spacing, extent) > most_cells:
             spacing = spacing * 1.2
         self._lay(spacing, extent)
-        while self.settled and (unstable := self.instability > _AIM[size - 1]).any():
-            allowed = most_cells if self.instability.max() > _TOLERABLE else _CHEAP_CELLS
-            worst = unstable & (self.instability > self.instability.max() / 4)
-            if not self._refine(worst, min(allowed, most_cells)):
-                break
+        self._stabilise()
 
-    def _lay(self, spacing: np.ndarray, extent: np.ndarray) -> None:
-        lattice = None
+    def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
+        """Draws by rejection. This also sets `log_integral`, its `error`, and `is_reliable`."""
+        first_proposals = int(max(count, _FEWEST_PROPOSALS) * self.resolution.proposals_per_draw)
+        all_axes = np.ones(len(self.limits), bool)
         while True:
-            self.spacing, self.extent = spacing, extent
-            self.lattice = lattice = Lattice(
-                self.density, self.peak, spacing, extent, lattice, self.expensive
+            points, weights = self.lattice.propose(first_proposals, rng)
+            bound = _rejection_bound(weights, _SPILL_IF_EXPENSIVE if self.expensive else _SPILL)
+            mean_weight = weights.mean()
+            is_efficient = mean_weight > _LEAST_ACCEPTANCE * bound
+            if is_efficient or not self.is_enclosed or not self._refine(all_axes, self.most_cells):
+                break
+        is_resolved = abs(self.lattice.top) < _GREATEST_RESOLVED
+        is_stable = self.instability.max() <= _TOLERABLE_INSTABILITY
+        self.is_reliable = self.is_enclosed and is_efficient and is_resolved and is_stable
+        self._estimate_integral(weights)
+        if not is_efficient:
+            return rng.choice(
+                self.lattice.points, count, p=_normalised(self.lattice.masses.ravel())
             )
-            sizes = np.abs(lattice.points[lattice.values.ravel() > _BESIDE_NAN]) / self.limits
-            self.runaway = int(sizes.max(0).argmax()) if sizes.max() > 0.5 else None
-            open_faces = lattice.open_faces()
-            self.settled = self.runaway is None and not open_faces.any()
-            if self.settled or self.runaway is not None:
-                break
-            extent = np.where(open_faces, 1.25 * extent + spacing, extent)
-            if _cells(spacing, extent) > self.most_cells or extent.max() > 600:
-                break
-        self.instability = lattice.instability()
 
-    def _refine(self, axes: np.ndarray, allowed: int) -> bool:
-        spacing = self.spacing / np.where(axes, _FINER[len(axes) - 1], 1)
-        if affordable := _cells(spacing, self.extent) <= allowed:
-            self._lay(spacing, self.extent)
-        return affordable
-
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws by rejection. This also sets `log_integral`, its `error`, and `sound`."""
-        size = len(self.spacing)
-        while True:
-            points, weights = self.lattice.propose(
-                int(max(count, 1000) * _PROPOSALS[size - 1]), rng
-            )
-            bound = _rejection_bound(weights, _SPILL[self.expensive])
-            even = weights.mean() > _LEAST_ACCEPTANCE * bound
-            if even or not (self.settled and self._refine(np.ones(size, bool), self.most_cells)):
-                break
-        resolved = abs(self.lattice.top) < _GREATEST_RESOLVED
-        self.sound = self.settled and even and resolved and self.instability.max() <= _TOLERABLE
-        # At a wall the sum converges slowly, and the mean weight is the better estimate.
-        mean, error = weights.mean(), weights.std() / np.sqrt(len(weights))
-        biased = mean > 0 and abs(mean - 1) > 4 * error
-        self.log_integral = self.lattice.log_total + (np.log(mean) if biased else 0.0)
-        self.error = error / mean if biased else min(error, self.instability.max())
-        if not even:
-            masses = self.lattice.masses.ravel()
-            return rng.choice(self.lattice.points, count, p=masses / masses.sum())
         kept = []
         while True:
             # The rare point above the bound may count twice, which keeps the draws unbiased.
-            copies = (np.minimum(weights / bound, 20) + rng.random(len(weights))).astype(int)
+            expected_copies = np.minimum(weights / bound, _MOST_COPIES)
+            copies = (expected_copies + rng.random(len(weights))).astype(int)
             kept.append(points.repeat(copies, axis=0))
-            if (missing := count - sum(map(len, kept))) <= 0:
+            missing = count - sum(map(len, kept))
+            if missing <= 0:
                 return np.concatenate(kept)[:count]
-            points, weights = self.lattice.propose(int(1.1 * missing * bound / mean) + 20, rng)
+            with_margin = int(1.1 * missing * bound / mean_weight) + 20
+            points, weights = self.lattice.propose(with_margin, rng)
+
+    def _lay(self, spacing: FloatArray, extent: FloatArray) -> None:
+        """Lay a lattice, and extend it until it encloses the mass, or can grow no further."""
+        lattice = None
+        while True:
+            lattice = Lattice(self.density, self.peak, spacing, extent, lattice, self.expensive)
+            self.lattice, self.extent = lattice, extent
+            mattering = lattice.points[lattice.values.ravel() > _CELL_MATTERS]
+            shares_of_limits = (np.abs(mattering) / self.limits).max(0)
+            is_unbounded = shares_of_limits.max() > 0.5
+            self.unbounded_coordinate = int(shares_of_limits.argmax()) if is_unbounded else None
+            open_faces = lattice.open_faces()
+            self.is_enclosed = not is_unbounded and not open_faces.any()
+            if self.is_enclosed or is_unbounded:
+                break
+            extent = np.where(open_faces, 1.25 * extent + spacing, extent)
+            if _cells(spacing, extent) > self.most_cells or extent.max() > _GREATEST_EXTENT:
+                break
+        self.instability = lattice.instability()
+
+    def _stabilise(self) -> None:
+        """Refine the least stable axes, until the sum is stable or the cells are too many."""
+        while self.is_enclosed:
+            is_unstable = self.instability > self.resolution.instability
+            if not is_unstable.any():
+                return
+            worst = self.instability.max()
+            allowed = self.most_cells if worst > _TOLERABLE_INSTABILITY else _CHEAP_CELLS
+            axes = is_unstable & (self.instability > worst / 4)
+            if not self._refine(axes, min(allowed, self.most_cells)):
+                return
+
+    def _refine(self, axes: BoolArray, most_cells: int) -> bool:
+        """Narrow the cells along these axes; whether that was affordable."""
+        spacing = self.lattice.spacing / np.where(axes, self.resolution.refinement, 1)
+        if _cells(spacing, self.extent) > most_cells:
+            return False
+        self._lay(spacing, self.extent)
+        return True
+
+    def _estimate_integral(self, weights: FloatArray) -> None:
+        """The lattice's sum, unless the mean weight contradicts it, as it may at a wall."""
+        mean = weights.mean()
+        error = weights.std() / np.sqrt(len(weights))
+        if mean > 0 and abs(mean - 1) > 4 * error:
+            self.log_integral = self.lattice.log_total + np.log(mean)
+            self.error = error / mean
+        else:
+            self.log_integral = self.lattice.log_total
+            self.error = min(error, self.instability.max())
 
 
-def _cells(spacing: np.ndarray, extent: np.ndarray) -> float:
+def _cells(spacing: FloatArray, extent: FloatArray) -> float:
     return float((cell_counts(spacing, extent).sum(0) + 1.0).prod())
 
 
-def _rejection_bound(weights: np.ndarray, spill: float) -> float:
+def _rejection_bound(weights: FloatArray, spill: float) -> float:
     """The greatest weight, unless a few that hold little of the mass stand far above the rest."""
     if weights.max() < 1.25 * weights.mean():
         return float(weights.max())
@@ -145,16 +192,20 @@ def _rejection_bound(weights: np.ndarray, spill: float) -> float:
 def _share(density: Density, peaks: list[Peak], own: int) -> Density:
     """The part of the density that belongs to one peak. The parts add up to the whole."""
 
-    def part(points: np.ndarray) -> np.ndarray:
-        claims = np.array([each.log_density - each.squared_distances(points) / 2 for each in peaks])
-        return np.fmax(density(points) + (claims[own] - np.logaddexp.reduce(claims)), -np.inf)
+    def part(points: FloatArray) -> FloatArray:
+        log_weights = np.array(
+            [peak.log_density - peak.squared_distances(points) / 2 for peak in peaks]
+        )
+        return np.fmax(
+            density(points) + (log_weights[own] - np.logaddexp.reduce(log_weights)), -np.inf
+        )
 
     return density if len(peaks) == 1 else part
 
 
 def grid(
-    log_density: Callable[[np.ndarray], np.ndarray],
-    limits: np.ndarray,
+    log_density: Callable[[FloatArray], FloatArray],
+    limits: FloatArray,
     count: int,
     rng: np.random.Generator,
     most_cells: int,
@@ -167,7 +218,7 @@ def grid(
     """
     met_nan = False
 
-    def density(points: np.ndarray) -> np.ndarray:
+    def density(points: FloatArray) -> FloatArray:
         nonlocal met_nan
         values = log_density(points)
         if values.max() < np.inf:
@@ -175,7 +226,7 @@ def grid(
         met_nan = True
         return np.where(values < np.inf, values, -np.inf)
 
-    def bounded(points: np.ndarray) -> np.ndarray:
+    def bounded(points: FloatArray) -> FloatArray:
         values = density(points)
         if np.abs(points).max() < limits.min():
             return values
@@ -184,61 +235,59 @@ def grid(
     with np.errstate(all="ignore"):
         if not (peaks := find_peaks(bounded, limits, rng)):
             return None
-        met_nan, each_may_have = False, max(most_cells // len(peaks), 2000)
+        met_nan = False  # the search for peaks roams where NaN does not matter
+        cells_per_peak = max(most_cells // len(peaks), _FEWEST_CELLS_PER_PEAK)
         pieces = [
-            _Piece(_share(bounded, peaks, k), peak, limits, each_may_have, expensive)
+            _Piece(_share(bounded, peaks, k), peak, limits, cells_per_peak, expensive)
             for k, peak in enumerate(peaks)
         ]
-        parts = [each.draw(count, rng) for each in pieces]
-        masses = np.array([each.log_integral for each in pieces])
-        total = np.logaddexp.reduce(masses)
-        draws = parts[0]
-        if len(parts) > 1:
-            chosen = rng.choice(len(parts), count, p=_normalised(np.exp(masses - total)))
-            draws = np.array(parts)[chosen, np.arange(count)]
-        weighty = [each for each, mass in zip(pieces, masses, strict=True) if mass > total - 9]
-        trouble = _trouble(weighty, len(peaks), log_density if met_nan else None)
-    cells = sum(each.lattice.values.size for each in pieces)
-    return Grid(
-        draws,
-        float(total),
-        float(np.exp(masses - total) @ [x.error for x in pieces]),
-        cells,
-        peaks,
-        *trouble,
-    )
+        draws_by_peak = [piece.draw(count, rng) for piece in pieces]
+        log_masses = np.array([piece.log_integral for piece in pieces])
+        log_integral = np.logaddexp.reduce(log_masses)
+        weights = np.exp(log_masses - log_integral)
+        draws = draws_by_peak[0]
+        if len(peaks) > 1:
+            chosen = rng.choice(len(peaks), count, p=_normalised(weights))
+            draws = np.array(draws_by_peak)[chosen, np.arange(count)]
+        mattering = [piece for piece in pieces if piece.log_integral > log_integral + _PEAK_MATTERS]
+        failure = _failure(mattering, len(peaks), log_density if met_nan else None)
+    error = float(weights @ [piece.error for piece in pieces])
+    cells = sum(piece.lattice.values.size for piece in pieces)
+    return Grid(draws, float(log_integral), error, cells, peaks, *failure)
 
 
-def _normalised(weights: np.ndarray) -> np.ndarray:
+def _normalised(weights: FloatArray) -> FloatArray:
     return weights / weights.sum()
 
 
-def _trouble(
-    pieces: list[_Piece], peaks: int, with_nan: Density | None
-) -> tuple[GridFailure | None, int, np.ndarray | None]:
-    for each in pieces:
-        if each.runaway is not None:
-            return GridFailure.UNBOUNDED, each.runaway, None
-    for each in pieces if with_nan else ():
-        assert with_nan is not None
-        lattice = each.lattice
-        beside = np.where(
-            np.isnan(with_nan(lattice.points)), lattice.near(lattice.values).ravel(), -np.inf
-        )
-        if beside.max() > _BESIDE_NAN:
-            point = lattice.points[beside.argmax()]
-            sds = np.abs(point - each.peak.centre) / np.linalg.norm(each.peak.scale, axis=1)
-            # Best, a coordinate that ends the NaN when it alone moves back past the centre
-            back = point + np.diag(1.5 * (each.peak.centre - point))
-            cures = ~np.isnan(with_nan(back))
-            return GridFailure.UNDEFINED, int(np.lexsort([sds, cures])[-1]), point
-    if peaks > MOST_PEAKS:
-        return (
-            GridFailure.TOO_MANY_PEAKS,
-            int(np.ptp([each.peak.centre for each in pieces], axis=0).argmax()),
-            None,
-        )
-    for each in pieces:
-        if not each.sound:
-            return GridFailure.IRREGULAR, int(each.instability.argmax()), None
+def _failure(
+    pieces: list[_Piece], peak_count: int, with_nan: Density | None
+) -> tuple[GridFailure | None, int, FloatArray | None]:
+    """The last three fields of a `Grid`. `with_nan` is the log density, if it ever gave NaN."""
+    for piece in pieces:
+        if piece.unbounded_coordinate is not None:
+            return GridFailure.UNBOUNDED, piece.unbounded_coordinate, None
+    for piece in pieces:
+        if with_nan is not None and (found := _nan_that_matters(piece.lattice, with_nan)):
+            return GridFailure.UNDEFINED, *found
+    if peak_count > MOST_PEAKS:
+        spread = np.ptp([piece.peak.centre for piece in pieces], axis=0)
+        return GridFailure.TOO_MANY_PEAKS, int(spread.argmax()), None
+    for piece in pieces:
+        if not piece.is_reliable:
+            return GridFailure.IRREGULAR, int(piece.instability.argmax()), None
     return None, 0, None
+
+
+def _nan_that_matters(lattice: Lattice, log_density: Density) -> tuple[int, FloatArray] | None:
+    """The coordinate to blame, and a point with a NaN next to a cell that matters."""
+    neighbours = neighbourhood_maximum(lattice.values).ravel()
+    beside_nan = np.where(np.isnan(log_density(lattice.points)), neighbours, -np.inf)
+    if not beside_nan.max() > _CELL_MATTERS:
+        return None
+    point, peak = lattice.points[beside_nan.argmax()], lattice.peak
+    sds = np.abs(point - peak.centre) / np.linalg.norm(peak.scale, axis=1)
+    # Blame the furthest of the coordinates that end the NaN when moved back past the centre.
+    moved_back = point + np.diag(1.5 * (peak.centre - point))
+    ends_nan = ~np.isnan(log_density(moved_back))
+    return int(np.lexsort([sds, ends_nan])[-1]), point
