@@ -96,3 +96,14 @@ def test_text_such_as_3_plus_is_a_label_in_a_frame(make, cells):
 def test_many_whole_numbers_with_a_stray_word_are_still_refused():
     with pytest.raises(DataError, match="'unknown' in row 80"):
         read_table({"age": [*map(str, range(20, 60))] * 2 + ["unknown"]}).column("age")
+
+
+def test_durations_are_levels_in_their_order_that_can_be_saved(tmp_path):
+    waits = pd.to_timedelta(["90min", "2 days", "10 days"] * 2)
+    po.fit("y ~ C(w)", {"w": waits, "y": [0.0, 2, 10] * 2}, priors={"sigma": 0.01}).save(
+        tmp_path / "fit"
+    )
+    post = po.load(tmp_path / "fit")
+    assert list(post) == ["Intercept", "w[T.2 days]", "w[T.10 days]", "sigma"]
+    for new in (waits[:3].as_unit("ns"), ["0 days 01:30:00", "2 days", "10 days"]):
+        assert_allclose(post.predict({"w": new}).mean, [0, 2, 10], atol=1e-3)

@@ -92,7 +92,7 @@ def durations(draw):
     minutes = draw(filled_with(st.integers(-3000, 3000).filter(lambda count: count % 1440)))
     column = pd.to_timedelta(pd.Series(minutes), "min")
     unit = draw(st.sampled_from(["s", "us", "ns"]))
-    return Case(column.dt.as_unit(unit), ["days(x)"], (*TYPED, "csv"))
+    return Case(column.dt.as_unit(unit), ["days(x)", "C(x)"], (*TYPED, "csv"))
 
 
 def in_form(frame, form, folder):

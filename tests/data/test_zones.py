@@ -171,3 +171,14 @@ def test_an_unknown_per_time_is_looked_up_and_labelled_in_the_zone(series, tmp_p
     assert_allclose(post.predict({"t": post["level"].labels}).mean, np.arange(12), atol=0.01)
     for level in (post["level"], po.load(tmp_path / "fit")["level"]):
         assert_allclose(level["2024-11-03 00:00"].mean, 4, atol=0.01)
+
+
+def test_a_group_per_day_takes_new_days_in_another_unit():
+    def model(m, t, y):
+        m.a = po.Normal(0, 50).per(t)
+        m.observe(y, po.Normal(m.a[t], 0.01))
+
+    post = po.fit(model, {"t": HOURS[::24], "y": [1.0, 2, 3, 4]})
+    post = post.update({"t": ["2024-01-02", "2024-01-09"], "y": [4.0, 9]})
+    assert_allclose(post["a"].mean, [1, 3, 3, 4, 9], atol=1e-3)
+    assert_allclose(post["a"]["2024-01-09"].mean, 9, atol=1e-3)

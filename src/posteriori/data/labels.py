@@ -56,6 +56,17 @@ def date_labels(dates: np.ndarray) -> np.ndarray:
     return texts[codes].reshape(dates.shape)
 
 
+def duration_labels(durations: np.ndarray) -> np.ndarray:
+    """Each duration as text such as "7 days" or "0 days 01:30:00", whatever the array's unit."""
+    days = durations.astype("timedelta64[D]")
+    clocks = np.datetime_as_string(np.datetime64(0, "ns") + (durations - days))
+    texts = [
+        f"{day} days {clock[11:].rstrip('0').rstrip('.')}".removesuffix(" 00:00:00")
+        for day, clock in zip(days.astype(np.int64).tolist(), clocks.tolist(), strict=True)
+    ]
+    return np.array(texts, object)
+
+
 def _as_labels(labels: ArrayLike | Sequence[object]) -> np.ndarray:
     array = np.asarray(labels)
     # NumPy would turn the 1 of [1, "a"] into text.
@@ -91,9 +102,11 @@ def _sorted_distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _positions(distinct: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    if distinct.dtype.kind == "m":  # whose list holds integers or timedeltas, by its unit
-        levels = np.array(levels.tolist(), "m8[ns]") if _may_be_durations(levels) else levels
-        distinct = distinct.astype("m8[ns]")
+    if distinct.dtype.kind == "m":
+        distinct = duration_labels(distinct)
+        # A list of durations holds integers or timedeltas, by their unit.
+        if all(isinstance(level, int | timedelta) for level in levels.tolist()):
+            levels = duration_labels(np.array(levels.tolist(), "timedelta64[ns]"))
     labels, known = (
         (date_labels(array) if array.dtype.kind == "M" else array).tolist()
         for array in (distinct, levels)
@@ -117,10 +130,6 @@ def _positions(distinct: np.ndarray, levels: np.ndarray) -> np.ndarray:
                 found[i] = spelled.get(label, -1)
         _warn_of_zeros(labels, known, found)
     return np.array(found, np.int64)
-
-
-def _may_be_durations(levels: np.ndarray) -> bool:
-    return all(isinstance(level, int | timedelta) for level in levels.tolist())
 
 
 def _warn_of_zeros(labels: Sequence[object], known: Sequence[object], found: list[int]) -> None:

@@ -78,8 +78,11 @@ def _labels(
     new = encode(column[encode(column, known)[1] < 0])[0]
     if not len(new):
         return Labels(title, known)
-    both = np.concatenate([known, new], dtype=None if known.dtype == new.dtype else object)
-    return Labels(title, both if predicting or both.dtype != known.dtype else encode(both)[0])
+    are_times = known.dtype.kind == new.dtype.kind in "mM"  # perhaps in different units
+    are_alike = are_times or known.dtype == new.dtype
+    both = np.concatenate([known, new], dtype=None if are_alike else object)
+    is_sortable = are_alike or known.dtype == object
+    return Labels(title, encode(both)[0] if is_sortable and not predicting else both)
 
 
 def _kind_of_argument(leaf: Any, labels: Labels, rows: int) -> str:

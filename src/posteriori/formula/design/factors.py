@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode
+from posteriori.data.labels import duration_labels
 from posteriori.data.reading import label_array, labels_of
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.formula.design.memory import is_factor_key, levels_key
@@ -116,7 +117,7 @@ def _own_levels(tree: Tree, present: np.ndarray, rows: Rows) -> list[Label]:
     if declared is not None:
         places = encode(present, label_array(declared))[1]
         return [declared[place] for place in np.sort(places)]
-    levels = present.tolist()
+    levels = (duration_labels(present) if present.dtype.kind == "m" else present).tolist()
     if present.dtype == object and (numbers := _numbers_behind_text(tree, rows)) is not None:
         value_of = dict(zip(rows.labels(tree).tolist(), numbers.tolist(), strict=True))
         levels.sort(key=value_of.__getitem__)
