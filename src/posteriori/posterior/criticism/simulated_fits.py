@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,6 +30,9 @@ from posteriori.posterior.criticism.pointwise import count_of, thinned
 from posteriori.posterior.prediction.predictive import simulate
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # Draws are thinned to this many, so that they are nearly independent.
 _RANKED_DRAWS = 100
@@ -56,7 +60,7 @@ class Calibration(Findings):
 
 
 def calibrate(
-    recipe: Recipe, table: Table, settings: Settings, simulations: int, client: object = None
+    recipe: Recipe, table: Table, settings: Settings, simulations: int, client: Client | None = None
 ) -> Calibration:
     """Fit data simulated from the prior, and test the ranks of the truths for uniformity."""
     require_count("simulations", simulations, _FEWEST_SIMULATIONS)
