@@ -39,7 +39,8 @@ def fit_segments(
     from posteriori.inference.cluster import each_result
     from posteriori.methods.threads import available_threads
 
-    segments, statuses, results, exported = _segments(table, by), set(), {}, []
+    results: dict[str, object] = {}
+    segments, statuses, exported = _segments(table, by), set(), []
     own = _wanted_by_label(wanted, segments, source)
     jobs = zip(_parts(table, recipe, by, segments.values()), own.values(), strict=True)
     count = min(available_threads(), len(segments) // SEGMENTS_PER_PROCESS)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
@@ -27,7 +28,7 @@ from posteriori.posterior.criticism import evidence
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.joint_mode import joint_mode
-from posteriori.posterior.marginals.estimate import Estimate
+from posteriori.posterior.marginals.estimate import Estimate, as_estimate
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.pickling import PickledFit
 from posteriori.posterior.prediction import effects, pooling, predictive, questions
@@ -105,7 +106,8 @@ class Posterior:
         It refuses where the density is unbounded, as it is when group effects have an unknown
         spread that may be 0.
         """
-        return joint_mode(self.fit)
+        mode = joint_mode(self.fit)
+        return {name: as_estimate(value, np.shape(value)) for name, value in mode.items()}
 
     @property
     def log_evidence(self) -> float:
