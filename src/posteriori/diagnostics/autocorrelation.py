@@ -7,15 +7,16 @@ Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16(2)
 """
 
 from math import log10
-from typing import Any
 
 import numpy as np
 
-from posteriori.codegen.ir import Function
+from posteriori.codegen.ir import Function, Value
 from posteriori.diagnostics.loops import lanes_for, run, sum_of_lanes
 
 # Most sums end within a few lags, which dot products give far more cheaply than an FFT.
-_LAGS_AT_ONCE, _MOST_DIRECT_LAGS, _LANES = 10, 40, 4
+_LAGS_AT_ONCE = 10
+_MOST_DIRECT_LAGS = 40
+_LANES = 4  # of each lag's sum, so that all ten fit in registers
 
 
 def split_rhat(series: np.ndarray) -> np.ndarray:
@@ -31,7 +32,7 @@ def split_rhat(series: np.ndarray) -> np.ndarray:
 def effective_size(*groups: np.ndarray) -> np.ndarray:
     """ESS of arrays of one shape (scalar, chain, draw), as (array, scalar); NaN if constant."""
     scalars, chains, length = groups[0].shape
-    found = [_lag_sums(each, 0) for each in groups]
+    found = [_lag_sums(series, 0) for series in groups]
     sums, means = map(np.concatenate, zip(*found, strict=True))
     between = _variance(means)
     most_lags = 2 * max((length - 3) // 2, 0) + 2
@@ -68,7 +69,7 @@ def _lag_sums(series: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
     return sums, means
 
 
-def _write_lag_sums(function: Function, lanes: int, *parameters: Any) -> None:
+def _write_lag_sums(function: Function, lanes: int, *parameters: Value) -> None:
     series, centred, sums, means, first, rows, chains, length = parameters
     with function.loop(rows) as row:
         with function.loop(chains, within=row) as chain:

@@ -1,9 +1,9 @@
 """Walking over draws in cache-sized blocks, and setting aside those that cannot be judged."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 FEWEST_DRAWS = 10  # shorter chains leave Geyer's sum without a term
 _BLOCK_VALUES = 2**17  # in smaller blocks, threads mostly wait for the interpreter
@@ -12,7 +12,7 @@ _BLOCKS_PER_FETCH = 2
 _MANY_MOVES = 40
 
 
-def as_chains(draws: Any) -> np.ndarray:
+def as_chains(draws: ArrayLike) -> np.ndarray:
     """Draws shaped (chain, draw, ...); a flat array is one chain."""
     draws = np.asarray(draws)
     if draws.ndim == 0 or 0 in draws.shape[:2] or draws.dtype.kind not in "biuf":
@@ -39,7 +39,9 @@ def blocks(draws: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
             yield where, np.ascontiguousarray(block, np.float64)
 
 
-def per_scalar(measure: Callable[[np.ndarray], Any], draws: Any, outputs: int = 1) -> np.ndarray:
+def per_scalar(
+    measure: Callable[[np.ndarray], ArrayLike], draws: ArrayLike, outputs: int = 1
+) -> np.ndarray:
     """Apply `measure` to blocks, giving (output, ...), with NaN for draws that show nothing.
 
     Those are draws that are too few, not finite, constant, or stuck in one chain.
@@ -70,7 +72,7 @@ def standardized(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flat = block.reshape(len(block), -1)
     size = flat.shape[1]
     centred = flat - flat.sum(axis=1, keepdims=True) / size
-    unit: Any = 1.0
+    unit: float | np.ndarray = 1.0
     squares = np.vecdot(centred, centred)
     if not 1e-200 < squares.min() <= squares.max() < 1e200:
         unit = np.abs(centred).max(axis=1)
@@ -81,7 +83,7 @@ def standardized(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centred.reshape(block.shape), sd * unit
 
 
-def stuck_chains(draws: Any) -> np.ndarray:
+def stuck_chains(draws: ArrayLike) -> np.ndarray:
     """Which chains keep one value through their first or second half, shaped (chain, ...)."""
     draws = as_chains(draws)
     half = draws.shape[1] // 2

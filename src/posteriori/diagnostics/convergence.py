@@ -1,9 +1,9 @@
 """The checks that every fit gets, computed together from one sort."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.diagnostics.autocorrelation import effective_size, split_rhat
 from posteriori.diagnostics.chains import halves, per_scalar, standardized
@@ -22,7 +22,7 @@ class Diagnosis:
     mcse_mean: np.ndarray
 
 
-def diagnose(draws: Any) -> Diagnosis:
+def diagnose(draws: ArrayLike) -> Diagnosis:
     """Rank-normalised split R-hat, bulk and tail ESS, and the Monte Carlo error of the mean.
 
     `draws` is shaped (chain, draw, ...). A scalar gets NaN throughout if its draws are not

@@ -1,8 +1,7 @@
 """Quantiles and the highest-density interval of draws."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.diagnostics.chains import as_chains, blocks
 
@@ -38,7 +37,7 @@ def _partition(rows: np.ndarray, places: list[int]) -> None:
         _partition(rows[:, middle + 1 :], [k - middle - 1 for k in places[half + 1 :]])
 
 
-def hdi(draws: Any, prob: float = 0.95) -> np.ndarray:
+def hdi(draws: ArrayLike, prob: float = 0.95) -> np.ndarray:
     """The shortest interval that holds a share `prob` of the draws; NaN if any draw is NaN.
 
     `draws` is shaped (chain, draw, ...) and the result (2, ...): `low, high = hdi(draws, 0.9)`.

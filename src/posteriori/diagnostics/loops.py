@@ -6,7 +6,6 @@ On most processors NumPy takes `exp` and `log` one float at a time, at a fifth o
 from collections.abc import Callable
 from functools import cache
 from math import gcd
-from typing import Any
 
 import numpy as np
 
@@ -37,12 +36,14 @@ def sum_of_lanes(total: Value, within: Loop) -> Value:
     return total.sum_of_lanes() if total.width > 1 else total
 
 
-def run(write: Callable[..., None], options: tuple[Any, ...], *args: np.ndarray | int) -> None:
+def run(
+    write: Callable[..., None], options: tuple[int | str, ...], *args: np.ndarray | int
+) -> None:
     """Call, without the GIL, the code of `write(function, *options, *parameters)`.
 
     Arrays are passed as pointers. No bounds are checked.
     """
-    kinds = tuple(["ptr" if isinstance(each, np.ndarray) else "i64" for each in args])
+    kinds = tuple(["ptr" if isinstance(arg, np.ndarray) else "i64" for arg in args])
     _installed(write, options, kinds)(*map(_argument, args))
 
 
@@ -54,7 +55,9 @@ def _argument(value: np.ndarray | int) -> int:
 
 
 @cache
-def _installed(write: Any, options: tuple[Any, ...], kinds: tuple[str, ...]) -> Any:
+def _installed(
+    write: Callable[..., None], options: tuple[int | str, ...], kinds: tuple[str, ...]
+) -> Callable[..., None]:
     from posteriori.codegen.routines import as_python_function
 
     function = Function([(kind, 1) for kind in kinds])
@@ -62,7 +65,9 @@ def _installed(write: Any, options: tuple[Any, ...], kinds: tuple[str, ...]) -> 
     return as_python_function(function, kinds)
 
 
-def _each_element(function: Function, name: str, lanes: int, x: Any, out: Any, size: Any) -> None:
+def _each_element(
+    function: Function, name: str, lanes: int, x: Value, out: Value, size: Value
+) -> None:
     from posteriori.codegen.instructions import instructions
 
     with function.loop(size, lanes) as loop:

@@ -4,9 +4,8 @@ Each function takes draws shaped (chain, draw, ...) and gives an array shaped li
 with NaN where `diagnose` has it.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.diagnostics.autocorrelation import effective_size
 from posteriori.diagnostics.chains import halves, per_scalar, standardized
@@ -14,12 +13,12 @@ from posteriori.diagnostics.chains import halves, per_scalar, standardized
 _ONE_SD = np.array([[0.1586553], [0.8413447]])  # Φ(−1) and Φ(1)
 
 
-def ess_mean(draws: Any) -> np.ndarray:
+def ess_mean(draws: ArrayLike) -> np.ndarray:
     """How many independent draws would estimate the mean as well as these do."""
     return per_scalar(lambda block: _ess(standardized(block)[0]), draws)[0]
 
 
-def mcse_mean(draws: Any) -> np.ndarray:
+def mcse_mean(draws: ArrayLike) -> np.ndarray:
     """The standard error of the mean of the draws: sd / sqrt(ESS)."""
 
     def measure(block: np.ndarray) -> np.ndarray:
@@ -29,7 +28,7 @@ def mcse_mean(draws: Any) -> np.ndarray:
     return per_scalar(measure, draws)[0]
 
 
-def mcse_sd(draws: Any) -> np.ndarray:
+def mcse_sd(draws: ArrayLike) -> np.ndarray:
     """The standard error of the sd of the draws, by the delta method from their squares."""
 
     def measure(block: np.ndarray) -> np.ndarray:
@@ -42,7 +41,7 @@ def mcse_sd(draws: Any) -> np.ndarray:
     return per_scalar(measure, draws)[0]
 
 
-def mcse_quantile(draws: Any, prob: float) -> np.ndarray:
+def mcse_quantile(draws: ArrayLike, prob: float) -> np.ndarray:
     """The standard error of a quantile: half the range that holds it with probability 68%."""
     from scipy.special import betaincinv
 

@@ -8,17 +8,19 @@ from math import prod, sqrt
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.codegen import vector_math
-from posteriori.codegen.ir import Function, lane_numbers, select
+from posteriori.codegen.ir import Function, Value, lane_numbers, select
 from posteriori.diagnostics.chains import as_chains, blocks
 from posteriori.diagnostics.loops import LANES, elementwise, lanes_for, run, sum_of_lanes
 
-_SHORTEST_TAIL, _FACTORS = 5, 16
+_SHORTEST_TAIL = 5  # draws; fewer cannot be fitted
+_FACTORS = 16  # that are multiplied before one logarithm is taken
 _FLAT = 1e-9  # log weights this close differ by rounding alone
 
 
-def pareto_smooth(log_weights: Any, r_eff: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+def pareto_smooth(log_weights: ArrayLike, r_eff: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """Smoothed log weights, normalised to sum to one, and the shape k of their tail.
 
     `log_weights` is shaped (draw, ...), with chains pooled; each column is treated alone.
@@ -70,7 +72,7 @@ def left_out(logs: np.ndarray, shares: np.ndarray, r_eff: float) -> np.ndarray:
     return found
 
 
-def _sums_of_weights(function: Function, lanes: int, *parameters: Any) -> None:
+def _sums_of_weights(function: Function, lanes: int, *parameters: Value) -> None:
     """Each row's sum of the weights after its tail, and of the inverses of all its weights."""
     logs, rows, size, tail, *sums = parameters
     with function.loop(rows) as row:
@@ -171,13 +173,15 @@ def _padded(rows: np.ndarray, multiple: int) -> np.ndarray:
     return wide
 
 
-def _sums_of_logs(function: Function, b: Any, x: Any, rows: Any, points: Any, size: Any) -> None:
+def _sums_of_logs(
+    function: Function, b: Value, x: Value, rows: Value, points: Value, size: Value
+) -> None:
     """Replace each b by Σ log(1 − b x). Sixteen factors share a logarithm."""
     with function.loop(rows) as row, function.loop(points, LANES, row) as point:
         place = b.offset(row.counter * points + point.counter)
         with function.loop(size, _FACTORS, point) as step:
             at = (row.counter * size + step.counter + k for k in range(_FACTORS))
-            factors = [1.0 - place.load(width=LANES) * x.offset(each).load() for each in at]
+            factors = [1.0 - place.load(width=LANES) * x.offset(index).load() for index in at]
             product: Any = prod(prod(factors[k::4]) for k in range(4))
             total = step.carry(function.literal(0, width=LANES))
             step.next[total] = total + vector_math.log(product)

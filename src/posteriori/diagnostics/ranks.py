@@ -2,11 +2,10 @@
 
 from functools import lru_cache
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
-from posteriori.codegen.ir import Function, select
+from posteriori.codegen.ir import Function, Value, select
 from posteriori.diagnostics.loops import run
 
 
@@ -39,7 +38,7 @@ def folded(ordered: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return merged, places
 
 
-def _merge_halves(function: Function, *parameters: Any) -> None:
+def _merge_halves(function: Function, *parameters: Value) -> None:
     """Distances fall and then rise. Two merges, from the least and the largest, run at once.
 
     Their bits compare as they do, and sooner. A branch would be guessed wrong half of the time.
@@ -68,7 +67,7 @@ def normal_scores(ordered: np.ndarray, order: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _place_scores(function: Function, *parameters: Any) -> None:
+def _place_scores(function: Function, *parameters: Value) -> None:
     """One pass finds where each run of equal values starts, and the pass back where it ends."""
     ordered, order, table, starts, scores, rows, size = parameters
     with function.loop(rows) as row:

@@ -45,6 +45,7 @@ def choose_moves(chains: Chains, workers: Workers, fitted_on: Run, held_out: Run
 
     step_size = float(chains.tuning[0]["step_size"])
     budget = CHEAP_DRAW if misfit > 0.6 else CHEAP_DRAW / 4
+    # Cheap trajectories follow up to 3 split HMC moves, each 0.55 times as long as they are.
     if before := np.clip((budget / chains.cost_per_draw - 1) // 0.55, 0, 3):
         chains.tuning["split_moves_before"] = before
         chains.tuning["split_step_size"] = 0.9 * step_size

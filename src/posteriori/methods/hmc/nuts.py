@@ -80,5 +80,5 @@ class Nuts(Chains):
                 f"{SPLIT_HMC_CYCLE} were made by split HMC, which is cheaper and just as exact."
             )
         if self.abandoned_positions:
-            sentences.append("Restarted chains that began in other regions in the most probable.")
+            sentences.append("Chains that began elsewhere were restarted in the best region.")
         return sentences

@@ -120,7 +120,8 @@ def _approach_typical_set(chains: Chains, windows: _Windows) -> None:
         count = _APPROACH_DRAWS // 2 if is_first else _APPROACH_DRAWS
         run = windows.run(count, min(2 + 2 * window, _EARLY_MAX_DEPTH), adaptations=0)
         scales = np.array([present.scale for present in chains.metrics])
-        scales = metric.fitted_scale(*map(metric.centred, (run.draws, run.gradients)), scales)
+        draws, gradients = metric.centred(run.draws), metric.centred(run.gradients)
+        scales = metric.fitted_scale(draws, gradients, scales)
         chains.metrics = [metric.diagonal(scale) for scale in scales]
 
         log_density = run.statistics["log_density"]
