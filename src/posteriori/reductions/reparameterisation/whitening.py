@@ -84,13 +84,13 @@ def gaussian_systems(pilot: Pilot, effects: Sequence[Effect]) -> list[GaussianSy
         members = pending.pop(0)
         curvature, groups_are_separate = _group_curvature(pilot, members)
         fits_in_shared = _size(shared) + _size(members) <= affordable
-        if groups_are_separate:
+        if curvature is not None and groups_are_separate:
             is_minor = bool(separate) and len(members[0].deviation) <= _FEW_GROUPS
             if is_minor and fits_in_shared:
                 shared += members
             else:
                 separate.append(_Factor(members, curvature))
-        elif len(curvature) and not fits_in_shared:
+        elif curvature is not None and not fits_in_shared:
             interacting.append(_Factor(members, curvature))
         elif len(members) > 1:  # as when one team's attack meets another's defence
             pending += [[effect] for effect in members]
@@ -149,12 +149,12 @@ def _group_places(pilot: Pilot, members: Sequence[Effect]) -> IntArray:
     return np.hstack(tables) if tables else np.zeros((0, 0), dtype=int)
 
 
-def _group_curvature(pilot: Pilot, members: Sequence[Effect]) -> tuple[FloatArray, bool]:
+def _group_curvature(pilot: Pilot, members: Sequence[Effect]) -> tuple[FloatArray | None, bool]:
     """Each group's block of the curvature, and whether the groups are separate.
 
     All groups are moved at once. If they interact, other directions give other blocks. Where each
     meets many others, as players do, the average over random signs (Hutchinson's estimate) still
-    serves. Where it is too noisy, no blocks are returned.
+    serves. Where it is too noisy, None stands for the blocks.
     """
     places, rng = _group_places(pilot, members), np.random.default_rng(0)
 
@@ -171,7 +171,7 @@ def _group_curvature(pilot: Pilot, members: Sequence[Effect]) -> tuple[FloatArra
     probes = np.array([first, *(random_probe() for _ in range(_PROBES - 1))])
     mean = probes.mean(0)
     is_steady = np.linalg.norm(probes.std(0)) <= _STEADY * np.linalg.norm(mean)
-    return (mean if is_steady else mean[:0]), False
+    return (mean if is_steady else None), False
 
 
 def _system(pilot: Pilot, factor: _Factor, shared: Sequence[Effect]) -> GaussianSystem:
