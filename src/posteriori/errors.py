@@ -1,7 +1,7 @@
 """The errors and the warning that users meet."""
 
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -10,12 +10,55 @@ if TYPE_CHECKING:
 _SHORTEST_PART = 3
 
 
-class DataError(ValueError):
+class RowNumber(int):
+    """In a message, a position among the rows that a model was built from."""
+
+
+class RowTotal(int):
+    """In a message, the number of rows that a model was built from."""
+
+
+class InputError(ValueError):
+    """An error whose message is joined from `parts`, so that its rows can be counted otherwise.
+
+    A model may be built from a batch, or from old rows followed by new ones. Whoever put those
+    rows together knows how the user counts them. `has_tally` says that faulty rows were counted.
+    """
+
+    def __init__(self, *parts: object, has_tally: bool = False) -> None:
+        super().__init__("".join(map(str, parts)))
+        self.parts, self.has_tally = parts, has_tally
+
+    @property
+    def row(self) -> int | None:
+        """The last row that the message names."""
+        return max((part for part in self.parts if isinstance(part, RowNumber)), default=None)
+
+    def with_rows_shifted(self, by: int) -> Self:
+        """The error with `by` added to each row number."""
+        shifted = (RowNumber(x + by) if isinstance(x, RowNumber) else x for x in self.parts)
+        return type(self)(*shifted, has_tally=self.has_tally)
+
+    def with_total(self, total: int) -> Self:
+        """The error as one about so many rows."""
+        parts = (RowTotal(total) if isinstance(x, RowTotal) else x for x in self.parts)
+        return type(self)(*parts, has_tally=self.has_tally)
+
+    def followed_by(self, text: str) -> Self:
+        """The error with more text at its end."""
+        return type(self)(*self.parts, text, has_tally=self.has_tally)
+
+
+class DataError(InputError):
     """The data cannot be used. The message names the column, the row and a remedy."""
 
 
-class ModelError(ValueError):
+class ModelError(InputError):
     """The model or a setting cannot be used. The message names the part and a remedy."""
+
+
+class Outgrown(DataError):
+    """Rows lie outside a range or a set of labels that the first rows settled."""
 
 
 class UnreliableError(RuntimeError):

@@ -131,8 +131,7 @@ class _Job:
 
 def in_batch(error: DataError) -> DataError:
     """The error of one batch, as one of the whole table."""
-    counts = " rows break this" in str(error) or " rows are like this" in str(error)
-    return DataError(f"{error} Rows were counted in one batch only.") if counts else error
+    return error.followed_by(" Rows were counted in one batch only.") if error.has_tally else error
 
 
 def _in_turn(job: _Job, parts: Iterable[object]) -> _Done:

@@ -77,7 +77,7 @@ class Cells:
         row = int(wrong[self.codes].argmax())
         count = self.counts[wrong].sum()
         tally = f"; {count} of {self.codes.size} rows are like this" if count > 1 else ""
-        return Fault(row, self.texts[self.codes[row]], f"{problem}{tally}. {remedy}")
+        return Fault(row, self.texts[self.codes[row]], f"{problem}{tally}. {remedy}", bool(tally))
 
     def as_typed(self, absent: np.ndarray) -> np.ndarray:
         return with_gaps(np.array(self.texts, object), absent)[self.codes]

@@ -142,7 +142,10 @@ class Source(Column):
         if isinstance(result, Fault):
             cell = str(result.cell)
             shown = cell if len(cell) <= 60 else cell[:57] + "..."
-            raise DataError(f"{self.name!r} is {shown!r}{self._place(result.row)}, {result.reason}")
+            raise DataError(
+                f"{self.name!r} is {shown!r}{self._place(result.row)}, {result.reason}",
+                has_tally=result.has_tally,
+            )
         return result
 
     def _place(self, row: int) -> str:

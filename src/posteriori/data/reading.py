@@ -19,6 +19,7 @@ class Fault:
     row: int
     cell: object
     reason: str  # continues "'x' is 'abc' in row 3, "
+    has_tally: bool = False  # whether the reason counts the cells that are like it
 
 
 @dataclass

@@ -20,7 +20,7 @@ from posteriori.distributions.supports import (
     operand,
     show,
 )
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, RowNumber
 from posteriori.graph import Condition, Node, Operand, OperandLike, Shape, Tensor
 
 
@@ -142,14 +142,21 @@ class Distribution:
         position = first_position(~holds)
         event = value.shape[value.ndim - self.domains.get(name, REAL).event_ndim :]
         value = np.broadcast_to(value, holds.shape + event)[position]
-        place = f" at position {', '.join(map(str, position))} (counting from 0)"
         remedy = "Correct the value, or the data that it comes from."
-        self._refuse(name, value, needs, remedy, place if position else "")
+        self._refuse(name, value, needs, remedy, position)
 
-    def _refuse(self, name: str, value: Operand, needs: str, remedy: str, place: str = "") -> None:
+    def _refuse(
+        self, name: str, value: Operand, needs: str, remedy: str, position: Shape = ()
+    ) -> None:
+        place: list[object] = []
+        if position:
+            others = "".join(f", {index}" for index in position[1:])
+            place = [" at position ", RowNumber(position[0]), f"{others} (counting from 0)"]
         found = "unfit" if show(value) == "..." else show(value)
         raise ModelError(
-            f"{type(self).__name__}'s {name!r} is {found}{place}, but it needs {needs}. {remedy}"
+            f"{type(self).__name__}'s {name!r} is {found}",
+            *place,
+            f", but it needs {needs}. {remedy}",
         )
 
     def check_values(

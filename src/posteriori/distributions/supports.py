@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.arrays import BoolArray
 from posteriori.distributions.ranges import same, value_range
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Condition, Node, Operand, OperandLike, Shape, Tensor, as_node
 from posteriori.graph.special import as_operand, expit, softplus
 
@@ -122,8 +122,11 @@ class Support:
         count = int(wrong.reshape(len(wrong), -1).any(axis=1).sum())
         verb, pronoun = ("breaks", "it") if count == 1 else ("break", "them")
         raise DataError(
-            f"{found} in row {row} (counting from 0), {needs}; {count} of {len(wrong)} rows "
-            f"{verb} this. Correct {pronoun}{remedy}"
+            f"{found} in row ",
+            RowNumber(row),
+            f" (counting from 0), {needs}; {count} of {len(wrong)} rows {verb} this. Correct "
+            f"{pronoun}{remedy}",
+            has_tally=True,
         )
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Binomial, Censored, Distribution, Normal, StudentT
-from posteriori.errors import DataError
+from posteriori.errors import DataError, RowTotal
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
@@ -160,8 +160,10 @@ class Assembly:
         values = self._outcome.values
         if len(values) > 1 and not np.ptp(values) and not self._predicting:
             raise DataError(
-                f"{self._outcome.name!r} is {values[0]:g} in all {len(values)} rows, so its noise "
-                f"cannot be estimated. Fix {scale} at a number, or give it a LogNormal prior."
+                f"{self._outcome.name!r} is {values[0]:g} in all ",
+                RowTotal(len(values)),
+                " rows, so its noise "
+                f"cannot be estimated. Fix {scale} at a number, or give it a LogNormal prior.",
             )
 
     def _with_known_errors(

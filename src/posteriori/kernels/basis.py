@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, Outgrown, RowNumber
 from posteriori.graph import Operand, Tensor, is_symbolic
 
 MOST_FUNCTIONS = 4000
@@ -64,10 +64,11 @@ class Region(NamedTuple):
     def inside(self, x: np.ndarray) -> np.ndarray:
         """x, once it is known to lie in the box."""
         for row, column in np.argwhere((x < self.low) | (x > self.high))[:1]:
-            raise DataError(
+            raise Outgrown(
                 f"The Gaussian process is defined from {self.low[column]:.10g} to "
-                f"{self.high[column]:.10g}, but its input is {x[row, column]:.10g} in row {row} "
-                "(counting from 0). Fit again with a wider range, given as over=(low, high)."
+                f"{self.high[column]:.10g}, but its input is {x[row, column]:.10g} in row ",
+                RowNumber(row),
+                " (counting from 0). Fit again with a wider range, given as over=(low, high).",
             )
         return x
 
@@ -109,8 +110,9 @@ def known_inputs(x: Any) -> np.ndarray:
     x = np.asarray(x, dtype=float).reshape(len(x), -1)
     for row, _ in np.argwhere(~np.isfinite(x))[:1]:
         raise DataError(
-            f"The input of the Gaussian process is missing or infinite in row {row} (counting "
-            "from 0). Fill it in, or leave that row out."
+            "The input of the Gaussian process is missing or infinite in row ",
+            RowNumber(row),
+            " (counting from 0). Fill it in, or leave that row out.",
         )
     return x
 

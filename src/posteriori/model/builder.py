@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.distributions import Distribution
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, as_node, is_symbolic, symbol
 from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
@@ -173,7 +173,9 @@ def _checked_weights(name: str, weights: np.ndarray, batch: tuple[int, ...]) -> 
     bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
     if bad.size:
         raise DataError(
-            f"The weight of {name!r} in row {bad[0]} (counting from 0) is {weights.flat[bad[0]]}. "
-            "Weights say how often a row counts, so they must be finite and at least 0."
+            f"The weight of {name!r} in row ",
+            RowNumber(bad[0]),
+            f" (counting from 0) is {weights.flat[bad[0]]}. "
+            "Weights say how often a row counts, so they must be finite and at least 0.",
         )
     return np.broadcast_to(weights, batch)

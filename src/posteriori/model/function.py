@@ -12,7 +12,7 @@ import numpy as np
 
 from posteriori.data import Table, encode
 from posteriori.data.zones import Zone
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, evaluate, symbols_in, topological
 from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.continuing import continued, has_series, not_continued, require_the_same_rows
@@ -265,7 +265,9 @@ def _refuse_missing_predictors(model: Model, data: dict[str, np.ndarray]) -> Non
         raise DataError(f"The model needs {name!r} to describe the new rows; add that column.")
     row = np.argwhere(np.atleast_1d(gaps[name]))[0, 0]
     raise DataError(
-        f"{name!r} is missing or infinite in row {row} (counting from 0), and in "
+        f"{name!r} is missing or infinite in row ",
+        RowNumber(row),
+        " (counting from 0), and in "
         f"{gaps[name].sum()} of its {gaps[name].size} values in all. Fill them in, leave those "
-        "rows out, or model them with np.where(np.isnan(x), ..., x)."
+        "rows out, or model them with np.where(np.isnan(x), ..., x).",
     )

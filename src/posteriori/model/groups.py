@@ -6,7 +6,7 @@ import numpy as np
 
 from posteriori.data import encode
 from posteriori.distributions import Distribution, Per
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, evaluate, symbols_in
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
@@ -65,8 +65,11 @@ def _labels(
     missing = np.flatnonzero((column != column) | (column == None))  # noqa: E711
     if missing.size:
         raise DataError(
-            f"{title!r} has no label in row {missing[0]} (counting from 0); {missing.size} of "
-            f"{len(column)} rows lack one. Fill them in, or leave those rows out."
+            f"{title!r} has no label in row ",
+            RowNumber(missing[0]),
+            f" (counting from 0); {missing.size} of {len(column)} rows lack one. Fill them in, or "
+            "leave those rows out.",
+            has_tally=True,
         )
     known = memory.recall("levels", lambda: encode(column)[0])
     if levels is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from posteriori.data import encode, read_table
 from posteriori.data.zones import NO_ZONE, Zone
-from posteriori.errors import DataError, suggest
+from posteriori.errors import DataError, RowNumber, suggest
 
 
 class Labels:
@@ -48,10 +48,12 @@ class Labels:
         if codes.size and codes.min() < 0:
             row = int(codes.argmin())
             label = wanted.ravel()[row : row + 1].tolist()[0]
-            where = f" (row {row}, counting from 0)" if wanted.ndim == 1 else ""
+            where = (" (row ", RowNumber(row), ", counting from 0)") if wanted.ndim == 1 else ()
             raise DataError(
-                f"{label!r}{where} is not a label of {self.name!r}. {suggest(label, self)} A "
-                "labelled axis is indexed by label, also where the labels are integers."
+                repr(label),
+                *where,
+                f" is not a label of {self.name!r}. {suggest(label, self)} A "
+                "labelled axis is indexed by label, also where the labels are integers.",
             )
         return codes.reshape(wanted.shape) if wanted.ndim else int(codes[0])
 
@@ -85,7 +87,10 @@ def as_times(title: str, values: Any, zone: Zone = NO_ZONE) -> np.ndarray:
         times = next((each for each in coarser if (each == times).all()), times)
     if (missing := np.flatnonzero(~np.isfinite(times))).size:
         raise DataError(
-            f"{title!r} has no time in row {missing[0]} (counting from 0); {missing.size} of "
-            f"{times.size} rows lack one. Fill them in, or leave those rows out."
+            f"{title!r} has no time in row ",
+            RowNumber(missing[0]),
+            f" (counting from 0); {missing.size} of {times.size} rows lack one. Fill them in, or "
+            "leave those rows out.",
+            has_tally=True,
         )
     return times.astype(np.int64) if times.dtype.kind in "bu" else times

@@ -28,10 +28,10 @@ def explained(error: Exception, function: Callable[..., Any]) -> Exception | Non
     if not isinstance(ours, ModelError | DataError):
         return None
     if not steps:
-        return type(ours)(str(ours))
+        return ours.followed_by("")
     place, number = steps[-1][0].f_code, steps[-1][1]
     line = linecache.getline(place.co_filename, number).strip()
-    return type(ours)(f"{ours}\nIn {place.co_name}, line {number}: {line}")
+    return ours.followed_by(f"\nIn {place.co_name}, line {number}: {line}")
 
 
 def refuse_data_as_unknowns(function: Callable[..., Any], names: Iterable[str]) -> None:

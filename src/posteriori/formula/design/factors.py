@@ -9,7 +9,7 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode
 from posteriori.data.labels import duration_labels
 from posteriori.data.reading import label_array, labels_of
-from posteriori.errors import DataError, ModelError, suggest
+from posteriori.errors import DataError, ModelError, RowNumber, suggest
 from posteriori.formula.design.memory import is_factor_key, levels_key
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import Term
@@ -53,9 +53,11 @@ def factor_of(tree: Tree, rows: Rows, by_value: bool = False) -> Factor:
         row = int(codes.argmin())
         label = present.tolist()[places[row]]
         raise DataError(
-            f"{name!r} is {label!r} in row {rows.row_numbers[row]} (counting from 0), which is "
+            f"{name!r} is {label!r} in row ",
+            RowNumber(rows.row_numbers[row]),
+            " (counting from 0), which is "
             f"not one of its levels in the model. {suggest(label, levels)} To allow for new "
-            f"labels, fit it as a group, (1 | {name}), or list them in C({name}, levels=[...])."
+            f"labels, fit it as a group, (1 | {name}), or list them in C({name}, levels=[...]).",
         )
     return Factor(name, levels, codes)
 

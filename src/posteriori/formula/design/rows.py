@@ -9,7 +9,7 @@ from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
 from posteriori.data.reading import label_array, labels_of
 from posteriori.data.zones import UTC
-from posteriori.errors import DataError, ModelError, suggest
+from posteriori.errors import DataError, ModelError, RowNumber, RowTotal, suggest
 from posteriori.formula.design.memory import Variable
 from posteriori.formula.design.moments import Moments, Pool, moments_of, own_rows
 from posteriori.formula.notation.functions import (
@@ -103,9 +103,11 @@ class Rows:
         if not holds.all():
             wrong = np.flatnonzero(~holds)
             raise DataError(
-                f"{name!r} is {values[wrong[0]]:g} in row {self.row_numbers[wrong[0]]} (counting "
-                f"from 0), but it needs {needs}; {len(wrong)} of {self.count} rows break this. "
-                "Correct them, or leave them out."
+                f"{name!r} is {values[wrong[0]]:g} in row ",
+                RowNumber(self.row_numbers[wrong[0]]),
+                f" (counting from 0), but it needs {needs}; {len(wrong)} of {self.count} rows "
+                "break this. Correct them, or leave them out.",
+                has_tally=True,
             )
 
     def require_room(self, columns: int, name: str) -> None:
@@ -119,8 +121,10 @@ class Rows:
     def refuse_single_level(self, name: str, level: object) -> NoReturn:
         """Explain that a factor or a group needs a second level."""
         raise DataError(
-            f"{name!r} has the single level {level!r} in the {self.count} complete rows, so there "
-            "is nothing to compare it with. Leave it out, or add rows of another level."
+            f"{name!r} has the single level {level!r} in the ",
+            RowTotal(self.count),
+            " complete rows, so there is nothing to compare it with. Leave it out, or add rows of "
+            "another level.",
         )
 
     def evaluate(self, tree: Tree, instead: Mapping[str, np.ndarray] | None = None) -> FloatArray:

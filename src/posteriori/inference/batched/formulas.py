@@ -75,9 +75,7 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
     try:
         provisional = recipe.build(stand_ins, Recording())
     except DataError as error:
-        message = str(error).replace(f" {stand_ins.rows} complete rows", f" {used} complete rows")
-        message = message.replace(f"all {stand_ins.rows} rows", f"all {used} rows")
-        raise in_batch(DataError(message)) from None
+        raise in_batch(error.with_total(used)) from None
     stride = None
     if (layout := layout_of(provisional)) is None:
         from posteriori.inference.batched import laplace  # loads Numba

@@ -1,6 +1,5 @@
 """A model function on batches: its closed form absorbs one batch after another."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,8 +17,6 @@ from posteriori.model import FunctionRecipe
 from posteriori.model.tracing import arguments_of
 from posteriori.reductions.conjugacy import closed_form
 
-_ROW = re.compile(r"(?<=\brow )\d+(?= \(counting from 0)")
-
 
 def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -> Fit:
     """One pass, in this process."""
@@ -28,13 +25,13 @@ def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -
     for table in tables:
         with _counting_from(first.rows or 0):
             for name in table.names:
-                table.column(name)
+                table.numbered_from(first.rows or 0).column(name)
         if ((first := concatenate(first, table)).rows or 0) > MOST_ROWS_KEPT:
             break
     posterior, seen = _of_first_rows(recipe, first, settings), first.rows or 0
     for table in tables:
         with _counting_from(seen):
-            after = absorbed(posterior, table)
+            after = absorbed(posterior, table.numbered_from(seen))
         if after is None:
             raise unbatchable("its rows or priors depend on other rows, or on their number")
         posterior = after
@@ -69,5 +66,4 @@ def _counting_from(first: int) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        message = _ROW.sub(lambda row: str(first + int(row[0])), str(error))
-        raise in_batch(DataError(message)) from None
+        raise in_batch(error.with_rows_shifted(first)) from None

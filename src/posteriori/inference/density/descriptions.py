@@ -6,6 +6,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
+from posteriori.errors import ModelError, RowNumber
 from posteriori.graph import Operand, evaluate
 from posteriori.model import Coordinates, Model
 from posteriori.model.names import scalar_names
@@ -33,7 +34,7 @@ def most_extreme(draws: FloatArray, points: FloatArray, names: Sequence[str]) ->
     return f"{side} values of {names[worst]!r}"
 
 
-def why_impossible(coordinates: Coordinates) -> str:
+def why_impossible(coordinates: Coordinates) -> ModelError:
     """Which term keeps the density from being finite, at a central point."""
     central = coordinates.constrain(np.full((1, coordinates.x.size), _CENTRAL_COORDINATE))
     values = {node: rows[0] for node, rows in central.items()}
@@ -42,14 +43,17 @@ def why_impossible(coordinates: Coordinates) -> str:
         is_faulty = ~np.isfinite(log_density)
         if not is_faulty.any():
             continue
-        row = f" in row {np.argwhere(is_faulty)[0, 0]} (counting from 0)" if is_faulty.ndim else ""
-        return (
+        place: list[object] = []
+        if is_faulty.ndim:
+            place = [" in row ", RowNumber(np.argwhere(is_faulty)[0, 0]), " (counting from 0)"]
+        return ModelError(
             f"No point was found at which the model is possible: the log density of {title}, "
-            f"{distribution!r}, is {log_density[is_faulty].flat[0]}{row}. Check that scales and "
-            "rates are positive, that probabilities lie between 0 and 1, and that the priors allow "
-            "the data."
+            f"{distribution!r}, is {log_density[is_faulty].flat[0]}",
+            *place,
+            ". Check that scales and rates are positive, that probabilities lie between 0 and 1, "
+            "and that the priors allow the data.",
         )
-    return (
+    return ModelError(
         "No point was found at which the log density and its gradient are finite. Check the terms "
         "given to m.factor, and give bounded unknowns a prior with those bounds."
     )

@@ -13,7 +13,6 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.distributions import Distribution
-from posteriori.errors import ModelError
 from posteriori.graph import Node, substitute, symbol, symbols_in, topological
 from posteriori.inference.density.concavity import is_concave
 from posteriori.inference.density.descriptions import coordinate_names, why_impossible
@@ -162,7 +161,7 @@ class UnconstrainedDensity:
 
         starts = finite_starts(self.target, settings.chain_generators("search"))
         if starts is None:
-            raise ModelError(why_impossible(self.coordinates))
+            raise why_impossible(self.coordinates)
         return starts
 
     def heaviest_mode(self, settings: Settings, cautious: bool) -> Mode:

@@ -1,6 +1,5 @@
 """The grid route: how many cells a model may have, and independent draws from them."""
 
-from posteriori.errors import ModelError
 from posteriori.graph import topological
 from posteriori.inference.density.descriptions import why_impossible
 from posteriori.inference.measurements import GridRun
@@ -41,7 +40,7 @@ def run_grid(plan: Plan) -> Solution:
         )
     if found is None:
         density.starts(settings)  # which raises the more exact error, if it fails too
-        raise ModelError(why_impossible(density.coordinates))
+        raise why_impossible(density.coordinates)
     draws = density.draws(found.draws)
     peaks = f" around {len(found.peaks)} peaks" if len(found.peaks) > 1 else ""
     unknowns = "1 unknown" if density.size == 1 else f"{density.size} unknowns"

@@ -1,20 +1,17 @@
 """A closed form that takes in more rows, and lets them go."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from posteriori.data import Table
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import InputError, ModelError
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
 from posteriori.inference.pipeline import solve_plan
 from posteriori.inference.plan.choice import closed_form_plan
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import reduced, shapes_of, stand_ins_for, without
 from posteriori.reductions.conjugacy import Exact
-
-_PLACE = re.compile(r"(?<= )\d+(?=(, | \()counting from 0)")
 
 
 def absorbed(fit: Fit, more: Table) -> Fit | None:
@@ -57,15 +54,13 @@ def counting_new_rows(rows: Rows, earlier: int) -> Iterator[None]:
     """An error counts rows from the first new one, and not from the `earlier` ones before it."""
     try:
         yield
-    except (DataError, ModelError) as error:
-        if (place := _PLACE.search(str(error))) is None:
+    except InputError as error:
+        if error.row is None or error.row < earlier:
             raise
-        try:  # by themselves, the new rows also get the right count of faults
+        shifted = error.with_rows_shifted(-earlier)
+        try:  # by themselves, the new rows also get the right tally of faults
             rows.take(slice(earlier, None)).build()
         except (ValueError, IndexError) as own:
-            if _PLACE.search(str(own)):
+            if isinstance(own, InputError) and own.row == shifted.row:
                 raise own from None
-        if int(place[0]) < earlier:
-            raise
-        text = _PLACE.sub(str(int(place[0]) - earlier), str(error), count=1)
-        raise type(error)(text) from None
+        raise shifted from None
