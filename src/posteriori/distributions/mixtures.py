@@ -175,7 +175,7 @@ class Mixture(Distribution):
 
         return self.components.map_rows(pick).draw(rng, shape)
 
-    def _average(
+    def average(
         self, figure: Callable[[Distribution, Callable[[Tensor], Tensor]], Tensor]
     ) -> Tensor:
         """The weighted mean of `figure(component, align)`; `align` readies a batch-shaped value."""
@@ -192,11 +192,11 @@ class Mixture(Distribution):
 
     @cached_property
     def mean(self) -> Tensor:
-        return self._average(lambda d, align: d.mean)
+        return self.average(lambda d, align: d.mean)
 
     @property
     def variance(self) -> Tensor:
-        return self._average(lambda d, align: d.variance + (d.mean - align(self.mean)) ** 2)
+        return self.average(lambda d, align: d.variance + (d.mean - align(self.mean)) ** 2)
 
 
 class ZeroInflated(Distribution):

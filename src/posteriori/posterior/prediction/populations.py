@@ -11,6 +11,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Distribution, Normal
+from posteriori.distributions.expected import expected_value
 from posteriori.distributions.numerics.fallbacks import NoFormula
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, Tensor, as_node, evaluate, substitute, symbols_in
@@ -148,7 +149,7 @@ def _expected(target: Node | Observation) -> Node:
     if isinstance(target, Node):
         return target
     try:
-        mean = as_node(target.distribution.mean)
+        mean = as_node(expected_value(target.distribution))
     except NoFormula as error:
         raise ModelError(
             f"{error} Give the family a `mean`, or take the mean of a prediction with "

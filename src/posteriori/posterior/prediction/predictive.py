@@ -14,6 +14,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode, read_table
 from posteriori.distributions import Distribution
+from posteriori.distributions.expected import expected_value
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, Shape, Tensor, as_node, evaluate_draws, symbols_in, topological
 from posteriori.inference.fit import Fit
@@ -273,7 +274,7 @@ def observed_blocks(
         distribution = target.distribution.map(lambda _: np.moveaxis(parameters.pop(0), -1, 1))
         shape = (len(rows), count)
         if noise_at is None:
-            outcomes = distribution.mean
+            outcomes = expected_value(distribution)
         else:
             outcomes = distribution.draw(Noise(noise_at(start).bit_generator), shape)
         by_row = np.broadcast_to(np.asarray(outcomes, dtype=float), shape + event_shape)
@@ -313,5 +314,8 @@ def simulate(
         given = {symbol: draws[chosen] for symbol, draws in values.items()}
         distribution = given_draws(observation.distribution, given, len(batch))
         shape = (len(result[chosen]), *batch)
-        result[chosen] = distribution.mean if rng is None else distribution.draw(rng, shape)
+        if rng is None:
+            result[chosen] = expected_value(distribution)
+        else:
+            result[chosen] = distribution.draw(rng, shape)
     return result
