@@ -56,10 +56,10 @@ def test_dropped_rows_are_named_as_a_spreadsheet_numbers_them(tmp_path):
 
 
 def model_of(formula, data=None, **options):
-    return formula_recipe(formula, **options).build(read_table(HABITS if data is None else data))
+    return formula_recipe(formula, **options).build(read_table(TABLE if data is None else data))
 
 
-HABITS = DATA | {
+TABLE = DATA | {
     "n": [3, 5, 9, 4, 8, 6],
     "dead": [1, 0, 1, 1, 0, 1],
     "side": ["none", "right", "left", "none", "right", "none"],
@@ -100,15 +100,15 @@ SAME = [
 ]
 
 
-@pytest.mark.parametrize(("habit", "its_options", "own", "options"), SAME)
+@pytest.mark.parametrize(("dialect", "its_options", "own", "options"), SAME)
 def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
-    habit, its_options, own, options, tmp_path
+    dialect, its_options, own, options, tmp_path
 ):
-    po.fit(habit, HABITS, **its_options, seed=1).save(tmp_path / "a.fit")
-    theirs, ours = po.load(tmp_path / "a.fit"), po.fit(own, HABITS, **options, seed=1)
+    po.fit(dialect, TABLE, **its_options, seed=1).save(tmp_path / "a.fit")
+    theirs, ours = po.load(tmp_path / "a.fit"), po.fit(own, TABLE, **options, seed=1)
     np.testing.assert_allclose(theirs.summary()["mean"], ours.summary()["mean"])
-    np.testing.assert_allclose(*(x.predict(HABITS, noise=False).mean for x in (theirs, ours)))
-    assert theirs.update(HABITS | {"k": [2, 1, 3, 3, 5, 4]}).rows == 12
+    np.testing.assert_allclose(*(x.predict(TABLE, noise=False).mean for x in (theirs, ours)))
+    assert theirs.update(TABLE | {"k": [2, 1, 3, 3, 5, 4]}).rows == 12
 
 
 @pytest.mark.parametrize(
@@ -174,9 +174,9 @@ def test_ids_that_lost_their_zeros_are_noticed(tmp_path):
 
 def test_the_weights_of_lmer_are_an_offset_of_sigma():
     priors = {"Intercept": po.Flat(), "sigma_Intercept": 0}
-    post = po.fit("k ~ 1; sigma ~ offset(-log(n) / 2)", HABITS, priors=priors, seed=1)
-    sd = sum(HABITS["n"]) ** -0.5
-    expected = np.average(HABITS["k"], weights=HABITS["n"])
+    post = po.fit("k ~ 1; sigma ~ offset(-log(n) / 2)", TABLE, priors=priors, seed=1)
+    sd = sum(TABLE["n"]) ** -0.5
+    expected = np.average(TABLE["k"], weights=TABLE["n"])
     assert post["Intercept"].mean == pytest.approx(expected, abs=0.07 * sd)
     assert post["Intercept"].sd == pytest.approx(sd, rel=0.05)
 

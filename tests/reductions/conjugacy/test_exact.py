@@ -10,8 +10,8 @@ import posteriori as po
 from posteriori.data import read_table
 from posteriori.diagnostics import diagnose
 from posteriori.graph import evaluate
+from posteriori.inference.rows import absorbing
 from posteriori.model import FunctionRecipe
-from posteriori.posterior.updating import update as updating
 from posteriori.reductions.conjugacy import closed_form
 from tests.monte_carlo import z_limit
 
@@ -236,7 +236,7 @@ def test_any_order_and_split_gives_the_batch(name, seed, cuts):
     parts = np.split(np.arange(60), [40, *sorted(cuts)])
     post = po.fit(MODELS[name], {key: x[parts[0]] for key, x in data.items()})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(updating, "MOST_ROWS_KEPT", 10)
+        patch.setattr(absorbing, "MOST_ROWS_KEPT", 10)
         for part in parts[1:]:
             post = post.update({key: x[part] for key, x in data.items()})
     assert post.rows == 60 and post.table.rows <= 6

@@ -10,6 +10,7 @@ from posteriori import graph
 from posteriori.inference.plan.reductions import reduce
 from posteriori.reductions.conjugacy.rates import collapse_rates
 from tests.monte_carlo import assert_same_posterior
+from tests.plans import changes_of
 from tests.reductions.hierarchies import build
 
 
@@ -101,7 +102,7 @@ def test_the_integral_of_shares_is_the_joint_over_the_posterior():
 def test_the_posterior_matches_plain_nuts(function):
     data = simulate(1)
     automatic = po.fit(function, data, seed=1, draws=2000)
-    assert automatic.method == "grid" and "conjugate to the counts" in automatic.explain()
+    assert automatic.method == "grid" and "rates" in changes_of(automatic)
     assert_same_posterior(automatic, po.fit(function, data, seed=1, draws=2000, method="nuts"))
 
 

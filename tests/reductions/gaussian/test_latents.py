@@ -10,6 +10,7 @@ from posteriori.inference.plan.reductions import reduce
 from posteriori.model.coordinates import coordinates_of
 from posteriori.reductions.gaussian.latents import collapse_latents
 from tests.monte_carlo import assert_same_posterior
+from tests.plans import changes_of
 from tests.reductions.gaussian.test_collapse import assert_dense_integral, dense_integral, log_joint
 from tests.reductions.hierarchies import build
 
@@ -107,7 +108,7 @@ def test_the_integral_matches_dense_algebra(function, seed):
 def test_the_posterior_matches_plain_nuts(function):
     data = simulate(1)
     automatic = po.fit(function, data, seed=1, draws=2000)
-    assert "Gaussian given the rest" in automatic.explain()
+    assert "latents" in changes_of(automatic)
     assert_same_posterior(automatic, po.fit(function, data, seed=1, draws=2000, method="nuts"))
 
 

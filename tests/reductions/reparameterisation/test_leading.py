@@ -11,6 +11,7 @@ from posteriori.graph import as_node, evaluate
 from posteriori.methods.threads import Workers
 from posteriori.reductions.reparameterisation.leading import split_leading
 from tests.monte_carlo import assert_same_posterior
+from tests.plans import changes_of
 from tests.reductions.hierarchies import build
 
 OMEGA = np.arange(1, 91) / 4
@@ -85,7 +86,7 @@ def test_the_weights_keep_their_prior(form, distinct, log_sd, log_length):
 )
 def test_the_posterior_is_that_of_plain_nuts_on_standard_weights(form, beside):
     ours = po.fit(model_of(form, beside), rows(), seed=1)
-    assert "leading directions" in ours.explain()
+    assert "leading directions" in changes_of(ours)
     assert_same_posterior(ours, po.fit(model_of("standard", beside), rows(), seed=1, method="nuts"))
 
 

@@ -7,6 +7,7 @@ import posteriori as po
 from posteriori import graph
 from posteriori.reductions.reparameterisation.recentre import recentre
 from tests.monte_carlo import assert_moments, assert_same_posterior
+from tests.plans import changes_of
 from tests.reductions.hierarchies import OTHERS, build, simulate
 
 
@@ -43,7 +44,7 @@ def in_a_prior(m, g, k):
     m.observe(k, po.Poisson(m.other * np.exp(m.tau * m.z[g])))
 
 
-EASED = [*OTHERS, scaled_after_picking, scaled_by_a_spectrum, scaled_to_nothing]
+RECENTRED = [*OTHERS, scaled_after_picking, scaled_by_a_spectrum, scaled_to_nothing]
 
 
 @pytest.mark.parametrize("function", [also_used_unscaled, under_two_scales, in_a_prior])
@@ -51,12 +52,12 @@ def test_standard_values_without_one_scale_are_left_alone(function):
     assert recentre(build(function, simulate(1))) is None
 
 
-@pytest.mark.parametrize("function", EASED)
+@pytest.mark.parametrize("function", RECENTRED)
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_posterior_matches_plain_nuts(function, seed):
     data = simulate(seed)
     automatic = po.fit(function, data, seed=1, draws=2000)
-    assert "Centred" in automatic.explain() or "random walks" in automatic.explain()
+    assert {"centring", "preconditioned series"} & {*changes_of(automatic)}
     assert_same_posterior(automatic, po.fit(function, data, seed=1, draws=2000, method="nuts"))
 
 
@@ -97,40 +98,42 @@ def test_a_funnel_without_data_is_sampled_to_its_neck():
     assert_moments(po.fit(funnel, seed=1)["v"].draws, 0, 3)
 
 
-@pytest.mark.parametrize("function", EASED)
+@pytest.mark.parametrize("function", RECENTRED)
 def test_the_jacobian_is_that_of_the_map(function):
-    """So the eased model also has the original's evidence."""
+    """So the recentred model also has the original's evidence."""
     from posteriori.methods.threads import Workers
     from tests.reductions.gaussian.test_collapse import log_joint
 
     model = build(function, simulate(3))
-    eased, rng = recentre(model), np.random.default_rng(0)
+    recentred, rng = recentre(model), np.random.default_rng(0)
     own = {each.symbol for each in model.unknowns}
     kept = {
         u.symbol: u.prior.draw(rng, u.symbol.shape[: u.symbol.ndim - len(u.prior.event_shape)])
-        for u in eased.model.unknowns
+        for u in recentred.model.unknowns
         if u.symbol in own
     }
-    normals = [each.symbol for each in eased.model.unknowns if each.symbol not in own]
+    normals = [each.symbol for each in recentred.model.unknowns if each.symbol not in own]
     size = sum(each.size for each in normals)
     points = rng.normal(size=size) + 1e-6 * np.vstack([np.zeros(size), np.eye(size)])
     columns = np.split(points, np.cumsum([each.size for each in normals])[:-1], axis=1)
     values = {z: x.reshape(-1, *z.shape) for z, x in zip(normals, columns, strict=True)}
     values |= {s: np.broadcast_to(x, (size + 1, *s.shape)) for s, x in kept.items()}
     with Workers(1) as workers:
-        effects = eased.restore(values, size + 1, rng, workers)
+        effects = recentred.restore(values, size + 1, rng, workers)
     flat = np.hstack([x.reshape(size + 1, -1) for x in effects.values()])
     log_jacobian = np.linalg.slogdet((flat[1:] - flat[0]) / 1e-6)[1]
-    new, old = graph.evaluate_draws([log_joint(eased.model), log_joint(model)], values | effects)
+    new, old = graph.evaluate_draws(
+        [log_joint(recentred.model), log_joint(model)], values | effects
+    )
     assert_allclose(new[0], old[0] + log_jacobian, atol=1e-3)
 
 
-def test_a_large_hierarchy_is_sampled_mostly_by_flights():
+def test_a_large_hierarchy_is_sampled_mostly_by_split_hmc():
     rng = np.random.default_rng(0)
     k = rng.binomial(30, special.expit(rng.normal(-0.5, 0.8, 400)))
     data = {"g": np.arange(400), "n": np.full(400, 30), "k": k}
     post = po.fit(binomial_groups, data, seed=1, draws=2000)
-    assert "4 draws in 5" in post.explain()
+    assert post.solution.measurements.chains.nuts.tuning["uses_split_hmc"].all()
     assert_same_posterior(post, po.fit(binomial_groups, data, seed=1, draws=2000, method="nuts"))
 
 
@@ -158,5 +161,5 @@ def test_many_coefficients_take_their_metric_from_the_curvature():
     x = rng.normal(size=(1500, 70)) @ (np.eye(70) + rng.normal(0, 0.08, (70, 70)))
     data = {"x": x, "yes": rng.random(1500) < special.expit(x[:, 0])}
     post = po.fit(regression, data, seed=1)
-    assert "dense metric" in post.explain()
+    assert post.solution.measurements.chains.nuts.metrics[0].kind == "dense"
     assert_same_posterior(post, po.fit(regression, data, seed=1, method="laplace"))

@@ -1,4 +1,4 @@
-"""Collapsed and guided series, against dense algebra, statsmodels and NUTS on the stated model."""
+"""Collapsed and preconditioned series, against dense algebra, statsmodels and plain NUTS."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from posteriori.inference.plan.reductions import reparameterise
 from posteriori.model import FunctionRecipe, coordinates_of
 from posteriori.reductions.series.collapse import collapse_series
 from tests.monte_carlo import assert_same_posterior, assert_standard_normal, z_limit
+from tests.plans import changes_of
 
 START = po.Normal(0, 2)
 
@@ -510,7 +511,9 @@ def two_sensors(m, t, y):
 def test_automatic_fits_agree_with_nuts_on_the_stated_model(model):
     data = {"t": np.r_[:10, 15:25], "y": np.random.default_rng(0).poisson(4, 20)}
     ours, plain = (po.fit(model, data, seed=1, method=each) for each in ("auto", "nuts"))
-    assert ("shocks" if model is season_alone else "Kalman") in ours.explain() and plain.ok
+    assert any("series" in change for change in changes_of(ours)) and plain.ok
+    # A season by itself is the one case that needs no Kalman filter.
+    assert ("Kalman" in ours.explain()) == (model is not season_alone)
     for name in ("sd", "level"):
         a, b = ours[name].statistics(), plain[name].statistics()
         error = np.hypot(a["mcse_mean"], b["mcse_mean"])

@@ -12,6 +12,7 @@ from posteriori.graph import evaluate, symbols_in
 from posteriori.inference.plan.reductions import reduce
 from posteriori.methods.threads import Workers
 from tests.monte_carlo import assert_same_posterior, assert_standard_normal
+from tests.plans import changes_of
 from tests.reductions.hierarchies import build
 
 N = 14
@@ -186,5 +187,6 @@ def level_model(steps, rows, season=False):
 def test_the_posterior_is_that_of_plain_nuts(model, method, is_read):
     data = {"t": np.arange(24), "y": np.random.default_rng(2).poisson(np.linspace(2, 5, 24))}
     ours = po.fit(model, data, seed=1)
-    assert (ours.method, "as random walks" in str(ours.explain())) == (method, is_read)
+    as_series = any("series" in change for change in changes_of(ours))
+    assert (ours.method, as_series) == (method, is_read)
     assert_same_posterior(ours, po.fit(model, data, seed=1, method="nuts"))

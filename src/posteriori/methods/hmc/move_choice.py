@@ -29,6 +29,12 @@ _SPLIT_STEP_RATIO = 1.5  # to the step size of NUTS
 _TRIAL_DRAWS = 20
 _LEAST_SPLIT_ACCEPTANCE = 0.85
 
+# Where trajectories cost next to nothing, a few split HMC moves before each add effective draws.
+_MOST_MOVES_BEFORE = 3  # after which successive draws are nearly independent
+_MOVE_PER_TRAJECTORY = 0.55  # in length; a NUTS draw lies about halfway along its trajectory
+_SAFE_SPLIT_STEP_RATIO = 0.9  # no trial vouches for a longer step
+_MISFIT_OF_SLOW_MIXING = 0.6  # below it, NUTS mixes well enough to merit a smaller budget
+
 
 def choose_moves(chains: Chains, workers: Workers, fitted_on: Run, held_out: Run) -> int:
     """Set the chains' moves, and return the number of draws that each took to try them."""
@@ -44,17 +50,23 @@ def choose_moves(chains: Chains, workers: Workers, fitted_on: Run, held_out: Run
         return 0
 
     step_size = float(chains.tuning[0]["step_size"])
-    budget = CHEAP_DRAW if misfit > 0.6 else CHEAP_DRAW / 4
-    # Cheap trajectories follow up to 3 split HMC moves, each 0.55 times as long as they are.
-    if before := np.clip((budget / chains.cost_per_draw - 1) // 0.55, 0, 3):
-        chains.tuning["split_moves_before"] = before
-        chains.tuning["split_step_size"] = 0.9 * step_size
-        chains.tuning["split_time"] = 0.55 * step_size * np.mean(2 ** held_out.statistics["depth"])
+    trajectory_time = step_size * np.mean(2 ** held_out.statistics["depth"])
+    if moves := _affordable_split_moves(chains, misfit):
+        chains.tuning["split_moves_before"] = moves
+        chains.tuning["split_step_size"] = _SAFE_SPLIT_STEP_RATIO * step_size
+        chains.tuning["split_time"] = _MOVE_PER_TRAJECTORY * trajectory_time
         return 0
-    if step_size * np.mean(2 ** held_out.statistics["depth"]) > _LONGEST_TRAJECTORY:
+    if trajectory_time > _LONGEST_TRAJECTORY:
         return 0
     _try_split_hmc(chains, workers, step_size)
     return _TRIAL_DRAWS
+
+
+def _affordable_split_moves(chains: Chains, misfit: float) -> int:
+    """How many split HMC moves may precede each trajectory, while compiling still dominates."""
+    budget = CHEAP_DRAW if misfit > _MISFIT_OF_SLOW_MIXING else CHEAP_DRAW / 4
+    spare_trajectories = budget / chains.cost_per_draw - 1
+    return int(np.clip(spare_trajectories // _MOVE_PER_TRAJECTORY, 0, _MOST_MOVES_BEFORE))
 
 
 def _misfit(chains: Chains, run: Run) -> float:
