@@ -74,6 +74,7 @@ def _parts(
     """What the formula reads of each segment, free of the other rows so that it can be sent."""
     from posteriori.data import Table
 
+    file = table.file
     splitting = table.select([by])  # the same throughout a segment, so no part of a dot
     if recipe.statement.has_dot and not any(name in splitting for name in recipe.columns):
         table = table.select(name for name in table.names if name not in splitting)
@@ -82,7 +83,7 @@ def _parts(
     labelled = {name for key in keys for tree in key for name in tree.columns}
     for rows in segments:
         part = used.take(rows).copied(labelled)
-        yield Table(part.columns, used.notes, part.row_numbers)
+        yield Table(part.columns, used.notes, part.row_numbers, file)
 
 
 def _segment(

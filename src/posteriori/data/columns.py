@@ -18,6 +18,7 @@ from posteriori.data.reading import (
 )
 from posteriori.data.zones import NO_ZONE, UTC, Zone
 from posteriori.errors import DataError
+from posteriori.notes import Note, topic_of
 
 Form = Literal["values", "numbers", "labels", "missing"]
 
@@ -111,7 +112,7 @@ class Source(Column):
 
     def notes(self) -> list[str]:
         notes = self._state.notes if isinstance(self._state, Reading) else []
-        return [f"In {self.name!r}, {note}" for note in notes]
+        return [Note(f"In {self.name!r}, {note}", topic_of(note)) for note in notes]
 
     def _settle(self) -> Reading | str:
         state = self._state

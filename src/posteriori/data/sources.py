@@ -37,7 +37,7 @@ def read_table(source: Any, *, sheet: str | None = None) -> Table:
     if isinstance(source, str | os.PathLike):
         from posteriori.data.formats.files import read_file
 
-        return read_file(os.fspath(source), sheet)
+        return read_file(os.fspath(source), sheet).read_from(file_name(source))
     if isinstance(source, list) and source and all(isinstance(x, Mapping) for x in source):
         names = dict.fromkeys(name for record in source for name in record)
         return read_table({name: [record.get(name) for record in source] for name in names})
@@ -60,6 +60,15 @@ def read_table(source: Any, *, sheet: str | None = None) -> Table:
         f"Data of type {type(source).__name__} have no named columns. Pass a path, a data "
         "frame, or a mapping such as {'x': x, 'y': y}."
     )
+
+
+def file_name(source: object) -> str | None:
+    """The name of the file that data come from, without its folders; None for other data."""
+    if isinstance(source, Table):
+        return source.file
+    if not isinstance(source, str | os.PathLike) or source == "-":
+        return None
+    return os.path.basename(os.path.normpath(source))
 
 
 def is_dask_frame(source: object) -> TypeGuard[DataFrame]:

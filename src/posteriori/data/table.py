@@ -25,7 +25,9 @@ class Table:
         columns: dict[str, Column],
         notes: Sequence[str] = (),
         row_numbers: np.ndarray | None = None,
+        file: str | None = None,
     ) -> None:
+        self.file = file  # the name of the one that just these rows were read from
         self._columns = columns
         self._notes = tuple(notes)
         self._row_numbers = row_numbers
@@ -143,6 +145,10 @@ class Table:
     def select(self, names: Iterable[str]) -> "Table":
         """The named columns, under the names as given here."""
         return Table({name: self._find(name) for name in names}, self._notes, self._row_numbers)
+
+    def read_from(self, file: str | None) -> "Table":
+        """The table with the name of its file."""
+        return Table(self._columns, self._notes, self._row_numbers, file)
 
     def numbered_from(self, first: int) -> "Table":
         """The table as a batch of a longer one, in which its first row has this number."""

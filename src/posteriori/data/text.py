@@ -16,6 +16,7 @@ from posteriori.data.dates import (
     looks_like_duration,
 )
 from posteriori.data.reading import Fault, Reading, labels_of, read_typed
+from posteriori.notes import Note, Topic
 
 _AS_GROUPS = "If these are labels, use the column as a group, or as C(...) in a formula."
 # So few distinct cells, if they repeat, are taken for the levels of a treatment or a scale.
@@ -147,7 +148,8 @@ def _read_labels(cells: Cells, dialect: Dialect) -> Reading:
             notes.append(f"{word!r} is a label, since no column of numbers has it for a gap.")
     advice = ""
     if twins := _near_twins([cells.texts[i] for i in np.flatnonzero(~absent)]):
-        notes.append(f"{_listed(twins)} count as different labels, although they look alike.")
+        note = f"{_listed(twins)} count as different labels, although they look alike."
+        notes.append(Note(note, Topic.SIMILAR_LABELS))
         # The genotypes AA and Aa are both common; a slip of the hand is rare.
         rare, common = sorted(cells.counts[cells.texts.index(twin)] for twin in twins)
         if not dialect.declared and (rare == 1 or 4 * rare <= common):

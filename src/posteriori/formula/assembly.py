@@ -29,6 +29,10 @@ from posteriori.graph import Operand, as_node
 from posteriori.graph.labels import with_labels
 from posteriori.graph.special import softmax
 from posteriori.model import Labels
+from posteriori.notes import Note, Topic
+
+# The name under which the moments of the weights are pooled over batches
+WEIGHTS_KEY = "the weights"
 
 
 class _SavedOutcomeScale(TypedDict):
@@ -77,8 +81,8 @@ class Assembly:
     def _predicting(self) -> bool:
         return self.priors.builder.predicting
 
-    def _note(self, sentence: str) -> None:
-        self.priors.builder.notes.append(sentence)
+    def _note(self, sentence: str, topic: Topic = Topic.METHOD) -> None:
+        self.priors.builder.notes.append(Note(sentence, topic))
 
     def _possible_responses(self) -> list[Response]:
         """All that has a linear predictor, or could be given one."""
@@ -119,7 +123,7 @@ class Assembly:
     def _of_numbers(self) -> Distribution:
         family, link = self._family, self.statement.link
         if link != "identity":
-            self._note(f"Coefficients are on the {link} scale.")
+            self._note(f"Coefficients are on the {link} scale.", Topic.ESTIMATES)
         location = INVERSE_LINKS[link](self._location())
         if self._outcome.trials is not None:
             return Binomial(self._outcome.trials, location)
@@ -151,7 +155,9 @@ class Assembly:
             return _scale_to_json(Scale(float(centre - offset), UNIT_SPREAD, from_data))
 
         scale = _scale_from_json(self.rows.recall(f"the scale of {name}", first_scale))
-        self._note(f"The coefficients of {name} are on the {parameter.link} scale.")
+        self._note(
+            f"The coefficients of {name} are on the {parameter.link} scale.", Topic.ESTIMATES
+        )
         predictor = linear_predictor(side, self._context(Response(name), scale))
         return INVERSE_LINKS[parameter.link](predictor)
 
@@ -233,7 +239,7 @@ class Assembly:
         weights = self.rows.counts(tree)
         if not weights.any():
             self.rows.require(tree.text, weights, weights > 0, "a count above 0")
-        moments = self.rows.moments("the weights", weights, weighted=False)
+        moments = self.rows.moments(WEIGHTS_KEY, weights, weighted=False)
         total = moments.mean * moments.count
         self._note(f"Each row counts as often as {tree.text} says: {total:g} in all.")
         return weights

@@ -34,12 +34,13 @@ from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column, parse
 from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.formula.outcomes.jacobians import log_jacobian
-from posteriori.formula.outcomes.reading import censoring
+from posteriori.formula.outcomes.reading import censoring, event_of
 from posteriori.formula.outline import Outline
 from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.text import write_prior
 from posteriori.formula.statement import Statement, statement_of
 from posteriori.model import Builder, Model
+from posteriori.notes import Note, Topic
 
 
 def formula_recipe(text: str, **options: object) -> FormulaRecipe:
@@ -108,6 +109,13 @@ class FormulaRecipe:
     def classes(self) -> list[Label]:
         """The levels of an outcome of labels, in the order of predictions; none for amounts."""
         return settled_levels(self.memory, self.statement.left)
+
+    @cached_property
+    def event(self) -> str | None:
+        """What a binary or binomial outcome counts, such as "weight = 'Normal'"; else None."""
+        if FAMILIES[self.statement.family].outcome != "events":
+            return None
+        return event_of(self.statement.left, self.memory, self.fitted)
 
     @cached_property
     def outline(self) -> Outline:
@@ -247,7 +255,10 @@ def _count(table: Table) -> int:
 
 
 def _notes(rows: Rows) -> list[str]:
-    notes = [f"The reference level of {k} is {level!r}." for k, level in rows.references.items()]
+    notes: list[str] = [
+        Note(f"The reference level of {factor} is {level!r}.", Topic.ESTIMATES)
+        for factor, level in rows.references.items()
+    ]
     if rows.frozen:
         notes.append(f"These keep their values for new rows: {', '.join(rows.frozen.values())}.")
     return notes

@@ -10,6 +10,7 @@ from posteriori.data import Table
 from posteriori.errors import ModelError
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
+from posteriori.inference.tally import Tally, tally_of
 from posteriori.model import Model
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class Fit:
     stand for the labels and ranges of the real rows. `file` has the contents that such a fit was
     loaded from, and `can_update` says whether they suffice for an update. A fit that `is_prior`
     has seen no outcome: its rows only say what to predict.
+
+    `files` names where each lot of rows was read from, with None for data in memory. A
+    `known_tally` counts rows that the model may no longer hold.
     """
 
     model: Model
@@ -58,6 +62,8 @@ class Fit:
     file: Saved | None = None
     can_update: bool = True
     is_prior: bool = False
+    files: tuple[str | None, ...] = ()
+    known_tally: Tally | None = None
 
     @property
     def ok(self) -> bool:
@@ -71,8 +77,17 @@ class Fit:
 
     @property
     def rows(self) -> int:
-        """The number of rows that were used."""
+        """The number of rows of the longest observation, with those that were let go."""
         return 0 if self.is_prior else self.model.rows + self.solution.absorbed_rows
+
+    @property
+    def tally(self) -> Tally:
+        """The rows that all observations used, and the count that their weights stand for."""
+        if self.known_tally is not None:
+            return self.known_tally
+        if self.is_prior or self.solution.absorbed_rows:
+            return Tally(self.rows, self.rows)
+        return tally_of(self.model, self.table)
 
     def require_rows(self, purpose: str) -> None:
         """Refuse what needs the fitted rows, if the fit does not hold them."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from posteriori.data import read_table
 from posteriori.data.batches import Batches, batches_of
 from posteriori.data.formats.streamed import Irregular
+from posteriori.data.sources import file_name
 from posteriori.inference.batched.refusals import Unbatchable, unbatchable
 from posteriori.inference.cluster import Cluster, columns_read, require_client
 from posteriori.inference.fit import Fit
@@ -28,6 +29,13 @@ def fitted(
 ) -> Fit:
     """The fit, with any problems. A large file is read whole only if batches will not do."""
     require_client(client)
+    fit = _in_memory_or_batches(recipe, data, settings, batch_rows, client)
+    return replace(fit, files=(file_name(data),))
+
+
+def _in_memory_or_batches(
+    recipe: Recipe, data: object, settings: Settings, batch_rows: int | None, client: Client | None
+) -> Fit:
     batches = batches_of(data, batch_rows, client)
     if batches is None:
         return _in_memory(recipe, data, settings, client)

@@ -17,6 +17,7 @@ from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory, Origin
 from posteriori.model.model import rows_of
 from posteriori.model.times import declare_series
+from posteriori.notes import Note, Topic
 
 
 class Scope:
@@ -133,10 +134,11 @@ class Trace:
         name, rows = name or origin.text, None
         if not self.builder.predicting and (rows := _known_rows(values)) is not None:
             count = len(values)
-            self.builder.notes.append(
+            note = (
                 f"{name!r} is missing in {count - len(rows)} of {count} rows, which were left out. "
                 "predict() with those rows as new data gives their values."
             )
+            self.builder.notes.append(Note(note, Topic.DROPPED_ROWS))
             if distribution.batch_shape in ((), (1,), (count,)):  # else the builder refuses it
                 values, distribution = values[rows], rows_of(distribution, rows, 1, count)
                 weights = weights[rows] if np.shape(weights) == (count,) else weights

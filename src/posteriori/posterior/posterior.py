@@ -87,7 +87,7 @@ class Posterior:
     @property
     def rows(self) -> int:
         """The number of rows that were used."""
-        return self.fit.rows
+        return self.fit.tally.rows
 
     @property
     def method(self) -> str:

@@ -15,6 +15,7 @@ from posteriori.data.labels import factorize
 from posteriori.data.reading import Fault, Reading, missing_of
 from posteriori.data.table import Table
 from posteriori.errors import DataError
+from posteriori.notes import Note, Topic
 
 SAMPLE_ROWS = 200
 _TELLING_COLUMNS = 200
@@ -116,7 +117,10 @@ def grid_table(
     last = body.last[: len(names)]
     if _called_total(last, column):
         if _holds_a_sum(last, column):
-            notes = [*notes, "The last row holds totals and was left out."]
+            notes = [
+                *notes,
+                Note("The last row holds totals and was left out.", Topic.DROPPED_ROWS),
+            ]
             rows, column = rows - 1, lambda i: body.column(i)[:-1]
         else:
             notes = [*notes, "The last row is named like a total, but is no sum and was kept."]

@@ -10,6 +10,7 @@ import numpy as np
 from posteriori.arrays import BoolArray
 from posteriori.data import Table
 from posteriori.errors import DataError
+from posteriori.notes import Note, Topic
 
 # Dropped rows that a note names
 _LISTED = 10
@@ -54,7 +55,7 @@ class Gaps(NamedTuple):
             f"Used {count - dropped} of {count} rows. Dropped for missing values ({causes}): "
             f"row{plural} {listed}, counting from 0{in_file}."
         )
-        return [note] if dropped else []
+        return [Note(note, Topic.DROPPED_ROWS)] if dropped else []
 
 
 def missing_rows(table: Table, count: int) -> dict[str, BoolArray]:

@@ -19,7 +19,7 @@ from posteriori.formula.design.memory import (
 )
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import TESTS, arguments
-from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree
+from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree, as_typed
 
 _Basis = TypeVar("_Basis")
 
@@ -98,7 +98,7 @@ def _is_logical(tree: Tree, rows: Rows) -> bool:
 
 def _refuse_dates(column: Tree, rows: Rows) -> None:
     if rows.table.column(column.name).dtype.kind == "M":
-        typed = column.name if column.name.isidentifier() else f"`{column.name}`"
+        typed = as_typed(column)
         raise DataError(
             f"{column.text!r} holds dates. Write days({typed}) for a trend, or "
             f"C({typed}) for an effect of each date."

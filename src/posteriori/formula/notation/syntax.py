@@ -97,6 +97,15 @@ def column(name: str) -> Tree:
     return Tree("column", name, (), name)
 
 
+def as_typed(tree: Tree) -> str:
+    """A piece as it must be typed, for a hint: a column's unusual name gets backticks."""
+    if tree.kind != "column":
+        return tree.text
+    token = _TOKEN.fullmatch(tree.name)
+    is_plain = token is not None and token.lastgroup == "name" and tree.name not in _CONSTANTS
+    return tree.name if is_plain else f"`{tree.name}`"
+
+
 def parse(text: str) -> list[Tree]:
     """The statements of a text. Semicolons part them; a line that starts a formula needs none."""
     if len(text) > MOST_CHARACTERS:

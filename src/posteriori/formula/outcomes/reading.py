@@ -1,12 +1,12 @@
 """A formula's left side on some rows: the observed values, and which of them are censored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.data import encode
+from posteriori.data import Table, encode
 from posteriori.errors import DataError
 from posteriori.formula.design.factors import (
     declared_order,
@@ -17,12 +17,14 @@ from posteriori.formula.design.factors import (
 from posteriori.formula.design.memory import levels_key, settled_levels
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import Label, arguments, inside_factor
-from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.notation.syntax import Tree, as_typed
 from posteriori.formula.outcomes.families import FAMILIES
+from posteriori.notes import Note, Topic
 
 MOST_CATEGORIES = 100
 _YES = {"yes", "y", "true", "t", "1", "success"}
 _NO = {"no", "n", "false", "f", "0", "failure"}
+_YES_OR_NO_KEY = "the outcome is yes or no"
 
 
 class Outcome(NamedTuple):
@@ -65,12 +67,30 @@ def read_outcome(left: Tree, family: str, rows: Rows, predicting: bool) -> Outco
     return _amounts(name, left, rows)
 
 
+def event_of(left: Tree, memory: Mapping[str, object], fitted: Table | None) -> str:
+    """What a binary or binomial outcome counts, as it would be said: "weight = 'Normal'"."""
+    if left.is_call("cbind"):
+        successes, _ = arguments(left).values()
+        return successes.text
+    outcome = inside_factor(left)
+    if memory.get(_YES_OR_NO_KEY):
+        present = [] if fitted is None else encode(fitted.labels(outcome.name))[0].tolist()
+        return f"{outcome.text} = {_spellings_of_yes(present)}"
+    if levels := settled_levels(memory, left):
+        return f"{outcome.text} = {levels[1]!r}"
+    return f"{outcome.text} = 1" if left.kind == "column" else outcome.text
+
+
+def _spellings_of_yes(labels: Sequence[object]) -> str:
+    return " or ".join(repr(label) for label in labels if str(label).lower() in _YES) or "'yes'"
+
+
 def censoring(tree: Tree, rows: Rows) -> FloatArray:
     """1 flags a row whose true value is at least the recorded one; -1, at most that."""
     if tree.is_call("Surv"):
         event = arguments(tree)["event"]
         events = rows.numbers(event)
-        needs = f"1 for an event and 0 for none, or a test such as {event.text} == 2"
+        needs = f"1 for an event and 0 for none, or a test such as {as_typed(event)} == 2"
         rows.require(event.text, events, np.isin(events, (0, 1)), needs)
         return 1 - events
     if rows.is_text(tree):
@@ -118,29 +138,30 @@ def _successes(left: Tree, trials: FloatArray, rows: Rows, predicting: bool) -> 
 
 
 def _events(name: str, left: Tree, rows: Rows) -> Outcome:
+    typed = as_typed(inside_factor(left))
     if not is_factor(left, rows):
         values = rows.numbers(left)
-        needs = f"0 or 1 (name the event, as in {name} == 2, or use cbind(successes, failures))"
+        needs = f"0 or 1 (name the event, as in {typed} == 2, or use cbind(successes, failures))"
         rows.require(name, values, (values == 0) | (values == 1), needs)
         event = f"{name} = 1 (true)" if left.kind == "column" else name
-        return Outcome(name, values, notes=(f"The event is {event}.",))
+        return Outcome(name, values, notes=(Note(f"The event is {event}.", Topic.EVENT),))
     present, codes = encode(rows.labels(left))
     words = [str(label).lower() for label in present]
     is_yes_or_no = left.kind == "column" and set(words) <= _YES | _NO
-    was_yes_or_no = rows.recall("the outcome is yes or no", lambda: is_yes_or_no)
+    was_yes_or_no = rows.recall(_YES_OR_NO_KEY, lambda: is_yes_or_no)
     if was_yes_or_no and is_yes_or_no:
         is_event = np.array([word in _YES for word in words])
-        event = " or ".join(map(repr, present[is_event].tolist())) or "'yes'"
-        return Outcome(name, is_event[codes] * 1.0, notes=(f"The event is {name} = {event}.",))
+        note = f"The event is {name} = {_spellings_of_yes(present.tolist())}."
+        return Outcome(name, is_event[codes] * 1.0, notes=(Note(note, Topic.EVENT),))
     _, levels, codes = factor_of(left, rows)
     if len(levels) != 2 or was_yes_or_no:
         raise DataError(
             f"{name!r} needs two labels, an event and its absence, but has {len(levels)}: "
-            f"{', '.join(map(repr, levels[:8]))}. Name the event, as in {name} == {levels[-1]!r}, "
+            f"{', '.join(map(repr, levels[:8]))}. Name the event, as in {typed} == {levels[-1]!r}, "
             "or choose the family categorical."
         )
-    note = f"The event is {name} = {levels[1]!r}; for the other, write {name} == {levels[0]!r}."
-    return Outcome(name, codes * 1.0, notes=(note,))
+    note = f"The event is {name} = {levels[1]!r}; for the other, write {typed} == {levels[0]!r}."
+    return Outcome(name, codes * 1.0, notes=(Note(note, Topic.EVENT),))
 
 
 def _classes(left: Tree, rows: Rows) -> Outcome:
@@ -150,7 +171,7 @@ def _classes(left: Tree, rows: Rows) -> Outcome:
         f"Each category of {name} is compared with {levels[0]!r}. Predictions have a column "
         f"for each of {', '.join(map(repr, levels))}."
     )
-    return Outcome(name, codes * 1.0, levels=levels, notes=(note,))
+    return Outcome(name, codes * 1.0, levels=levels, notes=(Note(note, Topic.ESTIMATES),))
 
 
 def _ordered_categories(left: Tree, rows: Rows) -> Outcome:
@@ -158,7 +179,11 @@ def _ordered_categories(left: Tree, rows: Rows) -> Outcome:
         settle_rising_levels(left, rows)
     name, levels, codes = factor_of(left, rows, by_value=not declared_order(left, rows))
     _require_few(name, levels)
-    notes = [f"The order of {name} is {' < '.join(map(str, levels))}."]
+    order = f"The order of {name} is {' < '.join(map(str, levels))}."
+    notes: list[str] = [
+        Note(order, Topic.ESTIMATES),
+        Note("Coefficients and cutpoints are on the logit scale.", Topic.ESTIMATES),
+    ]
     if not are_numbers(levels):
         notes.append(f"Predictions count from 0 for {levels[0]!r}.")
     return Outcome(name, codes * 1.0, levels=levels, notes=tuple(notes))

@@ -19,6 +19,7 @@ from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.text import Prior
 from posteriori.graph import Node
 from posteriori.model import Builder, Labels
+from posteriori.notes import Note, Topic
 
 
 class Priors:
@@ -98,8 +99,9 @@ class Priors:
                 present = (parameter.prior_class for parameter in self._parameters.values())
                 known = suggest(key, [*self._parameters, *filter(None, dict.fromkeys(present))], 40)
                 raise ModelError(f"The model has no parameter {key!r} to take a prior. {known}")
+            unused = f"The prior of the class {key!r} is unused"
             self.builder.notes.append(
-                f"The prior of the class {key!r} is unused, since the model has no such parameter."
+                Note(f"{unused}, since the model has no such parameter.", Topic.PRIORS)
             )
 
 

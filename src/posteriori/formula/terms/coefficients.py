@@ -24,6 +24,7 @@ from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 from posteriori.model import Labels
+from posteriori.notes import Topic
 
 CUTPOINTS = Parameter("cutpoints")
 # Cutpoints lie on both sides of the predictor, so their default prior is this many times as wide.
@@ -167,7 +168,10 @@ def _note_centring(baseline: list[str], context: Context) -> None:
         subject = "the cutpoints"
     else:
         subject = baseline[0] if len(baseline) == 1 else "each baseline"
-    context.note(f"The default prior of {subject} is for a row with each predictor at its mean.")
+    context.note(
+        f"The default prior of {subject} is for a row with each predictor at its mean.",
+        Topic.PRIORS,
+    )
 
 
 def _note_tied(names: list[str], context: Context) -> None:
@@ -175,5 +179,6 @@ def _note_tied(names: list[str], context: Context) -> None:
         more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
         context.note(
             f"The first rows fitted do not settle {', '.join(names[:_LISTED])}{more}: each is "
-            "constant or follows from other terms, so its prior decides."
+            "constant or follows from other terms, so its prior decides.",
+            Topic.ESTIMATES,
         )

@@ -9,6 +9,7 @@ from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.defaults import Scale
 from posteriori.formula.priors.text import Prior
 from posteriori.graph import Node
+from posteriori.notes import Note, Topic
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Context:
     scale: Scale
     has_intercept: bool
 
-    def note(self, sentence: str) -> None:
+    def note(self, sentence: str, topic: Topic = Topic.METHOD) -> None:
         """Add to what `explain()` tells."""
-        self.priors.builder.notes.append(sentence)
+        self.priors.builder.notes.append(Note(sentence, topic))
 
     def sd_prior(self, stated: Prior | None, unit: float = 1.0) -> Prior:
         """The prior of the sd of effects on a column with this `unit`."""

@@ -25,6 +25,7 @@ from posteriori.formula.terms.context import Context
 from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
+from posteriori.notes import Topic
 
 MOST_EFFECTS_PER_GROUP = 50
 # LKJ's shape by default, which mildly doubts correlations near -1 and 1
@@ -107,7 +108,8 @@ class GroupEffects:
         if facts.get("far") and not may_centre:
             context.note(
                 f"The sds and correlations of ({self.title}) are those where its predictors are 0, "
-                "which is far from the data and can hide that slopes differ. Consider center(x)."
+                "which is far from the data and can hide that slopes differ. Consider center().",
+                Topic.ESTIMATES,
             )
 
     def declare(self) -> list[Operand]:
@@ -198,6 +200,7 @@ class GroupEffects:
             priors.builder.record(pair.name, correlation)
         self.context.note(
             f"The default priors of the sds and correlations of ({self.title}) are for a row with "
-            "its predictors at their means, since 0 is far from the data."
+            "its predictors at their means, since 0 is far from the data.",
+            Topic.PRIORS,
         )
         return sd, corr

@@ -8,7 +8,7 @@ from posteriori.formula.design.columns import Piece
 from posteriori.formula.design.memory import Variable, VariableOf
 from posteriori.formula.design.variables import read_variable, settled_basis
 from posteriori.formula.notation.functions import arguments, whole_setting
-from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.notation.syntax import Tree, as_typed
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.context import Context
 from posteriori.graph import Operand
@@ -41,7 +41,7 @@ def declare_spline(call: Tree, context: Context) -> Operand:
     if factor.kind != "factor" or len(sds) > MOST_CURVES:
         raise ModelError(
             f"In {call.text}, by= needs a factor of at most {MOST_CURVES} levels. To take "
-            f"numbers as labels, write by=C({by.text})."
+            f"numbers as labels, write by=C({as_typed(by)})."
         )
     rows.require_room(columns.shape[1] * len(sds), call.text)
     return sum(_curve(sd, columns * (codes == k)[:, None], context) for k, sd in enumerate(sds))

@@ -11,6 +11,7 @@ from posteriori.data import Table
 from posteriori.data.batches import Batches, in_batch
 from posteriori.errors import DataError
 from posteriori.formula import FormulaRecipe
+from posteriori.formula.assembly import WEIGHTS_KEY
 from posteriori.formula.design.gaps import complete_rows
 from posteriori.formula.design.moments import Moments, Recording, merged_tallies, replaying
 from posteriori.inference.batched.chunks import Chunks
@@ -20,6 +21,7 @@ from posteriori.inference.batched.survey import Surveyor
 from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
+from posteriori.inference.tally import Tally
 
 _SAMPLE_ROWS = 50_000
 
@@ -110,4 +112,6 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
     steps = (step, *solution.steps)
     solution = replace(solution, steps=steps, absorbed_rows=used - model.rows)
     missing = MissingRows.READ_IN_BATCHES if solution.absorbed_rows else None
-    return Fit(model, stand_ins, solution, settings, missing)
+    weights = sums.tallies.get(WEIGHTS_KEY)
+    tally = Tally(used, used if weights is None else float(weights.mean * weights.count))
+    return Fit(model, stand_ins, solution, settings, missing, known_tally=tally)

@@ -11,6 +11,7 @@ from posteriori.inference.pipeline import solve_plan
 from posteriori.inference.plan.choice import closed_form_plan
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import reduced, shapes_of, stand_ins_for, without
+from posteriori.inference.tally import tally_of
 from posteriori.reductions.conjugacy import Exact
 
 
@@ -37,6 +38,7 @@ def absorbed(fit: Fit, more: Table) -> Fit | None:
             "the earlier rows were not kept. Fit all the rows together."
         )
     total = fit.rows + model.rows - rows.model.rows
+    tally = fit.tally + tally_of(model, joined.table) - tally_of(rows.model, rows.table)
     if shapes_of(model) != shapes_of(rows.model):
         rows = reduced(joined, model)
     solution = solve_plan(closed_form_plan(model, after, fit.settings))
@@ -46,7 +48,7 @@ def absorbed(fit: Fit, more: Table) -> Fit | None:
     solution = replace(solution, steps=steps, absorbed_rows=absorbed_rows, plan=None)
     in_batches = fit.missing_rows is MissingRows.READ_IN_BATCHES
     missing = MissingRows.READ_IN_BATCHES if in_batches else MissingRows.ABSORBED
-    return Fit(rows.model, rows.whole(), solution, fit.settings, missing)
+    return Fit(rows.model, rows.whole(), solution, fit.settings, missing, known_tally=tally)
 
 
 @contextmanager

@@ -35,7 +35,10 @@ class Contents(TypedDict, total=False):
     holds: RowsHeld
     updates: bool  # whether what it holds allows an update
     rows: int  # the number of fitted rows
+    tally: tuple[int, float] | None  # of all observations: their rows, and the sum of their weights
+    files: tuple[str | None, ...]  # the names of those that the rows came from
     notes: tuple[str, ...]
+    note_topics: tuple[str, ...]
     priors_from_data: bool
     formula: Mapping[str, object] | None
     settings: SettingsRecord

@@ -16,9 +16,11 @@ from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import ClosedForm, Draws, Solution, by_symbol
+from posteriori.inference.tally import Tally
 from posteriori.model import FunctionRecipe, Model, Recipe
 from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.model import given_draws
+from posteriori.notes import Note, Topic
 from posteriori.posterior.files import records
 from posteriori.posterior.files.contents import FILE_KIND, Contents, FunctionRecord, unpacked
 from posteriori.posterior.files.fingerprint import fingerprint, first_difference
@@ -68,8 +70,15 @@ def loaded(
 
 def _fit_from(saved: storage.Saved, given_model: object) -> Fit:
     contents = unpacked(saved)
+    fit = _fit_of_contents(contents, saved, given_model)
+    tally = None if contents["tally"] is None else Tally(*contents["tally"])
+    return replace(fit, files=tuple(contents["files"]), known_tally=tally)
+
+
+def _fit_of_contents(contents: Contents, saved: storage.Saved, given_model: object) -> Fit:
     settings, table = records.settings_from(contents["settings"]), contents["table"]
-    formula, notes = _saved_formula(contents, given_model), tuple(contents["notes"])
+    formula = _saved_formula(contents, given_model)
+    notes = tuple(map(Note, contents["notes"], map(Topic, contents["note_topics"])))
 
     lacks_function = formula is None and given_model is None
     if table is None or lacks_function:

@@ -8,6 +8,7 @@ import copy
 
 from posteriori import storage
 from posteriori.data.zones import UTC
+from posteriori.notes import Topic
 from posteriori.posterior.files.packing import pack
 
 # Formats 1 and 2 called a conjugate block by the name that its class had then.
@@ -26,6 +27,20 @@ _LATER_FIELDS: dict[str, dict[str, object]] = {
     "settings": {"step": None, "covariance": None},
     "solution": {"log_evidence_error": 0.0, "effective": None, "copies": 1},
 }
+# Those formats held notes without their topics. The first phrase that a note has tells it.
+_TOPICS_OF_PHRASES = {
+    "Dropped for missing values": Topic.DROPPED_ROWS,
+    "rows, which were left out": Topic.DROPPED_ROWS,
+    "holds totals and was left out": Topic.DROPPED_ROWS,
+    "although they look alike": Topic.SIMILAR_LABELS,
+    "The event is": Topic.EVENT,
+    "The reference level": Topic.ESTIMATES,
+    "Each category of": Topic.ESTIMATES,
+    "The order of": Topic.ESTIMATES,
+    "Coefficients are on the": Topic.ESTIMATES,
+    "The coefficients of": Topic.ESTIMATES,
+    " prior ": Topic.PRIORS,
+}
 
 
 def migrated(saved: storage.Saved) -> storage.Saved:
@@ -37,6 +52,8 @@ def migrated(saved: storage.Saved) -> storage.Saved:
 
 def _from_format_2(saved: storage.Saved) -> storage.Saved:
     metadata = dict(saved.metadata)
+    metadata["note_topics"] = [_topic_by_wording(note).value for note in metadata["notes"]]
+    metadata |= {"tally": None, "files": []}
     for part, defaults in _LATER_FIELDS.items():
         metadata[part] = {"mapping": defaults | metadata[part]["mapping"]}
     if metadata.get("table") is not None:
@@ -50,3 +67,8 @@ def _from_format_2(saved: storage.Saved) -> storage.Saved:
             block = packed["mapping"]
             block["kind"] = _BLOCK_TAGS_OF_FORMAT_2[block["kind"]]
     return saved._replace(version=3, metadata=metadata)
+
+
+def _topic_by_wording(note: str) -> Topic:
+    topics = (topic for phrase, topic in _TOPICS_OF_PHRASES.items() if phrase in note)
+    return next(topics, Topic.METHOD)

@@ -17,6 +17,7 @@ from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.model import Labels
 from posteriori.model.clocks import Clock
+from posteriori.notes import Note, Topic
 from posteriori.posterior.files.tags import DISTRIBUTION_TAGS, DISTRIBUTIONS
 
 _PER_ROW: Final = ("labels", "numbers", "missing")
@@ -52,6 +53,8 @@ def pack(value: object, arrays: dict[str, np.ndarray]) -> object:
             return {"objects": inner(_coded(value))}
         arrays[name := str(len(arrays))] = np.asarray(value)
         return {"array": name}
+    if type(value) is Note:
+        return {"note": inner([str(value), value.topic.value])}
     if type(value) is Clock:
         counting = [value.origin, value.step, value.day, value.daily]
         return {"clock": inner([*counting, value.whole_months, value.lead, value.zone])}
@@ -172,6 +175,7 @@ def _column(name: str, forms: ColumnRecord) -> Column:
 _MAKERS: dict[str, Callable[..., object]] = {
     "objects": _objects,
     "labels": Labels,
+    "note": lambda text, topic: Note(text, Topic(topic)),
     "clock": Clock,
     "zone": Zone.from_json,
     "distribution": lambda name, parameters: DISTRIBUTIONS[name].unchecked(**parameters),

@@ -13,6 +13,7 @@ from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import stand_ins_for
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
+from posteriori.notes import topic_of
 from posteriori.posterior.files import records
 from posteriori.posterior.files.contents import (
     FILE_KIND,
@@ -63,7 +64,10 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
         "holds": kept.holds,
         "updates": kept.can_update,
         "rows": fit.rows,
+        "tally": (fit.tally.rows, fit.tally.count),
+        "files": fit.files,
         "notes": fit.model.notes,
+        "note_topics": tuple(topic_of(note).value for note in fit.model.notes),
         "priors_from_data": fit.model.priors_from_data,
         "formula": None if formula is None else formula.to_json(),
         "settings": records.of_settings(fit.settings),

@@ -13,12 +13,13 @@ from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
+from posteriori.notes import Topic, notes_about
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.report import wording
-from posteriori.posterior.report.overview import dropped_rows
+from posteriori.posterior.report.overview import data_warnings, description
 from posteriori.posterior.report.plotting import chart_of
 from posteriori.version import __version__
 
@@ -29,7 +30,6 @@ _MOST_LISTED = 2000
 # Findings in words, and priors in an open table: about a screen of each
 _MOST_SENTENCES = 20
 _HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
-_ABOUT_ESTIMATES = ("The event", "The reference", "Each category")
 _PLOTS = {
     "intervals": (
         "The estimates and their uncertainty",
@@ -89,24 +89,25 @@ def _page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
     text = formula.text if formula else None
     answers = [wording.answer(asked, wording.probability_of(fit, asked)) for asked in questions]
     priors = [[name, repr(prior)] for name, prior in fit.model.priors.items()]
-    notes = _notes_by_section(fit)
+    notes = fit.model.notes
     made = f"Made with posteriori {__version__}. The seed {fit.settings.seed} repeats the fit."
     return document(
         title,
         tag("h1", title),
         tag("p", tag("code", text), class_="aside") if text else "",
+        *(tag("p", line, class_="aside") for line in description(fit)),
         _verdict(fit),
         *([tag("h2", "Questions"), bullets(answers)] if answers else []),
         tag("h2", "Estimates"),
-        *_estimates(fit, notes["estimates"]),
+        *_estimates(fit, notes_about(notes, Topic.ESTIMATES)),
         tag("h2", "Plots"),
         *_pictures(fit, ["intervals", "regression", "shrinkage", "predictive"]),
         tag("h2", "Priors"),
         *_pictures(fit, ["prior"]),
         _listing([["Parameter", "Prior"], *priors], "priors", numbers=False) if priors else "",
-        *(tag("p", note, class_="aside") for note in notes["priors"]),
+        *(tag("p", note, class_="aside") for note in notes_about(notes, Topic.PRIORS)),
         tag("h2", "Method"),
-        bullets(notes["method"]),
+        bullets(notes_about(notes, Topic.METHOD)),
         bullets(fit.solution.steps, "ol"),
         *_pictures(fit, _diagnostic_plots(fit)),
         tag("p", made, class_="aside"),
@@ -131,23 +132,9 @@ def _verdict(fit: Fit) -> Html:
         "section",
         tag("p", tag("strong", headline), f" {detail}"),
         bullets(fit.problems),
-        *(tag("p", note) for note in dropped_rows(fit)),
+        *(tag("p", note) for note in data_warnings(fit)),
         class_=f"verdict {'passed' if fit.ok else 'failed'}",
     )
-
-
-def _notes_by_section(fit: Fit) -> dict[str, list[str]]:
-    """Each note stands where the reader needs it."""
-    found: dict[str, list[str]] = {"estimates": [], "priors": [], "method": []}
-    for note in (note for note in fit.model.notes if note not in dropped_rows(fit)):
-        is_scale = note.endswith(" scale.") or note.startswith(_ABOUT_ESTIMATES)
-        if is_scale:
-            found["estimates"].append(note)
-        elif " prior " in note:
-            found["priors"].append(note)
-        else:
-            found["method"].append(note)
-    return found
 
 
 def _estimates(fit: Fit, notes: list[str]) -> Iterator[Html]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
+import math
 from typing import TYPE_CHECKING
 
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
+from posteriori.notes import Topic, notes_about
 from posteriori.posterior.marginals.display import as_frame, format_table, printable, table_cells
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameters
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_DROPPED = re.compile(r"Dropped for missing values|rows, which were left out|holds totals and was")
 
 
 def summary(fit: Fit, level: float) -> pd.DataFrame:
@@ -38,8 +38,9 @@ def explain(fit: Fit) -> str:
 
 def as_text(fit: Fit) -> str:
     """The verdict, the estimates and any problems."""
-    notes = [*dropped_rows(fit), *fit.problems]
-    return "\n".join([_heading(fit), format_table(parameters(fit)), *map(printable, notes)])
+    header = [_heading(fit), *description(fit), *data_warnings(fit)]
+    table = format_table(parameters(fit))
+    return "\n".join([*map(printable, header), table, *map(printable, fit.problems)])
 
 
 def as_html(fit: Fit) -> str:
@@ -47,18 +48,51 @@ def as_html(fit: Fit) -> str:
     from posteriori.plots.page import table, tag
 
     heading = tag("strong", _heading(fit), style="" if fit.ok else "color:#c62828")
-    notes = [tag("p", note) for note in [*fit.problems, *dropped_rows(fit)]]
+    notes = [tag("p", note) for note in [*fit.problems, *description(fit), *data_warnings(fit)]]
     return str(tag("div", tag("p", heading), *notes, table(table_cells(parameters(fit)))))
 
 
 def dropped_rows(fit: Fit) -> list[str]:
     """The model's notes on rows that it did not use."""
-    return [note for note in fit.model.notes if _DROPPED.search(note)]
+    return notes_about(fit.model.notes, Topic.DROPPED_ROWS)
+
+
+def data_warnings(fit: Fit) -> list[str]:
+    """The notes that a reader must see before any estimate: dropped rows, and similar labels."""
+    return notes_about(fit.model.notes, Topic.DROPPED_ROWS, Topic.SIMILAR_LABELS)
+
+
+def rows_used(fit: Fit) -> str:
+    """Such as "32 rows that count as 2,201"; nothing if there are none."""
+    tally = fit.tally
+    if not tally.rows:
+        return ""
+    rows = f"{tally.rows:,} row{'' if tally.rows == 1 else 's'}"
+    if math.isclose(tally.count, tally.rows):
+        return rows
+    count = f"{tally.count:,.0f}" if tally.count >= 100 else f"{tally.count:.3g}"
+    return f"{rows} that {'counts' if tally.rows == 1 else 'count'} as {count}"
+
+
+def description(fit: Fit) -> list[str]:
+    """A line on the family, the link and the file, and one on the event of a binary outcome."""
+    formula, sentences = formula_of(fit.model), []
+    if formula is not None:
+        sentences.append(f"Family {formula.statement.family}, {formula.statement.link} link.")
+    if any(fit.files):
+        sources = [name or "memory" for name in fit.files]
+        sentences.append(f"Data from {' and '.join(sources)}.")
+    lines = [" ".join(sentences)] if sentences else []
+    if formula is None or formula.event is None:
+        return lines
+    if formula.statement.left.is_call("cbind"):
+        return [*lines, f"The events are those that {formula.event} counts."]
+    return [*lines, *notes_about(fit.model.notes, Topic.EVENT)]
 
 
 def _heading(fit: Fit) -> str:
     method = fit.solution.method
     verdict = "passed its checks" if fit.ok else "FAILED its checks"
-    how = "exact" if method == "exact" else f"by {method}, {verdict}"
-    rows = f" from {fit.rows} row{'' if fit.rows == 1 else 's'}" if fit.rows else ""
-    return f"Posterior{rows} ({how})"
+    how = "exact" if method == "exact" and fit.ok else f"by {method}, {verdict}"
+    rows = rows_used(fit)
+    return f"Posterior from {rows} ({how})" if rows else f"Posterior ({how})"

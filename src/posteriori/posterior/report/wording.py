@@ -15,7 +15,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.posterior.marginals.display import format_number
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.questions import prob
-from posteriori.posterior.report.overview import dropped_rows
+from posteriori.posterior.report.overview import dropped_rows, rows_used
 
 if TYPE_CHECKING:
     from posteriori.formula import FormulaRecipe, Parameter
@@ -39,8 +39,8 @@ def verdict(fit: Fit) -> tuple[str, str]:
         return "Do not rely on these results.", "The computation failed its checks:"
     if fit.model.observations and not fit.rows:
         return "These are the priors.", "They have seen no data."
-    rows = f"It used {fit.rows:,} row{'s' * (fit.rows != 1)}. "
-    rows = rows if fit.rows and not dropped_rows(fit) else ""
+    is_said_below = dropped_rows(fit) and fit.tally.count == fit.tally.rows
+    rows = f"It used {rows_used(fit)}. " if fit.rows and not is_said_below else ""
     headline = "is exact" if fit.solution.method == "exact" else "passed its checks"
     return f"The computation {headline}.", f"{rows}The results assume the model."
 
@@ -138,7 +138,7 @@ def _of_a_formula(
     what = f"{y} is"
     if link == "logit":
         events = {"ordinal": f"a higher {y}", "beta": f"the mean of {y}"}
-        event = "a success" if statement.left.is_call("cbind") else y
+        event = formula.event or y
         if category is not None:
             event = f"{y} being {category} and not {formula.classes[0]}"
         what = f"the odds of {events.get(statement.family, event)} are"

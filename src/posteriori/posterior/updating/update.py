@@ -20,6 +20,12 @@ from posteriori.model.log_density import LogDensity
 
 def updated(fit: Fit, more: Table) -> Fit:
     """The fit after more rows."""
+    earlier_files = () if fit.is_prior else fit.files or (None,)
+    files = tuple(dict.fromkeys([*earlier_files, more.file]))
+    return replace(_after(fit, more), files=files)
+
+
+def _after(fit: Fit, more: Table) -> Fit:
     if fit.is_prior:
         return _first_rows(fit, more)
     if not fit.can_update:
