@@ -327,9 +327,12 @@ class Posterior:
 
         saving.save(self.fit, path, rows=rows)
 
-    def to_arviz(self) -> Any:
-        """The draws, sampler statistics and observed data, in what the installed ArviZ reads."""
-        return export.to_arviz(self.fit)
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
+        """The draws, sampler statistics, data and log likelihood, for the installed ArviZ.
+
+        The log likelihood is included if it takes at most 400 MB, or as `log_likelihood` says.
+        """
+        return export.to_arviz(self.fit, log_likelihood)
 
 
 def _unpickled(pickled: PickledFit) -> Posterior:
