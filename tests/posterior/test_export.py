@@ -72,8 +72,9 @@ def test_a_fit_without_its_rows_has_no_data(tmp_path):
 def test_sampler_statistics_have_arvizs_types_and_meanings(is_nearly_gaussian):
     def wide(m):
         m.b = po.StudentT(500 if is_nearly_gaussian else 5, 0, 1).per(40)
+        m.observe(np.zeros(40), po.Logistic(m.b, 5))
 
-    post = po.fit(wide, method="nuts", seed=1)
+    post = po.fit(wide, method="auto" if is_nearly_gaussian else "nuts", seed=1)
     statistics = post.to_arviz().sample_stats
     kinds = {name: statistics[name].dtype.kind for name in ("tree_depth", "n_steps", "diverging")}
     assert kinds == {"tree_depth": "i", "n_steps": "i", "diverging": "b"}

@@ -35,6 +35,9 @@ _STATISTICS: dict[str, tuple[str, type]] = {
 _SAMPLE_AXES = ("chain", "draw")
 # Values × draws (400 MB) up to which the log likelihood is included unasked
 _MOST_LOG_LIKELIHOODS = 50_000_000
+# The share of draws without a tree beyond which cheaper moves were in use. Those make 4 in 5
+# draws or more, while NUTS refuses its very first step only now and then.
+_MOST_WITHOUT_TREE = 0.4
 # Frames from a warning up to the user's line
 _USERS_FRAME = 4
 
@@ -90,8 +93,8 @@ def _numbered(variables: Mapping[str, tuple[tuple[str, ...], np.ndarray]]) -> Da
 def _sampler_statistics(solution: Solution) -> dict[str, np.ndarray]:
     statistics = dict(solution.statistics)
     if "depth" in statistics:
-        by_trajectory = (statistics["depth"] > 0) | (statistics["divergent"] > 0)
-        if not by_trajectory.all():
+        has_no_tree = (statistics["depth"] == 0) & (statistics["divergent"] == 0)
+        if has_no_tree.mean() > _MOST_WITHOUT_TREE:
             # ArviZ reads the energy as NUTS's Hamiltonian, which the cheaper moves do not have.
             del statistics["energy"]
     return {
