@@ -1,6 +1,6 @@
 """`Outline`: the variables and parameters of a fitted formula, as data and without its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cache, cached_property, partial
 
 from posteriori.formula.design.factors import grouping_name
@@ -9,11 +9,12 @@ from posteriori.formula.design.memory import (
     settled_levels,
     settled_variable,
 )
-from posteriori.formula.notation.functions import Label, inside_factor
+from posteriori.formula.notation.functions import FACTORS, TESTS, Label, inside_factor
+from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.formula.parameters import Parameter, Response, family_parameter
 from posteriori.formula.statement import LOCATION, Statement
-from posteriori.formula.terms.coefficients import CUTPOINTS
+from posteriori.formula.terms.coefficients import CUTPOINTS, tied_columns
 from posteriori.formula.terms.predictor import Parameters, predictor_parameters
 
 
@@ -48,6 +49,35 @@ class Outline:
             if all(tree.kind == "column" for tree in inner):
                 found[grouping_name(group.grouping)] = [tree.name for tree in inner]
         return found
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        """The columns that the right sides read."""
+        trees = [variable for side in self._sides.values() for variable in side.variables]
+        return list(dict.fromkeys(name for tree in trees for name in tree.columns))
+
+    @property
+    def has_tied_columns(self) -> bool:
+        """Whether, in the first rows, a column of the main formula followed from the others."""
+        return bool(tied_columns(self._memory, Response()))
+
+    def columns_beside(self, groupings: Container[str]) -> set[str]:
+        """The columns that the right sides read for more than the labels of these groupings."""
+        trees = [variable.tree for variable in self._variables]
+        for side in self._sides.values():
+            others = (x.grouping for x in side.groups if grouping_name(x.grouping) not in groupings)
+            trees += [*side.smooths, *side.offsets, *(tree for term in others for tree in term)]
+        return {name for tree in trees for name in tree.columns}
+
+    def steps_in(self, column: str) -> list[str]:
+        """The variables that test, round or label a column, and so may jump as it changes."""
+
+        def is_step(tree: Tree) -> bool:
+            is_of_steps = tree.kind in TESTS or tree.is_call("floor", "ceil", "ifelse", *FACTORS)
+            return is_of_steps and column in tree.columns
+
+        trees = [variable for side in self._sides.values() for variable in side.variables]
+        return list(dict.fromkeys(tree.text for tree in trees if any(map(is_step, tree.walk()))))
 
     def levels(self, column: str) -> list[Label] | None:
         """The levels of a column that a term takes as a factor, the reference first."""

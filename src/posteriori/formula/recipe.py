@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,9 @@ from posteriori.data import Table, encode
 from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
+from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.gaps import complete_rows, missing_rows
+from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.design.memory import (
     COLUMNS_KEY,
     DOT_KEY,
@@ -34,11 +36,13 @@ from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column, parse
 from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.formula.outcomes.jacobians import log_jacobian
-from posteriori.formula.outcomes.reading import censoring, event_of
+from posteriori.formula.outcomes.reading import censoring, event_of, trials_of
 from posteriori.formula.outline import Outline
+from posteriori.formula.parameters import Response
 from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.text import write_prior
-from posteriori.formula.statement import Statement, statement_of
+from posteriori.formula.statement import LOCATION, Statement, statement_of
+from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.model import Builder, Model
 from posteriori.notes import Note, Topic
 
@@ -116,6 +120,12 @@ class FormulaRecipe:
         if FAMILIES[self.statement.family].outcome != "events":
             return None
         return event_of(self.statement.left, self.memory, self.fitted)
+
+    @property
+    def trial_columns(self) -> tuple[str, ...]:
+        """The columns that give a binomial outcome its number of trials."""
+        trials = trials_of(self.statement.left)
+        return () if trials is None else trials.columns
 
     @cached_property
     def outline(self) -> Outline:
@@ -201,6 +211,23 @@ class FormulaRecipe:
         assert self.fitted is not None
         labels = Rows(self.fitted, _count(self.fitted), dict(self.memory)).labels(left)
         return (encode(labels)[1] if labels.dtype == object else labels).astype(float)
+
+    def counts_of(self, table: Table) -> dict[str, FloatArray]:
+        """The weights and the trials of some rows, by their text, if the rows have the columns."""
+        trees = [self.statement.options(table).get("weights"), trials_of(self.statement.left)]
+        present = [x for x in trees if x is not None and all(name in table for name in x.columns)]
+        return {x.text: Rows(table, _count(table), dict(self.memory)).counts(x) for x in present}
+
+    def has_stated_prior(self, columns: Sequence[DesignColumn]) -> list[bool]:
+        """Whether `priors=` reaches the coefficient of each column of the main formula."""
+        keys = self.statement.priors.keys()
+        coefficients = coefficient_parameters(columns, Response())
+        return [not keys.isdisjoint(coefficient.prior_keys()) for coefficient in coefficients]
+
+    def design_of(self, table: Table) -> Design:
+        """The population-level columns of the main formula, for some complete rows."""
+        plan = self.plan_for_prediction(table)
+        return design(plan.sides[LOCATION].terms, Rows(plan.used, _count(table), plan.memory))
 
     def without_kind_of(self, name: str) -> FormulaRecipe:
         """The recipe that leaves it to later rows whether a column holds numbers or labels."""

@@ -31,7 +31,8 @@ from posteriori.posterior.joint_mode import joint_mode
 from posteriori.posterior.marginals.estimate import Estimate, as_estimate
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.pickling import PickledFit
-from posteriori.posterior.prediction import effects, pooling, predictive, questions
+from posteriori.posterior.prediction import pooling, predictive, questions
+from posteriori.posterior.prediction.answers import effects, means
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import Shrinkage
 from posteriori.posterior.prediction.questions import Decision, Payoffs
@@ -182,6 +183,39 @@ class Posterior:
         """
         return questions.decide(self.fit, loss, gain=gain)
 
+    def means(
+        self,
+        name: str | None = None,
+        values: Iterable[object] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        data: object = None,
+        weights: str | ArrayLike | None = None,
+        balanced: bool = False,
+        var: str | None = None,
+        groups: str | Mapping[str, str] | None = None,
+    ) -> Marginal:
+        """The expected outcome with the column `name` set to each value, averaged over rows.
+
+        `values` are by default the column's labels, or else its quartiles. Without a column, the
+        rows stay as they are. They are the fitted rows or those of `data`, within each subgroup of
+        `by`. Each counts by `weights`, a column or an array, or else as it would in the fit.
+        `balanced=True` counts the levels of other factors equally, with other numbers at their
+        means. The answer is about the population of groups, but for those that it names;
+        `groups="known"` keeps each row's own. `var` and the other `groups` are as in `predict`.
+        """
+        return means.means(
+            self.fit,
+            name,
+            values,
+            by=by,
+            data=data,
+            weights=weights,
+            balanced=balanced,
+            var=var,
+            groups=groups,
+        )
+
     def effect(
         self,
         name: str,
@@ -189,19 +223,29 @@ class Posterior:
         *,
         by: str | Sequence[str] | None = None,
         data: object = None,
+        weights: str | ArrayLike | None = None,
+        balanced: bool = False,
         ratio: bool = False,
         var: str | None = None,
-        groups: str | Mapping[str, str] = "known",
+        groups: str | Mapping[str, str] | None = None,
     ) -> Marginal:
-        """The average change in the expected outcome when the column `name` changes in every row.
+        """The contrasts of `means`: how the expected outcome changes with the column `name`.
 
         For labels, or a column with two values, that is each one against the first; for other
         numbers it is the slope. `values` lists those to compare with the first, and `ratio=True`
-        divides the averages. The average is over the fitted rows or those of `data`, within each
-        subgroup of `by`. `var` and `groups` are as in `predict`.
+        divides the means. The other arguments are those of `means`.
         """
         return effects.effect(
-            self.fit, name, values, by=by, data=data, ratio=ratio, var=var, groups=groups
+            self.fit,
+            name,
+            values,
+            by=by,
+            data=data,
+            weights=weights,
+            balanced=balanced,
+            ratio=ratio,
+            var=var,
+            groups=groups,
         )
 
     def shrinkage(self, name: str | None = None, level: float = 0.95) -> Shrinkage:

@@ -144,9 +144,9 @@ def test_group_level_predictors_reach_new_groups():
     found = post.predict({"g": [2, 50, 50], "size": [0.5, 9, 9]}, noise=False)
     assert_moments(found.draws[..., 1], at @ mean, np.sqrt(at @ cov @ at + 1.5**2))
     assert_allclose(found.draws[..., 0], post["u"][2].draws)
-    assert_allclose(post.effect("size", groups="average").draws, post["b"].draws, atol=1e-7)
+    assert_allclose(post.effect("size").draws, post["b"].draws, atol=1e-7)
     with pytest.raises(po.ModelError, match="known groups keep"):
-        post.effect("size")
+        post.effect("size", groups="known")
 
 
 def test_several_outcomes_are_joint_with_noise_of_their_own():

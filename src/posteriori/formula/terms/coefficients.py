@@ -5,7 +5,7 @@ columns are centred, and the intercept is reported less the shift that this make
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -124,8 +124,18 @@ def _declare(
     return _Product(linear, shift)
 
 
+def tied_columns(memory: Mapping[str, object], response: Response) -> list[int]:
+    """The places of the columns that were constant, or followed from others, in the first rows."""
+    facts = memory.get(_facts_key(response))
+    return list(facts["tied"]) if isinstance(facts, dict) else []
+
+
+def _facts_key(response: Response) -> str:
+    return f"{response.prefix}columns"
+
+
 def _column_facts(fixed: Design, has_intercept: bool, context: Context) -> _ColumnFacts:
-    key = f"{context.response.prefix}columns"
+    key = _facts_key(context.response)
 
     def first_facts() -> _ColumnFacts:
         moments = context.rows.moments(key, fixed.matrix)

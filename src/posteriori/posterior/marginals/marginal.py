@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from posteriori.errors import ModelError
 from posteriori.graph.indexing import at
-from posteriori.posterior.marginals import algebra, ranking
-from posteriori.posterior.marginals.display import as_frame, as_index, format_table
+from posteriori.posterior.marginals import algebra, contrasts, ranking
+from posteriori.posterior.marginals.display import as_frame, as_index, format_table, printable
+from posteriori.posterior.marginals.meaning import caption
 from posteriori.posterior.marginals.quantity import Quantity, require_level
 
 if TYPE_CHECKING:
@@ -47,6 +48,14 @@ class Marginal(Quantity):
     def through(self, name: str, function: Callable[..., object], /, *more: object) -> Marginal:
         """A function of graphs, applied within each draw. `po.expit` and its kin call this."""
         return algebra.traced(Marginal, f"{name}({self.name})", function, [self, *more])
+
+    def pairs(self, ratio: bool = False, axis: str | None = None) -> Marginal:
+        """The difference, or the `ratio`, of each label and each earlier one, labelled `b - a`.
+
+        Of `means`, it compares the column's values within each subgroup. `axis` names another set
+        of labels to compare, such as the column of `by=`.
+        """
+        return contrasts.pairs(Marginal, self, ratio, axis)
 
     def prob_best(self, lowest: bool = False) -> pd.Series:
         """For each label of a vector, the probability that it is the highest, or the `lowest`."""
@@ -85,18 +94,24 @@ class Marginal(Quantity):
         return as_frame(self.scalar_names(), self.statistics(level, diagnostics))
 
     def __repr__(self) -> str:
-        return format_table([self])
+        return "\n".join([*map(printable, caption(self.scale, self.about)), format_table([self])])
 
     def __getitem__(self, key: object) -> Marginal:
         parts = key if isinstance(key, tuple) else (key,)
         name = f"{self.name}[{', '.join(map(_index_text, parts))}]"
-        return algebra.traced(Marginal, name, lambda node: node[key], [self])
+        return self._part(name, lambda node: node[key])
 
     def __iter__(self) -> Iterator[Marginal]:
         if not self.shape:
             raise TypeError(f"{self.name!r} is a single number")
         for position, label in enumerate(self.labels or range(self.shape[0])):
-            yield algebra.traced(Marginal, f"{self.name}[{label}]", at, [self, position])
+            yield self._part(f"{self.name}[{label}]", at, position)
+
+    def _part(self, name: str, pick: Callable[..., object], *more: object) -> Marginal:
+        """Some of the elements, which mean what the whole does."""
+        part = algebra.traced(Marginal, name, pick, [self, *more])
+        part.scale, part.about = self.scale, self.about
+        return part
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object

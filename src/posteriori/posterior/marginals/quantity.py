@@ -24,6 +24,7 @@ from posteriori.model import Labels, Model
 from posteriori.model.names import scalar_names
 from posteriori.posterior.marginals.deferred import materialised
 from posteriori.posterior.marginals.estimate import Estimate, as_estimate
+from posteriori.posterior.marginals.meaning import About, Scale
 from posteriori.posterior.marginals.streaming import BlockStatistics, Stream, moments
 
 # The labels of every axis, with None for a positional one.
@@ -50,8 +51,12 @@ class Quantity:
 
     `make_draws` is called when the draws are first needed. With a `stream`, statistics are
     computed block by block and the draws are not kept. `fits` maps the seed of each fit that the
-    draws come from to that fit's identity.
+    draws come from to that fit's identity. An answer such as a mean or an effect has a `scale`, and
+    says whom it is `about`; both are None for other quantities.
     """
+
+    scale: Scale | None = None
+    about: About | None = None
 
     def __init__(
         self,

@@ -135,7 +135,7 @@ def without_group_effects(
 ) -> Node | Observation:
     """The target, averaged over the "average" groupings and at the centre of the "typical" ones."""
     if averaged := of_kind(model, kinds, "average"):
-        target = population_average(_expected(target), averaged)
+        target = population_average(expected(target), averaged)
     typical = centres(of_kind(model, kinds, "typical"))
     if not typical:
         return target
@@ -144,7 +144,7 @@ def without_group_effects(
     return replace(target, distribution=with_values(target.distribution, typical))
 
 
-def _expected(target: Node | Observation) -> Node:
+def expected(target: Node | Observation) -> Node:
     """The expression itself, or the expected value of an observed variable."""
     if isinstance(target, Node):
         return target

@@ -1,0 +1,1 @@
+"""Answers that are averages over rows: means, their contrasts, survival and shares of variance."""

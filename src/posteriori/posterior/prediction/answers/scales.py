@@ -1,0 +1,87 @@
+"""The scale of a model's expected outcome."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.distributions import Bernoulli, BetaBinomial, Binomial
+from posteriori.graph import Node
+from posteriori.inference.recipes import formula_of
+from posteriori.model import Labels, Model
+from posteriori.posterior.marginals.meaning import Logarithm, Scale
+from posteriori.posterior.marginals.quantity import Axes
+from posteriori.posterior.prediction.predictive import Target, classes_of, shape_of
+
+if TYPE_CHECKING:
+    from posteriori.formula import FormulaRecipe
+    from posteriori.formula.notation.syntax import Tree
+
+_LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
+# An outcome with one of these has a zero or a unit of its own, which its ratios would depend on.
+_RECODINGS = (*_LOG_BASES, "sqrt", "exp", "logit", "center", "scale")
+
+
+def trials_of(target: Target) -> FloatArray | None:
+    """Each row's known number of trials, if the outcome counts successes."""
+    if isinstance(target, Node) or not isinstance(target.distribution, Binomial | BetaBinomial):
+        return None
+    trials = target.distribution.n
+    return None if isinstance(trials, Node) else np.broadcast_to(trials, target.values.shape)
+
+
+def per_trial(target: Target) -> Target:
+    """The target with one trial in each row, so that its mean is a share and not a count."""
+    if isinstance(target, Node) or trials_of(target) is None:
+        return target
+    counts = target.distribution
+    return replace(target, distribution=counts.unchecked(**counts.parameters | {"n": np.ones(())}))
+
+
+def scale_of(fitted: Model, target: Target, var: str | None) -> Scale:
+    """What the mean of the target is, after `per_trial`."""
+    formula = formula_of(fitted)
+    if isinstance(target, Node):
+        if formula is not None and var == "probabilities":
+            return Scale("class probability", fitted.observations[0].name)
+        return Scale("mean", str(var))
+    if trials_of(target) is not None:
+        return Scale("share", target.name)
+    if isinstance(target.distribution, Bernoulli):
+        return Scale("probability", target.name, formula.event if formula else f"{target.name} = 1")
+    return Scale("mean", target.name) if formula is None else _of_formula(formula, target)
+
+
+def row_axes(fitted: Model, target: Target) -> Axes:
+    """The labels of the axes that one row's outcome has."""
+    row_shape, classes = shape_of(target)[1:], classes_of(fitted)
+    if row_shape == (len(classes),):
+        return (Labels(fitted.observations[0].name, np.array(classes, object)),)
+    if isinstance(target, Node) and target.labels:
+        return target.labels[1:]
+    return (None,) * len(row_shape)
+
+
+def _of_formula(formula: FormulaRecipe, target: Target) -> Scale:
+    assert not isinstance(target, Node)
+    name, classes = target.name, formula.classes
+    if shape_of(target)[1:]:
+        return Scale("class probability", name)
+    if any(isinstance(label, str | bool) for label in classes):
+        return Scale("position", name, level=classes[0], has_ratios=False)
+    left = _unwrapped(formula.statement.left)
+    if left.is_call(*_LOG_BASES):
+        inner = left.args[0].text
+        logged = f"1 + {inner}" if left.name == "log1p" else inner
+        return Scale("mean", name, logarithm=Logarithm(logged, _LOG_BASES[left.name]))
+    return Scale("mean", name, has_ratios=not any(x.is_call(*_RECODINGS) for x in left.walk()))
+
+
+def _unwrapped(tree: Tree) -> Tree:
+    while tree.bare.is_call("I"):
+        tree = tree.bare.args[0]
+    return tree.bare

@@ -1,0 +1,313 @@
+"""`Scenarios`: the rows of a question with one column set, and their average expected outcome."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posteriori.arrays import FloatArray
+from posteriori.data import Table, encode, read_table
+from posteriori.errors import DataError, ModelError
+from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbols_in
+from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import columns_of_grouping, formula_of
+from posteriori.model import FunctionRecipe, Model
+from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.marginals.meaning import About
+from posteriori.posterior.marginals.streaming import require_room
+from posteriori.posterior.prediction import populations
+from posteriori.posterior.prediction.answers import columns, groups, rows, scales, sums
+from posteriori.posterior.prediction.identity import fit_of
+from posteriori.posterior.prediction.populations import Kinds
+from posteriori.posterior.prediction.predictive import (
+    Target,
+    draws_for,
+    leaves_of,
+    marginal_of,
+    outcome,
+    shape_of,
+)
+
+# An average in each subgroup and class: an expression in the fitted unknowns, or its draws, last.
+Average: TypeAlias = Node | FloatArray
+
+
+@dataclass(frozen=True)
+class Question:
+    """The arguments that `means` and its kin share. `Posterior.means` describes them."""
+
+    column: str | None = None
+    by: str | Sequence[str] | None = None
+    data: object = None
+    weights: str | ArrayLike | None = None
+    balanced: bool = False
+    var: str | None = None
+    groups: str | Mapping[str, str] | None = None
+
+    @property
+    def by_columns(self) -> tuple[str, ...]:
+        return (self.by,) if isinstance(self.by, str) else tuple(self.by or ())
+
+
+class Scenario(NamedTuple):
+    """The rows with the column set, their model, and the variable that is asked about."""
+
+    table: Table
+    model: Model
+    target: Target
+
+
+class Scenarios:
+    """The distinct `rows` that a question averages over, and the `kinds` of their groups.
+
+    `first` is a value that the question's column is set to, or None if the rows keep their own.
+    """
+
+    def __init__(self, fit: Fit, question: Question, first: object = None) -> None:
+        if isinstance(fit.model.recipe, FunctionRecipe):
+            fit.model.recipe.require_independent_rows()
+        if question.column in question.by_columns and first is not None:
+            raise ModelError(
+                f"{question.column!r} is set in every row, so it cannot also form subgroups. For "
+                f"the rows as they are, write means(by={question.column!r})."
+            )
+        self.fit, self.question = fit, question
+        self._formula = formula_of(fit.model)
+        self._set = {} if first is None else {str(question.column): first}
+        weighted, counted_by = self._weighted_rows()
+        self.kinds = self._kinds(weighted)
+        self._count, self._counted_by = weighted.count, counted_by
+        self.rows = self._distinct(weighted)
+        self.first = self.at(first)
+        self.scale = scales.scale_of(fit.model, self.first.target, question.var)
+        if question.groups is None and not self._has_average():
+            self.kinds = {}
+            self.rows = self._distinct(weighted)
+            self.first = self.at(first)
+
+    @property
+    def about(self) -> About:
+        """Whom the averages are about."""
+        question = self.question
+        source: Literal["fitted", "given", "balanced"] = "fitted"
+        if question.balanced or question.data is not None:
+            source = "balanced" if question.balanced else "given"
+        sampled = [*groups.sampled_groupings(self.fit.model), *self.kinds]
+        return About(
+            rows=self._count,
+            source=source,
+            weights=() if question.balanced else self._counted_by,
+            groups={name: self.kinds.get(name, "known") for name in sampled},
+            column=question.column,
+            by=question.by_columns,
+        )
+
+    def at(self, value: object) -> Scenario:
+        """The scenario with the column at one value in all rows; for None, as the rows have it."""
+        if value is None:
+            return self.of_table(self.rows.table)
+        return self.with_column(np.repeat(columns.as_column([value]), self.rows.count, 0))
+
+    def with_column(self, values: np.ndarray) -> Scenario:
+        """The scenario with a value of the column for each row."""
+        changed = {str(self.question.column): values}
+        return self.of_table(populations.with_columns(self.rows.table, changed))
+
+    def of_table(self, table: Table) -> Scenario:
+        """The scenario of any rows."""
+        model = populations.model_of_rows(self.fit.model, self.fit.table, table, self.kinds)
+        target = outcome(model, self.question.var)
+        if shape_of(target)[:1] != (table.rows or 1,):
+            raise ModelError(
+                f"An average needs a value per row, but {self.question.var!r} has none."
+            )
+        return Scenario(table, model, target)
+
+    def expected(self, scenario: Scenario) -> Target:
+        """What is averaged over the rows: the target, for the kinds of groups that were asked."""
+        target = scales.per_trial(scenario.target)
+        return populations.without_group_effects(target, scenario.model, self.kinds)
+
+    def values_for(self, model: Model, target: Target) -> dict[Node, FloatArray]:
+        """The draws of the unknowns that a target needs."""
+        redrawn = populations.of_kind(model, self.kinds, "new")
+        return draws_for(self.fit, model, leaves_of(target), self.fit.settings, redrawn)
+
+    def average(self, scenario: Scenario, weights: FloatArray | None = None) -> Average:
+        """Each subgroup's mean of the expected outcome, or its sum with other `weights`."""
+        target, subgroup = self.expected(scenario), self.rows.subgroup
+        weights = self.rows.shares() if weights is None else weights
+        size = (int(subgroup[-1]) + 1) * math.prod(shape_of(target)[1:])
+        require_room(math.prod(self.fit.solution.shape), size)
+        expected = _as_expression(target)
+        summed = None if expected is None else sums.linear_sums(expected, weights, subgroup)
+        if summed is None:
+            values = self.values_for(scenario.model, target)
+            return sums.streamed_sums(self.fit, target, values, weights, subgroup)
+        summed = summed.reshape(-1, 1)
+        in_fitted = self._in_fitted_unknowns(summed, scenario.model)
+        return self.draws_of(summed, scenario.model) if in_fitted is None else in_fitted
+
+    def draws_of(self, average: Average, model: Model | None = None) -> FloatArray:
+        """An average as draws, shaped (subgroup, class, draw)."""
+        if not isinstance(average, Node):
+            return average
+        values = self.values_for(model or self.fit.model, average)
+        draws = np.moveaxis(evaluate_draws([average], values)[0], 0, -1)
+        return np.broadcast_to(draws, (*average.shape, math.prod(self.fit.solution.shape)))
+
+    def stacked(self, averages: Sequence[Average]) -> Marginal:
+        """The averages of several scenarios, shaped (subgroup, scenario, class)."""
+        fit, name = self.fit, self.scale.outcome
+        if all(isinstance(average, Node) for average in averages):
+            return marginal_of(fit, name, fit.model, as_node(np.stack(averages, 1)))
+        by_draw = np.moveaxis(np.stack(list(map(self.draws_of, averages)), 1), -1, 0)
+        shape = by_draw.shape[1:]
+        draws = by_draw.reshape(fit.solution.shape + shape)
+        return Marginal(name, shape, draws.view, fits=fit_of(fit))
+
+    def require_column_reaches_outcome(self, other: Scenario) -> None:
+        """A known group keeps its effect, so a predictor of the effect would seem to do nothing."""
+        name, before = self.question.column, self.first.model
+        if self._formula is not None:
+            return  # its groups' priors read no column
+        for grouping in populations.groupings(before).keys() - self.kinds.keys() - {name}:
+            old, new = (_prior_values(model, grouping) for model in (before, other.model))
+            pairs = zip(old, new, strict=True)
+            if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+                raise ModelError(
+                    f"{name!r} predicts the effects of {grouping!r}, which known groups keep. Ask "
+                    'for its effect in the population, with groups="average" or groups="typical".'
+                )
+
+    def _weighted_rows(self) -> tuple[rows.WeightedRows, tuple[str, ...]]:
+        """The rows with their weights, and what those are."""
+        question, own = self.question, None
+        if question.data is None:
+            table, used, own = rows.fitted_rows(self.fit, question.var)
+        else:
+            table = read_table(question.data)
+            if table.rows == 0:
+                raise DataError("The data have no rows.")
+            used = np.arange(table.rows or 1)
+        chosen = table if len(used) == (table.rows or 1) else table.take(used)
+        if question.weights is None:
+            factors = self._weights_as_in_the_fit(chosen, own)
+        else:
+            name = question.weights if isinstance(question.weights, str) else "its weight"
+            factors = {name: rows.stated_weights(table, question.weights, used)}
+        weights = np.prod([np.ones(len(used)), *factors.values()], 0)
+        return rows.in_subgroups(chosen, weights, question.by_columns), tuple(factors)
+
+    def _weights_as_in_the_fit(self, table: Table, own: FloatArray | None) -> dict[str, FloatArray]:
+        """A row stands for as many as its weight says, and each of its trials for one."""
+        formula, is_new = self._formula, self.question.data is not None
+        if formula is not None:
+            return formula.counts_of(table) if is_new or self.fit.rows else {}
+        named = [x for x in self.fit.model.observations if x.name == self.question.var]
+        fitted = (named or self.fit.model.observations)[0]
+        has_weights = fitted.weights is not None and self.fit.rows > 0
+        trials = None
+        if scales.trials_of(fitted) is not None or (is_new and has_weights):
+            count = table.rows or 1
+            changed = {k: np.repeat(columns.as_column([x]), count, 0) for k, x in self._set.items()}
+            table = populations.with_columns(table, changed) if changed else table
+            anyone = dict.fromkeys(groups.sampled_groupings(self.fit.model), "average")
+            model = populations.model_of_rows(self.fit.model, self.fit.table, table, anyone)
+            observed = next(x for x in model.observations if x.name == fitted.name)
+            trials, own = scales.trials_of(observed), observed.weights if is_new else own
+        found = {"its weight": own, "its trials": trials}
+        return {name: values for name, values in found.items() if values is not None}
+
+    def _kinds(self, weighted: rows.WeightedRows) -> Kinds:
+        question = self.question
+        if question.groups is not None:
+            return populations.read_kinds(self.fit.model, question.groups)
+        named = {question.column, *question.by_columns} - {None}
+        are_cells = question.column is None and question.data is not None and not question.balanced
+        return groups.default_kinds(self.fit.model, weighted, list(map(str, named)), are_cells)
+
+    def _has_average(self) -> bool:
+        """Some functions' groups have no average, as when a row depends on two of them."""
+        try:
+            self.expected(self.first)
+        except ModelError:
+            return False
+        return True
+
+    def _distinct(self, weighted: rows.WeightedRows) -> rows.WeightedRows:
+        """Rows that differ only in columns without a bearing on the answer are taken as one."""
+        idle = self._idle_columns()
+        relevant = [x for x in columns.predictors_of(self.fit) if x not in idle | self._set]
+        if self.question.balanced:
+            weighted = self._balanced(weighted, relevant)
+        weighted = weighted.distinct(relevant)
+        filled = {k: np.repeat(columns.as_column([x]), weighted.count) for k, x in idle.items()}
+        if not filled:
+            return weighted
+        return replace(weighted, table=populations.with_columns(weighted.table, filled))
+
+    def _idle_columns(self) -> dict[str, object]:
+        """A formula's columns that only count trials or name groups, with a value for all rows."""
+        formula, fitted = self._formula, self.fit.table
+        if formula is None:
+            return {}
+        outline = formula.outline
+        removed = [name for name, kind in self.kinds.items() if kind in ("average", "typical")]
+        needed = outline.columns_beside(removed) | set(self._set)
+        idle: dict[str, object] = dict.fromkeys(set(formula.trial_columns) - needed, 1)
+        for name in set(outline.predictors) - needed:
+            labels = np.atleast_1d(fitted.labels(name))[~np.atleast_1d(fitted.missing(name))]
+            idle[name] = encode(labels[:1])[0].tolist()[0]
+        return idle
+
+    def _balanced(self, weighted: rows.WeightedRows, relevant: Iterable[str]) -> rows.WeightedRows:
+        model, by = self.fit.model, self.question.by_columns
+        present = [name for name in dict.fromkeys([*by, *relevant]) if name in weighted.table]
+        # Known groups may be nested, so they keep the combinations that occur.
+        groupings = (x for x in groups.sampled_groupings(model) if x not in self.kinds)
+        of_groups = {name for x in groupings for name in columns_of_grouping(model, x)}
+        together = [name for name in present if name in of_groups]
+        others = [name for name in present if name not in of_groups]
+        factors = [x for x in others if x in by or columns.levels_of(self.fit, x, weighted.table)]
+        numbers = [name for name in others if name not in factors]
+        crossed = [[name] for name in factors] + ([together] if together else [])
+        return rows.balanced_rows(weighted, crossed, numbers, by)
+
+    def _in_fitted_unknowns(self, node: Node, model: Model) -> Node | None:
+        """The node in the fitted model's symbols, in which a closed form keeps it exact."""
+        if self.fit.solution.closed_form is None or "new" in self.kinds.values():
+            return None
+        fitted = {unknown.name: unknown.symbol for unknown in self.fit.model.unknowns}
+        used = symbols_in([node])
+        twins = {}
+        for unknown in (unknown for unknown in model.unknowns if unknown.symbol in used):
+            own, twin = unknown.symbol, fitted.get(unknown.name)
+            if twin is None or twin.shape != own.shape or twin.labels != own.labels:
+                return None
+            twins[own] = twin
+        return substitute([node], twins)[0] if twins else None
+
+
+def _as_expression(target: Target) -> Node | None:
+    """The expected value as an expression, if the family has a formula for it."""
+    try:
+        return populations.expected(target)
+    except ModelError:
+        return None
+
+
+def _prior_values(model: Model, grouping: str) -> list[FloatArray]:
+    """The parameters of a grouping's priors, at a point that follows from the unknowns' names."""
+    effects = populations.groupings(model)[grouping]
+    leaves = [as_node(leaf) for effect in effects for leaf in effect.prior.leaves()]
+    point = {}
+    for symbol in symbols_in(leaves):
+        rng = np.random.default_rng(list(symbol.value.encode()))
+        point[symbol] = rng.uniform(*populations.ARBITRARY_RANGE, symbol.shape)
+    return evaluate(leaves, point)
