@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from posteriori.distributions import Censored
+from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
-from posteriori.model.model import given_draws, rows_of
+from posteriori.model.model import rows_of
 from posteriori.posterior.criticism.ancestral import prior_draws
 from posteriori.posterior.criticism.findings import Findings
+from posteriori.posterior.criticism.kaplan_meier import CensoredValues, Censoring
 from posteriori.posterior.criticism.outcomes import censoring
 from posteriori.posterior.criticism.pointwise import count_of, observed, thinned
 from posteriori.posterior.prediction.predictive import simulate
 from posteriori.reductions.reduction import Values
 
 # Each takes data sets along the first axis, and gives a number for each.
-Statistic = Callable[[np.ndarray], np.ndarray]
+Statistic: TypeAlias = Callable[[FloatArray], FloatArray]
+# A user's statistic takes one data set.
+OwnStatistics: TypeAlias = Mapping[str, Callable[[FloatArray], float]]
 
 # Simulated data sets: enough to see a tail of `_RARE`
 _DRAWS = 1000
@@ -32,6 +37,23 @@ _RARE = 0.005
 _BLOCK_NUMBERS = 1 << 20
 # The largest sum of weights, since each counted row is simulated
 _MOST_COUNTED = 10_000_000
+# A Kaplan-Meier curve is compared where it has made these shares of its whole fall.
+_SHARES_OF_FALL = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
+# Simulated data sets that rank the rows by their risk
+_RISK_DRAWS = 100
+_CURVE_DISTANCE = "distance of the curve"
+
+
+class _Simulated(NamedTuple):
+    """A statistic of the data and of each simulation, with what to try if the data's is extreme.
+
+    A distance has no remedy for being low, and is then no problem.
+    """
+
+    observed: float
+    simulated: FloatArray
+    if_high: str = ""
+    if_low: str | None = ""
 
 
 class _Comparison(NamedTuple):
@@ -46,6 +68,7 @@ class _Comparison(NamedTuple):
 
 _SHAPE = "a family of another shape, or a transformed outcome"
 _TAILS = "heavier tails, as in Student's t or the negative binomial"
+_HAZARD = "a family of another shape, or a formula for its spread"
 # What to try if the data's statistic is above the model's, and if it is below.
 _REMEDIES = {
     "sd": (f"a family with more spread or {_TAILS}", "a family with less spread"),
@@ -54,11 +77,18 @@ _REMEDIES = {
     "maximum": (_TAILS, "a family with an upper bound or lighter tails"),
     "share of zeros": ("po.ZeroInflated or the negative binomial", "po.Truncated"),
 }
+# A formula names its family, and takes no distribution.
+_REMEDIES_OF_FORMULA = _REMEDIES | {
+    "share of zeros": (
+        'family="zero_inflated_poisson" or family="negative_binomial"',
+        'family="hurdle_poisson"',
+    )
+}
 
 
 def check(
     fit: Fit,
-    statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+    statistics: OwnStatistics | None = None,
     *,
     prior: bool = False,
     var: str | None = None,
@@ -73,40 +103,47 @@ def check(
         isinstance(statistics, Mapping) and all(map(callable, statistics.values()))
     ):
         raise ModelError('check takes functions by name, as in check({"range": np.ptp}).')
+    own = {str(name): function for name, function in (statistics or {}).items()}
     observations, rng = observed(fit.model, var, "check()"), fit.settings.generator("predict", 1)
     if prior:
         values = prior_draws(fit.model, _DRAWS, rng, "check(prior=True)")
     else:
         values = thinned(by_symbol(fit.model, fit.solution.draws()), _DRAWS)
-    rows: list[_Comparison] = []
-    names, problems, notes = [], [], []
+    remedies = _REMEDIES if formula_of(fit.model) is None else _REMEDIES_OF_FORMULA
+
+    rows, names, problems, notes = [], [], [], []
     for observation in map(_counted_out, observations):
-        chosen = _statistics(observation) | {
-            str(name): _per_data_set(function, observation)
-            for name, function in (statistics or {}).items()
-        }
-        for name, (data, replicated) in _simulated(observation, chosen, values, rng).items():
-            above, below = (
-                float(np.mean(~(replicated < data))),
-                float(np.mean(~(replicated > data))),
-            )
-            median, lower, upper = np.quantile(replicated, [0.5, 0.025, 0.975], method="nearest")
-            rows.append(_Comparison(data.mean(), median, lower, upper, min(above, below, 0.5)))
-            names.append(name if len(observations) == 1 else f"{name} of {observation.name}")
-            if min(above, below) < _RARE:
-                problems.append(
-                    _problem(observation.name, name, rows[-1], bool(above < below), prior)
-                )
         if censoring(observation).any():
+            found = _of_censored(observation, own, values, rng)
             notes.append(
-                f"Censored values of {observation.name!r} were drawn from beyond their limits."
+                f"Some values of {observation.name!r} are censored, so the shares are "
+                "Kaplan-Meier's, and the simulations are censored like the data."
             )
+        else:
+            found = _of_complete(observation, own, values, rng, remedies)
+        for name, statistic in found.items():
+            row, is_high = _compared(statistic)
+            rows.append(row)
+            names.append(name if len(observations) == 1 else f"{name} of {observation.name}")
+            if row.tail < _RARE:
+                remedy = (statistic.if_high if is_high else statistic.if_low) or ""
+                remedy = _remedy_of_prior(name, is_high) if prior else remedy
+                problems.append(_problem(observation.name, name, row, is_high, remedy))
     if not problems:
         notes.append("In these respects the data look like data that the model would make.")
-    keys = ("observed", "simulated", "lower", "upper", "tail")
-    columns = dict(zip(keys, np.transpose(rows), strict=True))
+    columns = dict(zip(_Comparison._fields, np.transpose(rows), strict=True))
     title = f"{'Prior' if prior else 'Posterior'} predictive check, by {count_of(values)} data sets"
     return Findings(title, "statistic", names, columns, problems, notes)
+
+
+def _compared(statistic: _Simulated) -> tuple[_Comparison, bool]:
+    """The row of the table, and whether the data lie above most simulations."""
+    data, simulated = statistic.observed, statistic.simulated
+    # An undefined statistic counts for both sides.
+    above = float(np.mean(~(simulated < data)))
+    below = 1.0 if statistic.if_low is None else float(np.mean(~(simulated > data)))
+    median, lower, upper = np.quantile(simulated, [0.5, 0.025, 0.975], method="nearest")
+    return _Comparison(data, median, lower, upper, min(above, below, 0.5)), above < below
 
 
 def _counted_out(observation: Observation) -> Observation:
@@ -132,39 +169,79 @@ def _counted_out(observation: Observation) -> Observation:
     )
 
 
-def _statistics(observation: Observation) -> dict[str, Statistic]:
-    y, is_discrete = observation.values, observation.distribution.support.discrete
+def _data_sets(
+    observation: Observation, values: Values, rng: np.random.Generator
+) -> Iterator[FloatArray]:
+    """A simulated data set for each draw, a few at a time, shaped (set, value)."""
+    sets_at_once = max(1, _BLOCK_NUMBERS // observation.values.size)
+    for first in range(0, count_of(values), sets_at_once):
+        part = {symbol: draws[first : first + sets_at_once] for symbol, draws in values.items()}
+        yield simulate(observation, part, count_of(part), rng).reshape(count_of(part), -1)
+
+
+@np.errstate(all="ignore")
+def _of_complete(
+    observation: Observation,
+    own: OwnStatistics,
+    values: Values,
+    rng: np.random.Generator,
+    remedies: Mapping[str, tuple[str, str]],
+) -> dict[str, _Simulated]:
+    """Moments and extremes, and the user's own statistics."""
+    statistics = _usual_statistics(observation)
+    statistics |= {name: _per_data_set(function, observation) for name, function in own.items()}
+    simulated: dict[str, list[FloatArray]] = {name: [] for name in statistics}
+    for data_sets in _data_sets(observation, values, rng):
+        for name, statistic in statistics.items():
+            simulated[name].append(statistic(data_sets))
+    data = observation.values.reshape(1, -1)
+    return {
+        name: _Simulated(
+            float(statistic(data)[0]), np.concatenate(simulated[name]), *remedies.get(name, ())
+        )
+        for name, statistic in statistics.items()
+    }
+
+
+def _usual_statistics(observation: Observation) -> dict[str, Statistic]:
+    y, support = observation.values, observation.distribution.support
     if y.size == 1:
         return {"value": lambda x: x[:, 0]}
     if observation.distribution.event_shape and observation.batch_shape:
         width = y[0].size
         return {
-            f"{name} of column {k}": lambda x, f=function, k=k: f(x[:, k::width], axis=1)  # type: ignore[misc]
-            for k in range(width)
+            f"{name} of column {column}": partial(_of_column, function, column, width)
+            for column in range(width)
             for name, function in (("mean", np.mean), ("sd", np.std))
         }
     found: dict[str, Statistic] = {"mean": lambda x: x.mean(1)}
-    high = getattr(observation.distribution.support, "high", None)
-    if is_discrete and type(high) is float and high == 1:
+    high = getattr(support, "high", None)
+    is_binary = support.discrete and type(high) is float and high == 1
+    if is_binary:
         return found
     found |= {"sd": lambda x: x.std(1), "skewness": _skewness}
     found |= {"minimum": lambda x: x.min(1), "maximum": lambda x: x.max(1)}
-    if is_discrete and np.any(observation.distribution.support.contains(0)):
+    if support.discrete and np.any(support.contains(0)):
         found["share of zeros"] = lambda x: np.mean(x == 0, axis=1)
     return found
 
 
-def _skewness(x: np.ndarray) -> np.ndarray:
+def _of_column(
+    function: Callable[..., FloatArray], column: int, width: int, x: FloatArray
+) -> FloatArray:
+    return function(x[:, column::width], axis=1)
+
+
+def _skewness(x: FloatArray) -> FloatArray:
     deviations = x - x.mean(1, keepdims=True)
     squares = deviations**2
     return np.nan_to_num(np.mean(squares * deviations, axis=1) / squares.mean(1) ** 1.5)
 
 
-def _per_data_set(function: Callable[[np.ndarray], float], observation: Observation) -> Statistic:
-    def statistic(x: np.ndarray) -> np.ndarray:
-        found = np.array(
-            [function(data.reshape(observation.values.shape)) for data in x], dtype=float
-        )
+def _per_data_set(function: Callable[[FloatArray], float], observation: Observation) -> Statistic:
+    def statistic(x: FloatArray) -> FloatArray:
+        shape = observation.values.shape
+        found = np.array([function(data.reshape(shape)) for data in x], dtype=float)
         if found.ndim > 1:
             raise ModelError(f"A statistic must give one number, not shape {found.shape[1:]}.")
         return found
@@ -173,54 +250,73 @@ def _per_data_set(function: Callable[[np.ndarray], float], observation: Observat
 
 
 @np.errstate(all="ignore")
-def _simulated(
-    observation: Observation,
-    statistics: dict[str, Statistic],
-    values: Values,
-    rng: np.random.Generator,
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each statistic of the data and of the simulations, a few of which are held at a time."""
-    block, sides = max(1, _BLOCK_NUMBERS // observation.values.size), censoring(observation)
-    found: dict[str, tuple[list[np.ndarray], list[np.ndarray]]] = {
-        name: ([], []) for name in statistics
-    }
-    for first in range(0, count_of(values), block):
-        part = {symbol: draws[first : first + block] for symbol, draws in values.items()}
-        replicated, data = (
-            simulate(observation, part, count_of(part), rng),
-            observation.values[None],
-        )
-        if sides.any():
-            data = _completed(observation, sides, part, rng)
-        for name, statistic in statistics.items():
-            for results, sets in zip(found[name], (data, replicated), strict=True):
-                computed = statistic(sets.reshape(len(sets), -1))
-                results.append(np.broadcast_to(computed, len(replicated)))
-    return {name: (np.concatenate(a), np.concatenate(b)) for name, (a, b) in found.items()}
+def _of_censored(
+    observation: Observation, own: OwnStatistics, values: Values, rng: np.random.Generator
+) -> dict[str, _Simulated]:
+    """Points of the Kaplan-Meier curve, and the user's statistics of the values as recorded."""
+    data = CensoredValues.of(observation)
+    times = _compared_times(data)
+    for_risk = np.concatenate(list(_data_sets(observation, thinned(values, _RISK_DRAWS), rng)))
+    censor = Censoring(data, for_risk)
+    statistics = [_per_data_set(function, observation) for function in own.values()]
+    is_discrete = observation.distribution.support.discrete
+
+    def measured(censored: CensoredValues) -> FloatArray:
+        recorded = np.maximum(censored.times, censored.start)
+        recorded = censored.sign * (np.ceil(recorded) if is_discrete else recorded)
+        of_own = [statistic(recorded[None])[0] for statistic in statistics]
+        return np.append(censored.curve().at(times), of_own)
+
+    seen = measured(data)
+    data_sets = (one for block in _data_sets(observation, values, rng) for one in block)
+    simulated = np.array([measured(censor.applied(data_set, rng)) for data_set in data_sets])
+
+    found, side = {}, "above" if data.sign > 0 else "below"
+    for place, time in enumerate(times):
+        name = f"share {side} {data.sign * time:z.{_digits_apart(times)}g}"
+        found[name] = _Simulated(seen[place], simulated[:, place], _HAZARD, _HAZARD)
+    distances = _distances(np.vstack([seen, simulated])[:, : len(times)])
+    found[_CURVE_DISTANCE] = _Simulated(distances[0], distances[1:], _HAZARD, None)
+    for place, name in enumerate(own, len(times)):
+        found[name] = _Simulated(seen[place], simulated[:, place])
+    return found
 
 
-def _completed(
-    observation: Observation, sides: np.ndarray, values: Values, rng: np.random.Generator
-) -> np.ndarray:
-    """The data with a draw from beyond its limit in place of each censored value."""
-    assert isinstance(observation.distribution, Censored)
-    true = given_draws(observation.distribution.distribution, values, sides.ndim)
-    below = true.cdf(observation.values - true.support.discrete * (sides > 0))
-    shares = rng.random((count_of(values), *sides.shape))
-    places = np.where(sides > 0, below + (1 - below) * shares, below * shares)
-    drawn = true.quantile(np.clip(places, 1e-300, 1 - 1e-16))
-    beyond = np.where(
-        sides > 0, np.maximum(drawn, observation.values), np.minimum(drawn, observation.values)
-    )
-    return np.where(sides == 0, observation.values, beyond)
+def _compared_times(data: CensoredValues) -> FloatArray:
+    """Times along the curve's fall, each halfway to the next value, in case values are rounded."""
+    curve, recorded = data.curve(), np.unique(data.times)
+    if not curve.times.size:
+        return np.median(recorded, keepdims=True)
+    fall = 1 - curve.shares
+    events = curve.times[fall.searchsorted(np.multiply(_SHARES_OF_FALL, fall[-1]))]
+    events = np.unique(np.maximum(events, data.start))
+    following = recorded[np.minimum(recorded.searchsorted(events, "right"), len(recorded) - 1)]
+    return (events + following) / 2
 
 
-def _problem(variable: str, name: str, row: _Comparison, is_high: bool, prior: bool) -> str:
-    if_high, if_low = _REMEDIES.get(name, ("", ""))
-    remedy = if_high if is_high else if_low
-    if prior:
-        too_wide = (name, is_high) in (("sd", False), ("minimum", True), ("maximum", False))
-        remedy = "narrower priors, unless such data seem possible" if too_wide else "wider priors"
+def _digits_apart(times: FloatArray) -> int:
+    """The fewest significant digits, from 3 up, that tell the times apart."""
+    enough = (n for n in range(3, 17) if len({f"{time:.{n}g}" for time in times}) == len(times))
+    return max(next(enough, 17), len(f"{np.abs(times).max():.0f}"))
+
+
+def _distances(curves: FloatArray) -> FloatArray:
+    """Each curve's Mahalanobis distance from their mean.
+
+    The parameters can raise or tilt a curve, which widens the range of every single point. This
+    finds a wrong shape that stays within all those ranges.
+    """
+    deviations = curves - curves.mean(0)
+    precision = np.linalg.pinv(deviations.T @ deviations / len(curves), hermitian=True)
+    return np.sqrt(np.abs(np.sum(deviations @ precision * deviations, axis=1)))
+
+
+def _remedy_of_prior(name: str, is_high: bool) -> str:
+    too_wide = (name, is_high) in (("sd", False), ("minimum", True), ("maximum", False))
+    return "narrower priors, unless such data seem possible" if too_wide else "wider priors"
+
+
+def _problem(variable: str, name: str, row: _Comparison, is_high: bool, remedy: str) -> str:
     return (
         f"The {name} of {variable!r} is {row.observed:.4g}, {'higher' if is_high else 'lower'} "
         f"than in {1 - row.tail:.1%} of the simulations, which mostly give {row.lower:.4g} to "
