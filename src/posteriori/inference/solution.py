@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import numpy as np
+
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.graph import Node
@@ -13,6 +15,7 @@ from posteriori.inference.density.sample import Sample
 from posteriori.inference.measurements import ChainRun, Measurements, Reweighting
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.problems import Problem, Verdict
+from posteriori.methods.threads import Workers
 from posteriori.model import Model, Observation
 from posteriori.model.model import Draws
 
@@ -66,6 +69,18 @@ class Solution:
     def can_run_on(self) -> bool:
         """Whether the chains that made the draws are still at hand."""
         return self.plan is not None and isinstance(self.measurements, ChainRun)
+
+    def few_draws(self, count: int) -> dict[Node, FloatArray]:
+        """So many draws, from all chains, of the unknowns of the plan's `integrated_model`."""
+        assert self.plan is not None and self.reduced_draws is not None
+        rows = np.linspace(self.shape[0] * self.shape[1] - 1, 0, count).astype(int)
+        reduced = by_symbol(self.plan.reduced_model, self.reduced_draws())
+        values = {node: draws[rows] for node, draws in reduced.items()}
+        rng = self.plan.settings.generator("restore")
+        with Workers(1) as workers:
+            for change in reversed(list(self.plan.reparameterisations.values())):
+                values |= change.restore(values, count, rng, workers)
+        return values
 
     def plan_for_more(self, count: int) -> Plan:
         """The plan whose solution is the next `count` draws a chain, checked with all before."""

@@ -50,7 +50,7 @@ def test_an_improper_posterior_raises_with_its_draws():
     with pytest.raises(po.UnreliableError, match=r"'a\[\d\]'.*prior") as caught:
         po.fit(unidentified, {"y": [0.3, 1.2]}, seed=1, draws=200)
     assert not caught.value.posterior.ok
-    assert "smaller steps" in repairs_of(caught.value.posterior)
+    assert not repairs_of(caught.value.posterior)  # none could help
 
 
 def test_a_named_method_warns_and_returns():

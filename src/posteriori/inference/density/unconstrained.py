@@ -195,10 +195,14 @@ class UnconstrainedDensity:
         """The inverse of `draws`, with NaN for the unknowns that are not given."""
         return self._unconstrained(lambda unknown, prior: draws.get(unknown.name), count)
 
-    def prior_points(self, count: int, rng: np.random.Generator) -> FloatArray:
-        """Draws from the prior, with NaN for the unknowns whose prior has none."""
+    def prior_points(
+        self, count: int, rng: np.random.Generator, given: Draws | None = None
+    ) -> FloatArray:
+        """Draws from the prior of the unknowns that are not `given`; NaN where it has none."""
 
         def drawn(unknown: Unknown, prior: Distribution) -> FloatArray | None:
+            if given is not None and unknown.name in given:
+                return given[unknown.name]
             if not unknown.prior.proper:
                 return None
             batch_shape = unknown.symbol.shape[: unknown.symbol.ndim - len(prior.event_shape)]

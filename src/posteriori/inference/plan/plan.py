@@ -96,6 +96,11 @@ class Plan:
         return [*self.reductions.values(), *self.reparameterisations.values()]
 
     @property
+    def integrated_model(self) -> Model:
+        """The model that the reductions leave. Its unknowns and their priors are as stated."""
+        return next(reversed(self.reductions.values())).model if self.reductions else self.model
+
+    @property
     def reduced_model(self) -> Model:
         """The model that the method sees."""
         changes = self.changes_of_form

@@ -34,6 +34,7 @@ _SMALL_DECREMENT = 0.1  # squared sds to the peak that Newton's method predicts
 _SAME_PEAK = 9  # squared sds
 _LEAST_RISE = 0.01  # nats; an iteration that gains less has stalled
 _MOST_STALLS = 8
+_NARROWEST = 1e-16  # of a ridge, as a share of its length; rounding could make it 0
 
 # Rays from a peak
 _RATIO = 1.3  # between the distances of neighbouring points
@@ -202,7 +203,8 @@ def _aligned(scale: FloatArray) -> FloatArray:
     """A triangular scale of the same shape; diagonal if nearly so, as tails follow the axes."""
     lower = np.linalg.qr(scale.T).R.T
     lower = lower * np.where(np.diagonal(lower) < 0, -1, 1)
-    own = np.diagonal(lower)
+    own = np.maximum(np.diagonal(lower), _NARROWEST * np.linalg.norm(lower, axis=1) + 1e-300)
+    np.fill_diagonal(lower, own)
     return np.diag(own) if (own**2 > 0.7 * (lower**2).sum(1)).all() else lower
 
 
