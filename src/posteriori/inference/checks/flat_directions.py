@@ -37,6 +37,7 @@ _SPARE_GROUPS = 8
 _LARGE_SCALE = 1e30  # at which a prior shows its tail
 # Rows that a direction moves by less than these shares of its greatest move are taken as unmoved.
 _UNMOVED_SHARES = (1e-5, 1e-3, 0.03)
+_LEAST_REACH = 1e4  # of a direction in a linear predictor, for rows with a small margin
 
 
 class _Design(NamedTuple):
@@ -86,7 +87,7 @@ class FlatDirections:
         return self.places(coordinates)[np.abs(free[0]) > _PART_OF_A_DIRECTION].tolist()
 
     def separating_directions(self, centre: FloatArray, draws: FloatArray) -> FloatArray:
-        """Directions in which draws of the flat unknowns may be running away.
+        """Directions in which draws of the flat unknowns may be running away, as far as those.
 
         Under separation most rows do not move at all, so each is also given with that made exact.
         """
@@ -103,7 +104,8 @@ class FlatDirections:
                 exact = free.T @ (free @ (deviations[furthest] * sizes)) / sizes
                 directions += [exact, -exact]
         table = np.array(directions)
-        return table / np.abs(table @ matrix.T).max(1, keepdims=True)
+        reach = max(np.abs(matrix @ draws[furthest]).max(), _LEAST_REACH)
+        return table * (reach / np.abs(table @ matrix.T).max(1, keepdims=True))
 
     def scale_of_too_few_groups(self) -> str | None:
         """An unknown with an improper prior whose marginal likelihood falls too slowly.

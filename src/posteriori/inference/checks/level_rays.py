@@ -21,7 +21,7 @@ from posteriori.model.log_density import LogDensity
 # Three places on a ray, far beyond any data and short of overflow.
 _LOG_DISTANCES = np.array([30.0, 60.0, 90.0])  # in a coordinate that is a logarithm
 _PLAIN_DISTANCES = np.array([1e20, 1e25, 1e30])
-_LINEAR_DISTANCES = np.array([1e6, 1e7, 1e8])  # in a linear predictor; rounding stays under 1e-8
+_MULTIPLES = np.array([1e2, 1e3, 1e4])  # of a given direction; further out, rounding would tilt it
 # Draws that have run away are brought back to these sizes.
 _FURTHEST_LOG = 60.0
 _FURTHEST_PLAIN = 1e15
@@ -78,10 +78,15 @@ class Rays:
         return self.density.names()[leading[is_level.argmax()]] if is_level.any() else None
 
     def level_along(self, places: IntArray, directions: FloatArray) -> str | None:
-        """The same for rays from 0 in the coordinates at `places`; a unit moves the predictor 1."""
-        points = np.tile(self._origin, (len(directions), len(_LINEAR_DISTANCES), 1))
-        points[..., places] = _LINEAR_DISTANCES[:, None] * directions[:, None]
+        """The same for rays from 0 in the coordinates at `places`, if they end on a plateau."""
+        points = np.tile(self._origin, (len(directions), len(_MULTIPLES), 1))
+        points[..., places] = _MULTIPLES[:, None] * directions[:, None]
         is_level = _are_level(self._log_densities, points, np.zeros(points.shape[:2]))
+        if is_level.any():  # followed inwards, a ray that was still rising falls
+            inwards = points[is_level, :0:-1]
+            is_level[is_level] = _are_level(
+                self._log_densities, inwards, np.zeros(inwards.shape[:2])
+            )
         if not is_level.any():
             return None
         return self.density.names()[places[np.abs(directions[is_level.argmax()]).argmax()]]
