@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -42,6 +44,21 @@ def test_a_basis_has_the_kernels_covariance_up_to_the_edges(name, value):
     for basis, sds in [(known, known.sds), (unknown, evaluate([unknown.sds], {length: value})[0])]:
         root = basis.columns(x) * sds
         assert_allclose(root @ root.T, make(value, 2)(x), atol=4 * error)
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (RBF, 0.001),
+        *((partial(Matern, nu=nu), x) for nu, x in [(2.5, 1e-3), (1.5, 5e-3), (0.5, 0.01)]),
+    ],
+)
+@pytest.mark.parametrize("length", [0.05, 0.3, 2, 40])
+def test_graded_waves_have_the_kernels_covariance_at_every_length(make, error, length):
+    kernel, x = make(length), np.linspace(-1, 1, 101)[:, None]
+    basis = kernel.basis(Region.of_one(kernel, (-1, 1), (0.05, 40), is_graded=True))
+    root = basis.columns(x) * basis.sds
+    assert_allclose(root @ root.T, kernel(x), atol=error)
 
 
 def wave(rows=40):
@@ -105,7 +122,6 @@ def test_a_full_covariance_prior_refuses_new_inputs():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda m, x: RBF(m.length).prior(m, x), "lengths="),
         (lambda m, x: RBF(m.length).prior(m, x, lengths=(1e-5, 1)), "limit is 4,000"),
         (lambda m, x: RBF(m.length).prior(m, x, lengths=(2, 1)), "lower and a higher"),
         (lambda m, x: RBF().prior(m, x), "needs a value for 'length'"),

@@ -4,7 +4,7 @@
 |---|---|
 | version 1 | the notation of 0.1.0, and all of the next row |
 | version 2 | true and false were always 1 and 0; a term's prior was matched by the text of names |
-| | all times were in UTC |
+| | all times were in UTC; the prior of the length of gp() was cut to the range of its basis |
 
 Each rewritten tree keeps its text, and so its parameters keep their names. Text cannot hold such a
 tree, so a formula of the first notation is saved again as it was typed, and marked as such.
@@ -19,6 +19,7 @@ from typing import NamedTuple
 from posteriori.data.zones import UTC
 from posteriori.formula.design.memory import (
     COLUMNS_KEY,
+    CUT_LENGTHS_KEY,
     DOT_KEY,
     is_logical_key,
     settle_zones,
@@ -67,6 +68,7 @@ def migrated(
         statement = statement_of(text, parse(text), options)
     if version < VERSION and memory:
         memory |= _all_as_numbers(statement, memory)
+        memory[CUT_LENGTHS_KEY] = True
         settle_zones(memory, dict.fromkeys(settled_names(memory, COLUMNS_KEY), UTC))
         statement = replace(statement, priors=_with_the_same_reach(statement, memory))
     return Migrated(statement, memory, notation)

@@ -234,6 +234,10 @@ class FormulaRecipe:
         key = is_factor_key(column(name))
         return replace(self, memory={k: value for k, value in self.memory.items() if k != key})
 
+    def with_bases(self, grown: Mapping[str, object]) -> FormulaRecipe:
+        """The recipe whose curves have these larger bases."""
+        return replace(self, memory={**self.memory, **grown})
+
     def to_json(self) -> dict[str, object]:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""
         statement = self.statement

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ class Kind(Enum):
     GRID_UNRESOLVED = auto()
     TOO_MANY_PEAKS = auto()  # for the grid
     POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
+    LIMITING_BASIS = auto()  # of a spline or a Gaussian process
     LOADED = auto()  # a saved file holds only the message
 
 
@@ -52,6 +54,14 @@ class HeavyTails(Problem):
     """With the transform that would make the tails light."""
 
     transform: SinhTransform
+
+
+@dataclass(frozen=True, eq=False)
+class LimitingBasis(Problem):
+    """With the entries of the recipe that give a larger one; none if it cannot grow."""
+
+    grown: Mapping[str, float | list[float]]
+    reason: str  # the message without its remedy
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, ClassVar, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +13,19 @@ from numpy.typing import ArrayLike
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import POSITIVE, Distribution, Normal
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import OperandLike, Tensor, as_node, is_symbolic
+from posteriori.graph import Node, OperandLike, Tensor, as_node, is_symbolic
 from posteriori.graph.node import require_small
-from posteriori.kernels.basis import Basis, Region, known_inputs, require_size
-
-# How far the log of an unknown length can stray past the range that its basis serves.
-_WALL_WIDTH = 0.03
-
+from posteriori.kernels.basis import Basis, Limit, Region, known_inputs, require_size
+from posteriori.kernels.curves import (
+    OPEN_REMEDY,
+    STATED_REMEDY,
+    Curve,
+    CurveKeeper,
+    Process,
+    first_range,
+    outer_wall,
+    wall,
+)
 
 # A number, a vector or an unknown; or, for an estimator to learn, a prior or None.
 Hyperparameter: TypeAlias = OperandLike | Distribution | None
@@ -29,6 +35,9 @@ class ModelBuilder(Protocol):
     """The `m` of a model function. Unknowns are its attributes."""
 
     def factor(self, log_density: Tensor, /) -> object: ...
+
+    @property
+    def _curve_keeper(self) -> CurveKeeper: ...
 
 
 def as_inputs(x: OperandLike) -> Tensor:
@@ -112,6 +121,10 @@ class Kernel:
             "`m.e = po.Normal(0, sd).per(row)` with a column that numbers the rows."
         )
 
+    def usual_lengths(self, region: Region) -> FloatArray | None:
+        """The range that a basis starts from, a row for each length; None if it has no unit."""
+        return None
+
     def prior(
         self,
         m: ModelBuilder,
@@ -122,18 +135,23 @@ class Kernel:
     ) -> Tensor:
         """The values at x of an unknown function with this kernel, in the model function of `m`.
 
-        Unknown lengths are held within `lengths=(shortest, longest)`. The function is defined
-        `over=(low, high)`, by default the first inputs' range and a quarter of it on each side.
+        The basis grows with the lengths that the data ask for, unless `lengths=(shortest, longest)`
+        holds them. The function is defined `over=(low, high)`, by default the first inputs' range
+        and a quarter of it on each side.
         """
-        region = Region.around(x, over, lengths)
-        basis = self.basis(region)
-        columns = basis.columns(region.inside(known_inputs(x)))
-        for length, (shortest, longest) in basis.limits:
-            beyond = np.maximum(np.log(shortest / length), np.log(length / longest))
-            m.factor(-0.5 * (np.maximum(beyond, 0.0) / _WALL_WIDTH) ** 2)
-        name = _unused_name(m)
+        region, name = Region.around(x, over, lengths), _unused_name(m)
+        process = _LatentProcess(self, name, m._curve_keeper, region)
+        basis = self.basis(region._replace(ranges=process.ranges()))
+        inputs = region.inside(known_inputs(x))
+        for limit in (limit for limit in basis.limits if is_symbolic(limit.length)):
+            stop = wall if process.holds(limit) else outer_wall
+            m.factor(stop(limit.length, limit.shortest, limit.longest))
         setattr(m, name, Normal(0, basis.sds))
-        return columns @ getattr(m, name)
+        values = basis.columns(inputs) @ getattr(m, name)
+        title = f"the Gaussian process in {x.origin.text}" if hasattr(x, "origin") else repr(self)
+        for limit in basis.limits:
+            m._curve_keeper.curves.extend(process.records(limit, title, values, inputs))
+        return values
 
     @property
     def leaves(self) -> list["Kernel"]:
@@ -182,6 +200,78 @@ def _unused_name(m: ModelBuilder) -> str:
     except ModelError:
         return f"_gp{count} weights"
     raise AssertionError
+
+
+class _LatentProcess(NamedTuple):
+    """One call of `Kernel.prior`: the ranges of its lengths, and their records for the check."""
+
+    kernel: Kernel
+    name: str
+    keeper: CurveKeeper
+    region: Region
+
+    def _keys(self, leaf: "Leaf") -> list[str]:
+        """The recipe's key for each of a basic kernel's lengths."""
+        place = self.kernel.leaves.index(leaf)
+        count = np.size(leaf._value("length"))
+        return [f"{self.name}: kernel {place}, length {index}" for index in range(count)]
+
+    def _is_stated(self, leaf: "Leaf") -> bool:
+        has_unit = leaf.usual_lengths(self.region) is not None
+        return has_unit and self.region.lengths is not None and is_symbolic(leaf._value("length"))
+
+    def ranges(self) -> dict[object, tuple[ArrayLike, ArrayLike]]:
+        """The range of each basic kernel that has grown, or that leaves the first one open."""
+        ranges: dict[object, tuple[ArrayLike, ArrayLike]] = {}
+        for leaf in self.kernel.leaves:
+            if not isinstance(leaf, Leaf) or "length" not in leaf.names or self._is_stated(leaf):
+                continue
+            length, usual = leaf._value("length"), leaf.usual_lengths(self.region)
+            grown = [self.keeper.grown.get(key) for key in self._keys(leaf)]
+            if is_symbolic(length) and usual is not None:
+                prior = self.keeper.prior_of(length)
+                grown = [
+                    own or first_range(prior, *ends) for own, ends in zip(grown, usual, strict=True)
+                ]
+            if all(grown):
+                shortest, longest = np.array(grown).T
+                ranges[leaf] = shortest, longest
+        return ranges
+
+    def holds(self, limit: Limit) -> bool:
+        """Whether a wall stands at the very ends: of a stated range, or a first periodic one."""
+        leaf = limit.kernel
+        assert isinstance(leaf, Leaf)
+        if leaf.usual_lengths(self.region) is None:
+            return self._keys(leaf)[0] not in self.keeper.grown
+        return self._is_stated(leaf)
+
+    def records(self, limit: Limit, title: str, values: Node, x: FloatArray) -> list[Process]:
+        """What the check needs to know of each of a basic kernel's lengths."""
+        leaf, lengths = limit.kernel, np.ravel(limit.length)
+        assert isinstance(leaf, Leaf)
+        keys, is_stated = self._keys(leaf), self._is_stated(leaf)
+        remedy = STATED_REMEDY if is_stated else OPEN_REMEDY
+        is_held = is_symbolic(limit.length) and self.holds(limit)
+        records = [
+            Process(
+                title,
+                lengths[index] if np.ndim(limit.length) else limit.length,
+                float(np.ravel(limit.shortest)[index]),
+                float(np.ravel(limit.longest)[index]),
+                None if is_stated else key,
+                remedy,
+                is_held,
+            )
+            for index, key in enumerate(keys)
+        ]
+        inputs = leaf.own(x)
+        if leaf is self.kernel and leaf.nu is not None and inputs.shape[1] == 1:
+            curve = Curve(values, np.ravel(inputs), leaf._value("sd"))
+            over = leaf.own(self.region.low).item(), leaf.own(self.region.high).item()
+            is_graded = leaf in self.ranges()
+            return [records[0]._replace(curve=curve, nu=leaf.nu, over=over, is_graded=is_graded)]
+        return records
 
 
 class _Combination(Kernel):
@@ -251,6 +341,8 @@ class Product(_Combination):
 
 class Leaf(Kernel):
     """A basic kernel, which may look at only some `columns` of the inputs."""
+
+    nu: float | None = None  # the smoothness, if it is of the Matérn class
 
     def __init__(
         self, columns: int | Sequence[int] | IntArray | None, **values: Hyperparameter

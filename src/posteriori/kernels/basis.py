@@ -1,6 +1,7 @@
 """Finite bases that stand for a Gaussian process within a region of its inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +13,26 @@ from posteriori.graph import Operand, Tensor, is_symbolic
 MOST_FUNCTIONS = 4000
 # The share of the inputs' range that is added on each side for predictions.
 ROOM = 0.25
+# Graded frequencies lie at most 2π over this apart in their logs, which errs by under 0.1% of sd².
+_CROWDING = 11.0
+_NEWTON_STEPS = 40
+
+
+class Limit(NamedTuple):
+    """The range of a basic `kernel`'s `length` within which its basis is accurate."""
+
+    kernel: object
+    length: Operand
+    shortest: Operand
+    longest: Operand
 
 
 class Basis(NamedTuple):
-    """f(x) = columns(x) @ weights, with weights ~ Normal(0, sds).
-
-    `limits` pairs each unknown length with the range within which the basis is accurate.
-    """
+    """f(x) = columns(x) @ weights, with weights ~ Normal(0, sds)."""
 
     columns: Callable[[np.ndarray], np.ndarray]
     sds: Tensor
-    limits: Sequence[tuple[Tensor, tuple[Operand, Operand]]] = ()
+    limits: Sequence[Limit] = ()
 
     def times(self, other: "Basis") -> "Basis":
         """The basis of the product of the two kernels."""
@@ -35,11 +45,16 @@ class Basis(NamedTuple):
 
 
 class Region(NamedTuple):
-    """The box of inputs, and the range of unknown lengths, that a basis must serve."""
+    """The box of inputs, and the range of unknown lengths, that a basis must serve.
+
+    A basic kernel that is among the `ranges` has that range instead, even for a known length, and
+    in one input a basis of `graded_waves`.
+    """
 
     low: np.ndarray
     high: np.ndarray
     lengths: tuple[ArrayLike, ArrayLike] | None = None
+    ranges: Mapping[object, tuple[ArrayLike, ArrayLike]] = MappingProxyType({})
 
     @classmethod
     def around(
@@ -61,6 +76,18 @@ class Region(NamedTuple):
         low, high = np.array([[float(column.min()), float(column.max())] for column in parts]).T
         return cls(low - ROOM * (high - low), high + ROOM * (high - low), lengths)
 
+    @classmethod
+    def of_one(
+        cls,
+        kernel: object,
+        over: tuple[float, float],
+        lengths: tuple[float, float],
+        is_graded: bool,
+    ) -> "Region":
+        """The region of one basic kernel in one input."""
+        ranges = {kernel: lengths} if is_graded else {}
+        return cls(np.array(over[:1]), np.array(over[1:]), lengths, ranges)
+
     def inside(self, x: np.ndarray) -> np.ndarray:
         """x, once it is known to lie in the box."""
         for row, column in np.argwhere((x < self.low) | (x > self.high))[:1]:
@@ -72,15 +99,13 @@ class Region(NamedTuple):
             )
         return x
 
-    def range_of(self, length: Operand, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest value of a length, for each of `size` inputs."""
+    def range_of(self, kernel: object, length: Operand, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value of a kernel's length, for each of `size` inputs."""
+        if kernel in self.ranges:
+            low, high = self.ranges[kernel]
+            return np.broadcast_to(low, size), np.broadcast_to(high, size)
         if not is_symbolic(length):
             return np.broadcast_to(length, size), np.broadcast_to(length, size)
-        if self.lengths is None:
-            raise ModelError(
-                "A kernel with an unknown length needs lengths=(shortest, longest) in `prior`. "
-                "The length is held within that range, and a wider one takes more time."
-            )
         shortest, longest = ends_of("lengths", self.lengths, size)
         if shortest.min() <= 0:
             raise ModelError(f"`lengths` must be above 0, unlike {self.lengths!r}.")
@@ -145,3 +170,29 @@ def sines(half_widths: np.ndarray, top: np.ndarray) -> tuple[Callable[..., np.nd
         return result
 
     return columns, frequencies
+
+
+def graded_waves(
+    width: float, longest: float, top: float
+) -> tuple[Callable[..., np.ndarray], np.ndarray]:
+    """Cosines and sines in one input, whose frequencies crowd towards 0, as `sines` returns them.
+
+    k(r) = ∫ S(ω) cos(ωr) dω/π over ω > 0, by the midpoint rule in the number of turns
+    u(ω) = (width ω + c asinh(longest ω))/2π. Only slow waves need a wide margin around the inputs,
+    so the size grows with the log of the longest length.
+    """
+
+    def turns(omega: np.ndarray) -> np.ndarray:
+        return (width * omega + _CROWDING * np.arcsinh(longest * omega)) / (2 * np.pi)
+
+    def slope(omega: np.ndarray) -> np.ndarray:
+        return (width + _CROWDING * longest / np.hypot(1, longest * omega)) / (2 * np.pi)
+
+    count = np.ceil(turns(np.array(top)))
+    require_size(2 * count)
+    omega = np.zeros(int(count))
+    for _ in range(_NEWTON_STEPS):  # from below, where a concave function cannot overshoot
+        omega += (np.arange(count) + 0.5 - turns(omega)) / slope(omega)
+    frequencies = omega.repeat(2)
+    phases, amplitudes = np.resize([0, np.pi / 2], len(frequencies)), np.pi * slope(frequencies)
+    return lambda x: np.cos(x * frequencies - phases) / np.sqrt(amplitudes), frequencies[:, None]

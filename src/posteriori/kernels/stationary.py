@@ -11,7 +11,8 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import ModelError
 from posteriori.graph import Tensor, as_node, is_symbolic
 from posteriori.kernels.base import Hyperparameter, Leaf
-from posteriori.kernels.basis import Basis, Region, require_size, sines
+from posteriori.kernels.basis import ROOM, Basis, Limit, Region, graded_waves, require_size, sines
+from posteriori.kernels.curves import USUAL_LENGTHS
 
 # For each smoothness, in lengths: the top frequency of a basis, and the margin around its box.
 # They keep the error of the covariance below 0.1% of sd² (RBF, 5/2), 0.5% (3/2) and 1% (1/2).
@@ -19,7 +20,11 @@ _REACH = {math.inf: (4.5, 2.0), 2.5: (8.0, 2.7), 1.5: (8.0, 2.8), 0.5: (75.0, 3.
 # Keeps a square root's slope finite at 0, and the sd of a needless weight above 0.
 _TINY = 1e-100
 _LEAST_SHARE = 1e-12
+# An unknown periodic length has no unit, so one first range serves all data.
 _SHORTEST_PERIODIC = 0.2
+_LONGEST_PERIODIC = 1e6
+# In spans. The basis of several inputs is the product of theirs, so it starts narrower.
+_LENGTHS_IN_SEVERAL_INPUTS = (0.1, 0.5)
 
 
 @cache
@@ -113,8 +118,11 @@ class _Radial(Leaf):
         low, high = self.own(region.low), self.own(region.high)
         size, (top, margin) = len(low), _REACH[self.nu]
         length = self._length(size)
-        shortest, longest = region.range_of(length, size)
-        columns, frequencies = sines((high - low) / 2 + margin * longest, top / shortest)
+        shortest, longest = region.range_of(self, length, size)
+        if size == 1 and self in region.ranges:
+            columns, frequencies = graded_waves((high - low)[0], longest[0], top / shortest[0])
+        else:
+            columns, frequencies = sines((high - low) / 2 + margin * longest, top / shortest)
         lengths = length * np.ones(size)
         squares = frequencies**2 @ lengths**2
         density = np.exp((self._log_spectrum(squares, size) + np.sum(np.log(lengths))) / 2)
@@ -122,8 +130,14 @@ class _Radial(Leaf):
         return Basis(
             lambda x: columns(self.own(x) - (low + high) / 2),
             self._value("sd") * (density + floor),
-            [(length, (shortest, longest))] if is_symbolic(length) else [],
+            [Limit(self, length, shortest, longest)],
         )
+
+    def usual_lengths(self, region: Region) -> FloatArray:
+        spans = self.own(region.high - region.low) / (1 + 2 * ROOM)
+        ends = USUAL_LENGTHS if len(spans) == 1 else _LENGTHS_IN_SEVERAL_INPUTS
+        has_one_length = not np.ndim(self._length(len(spans)))
+        return np.outer([spans.max()] if has_one_length else spans, ends)
 
 
 class RBF(_Radial):
@@ -239,8 +253,9 @@ class Periodic(Leaf):
                 "A periodic prior needs a known period and one input, chosen by columns=. "
                 "Otherwise write `po.MultivariateNormal(0, cov=kernel(x))`."
             )
-        # An unknown length has no unit here, so one range serves all data.
         shortest = _SHORTEST_PERIODIC if is_symbolic(length) else length
+        if self in region.ranges:
+            shortest = float(np.min(region.ranges[self][0]))
         count = math.ceil(4 / shortest) + 2
         require_size(2 * count + 1)
         orders = np.r_[0 : count + 1, 1 : count + 1]
@@ -251,5 +266,5 @@ class Periodic(Leaf):
         return Basis(
             lambda x: np.cos(2 * np.pi * (self.own(x) % period / period) * orders - phases),
             self._value("sd") * np.sqrt(variances),
-            [(length, (shortest, 1e6))] if is_symbolic(length) else [],
+            [Limit(self, length, shortest, _LONGEST_PERIODIC)] if is_symbolic(length) else [],
         )

@@ -1,16 +1,19 @@
 """`Builder`: collects declarations and observations, checks each, and makes a `Model`."""
 
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError, RowNumber
-from posteriori.graph import Node, as_node, is_symbolic, symbol
+from posteriori.graph import Node, Operand, as_node, is_symbolic, symbol
 from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
 from posteriori.model.model import Model, Observation, Unknown
+
+if TYPE_CHECKING:
+    from posteriori.kernels.curves import Grown, Process, Spline
 
 # Far above any model written with arrays; reached by Python loops over many thousands of rows.
 MOST_TERMS = 20_000
@@ -29,6 +32,8 @@ class Builder:
         self.observations: list[Observation] = []
         self.factors: list[Node] = []
         self.notes: list[str] = []
+        self.curves: list[Spline | Process] = []
+        self.grown: Grown = {}  # the bases of a model function that have grown
         self._uses: Counter[str] = Counter()
         # The names under which the priors of some hidden unknowns are listed
         self.shown_as: dict[str, str] = {}
@@ -113,6 +118,10 @@ class Builder:
         self._require_room()
         self.factors.append(as_node(np.sum(as_node(term))))
 
+    def prior_of(self, number: Operand) -> Distribution | None:
+        """The prior of an unknown; None for any other expression."""
+        return next((unknown.prior for unknown in self.unknowns if unknown.symbol is number), None)
+
     def _require_room(self) -> None:
         if len(self.named) + len(self.observations) + len(self.factors) >= MOST_TERMS:
             raise ModelError(
@@ -135,6 +144,7 @@ class Builder:
             tuple(self.factors),
             {name: node for name, node in self.named.items() if not name.startswith("_")},
             notes=tuple(self.notes),
+            curves=tuple(self.curves),
             **details,
         )
 

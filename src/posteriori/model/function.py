@@ -34,6 +34,11 @@ class FunctionRecipe:
     first: Trace | None = None
     latest: tuple[dict[str, np.ndarray], Memory] | None = None
     zones: Mapping[str, Zone] = field(default_factory=dict)  # of the columns of dates
+    bases: Mapping[str, float | list[float]] = field(default_factory=dict)  # that have grown
+
+    def with_bases(self, grown: Mapping[str, float | list[float]]) -> FunctionRecipe:
+        """The recipe whose Gaussian processes have these larger bases."""
+        return replace(self, bases={**self.bases, **grown})
 
     def build(self, table: Table) -> Model:
         names = arguments_of(self.function, table)
@@ -130,6 +135,7 @@ class FunctionRecipe:
     def _trace(self, data: dict[str, Any], memory: Memory, predicting: bool) -> Trace:
         memory.zones = self.zones
         trace = Trace(memory, predicting)
+        trace.builder.grown = self.bases
         trace.run(self.function, data)
         return trace
 
@@ -140,6 +146,7 @@ class FunctionRecipe:
         assert self.latest is not None
         trace = Trace(Memory(self.latest[1]), True, placeholders)
         trace.memory.zones = self.zones
+        trace.builder.grown = self.bases
         trace.run(self.function, data)
         return trace
 

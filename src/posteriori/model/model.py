@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.indexing import at
+
+if TYPE_CHECKING:
+    from posteriori.kernels.curves import Process, Spline
 
 # Each unknown's values by name, with one leading axis that runs through the chains in turn.
 Draws: TypeAlias = Mapping[str, FloatArray]
@@ -84,6 +87,7 @@ class Model:
     notes: tuple[str, ...] = ()
     priors_from_data: bool = False
     recipe: Recipe | None = None
+    curves: tuple[Spline | Process, ...] = ()  # that finite bases stand for
 
     @property
     def rows(self) -> int:

@@ -58,6 +58,11 @@ class Scope:
         """Add the sum of `term` to the log density."""
         self.__trace.builder.factor(term)
 
+    @property
+    def _curve_keeper(self) -> Builder:
+        """For `Kernel.prior`, whose basis may grow."""
+        return self.__trace.builder
+
 
 class Trace:
     """One run of a model function on data.

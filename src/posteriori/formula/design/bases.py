@@ -49,15 +49,21 @@ def polynomials(x: FloatArray, fitted: PolynomialBasis) -> FloatArray:
     return np.array(columns).T
 
 
-def fit_spline(x: FloatArray, size: int) -> SplineBasis:
+def fit_spline(x: FloatArray, size: int, reaches_tails: bool = False) -> SplineBasis:
     """A natural cubic spline, f = Σ d |x - knot|³, less its straight line on these rows.
 
     Its columns are mixed so that ∫f''² is proportional to the sum of the squared coefficients:
     independent normal coefficients are then the usual penalty. With sd 1 they give a curve whose
-    mean square over the rows is 1.
+    mean square over the rows is 1 on average.
+
+    The knots are quantiles of the distinct values. If it `reaches_tails`, half of them are spread
+    evenly over the range instead.
     """
     distinct = np.unique(x)
     knots = np.quantile(distinct, np.linspace(0, 1, min(size, len(distinct))))
+    if reaches_tails and size < len(distinct):
+        places = np.linspace(0, 1, len(distinct)) + (distinct - distinct[0]) / np.ptp(distinct)
+        knots = np.interp(np.linspace(0, 2, size), places, distinct)
     raw = _raw_spline(knots, knots)
     # A natural spline has Σ d = Σ d·knot = 0.
     natural = np.linalg.qr(raw[:, :2], mode="complete")[0][:, 2:]

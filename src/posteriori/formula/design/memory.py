@@ -17,6 +17,7 @@ MOST_DEGREE = 20
 DOT_KEY = "the columns of the dot"
 COLUMNS_KEY = "the columns read"
 ZONES_KEY = "the time zones"
+CUT_LENGTHS_KEY = "priors of lengths are cut to their first range"
 
 
 def is_factor_key(variable: Tree) -> str:

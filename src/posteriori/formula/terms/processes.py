@@ -9,22 +9,29 @@ from posteriori.arrays import FloatArray
 from posteriori.distributions import POSITIVE, Distribution, Interval, LogNormal, Normal
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.design.columns import Piece
-from posteriori.formula.design.memory import Variable, VariableOf
+from posteriori.formula.design.memory import CUT_LENGTHS_KEY, Variable, VariableOf
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import Setting, arguments, literal
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.declaring import Priors, cut_to
 from posteriori.formula.terms.context import Context
-from posteriori.graph import Operand
+from posteriori.graph import Operand, as_node
 from posteriori.kernels import RBF, Matern
 from posteriori.kernels.basis import ROOM, Region, ends_of
+from posteriori.kernels.curves import (
+    OPEN_REMEDY,
+    STATED_REMEDY,
+    USUAL_LENGTHS,
+    Curve,
+    Process,
+    first_range,
+    outer_wall,
+)
 
-# The default prior of the length, in spans of the first rows
-_SHORTEST_LENGTH = 1 / 25
+# Of the length's default prior, in spans of the first rows
 _MEDIAN_LENGTH = 1 / 6
-_LONGEST_LENGTH = 1.0
-# The share of a stated prior that each end of its range leaves out
+# The share of a stated prior that a formula from an earlier release cuts from each end
 _TAIL = 0.005
 # Evenly spaced points over which the columns are centred
 _POINTS = 500
@@ -44,16 +51,40 @@ def declare_process(call: Tree, context: Context) -> Operand:
     sd_parameter, length_parameter = process_parameters(call, context.response)
     sd = context.declare_sd(sd_parameter)
     length = process.declare_length(length_parameter, context.priors)
-    columns, sds = process.basis(length, centred=context.has_intercept)
+    kernel = process.kernel(length.value)
+    columns, sds = process.basis(kernel, length, centred=context.has_intercept)
     weights = sd_parameter._replace(kind="effects")
-    return columns @ context.priors.declare_hidden(weights.name, Normal(0, sd * sds))
+    values = columns @ context.priors.declare_hidden(weights.name, Normal(0, sd * sds))
+
+    is_of_location = context.response.family_parameter is None
+    curve = Curve(as_node(values), context.rows.numbers(call.args[0]), sd, None, is_of_location)
+    is_stated = length.key is None
+    remedy = STATED_REMEDY if is_stated else OPEN_REMEDY
+    record = Process(
+        f"{context.response.prefix}{call.text}",
+        length.value,
+        *length.limits,
+        length.key,
+        remedy,
+        is_held=length.is_held,
+        is_only_remarked=is_stated,
+        curve=curve,
+        nu=kernel.nu,
+        over=process.over(),
+        is_graded=length.is_graded,
+    )
+    context.priors.builder.curves.append(record)
+    return values
 
 
 class _Length(NamedTuple):
-    """The length scale, and unless it is fixed the range that its prior was cut to."""
+    """The length scale, and the range that the basis serves."""
 
     value: Operand
-    limits: tuple[float, float] | None
+    limits: tuple[float, float]
+    key: str | None  # of a grown range in the memory; None if the range is stated
+    is_held: bool = False  # whether the prior is cut to the range
+    is_graded: bool = False  # whether the basis is of graded waves, and not of sines
 
 
 class _Process(NamedTuple):
@@ -67,42 +98,68 @@ class _Process(NamedTuple):
 
     def declare_length(self, parameter: Parameter, priors: Priors) -> _Length:
         name, prior = parameter.name, priors.find(parameter)
+        key = f"the range of {name}"
+        grown = cast("list[float] | None", self.rows.memory.get(key))
         if prior is not None and not isinstance(prior, Distribution):
-            return _Length(priors.declare(name, prior, POSITIVE), None)
-        span = self.high - self.low
-        shortest, longest = _SHORTEST_LENGTH * span, _LONGEST_LENGTH * span
-        median = _MEDIAN_LENGTH * span
+            shortest, longest = grown or (prior, prior)
+            fixed = priors.declare(name, prior, POSITIVE)
+            return _Length(fixed, (shortest, longest), key, is_graded=grown is not None)
         if "lengths" in self.settings:
-            shortest, longest = (end.item() for end in _ends("lengths", self.settings["lengths"]))
-            median = math.sqrt(abs(shortest * longest))
-        elif prior is not None:
-            positive = cut_to(name, prior, POSITIVE)
-            shortest, longest = map(float, positive.quantile(np.array([_TAIL, 1 - _TAIL])))
+            return self._within_stated_range(name, prior, priors)
+
+        span = self.high - self.low
+        shortest, longest = (share * span for share in USUAL_LENGTHS)
+        is_cut = grown is None and CUT_LENGTHS_KEY in self.rows.memory
+        if prior is None:
+            priors.from_data = True
+            prior = _default_prior(_MEDIAN_LENGTH * span)
+            longest = span if is_cut else longest
+        elif is_cut:
+            ends = cut_to(name, prior, POSITIVE).quantile(np.array([_TAIL, 1 - _TAIL]))
+            shortest, longest = map(float, ends)
+        else:
+            shortest, longest = first_range(cut_to(name, prior, POSITIVE), shortest, longest)
+        length = priors.declare(name, prior, Interval(shortest, longest) if is_cut else POSITIVE)
+        if grown is not None:
+            shortest, longest = grown
+            priors.builder.factor(outer_wall(length, shortest, longest))
+        return _Length(length, (shortest, longest), key, is_held=is_cut, is_graded=not is_cut)
+
+    def _within_stated_range(
+        self, name: str, prior: Distribution | None, priors: Priors
+    ) -> _Length:
+        shortest, longest = _ends("lengths", self.settings["lengths"])
         if shortest <= 0:
             raise ModelError(f"In {self.call.text}, the lengths must be above 0.")
         if prior is None:
-            priors.from_data |= "lengths" not in self.settings
-            prior = LogNormal(round(math.log(median), 2), 1)
+            prior = _default_prior(math.sqrt(shortest * longest))
         length = priors.declare(name, prior, Interval(shortest, longest))
-        return _Length(length, (shortest, longest))
+        return _Length(length, (shortest, longest), None, is_held=True)
 
-    def basis(self, length: _Length, centred: bool) -> tuple[FloatArray, Operand]:
+    def kernel(self, length: Operand) -> RBF | Matern:
+        nu = self.settings.get("nu")
+        if isinstance(nu, str | list):
+            raise ModelError(f"In {self.call.text}, nu needs a number such as 1.5.")
+        return RBF(length) if nu is None else Matern(length, nu=nu)
+
+    def over(self) -> tuple[float, float]:
+        """The values of x between which the process is defined."""
+        margin = ROOM * (self.high - self.low)
+        return _ends("over", self.settings.get("over", [self.low - margin, self.high + margin]))
+
+    def basis(
+        self, kernel: RBF | Matern, length: _Length, centred: bool
+    ) -> tuple[FloatArray, Operand]:
         """The columns, and their weights' sds for a process whose sd is 1.
 
         Centring them over the first rows' range leaves the level to the intercept.
         """
         call, rows = self.call, self.rows
-        margin = ROOM * (self.high - self.low)
-        over = self.settings.get("over", [self.low - margin, self.high + margin])
-        low, high = _ends("over", over)
+        low, high = self.over()
         x = rows.numbers(call.args[0])
-        needs = f"values from {low[0]:.10g} to {high[0]:.10g}, or a wider over=[low, high] in gp()"
+        needs = f"values from {low:.10g} to {high:.10g}, or a wider over=[low, high] in gp()"
         rows.require(call.args[0].text, x, (low <= x) & (x <= high), needs)
-        nu = self.settings.get("nu")
-        if isinstance(nu, str | list):
-            raise ModelError(f"In {call.text}, nu needs a number such as 1.5.")
-        kernel = RBF(length.value) if nu is None else Matern(length.value, nu=nu)
-        basis = kernel.basis(Region(low, high, length.limits))
+        basis = kernel.basis(Region.of_one(kernel, (low, high), length.limits, length.is_graded))
         rows.require_room(len(basis.sds), call.text)
         columns = basis.columns(x[:, None])
         if centred:
@@ -110,21 +167,25 @@ class _Process(NamedTuple):
         return columns, basis.sds
 
 
-def _ends(name: str, setting: Setting) -> tuple[FloatArray, FloatArray]:
-    """The two ends of a range, each as an array for the one input."""
-    return ends_of(name, cast("tuple[float, float]", setting), 1)  # which checks the numbers
+def _default_prior(median: float) -> LogNormal:
+    return LogNormal(round(math.log(median), 2), 1)
+
+
+def _ends(name: str, setting: Setting) -> tuple[float, float]:
+    low, high = ends_of(name, cast("tuple[float, float]", setting), 1)  # which checks the numbers
+    return low.item(), high.item()
 
 
 def _process_of(call: Tree, rows: Rows) -> _Process:
     x = call.args[0]
     settings = {name: literal(tree) for name, tree in arguments(call).items() if name != "x"}
 
-    def first_range() -> list[float]:
+    def first_values() -> list[float]:
         moments = rows.moments(f"the values of {x.text}", rows.numbers(x))
         if moments.low == moments.high:
             raise DataError(f"{call.text} needs different values of {x.text!r}.")
         return [float(moments.low), float(moments.high)]
 
     rows.frozen[call.text] = f"the basis of {call.text}"
-    low, high = rows.recall(f"range of {call.text}", first_range)
+    low, high = rows.recall(f"range of {call.text}", first_values)
     return _Process(call, rows, settings, low, high)

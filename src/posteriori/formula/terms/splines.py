@@ -1,7 +1,10 @@
 """`s(x)`: the part of a penalised spline that departs from its straight line."""
 
-from posteriori.arrays import FloatArray
-from posteriori.distributions import Normal
+from functools import cache, partial
+from typing import cast
+
+from posteriori.arrays import BoolArray, FloatArray
+from posteriori.distributions import POSITIVE, Normal
 from posteriori.errors import ModelError
 from posteriori.formula.design import bases
 from posteriori.formula.design.columns import Piece
@@ -11,12 +14,13 @@ from posteriori.formula.notation.functions import arguments, whole_setting
 from posteriori.formula.notation.syntax import Tree, as_typed
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.context import Context
-from posteriori.graph import Operand
+from posteriori.graph import Operand, as_node
+from posteriori.kernels.curves import Curve, Spline
 
 # With two knots, a natural spline is a straight line.
 _LEAST_KNOTS = 3
-_DEFAULT_KNOTS = 10
-MOST_KNOTS = 200
+_FIRST_KNOTS = 10
+MOST_KNOTS = 400
 # Levels of by=, each of which has an sd to be sampled
 MOST_CURVES = 50
 
@@ -32,22 +36,50 @@ def spline_parameters(call: Tree, response: Response, variable_of: VariableOf) -
 def declare_spline(call: Tree, context: Context) -> Operand:
     """The curve in each row, less the line that is among the coefficients."""
     rows = context.rows
-    knots = whole_setting(call, "k", _LEAST_KNOTS, MOST_KNOTS, _DEFAULT_KNOTS)
-    columns = bases.spline(*settled_basis(call, rows, knots, _LEAST_KNOTS, bases.fit_spline))
+    first_knots = whole_setting(call, "k", _LEAST_KNOTS, MOST_KNOTS, _FIRST_KNOTS)
+    x, first_basis = settled_basis(call, rows, first_knots, _LEAST_KNOTS, bases.fit_spline)
+
+    @cache
+    def columns_on(knots: int) -> FloatArray:
+        if knots == first_knots:
+            return bases.spline(x, first_basis)
+        rows.require_room(knots, call.text)
+        grown = partial(bases.fit_spline, x, knots, reaches_tails=True)
+        basis = rows.recall(f"{call.text} on {knots} knots", grown)
+        return bases.spline(x, basis)
+
+    def curve(sd: Parameter, own_rows: BoolArray | None) -> Operand:
+        """The curve whose sd this is. It may have grown more knots, and a wider default prior."""
+        knots_key, spread_key = f"the knots of {sd.name}", f"the spread of {sd.name}"
+        knots = int(cast("int", rows.memory.get(knots_key, first_knots)))
+        columns = columns_on(knots) if own_rows is None else columns_on(knots) * own_rows[:, None]
+        stated, first_spread = context.priors.find(sd), context.scale.reach(context.has_intercept)
+        spread = cast("float", rows.memory.get(spread_key, first_spread))
+        prior = context.sd_prior(stated, unit=first_spread / spread)
+        size = context.priors.declare(sd.name, prior, POSITIVE)
+        name = sd._replace(kind="effects").name
+        values = columns @ context.priors.declare_hidden(name, Normal(0, size), columns.shape[1:])
+        is_of_location = context.response.family_parameter is None
+        record = Spline(
+            name,
+            Curve(as_node(values), x, size, own_rows, is_of_location),
+            knots,
+            columns,
+            None if "k" in arguments(call) else knots_key,
+            spread,
+            spread_key if stated is None else None,
+        )
+        context.priors.builder.curves.append(record)
+        return values
+
     sds = spline_parameters(call, context.response, lambda tree: read_variable(tree, rows)[0])
     if (by := arguments(call).get("by")) is None:
-        return _curve(sds[0], columns, context)
+        return curve(sds[0], None)
     factor, codes = read_variable(by.bare, rows)
     if factor.kind != "factor" or len(sds) > MOST_CURVES:
         raise ModelError(
             f"In {call.text}, by= needs a factor of at most {MOST_CURVES} levels. To take "
             f"numbers as labels, write by=C({as_typed(by)})."
         )
-    rows.require_room(columns.shape[1] * len(sds), call.text)
-    return sum(_curve(sd, columns * (codes == k)[:, None], context) for k, sd in enumerate(sds))
-
-
-def _curve(sd: Parameter, columns: FloatArray, context: Context) -> Operand:
-    prior = Normal(0, context.declare_sd(sd))
-    weights = sd._replace(kind="effects")
-    return columns @ context.priors.declare_hidden(weights.name, prior, columns.shape[1:])
+    rows.require_room(first_knots * len(sds), call.text)
+    return sum(curve(sd, codes == level) for level, sd in enumerate(sds))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from posteriori.inference.checks.approximations import check_importance_weights, check_particles
+from posteriori.inference.checks.bases import check_bases
 from posteriori.inference.checks.chains import check_convergence, check_divergences
 from posteriori.inference.checks.grid import check_grid, check_peaks_visited
 from posteriori.inference.checks.labels import check_label_order
@@ -25,6 +26,7 @@ Check: TypeAlias = Callable[[Plan, Solution], Verdict]
 CHECKS: dict[str, Check] = {
     "perfect fit": check_perfect_fit,
     "propriety": check_propriety,
+    "bases": check_bases,
     "grid": check_grid,
     "importance weights": check_importance_weights,
     "particles": check_particles,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from posteriori.inference.plan.plan import AppliedRepair, Plan
 from posteriori.inference.problems import Kind
+from posteriori.inference.repairs.bases import larger_bases
 from posteriori.inference.repairs.changes import (
     Change,
     chains_for_grid,
@@ -47,6 +48,7 @@ _FAILED_CHAINS = {
 
 # The first row that applies is taken, so cheap and likely repairs come first.
 REPAIRS: dict[str, Repair] = {
+    "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),
     "smaller steps": Repair({Kind.NOT_CONVERGED, Kind.DIVERGENCES}, smaller_steps, Timing.AT_ONCE),
     "chains for the grid": Repair(

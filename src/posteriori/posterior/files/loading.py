@@ -137,8 +137,9 @@ def _model_of_function(function: object, record: FunctionRecord, table: Table) -
         length = 1 + max(len(values) for values in data.values() if values.ndim)
         data |= {name: np.resize(data[name], (length, *data[name].shape[1:])) for name in shortened}
     try:
-        trace = FunctionRecipe(function)._trace(data, Memory(memory), predicting=False)
-        recipe = FunctionRecipe(function, data, trace)
+        recipe = FunctionRecipe(function, bases=record.get("bases", {}))
+        trace = recipe._trace(data, Memory(memory), predicting=False)
+        recipe = replace(recipe, data=data, first=trace)
         if shortened:  # too few to show it, but the real rows did before they were let go
             vars(recipe)["_rows_are_independent"] = True
         model = recipe.build(table)

@@ -148,4 +148,5 @@ def _function_record(recipe: FunctionRecipe, holds: RowsHeld) -> FunctionRecord:
         "summaries": [origin.text for origin in memory.summaries.values()],
         "data": recipe.data if holds == "rows" and is_one_row else None,
         "row_columns": None if holds == "rows" else sorted(recipe._row_columns),
+        "bases": dict(recipe.bases),
     }

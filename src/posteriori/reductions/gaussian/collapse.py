@@ -4,6 +4,7 @@ What remains has no rows: its cost does not depend on the number of data.
 """
 
 from dataclasses import replace
+from functools import cache
 
 from posteriori.errors import listed
 from posteriori.graph import Operand, as_node, substitute, symbol
@@ -31,7 +32,8 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     names = listed(regressor.node.value for regressor in linear.effects)
     step += f", and integrated out {names}; these were drawn back exactly."
     # The graph of the way back is built only when the effects are asked for.
-    return Reduction(smaller, step, lambda *args: _restorer(linear, system)(*args))
+    way_back = cache(lambda: _restorer(linear, system))
+    return Reduction(smaller, step, lambda *args: way_back()(*args))
 
 
 def without_effects(model: Model, linear: LinearGaussian, log_factor: Operand) -> Model:

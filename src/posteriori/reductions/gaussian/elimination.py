@@ -145,7 +145,8 @@ def _may_have_low_rank(layout: EffectLayout) -> bool:
 
 
 def _low_rank_pays(effects: LowRankEffects) -> bool:
-    return 2 * effects.rank <= effects.size and effects.cost <= _MAX_LOW_RANK_COST
+    is_cheaper = 2 * effects.rank <= effects.size or 2 * effects.cost <= effects.size**3
+    return is_cheaper and effects.cost <= _MAX_LOW_RANK_COST
 
 
 def _attempt(layout: EffectLayout, subtracts: bool) -> Elimination | None:
