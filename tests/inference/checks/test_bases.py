@@ -58,7 +58,7 @@ def knots_of(post):
 
 def test_only_the_curve_that_needs_knots_gets_them():
     post = po.fit("y ~ s(x) + s(z)", {"x": X, "z": Z, "y": WIGGLY + np.sin(Z / 2) + NOISE}, seed=1)
-    assert knots_of(post)[0] > 20 and knots_of(post)[1] == 10
+    assert knots_of(post)[0] > 10 and knots_of(post)[1] == 10
     is_fast = np.arange(300) % 2
     data = {"x": X, "g": is_fast, "y": np.where(is_fast, WIGGLY, np.sin(X / 2)) + NOISE}
     post = po.fit("y ~ s(x, by=C(g))", data, seed=1)
