@@ -268,7 +268,8 @@ class _LatentProcess(NamedTuple):
         inputs = leaf.own(x)
         if leaf is self.kernel and leaf.nu is not None and inputs.shape[1] == 1:
             curve = Curve(values, np.ravel(inputs), leaf._value("sd"))
-            over = leaf.own(self.region.low).item(), leaf.own(self.region.high).item()
+            low, high = np.ravel(leaf.own(np.stack([self.region.low, self.region.high])))
+            over = float(low), float(high)
             is_graded = leaf in self.ranges()
             return [records[0]._replace(curve=curve, nu=leaf.nu, over=over, is_graded=is_graded)]
         return records

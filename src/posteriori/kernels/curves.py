@@ -89,10 +89,9 @@ def first_range(prior: Distribution | None, shortest: float, longest: float) -> 
     is_known = prior is not None and prior.normalised and not is_symbolic(prior.leaves())
     if prior is None or not is_known or prior.event_shape or prior.support.low < 0:
         return [shortest, longest]
-    lowest, low, high, highest = (prior.quantile(p) for p in (_TAIL, 0.25, 0.75, 1 - _TAIL))
-    shortest = max(np.min(lowest), min(shortest, np.min(low)))
-    longest = min(_ROOM_ABOVE_PRIOR * np.max(highest), max(longest, np.max(high)))
-    return [float(shortest), float(longest)]
+    lowest, low = (float(np.min(prior.quantile(level))) for level in (_TAIL, 0.25))
+    high, highest = (float(np.max(prior.quantile(level))) for level in (0.75, 1 - _TAIL))
+    return [max(lowest, min(shortest, low)), min(_ROOM_ABOVE_PRIOR * highest, max(longest, high))]
 
 
 def wall(length: Operand, shortest: Operand, longest: Operand) -> Tensor:

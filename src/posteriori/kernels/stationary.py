@@ -120,7 +120,8 @@ class _Radial(Leaf):
         length = self._length(size)
         shortest, longest = region.range_of(self, length, size)
         if size == 1 and self in region.ranges:
-            columns, frequencies = graded_waves((high - low)[0], longest[0], top / shortest[0])
+            width = np.asarray(high - low).item()
+            columns, frequencies = graded_waves(width, longest[0], top / shortest[0])
         else:
             columns, frequencies = sines((high - low) / 2 + margin * longest, top / shortest)
         lengths = length * np.ones(size)

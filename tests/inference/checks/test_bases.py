@@ -205,7 +205,7 @@ def test_a_model_functions_basis_grows_and_is_saved(tmp_path):
 
 @pytest.mark.parametrize(("curve", "lengths"), [(np.sin(7 * FEW), (1, 5)), (FEW, (0.3, 1))])
 def test_a_model_functions_stated_range_fails_if_it_binds(curve, lengths):
-    with pytest.raises(po.UnreliableError, match="process in x.*Widen lengths="):
+    with pytest.raises(po.UnreliableError, match=r"process in x.*Widen lengths="):
         po.fit(process_with(lengths=lengths), {"x": FEW, "y": curve + NOISE[:70] / 3}, seed=1)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import LogNormal
+from posteriori.distributions import Distribution, LogNormal
 from posteriori.graph import Node, Operand, as_node, evaluate
 from posteriori.inference.checks.bases.residuals import Residuals
 from posteriori.model import Model
@@ -82,6 +82,7 @@ def log_prior_of(number: Operand, model: Model, draw: Mapping[Node, FloatArray])
     """The prior of a positive number given the rest of the draw; flat for an expression."""
     node = as_node(number)
     priors = {unknown.symbol: unknown.prior for unknown in model.unknowns}
+    prior: Distribution
     if node.op == "constant":
         prior = LogNormal(np.log(evaluate([node], {})[0]), _AS_IF_FIXED)
     elif node in priors:

@@ -116,7 +116,7 @@ def residuals_of(curve: Curve, model: Model, draw: Mapping[Node, FloatArray]) ->
     scores, information = scores[used], information[used]
     if not (information > 0).any():  # as where the log density is made of straight pieces
         information = scores**2
-    pooled_scores = np.bincount(places, scores)
+    pooled_scores = np.bincount(places, scores).astype(float)
     pooled = np.maximum(np.bincount(places, information), 0)
     # Heavy tails, and a curve in a scale, give some rows next to no information by chance.
     pooled = np.maximum(pooled, np.minimum(pooled_scores**2 / _LARGE_SQUARE, _running_mean(pooled)))

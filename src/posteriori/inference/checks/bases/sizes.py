@@ -42,10 +42,10 @@ _LOW, _ROOM_FOR_LOW = 0.25, 1 / 1.2
 _HIGHEST, _ROOM_FOR_HIGHEST = 0.99, SLACK_ABOVE
 
 
-class Knots(NamedTuple):
+class SplineSize(NamedTuple):
     """A spline's number of knots with its most probable sd, and the nats that they would gain."""
 
-    count: int
+    knots: int
     sd: float
     gain: float
 
@@ -64,7 +64,7 @@ def knots_wanted(
     pattern: Pattern,
     sd_prior: LogPrior,
     limit: int,
-) -> tuple[Knots, Knots]:
+) -> tuple[SplineSize, SplineSize]:
     """The fewest knots that do as well as any number: within the `limit`, and without it."""
     working = WorkingModel(residuals.binned(MOST_POINTS), with_line=True)
     x = term.curve.x
@@ -87,10 +87,10 @@ def knots_wanted(
         is_gaining = found[count].nats > best + _NEGLIGIBLE_LOSS
         count = min(math.ceil(count * _RATIO), limit if count < limit else most, max(most, count))
 
-    def fewest(counts: list[int]) -> Knots:
+    def fewest(counts: list[int]) -> SplineSize:
         best = max(found[count].nats for count in counts)
         count = next(count for count in counts if found[count].nats >= best - _NEGLIGIBLE_LOSS)
-        return Knots(count, found[count].sd, found[count].nats - present.nats)
+        return SplineSize(count, found[count].sd, found[count].nats - present.nats)
 
     return fewest([count for count in found if count <= limit]), fewest(list(found))
 

@@ -160,13 +160,13 @@ def _of_spline(term: Spline, draws: _Draws) -> list[_Finding]:
     limit = term.knots if is_stated else MOST_KNOTS
     allowed, wanted = knots_wanted(term, residuals, pattern, sd_prior, limit)
     grown: dict[str, float] = {}
-    if term.knots_key is not None and allowed.count > term.knots:
-        grown[term.knots_key] = allowed.count
+    if term.knots_key is not None and allowed.knots > term.knots:
+        grown[term.knots_key] = allowed.knots
     if term.spread_key is not None and allowed.sd > term.spread:
         grown[term.spread_key] = allowed.sd
     if grown and allowed.gain > _GAIN_TO_GROW:
-        message = f"The curve of {term.name} needs {allowed.count} knots"
-        message += f" in place of {term.knots}" if allowed.count > term.knots else ""
+        message = f"The curve of {term.name} needs {allowed.knots} knots"
+        message += f" in place of {term.knots}" if allowed.knots > term.knots else ""
         message += ", with a wider default prior for its sd" if term.spread_key in grown else ""
         is_grave = allowed.gain > _GAIN_TO_FAIL
         return [_Finding(f"{message}.", remedy, grown, is_grave, False, is_of_location)]
@@ -176,7 +176,7 @@ def _of_spline(term: Spline, draws: _Draws) -> list[_Finding]:
         return [unfollowed._replace(remedy=_FOR_A_CYCLE) if is_stated else unfollowed]
     message = (
         f"The {term.knots} knots of {term.name} are too few for the curve in the data, which asks "
-        f"for {wanted.count} or more."
+        f"for {wanted.knots} or more."
     )
     return [_Finding(message, remedy, {}, is_grave, is_stated, is_of_location)]
 
