@@ -246,3 +246,24 @@ def test_a_row_without_its_trials_keeps_its_line(tmp_path, capsys):
     assert main(["predict", str(tmp_path / "a.fit"), str(tmp_path / "new.csv"), "--json"]) == 0
     first, second = json.loads(capsys.readouterr().out)["predictions"]
     assert first["mean"] is None and 0 < second["mean"] < 9
+
+
+def test_a_missing_mean_is_explained_wherever_it_is_blank(run):
+    why = "tails too heavy for a mean"
+    counts = [f"{g},{rate}," for g, rate in enumerate([1, 2, 5, 12, 40]) for _ in range(5)]
+    Path("counts.csv").write_text("\n".join(["g,k,other", *counts]))
+    Path("new.csv").write_text("g,other\n,1\n0,1\n9,1\n")
+    run("fit counts.csv 'k ~ (1 | g)' --family poisson --seed 1 --save counts.fit")
+    _, header, _, known, new, *_ = run("predict counts.fit new.csv --export k.csv").splitlines()
+    assert header.split()[2:4] == ["median", "mean"] and why in new and why not in known
+    assert [row["note"] for row in read("k.csv")] == ["", "", why]
+    last = run("predict counts.fit new.csv --expected --json")["predictions"][-1]
+    assert last["mean"] is None and last["note"] == why
+
+    def no_data(m):
+        m.a, m.b = po.Normal(0, 1), po.InverseGamma(1, scale=1)
+
+    po.fit(no_data, {}, seed=1).save("prior.fit")
+    summary = run("show prior.fit --json --export summary.csv")["summary"]
+    assert summary["b"]["mean"] is None and summary["b"]["note"] == why
+    assert [row["note"] for row in read("summary.csv")] == ["", why]

@@ -58,13 +58,19 @@ def as_json(posterior: Posterior) -> dict[str, object]:
     }
 
 
-def statistics(posterior: Posterior) -> dict[str, dict[str, float]]:
-    """The mean, sd, interval and diagnostics of each scalar, by name."""
+def statistics(posterior: Posterior) -> dict[str, dict[str, float | str]]:
+    """The mean, sd, interval and diagnostics of each scalar, by name, and any `note` on them."""
+    from posteriori.posterior.marginals.moments import why_missing
     from posteriori.posterior.marginals.quantity import statistics_of
 
     marginals = [posterior[name] for name in posterior]
-    columns = statistics_of(marginals, 0.95) if marginals else {}
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    if not marginals:
+        return {}
+    figures = statistics_of(marginals, 0.95)
+    columns = {key: column.tolist() for key, column in figures.items()}
+    if notes := why_missing(figures):
+        columns = {"median": columns["median"], **columns, "note": notes}
+    rows = zip(*columns.values(), strict=True)
     names = [name for marginal in marginals for name in marginal.scalar_names()]
     named = zip(names, rows, strict=True)
     return {name: dict(zip(columns, row, strict=True)) for name, row in named}

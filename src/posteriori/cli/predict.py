@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -53,6 +54,7 @@ def predict(
     """Predict the outcome of each row of a table, with an interval."""
     from posteriori.data import read_table
     from posteriori.inference.recipes import formula_of
+    from posteriori.posterior.marginals.moments import why_missing
 
     files.require_writable({"--export": export}, [saved, file])
     if not 0 < level < 1:
@@ -72,14 +74,23 @@ def predict(
     ]
     (name, categories, _), figures = parts[0], np.concatenate([each[2] for each in parts])
     width = max(len(categories), 1)
+    reasons = why_missing(dict(zip(_FIGURES, figures.T, strict=True)))
     if notes:  # every row keeps its line, so that an export lines up with the input
         found, figures = figures, np.full((len(table.row_numbers) * width, len(_FIGURES)), np.nan)
-        figures[np.add.outer(complete.row_numbers * width, np.arange(width)).ravel()] = found
+        places = np.add.outer(complete.row_numbers * width, np.arange(width)).ravel()
+        figures[places] = found
+        if reasons:
+            by_place = dict(zip(places.tolist(), reasons, strict=True))
+            reasons = [by_place.get(place, "") for place in range(len(figures))]
+    counts = Counter(filter(None, reasons))
+    notes += [f"{count:,} of {len(figures):,} predictions: {why}." for why, count in counts.items()]
     rows = np.arange(len(figures)) // width
     keys: dict[str, list[object]] = {"row": list(rows.tolist())}
     if categories:
         keys["category"] = categories * (len(figures) // len(categories))
     numbers = dict(zip(_FIGURES, figures.T.tolist(), strict=True))
+    if reasons:
+        numbers["note"] = reasons
     for note in notes:
         output.tell(note)
     if as_json:
@@ -93,7 +104,9 @@ def predict(
         shown = slice(_SHOWN_BESIDE_A_FILE if export else None)
         names = [column for column in formula.columns if column in table]
         given = _as_typed(table, names[:_MOST_COLUMNS_SHOWN], rows[shown])
-        lines = _lines([*((k, x[shown]) for k, x in keys.items()), *given], figures[shown])
+        lines = _lines(
+            [*((k, x[shown]) for k, x in keys.items()), *given], figures[shown], reasons[shown]
+        )
         rest = [f"All {len(rows):,} lines are in '{export}'."] if export else []
         output.show("\n".join([what, lines, *rest, *posterior.problems]))
     if export is not None:
@@ -159,14 +172,18 @@ def _as_typed(
     return columns
 
 
-def _lines(given: list[tuple[str, list[object]]], figures: np.ndarray) -> str:
+def _lines(given: list[tuple[str, list[object]]], figures: np.ndarray, reasons: list[str]) -> str:
+    """The table as text. With `reasons` why means or sds are missing, the median leads."""
     from posteriori.posterior.marginals.display import aligned, format_number
 
     def words(value: object) -> str:
         return "" if value is None or value != value else str(value)
 
-    rows = [[*(name for name, _ in given), *_FIGURES]]
+    shown = list(dict.fromkeys(["median", *_FIGURES])) if reasons else _FIGURES
+    order = [_FIGURES.index(figure) for figure in shown]
+    rows = [[*(name for name, _ in given), *shown, *(["note"] if reasons else [])]]
     for k, numbers in enumerate(figures.tolist()):
         cells = [words(each) and format_number(each, numbers[1]) for each in numbers]
+        cells = [cells[place] for place in order] + reasons[k : k + 1]
         rows.append([*(words(values[k]) for _, values in given), *cells])
     return aligned(rows)

@@ -57,7 +57,7 @@ class Wanted:
         else:
             output.show_json(result)
         if self.export is not None:
-            files.write_table(self.export, ["parameter", *FIGURES], summary_rows(posterior))
+            export_summary(self.export, ["parameter"], summary_rows(posterior))
         return output.status_of(posterior)
 
 
@@ -65,6 +65,12 @@ FIGURES = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_ta
 
 
 def summary_rows(posterior: Posterior) -> list[list[object]]:
-    """Each scalar's name and `FIGURES`."""
+    """Each scalar's name, its `FIGURES`, and why it lacks a mean or an sd."""
     named = output.statistics(posterior).items()
-    return [[name, *(figures[key] for key in FIGURES)] for name, figures in named]
+    return [[name, *(row[key] for key in FIGURES), row.get("note", "")] for name, row in named]
+
+
+def export_summary(path: str, keys: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Write rows that end as `summary_rows` do. The notes get a column only if there are any."""
+    header = [*keys, *FIGURES, *(["note"] if any(row[-1] for row in rows) else [])]
+    files.write_table(path, header, (row[: len(header)] for row in rows))

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from posteriori.cli import files, output
+from posteriori.cli import output
 from posteriori.cli.processes import processes
-from posteriori.cli.results import FIGURES, Wanted, summary_rows
+from posteriori.cli.results import Wanted, export_summary, summary_rows
 from posteriori.errors import DataError, ModelError, UnreliableError
 from posteriori.progress import progress_bar
 
@@ -64,7 +64,7 @@ def fit_segments(
     if wanted.as_json:
         output.show_json({"by": by, "ok": statuses == {output.DONE}, "segments": results})
     if wanted.export is not None:
-        files.write_table(wanted.export, [by, "ok", "parameter", *FIGURES], exported)
+        export_summary(wanted.export, [by, "ok", "parameter"], exported)
     return output.BAD_INPUT if output.BAD_INPUT in statuses else max(statuses)
 
 

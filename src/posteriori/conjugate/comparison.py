@@ -9,9 +9,11 @@ from posteriori.distributions.numerics.fallbacks import probability_rule
 from posteriori.distributions.numerics.tails import inverse
 from posteriori.errors import ModelError
 from posteriori.graph import Tensor
-from posteriori.graph.special import betainc, ndtr
+from posteriori.graph.special import betainc, betaln, ndtr
 
 _BLOCK_NUMBERS = 1 << 18
+# Below this log x, a beta's cdf is x^a / (a B(a, b)) to all digits, and x may underflow.
+_LOG_TINY = -200
 
 
 def prob_greater(x: Distribution, y: Distribution) -> Tensor:
@@ -53,5 +55,12 @@ def _beta_cdf(x: Distribution, y: Distribution, q: np.ndarray) -> Tensor:
     """F_Y at the quantiles of X. The upper half is mirrored, since floats are sparse near 1."""
     upper = q > x.cdf(0.5)
     own, other = (np.where(upper, [[d.b], [d.a]], [[d.a], [d.b]]) for d in (x, y))
-    tail = betainc(*other, inverse("betaincinv", *own, np.where(upper, 1 - q, q)))
+    level = np.where(upper, 1 - q, q)
+    log_x = (np.log(level * own[0]) + betaln(own[0], own[1])) / own[0]
+    log_tail = (
+        other[0] * np.minimum(log_x, _LOG_TINY) - np.log(other[0]) - betaln(other[0], other[1])
+    )
+    tail = np.where(
+        log_x < _LOG_TINY, np.exp(log_tail), betainc(*other, inverse("betaincinv", *own, level))
+    )
     return np.where(upper, 1 - tail, tail)

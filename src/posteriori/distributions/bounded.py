@@ -9,6 +9,7 @@ from posteriori.arrays import FloatArray
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.broadcasting import expand
 from posteriori.distributions.guards import guarded, guarded_quantile
+from posteriori.distributions.numerics.fallbacks import log1mexp
 from posteriori.distributions.numerics.tails import (
     inverse,
     is_huge,
@@ -26,6 +27,9 @@ from posteriori.distributions.supports import (
 )
 from posteriori.graph import OperandLike, Shape, Tensor, is_symbolic
 from posteriori.graph.special import betaln, gammaln, xlog1py, xlogy
+
+# Of an x below this, 1 - x keeps no more than three digits.
+_ROUNDED_AWAY = 1e-13
 
 
 class Beta(Distribution):
@@ -68,7 +72,11 @@ class Beta(Distribution):
 
     @guarded
     def log_sf(self, x: Tensor) -> Tensor:
-        return log_betainc(self.b, self.a, 1 - x)
+        mirrored = log_betainc(self.b, self.a, 1 - x)
+        if is_symbolic([self.a, self.b, x]) or not np.any(x < _ROUNDED_AWAY):
+            return mirrored
+        below = self.log_cdf(x)
+        return np.where(x < _ROUNDED_AWAY, log1mexp(below), mirrored)
 
     @guarded_quantile
     def quantile(self, q: FloatArray) -> Tensor:

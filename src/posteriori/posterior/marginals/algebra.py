@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -18,10 +19,19 @@ from posteriori.distributions import Bernoulli, Distribution
 from posteriori.errors import ModelError
 from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbol
 from posteriori.graph.numpy_api import FUNCTIONS, UFUNCS
+from posteriori.posterior.marginals.extended import (
+    Extended,
+    LostDigits,
+    can_extend,
+    evaluate_extended,
+    only_picks,
+)
 from posteriori.posterior.marginals.independence import are_independent, fits_of
-from posteriori.posterior.marginals.monotone import mapped
+from posteriori.posterior.marginals.monotone import has_atoms, mapped
 from posteriori.posterior.marginals.quantity import Origin, Quantity
+from posteriori.posterior.marginals.rounding import is_saturated
 from posteriori.posterior.marginals.streaming import require_room
+from posteriori.posterior.marginals.tails import tails_of
 
 Result = TypeVar("Result", bound=Quantity)
 
@@ -43,6 +53,8 @@ _SIGNS = {
 }
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _TESTS = (*_ORDERINGS, "equal", "not_equal", "logical_and", "logical_or", "logical_not")
+# Functions that graphs lack, and whose result turns on which of two draws is the greater.
+_RANKINGS = ("argmax", "argmin", "argsort", "nanargmax", "nanargmin", "sign", "count_nonzero")
 # Characters. A longer name would not fit in a table's row.
 _LONGEST_NAME = 79
 
@@ -81,20 +93,68 @@ def traced(
     symbols = {operand: symbol(operand.name, operand.shape, operand.axes) for operand in operands}
     node = as_node(_call(function, args, kwargs or {}, symbols.__getitem__))
 
+    is_selection = only_picks(node)
+
+    @cache
+    def in_floats() -> FloatArray:
+        require_room(math.prod(_common_grid(operands)), node.size)
+        values = {symbols[operand]: _pooled(operand) for operand in operands}
+        return evaluate_draws([node], values)[0]
+
+    @cache
+    def in_full() -> Extended | None:
+        require_room(math.prod(_common_grid(operands)), node.size)
+        is_rounded = any(operand.unrounded for operand in operands)
+        if not (is_rounded or is_saturated(node, in_floats())) or not can_extend(node):
+            return None
+        values = {
+            symbols[operand]: operand.unrounded or Extended.of(_pooled(operand))
+            for operand in operands
+        }
+        try:
+            return evaluate_extended(node, values)
+        except LostDigits:
+            raise _lost_digits(name) from None
+
     def make_draws() -> FloatArray:
         grid = _common_grid(operands)
-        require_room(math.prod(grid), node.size)
-        values = {
-            symbols[operand]: operand.draws.reshape(-1, *operand.shape) for operand in operands
-        }
-        return evaluate_draws([node], values)[0].reshape(grid + node.shape)
+        full = None if is_selection else in_full()
+        return (full.floats() if full else in_floats()).reshape(grid + node.shape)
+
+    def picked_moments() -> FloatArray:
+        values = {symbols[operand]: np.array([operand.mean, operand.sd]) for operand in operands}
+        return evaluate_draws([node], values)[0].reshape(2, -1)
 
     origin = _origin_of(node, symbols)
     exact = origin.closed_form.marginal(origin.model, origin.node) if origin else None
     if exact is None and len(operands) == 1 and operands[0].exact is not None:
         exact = mapped(operands[0].exact, symbols[operands[0]], node)
-    fits = fits_of(operands)
-    return kind(name, node.shape, make_draws, node.labels, exact, origin=origin, fits=fits)
+    tails = {symbols[operand]: operand.tails for operand in operands}
+    inherits_moments = is_selection and any(operand.knows_moments for operand in operands)
+    return kind(
+        name,
+        node.shape,
+        make_draws,
+        node.labels,
+        exact,
+        origin=origin,
+        fits=fits_of(operands),
+        tails=tails_of(node, tails.__getitem__),
+        make_moments=picked_moments if inherits_moments else None,
+        make_unrounded=in_full,
+    )
+
+
+def _pooled(quantity: Quantity) -> FloatArray:
+    """The draws, with one axis for all chains."""
+    return quantity.draws.reshape(-1, *quantity.shape)
+
+
+def _lost_digits(name: str) -> ModelError:
+    return ModelError(
+        f"{name!r} depends on draws that underflow to 0 or overflow, and whose size is lost. State "
+        "that unknown by its logarithm, or give it a prior that keeps it away from 0."
+    )
 
 
 def _origin_of(node: Node, symbols: Mapping[Quantity, Node]) -> Origin | None:
@@ -139,7 +199,7 @@ def _tail_event(
         return None
     cut = np.asarray(bound, dtype=float)
     counts_bound_as_above = or_equal == is_above
-    if counts_bound_as_above:
+    if counts_bound_as_above and has_atoms(known):
         cut = np.nextafter(cut, -np.inf)
     with np.errstate(all="ignore"):
         try:
@@ -171,6 +231,11 @@ def _draw_by_draw(
     """For functions that graphs lack, such as np.median and np.argmax."""
     operands = _quantities_in([args, kwargs])
     grid = _common_grid(operands)
+    if function.__name__ in _RANKINGS and any(_has_ties_by_rounding(x) for x in operands):
+        raise ModelError(
+            f"{name!r} depends on draws that underflow to 0 or round to 1, and so seem equal. Use "
+            "comparisons or prob_best(), which can tell them apart."
+        )
 
     def in_draw(index: tuple[int, ...]) -> object:
         return _call(function, args, kwargs, lambda operand: operand.draws[index])
@@ -182,6 +247,11 @@ def _draw_by_draw(
     if isinstance(function, np.ufunc) or function.__name__ == "round":  # element by element
         axes = next((operand.axes for operand in operands if operand.shape == shape), None)
     return kind(name, shape, results.reshape(grid + shape).view, axes, fits=fits_of(operands))
+
+
+def _has_ties_by_rounding(quantity: Quantity) -> bool:
+    full = quantity.unrounded
+    return full is not None and bool(((full.sign != 0) & np.isin(full.floats(), (0, 1))).any())
 
 
 def _common_grid(operands: Sequence[Quantity]) -> tuple[int, int]:

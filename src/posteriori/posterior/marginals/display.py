@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import Quantity
 
 if TYPE_CHECKING:
@@ -18,17 +19,25 @@ if TYPE_CHECKING:
 _LONGEST_SHOWN = 30
 # Elements that are shown of a longer one.
 _SHOWN_OF_LONG = 5
-_HEADER = ("", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS")
+_HEADER = ("", "median", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS", "note")
+_ESTIMATES = ("median", "mean", "sd", "lower", "upper")
 # A 95% interval is about this many sds wide, which gives a scale where the sd is infinite.
 _SDS_IN_INTERVAL = 4
 
 
 def as_frame(names: Sequence[str], columns: Mapping[str, FloatArray]) -> pd.DataFrame:
-    """A frame of floats with a row per name."""
+    """A frame of floats with a row per name.
+
+    If a mean or an sd is missing, the median leads, and the name of the columns says why.
+    """
     import pandas as pd
 
+    reasons = sorted(set(why_missing(columns)) - {""})
+    if reasons:
+        columns = {"median": columns["median"], **columns}
+    header = pd.Index(list(columns), name="; ".join(reasons) or None)
     table = np.array([*columns.values()], float)
-    return pd.DataFrame(table.T, as_index(names, "parameter"), list(columns), copy=False)
+    return pd.DataFrame(table.T, as_index(names, "parameter"), header, copy=False)
 
 
 def as_index(labels: Sequence[object], name: str | None = None) -> pd.Index:
@@ -62,25 +71,32 @@ def format_number(value: float, sd: float) -> str:
 
 @np.errstate(all="ignore")  # the draws of a failed fit may be infinite
 def table_cells(marginals: Sequence[Quantity]) -> list[list[str]]:
-    """A header, then rows of the mean, sd, 95% interval and, for draws, their diagnostics."""
+    """A header, then rows of the mean, sd, 95% interval and, for draws, their diagnostics.
+
+    If a mean or an sd is missing, the median leads, and a note says why.
+    """
     rows = [row for marginal in marginals for row in _rows_of(marginal)]
-    has_diagnostics = any(row[-1] for row in rows)
-    width = len(_HEADER) if has_diagnostics else _HEADER.index("R-hat")
-    return [row[:width] for row in [list(_HEADER), *rows]]
+    unused: set[str] = set()
+    for telling, optional in ("R-hat", ("R-hat", "ESS")), ("note", ("median", "note")):
+        if not any(row[_HEADER.index(telling)] for row in rows):
+            unused.update(optional)
+    shown = [place for place, heading in enumerate(_HEADER) if heading not in unused]
+    return [[row[place] for place in shown] for row in [list(_HEADER), *rows]]
 
 
 def _rows_of(marginal: Quantity) -> Iterator[list[str]]:
     names = marginal.scalar_names()
     count = len(names) if len(names) <= _LONGEST_SHOWN else _SHOWN_OF_LONG
     columns = marginal.head(count).statistics()
+    notes = why_missing(columns) or [""] * count
     for position, name in enumerate(names[:count]):
         row = {key: column[position] for key, column in columns.items()}
         width = row["upper"] - row["lower"]
         scale = row["sd"] if row["sd"] < math.inf else width / _SDS_IN_INTERVAL
-        estimates = [format_number(row[key], scale) for key in ("mean", "sd", "lower", "upper")]
+        estimates = [format_number(row[key], scale) for key in _ESTIMATES]
         ess = min(row["ess_bulk"], row["ess_tail"])
         diagnostics = ["", ""] if math.isnan(row["rhat"]) else [f"{row['rhat']:.2f}", f"{ess:.0f}"]
-        yield [printable(name), *estimates, *diagnostics]
+        yield [printable(name), *estimates, *diagnostics, notes[position]]
     if count < len(names):
         yield [f"... {len(names) - count} more"] + [""] * (len(_HEADER) - 1)
 

@@ -34,12 +34,20 @@ def are_independent(quantities: Sequence[Quantity]) -> bool:
         if first is None or origin is None or origin.model is not first.model:
             return False
         node = origin.node
+        node = _without_factor(node)
         source = node.args[0] if node.op in ("take", "reshape") else node
         if type(quantity.exact) not in (Beta, Gamma) or not _has_fixed_prior(source, origin.model):
             return False
         positions = node.value if node.op == "take" else positions_of(node.shape)
         elements.update((source, position) for position in positions.ravel().tolist())
     return len(elements) == sum(math.prod(quantity.shape) for quantity in quantities)
+
+
+def _without_factor(node: Node) -> Node:
+    """The x of a node that is a number times x, or else the node."""
+    varying = [arg for arg in node.args if arg.op != "constant"]
+    is_scaled = node.op in ("multiply", "divide") and len(varying) == 1
+    return varying[0] if is_scaled and varying[0].shape == node.shape else node
 
 
 def _has_fixed_prior(node: Node, model: Model) -> bool:

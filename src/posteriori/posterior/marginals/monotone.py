@@ -1,12 +1,13 @@
-"""Closed forms that survive picking elements, a change of units, or the exp of a normal."""
+"""Closed forms that survive picking elements, a change of units, or an exponential."""
 
 from functools import cached_property
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Distribution, Interval, LogNormal, Normal
+from posteriori.distributions import Distribution, Interval, LogNormal, Normal, StudentT
 from posteriori.graph import Node, Operand, Tensor
+from posteriori.reductions.conjugacy.derived import Exponentiated, has_heavy_tail
 
 
 def mapped(known: Distribution, x: Node, result: Node) -> Distribution | None:
@@ -24,6 +25,10 @@ def mapped(known: Distribution, x: Node, result: Node) -> Distribution | None:
         return _rearranged(base, operand, result)
     if result.op == "exp" and type(base) is Normal:
         return LogNormal(base.mean, base.sd)
+    if result.op == "exp" and has_heavy_tail(base):
+        return Exponentiated(base)
+    if result.op == "log" and type(base) is Exponentiated:
+        return base.base
     if result.op == "log" and type(base) is LogNormal:
         return Normal(base.meanlog, base.sdlog)
     if (line := _shift_and_factor(result, operand)) is None:
@@ -31,9 +36,15 @@ def mapped(known: Distribution, x: Node, result: Node) -> Distribution | None:
     shift, factor = line
     if type(base) is Normal:
         return Normal(shift + factor * base.mean, np.abs(factor) * base.sd)
+    if type(base) is StudentT:
+        return StudentT(base.df, shift + factor * base.loc, np.abs(factor) * base.scale)
     # The cdf of a variable with atoms would turn on rounding, so those are left to the draws.
-    has_atoms = base.support.discrete or "values" in base.parameters
-    return None if has_atoms else Rescaled(base, shift, factor)
+    return None if has_atoms(base) else Rescaled(base, shift, factor)
+
+
+def has_atoms(known: Distribution) -> bool:
+    """Whether single values have a probability."""
+    return known.support.discrete or "values" in known.parameters
 
 
 def _rearranged(base: Distribution, operand: Node, result: Node) -> Distribution:

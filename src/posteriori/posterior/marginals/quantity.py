@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -24,8 +25,11 @@ from posteriori.model import Labels, Model
 from posteriori.model.names import scalar_names
 from posteriori.posterior.marginals.deferred import materialised
 from posteriori.posterior.marginals.estimate import Estimate, as_estimate
+from posteriori.posterior.marginals.extended import Extended
 from posteriori.posterior.marginals.meaning import About, Scale
-from posteriori.posterior.marginals.streaming import BlockStatistics, Stream, moments
+from posteriori.posterior.marginals.moments import estimable_moments
+from posteriori.posterior.marginals.streaming import BlockStatistics, Stream
+from posteriori.posterior.marginals.tails import Tails, tails_of_family
 
 # The labels of every axis, with None for a positional one.
 Axes: TypeAlias = tuple[Labels | list[Any] | None, ...]
@@ -53,6 +57,10 @@ class Quantity:
     computed block by block and the draws are not kept. `fits` maps the seed of each fit that the
     draws come from to that fit's identity. An answer such as a mean or an effect has a `scale`, and
     says whom it is `about`; both are None for other quantities.
+
+    `tails` bounds how heavy its tails are. `make_moments` gives the mean and the sd, shaped
+    (2, element), where the draws alone should not. `make_unrounded` gives the draws in full, or
+    None if floats hold them well.
     """
 
     scale: Scale | None = None
@@ -70,6 +78,9 @@ class Quantity:
         stream: Stream | None = None,
         fits: Mapping[int, object] | None = None,
         threads: int | None = 1,
+        tails: Tails = Tails.POWER,
+        make_moments: Callable[[], FloatArray] | None = None,
+        make_unrounded: Callable[[], Extended | None] | None = None,
     ) -> None:
         self.name = name
         self.shape = shape
@@ -81,6 +92,9 @@ class Quantity:
         self._stream = stream
         self._is_prediction = stream is not None
         self._threads = threads
+        self._tails = tails
+        self._make_moments = make_moments
+        self._make_unrounded = make_unrounded
 
     @cached_property
     def draws(self) -> FloatArray:
@@ -88,6 +102,24 @@ class Quantity:
         draws = self._make_draws().view()
         draws.flags.writeable = False
         return draws
+
+    @cached_property
+    def unrounded(self) -> Extended | None:
+        """The draws, shaped (draw, ...), if some are too near 0, 1 or infinity for floats."""
+        return self._make_unrounded() if self._make_unrounded else None
+
+    @property
+    def tails(self) -> Tails:
+        """The heaviest that its tails can be."""
+        if self.exact is None:
+            return self._tails
+        return min(self._tails, tails_of_family(self.exact, lambda _: Tails.POWER))
+
+    @property
+    def knows_moments(self) -> bool:
+        """Whether its mean and sd rest on more than its draws, though not on a closed form."""
+        from_stream = self._stream is not None and self._stream.with_moments is not None
+        return self.exact is None and (from_stream or self._make_moments is not None)
 
     @property
     def axes(self) -> Axes | None:
@@ -103,13 +135,13 @@ class Quantity:
 
     @property
     def mean(self) -> Estimate:
-        """The posterior mean."""
-        return as_estimate(self._moments[0] if self.exact is None else self.exact.mean, self.shape)
+        """The posterior mean; NaN or infinite if it does not exist or cannot be estimated."""
+        return as_estimate(self._moment(0) if self.exact is None else self.exact.mean, self.shape)
 
     @property
     def sd(self) -> Estimate:
-        """The posterior standard deviation."""
-        return as_estimate(self._moments[1] if self.exact is None else self.exact.sd, self.shape)
+        """The posterior standard deviation; NaN or infinite where tails are too heavy for one."""
+        return as_estimate(self._moment(1) if self.exact is None else self.exact.sd, self.shape)
 
     @property
     def median(self) -> Estimate:
@@ -196,22 +228,49 @@ class Quantity:
         def make_draws() -> FloatArray:
             return self._stream.head(count) if self._stream else self.draws[:, :, is_first]
 
-        return type(self)(self.name, (count,), make_draws, None, exact)
+        def make_moments() -> FloatArray:
+            if self._stream is None:
+                return self._moments[:, :count]
+            whole_blocks = min(size, count + -count % self._stream.step)
+            start = replace(self._stream, size=whole_blocks)
+            return start.table(lambda place: self._measured(start, place)[1], 2)[:, :count]
+
+        return type(self)(
+            self.name,
+            (count,),
+            make_draws,
+            None,
+            exact,
+            tails=self._tails,
+            make_moments=make_moments if self.knows_moments else None,
+        )
 
     def _statistics_of_draws(self, levels: FloatArray, checks: Sequence[str]) -> FloatArray:
         """The mean, the sd, the quantiles and the diagnostics, from one pass over the draws."""
         stream = self._blocks
 
-        def of_block(block: FloatArray, _: slice) -> list[FloatArray]:
-            rows = [*moments(block), *quantiles(block, levels)]
+        def of_block(place: slice) -> list[FloatArray]:
+            block, moments = self._measured(stream, place)
+            rows = [*moments, *quantiles(block, levels)]
             if checks:
                 diagnosis = diagnose(stream.as_chains(block))
                 rows += [getattr(diagnosis, check) for check in checks]
             return rows
 
-        table = self._by_block(of_block, (len(_STATISTICS) + len(checks),))
+        table = stream.table(of_block, len(_STATISTICS) + len(checks))
+        if checks:
+            table[len(_STATISTICS) + checks.index("mcse_mean"), ~np.isfinite(table[0])] = np.nan
         self._moments = table[:2].copy()
-        return table
+        return table.reshape(len(table), *self.shape)
+
+    def _measured(self, stream: Stream, place: slice) -> tuple[FloatArray, FloatArray]:
+        """A block of draws, and the mean and sd of each of its elements."""
+        if stream.with_moments is not None:
+            return stream.with_moments(place.start, place.stop)
+        block = stream.block(place.start, place.stop)
+        if self._make_moments is not None:
+            return block, self._moments[:, place]
+        return block, estimable_moments(block, self._tails)
 
     @property
     def _blocks(self) -> Stream:
@@ -219,7 +278,14 @@ class Quantity:
 
     @cached_property
     def _moments(self) -> FloatArray:
-        return self._by_block(lambda block, _: moments(block), (2,))
+        """The mean and the sd, shaped (2, element)."""
+        if self._make_moments is not None:
+            return self._make_moments()
+        stream = self._blocks
+        return stream.table(lambda place: self._measured(stream, place)[1], 2)
+
+    def _moment(self, row: int) -> FloatArray:
+        return self._moments[row].reshape(self.shape)
 
     def _by_block(self, statistics: BlockStatistics, leading: Shape) -> FloatArray:
         """Statistics of each element's draws, with the axes `leading` before those of the array."""
@@ -235,6 +301,8 @@ class Quantity:
         """The draws stand in for the closures that make them."""
         make_draws = materialised(lambda: self.draws)
         state = vars(self) | {"_make_draws": make_draws, "_stream": None}
+        state["_make_moments"] = materialised(lambda: self._moments) if self.knows_moments else None
+        state["_make_unrounded"] = materialised(lambda: self.unrounded)
         state.pop("draws", None)
         return nodes_within(state), state
 
@@ -245,24 +313,27 @@ class Quantity:
 def statistics_of(quantities: Sequence[Quantity], level: float) -> dict[str, FloatArray]:
     """The `statistics` of one fit's quantities, joined. Short neighbours share a pass."""
     parts = []
-    for are_short, run in groupby(quantities, _is_short):
+    for tails, run in groupby(quantities, _tails_if_short):
         neighbours = list(run)
-        for quantity in [_joined(neighbours)] if are_short else neighbours:
+        for quantity in neighbours if tails is None else [_joined(neighbours, tails)]:
             parts.append(quantity.statistics(level))
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def _is_short(quantity: Quantity) -> bool:
-    return quantity.exact is None and math.prod(quantity.shape) <= _LONGEST_JOINED
+def _tails_if_short(quantity: Quantity) -> Tails | None:
+    """What quantities must share to be joined; None for one that needs a pass of its own."""
+    is_only_draws = quantity.exact is None and not quantity.knows_moments
+    is_short = math.prod(quantity.shape) <= _LONGEST_JOINED
+    return max(quantity.tails, Tails.LIGHT) if is_only_draws and is_short else None
 
 
-def _joined(quantities: Sequence[Quantity]) -> Quantity:
+def _joined(quantities: Sequence[Quantity], tails: Tails) -> Quantity:
     """All their elements as one vector, in which the draws of an element lie together."""
     grid = quantities[0].draws.shape[:2]
     by_element = [quantity.draws.reshape(*grid, -1).transpose(2, 0, 1) for quantity in quantities]
     size = sum(map(len, by_element))
     draws = np.concatenate(by_element, out=np.empty((size, *grid))).transpose(1, 2, 0)
-    return Quantity("", (size,), draws.view, threads=quantities[0]._threads)
+    return Quantity("", (size,), draws.view, threads=quantities[0]._threads, tails=tails)
 
 
 def require_level(level: float) -> None:

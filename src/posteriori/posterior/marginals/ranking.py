@@ -5,6 +5,8 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.distributions.numerics.fallbacks import probability_rule
+from posteriori.errors import ModelError
+from posteriori.posterior.marginals.extended import SMALLEST, LostDigits, is_highest
 from posteriori.posterior.marginals.independence import are_independent
 from posteriori.posterior.marginals.quantity import Quantity
 
@@ -21,6 +23,14 @@ def prob_best(vector: Quantity, lowest: bool) -> FloatArray:
         shares = _by_quadrature(vector.exact, size, lowest)
         if abs(shares.sum() - 1) < _LARGEST_ERROR:
             return shares / shares.sum()
+    if full := vector.unrounded:
+        try:
+            return shares_of_best(is_highest(-full if lowest else full) * 1.0)
+        except LostDigits:
+            raise ModelError(
+                f"Draws of {vector.name!r} underflow to 0, so their order is lost. State that "
+                "unknown by its logarithm, or give it a prior that keeps it away from 0."
+            ) from None
     draws = vector.draws.reshape(-1, size)
     return shares_of_best(draws * (-1 if lowest else 1))
 
@@ -33,9 +43,12 @@ def shares_of_best(draws: FloatArray) -> FloatArray:
 
 
 def _by_quadrature(elements: Distribution, size: int, lowest: bool) -> FloatArray:
-    """P(k is greatest) = E Π_{j≠k} F_j(X_k), for independent elements."""
+    """P(k is greatest) = E Π_{j≠k} F_j(X_k), for independent elements; NaN if X_k underflows."""
     levels, weights = probability_rule()
     values = np.broadcast_to(elements.quantile(levels[:, None]), (len(levels), size))
+    has_rounded = ((values < SMALLEST) | (values == 1)).any(axis=1)
+    if weights[has_rounded].sum() > _LARGEST_ERROR:
+        return np.full(size, np.nan)
     log_beaten = elements.log_sf if lowest else elements.log_cdf
     with np.errstate(all="ignore"):
         logs = log_beaten(values[..., None])

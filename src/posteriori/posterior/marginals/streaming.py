@@ -33,7 +33,8 @@ _UFUNC_BUFFER = 1024
 class Stream:
     """`block(start, stop)` gives those elements' draws, shaped (element, draw), always the same.
 
-    Blocks start at multiples of `step`. `grid` is (chains, draws per chain).
+    Blocks start at multiples of `step`. `grid` is (chains, draws per chain). `with_moments` gives a
+    block and its rows' means and sds, where more is known of those than the draws tell.
     """
 
     block: Callable[[int, int], FloatArray]
@@ -41,6 +42,7 @@ class Stream:
     step: int
     grid: tuple[int, int]
     threads: int | None = None
+    with_moments: Callable[[int, int], tuple[FloatArray, FloatArray]] | None = None
 
     @classmethod
     def of(cls, draws: FloatArray, threads: int | None) -> "Stream":
@@ -57,6 +59,12 @@ class Stream:
 
     def map(self, statistics: BlockStatistics, count: int) -> FloatArray:
         """A (count, element) table of what `statistics` makes of each block and its place."""
+        return self.table(
+            lambda place: statistics(self.block(place.start, place.stop), place), count
+        )
+
+    def table(self, columns: Callable[[slice], ArrayLike], count: int) -> FloatArray:
+        """A (count, element) table, whose `columns` are made for one block's place at a time."""
         table = np.empty((count, self.size))
         np.empty(_MALLOC_PRIMER)
 
@@ -64,7 +72,7 @@ class Stream:
             with np.errstate(all="ignore"):
                 np.setbufsize(_UFUNC_BUFFER)
                 place = slice(start, min(start + self.step, self.size))
-                table[:, place] = statistics(self.block(place.start, place.stop), place)
+                table[:, place] = columns(place)
 
         jobs = [partial(job, start) for start in range(0, self.size, self.step)]
         numbers = self.size * self.grid[0] * self.grid[1]

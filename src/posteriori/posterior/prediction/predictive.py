@@ -23,11 +23,16 @@ from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.solution import ClosedForm, by_symbol
 from posteriori.model import Labels, Model, Observation, Unknown
 from posteriori.model.model import given_draws
+from posteriori.posterior.marginals import rounding
+from posteriori.posterior.marginals.extended import Extended, only_picks
 from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.marginals.moments import infinite_moments
 from posteriori.posterior.marginals.quantity import Axes, Origin
 from posteriori.posterior.marginals.streaming import Stream, require_room
+from posteriori.posterior.marginals.tails import Tails, tails_of, tails_of_family, tails_of_unknowns
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.carrying import carried_over
+from posteriori.posterior.prediction.conditional_moments import predictive_moments
 from posteriori.posterior.prediction.element_rules import broadcast_from
 from posteriori.posterior.prediction.elements import Elements
 from posteriori.posterior.prediction.identity import fit_of
@@ -69,15 +74,26 @@ def predict(
     grid, shape = fit.solution.shape, shape_of(target)
     count = math.prod(grid)
 
+    tails = tails_of_target(model, target)
+    observed = target if noise and not isinstance(target, Node) else None
+    draws_of = partial(draws_for, fit, model, settings=settings, redrawn=redrawn)
+
     @cache
     def blocks() -> Blocks:
         leaves = leaves_of(target)
-        values = draws_for(fit, model, leaves, settings, redrawn)
-        if isinstance(target, Node) or not noise:
-            return expected_blocks(target, values, count)
+        if observed is None:
+            return expected_blocks(target, draws_of(leaves), count)
         # Two predictions must not share their noise, so its seed follows from what is predicted.
         key = _checksum([name, *(unknown.symbol.labels for unknown in model.unknowns)], leaves)
-        return observed_blocks(target, values, count, partial(settings.generator, "predict", key))
+        noise_at = partial(settings.generator, "predict", key)
+        return ObservedBlocks(observed, draws_of(leaves), count, noise_at)
+
+    def with_moments(start: int, stop: int) -> tuple[FloatArray, FloatArray]:
+        source = blocks()
+        assert isinstance(source, ObservedBlocks)
+        given = source.given_draws(start, stop)
+        block = source.outcomes(given, start, stop)
+        return block, predictive_moments(block, given, tails)
 
     if exact is None:
         blocks()  # so that a refusal comes from `predict`, and not from a later statistic
@@ -87,16 +103,53 @@ def predict(
         _block_length(target, count),
         grid,
         settings.threads,
+        with_moments if observed is not None and tails > Tails.LIGHT else None,
     )
 
+    @cache
     def make_draws() -> FloatArray:
         blocks()  # once, before the stream's threads all ask for it
         return stream.draws().reshape(grid + shape)
 
-    axes = _axes(fit.model, target)
+    def make_unrounded() -> Extended | None:
+        draws = make_draws().reshape(count, *shape)
+        if observed is not None:
+            return rounding.of_outcomes(observed.distribution, draws)
+        try:
+            expected = populations.expected(target)
+        except ModelError:  # the mean has no formula, and was found by search
+            return None
+        return rounding.unrounded(expected, draws, model, draws_of, settings)
+
+    lacks_mean = exact is None and has_infinite_mean(closed_form, model, target)
     return Marginal(
-        name, shape, make_draws, axes, exact, origin=origin, stream=stream, fits=fit_of(fit)
+        name,
+        shape,
+        make_draws,
+        _axes(fit.model, target),
+        exact,
+        origin=origin,
+        stream=stream,
+        fits=fit_of(fit),
+        tails=tails,
+        make_moments=partial(infinite_moments, shape) if lacks_mean else None,
+        make_unrounded=make_unrounded,
     )
+
+
+def tails_of_target(model: Model, target: Target) -> Tails:
+    """The heaviest that the tails of an expression, or of an outcome, can be."""
+    if isinstance(target, Node):
+        return tails_of(target, tails_of_unknowns(model))
+    return tails_of_family(target.distribution, tails_of_unknowns(model))
+
+
+def has_infinite_mean(closed_form: ClosedForm | None, model: Model, target: Target) -> bool:
+    """An expected value has the outcome's own mean, which a closed form may know to be infinite."""
+    if closed_form is None or isinstance(target, Node):
+        return False
+    of_outcome = closed_form.predictive(model, target, noise=True)
+    return of_outcome is not None and bool(np.isinf(of_outcome.mean).all())
 
 
 def _exact_prediction(
@@ -123,10 +176,21 @@ def marginal_of(fit: Fit, name: str, model: Model, target: Node) -> Marginal:
     # A fit's marginals are kept for as long as it lives, so they must not keep it alive.
     fit = replace(fit)
 
-    def make_draws() -> FloatArray:
+    draws_of = partial(draws_for, fit, model, settings=fit.settings)
+
+    @cache
+    def in_floats() -> FloatArray:
         require_room(count, target.size)
-        (draws,) = evaluate_draws([target], draws_for(fit, model, [target], fit.settings))
-        return np.broadcast_to(draws, (count, *target.shape)).reshape(grid + target.shape)
+        (draws,) = evaluate_draws([target], draws_of([target]))
+        return np.broadcast_to(draws, (count, *target.shape))
+
+    @cache
+    def in_full() -> Extended | None:
+        return rounding.unrounded(target, in_floats(), model, draws_of, fit.settings)
+
+    def make_draws() -> FloatArray:
+        full = None if only_picks(target) else in_full()
+        return (full.floats() if full else in_floats()).reshape(grid + target.shape)
 
     exact, origin = _exact_prediction(fit.solution.closed_form, model, target, noise=False)
     return Marginal(
@@ -138,6 +202,8 @@ def marginal_of(fit: Fit, name: str, model: Model, target: Node) -> Marginal:
         origin=origin,
         fits=fit_of(fit),
         threads=fit.settings.threads,
+        tails=tails_of_target(model, target),
+        make_unrounded=in_full,
     )
 
 
@@ -236,7 +302,7 @@ def _axes(fitted: Model, target: Target) -> Axes | None:
 def expected_blocks(target: Target, values: Mapping[Node, FloatArray], count: int) -> Blocks:
     """Blocks of an expression or an expected outcome, as a `Stream` takes them."""
     if not isinstance(target, Node):
-        return observed_blocks(target, values, count, None)
+        return ObservedBlocks(target, values, count, None)
     elements = Elements([target], values, count)
 
     def block(start: int, stop: int) -> FloatArray:
@@ -245,42 +311,52 @@ def expected_blocks(target: Target, values: Mapping[Node, FloatArray], count: in
     return block
 
 
-def observed_blocks(
-    target: Observation,
-    values: Mapping[Node, FloatArray],
-    count: int,
-    noise_at: Callable[[int], np.random.Generator] | None,
-) -> Blocks:
+class ObservedBlocks:
     """Blocks of draws of an observed variable, or without noise of its expected value.
 
     `noise_at` gives the generator of the block that starts at an element.
     """
-    leaves: list[tuple[Node, int]] = []
-    target.distribution.map_rows(lambda leaf, axes: leaves.append((as_node(leaf), axes)))
-    elements = Elements([leaf for leaf, _ in leaves], values, count)
-    event_shape = target.distribution.event_shape
-    event_size = math.prod(event_shape)
 
-    def positions(leaf: Node, event_axes: int, rows: IntArray) -> IntArray:
+    def __init__(
+        self,
+        target: Observation,
+        values: Mapping[Node, FloatArray],
+        count: int,
+        noise_at: Callable[[int], np.random.Generator] | None,
+    ) -> None:
+        self.target, self.count, self.noise_at = target, count, noise_at
+        self.leaves: list[tuple[Node, int]] = []
+        target.distribution.map_rows(lambda leaf, axes: self.leaves.append((as_node(leaf), axes)))
+        self.elements = Elements([leaf for leaf, _ in self.leaves], values, count)
+        self.event_shape = target.distribution.event_shape
+        self.event_size = math.prod(self.event_shape)
+
+    def __call__(self, start: int, stop: int) -> FloatArray:
+        return self.outcomes(self.given_draws(start, stop), start, stop)
+
+    def given_draws(self, start: int, stop: int) -> Distribution:
+        """The distribution of a block's rows in each draw, as a batch shaped (row, draw)."""
+        rows = np.arange(start // self.event_size, stop // self.event_size)
+        places = [self._positions(leaf, event_axes, rows) for leaf, event_axes in self.leaves]
+        parameters = self.elements(places)
+        # Popped, because `map` holds its function until the next garbage collection.
+        return self.target.distribution.map(lambda _: np.moveaxis(parameters.pop(0), -1, 1))
+
+    def outcomes(self, given: Distribution, start: int, stop: int) -> FloatArray:
+        """The block, from its distribution."""
+        shape = ((stop - start) // self.event_size, self.count)
+        if self.noise_at is None:
+            outcomes = expected_value(given)
+        else:
+            outcomes = given.draw(Noise(self.noise_at(start).bit_generator), shape)
+        by_row = np.broadcast_to(np.asarray(outcomes, dtype=float), shape + self.event_shape)
+        return np.moveaxis(by_row, 1, -1).reshape(stop - start, self.count)
+
+    def _positions(self, leaf: Node, event_axes: int, rows: IntArray) -> IntArray:
         """Where the values for these rows stand in a parameter."""
         batch, event = leaf.shape[: leaf.ndim - event_axes], leaf.shape[leaf.ndim - event_axes :]
-        starts = broadcast_from(batch, target.batch_shape, rows) * math.prod(event)
+        starts = broadcast_from(batch, self.target.batch_shape, rows) * math.prod(event)
         return np.add.outer(starts, np.arange(math.prod(event)).reshape(event))
-
-    def block(start: int, stop: int) -> FloatArray:
-        rows = np.arange(start // event_size, stop // event_size)
-        parameters = elements([positions(leaf, event_axes, rows) for leaf, event_axes in leaves])
-        # Popped, because `map` holds its function until the next garbage collection.
-        distribution = target.distribution.map(lambda _: np.moveaxis(parameters.pop(0), -1, 1))
-        shape = (len(rows), count)
-        if noise_at is None:
-            outcomes = expected_value(distribution)
-        else:
-            outcomes = distribution.draw(Noise(noise_at(start).bit_generator), shape)
-        by_row = np.broadcast_to(np.asarray(outcomes, dtype=float), shape + event_shape)
-        return np.moveaxis(by_row, 1, -1).reshape(stop - start, count)
-
-    return block
 
 
 def outcome(model: Model, name: str | None) -> Target:

@@ -12,6 +12,7 @@ from posteriori.arrays import FloatArray
 from posteriori.distributions import Bernoulli
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
+from posteriori.posterior.marginals import algebra
 from posteriori.posterior.marginals.estimate import Estimate
 from posteriori.posterior.marginals.independence import fits_of
 from posteriori.posterior.marginals.marginal import Marginal
@@ -67,7 +68,10 @@ def decide(fit: Fit, loss: Payoffs | None = None, *, gain: Payoffs | None = None
         losses = sign * _joint_draws(values)
         means = [value.mean if isinstance(value, Marginal) else value for value in values]
         expected_losses = sign * np.hstack(means)
-        shares = shares_of_best(-losses)
+        if any(isinstance(value, Marginal) and value.unrounded for value in values):
+            shares = prob_best(algebra.applied(Marginal, np.stack, [values]), lowest=sign > 0)
+        else:
+            shares = shares_of_best(-losses)
     else:
         vector = _vector_of_payoffs(fit, payoffs)
         actions = vector.labels or list(range(vector.shape[0]))
@@ -75,7 +79,10 @@ def decide(fit: Fit, loss: Payoffs | None = None, *, gain: Payoffs | None = None
         expected_losses = sign * np.asarray(vector.mean)
         shares = prob_best(vector, lowest=loss is not None)
     if np.isnan(expected_losses).any() or not np.isfinite(expected_losses.min()):
-        raise ModelError("The expected loss is undefined or infinite. Use a loss with a bound.")
+        raise ModelError(
+            "The expected loss is undefined or infinite, or its tails are too heavy to estimate "
+            "it. Use a loss with a bound."
+        )
     best = int(expected_losses.argmin())
     # Only the best action's regret needs the draws; the others differ from it by their means.
     least_regret = (losses[:, best] - losses.min(1)).mean()

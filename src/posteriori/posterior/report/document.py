@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.notes import Topic, notes_about
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
 from posteriori.posterior.marginals.display import printable
+from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.report import wording
@@ -168,10 +170,14 @@ def _cells(fit: Fit, names: list[str]) -> list[list[str]]:
     ess = np.minimum(statistics["ess_bulk"], statistics["ess_tail"])
     columns = [*(statistics[key] for key in ("median", "lower", "upper", "rhat")), ess]
     numbers = iter(np.transpose(columns).tolist())
+    notes = why_missing(statistics)
+    rows[0] = [*rows[0], "Note"] if notes else rows[0]
+    next_notes = iter(notes)
     for labels in (parameter(fit, name).scalar_names() for name in names):
         for label, (*ends, rhat, draws) in zip(labels[:_MOST_LISTED], numbers, strict=False):
             checks = ["", ""] if math.isnan(rhat) else [f"{rhat:.2f}", f"{draws:.0f}"]
             rows.append([printable(label), *wording.rounded(ends), *(checks if has_chains else [])])
+            rows[-1] += islice(next_notes, 1)
         if rest := labels[_MOST_LISTED:]:
             rows.append([f"... {len(rest):,} more"] + [""] * (len(rows[0]) - 1))
     return rows

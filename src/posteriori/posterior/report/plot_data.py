@@ -28,10 +28,10 @@ from posteriori.plots.outcomes import CURVES, Band, Replicas
 from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.prediction.predictive import (
     STREAMED_NUMBERS,
+    ObservedBlocks,
     classes_of,
     draws_for,
     expected_blocks,
-    observed_blocks,
     outcome,
 )
 
@@ -104,7 +104,7 @@ def replicas_of(fit: Fit, observed: Observation) -> Replicas:
     values = by_symbol(few.model, few.solution.draws())
     seen, draws = observed.values, few.solution.shape[1]
     event = math.prod(observed.distribution.event_shape)
-    blocks = observed_blocks(observed, values, draws, default_rng)
+    blocks = ObservedBlocks(observed, values, draws, default_rng)
     step = event * max(1, STREAMED_NUMBERS // (event * draws))
     stream = Stream(blocks, seen.size, step, (1, draws), fit.settings.threads)
     copies = stream.draws().reshape(draws, *seen.shape)
@@ -216,7 +216,7 @@ def _means_and_spread(
 
     def spread() -> np.ndarray:
         """Every point gets the same noise, so that the band is smooth."""
-        noisy = observed_blocks(observed, *of_draws(_OUTCOMES // size), lambda _: default_rng(0))
+        noisy = ObservedBlocks(observed, *of_draws(_OUTCOMES // size), lambda _: default_rng(0))
         some = points if weights is None else np.union1d(anchors, points[::4])
         found = [(noisy(k * size, (k + 1) * size) / trials[:, None]).ravel() for k in some]
         return np.array([np.interp(points, some, x) for x in quantiles(np.array(found), _ENDS)])

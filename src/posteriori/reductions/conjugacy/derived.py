@@ -5,8 +5,18 @@ from functools import cached_property
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Beta, Distribution, Gamma, Interval, InverseGamma
-from posteriori.graph import Shape
+from posteriori.distributions import (
+    POSITIVE,
+    Beta,
+    Distribution,
+    Gamma,
+    Interval,
+    InverseGamma,
+    LogNormal,
+    Lomax,
+    StudentT,
+)
+from posteriori.graph import Shape, Tensor
 from posteriori.reductions.conjugacy.block import require
 from posteriori.reductions.conjugacy.powers import Power, close
 
@@ -135,3 +145,40 @@ class Listed(Distribution):
             shortest = np.argmin(np.append(values, np.inf)[last] - values)
             ends[:, *index] = values[shortest], values[last[shortest]]
         return ends[0], ends[1]
+
+
+def has_heavy_tail(distribution: Distribution) -> bool:
+    """Whether each element's upper tail is so heavy that its exponential has no mean."""
+    if type(distribution) is Powered:
+        return bool(np.all(distribution.power < 0))
+    return type(distribution) in (StudentT, InverseGamma, Lomax, LogNormal, Exponentiated)
+
+
+class Exponentiated(Distribution):
+    """exp(x), where the upper tail of x is so heavy that this has no mean, as a Student t's is."""
+
+    support = POSITIVE
+
+    def __init__(self, base: Distribution) -> None:
+        super().__init__(base=base)
+
+    def log_density(self, y: FloatArray) -> Tensor:
+        return self.base.log_density(np.log(y)) - np.log(y)
+
+    def log_cdf(self, y: FloatArray) -> Tensor:
+        return self.base.log_cdf(np.log(y))
+
+    def log_sf(self, y: FloatArray) -> Tensor:
+        return self.base.log_sf(np.log(y))
+
+    def quantile(self, q: FloatArray) -> FloatArray:
+        with np.errstate(over="ignore"):
+            return np.exp(self.base.quantile(q))
+
+    @property
+    def mean(self) -> Tensor:
+        return self.spread(np.inf)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.spread(np.inf)

@@ -38,7 +38,7 @@ from posteriori.reductions.conjugacy.coefficients import (
     LinearForm,
     common_group,
 )
-from posteriori.reductions.conjugacy.derived import distribution_of
+from posteriori.reductions.conjugacy.derived import Exponentiated, distribution_of
 from posteriori.reductions.conjugacy.elements import gamma_prior
 from posteriori.reductions.conjugacy.powers import read_power
 from posteriori.reductions.conjugacy.relabelling import carry_priors
@@ -123,7 +123,7 @@ class Regression(BeliefBlock[_RegressionBelief]):
         noise = self.coefficients.noise
         if noise and symbols_in([expression]) == {noise.symbol}:
             return self._marginal_of_noise(expression, noise.symbol)
-        if noise is None and expression.op == "exp":
+        if expression.op == "exp":
             return _exponentiated(self.marginal(expression.args[0]))
         try:
             form = self.coefficients.read(expression, expression.shape)
@@ -139,6 +139,7 @@ class Regression(BeliefBlock[_RegressionBelief]):
         if type(observed.distribution) is Normal:
             return linear
         # A lognormal row has the expected value exp(mean + sd² / 2).
+        require(noise or type(linear) is Normal)
         return _exponentiated(linear, 0.0 if noise else sd.reshape(shape) ** 2 / 2)
 
     def saved(self) -> BlockState:
@@ -231,7 +232,9 @@ class Regressions(Regression):
     per_label = True
 
 
-def _exponentiated(normal: Distribution, shift: FloatArray | float = 0.0) -> Distribution:
+def _exponentiated(x: Distribution, shift: FloatArray | float = 0.0) -> Distribution:
     """The distribution of exp(x + shift)."""
-    require(type(normal) is Normal)
-    return LogNormal(normal.mean + shift, normal.sd)
+    if type(x) is StudentT:
+        return Exponentiated(StudentT(x.df, x.loc + shift, x.scale))
+    require(type(x) is Normal)
+    return LogNormal(x.mean + shift, x.sd)

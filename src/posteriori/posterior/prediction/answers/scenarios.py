@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,8 +18,10 @@ from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.model import FunctionRecipe, Model
+from posteriori.posterior.marginals import rounding
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import About
+from posteriori.posterior.marginals.moments import infinite_moments
 from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import columns, groups, rows, scales, sums
@@ -27,10 +30,12 @@ from posteriori.posterior.prediction.populations import Kinds
 from posteriori.posterior.prediction.predictive import (
     Target,
     draws_for,
+    has_infinite_mean,
     leaves_of,
     marginal_of,
     outcome,
     shape_of,
+    tails_of_target,
 )
 
 # An average in each subgroup and class: an expression in the fitted unknowns, or its draws, last.
@@ -164,12 +169,22 @@ class Scenarios:
     def stacked(self, averages: Sequence[Average]) -> Marginal:
         """The averages of several scenarios, shaped (subgroup, scenario, class)."""
         fit, name = self.fit, self.scale.outcome
-        if all(isinstance(average, Node) for average in averages):
+        model, target = self.first.model, self.first.target
+        lacks_mean = has_infinite_mean(fit.solution.closed_form, model, target)
+        if all(isinstance(average, Node) for average in averages) and not lacks_mean:
             return marginal_of(fit, name, fit.model, as_node(np.stack(averages, 1)))
         by_draw = np.moveaxis(np.stack(list(map(self.draws_of, averages)), 1), -1, 0)
         shape = by_draw.shape[1:]
         draws = by_draw.reshape(fit.solution.shape + shape)
-        return Marginal(name, shape, draws.view, fits=fit_of(fit))
+        return Marginal(
+            name,
+            shape,
+            draws.view,
+            fits=fit_of(fit),
+            tails=tails_of_target(model, target),
+            make_moments=partial(infinite_moments, shape) if lacks_mean else None,
+            make_unrounded=lambda: rounding.of_averages(by_draw, fit.model, fit.solution.draws),
+        )
 
     def require_column_reaches_outcome(self, other: Scenario) -> None:
         """A known group keeps its effect, so a predictor of the effect would seem to do nothing."""

@@ -1,0 +1,43 @@
+"""The mean and the sd of draws, where the draws can estimate them, and why a table lacks one."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.diagnostics.tails import LENIENT, STRICT, is_widely_spread, too_heavy
+from posteriori.graph import Shape
+from posteriori.posterior.marginals.streaming import moments
+from posteriori.posterior.marginals.tails import Tails
+
+
+def estimable_moments(block: FloatArray, tails: Tails) -> FloatArray:
+    """The mean and the sd of each row of draws, with NaN for one that they cannot estimate."""
+    found = moments(block)
+    if tails <= Tails.LIGHT:
+        return found
+    limits = STRICT if tails is Tails.POWER else LENIENT
+    (suspects,) = np.nonzero(is_widely_spread(block, found[1], limits))
+    if suspects.size:
+        found[:, suspects] = np.where(
+            too_heavy(block[suspects], limits), np.nan, found[:, suspects]
+        )
+    return found
+
+
+def infinite_moments(shape: Shape) -> FloatArray:
+    """The mean and the sd of each element of a positive quantity that is known to have neither."""
+    return np.full((2, math.prod(shape)), np.inf)
+
+
+def why_missing(columns: Mapping[str, FloatArray]) -> list[str]:
+    """For each row of a table, why it lacks a mean or an sd; no list at all if none does."""
+    reasons = {
+        "undefined in some or all draws": np.isnan(columns["median"]),
+        "tails too heavy for a mean": ~np.isfinite(columns["mean"]),
+        "tails too heavy for an sd": ~np.isfinite(columns["sd"]),
+    }
+    if not any(applies.any() for applies in reasons.values()):
+        return []
+    return np.select(list(reasons.values()), list(reasons), "").tolist()
