@@ -267,3 +267,9 @@ def test_a_missing_mean_is_explained_wherever_it_is_blank(run):
     summary = run("show prior.fit --json --export summary.csv")["summary"]
     assert summary["b"]["mean"] is None and summary["b"]["note"] == why
     assert [row["note"] for row in read("summary.csv")] == ["", why]
+
+
+@pytest.mark.parametrize("option", ["", "--no-rows"])
+def test_saving_says_whether_the_file_holds_rows(option, capsys):
+    assert main(shlex.split(f"fit plants.csv 'height ~ water' --save a.fit {option}")) == 0
+    assert ("'a.fit' holds rows of the data" in capsys.readouterr().err) == (not option)

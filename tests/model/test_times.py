@@ -25,7 +25,9 @@ def times_of(t, series=None, step=None):
     def model(m, t):
         m.x = (series or po.RandomWalk(1.0)).over(t, step)
 
-    levels, clock = FunctionRecipe(model).build(read_table({"t": t})).recipe.latest[1].entries[0][1]
+    levels, clock = (
+        FunctionRecipe(model).build(read_table({"t": t})).recipe.latest.memory.entries[0][1]
+    )
     return Times("t", levels, clock)
 
 

@@ -37,16 +37,22 @@ class Wanted:
 
         Saving comes first, so that a mistyped question costs no work.
         """
+        from posteriori.posterior.files.saving import save
         from posteriori.posterior.report.wording import answer, probability_of
 
         if self.save is not None:
-            posterior.save(self.save, rows=False if self.no_rows else None)
+            holds = save(posterior.fit, self.save, rows=False if self.no_rows else None)
+            if holds in ("rows", "some rows"):
+                output.tell(
+                    f"'{self.save}' holds rows of the data, which update needs. "
+                    "To share a fit without them, add --no-rows."
+                )
         answers = {question: probability_of(posterior.fit, question) for question in self.questions}
         if self.report is not None:
             posterior.report(self.report, questions=self.questions)
         if self.as_json:
             return output.as_json(posterior) | ({"probabilities": answers} if answers else {})
-        sentences = "\n".join(answer(*each) for each in answers.items())
+        sentences = "\n".join(answer(question, chance) for question, chance in answers.items())
         return f"{output.describe(posterior, self.explain)}\n\n{sentences}".rstrip()
 
     def deliver(self, posterior: Posterior) -> int:

@@ -14,7 +14,7 @@ from posteriori.distributions.bounded import Flat
 from posteriori.distributions.paths import Path
 from posteriori.distributions.supports import operand, show
 from posteriori.errors import ModelError
-from posteriori.graph import Node, Operand, OperandLike, Tensor, is_symbolic, scan
+from posteriori.graph import Node, Operand, OperandLike, Tensor, scan
 from posteriori.graph.indexing import at
 
 # Declares an unknown, from the ending of its name, its prior and its batch shape. Any groups
@@ -45,7 +45,7 @@ class Over(NamedTuple):
 
     def per(self, group: ArrayLike) -> "Over":
         """An independent series for each label of `group`, indexed as in `m.level[time, group]`."""
-        if self.group is not None or np.ndim(group) != 1 or is_symbolic(group):
+        if self.group is not None or np.ndim(group) != 1 or type(group) is Node:
             raise ModelError("A series takes one .per, with a column of labels.")
         return self._replace(group=group)
 

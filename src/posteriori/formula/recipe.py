@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import Assembly
 from posteriori.formula.design.columns import DesignColumn
+from posteriori.formula.design.coverage import why_outgrown
 from posteriori.formula.design.gaps import complete_rows, missing_rows
 from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.design.memory import (
@@ -228,6 +229,24 @@ class FormulaRecipe:
         """The population-level columns of the main formula, for some complete rows."""
         plan = self.plan_for_prediction(table)
         return design(plan.sides[LOCATION].terms, Rows(plan.used, _count(table), plan.memory))
+
+    def outgrown_curves(self, table: Table) -> dict[Tree, str]:
+        """Each call of s() or gp() whose basis does not serve these rows, with the reason."""
+        sides = self.statement.settled_sides(self.memory)
+        calls = [call for side in sides.values() for call in side.smooths]
+        if not calls:
+            return {}
+        plan = self.plan(table)
+        complete, gaps = complete_rows(plan.used, _count(plan.used))
+        if gaps.dropped == gaps.total:
+            return {}
+        rows = Rows(complete, _count(complete), plan.memory)
+        return {call: reason for call in calls if (reason := why_outgrown(call, rows))}
+
+    def without_bases(self, calls: Collection[Tree]) -> FormulaRecipe:
+        """The recipe that leaves all that was settled for these curves to the next rows."""
+        kept = (key for key in self.memory if not any(call.text in key for call in calls))
+        return replace(self, memory={key: self.memory[key] for key in kept})
 
     def without_kind_of(self, name: str) -> FormulaRecipe:
         """The recipe that leaves it to later rows whether a column holds numbers or labels."""

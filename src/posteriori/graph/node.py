@@ -129,6 +129,8 @@ class Node:
         return numpy_api.FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def __getitem__(self, key: object) -> Node:
+        if (hidden := placeholder_in(key)) is not None:
+            return hidden.look_up(self, key)
         return indexing.index(self, key)
 
     def __len__(self) -> int:
@@ -193,6 +195,33 @@ OperandLike: TypeAlias = Node | ArrayLike | Sequence["OperandLike"]
 Condition: TypeAlias = Node | BoolArray
 
 
+class Placeholder:
+    """Data whose values are hidden. In an expression, a symbol stands for them."""
+
+    def as_node(self) -> Node:
+        """A symbol of the data's shape."""
+        raise NotImplementedError
+
+    def look_up(self, table: Node | np.ndarray, key: object) -> Any:
+        """`table[key]`, where the key is or holds these data."""
+        raise NotImplementedError
+
+    def by_rows(self, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """The result of a function that the caller knows to treat each row by itself."""
+        raise NotImplementedError
+
+
+def placeholder_in(key: object) -> Placeholder | None:
+    """The first part of an index that is a placeholder."""
+    parts = key if type(key) is tuple else (key,)
+    return next((part for part in parts if isinstance(part, Placeholder)), None)
+
+
+def by_rows(function: Callable[[np.ndarray], np.ndarray], data: Any) -> np.ndarray:
+    """A function that treats each row by itself, applied to data that may be hidden."""
+    return data.by_rows(function) if isinstance(data, Placeholder) else function(data)
+
+
 def symbol(name: str, shape: Shape = (), labels: tuple[object, ...] | None = None) -> Node:
     """A placeholder whose value is given at evaluation."""
     if math.prod(shape) > LARGEST_UNKNOWN:
@@ -232,6 +261,8 @@ def as_node(value: object) -> Node:
         return value
     if not is_symbolic(value):
         return constant(value)
+    if isinstance(value, Placeholder):
+        return value.as_node()
     if isinstance(value, np.ndarray):
         return as_node(value.tolist())
     return numpy_api.FUNCTIONS["stack"](value)
@@ -243,7 +274,7 @@ def is_symbolic(value: object) -> bool:
         return any(map(is_symbolic, value))
     if isinstance(value, np.ndarray):
         return value.dtype == object and Node in map(type, value.flat)
-    return type(value) is Node
+    return type(value) is Node or isinstance(value, Placeholder)
 
 
 # The operators above and the functions that they call need each other.

@@ -14,7 +14,7 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import POSITIVE, Distribution, Normal
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, OperandLike, Tensor, as_node, is_symbolic
-from posteriori.graph.node import require_small
+from posteriori.graph.node import Placeholder, by_rows, require_small
 from posteriori.kernels.basis import Basis, Limit, Region, known_inputs, require_size
 from posteriori.kernels.curves import (
     OPEN_REMEDY,
@@ -142,12 +142,14 @@ class Kernel:
         region, name = Region.around(x, over, lengths), _unused_name(m)
         process = _LatentProcess(self, name, m._curve_keeper, region)
         basis = self.basis(region._replace(ranges=process.ranges()))
-        inputs = region.inside(known_inputs(x))
+        inputs = by_rows(lambda rows: region.inside(known_inputs(rows)), x)
         for limit in (limit for limit in basis.limits if is_symbolic(limit.length)):
             stop = wall if process.holds(limit) else outer_wall
             m.factor(stop(limit.length, limit.shortest, limit.longest))
         setattr(m, name, Normal(0, basis.sds))
-        values = basis.columns(inputs) @ getattr(m, name)
+        values = by_rows(basis.columns, inputs) @ getattr(m, name)
+        if isinstance(x, Placeholder):  # no basis is checked on rows that are hidden
+            return values
         title = f"the Gaussian process in {x.origin.text}" if hasattr(x, "origin") else repr(self)
         for limit in basis.limits:
             m._curve_keeper.curves.extend(process.records(limit, title, values, inputs))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.errors import DataError, ModelError, Outgrown, RowNumber
 from posteriori.graph import Operand, Tensor, is_symbolic
+from posteriori.graph.node import by_rows
 
 MOST_FUNCTIONS = 4000
 # The share of the inputs' range that is added on each side for predictions.
@@ -64,7 +65,7 @@ class Region(NamedTuple):
         lengths: tuple[ArrayLike, ArrayLike] | None,
     ) -> "Region":
         """The stated box, or else one around x. A model keeps these summaries for new rows."""
-        size = known_inputs(x).shape[1]
+        size = by_rows(known_inputs, x).shape[1]
         if over is not None:
             return cls(*ends_of("over", over, size), lengths)
         if not hasattr(x, "origin"):

@@ -6,18 +6,22 @@ the function later runs on other rows.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from posteriori.data import Table
+from posteriori.data import Table, encode
 from posteriori.data.zones import NO_ZONE, Zone
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, Outgrown
 from posteriori.graph import Node, constant, is_symbolic
+from posteriori.graph.node import Placeholder, placeholder_in
 from posteriori.model.labels import Labels
 
-_SUMMARIES = frozenset(
+Bases: TypeAlias = Mapping[str, float | list[float]]
+
+SUMMARIES = frozenset(
     [
         "mean",
         "std",
@@ -48,6 +52,12 @@ _SUMMARIES = frozenset(
 )
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "=="}
 _CAN_OVERFLOW = frozenset({"multiply", "power", "square", "matmul"})
+# Ways of finding a row's label among those of np.unique
+_LOOKUPS = frozenset({"equal", "not_equal", "searchsorted"})
+# Libraries that take summaries for their own ends, such as `missing.any()` before a branch
+_LIBRARIES = frozenset(
+    {"formulaic", "pandas", "patsy", "polars", "scipy", "sklearn", "statsmodels"}
+)
 
 
 def values_or_labels(table: Table, name: str) -> np.ndarray:
@@ -69,16 +79,37 @@ class Origin(NamedTuple):
 class Memory:
     """The choices that the first data settled, in the order that the function made them.
 
-    Given an `earlier` memory, they are replayed, except for the turns in `fresh`.
+    Given an `earlier` memory, they are replayed, except for the turns in `fresh`. `zones` are those
+    of the columns of dates, and `bases` those of Gaussian processes that have grown. `outgrown` has
+    a label of these rows for each np.unique that lacks one.
     """
 
-    def __init__(self, earlier: Memory | None = None, fresh: frozenset[int] = frozenset()) -> None:
+    def __init__(
+        self,
+        earlier: Memory | None = None,
+        fresh: frozenset[int] = frozenset(),
+        zones: Mapping[str, Zone] | None = None,
+        bases: Bases | None = None,
+    ) -> None:
         self.earlier, self.fresh = earlier, fresh
         self.entries: list[tuple[str, Any]] = []
         self.summaries: dict[int, Origin] = {}
         self.groups: dict[str, Labels] = {}
         self.lengths: set[int] = set()
-        self.zones: Mapping[str, Zone] = {}
+        self.zones: Mapping[str, Zone] = zones or (earlier.zones if earlier else {})
+        self.bases: Bases = bases or (earlier.bases if earlier else {})
+        self.outgrown: dict[int, object] = {}
+        # Files of formats 1 and 2 also hold the summaries that other libraries took.
+        self.freezes_in_libraries: bool = earlier is not None and earlier.freezes_in_libraries
+
+    def require_all_labels(self, turns: Iterable[int]) -> None:
+        """Refuse rows with a label that the summary at one of these turns lacks."""
+        for turn in self.outgrown.keys() & set(turns):
+            raise Outgrown(
+                f"{self.outgrown[turn]!r} is not among the fitted values of "
+                f"{self.summaries[turn].text}. To allow for new labels, declare the unknown with "
+                ".per(column), and index it by that column."
+            )
 
     def zone_of(self, values: object) -> Zone:
         """The time zone of the columns that an array was made from, if they have one in common."""
@@ -125,7 +156,7 @@ class Column(np.ndarray):
             self.origin, self.memory = source.origin, source.memory
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(type(arg) is Node for arg in args):
+        if any(type(arg) is Node or isinstance(arg, Placeholder) for arg in args):
             return NotImplemented
         plain, name = _unwrapped(args), ufunc.__name__
         if "out" in kwargs:
@@ -142,18 +173,20 @@ class Column(np.ndarray):
         return self._derived(result, name, args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if Node in types:
+        if any(issubclass(kind, Node | Placeholder) for kind in types):
             return NotImplemented
 
         def compute() -> Any:
             return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in kwargs.items()})
 
         name, extras = function.__name__, any(key.startswith("return_") for key in kwargs)
-        if name in _SUMMARIES and not extras:
+        if name in SUMMARIES and not extras:
             return self._summary(name, args, compute)
         return self._derived(compute(), name, args)
 
     def __getitem__(self, key: Any) -> Any:
+        if (hidden := placeholder_in(key)) is not None:
+            return hidden.look_up(self, key)
         return constant(self)[key] if is_symbolic(key) else super().__getitem__(key)
 
     def __hash__(self) -> int:  # type: ignore[override]
@@ -172,17 +205,23 @@ class Column(np.ndarray):
         return labels
 
     def _derived(self, result: Any, name: str, args: Iterable[Any]) -> Any:
-        return Column.of(result, _origin(name, args), self.memory)
+        origin = _origin(name, args)
+        if name in _LOOKUPS:
+            self.memory.require_all_labels(origin.summaries)
+        return Column.of(result, origin, self.memory)
 
     def _summary(self, name: str, args: Any, compute: Callable[[], Any]) -> Any:
         """Reduce; a result that has lost the axis of rows is frozen."""
         memory, origin = self.memory, _origin(name, args[:1])
+        if not memory.freezes_in_libraries and _calling_package() in _LIBRARIES:
+            return Column.of(compute(), origin, memory)
         first: list[Any] = []
 
         def frozen_value() -> Any:
             first.append(compute())
-            rows = [length for length in self.shape if length in memory.lengths]
-            kept = name != "unique" and any(length in rows for length in np.shape(first[0]))
+            # Another argument may be as long as a matrix is wide.
+            rows = max((length for length in self.shape if length in memory.lengths), default=None)
+            kept = name != "unique" and rows in np.shape(first[0])
             return None if kept or not self.ndim else first[0]
 
         turn = len(memory.entries)
@@ -190,14 +229,29 @@ class Column(np.ndarray):
         if value is None:
             return Column.of(first[0] if first else compute(), origin, memory)
         memory.summaries[turn] = origin
+        if name == "unique" and not first and self.ndim == 1 and self.dtype.kind != "f":
+            labels = self.view(np.ndarray)
+            for label in labels[encode(labels, value)[1] < 0][:1].tolist():
+                memory.outgrown[turn] = label
         return Column.of(value, origin._replace(summaries=origin.summaries | {turn}), memory)
+
+
+def _calling_package() -> str:
+    """The package of the code that called NumPy, or a method of a column."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module != __name__ and (package := module.partition(".")[0]) != "numpy":
+            return package
+        frame = frame.f_back
+    return ""
 
 
 def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
-for _name in ("mean", "std", "var", "min", "max", "sum", "prod"):
+for _name in ("mean", "std", "var", "min", "max", "sum", "prod", "searchsorted"):
     setattr(Column, _name, _as_method(getattr(np, _name)))
 
 

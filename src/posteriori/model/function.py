@@ -2,192 +2,274 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping
-from copy import copy
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from posteriori.data import Table, encode
-from posteriori.data.zones import Zone
 from posteriori.errors import DataError, ModelError, RowNumber
-from posteriori.graph import Node, evaluate, symbols_in, topological
-from posteriori.model.columns import Memory, values_or_labels
-from posteriori.model.continuing import continued, has_series, not_continued, require_the_same_rows
-from posteriori.model.model import Model, Observation
-from posteriori.model.tracing import Trace, arguments_of
-
-_PROBE_ROWS = 50
+from posteriori.graph import Node, Tensor, evaluate, symbols_in, topological
+from posteriori.model.columns import Bases, Memory, values_or_labels
+from posteriori.model.model import Model
+from posteriori.model.reuse.appending import (
+    appended,
+    names_free_of_order,
+    require_same_fitted_rows,
+)
+from posteriori.model.reuse.comparing import arbitrary_point
+from posteriori.model.reuse.continuing import continued, not_continued
+from posteriori.model.reuse.holding import HeldFunction, ModelFunction
+from posteriori.model.reuse.proof import OpaqueTrace, RowProof
+from posteriori.model.reuse.settled import Settled
+from posteriori.model.tracing import Data, Run, Trace, arguments_of
 
 
 @dataclass(frozen=True, eq=False)
 class FunctionRecipe:
-    """A model function; after its first data, also those data and what they settled.
+    """A model function; after its first data, also what those `settled`.
 
-    `latest` has the data and the memory of this model, which a series continues.
+    `latest` is the run that made the model which holds this recipe.
     """
 
-    function: Callable[..., Any]
-    data: dict[str, np.ndarray] | None = None
-    first: Trace | None = None
-    latest: tuple[dict[str, np.ndarray], Memory] | None = None
-    zones: Mapping[str, Zone] = field(default_factory=dict)  # of the columns of dates
-    bases: Mapping[str, float | list[float]] = field(default_factory=dict)  # that have grown
+    function: ModelFunction
+    settled: Settled | None = None
+    latest: Run | None = None
+    bases: Bases = field(default_factory=dict)  # of Gaussian processes, that have grown
 
-    def with_bases(self, grown: Mapping[str, float | list[float]]) -> FunctionRecipe:
+    @classmethod
+    def traced(
+        cls, function: ModelFunction, data: Data, memory: Memory, predicting: bool = False
+    ) -> FunctionRecipe:
+        """The recipe after a first run on these data, with the function held as it then was."""
+        held = HeldFunction(function)
+        trace = Trace(memory, predicting)
+        trace.run(function, data)
+        if held.reads_arrays or held.unheld:
+            trace.copy_arrays()
+        first = Run(data, memory, trace)
+        return cls(function, Settled(held, first), first, memory.bases)
+
+    @property
+    def data(self) -> Data | None:
+        """The arguments of the first run."""
+        return None if self.settled is None else self.settled.first.data
+
+    @property
+    def first(self) -> Trace | None:
+        """The trace of the first run."""
+        return None if self.settled is None else self.settled.first.trace
+
+    @property
+    def _fitted(self) -> tuple[Settled, Run]:
+        assert self.settled is not None and self.latest is not None
+        return self.settled, self.latest
+
+    def with_bases(self, grown: Bases) -> FunctionRecipe:
         """The recipe whose Gaussian processes have these larger bases."""
         return replace(self, bases={**self.bases, **grown})
 
-    def build(self, table: Table) -> Model:
+    def build(self, table: Table, settle_again: bool = False) -> Model:
+        """The model of these rows, with the summaries of the first rows unless `settle_again`."""
         names = arguments_of(self.function, table)
         try:
             table.select(names)
         except DataError as error:
-            hint = "Each argument after `m` names one column, as in def f(m, x, y)."
-            raise DataError(f"{error} {hint}") from None
-        table = table.in_zones(self.zones)
+            hint = " Each argument after `m` names one column, as in def f(m, x, y)."
+            raise error.followed_by(hint) from None
+        if self.latest is not None:
+            self.require_unchanged()
+            table = table.in_zones(self.latest.memory.zones)
         data = {name: values_or_labels(table, name) for name in names}
         try:
-            model = self._with_zones(table.select(names))._build(table, data)
+            recipe = self._after(data, table.select(names), settle_again)
+            model = recipe._model(table.notes)
         except Exception:
             _require_plain_values(table, data, self.first.memory.groups if self.first else ())
             raise
-        _require_plain_values(table, data, model.recipe.latest[1].groups)  # type: ignore[union-attr]
+        _require_plain_values(table, data, recipe._fitted[1].memory.groups)
         return model
 
-    def _with_zones(self, table: Table) -> FunctionRecipe:
-        if not (zones := table.zones()):
-            return self
-        recipe = copy(self)
-        vars(recipe)["zones"] = {**self.zones, **zones}
-        return recipe
-
-    def _build(self, table: Table, data: dict[str, np.ndarray]) -> Model:
-        if self.first is None:
-            trace = self._trace(data, Memory(), predicting=False)
-            recipe = replace(self, data=data, first=trace, latest=(data, trace.memory))
+    def _after(self, data: Data, table: Table, settle_again: bool) -> FunctionRecipe:
+        """The recipe whose latest run is on these data."""
+        if self.settled is None:
+            return self.traced(self.function, data, Memory(zones=table.zones(), bases=self.bases))
+        settled, latest = self._fitted
+        zones = {**latest.memory.zones, **table.zones()}
+        if settle_again:
+            memory = Memory(zones=zones)
         else:
-            memory = Memory(self.first.memory, self._fresh_summaries())
-            trace = self._trace(data, memory, predicting=False)
-            recipe = copy(self)  # which keeps what has been found out about the first data
-            vars(recipe)["latest"] = data, memory
-        trace.builder.notes += [*table.notes, *_frozen_note(trace)]
-        outcomes = _outcome_columns(trace)
-        frozen = (
-            o for turn, o in trace.memory.summaries.items() if turn not in trace.observed_summaries
-        )
-        from_data = any(origin.columns & outcomes for origin in frozen)
-        model = trace.builder.finish(recipe=recipe, priors_from_data=from_data)
+            memory = Memory(settled.first.memory, self._fresh_summaries(data), zones, self.bases)
+        try:
+            trace = settled.run(data, memory, predicting=False)
+        except Exception:  # a label that np.unique lacks may well be why the function failed
+            memory.require_all_labels(memory.outgrown)
+            raise
+        if settled.held.unheld:
+            trace.copy_arrays()
+        run = Run(data, memory, trace)
+        if settle_again:
+            settled = Settled(settled.held, run)
+        return FunctionRecipe(self.function, settled, run, memory.bases)
+
+    def _model(self, notes: Iterable[str]) -> Model:
+        settled, (data, memory, trace) = self._fitted
+        trace.builder.notes += [*notes, *_frozen_note(trace)]
+        frozen = (x for turn, x in memory.summaries.items() if turn not in trace.observed_summaries)
+        from_data = any(origin.columns & settled.outcomes for origin in frozen)
+        model = trace.builder.finish(recipe=self, priors_from_data=from_data)
         _refuse_missing_predictors(model, data)
         return model
 
     def build_for_prediction(self, table: Table) -> Model:
-        assert self.data is not None and self.first is not None
-        table = table.in_zones(self.zones)
-        outcomes, per_row = _outcome_columns(self.first), self._row_columns
-        wanted = [name for name in self.data if name in per_row and name not in outcomes]
-        given = {k: values_or_labels(table, k) for k in self.data if k in table or k in wanted}
-        _require_plain_values(table, given, self.first.memory.groups)
+        """The model of new rows."""
+        settled, latest = self._fitted
+        proof, data = self.row_proof(), self._new_data(table.in_zones(latest.memory.zones))
+        columns = settled.columns(latest)
+        if proof.holds or not self._has_rows:
+            model = self._alone(data, check_fitted_rows=proof.holds and proof.mixes_labels)
+        elif self._names_free_of_order is not None:
+            model = self._after_fitted_rows(data, self._names_free_of_order)
+        elif self._are_the_fitted_outcomes(data):
+            model = self._replay(data).builder.finish()  # perhaps with other predictors
+        else:
+            model = continued(self._replay, latest, data, columns, proof.obstacle)
+            data = {name: x for name, x in data.items() if name not in settled.outcomes}
+        _refuse_missing_predictors(model, data)
+        return model
+
+    def require_unchanged(self) -> None:
+        """Refuse a function that no longer gives the model that was fitted."""
+        settled, latest = self._fitted
+        settled.require_unchanged(latest)
+
+    def row_proof(self) -> RowProof:
+        """What the function's trace proves about its use of the rows."""
+        settled, latest = self._fitted
+        settled.require_unchanged(latest)
+        return settled.proof(latest)
+
+    def require_independent_rows(self) -> None:
+        """Refuse unless a row's distribution follows from its own values and the fitted rows."""
+        proof = self.row_proof()
+        if not proof.holds and self._has_rows and self._names_free_of_order is None:
+            raise not_continued(proof.obstacle)
+
+    def with_other_predictors(self) -> Iterator[Model]:
+        """Models with the fitted unknowns, in each of which some predictor has other values."""
+        settled, latest = self._fitted
+        rng, witness = np.random.default_rng(0), self.row_proof().witness
+
+        def moved(values: np.ndarray) -> np.ndarray:  # counts stay counts, and flags stay flags
+            steps = rng.integers(0, 2, values.shape)
+            return (
+                (values != steps).astype(values.dtype)
+                if np.isin(values, (0, 1)).all()
+                else values + steps
+            )
+
+        if witness is not None:
+            trace = OpaqueTrace(settled.held.fresh(), witness)
+            model, data = trace.builder.finish(), trace.ledger.data
+            for node in (node for node in data if node not in trace.ledger.lookups):
+                yield model.substituted({**data, node: moved(data[node])})
+            return
+        for name in sorted(settled.columns(latest) - settled.outcomes):
+            if latest.data[name].dtype.kind in "biuf":
+                with suppress(ValueError, LookupError):
+                    yield self._replay(
+                        latest.data | {name: moved(latest.data[name])}
+                    ).builder.finish()
+
+    @property
+    def _has_rows(self) -> bool:
+        """Whether rows were observed one by one, and not as a single value, vector or total."""
+        settled, latest = self._fitted
+        counts = ((observed.batch_shape or (0,))[0] for observed in latest.trace.all_rows)
+        return any(counts) and bool(settled.columns(latest))
+
+    def _new_data(self, table: Table) -> Data:
+        """The function's arguments for new rows. Outcomes that are absent are missing."""
+        settled, _ = self._fitted
+        first, per_row = settled.first.data, settled.row_arguments
+        wanted = per_row - settled.outcomes
+        given = {k: values_or_labels(table, k) for k in first if k in table or k in wanted}
+        _require_plain_values(table, given, settled.first.memory.groups)
         lengths = {len(given[name]) for name in per_row & set(given) if given[name].ndim}
         if len(lengths) > 1:
             raise DataError(f"The new columns must have one length, not {sorted(lengths)}.")
         rows = lengths.pop() if lengths else table.rows
-        data = dict(self.data)
-        for name in self.data:
-            old = np.asarray(self.data[name])
+        data = first | given
+        for name in per_row:
+            old = first[name]
             shape = (rows or 1, *old.shape[1:]) if old.ndim or rows else ()
-            if name not in per_row:
-                data[name] = given.get(name, old)
-            elif name in given:
-                data[name] = np.broadcast_to(given[name], shape)
-            else:
-                data[name] = np.full(shape, np.nan)
-        assert self.latest is not None
-        if self._rows_are_independent:
-            trace = self._replay(data, {})
-            _refuse_labels_out_of_turn(model := trace.builder.finish())
-            if has_series(model):
-                self._require_a_fixed_past(trace.memory)
-        elif all(_are_equal(data[name], self.latest[0][name]) for name in outcomes):
-            model = self._on_rows(data)  # the fitted rows again, perhaps with other predictors
-        else:
-            model = continued(self._replay, self.latest[0], data, per_row)
-            data = {name: x for name, x in data.items() if name not in outcomes}
-        _refuse_missing_predictors(model, data)
+            data[name] = np.broadcast_to(given.get(name, np.nan), shape)
+        return data
+
+    def _alone(self, data: Data, check_fitted_rows: bool) -> Model:
+        """The model of these rows by themselves. New labels or times must leave the old alone."""
+        settled, latest = self._fitted
+        trace = self._replay(data)
+        model = trace.builder.finish()
+        _refuse_labels_out_of_turn(model)
+        fitted_shapes = [unknown.symbol.shape for unknown in latest.trace.builder.unknowns]
+        has_grown = [unknown.symbol.shape for unknown in model.unknowns] != fitted_shapes
+        if check_fitted_rows and has_grown:
+            with_new_labels = settled.run(latest.data, Memory(trace.memory), predicting=True)
+            require_same_fitted_rows(latest.trace, with_new_labels, "")
         return model
 
-    def require_independent_rows(self) -> None:
-        """Refuse unless each row's distribution is the same whatever other rows come with it."""
-        if not self._rows_are_independent:
-            raise not_continued()
+    def _after_fitted_rows(self, data: Data, names: frozenset[str]) -> Model:
+        """The model of these rows, run after the fitted ones. Only `names` stay recorded."""
+        settled, latest = self._fitted
+        columns = settled.columns(latest)
+        count = max((len(data[name]) for name in columns if data[name].ndim), default=1)
+        fitted_count = len(latest.data[min(columns)])
+        # An argument that was a single value may now have another, or one for each row.
+        spread = {k for k, x in data.items() if x.shape == (count,) and not latest.data[k].ndim}
+        others = {k: x for k, x in data.items() if k not in columns | spread}
+        old = latest.data | others | {k: np.full(fitted_count, latest.data[k]) for k in spread}
+        new = data | {k: np.broadcast_to(data[k], (count, *old[k].shape[1:])) for k in columns}
+        are_as_fitted = all(_are_equal(x, latest.data[name]) for name, x in others.items())
+        fitted = latest.trace if are_as_fitted else self._replay(old)
+        obstacle = settled.proof(latest).obstacle
+        model = appended(self._replay, fitted, old, new, columns | spread, obstacle)
+        _refuse_labels_out_of_turn(model)
+        return replace(model, recorded={k: x for k, x in model.recorded.items() if k in names})
 
-    def _require_a_fixed_past(self, extended: Memory) -> None:
-        """A series' new times must leave the distributions of some fitted rows as they were."""
-        assert self.latest is not None
-        data = dict(self.latest[0])
-        for name in (name for name in self._row_columns if np.ndim(data[name])):
-            data[name] = data[name][np.linspace(0, len(data[name]) - 1, _PROBE_ROWS, dtype=int)]
-        later = self._trace(data, Memory(extended), predicting=True).builder.finish()
-        require_the_same_rows(self._on_rows(data), later, {})
+    def _are_the_fitted_outcomes(self, data: Data) -> bool:
+        settled, latest = self._fitted
+        known = settled.outcomes or settled.columns(latest)
+        return all(_are_equal(data[name], latest.data[name]) for name in known)
 
-    def _trace(self, data: dict[str, Any], memory: Memory, predicting: bool) -> Trace:
-        memory.zones = self.zones
-        trace = Trace(memory, predicting)
-        trace.builder.grown = self.bases
-        trace.run(self.function, data)
-        return trace
+    @cached_property
+    def _names_free_of_order(self) -> frozenset[str] | None:
+        settled, latest = self._fitted
+        return names_free_of_order(self._replay, latest.trace, latest.data, settled.columns(latest))
 
-    def _on_rows(self, data: dict[str, Any]) -> Model:
-        return self._replay(data, {}).builder.finish()
+    def _replay(
+        self, data: Mapping[str, Tensor], placeholders: dict[Node, np.ndarray] | None = None
+    ) -> Trace:
+        settled, latest = self._fitted
+        return settled.run(data, Memory(latest.memory), True, placeholders)
 
-    def _replay(self, data: dict[str, Any], placeholders: dict[Node, np.ndarray]) -> Trace:
-        assert self.latest is not None
-        trace = Trace(Memory(self.latest[1]), True, placeholders)
-        trace.memory.zones = self.zones
-        trace.builder.grown = self.bases
-        trace.run(self.function, data)
-        return trace
-
-    def _fresh_summaries(self) -> frozenset[int]:
+    def _fresh_summaries(self, data: Data) -> frozenset[int]:
         """Summaries that are observed, as in observe(y.sum(), ...), describe the present rows."""
-        assert self.first is not None
-        for each in self.first.builder.observations:
-            if self.first.observed_summaries and each.values.size > 1:
+        assert self.first is not None and self.data is not None
+        if not self.first.observed_summaries or all(
+            _are_equal(x, data[k]) for k, x in self.data.items()
+        ):
+            return frozenset()
+        for observed in self.first.builder.observations:
+            if observed.values.size > 1:
                 raise ModelError(
-                    f"The observed {each.name!r} may be scaled by a summary of its own rows, and "
-                    "it is unclear whether that should follow new rows. Scale it before the fit."
+                    f"The observed {observed.name!r} may be scaled by a summary of its own rows, "
+                    "and it is unclear whether that should follow new rows. Scale it before the "
+                    "fit."
                 )
         return frozenset(self.first.observed_summaries)
-
-    @cached_property
-    def _row_columns(self) -> frozenset[str]:
-        """The arguments with a value per observed row. An observed scalar is a row of its own."""
-        assert self.data is not None and self.first is not None
-        lengths = {np.shape(self.data[name])[:1] for name in _outcome_columns(self.first)}
-        return frozenset(name for name, x in self.data.items() if np.shape(x)[:1] in lengths)
-
-    @cached_property
-    def _rows_are_independent(self) -> bool:
-        """Run the function on some inner rows in reverse, and compare with the first run."""
-        assert self.data is not None and self.first is not None
-        columns = {name: self.data[name] for name in self._row_columns if np.ndim(self.data[name])}
-        count = min((len(each) for each in columns.values()), default=0)
-        if count < 2:
-            return True
-        rows = np.unique(np.linspace(1, max(count - 2, 1), min(count // 2, _PROBE_ROWS), dtype=int))
-        whole = self._on_rows(self.data)
-        try:
-            part = self._on_rows(self.data | {k: x[rows[::-1]] for k, x in columns.items()})
-        except (ValueError, IndexError):
-            return False
-        if [u.symbol.shape for u in part.unknowns] != [u.symbol.shape for u in whole.unknowns]:
-            return False
-        return all(
-            _same_rows(old, new, rows[::-1])
-            for old, new in zip(_parameters(whole), _parameters(part), strict=True)
-        )
 
 
 def _require_plain_values(table: Table, names: Iterable[str], groups: Container[str]) -> None:
@@ -197,38 +279,8 @@ def _require_plain_values(table: Table, names: Iterable[str], groups: Container[
             table.column(name)
 
 
-def _parameters(model: Model) -> list[tuple[Observation, np.ndarray]]:
-    """Every parameter of every observed distribution, at one arbitrary point."""
-    rng = np.random.default_rng(0)
-    point = {each.symbol: rng.uniform(0.2, 0.8, each.symbol.shape) for each in model.unknowns}
-    return [
-        (each, value)
-        for each in model.observations
-        for value in evaluate(each.distribution.leaves(), point)
-    ]
-
-
-def _same_rows(
-    whole: tuple[Observation, np.ndarray], part: tuple[Observation, np.ndarray], rows: np.ndarray
-) -> bool:
-    (observed, old), (probed, new) = whole, part
-    if observed.distribution.event_shape != probed.distribution.event_shape:
-        return False
-    if old.shape != new.shape:
-        if len(new) != len(rows) or len(old) <= rows.max() or old.shape[1:] != new.shape[1:]:
-            return False
-        old = old[rows]
-    elif not observed.values.shape:
-        return True  # an observed total, whose number of trials is the number of rows
-    return np.allclose(old, new, rtol=1e-9, atol=1e-12, equal_nan=True)
-
-
 def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
     return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
-
-
-def _outcome_columns(trace: Trace) -> frozenset[str]:
-    return frozenset().union(*(each.columns for each in trace.builder.observations))
 
 
 def _frozen_note(trace: Trace) -> list[str]:
@@ -241,10 +293,15 @@ def _frozen_note(trace: Trace) -> list[str]:
     return [f"These keep their values for new rows: {', '.join(listed)}."] if listed else []
 
 
+def _parameters(model: Model) -> list[Tensor]:
+    return [leaf for observed in model.observations for leaf in observed.distribution.leaves()]
+
+
 def _refuse_labels_out_of_turn(model: Model) -> None:
     """New labels are put last, which is wrong for a recurrence if they sort before fitted ones."""
-    leaves = [x for each in model.observations for x in each.distribution.leaves()]
-    nodes = topological(x for x in [*leaves, *model.recorded.values()] if type(x) is Node)
+    nodes = topological(
+        x for x in [*_parameters(model), *model.recorded.values()] if type(x) is Node
+    )
     for unknown in symbols_in(node for node in nodes if node.op == "scan"):
         labels = unknown.labels[0] if unknown.labels else None
         if labels is not None and (np.diff(encode(labels.levels)[1]) < 0).any():
@@ -255,26 +312,24 @@ def _refuse_labels_out_of_turn(model: Model) -> None:
             )
 
 
-def _refuse_missing_predictors(model: Model, data: dict[str, np.ndarray]) -> None:
+def _refuse_missing_predictors(model: Model, data: Data) -> None:
     """A missing or infinite value is an error only if it reaches a distribution."""
-    gaps = {k: ~np.isfinite(x) for k, x in data.items() if np.asarray(x).dtype.kind == "f"}
+    gaps = {name: ~np.isfinite(x) for name, x in data.items() if x.dtype.kind == "f"}
     gaps = {name: gap for name, gap in gaps.items() if gap.any()}
     if not gaps:
         return
-    reached = (value for _, value in _parameters(model))
-    bad = next((~np.isfinite(x) for x in reached if x.size and not np.isfinite(x).all()), None)
+    point = arbitrary_point(model.unknowns)
+    are_finite = all(np.isfinite(values).all() for values in evaluate(_parameters(model), point))
     constants = (n.value for n in topological(model.factors) if n.op == "constant" and n.shape)
-    if bad is None and not any(np.isnan(each).any() for each in constants):
+    if are_finite and not any(np.isnan(values).any() for values in constants):
         return
-    outcomes = frozenset().union(*(each.columns for each in model.observations))
-    name = min(gaps, key=lambda each: each in outcomes)
+    outcomes = frozenset().union(*(observed.columns for observed in model.observations))
+    name = min(gaps, key=lambda column: column in outcomes)
     if gaps[name].all() and name in outcomes:
         raise DataError(f"The model needs {name!r} to describe the new rows; add that column.")
-    row = np.argwhere(np.atleast_1d(gaps[name]))[0, 0]
     raise DataError(
         f"{name!r} is missing or infinite in row ",
-        RowNumber(row),
-        " (counting from 0), and in "
-        f"{gaps[name].sum()} of its {gaps[name].size} values in all. Fill them in, leave those "
-        "rows out, or model them with np.where(np.isnan(x), ..., x).",
+        RowNumber(np.argwhere(np.atleast_1d(gaps[name]))[0, 0]),
+        f" (counting from 0), and in {gaps[name].sum()} of its {gaps[name].size} values in all. "
+        "Fill them in, leave those rows out, or model them with np.where(np.isnan(x), ..., x).",
     )

@@ -85,7 +85,10 @@ def _labels(
     are_alike = are_times or known.dtype == new.dtype
     both = np.concatenate([known, new], dtype=None if are_alike else object)
     is_sortable = are_alike or known.dtype == object
-    return Labels(title, encode(both)[0] if is_sortable and not predicting else both)
+    if is_sortable and not predicting:
+        both = encode(both)[0]
+    memory.revise(both)
+    return Labels(title, both)
 
 
 def _kind_of_argument(leaf: Any, labels: Labels, rows: int) -> str:

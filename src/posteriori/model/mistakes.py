@@ -34,6 +34,20 @@ def explained(error: Exception, function: Callable[..., Any]) -> Exception | Non
     return ours.followed_by(f"\nIn {place.co_name}, line {number}: {line}")
 
 
+def current_line(function: Callable[..., object], error: Exception | None = None) -> str:
+    """The line of the function's file that is now running, or at which it raised the error."""
+    code = _code_of(function)
+    if error is None:
+        innermost_first = list(traceback.walk_stack(inspect.currentframe()))
+    else:
+        innermost_first = list(traceback.walk_tb(error.__traceback__))[::-1]
+    for frame, number in innermost_first:
+        if code and frame.f_code.co_filename == code.co_filename:
+            place, line = frame.f_code, linecache.getline(code.co_filename, number).strip()
+            return f"line {number} of {place.co_name}" + (f", `{line}`" if line else "")
+    return "a step that cannot be followed row by row"
+
+
 def refuse_data_as_unknowns(function: Callable[..., Any], names: Iterable[str]) -> None:
     """`m.y = Normal(...)` reads like `y ~ normal(...)`, but would leave the data `y` unseen."""
     code = _code_of(function)

@@ -1,23 +1,28 @@
 """Running a model function once, to learn the model that it states."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.data import Table
 from posteriori.distributions import Distribution, Per
 from posteriori.distributions.series import Over, Series
 from posteriori.errors import ModelError, suggest
-from posteriori.graph import Node, evaluate
+from posteriori.graph import Node, OperandLike, Tensor, evaluate, topological
 from posteriori.graph.node import counting_operations
 from posteriori.model import groups, mistakes
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory, Origin
-from posteriori.model.model import rows_of
+from posteriori.model.model import Observation, rows_of
 from posteriori.model.times import declare_series
 from posteriori.notes import Note, Topic
+
+# A function's arguments by name
+Data: TypeAlias = dict[str, np.ndarray]
 
 
 class Scope:
@@ -29,7 +34,7 @@ class Scope:
     def __init__(self, trace: "Trace") -> None:
         object.__setattr__(self, "_Scope__trace", trace)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self.__trace.assign(name, value)
 
     def __getattr__(self, name: str) -> Node:
@@ -42,11 +47,11 @@ class Scope:
 
     def observe(
         self,
-        values: Any,
+        values: OperandLike,
         distribution: Distribution,
         *,
         name: str | None = None,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> None:
         """State that the data `values` are draws from `distribution`.
 
@@ -54,7 +59,7 @@ class Scope:
         """
         self.__trace.observe(values, distribution, name, weights)
 
-    def factor(self, term: Any) -> None:
+    def factor(self, term: OperandLike) -> None:
         """Add the sum of `term` to the log density."""
         self.__trace.builder.factor(term)
 
@@ -68,35 +73,69 @@ class Trace:
     """One run of a model function on data.
 
     Data may be expressions in symbols that have `placeholders`, as the outcomes of a forecast are.
+    `all_rows` are the observations before rows with a missing outcome are left out. `expressions`
+    are the names that were assigned something other than a prior.
     """
 
     def __init__(
-        self, memory: Memory, predicting: bool, placeholders: dict[Node, Any] | None = None
+        self, memory: Memory, predicting: bool, placeholders: dict[Node, np.ndarray] | None = None
     ) -> None:
         self.placeholders = placeholders
         self.observed_nodes: list[Node] = []
         self.memory = memory
         self.builder = Builder(predicting)
+        self.builder.grown = memory.bases
         self.observed_summaries: set[int] = set()
+        self.all_rows: list[Observation] = []
+        self.expressions: dict[str, Node] = {}
 
-    def run(self, function: Callable[..., Any], data: dict[str, Any]) -> None:
-        self.memory.lengths = {len(each) for each in data.values() if np.ndim(each)}
-        columns = {
-            name: Column.of(np.asarray(values), Origin(name, frozenset({name})), self.memory)
+    def argument(self, name: str, values: np.ndarray) -> Column:
+        """The data as the function receives them."""
+        return Column.of(np.asarray(values), Origin(name, frozenset({name})), self.memory)
+
+    def run(self, function: Callable[..., object], data: Mapping[str, Tensor]) -> None:
+        self.memory.lengths = {len(values) for values in data.values() if np.ndim(values)}
+        arguments = {
+            name: values if isinstance(values, Node) else self.argument(name, values)
             for name, values in data.items()
-            if type(values) is not Node
         }
         try:
             with np.errstate(all="ignore"), counting_operations():
-                function(Scope(self), **data | columns)
+                function(Scope(self), **arguments)
         except Exception as error:
             if (ours := mistakes.explained(error, function)) is None:
                 raise
             raise ours.with_traceback(error.__traceback__) from None
-        declared = (each.name for each in self.builder.unknowns)
+        declared = (unknown.name for unknown in self.builder.unknowns)
         mistakes.refuse_data_as_unknowns(function, (name for name in declared if name in data))
 
-    def assign(self, name: str, value: Any) -> None:
+    def copy_arrays(self) -> None:
+        """Give the model arrays of its own, which the user cannot change in place."""
+        builder = self.builder
+        nodes = [*builder.named.values(), *builder.factors]
+
+        def own(values: Any) -> Any:
+            if type(values) is Node:
+                nodes.append(values)
+            is_writable = isinstance(values, np.ndarray) and values.flags.writeable
+            return values.copy() if is_writable else values
+
+        def with_own(observed: Observation) -> Observation:
+            weights = None if observed.weights is None else observed.weights.copy()
+            values, distribution = own(observed.values), observed.distribution.map(own)
+            return replace(observed, values=values, distribution=distribution, weights=weights)
+
+        builder.unknowns = [replace(x, prior=x.prior.map(own)) for x in builder.unknowns]
+        copies = {
+            observed: with_own(observed) for observed in {*builder.observations, *self.all_rows}
+        }
+        builder.observations = [copies[observed] for observed in builder.observations]
+        self.all_rows = [copies[observed] for observed in self.all_rows]
+        for node in topological(nodes):
+            if node.op == "constant":
+                node.value = own(node.value)
+
+    def assign(self, name: str, value: object) -> None:
         builder = self.builder
         if name in ("observe", "factor"):
             raise ModelError(f"m.{name} is a method; give the unknown another name.")
@@ -118,7 +157,7 @@ class Trace:
         elif isinstance(value, Distribution):
             builder.declare(name, value)
         else:
-            builder.record(name, value)
+            self.expressions[name] = builder.record(name, value)
 
     def observe(self, values: Any, distribution: Any, name: str | None, weights: Any) -> None:
         if isinstance(distribution, Over | Series):
@@ -137,6 +176,7 @@ class Trace:
         origin = values.origin if isinstance(values, Column) else Origin("observed")
         self.observed_summaries |= origin.summaries
         name, rows = name or origin.text, None
+        stated = values, distribution, weights
         if not self.builder.predicting and (rows := _known_rows(values)) is not None:
             count = len(values)
             note = (
@@ -150,28 +190,48 @@ class Trace:
         self.builder.observe(
             name, values, distribution, weights=weights, columns=origin.columns, row_numbers=rows
         )
+        observed = self.builder.observations[-1]
+        self.all_rows.append(observed if rows is None else _with_all_rows(observed, *stated))
 
 
-def _known_rows(values: Any) -> np.ndarray | None:
+class Run(NamedTuple):
+    """Some data, what was settled for them, and the function's trace on them."""
+
+    data: Data
+    memory: Memory
+    trace: Trace
+
+
+def _with_all_rows(
+    observed: Observation, values: ArrayLike, distribution: Distribution, weights: ArrayLike | None
+) -> Observation:
+    values = np.asarray(values, float)
+    if weights is not None:
+        weights = np.asarray(weights, float)
+    return replace(observed, values=values, distribution=distribution, weights=weights)
+
+
+def _known_rows(values: object) -> np.ndarray | None:
     """The rows with a value, if a column of the data lacks some. A computed NaN is an error."""
-    is_column = isinstance(values, Column) and values.origin.text in values.origin.columns
-    if not is_column or values.ndim != 1 or values.dtype.kind != "f":
+    if not isinstance(values, Column) or values.origin.text not in values.origin.columns:
+        return None
+    if values.ndim != 1 or values.dtype.kind != "f":
         return None
     missing = np.isnan(values.view(np.ndarray))
     return np.flatnonzero(~missing) if missing.any() else None
 
 
-def arguments_of(function: Callable[..., Any], table: Table) -> list[str]:
+def arguments_of(function: Callable[..., object], table: Table) -> list[str]:
     """The names of the function's arguments that come from the data."""
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters:
         raise ModelError("A model function takes `m` first, then data by name: def f(m, x, y).")
     names = [
-        each.name
-        for each in parameters[1:]
-        if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        and (each.default is each.empty or each.name in table.names)
+        parameter.name
+        for parameter in parameters[1:]
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        and (parameter.default is parameter.empty or parameter.name in table.names)
     ]
-    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
         names += [name for name in table.names if name not in names]
     return names

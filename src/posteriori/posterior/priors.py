@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from posteriori.data import Table
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, InputError, ModelError
 from posteriori.formula import FormulaRecipe
 from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
@@ -17,7 +17,7 @@ from posteriori.inference.solution import Draws, Solution
 from posteriori.model import FunctionRecipe, Model, Recipe
 from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.model import drawn_in_turn
-from posteriori.model.tracing import Trace, arguments_of
+from posteriori.model.tracing import arguments_of
 from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.prediction.populations import with_columns
 from posteriori.reductions.conjugacy import closed_form
@@ -79,19 +79,16 @@ def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
     if not (absent := [name for name in names if name not in table]):
         return recipe.build(table), table
     filled = with_columns(table, dict.fromkeys(absent, np.full(table.rows or (), np.nan)))
-    data, trace = {name: values_or_labels(filled, name) for name in names}, Trace(Memory(), True)
+    data = {name: values_or_labels(filled, name) for name in names}
+    memory = Memory(zones=filled.select(names).zones())
     try:
-        trace.run(recipe.function, data)
-    except (ModelError, DataError) as error:
-        raise type(error)(
-            f"{error}\nThe data lack {absent}; only outcomes may be absent."
-        ) from None
-    outcomes = frozenset().union(
-        *(observation.columns for observation in trace.builder.observations)
-    )
+        recipe = FunctionRecipe.traced(recipe.function, data, memory, predicting=True)
+    except InputError as error:
+        raise error.followed_by(f"\nThe data lack {absent}; only outcomes may be absent.") from None
+    assert recipe.settled is not None and recipe.first is not None
+    outcomes = recipe.settled.outcomes
     table.select(name for name in absent if name not in outcomes)  # refuses a missing predictor
-    settled = replace(recipe, data=data, first=trace, latest=(data, trace.memory))
-    return trace.builder.finish(recipe=settled), filled
+    return recipe.first.builder.finish(recipe=recipe), filled
 
 
 def _of_formula(recipe: FormulaRecipe, table: Table) -> tuple[Model, Table]:

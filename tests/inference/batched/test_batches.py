@@ -297,3 +297,12 @@ def test_a_large_csv_file_that_does_not_suit_batches_is_read_whole(
     path.write_text(frame[["f", "y", "z"]].to_csv(index=False) + extra, encoding="cp1252")
     post = fit("y ~ z", path)
     assert post.rows == ROWS + 1 and not post.solution.absorbed_rows
+
+
+def test_a_function_that_counts_its_rows_is_refused_at_its_line(path):
+    def late_step(m, y):
+        m.b = po.Normal(0, 1)
+        m.observe(y, po.Normal(m.b * (np.arange(len(y)) >= 2900), 1))
+
+    with pytest.raises(ModelError, match=r"in batches: its rows may depend.*len\(y\)"):
+        fit(late_step, path, batch_rows=500)

@@ -354,7 +354,7 @@ def test_added_draws_and_a_bare_density_are_kept(path):
 @pytest.mark.parametrize(
     ("model", "options"), [SAMPLED[1], KNOWN_SCALES, ("k ~ x", {"family": "poisson"}), (rate, {})]
 )
-def test_a_fit_made_in_batches_is_kept_and_never_updated_from_stand_ins(model, options, path):
+def test_a_fit_made_in_batches_is_kept_and_never_updated_from_few_rows(model, options, path):
     frame = pd.DataFrame({name: x for name, x in rows(3000).items() if name != "v"})
     frame.to_csv(source := path.with_suffix(".csv"), index=False)
     post = po.Posterior(

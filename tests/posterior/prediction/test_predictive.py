@@ -38,7 +38,7 @@ def test_summaries_keep_their_first_values(transform):
 @pytest.mark.parametrize(
     "transform",
     [
-        lambda x: x - x[0],
+        lambda x: x - x[-1],
         lambda x: x - np.asarray(x).mean(),
         lambda x: np.cumsum(x),
         lambda x: np.arange(len(x)),

@@ -19,13 +19,13 @@ class Chunks:
     """`width` is about the number of columns of the design matrix."""
 
     recipe: FormulaRecipe
-    stand_ins: Table
+    pseudo_observations: Table
     width: int
 
     @property
     def first(self) -> int:
         """The position of a chunk's own first row in its model."""
-        return self.stand_ins.rows or 0
+        return self.pseudo_observations.rows or 0
 
     def of(self, batch: Table) -> Iterator[Table]:
         """The batch in runs of nearly equal length."""
@@ -36,7 +36,7 @@ class Chunks:
 
     def model(self, chunk: Table, pool: Pool = own_rows) -> Model:
         """The model of the stand-ins, which have no weight, and then the chunk's complete rows."""
-        model = self.recipe.build(self.stand_ins.followed_by(chunk), pool)
+        model = self.recipe.build(self.pseudo_observations.followed_by(chunk), pool)
         (observed,) = model.observations
         weights = np.ones(model.rows) if observed.weights is None else observed.weights.copy()
         weights[: self.first] = 0

@@ -71,11 +71,11 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
     """The solution for all rows, with the model of a few that stand in for them."""
     surveyor = Surveyor(recipe, batches.header)
     survey = batches.fold(surveyor.names, surveyor.survey, surveyor.merge)
-    dropped, stand_ins = survey.gaps.notes(), survey.stand_ins
-    assert stand_ins is not None
+    dropped, pseudo_observations = survey.gaps.notes(), survey.pseudo_observations
+    assert pseudo_observations is not None
     recipe, used = surveyor.settled(survey), survey.gaps.total - survey.gaps.dropped
     try:
-        provisional = recipe.build(stand_ins, Recording())
+        provisional = recipe.build(pseudo_observations, Recording())
     except DataError as error:
         raise in_batch(error.with_total(used)) from None
     stride = None
@@ -88,10 +88,10 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
         laplace.require_few_unknowns(provisional)
         stride = -(-survey.gaps.total // _SAMPLE_ROWS)
     width = layout.width if layout else sum(each.symbol.size for each in provisional.unknowns)
-    chunks = Chunks(recipe, stand_ins, width + 1)
+    chunks = Chunks(recipe, pseudo_observations, width + 1)
     task = _SecondPass(chunks, bool(dropped), stride, partial(surveyor.copied, kinds=survey.kinds))
     sums = batches.fold(surveyor.names, task, _Sums.merged)
-    model = recipe.build(stand_ins, replaying(sums.tallies))
+    model = recipe.build(pseudo_observations, replaying(sums.tallies))
     model = replace(model, notes=(*dropped, *model.notes, *survey.notes))
     if sums.statistics is not None:
         small, lacking = condensed(model, provisional, sums.statistics)
@@ -114,4 +114,4 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
     missing = MissingRows.READ_IN_BATCHES if solution.absorbed_rows else None
     weights = sums.tallies.get(WEIGHTS_KEY)
     tally = Tally(used, used if weights is None else float(weights.mean * weights.count))
-    return Fit(model, stand_ins, solution, settings, missing, known_tally=tally)
+    return Fit(model, pseudo_observations, solution, settings, missing, known_tally=tally)

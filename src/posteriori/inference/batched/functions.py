@@ -12,6 +12,7 @@ from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
 from posteriori.inference.pipeline import solve_plan
 from posteriori.inference.plan.choice import closed_form_plan
 from posteriori.inference.rows.absorbing import absorbed
+from posteriori.inference.rows.pseudo_observations import why_rows_are_kept
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe
 from posteriori.model.tracing import arguments_of
@@ -33,7 +34,8 @@ def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -
         with _counting_from(seen):
             after = absorbed(posterior, table.numbered_from(seen))
         if after is None:
-            raise unbatchable("its rows or priors depend on other rows, or on their number")
+            reason = why_rows_are_kept(posterior.model) or "its closed form cannot take more rows"
+            raise unbatchable(reason, "Work on the columns row by row, with NumPy")
         posterior = after
         seen += table.rows or 0
     if not posterior.solution.absorbed_rows:

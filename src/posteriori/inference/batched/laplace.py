@@ -58,7 +58,9 @@ class _BatchedDensity(UnconstrainedDensity):
         self.points_by_pass.append(len(points))
         threads = 1 if self.batches.spread else threads  # Dask's workers fill the processors
         task = partial(_log_likelihood, self.chunks, points, gradients, threads)
-        log_likelihood = self.batches.fold(self.chunks.stand_ins.names, task, operator.add)
+        log_likelihood = self.batches.fold(
+            self.chunks.pseudo_observations.names, task, operator.add
+        )
         log_prior = Kernel(self.coordinates.log_prior, self.coordinates.x)
         return log_likelihood + _evaluated(log_prior, points, gradients, 1)
 

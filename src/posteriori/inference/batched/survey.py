@@ -31,12 +31,12 @@ _KINDS = {"O": "text", "M": "dates", "m": "durations"}
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What some batches hold. `stand_ins` is None while no row is complete."""
+    """What some batches hold. `pseudo_observations` is None while no row is complete."""
 
     gaps: Gaps
     batches: int
     notes: tuple[str, ...]
-    stand_ins: Table | None
+    pseudo_observations: Table | None
     kinds: dict[str, str]
     tallies: dict[str, Moments]
 
@@ -94,24 +94,33 @@ class Surveyor:
                     f"{name!r} holds {kinds[name]} in some batches of rows, and {kind} in others. "
                     f"Correct it, or write C({name}) if these are all labels."
                 )
-        stand_ins = first.stand_ins
-        if later.stand_ins is not None:
-            more = later.stand_ins.numbered_from(before)
-            stand_ins = more if stand_ins is None else self._few(stand_ins.followed_by(more), kinds)
+        pseudo_observations = first.pseudo_observations
+        if later.pseudo_observations is not None:
+            more = later.pseudo_observations.numbered_from(before)
+            pseudo_observations = (
+                more
+                if pseudo_observations is None
+                else self._few(pseudo_observations.followed_by(more), kinds)
+            )
         return Survey(
             first.gaps.followed_by(later.gaps),
             first.batches + later.batches,
             tuple(dict.fromkeys(first.notes + later.notes)),
-            stand_ins,
+            pseudo_observations,
             kinds,
             merged_tallies(first.tallies, later.tallies),
         )
 
     def settled(self, survey: Survey) -> FormulaRecipe:
         """The recipe that knows the summaries of all rows."""
-        assert survey.stand_ins is not None
+        assert survey.pseudo_observations is not None
         memory = dict(self.recipe.memory)
-        rows = Rows(survey.stand_ins, survey.stand_ins.rows or 0, memory, replaying(survey.tallies))
+        rows = Rows(
+            survey.pseudo_observations,
+            survey.pseudo_observations.rows or 0,
+            memory,
+            replaying(survey.tallies),
+        )
         with np.errstate(all="ignore"):
             for call in self.summaries:
                 rows.evaluate(call)

@@ -23,6 +23,9 @@ def check_label_order(plan: Plan, solution: Solution) -> Verdict:
     if sample is None or sample.labelling is None:
         return PASSED
     labelling = sample.labelling
+    if not solution.is_in_one_order:
+        spread = "Other rows could tell them apart, so the draws are spread over all orders."
+        return Verdict(note=f"{labelling.sentence} {spread}")
     was_relabelled = plan.settings.is_automatic
     if was_relabelled or labelling.holds(sample.rows).mean() >= _LEAST_SHARE_IN_ORDER:
         return Verdict(note=labelling.note)

@@ -14,7 +14,12 @@ def run(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solution:
 
     Two routes split the work into fits of their own, which they hand to `solve_plan`.
     """
-    return restored(plan, _of_reduced_model(plan, solve_plan))
+    solution = _of_reduced_model(plan, solve_plan)
+    if solution.copies > 1 and not plan.runs_on_cluster:
+        from posteriori.inference.routes.orders import in_all_orders_that_matter  # loads Numba
+
+        solution = in_all_orders_that_matter(plan, solution)
+    return restored(plan, solution)
 
 
 def _of_reduced_model(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solution:

@@ -48,6 +48,7 @@ def run_on_cluster(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Soluti
         (f"Ran {len(runs)} chains apart on a cluster. The first went as follows.", *runs[0].steps),
         statistics=statistics,
         copies=runs[0].copies,
+        is_in_one_order=runs[0].is_in_one_order,
         measurements=_measured(by_chain, runs, settings),
     )
 

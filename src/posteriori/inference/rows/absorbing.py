@@ -5,42 +5,60 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from posteriori.data import Table
-from posteriori.errors import InputError, ModelError
+from posteriori.errors import InputError, ModelError, Outgrown
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
 from posteriori.inference.pipeline import solve_plan
 from posteriori.inference.plan.choice import closed_form_plan
 from posteriori.inference.rows.joining import Rows
-from posteriori.inference.rows.pseudo_observations import reduced, shapes_of, stand_ins_for, without
+from posteriori.inference.rows.outgrowing import built_as_settled
+from posteriori.inference.rows.pseudo_observations import (
+    one_per_label,
+    pseudo_observations,
+    shapes_of,
+    why_rows_are_needed,
+    without_first_rows,
+)
 from posteriori.inference.tally import tally_of
+from posteriori.model import FunctionRecipe, Model
 from posteriori.reductions.conjugacy import Exact
+
+_ROWS_ARE_GONE = "The earlier rows were not kept, so fit all the rows together."
 
 
 def absorbed(fit: Fit, more: Table) -> Fit | None:
     """The fit after more rows, keeping one row for each label; None if it must keep them all."""
     exact = fit.solution.closed_form
-    if not isinstance(exact, Exact):
-        return None
     has_let_rows_go = fit.solution.absorbed_rows > 0
-    rows: Rows | None = Rows.of(fit.model, fit.table)
-    if rows is not None and not has_let_rows_go:
-        rows = stand_ins_for(rows, exact) if fit.rows > MOST_ROWS_KEPT else None
+    if not isinstance(exact, Exact) or not (has_let_rows_go or fit.rows > MOST_ROWS_KEPT):
+        return None
+    held = Rows.of(fit.model, fit.table)
+    rows = held if has_let_rows_go else pseudo_observations(held)
     if rows is None:
         return None
     joined = rows.followed_by(more)
-    with counting_new_rows(joined, rows.table.rows or 0):
-        model = joined.build()
-    after = exact.updated(without(rows.model, model))
+    try:
+        with counting_new_rows(joined, rows.table.rows or 0):
+            model = built_as_settled(rows.model, joined.whole())
+    except Outgrown as error:
+        if has_let_rows_go:
+            raise error.followed_by(f" {_ROWS_ARE_GONE}") from None
+        return None
+    if why_rows_are_needed(model) is not None:
+        if not has_let_rows_go:
+            return None
+        _require_same_meaning(rows.model, model, more)
+    after = exact.updated(without_first_rows(model, rows.model))
     if after is None and not has_let_rows_go:
         return None
     if after is None:
         raise ModelError(
-            "With these rows the model has other priors, too many groups or no closed form, and "
-            "the earlier rows were not kept. Fit all the rows together."
+            "With these rows the model has other priors, too many groups or no closed form. "
+            + _ROWS_ARE_GONE
         )
     total = fit.rows + model.rows - rows.model.rows
     tally = fit.tally + tally_of(model, joined.table) - tally_of(rows.model, rows.table)
     if shapes_of(model) != shapes_of(rows.model):
-        rows = reduced(joined, model)
+        rows = one_per_label(joined, model)
     solution = solve_plan(closed_form_plan(model, after, fit.settings))
     step = f"Updated from the earlier posterior; {total} rows are summed up in it, and not kept."
     steps, absorbed_rows = (*solution.steps, step), total - rows.model.rows
@@ -49,6 +67,13 @@ def absorbed(fit: Fit, more: Table) -> Fit | None:
     in_batches = fit.missing_rows is MissingRows.READ_IN_BATCHES
     missing = MissingRows.READ_IN_BATCHES if in_batches else MissingRows.ABSORBED
     return Fit(rows.model, rows.whole(), solution, fit.settings, missing, known_tally=tally)
+
+
+def _require_same_meaning(kept: Model, longer: Model, more: Table) -> None:
+    """For a file of an earlier release, which let rows go without a proof that it could."""
+    if isinstance(kept.recipe, FunctionRecipe) and isinstance(longer.recipe, FunctionRecipe):
+        longer.recipe.require_independent_rows()
+        kept.recipe.build_for_prediction(more)  # which refuses to change the kept rows
 
 
 @contextmanager

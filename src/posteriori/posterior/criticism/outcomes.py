@@ -129,6 +129,7 @@ def _rebuilt(model: Model, table: Table, name: str, column: np.ndarray) -> Model
     """The function's model of its own rows, with one column changed."""
     recipe = model.recipe
     assert isinstance(recipe, FunctionRecipe) and recipe.data is not None
+    recipe.require_unchanged()
     table = Table(table.select(recipe.data).columns | read_table({name: column}).columns)
     # An outcome that is scaled by its own summaries has only a model for prediction.
     for build in (recipe.build, recipe.build_for_prediction):

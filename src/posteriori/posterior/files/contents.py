@@ -1,7 +1,7 @@
 """The parts of a posterior's file, in format 3. docs/storage.md describes the layout."""
 
 from collections.abc import Mapping
-from typing import Literal, NotRequired, TypedDict, cast
+from typing import Literal, TypedDict, cast
 
 import numpy as np
 
@@ -27,7 +27,9 @@ class FunctionRecord(TypedDict):
     summaries: list[str]  # how the frozen summaries were written, as in "x.mean()"
     data: dict[str, np.ndarray] | None  # first data of one row, which settle a row's shape
     row_columns: list[str] | None  # the arguments with a value per row, if rows were left out
-    bases: NotRequired[dict[str, float | list[float]]]  # of Gaussian processes, that have grown
+    bases: dict[str, float | list[float]]  # of Gaussian processes, that have grown
+    freezes_in_libraries: bool  # whether entries include summaries that pandas or SciPy took
+    left_out: list[str]  # the recorded names that were computed from those rows
 
 
 class Contents(TypedDict, total=False):

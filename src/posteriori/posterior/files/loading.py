@@ -26,6 +26,7 @@ from posteriori.posterior.files.contents import FILE_KIND, Contents, FunctionRec
 from posteriori.posterior.files.fingerprint import fingerprint, first_difference
 from posteriori.posterior.files.migration import migrated
 from posteriori.posterior.files.outline import NEEDS_FUNCTION, model_from
+from posteriori.posterior.files.row_traces import without_names
 from posteriori.posterior.prediction.predictive import require_room
 from posteriori.reductions.conjugacy import Exact
 from posteriori.reductions.conjugacy.block import Mismatch
@@ -118,7 +119,8 @@ def _rebuilt_model(
         model = formula.build(table)
     part = first_difference(contents["fingerprint"], fingerprint(model, contents["points"]))
     if part is None:
-        return model
+        left_out = contents["function"]["left_out"] if formula is None else ()
+        return without_names(model, left_out)
     if formula is None:
         raise OtherModel(f"{part} differs. Pass the function as it was, or fit again.")
     raise ValueError(f"{part} is not what its formula now gives")
@@ -130,6 +132,7 @@ def _model_of_function(function: object, record: FunctionRecord, table: Table) -
         raise OtherModel(f"that is a function, not a {type(function).__name__}.")
     memory = Memory()
     memory.entries = record["entries"]
+    memory.freezes_in_libraries = record["freezes_in_libraries"]
     data = record["data"] or {name: values_or_labels(table, name) for name in table.names}
     shortened = [name for name in record["row_columns"] or () if data[name].ndim]
     if shortened:
@@ -137,15 +140,11 @@ def _model_of_function(function: object, record: FunctionRecord, table: Table) -
         length = 1 + max(len(values) for values in data.values() if values.ndim)
         data |= {name: np.resize(data[name], (length, *data[name].shape[1:])) for name in shortened}
     try:
-        recipe = FunctionRecipe(function, bases=record.get("bases", {}))
-        trace = recipe._trace(data, Memory(memory), predicting=False)
-        recipe = replace(recipe, data=data, first=trace)
-        if shortened:  # too few to show it, but the real rows did before they were let go
-            vars(recipe)["_rows_are_independent"] = True
-        model = recipe.build(table)
+        first = Memory(memory, zones=table.zones(), bases=record["bases"])
+        model = FunctionRecipe.traced(function, data, first).build(table)
     except Exception as error:
         raise OtherModel(f"it fails on the saved columns {list(data)}. {error}") from error
-    used = [origin.text for origin in trace.memory.summaries.values()]
+    used = [origin.text for origin in first.summaries.values()]
     if used != record["summaries"]:
         raise OtherModel(f"that used the summaries {record['summaries']}, and this uses {used}.")
     return model

@@ -8,18 +8,28 @@ import numpy as np
 from posteriori.data import Table, encode, read_table
 from posteriori.data.columns import Column
 from posteriori.distributions import Flat
+from posteriori.inference.recipes import columns_of_grouping
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model, Unknown
 from posteriori.model.columns import values_or_labels
 from posteriori.posterior.files.fingerprint import fingerprint, first_difference
+from posteriori.posterior.files.row_traces import (
+    can_do_without_rows,
+    names_from_rows,
+    without_names,
+)
 
 
 def made_up_rows(model: Model, table: Table, points: Draws) -> Rows | None:
     """A row per label, with typical values in the other columns; None if that is another model.
 
-    A column that a prior or a recorded expression reads is a value per label, and stays.
+    A column that a prior reads is a value per label, and stays.
     """
+    if not can_do_without_rows(model):
+        return None
+    left_out = names_from_rows(model)
+    model = without_names(model, left_out)
     # A series has its times as labels only where it is recorded.
     recorded = [Unknown(name, node, Flat()) for name, node in model.recorded.items()]
     labelled = (*model.unknowns, *recorded)
@@ -29,21 +39,20 @@ def made_up_rows(model: Model, table: Table, points: Draws) -> Rows | None:
         real_rows = rows.table.take(rows.usable())
     except (ValueError, IndexError):
         return None
-    if isinstance(model.recipe, FunctionRecipe) and not _rows_are_independent(model.recipe):
-        return None
     wanted = fingerprint(model, points, with_likelihood=False)
 
     def if_same_model(columns: Mapping[str, Column]) -> Rows | None:
         trial = replace(per_label, table=Table(dict(columns)))
         try:
             built = trial.build()
-            differs = first_difference(wanted, fingerprint(built, points, with_likelihood=False))
+            given = fingerprint(without_names(built, left_out), points, with_likelihood=False)
+            differs = first_difference(wanted, given)
         except (ValueError, IndexError, KeyError):
             return None
         return None if differs else replace(trial, model=replace(built, notes=model.notes))
 
     real = dict(per_label.table.columns)
-    made_up = _made_up_columns(per_label.table, real_rows, labelled)
+    made_up = _made_up_columns(model, per_label.table, real_rows, labelled)
     found = if_same_model(real | made_up)
     if found is not None or not isinstance(model.recipe, FunctionRecipe):
         return found
@@ -52,11 +61,11 @@ def made_up_rows(model: Model, table: Table, points: Draws) -> Rows | None:
 
 
 def _made_up_columns(
-    per_label: Table, real_rows: Table, labelled: Sequence[Unknown]
+    model: Model, per_label: Table, real_rows: Table, labelled: Sequence[Unknown]
 ) -> dict[str, Column]:
     axes = [axis for unknown in labelled for axis in unknown.symbol.labels or ()]
-    groupings = [axis.name for axis in axes if axis is not None]
-    grouping_columns = {name for title in groupings for name in (title, *title.split(":"))}
+    groupings = [columns_of_grouping(model, axis.name) for axis in axes if axis is not None]
+    grouping_columns = {name for columns in groupings for name in columns}
     row_columns = [name for name, column in per_label.columns.items() if column.length is not None]
     made_up = {
         name: _typical_values(real_rows, name, per_label.rows or 0)
@@ -64,8 +73,8 @@ def _made_up_columns(
         if name not in grouping_columns
     }
     # Which label of one grouping goes with which of another is a fact about a row, too.
-    crossed = [name for name in row_columns if name in groupings]
-    has_interaction = any(":" in title for title in groupings)
+    crossed = [name for name in row_columns if name in grouping_columns]
+    has_interaction = any(len(columns) > 1 for columns in groupings)
     if len(crossed) > 1 and not has_interaction:
         made_up |= {name: _labels_in_order(per_label, name) for name in crossed}
     return made_up
@@ -87,14 +96,6 @@ def _column_by_column(
         elif name in outcomes or if_same_model(columns) is None:
             return None
     return found
-
-
-def _rows_are_independent(recipe: FunctionRecipe) -> bool:
-    try:
-        recipe.require_independent_rows()
-    except ValueError:
-        return False
-    return True
 
 
 def _labels_in_order(table: Table, name: str) -> Column:

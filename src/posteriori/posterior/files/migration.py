@@ -25,7 +25,12 @@ _BLOCK_TAGS_OF_FORMAT_2 = {
 # Fields that the earliest files of format 1 lack, with the values that such fits had
 _LATER_FIELDS: dict[str, dict[str, object]] = {
     "settings": {"step": None, "covariance": None},
-    "solution": {"log_evidence_error": 0.0, "effective": None, "copies": 1},
+    "solution": {
+        "log_evidence_error": 0.0,
+        "effective": None,
+        "copies": 1,
+        "is_in_one_order": True,
+    },
 }
 # Those formats held notes without their topics. The first phrase that a note has tells it.
 _TOPICS_OF_PHRASES = {
@@ -56,6 +61,9 @@ def _from_format_2(saved: storage.Saved) -> storage.Saved:
     metadata |= {"tally": None, "files": []}
     for part, defaults in _LATER_FIELDS.items():
         metadata[part] = {"mapping": defaults | metadata[part]["mapping"]}
+    if metadata.get("function") is not None:
+        later = {"freezes_in_libraries": True, "left_out": {"list": []}, "bases": {"mapping": {}}}
+        metadata["function"] = {"mapping": later | metadata["function"]["mapping"]}
     if metadata.get("table") is not None:
         metadata["table"] = table = copy.deepcopy(metadata["table"])
         for column in table["table"]["list"][0]["mapping"].values():

@@ -101,6 +101,18 @@ def outline_of(fit: Fit) -> Outline:
     }
 
 
+def hide_arrays_of_priors(outline: Outline, model: Model) -> None:
+    """Save each prior as text without its arrays, which may have been computed from the rows."""
+
+    def hidden(prior: Distribution) -> PriorText:
+        return _as_text(prior.map(lambda x: symbol("...", x.shape) if np.size(x) > 1 else x))
+
+    for unknown in model.unknowns:
+        node = unknown.symbol
+        outline["unknowns"][unknown.name] = node.shape, node.labels, hidden(unknown.prior)
+    outline["priors"] = {name: hidden(prior) for name, prior in model.priors.items()}
+
+
 def wants_draws(outline: Outline, fit: Fit) -> bool:
     """Whether some quantity has no closed form, or the draws take little room anyway."""
     numbers_per_draw = sum(node.size for node in fit.model.recorded.values())
@@ -155,6 +167,10 @@ def model_from(
 def _saved(prior: Distribution) -> Distribution | PriorText:
     if not is_symbolic(prior.leaves()) and can_pack(prior):
         return prior
+    return _as_text(prior)
+
+
+def _as_text(prior: Distribution) -> PriorText:
     return {"text": repr(prior), "proper": prior.proper, "normalised": prior.normalised}
 
 

@@ -72,6 +72,7 @@ class SolutionRecord(TypedDict):
     log_evidence_error: float
     effective: float | None
     copies: int
+    is_in_one_order: bool
 
 
 def of_solution(solution: Solution) -> SolutionRecord:
@@ -87,6 +88,7 @@ def of_solution(solution: Solution) -> SolutionRecord:
         "log_evidence_error": solution.log_evidence_error,
         "effective": solution.effective,
         "copies": solution.copies,
+        "is_in_one_order": solution.is_in_one_order,
     }
 
 
@@ -108,6 +110,7 @@ def solution_from(
         log_evidence_error=record["log_evidence_error"],
         effective=record["effective"],
         copies=record["copies"],
+        is_in_one_order=record["is_in_one_order"],
         draws=draws,
         closed_form=closed_form,
         absorbed_rows=absorbed_rows,

@@ -1,6 +1,7 @@
 """Saving a fit: which rows, draws and descriptions its file needs."""
 
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from posteriori.data import Table
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.rows.joining import Rows
-from posteriori.inference.rows.pseudo_observations import stand_ins_for
+from posteriori.inference.rows.pseudo_observations import pseudo_observations, without_first_rows
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
 from posteriori.notes import topic_of
@@ -24,7 +25,17 @@ from posteriori.posterior.files.contents import (
 )
 from posteriori.posterior.files.fingerprint import fingerprint
 from posteriori.posterior.files.made_up_rows import made_up_rows
-from posteriori.posterior.files.outline import add_derived_quantities, outline_of, wants_draws
+from posteriori.posterior.files.outline import (
+    add_derived_quantities,
+    hide_arrays_of_priors,
+    outline_of,
+    wants_draws,
+)
+from posteriori.posterior.files.row_traces import (
+    names_from_rows,
+    priors_may_hold_rows,
+    without_names,
+)
 from posteriori.reductions.conjugacy import Exact
 
 
@@ -37,9 +48,10 @@ class _KeptRows(NamedTuple):
     can_update: bool
 
 
-def save(fit: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
-    """Write the fit to a file that `load` reads. An earlier file is replaced only when whole.
+def save(fit: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) -> RowsHeld:
+    """Write the fit to a file that `load` reads, and tell which rows that holds.
 
+    An earlier file is replaced only when the new one is whole.
     The file holds the model's columns of the data where `update` needs them. `rows=False` leaves
     them out, and `rows=True` keeps them in any case.
     """
@@ -47,12 +59,14 @@ def save(fit: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) ->
     if rows:
         fit.require_rows("save(rows=True)")
     if fit.file is None:
-        storage.save(path, FILE_KIND, *packed(_contents(fit, rows)))
-        return
+        contents = _contents(fit, rows)
+        storage.save(path, FILE_KIND, *packed(contents))
+        return contents["holds"]
     # A fit that was loaded in part knows less than its file, which is therefore copied.
     if rows is False and fit.file.metadata["holds"] in ("rows", "some rows"):
         fit.require_rows("save(rows=False)")
     storage.save(path, FILE_KIND, fit.file.metadata, fit.file.arrays)
+    return fit.file.metadata["holds"]
 
 
 def _contents(fit: Fit, rows: bool | None) -> Contents:
@@ -60,6 +74,7 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
     exact = solution.closed_form if isinstance(solution.closed_form, Exact) else None
     points = _two_points(fit, exact)
     kept = _rows_to_keep(fit, rows, exact, points)
+    left_out = frozenset() if kept.holds == "rows" else names_from_rows(fit.model)
     contents: Contents = {
         "holds": kept.holds,
         "updates": kept.can_update,
@@ -79,13 +94,17 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
         contents["points"] = points
         contents["exact"] = None if exact is None else records.of_exact(exact)
         if isinstance(fit.model.recipe, FunctionRecipe):
-            contents["function"] = _function_record(fit.model.recipe, kept.holds)
+            contents["function"] = _function_record(fit.model.recipe, kept.holds, left_out)
     # A closed form makes the same draws again, unless more have been added to them.
     was_extended = solution.shape != (fit.settings.chains, fit.settings.draws)
     with_draws = exact is None or kept.table is None or was_extended
     can_always_be_rebuilt = formula is not None and kept.table is not None
     if not can_always_be_rebuilt:
+        if kept.holds != "rows":
+            fit = replace(fit, model=without_names(fit.model, left_out))
         contents["outline"] = outline = outline_of(fit)
+        if kept.holds == "nothing" and priors_may_hold_rows(fit.model):
+            hide_arrays_of_priors(outline, fit.model)
         with_draws = with_draws or wants_draws(outline, fit)
         if with_draws:
             add_derived_quantities(outline, fit, points)
@@ -134,19 +153,26 @@ def _rows_to_keep(fit: Fit, rows: bool | None, exact: Exact | None, points: Draw
 def _updates_without_rows(fit: Fit, exact: Exact) -> bool:
     """Whether the closed form's sufficient statistics alone can take more rows."""
     try:
-        return fit.rows > 2 and stand_ins_for(Rows.of(fit.model, fit.table), exact) is not None
+        kept = pseudo_observations(Rows.of(fit.model, fit.table)) if fit.rows > 2 else None
+        if kept is None:
+            return False
+        return exact.updated(without_first_rows(kept.model, kept.model)) is not None
     except ValueError:
         return False
 
 
-def _function_record(recipe: FunctionRecipe, holds: RowsHeld) -> FunctionRecord:
-    assert recipe.first is not None and recipe.data is not None
+def _function_record(
+    recipe: FunctionRecipe, holds: RowsHeld, left_out: frozenset[str]
+) -> FunctionRecord:
+    assert recipe.settled is not None and recipe.first is not None
     memory, observations = recipe.first.memory, recipe.first.builder.observations
     is_one_row = not any(observation.batch_shape for observation in observations)
     return {
         "entries": memory.entries,
         "summaries": [origin.text for origin in memory.summaries.values()],
         "data": recipe.data if holds == "rows" and is_one_row else None,
-        "row_columns": None if holds == "rows" else sorted(recipe._row_columns),
+        "row_columns": None if holds == "rows" else sorted(recipe.settled.row_arguments),
         "bases": dict(recipe.bases),
+        "freezes_in_libraries": memory.freezes_in_libraries,
+        "left_out": sorted(left_out),
     }

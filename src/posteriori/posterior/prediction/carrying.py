@@ -2,28 +2,37 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
+from hashlib import blake2b
 from zlib import crc32
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode
 from posteriori.distributions.paths import Path
 from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate_draws, symbol, symbols_in
+from posteriori.graph.indexing import at
 from posteriori.graph.loops import frontier
 from posteriori.inference.solution import Draws
 from posteriori.model import Model, Unknown
-from posteriori.model.continuing import Ahead
 from posteriori.model.model import given_draws, rows_of, with_values
+from posteriori.model.reuse.continuing import Ahead
 
 
 def carried_over(
-    fitted: Model, new: Model, draws: Draws, needed: set[Node], rng: np.random.Generator
+    fitted: Model,
+    new: Model,
+    draws: Draws,
+    needed: set[Node],
+    rng: np.random.Generator,
+    label_seed: int | None = None,
 ) -> dict[Node, FloatArray]:
     """Draws of the new model's `needed` unknowns: the fitted ones, and the others given those.
 
-    New groups come from their prior, and series go on from their fitted values.
+    New groups come from their prior, and series go on from their fitted values. With a
+    `label_seed`, a new group has the same draws in every call.
     """
     if new is fitted:
         wanted = [unknown for unknown in new.unknowns if unknown.symbol in needed]
@@ -31,6 +40,7 @@ def carried_over(
     before = {unknown.name: unknown for unknown in fitted.unknowns}
     # Each series has a stream of its own, so that separate predictions share one future.
     future_seed = int(deepcopy(rng).integers(2**62))
+    label_seed = future_seed if label_seed is None else label_seed
     values: dict[Node, FloatArray] = {}
     for unknown in _with_their_parents(new, before, needed):
         old = before.get(unknown.name)
@@ -38,7 +48,9 @@ def carried_over(
             seed = [future_seed, crc32(unknown.name.encode())]
             values[unknown.symbol] = _continued(unknown, old, draws, values, seed)
         elif old is not None and _has_other_labels(unknown, old):
-            values[unknown.symbol] = _by_label(unknown, old, draws[unknown.name], values, rng)
+            values[unknown.symbol] = _by_label(
+                unknown, old, draws[unknown.name], values, label_seed
+            )
         else:
             values[unknown.symbol] = draws[unknown.name]
     return values
@@ -77,7 +89,7 @@ def _by_label(
     old: Unknown,
     fitted_draws: FloatArray,
     values: Mapping[Node, FloatArray],
-    rng: np.random.Generator,
+    seed: int,
 ) -> FloatArray:
     """The fitted draws of the labels that the fit has seen, and draws from the prior of others."""
     assert unknown.symbol.labels and old.symbol.labels
@@ -85,11 +97,37 @@ def _by_label(
     draws = fitted_draws[:, positions]
     unseen = np.flatnonzero(positions < 0)
     if unseen.size:
-        batch_axes = unknown.symbol.ndim - len(unknown.prior.event_shape)
-        of_unseen = rows_of(unknown.prior, unseen, batch_axes, len(positions))
-        shape = (len(draws), len(unseen), *draws.shape[2 : batch_axes + 1])
-        draws[:, unseen] = given_draws(of_unseen, values, batch_axes).draw(rng, shape)
+        draws[:, unseen] = drawn_by_label(unknown, unseen, values, len(draws), seed)
     return draws
+
+
+def drawn_by_label(
+    unknown: Unknown, positions: IntArray, values: Mapping[Node, FloatArray], count: int, seed: int
+) -> FloatArray:
+    """Draws from the prior for the labels at these positions, given the `values` of its parents.
+
+    Each label has a stream of its own, so its draws do not depend on which others are asked for.
+    """
+    assert unknown.symbol.labels
+    labels, shape = unknown.symbol.labels[0], unknown.symbol.shape
+    batch_axes = len(shape) - len(unknown.prior.event_shape)
+    prior = given_draws(
+        rows_of(unknown.prior, positions, batch_axes, len(labels)), values, batch_axes
+    )
+
+    def of_label(place: int, leaf: FloatArray, event_axes: int) -> FloatArray:
+        axis = leaf.ndim - event_axes - batch_axes  # the labels come after any axis of draws
+        if axis < 0 or leaf.shape[axis] == 1:
+            return leaf
+        return at(leaf, slice(place, place + 1), axis)
+
+    draws = np.empty((len(positions), count, *shape[1:]))
+    for place, label in enumerate(labels.levels[positions].tolist()):
+        key = blake2b(repr((unknown.name, str(label))).encode(), digest_size=8).digest()
+        rng = np.random.default_rng([seed, int.from_bytes(key)])
+        own = prior.map_rows(partial(of_label, place))
+        draws[place] = own.draw(rng, (count, 1, *shape[1:batch_axes]))[:, 0]
+    return np.moveaxis(draws, 0, 1)
 
 
 def _continued(

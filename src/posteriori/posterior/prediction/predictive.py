@@ -31,7 +31,7 @@ from posteriori.posterior.marginals.quantity import Axes, Origin
 from posteriori.posterior.marginals.streaming import Stream, require_room
 from posteriori.posterior.marginals.tails import Tails, tails_of, tails_of_family, tails_of_unknowns
 from posteriori.posterior.prediction import populations
-from posteriori.posterior.prediction.carrying import carried_over
+from posteriori.posterior.prediction.carrying import carried_over, drawn_by_label
 from posteriori.posterior.prediction.conditional_moments import predictive_moments
 from posteriori.posterior.prediction.element_rules import broadcast_from
 from posteriori.posterior.prediction.elements import Elements
@@ -225,13 +225,14 @@ def draws_for(
     unseen = {} if model is fit.model else _unseen_labels(fit.model, model)
     unseen |= {unknown: unknown.symbol.labels for unknown in redrawn}
     hyperparameters = [leaf for unknown in redrawn for leaf in unknown.prior.leaves()]
-    needed = symbols_in([*leaves, *hyperparameters]) | {unknown.symbol for unknown in unseen}
+    needed = symbols_in([*leaves, *hyperparameters])
     rng = settings.generator("predict", _checksum(unseen.values(), []))
-    values = carried_over(fit.model, model, fit.solution.draws(), needed, rng)
+    new_seed, redrawn_seed = settings.generator("predict").integers(2**62, size=2).tolist()
+    values = carried_over(fit.model, model, fit.solution.draws(), needed, rng, new_seed)
+    count = math.prod(fit.solution.shape)
     for unknown in redrawn:
-        batch = unknown.symbol.shape[: unknown.symbol.ndim - len(unknown.prior.event_shape)]
-        prior = given_draws(unknown.prior, values, len(batch))
-        values[unknown.symbol] = prior.draw(rng, (math.prod(fit.solution.shape), *batch))
+        all_labels = np.arange(len(unknown.symbol))
+        values[unknown.symbol] = drawn_by_label(unknown, all_labels, values, count, redrawn_seed)
     return values
 
 

@@ -15,6 +15,12 @@ from posteriori.posterior.prediction.parameters import parameters
 if TYPE_CHECKING:
     import pandas as pd
 
+_RELABELLED = "The mixture's components can trade places, so the draws are relabelled to one order."
+_IN_ALL_ORDERS = (
+    "These rows cannot tell the mixture's components apart, though others could, so each "
+    "component's figures cover all orders."
+)
+
 
 def summary(fit: Fit, level: float) -> pd.DataFrame:
     """A row per scalar: mean, sd, median, the ends of an interval, and diagnostics."""
@@ -83,6 +89,8 @@ def description(fit: Fit) -> list[str]:
         sources = [name or "memory" for name in fit.files]
         sentences.append(f"Data from {' and '.join(sources)}.")
     lines = [" ".join(sentences)] if sentences else []
+    if fit.solution.copies > 1 and fit.ok:
+        lines.append(_RELABELLED if fit.solution.is_in_one_order else _IN_ALL_ORDERS)
     if formula is None or formula.event is None:
         return lines
     if formula.statement.left.is_call("cbind"):

@@ -16,6 +16,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.measurements import Reweighting
 from posteriori.inference.plan.choice import with_density
 from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.rows.pseudo_observations import shapes_of, why_rows_are_kept
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.methods.approximate.importance import resample, smoothed
 from posteriori.methods.approximate.smc import Particles
@@ -102,7 +103,10 @@ def _with_added_rows(
     log_likelihood = add_up([observed.log_likelihood() for observed in added.observations])
     needed = carried_over(new, added, draws, symbols_in([log_likelihood]), rng)
     gains = _for_each_draw(log_likelihood, needed, count)
-    if np.isnan(gains).any() or not _accounts_for_the_change(old, before.draws, new, draws, gains):
+    if np.isnan(gains).any():
+        return None
+    is_proved = why_rows_are_kept(new) is None and shapes_of(old) == shapes_of(new)
+    if not (is_proved or _accounts_for_the_change(old, before.draws, new, draws, gains)):
         return None
     return replace(before, draws=draws, log_weights=before.log_weights + gains)
 
@@ -140,8 +144,8 @@ def _accounts_for_the_change(
 ) -> bool:
     """Whether, at a few draws, the new density is the old one times the added rows' likelihood.
 
-    It is not if rows depend on each other, or a prior on the rows. New groups' priors are left
-    out, since those were drawn from.
+    This covers all the rows, and serves where no proof does: for a factor, for rows that may depend
+    on each other, and for new groups. Those groups' priors are left out, as they were drawn from.
     """
     pairs = zip(old.unknowns, new.unknowns, strict=True)
     unchanged = {

@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from posteriori.data import Table
-from posteriori.errors import ModelError
+from posteriori.errors import ModelError, Outgrown
 from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.pipeline import fit_model
 from posteriori.inference.rows.absorbing import absorbed, counting_new_rows
 from posteriori.inference.rows.joining import Rows
+from posteriori.inference.rows.outgrowing import built_and_settled_again, built_as_settled
 from posteriori.inference.solution import Solution
 from posteriori.model import FunctionRecipe, Model
 from posteriori.model.log_density import LogDensity
@@ -46,11 +47,14 @@ def _after(fit: Fit, more: Table) -> Fit:
 
 def _first_rows(prior: Fit, table: Table) -> Fit:
     """The posterior after these rows alone, under the priors and summaries of `po.prior`."""
-    recipe = prior.model.recipe
-    assert recipe is not None
-    if isinstance(recipe, FunctionRecipe) and not prior.table.rows:
-        recipe = FunctionRecipe(recipe.function)  # no rows have settled anything yet
-    return fit_model(recipe.build(table), table, prior.settings)
+    if isinstance(prior.model.recipe, FunctionRecipe) and not prior.table.rows:
+        model = built_and_settled_again(prior.model, table)  # no rows have settled anything yet
+    else:
+        try:
+            model = built_as_settled(prior.model, table)
+        except Outgrown:
+            model = built_and_settled_again(prior.model, table)
+    return fit_model(model, table, prior.settings)
 
 
 def _with_all_rows(fit: Fit, more: Table) -> Fit:
@@ -59,14 +63,23 @@ def _with_all_rows(fit: Fit, more: Table) -> Fit:
     # Closed forms and grids are cheaper to make again, and failed draws are no place to start.
     has_useful_draws = fit.solution.effective is not None and fit.ok
     with counting_new_rows(rows, earlier):
-        model = rows.build()
+        try:
+            model = built_as_settled(fit.model, rows.whole())
+        except Outgrown:
+            model = built_and_settled_again(fit.model, rows.whole())
+            step = "The new rows outgrew what the first had settled, so all rows settled it again."
+            return _with_first_step(fit_model(model, rows.whole(), fit.settings), step)
         if not has_useful_draws:
             return fit_model(model, rows.whole(), fit.settings)
         if (solution := _by_reweighting(fit, model, rows, earlier)) is not None:
             return Fit(model, rows.whole(), solution, fit.settings)
         refit = fit_model(model, rows.whole(), fit.settings, earlier=fit.solution.draws())
     step = "Updated by a new fit to all the rows, since reweighting would not do."
-    return replace(refit, solution=replace(refit.solution, steps=(step, *refit.solution.steps)))
+    return _with_first_step(refit, step)
+
+
+def _with_first_step(fit: Fit, step: str) -> Fit:
+    return replace(fit, solution=replace(fit.solution, steps=(step, *fit.solution.steps)))
 
 
 def _by_reweighting(fit: Fit, model: Model, rows: Rows, earlier: int) -> Solution | None:

@@ -1,0 +1,123 @@
+"""`Settled`: a model function with its first run, and the check that it still gives that model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from posteriori.errors import ModelError, listed
+from posteriori.graph import Node, Tensor
+from posteriori.model.columns import Memory
+from posteriori.model.reuse.comparing import checksums
+from posteriori.model.reuse.holding import HeldFunction
+from posteriori.model.reuse.proof import OpaqueTrace, RowProof, prove, without_rows
+from posteriori.model.tracing import Run, Trace
+
+
+class Settled:
+    """What a fit shares with all its updates: the function as it was, and what is known of it."""
+
+    def __init__(self, held: HeldFunction, first: Run) -> None:
+        self.held, self.first = held, first
+        # A proof for each set of arguments that has had a value per row
+        self._proofs: dict[frozenset[str], RowProof] = {}
+
+    def run(
+        self,
+        data: Mapping[str, Tensor],
+        memory: Memory,
+        predicting: bool,
+        placeholders: dict[Node, np.ndarray] | None = None,
+    ) -> Trace:
+        """The trace of the held function on some data."""
+        trace = Trace(memory, predicting, placeholders)
+        trace.run(self.held.fresh(), data)
+        return trace
+
+    @cached_property
+    def outcomes(self) -> frozenset[str]:
+        """The arguments that the observed values were computed from."""
+        return frozenset().union(*(observed.columns for observed in self.first.trace.all_rows))
+
+    @cached_property
+    def row_arguments(self) -> frozenset[str]:
+        """The arguments with a value per observed row. An observed scalar is a row of its own."""
+        lengths = self._lengths(self.first)
+        return frozenset(name for name, x in self.first.data.items() if x.shape[:1] in lengths)
+
+    def columns(self, run: Run) -> frozenset[str]:
+        """The arguments that have an axis of rows in this run, as single values may by now."""
+        lengths = self._lengths(run) - {()}
+        return frozenset(
+            name
+            for name, values in run.data.items()
+            if values.shape[:1] in lengths
+            and (name in self.row_arguments or not np.ndim(self.first.data.get(name, 0)))
+        )
+
+    def _lengths(self, run: Run) -> set[tuple[int, ...]]:
+        if self.outcomes:
+            return {run.data[name].shape[:1] for name in self.outcomes}
+        # The outcome has been through np.asarray or pandas, and has lost its name.
+        return {observed.batch_shape[:1] for observed in run.trace.all_rows} - {()}
+
+    def proof(self, run: Run) -> RowProof:
+        """Whether the function treats the rows of this run, and any others, one by one."""
+        columns = self.columns(run)
+        if not all(len(run.data[name]) for name in columns):
+            return RowProof.failed("data that have no rows", run.trace)
+        if columns in self._proofs:
+            return self._proofs[columns]
+        if columns:
+            self._proofs[columns] = prove(self.held.fresh(), run, columns)
+        else:
+            self._proofs[columns] = without_rows(self.held.fresh(), run, self.outcomes)
+        return self._proofs[columns]
+
+    def require_unchanged(self, latest: Run) -> None:
+        """Refuse a function that no longer gives the model that was fitted."""
+        held = self.held
+        if held.was_confirmed:
+            is_same = not held.unheld or self._repeats_a_proof()
+        else:  # a proof includes a comparison with the fitted model
+            is_same = not (held.unheld or held.was_pickled) and self.proof(latest).holds
+        if is_same:
+            return
+        if (difference := self._difference()) is not None:
+            raise self._changed(difference)
+        held.was_confirmed = True
+        self.proof(latest)  # which makes the next check quick
+
+    def _repeats_a_proof(self) -> bool:
+        """Whether the function does to opaque columns exactly what it did before."""
+        for proof in self._proofs.values():
+            if proof.witness is not None:
+                again = OpaqueTrace(self.held.fresh(), proof.witness)
+                return not again.ledger.escape and again.checksum() == proof.checksum
+        return False
+
+    def _difference(self) -> str | None:
+        """How the model of the first data now differs from what it was."""
+        first = self.first
+        try:
+            again = self.run(first.data, Memory(first.memory), first.trace.builder.predicting)
+        except Exception as error:
+            return f"it now fails on the fitted rows ({error})"
+        was, now = checksums(first.trace), checksums(again)
+        return next(
+            (f"{part} differs" for part in was | now if was.get(part) != now.get(part)), None
+        )
+
+    def _changed(self, difference: str) -> ModelError:
+        if self.held.unheld:
+            names = listed(map(repr, self.held.unheld))
+            cause = f"It reads {names} from outside, of which the fit could keep no copy."
+        else:
+            cause = "Its code, or something that it reads from outside, has changed since the fit."
+        return ModelError(
+            f"The model function no longer gives the model that was fitted: {difference}. {cause} "
+            "Restore what has changed, or fit again. Pass such values in with the data, and draw "
+            "random numbers from np.random.default_rng(seed)."
+        )
