@@ -50,6 +50,7 @@ def as_json(posterior: Posterior) -> dict[str, object]:
         "method": posterior.method,
         "ok": posterior.ok,
         "problems": posterior.problems,
+        "remarks": posterior.remarks,
         "rows": posterior.rows,
         "seed": posterior.settings.seed,
         "notes": posterior.model.notes,

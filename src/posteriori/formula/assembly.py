@@ -9,7 +9,7 @@ from typing import TypedDict
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Binomial, Censored, Distribution, Normal, StudentT
+from posteriori.distributions import Binomial, Censored, Distribution, LogNormal, Normal, StudentT
 from posteriori.errors import DataError, RowTotal
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import RightSide
@@ -18,7 +18,12 @@ from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.families import FAMILIES, INVERSE_LINKS, Family, FamilyParameter
 from posteriori.formula.outcomes.ratings import Rated
 from posteriori.formula.outcomes.reading import Outcome, are_numbers, censoring, read_outcome
-from posteriori.formula.outcomes.scales import UNIT_SPREAD, OutcomeScale, outcome_scale
+from posteriori.formula.outcomes.scales import (
+    UNIT_SPREAD,
+    OutcomeScale,
+    outcome_scale,
+    with_censoring,
+)
 from posteriori.formula.parameters import Response, family_parameter
 from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.defaults import Scale
@@ -55,6 +60,7 @@ class Assembly:
         if "weights" in self.options:
             self.rows.weights = self._weights(self.options["weights"])
         self.priors.builder.notes += self._outcome.notes
+        self.priors.is_least_squares = self._is_least_squares
         if self._family.outcome == "ordered":
             distribution, values = self._of_ordered()
         elif self._family.outcome == "classes":
@@ -81,6 +87,12 @@ class Assembly:
     def _predicting(self) -> bool:
         return self.priors.builder.predicting
 
+    @property
+    def _is_least_squares(self) -> bool:
+        is_normal = self.statement.family in ("gaussian", "lognormal")
+        has_one_noise = len(self.sides) == 1 and "censored" not in self.options
+        return is_normal and self.statement.link == "identity" and has_one_noise
+
     def _note(self, sentence: str, topic: Topic = Topic.METHOD) -> None:
         self.priors.builder.notes.append(Note(sentence, topic))
 
@@ -103,7 +115,16 @@ class Assembly:
     def _first_outcome_scale(self) -> _SavedOutcomeScale:
         link = self.statement.link
         offset = offset_of(self.sides[LOCATION], self.rows)
-        scale, noise = outcome_scale(self._outcome.values, self._family, link, offset, self.rows)
+        found = outcome_scale(self._outcome.values, self._family, link, offset, self.rows)
+        if "censored" in self.options and self._family.outcome == "numbers":
+            is_censored = censoring(self.options["censored"], self.rows) != 0
+            found = with_censoring(found, is_censored, link, self.rows)
+        scale, noise = found
+        sigma = self.statement.priors.get("sigma")
+        if isinstance(sigma, float) and link == "identity":
+            # Rows that happen to agree say no more about the mean than a known noise allows.
+            noise = max(noise, sigma)
+            scale = scale._replace(spread=noise)
         if "se" in self.options and link == "identity":
             # Studies that happen to agree say no more about the mean than their errors allow.
             mean_square = self.rows.moments("the squared errors", self._errors**2).mean
@@ -137,11 +158,13 @@ class Assembly:
         if name in self.sides:
             return self._by_formula(parameter)
         prior = self.priors.find(family_parameter(name))
+        if prior is None and isinstance(parameter.default, LogNormal):
+            prior = self.priors.log_normal(name, parameter.default, parameter.form)
         if prior is None:
             prior = parameter.default
         if prior is None:
             self._require_variation(name)
-            prior = self.priors.half_normal(self._outcome_scale.noise, from_data=True)
+            prior = self.priors.half_normal(name, self._outcome_scale.noise, from_data=True)
         return self.priors.declare(name, prior, parameter.allowed)
 
     def _by_formula(self, parameter: FamilyParameter) -> Operand:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,11 +23,13 @@ from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.design.memory import (
     COLUMNS_KEY,
     DOT_KEY,
+    WIDENED_KEY,
     ZONES_KEY,
     is_factor_key,
     settle_zones,
     settled_levels,
     settled_names,
+    settled_widening,
     settled_zones,
 )
 from posteriori.formula.design.moments import Pool, own_rows
@@ -257,6 +260,12 @@ class FormulaRecipe:
         """The recipe whose curves have these larger bases."""
         return replace(self, memory={**self.memory, **grown})
 
+    def widened(self, decades: Mapping[str, int]) -> FormulaRecipe:
+        """The recipe with the default priors of these parameters wider by so many powers of ten."""
+        total = Counter(settled_widening(self.memory))
+        total.update(decades)
+        return replace(self, memory={**self.memory, WIDENED_KEY: dict(+total)})
+
     def to_json(self) -> dict[str, object]:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""
         statement = self.statement
@@ -278,7 +287,7 @@ class FormulaRecipe:
         return used.in_zones(settled_zones(self.memory))
 
     def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Priors:
-        priors = Priors(self.statement.priors, builder)
+        priors = Priors(self.statement.priors, builder, settled_widening(rows.memory))
         Assembly(self.statement, plan.sides, plan.options, rows, priors).observe()
         if not builder.unknowns:
             raise ModelError(f"Nothing in {self.text!r} is unknown. Add a term, or fix less.")
@@ -290,7 +299,8 @@ def _finish(priors: Priors, recipe: FormulaRecipe | None = None) -> Model:
     builder = priors.builder
     model = builder.finish(recipe=recipe, priors=priors.shown, priors_from_data=priors.from_data)
     named = sorted(builder.named.items(), key=lambda item: item[1].ndim)
-    return replace(model, recorded={k: node for k, node in named if k not in priors.hidden})
+    recorded = {name: node for name, node in named if name not in priors.hidden}
+    return replace(model, recorded=recorded, defaults=priors.defaults())
 
 
 def _count(table: Table) -> int:

@@ -5,6 +5,7 @@ Model ► plan ► run ► check ─► Fit
                 └repair┘
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from posteriori.data import Table
@@ -17,7 +18,8 @@ from posteriori.inference.repairs import can_repair_at_once, repair
 from posteriori.inference.routes import run
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
-from posteriori.model import Model
+from posteriori.inference.widening import Widening
+from posteriori.model import Model, Recipe
 from posteriori.model.model import Draws
 
 # The budget of a fit. Each repair has a limit of its own, which nearly always comes first.
@@ -36,9 +38,16 @@ def fit_model(
     A repair may state the model anew from its recipe, and the fit then holds that model.
     """
     plan = choose_plan(model, settings, earlier, cluster)
-    solution = solve_plan(replace(plan, table=table))
+    solution = solve_plan(replace(plan, table=table, widening=Widening()))
     assert solution.plan is not None
     return Fit(solution.plan.model, table, solution, settings)
+
+
+def solve_recipe(plan_of: Callable[[Recipe], Plan], recipe: Recipe) -> Solution:
+    """The posterior of rows that are not at hand, of which `plan_of` plans any recipe's model."""
+    solution = solve_plan(replace(plan_of(recipe), replan=plan_of, widening=Widening()))
+    assert solution.plan is not None
+    return replace(solution, plan=replace(solution.plan, replan=None))  # it holds on to the rows
 
 
 def solve(model: Model, settings: Settings, earlier: Draws | None = None) -> Solution:

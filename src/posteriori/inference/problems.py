@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from posteriori.inference.widening import Widening
+
 if TYPE_CHECKING:
     from posteriori.inference.density.unconstrained import SinhTransform
     from posteriori.methods.modes.laplace import Mode
@@ -28,6 +30,7 @@ class Kind(Enum):
     TOO_MANY_PEAKS = auto()  # for the grid
     POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
     LIMITING_BASIS = auto()  # of a spline or a Gaussian process
+    MISJUDGED_DEFAULTS = auto()  # a default prior pulls an estimate that the data settle
     LOADED = auto()  # a saved file holds only the message
 
 
@@ -64,18 +67,27 @@ class LimitingBasis(Problem):
     reason: str  # the message without its remedy
 
 
+@dataclass(frozen=True, eq=False)
+class MisjudgedDefaults(Problem):
+    """With the widening that the next run should have."""
+
+    widening: Widening
+
+
 @dataclass(frozen=True)
 class Verdict:
     """What one check found.
 
     `problems` make a fit fail. `doubts` do not, but are worth a repair if there is one. A check
-    that does not apply gives the reason as `skipped`. `explain()` prints the `note`.
+    that does not apply gives the reason as `skipped`. `explain()` prints the `note`. `remarks`
+    are what every reader must know, so the printed fit has them, also after loading.
     """
 
     problems: tuple[Problem, ...] = ()
     doubts: tuple[Problem, ...] = ()
     note: str | None = None
     skipped: str | None = None
+    remarks: tuple[str, ...] = ()
 
 
 PASSED = Verdict()

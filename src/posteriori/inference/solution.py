@@ -53,6 +53,7 @@ class Solution:
     absorbed_rows: int = 0  # that the solution has seen, but that its model no longer holds
     copies: int = 1  # of the posterior, in other orders of a mixture's components; one is drawn
     is_in_one_order: bool = True  # unless new rows could tell those orders apart
+    remarks: tuple[str, ...] = ()  # by the checks, for the printed fit
 
     # These belong to the process that ran the fit, and a file does not hold them.
     plan: Plan | None = None

@@ -6,8 +6,9 @@ from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.methods.target import Target
 
-# Half-widths of the boxes around the origin that are tried in turn. The first is Stan's.
-_HALF_WIDTHS = (2.0, 2.0, 0.5, 0.01, 5.0, 12.0, 30.0, 1e3, 1e6)
+# Half-widths of the boxes around the origin that are tried in turn. The first is Stan's, and the
+# last are for the coefficient of a predictor in very large units.
+_HALF_WIDTHS = (2.0, 2.0, 0.5, 0.01, 5.0, 12.0, 30.0, 1e3, 1e6, 1e-6, 1e-12, 1e-24, 1e-48)
 _POINTS_PER_BOX = 10
 _ABSURD_LOG_DENSITY = -1e6  # a start below this may lie under an exponential
 

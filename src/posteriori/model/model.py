@@ -13,6 +13,7 @@ from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.indexing import at
+from posteriori.model.defaults import DefaultPrior
 
 if TYPE_CHECKING:
     from posteriori.kernels.curves import Process, Spline
@@ -76,7 +77,8 @@ class Model:
     """The joint density: the priors, the observations, and any `factors` added to its log.
 
     `recorded` maps each reported name to its expression. `priors` and `notes` are for people to
-    read; `priors_from_data` marks priors that were scaled to the outcome.
+    read; `priors_from_data` marks priors that were scaled to the outcome. The `defaults` are the
+    priors that a fit may widen.
     """
 
     unknowns: tuple[Unknown, ...]
@@ -88,6 +90,7 @@ class Model:
     priors_from_data: bool = False
     recipe: Recipe | None = None
     curves: tuple[Spline | Process, ...] = ()  # that finite bases stand for
+    defaults: tuple[DefaultPrior, ...] = ()
 
     @property
     def rows(self) -> int:

@@ -25,6 +25,7 @@ from posteriori.model import Model
 from posteriori.posterior import criticism, export
 from posteriori.posterior.arguments import Seed
 from posteriori.posterior.criticism import evidence
+from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.joint_mode import joint_mode
@@ -84,6 +85,11 @@ class Posterior:
     def problems(self) -> list[str]:
         """What failed, each with the parameter, the likely cause and a remedy."""
         return self.fit.problems
+
+    @property
+    def remarks(self) -> list[str]:
+        """Where a default prior decides, or a stated one conflicts with the data. Both print."""
+        return remarks_on(self.fit)
 
     @property
     def rows(self) -> int:

@@ -85,7 +85,7 @@ def _fit(state: State) -> None:
         post.report("report.html")
         """,
         note="\n".join(
-            [f"Posterior means from {post.rows:,} rows. The fit passed its checks."]
+            [f"Posterior means from {post.rows:,} rows. The fit passed its checks.", *post.remarks]
             if post.ok
             else ["The fit failed its checks, so do not rely on it.", *post.problems]
         ),

@@ -18,6 +18,7 @@ DOT_KEY = "the columns of the dot"
 COLUMNS_KEY = "the columns read"
 ZONES_KEY = "the time zones"
 CUT_LENGTHS_KEY = "priors of lengths are cut to their first range"
+WIDENED_KEY = "the widened default priors"
 
 
 def is_factor_key(variable: Tree) -> str:
@@ -43,6 +44,11 @@ def width_key(variable: Tree) -> str:
 def settled_names(memory: Mapping[str, object], key: str) -> list[str]:
     """The columns under `DOT_KEY` or `COLUMNS_KEY`; none before the first table."""
     return list(cast("list[str]", memory.get(key, [])))
+
+
+def settled_widening(memory: Mapping[str, object]) -> dict[str, int]:
+    """The power of ten by which each parameter's default prior has been widened, if at all."""
+    return dict(cast("dict[str, int]", memory.get(WIDENED_KEY, {})))
 
 
 def settled_zones(memory: Mapping[str, object]) -> dict[str, Zone]:

@@ -11,6 +11,7 @@ from posteriori.errors import ModelError, suggest
 from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.graph import Operand
 from posteriori.graph.special import expit, ndtr
+from posteriori.model.defaults import Form
 
 INVERSE_LINKS: dict[str, Callable[[Operand], Operand]] = {
     "identity": lambda eta: eta,
@@ -25,13 +26,14 @@ class FamilyParameter(NamedTuple):
     """A parameter besides the location. With a formula of its own, that passes through `link`.
 
     Without a `default` prior it is a scale in the outcome's units. `centre` is a typical value
-    on the scale of the link.
+    on the scale of the link. A LogNormal default has the `form` in which it may be widened.
     """
 
     name: str
     default: d.Distribution | None = None
     centre: float = 0.0
     link: str = "log"
+    form: Form = "shape"
 
     @property
     def allowed(self) -> d.Support:
@@ -75,7 +77,7 @@ def _hurdle(
 _SIGMA = FamilyParameter("sigma")
 _GAMMA_SHAPE = FamilyParameter("shape", d.LogNormal(1, 3), 1.0)
 _DF = FamilyParameter("df", d.Gamma(2, rate=0.1), 2.5)
-_COUNT_SHAPE = FamilyParameter("shape", d.LogNormal(1, 2), 1.0)
+_COUNT_SHAPE = FamilyParameter("shape", d.LogNormal(1, 2), 1.0, form="count shape")
 _ZEROS = FamilyParameter("p_zero", d.Beta(1, 1), link="logit")
 _OF_PROBABILITY = ("logit", "probit", "cloglog")
 

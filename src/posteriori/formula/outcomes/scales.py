@@ -1,5 +1,6 @@
 """What the observed outcome says about the scale of the predictor, for the default priors."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from posteriori.formula.priors.defaults import Scale
 UNIT_SPREAD = 1.0
 # Events that are assumed in all rows together, if none was seen, so that their rate has a log
 _EVENTS_IF_NONE = 0.5
+# With fewer exact rows than this share, the recorded values say little about the spread.
+_LEAST_EXACT_SHARE = 0.02
 
 
 class OutcomeScale(NamedTuple):
@@ -47,6 +50,22 @@ def outcome_scale(
     if is_positive:
         spread = max(rows.moments("the outcome less its offset", shifted).spread, UNIT_SPREAD)
     return OutcomeScale(Scale(centre, spread, True), _size(of_y))
+
+
+def with_censoring(
+    found: OutcomeScale, is_censored: BoolArray, link: str, rows: Rows
+) -> OutcomeScale:
+    """Censored rows hide the spread. Dividing by the share of exact rows about restores it.
+
+    Normal values have 0.58 of their sd left with half of them censored, and 0.14 with 95%. On the
+    scale of a log, a mean time is further out than the recorded times by the log of that share.
+    """
+    moments = rows.moments("the share of censored rows", is_censored * 1.0)
+    exact_share = max(1 - float(moments.mean), _LEAST_EXACT_SHARE)
+    spread = found.scale.spread
+    spread = spread / exact_share if link == "identity" else spread - math.log(exact_share)
+    scale = found.scale._replace(spread=spread, from_data=True)
+    return OutcomeScale(scale, found.noise / exact_share)
 
 
 def _logs(y: FloatArray) -> FloatArray:

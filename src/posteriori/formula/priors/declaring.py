@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from posteriori.distributions import (
     Distribution,
     Flat,
     HalfFlat,
     HalfNormal,
+    LogNormal,
     Normal,
     Support,
     Truncated,
@@ -19,21 +21,37 @@ from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.text import Prior
 from posteriori.graph import Node
 from posteriori.model import Builder, Labels
+from posteriori.model.defaults import DefaultPrior, Form
 from posteriori.notes import Note, Topic
+
+
+class _Chosen(NamedTuple):
+    """A default prior, before its parameter is declared."""
+
+    form: Form
+    centre: float
+    sd: float
 
 
 class Priors:
     """Declares the parameters of one model, and keeps what `Model.priors` will show.
 
     `from_data` tells whether a default was scaled to the data. The `hidden` unknowns are not
-    reported under their own names.
+    reported under their own names. `widened` has the power of ten by which earlier fits widened
+    a default. In a model that `is_least_squares`, the spreads of the rows bound the coefficients.
     """
 
-    def __init__(self, stated: Mapping[str, Prior], builder: Builder) -> None:
+    def __init__(
+        self, stated: Mapping[str, Prior], builder: Builder, widened: Mapping[str, int]
+    ) -> None:
         self.stated = StatedPriors(stated)
         self.builder = builder
         self.shown: dict[str, Distribution] = {}
         self.from_data = False
+        self.is_least_squares = False
+        self._widened = widened
+        self._chosen: dict[str, _Chosen] = {}
+        self._placed: dict[str, DefaultPrior] = {}
         self.hidden: set[str] = set()
         self._parameters: dict[str, Parameter] = {}
         self._used_keys: set[str] = set()
@@ -78,15 +96,61 @@ class Priors:
         self.hidden.add(f"_{name}")
         return self.builder.declare(f"_{name}", prior, per)
 
-    def normal(self, centre: float, spread: float, from_data: bool) -> Normal:
+    def normal(self, name: str, centre: float, spread: float, from_data: bool) -> Normal:
         """The default prior of a location."""
         self.from_data |= from_data
-        return default_normal(centre, spread)
+        prior = default_normal(centre, spread * self._widening(name))
+        self._chosen[name] = _Chosen("location", float(prior.mean), float(prior.sd))
+        return prior
 
-    def half_normal(self, spread: float, from_data: bool) -> HalfNormal:
+    def half_normal(self, name: str, spread: float, from_data: bool) -> HalfNormal:
         """The default prior of a scale."""
         self.from_data |= from_data
-        return default_half_normal(spread)
+        prior = default_half_normal(spread * self._widening(name))
+        self._chosen[name] = _Chosen("scale", 0.0, float(prior.scale))
+        return prior
+
+    def log_normal(self, name: str, usual: LogNormal, form: Form) -> LogNormal:
+        """The default prior of a shape."""
+        chosen = _Chosen(form, float(usual.meanlog), float(usual.sdlog) * self._widening(name))
+        self._chosen[name] = chosen
+        return LogNormal(chosen.centre, chosen.sd)
+
+    def place(
+        self,
+        name: str,
+        vector: Node,
+        position: int,
+        intercepts: tuple[str, ...],
+        shift: float,
+        is_safe: bool,
+    ) -> None:
+        """Record where a coefficient is, if its prior is a default. See `DefaultPrior`."""
+        if name in self._chosen:
+            form, centre, sd = self._chosen[name]
+            self._placed[name] = DefaultPrior(
+                name, form, centre, sd, vector, (position,), intercepts, shift, is_safe
+            )
+
+    def defaults(self) -> tuple[DefaultPrior, ...]:
+        """The default priors that a fit may widen, each with its unknown."""
+        named, found = self.builder.named, dict(self._placed)
+        for name, chosen in self._chosen.items():
+            if name not in found:
+                symbol = named[f"_{name}" if f"_{name}" in self.hidden else name]
+                found[name] = DefaultPrior(name, *chosen, symbol, tuple(range(symbol.size)))
+        return tuple(found.values())
+
+    def _widening(self, name: str) -> float:
+        factor = 10.0 ** self._widened.get(name, 0)
+        if factor > 1:
+            self.from_data = True
+            sentence = (
+                f"The default prior of {name} is {factor:,.0f} times as wide as usual, since the "
+                "usual one overruled the data."
+            )
+            self.builder.notes.append(Note(sentence, Topic.PRIORS))
+        return factor
 
     def require_all_used(self, responses: Iterable[Response]) -> None:
         """Refuse a key that covers no parameter, unless it is a class of one of the responses.

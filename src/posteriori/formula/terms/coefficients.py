@@ -77,7 +77,8 @@ def declare_with_cutpoints(
     stated = list(map(priors.find, coefficient_parameters(slopes.columns, context.response)))
     product = _declare(slopes, stated, context, has_intercept=True, centred=prior is None)
     if prior is None:
-        prior = priors.normal(-scale.centre, _CUTPOINTS_WIDTH * scale.spread, scale.from_data)
+        spread = _CUTPOINTS_WIDTH * scale.spread
+        prior = priors.normal(CUTPOINTS.name, -scale.centre, spread, scale.from_data)
     if isinstance(prior, Distribution) and not prior.event_shape:
         prior = Ordered(prior, len(labels))
     if not isinstance(prior, Ordered) or prior.batch_shape or prior.size != len(labels):
@@ -95,6 +96,7 @@ def _declare(
     columns, matrix, baseline = fixed
     priors, scale = context.priors, context.scale
     names = [parameter.name for parameter in coefficient_parameters(columns, context.response)]
+    are_first_rows = _facts_key(context.response) not in context.rows.memory
     facts = _column_facts(fixed, has_intercept, context)
     means = np.array(facts["means"]) * centred
     if means.any():
@@ -105,10 +107,18 @@ def _declare(
     chosen = []
     for k, prior in enumerate(stated):
         if prior is None and k in baseline:
-            prior = priors.normal(scale.centre, scale.spread, scale.from_data)
+            prior = priors.normal(names[k], scale.centre, scale.spread, scale.from_data)
         elif prior is None:
-            prior = priors.normal(0.0, scale.reach(has_intercept) / facts["spreads"][k], True)
+            spread = scale.reach(has_intercept) / facts["spreads"][k]
+            prior = priors.normal(names[k], 0.0, spread, from_data=True)
         chosen.append(priors.settle(names[k], prior, REAL))
+
+    # A least-squares coefficient is at most the outcome's spread over that of its column.
+    has_full_rank = not facts["tied"] and len(names) < context.rows.count
+    are_safe = priors.is_least_squares and are_first_rows and has_full_rank
+    # Cutpoints are subtracted from the predictor, so they move against an intercept.
+    intercepts = tuple(names[k] for k in baseline) or (CUTPOINTS.name,)
+    shifts = means if baseline else -means
 
     linear: Operand = 0.0
     shift: Operand = 0.0
@@ -119,6 +129,9 @@ def _declare(
             shift = shift + means[places] @ vector
         for within, k in enumerate(places):
             coefficients[k] = take(vector, within) if isinstance(vector, Node) else vector[within]
+            if isinstance(vector, Node):
+                moved = intercepts if means[k] else ()
+                priors.place(names[k], vector, within, moved, float(shifts[k]), are_safe)
     for k, name in enumerate(names):
         priors.builder.record(name, coefficients[k] - shift if k in baseline else coefficients[k])
     return _Product(linear, shift)

@@ -26,13 +26,14 @@ class Context:
         """Add to what `explain()` tells."""
         self.priors.builder.notes.append(Note(sentence, topic))
 
-    def sd_prior(self, stated: Prior | None, unit: float = 1.0) -> Prior:
+    def sd_prior(self, name: str, stated: Prior | None, unit: float = 1.0) -> Prior:
         """The prior of the sd of effects on a column with this `unit`."""
         if stated is not None:
             return stated
         from_data = self.scale.from_data or unit != 1.0
-        return self.priors.half_normal(self.scale.reach(self.has_intercept) / unit, from_data)
+        spread = self.scale.reach(self.has_intercept) / unit
+        return self.priors.half_normal(name, spread, from_data)
 
     def declare_sd(self, sd: Parameter) -> Node | float:
         """Declare the sd of effects that are in the predictor's own units."""
-        return self.priors.declare(sd.name, self.sd_prior(self.priors.find(sd)), POSITIVE)
+        return self.priors.declare(sd.name, self.sd_prior(sd.name, self.priors.find(sd)), POSITIVE)

@@ -102,7 +102,7 @@ class GroupEffects:
         facts = rows.recall(self.title, lambda: self._first_facts(may_centre))
         self.means = np.array(facts.get("means", np.zeros(self.size)))
         self.sd_priors = {
-            sd.name: context.sd_prior(prior, unit)
+            sd.name: context.sd_prior(sd.name, prior, unit)
             for sd, prior, unit in zip(parameters.sds, stated_sds, facts["spreads"], strict=True)
         }
         if facts.get("far") and not may_centre:

@@ -19,9 +19,13 @@ from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.batched.sufficient import Sufficient, condensed, layout_of, sufficient
 from posteriori.inference.batched.survey import Surveyor
 from posteriori.inference.fit import Fit, MissingRows
-from posteriori.inference.pipeline import solve
+from posteriori.inference.pipeline import solve_recipe
+from posteriori.inference.plan.choice import choose_plan
+from posteriori.inference.plan.plan import Plan
 from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
 from posteriori.inference.tally import Tally
+from posteriori.model import Model, Recipe
 
 _SAMPLE_ROWS = 50_000
 
@@ -91,19 +95,22 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
     chunks = Chunks(recipe, pseudo_observations, width + 1)
     task = _SecondPass(chunks, bool(dropped), stride, partial(surveyor.copied, kinds=survey.kinds))
     sums = batches.fold(surveyor.names, task, _Sums.merged)
-    model = recipe.build(pseudo_observations, replaying(sums.tallies))
-    model = replace(model, notes=(*dropped, *model.notes, *survey.notes))
+
+    def model_of(stated: Recipe) -> Model:
+        assert isinstance(stated, FormulaRecipe)
+        model = stated.build(pseudo_observations, replaying(sums.tallies))
+        return replace(model, notes=(*dropped, *model.notes, *survey.notes))
+
     if sums.statistics is not None:
-        small, lacking = condensed(model, provisional, sums.statistics)
-        solution = solve(small, settings)
-        if solution.log_evidence is not None:
-            solution = replace(solution, log_evidence=solution.log_evidence + lacking)
-        purpose = f"to sum them up in {small.rows} rows of a least-squares problem"
+        solution = _from_statistics(model_of, recipe, provisional, sums.statistics, settings)
     else:
-        assert sums.sample is not None and isinstance(model.recipe, FormulaRecipe)
-        chunks = replace(chunks, recipe=replace(model.recipe, fitted=None))
-        solution = laplace.by_passes(model, chunks.model(sums.sample), batches, chunks, settings)
-        purpose = "for the default priors"
+        assert sums.sample is not None
+        solution = laplace.by_passes(model_of, recipe, sums.sample, batches, chunks, settings)
+    assert solution.plan is not None and solution.plan.model.recipe is not None
+    model = model_of(solution.plan.model.recipe)  # with any default priors that were widened
+    purpose = "for the default priors"
+    if sums.statistics is not None:
+        purpose = f"to sum them up in {solution.plan.model.rows} rows of a least-squares problem"
     step = (
         f"Read {used} rows in {survey.batches} batch{'es' * (survey.batches > 1)}"
         f"{' on Dask' * batches.spread}, once for the labels and summaries and once {purpose}. "
@@ -115,3 +122,25 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
     weights = sums.tallies.get(WEIGHTS_KEY)
     tally = Tally(used, used if weights is None else float(weights.mean * weights.count))
     return Fit(model, pseudo_observations, solution, settings, missing, known_tally=tally)
+
+
+def _from_statistics(
+    model_of: Callable[[Recipe], Model],
+    recipe: Recipe,
+    provisional: Model,
+    statistics: Sufficient,
+    settings: Settings,
+) -> Solution:
+    """The solution of a few rows with the likelihood of all."""
+    evidence_lacking = 0.0
+
+    def plan_of(stated: Recipe) -> Plan:
+        nonlocal evidence_lacking
+        model = model_of(stated)
+        small, evidence_lacking = condensed(model, provisional, statistics)
+        return choose_plan(replace(small, recipe=model.recipe), settings)
+
+    solution = solve_recipe(plan_of, recipe)
+    if solution.log_evidence is None:
+        return solution
+    return replace(solution, log_evidence=solution.log_evidence + evidence_lacking)

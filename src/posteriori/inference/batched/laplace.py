@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -13,16 +14,17 @@ from posteriori.arrays import FloatArray
 from posteriori.codegen.kernel import Kernel
 from posteriori.data import Table
 from posteriori.data.batches import Batches
+from posteriori.formula import FormulaRecipe
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
-from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.pipeline import solve_recipe
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.modes.laplace import Mode, mode_in_few_passes, mode_near
 from posteriori.methods.rows import at_rows
-from posteriori.model import Model, coordinates_of
+from posteriori.model import Model, Recipe, coordinates_of
 
 # A pass for the curvature takes two gradients for each coordinate.
 MOST_COORDINATES = 500
@@ -35,7 +37,7 @@ class _BatchedDensity(UnconstrainedDensity):
     batches: Batches
     chunks: Chunks
     subsample: Model
-    points_by_pass: list[int] = field(default_factory=list)
+    points_by_pass: list[int]
 
     reads_batches: ClassVar[bool] = True
 
@@ -96,15 +98,33 @@ def require_few_unknowns(model: Model) -> None:
 
 
 def by_passes(
-    model: Model, subsample: Model, batches: Batches, chunks: Chunks, settings: Settings
+    model_of: Callable[[Recipe], Model],
+    recipe: Recipe,
+    sample: Table,
+    batches: Batches,
+    chunks: Chunks,
+    settings: Settings,
 ) -> Solution:
     """The Gaussian at the mode of all rows, with its importance check on all rows."""
-    density = _BatchedDensity(
-        coordinates_of(model), batches=batches, chunks=chunks, subsample=subsample
-    )
     reason = "Chose Laplace's method, since chains would need a pass over the rows for each step."
-    plan = Plan(model, settings, Method.LAPLACE, reason)
-    solution = solve_plan(replace(plan, density=density))
-    step = f"That took {len(density.points_by_pass)} more passes."
+    points_by_pass: list[int] = []
+
+    def plan_of(stated: Recipe) -> Plan:
+        model = model_of(stated)
+        assert isinstance(model.recipe, FormulaRecipe)
+        settled = replace(chunks, recipe=replace(model.recipe, fitted=None))
+        density = _BatchedDensity(
+            coordinates_of(model),
+            batches=batches,
+            chunks=settled,
+            subsample=settled.model(sample),
+            points_by_pass=points_by_pass,
+        )
+        return Plan(model, settings, Method.LAPLACE, reason, density=density)
+
+    solution = solve_recipe(plan_of, recipe)
+    assert solution.plan is not None
+    step = f"That took {len(points_by_pass)} more passes."
     # The density would hold on to the subsample, and to the file or the Dask frame.
+    plan = replace(solution.plan, density=None)
     return replace(solution, steps=(*solution.steps, step), plan=plan)

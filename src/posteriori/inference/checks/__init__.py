@@ -7,6 +7,7 @@ from typing import TypeAlias
 from posteriori.inference.checks.approximations import check_importance_weights, check_particles
 from posteriori.inference.checks.bases import check_bases
 from posteriori.inference.checks.chains import check_convergence, check_divergences
+from posteriori.inference.checks.default_priors import check_default_priors
 from posteriori.inference.checks.grid import check_grid, check_peaks_visited
 from posteriori.inference.checks.labels import check_label_order
 from posteriori.inference.checks.modes import check_mode_weights, check_modes
@@ -28,6 +29,7 @@ CHECKS: dict[str, Check] = {
     "propriety": check_propriety,
     "bases": check_bases,
     "grid": check_grid,
+    "default priors": check_default_priors,
     "importance weights": check_importance_weights,
     "particles": check_particles,
     "convergence": check_convergence,
@@ -67,6 +69,7 @@ def _with_verdict(solution: Solution, name: str, verdict: Verdict) -> Solution:
         solution,
         verdicts={**solution.verdicts, name: verdict},
         steps=(*solution.steps, *notes),
+        remarks=(*solution.remarks, *verdict.remarks),
         problems=(*before, *solution.problems, *after),
         log_evidence=None if is_partial else solution.log_evidence,
     )

@@ -56,10 +56,12 @@ def _cheapest(
 
 def restated(plan: Plan, recipe: Recipe) -> Plan:
     """A first plan for the model that a changed recipe makes of the same rows."""
+    if plan.replan is not None:
+        return replace(plan.replan(recipe), replan=plan.replan, widening=plan.widening)
     assert plan.table is not None
     cluster = None if plan.cluster is None else plan.cluster._replace(recipe=recipe)
     fresh = choose_plan(recipe.build(plan.table), plan.settings, cluster=cluster)
-    return replace(fresh, table=plan.table)
+    return replace(fresh, table=plan.table, widening=plan.widening)
 
 
 def closed_form_plan(model: Model, exact: Exact, settings: Settings) -> Plan:

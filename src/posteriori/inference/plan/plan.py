@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,7 +13,8 @@ from posteriori.inference.cluster import Cluster
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.running_chains import RunningChains
 from posteriori.inference.settings import Settings
-from posteriori.model import Model
+from posteriori.inference.widening import Widening
+from posteriori.model import Model, Recipe
 from posteriori.model.model import Draws
 from posteriori.reductions.conjugacy import Exact
 from posteriori.reductions.reduction import Reduction
@@ -67,6 +68,10 @@ class Plan:
 
     # The rows of `model`, if a repair may state it anew.
     table: Table | None = None
+    # For rows in batches, in its place: gives the first plan for a changed recipe.
+    replan: Callable[[Recipe], Plan] | None = None
+    # The trials of wider default priors so far; None if the priors are to stand unchecked.
+    widening: Widening | None = None
 
     # Where chains run, and where they begin; by default here, and at random.
     cluster: Cluster | None = None
@@ -89,6 +94,11 @@ class Plan:
     def runs_on_cluster(self) -> bool:
         """Whether each chain is a fit of its own on a worker."""
         return self.cluster is not None and self.method in MARKOV_CHAINS
+
+    @property
+    def can_restate(self) -> bool:
+        """Whether a repair may make another model of the same rows."""
+        return self.table is not None or self.replan is not None
 
     @property
     def changes_of_form(self) -> list[Reduction]:

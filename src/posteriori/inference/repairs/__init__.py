@@ -18,6 +18,7 @@ from posteriori.inference.repairs.changes import (
     smaller_steps,
     stated_coordinates,
     transform_tails,
+    widen_defaults,
 )
 from posteriori.inference.solution import Solution
 
@@ -48,6 +49,7 @@ _FAILED_CHAINS = {
 
 # The first row that applies is taken, so cheap and likely repairs come first.
 REPAIRS: dict[str, Repair] = {
+    "widen defaults": Repair({Kind.MISJUDGED_DEFAULTS}, widen_defaults, Timing.AT_ONCE),
     "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),
     "smaller steps": Repair({Kind.NOT_CONVERGED, Kind.DIVERGENCES}, smaller_steps, Timing.AT_ONCE),

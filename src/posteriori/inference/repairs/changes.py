@@ -4,12 +4,14 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from posteriori.errors import listed
 from posteriori.inference.checks.chains import FEW_DIVERGENCES, MARGIN_IN_HEAVY_TAILS
 from posteriori.inference.convergence import enough_ess
 from posteriori.inference.measurements import ChainRun, GridRun
-from posteriori.inference.plan.choice import with_chains, with_density
+from posteriori.inference.plan.choice import restated, with_chains, with_density
 from posteriori.inference.plan.plan import Method, Plan
-from posteriori.inference.problems import HeavyTails, Kind, SeveralModes
+from posteriori.inference.problems import HeavyTails, Kind, MisjudgedDefaults, SeveralModes
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import Solution
 from posteriori.methods.sampler import DIVERGENT
 
@@ -32,6 +34,21 @@ class Change(NamedTuple):
 
     plan: Plan
     reason: str
+
+
+def widen_defaults(plan: Plan, solution: Solution) -> Change | None:
+    """State the model again with wider default priors, or with the first ones after a trial."""
+    formula = formula_of(plan.model)
+    if formula is None or plan.widening is None or not plan.can_restate:
+        return None
+    widening = next(x.widening for x in solution.problems if isinstance(x, MisjudgedDefaults))
+    decades = widening.since(plan.widening)
+    names = listed(repr(name) for name, change in decades.items() if change)
+    if widening.decades:
+        reason = f"The data strained against the default prior of {names}, so it was widened."
+    else:
+        reason = f"The data set no bound, so the default prior of {names} was put back."
+    return Change(restated(replace(plan, widening=widening), formula.widened(decades)), reason)
 
 
 def run_longer(plan: Plan, solution: Solution) -> Change | None:

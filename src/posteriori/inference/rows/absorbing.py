@@ -19,6 +19,7 @@ from posteriori.inference.rows.pseudo_observations import (
     without_first_rows,
 )
 from posteriori.inference.tally import tally_of
+from posteriori.inference.widening import Widening
 from posteriori.model import FunctionRecipe, Model
 from posteriori.reductions.conjugacy import Exact
 
@@ -59,7 +60,10 @@ def absorbed(fit: Fit, more: Table) -> Fit | None:
     tally = fit.tally + tally_of(model, joined.table) - tally_of(rows.model, rows.table)
     if shapes_of(model) != shapes_of(rows.model):
         rows = one_per_label(joined, model)
-    solution = solve_plan(closed_form_plan(model, after, fit.settings))
+    plan = closed_form_plan(model, after, fit.settings)
+    solution = solve_plan(replace(plan, widening=Widening()))
+    if solution.problems and not has_let_rows_go:
+        return None  # a fit to all the rows can widen default priors
     step = f"Updated from the earlier posterior; {total} rows are summed up in it, and not kept."
     steps, absorbed_rows = (*solution.steps, step), total - rows.model.rows
     # The plan would hold on to the new rows.

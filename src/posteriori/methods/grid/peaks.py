@@ -20,6 +20,7 @@ _FEW_STARTS = 96
 _MANY_STARTS = 20_000  # if none of the few is possible, or a second peak is found
 _BEST_STARTS = 400  # of the many, among which further peaks are looked for
 _FAR_APART = 25  # squared sds, from which a start may lead to another peak
+_ABSURD = -1e6  # nats, as under exp(1000 x)
 
 # Newton's method
 _MOST_ITERATIONS = 100
@@ -35,6 +36,8 @@ _SAME_PEAK = 9  # squared sds
 _LEAST_RISE = 0.01  # nats; an iteration that gains less has stalled
 _MOST_STALLS = 8
 _NARROWEST = 1e-16  # of a ridge, as a share of its length; rounding could make it 0
+_CUT = 1e3  # of a width at which the density overflows
+_MOST_CUTS = 30
 
 # Rays from a peak
 _RATIO = 1.3  # between the distances of neighbouring points
@@ -111,7 +114,11 @@ def _starting_points(
     greatest_sd = 10 * np.minimum(limits, 1e7) / 300
     points = rng.standard_normal(shape) * greatest_sd ** (rng.random(shape) ** 2)
     points[:12] *= 0.2 ** np.arange(12)[:, None]  # for the coefficient of a large predictor
-    return points, density(points)
+    log_densities = density(points)
+    if log_densities.max() < _ABSURD:  # that predictor may be in far larger units still
+        points[12] = 0
+        log_densities[12] = density(points[12:13])[0]
+    return points, log_densities
 
 
 def _far_apart(points: FloatArray, known: list[Peak]) -> list[FloatArray]:
@@ -146,7 +153,7 @@ def _optimise(
     size = len(x)
     offsets, _ = _stencil(size)
     middle = len(offsets) // 2
-    scale = np.diag(0.3 + 0.01 * np.abs(x))
+    scale = np.diag(_first_widths(density, x))
     trials = x[None]
     log_density = -np.inf
     stalls = 0
@@ -181,6 +188,19 @@ def _optimise(
             moves = np.diag(np.linalg.norm(scale, axis=1))
             trials = np.vstack([trials, x + np.kron(_SIDESTEPS, moves), x + _SHORT_STEPS * step])
     return Peak(x, _aligned(scale), log_density)
+
+
+def _first_widths(density: Density, x: FloatArray) -> FloatArray:
+    """A guess at each coordinate's sd, cut down while both sides of it overflow."""
+    widths = 0.3 + 0.01 * np.abs(x)
+    for _ in range(_MOST_CUTS):
+        moves = np.diag(widths)
+        values = density(np.vstack([x, x - moves, x + moves]))
+        is_too_wide = values[1:].reshape(2, -1).max(axis=0) == -np.inf
+        if not is_too_wide.any():
+            break
+        widths[is_too_wide] /= _CUT
+    return widths
 
 
 def _standardised_derivatives(

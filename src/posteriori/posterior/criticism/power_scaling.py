@@ -75,7 +75,7 @@ def sensitivity(fit: Fit, priors: Sequence[str] | str | None = None) -> Findings
 def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
     known = {unknown.name.lstrip("_"): unknown for unknown in model.unknowns}
     if names is None:
-        scaled = _scaled_by_unknowns(model)
+        scaled = scaled_by_unknowns(model)
         found = [x for x in model.unknowns if not symbols_in(x.prior.leaves()) and x not in scaled]
     else:
         names = [names] if isinstance(names, str) else names
@@ -87,7 +87,7 @@ def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
     return found
 
 
-def _scaled_by_unknowns(model: Model) -> list[Unknown]:
+def scaled_by_unknowns(model: Model) -> list[Unknown]:
     """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
     leaves = [x for observation in model.observations for x in observation.distribution.leaves()]
     roots = [as_node(x) for x in [*leaves, *model.factors] if symbols_in([x])]

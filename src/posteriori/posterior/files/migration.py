@@ -22,7 +22,7 @@ _BLOCK_TAGS_OF_FORMAT_2 = {
     "Regressions": "regression per label",
     "MeanAndCovariance": "mean and covariance",
 }
-# Fields that the earliest files of format 1 lack, with the values that such fits had
+# Fields that some or all files of those formats lack, with the values that such fits had
 _LATER_FIELDS: dict[str, dict[str, object]] = {
     "settings": {"step": None, "covariance": None},
     "solution": {
@@ -30,6 +30,7 @@ _LATER_FIELDS: dict[str, dict[str, object]] = {
         "effective": None,
         "copies": 1,
         "is_in_one_order": True,
+        "remarks": pack((), {}),
     },
 }
 # Those formats held notes without their topics. The first phrase that a note has tells it.

@@ -73,6 +73,7 @@ class SolutionRecord(TypedDict):
     effective: float | None
     copies: int
     is_in_one_order: bool
+    remarks: tuple[str, ...]
 
 
 def of_solution(solution: Solution) -> SolutionRecord:
@@ -89,6 +90,7 @@ def of_solution(solution: Solution) -> SolutionRecord:
         "effective": solution.effective,
         "copies": solution.copies,
         "is_in_one_order": solution.is_in_one_order,
+        "remarks": solution.remarks,
     }
 
 
@@ -111,6 +113,7 @@ def solution_from(
         effective=record["effective"],
         copies=record["copies"],
         is_in_one_order=record["is_in_one_order"],
+        remarks=tuple(record["remarks"]),
         draws=draws,
         closed_form=closed_form,
         absorbed_rows=absorbed_rows,

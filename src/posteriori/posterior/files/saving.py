@@ -15,6 +15,7 @@ from posteriori.inference.rows.pseudo_observations import pseudo_observations, w
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
 from posteriori.notes import topic_of
+from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.files import records
 from posteriori.posterior.files.contents import (
     FILE_KIND,
@@ -86,7 +87,7 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
         "priors_from_data": fit.model.priors_from_data,
         "formula": None if formula is None else formula.to_json(),
         "settings": records.of_settings(fit.settings),
-        "solution": records.of_solution(solution),
+        "solution": records.of_solution(replace(solution, remarks=tuple(remarks_on(fit)))),
     }
     if kept.table is not None:
         contents["fingerprint"] = fingerprint(kept.model, points)

@@ -16,6 +16,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.notes import Topic, notes_about
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
+from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of
@@ -134,7 +135,7 @@ def _verdict(fit: Fit) -> Html:
         "section",
         tag("p", tag("strong", headline), f" {detail}"),
         bullets(fit.problems),
-        *(tag("p", note) for note in data_warnings(fit)),
+        *(tag("p", note) for note in [*remarks_on(fit), *data_warnings(fit)]),
         class_=f"verdict {'passed' if fit.ok else 'failed'}",
     )
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.notes import Topic, notes_about
+from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.marginals.display import as_frame, format_table, printable, table_cells
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameters
@@ -35,6 +36,7 @@ def explain(fit: Fit) -> str:
         "Priors": [f"{name} ~ {prior!r}" for name, prior in fit.model.priors.items()],
         "Model and data": fit.model.notes,
         "Steps": fit.solution.steps,
+        "Remarks": remarks_on(fit),
         "Problems": fit.problems,
     }
     return "\n".join(
@@ -43,10 +45,11 @@ def explain(fit: Fit) -> str:
 
 
 def as_text(fit: Fit) -> str:
-    """The verdict, the estimates and any problems."""
+    """The verdict, the estimates and any remarks and problems."""
     header = [_heading(fit), *description(fit), *data_warnings(fit)]
     table = format_table(parameters(fit))
-    return "\n".join([*map(printable, header), table, *map(printable, fit.problems)])
+    footer = [*remarks_on(fit), *fit.problems]
+    return "\n".join([*map(printable, header), table, *map(printable, footer)])
 
 
 def as_html(fit: Fit) -> str:
@@ -54,7 +57,8 @@ def as_html(fit: Fit) -> str:
     from posteriori.plots.page import table, tag
 
     heading = tag("strong", _heading(fit), style="" if fit.ok else "color:#c62828")
-    notes = [tag("p", note) for note in [*fit.problems, *description(fit), *data_warnings(fit)]]
+    about = [*fit.problems, *remarks_on(fit), *description(fit), *data_warnings(fit)]
+    notes = [tag("p", note) for note in about]
     return str(tag("div", tag("p", heading), *notes, table(table_cells(parameters(fit)))))
 
 

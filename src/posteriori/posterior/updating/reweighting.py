@@ -18,6 +18,7 @@ from posteriori.inference.plan.choice import with_density
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.rows.pseudo_observations import shapes_of, why_rows_are_kept
 from posteriori.inference.solution import Solution, by_symbol
+from posteriori.inference.widening import Widening
 from posteriori.methods.approximate.importance import resample, smoothed
 from posteriori.methods.approximate.smc import Particles
 from posteriori.methods.rows import zero_where_undefined
@@ -62,6 +63,7 @@ def reweighted(fit: Fit, new: Model, added: Model) -> Solution | None:
     effective = weighted.effective * share
     reason = f"Updated with {new.rows - fit.model.rows} more rows."
     plan = with_density(Plan(new, settings, Method(fit.solution.method), reason))
+    plan = replace(plan, widening=Widening())  # defaults that the new rows reject call for a refit
     step = (
         f"Reweighted the draws (Pareto k {weights.k:.2f}, about {effective:.0f} effective draws)."
     )

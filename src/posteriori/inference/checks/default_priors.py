@@ -1,0 +1,142 @@
+"""The check that no default prior pulls an estimate which the data settle.
+
+Each default is Normal, so the draws are read in its sds, as z. Then E[z²] - 1 is the rate at which
+the log evidence grows with the log of the prior's width. A default that the data strain against is
+widened as a trial. If the draws then spread out with it, the data set no bound, as under
+separation: the trial is undone, and the printed fit says that the default decides.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from posteriori.errors import listed
+from posteriori.inference.checks.likelihood_probes import Probe, some_draws
+from posteriori.inference.checks.prior_pull import Pull, is_clear_in_closed_form
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.problems import PASSED, Kind, MisjudgedDefaults, Verdict, skipped
+from posteriori.inference.solution import Solution
+from posteriori.inference.widening import Widening, decades_to_reach
+from posteriori.model.defaults import DefaultPrior
+
+# Fits with wider defaults, in all. Each widens tenfold or more, and two or three usually do.
+_MOST_TRIALS = 6
+# Nats by which the likelihood must rise beyond a default, for a wider one to be worth a trial
+_LEAST_RISE = 1.5
+# Each probe takes some 20 passes over the rows.
+_MOST_PROBED = 8
+
+
+def check_default_priors(plan: Plan, solution: Solution) -> Verdict:
+    """Ask for wider defaults where they overrule the data, and remark on those that decide."""
+    trial, defaults = plan.widening, plan.model.defaults
+    if not defaults:
+        return skipped("no prior is a default")
+    if trial is None or plan.covers_one_mode or plan.first_draw:
+        return skipped("the priors are those of another run")
+    at_risk = [default for default in defaults if not default.is_safe]
+    if not at_risk or is_clear_in_closed_form(plan, at_risk):
+        return PASSED
+    pull = _pull_on(at_risk, plan, solution)
+    if not pull.is_finite:
+        return skipped("the draws are not finite")
+    if not (pull.strained or pull.unbounded or trial.decades or trial.kept):
+        return PASSED
+    # A scale that is far too small voids the proof that the coefficients are safe.
+    if len(at_risk) < len(defaults):
+        pull = _pull_on(defaults, plan, solution)
+    return _verdict(pull, trial, plan, solution)
+
+
+def _pull_on(defaults: Sequence[DefaultPrior], plan: Plan, solution: Solution) -> Pull:
+    return Pull(defaults, some_draws(plan, solution, {default.symbol for default in defaults}))
+
+
+def _verdict(pull: Pull, trial: Widening, plan: Plan, solution: Solution) -> Verdict:
+    probe = _probe_of(plan, solution)
+    wanted = _decades_wanted(pull, trial, probe)
+    level = pull.level_among(trial.decades)
+    locations = [name for name in wanted if pull.defaults[name].form == "location"]
+    if locations and probe is not None and probe.separates(pull.locations):
+        undecided = {*locations, *pull.unbounded}
+        wanted = {name: decades for name, decades in wanted.items() if name not in undecided}
+    elif trial.count >= _MOST_TRIALS:
+        undecided, wanted = {*wanted, *level}, {}
+    else:
+        undecided = set() if wanted else level
+
+    if undecided and trial.decades:
+        return _asking_for(trial.undone(undecided), trial.decades)
+    trial = trial.keeping(undecided)
+    if wanted:
+        return _asking_for(trial.further(_with_companions(wanted, pull, trial)), wanted)
+    deciding = _without_their_intercepts(trial.kept | pull.unbounded, pull)
+    return Verdict(remarks=(_deciding_remark(deciding, plan),)) if deciding else PASSED
+
+
+def _probe_of(plan: Plan, solution: Solution) -> Probe | None:
+    """None where the model does not hold all the rows."""
+    reads_batches = plan.density is not None and plan.density.reads_batches
+    if reads_batches or (plan.closed_form is not None and plan.table is None):
+        return None
+    return Probe(plan.model, some_draws(plan, solution, {x.symbol for x in plan.model.unknowns}))
+
+
+def _decades_wanted(pull: Pull, trial: Widening, probe: Probe | None) -> dict[str, int]:
+    """The powers of ten by which to widen each default that is too narrow for the data."""
+    names = pull.strained | pull.unsettled_among(trial.decades)
+    # A second widening of a prior on a logarithm would overflow.
+    spent = {name for name in trial.decades if pull.defaults[name].form in ("shape", "count shape")}
+    wanted = {name: decades_to_reach(pull.distance(name)) for name in names - trial.kept - spent}
+    if probe is None:
+        return wanted
+    # The draws of a default that is far too narrow are its own, and show no strain.
+    suspects = [
+        default
+        for default in pull.locations
+        if default.name in names | pull.unbounded and default.name not in trial.kept
+    ]
+    suspects.sort(key=lambda default: -pull.distance(default.name))
+    for default in suspects[:_MOST_PROBED]:
+        rise = probe.rise_beyond_default(default)
+        if rise.nats > _LEAST_RISE:
+            wanted[default.name] = max(wanted.get(default.name, 0), decades_to_reach(rise.distance))
+    return wanted
+
+
+def _with_companions(wanted: dict[str, int], pull: Pull, trial: Widening) -> dict[str, int]:
+    """Add the defaults that would otherwise hold the wanted ones back.
+
+    A steeper slope moves the intercept at the columns' means, and a noise or an sd may have grown
+    only to cover what a location could not reach.
+    """
+    together = dict(wanted)
+    for name, decades in wanted.items():
+        default = pull.defaults[name]
+        companions = pull.unbounded if default.form == "scale" else default.intercepts
+        for companion in set(companions) - trial.kept:
+            together[companion] = max(together.get(companion, 0), decades)
+    return together
+
+
+def _asking_for(widening: Widening, names: Iterable[str]) -> Verdict:
+    message = (
+        f"The default prior of {listed(map(repr, sorted(names)))} overrules the data, and could "
+        "not be widened. Fit all the rows together, or state a wider prior."
+    )
+    return Verdict((MisjudgedDefaults(Kind.MISJUDGED_DEFAULTS, message, widening),))
+
+
+def _without_their_intercepts(names: Collection[str], pull: Pull) -> list[str]:
+    """An intercept at the columns' means follows a slope, though the reported one may not."""
+    following = {intercept for name in names for intercept in pull.defaults[name].intercepts}
+    return [name for name in pull.defaults if name in names and name not in following]
+
+
+def _deciding_remark(names: list[str], plan: Plan) -> str:
+    if len(names) == 1:
+        which = f"its default prior, {plan.model.priors[names[0]]!r}, decides"
+    else:
+        which = "their default priors decide"
+    return (
+        f"The data do not settle {listed(map(repr, names))}, so {which}. That happens under "
+        "separation, and with few rows or redundant terms. State a prior that you believe."
+    )

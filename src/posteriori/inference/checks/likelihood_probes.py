@@ -1,0 +1,130 @@
+"""The likelihood far from the draws, where a prior may have kept them from going."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.graph import Node, evaluate_draws, symbols_in
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.solution import Solution, by_symbol
+from posteriori.methods.threads import Workers
+from posteriori.model import Model
+from posteriori.model.coordinates import add_up
+from posteriori.model.defaults import DefaultPrior
+
+# With more unknowns than this, only a few draws of them are restored for a check.
+_MOST_RESTORED_IN_FULL = 200
+_FEW_DRAWS = 250
+# Distances in the prior's sds: those that it allows, and ever further ones
+_WITHIN = np.linspace(-2, 2, 9)
+_BEYOND = 3.0 ** np.arange(1, 28)
+_PROBES_AT_A_TIME = 3
+# Nats below its top at which the likelihood counts as falling; above that it has arrived.
+_NEAR_THE_TOP = 0.5
+# Under separation, a predictor this many times as large fits no worse.
+_STRETCH = 1e4
+_DRAWS_STRETCHED = 32
+
+
+class Rise(NamedTuple):
+    """The `nats` that the likelihood gains beyond a prior, at `z` of its sds from its centre."""
+
+    nats: float
+    z: float
+
+    @property
+    def distance(self) -> float:
+        return abs(self.z)
+
+
+class Probe:
+    """Evaluates the likelihood, uncompiled, along lines through the draws of all unknowns."""
+
+    def __init__(self, model: Model, draws: Mapping[Node, FloatArray]) -> None:
+        self._model = model
+        self._draws = draws
+        terms = [observed.log_likelihood() for observed in model.observations]
+        self._log_likelihood = add_up([*terms, *model.factors])
+
+    def rise_beyond_default(self, default: DefaultPrior) -> Rise:
+        """The rise along a location, with the predictor at 0 held as it is."""
+        step = {default.symbol: np.zeros(default.symbol.size)}
+        step[default.symbol][list(default.places)] = default.sd
+        for other in self._model.defaults:
+            if other.name in default.intercepts:
+                moved = step.setdefault(other.symbol, np.zeros(other.symbol.size))
+                moved[list(other.places)] = default.shift * default.sd
+        start = default.standardised(self._draws[default.symbol][:1]).mean()
+        return self.rise(step, float(start))
+
+    def rise(self, step: Mapping[Node, FloatArray], start: float) -> Rise:
+        """The rise on the line through the first draw, which lies `start` steps from the centre.
+
+        The priors of lower levels count as likelihood of the unknowns that they depend on.
+        """
+        unknowns = self._model.unknowns
+        lower = [x.log_prior() for x in unknowns if symbols_in(x.prior.leaves()) & step.keys()]
+        total = add_up([self._log_likelihood, *lower])
+
+        def along(z: FloatArray) -> FloatArray:
+            values = {symbol: draws[:1] for symbol, draws in self._draws.items()}
+            for symbol, unit in step.items():
+                values[symbol] = values[symbol] + np.outer(z - start, unit).reshape(
+                    -1, *symbol.shape
+                )
+            return _evaluated(total, values)
+
+        within = along(np.append(_WITHIN, np.clip(start, -2, 2))).max()
+        return max(_outwards(along, side, within) for side in (-1, 1))
+
+    def separates(self, locations: Sequence[DefaultPrior]) -> bool:
+        """Whether some draw's predictor fits every row the better, the more it is stretched."""
+        step = max(1, len(next(iter(self._draws.values()))) // _DRAWS_STRETCHED)
+        values = {symbol: draws[::step] for symbol, draws in self._draws.items()}
+        stretched = {default.symbol: _STRETCH * values[default.symbol] for default in locations}
+        after = _evaluated(self._log_likelihood, values | stretched)
+        return bool(np.any(after >= _evaluated(self._log_likelihood, values)))
+
+
+def some_draws(plan: Plan, solution: Solution, needed: set[Node]) -> dict[Node, FloatArray]:
+    """Joint draws of at least these unknowns, restoring as little as will do."""
+    is_large = sum(x.symbol.size for x in plan.model.unknowns) > _MOST_RESTORED_IN_FULL
+    rng = plan.settings.generator("restore", 0)
+    if plan.closed_form is not None:
+        return by_symbol(plan.model, plan.closed_form.draw(rng, _FEW_DRAWS))
+    if solution.reduced_draws is None:
+        return by_symbol(plan.model, solution.draws())
+    values = by_symbol(plan.reduced_model, solution.reduced_draws())
+    if needed <= values.keys():
+        return values
+    if not is_large:
+        return by_symbol(plan.model, solution.draws())
+    total = solution.shape[0] * solution.shape[1]
+    chosen = np.linspace(0, total - 1, min(total, _FEW_DRAWS), dtype=int)
+    values = {symbol: draws[chosen] for symbol, draws in values.items()}
+    with Workers(plan.settings.threads) as workers:
+        for change in reversed(plan.changes_of_form):
+            if not needed <= values.keys():
+                values |= change.restore(values, len(chosen), rng, workers)
+    return values
+
+
+def _outwards(along: Callable[[FloatArray], FloatArray], side: int, within: float) -> Rise:
+    """Go out on one side until the likelihood falls."""
+    z = side * _BEYOND
+    found = np.empty(0)
+    for first in range(0, len(z), _PROBES_AT_A_TIME):
+        found = np.append(found, along(z[first : first + _PROBES_AT_A_TIME]))
+        if not found[-1] > max(found.max(), within) - _NEAR_THE_TOP:
+            break
+    if not np.isfinite([found.max(), within]).all():
+        return Rise(0.0, 0.0)
+    arrival = np.argmax(found > found.max() - _NEAR_THE_TOP)
+    return Rise(float(found.max() - within), float(z[arrival]))
+
+
+def _evaluated(log_density: Node, values: Mapping[Node, FloatArray]) -> FloatArray:
+    (found,) = evaluate_draws([log_density], values)
+    return np.where(np.isnan(found), -np.inf, found)

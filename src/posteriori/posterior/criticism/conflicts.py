@@ -1,0 +1,125 @@
+"""Clear conflicts between a prior and the data, for the printed fit.
+
+They change nothing in a fit, and need the draws that printing needs. So they are sought only when
+a fit is shown or saved.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.distributions import Distribution
+from posteriori.errors import ModelError, listed
+from posteriori.graph import Node, symbols_in
+from posteriori.inference.checks.likelihood_probes import Probe
+from posteriori.inference.fit import Fit
+from posteriori.inference.solution import by_symbol
+from posteriori.model import Model, Unknown
+from posteriori.model.log_density import LogDensity
+from posteriori.posterior.criticism.power_scaling import scaled_by_unknowns
+
+# A conflict is clear if the data put a parameter this many sds out, at a value beyond which the
+# prior has less than the given mass. The second spares skewed and heavy-tailed priors.
+_FAR_SDS = 4
+_NEGLIGIBLE_TAIL = 1e-4
+# The same as a gain in log likelihood, in nats
+_CLEAR_RISE = _FAR_SDS**2 / 2
+# Draws hide a conflict if they keep this share of the prior's variance. They may do so too if they
+# lie this many sds out, at the end of a bounded prior.
+_DOMINANT_VARIANCE = 0.5
+_TOWARDS_AN_END = 1.5
+# Each probe takes some 20 passes over the rows.
+_MOST_PROBED = 8
+# A closed form with more unknowns is printed without drawing them.
+_MOST_DRAWN = 200
+
+
+def remarks_on(fit: Fit) -> list[str]:
+    """What a reader must know beside the estimates: the checks' remarks, and any conflict."""
+    return list(dict.fromkeys([*fit.solution.remarks, *_conflict_remarks(fit)]))
+
+
+def _conflict_remarks(fit: Fit) -> list[str]:
+    model = fit.model
+    is_loaded_in_part = fit.file is not None  # its remarks were saved with it
+    if fit.is_prior or is_loaded_in_part or isinstance(model.recipe, LogDensity):
+        return []
+    size = sum(unknown.symbol.size for unknown in model.unknowns)
+    if fit.solution.closed_form is not None and size > _MOST_DRAWN:
+        return []
+    names = list(dict.fromkeys(_in_conflict(fit)))
+    if not names:
+        return []
+    return [
+        f"The data conflict with the prior of {listed(map(repr, names))}: they point far into its "
+        "tail. The prior stands as it was stated, so check its units and its width."
+    ]
+
+
+def _in_conflict(fit: Fit) -> Iterator[str]:
+    scalars = list(_with_stated_priors(fit.model))
+    if not scalars:
+        return
+    draws = by_symbol(fit.model, fit.solution.draws())
+    probe = Probe(fit.model, draws) if fit.missing_rows is None else None
+    probes_left = _MOST_PROBED
+    for name, unknown, place, (centre, sd) in scalars:
+        z = (_column(draws, unknown.symbol, place) - centre) / sd
+        mean, variance = z.mean(), z.var()
+        # With a Gaussian likelihood, mean / √(1 - variance) is its estimate's predictive z-score.
+        learnt = 1 - min(variance, _DOMINANT_VARIANCE)
+        pointed_at = mean / learnt if abs(mean) > _FAR_SDS * math.sqrt(learnt) else None
+        may_hide = variance > _DOMINANT_VARIANCE or abs(mean) > _TOWARDS_AN_END
+        if pointed_at is None and may_hide and probe is not None and probes_left:
+            probes_left -= 1
+            step = sd * (np.arange(unknown.symbol.size) == place)
+            rise = probe.rise({unknown.symbol: step}, z[0])
+            pointed_at = rise.z if rise.nats > _CLEAR_RISE else None
+        if pointed_at is not None and _is_in_tail(unknown, place, centre + sd * pointed_at):
+            yield name
+
+
+def _with_stated_priors(model: Model) -> Iterator[tuple[str, Unknown, int, tuple[float, float]]]:
+    """Each number at the top of the hierarchy whose prior is no default, with its mean and sd."""
+    defaults = {(default.symbol, place) for default in model.defaults for place in default.places}
+    lower_level = scaled_by_unknowns(model)
+    for unknown in model.unknowns:
+        prior, size = unknown.prior, unknown.symbol.size
+        places = [place for place in range(size) if (unknown.symbol, place) not in defaults]
+        is_plain = prior.proper and not prior.event_shape and not prior.support.discrete
+        if not places or not is_plain or unknown in lower_level or symbols_in(prior.leaves()):
+            continue
+        means, sds = (np.broadcast_to(x, unknown.symbol.shape).ravel() for x in _moments(prior))
+        for place in places:
+            if 0 < sds[place] < np.inf:
+                yield _name_of(unknown, place), unknown, place, (means[place], sds[place])
+
+
+def _moments(prior: Distribution) -> FloatArray:
+    """The mean and the sd; NaN for a family that has no formula for them."""
+    try:
+        return np.array(np.broadcast_arrays(prior.mean, prior.sd))
+    except ModelError:
+        return np.full(2, np.nan)
+
+
+def _name_of(unknown: Unknown, place: int) -> str:
+    """A formula's coefficient has a name of its own; other arrays are named as a whole."""
+    (labels, *_) = unknown.symbol.labels or (None,)
+    if labels is not None and labels.name == "coefficients" and unknown.name.startswith("_"):
+        return str(list(labels)[place])
+    return unknown.name.lstrip("_")
+
+
+def _column(draws: dict[Node, FloatArray], symbol: Node, place: int) -> FloatArray:
+    return draws[symbol].reshape(len(draws[symbol]), -1)[:, place]
+
+
+def _is_in_tail(unknown: Unknown, place: int, value: float) -> bool:
+    try:
+        below = np.ravel(unknown.prior.cdf(np.full(unknown.symbol.shape, value)))[place]
+    except ModelError:  # a family without a distribution function
+        return False
+    return bool(min(below, 1 - below) < _NEGLIGIBLE_TAIL)
