@@ -1,0 +1,181 @@
+"""Awkward but ordinary designs. Each simulates one table for a family, from fixed true values."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import posteriori as po
+from posteriori.arrays import FloatArray
+
+from .outcomes import CUTPOINT_GAP, OUTCOMES, TRIALS
+
+ROWS = 80
+DOSES = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000], 12)
+GROUPS, GROUP_SD = 4, 0.7
+CENSORED_ROWS, CENSORED_SHARE = 150, 0.9
+# The reference's priors are this many of the true values' units wide.
+WEAK = 100
+_OF_EVENTS = ("bernoulli", "binomial", "ordinal", "categorical", "beta")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One table, with the true intercept and slope, and the units of the predictor and of x."""
+
+    family: str
+    rows: dict[str, FloatArray]
+    intercept: float
+    slope: float
+    right_side: str = "x"
+    options: dict[str, str] = field(default_factory=dict)
+    unit: float = 1.0
+    unit_of_x: float = 1.0
+
+    @property
+    def formula(self) -> str:
+        left = {"binomial": "cbind(y, n - y)", "categorical": "C(y)"}.get(self.family, "y")
+        return f"{left} ~ {self.right_side}"
+
+    @property
+    def truth(self) -> dict[str, float]:
+        """By the parameters' names. Of cutpoints, the first counts."""
+        prefix = "1_" if self.family == "categorical" else ""
+        found = {f"{prefix}x": self.slope, **OUTCOMES[self.family].further}
+        if self.family == "ordinal":
+            found["cutpoints"] = -self.intercept
+        else:
+            found[f"{prefix}Intercept"] = self.intercept
+        if "sigma" in found:
+            found["sigma"] *= self.unit
+        if "g" in self.rows:
+            found[f"sd({prefix}1|g)"] = GROUP_SD
+        return found
+
+    @property
+    def weak_priors(self) -> dict[str, po.Distribution]:
+        """Very wide priors for all but a probability of zeros, whose default is flat."""
+        location = po.Normal(0, WEAK * self.unit)
+        priors = {
+            "cutpoints" if self.family == "ordinal" else "Intercept": location,
+            "coefficients": po.Normal(0, WEAK * self.unit / self.unit_of_x),
+            "sd": po.HalfNormal(WEAK),
+        }
+        further = {
+            "sigma": po.HalfNormal(WEAK * self.unit),
+            "df": po.LogNormal(2, 3),
+            "shape": po.LogNormal(0, 5),
+            "precision": po.LogNormal(0, 5),
+        }
+        return priors | {name: further[name] for name in further.keys() & self.truth.keys()}
+
+
+def _simulated(
+    family: str,
+    rng: np.random.Generator,
+    x: FloatArray,
+    intercept: float,
+    slope: float,
+    added: FloatArray | float = 0.0,
+) -> Case:
+    y = OUTCOMES[family].draw(intercept + slope * x + added, rng)
+    return Case(family, {"x": x, "y": y, "n": np.full(len(x), TRIALS)}, intercept, slope)
+
+
+def _usual_intercept(family: str) -> float:
+    return -0.5 if family in _OF_EVENTS else 1.5
+
+
+def skewed(family: str, rng: np.random.Generator) -> Case:
+    """Doses over four decades. Where the outcome can saturate, it does so by the dose 10."""
+    side = OUTCOMES[family].saturates
+    if side:
+        return _simulated(family, rng, DOSES, -2.0 * side, 1.0 * side)
+    return _simulated(family, rng, DOSES, _usual_intercept(family), 0.002)
+
+
+def in_units(unit: float, family: str, rng: np.random.Generator) -> Case:
+    """x in this unit, and amounts in its inverse."""
+    case = _simulated(family, rng, rng.normal(size=ROWS), _usual_intercept(family), 0.5)
+    rows = case.rows | {"x": case.rows["x"] * unit}
+    case = replace(case, rows=rows, slope=case.slope / unit, unit_of_x=unit)
+    if OUTCOMES[family].units is None:
+        return case
+    case = replace(case, rows=rows | {"y": rows["y"] / unit})
+    if OUTCOMES[family].units == "log":
+        return replace(case, intercept=case.intercept - np.log(unit))
+    return replace(case, intercept=case.intercept / unit, slope=case.slope / unit, unit=1 / unit)
+
+
+def censored(side: int, family: str, rng: np.random.Generator) -> Case:
+    """Nine rows in ten lie beyond one limit: above it if `side` is 1, and below if -1."""
+    intercept = 0.0 if family == "beta" else 3.0
+
+    def uncensored(count: int, generator: np.random.Generator) -> Case:
+        return _simulated(family, generator, np.resize([-1.0, 0, 1], count), intercept, 0.5)
+
+    population = uncensored(5000, np.random.default_rng(0)).rows["y"]
+    limit = np.quantile(population, 0.5 - side * (CENSORED_SHARE - 0.5), method="nearest")
+    case = uncensored(CENSORED_ROWS, rng)
+    is_beyond = side * (case.rows["y"] - limit) >= 0
+    recorded = {"y": np.where(is_beyond, limit, case.rows["y"]), "c": side * is_beyond * 1.0}
+    return replace(case, rows=case.rows | recorded, options={"censored": "c"})
+
+
+def rare(family: str, rng: np.random.Generator) -> Case:
+    """About 20 events in all, at a rate of a few in a million."""
+    x = np.repeat([0.0, 1.0], ROWS // 2)
+    if family not in _OF_EVENTS:
+        exposure = np.full(ROWS, 1e5)
+        case = _simulated(family, rng, x, -13.0, 0.5, np.log(exposure))
+        return replace(case, rows=case.rows | {"t": exposure}, right_side="x + offset(log(t))")
+    x, trials = np.array([0.0, 1.0]), np.full(2, 3_000_000)
+    events = rng.binomial(trials, 1 / (1 + np.exp(13 - 0.5 * x))) * 1.0
+    if family == "binomial":
+        return Case(family, {"x": x, "y": events, "n": trials}, -13.0, 0.5)
+    # A table of counts. The other rows are all class 0, or for three classes half of them 2.
+    counts = {0.0: trials - events, 1.0: events}
+    if family == "categorical":
+        counts[2.0] = rng.poisson(trials) * 1.0
+    if family == "ordinal":
+        counts[2.0] = rng.binomial(events.astype(int), np.exp(-CUTPOINT_GAP)) * 1.0
+        counts[1.0] = events - counts[2.0]
+    weights = np.concatenate(list(counts.values()))
+    rows = {"x": np.tile(x, len(counts)), "y": np.repeat(list(counts), 2), "w": weights}
+    return Case(family, rows, -13.0, 0.5, options={"weights": "w"})
+
+
+def few_groups(family: str, rng: np.random.Generator) -> Case:
+    """Four groups, whose effects are drawn anew for each table."""
+    g = np.arange(ROWS) % GROUPS
+    effects = rng.normal(0, GROUP_SD, GROUPS)[g]
+    case = _simulated(family, rng, rng.normal(size=ROWS), _usual_intercept(family), 0.5, effects)
+    return replace(case, rows=case.rows | {"g": g * 1.0}, right_side="x + (1 | g)")
+
+
+class Design(NamedTuple):
+    """How to simulate a table, and the families that the design makes sense for."""
+
+    simulate: Callable[[str, np.random.Generator], Case]
+    families: Collection[str] = tuple(OUTCOMES)
+
+
+_CENSORABLE = (
+    "gaussian", "student_t", "lognormal", "gamma", "weibull", "exponential", "beta", "poisson",
+)  # fmt: skip
+_RARE = (
+    "bernoulli", "binomial", "ordinal", "categorical", "poisson", "negative_binomial",
+    "zero_inflated_poisson", "zero_inflated_negative_binomial",
+)  # fmt: skip
+
+DESIGNS = {
+    "skewed": Design(skewed),
+    "right-censored": Design(partial(censored, 1), _CENSORABLE),
+    "left-censored": Design(partial(censored, -1), _CENSORABLE),
+    "rare": Design(rare, _RARE),
+    "tiny": Design(partial(in_units, 1e-12)),
+    "huge": Design(partial(in_units, 1e12)),
+    "groups": Design(few_groups),
+}
