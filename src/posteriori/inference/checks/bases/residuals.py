@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbol
+from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.graph import value_and_gradient as with_gradient
 from posteriori.kernels.curves import Curve
 from posteriori.model import Model
@@ -138,10 +138,11 @@ def _derivatives(
     """The log density's gradient in the curve, and its fall as all of the curve rises."""
     terms = [observed.log_likelihood() for observed in model.observations]
     # In a model function, the curve may also enter the prior of another unknown.
+    weights = set(symbols_in([curve]))
     terms += [
         unknown.log_prior()
         for unknown in model.unknowns
-        if any(type(leaf) is Node for leaf in unknown.prior.leaves())
+        if weights.intersection(symbols_in(unknown.prior.leaves()))
     ]
     free = symbol("curve", curve.shape)
     (log_density,) = substitute([as_node(sum([*terms, *model.factors]))], {**draw, curve: free})
