@@ -112,7 +112,7 @@ def test_repeated_or_overdispersed_rows_do_not_pass_for_detail():
 def test_a_stated_size_is_kept_and_remarked_on(term, remark):
     post = po.fit(f"y ~ {term}", {"x": X, "y": np.sin(5 * X) + NOISE}, seed=1)
     assert post.ok and post["sigma"].mean > 0.6
-    assert remark in post.explain()
+    assert remark in str(post)
 
 
 def test_a_grown_spline_serves_files_folds_and_updates(tmp_path):
@@ -130,6 +130,14 @@ def test_an_update_grows_a_basis_that_its_rows_outgrow():
     x, y = np.r_[0, 10, X], np.r_[0, np.sin(40), WIGGLY + NOISE]
     first = po.fit("y ~ s(x)", {"x": x[:12], "y": y[:12]}, seed=1)
     later = first.update({"x": x[12:], "y": y[12:]})
+    assert_follows(later, {"x": NEW}, np.sin(4 * NEW), 0.13)
+
+
+def test_a_grown_spline_follows_rows_beyond_its_range():
+    is_early, y = X < 6, WIGGLY + NOISE
+    first = po.fit("y ~ s(x)", {"x": X[is_early], "y": y[is_early]}, seed=1)
+    assert has_grown(first)
+    later = first.update({"x": X[~is_early], "y": y[~is_early]})
     assert_follows(later, {"x": NEW}, np.sin(4 * NEW), 0.13)
 
 

@@ -55,7 +55,7 @@ def declare_spline(call: Tree, context: Context) -> Operand:
         columns = columns_on(knots) if own_rows is None else columns_on(knots) * own_rows[:, None]
         stated, first_spread = context.priors.find(sd), context.scale.reach(context.has_intercept)
         spread = cast("float", rows.memory.get(spread_key, first_spread))
-        prior = context.sd_prior(stated, unit=first_spread / spread)
+        prior = context.sd_prior(sd.name, stated, unit=first_spread / spread)
         size = context.priors.declare(sd.name, prior, POSITIVE)
         name = sd._replace(kind="effects").name
         values = columns @ context.priors.declare_hidden(name, Normal(0, size), columns.shape[1:])

@@ -123,7 +123,7 @@ def verdict_on_bases(plan: Plan, solution: Solution) -> Verdict:
             problems.append(problem)
         elif finding.grown:
             doubts.append(problem)
-    return Verdict(tuple(problems), tuple(doubts), note=" ".join(remarks) or None)
+    return Verdict(tuple(problems), tuple(doubts), remarks=tuple(remarks))
 
 
 def _is_dominant(pattern: Pattern) -> bool:
