@@ -9,7 +9,7 @@ SHAPE = (200, 4000)
 
 
 def shares_withheld(draws, limits):
-    is_suspect = is_widely_spread(draws, draws.std(axis=1), limits)
+    is_suspect = is_widely_spread(draws, draws.std(axis=1), limits.sd_in_iqrs)
     with np.errstate(all="ignore"):
         return (is_suspect & np.array(too_heavy(draws, limits))).mean(axis=1)
 
@@ -24,9 +24,8 @@ def shares_withheld(draws, limits):
         lambda rng: np.exp(rng.standard_t(3, SHAPE)),
     ],
 )
-@pytest.mark.parametrize("limits", [STRICT, LENIENT])
-def test_a_mean_that_does_not_exist_is_withheld(draw, limits):
-    assert shares_withheld(draw(np.random.default_rng(1)), limits).min() >= 0.97
+def test_a_mean_that_does_not_exist_is_withheld(draw):
+    assert shares_withheld(draw(np.random.default_rng(1)), STRICT).min() >= 0.97
 
 
 def test_a_mean_without_a_variance_is_kept():

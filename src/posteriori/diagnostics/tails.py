@@ -19,14 +19,17 @@ class Limits(NamedTuple):
 
     sd_in_iqrs: float  # up to which tails are not looked at; a normal has 0.74, exp(z) has 1.5
     k_for_sd: float
+    k_for_mean: float
 
 
-# For a quantity that may have no variance: between the shapes found for k = 1/3 and k = 1/2.
-STRICT = Limits(sd_in_iqrs=1.7, k_for_sd=0.57)
-# For a tail like a log-normal's. From exp(1.5 z) on, the sd changes threefold with the seed.
-LENIENT = Limits(sd_in_iqrs=2.5, k_for_sd=0.66)
-# Three standard errors below the shape at which the mean ends.
-_K_FOR_MEAN = 0.78
+# For a quantity whose moments may not exist. The limit for the sd lies between the shapes found for
+# k = 1/3 and k = 1/2, and that for the mean three standard errors below 1.
+STRICT = Limits(sd_in_iqrs=1.7, k_for_sd=0.57, k_for_mean=0.78)
+# For a tail like a log-normal's. The sd of exp(1.5 z) changes threefold with the seed, and the mean
+# of exp(2.2 z) by a sixth.
+LENIENT = Limits(sd_in_iqrs=2.5, k_for_sd=0.66, k_for_mean=0.9)
+# For such draws of a variance, whose mean is wanted for its square root, which halves the error.
+OF_VARIANCES = LENIENT._replace(k_for_mean=1.2)
 # Draws from which the interquartile range is taken, so that the screen costs little.
 _SCREENED_DRAWS = 128
 # Draws. A shorter tail tells nothing.
@@ -38,13 +41,15 @@ _FAR_END = 6
 _LEAST_FAR_K = 0.7
 # ... and in that no one draw carries this share of the variance.
 _NOTABLE_SHARE = 0.25
+# A tail may also grow heavier towards its end, as that of exp(z²) does. exp(z) has 0.35 there.
+_FAR_K_FOR_SD = 0.66
 # A draw with this share of the variance doubles the sd by itself, as one near a ratio's pole does.
 _DOMINANT_SHARE = 0.75
 # Such a draw also spoils the mean if it moves that by so many interquartile ranges.
 _LARGEST_SHIFT = 0.25
 
 
-def is_widely_spread(block: FloatArray, sd: FloatArray, limits: Limits) -> BoolArray:
+def is_widely_spread(block: FloatArray, sd: FloatArray, sd_in_iqrs: float) -> BoolArray:
     """A cheap screen: which rows of draws have an sd far beyond the width of their bulk."""
     sample = np.sort(block[:, :: max(1, block.shape[1] // _SCREENED_DRAWS)], axis=1)
     quarter = sample.shape[1] // 4
@@ -54,7 +59,7 @@ def is_widely_spread(block: FloatArray, sd: FloatArray, limits: Limits) -> BoolA
     if (tied := iqr == 0).any():
         ends = sample[tied][:, [0, quarter, -1]]
         iqr[tied] = (ends == np.rint(ends)).all(axis=1)
-    return sd > limits.sd_in_iqrs * iqr
+    return sd > sd_in_iqrs * iqr
 
 
 def too_heavy(block: FloatArray, limits: Limits) -> tuple[BoolArray, BoolArray]:
@@ -77,8 +82,8 @@ def too_heavy(block: FloatArray, limits: Limits) -> tuple[BoolArray, BoolArray]:
     is_power = (far_k > _LEAST_FAR_K * k) | (top_share > _NOTABLE_SHARE)
     has_outlier = top_share > _DOMINANT_SHARE
     outlier_moves_mean = has_outlier & (largest[:, -1] / count > _LARGEST_SHIFT * iqr)
-    no_mean = (is_power & (k > _K_FOR_MEAN)) | outlier_moves_mean
-    no_sd = (is_power & (k > limits.k_for_sd)) | has_outlier
+    no_mean = (is_power & (k > limits.k_for_mean)) | outlier_moves_mean
+    no_sd = (is_power & (k > limits.k_for_sd)) | (far_k > _FAR_K_FOR_SD) | has_outlier
     return has_tail & no_mean, has_tail & no_sd
 
 

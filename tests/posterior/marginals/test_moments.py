@@ -9,6 +9,7 @@ from scipy import stats
 
 import posteriori as po
 from posteriori.diagnostics import mcse_mean
+from tests.monte_carlo import ERRORS
 
 AMOUNTS = np.array([1.0, 3, 2, 7, 4])
 GROUPS = np.repeat(np.arange(5), 10)
@@ -102,7 +103,9 @@ def test_skewed_noise_takes_its_moments_from_the_family():
     means = np.exp(post["mu"].draws + 4.5)
     sd = np.sqrt(np.mean(means**2) * np.expm1(9) + means.var())
     new = post.predict()
-    assert np.abs(new.mean - means.mean()).max() < 9 * mcse_mean(means)  # a quarter of the draws
+    assert np.abs(new.mean - means.mean()).max() < 4 * ERRORS * mcse_mean(
+        means
+    )  # from 1 draw in 16
     assert_allclose(new.sd, sd, rtol=0.1)
     assert new[7].mean == new.mean[7] == new.summary()["mean"].iloc[7]
     assert_array_equal(new.head(3).sd, new.sd[:3])

@@ -6,19 +6,24 @@ from collections.abc import Mapping
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.diagnostics.tails import LENIENT, STRICT, is_widely_spread, too_heavy
+from posteriori.diagnostics.tails import LENIENT, STRICT, Limits, is_widely_spread, too_heavy
 from posteriori.graph import Shape
 from posteriori.posterior.marginals.streaming import moments
 from posteriori.posterior.marginals.tails import Tails
 
+# With an sd below this share of its mean, an amount like a log-normal is nearly normal.
+_NARROW = 0.25
 
-def estimable_moments(block: FloatArray, tails: Tails) -> FloatArray:
+
+def estimable_moments(block: FloatArray, tails: Tails, lenient: Limits = LENIENT) -> FloatArray:
     """The mean and the sd of each row of draws, with NaN for one that they cannot estimate."""
     found = moments(block)
     if tails <= Tails.LIGHT:
         return found
-    limits = STRICT if tails is Tails.POWER else LENIENT
-    (suspects,) = np.nonzero(is_widely_spread(block, found[1], limits))
+    if tails is Tails.LOGNORMAL and (found[1] < _NARROW * found[0]).all():
+        return found
+    limits = STRICT if tails is Tails.POWER else lenient
+    (suspects,) = np.nonzero(is_widely_spread(block, found[1], limits.sd_in_iqrs))
     if suspects.size:
         found[:, suspects] = np.where(
             too_heavy(block[suspects], limits), np.nan, found[:, suspects]

@@ -15,6 +15,7 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode, read_table
 from posteriori.distributions import Distribution
 from posteriori.distributions.expected import expected_value
+from posteriori.distributions.symmetric import Symmetric
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, Shape, Tensor, as_node, evaluate_draws, symbols_in, topological
 from posteriori.inference.fit import Fit
@@ -74,7 +75,7 @@ def predict(
     grid, shape = fit.solution.shape, shape_of(target)
     count = math.prod(grid)
 
-    tails = tails_of_target(model, target)
+    tails, tails_of_mean = (tails_of_target(model, target, noisy) for noisy in (noise, False))
     observed = target if noise and not isinstance(target, Node) else None
     draws_of = partial(draws_for, fit, model, settings=settings, redrawn=redrawn)
 
@@ -93,7 +94,7 @@ def predict(
         assert isinstance(source, ObservedBlocks)
         given = source.given_draws(start, stop)
         block = source.outcomes(given, start, stop)
-        return block, predictive_moments(block, given, tails)
+        return block, predictive_moments(block, given, tails_of_mean)
 
     if exact is None:
         blocks()  # so that a refusal comes from `predict`, and not from a later statistic
@@ -137,10 +138,12 @@ def predict(
     )
 
 
-def tails_of_target(model: Model, target: Target) -> Tails:
-    """The heaviest that the tails of an expression, or of an outcome, can be."""
+def tails_of_target(model: Model, target: Target, noise: bool = False) -> Tails:
+    """The heaviest that the tails of an expression, an outcome or its expected value can be."""
     if isinstance(target, Node):
         return tails_of(target, tails_of_unknowns(model))
+    if not noise and isinstance(target.distribution, Symmetric):
+        return tails_of(target.distribution.loc, tails_of_unknowns(model))
     return tails_of_family(target.distribution, tails_of_unknowns(model))
 
 
