@@ -174,7 +174,7 @@ def _as_typed(
 
 def _lines(given: list[tuple[str, list[object]]], figures: np.ndarray, reasons: list[str]) -> str:
     """The table as text. With `reasons` why means or sds are missing, the median leads."""
-    from posteriori.posterior.marginals.display import aligned, format_number
+    from posteriori.posterior.marginals.display import aligned, format_number, printed_scale
 
     def words(value: object) -> str:
         return "" if value is None or value != value else str(value)
@@ -183,7 +183,9 @@ def _lines(given: list[tuple[str, list[object]]], figures: np.ndarray, reasons: 
     order = [_FIGURES.index(figure) for figure in shown]
     rows = [[*(name for name, _ in given), *shown, *(["note"] if reasons else [])]]
     for k, numbers in enumerate(figures.tolist()):
-        cells = [words(each) and format_number(each, numbers[1]) for each in numbers]
+        _, sd, lower, _, upper = numbers
+        scale = printed_scale(sd, upper - lower)
+        cells = [words(figure) and format_number(figure, scale) for figure in numbers]
         cells = [cells[place] for place in order] + reasons[k : k + 1]
         rows.append([*(words(values[k]) for _, values in given), *cells])
     return aligned(rows)

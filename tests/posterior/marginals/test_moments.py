@@ -120,12 +120,24 @@ def test_heavy_noise_has_the_moments_of_its_family(df):
     assert_allclose(new.sd, np.sqrt(stats.t(df).var() + mu.sd**2) if df > 1 else np.nan)
 
 
-def test_spikes_and_rare_events_keep_their_moments():
+def test_a_file_without_its_function_knows_what_has_no_mean(tmp_path):
+    def model(m, y):
+        vague_lognormal(m, y)
+        m.median = np.exp(m.mu)
+
+    po.fit(model, {"y": AMOUNTS}, seed=1).save(tmp_path / "fit")
+    assert po.load(tmp_path / "fit")["median"].mean == np.inf
+
+
+def test_spikes_and_rare_events_keep_their_moments(tmp_path):
     def model(m, g, k):
         m.shape = po.Uniform(0.005, 0.01)
         m.rate = po.Gamma(m.shape, rate=1).per(g)
+        m.doubled = 2 * m.rate
         m.observe(k, po.Poisson(m.rate[g]))
 
     post = po.fit(model, {"g": np.arange(50), "k": np.zeros(50)}, seed=1)
     for marginal in post["rate"], post.predict(), 1000.5 * (post["rate"] > 2):
         assert np.isfinite([marginal.mean, marginal.sd]).all()
+    post.save(tmp_path / "fit")
+    assert_allclose(po.load(tmp_path / "fit").summary()["sd"], post.summary()["sd"])

@@ -98,7 +98,7 @@ def test_an_effect():
     assert_mean(post.effect("g") > 0, 1 / 2)
 
 
-def test_a_shape_that_is_unknown():
+def test_a_shape_that_is_unknown(tmp_path):
     def model(m, g, k):
         m.shape = po.Uniform(0.0005, 0.002)
         m.x = po.Gamma(m.shape, rate=1).per(g)
@@ -107,6 +107,10 @@ def test_a_shape_that_is_unknown():
     post = po.fit(model, EMPTY, seed=1)
     assert_mean(post["x"][0] > post["x"][1], 1 / 2)
     assert_mean(post["shape"] * np.log(post["x"]), -1)
+    post.save(tmp_path / "fit")
+    assert po.load(tmp_path / "fit", model=model).prob("x[0] > x[1]") == post.prob("x[0] > x[1]")
+    with pytest.raises(po.ModelError, match="underflow"):
+        po.load(tmp_path / "fit").prob("x[0] > x[1]")
 
 
 def test_overflow():

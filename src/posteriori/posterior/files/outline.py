@@ -20,6 +20,7 @@ from posteriori.inference.solution import Draws
 from posteriori.model import Labels, Model, Observation, Unknown
 from posteriori.posterior.files.packing import can_pack
 from posteriori.posterior.files.terms import Term, sum_of, terms_of
+from posteriori.posterior.marginals.tails import Tails, WithStatedTails, tails_of_unknowns
 from posteriori.posterior.prediction.parameters import parameter
 
 NEEDS_FUNCTION = MissingRows.NO_FUNCTION.value
@@ -35,6 +36,7 @@ class PriorText(TypedDict):
     text: str
     proper: bool
     normalised: bool
+    tails: NotRequired[int]
 
 
 class RecordedOutline(TypedDict):
@@ -43,6 +45,7 @@ class RecordedOutline(TypedDict):
     shape: Shape
     labels: AxisLabels
     exact: Distribution | None
+    tails: NotRequired[int]
     terms: NotRequired[list[Term]]
     draws: NotRequired[np.ndarray]
 
@@ -55,11 +58,11 @@ class Outline(TypedDict):
     priors: dict[str, Distribution | PriorText]
 
 
-class Described(Distribution):
+class Described(WithStatedTails):
     """A prior of which only the description was saved."""
 
     support = REAL
-    settings = ("text", "proper", "normalised")
+    settings = ("text", "proper", "normalised", "tails")
 
     def _lacks(self, method: str) -> ModelError:
         return ModelError(f"The prior {self!r} {NEEDS_FUNCTION}")
@@ -91,11 +94,14 @@ def outline_of(fit: Fit) -> Outline:
         exact = parameter(fit, name).exact
         exact = exact if can_pack(exact) else None
         recorded[name] = {"shape": node.shape, "labels": node.labels, "exact": exact}
+        recorded[name]["tails"] = int(parameter(fit, name).tails)
+    tails = tails_of_unknowns(fit.model)
+    unknowns = {}
+    for unknown in fit.model.unknowns:
+        node = unknown.symbol
+        unknowns[unknown.name] = node.shape, node.labels, _saved(unknown.prior, tails(node))
     return {
-        "unknowns": {
-            unknown.name: (unknown.symbol.shape, unknown.symbol.labels, _saved(unknown.prior))
-            for unknown in fit.model.unknowns
-        },
+        "unknowns": unknowns,
         "recorded": recorded,
         "priors": {name: _saved(prior) for name, prior in fit.model.priors.items()},
     }
@@ -104,12 +110,17 @@ def outline_of(fit: Fit) -> Outline:
 def hide_arrays_of_priors(outline: Outline, model: Model) -> None:
     """Save each prior as text without its arrays, which may have been computed from the rows."""
 
-    def hidden(prior: Distribution) -> PriorText:
-        return _as_text(prior.map(lambda x: symbol("...", x.shape) if np.size(x) > 1 else x))
+    def hidden(prior: Distribution, tails: Tails = Tails.POWER) -> PriorText:
+        return _as_text(prior.map(lambda x: symbol("...", x.shape) if np.size(x) > 1 else x), tails)
 
+    tails = tails_of_unknowns(model)
     for unknown in model.unknowns:
         node = unknown.symbol
-        outline["unknowns"][unknown.name] = node.shape, node.labels, hidden(unknown.prior)
+        outline["unknowns"][unknown.name] = (
+            node.shape,
+            node.labels,
+            hidden(unknown.prior, tails(node)),
+        )
     outline["priors"] = {name: hidden(prior) for name, prior in model.priors.items()}
 
 
@@ -152,7 +163,10 @@ def model_from(
         else:
             key = f"the recorded {name}"
             node = _checked_symbol(key, shape, labels)
-            prior = _restored({"text": f"of {name}", "proper": True, "normalised": True})
+            tails = Tails(quantity.get("tails", Tails.POWER))
+            prior = Described.unchecked(
+                text=f"of {name}", proper=True, normalised=True, tails=tails
+            )
             unknowns[key] = Unknown(key, node, prior)
             if draws:
                 draws = {**draws, key: quantity["draws"]}
@@ -164,18 +178,25 @@ def model_from(
     return model, draws, SavedMarginals(marginals) if marginals else None
 
 
-def _saved(prior: Distribution) -> Distribution | PriorText:
+def _saved(prior: Distribution, tails: Tails = Tails.POWER) -> Distribution | PriorText:
     if not is_symbolic(prior.leaves()) and can_pack(prior):
         return prior
-    return _as_text(prior)
+    return _as_text(prior, tails)
 
 
-def _as_text(prior: Distribution) -> PriorText:
-    return {"text": repr(prior), "proper": prior.proper, "normalised": prior.normalised}
+def _as_text(prior: Distribution, tails: Tails) -> PriorText:
+    return {
+        "text": repr(prior),
+        "proper": prior.proper,
+        "normalised": prior.normalised,
+        "tails": int(tails),
+    }
 
 
 def _restored(prior: Distribution | PriorText) -> Distribution:
-    return prior if isinstance(prior, Distribution) else Described.unchecked(**prior)
+    if isinstance(prior, Distribution):
+        return prior
+    return Described.unchecked(**{**prior, "tails": Tails(prior.get("tails", Tails.POWER))})
 
 
 def _checked_symbol(name: str, shape: Shape, labels: AxisLabels) -> Node:

@@ -6,7 +6,7 @@ A tag is part of the file format: it stays when its class is renamed.
 from posteriori import distributions as families
 from posteriori.distributions import Distribution
 from posteriori.reductions.conjugacy.block import ConjugateBlock
-from posteriori.reductions.conjugacy.derived import Listed, Powered
+from posteriori.reductions.conjugacy.derived import Exponentiated, Listed, Powered
 from posteriori.reductions.conjugacy.elements import Proportions, Rates, Scales, Shares
 from posteriori.reductions.conjugacy.finite import Cases
 from posteriori.reductions.conjugacy.gaussian import Regression, Regressions
@@ -52,6 +52,7 @@ DISTRIBUTIONS: dict[str, type[Distribution]] = {
     "Uniform": families.Uniform,
     "Weibull": families.Weibull,
     "ZeroInflated": families.ZeroInflated,
+    "Exponentiated": Exponentiated,
     "Listed": Listed,
     "Powered": Powered,
 }

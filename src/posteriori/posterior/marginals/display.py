@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.posterior.marginals.moments import why_missing
+from posteriori.posterior.marginals.moments import REASONS, why_missing
 from posteriori.posterior.marginals.quantity import Quantity
 
 if TYPE_CHECKING:
@@ -32,10 +32,12 @@ def as_frame(names: Sequence[str], columns: Mapping[str, FloatArray]) -> pd.Data
     """
     import pandas as pd
 
-    reasons = sorted(set(why_missing(columns)) - {""})
-    if reasons:
+    # Only the gravest reason, since pandas hides columns to make room for it.
+    found = set(why_missing(columns))
+    reason = next((reason for reason in REASONS if reason in found), None)
+    if reason:
         columns = {"median": columns["median"], **columns}
-    header = pd.Index(list(columns), name="; ".join(reasons) or None)
+    header = pd.Index(list(columns), name=reason)
     table = np.array([*columns.values()], float)
     return pd.DataFrame(table.T, as_index(names, "parameter"), header, copy=False)
 
@@ -49,6 +51,11 @@ def as_index(labels: Sequence[object], name: str | None = None) -> pd.Index:
     except UnicodeEncodeError:
         spelled = [printable(label) if isinstance(label, str) else label for label in labels]
         return pd.Index(spelled, name=name)
+
+
+def printed_scale(sd: float, width: float) -> float:
+    """What sets the digits of a row: its sd, or without one the width of its interval."""
+    return sd if sd < math.inf else width / _SDS_IN_INTERVAL
 
 
 def format_number(value: float, sd: float) -> str:
@@ -91,8 +98,7 @@ def _rows_of(marginal: Quantity) -> Iterator[list[str]]:
     notes = why_missing(columns) or [""] * count
     for position, name in enumerate(names[:count]):
         row = {key: column[position] for key, column in columns.items()}
-        width = row["upper"] - row["lower"]
-        scale = row["sd"] if row["sd"] < math.inf else width / _SDS_IN_INTERVAL
+        scale = printed_scale(row["sd"], row["upper"] - row["lower"])
         estimates = [format_number(row[key], scale) for key in _ESTIMATES]
         ess = min(row["ess_bulk"], row["ess_tail"])
         diagnostics = ["", ""] if math.isnan(row["rhat"]) else [f"{row['rhat']:.2f}", f"{ess:.0f}"]

@@ -11,6 +11,12 @@ from posteriori.graph import Shape
 from posteriori.posterior.marginals.streaming import moments
 from posteriori.posterior.marginals.tails import Tails
 
+# Why a row lacks a mean or an sd, from the gravest reason on.
+REASONS = (
+    "undefined in some or all draws",
+    "tails too heavy for a mean",
+    "tails too heavy for an sd",
+)
 # With an sd below this share of its mean, an amount like a log-normal is nearly normal.
 _NARROW = 0.25
 
@@ -38,11 +44,5 @@ def infinite_moments(shape: Shape) -> FloatArray:
 
 def why_missing(columns: Mapping[str, FloatArray]) -> list[str]:
     """For each row of a table, why it lacks a mean or an sd; no list at all if none does."""
-    reasons = {
-        "undefined in some or all draws": np.isnan(columns["median"]),
-        "tails too heavy for a mean": ~np.isfinite(columns["mean"]),
-        "tails too heavy for an sd": ~np.isfinite(columns["sd"]),
-    }
-    if not any(applies.any() for applies in reasons.values()):
-        return []
-    return np.select(list(reasons.values()), list(reasons), "").tolist()
+    lacks = [np.isnan(columns["median"]), *(~np.isfinite(columns[key]) for key in ("mean", "sd"))]
+    return np.select(lacks, REASONS, "").tolist() if np.any(lacks) else []

@@ -33,12 +33,15 @@ from posteriori.posterior.marginals.extended import (
     evaluate_extended,
     total,
 )
+from posteriori.posterior.marginals.tails import WithStatedTails
 
 # Draws of the unknowns that some expressions need.
 DrawsFor = Callable[[Sequence[Tensor]], Mapping[Node, FloatArray]]
 
 # A float this near to 1 has three digits of its distance left.
 _NEAR_ONE = 1e-13
+# Only a quantity that spans hundreds of powers of ten has draws between 0 and this.
+_NEAR_ZERO = 1e-200
 # The parameter a of each family whose density near 0 is x^(a − 1).
 _POWER_AT_ZERO = {Gamma: "shape", Weibull: "shape", Beta: "a", Dirichlet: "concentration"}
 
@@ -72,10 +75,21 @@ def is_saturated(expression: Node, draws: FloatArray) -> bool:
 
 def has_rounded(distribution: Distribution, draws: FloatArray) -> bool:
     """Whether draws of a continuous distribution of positive numbers lie at its ends."""
+    if isinstance(distribution, WithStatedTails):
+        return _shows_rounding(draws)
     if not draws.size or not _is_positive(distribution):
         return False
     largest = 1 - _NEAR_ONE if type(distribution) in (Beta, Dirichlet) else 1 / SMALLEST
     return bool(draws.min() < SMALLEST or draws.max() > largest)
+
+
+def _shows_rounding(draws: FloatArray) -> bool:
+    """Without a family to go by: draws at 0 or 1, beside others that have nearly rounded to it."""
+    if not draws.size or not draws.min() >= 0:
+        return False
+    nears_zero = (draws == 0).any() and ((draws > 0) & (draws < _NEAR_ZERO)).any()
+    nears_one = draws.max() == 1 and ((draws < 1) & (draws > 1 - _NEAR_ONE)).any()
+    return bool(nears_zero or nears_one)
 
 
 def of_outcomes(distribution: Distribution, draws: FloatArray) -> Extended | None:
@@ -113,7 +127,7 @@ def _restored(
 ) -> Extended:
     family = type(unknown.prior)
     if family not in _POWER_AT_ZERO and family is not InverseGamma:
-        return _with_lost_digits(draws, is_share=False)
+        return _with_lost_digits(draws, is_share=bool(draws.max() == 1))
     batch_axes = unknown.symbol.ndim - len(unknown.prior.event_shape)
     prior = given_draws(unknown.prior, draws_for(unknown.prior.leaves()), batch_axes)
     rng = settings.generator("draws", zlib.crc32(unknown.name.encode(errors="replace")))

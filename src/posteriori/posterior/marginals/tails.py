@@ -26,6 +26,12 @@ class Tails(IntEnum):
     POWER = 3  # a moment may not exist; also where nothing is known
 
 
+class WithStatedTails(Distribution):
+    """A distribution whose formula is not at hand, as in a file, though its `tails` may be."""
+
+    tails: int = Tails.POWER
+
+
 TailsOfSymbol = Callable[[Node], Tails]
 
 # Levels of priors that are followed. A Python loop may chain more unknowns than it has frames.
@@ -84,6 +90,8 @@ def _tails_of_result(node: Node, args: list[Tails]) -> Tails:
 
 def tails_of_family(distribution: Distribution, of_symbol: TailsOfSymbol) -> Tails:
     """The tails of a draw from a distribution, given those of the unknowns in its parameters."""
+    if isinstance(distribution, WithStatedTails):
+        return Tails(distribution.tails)
     if _is_bounded(distribution):
         return Tails.BOUNDED
     if parts := parts_of(distribution):
