@@ -220,7 +220,7 @@ def _result(node: Node, values: Mapping[Node, Extended]) -> Extended:
     if node.op == "sum":
         return total(args[0], tuple(axis + 1 for axis in node.value))
     if node.op == "matmul" and max(arg.plain.size for arg in args) * node.size <= _MOST_PRODUCTS:
-        return _matrix_product(*args, *node.value)
+        return _matrix_product(args[0], args[1], *node.value)
     if _rearranges(node):
         parts = zip(*((arg.plain, arg.sign, arg.log) for arg in args), strict=True)
         plain, sign, log = (_on_floats(node, part) for part in parts)
