@@ -55,6 +55,8 @@ def _in_memory_or_batches(
 def _in_memory(recipe: Recipe, data: object, settings: Settings, client: Client | None) -> Fit:
     table = read_table(data)
     model = recipe.build(table)
+    if client is not None and isinstance(model.recipe, FunctionRecipe):
+        recipe = model.recipe.as_fitted()  # each worker must draw the same random numbers
     cluster = None if client is None else Cluster(client, recipe, columns_read(model, table))
     return fit_model(model, table, settings, cluster=cluster)
 

@@ -4,10 +4,11 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError, RowNumber
-from posteriori.graph import Node, Operand, as_node, is_symbolic, symbol
+from posteriori.graph import Node, Operand, OperandLike, as_node, is_symbolic, symbol
 from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
 from posteriori.model.model import Model, Observation, Unknown
@@ -63,14 +64,14 @@ class Builder:
                 "that its size comes from, or leave it out of the model."
             )
         if isinstance(per, Labels):
-            labels: Any = (per,) + (None,) * (len(shape) - 1)
+            labels: tuple[Labels | None, ...] | None = (per,) + (None,) * (len(shape) - 1)
         else:
             labels = _inherited_labels(prior, shape)
         node = self.record(name, symbol(name, shape, labels))
         self.unknowns.append(Unknown(name, node, prior))
         return node
 
-    def record(self, name: str, expression: Any) -> Node:
+    def record(self, name: str, expression: object) -> Node:
         """Report an expression with the draws."""
         if name in self.named:
             raise ModelError(f"{name!r} is defined twice. Give the second one another name.")
@@ -81,10 +82,10 @@ class Builder:
     def observe(
         self,
         name: str,
-        values: Any,
+        values: OperandLike,
         distribution: Distribution,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         columns: frozenset[str] = frozenset(),
         row_numbers: np.ndarray | None = None,
     ) -> None:
@@ -113,7 +114,7 @@ class Builder:
         self._require_room()
         self.observations.append(Observation(unique, values, distribution, weights, columns))
 
-    def factor(self, term: Any) -> None:
+    def factor(self, term: OperandLike) -> None:
         """Add the sum of an expression to the log density."""
         self._require_room()
         self.factors.append(as_node(np.sum(as_node(term))))
@@ -136,7 +137,10 @@ class Builder:
                 "The model has no unknown. Declare one by giving it a prior, as in "
                 "`m.mu = po.Normal(0, 10)`."
             )
-        priors = {self.shown_as.get(each.name, each.name): each.prior for each in self.unknowns}
+        priors = {
+            self.shown_as.get(unknown.name, unknown.name): unknown.prior
+            for unknown in self.unknowns
+        }
         details.setdefault("priors", priors)
         return Model(
             tuple(self.unknowns),
@@ -149,25 +153,27 @@ class Builder:
         )
 
 
-def _inherited_labels(prior: Distribution, shape: tuple[int, ...]) -> tuple[Any, ...] | None:
+def _inherited_labels(
+    prior: Distribution, shape: tuple[int, ...]
+) -> tuple[Labels | None, ...] | None:
     """An unknown whose prior has one value per group has one value per group too."""
     alike = (leaf for leaf in prior.leaves() if type(leaf) is Node and leaf.shape == shape)
     return next((leaf.labels for leaf in alike if leaf.labels), None)
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: object) -> np.ndarray:
     if is_symbolic(values):
         raise ModelError(
             f"{name!r} depends on an unknown, so it cannot be observed. Move the unknown into the "
             "distribution, or add the term and its Jacobian with m.factor."
         )
-    values = np.asarray(values)
-    if values.dtype.kind not in "biuf":
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
         raise DataError(
-            f"{name!r} holds text or dates, such as {values.ravel()[:1].tolist()}, but an observed "
+            f"{name!r} holds text or dates, such as {array.ravel()[:1].tolist()}, but an observed "
             'variable needs numbers. For an event, observe a comparison such as `y == "yes"`.'
         )
-    return values.astype(float, copy=False)
+    return array.astype(float, copy=False)
 
 
 def _fits(needed: tuple[int, ...], given: tuple[int, ...], event_axes: int) -> bool:

@@ -7,8 +7,9 @@ the function later runs on other rows.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,39 +20,42 @@ from posteriori.graph import Node, constant, is_symbolic
 from posteriori.graph.node import Placeholder, placeholder_in
 from posteriori.model.labels import Labels
 
+_Choice = TypeVar("_Choice")
 Bases: TypeAlias = Mapping[str, float | list[float]]
 
 SUMMARIES = frozenset(
     [
+        "amax",
+        "amin",
+        "average",
+        "max",
         "mean",
-        "std",
-        "var",
         "median",
         "min",
-        "max",
-        "amin",
-        "amax",
-        "sum",
-        "prod",
-        "ptp",
-        "average",
-        "quantile",
-        "percentile",
-        "unique",
-        "norm",
+        "nanmax",
         "nanmean",
-        "nanstd",
-        "nanvar",
         "nanmedian",
         "nanmin",
-        "nanmax",
-        "nansum",
-        "nanquantile",
         "nanpercentile",
+        "nanquantile",
+        "nanstd",
+        "nansum",
+        "nanvar",
+        "norm",
+        "percentile",
+        "prod",
+        "ptp",
+        "quantile",
+        "std",
+        "sum",
+        "unique",
+        "var",
     ]
 )
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "=="}
 _CAN_OVERFLOW = frozenset({"multiply", "power", "square", "matmul"})
+_LARGEST_SAFE_INTEGER = 2.0**62  # half of what 64 bits hold, since a float only comes near it
+_LONGEST_TEXT = 80  # characters of an expression that a message spells out
 # Ways of finding a row's label among those of np.unique
 _LOOKUPS = frozenset({"equal", "not_equal", "searchsorted"})
 # Libraries that take summaries for their own ends, such as `missing.any()` before a branch
@@ -117,12 +121,12 @@ class Memory:
         zones = {self.zones[name] for name in columns if name in self.zones}
         return zones.pop() if len(zones) == 1 else NO_ZONE
 
-    def recall(self, kind: str, first_time: Callable[[], Any]) -> Any:
+    def recall(self, kind: str, first_time: Callable[[], _Choice]) -> _Choice:
         """What `first_time` gave at this point of the first run."""
         turn = len(self.entries)
         if self.earlier is None or turn in self.fresh:
             value = first_time()
-        elif [each for each, _ in self.earlier.entries[turn : turn + 1]] == [kind]:
+        elif [was for was, _ in self.earlier.entries[turn : turn + 1]] == [kind]:
             value = self.earlier.entries[turn][1]
         else:
             raise ModelError(
@@ -132,7 +136,7 @@ class Memory:
         self.entries.append((kind, value))
         return value
 
-    def revise(self, value: Any) -> None:
+    def revise(self, value: object) -> None:
         """Replace what was last recalled, for the runs that replay this one."""
         self.entries[-1] = (self.entries[-1][0], value)
 
@@ -144,44 +148,48 @@ class Column(np.ndarray):
     memory: Memory
 
     @classmethod
-    def of(cls, values: Any, origin: Origin, memory: Memory) -> Any:
-        if not isinstance(values, np.ndarray | np.generic):
-            return values
+    def of(cls, values: np.ndarray | np.generic, origin: Origin, memory: Memory) -> Column:
         column = np.asarray(values).view(cls)
         column.origin, column.memory = origin, memory
         return column
 
-    def __array_finalize__(self, source: Any) -> None:
+    def __array_finalize__(self, source: object) -> None:
         if isinstance(source, Column):
             self.origin, self.memory = source.origin, source.memory
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if any(type(arg) is Node or isinstance(arg, Placeholder) for arg in args):
             return NotImplemented
-        plain, name = _unwrapped(args), ufunc.__name__
+        plain, name = [_unwrapped(arg) for arg in args], ufunc.__name__
         if "out" in kwargs:
             # `x -= 1` then rebinds x, and the user's data stay as they were.
-            writable = all(each.flags.writeable for each in kwargs["out"])
+            writable = all(target.flags.writeable for target in kwargs["out"])
             kwargs["out"] = _unwrapped(kwargs["out"]) if writable else None
         if method == "reduce":
-            compute = lambda: ufunc.reduce(*plain, **kwargs)  # noqa: E731
+            compute = partial(getattr(ufunc, method), *plain, **kwargs)
             return self._summary(f"{name}.reduce", args, compute)
         result = getattr(ufunc, method)(*plain, **kwargs)
         if name in _CAN_OVERFLOW and getattr(result, "dtype", None) == np.int64:
-            wide = getattr(ufunc, method)(*[np.asarray(each, dtype=float) for each in plain])
-            result = wide if np.any(np.abs(wide) >= 2.0**62) else result
+            wide = getattr(ufunc, method)(*[np.asarray(arg, dtype=float) for arg in plain])
+            result = wide if np.any(np.abs(wide) >= _LARGEST_SAFE_INTEGER) else result
         return self._derived(result, name, args)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: Iterable[type],
+        args: Iterable[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
         if any(issubclass(kind, Node | Placeholder) for kind in types):
             return NotImplemented
 
-        def compute() -> Any:
-            return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in kwargs.items()})
+        def compute() -> object:
+            return function(*map(_unwrapped, args), **{k: _unwrapped(v) for k, v in kwargs.items()})
 
         name, extras = function.__name__, any(key.startswith("return_") for key in kwargs)
         if name in SUMMARIES and not extras:
-            return self._summary(name, args, compute)
+            return self._summary(name, list(args), compute)
         return self._derived(compute(), name, args)
 
     def __getitem__(self, key: Any) -> Any:
@@ -192,7 +200,7 @@ class Column(np.ndarray):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.item())  # a summary stands in for a number, also as a key
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, digits: int | None = None) -> float:
         return round(self.item(), digits)
 
     def labels_for(self, length: int) -> Labels | None:
@@ -204,36 +212,40 @@ class Column(np.ndarray):
             raise ModelError(f"An axis of length {length} cannot be indexed by {labels}.")
         return labels
 
-    def _derived(self, result: Any, name: str, args: Iterable[Any]) -> Any:
+    def _derived(self, result: object, name: str, args: Iterable[object]) -> object:
         origin = _origin(name, args)
         if name in _LOOKUPS:
             self.memory.require_all_labels(origin.summaries)
-        return Column.of(result, origin, self.memory)
+        return self._traced(result, origin)
 
-    def _summary(self, name: str, args: Any, compute: Callable[[], Any]) -> Any:
+    def _traced(self, result: object, origin: Origin) -> object:
+        is_array = isinstance(result, np.ndarray | np.generic)
+        return Column.of(np.asarray(result), origin, self.memory) if is_array else result
+
+    def _summary(self, name: str, args: Sequence[object], compute: Callable[[], object]) -> object:
         """Reduce; a result that has lost the axis of rows is frozen."""
         memory, origin = self.memory, _origin(name, args[:1])
         if not memory.freezes_in_libraries and _calling_package() in _LIBRARIES:
-            return Column.of(compute(), origin, memory)
-        first: list[Any] = []
+            return self._traced(compute(), origin)
+        computed: list[object] = []
 
-        def frozen_value() -> Any:
-            first.append(compute())
+        def frozen_value() -> object:
+            computed.append(result := compute())
             # Another argument may be as long as a matrix is wide.
             rows = max((length for length in self.shape if length in memory.lengths), default=None)
-            kept = name != "unique" and rows in np.shape(first[0])
-            return None if kept or not self.ndim else first[0]
+            has_rows = name != "unique" and rows in np.asarray(result).shape
+            return None if has_rows or not self.ndim else result
 
         turn = len(memory.entries)
         value = memory.recall(name, frozen_value)
         if value is None:
-            return Column.of(first[0] if first else compute(), origin, memory)
+            return self._traced(computed[0] if computed else compute(), origin)
         memory.summaries[turn] = origin
-        if name == "unique" and not first and self.ndim == 1 and self.dtype.kind != "f":
+        if name == "unique" and not computed and self.ndim == 1 and self.dtype.kind != "f":
             labels = self.view(np.ndarray)
-            for label in labels[encode(labels, value)[1] < 0][:1].tolist():
+            for label in labels[encode(labels, np.asarray(value))[1] < 0][:1].tolist():
                 memory.outgrown[turn] = label
-        return Column.of(value, origin._replace(summaries=origin.summaries | {turn}), memory)
+        return self._traced(value, origin._replace(summaries=origin.summaries | {turn}))
 
 
 def _calling_package() -> str:
@@ -247,7 +259,7 @@ def _calling_package() -> str:
     return ""
 
 
-def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_method(function: Callable[..., object]) -> Callable[..., object]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
@@ -255,28 +267,30 @@ for _name in ("mean", "std", "var", "min", "max", "sum", "prod", "searchsorted")
     setattr(Column, _name, _as_method(getattr(np, _name)))
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: object) -> object:
     if isinstance(value, Column):
         return value.view(np.ndarray)
-    return type(value)(map(_unwrapped, value)) if type(value) in (list, tuple) else value
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(_unwrapped, value))
+    return value
 
 
-def _origin(name: str, args: Iterable[Any]) -> Origin:
-    flat = [each for arg in args for each in (arg if type(arg) in (list, tuple) else [arg])]
-    origins = [each.origin for each in flat if isinstance(each, Column)]
-    words = [_text(each) for each in flat[:4]]
+def _origin(name: str, args: Iterable[object]) -> Origin:
+    operands = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])]
+    origins = [operand.origin for operand in operands if isinstance(operand, Column)]
+    words = [_text(operand) for operand in operands[:4]]
     if name in _SIGNS and len(words) == 2:
         text = f" {_SIGNS[name]} ".join(f"({w})" if " " in w else w for w in words)
     else:
         text = f"{name}({', '.join(words)})"
     return Origin(
-        text if len(text) < 80 else f"{name}(...)",
-        frozenset().union(*(each.columns for each in origins)),
-        frozenset().union(*(each.summaries for each in origins)),
+        text if len(text) < _LONGEST_TEXT else f"{name}(...)",
+        frozenset().union(*(origin.columns for origin in origins)),
+        frozenset().union(*(origin.summaries for origin in origins)),
     )
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, Column):
         return value.origin.text
     return repr(value) if isinstance(value, int | float | str) else "..."

@@ -40,26 +40,26 @@ class Coordinates:
 def coordinates_of(model: Model) -> Coordinates:
     """Map each unknown's support to the real line. Bounds may depend on earlier unknowns."""
     places, size = {}, 0
-    for each in model.unknowns:
-        if each.prior.support.discrete:
+    for unknown in model.unknowns:
+        if unknown.prior.support.discrete:
             raise ModelError(
-                f"{each.name!r} is discrete, which this method cannot move in. Leave method= out, "
-                "so that it is summed out, or use a continuous prior."
+                f"{unknown.name!r} is discrete, which this method cannot move in. Leave method= "
+                "out, so that it is summed out, or use a continuous prior."
             )
-        shape = each.prior.support.free_shape(each.symbol.shape)
+        shape = unknown.prior.support.free_shape(unknown.symbol.shape)
         # Column by column, since that is how compiled loops read a table.
-        places[each.symbol] = size + positions_of(shape[::-1]).T
-        size += places[each.symbol].size
+        places[unknown.symbol] = size + positions_of(shape[::-1]).T
+        size += places[unknown.symbol].size
     x = symbol("x", (size,))
     values: dict[Node, Node] = {}
     prior_terms = []
-    for each in model.unknowns:
-        prior = with_values(each.prior, values)
-        value, log_jacobian = prior.support.constrain(take(x, places[each.symbol]))
-        values[each.symbol] = as_node(value)
+    for unknown in model.unknowns:
+        prior = with_values(unknown.prior, values)
+        value, log_jacobian = prior.support.constrain(take(x, places[unknown.symbol]))
+        values[unknown.symbol] = as_node(value)
         prior_terms += [np.sum(prior.log_density(value)), np.sum(log_jacobian)]
     solved = Model((), model.observations).substituted(values)
-    terms = [each.log_likelihood() for each in solved.observations]
+    terms = [observed.log_likelihood() for observed in solved.observations]
     terms += substitute(model.factors, values)
     return Coordinates(model, x, values, places, add_up(prior_terms), add_up(terms))
 

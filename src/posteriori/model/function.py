@@ -67,6 +67,10 @@ class FunctionRecipe:
         assert self.settled is not None and self.latest is not None
         return self.settled, self.latest
 
+    def as_fitted(self) -> FunctionRecipe:
+        """A recipe without data, whose function reads from outside what this one's first did."""
+        return FunctionRecipe(self._fitted[0].held.fresh())
+
     def with_bases(self, grown: Bases) -> FunctionRecipe:
         """The recipe whose Gaussian processes have these larger bases."""
         return replace(self, bases={**self.bases, **grown})
@@ -171,7 +175,7 @@ class FunctionRecipe:
             )
 
         if witness is not None:
-            trace = OpaqueTrace(settled.held.fresh(), witness)
+            trace = OpaqueTrace(settled.held, witness)
             model, data = trace.builder.finish(), trace.ledger.data
             for node in (node for node in data if node not in trace.ledger.lookups):
                 yield model.substituted({**data, node: moved(data[node])})

@@ -1,20 +1,21 @@
 """What `.per(...)` means: one unknown per label of a column, or a positional array of them."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.data import encode
 from posteriori.distributions import Distribution, Per
 from posteriori.errors import DataError, ModelError, RowNumber
-from posteriori.graph import Node, evaluate, symbols_in
+from posteriori.graph import Node, Shape, Tensor, evaluate, symbols_in
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
 from posteriori.model.columns import Column, Memory
 from posteriori.model.labels import Labels
 
 
-def resolve(name: str, per: Per, memory: Memory, predicting: bool) -> tuple[Distribution, Any]:
+def resolve(
+    name: str, per: Per, memory: Memory, predicting: bool
+) -> tuple[Distribution, Labels | Shape]:
     """The prior of the whole array, and its labels or its batch shape."""
     prior, index = per.distribution, per.index
     if isinstance(index, tuple) or (np.ndim(index) == 0 and np.asarray(index).dtype.kind in "iuf"):
@@ -23,7 +24,7 @@ def resolve(name: str, per: Per, memory: Memory, predicting: bool) -> tuple[Dist
     labels = labels_of_groups(name, index, per.levels, memory, predicting)
     title, codes = labels.name, labels.positions(column)
 
-    def to_groups(leaf: Any, event_axes: int) -> Any:
+    def to_groups(leaf: Tensor, event_axes: int) -> Tensor:
         if np.ndim(leaf) == event_axes:
             return leaf
         kind = memory.recall("argument", lambda: _kind_of_argument(leaf, labels, len(codes)))
@@ -40,7 +41,7 @@ def resolve(name: str, per: Per, memory: Memory, predicting: bool) -> tuple[Dist
 
 
 def labels_of_groups(
-    name: str, index: Any, levels: Any, memory: Memory, predicting: bool
+    name: str, index: ArrayLike, levels: ArrayLike | None, memory: Memory, predicting: bool
 ) -> Labels:
     """The labels of the column that the unknown `name` has a value for."""
     title = index.origin.text if isinstance(index, Column) else f"the groups of {name}"
@@ -49,7 +50,7 @@ def labels_of_groups(
     return memory.groups[title]
 
 
-def _positional(name: str, prior: Distribution, counts: Any) -> tuple[int, ...]:
+def _positional(name: str, prior: Distribution, counts: object) -> tuple[int, ...]:
     sizes = np.atleast_1d(np.asarray(counts))
     if np.any(sizes < 1) or np.any(sizes % 1):
         raise ModelError(f"{name!r} needs a whole number from 1 up in .per(), not {counts}.")
@@ -60,7 +61,7 @@ def _positional(name: str, prior: Distribution, counts: Any) -> tuple[int, ...]:
 
 
 def _labels(
-    title: str, column: np.ndarray, levels: Any, memory: Memory, predicting: bool
+    title: str, column: np.ndarray, levels: ArrayLike | None, memory: Memory, predicting: bool
 ) -> Labels:
     missing = np.flatnonzero((column != column) | (column == None))  # noqa: E711
     if missing.size:
@@ -73,9 +74,10 @@ def _labels(
         )
     known = memory.recall("levels", lambda: encode(column)[0])
     if levels is not None:
-        if len(set(levels := list(np.asarray(levels)))) != len(levels):
+        stated = list(np.asarray(levels))
+        if len(set(stated)) != len(stated):
             raise ModelError(f"levels= names a label of {title!r} twice.")
-        return Labels(title, levels)
+        return Labels(title, stated)
     if memory.earlier is None:
         return Labels(title, known)
     new = encode(column[encode(column, known)[1] < 0])[0]
@@ -91,13 +93,13 @@ def _labels(
     return Labels(title, both)
 
 
-def _kind_of_argument(leaf: Any, labels: Labels, rows: int) -> str:
+def _kind_of_argument(leaf: Tensor, labels: Labels, rows: int) -> str:
     if type(leaf) is Node and labels_of(leaf)[0] == labels:
         return "per label"
     return {len(labels): "per label", rows: "per row"}.get(len(leaf), "shared")
 
 
-def _first_of_each_label(name: str, leaf: Any, labels: Labels, codes: np.ndarray) -> Any:
+def _first_of_each_label(name: str, leaf: Tensor, labels: Labels, codes: np.ndarray) -> Tensor:
     first = np.full(len(labels), -1)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     rng = np.random.default_rng(0)
@@ -114,4 +116,8 @@ def _first_of_each_label(name: str, leaf: Any, labels: Labels, codes: np.ndarray
     reduced = at(leaf, first)
     if first.min() < 0:  # such a label has no row to take the value from
         reduced = reduced + np.where(first < 0, np.nan, 0).reshape(-1, *[1] * (values.ndim - 1))
-    return with_labels(reduced, [labels, *labels_of(reduced)[1:]]) if symbols else reduced
+    return (
+        with_labels(reduced, [labels, *labels_of(reduced)[1:]])
+        if isinstance(reduced, Node)
+        else reduced
+    )

@@ -16,7 +16,7 @@ class Labels:
     Levels that are times in a `zone` are held in UTC, and shown and looked up as local times.
     """
 
-    def __init__(self, name: str, levels: Any, zone: Zone = NO_ZONE) -> None:
+    def __init__(self, name: str, levels: object, zone: Zone = NO_ZONE) -> None:
         self.name = name
         self.levels = np.asarray(levels)
         self.zone = zone if self.levels.dtype.kind == "M" else NO_ZONE
@@ -24,7 +24,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.levels)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if self.zone.is_shifted:
             return iter(self.zone.datetimes(self.levels))
         dates = self.levels.dtype.kind == "M"
@@ -36,7 +36,7 @@ class Labels:
     def __repr__(self) -> str:
         return repr(self.name)
 
-    def positions(self, key: Any) -> Any:
+    def positions(self, key: object) -> Any:
         """Where the label, or each label of an array, stands on the axis."""
         wanted, kind = np.asarray(key), self.levels.dtype.kind
         if kind + wanted.dtype.kind in ("MO", "MU", "MM", "fm"):
@@ -58,7 +58,7 @@ class Labels:
         return codes.reshape(wanted.shape) if wanted.ndim else int(codes[0])
 
 
-def as_times(title: str, values: Any, zone: Zone = NO_ZONE) -> np.ndarray:
+def as_times(title: str, values: object, zone: Zone = NO_ZONE) -> np.ndarray:
     """Numbers or dates, none of them missing. A duration counts in days.
 
     Text and Python's dates are local to the `zone`. NumPy's are in UTC, as a model receives them.
@@ -70,7 +70,7 @@ def as_times(title: str, values: Any, zone: Zone = NO_ZONE) -> np.ndarray:
             given = read_table({title: as_times(title, times)})
         times = given.in_zones({title: zone}).column(title)
     if times.dtype.kind in "OUS":
-        words = [None if each is None else str(each) for each in times.ravel().tolist()]
+        words = [None if time is None else str(time) for time in times.ravel().tolist()]
         try:
             if any(word and word[4:5] != "-" and word != "NaT" for word in words):
                 raise ValueError
@@ -84,7 +84,7 @@ def as_times(title: str, values: Any, zone: Zone = NO_ZONE) -> np.ndarray:
         times = times / np.timedelta64(1, "D")
     if times.dtype.kind == "M":
         coarser = (times.astype(f"datetime64[{unit}]") for unit in "Ds")
-        times = next((each for each in coarser if (each == times).all()), times)
+        times = next((rounded for rounded in coarser if (rounded == times).all()), times)
     if (missing := np.flatnonzero(~np.isfinite(times))).size:
         raise DataError(
             f"{title!r} has no time in row ",

@@ -7,14 +7,13 @@ import re
 import traceback
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
-from typing import Any
 
 from posteriori.distributions import Distribution, Per
 from posteriori.distributions.series import Over
 from posteriori.errors import DataError, ModelError
 
 
-def explained(error: Exception, function: Callable[..., Any]) -> Exception | None:
+def explained(error: Exception, function: Callable[..., object]) -> Exception | None:
     """Our error for one that a model function raised, or None if it is not about the model."""
     code = _code_of(function)
     steps = [
@@ -48,31 +47,33 @@ def current_line(function: Callable[..., object], error: Exception | None = None
     return "a step that cannot be followed row by row"
 
 
-def refuse_data_as_unknowns(function: Callable[..., Any], names: Iterable[str]) -> None:
+def refuse_data_as_unknowns(function: Callable[..., object], names: Iterable[str]) -> None:
     """`m.y = Normal(...)` reads like `y ~ normal(...)`, but would leave the data `y` unseen."""
     code = _code_of(function)
     if code is None:
         return
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    for name in (each for each in names if each in arguments):
-        # From Python 3.13, one instruction may name two variables.
-        uses = (each.argval for each in dis.get_instructions(code) if each.opcode in dis.haslocal)
-        is_used = any(name in (each if type(each) is tuple else (each,)) for each in uses)
-        if not is_used and name not in code.co_cellvars:
+    if not (suspects := [name for name in names if name in arguments]):
+        return
+    # From Python 3.13, one instruction may name two variables.
+    uses = [step.argval for step in dis.get_instructions(code) if step.opcode in dis.haslocal]
+    used = {name for use in uses for name in (use if type(use) is tuple else (use,))}
+    for name in suspects:
+        if name not in used and name not in code.co_cellvars:
             raise ModelError(
                 f"m.{name} declares an unknown, and the data {name!r} are never used. To fit them, "
                 f"write m.observe({name}, distribution); otherwise drop the argument {name}."
             )
 
 
-def _code_of(function: Callable[..., Any]) -> CodeType | None:
+def _code_of(function: Callable[..., object]) -> CodeType | None:
     return getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
 
 
 def _families(base: type = Distribution) -> dict[str, type]:
     children: list[type] = base.__subclasses__()
-    found = {each.__name__: each for each in children}
-    return found | {name: x for each in found.values() for name, x in _families(each).items()}
+    found = {child.__name__: child for child in children}
+    return found | {name: x for child in children for name, x in _families(child).items()}
 
 
 def _remedy(error: Exception, frame: FrameType | None) -> str:
@@ -88,9 +89,9 @@ def _remedy(error: Exception, frame: FrameType | None) -> str:
     if (called := re.match(r"(\w+)\.__init__\(\)", text)) and called[1] in families:
         slots = inspect.signature(families[called[1]]).parameters.values()
         names = [
-            each.name + "=" * (each.kind == each.KEYWORD_ONLY)
-            for each in slots
-            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            slot.name + "=" * (slot.kind == slot.KEYWORD_ONLY)
+            for slot in slots
+            if slot.kind not in (slot.VAR_POSITIONAL, slot.VAR_KEYWORD)
         ]
         return (
             f"Write {called[1]}({', '.join(names)}). An unknown gets its name from `m.x = ...` and "

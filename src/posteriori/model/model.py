@@ -11,7 +11,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.data import Table
 from posteriori.distributions import Distribution
-from posteriori.graph import Node, as_node, evaluate_draws, substitute
+from posteriori.graph import Node, OperandLike, Tensor, as_node, evaluate_draws, substitute
 from posteriori.graph.indexing import at
 from posteriori.model.defaults import DefaultPrior
 
@@ -95,9 +95,9 @@ class Model:
     @property
     def rows(self) -> int:
         """How many rows the largest observation has."""
-        return max(((each.batch_shape or (1,))[0] for each in self.observations), default=0)
+        return max(((observed.batch_shape or (1,))[0] for observed in self.observations), default=0)
 
-    def substituted(self, values: Mapping[Node, Any]) -> Model:
+    def substituted(self, values: Mapping[Node, OperandLike]) -> Model:
         """The model with some unknowns replaced by expressions, and their priors left out."""
 
         def inside(distribution: Distribution) -> Distribution:
@@ -107,19 +107,20 @@ class Model:
         return replace(
             self,
             unknowns=tuple(
-                replace(each, prior=inside(each.prior))
-                for each in self.unknowns
-                if each.symbol not in values
+                replace(unknown, prior=inside(unknown.prior))
+                for unknown in self.unknowns
+                if unknown.symbol not in values
             ),
             observations=tuple(
-                replace(each, distribution=inside(each.distribution)) for each in self.observations
+                replace(observed, distribution=inside(observed.distribution))
+                for observed in self.observations
             ),
             factors=tuple(substitute(self.factors, values)),
             recorded=dict(zip(self.recorded, recorded, strict=True)),
         )
 
 
-def with_values(distribution: Distribution, values: Mapping[Node, Any]) -> Distribution:
+def with_values(distribution: Distribution, values: Mapping[Node, OperandLike]) -> Distribution:
     """The distribution with some symbols in its parameters replaced."""
     leaves = iter(substitute([as_node(leaf) for leaf in distribution.leaves()], values))
     return distribution.map(lambda _: plain(next(leaves)))
@@ -132,7 +133,7 @@ def given_draws(
     leaves = distribution.leaves()
     found = iter(evaluate_draws([leaf for leaf in leaves if type(leaf) is Node], values))
 
-    def plain(leaf: Any, event_axes: int) -> Any:
+    def plain(leaf: Tensor, event_axes: int) -> Tensor:
         if type(leaf) is not Node:
             return leaf
         draws = next(found)
@@ -147,10 +148,10 @@ def drawn_in_turn(
 ) -> dict[Node, np.ndarray]:
     """Draws of unknowns from their proper priors, each given those before it."""
     values: dict[Node, np.ndarray] = {}
-    for each in unknowns:
-        batch = each.symbol.shape[: each.symbol.ndim - len(each.prior.event_shape)]
-        found = given_draws(each.prior, values, len(batch)).draw(rng, (count, *batch))
-        values[each.symbol] = np.asarray(found, dtype=float)
+    for unknown in unknowns:
+        batch = unknown.symbol.shape[: unknown.symbol.ndim - len(unknown.prior.event_shape)]
+        found = given_draws(unknown.prior, values, len(batch)).draw(rng, (count, *batch))
+        values[unknown.symbol] = np.asarray(found, dtype=float)
     return values
 
 
@@ -159,13 +160,13 @@ def rows_of(
 ) -> Distribution:
     """Some rows of a batch that has `batch_axes` axes, the first of length `count`."""
 
-    def picked(leaf: Any, event_axes: int) -> Any:
+    def picked(leaf: Tensor, event_axes: int) -> Tensor:
         per_row = np.ndim(leaf) - event_axes == batch_axes and len(leaf) == count
         return at(leaf, rows) if per_row else leaf
 
     return distribution.map_rows(picked)
 
 
-def plain(node: Node) -> Any:
+def plain(node: Node) -> Tensor:
     """The node's array if it is known, else the node."""
     return node.value if node.op == "constant" else node

@@ -1,12 +1,14 @@
 """The names of single numbers: `b`, `a[AITKIN]`, `omega[0, 1]`."""
 
+from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any
 
 from posteriori.graph import Shape
 
 
-def scalar_names(name: str, shape: Shape, labels: tuple[Any, ...] | None = None) -> list[str]:
+def scalar_names(
+    name: str, shape: Shape, labels: Sequence[Iterable[object] | None] | None = None
+) -> list[str]:
     """A name for each element, in row order."""
     if not shape:
         return [name]

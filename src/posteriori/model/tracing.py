@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +24,7 @@ from posteriori.notes import Note, Topic
 
 # A function's arguments by name
 Data: TypeAlias = dict[str, np.ndarray]
+_Leaf = TypeVar("_Leaf")
 
 
 class Scope:
@@ -114,11 +116,12 @@ class Trace:
         builder = self.builder
         nodes = [*builder.named.values(), *builder.factors]
 
-        def own(values: Any) -> Any:
-            if type(values) is Node:
+        def own(values: _Leaf) -> _Leaf:
+            if isinstance(values, Node):
                 nodes.append(values)
-            is_writable = isinstance(values, np.ndarray) and values.flags.writeable
-            return values.copy() if is_writable else values
+            elif isinstance(values, np.ndarray) and values.flags.writeable:
+                return copy(values)
+            return values
 
         def with_own(observed: Observation) -> Observation:
             weights = None if observed.weights is None else observed.weights.copy()
@@ -159,7 +162,9 @@ class Trace:
         else:
             self.expressions[name] = builder.record(name, value)
 
-    def observe(self, values: Any, distribution: Any, name: str | None, weights: Any) -> None:
+    def observe(
+        self, values: Any, distribution: Distribution, name: str | None, weights: Any
+    ) -> None:
         if isinstance(distribution, Over | Series):
             raise ModelError(
                 "A series is the prior of an unknown. Declare it, as in `m.level = "

@@ -22,7 +22,7 @@ def mixture(factors):
     [
         lambda x: np.stack([1 + x, 1 + 0 * x], 1),
         lambda x: 1 + (x[:, None] > 0.7) * np.array([1, 0]),
-        lambda x: np.column_stack([1 + x, np.ones(len(x))]),
+        lambda x: np.column_stack([1 + x, np.ones(x.size)]),
     ],
 )
 def test_components_that_are_alike_only_at_the_fitted_rows_keep_both_orders(factors, tmp_path):

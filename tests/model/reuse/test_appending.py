@@ -80,7 +80,7 @@ def test_the_first_row_stays_the_first_fitted_one():
 def test_an_error_counts_from_the_first_new_row():
     def model(m, x, y):
         m.b = po.Normal(0, 1)
-        m.observe(y, po.Normal(m.b * np.ones(len(y)), x))
+        m.observe(y, po.Normal(m.b * np.ones(y.size), x))
 
     post = po.fit(model, {"x": np.ones(90), "y": DATA["y"]})
     with pytest.raises(po.ModelError, match="at position 1 "):

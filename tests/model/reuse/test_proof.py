@@ -48,8 +48,14 @@ BY_ROW = [
     lambda m, x, X, g, k, table: m.v[np.searchsorted(np.unique(g), g)],
     lambda m, x, X, g, k, table: po.Normal(m.b, x).log_density(x) / float(x.max()),
     lambda m, x, X, g, k, table: RBF(0.5).prior(m, x),
+    lambda m, x, X, g, k, table: np.c_[np.ones(len(x)), np.asarray(x, float), k] @ m.v,
+    lambda m, x, X, g, k, table: m.v @ np.array([x, np.zeros(x.shape), np.full(len(X), 2.0)]),
 ]
 NOT_BY_ROW = [
+    lambda m, x, X, g, k, table: m.b * x * (len(m.b * x) > 3000),
+    lambda m, x, X, g, k, table: m.b * x * (len(x) != 3000),
+    lambda m, x, X, g, k, table: m.b * x / np.ones(len(x)).sum(),
+    lambda m, x, X, g, k, table: m.b * np.ones(len(x)).cumsum(),
     lambda m, x, X, g, k, table: m.b * np.r_[0, x[:-1]],
     lambda m, x, X, g, k, table: m.b * np.concatenate([[0], x[:-1]]),
     lambda m, x, X, g, k, table: m.b * x[::-1],
@@ -133,10 +139,10 @@ def test_series_and_predictors_of_groups_are_proved():
 def test_an_escape_counts_although_the_function_catches_the_error():
     def model(m, x, y):
         try:
-            size = len(x)
+            size = x.size
         except Exception:
             size = COUNT
         m.b = po.Normal(0, 1)
         m.observe(y, po.Normal(m.b / size, 1))
 
-    assert "size = len(x)" in proof_of(model).obstacle
+    assert "size = x.size" in proof_of(model).obstacle

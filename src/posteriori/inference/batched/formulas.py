@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -27,6 +28,7 @@ from posteriori.inference.solution import Solution
 from posteriori.inference.tally import Tally
 from posteriori.model import Model, Recipe
 
+# Rows that are kept of a model without sufficient statistics, to find where its search starts
 _SAMPLE_ROWS = 50_000
 
 
@@ -39,18 +41,18 @@ class _Sums:
     sample: Table | None
 
     def merged(self, other: _Sums) -> _Sums:
-        a, b = self.statistics, other.statistics
-        samples = [each for each in (self.sample, other.sample) if each is not None]
+        ours, theirs = self.statistics, other.statistics
+        samples = [sample for sample in (self.sample, other.sample) if sample is not None]
         return _Sums(
             merged_tallies(self.tallies, other.tallies),
-            a.merged(b) if a and b else a or b,
+            ours.merged(theirs) if ours and theirs else ours or theirs,
             reduce(Table.followed_by, samples) if samples else None,
         )
 
 
 @dataclass(frozen=True, eq=False)
 class _SecondPass:
-    """With a `stride`, every so manyth row is kept for the sample."""
+    """With a `stride`, one row in so many is kept for the sample."""
 
     chunks: Chunks
     has_gaps: bool
@@ -72,7 +74,7 @@ class _SecondPass:
 
 
 def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> Fit:
-    """The solution for all rows, with the model of a few that stand in for them."""
+    """The solution for all rows, with the model of a few pseudo-observations."""
     surveyor = Surveyor(recipe, batches.header)
     survey = batches.fold(surveyor.names, surveyor.survey, surveyor.merge)
     dropped, pseudo_observations = survey.gaps.notes(), survey.pseudo_observations
@@ -90,8 +92,8 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
             reason = f"it has no sufficient statistics, and {settings.method!r} needs every row"
             raise unbatchable(f"{reason} at each step", "Leave method= out")
         laplace.require_few_unknowns(provisional)
-        stride = -(-survey.gaps.total // _SAMPLE_ROWS)
-    width = layout.width if layout else sum(each.symbol.size for each in provisional.unknowns)
+        stride = math.ceil(survey.gaps.total / _SAMPLE_ROWS)
+    width = layout.width if layout else sum(unknown.symbol.size for unknown in provisional.unknowns)
     chunks = Chunks(recipe, pseudo_observations, width + 1)
     task = _SecondPass(chunks, bool(dropped), stride, partial(surveyor.copied, kinds=survey.kinds))
     sums = batches.fold(surveyor.names, task, _Sums.merged)

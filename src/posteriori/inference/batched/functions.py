@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from posteriori.data import Table, concatenate
 from posteriori.data.batches import Batches, in_batch
-from posteriori.errors import DataError
+from posteriori.errors import DataError, ModelError
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit, MissingRows
 from posteriori.inference.pipeline import solve_plan
@@ -29,21 +29,21 @@ def fit_function(recipe: FunctionRecipe, batches: Batches, settings: Settings) -
                 table.numbered_from(first.rows or 0).column(name)
         if ((first := concatenate(first, table)).rows or 0) > MOST_ROWS_KEPT:
             break
-    posterior, seen = _of_first_rows(recipe, first, settings), first.rows or 0
+    fit, seen = _of_first_rows(recipe, first, settings), first.rows or 0
     for table in tables:
         with _counting_from(seen):
-            after = absorbed(posterior, table.numbered_from(seen))
+            after = absorbed(fit, table.numbered_from(seen))
         if after is None:
-            reason = why_rows_are_kept(posterior.model) or "its closed form cannot take more rows"
+            reason = why_rows_are_kept(fit.model) or "its closed form cannot take more rows"
             raise unbatchable(reason, "Work on the columns row by row, with NumPy")
-        posterior = after
+        fit = after
         seen += table.rows or 0
-    if not posterior.solution.absorbed_rows:
-        return posterior
+    if not fit.solution.absorbed_rows:
+        return fit
     step = f"Read {seen} rows in one pass, updating with each batch. The rows are not kept."
-    steps = (step, *posterior.solution.steps[:-1])
-    solution = replace(posterior.solution, steps=steps)
-    return replace(posterior, solution=solution, missing_rows=MissingRows.READ_IN_BATCHES)
+    steps = (step, *fit.solution.steps[:-1])
+    solution = replace(fit.solution, steps=steps)
+    return replace(fit, solution=solution, missing_rows=MissingRows.READ_IN_BATCHES)
 
 
 def _of_first_rows(recipe: FunctionRecipe, table: Table, settings: Settings) -> Fit:
@@ -69,3 +69,5 @@ def _counting_from(first: int) -> Iterator[None]:
         yield
     except DataError as error:
         raise in_batch(error.with_rows_shifted(first)) from None
+    except ModelError as error:
+        raise error.with_rows_shifted(first) from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posteriori.distributions import Normal
-from posteriori.graph import Node, as_node, substitute, symbols_in
+from posteriori.graph import Node, Tensor, as_node, substitute, symbols_in
 from posteriori.graph.structure import take
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.model import Model, Observation
@@ -18,6 +18,7 @@ from posteriori.reductions.gaussian.layout import EffectLayout
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics, as_rows, merged
 
+# Coefficients that all groups share. Merging two batches takes the cube of their number in time.
 MOST_SHARED = 2000
 
 
@@ -44,7 +45,7 @@ class Sufficient(NamedTuple):
 def layout_of(model: Model) -> EffectLayout | None:
     """The model as a regression that has sufficient statistics, if it is one."""
     linear = linear_gaussian(model)
-    if linear is None or any(each.node.op != "symbol" for each in linear.others):
+    if linear is None or any(regressor.node.op != "symbol" for regressor in linear.others):
         return None
     layout = EffectLayout(linear)
     if len(layout.factors) > 1:
@@ -81,16 +82,19 @@ def condensed(model: Model, provisional: Model, found: Sufficient) -> tuple[Mode
     # Each row counts as so many, which keeps the power of the noise in the likelihood.
     weight = found.weight / len(shared)
     own, shared = own / np.sqrt(weight), shared / np.sqrt(weight)
-    mean: Any = np.zeros(len(shared))
+    mean: Tensor = np.zeros(len(shared))
     start = 0
-    for each in [*layout.shared, *linear.others]:
-        mean = mean + shared[:, start : (start := start + each.node.size)] @ each.value.reshape(-1)
+    for regressor in [*layout.shared, *linear.others]:
+        stop = start + regressor.node.size
+        mean = mean + shared[:, start:stop] @ regressor.value.reshape(-1)
+        start = stop
     columns = iter(own.T)
-    for each in factor.regressors if factor else []:
-        q = each.node.size // len(each.node)
-        mean = mean + sum(take(each.value, groups * q + a) * next(columns) for a in range(q))
-    effects = [each.effect for each in linear.effects if each.effect is not None]
-    deviations = {each.deviation: each.unknown.symbol - each.location for each in effects}
+    for regressor in factor.regressors if factor else []:
+        per_group = regressor.node.size // len(regressor.node)
+        picked = (take(regressor.value, groups * per_group + k) for k in range(per_group))
+        mean = mean + sum(values * next(columns) for values in picked)
+    effects = [regressor.effect for regressor in linear.effects if regressor.effect is not None]
+    deviations = {effect.deviation: effect.unknown.symbol - effect.location for effect in effects}
     parts = substitute(
         substitute([as_node(mean), linear.noise], deviations), _same(provisional, model)
     )
@@ -100,22 +104,22 @@ def condensed(model: Model, provisional: Model, found: Sufficient) -> tuple[Mode
     return replace(model, observations=(observed,), recipe=None), float(lacking)
 
 
-def _same(provisional: Model, model: Model) -> dict[Node, Any]:
+def _same(provisional: Model, model: Model) -> dict[Node, Tensor]:
     """Each provisional unknown in the model's terms. Reported coefficients are not centred."""
-    symbols = {each.name: each.symbol for each in model.unknowns}
-    found: dict[Node, Any] = {}
-    is_centred = any(each.name not in symbols for each in provisional.unknowns)
-    for each in provisional.unknowns:
-        labels = each.symbol.labels[0] if each.symbol.labels else None
-        if each.name in symbols:  # centring a group's effects hides their sds, which no row sees
-            found[each.symbol] = symbols[each.name]
-        if labels is not None and labels.name == "coefficients" and "|" not in each.name:
+    symbols = {unknown.name: unknown.symbol for unknown in model.unknowns}
+    found: dict[Node, Tensor] = {}
+    is_centred = any(unknown.name not in symbols for unknown in provisional.unknowns)
+    for unknown in provisional.unknowns:
+        labels = unknown.symbol.labels[0] if unknown.symbol.labels else None
+        if unknown.name in symbols:  # centring a group's effects hides their sds, which no row sees
+            found[unknown.symbol] = symbols[unknown.name]
+        if labels is not None and labels.name == "coefficients" and "|" not in unknown.name:
             reported: list[Any] = [model.recorded[name] for name in labels]
-            found[each.symbol] = np.stack(reported)
-        elif each.symbol.ndim == 2 and labels is not None and is_centred:
-            own = [k for k, x in provisional.recorded.items() if each.symbol in symbols_in([x])]
+            found[unknown.symbol] = np.stack(reported)
+        elif unknown.symbol.ndim == 2 and labels is not None and is_centred:
+            own = [k for k, x in provisional.recorded.items() if unknown.symbol in symbols_in([x])]
             reported = [model.recorded[name] for name in own]
-            found[each.symbol] = np.stack(reported, 1)
+            found[unknown.symbol] = np.stack(reported, 1)
     return found
 
 
@@ -126,9 +130,12 @@ def _factor(layout: EffectLayout) -> GroupingFactor | None:
 def _order(layout: EffectLayout) -> tuple[tuple[str, ...], ...]:
     factor = _factor(layout)
     kinds = (factor.regressors if factor else [], layout.shared, layout.linear.others)
-    return tuple(tuple(f"{each.node.value}{each.node.shape}" for each in kind) for kind in kinds)
+    return tuple(
+        tuple(f"{regressor.node.value}{regressor.node.shape}" for regressor in kind)
+        for kind in kinds
+    )
 
 
-def _require_same(first: Any, second: Any) -> None:
+def _require_same(first: object, second: object) -> None:
     if first != second:
         raise unbatchable("its terms coincide in some batches of rows, and not in others")

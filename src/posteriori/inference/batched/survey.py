@@ -1,6 +1,6 @@
 """The first pass: a formula's labels, gaps and summaries such as mean(x), from all rows.
 
-It keeps a few rows to stand in for the rest. Every label and each column's extremes occur among
+It keeps a few rows as pseudo-observations. Every label and each column's extremes occur among
 them, so a model of them has all the unknowns, and so has a model of them and any batch.
 """
 
@@ -23,6 +23,7 @@ from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES, l
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.inference.batched.refusals import unbatchable
 
+# Of one grouping. A row is kept for each, and goes into the model of every batch.
 MOST_LABELS = 1_000_000
 _SUMMARISING = (*SUMMARIES, "center", "scale")
 _MERGEABLE = {*OF_ROWS, *_SUMMARISING, *FACTORS, "days", "cbind", "Surv"} - {"median"}
@@ -49,27 +50,27 @@ class Surveyor:
         memory, sides, options, used = recipe.plan(header)
         self.recipe, self.names = replace(recipe, memory=memory), used.names
         self.weights = options.get("weights")
-        groupings = [each.grouping for side in sides.values() for each in side.groups]
+        group_terms = [group for side in sides.values() for group in side.groups]
         terms = [
             term
             for side in sides.values()
-            for term in (*side.terms, *(x for each in side.groups for x in each.terms))
+            for term in (*side.terms, *(term for group in side.groups for term in group.terms))
         ]
-        roots = [statement.left, *options.values(), *(x for term in terms for x in term)]
-        roots += [x for side in sides.values() for x in (*side.offsets, *side.smooths)]
-        trees = [
-            each for root in (*roots, *(x for g in groupings for x in g)) for each in root.walk()
-        ]
-        self.summaries = list(dict.fromkeys(x for x in trees if x.is_call(*_SUMMARISING)))
-        self.variables = list(dict.fromkeys(x for term in terms for x in term))
+        variables = [variable for term in terms for variable in term]
+        roots = [statement.left, *options.values(), *variables]
+        roots += [tree for side in sides.values() for tree in (*side.offsets, *side.smooths)]
+        groupings = [variable for group in group_terms for variable in group.grouping]
+        trees = [tree for root in (*roots, *groupings) for tree in root.walk()]
+        self.summaries = list(dict.fromkeys(tree for tree in trees if tree.is_call(*_SUMMARISING)))
+        self.variables = list(dict.fromkeys(variables))
         self.labelled = statement.labelled(sides, options)
         # Columns whose values are read, and not only their labels
         self.valued = list(dict.fromkeys(name for root in roots for name in _valued(root)))
-        first = [x for each in self.labelled for x in each]
-        first += [x.args[0] for x in self.summaries] + ([self.weights] if self.weights else [])
-        _require_mergeable(
-            [*trees, *(x for r in statement.rights.values() for x in r.walk())], first
-        )
+        in_first_pass = [variable for key in self.labelled for variable in key]
+        in_first_pass += [summary.args[0] for summary in self.summaries]
+        in_first_pass += [self.weights] if self.weights else []
+        as_written = [tree for right in statement.rights.values() for tree in right.walk()]
+        _require_mergeable([*trees, *as_written], in_first_pass)
 
     def survey(self, table: Table) -> Survey:
         """The survey of one batch."""
@@ -94,33 +95,24 @@ class Surveyor:
                     f"{name!r} holds {kinds[name]} in some batches of rows, and {kind} in others. "
                     f"Correct it, or write C({name}) if these are all labels."
                 )
-        pseudo_observations = first.pseudo_observations
+        few = first.pseudo_observations
         if later.pseudo_observations is not None:
             more = later.pseudo_observations.numbered_from(before)
-            pseudo_observations = (
-                more
-                if pseudo_observations is None
-                else self._few(pseudo_observations.followed_by(more), kinds)
-            )
+            few = more if few is None else self._few(few.followed_by(more), kinds)
         return Survey(
             first.gaps.followed_by(later.gaps),
             first.batches + later.batches,
             tuple(dict.fromkeys(first.notes + later.notes)),
-            pseudo_observations,
+            few,
             kinds,
             merged_tallies(first.tallies, later.tallies),
         )
 
     def settled(self, survey: Survey) -> FormulaRecipe:
         """The recipe that knows the summaries of all rows."""
-        assert survey.pseudo_observations is not None
-        memory = dict(self.recipe.memory)
-        rows = Rows(
-            survey.pseudo_observations,
-            survey.pseudo_observations.rows or 0,
-            memory,
-            replaying(survey.tallies),
-        )
+        few, memory = survey.pseudo_observations, dict(self.recipe.memory)
+        assert few is not None
+        rows = Rows(few, few.rows or 0, memory, replaying(survey.tallies))
         with np.errstate(all="ignore"):
             for call in self.summaries:
                 rows.evaluate(call)
@@ -144,7 +136,7 @@ class Surveyor:
         for key in self.keys(kinds):
             levels, codes = groups(key, rows)
             if len(levels) > MOST_LABELS:
-                title = ":".join(each.text for each in key)
+                title = ":".join(variable.text for variable in key)
                 raise unbatchable(f"{title!r} has over {MOST_LABELS:,} labels", "Use wider groups")
             places = np.empty(len(levels), np.int64)
             places[codes] = np.arange(count)
@@ -159,8 +151,8 @@ def _valued(tree: Tree) -> Iterator[str]:
     if tree.kind == "column":
         yield tree.name
     elif not labelled_parts(tree):
-        for each in tree.args:
-            yield from _valued(each)
+        for argument in tree.args:
+            yield from _valued(argument)
 
 
 def _require_mergeable(trees: list[Tree], first: list[Tree]) -> None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import IntArray
 from posteriori.data import Table, concatenate, encode, read_table
 from posteriori.data.columns import Column, Copy
 from posteriori.errors import DataError
-from posteriori.inference.recipes import columns_of_grouping
-from posteriori.model import FunctionRecipe, Model
+from posteriori.inference.recipes import columns_of_grouping, formula_of
+from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.model.columns import values_or_labels
 
 
@@ -25,20 +26,26 @@ class Rows:
 
     @classmethod
     def of(cls, model: Model, table: Table) -> Rows:
-        recipe: Any = model.recipe
+        recipe = model.recipe
         if not isinstance(recipe, FunctionRecipe):
-            return cls(model, table.select(recipe.columns), Table({}))
+            formula = formula_of(model)
+            return cls(model, table.select(() if formula is None else formula.columns), Table({}))
         assert recipe.data is not None and recipe.first is not None
         first, outcomes = recipe.data, _outcomes(model)
         if not outcomes:
-            raise DataError("The model observes no column of its data, so it cannot take more.")
-        lengths = {first[name].shape[:1] for name in outcomes}
-        if _is_one_row(recipe.first.builder.observations, first):
-            lengths = set()
-        rows = [
-            k for k, x in first.items() if k in outcomes or not x.ndim or x.shape[:1] in lengths
+            raise DataError(
+                "The model observes no column of its data, so it cannot take more. Pass the "
+                "outcome to m.observe without np.asarray or pandas, which lose its name."
+            )
+        is_one_row = _is_one_row(recipe.first.builder.observations, first)
+        lengths = set() if is_one_row else {first[name].shape[:1] for name in outcomes}
+        growing = [
+            name
+            for name, values in first.items()
+            if name in outcomes or not values.ndim or values.shape[:1] in lengths
         ]
-        return cls(model, table.select(rows), table.select(k for k in first if k not in rows))
+        fixed = [name for name in first if name not in growing]
+        return cls(model, table.select(growing), table.select(fixed))
 
     def followed_by(self, more: Table) -> Rows:
         """These rows and then the new ones. A single observed value or vector is one row."""
@@ -66,7 +73,7 @@ class Rows:
         joined = concatenate(Table(old, self.table.notes), Table(new, more.notes))
         return replace(self, table=Table(joined.columns | same, joined.notes))
 
-    def take(self, rows: Any) -> Rows:
+    def take(self, rows: IntArray | slice) -> Rows:
         """Some of the rows, numbered afresh."""
         return replace(self, table=Table(self.table.take(rows).columns))
 
@@ -91,8 +98,8 @@ class Rows:
         # A function gives a group its unknown even if the outcome is missing; a formula does not.
         among = np.arange(count) if isinstance(model.recipe, FunctionRecipe) else usable
         chosen = [usable[:2]]
-        titles = {x.name for u in model.unknowns for x in u.symbol.labels or () if x is not None}
-        for title in titles:
+        axes = (axis for unknown in model.unknowns for axis in unknown.symbol.labels or ())
+        for title in {axis.name for axis in axes if axis is not None}:
             names = columns_of_grouping(model, title)
             if all(name in table for name in names):
                 codes = np.zeros(len(among), int)
@@ -101,7 +108,7 @@ class Rows:
                     codes = codes * len(levels) + own
                 chosen.append(among[np.unique(codes, return_index=True)[1]])
         few = table.take(np.unique(np.concatenate(chosen))).columns
-        return replace(self, table=Table({name: Copy(each) for name, each in few.items()}))
+        return replace(self, table=Table({name: Copy(column) for name, column in few.items()}))
 
 
 def _are_one_value(old: Column, new: Column) -> bool:
@@ -113,13 +120,13 @@ def _as_row(name: str, values: np.ndarray) -> Column:
 
 
 def _outcomes(model: Model) -> frozenset[str]:
-    return frozenset().union(*(each.columns for each in model.observations))
+    return frozenset().union(*(observed.columns for observed in model.observations))
 
 
-def _is_one_row(observations: Any, data: dict[str, np.ndarray]) -> bool:
+def _is_one_row(observations: Iterable[Observation], data: dict[str, np.ndarray]) -> bool:
     """Whether the data are single values or vectors, observed as they are."""
     return all(
-        not each.batch_shape and data[name].ndim == each.values.ndim
-        for each in observations
-        for name in each.columns
+        not observed.batch_shape and data[name].ndim == observed.values.ndim
+        for observed in observations
+        for name in observed.columns
     )

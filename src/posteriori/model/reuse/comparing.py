@@ -9,7 +9,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import Distribution
 from posteriori.distributions.paths import Path
-from posteriori.graph import Node, Tensor, evaluate, topological
+from posteriori.graph import Node, Tensor, evaluate
 from posteriori.graph.loops import Loop
 from posteriori.model.model import Observation, Unknown
 from posteriori.model.tracing import Trace
@@ -103,8 +103,12 @@ def checksum(value: object, known: dict[Node, int] | None = None) -> int:
     """A number that follows from arrays, graphs and distributions. `known` has those of nodes."""
     known = {} if known is None else known
     if type(value) is Node:
-        if value not in known:
-            for node in (node for node in topological([value]) if node not in known):
+        unseen = [value]
+        while unseen:  # many parts share their nodes, and a graph may be deep
+            node = unseen[-1]
+            if missing := [arg for arg in node.args if arg not in known]:
+                unseen += missing
+            elif unseen.pop() not in known:
                 arguments = [known[arg] for arg in node.args]
                 known[node] = _of_text((node.op, node.shape, checksum(node.value), arguments))
         return known[value]

@@ -11,7 +11,7 @@ import dis
 import random
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -31,6 +31,8 @@ _PURE_PACKAGES = frozenset(
     ["builtins", "functools", "itertools", "math", "numpy", "operator", "posteriori", "scipy"]
 )
 _IMPURE = re.compile(r"random|rvs|^load|^read|^from|genfromtxt|memmap|^(open|input|eval|exec)$")
+# What Python itself looks for among a function's globals
+_MODULE_ATTRIBUTES = frozenset(["__builtins__", "__name__", "__package__", "__spec__", "__file__"])
 # Objects copied for one function. Each run copies them again, at about a microsecond apiece.
 _MOST_OBJECTS = 100_000
 # Numbers in one array or frame that is copied: 400 MB
@@ -58,6 +60,10 @@ class HeldFunction:
         """The function for one run, which may use up random numbers or change its arrays."""
         return _Copier(self._copy, {}).copied(self._copy, "") if self._has_state else self._copy
 
+    def with_substitutes(self, pairs: Iterable[tuple[object, object]]) -> ModelFunction:
+        """The function for one run, which sees the second of each pair in place of the first."""
+        return _Copier(self._copy, {}, pairs).copied(self._copy, "")
+
     def __reduce__(self) -> tuple[type[HeldFunction], tuple[ModelFunction, dict[str, object]]]:
         # `pickle` finds a function by its name, which leads to the original and not to the copy.
         variables = _variables(self._copy) if isinstance(self._copy, FunctionType) else {}
@@ -68,9 +74,15 @@ class HeldFunction:
 class _Copier:
     """Copies a function and what it leads to, each object once."""
 
-    def __init__(self, root: ModelFunction, values: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        root: ModelFunction,
+        values: Mapping[str, object],
+        substitutes: Iterable[tuple[object, object]] = (),
+    ) -> None:
         self._root, self._values = root, values
-        self._copies: dict[int, tuple[object, object]] = {}  # the original keeps its id in use
+        # By id, each object with its copy. Holding the object keeps that id in use.
+        self._copies = {id(pair[0]): pair for pair in substitutes}
         self.unheld: list[str] = []
         self.has_arrays = False
         self.has_state = False  # whether a run could change the copy
@@ -155,9 +167,8 @@ class _Copier:
         """An object with its attributes. Its class, and what the methods read, stay outside."""
         if _package_of(type(record)) not in sys.stdlib_module_names:
             self.unheld.append(name)
-        duplicate = self._noted(record, object.__new__(type(record)) if _is_bare(record) else None)
-        if duplicate is None:
-            duplicate = self._noted(record, copy.copy(record))
+        duplicate = object.__new__(type(record)) if _is_bare(record) else copy.copy(record)
+        self._noted(record, duplicate)
         attributes = {key: self.copied(x, f"{name}.{key}") for key, x in vars(record).items()}
         vars(duplicate).update(attributes)
         return duplicate
@@ -165,11 +176,13 @@ class _Copier:
     def _function(self, function: FunctionType) -> FunctionType:
         code, reads = function.__code__, _reads_of(function.__code__)
         self.unheld += reads.impure
-        self.has_state |= reads.assigns
+        self.has_state |= not reads.assigned.isdisjoint([*code.co_freevars, *reads.variables])
         if not reads.variables.isdisjoint(("globals", "eval", "exec")):
             self.unheld.append(f"the globals of {function.__name__}")
             return function
         namespace = {key: x for key, x in function.__globals__.items() if key in _MODULE_ATTRIBUTES}
+        if id(len) in self._copies and "len" in reads.variables:
+            namespace["len"] = self._copies[id(len)][1]
         # Functions that were defined together may share a cell.
         cells = [
             self._copies.setdefault(id(cell), (cell, CellType()))[1]
@@ -196,32 +209,30 @@ class _Copier:
         return is_beside or not _is_installed(function)
 
 
-_MODULE_ATTRIBUTES = frozenset(["__builtins__", "__name__", "__package__", "__spec__", "__file__"])
-
-
 class _Reads(NamedTuple):
-    """The global `variables` in some code, its `impure` names, and whether it `assigns` outside."""
+    """The global `variables` in some code, its `impure` names, and the outer names `assigned`."""
 
     variables: frozenset[str]
     impure: list[str]
-    assigns: bool
+    assigned: frozenset[str]
 
 
 @lru_cache(maxsize=256)
 def _reads_of(code: CodeType) -> _Reads:
-    variables, assigns = set(), False
+    variables, assigned = set(), set()
     impure = [name for name in code.co_names if _IMPURE.search(name)]
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             variables.add(instruction.argval)
         elif instruction.opname == "IMPORT_NAME":
             impure.append(instruction.argval)
-        assigns |= instruction.opname in ("STORE_GLOBAL", "STORE_DEREF")
+        elif instruction.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            assigned.add(instruction.argval)
     for inner in (_reads_of(x) for x in code.co_consts if isinstance(x, CodeType)):
         variables |= inner.variables
         impure += inner.impure
-        assigns |= inner.assigns
-    return _Reads(frozenset(variables), impure, assigns)
+        assigned |= inner.assigned
+    return _Reads(frozenset(variables), impure, frozenset(assigned))
 
 
 def _variables(function: FunctionType) -> dict[str, object]:

@@ -105,14 +105,14 @@ class Ledger:
         return node
 
 
-class _RowCount:
+class RowCount:
     """The number of rows in a shape. It can be passed about, and compared with itself."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _RowCount) or self._ledger.refuse()
+        return isinstance(other, RowCount) or self._ledger.refuse()
 
     def __index__(self) -> NoReturn:
         self._ledger.refuse()
@@ -131,10 +131,10 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
         return self.array.origin if isinstance(self.array, Column) else None
 
     @property
-    def shape(self) -> tuple[int | _RowCount, ...]:
+    def shape(self) -> tuple[int | RowCount, ...]:
         if self.mixed:
             self.ledger.refuse()
-        count = _RowCount(self.ledger)
+        count = RowCount(self.ledger)
         return tuple(count if length == self.ledger.rows else length for length in self.array.shape)
 
     @property
@@ -153,12 +153,12 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
         return self.ledger.symbol_for(constant(self.array).value, self.mixed)
 
     def by_rows(self, function: Callable[[np.ndarray], np.ndarray]) -> object:
-        return self._computed(function, [self], {}, is_by_row=self._axis == 0)
+        return self.computed(function, [self], {}, is_by_row=self._axis == 0)
 
     def look_up(self, table: Node | np.ndarray, key: object) -> object:
         is_shared = self.ledger.rows not in table.shape
         if isinstance(table, np.ndarray):
-            return self._computed(type(table).__getitem__, [table, key], {}, is_shared)
+            return self.computed(type(table).__getitem__, [table, key], {}, is_shared)
         picked = table[revealed(key)]
         is_by_row = is_shared and self.ledger.axis_of_rows(picked.shape) is not None
         mark = self.ledger.symbol_for(np.zeros(picked.shape), self._mixed([key], is_by_row))
@@ -171,11 +171,11 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
         if any(type(arg) is Node for arg in args):
             return NotImplemented
         # `x -= 1` then rebinds x.
-        if not all(isinstance(x, OpaqueColumn) for x in _flat([kwargs.pop("out", ())])):
+        if not all(isinstance(x, OpaqueColumn) for x in flattened([kwargs.pop("out", ())])):
             self.ledger.refuse()
         self.ledger.operands.append(ufunc.__name__)
         is_by_row = method in ("__call__", "outer", "reduce")
-        return self._computed(getattr(ufunc, method), args, kwargs, is_by_row)
+        return self.computed(getattr(ufunc, method), args, kwargs, is_by_row)
 
     def __array_function__(
         self,
@@ -202,7 +202,7 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
         if any(type(part) is Node for part in parts):
             return self.as_node()[key]
         is_by_row = not is_symbolic(parts) and _keeps_axis(parts, self._axis, self.ndim)
-        return self._computed(type(self.array).__getitem__, [self, key], {}, is_by_row)
+        return self.computed(type(self.array).__getitem__, [self, key], {}, is_by_row)
 
     def _escape(self, *args: object, **kwargs: object) -> NoReturn:
         self.ledger.refuse()
@@ -228,12 +228,12 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
             is_by_row = len(args) == 3  # with one argument it gives positions
         else:
             is_by_row = name in _BY_ROW or (name in _RESHAPING and self._axis == 0)
-        result = self._computed(function, args, kwargs, is_by_row and "out" not in kwargs)
+        result = self.computed(function, args, kwargs, is_by_row and "out" not in kwargs)
         if name in _RESHAPING and isinstance(result, OpaqueColumn) and result._axis != 0:
             result.mixed = result.mixed or self.ledger.current_line()
         return result
 
-    def _computed(
+    def computed(
         self,
         function: Callable[..., object],
         args: Sequence[object],
@@ -242,7 +242,7 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
     ) -> object:
         """The function's result on the values, made opaque unless it is a frozen summary."""
         ledger, given = self.ledger, [*args, *kwargs.values()]
-        others = [value for value in _flat(given) if not isinstance(value, OpaqueColumn)]
+        others = [value for value in flattened(given) if not isinstance(value, OpaqueColumn)]
         ledger.operands += others
         turn = len(ledger.memory.entries)
         result = function(*map(revealed, args), **{k: revealed(x) for k, x in kwargs.items()})
@@ -266,7 +266,7 @@ class OpaqueColumn(NDArrayOperatorsMixin, Placeholder):
 
     def _mixed(self, operands: Sequence[object], is_by_row: bool) -> str:
         """The first line that mixed the rows of a result."""
-        earlier = (x.mixed for x in _flat(operands) if isinstance(x, OpaqueColumn) and x.mixed)
+        earlier = (x.mixed for x in flattened(operands) if isinstance(x, OpaqueColumn) and x.mixed)
         return next(earlier, "") or ("" if is_by_row else self.ledger.current_line())
 
 
@@ -279,10 +279,11 @@ def revealed(value: object) -> object:
     return value
 
 
-def _flat(values: Iterable[object]) -> Iterator[object]:
+def flattened(values: Iterable[object]) -> Iterator[object]:
+    """The values, with the items of lists and tuples in their place."""
     for value in values:
         if type(value) is list or type(value) is tuple:
-            yield from _flat(value)
+            yield from flattened(value)
         else:
             yield value
 

@@ -32,13 +32,16 @@ from posteriori.model.reuse.comparing import (
     describes_alike,
     has_series,
 )
-from posteriori.model.reuse.holding import ModelFunction
+from posteriori.model.reuse.holding import HeldFunction
 from posteriori.model.reuse.opaque import Ledger, OpaqueColumn, revealed
 from posteriori.model.reuse.reach import Reach
+from posteriori.model.reuse.substitutes import substitutes
 from posteriori.model.tracing import Data, Run, Trace
 
 # The axis of rows is known by its length, so that is a prime which no other axis is likely to have.
 _ROW_COUNTS = (23, 29, 31, 37, 41, 43, 47, 53)
+# Operations that hold values or positions of their own
+_HOLD_NUMBERS = ("constant", "take", "scatter", "scan")
 
 
 class Witness(NamedTuple):
@@ -73,15 +76,13 @@ class RowProof:
     def failed(cls, obstacle: str, fitted: Trace, free: Collection[str] = ()) -> RowProof:
         """No proof. Only names known to be `free` of rows, or without any numbers, are trusted."""
 
-        def has_numbers(name: str) -> bool:
-            nodes = topological([fitted.builder.named[name]])
-            return any(node.op in ("constant", "take", "scatter", "scan") for node in nodes)
-
-        names = (name for name in fitted.expressions if name not in free)
-        return cls(obstacle, frozenset(filter(has_numbers, names)))
+        nodes = topological(fitted.expressions.values())
+        with_numbers = dependents(nodes, (node for node in nodes if node.op in _HOLD_NUMBERS))
+        names = (name for name, node in fitted.expressions.items() if node in with_numbers)
+        return cls(obstacle, frozenset(names) - frozenset(free))
 
 
-def prove(function: ModelFunction, fitted: Run, columns: frozenset[str]) -> RowProof:
+def prove(function: HeldFunction, fitted: Run, columns: frozenset[str]) -> RowProof:
     """Whether the function treats each row of these columns by itself."""
     witness = _witness(fitted, columns)
     trace = OpaqueTrace(function, witness)
@@ -100,7 +101,7 @@ def prove(function: ModelFunction, fitted: Run, columns: frozenset[str]) -> RowP
     return RowProof("", from_rows, _mixes_labels(trace), witness, trace.checksum())
 
 
-def without_rows(function: ModelFunction, fitted: Run, outcomes: frozenset[str]) -> RowProof:
+def without_rows(function: HeldFunction, fitted: Run, outcomes: frozenset[str]) -> RowProof:
     """What is known where the outcomes are single values or vectors: what is recorded of them."""
     free: Collection[str] = ()
     if fitted.trace.expressions:
@@ -121,8 +122,9 @@ class _Use(NamedTuple):
 class OpaqueTrace(Trace):
     """A run on opaque columns, which lists the `uses` that the model makes of them."""
 
-    def __init__(self, function: ModelFunction, witness: Witness) -> None:
+    def __init__(self, held: HeldFunction, witness: Witness) -> None:
         super().__init__(Memory(witness.memory), predicting=True)
+        function = held.original
         self.ledger = Ledger(witness.rows, self.memory, partial(mistakes.current_line, function))
         self.uses: list[_Use] = []
         self.obstacle = ""  # an outcome, a weight or a label that is not one per row
@@ -130,7 +132,7 @@ class OpaqueTrace(Trace):
         self.groups: list[Labels] = []  # that new rows may add to
         self._columns = witness.columns
         try:
-            self.run(function, witness.data)
+            self.run(held.with_substitutes(substitutes(self.ledger)), witness.data)
         except Exception as error:  # whatever stops the function leaves the proof unfinished
             self.ledger.escape = self.ledger.escape or mistakes.current_line(function, error)
 
@@ -172,7 +174,7 @@ class OpaqueTrace(Trace):
     ) -> None:
         has_rows = isinstance(values, OpaqueColumn)
         arrays = self._column(values, "the outcome"), self._column(weights, "the weights")
-        super().observe(arrays[0], distribution, name, arrays[1])  # type: ignore[arg-type]
+        super().observe(arrays[0], distribution, name, arrays[1])
         observed = self.builder.observations[-1]
         is_one_draw = has_rows and not observed.batch_shape  # as of a Markov chain
         if is_one_draw or (isinstance(weights, OpaqueColumn) and not has_rows):
@@ -231,7 +233,8 @@ def _spread(length: int, rows: int) -> IntArray:
 def _is_the_fitted_model(trace: OpaqueTrace, fitted: Run, witness: Witness) -> bool:
     """Whether the proof is about the model that was fitted.
 
-    It is not if the function measures an expression of unknowns, whose length is not hidden.
+    It is not if the function slices an expression of unknowns, or reads its shape, which is not
+    hidden.
     """
     ours, theirs = trace.builder, fitted.trace.builder
     shapes = [{x.name: x.symbol.shape for x in builder.unknowns} for builder in (ours, theirs)]

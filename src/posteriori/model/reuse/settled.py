@@ -71,9 +71,9 @@ class Settled:
         if columns in self._proofs:
             return self._proofs[columns]
         if columns:
-            self._proofs[columns] = prove(self.held.fresh(), run, columns)
+            self._proofs[columns] = prove(self.held, run, columns)
         else:
-            self._proofs[columns] = without_rows(self.held.fresh(), run, self.outcomes)
+            self._proofs[columns] = without_rows(self.held, run, self.outcomes)
         return self._proofs[columns]
 
     def require_unchanged(self, latest: Run) -> None:
@@ -94,7 +94,7 @@ class Settled:
         """Whether the function does to opaque columns exactly what it did before."""
         for proof in self._proofs.values():
             if proof.witness is not None:
-                again = OpaqueTrace(self.held.fresh(), proof.witness)
+                again = OpaqueTrace(self.held, proof.witness)
                 return not again.ledger.escape and again.checksum() == proof.checksum
         return False
 
