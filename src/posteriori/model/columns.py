@@ -95,7 +95,9 @@ class Memory:
         zones: Mapping[str, Zone] | None = None,
         bases: Bases | None = None,
     ) -> None:
-        self.earlier, self.fresh = earlier, fresh
+        # Its entries alone, since a memory for each update would otherwise form a chain.
+        self.earlier = None if earlier is None else earlier.entries
+        self.fresh = fresh
         self.entries: list[tuple[str, Any]] = []
         self.summaries: dict[int, Origin] = {}
         self.groups: dict[str, Labels] = {}
@@ -126,8 +128,8 @@ class Memory:
         turn = len(self.entries)
         if self.earlier is None or turn in self.fresh:
             value = first_time()
-        elif [was for was, _ in self.earlier.entries[turn : turn + 1]] == [kind]:
-            value = self.earlier.entries[turn][1]
+        elif [was for was, _ in self.earlier[turn : turn + 1]] == [kind]:
+            value = self.earlier[turn][1]
         else:
             raise ModelError(
                 "The model function takes other steps on these data than on the first, so its "

@@ -105,7 +105,7 @@ class FunctionRecipe:
         if settle_again:
             memory = Memory(zones=zones)
         else:
-            memory = Memory(settled.first.memory, self._fresh_summaries(data), zones, self.bases)
+            memory = Memory(latest.memory, self._fresh_summaries(data), zones, self.bases)
         try:
             trace = settled.run(data, memory, predicting=False)
         except Exception:  # a label that np.unique lacks may well be why the function failed
@@ -261,9 +261,9 @@ class FunctionRecipe:
 
     def _fresh_summaries(self, data: Data) -> frozenset[int]:
         """Summaries that are observed, as in observe(y.sum(), ...), describe the present rows."""
-        assert self.first is not None and self.data is not None
+        assert self.first is not None and self.latest is not None
         if not self.first.observed_summaries or all(
-            _are_equal(x, data[k]) for k, x in self.data.items()
+            _are_equal(x, data[k]) for k, x in self.latest.data.items()
         ):
             return frozenset()
         for observed in self.first.builder.observations:

@@ -65,6 +65,20 @@ def test_labels_stay_as_they_were_written(labels):
     assert_same(post, po.fit(grouped, joined(*parts)))
 
 
+def test_new_labels_of_a_computed_grouping_outlast_their_rows(tmp_path):
+    def model(m, x, y):
+        m.a = po.Normal(0, 9).per(np.floor(x / 10))
+        m.observe(y, po.Normal(m.a[np.floor(x / 10)], 1))
+
+    parts = [rows(0, 2500), rows(1, 5), rows(2, 5), rows(3, 5)]
+    parts[1]["x"] += 20
+    parts[2]["x"] += 10
+    post = po.fit(model, parts[0]).update(parts[1]).update(parts[2])
+    post.save(tmp_path / "a.fit")
+    post = po.load(tmp_path / "a.fit", model=model).update(parts[3])
+    assert_same(post, po.fit(model, joined(*parts)))
+
+
 def lagged(m, y):
     m.b = po.Normal(0, 1)
     m.observe(y[1:], po.Normal(m.b * y[:-1], 1))

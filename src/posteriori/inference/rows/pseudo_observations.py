@@ -53,7 +53,7 @@ def pseudo_observations(rows: Rows) -> Rows | None:
 
 def one_per_label(rows: Rows, model: Model) -> Rows:
     """A row for each label of `model`, which is that of all the `rows`, with their own model."""
-    kept = rows.one_per_label(model)
+    kept = replace(rows.one_per_label(model), model=model)
     return replace(kept, model=replace(kept.build(), notes=model.notes))
 
 

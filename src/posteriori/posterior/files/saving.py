@@ -165,8 +165,8 @@ def _updates_without_rows(fit: Fit, exact: Exact) -> bool:
 def _function_record(
     recipe: FunctionRecipe, holds: RowsHeld, left_out: frozenset[str]
 ) -> FunctionRecord:
-    assert recipe.settled is not None and recipe.first is not None
-    memory, observations = recipe.first.memory, recipe.first.builder.observations
+    assert recipe.settled is not None and recipe.first is not None and recipe.latest is not None
+    memory, observations = recipe.latest.memory, recipe.first.builder.observations
     is_one_row = not any(observation.batch_shape for observation in observations)
     return {
         "entries": memory.entries,
