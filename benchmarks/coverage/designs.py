@@ -120,8 +120,11 @@ def censored(side: int, family: str, rng: np.random.Generator) -> Case:
     limit = np.quantile(population, 0.5 - side * (CENSORED_SHARE - 0.5), method="nearest")
     case = uncensored(CENSORED_ROWS, rng)
     is_beyond = side * (case.rows["y"] - limit) >= 0
-    recorded = {"y": np.where(is_beyond, limit, case.rows["y"]), "c": side * is_beyond * 1.0}
-    return replace(case, rows=case.rows | recorded, options={"censored": "c"})
+    recorded = [case.rows["x"], np.where(is_beyond, limit, case.rows["y"]), side * is_beyond]
+    # Equal rows are counted, since some families' tails are slow to compute.
+    (x, y, flags), counts = np.unique(recorded, axis=1, return_counts=True)
+    rows = {"x": x, "y": y, "c": flags, "w": counts * 1.0}
+    return replace(case, rows=rows, options={"censored": "c", "weights": "w"})
 
 
 def rare(family: str, rng: np.random.Generator) -> Case:

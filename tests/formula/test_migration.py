@@ -74,7 +74,12 @@ def test_todays_json_is_what_later_releases_will_have_to_read():
             "wet is true or false": True,
             "f is a factor": True,
             "levels of f": ["a", "b"],
-            "columns": {"means": [0.0, 0.5, 0.5], "spreads": [1.0, 0.5, 0.5], "tied": []},
+            "columns": {
+                "means": [0.0, 0.5, 0.5],
+                "weight": 4.0,
+                "spreads": [1.0, 0.5, 0.5],
+                "tied": [],
+            },
         },
     }
 

@@ -40,6 +40,9 @@ from posteriori.notes import Note, Topic
 WEIGHTS_KEY = "the weights"
 
 
+_OUTCOME_SCALE_KEY = "the outcome's scale"
+
+
 class _SavedOutcomeScale(TypedDict):
     scale: list[float]
     noise: float
@@ -60,7 +63,8 @@ class Assembly:
         if "weights" in self.options:
             self.rows.weights = self._weights(self.options["weights"])
         self.priors.builder.notes += self._outcome.notes
-        self.priors.is_least_squares = self._is_least_squares
+        if self._is_least_squares and not self._predicting:
+            self.priors.outcome_growth = self._outcome_growth()
         if self._family.outcome == "ordered":
             distribution, values = self._of_ordered()
         elif self._family.outcome == "classes":
@@ -109,10 +113,17 @@ class Assembly:
 
     @cached_property
     def _outcome_scale(self) -> OutcomeScale:
-        saved = self.rows.recall("the outcome's scale", self._first_outcome_scale)
+        saved = self.rows.recall(_OUTCOME_SCALE_KEY, self._scale_of_rows)
         return OutcomeScale(_scale_from_json(saved["scale"]), saved["noise"])
 
-    def _first_outcome_scale(self) -> _SavedOutcomeScale:
+    def _outcome_growth(self) -> float:
+        """The outcome's spread about the first rows' centre, as a multiple of theirs."""
+        if _OUTCOME_SCALE_KEY not in self.rows.memory:
+            return 1.0
+        first, now = self._outcome_scale.scale, _scale_from_json(self._scale_of_rows()["scale"])
+        return float(np.hypot(now.centre - first.centre, now.spread)) / first.spread
+
+    def _scale_of_rows(self) -> _SavedOutcomeScale:
         link = self.statement.link
         offset = offset_of(self.sides[LOCATION], self.rows)
         found = outcome_scale(self._outcome.values, self._family, link, offset, self.rows)

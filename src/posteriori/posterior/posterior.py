@@ -18,6 +18,7 @@ from posteriori.arrays import FloatArray
 from posteriori.data import Table, read_table
 from posteriori.distributions import Distribution
 from posteriori.errors import UnreliableError, UnreliableWarning
+from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
@@ -25,7 +26,6 @@ from posteriori.model import Model
 from posteriori.posterior import criticism, export
 from posteriori.posterior.arguments import Seed
 from posteriori.posterior.criticism import evidence
-from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.joint_mode import joint_mode

@@ -260,6 +260,7 @@ def test_an_ordinary_hierarchy_restores_no_effect_for_the_check(monkeypatch):
     post = po.fit("y ~ x + (1 | g)", rows, seed=1)
     assert post.solution.verdicts["default priors"].skipped is None
     assert not repairs_of(post)
+    assert post.update({name: column[:40] for name, column in rows.items()}).ok
 
 
 @pytest.mark.parametrize("method", ["auto", "nuts"])

@@ -38,7 +38,8 @@ class Priors:
 
     `from_data` tells whether a default was scaled to the data. The `hidden` unknowns are not
     reported under their own names. `widened` has the power of ten by which earlier fits widened
-    a default. In a model that `is_least_squares`, the spreads of the rows bound the coefficients.
+    a default. `outcome_growth` is how many times the outcome's spread has grown since the first
+    rows. It is infinite unless the fit is by least squares, where that bounds the coefficients.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class Priors:
         self.builder = builder
         self.shown: dict[str, Distribution] = {}
         self.from_data = False
-        self.is_least_squares = False
+        self.outcome_growth = math.inf
         self._widened = widened
         self._chosen: dict[str, _Chosen] = {}
         self._placed: dict[str, DefaultPrior] = {}

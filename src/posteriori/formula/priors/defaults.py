@@ -20,6 +20,8 @@ _LARGEST_SCALE = 1e150
 _NEGLIGIBLE_EIGENVALUE = 1e-14
 # A column with more than this share of its square in the null space follows from the others.
 _TIED_SHARE = 1e-6
+# Later rows are like the first if the outcome's spread about the same centre is within this factor.
+_LIKE_THE_FIRST = 1.5
 
 
 class Scale(NamedTuple):
@@ -51,6 +53,16 @@ def default_normal(centre: float, spread: float) -> Normal:
 def default_half_normal(spread: float) -> HalfNormal:
     """The default prior of a scale."""
     return HalfNormal(round(WIDTH * spread, _decimal_places(WIDTH * spread)))
+
+
+def bounds_the_coefficients(growth: float, rows: float, first_rows: float) -> bool:
+    """Whether defaults from the first rows cannot pull a least-squares fit to more rows.
+
+    The outcome's spread has grown by the factor `growth`, and no column's sum of squares can have
+    fallen. So a coefficient is within g √(rows / first rows) of its prior's sds, with g = growth /
+    WIDTH, and its error within g / √(first rows). Either the first is small, or their product.
+    """
+    return growth <= _LIKE_THE_FIRST and rows <= max(5 * first_rows, first_rows**2 / 2)
 
 
 def own_spreads(columns: Moments, means: FloatArray | float) -> Spreads:

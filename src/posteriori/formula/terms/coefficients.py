@@ -6,7 +6,7 @@ columns are centred, and the intercept is reported less the shift that this make
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.notation.algebra import Term
 from posteriori.formula.parameters import Parameter, Response
-from posteriori.formula.priors.defaults import Spreads, own_spreads
+from posteriori.formula.priors.defaults import Spreads, bounds_the_coefficients, own_spreads
 from posteriori.formula.priors.text import Prior
 from posteriori.formula.terms.context import Context
 from posteriori.graph import Node, Operand
@@ -37,6 +37,7 @@ class _ColumnFacts(Spreads):
     """What the first table settled about the columns. The keys are saved."""
 
     means: list[float]
+    weight: NotRequired[float]  # of all its rows
 
 
 class _Product(NamedTuple):
@@ -96,7 +97,6 @@ def _declare(
     columns, matrix, baseline = fixed
     priors, scale = context.priors, context.scale
     names = [parameter.name for parameter in coefficient_parameters(columns, context.response)]
-    are_first_rows = _facts_key(context.response) not in context.rows.memory
     facts = _column_facts(fixed, has_intercept, context)
     means = np.array(facts["means"]) * centred
     if means.any():
@@ -113,9 +113,7 @@ def _declare(
             prior = priors.normal(names[k], 0.0, spread, from_data=True)
         chosen.append(priors.settle(names[k], prior, REAL))
 
-    # A least-squares coefficient is at most the outcome's spread over that of its column.
-    has_full_rank = not facts["tied"] and len(names) < context.rows.count
-    are_safe = priors.is_least_squares and are_first_rows and has_full_rank
+    are_safe = _are_within_defaults(facts, context)
     # Cutpoints are subtracted from the predictor, so they move against an intercept.
     intercepts = tuple(names[k] for k in baseline) or (CUTPOINTS.name,)
     shifts = means if baseline else -means
@@ -154,9 +152,18 @@ def _column_facts(fixed: Design, has_intercept: bool, context: Context) -> _Colu
         moments = context.rows.moments(key, fixed.matrix)
         means = moments.mean * has_intercept
         means[fixed.baseline] = 0.0
-        return {"means": means.tolist(), **own_spreads(moments, means)}
+        return {"means": means.tolist(), "weight": moments.weight, **own_spreads(moments, means)}
 
     return context.rows.recall(key, first_facts)
+
+
+def _are_within_defaults(facts: _ColumnFacts, context: Context) -> bool:
+    """Whether that is known without a look at the coefficients, which may be integrated out."""
+    rows = context.rows
+    has_full_rank = not facts["tied"] and len(facts["means"]) < rows.count
+    weight = rows.count if rows.weights is None else float(rows.weights.sum())
+    growth = context.priors.outcome_growth
+    return has_full_rank and bounds_the_coefficients(growth, weight, facts.get("weight", 0))
 
 
 def _declare_vectors(

@@ -7,11 +7,11 @@ from typing import TypeAlias
 from posteriori.inference.checks.approximations import check_importance_weights, check_particles
 from posteriori.inference.checks.bases import check_bases
 from posteriori.inference.checks.chains import check_convergence, check_divergences
-from posteriori.inference.checks.default_priors import check_default_priors
 from posteriori.inference.checks.grid import check_grid, check_peaks_visited
 from posteriori.inference.checks.labels import check_label_order
 from posteriori.inference.checks.modes import check_mode_weights, check_modes
 from posteriori.inference.checks.perfect_fit import check_perfect_fit
+from posteriori.inference.checks.priors.defaults import check_default_priors
 from posteriori.inference.checks.propriety import check_propriety
 from posteriori.inference.checks.tails import check_tails
 from posteriori.inference.checks.undefined import check_undefined

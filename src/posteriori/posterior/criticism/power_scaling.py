@@ -12,7 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from posteriori.errors import ModelError, listed, suggest
-from posteriori.graph import as_node, evaluate_draws, symbols_in, topological
+from posteriori.graph import evaluate_draws, symbols_in
+from posteriori.inference.checks.priors.conflicts import scaled_by_unknowns
 from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
@@ -85,21 +86,6 @@ def _varied(model: Model, names: Sequence[str] | str | None) -> list[Unknown]:
     if not found:
         raise ModelError("sensitivity() needs a prior to vary. Name an unknown in priors=.")
     return found
-
-
-def scaled_by_unknowns(model: Model) -> list[Unknown]:
-    """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
-    leaves = [x for observation in model.observations for x in observation.distribution.leaves()]
-    roots = [as_node(x) for x in [*leaves, *model.factors] if symbols_in([x])]
-    products = [x.args for x in topological(roots) if x.op in ("multiply", "matmul")]
-    sides = [[symbols_in([arg]) for arg in args] for args in products]
-    return [
-        unknown
-        for unknown in model.unknowns
-        if unknown.symbol.shape
-        and repr(unknown.prior) == "Normal(0, 1)"
-        and any({unknown.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
-    ]
 
 
 @np.errstate(all="ignore")

@@ -8,6 +8,7 @@ import numpy as np
 
 from posteriori import storage
 from posteriori.data import Table
+from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import MOST_ROWS_KEPT, Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.rows.joining import Rows
@@ -15,7 +16,6 @@ from posteriori.inference.rows.pseudo_observations import pseudo_observations, w
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
 from posteriori.notes import topic_of
-from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.files import records
 from posteriori.posterior.files.contents import (
     FILE_KIND,

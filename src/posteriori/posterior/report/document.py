@@ -12,11 +12,11 @@ import numpy as np
 from posteriori import storage
 from posteriori.blas import one_blas_thread
 from posteriori.errors import DataError, ModelError
+from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.notes import Topic, notes_about
 from posteriori.plots.page import Html, bullets, document, picture, table, tag
-from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.notes import Topic, notes_about
-from posteriori.posterior.criticism.conflicts import remarks_on
 from posteriori.posterior.marginals.display import as_frame, format_table, printable, table_cells
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameters

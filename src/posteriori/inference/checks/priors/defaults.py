@@ -9,8 +9,9 @@ separation: the trial is undone, and the printed fit says that the default decid
 from collections.abc import Collection, Iterable, Sequence
 
 from posteriori.errors import listed
-from posteriori.inference.checks.likelihood_probes import Probe, some_draws
-from posteriori.inference.checks.prior_pull import Pull, is_clear_in_closed_form
+from posteriori.inference.checks.priors.conflicts import in_conflict
+from posteriori.inference.checks.priors.probes import Probe, some_draws
+from posteriori.inference.checks.priors.pull import Pull, is_clear_in_closed_form
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.problems import PASSED, Kind, MisjudgedDefaults, Verdict, skipped
 from posteriori.inference.solution import Solution
@@ -51,10 +52,16 @@ def _pull_on(defaults: Sequence[DefaultPrior], plan: Plan, solution: Solution) -
 
 
 def _verdict(pull: Pull, trial: Widening, plan: Plan, solution: Solution) -> Verdict:
-    probe = _probe_of(plan, solution)
+    draws = some_draws(plan, solution, {unknown.symbol for unknown in plan.model.unknowns})
+    probe = Probe(plan.model, draws) if _holds_all_rows(plan) else None
     wanted = _decades_wanted(pull, trial, probe)
     level = pull.level_among(trial.decades)
     locations = [name for name in wanted if pull.defaults[name].form == "location"]
+    if len(locations) < len(wanted) and any(in_conflict(plan.model, draws, probe)):
+        # A noise or an sd grows to cover the gap to a stated prior, and not at the data's bidding.
+        wanted = {name: wanted[name] for name in locations}
+        if not wanted:
+            return PASSED  # the remark on the conflict names the cause of any vague estimate
     if locations and probe is not None and probe.separates(pull.locations):
         undecided = {*locations, *pull.unbounded}
         wanted = {name: decades for name, decades in wanted.items() if name not in undecided}
@@ -72,12 +79,11 @@ def _verdict(pull: Pull, trial: Widening, plan: Plan, solution: Solution) -> Ver
     return Verdict(remarks=(_deciding_remark(deciding, plan),)) if deciding else PASSED
 
 
-def _probe_of(plan: Plan, solution: Solution) -> Probe | None:
-    """None where the model does not hold all the rows."""
+def _holds_all_rows(plan: Plan) -> bool:
+    """Or at least their likelihood, as the few rows of a least-squares problem do."""
     reads_batches = plan.density is not None and plan.density.reads_batches
-    if reads_batches or (plan.closed_form is not None and plan.table is None):
-        return None
-    return Probe(plan.model, some_draws(plan, solution, {x.symbol for x in plan.model.unknowns}))
+    has_let_rows_go = plan.closed_form is not None and not plan.can_restate
+    return not reads_batches and not has_let_rows_go
 
 
 def _decades_wanted(pull: Pull, trial: Widening, probe: Probe | None) -> dict[str, int]:

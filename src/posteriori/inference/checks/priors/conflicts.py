@@ -1,24 +1,23 @@
 """Clear conflicts between a prior and the data, for the printed fit.
 
-They change nothing in a fit, and need the draws that printing needs. So they are sought only when
-a fit is shown or saved.
+A stated prior is never changed, and finding a conflict needs the draws that printing needs. So they
+are sought when a fit is shown or saved, and cost the fit itself nothing.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, listed
-from posteriori.graph import Node, symbols_in
-from posteriori.inference.checks.likelihood_probes import Probe
+from posteriori.graph import Node, as_node, symbols_in, topological
+from posteriori.inference.checks.priors.probes import Probe
 from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 from posteriori.model.log_density import LogDensity
-from posteriori.posterior.criticism.power_scaling import scaled_by_unknowns
 
 # A conflict is clear if the data put a parameter this many sds out, at a value beyond which the
 # prior has less than the given mass. The second spares skewed and heavy-tailed priors.
@@ -49,7 +48,11 @@ def _conflict_remarks(fit: Fit) -> list[str]:
     size = sum(unknown.symbol.size for unknown in model.unknowns)
     if fit.solution.closed_form is not None and size > _MOST_DRAWN:
         return []
-    names = list(dict.fromkeys(_in_conflict(fit)))
+    if not any(_with_stated_priors(model)):
+        return []
+    draws = by_symbol(model, fit.solution.draws())
+    probe = Probe(model, draws) if fit.missing_rows is None else None
+    names = list(dict.fromkeys(in_conflict(model, draws, probe)))
     if not names:
         return []
     return [
@@ -58,14 +61,12 @@ def _conflict_remarks(fit: Fit) -> list[str]:
     ]
 
 
-def _in_conflict(fit: Fit) -> Iterator[str]:
-    scalars = list(_with_stated_priors(fit.model))
-    if not scalars:
-        return
-    draws = by_symbol(fit.model, fit.solution.draws())
-    probe = Probe(fit.model, draws) if fit.missing_rows is None else None
+def in_conflict(
+    model: Model, draws: Mapping[Node, FloatArray], probe: Probe | None
+) -> Iterator[str]:
+    """The names of the parameters whose data point far into the tail of their stated priors."""
     probes_left = _MOST_PROBED
-    for name, unknown, place, (centre, sd) in scalars:
+    for name, unknown, place, (centre, sd) in _with_stated_priors(model):
         z = (_column(draws, unknown.symbol, place) - centre) / sd
         mean, variance = z.mean(), z.var()
         # With a Gaussian likelihood, mean / √(1 - variance) is its estimate's predictive z-score.
@@ -97,6 +98,21 @@ def _with_stated_priors(model: Model) -> Iterator[tuple[str, Unknown, int, tuple
                 yield _name_of(unknown, place), unknown, place, (means[place], sds[place])
 
 
+def scaled_by_unknowns(model: Model) -> list[Unknown]:
+    """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
+    leaves = [x for observation in model.observations for x in observation.distribution.leaves()]
+    roots = [as_node(x) for x in [*leaves, *model.factors] if symbols_in([x])]
+    products = [x.args for x in topological(roots) if x.op in ("multiply", "matmul")]
+    sides = [[symbols_in([arg]) for arg in args] for args in products]
+    return [
+        unknown
+        for unknown in model.unknowns
+        if unknown.symbol.shape
+        and repr(unknown.prior) == "Normal(0, 1)"
+        and any({unknown.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
+    ]
+
+
 def _moments(prior: Distribution) -> FloatArray:
     """The mean and the sd; NaN for a family that has no formula for them."""
     try:
@@ -113,7 +129,7 @@ def _name_of(unknown: Unknown, place: int) -> str:
     return unknown.name.lstrip("_")
 
 
-def _column(draws: dict[Node, FloatArray], symbol: Node, place: int) -> FloatArray:
+def _column(draws: Mapping[Node, FloatArray], symbol: Node, place: int) -> FloatArray:
     return draws[symbol].reshape(len(draws[symbol]), -1)[:, place]
 
 

@@ -53,3 +53,8 @@ def test_a_model_function_and_a_closed_form():
 
     assert "prior of 'p'" in str(po.fit(coin, {"heads": 90, "n": 100}, seed=1))
     assert not po.fit(coin, {"heads": 55, "n": 100}, seed=1).remarks
+
+
+def test_a_default_is_not_widened_to_cover_the_gap_to_a_stated_prior():
+    post = po.fit("y ~ x", ROWS, priors={"Intercept": po.Normal(100, 1)}, seed=1)
+    assert repr(post.priors["sigma"]) == repr(po.prior("y ~ x", ROWS).priors["sigma"])
