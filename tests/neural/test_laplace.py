@@ -10,8 +10,9 @@ from torch.testing import assert_close
 
 from posteriori import neural
 from posteriori.errors import DataError, ModelError
-from posteriori.neural import last_layer, linearised, memory, tempering
-from posteriori.neural.outputs import as_logits
+from posteriori.neural.gaussian import last_layer, linearised, tempering
+from posteriori.neural.networks import memory
+from posteriori.neural.predictive.outputs import as_logits
 from tests.monte_carlo import z_limit
 from tests.neural.problems import (
     batches,

@@ -3,8 +3,8 @@ import torch
 from scipy import special, stats
 from torch.testing import assert_close
 
-from posteriori.neural.likelihoods import Classification
-from posteriori.neural.outputs import DenseGaussian, Drawn, RotatedGaussian
+from posteriori.neural.predictive.likelihoods import Classification
+from posteriori.neural.predictive.outputs import DenseGaussian, Drawn, RotatedGaussian
 
 
 def gaussians(classes, scale, rotated=True):

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from posteriori import neural
 from posteriori.errors import ModelError, UnreliableError
-from posteriori.neural import memory
+from posteriori.neural.networks import memory
 from posteriori.neural.swag import Moments
 from tests.monte_carlo import z_limit
 from tests.neural.problems import batches, linear, linear_gaussian, trained

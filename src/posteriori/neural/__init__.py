@@ -7,8 +7,8 @@ if find_spec("torch") is None or find_spec("psutil") is None:
 
 from posteriori.neural.ensemble import ensemble
 from posteriori.neural.laplace import laplace
-from posteriori.neural.likelihoods import MeanAndSd, Uncertainty
 from posteriori.neural.posterior import NetworkPosterior, load
+from posteriori.neural.predictive.likelihoods import MeanAndSd, Uncertainty
 from posteriori.neural.sgld import sgld
 from posteriori.neural.swag import swag
 

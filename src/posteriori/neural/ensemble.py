@@ -7,13 +7,13 @@ import torch
 from torch import nn
 
 from posteriori.errors import ModelError
-from posteriori.neural.draws import WeightDraws
-from posteriori.neural.likelihoods import likelihood_named
-from posteriori.neural.network import Network, state_of
+from posteriori.neural.networks.network import Network, state_of
 from posteriori.neural.posterior import NetworkPosterior
+from posteriori.neural.predictive.likelihoods import likelihood_named
+from posteriori.neural.predictive.tally import tally
+from posteriori.neural.sampling.draws import WeightDraws
+from posteriori.neural.sampling.training import Trainer, check_rereadable, checked_noise
 from posteriori.neural.settings import check_counts, check_positive
-from posteriori.neural.tally import tally
-from posteriori.neural.training import Trainer, check_rereadable, checked_noise
 from posteriori.progress import progress_bar
 
 

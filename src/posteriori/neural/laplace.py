@@ -9,17 +9,17 @@ import torch
 from torch import nn
 
 from posteriori.errors import ModelError
-from posteriori.neural import memory
-from posteriori.neural.batches import check_loader, take_rows, with_progress
-from posteriori.neural.evidence import log_evidence, tune
-from posteriori.neural.last_layer import LastLayer, find_head, last_layer_curvature
-from posteriori.neural.likelihoods import Likelihood, likelihood_named
-from posteriori.neural.linearised import Layout, Linearised, gauss_newton
-from posteriori.neural.network import Network, row_count
+from posteriori.neural.gaussian.evidence import log_evidence, tune
+from posteriori.neural.gaussian.last_layer import LastLayer, find_head, last_layer_curvature
+from posteriori.neural.gaussian.linearised import Layout, Linearised, gauss_newton
+from posteriori.neural.gaussian.tempering import Sample, fitting_temperature
+from posteriori.neural.networks import memory
+from posteriori.neural.networks.batches import check_loader, take_rows, with_progress
+from posteriori.neural.networks.network import Network, row_count
 from posteriori.neural.posterior import NetworkPosterior
+from posteriori.neural.predictive.likelihoods import Likelihood, likelihood_named
+from posteriori.neural.predictive.tally import Tally, check_logits
 from posteriori.neural.settings import check_choice, check_positive
-from posteriori.neural.tally import Tally, check_logits
-from posteriori.neural.tempering import Sample, fitting_temperature
 from posteriori.progress import progress_bar
 
 _STRUCTURES = {"full": "A full", "kronecker": "A Kronecker-factored", "diagonal": "A diagonal"}

@@ -12,14 +12,19 @@ from torch import Tensor, nn
 
 from posteriori import storage
 from posteriori.errors import DataError, ModelError, UnreliableWarning
-from posteriori.neural import memory
-from posteriori.neural.batches import as_batches, check_loader, with_progress
-from posteriori.neural.draws import WeightDraws
-from posteriori.neural.last_layer import LastLayer
-from posteriori.neural.likelihoods import MeanAndSd, Uncertainty, check_finite, likelihood_named
-from posteriori.neural.linearised import Linearised
-from posteriori.neural.network import Network, state_of
-from posteriori.neural.outputs import Drawn, Outputs
+from posteriori.neural.gaussian.last_layer import LastLayer
+from posteriori.neural.gaussian.linearised import Linearised
+from posteriori.neural.networks import memory
+from posteriori.neural.networks.batches import as_batches, check_loader, with_progress
+from posteriori.neural.networks.network import Network, state_of
+from posteriori.neural.predictive.likelihoods import (
+    MeanAndSd,
+    Uncertainty,
+    check_finite,
+    likelihood_named,
+)
+from posteriori.neural.predictive.outputs import Drawn, Outputs
+from posteriori.neural.sampling.draws import WeightDraws
 from posteriori.neural.settings import check_positive
 from posteriori.progress import progress_bar
 

@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 
 from posteriori.errors import ModelError, UnreliableError
-from posteriori.neural.draws import WeightDraws
-from posteriori.neural.likelihoods import likelihood_named
-from posteriori.neural.network import Network
+from posteriori.neural.networks.network import Network
 from posteriori.neural.posterior import NetworkPosterior
+from posteriori.neural.predictive.likelihoods import likelihood_named
+from posteriori.neural.predictive.tally import Tally, tally
+from posteriori.neural.sampling.draws import WeightDraws
+from posteriori.neural.sampling.training import Trainer, check_rereadable, checked_noise
 from posteriori.neural.settings import check_counts, check_positive
-from posteriori.neural.tally import Tally, tally
-from posteriori.neural.training import Trainer, check_rereadable, checked_noise
 from posteriori.progress import progress_bar
 
 _FIRST_STEP = 0.5  # times 1 / the largest curvature; the dynamics are stable below 2

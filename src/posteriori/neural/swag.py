@@ -8,13 +8,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from posteriori.neural.draws import WeightDraws
-from posteriori.neural.likelihoods import likelihood_named
-from posteriori.neural.network import Network
+from posteriori.neural.networks.network import Network
 from posteriori.neural.posterior import NetworkPosterior
+from posteriori.neural.predictive.likelihoods import likelihood_named
+from posteriori.neural.predictive.tally import tally
+from posteriori.neural.sampling.draws import WeightDraws
+from posteriori.neural.sampling.training import Trainer, check_rereadable, checked_noise
 from posteriori.neural.settings import check_counts, check_positive
-from posteriori.neural.tally import tally
-from posteriori.neural.training import Trainer, check_rereadable, checked_noise
 from posteriori.progress import progress_bar
 
 _MOMENTUM = 0.9

@@ -11,20 +11,20 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from posteriori.neural.batches import Inputs, map_tensors, take_rows
-from posteriori.neural.blocks import Block, Curvature, Factors
-from posteriori.neural.jacobians import (
+from posteriori.neural.gaussian.blocks import Block, Curvature, Factors
+from posteriori.neural.gaussian.jacobians import (
     Directions,
     Part,
     find_parts,
     jacobian_product,
     row_gradients,
 )
-from posteriori.neural.memory import CHUNK_ENTRIES
-from posteriori.neural.network import Network, row_count
-from posteriori.neural.outputs import DenseGaussian, Drawn, Outputs
-from posteriori.neural.tally import Tally
-from posteriori.neural.tempering import Sample
+from posteriori.neural.gaussian.tempering import Sample
+from posteriori.neural.networks.batches import Inputs, map_tensors, take_rows
+from posteriori.neural.networks.memory import CHUNK_ENTRIES
+from posteriori.neural.networks.network import Network, row_count
+from posteriori.neural.predictive.outputs import DenseGaussian, Drawn, Outputs
+from posteriori.neural.predictive.tally import Tally
 
 _FEW_OUTPUTS = 32
 _PROBES = 4  # backward passes per batch where one per output would be too many

@@ -10,8 +10,14 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from posteriori.errors import DataError, ModelError
-from posteriori.neural import memory
-from posteriori.neural.batches import Inputs, as_arguments, check_loader, map_tensors, split_batch
+from posteriori.neural.networks import memory
+from posteriori.neural.networks.batches import (
+    Inputs,
+    as_arguments,
+    check_loader,
+    map_tensors,
+    split_batch,
+)
 
 
 class Network:

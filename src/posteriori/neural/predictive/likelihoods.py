@@ -9,7 +9,7 @@ from torch import Tensor
 
 from posteriori import calibration
 from posteriori.errors import DataError, ModelError
-from posteriori.neural.outputs import Outputs, as_logits
+from posteriori.neural.predictive.outputs import Outputs, as_logits
 from posteriori.neural.settings import check_choice, check_positive
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from posteriori.neural.batches import take_rows
-from posteriori.neural.outputs import Outputs, as_logits
+from posteriori.neural.networks.batches import take_rows
+from posteriori.neural.predictive.outputs import Outputs, as_logits
 
 _MOST_ROWS = 512
 _TOLERATED_LOSS = 0.005  # nats a row

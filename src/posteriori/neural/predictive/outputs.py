@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from posteriori.neural.memory import CHUNK_ENTRIES
+from posteriori.neural.networks.memory import CHUNK_ENTRIES
 
 _GAUSSIAN_DRAWS = 256
 _MOST_CLASSES_BY_DRAWS = 128  # beyond this, the draws cost a good part of a forward pass

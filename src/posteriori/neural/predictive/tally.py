@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from posteriori.errors import DataError, ModelError
-from posteriori.neural.batches import Inputs, take_rows
-from posteriori.neural.likelihoods import Likelihood, check_finite
-from posteriori.neural.network import Network, row_count
+from posteriori.neural.networks.batches import Inputs, take_rows
+from posteriori.neural.networks.network import Network, row_count
+from posteriori.neural.predictive.likelihoods import Likelihood, check_finite
 
 _RESHAPING = ("Clone", "Permute", "Reshape", "Select", "Slice", "Squeeze", "ToCopy", "Unsq", "View")
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from posteriori.errors import DataError, UnreliableError, UnreliableWarning
-from posteriori.neural.batches import Inputs, shuffled
-from posteriori.neural.draws import WeightDraws
-from posteriori.neural.jacobians import jacobian_product
-from posteriori.neural.network import Network, row_count
-from posteriori.neural.tally import Tally, tally
+from posteriori.neural.gaussian.jacobians import jacobian_product
+from posteriori.neural.networks.batches import Inputs, shuffled
+from posteriori.neural.networks.network import Network, row_count
+from posteriori.neural.predictive.tally import Tally, tally
+from posteriori.neural.sampling.draws import WeightDraws
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _TOLERATED_LOSS = 0.4  # nats a row; for regression, errors half as large again

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from posteriori.errors import ModelError
-from posteriori.neural.batches import Inputs
-from posteriori.neural.blocks import Block, Curvature, with_bias_input
-from posteriori.neural.network import Network
-from posteriori.neural.outputs import Outputs, RotatedGaussian
-from posteriori.neural.tally import Tally
-from posteriori.neural.tempering import Sample
+from posteriori.neural.gaussian.blocks import Block, Curvature, with_bias_input
+from posteriori.neural.gaussian.tempering import Sample
+from posteriori.neural.networks.batches import Inputs
+from posteriori.neural.networks.network import Network
+from posteriori.neural.predictive.outputs import Outputs, RotatedGaussian
+from posteriori.neural.predictive.tally import Tally
 
 _ROWS_PER_UPDATE = 1024  # a product over many rows costs less than many over a few
 

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from posteriori.errors import ModelError
-from posteriori.neural.batches import Inputs, take_rows
-from posteriori.neural.blocks import Factors, with_bias_input
-from posteriori.neural.network import Network, row_count
+from posteriori.neural.gaussian.blocks import Factors, with_bias_input
+from posteriori.neural.networks.batches import Inputs, take_rows
+from posteriori.neural.networks.network import Network, row_count
 
 Directions = Callable[[Tensor], Tensor]  # outputs to vectors shaped (directions, rows, outputs)
 

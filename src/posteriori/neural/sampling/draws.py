@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from posteriori.neural import memory
-from posteriori.neural.batches import Inputs
-from posteriori.neural.network import Network, state_of
-from posteriori.neural.outputs import Drawn, Outputs
+from posteriori.neural.networks import memory
+from posteriori.neural.networks.batches import Inputs
+from posteriori.neural.networks.network import Network, state_of
+from posteriori.neural.predictive.outputs import Drawn, Outputs
 
 
 @dataclass

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from posteriori.calibration.roots import increasing_root
 from posteriori.errors import ModelError
-from posteriori.neural.tally import Tally
+from posteriori.neural.predictive.tally import Tally
 
 
 class Tuned(NamedTuple):

@@ -1,0 +1,1 @@
+"""Gaussian posteriors over weights, from the curvature of the loss."""

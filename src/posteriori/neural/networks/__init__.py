@@ -1,0 +1,1 @@
+"""Calling a user's network: its batches, its device and its memory."""

@@ -1,0 +1,1 @@
+"""From a distribution of outputs to predictions, losses and scores."""

@@ -1,0 +1,1 @@
+"""Posteriors held as draws of the weights, and the training that finds them."""
