@@ -69,3 +69,18 @@ def test_masked_classes_are_ignored(mask):
 def test_an_impossible_label_is_named():
     with pytest.raises(DataError, match="-inf in row 1"):
         fit_temperature([[0, 1], [0, -np.inf]], [0, 1])
+
+
+@pytest.mark.parametrize("digits", [2, 16])
+@pytest.mark.parametrize("columns", [slice(None), 1, slice(1, 2)])
+def test_probabilities_are_not_taken_for_logits(columns, digits):
+    logits, labels = simulated(200, 2 if columns != slice(None) else 6, 2)
+    with pytest.raises(DataError, match=r"holds probabilities.*np\.log"):
+        fit_temperature(special.softmax(logits, 1).round(digits)[:, columns], labels)
+
+
+def test_logits_that_happen_to_lie_between_0_and_1_are_taken():
+    logits, labels = simulated(200, 3, 2)
+    squeezed = (logits - logits.min()) / np.ptp(logits)
+    expected = fit_temperature(logits, labels) / np.ptp(logits)
+    assert fit_temperature(squeezed, labels) == pytest.approx(expected, rel=1e-4)

@@ -23,9 +23,17 @@ def test_given_networks_are_averaged_as_probabilities():
 
 def test_regression_by_hand():
     x, y = torch.tensor([[1.0], [-1.0]]), torch.tensor([2.5, -1.5])
-    post = neural.ensemble([linear([1.0]), linear([3.0])], [(x, y)], "regression")
+    post = neural.ensemble([linear([1.0]), linear([3.0])], [(x, y)], "regression", noise_sd=0.5)
     assert [each.item() for each in post.uncertainty([[2.0]])] == [4.25, 0.25, 4]
     assert post.abstain([[0.1], [2.0]], risk=1).tolist() == [False, True]
+
+
+def test_few_weights_give_the_leave_one_out_error():
+    y = torch.randn(50).double()
+    members = [linear([y.mean() - 0.01]), linear([y.mean() + 0.01])]
+    post = neural.ensemble(members, [(torch.ones(50, 1), y)], "regression")
+    errors = y - (y.sum() - y) / 49
+    assert post.predict([[1.0]]).sd.item() == pytest.approx(errors.square().mean().sqrt().item())
 
 
 def test_members_start_apart_and_keep_frozen_layers():

@@ -1,4 +1,5 @@
 import math
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from torch.testing import assert_close
 
 from posteriori import neural
 from posteriori.errors import DataError, ModelError
-from posteriori.neural.gaussian import last_layer, linearised, tempering
+from posteriori.neural.gaussian import last_layer, linearised
 from posteriori.neural.networks import memory
 from posteriori.neural.predictive.outputs import as_logits
 from tests.monte_carlo import z_limit
@@ -94,14 +95,14 @@ def test_tuning_finds_the_exact_evidence_maximum_in_any_unit(given, unit):
 def test_tuning_is_a_maximum_also_with_more_weights_than_rows(likelihood, structure):
     net, x, y = trained(likelihood, rows=6)
 
-    def fit(**given):
-        return neural.laplace(net, [(x, y)], likelihood, layers="all", structure=structure, **given)
-
-    best = fit()
-    found = {k: v for k in ("prior_precision", "noise_sd") if (v := getattr(best, k))}
-    for name in found:
-        for factor in (0.98, 1.02):
-            assert fit(**found | {name: found[name] * factor}).log_evidence < best.log_evidence
+    settings = {"layers": "all", "structure": structure}
+    settings |= {"noise_sd": 0.5} if likelihood == "regression" else {}
+    best = neural.laplace(net, [(x, y)], likelihood, **settings)
+    for factor in (0.98, 1.02):
+        settings["prior_precision"] = factor * best.prior_precision
+        assert (
+            neural.laplace(net, [(x, y)], likelihood, **settings).log_evidence < best.log_evidence
+        )
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
@@ -266,7 +267,7 @@ def test_the_default_is_not_underconfident_at_zero_training_loss(layers, outputs
     net, training, held_out = overfitted(outputs)
     settings = {"layers": layers, "structure": structure}
     post, wide = (neural.laplace(net, training, temperature=t, **settings) for t in (None, 1))
-    plain, found = post.evaluate(held_out)["log_loss"]
+    plain, found, _ = post.evaluate(held_out)["log_loss"]
     assert found < plain + 0.01 < wide.evaluate(held_out).loc["laplace", "log_loss"] - 0.05
     assert (post.prior_precision, post.log_evidence) == pytest.approx(
         (wide.prior_precision, wide.log_evidence)
@@ -286,7 +287,7 @@ def test_a_posterior_that_is_nearly_gaussian_is_not_narrowed():
 
 @pytest.mark.parametrize("layers", ["last", "all"])
 def test_the_temperature_does_not_depend_on_the_batches(layers, monkeypatch):
-    monkeypatch.setattr(tempering, "_MOST_ROWS", 20)
+    monkeypatch.setattr(import_module("posteriori.neural.laplace"), "TRAINING_ROWS", 20)
     monkeypatch.setattr(last_layer, "_ROWS_PER_UPDATE", 10)
     net, [(x, y)], _ = overfitted(4)
     fits = [neural.laplace(net.double(), iter(batches(x, y, n)), layers=layers) for n in (3, 150)]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import UserDict
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -156,7 +157,7 @@ def test_scores_match_scikit_learn_and_scipy():
     post = neural.laplace(net, [(x, y)])
     both = (net.eval()(x).detach().softmax(1), post.predict(x))
     expected = [metrics.log_loss(y, probs.numpy()) for probs in both]
-    assert post.evaluate(batches(x, y, 9, shuffle=True))["log_loss"].tolist() == pytest.approx(
+    assert post.evaluate(batches(x, y, 9, shuffle=True))["log_loss"].tolist()[:2] == pytest.approx(
         expected
     )
     assert_same(post.abstain(x, risk=0.3), both[1].amax(1) < 0.7)
@@ -239,6 +240,23 @@ def test_loading_checks_the_architecture(tmp_path):
     net[2] = nn.ReLU()
     with pytest.warns(UnreliableWarning, match="2: ReLU, 2: Tanh"):
         neural.load(tmp_path / "post", net)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("last", [0.4111859, 0.5888141]),
+        ("all", [-0.1090177, 0.2722315, 0.2699085, 0.2730694]),
+        ("swag", [-0.1294838, 0.283506, 0.2209653, 0.2208731]),
+    ],
+)
+def test_a_file_of_an_earlier_release_predicts_as_it_did(name, expected):
+    net = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2))
+    post = neural.load(Path(__file__).parent / "released" / f"{name}.posteriori", net)
+    found = post.predict([[0.5, -1.0]])
+    assert torch.cat([*found], -1).flatten().tolist() == pytest.approx(expected, abs=1e-6)
+    targets = torch.arange(4) % 2 if name == "last" else torch.randn(4, 2)
+    assert np.isfinite(post.evaluate([(torch.randn(4, 2), targets)]).log_loss).all()
 
 
 def test_without_pytorch_the_extra_is_named():

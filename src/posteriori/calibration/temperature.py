@@ -6,11 +6,13 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori.calibration.inputs import as_labels, as_logits, refuse_rows, row_blocks
+from posteriori.calibration.inputs import as_floats, as_labels, as_logits, refuse_rows, row_blocks
 from posteriori.calibration.roots import increasing_root
 from posteriori.errors import DataError, UnreliableWarning
 
 _PILOT_ROWS = 2000
+_FEWEST_TELLING_ROWS = 5  # fewer logits may look like probabilities by chance
+_SUM_TOLERANCE = 0.05  # for probabilities that a file holds to two places
 _LOWEST_EXPONENT = -80.0  # exp() of less would be subnormal in single precision, and slow
 
 
@@ -18,8 +20,10 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     """The temperature with the least log loss on these rows, which should be held out.
 
     Above 1, the classifier was overconfident. If every row is classified correctly there is no
-    best temperature, and the result is 1 with a warning. Scores no better than chance are refused.
+    best temperature, and the result is 1 with a warning. Scores no better than chance are refused,
+    and so are probabilities.
     """
+    _refuse_probabilities(as_floats(logits, "logits"))
     logits, top = as_logits(logits)
     labels = as_labels(labels, logits)
     right = logits[np.arange(len(logits)), labels]
@@ -47,6 +51,24 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
             "temperature is best. Check that the labels follow the order of the score columns."
         )
     return math.exp(-solution)
+
+
+def _refuse_probabilities(scores: np.ndarray) -> None:
+    """Probabilities have a best temperature too, but softmax(p / T) is not a rescaled p."""
+    if scores.ndim not in (1, 2) or len(scores) < _FEWEST_TELLING_ROWS:
+        return
+    table = scores.reshape(len(scores), -1)
+    for rows in row_blocks(table):
+        block = table[rows]
+        if not (block.min() >= 0 and block.max() <= 1):
+            return
+        if block.shape[1] > 1 and not np.allclose(block.sum(1), 1, atol=_SUM_TOLERANCE):
+            return
+    remedy = "np.log(p / (1 - p))" if table.shape[1] == 1 else "np.log(probs)"
+    raise DataError(
+        "'logits' holds probabilities: all lie between 0 and 1"
+        f"{'' if table.shape[1] == 1 else ', and each row sums to 1'}. Pass {remedy}."
+    )
 
 
 def _log_coldness(

@@ -1,32 +1,35 @@
 """Deep ensembles (Lakshminarayanan et al. 2017): networks trained from different random starts."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import torch
 from torch import nn
 
 from posteriori.errors import ModelError
+from posteriori.neural.held_out.draws import Finishing, finish
+from posteriori.neural.networks.batches import Loader, check_loader
 from posteriori.neural.networks.network import Network, state_of
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import likelihood_named
 from posteriori.neural.predictive.tally import tally
 from posteriori.neural.sampling.draws import WeightDraws
-from posteriori.neural.sampling.training import Trainer, check_rereadable, checked_noise
+from posteriori.neural.sampling.training import Trainer, check_rereadable
 from posteriori.neural.settings import check_counts, check_positive
 from posteriori.progress import progress_bar
 
 
 def ensemble(
     net: nn.Module | Sequence[nn.Module],
-    loader: Iterable[Any],
+    loader: Loader,
     likelihood: Literal["classification", "regression"] = "classification",
     *,
     members: int = 5,
-    train: Callable[[nn.Module, Any], object] | None = None,
+    train: Callable[[nn.Module, Loader], object] | None = None,
     epochs: int = 50,
     learning_rate: float = 0.003,
     noise_sd: float | None = None,
+    validation: Loader | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> NetworkPosterior:
@@ -34,9 +37,13 @@ def ensemble(
 
     Each copy has its trainable layers initialised anew, and is trained in place by
     `train(copy, loader)`, or else by Adam with a rate that falls along a cosine.
+
+    On a `validation` loader, the draws' spread and the noise or the logits' temperature are fitted.
     """
     model = likelihood_named(likelihood, noise_sd)
     check_rereadable(loader)
+    if validation is not None:
+        check_loader(validation)
     given = list(net) if isinstance(net, Sequence | nn.ModuleList) else None
     check_counts(2, members=members if given is None else len(given))
     check_counts(1, epochs=epochs)
@@ -65,8 +72,9 @@ def ensemble(
                     report((index + 1) / members)
                 result.record(index, member)
         remedy = "Give more epochs, another learning_rate, or your own training as train=."
-        noise_sd = checked_noise(result, loader, data, noise_sd, remedy)
-    return NetworkPosterior(result, "ensemble", likelihood, {"members": len(result)}, noise_sd)
+        run = Finishing(result, loader, data, remedy, trained=result.member(0))
+        scales = finish(run, validation, noise_sd, progress)
+    return NetworkPosterior.of(result, "ensemble", likelihood, {"members": len(result)}, scales)
 
 
 def _initialised(module: nn.Module) -> nn.Module:
@@ -102,11 +110,11 @@ def _train_with_adam(trainer: Trainer, epochs: int, learning_rate: float) -> Ite
 
 
 @torch.no_grad()
-def _gathered(network: Network, nets: list[nn.Module], loader: Iterable[Any]) -> WeightDraws:
+def _gathered(network: Network, nets: list[nn.Module], loader: Loader) -> WeightDraws:
     """Trained networks as draws, checking that the first can stand in for each of them."""
-    network.module.requires_grad_(True)
     shapes = {name: tensor.shape for name, tensor in state_of(network.module).items()}
-    result = WeightDraws.reserve(network, len(nets), "members", 1)
+    result = WeightDraws.reserve(network, len(nets), "members", 1, names=shapes)
+    network.thaw_if_frozen()
     inputs, _ = next(network.labelled(loader))
     for index, net in enumerate(nets):
         member = Network(net)

@@ -1,42 +1,84 @@
 """The Laplace approximation: a Gaussian at the trained weights, with Gauss-Newton curvature."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Literal
+from typing import Literal, NamedTuple, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from posteriori.errors import ModelError
 from posteriori.neural.gaussian.evidence import log_evidence, tune
 from posteriori.neural.gaussian.last_layer import LastLayer, find_head, last_layer_curvature
-from posteriori.neural.gaussian.linearised import Layout, Linearised, gauss_newton
-from posteriori.neural.gaussian.tempering import Sample, fitting_temperature
+from posteriori.neural.gaussian.linearised import JacobianLayout, Linearised, gauss_newton
+from posteriori.neural.gaussian.tempering import TRAINING_ROWS, fitting_temperature
+from posteriori.neural.held_out.error import (
+    KERNEL_SIZE,
+    HeldOutError,
+    has_few_weights,
+    held_out_error,
+)
+from posteriori.neural.held_out.scales import Baseline, Scales
+from posteriori.neural.held_out.validation import validate
 from posteriori.neural.networks import memory
-from posteriori.neural.networks.batches import check_loader, take_rows, with_progress
+from posteriori.neural.networks.batches import (
+    Inputs,
+    Loader,
+    check_loader,
+    take_rows,
+    with_progress,
+)
 from posteriori.neural.networks.network import Network, row_count
+from posteriori.neural.networks.subsample import Subsample, joined, recorded
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import Likelihood, likelihood_named
+from posteriori.neural.predictive.outputs import Outputs
 from posteriori.neural.predictive.tally import Tally, check_logits
 from posteriori.neural.settings import check_choice, check_positive
 from posteriori.progress import progress_bar
 
 _STRUCTURES = {"full": "A full", "kronecker": "A Kronecker-factored", "diagonal": "A diagonal"}
-# Tried on validation data, as multiples of the evidence's choice. The last is all but the plug-in.
-_PRIOR_MULTIPLES = [10 ** (power / 3) for power in range(-3, 13)] + [1e6]
+# Tried on validation rows, as multiples of the evidence's prior precision, the nearest first. The
+# largest gives all but the plain network.
+_PRIOR_MULTIPLES = [10 ** (power / 2) for power in sorted(range(-12, 13), key=abs)] + [1e9]
+
+
+class _Pass(NamedTuple):
+    """The curvature for a noise sd of 1, and what else one pass over the training rows leaves."""
+
+    gaussian: LastLayer | Linearised
+    spectra: list[Tensor]  # the eigenvalues that `gaussian` holds
+    data: Tally
+    rows: list[tuple[Inputs, Tensor]]  # evenly spaced, if asked for
+    features: list[tuple[Tensor, ...]]  # the same, as the last layer sees them
+
+    def training_outputs(self) -> Iterator[tuple[Outputs, Tensor]]:
+        """The posterior's outputs and the checked targets of the rows that were kept."""
+        if self.features:
+            *summary, targets = joined(self.features)
+            yield next(self.gaussian.candidates(summary, [self.gaussian.prior_precision])), targets
+        else:
+            for inputs, targets in self.rows:
+                outputs = self.gaussian.outputs(inputs)
+                yield outputs, self.data.likelihood.shaped(targets, outputs.mean, 0)
+
+    def widen(self, factor: float) -> None:
+        """Multiply the covariance, which is the inverse of curvature plus prior."""
+        for spectrum in self.spectra:
+            spectrum /= factor
+        self.gaussian.prior_precision /= factor
 
 
 def laplace(
     net: nn.Module,
-    loader: Iterable[Any],
+    loader: Loader,
     likelihood: Literal["classification", "regression"] = "classification",
     *,
     layers: Literal["last", "all"] = "last",
     structure: Literal["diagonal", "kronecker", "full"] = "kronecker",
     prior_precision: float | None = None,
     noise_sd: float | None = None,
-    validation: Iterable[Any] | None = None,
+    validation: Loader | None = None,
     temperature: float | None = None,
     seed: int | None = None,
     progress: bool | None = None,
@@ -44,107 +86,138 @@ def laplace(
     """A Gaussian posterior around a trained network, from one pass over its training data.
 
     `layers="all"` covers every parameter that requires a gradient. Each has the prior
-    Normal(0, 1/`prior_precision`). Unless given, that and a regression's `noise_sd` maximise the
-    evidence. With a `validation` loader, the prior precision has the least log loss on it instead.
+    Normal(0, 1/`prior_precision`).
 
-    `temperature` multiplies the covariance. Where the evidence chooses a classifier's prior, it is
-    by default the largest, up to 1, at which the training rows are predicted about as well as by
-    the network itself. Otherwise it is 1.
+    On a `validation` loader, the prior precision is fitted together with a regression's `noise_sd`
+    or the temperature of a classifier's logits, unless given. Without one, the prior precision
+    maximises the evidence, and the noise comes from an estimate of the error on new rows.
+
+    `temperature` multiplies the covariance. By default it is 1, or less where the training rows
+    show that the Gaussian is too wide and none of the settings above is given.
     """
     model = likelihood_named(likelihood, noise_sd)
     check_choice("layers", layers, ["last", "all"])
     check_choice("structure", structure, _STRUCTURES)
     check_positive(prior_precision=prior_precision, temperature=temperature)
     check_loader(loader)
-    if validation is not None and prior_precision is not None:
-        raise ModelError("validation chooses the prior precision; give only one of the two.")
-    network = Network(net)
-    data = Tally(network, model)
-    closed_form = layers == "last" and structure != "full"
-    diagonal = structure == "diagonal"
-    unset = prior_precision is None and validation is None and temperature is None
-    sample = Sample() if unset and likelihood == "classification" else None
-
-    with network.seeded(seed), progress_bar("Laplace", progress) as report:
-        rest = network.labelled(with_progress(loader, report))
-        first = next(rest)
-        batches, trial = chain([first], rest), take_rows(first[0], slice(2), row_count(first[0]))
-        if layers == "last":
-            head = find_head(network, trial, likelihood == "classification")
-            network.module.requires_grad_(False).get_submodule(head).requires_grad_(True)
-        if closed_form:
-            layer: Any = network.module.get_submodule(head)
-            shape = (layer.out_features, layer.in_features + 1, True)
-            _require_memory(network, structure, [shape], 0)
-            blocks = [last_layer_curvature(network, head, batches, data, diagonal, sample)]
-        else:
-            check_logits(network, model, trial)
-            layout = Layout.of(network, trial, structure == "full")
-            shapes = [(part.outs, part.ins, part.is_matrix) for part in layout.parts]
-            working = 3 * replace(layout, full=False).entries_per_row
-            _require_memory(network, structure, shapes, working)
-            blocks = gauss_newton(network, layout, batches, data, diagonal, sample)
-
-    weights = (p.detach().to(network.precise) for p in network.trainable().values())
-    squared_norm = sum(float(p.square().sum()) for p in weights)
-    spectra = [block.values for block in blocks]
-    tuned = tune(spectra, squared_norm, data, prior_precision, noise_sd)
-    for spectrum in spectra:
-        spectrum /= tuned.noise_sd**2
-    gaussian: LastLayer | Linearised = (
-        LastLayer(network, head, blocks[0], tuned.prior_precision)
-        if closed_form
-        else Linearised(network, layout, blocks, tuned.prior_precision)
-    )
-    if sample:
-        with torch.inference_mode(False), torch.no_grad():
-            temperature = fitting_temperature(gaussian.outputs_on(sample))
-    temperature = temperature or 1.0
-    # The covariance is the inverse of curvature plus prior, so both are divided.
-    for spectrum in spectra:
-        spectrum /= temperature
-    gaussian.prior_precision /= temperature
     if validation is not None:
-        gaussian.prior_precision = _best_on(validation, gaussian, model, tuned.noise_sd, progress)
-    chosen = tuned.prior_precision if validation is None else gaussian.prior_precision * temperature
-    return NetworkPosterior(
+        check_loader(validation)
+    regression = likelihood == "regression"
+    estimating_noise = regression and noise_sd is None and validation is None
+    tempering = all(given is None for given in (prior_precision, noise_sd, validation, temperature))
+    kept_rows = KERNEL_SIZE if estimating_noise else TRAINING_ROWS if tempering else 0
+
+    network = Network(net)
+    with network.seeded(seed), torch.no_grad():
+        fitted = _pass_over(network, loader, model, layers, structure, kept_rows, progress)
+        gaussian, data = fitted.gaussian, fitted.data
+        error = _held_out_error(net, fitted) if estimating_noise else None
+        squared_norm = network.squared_norm()
+        tuned = tune(
+            fitted.spectra,
+            squared_norm,
+            data,
+            prior_precision,
+            error.noise_sd() if error else noise_sd,
+        )
+        # The noise sd by which the curvature is scaled. Predictions may add another.
+        curvature_sd = tuned.noise_sd
+        gaussian.prior_precision = tuned.prior_precision * curvature_sd**2
+        fitted.widen(curvature_sd**2)
+
+        if tempering and not regression:
+            temperature = fitting_temperature(fitted.training_outputs())
+        elif tempering and error:
+            temperature, _ = error.divided(_mean_variance(fitted))
+        temperature = temperature or 1.0
+        fitted.widen(temperature)
+
+        logit_temperature = plain_scale = None
+        if validation is not None:
+            multiples = _PRIOR_MULTIPLES if prior_precision is None else [1.0]
+            priors = [gaussian.prior_precision * multiple for multiple in multiples]
+            fixed = noise_sd is not None
+            found = validate(gaussian, priors, validation, model, curvature_sd, fixed, progress)
+            gaussian.prior_precision, plain_scale = found.setting, found.plain_scale
+            if regression:
+                fitted.widen(found.scale**2)
+                curvature_sd *= found.scale
+                if prior_precision is not None:
+                    gaussian.prior_precision = prior_precision / temperature
+            else:
+                logit_temperature = found.scale
+        predictive_sd = error.divided(_mean_variance(fitted))[1] if error else curvature_sd
+
+    chosen = prior_precision or gaussian.prior_precision * temperature
+    spectra = (spectrum * temperature for spectrum in fitted.spectra)
+    baseline = Baseline.of(data, noise_sd, plain_scale)
+    return NetworkPosterior.of(
         gaussian,
         method="laplace",
         likelihood=likelihood,
         settings={"layers": layers, "structure": structure, "temperature": temperature},
-        noise_sd=tuned.noise_sd if likelihood == "regression" else None,
+        scales=Scales(predictive_sd if regression else None, logit_temperature, baseline),
         prior_precision=chosen,
-        log_evidence=log_evidence(
-            (spectrum * temperature for spectrum in spectra),
-            squared_norm,
-            data,
-            chosen,
-            tuned.noise_sd,
-        ),
+        log_evidence=log_evidence(spectra, squared_norm, data, chosen, curvature_sd),
     )
 
 
-@torch.no_grad()
-def _best_on(
-    validation: Iterable[Any],
-    gaussian: LastLayer | Linearised,
-    model: Likelihood,
-    noise_sd: float,
+def _pass_over(
+    network: Network,
+    loader: Loader,
+    likelihood: Likelihood,
+    layers: str,
+    structure: str,
+    kept_rows: int,
     progress: bool | None,
-) -> float:
-    """The prior precision with the least log loss, from one pass over held-out batches."""
-    check_loader(validation)
-    priors = [gaussian.prior_precision * multiple for multiple in _PRIOR_MULTIPLES]
-    data, losses = Tally(gaussian.network, model), torch.zeros(len(priors), dtype=torch.float64)
-    with progress_bar("Validating", progress) as report:
-        for inputs, targets in gaussian.network.labelled(with_progress(validation, report)):
-            candidates = gaussian.outputs_under(inputs, priors)
-            targets = data.add(candidates[0].mean, targets)
-            for index, outputs in enumerate(candidates):
-                losses[index] += float(
-                    model.log_loss(model.predict(outputs, noise_sd), targets).sum()
-                )
-    return priors[losses.argmin()]
+) -> _Pass:
+    """Gather the curvature. With layers="last", all other layers of `network` are frozen."""
+    data = Tally(network, likelihood)
+    classification, diagonal = likelihood.name == "classification", structure == "diagonal"
+    closed_form = layers == "last" and structure != "full"
+    rows: Subsample[tuple[Inputs, Tensor]] = Subsample(kept_rows)
+    features: Subsample[tuple[Tensor, ...]] = Subsample(kept_rows)
+    gaussian: LastLayer | Linearised
+    with progress_bar("Laplace", progress) as report:
+        rest = network.labelled(with_progress(loader, report))
+        first = next(rest)
+        batches: Iterator[tuple[Inputs, Tensor]] = chain([first], rest)
+        trial = take_rows(first[0], slice(2), row_count(first[0]))
+        if kept_rows and not (closed_form and classification):
+            batches = recorded(batches, rows)
+        if layers == "last":
+            head = find_head(network, trial, classification)
+            network.module.requires_grad_(False).get_submodule(head).requires_grad_(True)
+        if closed_form:
+            outs, ins = cast(nn.Linear, network.module.get_submodule(head)).weight.shape
+            _require_memory(network, structure, [(outs, ins + 1, True)], 0)
+            kept = features if kept_rows else None
+            blocks = [last_layer_curvature(network, head, batches, data, diagonal, kept)]
+            gaussian = LastLayer(network, head, blocks[0], 1.0)
+        else:
+            check_logits(network, likelihood, trial)
+            layout = JacobianLayout.of(network, trial, structure == "full")
+            shapes = [(part.outs, part.ins, part.is_matrix) for part in layout.parts]
+            working = 3 * replace(layout, full=False).entries_per_row
+            _require_memory(network, structure, shapes, working)
+            blocks = gauss_newton(network, layout, batches, data, diagonal)
+            gaussian = Linearised(network, layout, blocks, 1.0, centred=classification)
+    spectra = [block.values for block in blocks]
+    return _Pass(gaussian, spectra, data, rows.batches, features.batches)
+
+
+def _held_out_error(net: nn.Module, fitted: _Pass) -> HeldOutError | None:
+    """The estimate over all trained layers, or None where the evidence's noise is honest."""
+    trained = Network(net)
+    trained.thaw_if_frozen()
+    if has_few_weights(trained, fitted.data):
+        return None
+    return held_out_error(trained, fitted.rows, fitted.data)
+
+
+def _mean_variance(fitted: _Pass) -> float:
+    """The posterior variance of the outputs, averaged over training rows."""
+    return float(torch.cat([outputs.variance() for outputs, _ in fitted.training_outputs()]).mean())
 
 
 def _require_memory(

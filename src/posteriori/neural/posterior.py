@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,18 @@ from posteriori import storage
 from posteriori.errors import DataError, ModelError, UnreliableWarning
 from posteriori.neural.gaussian.last_layer import LastLayer
 from posteriori.neural.gaussian.linearised import Linearised
+from posteriori.neural.held_out.scales import Baseline, Scales
+from posteriori.neural.held_out.validation import best_scale
 from posteriori.neural.networks import memory
-from posteriori.neural.networks.batches import as_batches, check_loader, with_progress
+from posteriori.neural.networks.batches import (
+    Inputs,
+    Loader,
+    as_batches,
+    check_loader,
+    with_progress,
+)
 from posteriori.neural.networks.network import Network, state_of
+from posteriori.neural.networks.subsample import joined
 from posteriori.neural.predictive.likelihoods import (
     MeanAndSd,
     Uncertainty,
@@ -32,7 +41,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FILE_KIND = "network posterior"
-_APPROXIMATIONS: dict[str, Any] = {cls.kind: cls for cls in (LastLayer, Linearised, WeightDraws)}
+Approximation = LastLayer | Linearised | WeightDraws
+_APPROXIMATIONS: dict[str, type[Approximation]] = {
+    LastLayer.kind: LastLayer,
+    Linearised.kind: Linearised,
+    WeightDraws.kind: WeightDraws,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +57,43 @@ class NetworkPosterior:
     Results are tensors on the network's device and of its dtype.
     """
 
-    _weights: LastLayer | Linearised | WeightDraws = field(repr=False)
+    _weights: Approximation = field(repr=False)
     method: str
     likelihood: str
-    settings: Mapping[str, Any]
+    settings: Mapping[str, float | str]
     noise_sd: float | None = None
     prior_precision: float | None = None
     log_evidence: float | None = None
+    logit_temperature: float | None = None
+    _baseline: Baseline = field(default=Baseline(), repr=False)
 
-    def predict(self, x: Any, noise: bool = True) -> Any:
+    @classmethod
+    def of(
+        cls,
+        weights: Approximation,
+        method: str,
+        likelihood: str,
+        settings: Mapping[str, float | str],
+        scales: Scales,
+        prior_precision: float | None = None,
+        log_evidence: float | None = None,
+    ) -> "NetworkPosterior":
+        """The result of a method. To get one, call `laplace`, `swag`, `sgld` or `ensemble`."""
+        if isinstance(weights, WeightDraws):
+            settings = {**settings, **weights.blend._asdict()}
+        return cls(
+            weights,
+            method,
+            likelihood,
+            settings,
+            noise_sd=scales.noise_sd,
+            prior_precision=prior_precision,
+            log_evidence=log_evidence,
+            logit_temperature=scales.logit_temperature,
+            _baseline=scales.baseline,
+        )
+
+    def predict(self, x: object, noise: bool = True) -> Any:
         """Class probabilities shaped (rows, classes), or a regression's `(mean, sd)`.
 
         With `noise=False`, `sd` is the uncertainty of the expected value alone.
@@ -60,12 +102,12 @@ class NetworkPosterior:
         found = self._over(x, lambda outputs: model.predict(outputs, noise_sd))
         return MeanAndSd(*found) if self.likelihood == "regression" else found[0]
 
-    def uncertainty(self, x: Any) -> Uncertainty:
+    def uncertainty(self, x: object) -> Uncertainty:
         """Each row's uncertainty, split into noise in the data and doubt about the weights."""
         model, noise_sd = likelihood_named(self.likelihood), self.noise_sd or 0.0
         return Uncertainty(*self._over(x, lambda outputs: model.uncertainty(outputs, noise_sd)))
 
-    def abstain(self, x: Any, risk: float) -> Tensor:
+    def abstain(self, x: object, risk: float) -> Tensor:
         """True for the rows whose best answer has an expected loss above `risk` (Chow's rule).
 
         The loss is the probability of a wrong class, or a regression's root mean squared error.
@@ -76,7 +118,7 @@ class NetworkPosterior:
         model, noise_sd = likelihood_named(self.likelihood), self.noise_sd or 0.0
         return self._over(x, lambda outputs: (model.risk(outputs, noise_sd) > risk,))[0]
 
-    def output_moments(self, x: Any) -> tuple[Tensor, Tensor]:
+    def output_moments(self, x: object) -> tuple[Tensor, Tensor]:
         """The posterior mean and covariance of each row's raw outputs, such as its logits."""
 
         def moments(outputs: Outputs) -> tuple[Tensor, Tensor]:
@@ -88,24 +130,36 @@ class NetworkPosterior:
         return mean, covariance
 
     @torch.no_grad()
-    def evaluate(self, loader: Iterable[Any]) -> "pd.DataFrame":
-        """Scores on held-out batches: a row for the plain network and one for this posterior."""
+    def evaluate(self, loader: Loader) -> "pd.DataFrame":
+        """Scores on held-out batches for the plain network, this posterior, and a baseline.
+
+        The baseline, "temperature-scaled", is the plain network with its temperature or noise sd
+        fitted on the validation rows, or on these very rows if there were none.
+        """
         import pandas as pd
 
         check_loader(loader)
         network, model = self._weights.network, likelihood_named(self.likelihood)
-        predictions: dict[str, list[tuple[Tensor, ...]]] = {"plug-in": [], self.method: []}
-        truth, rows = [], 0
+        batches, rows = [], 0
         with progress_bar("Evaluating") as report:
             for inputs, targets in network.labelled(with_progress(loader, report)):
                 plain = network(inputs).to(network.precise)
                 check_finite(plain, rows)
-                truth.append(model.shaped(targets, plain, rows).cpu())
+                targets = model.shaped(targets, plain, rows)
                 rows += len(plain)
-                both = (Drawn(plain[None]), self._weights.outputs(inputs))
-                for found, outputs in zip(predictions.values(), both, strict=True):
-                    found.append(tuple(t.cpu() for t in model.predict(outputs, self.noise_sd or 0)))
-        scores = [model.scores(_joined(found), torch.cat(truth)) for found in predictions.values()]
+                predictive = model.predict(self._outputs(inputs), self.noise_sd or 0.0)
+                batches.append([tensor.cpu() for tensor in (targets, plain, *predictive)])
+        targets, plain, *ours = joined(batches)
+        plug_in = Drawn(plain[None])
+        scale = self._baseline.validated_scale or best_scale(model, plug_in, targets, 1.0)[0]
+        scaled = plug_in if self.likelihood == "regression" else plug_in.times(1 / scale)
+        training_noise_sd = self._baseline.training_noise_sd or self.noise_sd or 0.0
+        predictions = {
+            "plug-in": model.predict(plug_in, training_noise_sd),
+            self.method: tuple(ours),
+            "temperature-scaled": model.predict(scaled, scale),
+        }
+        scores = [model.scores(predictive, targets) for predictive in predictions.values()]
         return pd.DataFrame(scores, index=list(predictions))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -120,6 +174,8 @@ class NetworkPosterior:
                 "noise_sd": self.noise_sd,
                 "prior_precision": self.prior_precision,
                 "log_evidence": self.log_evidence,
+                "logit_temperature": self.logit_temperature,
+                "baseline": list(self._baseline),
             },
             "approximation": self._weights.kind,
             "details": details,
@@ -132,22 +188,26 @@ class NetworkPosterior:
         arrays |= {f"posterior/{name}": x for name, x in tensors.items()}
         storage.save(path, _FILE_KIND, metadata, {k: _as_array(x) for k, x in arrays.items()})
 
+    def _outputs(self, inputs: Inputs) -> Outputs:
+        outputs = self._weights.outputs(inputs)
+        return outputs.times(1 / self.logit_temperature) if self.logit_temperature else outputs
+
     def _over(
-        self, x: Any, function: Callable[[Outputs], tuple[Tensor, ...]]
+        self, x: object, function: Callable[[Outputs], tuple[Tensor, ...]]
     ) -> tuple[Tensor, ...]:
         """Apply a function to the outputs of every batch, and join the results."""
         network = self._weights.network
         results, rows = [], 0
         with progress_bar("Predicting") as report, torch.inference_mode(False), torch.no_grad():
             for entries in as_batches(x, network.arity, report):
-                outputs = self._weights.outputs(network.inputs(entries))
+                outputs = self._outputs(network.inputs(entries))
                 check_finite(outputs.mean, rows)
                 rows += len(outputs.mean)
                 found = function(outputs)
                 results.append([t.to(network.dtype) if t.is_floating_point() else t for t in found])
         if not results:
             raise DataError("There are no batches to predict.")
-        return _joined(results)
+        return joined(results)
 
 
 def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
@@ -164,8 +224,8 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
     state = state_of(network.module)
     for name in sorted(state.keys() | groups["network"].keys()):
         here, there = (
-            f"shape {tuple(each[name].shape)}" if name in each else "no such tensor"
-            for each in (state, groups["network"])
+            f"shape {tuple(tensors[name].shape)}" if name in tensors else "no such tensor"
+            for tensors in (state, groups["network"])
         )
         if here != there:
             raise ModelError(
@@ -195,11 +255,9 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
         noise_sd=result["noise_sd"],
         prior_precision=result["prior_precision"],
         log_evidence=result["log_evidence"],
+        logit_temperature=result.get("logit_temperature"),
+        _baseline=Baseline(*result.get("baseline", ())),
     )
-
-
-def _joined(batches: Iterable[Iterable[Tensor]]) -> tuple[Tensor, ...]:
-    return tuple(torch.cat(column) for column in zip(*batches, strict=True))
 
 
 def _layer_kinds(module: nn.Module) -> list[str]:

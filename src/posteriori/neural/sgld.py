@@ -10,19 +10,22 @@ to settle.
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Sized
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from posteriori.errors import ModelError, UnreliableError
+from posteriori.neural.held_out.draws import Finishing, finish
+from posteriori.neural.networks.batches import Loader, check_loader
 from posteriori.neural.networks.network import Network
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import likelihood_named
 from posteriori.neural.predictive.tally import Tally, tally
 from posteriori.neural.sampling.draws import WeightDraws
-from posteriori.neural.sampling.training import Trainer, check_rereadable, checked_noise
+from posteriori.neural.sampling.training import Trainer, check_rereadable
 from posteriori.neural.settings import check_counts, check_positive
 from posteriori.progress import progress_bar
 
@@ -121,14 +124,15 @@ class Chain:
 
 def sgld(
     net: nn.Module,
-    loader: Iterable[Any],
+    loader: Loader,
     likelihood: Literal["classification", "regression"] = "classification",
     *,
     draws: int = 30,
     epochs_per_draw: int = 8,
     prior_precision: float | None = None,
     noise_sd: float | None = None,
-    temperature: float = 1.0,
+    temperature: float | None = None,
+    validation: Loader | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> NetworkPosterior:
@@ -136,13 +140,20 @@ def sgld(
 
     The prior is Normal(0, 1/`prior_precision`), by default three times as wide as the trained
     weights. A regression's `noise_sd` is sampled too unless given. A `temperature` below 1 sharpens
-    the posterior. Dropout is off and batch-norm statistics are fixed, so the target is one model.
+    the posterior. By default it is 1, and a classifier's draws are then pulled towards the network
+    given until they fit the training rows about as well. Dropout is off and batch-norm statistics
+    are fixed, so the target is one model.
+
+    On a `validation` loader, the draws' spread and the noise or the logits' temperature are fitted.
     """
     model = likelihood_named(likelihood, noise_sd)
     check_counts(2, draws=draws)
     check_counts(1, epochs_per_draw=epochs_per_draw)
     check_positive(prior_precision=prior_precision, temperature=temperature)
     check_rereadable(loader)
+    if validation is not None:
+        check_loader(validation)
+    guarded, temperature = temperature is None, temperature or 1.0
     network = Network(net)
     warm_up = max(2, draws // 10)
     with network.seeded(seed), network.without_autocast(), progress_bar("SGLD", progress) as report:
@@ -162,17 +173,21 @@ def sgld(
             if index >= 0:
                 result.record(index, trainer.network.module)
             report((warm_up + index + 1) / (warm_up + draws))
-        if sampling_noise:
-            noise_sd = math.sqrt(sum(variances[warm_up:]) / draws)
-        checked_noise(result, loader, data, noise_sd, "Give a temperature below 1, such as 0.1.")
+        sampled_sd = math.sqrt(sum(variances[warm_up:]) / draws) if sampling_noise else None
+        remedy = "Give a temperature below 1, such as 0.1."
+        run = Finishing(
+            result, loader, data, remedy, network, sampled_sd, "underfitting" if guarded else None
+        )
+        scales = finish(run, validation, noise_sd, progress)
     settings = {"draws": draws, "epochs_per_draw": epochs_per_draw, "temperature": temperature}
-    return NetworkPosterior(result, "sgld", likelihood, settings, noise_sd, prior_precision)
+    return NetworkPosterior.of(result, "sgld", likelihood, settings, scales, prior_precision)
 
 
-def _all_rows(loader: Any, data: Tally) -> int:
+def _all_rows(loader: Loader, data: Tally) -> int:
     """drop_last leaves other rows out of each epoch, and all of them inform the posterior."""
-    drops = getattr(loader, "drop_last", False) and hasattr(loader.sampler, "__len__")
-    return len(loader.sampler) if drops else data.rows
+    if isinstance(loader, DataLoader) and loader.drop_last and isinstance(loader.sampler, Sized):
+        return len(loader.sampler)
+    return data.rows
 
 
 def _noise_variance(data: Tally) -> float:

@@ -2,18 +2,19 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from posteriori.neural.held_out.draws import Finishing, finish
+from posteriori.neural.networks.batches import Loader, check_loader
 from posteriori.neural.networks.network import Network
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import likelihood_named
 from posteriori.neural.predictive.tally import tally
 from posteriori.neural.sampling.draws import WeightDraws
-from posteriori.neural.sampling.training import Trainer, check_rereadable, checked_noise
+from posteriori.neural.sampling.training import Trainer, check_rereadable
 from posteriori.neural.settings import check_counts, check_positive
 from posteriori.progress import progress_bar
 
@@ -48,7 +49,7 @@ class Moments:
 
 def swag(
     net: nn.Module,
-    loader: Iterable[Any],
+    loader: Loader,
     likelihood: Literal["classification", "regression"] = "classification",
     *,
     epochs: int = 20,
@@ -57,6 +58,7 @@ def swag(
     rank: int = 20,
     draws: int = 30,
     noise_sd: float | None = None,
+    validation: Loader | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> NetworkPosterior:
@@ -64,14 +66,20 @@ def swag(
 
     The rate sets the spread. By default it is 1 / the loss's largest curvature, at most 0.05.
     `weight_decay` is by default 0.0005 for classification and 0 for regression. Batch-norm
-    statistics are gathered anew for every draw.
+    statistics are gathered anew for every draw. At the default rate, a classifier's draws are moved
+    back towards the network given if they fit the training rows more closely than it does.
+
+    On a `validation` loader, the draws' spread and the noise or the logits' temperature are fitted.
     """
     model = likelihood_named(likelihood, noise_sd)
     check_counts(2, epochs=epochs, rank=rank, draws=draws)
     check_positive(learning_rate=learning_rate, weight_decay=weight_decay or None)
     check_rereadable(loader)
+    if validation is not None:
+        check_loader(validation)
     if weight_decay is None:  # a regression's loss has the targets' units, so no one value suits
         weight_decay = 5e-4 if likelihood == "classification" else 0.0
+    guarded = learning_rate is None
     network = Network(net)
     with network.seeded(seed), network.without_autocast(), progress_bar("SWAG", progress) as report:
         result = WeightDraws.reserve(network, draws, "draws", min(rank, epochs) + 8)
@@ -93,6 +101,9 @@ def swag(
             trainer.refresh_batch_norm()
             result.record(index, trainer.network.module)
             report((epochs + (index + 1) / 3) / (epochs + draws / 3))
-        noise_sd = checked_noise(result, loader, trainer.data, noise_sd, _REMEDY)
+        run = Finishing(
+            result, loader, trainer.data, _REMEDY, network, guard="overfitting" if guarded else None
+        )
+        scales = finish(run, validation, noise_sd, progress)
     settings = {"epochs": epochs, "learning_rate": learning_rate, "rank": rank, "draws": draws}
-    return NetworkPosterior(result, "swag", likelihood, settings, noise_sd)
+    return NetworkPosterior.of(result, "swag", likelihood, settings, scales)

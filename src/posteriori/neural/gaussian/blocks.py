@@ -1,6 +1,6 @@
 """Curvature of one matrix of weights, held in the basis where it is diagonal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -43,10 +43,10 @@ class Block(NamedTuple):
         (g, left), (a, right) = _eigh(g_mean), _eigh(a_sum)
         return cls(torch.outer(g, a), left, right)
 
-    def output_weights(self, a: Tensor, priors: Sequence[float]) -> list[Tensor]:
+    def output_weights(self, a: Tensor, priors: Sequence[float]) -> Iterator[Tensor]:
         """For each δ, the w in Cov(Wa) = L diag(w) L'."""
         squares = _rotated(a, self.right).square()
-        return [squares @ (self.values + prior).reciprocal_().T for prior in priors]
+        return (squares @ (self.values + prior).reciprocal_().T for prior in priors)
 
     def output_covariances(self, factors: Factors, priors: Sequence[float]) -> Tensor:
         """J Σ J' for each δ, shaped (priors, rows, directions, directions)."""
@@ -55,7 +55,7 @@ class Block(NamedTuple):
             j, weights = g[:, :, 0], self.output_weights(factors.a[:, 0], priors)
         else:
             j = Factors(g, _rotated(factors.a, self.right)).multiplied().flatten(2)
-            weights = [(self.values + prior).reciprocal_().flatten() for prior in priors]
+            weights = ((self.values + prior).reciprocal_().flatten() for prior in priors)
         return torch.stack([torch.einsum("knp,lnp->nkl", j * w, j) for w in weights])
 
     def draw(self, prior: float, generator: torch.Generator) -> Tensor:

@@ -7,7 +7,7 @@ rows not on the first axis), is differentiated one row at a time.
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -126,11 +126,13 @@ def row_gradients(
     return values, found
 
 
-def jacobian_product(outputs: Tensor, weights: list[Any]) -> Callable[[list[Tensor]], Tensor]:
+def jacobian_product(
+    outputs: Tensor, weights: Sequence[Tensor]
+) -> Callable[[list[Tensor]], Tensor]:
     """The function v ↦ Jv, as the derivative of J'u in u. It needs second derivatives."""
     u = torch.zeros_like(outputs, requires_grad=True)
     pulled = torch.autograd.grad(outputs, weights, u, create_graph=True, allow_unused=True)
-    used = [i for i, each in enumerate(pulled) if each is not None and each.requires_grad]
+    used = [i for i, part in enumerate(pulled) if part is not None and part.requires_grad]
 
     def times(v: list[Tensor]) -> Tensor:
         try:
@@ -145,7 +147,7 @@ def jacobian_product(outputs: Tensor, weights: list[Any]) -> Callable[[list[Tens
     return times
 
 
-def _gradients(outputs: Tensor, sources: list[Any], direction: Tensor) -> tuple[Tensor, ...]:
+def _gradients(outputs: Tensor, sources: Sequence[Tensor], direction: Tensor) -> tuple[Tensor, ...]:
     return torch.autograd.grad(
         outputs, sources, direction, retain_graph=True, materialize_grads=True
     )
@@ -178,7 +180,7 @@ def _layer_factors(
     directions: Tensor,
 ) -> list[Factors | None]:
     """Each layer's factors; None where it was not called with the rows on its first axis."""
-    results = [result for each in calls.values() for _, result in each]
+    results = [result for uses in calls.values() for _, result in uses]
     passes = [_gradients(outputs, results, direction) for direction in directions if results]
     g_at = {id(r): torch.stack(g) for r, *g in zip(results, *passes, strict=True)}
     found: list[Factors | None] = []

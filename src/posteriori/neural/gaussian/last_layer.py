@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from posteriori.errors import ModelError
 from posteriori.neural.gaussian.blocks import Block, Curvature, with_bias_input
-from posteriori.neural.gaussian.tempering import Sample
 from posteriori.neural.networks.batches import Inputs
 from posteriori.neural.networks.network import Network
+from posteriori.neural.networks.saved import Details
+from posteriori.neural.networks.subsample import Subsample, joined
 from posteriori.neural.predictive.outputs import Outputs, RotatedGaussian
 from posteriori.neural.predictive.tally import Tally
 
@@ -30,29 +31,25 @@ class LastLayer:
     prior_precision: float
 
     def outputs(self, inputs: Inputs) -> Outputs:
-        return self.outputs_under(inputs, [self.prior_precision])[0]
+        priors = [self.prior_precision]
+        return next(self.candidates(self.summarise(inputs, priors), priors))
 
-    def outputs_under(self, inputs: Inputs, priors: Sequence[float]) -> list[Outputs]:
+    def summarise(self, inputs: Inputs, priors: Sequence[float]) -> tuple[Tensor, ...]:
+        """The outputs, and the features that the last layer sees."""
+        return _outputs_and_features(self.network, self.head, inputs)
+
+    def candidates(self, summary: Sequence[Tensor], priors: Sequence[float]) -> Iterator[Outputs]:
         """The outputs for each of several prior precisions."""
-        return self._from_features(*_outputs_and_features(self.network, self.head, inputs), priors)
+        mean, features = summary
+        for weights in self.curvature.output_weights(features, priors):
+            yield RotatedGaussian(mean, self.curvature.left, weights)
 
-    def outputs_on(self, sample: Sample) -> Iterator[tuple[Outputs, Tensor]]:
-        """The outputs and targets of the rows that `last_layer_curvature` kept."""
-        mean, features, targets = (torch.cat(each) for each in zip(*sample.batches, strict=True))
-        yield self._from_features(mean, features, [self.prior_precision])[0], targets
-
-    def _from_features(
-        self, mean: Tensor, features: Tensor, priors: Sequence[float]
-    ) -> list[Outputs]:
-        weights = self.curvature.output_weights(features, priors)
-        return [RotatedGaussian(mean, self.curvature.left, w) for w in weights]
-
-    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def saved(self) -> tuple[dict[str, object], dict[str, Tensor]]:
         return {"head": self.head, "prior": self.prior_precision}, self.curvature.named("")
 
     @classmethod
     def restore(
-        cls, network: Network, details: Mapping[str, Any], tensors: Mapping[str, Tensor]
+        cls, network: Network, details: Details, tensors: Mapping[str, Tensor]
     ) -> "LastLayer":
         curvature = Block.from_named(tensors, "", network.precise)
         return cls(network, details["head"], curvature, details["prior"])
@@ -85,17 +82,20 @@ def last_layer_curvature(
     batches: Iterable[tuple[Inputs, Tensor]],
     data: Tally,
     diagonal: bool,
-    sample: Sample | None,
+    kept: Subsample[tuple[Tensor, ...]] | None,
 ) -> Block:
-    """The diagonal of Σ H ⊗ φφ' over rows with features φ, or its approximation mean(H) ⊗ Σ φφ'."""
+    """The diagonal of Σ H ⊗ φφ' over rows with features φ, or its approximation mean(H) ⊗ Σ φφ'.
+
+    `kept` is given the outputs, features and targets.
+    """
     curvature = Curvature(diagonal)
     waiting: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def update() -> None:
-        f, features, targets = (torch.cat(each) for each in zip(*waiting, strict=True))
+        f, features, targets = joined(waiting)
         waiting.clear()
-        if sample:
-            sample.add((f, features, targets), len(f))
+        if kept:
+            kept.add((f, features, targets), len(f))
         if diagonal:
             curvature.add_sums(len(f), data.likelihood.curvature_diagonal(f).T @ features.square())
         else:

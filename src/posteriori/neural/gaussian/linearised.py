@@ -6,7 +6,8 @@ Sampling the network itself underfits: the Gauss-Newton posterior belongs to the
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import reduce
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -19,11 +20,11 @@ from posteriori.neural.gaussian.jacobians import (
     jacobian_product,
     row_gradients,
 )
-from posteriori.neural.gaussian.tempering import Sample
 from posteriori.neural.networks.batches import Inputs, map_tensors, take_rows
 from posteriori.neural.networks.memory import CHUNK_ENTRIES
 from posteriori.neural.networks.network import Network, row_count
-from posteriori.neural.predictive.outputs import DenseGaussian, Drawn, Outputs
+from posteriori.neural.networks.saved import Details, SavedLayout
+from posteriori.neural.predictive.outputs import DenseGaussian, Drawn, Outputs, RotatedGaussian
 from posteriori.neural.predictive.tally import Tally
 
 _FEW_OUTPUTS = 32
@@ -32,7 +33,7 @@ _WEIGHT_DRAWS = 64
 
 
 @dataclass
-class Layout:
+class JacobianLayout:
     """How a network's weights form blocks, and the size of a row's gradients."""
 
     parts: list[Part]
@@ -42,7 +43,7 @@ class Layout:
     input_entries: int
 
     @classmethod
-    def of(cls, network: Network, inputs: Inputs, full: bool) -> "Layout":
+    def of(cls, network: Network, inputs: Inputs, full: bool) -> "JacobianLayout":
         """Find the layout by trying the network on a batch."""
         parts, entries = find_parts(network, inputs)
         with torch.no_grad():
@@ -60,7 +61,7 @@ class Layout:
         }
 
     @classmethod
-    def restore(cls, saved: Mapping[str, Any]) -> "Layout":
+    def restore(cls, saved: SavedLayout) -> "JacobianLayout":
         """The inverse of `saved`."""
         parts = [
             Part(parameters=names, layer=layer, is_matrix=is_matrix, outs=outs, ins=ins)
@@ -98,7 +99,7 @@ class Layout:
         """The outputs, and the gradients for each block."""
         outputs, found = row_gradients(network, self.parts, inputs, directions)
         if self.full:
-            found = [Factors.flat(torch.cat([each.multiplied().flatten(2) for each in found], 2))]
+            found = [Factors.flat(torch.cat([part.multiplied().flatten(2) for part in found], 2))]
         return outputs, found
 
 
@@ -108,29 +109,45 @@ class Linearised:
 
     kind: ClassVar[str] = "linearised"
     network: Network
-    layout: Layout
+    layout: JacobianLayout
     curvatures: list[Block]
     prior_precision: float
+    centred: bool = False  # see `summarise`
 
     def outputs(self, inputs: Inputs) -> Outputs:
-        return self.outputs_under(inputs, [self.prior_precision])[0]
-
-    def outputs_under(self, inputs: Inputs, priors: Sequence[float]) -> list[Outputs]:
-        """The outputs for each of several prior precisions."""
         if not self.layout.exact:
-            return [Drawn(self._linear_draws(inputs, prior)) for prior in priors]
+            return Drawn(self._linear_draws(inputs, self.prior_precision))
+        mean, covariances = self.summarise(inputs, [self.prior_precision])
+        return DenseGaussian(mean, covariances[:, 0])
+
+    def summarise(self, inputs: Inputs, priors: Sequence[float]) -> tuple[Tensor, ...]:
+        """The outputs, and their covariances shaped (rows, priors, outputs, outputs).
+
+        Of many outputs only variances are kept. They leave out a shift common to all outputs where
+        `centred` is set, since a softmax ignores it.
+        """
+        if not self.layout.exact:
+            variances = []
+            for prior in priors:
+                draws = self._linear_draws(inputs, prior)
+                shift = draws.mean(2, keepdim=True) if self.centred else 0
+                variances.append((draws - shift).var(0, correction=0))
+            return draws.mean(0), torch.stack(variances, 1)
         means, covariances = [], []
         for chunk in self.layout.chunks(inputs):
             mean, found = self.layout.gradients(self.network, chunk, _each_output)
             blocks = zip(self.curvatures, found, strict=True)
             means.append(mean)
-            terms = [block.output_covariances(factors, priors) for block, factors in blocks]
-            covariances.append(torch.stack(terms).sum(0))
-        return [DenseGaussian(torch.cat(means), each) for each in torch.cat(covariances, 1)]
+            terms = (block.output_covariances(factors, priors) for block, factors in blocks)
+            covariances.append(reduce(torch.add, terms))
+        return torch.cat(means), torch.cat(covariances, 1).transpose(0, 1)
 
-    def outputs_on(self, sample: Sample) -> Iterator[tuple[Outputs, Tensor]]:
-        """The outputs and targets of the rows that `gauss_newton` kept."""
-        return ((self.outputs(inputs), targets) for inputs, targets in sample.batches)
+    def candidates(self, summary: Sequence[Tensor], priors: Sequence[float]) -> Iterator[Outputs]:
+        """The outputs for each of the prior precisions that were summarised."""
+        mean, spreads = summary
+        for spread in spreads.unbind(1):
+            exact = self.layout.exact
+            yield DenseGaussian(mean, spread) if exact else RotatedGaussian(mean, None, spread)
 
     def _linear_draws(self, inputs: Inputs, prior: float) -> Tensor:
         """f ± Jv for draws v of the weights, the same draws in every call."""
@@ -149,16 +166,16 @@ class Linearised:
                 shifts += [shift := times_jacobian(draw).to(network.precise), -shift]
         return outputs.detach() + torch.stack(shifts)
 
-    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def saved(self) -> tuple[dict[str, object], dict[str, Tensor]]:
         details = {"layout": self.layout.saved(), "prior": self.prior_precision}
         named = [block.named(f"{i}/") for i, block in enumerate(self.curvatures)]
-        return details, {key: value for each in named for key, value in each.items()}
+        return details, {key: value for block in named for key, value in block.items()}
 
     @classmethod
     def restore(
-        cls, network: Network, details: Mapping[str, Any], tensors: Mapping[str, Tensor]
+        cls, network: Network, details: Details, tensors: Mapping[str, Tensor]
     ) -> "Linearised":
-        layout = Layout.restore(details["layout"])
+        layout = JacobianLayout.restore(details["layout"])
         count = 1 if layout.full else len(layout.parts)
         blocks = [Block.from_named(tensors, f"{i}/", network.precise) for i in range(count)]
         return cls(network, layout, blocks, details["prior"])
@@ -166,11 +183,10 @@ class Linearised:
 
 def gauss_newton(
     network: Network,
-    layout: Layout,
+    layout: JacobianLayout,
     batches: Iterable[tuple[Inputs, Tensor]],
     data: Tally,
     diagonal: bool,
-    sample: Sample | None,
 ) -> list[Block]:
     """Σ J'HJ over rows, block by block."""
     likelihood = data.likelihood
@@ -191,9 +207,7 @@ def gauss_newton(
             outputs.append(values)
             for curvature, factors in zip(curvatures, found, strict=True):
                 curvature.add(factors)
-        targets = data.add(torch.cat(outputs), targets)
-        if sample:
-            sample.add((inputs, targets), len(targets))
+        data.add(torch.cat(outputs), targets)
     return [curvature.finish() for curvature in curvatures]
 
 

@@ -4,7 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from numbers import Number
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,31 +13,36 @@ from torch.utils.data import DataLoader, Dataset, SequentialSampler
 
 from posteriori.errors import DataError
 
-Inputs = tuple[tuple[Any, ...], dict[str, Any]]  # a network's positional and named arguments
+Inputs = tuple[tuple[object, ...], dict[str, object]]  # a network's positional and named arguments
+Loader = Iterable[object]  # a DataLoader, or any other source of batches
+Nest = TypeVar("Nest")
 
 _LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
 
-def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+def map_tensors(function: Callable[[Tensor], object], nest: Nest) -> Nest:
     """Apply a function to every array in nested sequences and dictionaries."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if hasattr(value, "__array__"):
-        return function(torch.as_tensor(np.array(value)))
-    if isinstance(value, Mapping):
-        return {key: map_tensors(function, item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [map_tensors(function, item) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    return value
+
+    def mapped(value: object) -> object:
+        if isinstance(value, Tensor):
+            return function(value)
+        if hasattr(value, "__array__"):
+            return function(torch.as_tensor(np.array(value)))
+        if isinstance(value, Mapping):
+            return {key: mapped(item) for key, item in value.items()}
+        if isinstance(value, tuple | list):
+            return getattr(value, "_make", type(value))([mapped(item) for item in value])
+        return value
+
+    return cast(Nest, mapped(nest))
 
 
-def take_rows(inputs: Any, index: slice | list[int], rows: int) -> Any:
+def take_rows(batch: Nest, index: slice | list[int], rows: int) -> Nest:
     """Some of the `rows` rows of a batch."""
-    return map_tensors(lambda x: x[index] if x.shape[:1] == (rows,) else x, inputs)
+    return map_tensors(lambda x: x[index] if x.shape[:1] == (rows,) else x, batch)
 
 
-def split_batch(batch: Any, arity: int | None = None) -> tuple[tuple[Any, ...], Any]:
+def split_batch(batch: object, arity: int | None = None) -> tuple[tuple[object, ...], object]:
     """A batch's inputs, and its targets or None. A sequence of `arity` entries has no targets."""
     if isinstance(batch, Mapping):
         key = next((key for key in _LABEL_KEYS if key in batch), None)
@@ -49,7 +54,7 @@ def split_batch(batch: Any, arity: int | None = None) -> tuple[tuple[Any, ...], 
     return (tuple(batch), None) if len(batch) == arity else (tuple(batch[:-1]), batch[-1])
 
 
-def as_arguments(entries: tuple[Any, ...], forward: Callable[..., Any]) -> Inputs:
+def as_arguments(entries: tuple[object, ...], forward: Callable[..., object]) -> Inputs:
     """How to call `forward`: a dictionary goes by name where its keys are argument names."""
     if len(entries) != 1 or not isinstance(entries[0], Mapping):
         return entries, {}
@@ -64,7 +69,9 @@ def as_arguments(entries: tuple[Any, ...], forward: Callable[..., Any]) -> Input
     return (*fields.values(),) if len(fields) == 1 else (fields,), {}
 
 
-def as_batches(x: Any, arity: int, report: Callable[[float], None]) -> Iterable[tuple[Any, ...]]:
+def as_batches(
+    x: object, arity: int, report: Callable[[float], None]
+) -> Iterable[tuple[object, ...]]:
     """The inputs of each batch in what was given to `predict`: one batch, or a loader."""
     if isinstance(x, tuple):
         return [x]
@@ -75,11 +82,10 @@ def as_batches(x: Any, arity: int, report: Callable[[float], None]) -> Iterable[
         first = first[0]
     if isinstance(first, Number):
         return [(np.array(x),)]
-    check_loader(x)
-    return (split_batch(batch, arity)[0] for batch in with_progress(x, report))
+    return (split_batch(batch, arity)[0] for batch in with_progress(check_loader(x), report))
 
 
-def check_loader(loader: Any) -> None:
+def check_loader(loader: object) -> Loader:
     """Refuse what would be mistaken for a loader of batches."""
     bare_rows = isinstance(loader, Dataset) and not isinstance(loader, Iterable)
     if bare_rows or isinstance(loader, Tensor | Mapping) or not isinstance(loader, Iterable):
@@ -87,9 +93,10 @@ def check_loader(loader: Any) -> None:
             f"Got a {type(loader).__name__} where batches are needed. Wrap the data in a "
             "torch.utils.data.DataLoader, or pass a list of batches such as [(x, y)]."
         )
+    return loader
 
 
-def with_progress(loader: Iterable[Any], report: Callable[[float], None]) -> Iterator[Any]:
+def with_progress(loader: Loader, report: Callable[[float], None]) -> Iterator[object]:
     """A loader's batches, reporting the share done if the loader knows its length."""
     try:
         total = len(loader) if isinstance(loader, Sized) else 0
@@ -100,7 +107,7 @@ def with_progress(loader: Iterable[Any], report: Callable[[float], None]) -> Ite
         report(done / total if total else 0.0)
 
 
-def shuffled(loader: Iterable[Any]) -> Iterable[Any]:
+def shuffled(loader: Loader) -> Loader:
     """The same rows in a new order, since stochastic gradients of sorted rows are biased."""
     if isinstance(loader, list):
         return random.Random(int(torch.randint(2**62, ()))).sample(loader, len(loader))

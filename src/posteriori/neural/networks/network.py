@@ -1,9 +1,8 @@
 """A private copy of the user's network, called on its own device and in its own precision."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from posteriori.errors import DataError, ModelError
 from posteriori.neural.networks import memory
 from posteriori.neural.networks.batches import (
     Inputs,
+    Loader,
     as_arguments,
     check_loader,
     map_tensors,
@@ -76,11 +76,21 @@ class Network:
             )
         return found
 
-    def inputs(self, entries: tuple[Any, ...]) -> Inputs:
+    def squared_norm(self) -> float:
+        """|θ|² over the trainable parameters."""
+        weights = (weight.detach().to(self.precise) for weight in self.trainable().values())
+        return sum(float(weight.square().sum()) for weight in weights)
+
+    def thaw_if_frozen(self) -> None:
+        """Count every weight as learnt if all are frozen, as they often are after training."""
+        if not any(weight.requires_grad for weight in self.module.parameters()):
+            self.module.requires_grad_(True)
+
+    def inputs(self, entries: tuple[object, ...]) -> Inputs:
         """The arguments for a batch's input entries."""
         return map_tensors(self._adopt, as_arguments(entries, self.module.forward))
 
-    def labelled(self, loader: Iterable[Any]) -> Iterator[tuple[Inputs, Tensor]]:
+    def labelled(self, loader: Loader) -> Iterator[tuple[Inputs, Tensor]]:
         """The inputs and targets of each batch."""
         check_loader(loader)
         targets = None
@@ -146,7 +156,7 @@ class Network:
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             yield
 
-    def without_autocast(self) -> AbstractContextManager[Any]:
+    def without_autocast(self) -> AbstractContextManager[object]:
         """Suspend the caller's autocast, which would go on using its casts of the first weights."""
         kind = self.device.type
         if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):

@@ -215,7 +215,7 @@ class Regression(Likelihood):
         }
 
 
-_LIKELIHOODS = {each.name: each for each in (Classification(), Regression())}
+_LIKELIHOODS = {kind.name: kind for kind in (Classification(), Regression())}
 
 
 def likelihood_named(name: str, noise_sd: float | None = None) -> Likelihood:

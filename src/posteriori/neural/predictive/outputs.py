@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,6 +13,7 @@ from torch.quasirandom import SobolEngine
 from posteriori.neural.networks.memory import CHUNK_ENTRIES
 
 _GAUSSIAN_DRAWS = 256
+_COARSE_DRAWS = 32  # enough to compare settings, which all get the same draws
 _MOST_CLASSES_BY_DRAWS = 128  # beyond this, the draws cost a good part of a forward pass
 
 
@@ -39,6 +40,14 @@ class Outputs(ABC):
     @abstractmethod
     def draws(self) -> Iterator[Tensor]:
         """Blocks of draws, each shaped (rows, outputs, draws)."""
+
+    @abstractmethod
+    def times(self, factor: float) -> "Outputs":
+        """The distribution of the outputs multiplied by a number."""
+
+    def coarse(self) -> "Outputs":
+        """A stand-in whose class probabilities are quicker to find, for use in a search."""
+        return self
 
     def probabilities(self) -> Tensor:
         """The expected softmax."""
@@ -68,15 +77,35 @@ class Drawn(Outputs):
     def draws(self) -> Iterator[Tensor]:
         yield self.values.permute(1, 2, 0)
 
+    def times(self, factor: float) -> Outputs:
+        return Drawn(factor * self.values)
+
+    def probabilities(self) -> Tensor:
+        # Rows lie along the last axis, since a softmax over a few adjacent numbers is slow.
+        return as_logits(self.values.mT).softmax(1).mean(0).T
+
 
 class _Gaussian(Outputs):
     @abstractmethod
     def _centred_variance(self) -> Tensor:
         """Var(f_c - mean of f). Softmax ignores a common shift, which keeps its prior variance."""
 
-    def _standard_draws(self) -> tuple[Tensor, ...]:
-        z = _normal_points(self.mean.shape[1]).to(self.mean)
-        return z.split(max(1, CHUNK_ENTRIES // 16 // max(1, self.mean.numel())), dim=1)
+    @abstractmethod
+    def _transform(self) -> Callable[[Tensor], Tensor]:
+        """The function from standard normal columns to deviations, (rows, outputs, draws)."""
+
+    def draws(self) -> Iterator[Tensor]:
+        z = _normal_points(self.mean.shape[1], _GAUSSIAN_DRAWS).to(self.mean)
+        blocks = z.split(max(1, CHUNK_ENTRIES // 16 // max(1, self.mean.numel())), dim=1)
+        transform = self._transform()
+        return (self.mean[..., None] + transform(block) for block in blocks)
+
+    def coarse(self) -> Outputs:
+        if self.mean.shape[1] > _MOST_CLASSES_BY_DRAWS:
+            return RotatedGaussian(self.mean, None, self._centred_variance().clamp(min=0))
+        z = _normal_points(self.mean.shape[1], _COARSE_DRAWS).to(self.mean)
+        values = self.mean[..., None] + self._transform()(z)
+        return Drawn(values.permute(2, 1, 0).contiguous().mT)
 
     def probabilities(self) -> Tensor:
         if self.mean.shape[1] <= _MOST_CLASSES_BY_DRAWS:
@@ -86,10 +115,10 @@ class _Gaussian(Outputs):
         return ((self.mean - self.mean.mean(1, keepdim=True)) * shrink).softmax(1)
 
 
-@lru_cache(maxsize=4)
-def _normal_points(size: int) -> Tensor:
+@lru_cache(maxsize=8)
+def _normal_points(size: int, draws: int) -> Tensor:
     """Evenly spread pairs ±z as columns. Every row gets the same, so batching changes nothing."""
-    count = _GAUSSIAN_DRAWS // 2
+    count = draws // 2
     if size <= _MOST_CLASSES_BY_DRAWS:
         uniform = SobolEngine(size, scramble=True, seed=0).draw(count, dtype=torch.float64).T
         # Placed so in their strata, the points and their mirrors make each margin an even grid.
@@ -119,12 +148,14 @@ class DenseGaussian(_Gaussian):
         with_mean = self.matrix.mean(2)
         return self.variance() - 2 * with_mean + with_mean.mean(1, keepdim=True)
 
-    def draws(self) -> Iterator[Tensor]:
+    def times(self, factor: float) -> Outputs:
+        return DenseGaussian(factor * self.mean, factor**2 * self.matrix)
+
+    def _transform(self) -> Callable[[Tensor], Tensor]:
         # A little more variance lets a singular matrix be factored.
         limits = torch.finfo(self.matrix.dtype)
         extra = self.variance() * limits.eps**0.5 + limits.tiny**0.5
-        root = torch.linalg.cholesky(self.matrix + extra.diag_embed())
-        return (self.mean[..., None] + root @ z for z in self._standard_draws())
+        return torch.linalg.cholesky(self.matrix + extra.diag_embed()).matmul
 
 
 @dataclass
@@ -154,9 +185,11 @@ class RotatedGaussian(_Gaussian):
             return w * (1 - 2 / classes) + w.sum(1, keepdim=True) / classes**2
         return w @ (self.basis - self.basis.mean(0)).square_().T
 
-    def draws(self) -> Iterator[Tensor]:
-        for z in self._standard_draws():
-            scaled = self.weights.sqrt()[..., None] * z
-            if self.basis is not None:
-                scaled = torch.einsum("kl,nls->nks", self.basis, scaled)
-            yield self.mean[..., None] + scaled
+    def times(self, factor: float) -> Outputs:
+        return RotatedGaussian(factor * self.mean, self.basis, factor**2 * self.weights)
+
+    def _transform(self) -> Callable[[Tensor], Tensor]:
+        sds, basis = self.weights.sqrt()[..., None], self.basis
+        if basis is None:
+            return sds.mul
+        return lambda z: torch.einsum("kl,nls->nks", basis, sds * z)

@@ -1,14 +1,12 @@
 """One checked pass over labelled data: its size and its loss."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from posteriori.errors import DataError, ModelError
-from posteriori.neural.networks.batches import Inputs, take_rows
+from posteriori.neural.networks.batches import Inputs, Loader, take_rows
 from posteriori.neural.networks.network import Network, row_count
 from posteriori.neural.predictive.likelihoods import Likelihood, check_finite
 
@@ -63,13 +61,12 @@ def check_logits(network: Network, likelihood: Likelihood, inputs: Inputs) -> No
 def tally(
     network: Network,
     likelihood: Likelihood,
-    loader: Iterable[Any],
-    forward: Callable[[Inputs], Tensor] | None = None,
+    loader: Loader,
 ) -> Tally:
-    """Pass over the data with the network's own outputs, or those of `forward`."""
+    """Pass over the data with the network's own outputs."""
     found = Tally(network, likelihood)
     for inputs, targets in network.labelled(loader):
-        if forward is None and not found.rows:
+        if not found.rows:
             check_logits(network, likelihood, inputs)
-        found.add((forward or network)(inputs), targets)
+        found.add(network(inputs), targets)
     return found

@@ -1,8 +1,8 @@
 """A posterior held as draws of the weights, as SWAG, SGLD and ensembles give it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,26 @@ from torch import Tensor, nn
 from posteriori.neural.networks import memory
 from posteriori.neural.networks.batches import Inputs
 from posteriori.neural.networks.network import Network, state_of
+from posteriori.neural.networks.saved import Details
 from posteriori.neural.predictive.outputs import Drawn, Outputs
+
+
+class Blend(NamedTuple):
+    """Each draw's outputs f become f₀ + shift (mean f - f₀) + spread (f - mean f).
+
+    f₀ is the plain network's output. The defaults leave the draws as they are.
+    """
+
+    shift: float = 1.0
+    spread: float = 1.0
+
+    def applied(self, plain: Tensor, draws: Tensor) -> Outputs:
+        """`draws` is shaped (draws, rows, outputs)."""
+        mean = draws.mean(0)
+        return Drawn(plain.lerp(mean, self.shift) + self.spread * (draws - mean))
+
+
+UNCHANGED = Blend()
 
 
 @dataclass
@@ -20,6 +39,7 @@ class WeightDraws:
     kind: ClassVar[str] = "draws"
     network: Network
     stacks: dict[str, Tensor]
+    blend: Blend = UNCHANGED
 
     @classmethod
     def reserve(
@@ -67,15 +87,40 @@ class WeightDraws:
         return self.network(inputs, {name: stack[index] for name, stack in self.stacks.items()})
 
     def outputs(self, inputs: Inputs) -> Outputs:
-        values = [self.output_of(index, inputs) for index in range(len(self))]
-        return Drawn(torch.stack(values).to(self.network.precise))
+        draws = self._outputs_by_draw(inputs)
+        if self.blend == UNCHANGED:
+            return Drawn(draws)
+        return self.blend.applied(self.network(inputs).to(draws.dtype), draws)
 
-    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return {}, self.stacks
+    def summarise(self, inputs: Inputs, blends: Sequence[Blend]) -> tuple[Tensor, ...]:
+        """The plain outputs, and those of the draws shaped (rows, draws, outputs)."""
+        draws = self._outputs_by_draw(inputs)
+        return self.network(inputs).to(draws.dtype), draws.transpose(0, 1)
+
+    def candidates(self, summary: Sequence[Tensor], blends: Sequence[Blend]) -> Iterator[Outputs]:
+        """The outputs for each of several blends."""
+        plain, draws = summary
+        return (blend.applied(plain, draws.transpose(0, 1)) for blend in blends)
+
+    def _outputs_by_draw(self, inputs: Inputs) -> Tensor:
+        values = [self.output_of(index, inputs) for index in range(len(self))]
+        return torch.stack(values).to(self.network.precise)
+
+    def member(self, index: int) -> Network:
+        """A copy of the network with the weights of one draw."""
+        member = Network(self.network.module)
+        state = state_of(member.module)
+        for name, stack in self.stacks.items():
+            state[name].detach().copy_(stack[index])
+        return member
+
+    def saved(self) -> tuple[dict[str, object], dict[str, Tensor]]:
+        return {"blend": list(self.blend)}, self.stacks
 
     @classmethod
     def restore(
-        cls, network: Network, details: Mapping[str, Any], tensors: Mapping[str, Tensor]
+        cls, network: Network, details: Details, tensors: Mapping[str, Tensor]
     ) -> "WeightDraws":
         state = state_of(network.module)
-        return cls(network, {name: stack.to(state[name].dtype) for name, stack in tensors.items()})
+        stacks = {name: stack.to(state[name].dtype) for name, stack in tensors.items()}
+        return cls(network, stacks, Blend(*details.get("blend", UNCHANGED)))

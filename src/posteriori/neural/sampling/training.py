@@ -1,8 +1,6 @@
 """What the methods that move the weights share: steps, curvature along the way, and batch norm."""
 
-import math
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
@@ -10,21 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from posteriori.errors import DataError, UnreliableError, UnreliableWarning
+from posteriori.errors import DataError, UnreliableError
 from posteriori.neural.gaussian.jacobians import jacobian_product
-from posteriori.neural.networks.batches import Inputs, shuffled
+from posteriori.neural.networks.batches import Inputs, Loader, shuffled
 from posteriori.neural.networks.network import Network, row_count
-from posteriori.neural.predictive.tally import Tally, tally
-from posteriori.neural.sampling.draws import WeightDraws
+from posteriori.neural.predictive.tally import Tally
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
-_TOLERATED_LOSS = 0.4  # nats a row; for regression, errors half as large again
 
 
 class Trainer:
     """A working copy of a network and its data. `theta` is all its trainable weights, in place."""
 
-    def __init__(self, original: Network, loader: Iterable[Any], data: Tally) -> None:
+    def __init__(self, original: Network, loader: Loader, data: Tally) -> None:
         self.loader, self.data, self.likelihood = loader, data, data.likelihood
         self.network = original.for_training()
         self.weights = list(self.network.trainable().values())
@@ -59,7 +55,7 @@ class Trainer:
     def gradient(self, value: Tensor, direction: Tensor | None = None) -> Tensor:
         """The gradient of a scalar, or J' times a direction, laid out like `theta`."""
         found = torch.autograd.grad(value, self.weights, direction, materialize_grads=True)
-        return torch.cat([each.flatten() for each in found])
+        return torch.cat([part.flatten() for part in found])
 
     def descend(self, optimiser: torch.optim.Optimizer) -> None:
         """One epoch of an optimiser in training mode."""
@@ -87,8 +83,10 @@ class Trainer:
             for inputs in self.some_inputs(batches):
                 outputs = self.network(inputs)
                 shift = jacobian_product(outputs, self.weights)(self.split(scale * direction))
-                pull = self.likelihood.curvature_times(outputs.detach(), shift)
-                image = scale * self.gradient(outputs, pull) * (self.data.batches / self.data.rows)
+                weighted = self.likelihood.curvature_times(outputs.detach(), shift)
+                image = (
+                    scale * self.gradient(outputs, weighted) * (self.data.batches / self.data.rows)
+                )
                 sizes.append(float(image.norm() / direction.norm()))
                 if sizes[-1] > 0:
                     direction.copy_(image / image.norm())
@@ -120,41 +118,10 @@ class Trainer:
                 self.network(inputs)
 
 
-def check_rereadable(loader: Iterable[Any]) -> None:
+def check_rereadable(loader: Loader) -> None:
     """Refuse a loader that gives its batches only once."""
     if isinstance(loader, Iterator):
         raise DataError(
             "This method reads the data many times, but a generator can be read only once. "
             "Pass a DataLoader or a list of batches."
         )
-
-
-def checked_noise(
-    draws: WeightDraws, loader: Iterable[Any], before: Tally, noise_sd: float | None, remedy: str
-) -> float | None:
-    """Warn if the draws fit far worse than the given network; return a regression's noise sd."""
-    regression = before.likelihood.name == "regression"
-
-    def averaged(inputs: Inputs) -> Tensor:
-        outputs = draws.outputs(inputs)
-        return outputs.mean if regression else outputs.probabilities().clamp(min=1e-30).log()
-
-    try:
-        after = tally(draws.network, before.likelihood, loader, averaged)
-    except DataError as error:  # the same rows passed their checks under the given weights
-        raise UnreliableError(f"The weights diverged. {remedy}") from error
-    if regression:
-        noise_sd = noise_sd or after.residual_sd()
-        was, now = (math.sqrt(2 * each.loss / each.values) for each in (before, after))
-        measure, worse = "error", now > math.exp(_TOLERATED_LOSS) * was
-    else:
-        was, now = (each.loss / each.rows for each in (before, after))
-        measure, worse = "log loss", now > was + _TOLERATED_LOSS
-    if worse:
-        warnings.warn(
-            f"The result's {measure} on the training data is {now:.3g}, against {was:.3g} for the "
-            f"network given. Check it on held-out data with evaluate(). {remedy}",
-            UnreliableWarning,
-            stacklevel=3,
-        )
-    return noise_sd
