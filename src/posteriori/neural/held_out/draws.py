@@ -89,7 +89,7 @@ def _estimated_noise(run: Finishing, fit: _TrainingFit) -> float:
 def _contraction(run: Finishing) -> Blend:
     """The least pull towards the plain network that keeps the training loss near its own.
 
-    Draws that fit worse are too far apart. Draws that fit better have gone on learning, which undoes
+    Draws that fit worse are too far apart. Draws that fit better have gone on learning, undoing
     early stopping, so their mean is moved back and their spread is kept.
     """
     draws, likelihood = run.draws, run.before.likelihood
