@@ -14,6 +14,10 @@ from posteriori.arrays import FloatArray, IntArray
 # Tall matrices are absorbed in blocks that stay in the cache.
 _BLOCK_NUMBERS = 1 << 15
 _PANEL = 16  # columns that LAPACK reflects together
+_WIDE = 256  # columns from which larger panels and blocks pay
+_FEWEST_PRECONDITIONED = 32  # columns; fewer are reflected as quickly
+# Added to a Gram matrix with a unit diagonal, for each column: well above its rounding errors.
+_SHIFT = 1e-14
 _ROWS_AT_ONCE = 2048  # in each block of a QR factorisation
 _BLOCKS_PER_CALL = 8  # NumPy copies what it factors, so a call gets only this many blocks
 
@@ -50,8 +54,11 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if len(rows) == 1 and order <= _PANEL:  # the case of tight loops
         return _lapack().dtpqrt(0, order, triangle, rows)[0]
     step = max(_BLOCK_NUMBERS // order, 256)
+    panel = min(order, _PANEL)
+    if order >= _WIDE:
+        step, panel = 4 * step, 4 * panel
     for start in range(0, len(rows), step):
-        triangle = _lapack().dtpqrt(0, min(order, _PANEL), triangle, rows[start : start + step])[0]
+        triangle = _lapack().dtpqrt(0, panel, triangle, rows[start : start + step])[0]
     return triangle
 
 
@@ -66,7 +73,8 @@ def triangle_of(rows: np.ndarray) -> np.ndarray:
     """The triangle R with R'R = rows'rows, for one matrix.
 
     Factoring rows'rows is several times faster than reflections, but squares the condition number.
-    It is kept only where that leaves about ten digits.
+    It is kept only where that leaves about ten digits. Otherwise many rows are first divided by an
+    approximate factor, after which their squares lose nothing (shifted Cholesky QR).
     """
     order = rows.shape[1]
     if len(rows) >= order:
@@ -77,7 +85,35 @@ def triangle_of(rows: np.ndarray) -> np.ndarray:
             # The estimate is in the 1-norm, which overstates the loss in a large matrix.
             if _lapack().dtrcon(scaled)[0] * max(order, 10) > 0.02:
                 return triangle
+        if order >= _FEWEST_PRECONDITIONED and len(rows) >= 4 * order:
+            squares = gram.diagonal()
+            shift = _SHIFT * order * np.where(squares > 0, squares, 1.0)
+            rough, failed = _lapack().dpotrf(gram + np.diag(shift))
+            if not failed:
+                whitened = solve_upper(rough, rows, transposed=True)
+                return triangular(_root_of(whitened.T @ whitened) @ rough)
+    if order >= _WIDE and len(rows) < 2 * order:
+        triangle = np.zeros((order, order))
+        triangle[: len(rows)] = triangular(rows)
+        return triangle
     return add_rows(np.zeros((order, order)), rows)
+
+
+def triangle_of_gram(gram: np.ndarray) -> np.ndarray:
+    """A triangle R with R'R = gram, which may be singular. Its error is that of the squares."""
+    triangle, failed = _lapack().dpotrf(gram)
+    if not failed:
+        return triangle
+    sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    return triangular(_root_of(gram / np.outer(sizes, sizes)) * sizes)
+
+
+def _root_of(gram: np.ndarray) -> np.ndarray:
+    """A square S with S'S = gram, by pivoted Cholesky. What is lost in rounding becomes 0."""
+    factor, order, rank, _ = _lapack().dpstrf(gram)
+    root = np.zeros_like(gram)
+    root[:rank, order - 1] = np.triu(factor[:rank])
+    return root
 
 
 def solve_upper(triangle: np.ndarray, vectors: np.ndarray, transposed: bool = False) -> np.ndarray:

@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels as theirs
 
 import posteriori as po
 from posteriori.estimators import GaussianProcessRegressor as Process
-from posteriori.estimators.gaussian_process import inducing
+from posteriori.estimators.gaussian_process import inducing, low_rank
 from posteriori.estimators.gaussian_process.exact import Exact
 from posteriori.estimators.gaussian_process.kalman import Kalman
 from posteriori.kernels import RBF, Linear, Matern, Periodic, White
@@ -89,7 +89,7 @@ def test_gradients_match_differences_of_the_exact_evidence(solver, kernel, size)
         return Exact(kernel.with_values(moved), next(moved), x, y).log_evidence
 
     slopes = [(evidence(step) - evidence(-step)) / 2e-5 for step in 1e-5 * np.eye(ends[-1])]
-    found = solver.climb(kernel, 0.3, x[order], y[order])[1]
+    found = solver.evidence_and_gradient(kernel, 0.3, x[order], y[order])[1]
     assert_allclose(found, slopes, atol=0.05 if solver is inducing.Inducing else 1e-4)
 
 
@@ -183,6 +183,66 @@ def test_sampled_hyperparameters_match_quadrature():
     assert_allclose(model.predictive(new).sd, sd)
     draws = model.sample_y(new, 4000, 1)
     assert np.all(np.abs(draws.mean(1) - mean) < z_limit(len(sd)) * sd / 4000**0.5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rows", "size"), [(None, 5, 1), (Matern(), 10, 1), (RBF(per_input=True), 12, 3)]
+)
+def test_intervals_from_few_rows_cover(kernel, rows, size):
+    shares = []
+    for seed in range(25):
+        x, y, _ = simulate(rows + 100, size, seed)
+        low, high = Process(kernel).fit(x[:rows], y[:rows]).predictive(x[rows:]).interval(0.9)
+        shares.append(np.mean((low < y[rows:]) & (y[rows:] < high)))
+    assert stats.sem(shares) < 0.04
+    assert abs(np.mean(shares) - 0.9) < 3 * stats.sem(shares) + 0.01
+
+
+def test_the_quick_average_matches_quadrature_also_after_more_rows():
+    x, y, new = simulate(9, 1)
+    model = Process(RBF(po.LogNormal(0, 1), 1), 0.2, mean=0).fit(x[:8], y[:8])
+    logs = np.linspace(-4, 3, 100)
+    fits = [Process(RBF(np.exp(log), 1), 0.2, mean=0).fit(x[:8], y[:8]) for log in logs]
+    weights = np.exp([fit.log_evidence_ for fit in fits]) * stats.norm.pdf(logs)
+    weights /= weights.sum()
+    for fit in (model, *fits):
+        fit.partial_fit(x[8:], y[8:])
+    means, sds = np.transpose([fit.predict(new, True) for fit in fits], (1, 0, 2))
+    mean, sd = model.predict(new, True)
+    assert np.all(np.abs(mean - weights @ means) < 0.05 * sd)
+    assert_allclose(sd**2 + mean**2, weights @ (sds**2 + means**2), rtol=0.05)
+
+
+def test_few_rows_without_noise_are_still_interpolated():
+    x = np.linspace(0, 3, 15)[:, None]
+    mean, sd = Process().fit(x, np.sin(x[:, 0])).predict([[1.0]], True)
+    assert abs(mean - np.sin(1)) < 3 * sd < 0.003
+
+
+@pytest.mark.parametrize("points", [1000, 25])
+def test_low_rank_is_near_exact_and_with_too_few_points_still_covers(points, monkeypatch):
+    monkeypatch.setattr(low_rank, "_MOST_POINTS", points)
+    x, y, _ = simulate(1500, 3)
+    kernel, old, new = RBF(1.0, 1.0), slice(700), slice(1000, None)
+    fast = low_rank.LowRank(kernel, 0.2, x[old], y[old]).extended(x[700:1000], y[700:1000])
+    assert fast.is_close == (points == 1000)
+    z = (y[new] - fast.mean(x[new])) / np.sqrt(fast.variance(x[new]) + 0.2**2)
+    assert np.mean(np.abs(z) < 1.645) > 0.86
+    if fast.is_close:
+        slow = Exact(kernel, 0.2, x[:1000], y[:1000])
+        assert np.std(fast.mean(x[new]) - slow.mean(x[new])) < 0.01
+        assert 1 <= np.mean(fast.variance(x[new]) / slow.variance(x[new])) < 1.2
+        assert fast.log_evidence == pytest.approx(slow.log_evidence, abs=5)
+
+
+def test_many_rows_in_several_inputs_take_one_pass():
+    x, y, _ = simulate(21_000, 4)
+    model = Process().fit(x[1000:], y[1000:])
+    mean, sd = model.predict(x[:1000], return_std=True)
+    assert model.solver_ == "low-rank"
+    assert model.noise_sd_ == pytest.approx(0.2, rel=0.04)
+    assert np.std(mean - np.sin(2 * x[:1000, 0])) < 0.04
+    assert np.mean(np.abs(y[:1000] - mean) < 1.645 * sd) == pytest.approx(0.9, abs=0.03)
 
 
 def test_default_priors_serve_a_length_per_input():

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
-from sklearn.linear_model import BayesianRidge
+from scipy import optimize, sparse, stats
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import BayesianRidge, Ridge
 
 import posteriori as po
 from posteriori import conjugate, linalg
@@ -171,6 +172,94 @@ def test_reading_after_every_row_equals_a_fit_of_the_rows_so_far(intercept, forg
     for k in range(1, 25):
         found = streamed.partial_fit(x[k - 1 : k], y[k - 1 : k]).predict(x, return_std=True)
         assert_allclose(found, whole.fit(x[:k], y[:k]).predict(x, return_std=True), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("size", "forgetting", "slope", "noise_sd"),
+    [
+        (20, 0.95, 1, 0.1),
+        (10, 0.9, 1, 0.1),
+        (100, 0.95, 1, 0.1),
+        (20, 0.95, 1, 2),
+        (60, 0.95, 0, 1),
+    ],
+)
+def test_a_short_memory_predicts_as_the_best_weighted_ridge(size, forgetting, slope, noise_sd):
+    errors, covered = [], []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(1000, size))
+        y = slope * x.sum(1) + rng.normal(0, noise_sd, 1000)
+        ours = Regression(forgetting=forgetting).fit(x[:600], y[:600])
+        best = Ridge(noise_sd**2 / (slope**2 + 1e-6))
+        best.fit(x[:600], y[:600], forgetting ** np.arange(600)[::-1])
+        errors.append([np.mean((m.predict(x[600:]) - y[600:]) ** 2) ** 0.5 for m in (ours, best)])
+        low, high = ours.predictive(x[600:]).interval(0.9)
+        covered.append(np.mean((low < y[600:]) & (y[600:] < high)))
+    found, least = np.mean(errors, axis=0)
+    assert found < 1.2 * least
+    assert np.mean(covered) > 0.85
+
+
+@pytest.mark.parametrize("precision", [None, 0])
+def test_weights_that_sum_to_one_leave_the_slopes_and_the_noise(precision):
+    x, y, _ = simulate(200, 10)
+    plain, shares = (Regression(precision).fit(x, y, weight) for weight in (None, 1 / 200))
+    assert_allclose(shares.coef_, plain.coef_, rtol=1e-6)
+    if precision is None:
+        assert_allclose(shares.noise_sd_, plain.noise_sd_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (8, 20)])
+@pytest.mark.parametrize("forgetting", [1, 0.9])
+def test_sparse_rows_give_what_dense_ones_do(shape, forgetting):
+    x, y, new = simulate(*shape)
+    x[x < 1], new[new < 0] = 0, 0
+    dense, thin = Regression(forgetting=forgetting).fit(x, y), Regression(forgetting=forgetting)
+    thin.fit(sparse.coo_matrix(x[:-1]), y[:-1]).partial_fit(sparse.csr_array(x[-1:]), y[-1:])
+    rows = sparse.csc_array(new)
+    assert_allclose(thin.predict(rows, True), dense.predict(new, True), rtol=1e-6)
+    assert_allclose(*(m.predict(rows, return_cov=True)[1] for m in (thin, dense)), rtol=1e-6)
+    assert_allclose(dense.sample_y(rows, 3, 1), dense.sample_y(new, 3, 1))
+
+
+def test_bad_or_vast_sparse_rows_are_refused():
+    with pytest.raises(po.DataError, match="nan in row 1 of column 2"):
+        Regression().fit(sparse.csr_array([[1, 0, 0], [0, 0, np.nan]]), [1, 2])
+    with pytest.raises(po.DataError, match="TruncatedSVD"):
+        Regression().fit(sparse.eye_array(50_000), np.ones(50_000))
+
+
+def test_a_stated_prior_predicts_before_any_row():
+    model, x = Regression(4, 0.5, fit_intercept=False), np.array([[1.0, 2, 2], [0, 1, 0]])
+    mean, cov = model.predict(x, return_cov=True)
+    assert_allclose(mean, 0)
+    assert_allclose(cov, x @ x.T / 4 + 0.25 * np.eye(2))
+    assert model.sample_y(x, 4000, 1)[0].std() == pytest.approx(1.5, rel=0.05)
+    assert model.partial_fit([[1.0]], [1.0]).n_features_in_ == 1
+    with pytest.raises(NotFittedError, match="fit_intercept=False"):
+        Regression(4, 0.5).predict(x)
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-7, 1e-10, 0])
+def test_many_nearly_dependent_columns_keep_their_digits(gap):
+    rows = np.random.default_rng(0).normal(size=(400, 40)) * np.logspace(-5, 5, 40)
+    rows[:, 7], rows[:, 20] = 0, rows[:, 21] + gap * rows[:, 20]
+    sizes = np.maximum(np.linalg.norm(rows, axis=0), 1e-300)
+    triangle = linalg.triangle_of(rows)
+    found, exact = (np.linalg.svdvals(matrix / sizes) for matrix in (triangle, rows))
+    assert not np.tril(triangle, -1).any()
+    assert_allclose(found, exact, rtol=1e-9, atol=1e-14)
+
+
+@pytest.mark.parametrize("rows", [299, 300, 400])
+def test_a_large_nearly_square_problem_agrees_with_the_small_ones_method(rows, monkeypatch):
+    x, y, new = simulate(rows, 300)
+    x[:, 5] = x[:, 6]
+    quick = Regression().fit(x, y).predict(new, True)
+    monkeypatch.setattr("posteriori.estimators.linear.evidence._LARGE", 1000)
+    monkeypatch.setattr(linalg, "_WIDE", 1000)
+    assert_allclose(quick, Regression().fit(x, y).predict(new, True), rtol=1e-6)
 
 
 def test_a_triangle_updates_a_belief_as_its_rows_do():

@@ -2,12 +2,18 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from posteriori.errors import DataError, ModelError, suggest
+
+Table: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # or a frame, as users give X
+Matrix: TypeAlias = np.ndarray | sparse.csr_array  # X once it is checked
 
 FLOAT = np.dtype(float)
 _LARGEST_LEARNT = 1e150  # learning sums squares, which overflow from 1e154
@@ -101,6 +107,29 @@ def features(estimator: Any, X: Any, reset: bool = False, learning: bool = False
     if learning:
         require_moderate(estimator, X)
     return X
+
+
+def dense_or_sparse(
+    estimator: BaseEstimator, X: Table, reset: bool = False, learning: bool = False
+) -> Matrix:
+    """As `features`, but a sparse X stays sparse."""
+    if type(X) is np.ndarray or not sparse.issparse(X):
+        return features(estimator, X, reset, learning)
+    options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
+    matrix = sparse.csr_array(validate_data(estimator, X, reset=reset, **options))
+    largest = _LARGEST_LEARNT if learning else np.finfo(float).max
+    for cell in np.flatnonzero(~(np.abs(matrix.data) <= largest))[:1]:
+        row = np.searchsorted(matrix.indptr, cell, "right") - 1
+        raise DataError(
+            f"X is {matrix.data[cell]:g} in row {row} of column {matrix.indices[cell]} (counting "
+            f"from 0), but must be no NaN or inf, and at most {largest:g} in size. Correct it."
+        )
+    return matrix
+
+
+def dense(x: Matrix) -> np.ndarray:
+    """With its zeros."""
+    return x if isinstance(x, np.ndarray) else x.toarray()
 
 
 def require_targets(estimator: Any, y: Any) -> None:

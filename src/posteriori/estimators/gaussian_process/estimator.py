@@ -1,6 +1,7 @@
 """`GaussianProcessRegressor`: scikit-learn's interface to a Gaussian process and its solvers."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,19 +9,34 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import column_or_1d
 
+from posteriori.blas import one_blas_thread
 from posteriori.distributions import Distribution, Mixture, Normal
 from posteriori.errors import ModelError
 from posteriori.estimators import inputs
-from posteriori.estimators.gaussian_process import exact, kalman, tuning
+from posteriori.estimators.gaussian_process import (
+    averaging,
+    exact,
+    inducing,
+    kalman,
+    low_rank,
+    tuning,
+)
 from posteriori.estimators.gaussian_process.exact import Exact
 from posteriori.estimators.gaussian_process.hyperparameters import Hyperparameters, without_noise
 from posteriori.estimators.gaussian_process.inducing import Inducing, TooRough
 from posteriori.estimators.gaussian_process.kalman import Kalman
+from posteriori.estimators.gaussian_process.low_rank import LowRank
 from posteriori.kernels import RBF, Kernel
 
 _SOLVERS: dict[str, Any] = {"auto": None, "exact": Exact, "kalman": Kalman, "inducing": Inducing}
 _APPROXIMATE_FROM = 3001
 _MIXED_DRAWS = 200
+# Rows × points² up to which the search for hyperparameters can afford all rows at every step, and
+# the same for the single pass that given hyperparameters need.
+_MOST_SEARCHED_WORK = 5e9
+_MOST_WORK = 1e11
+_FEWEST_LOW_RANK_ROWS = 5000  # fewer are solved exactly if inducing points fail
+_LOW_RANK_SEARCH_ROWS = 800  # on which the hyperparameters of a low-rank process are learnt
 
 
 class _Learnt(NamedTuple):
@@ -30,11 +46,12 @@ class _Learnt(NamedTuple):
     solved: Any
     draws: list[tuple[Kernel, float]]
     stale_from: float  # the number of rows at which what is open is learnt again
+    kept: tuple[Any, ...] = ()  # the draws' processes, where they are small
 
-    def each(self) -> Iterator[Any]:
+    def processes(self) -> Iterator[Any]:
         """The equally probable processes, solved one at a time to spare memory."""
-        if not self.draws:
-            return iter([self.solved])
+        if self.kept or not self.draws:
+            return iter(self.kept or [self.solved])
         return (type(self.solved)(*draw, self.solved.x, self.solved.y) for draw in self.draws)
 
 
@@ -42,7 +59,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     """y = mean + f(x) + normal noise, where f is a Gaussian process with `kernel`, RBF by default.
 
     In the kernel and for `noise_sd`, a number is fixed, and None or a prior is learnt:
-    `hyperparameters` is "evidence" for the best values, or "posterior" to average over them. A
+    `hyperparameters` is "evidence" for the best values, "posterior" to average over checked draws
+    of them, or "auto" for a quick average where rows are few and the best values otherwise. A
     `mean` of None is the average of y. `solver` is "auto", "exact", "kalman" or "inducing".
     """
 
@@ -52,7 +70,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         noise_sd: Any = None,
         *,
         mean: float | None = None,
-        hyperparameters: str = "evidence",
+        hyperparameters: str = "auto",
         solver: str = "auto",
         random_state: Any = None,
     ) -> None:
@@ -78,7 +96,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return self._learn(*self._rows(X, y, reset=True))
 
     def _learn(self, x: np.ndarray, y: np.ndarray) -> Self:
-        inputs.choice("hyperparameters", self.hyperparameters, ("evidence", "posterior"))
+        inputs.choice("hyperparameters", self.hyperparameters, ("auto", "evidence", "posterior"))
         if not isinstance(self.kernel, Kernel | None):
             raise ModelError(f"'kernel' must come from posteriori.kernels, unlike {self.kernel!r}.")
         kernel, noise_sd = without_noise(self.kernel or RBF(), self.noise_sd)
@@ -92,14 +110,17 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         # With no spread to go by, the outcome's size is the only scale there is.
         spread = np.sqrt(y @ y / len(y)) or (abs(level) or 1.0) / len(y)
         space = Hyperparameters(kernel, noise_sd, x, float(spread))
+        stale = (2 * len(y) if y.any() else 0) if space.open or self.mean is None else np.inf
         if space.open and self.hyperparameters == "posterior":
-            solved, draws = self._sampled(space, solver, x, y)
-        else:
-            solved, draws = self._best(space, solver, x, y), []
-        stale = 2 * len(y) if y.any() else 0
-        self._learnt = _Learnt(
-            level, solved, draws, stale if space.open or self.mean is None else np.inf
-        )
+            self._learnt = _Learnt(level, *self._sampled(space, solver, x, y), stale)
+            return self
+        solved, peak = self._best(space, solver, x, y)
+        learnt = _Learnt(level, solved, [], stale)
+        if self.hyperparameters == "auto" and y.any() and averaging.are_unsure(space, len(y)):
+            with one_blas_thread():
+                draws = [space.at(logs) for logs in averaging.draws(space, x, y, peak)]
+            learnt = learnt._replace(draws=draws, kept=tuple(Exact(*d, x, y) for d in draws))
+        self._learnt = learnt
         return self
 
     def _solver(self, kernel: Kernel, x: np.ndarray) -> Any:
@@ -112,30 +133,39 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
             return Kalman
         return solver or (Exact if len(x) < _APPROXIMATE_FROM else Inducing)
 
-    def _best(self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Any:
-        def solve(solver: Any) -> Any:
-            logs = tuning.refined(space, solver, x, y, start) if searching else start
-            solved = solver(*space.filled(space.values(logs)), x, y)
-            _ = solved.log_evidence  # so that any refusal comes from `fit`
-            return solved
+    def _best(
+        self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray
+    ) -> tuple[Any, np.ndarray]:
+        """The process at the evidence's peak, and the logs of the open hyperparameters there."""
 
-        searching = bool(space.open) and y.any()
+        def solve(solver: Any) -> tuple[Any, np.ndarray]:
+            logs = tuning.refined(space, solver, x, y, start) if searching else start
+            solved = solver(*space.at(logs), x, y)
+            _ = solved.log_evidence  # so that any refusal comes from `fit`
+            return solved, logs
+
+        searching = bool(space.open and y.any())
         start = tuning.pilot(space, solver, x, y) if searching else space.start(1.0, 1.0)
-        try:
+        if self.solver != "auto" or solver is not Inducing:
             return solve(solver)
-        except (TooRough, exact.Singular):
-            if self.solver != "auto" or solver is not Inducing or len(x) > exact.MOST_ROWS:
-                raise
+        many = len(x) >= _FEWEST_LOW_RANK_ROWS
+        if not many or _inducing_is_affordable(*space.at(start), x, searching):
+            with suppress(TooRough, exact.Singular):
+                return solve(Inducing)
+        if many:
+            solved, logs = _low_rank(space, x, y, start, searching)
+            if solved.is_close or len(x) > exact.MOST_ROWS:
+                return solved, logs
         return solve(Exact)
 
     def _sampled(self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Any:
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         self.posterior_ = tuning.posterior(space, x, y, seed)
         draws = [self.posterior_[slot.title].draws for slot in space.open]
-        draws = [each.reshape(-1, *each.shape[2:]) for each in draws]
+        draws = [values.reshape(-1, *values.shape[2:]) for values in draws]
         kept = np.linspace(0, len(draws[0]) - 1, _MIXED_DRAWS, dtype=int)
-        typical = solver(*space.filled([np.median(each, axis=0) for each in draws]), x, y)
-        return typical, [space.filled([each[k] for each in draws]) for k in kept]
+        typical = solver(*space.filled([np.median(values, axis=0) for values in draws]), x, y)
+        return typical, [space.filled([values[k] for values in draws]) for k in kept]
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add rows. An open mean or hyperparameter is learnt again once the rows have doubled."""
@@ -145,7 +175,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         learnt, old = self._learnt, self._learnt.solved
         if len(old.y) + len(y) >= learnt.stale_from:
             return self._learn(np.vstack([old.x, x]), np.append(old.y + learnt.level, y))
-        self._learnt = learnt._replace(solved=old.extended(x, y - learnt.level))
+        y = y - learnt.level
+        kept = tuple(process.extended(x, y) for process in learnt.kept)
+        self._learnt = learnt._replace(solved=old.extended(x, y), kept=kept)
         return self
 
     kernel_ = property(lambda self: inputs.fitted(self).solved.kernel, doc="With its values.")
@@ -162,9 +194,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """Means and variances, with a column per process."""
         learnt, x = inputs.fitted(self), inputs.features(self, X)
         means, variances = [], []
-        for each in learnt.each():
-            means.append(each.mean(x) + learnt.level)
-            variances.append(np.maximum(each.variance(x), 0.0) + noise * each.noise_sd**2)
+        for process in learnt.processes():
+            means.append(process.mean(x) + learnt.level)
+            variances.append(np.maximum(process.variance(x), 0.0) + noise * process.noise_sd**2)
         return np.array(means).T, np.array(variances).T
 
     def predict(
@@ -182,10 +214,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         if not learnt.draws and not return_cov:
             return learnt.solved.mean(x) + learnt.level
         centres, cov = [], 0.0
-        for each in learnt.each():
-            centres.append(each.mean(x))
+        for process in learnt.processes():
+            centres.append(process.mean(x))
             if return_cov:
-                cov = cov + _covariance(each, x) + noise * each.noise_sd**2 * np.eye(len(x))
+                cov = cov + _covariance(process, x) + noise * process.noise_sd**2 * np.eye(len(x))
         gaps = centres - (mean := np.mean(centres, axis=0))
         mean += learnt.level
         return (mean, (cov + gaps.T @ gaps) / len(centres)) if return_cov else mean
@@ -205,12 +237,34 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         draws = rng.standard_normal((len(x), n_samples))
         chosen = rng.integers(len(learnt.draws) or 1, size=n_samples)
         used = np.unique(chosen)
-        learnt = learnt._replace(draws=learnt.draws and [learnt.draws[k] for k in used])
-        for k, each in zip(used, learnt.each(), strict=False):
-            powers, shapes = np.linalg.eigh(_covariance(each, x))
+        learnt = learnt._replace(draws=learnt.draws and [learnt.draws[k] for k in used], kept=())
+        for k, process in zip(used, learnt.processes(), strict=False):
+            powers, shapes = np.linalg.eigh(_covariance(process, x))
             root = shapes * np.sqrt(np.maximum(powers, 0.0))
-            draws[:, chosen == k] = each.mean(x)[:, None] + root @ draws[:, chosen == k]
+            draws[:, chosen == k] = process.mean(x)[:, None] + root @ draws[:, chosen == k]
         return draws + learnt.level
+
+
+def _inducing_is_affordable(
+    kernel: Kernel, noise_sd: float, x: np.ndarray, searching: bool
+) -> bool:
+    """Whether few enough points bring the whole posterior close to the exact one."""
+    most_points = np.sqrt((_MOST_SEARCHED_WORK if searching else _MOST_WORK) / len(x))
+    least = inducing.TOLERANCE * noise_sd**2 / len(x)
+    points, _ = low_rank.points_needed(kernel, x, least, candidates=int(2 * most_points))
+    return len(points) <= most_points
+
+
+def _low_rank(
+    space: Hyperparameters, x: np.ndarray, y: np.ndarray, logs: np.ndarray, searching: bool
+) -> tuple[LowRank, np.ndarray]:
+    """Hyperparameters from some rows, and then one pass over all."""
+    if searching:
+        rows = tuning.some_rows(x, _LOW_RANK_SEARCH_ROWS)
+        logs = tuning.refined(space, Exact, x[rows], y[rows], logs, roughly=True)
+    solved = LowRank(*space.at(logs), x, y)
+    learning_noise = searching and space.open[-1].name == "noise_sd"
+    return solved.with_noise_from_residuals() if learning_noise else solved, logs
 
 
 def _covariance(solved: Any, x: np.ndarray) -> np.ndarray:

@@ -86,18 +86,20 @@ class Exact:
         self.log_evidence = -0.5 * (white @ white) - narrowing - LOG_ROOT_2PI * len(y)
 
     @classmethod
-    def climb(
+    def evidence_and_gradient(
         cls, kernel: Kernel, noise_sd: float, x: np.ndarray, y: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The log evidence, and its gradient in the logs of the hyperparameters and the noise."""
         solved = cls(kernel, noise_sd, x, y)
         inverse = lapack.dpotri(solved.root, overwrite_c=True)[0]
-        pull = blas.dsyr(-1.0, solved.weights, a=inverse, overwrite_a=True).T  # C⁻¹ - aa', lower
-        diagonal = pull.diagonal().copy()
-        np.fill_diagonal(pull, 0.0)
+        by_covariance = blas.dsyr(
+            -1.0, solved.weights, a=inverse, overwrite_a=True
+        ).T  # C⁻¹ - aa', lower
+        diagonal = by_covariance.diagonal().copy()
+        np.fill_diagonal(by_covariance, 0.0)
         slope = flat(kernel.slopes(x, None, diagonal / 2))
         for part in blocks(len(x), len(x)):
-            weights = np.ascontiguousarray(pull[part, : part.stop])
+            weights = np.ascontiguousarray(by_covariance[part, : part.stop])
             slope += flat(kernel.slopes(x[part], x[: part.stop], weights))
         return solved.log_evidence, -np.append(slope, noise_sd**2 * diagonal.sum())
 

@@ -1,6 +1,6 @@
 """The hyperparameters of a Gaussian process that are left open, and their natural sizes."""
 
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any, NamedTuple
 
@@ -34,6 +34,13 @@ class Slot(NamedTuple):
         return LogNormal(np.log(factor * self.size), spread)
 
     @property
+    def default_log_prior(self) -> np.ndarray:
+        """The centre and the width of the default prior in the logs, with a column per element."""
+        factor, spread = _PRIORS[self.name]
+        centre = np.atleast_1d(np.log(self.size if self.stated is not None else factor * self.size))
+        return np.array([centre, np.full(len(centre), spread)])
+
+    @property
     def log_range(self) -> np.ndarray:
         """The least and greatest log, with a row per element."""
         if self.stated is None:
@@ -47,14 +54,14 @@ def without_noise(kernel: Kernel, noise_sd: Any) -> tuple[Kernel, Any]:
     """The kernel and the noise sd, once a White term of the sum has become the noise."""
     noise_sd = hyperparameter("GaussianProcessRegressor", "noise_sd", noise_sd)
     parts = kernel.parts if isinstance(kernel, Sum) else (kernel,)
-    white = [each.sd for each in parts if isinstance(each, White)]
+    white = [part.sd for part in parts if isinstance(part, White)]
     if not white:
         return kernel, noise_sd
     if len(white) == len(parts) or len(white) > 1 or noise_sd is not None:
         raise ModelError(
             "State the noise once, as noise_sd= or as one White term beside another kernel."
         )
-    return reduce(add, [each for each in parts if not isinstance(each, White)]), white[0]
+    return reduce(add, [part for part in parts if not isinstance(part, White)]), white[0]
 
 
 def _spare_sds(kernel: Kernel) -> list[bool]:
@@ -100,8 +107,8 @@ class Hyperparameters:
             size = _natural_size(leaf, name, x, spread) if is_open(value) else value
             self._add(name, f"{name}{k + 1}" if len(leaves) > 1 else name, value, size)
         self._add("noise_sd", "noise_sd", noise_sd, spread if is_open(noise_sd) else noise_sd)
-        self.open = [each for each in self.slots if is_open(each.stated)]
-        flags = [np.full(np.size(each.size), is_open(each.stated)) for each in self.slots]
+        self.open = [slot for slot in self.slots if is_open(slot.stated)]
+        flags = [np.full(np.size(slot.size), is_open(slot.stated)) for slot in self.slots]
         self.is_open = np.concatenate(flags)
 
     def _add(self, name: str, title: str, stated: Any, size: Any) -> None:
@@ -111,11 +118,28 @@ class Hyperparameters:
             size = stated.quantile(0.5) + 0 * size
         self.slots.append(Slot(name, title, stated, size))
 
+    @cached_property
+    def log_ranges(self) -> np.ndarray:
+        """The least and greatest of each of the `logs`."""
+        return np.vstack([slot.log_range for slot in self.open])
+
+    @cached_property
+    def _places(self) -> list[slice]:
+        ends = np.cumsum([np.size(slot.size) for slot in self.open], dtype=int).tolist()
+        return [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+
+    def split(self, logs: np.ndarray) -> list[np.ndarray]:
+        """The part of the last axis for each open slot."""
+        return [logs[..., place] for place in self._places]
+
     def values(self, logs: np.ndarray) -> list[Any]:
         """The value of each open slot."""
-        ends = np.cumsum([np.size(each.size) for each in self.open], dtype=int)
-        parts = zip(np.split(np.exp(logs), ends), self.open, strict=False)
+        parts = zip(self.split(np.exp(logs)), self.open, strict=True)
         return [part if np.ndim(slot.size) else float(part[0]) for part, slot in parts]
+
+    def at(self, logs: np.ndarray) -> tuple[Kernel, float]:
+        """The kernel and the noise sd."""
+        return self.filled(self.values(logs))
 
     def filled(self, values: list[Any]) -> tuple[Kernel, Any]:
         """The kernel and the noise sd, given a value for each open slot."""

@@ -20,14 +20,14 @@ TOLERANCE = 0.1
 MOST_POINTS = 2500
 _ROWS_AT_ONCE = 1024
 # What is left of a variance below this share is rounding.
-_LEAST_SHARE = 1e-14
+LEAST_SHARE = 1e-14
 
 
 class TooRough(ModelError):
     """No affordable set of inducing points passes the check."""
 
 
-def _pivots(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+def pivots(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     """The rows that explain all but `least` of each variance, and their upper factor."""
     root, order, rank, _ = lapack.dpstrf(matrix, tol=least)
     return order[:rank] - 1, np.asfortranarray(np.triu(root[:rank, :rank]))
@@ -45,7 +45,7 @@ class Inducing:
         self.left = 0.0
         self._absorb(x, y)
         if not self.passes:
-            rounding = len(x) * _LEAST_SHARE * kernel.between(x, None).max()
+            rounding = len(x) * LEAST_SHARE * kernel.between(x, None).max()
             raise Singular() if self.left < rounding else self._too_rough()
 
     def _too_rough(self) -> TooRough:
@@ -59,7 +59,7 @@ class Inducing:
         """One pass over the rows, in which those that are not yet explained become points."""
         kernel, x = self.kernel, self.x
         top = float(kernel.between(x, None).max())
-        least = max(TOLERANCE * self.noise_sd**2 / len(x) / 2, _LEAST_SHARE * top)
+        least = max(TOLERANCE * self.noise_sd**2 / len(x) / 2, LEAST_SHARE * top)
         stride = -(-len(x) // _ROWS_AT_ONCE)  # so that every batch covers the whole region
         self.points = x[:0]
         for start in range(stride):
@@ -70,10 +70,10 @@ class Inducing:
                 if not open_.any():
                     continue
                 fresh, features = fresh[open_], features[open_]
-                fresh = fresh[_pivots(kernel(fresh, fresh) - features @ features.T, least / 4)[0]]
+                fresh = fresh[pivots(kernel(fresh, fresh) - features @ features.T, least / 4)[0]]
             # Pivoting all points again keeps the factor stable.
             points = np.vstack([self.points, fresh])
-            kept, self.root = _pivots(cross(kernel, points, points), least / 4)
+            kept, self.root = pivots(cross(kernel, points, points), least / 4)
             self.points = points[kept]
             if not 0 < len(kept) <= MOST_POINTS:
                 raise self._too_rough()
@@ -101,7 +101,7 @@ class Inducing:
         return float(self.belief.log_evidence) - self.left / (2 * self.noise_sd**2)
 
     @classmethod
-    def climb(
+    def evidence_and_gradient(
         cls, kernel: Kernel, noise_sd: float, x: np.ndarray, y: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The bound, and its gradient in the logs of the hyperparameters and the noise.
@@ -119,10 +119,10 @@ class Inducing:
         for part in solved._batches(x):
             features = solved._features(x[part])
             r = (y[part] - features @ w) / variance
-            pull = features @ (settled / variance) + np.outer(r, w)
-            inner += features.T @ pull
+            by_features = features @ (settled / variance) + np.outer(r, w)
+            inner += features.T @ by_features
             squares += r @ r
-            slope += flat(kernel.slopes(x[part], points, linalg.solve_upper(root, pull)))
+            slope += flat(kernel.slopes(x[part], points, linalg.solve_upper(root, by_features)))
         inner = linalg.solve_upper(root, linalg.solve_upper(root, inner).T)
         slope -= flat(kernel.slopes(points, points, inner)) / 2
         by_noise = variance * squares - len(x) + np.trace(settled) + solved.left / variance
@@ -144,12 +144,12 @@ class Inducing:
         variances = []
         for part in self._batches(x):
             features = self._features(x[part])
-            z = self.noise_sd * self.belief.whitened(features)
+            z = self.belief.noise_sd * self.belief.whitened(features)
             variances.append(self._unexplained(x[part], features) + np.vecdot(z, z))
         return np.concatenate(variances)
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """Of the function between the rows of x."""
         features = self._features(x)
-        z = self.noise_sd * self.belief.whitened(features)
+        z = self.belief.noise_sd * self.belief.whitened(features)
         return self.kernel(x) - features @ features.T + z @ z.T

@@ -69,7 +69,7 @@ class Kalman:
         return _log_evidence(*self._filtered[1], len(self.t), self.kernel.sd)
 
     @classmethod
-    def climb(
+    def evidence_and_gradient(
         cls, kernel: Any, noise_sd: float, x: np.ndarray, y: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The log evidence, and its gradient in the logs of the length, the sd and the noise.

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _LENGTHS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.001)
 _NOISES = (0.5, 0.1)
 # A search ends once a step gains less log evidence than this.
 _TOLERANCE = 1e-3
+_ROUGH_TOLERANCE = 0.05  # the same, where the evidence is itself approximate
 _MOST_STEPS = 300
 
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -33,12 +35,23 @@ def _log_prior(space: Hyperparameters, logs: np.ndarray) -> float:
     )
 
 
-def _density(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Density:
+def log_evidence(
+    space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray, logs: np.ndarray
+) -> float:
+    """log p(y) at these logs, or -inf where it cannot be computed."""
+    try:
+        return solver(*space.at(logs), x, y).log_evidence
+    except Singular:
+        return -np.inf
+
+
+def log_density(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Density:
+    """The log evidence plus the log of the stated priors, with its gradient."""
     stated = any(each.stated is not None for each in space.open)
 
     def density(logs: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            value, slope = solver.climb(*space.filled(space.values(logs)), x, y)
+            value, slope = solver.evidence_and_gradient(*space.at(logs), x, y)
         except Singular:
             return -np.inf, np.zeros_like(logs)
         slope = slope[space.is_open]
@@ -52,25 +65,25 @@ def _density(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) 
     return density
 
 
-def _climb(
+def maximise(
     density: Density, start: np.ndarray, ranges: np.ndarray, tolerance: float
 ) -> tuple[float, np.ndarray]:
-    """The peak above a start. Heights are measured from there, in units of its slope."""
+    """The peak above a start. Gains are measured from there, in units of its gradient."""
     start = np.clip(start, *ranges.T)
     base, first = density(start)
     if not np.isfinite(base):
         return -np.inf, start
     # The first step then changes no hyperparameter by more than a third.
     unit = max(3 * np.abs(first).max(), 1.0)
-    heights = [0.0]
+    gains = [0.0]
 
     def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = (base, first) if np.array_equal(logs, start) else density(logs)
         return ((base - value) / unit if np.isfinite(value) else 1.0), -slope / unit
 
     def check(intermediate_result: Any) -> None:
-        heights.append(-intermediate_result.fun * unit)
-        if len(heights) > 2 and heights[-1] - heights[-3] < tolerance:
+        gains.append(-intermediate_result.fun * unit)
+        if len(gains) > 2 and gains[-1] - gains[-3] < tolerance:
             raise StopIteration
 
     options = {"ftol": 0.0, "gtol": tolerance / unit, "maxiter": _MOST_STEPS, "maxls": 8}
@@ -83,7 +96,7 @@ def _climb(
     return base - found.fun * unit, found.x
 
 
-def _some_rows(x: np.ndarray, count: int) -> np.ndarray:
+def some_rows(x: np.ndarray, count: int) -> np.ndarray:
     """Half from all over and half from one neighbourhood, to show both long and short lengths."""
     if len(x) <= count:
         return np.arange(len(x))
@@ -95,38 +108,34 @@ def _some_rows(x: np.ndarray, count: int) -> np.ndarray:
 def pilot(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The best peak that several starts reach on some of the rows."""
     solver = Kalman if solver is Kalman else Exact
-    rows = _some_rows(x, _PILOT_ROWS[solver.name])
+    rows = some_rows(x, _PILOT_ROWS[solver.name])
     x, y = x[rows], y[rows]
 
-    def height(logs: np.ndarray) -> float:
-        try:
-            return solver(*space.filled(space.values(logs)), x, y).log_evidence
-        except Singular:
-            return -np.inf
-
-    density, ranges = _density(space, solver, x, y), _ranges(space)
+    evidence = partial(log_evidence, space, solver, x, y)
+    density, ranges = log_density(space, solver, x, y), space.log_ranges
     with one_blas_thread():
         options = ([space.start(length, noise) for noise in _NOISES] for length in _LENGTHS)
-        starts = {max(map(tuple, each), key=lambda x: height(np.array(x))) for each in options}
-        best = sorted(map(np.array, sorted(starts)), key=height)[-3:]
-        value, logs = max((_climb(density, s, ranges, 0.01) for s in best), key=lambda x: x[0])
+        starts = {max(map(tuple, each), key=lambda x: evidence(np.array(x))) for each in options}
+        best = sorted(map(np.array, sorted(starts)), key=evidence)[-3:]
+        value, logs = max((maximise(density, s, ranges, 0.01) for s in best), key=lambda x: x[0])
     if not np.isfinite(value):
         raise Singular
     return logs
 
 
-def _ranges(space: Hyperparameters) -> np.ndarray:
-    return np.vstack([each.log_range for each in space.open])
-
-
 def refined(
-    space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray, logs: np.ndarray
+    space: Hyperparameters,
+    solver: Any,
+    x: np.ndarray,
+    y: np.ndarray,
+    logs: np.ndarray,
+    roughly: bool = False,
 ) -> np.ndarray:
     """The peak for all rows, from that of a pilot."""
-    density = _density(space, solver, x, y)
-    tolerance = 0.05 if solver.name == "inducing" else _TOLERANCE
+    density = log_density(space, solver, x, y)
+    tolerance = _ROUGH_TOLERANCE if roughly or solver.name == "inducing" else _TOLERANCE
     for _ in range(12):
-        value, logs = _climb(density, logs, _ranges(space), tolerance)
+        value, logs = maximise(density, logs, space.log_ranges, tolerance)
         if np.isfinite(value) or space.open[-1].name != "noise_sd":
             break
         logs[-1] += 1.0  # more rows need more noise to keep the matrix positive definite

@@ -1,18 +1,27 @@
 """What a linear regression keeps of its rows, and the posterior that follows from it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from posteriori import linalg
 from posteriori.conjugate import KnownNoiseRegression, UnknownNoiseRegression
 from posteriori.distributions import Distribution, Normal, StudentT
+from posteriori.errors import DataError
+from posteriori.estimators.inputs import Matrix, dense
 from posteriori.estimators.linear.evidence import Spectrum, best_ridge
+from posteriori.estimators.linear.weights import RowWeights
 
 _BLOCK_NUMBERS = 1 << 17
+# Of a sparse X, min(rows, columns) × columns numbers are held without their zeros: 1.6 GB.
+_MOST_DENSE_NUMBERS = 200_000_000
+
+Belief = KnownNoiseRegression | UnknownNoiseRegression
 
 
 class Settings(NamedTuple):
@@ -37,28 +46,38 @@ class Seen:
     origin: np.ndarray
     rows: np.ndarray
     count: float = 0.0
+    weights: RowWeights = field(default_factory=RowWeights)
 
     @classmethod
-    def nothing(cls, settings: Settings, x: np.ndarray, y: np.ndarray, weights: Any) -> "Seen":
+    def nothing(
+        cls, settings: Settings, x: Matrix, y: np.ndarray, weights: np.ndarray | None
+    ) -> "Seen":
         """No rows yet, and the origin at one of those to come."""
         row = -1 if weights is None else weights.argmax()
-        origin = np.concatenate([x[row], y[row].ravel()]) * settings.intercept
+        origin = np.concatenate([dense(x[[row]])[0], y[row].ravel()]) * settings.intercept
         return cls(settings, origin, np.empty((0, settings.intercept + len(origin))))
 
-    def after(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Seen":
+    def after(self, x: Matrix, y: np.ndarray, weights: np.ndarray | None) -> "Seen":
         """With these rows too."""
         _, _, first, forgetting, size, _ = self.settings
         rows, count, width = self.rows, self.count, self.rows.shape[1]
+        added = len(y)
+        if sparse.issparse(x) and min(len(rows) + added, width) * width > _MOST_DENSE_NUMBERS:
+            raise DataError(
+                f"{len(rows) + added:,} rows of {size:,} sparse columns need more than "
+                f"{_MOST_DENSE_NUMBERS:,} numbers for their posterior. Use fewer columns, as from "
+                "TruncatedSVD or SelectKBest."
+            )
         if forgetting < 1:
-            ages = forgetting ** np.arange(len(x) - 1.0, -1, -1)
+            ages = forgetting ** np.arange(added - 1.0, -1, -1)
             weights = ages if weights is None else ages * weights
-            rows, count = rows * forgetting ** (len(x) / 2), count * forgetting ** len(x)
-        step = max(_BLOCK_NUMBERS // width, 16 * width)
-        for start in range(0, len(x), step):
+            rows, count = rows * forgetting ** (added / 2), count * forgetting**added
+        step = max(_BLOCK_NUMBERS // width, 64 * min(width, 128), 4 * width)
+        for start in range(0, added, step):
             part = slice(start, start + step)
             block = np.empty((len(y[part]), width))
             block[:, 0] = 1.0
-            np.subtract(x[part], self.origin[:size], out=block[:, first : first + size])
+            np.subtract(dense(x[part]), self.origin[:size], out=block[:, first : first + size])
             block[:, first + size :] = y[part].reshape(len(block), -1) - self.origin[size:]
             if weights is not None:
                 block *= np.sqrt(weights[part, None])
@@ -68,8 +87,9 @@ class Seen:
             else:
                 rows = np.vstack([rows, block]) if len(rows) else block
                 rows = rows if len(rows) < width else linalg.triangle_of(rows)
-        count += len(x) if weights is None else weights.sum()
-        return Seen(self.settings, self.origin, rows, count)
+        count += added if weights is None else weights.sum()
+        known = self.weights.after(weights, added, forgetting**added, size)
+        return Seen(self.settings, self.origin, rows, count, known)
 
     def after_rows(self, waiting: list[list[float]]) -> "Seen":
         """With these rows too, each x followed by y."""
@@ -79,7 +99,8 @@ class Seen:
             row[0, intercept:] -= self.origin
             faded = self.rows if forgetting == 1 else self.rows * math.sqrt(forgetting)
             count = self.count * forgetting + 1
-            return Seen(self.settings, self.origin, linalg.add_rows(faded, row), count)
+            weights = self.weights.after(None, 1, forgetting, size)
+            return Seen(self.settings, self.origin, linalg.add_rows(faded, row), count, weights)
         rows = np.array(waiting)
         return self.after(rows[:, :size], rows[:, size:], None)
 
@@ -87,6 +108,12 @@ class Seen:
     def posterior(self) -> "LinearPosterior":
         """Worked out when first read, so that learning a row stays cheap."""
         return LinearPosterior(self)
+
+
+def dense_blocks(x: Matrix) -> Iterator[np.ndarray]:
+    """The rows a few at a time, with their zeros."""
+    step = max(_BLOCK_NUMBERS // x.shape[1], 256)
+    return (dense(x[start : start + step]) for start in range(0, x.shape[0], step))
 
 
 class LinearPosterior:
@@ -113,8 +140,8 @@ class LinearPosterior:
                 self.span, within = np.linalg.qr(rows[:, :size].T)
                 rows, size = np.hstack([within.T, rows[:, size:]]), len(rows)
             rows = linalg.triangle_of(rows)
-        self.beliefs, self.ridges = self._beliefs(rows, size)
-        slopes = np.array([each.loc for each in self.beliefs])
+        self.beliefs, self.ridges = self._beliefs(rows, size, seen.weights)
+        slopes = np.array([belief.loc for belief in self.beliefs])
         self.slopes = slopes if self.span is None else slopes @ self.span.T
         self.coef = self.slopes.reshape(*shape, -1)
         self.intercept = (self.level - self.slopes.dot(self.centre)).reshape(shape)[()]
@@ -125,9 +152,11 @@ class LinearPosterior:
             for target, (own, level) in enumerate(reach)
         )
 
-    def _beliefs(self, triangle: np.ndarray, size: int) -> tuple[list[Any], np.ndarray]:
+    def _beliefs(
+        self, triangle: np.ndarray, size: int, weights: RowWeights
+    ) -> tuple[list[Belief], np.ndarray]:
         precision, variance, intercept = self.settings[:3]
-        rows = max(float(self.count) - intercept, 0.0)
+        count, flat, groups = float(self.count), float(intercept), weights.groups()
         spectrum = None
         beliefs, ridges = [], []
         for target, level in enumerate(self.level.tolist()):
@@ -137,24 +166,29 @@ class LinearPosterior:
                 own[:-1, :-1], own[:-1, -1] = triangle[:size, :size], triangle[:size, size + target]
                 own[-1, -1] = math.hypot(*triangle[size:, size + target].tolist())
             spread = math.hypot(*own[:, -1].tolist())
-            noise: Any = variance
+            noise, rows = variance, max(count - flat, 0.0)
             shape = 1.0  # of the variance's prior: two rows' worth keeps every sd finite
-            if noise is None and (rows < 1e-9 or not spread):
+            if noise is None and ((rows < 1e-9 and groups[1].sum() < flat + 1) or not spread):
                 # With no spread to go by, the outcome's size is the only scale there is.
                 noise = ((abs(level) or 1.0) / (rows + 1)) ** 2
             if noise is not None and precision is not None:
                 ridge = precision * noise
             else:
                 spectrum = spectrum or Spectrum.of(triangle, size)
-                powers, squares, rest = spectrum
-                given = [math.nan if each is None else each for each in (precision, noise)]
-                ridge, noise, misfit = best_ridge(
-                    powers, squares[target], rest[target], rows, *given
+                given = (math.nan if precision is None else precision, noise or math.nan)
+                ridge, noise, misfit, rows = best_ridge(
+                    spectrum.powers,
+                    spectrum.projections[target],
+                    spectrum.rest[target],
+                    count,
+                    groups,
+                    flat,
+                    *given,
                 )
                 if precision:  # slopes that a stated prior leaves free use up rows
                     shape += (misfit / noise - rows) / 2
                 noise = max(noise, 1e-32 * spread**2 / (rows + 1))
-            prior: Any
+            prior: Belief
             if variance is None:
                 prior = UnknownNoiseRegression.ridge(size, ridge, shape=shape, scale=noise)
             else:
@@ -163,31 +197,37 @@ class LinearPosterior:
             ridges.append(ridge)
         return beliefs, np.array(ridges)
 
+    @property
+    def _unknown_noises(self) -> list[UnknownNoiseRegression]:
+        return [belief for belief in self.beliefs if isinstance(belief, UnknownNoiseRegression)]
+
     @cached_property
     def noise_scales(self) -> np.ndarray:
         """Each target's noise sd, or if it is unknown the scale of its Student t."""
         if self.settings.variance is not None:
             return np.full(len(self.level), math.sqrt(self.settings.variance))
-        return np.sqrt([each.scale / each.shape for each in self.beliefs])
+        return np.sqrt([belief.scale / belief.shape for belief in self._unknown_noises])
 
     @cached_property
     def _degrees(self) -> np.ndarray:
-        return np.array([2 * each.shape for each in self.beliefs])
+        return np.array([2 * belief.shape for belief in self._unknown_noises])
 
     @cached_property
     def _noise_variances(self) -> np.ndarray:
         if self.settings.variance is not None:
             return self.noise_scales**2
-        beliefs = self.beliefs
+        beliefs = self._unknown_noises
         return np.array([b.scale / (b.shape - 1) if b.shape > 1 else np.inf for b in beliefs])
 
-    def mean(self, x: np.ndarray) -> np.ndarray:
+    def mean(self, x: Matrix) -> np.ndarray:
         """The expected targets."""
+        if self.far and not isinstance(x, np.ndarray):
+            return np.concatenate([self.mean(block) for block in dense_blocks(x)])
         if self.far:
             return (x - self.centre) @ self.coef.T + self.level.reshape(self.coef.shape[:-1])
         return x.dot(self.coef.T) + self.intercept
 
-    def distribution(self, loc: Any, ratios: np.ndarray) -> Distribution:
+    def distribution(self, loc: np.ndarray, ratios: np.ndarray) -> Distribution:
         """About `loc`, with `ratios` times the variance of the noise, for targets along the end."""
         scale = (self.noise_scales * np.sqrt(ratios + 1e-300)).reshape(np.shape(loc))
         if self.settings.variance is not None:
@@ -196,9 +236,11 @@ class LinearPosterior:
             df=self._degrees.reshape(self.settings.target_shape), loc=loc, scale=scale
         )
 
-    def ratios(self, x: np.ndarray, joint: bool = False) -> np.ndarray:
+    def ratios(self, x: Matrix, joint: bool = False) -> np.ndarray:
         """The (co)variances of the expected targets at x over the noise's, with targets last."""
-        x = x - self.centre
+        if not joint and not isinstance(x, np.ndarray):
+            return np.concatenate([self.ratios(block) for block in dense_blocks(x)])
+        x = dense(x) - self.centre
         return self.slope_ratios(x, joint) + self.settings.intercept / self.count
 
     def slope_ratios(self, x: np.ndarray, joint: bool) -> np.ndarray:
@@ -208,7 +250,7 @@ class LinearPosterior:
             return rows @ rows.T if joint else np.vecdot(rows, rows)
 
         inner = x if self.span is None else x @ self.span
-        ratios = np.array([squares(each.whitened(inner)) for each in self.beliefs]).T
+        ratios = np.array([squares(belief.whitened(inner)) for belief in self.beliefs]).T
         if self.span is not None:
             ratios += squares(x - inner @ self.span.T)[..., None] / self.ridges
         return ratios

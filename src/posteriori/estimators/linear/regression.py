@@ -1,15 +1,18 @@
 """`BayesianLinearRegression`: scikit-learn's interface to a linear regression's posterior."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.estimators import inputs
-from posteriori.estimators.linear.posterior import LinearPosterior, Seen, Settings
+from posteriori.estimators.linear.posterior import LinearPosterior, Seen, Settings, dense_blocks
 from posteriori.estimators.stream import Stream
 
 
@@ -18,7 +21,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     A `prior_precision` or `noise_sd` of None is chosen by evidence, anew as rows come; a precision
     of 0 is flat, as the intercept's prior is. Unknown noise makes predictions Student t. With each
-    row, the weight of earlier rows is multiplied by `forgetting`.
+    row, the weight of earlier rows is multiplied by `forgetting`. X may be sparse.
     """
 
     def __init__(
@@ -34,6 +37,11 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.fit_intercept = fit_intercept
         self.forgetting = forgetting
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_learnt" in self.__dict__
 
@@ -47,9 +55,9 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one `fit` to all rows so far."""
         stream = self.__dict__.get("_learnt")
-        x = inputs.features(self, X, reset=stream is None, learning=True)
-        y = inputs.targets(self, y, len(x))
-        weights = inputs.row_weights(sample_weight, len(x), first=stream is None)
+        x = inputs.dense_or_sparse(self, X, reset=stream is None, learning=True)
+        y = inputs.targets(self, y, x.shape[0])
+        weights = inputs.row_weights(sample_weight, len(y), first=stream is None)
         given = (self.prior_precision, self.noise_sd, self.fit_intercept, self.forgetting)
         if stream is None:
             seen = Seen.nothing(self._settings(x, y), x, y, weights)
@@ -57,8 +65,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise DataError(f"y has shape {y.shape}, unlike the targets {settings.target_shape}.")
         elif given != self._given:
             seen = self._resettled(stream.current(), x, y)
-        elif len(x) == 1 and weights is None:
-            stream.push(x.ravel().tolist() + y.ravel().tolist())
+        elif len(y) == 1 and weights is None:
+            stream.push(inputs.dense(x).ravel().tolist() + y.ravel().tolist())
             return self
         else:
             seen = stream.current()
@@ -66,7 +74,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._given: tuple[Any, ...] = given
         return self
 
-    def _settings(self, x: np.ndarray, y: np.ndarray) -> Settings:
+    def _settings(self, x: inputs.Matrix, y: np.ndarray) -> Settings:
         precision, sd = self.prior_precision, self.noise_sd
         return Settings(
             None if precision is None else inputs.number("prior_precision", precision, "from 0 up"),
@@ -77,15 +85,29 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             y.shape[1:],
         )
 
-    def _resettled(self, seen: Seen, x: np.ndarray, y: np.ndarray) -> Seen:
+    def _resettled(self, seen: Seen, x: inputs.Matrix, y: np.ndarray) -> Seen:
         settings = self._settings(x, y)._replace(target_shape=seen.settings.target_shape)
         if settings.intercept != seen.settings.intercept:
             raise ModelError("'fit_intercept' cannot change between calls of partial_fit; use fit.")
-        return Seen(settings, seen.origin, seen.rows, seen.count)
+        return replace(seen, settings=settings)
 
     @property
     def _posterior(self) -> LinearPosterior:
         return inputs.fitted(self).current().posterior
+
+    def _posterior_and_rows(self, X: inputs.Table) -> tuple[LinearPosterior, inputs.Matrix]:
+        """Before any fit, a prior that is wholly stated stands in for the posterior."""
+        if "_learnt" in self.__dict__:
+            return self._posterior, inputs.dense_or_sparse(self, X)
+        if self.fit_intercept or not (self.prior_precision and self.noise_sd):
+            raise NotFittedError(
+                "This BayesianLinearRegression is not fitted yet. Call fit; or, to predict from "
+                "the prior, state prior_precision and noise_sd, and set fit_intercept=False with a "
+                "column of ones in X, since the intercept's own prior is flat."
+            )
+        prior = clone(self)
+        x = inputs.dense_or_sparse(prior, X, reset=True)
+        return prior.fit(np.zeros((1, x.shape[1])), [0.0])._posterior, x  # a row that says nothing
 
     def _per_target(self, values: np.ndarray) -> Any:
         return values.reshape(self._posterior.settings.target_shape)[()]
@@ -111,12 +133,12 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
     ) -> Any:
         """The mean, and if asked the sd or covariance: with the noise unless `noise=False`."""
-        posterior, x = self._posterior, inputs.features(self, X)
+        posterior, x = self._posterior_and_rows(X)
         mean = posterior.mean(x)
         if return_std and return_cov:
             raise ModelError("Ask for one of return_std and return_cov.")
         if return_cov:
-            ratios = posterior.ratios(x, joint=True) + noise * np.eye(len(x))[..., None]
+            ratios = posterior.ratios(x, joint=True) + noise * np.eye(len(mean))[..., None]
             return mean, posterior.covariance(ratios)
         if return_std:
             return mean, np.sqrt(posterior.covariance(posterior.ratios(x) + noise))
@@ -124,7 +146,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predictive(self, X: Any, *, noise: bool = True) -> Distribution:
         """The distribution of each row's targets, with `interval`, `log_density` and the rest."""
-        posterior, x = self._posterior, inputs.features(self, X)
+        posterior, x = self._posterior_and_rows(X)
         return posterior.distribution(posterior.mean(x), posterior.ratios(x) + noise)
 
     def sample_coef(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Any]:
@@ -136,7 +158,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Joint draws of the expected targets at X, along a new last axis."""
-        posterior, x = self._posterior, inputs.features(self, X)
+        posterior, x = self._posterior_and_rows(X)
         slopes, levels = posterior.draw(np.random.default_rng(random_state), n_samples)
-        draws = (slopes @ (x - posterior.centre).T + levels[..., None]).T
-        return draws.reshape(len(x), *posterior.settings.target_shape, n_samples)
+        blocks = (slopes @ (block - posterior.centre).T for block in dense_blocks(x))
+        draws = (np.concatenate(list(blocks), -1) + levels[..., None]).T
+        return draws.reshape(x.shape[0], *posterior.settings.target_shape, n_samples)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.estimators import inputs
-from posteriori.estimators.naive_bayes import sparse_loops
+from posteriori.estimators.naive_bayes import one_hot, sparse_loops
 
 KINDS = ("numeric", "categorical", "binary", "count", "words")
 _MOST_DENSE_CELLS = 500_000_000
@@ -88,6 +88,17 @@ def _natural_kind(column: Any) -> str:
     return "binary" if dtype.kind == "b" else "numeric"
 
 
+def _encoded_kinds(estimator: Any, table: Any) -> dict[str, np.ndarray]:
+    """The columns whose type misleads, since one-hot encoding has made all of them numbers."""
+    if estimator.plug_in:  # which promises scikit-learn's results
+        return {}
+    if sparse.issparse(table):
+        return one_hot.sparse_kinds(table)
+    dtypes = set(table.dtypes) if _is_frame(table) else {table.dtype}
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    return one_hot.dense_kinds(np.asarray(table)) if plain else {}
+
+
 def kinds_of(estimator: Any, table: Any, stated: Any) -> np.ndarray:
     """The position in KINDS of each column's kind: as stated, or else by its type."""
     size = table.shape[1]
@@ -107,6 +118,8 @@ def kinds_of(estimator: Any, table: Any, stated: Any) -> np.ndarray:
         kinds = np.array([code(_natural_kind(column)) for column in table.T])
     else:
         kinds = np.full(size, code("words" if sparse.issparse(table) else _natural_kind(table)))
+    for kind, columns in _encoded_kinds(estimator, table).items():
+        kinds[columns] = code(kind)
     names = list(getattr(estimator, "feature_names_in_", ()))
     for column, kind in (stated or {}).items():
         position = names.index(column) if column in names else column
