@@ -120,6 +120,10 @@ def test_what_cannot_be_held_is_confirmed_before_every_use(monkeypatch):
     settings.limit = 10.0
     monkeypatch.setitem(sys.modules, "settings", settings)
     post = po.fit(line(lambda x: np.minimum(x, settings.limit)), DATA, seed=1)
+    settings.limit = 20.0  # which changes no fitted row
+    with pytest.raises(po.ModelError, match="would treat other rows otherwise"):
+        post.predict({"x": [15.0]})
+    settings.limit = 10.0
     assert_is_the_straight_line(post)
     settings.limit = np.sort(X)[-2]  # which changes a single row
     for use in (lambda: post.predict(DATA), lambda: post.effect("x"), lambda: post.update(DATA)):

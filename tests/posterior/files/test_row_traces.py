@@ -69,13 +69,18 @@ def prior_per_row(m, y):
     m.observe(y, po.Normal(m.true / 2, 1e3))
 
 
+def prior_per_label(m, y):
+    m.true = po.Normal(y, 100).per(np.floor(y / 10))
+    m.observe(y, po.Normal(m.true[np.floor(y / 10)] / 2, 1e3))
+
+
 def distinct_values(m, y):
     m.a = po.Normal(np.unique(y).mean(), 1e4)
     m.observe(y, po.Normal(m.a, 1e4))
 
 
 @pytest.mark.parametrize("count", [5, 60])
-@pytest.mark.parametrize("model", [prior_per_row, distinct_values])
+@pytest.mark.parametrize("model", [prior_per_row, prior_per_label, distinct_values])
 def test_priors_and_summaries_give_away_no_outcome(model, count, tmp_path):
     po.fit(model, {"y": Y[:count]}, seed=1).save(path := tmp_path / "a.fit", rows=False)
     assert_holds_no_outcome(path, Y[:count])

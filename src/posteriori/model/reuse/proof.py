@@ -67,6 +67,7 @@ class RowProof:
     mixes_labels: bool = True
     witness: Witness | None = None
     checksum: int = 0
+    priors_read_rows: bool = True
 
     @property
     def holds(self) -> bool:
@@ -98,7 +99,10 @@ def prove(function: HeldFunction, fitted: Run, columns: frozenset[str]) -> RowPr
             return RowProof(next(filter(None, causes), use.description), from_rows)
     if not _is_the_fitted_model(trace, fitted, witness):
         return RowProof.failed("a step that depends on the number of rows", fitted.trace)
-    return RowProof("", from_rows, _mixes_labels(trace), witness, trace.checksum())
+    priors_read_rows = any(reach.reads_rows(leaf) for leaf in trace.leaves_of_priors)
+    return RowProof(
+        "", from_rows, _mixes_labels(trace), witness, trace.checksum(), priors_read_rows
+    )
 
 
 def without_rows(function: HeldFunction, fitted: Run, outcomes: frozenset[str]) -> RowProof:
@@ -129,6 +133,7 @@ class OpaqueTrace(Trace):
         self.uses: list[_Use] = []
         self.obstacle = ""  # an outcome, a weight or a label that is not one per row
         self.before_escape: list[str] = []
+        self.leaves_of_priors: list[Node] = []  # that may have a value per row
         self.groups: list[Labels] = []  # that new rows may add to
         self._columns = witness.columns
         try:
@@ -146,6 +151,7 @@ class OpaqueTrace(Trace):
         if isinstance(value, Per) and is_per_label:
             # A prior's value per row is reduced to its label, and checked to be the same there.
             self._use_distribution(value.distribution, None, f"the prior of {name!r}")
+            self.leaves_of_priors += [x for x in value.distribution.leaves() if type(x) is Node]
             prior = with_values(value.distribution, self.ledger.data)
             value = Per(prior, self._column(value.index, name), value.levels)
         elif isinstance(value, Over):

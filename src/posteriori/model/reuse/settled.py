@@ -23,6 +23,14 @@ class Settled:
         self.held, self.first = held, first
         # A proof for each set of arguments that has had a value per row
         self._proofs: dict[frozenset[str], RowProof] = {}
+        if (
+            held.unheld
+        ):  # a proof notes each value that the rows meet, so take it before any changes
+            self.proof(first)
+
+    def __getstate__(self) -> dict[str, object]:
+        self.proof(self.first)  # a pickle holds less of what the function reads
+        return vars(self)
 
     def run(
         self,
@@ -79,24 +87,26 @@ class Settled:
     def require_unchanged(self, latest: Run) -> None:
         """Refuse a function that no longer gives the model that was fitted."""
         held = self.held
-        if held.was_confirmed:
-            is_same = not held.unheld or self._repeats_a_proof()
-        else:  # a proof includes a comparison with the fitted model
-            is_same = not (held.unheld or held.was_pickled) and self.proof(latest).holds
-        if is_same:
+        is_sealed = not held.unheld and (held.was_confirmed or not held.was_pickled)
+        # A proof includes a comparison with the fitted model.
+        if is_sealed and (held.was_confirmed or self.proof(latest).holds):
+            return
+        repeats = self._repeats_a_proof()
+        if repeats and held.was_confirmed:
             return
         if (difference := self._difference()) is not None:
             raise self._changed(difference)
+        if repeats is False:
+            raise self._changed("it would treat other rows otherwise")
         held.was_confirmed = True
-        self.proof(latest)  # which makes the next check quick
 
-    def _repeats_a_proof(self) -> bool:
-        """Whether the function does to opaque columns exactly what it did before."""
+    def _repeats_a_proof(self) -> bool | None:
+        """Whether the function does to opaque columns exactly what it did; None without a proof."""
         for proof in self._proofs.values():
             if proof.witness is not None:
                 again = OpaqueTrace(self.held, proof.witness)
                 return not again.ledger.escape and again.checksum() == proof.checksum
-        return False
+        return None
 
     def _difference(self) -> str | None:
         """How the model of the first data now differs from what it was."""

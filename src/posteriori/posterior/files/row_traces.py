@@ -22,7 +22,7 @@ def without_names(model: Model, names: Collection[str]) -> Model:
 def priors_may_hold_rows(model: Model) -> bool:
     """Whether a prior may have been given a column, as in `m.true = po.Normal(measured, 1)`."""
     proof = _proof(model)
-    return proof is not None and not proof.holds
+    return proof is not None and proof.priors_read_rows
 
 
 def can_do_without_rows(model: Model) -> bool:
