@@ -54,6 +54,9 @@ nav:
   - Other tools: [conjugate.md, estimators.md, inverse.md, neural.md, calibration.md]
   - Whole jobs:
       - An A/B test: jobs/ab-test.md
+      - A trial's visits: jobs/trial.md
+      - Poststratification: jobs/poststratification.md
+      - Odds ratios: jobs/odds-ratios.md
       - A mixed logistic model: jobs/mixed-logistic.md
       - A meta-analysis: jobs/meta-analysis.md
       - Survival: jobs/survival.md

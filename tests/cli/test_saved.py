@@ -273,3 +273,18 @@ def test_a_missing_mean_is_explained_wherever_it_is_blank(run):
 def test_saving_says_whether_the_file_holds_rows(option, capsys):
     assert main(shlex.split(f"fit plants.csv 'height ~ water' --save a.fit {option}")) == 0
     assert ("'a.fit' holds rows of the data" in capsys.readouterr().err) == (not option)
+
+
+def test_means_and_effects_are_those_of_python(run):
+    line = f"fit plants.csv '{FORMULA}' --sampling-weights water --seed 1 --save survey.fit"
+    text = run(f"{line} --means soil --effect water")
+    post = po.fit(FORMULA, "plants.csv", sampling_weights="water", seed=1)
+    assert repr(post.means("soil")) in text and repr(post.effect("water")) in text
+    found = run("show survey.fit --json --effect 'water = 2, 8 | soil' --means '| soil'")
+    (effect,), (means,) = found["effects"].values(), found["means"].values()
+    assert effect["scale"] == "difference in the mean height" and "population" in effect["about"]
+    expected = post.effect("water", [2, 8], by="soil").mean
+    assert_allclose([row["mean"] for row in effect["summary"].values()], expected)
+    assert_allclose([row["mean"] for row in means["summary"].values()], post.means(by="soil").mean)
+    assert "no predictor 'oil'" in run("show survey.fit --means oil", status=2)
+    assert "holds no text" in run("show survey.fit --means water=dry", status=2)

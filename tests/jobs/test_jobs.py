@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
+from statsmodels.formula import api as smf
 from statsmodels.tools.numdiff import approx_hess
 
 from tests.test_docs import ROOT, blocks_of
@@ -121,3 +122,27 @@ def test_the_growth_curves_match_stan():
     for name, (mean, sd) in STAN_GROWTH.items():
         assert_close(page["post"][name], mean, sd, within=0.2)
     assert (page["known"].sd < page["unseen"].sd).all()
+
+
+def test_the_trials_contrasts_match_a_mixed_model_by_statsmodels():
+    page = run("trial")
+    formula = "score ~ before + 0 + visit + visit:C(treatment, Treatment('TAU'))"
+    peer = smf.mixedlm(formula, page["visits"].dropna(), groups="patient").fit()
+    chosen = peer.params.index.str.contains("BtheB")
+    assert_close(page["contrasts"][:, "BtheB - TAU"], peer.params[chosen], peer.bse[chosen])
+
+
+def test_poststratification_and_sampling_weights_find_the_population():
+    page = run("poststratification")
+    truth, everyone = page["people"]["vocab"].mean(), page["everyone"]
+    assert page["survey"]["vocab"].mean() - truth > 6 * everyone.sd
+    for found in (everyone, page["weighted"].means()):
+        assert abs(found.mean - truth) < 3 * found.sd
+
+
+def test_the_odds_ratios_are_near_those_of_a_plain_logistic_regression():
+    """The districts differ little, so their effects move the ratios by less than an sd."""
+    page = run("odds-ratios")
+    rows = page["women"].assign(use=page["women"]["use"].eq("Y") * 1)
+    peer = smf.logit("use ~ urban + children + age", rows).fit(disp=False)
+    assert (np.abs(np.log(page["table"]["median"].to_numpy()) - peer.params) < peer.bse).all()

@@ -36,7 +36,7 @@ _FAMILIES = (
     "The outcome's distribution: gaussian, student_t, lognormal, bernoulli, binomial, poisson, "
     "negative_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson, "
     "hurdle_negative_binomial, hurdle_lognormal, hurdle_gamma, gamma, beta, weibull, exponential, "
-    "ordinal or categorical."
+    "ordinal or categorical. By default gaussian, or weibull for Surv()."
 )
 
 
@@ -45,7 +45,7 @@ def fit(
     formula: Annotated[
         str, typer.Argument(metavar="FORMULA", help='The model, as in "y ~ x + (1 | group)".')
     ],
-    family: Annotated[str, option("NAME", _FAMILIES)] = "gaussian",
+    family: Annotated[str | None, option("NAME", _FAMILIES)] = None,
     link: Annotated[
         str | None,
         option("NAME", "identity, log, logit, probit or cloglog; by default the usual."),
@@ -55,6 +55,9 @@ def fit(
         option("NAME=PRIOR", 'As in "x=Normal(0, 10)"; a number fixes the parameter. Repeatable.'),
     ] = None,
     weights: Annotated[str | None, option("COLUMN", "How often each row counts.")] = None,
+    sampling_weights: Annotated[
+        str | None, option("COLUMN", "A survey's weights, scaled to the effective number of rows.")
+    ] = None,
     censored: Annotated[
         str | None, option("COLUMN", "Flags rows whose true outcome is at least the recorded one.")
     ] = None,
@@ -76,6 +79,8 @@ def fit(
     report: options.Report = None,
     export: options.Export = None,
     prob: options.Prob = None,
+    means: options.Means = None,
+    effect: options.Effect = None,
     explain: options.Explain = False,
     as_json: options.Json = False,
 ) -> None:
@@ -88,13 +93,16 @@ def fit(
     if "~" in file and "~" not in formula:
         raise ModelError(f"The file comes before the formula: fit {formula} {file!r}")
     stated: dict[str, Any] = {"family": family, "link": link, "priors": read_named_priors(prior)}
-    stated |= {"weights": weights, "censored": censored, "se": se}
+    stated |= {"weights": weights, "sampling_weights": sampling_weights}
+    stated |= {"censored": censored, "se": se}
     if seed is None:  # short enough to retype, and exact in every reader of JSON
         seed = int(np.random.default_rng().integers(10**9))
     # Mistakes in the command show before a large file is read.
     recipe = formula_recipe(formula, **stated)
     settings = Settings(method=method, seed=seed, chains=chains, draws=draws)
-    wanted = Wanted(as_json, explain, prob or (), report, export, save, no_rows)
+    wanted = Wanted(
+        as_json, explain, prob or (), report, export, save, no_rows, means or (), effect or ()
+    )
     wanted.check([file])
     if by is not None and batch_rows is not None:
         raise ModelError("--by holds all rows in memory. Leave --batch-rows out.")

@@ -24,6 +24,15 @@ Export = Annotated[str | None, option("PATH", "Write the table as CSV, for a spr
 Prob = Annotated[
     list[str] | None, option("QUESTION", 'The probability of, say, "water > 2". Repeatable.')
 ]
+Means = Annotated[
+    list[str] | None,
+    option(
+        "COLUMN", 'The mean outcome at each value, as in soil or "water=2,8 | soil". Repeatable.'
+    ),
+]
+Effect = Annotated[
+    list[str] | None, option("COLUMN", "The contrasts of those means, or the slope. Repeatable.")
+]
 Explain = Annotated[
     bool, typer.Option("--explain", help="Also show the priors and each step taken.")
 ]

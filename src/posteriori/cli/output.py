@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import math
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
+    from posteriori.posterior.marginals.marginal import Marginal
     from posteriori.posterior.posterior import Posterior
 
 DONE, FAILED, BAD_INPUT, UNRELIABLE, INTERRUPTED = 0, 1, 2, 3, 130
@@ -61,10 +63,14 @@ def as_json(posterior: Posterior) -> dict[str, object]:
 
 def statistics(posterior: Posterior) -> dict[str, dict[str, float | str]]:
     """The mean, sd, interval and diagnostics of each scalar, by name, and any `note` on them."""
+    return figures_of([posterior[name] for name in posterior])
+
+
+def figures_of(marginals: Sequence[Marginal]) -> dict[str, dict[str, float | str]]:
+    """The same for any marginals of one fit."""
     from posteriori.posterior.marginals.moments import why_missing
     from posteriori.posterior.marginals.quantity import statistics_of
 
-    marginals = [posterior[name] for name in posterior]
     if not marginals:
         return {}
     figures = statistics_of(marginals, 0.95)

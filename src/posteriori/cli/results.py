@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from posteriori.cli import files, output
+from posteriori.cli import answers, files, output
 from posteriori.errors import ModelError
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ class Wanted:
     export: str | None
     save: str | None = None
     no_rows: bool = False
+    means: Sequence[str] = ()
+    effects: Sequence[str] = ()
 
     def check(self, inputs: Iterable[str]) -> None:
         """Refuse options that could not be met, before the work is done."""
@@ -47,13 +49,22 @@ class Wanted:
                     f"'{self.save}' holds rows of the data, which update needs. "
                     "To share a fit without them, add --no-rows."
                 )
-        answers = {question: probability_of(posterior.fit, question) for question in self.questions}
+        chances = {question: probability_of(posterior.fit, question) for question in self.questions}
+        averages = {
+            "means": {text: answers.means_of(posterior, text) for text in self.means},
+            "effects": {text: answers.effect_of(posterior, text) for text in self.effects},
+        }
         if self.report is not None:
             posterior.report(self.report, questions=self.questions)
         if self.as_json:
-            return output.as_json(posterior) | ({"probabilities": answers} if answers else {})
-        sentences = "\n".join(answer(question, chance) for question, chance in answers.items())
-        return f"{output.describe(posterior, self.explain)}\n\n{sentences}".rstrip()
+            found = output.as_json(posterior) | ({"probabilities": chances} if chances else {})
+            for kind, asked in averages.items():
+                if asked:
+                    found[kind] = {text: answers.as_json(table) for text, table in asked.items()}
+            return found
+        tables = [repr(table) for asked in averages.values() for table in asked.values()]
+        sentences = "\n".join(answer(*chance) for chance in chances.items())
+        return "\n\n".join([output.describe(posterior, self.explain), *tables, sentences]).rstrip()
 
     def deliver(self, posterior: Posterior) -> int:
         """Do all that was asked, and return the exit status."""

@@ -23,6 +23,7 @@ SHOW_EXAMPLES = """\b
 Examples:
   posteriori show plants.fit --explain
   posteriori show plants.fit --prob "water > 2" --report plants.html
+  posteriori show plants.fit --means soil --effect water
   posteriori show plants.fit --export estimates.csv
 """
 COMPARE_EXAMPLES = """\b
@@ -60,6 +61,8 @@ def update(
     report: options.Report = None,
     export: options.Export = None,
     prob: options.Prob = None,
+    means: options.Means = None,
+    effect: options.Effect = None,
     explain: options.Explain = False,
     as_json: options.Json = False,
 ) -> None:
@@ -67,7 +70,9 @@ def update(
     from posteriori.cli.repeats import refuse_repeated_rows
     from posteriori.data import read_table
 
-    wanted = Wanted(as_json, explain, prob or (), report, export, save, no_rows)
+    wanted = Wanted(
+        as_json, explain, prob or (), report, export, save, no_rows, means or (), effect or ()
+    )
     wanted.check([file])
     replace(wanted, save=None, no_rows=False).check([saved])
     before = load_fit(saved)
@@ -88,11 +93,15 @@ def show(
     report: options.Report = None,
     export: options.Export = None,
     prob: options.Prob = None,
+    means: options.Means = None,
+    effect: options.Effect = None,
     explain: options.Explain = False,
     as_json: options.Json = False,
 ) -> None:
     """Print a saved fit, answer questions about it, or write its report."""
-    wanted = Wanted(as_json, explain, prob or (), report, export)
+    wanted = Wanted(
+        as_json, explain, prob or (), report, export, means=means or (), effects=effect or ()
+    )
     wanted.check([saved])
     raise typer.Exit(wanted.deliver(load_fit(saved)))
 

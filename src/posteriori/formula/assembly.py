@@ -62,6 +62,8 @@ class Assembly:
         """Declare the unknowns and observe the outcome."""
         if "weights" in self.options:
             self.rows.weights = self._weights(self.options["weights"])
+        if "sampling_weights" in self.options:
+            self.rows.weights = self._sampling_weights(self.options["sampling_weights"])
         self.priors.builder.notes += self._outcome.notes
         if self._is_least_squares and not self._predicting:
             self.priors.outcome_growth = self._outcome_growth()
@@ -277,6 +279,19 @@ class Assembly:
         total = moments.mean * moments.count
         self._note(f"Each row counts as often as {tree.text} says: {total:g} in all.")
         return weights
+
+    def _sampling_weights(self, tree: Tree) -> FloatArray:
+        """Scaled to sum to Kish's effective number of rows, (Σ w)² / Σ w²."""
+        weights = self.rows.numbers(tree)
+        is_allowed = weights >= 0 if weights.any() else weights > 0
+        self.rows.require(tree.text, weights, is_allowed, "weights from 0 up, and some above 0")
+        relative = weights / weights.max()
+        scaled = relative * (relative.sum() / (relative @ relative))
+        self._note(
+            f"The sampling weights {tree.text} are scaled to sum to {scaled.sum():,.1f}, the "
+            f"effective number of the {len(scaled):,} rows."
+        )
+        return scaled
 
 
 def _scale_to_json(scale: Scale) -> list[float]:

@@ -52,7 +52,7 @@ from posteriori.notes import Note, Topic
 
 
 def formula_recipe(text: str, **options: object) -> FormulaRecipe:
-    """The recipe of a formula, with `family`, `link`, `priors`, `weights`, `censored` and `se`."""
+    """The recipe of a formula, with `family`, `link`, `priors` and the options of columns."""
     return FormulaRecipe(statement_of(text, parse(text), options))
 
 
@@ -200,12 +200,11 @@ class FormulaRecipe:
         if left.kind == "column" or not is_continuous:
             return None
         rows = Rows(recipe.fitted, len(observed.values), dict(recipe.memory))
-        terms = log_jacobian(left, rows)
         # A hurdle's 0 and a censored row have a probability, which is the same on every scale.
-        if family.support is NONNEGATIVE:
-            terms = terms * (observed.values != 0)
-        flags = self.statement.options(recipe.fitted).get("censored")
-        return terms if flags is None else np.where(censoring(flags, rows) == 0, terms, 0.0)
+        has_density = (observed.values != 0) | (family.support is not NONNEGATIVE)
+        if (flags := self.statement.options(recipe.fitted).get("censored")) is not None:
+            has_density &= censoring(flags, rows) == 0
+        return log_jacobian(left, rows, has_density)
 
     def categories(self) -> FloatArray | None:
         """A number for each fitted row's category, alike for all families; None for amounts."""
@@ -218,7 +217,9 @@ class FormulaRecipe:
 
     def counts_of(self, table: Table) -> dict[str, FloatArray]:
         """The weights and the trials of some rows, by their text, if the rows have the columns."""
-        trees = [self.statement.options(table).get("weights"), trials_of(self.statement.left)]
+        options = self.statement.options(table)
+        weights = options.get("weights", options.get("sampling_weights"))
+        trees = [weights, trials_of(self.statement.left)]
         present = [x for x in trees if x is not None and all(name in table for name in x.columns)]
         return {x.text: Rows(table, _count(table), dict(self.memory)).counts(x) for x in present}
 

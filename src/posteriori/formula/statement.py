@@ -8,14 +8,14 @@ from posteriori.errors import ModelError, suggest
 from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
 from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side
 from posteriori.formula.notation.dialects import outcome_and_options
-from posteriori.formula.notation.functions import check_calls, labelled_parts
+from posteriori.formula.notation.functions import arguments, check_calls, labelled_parts
 from posteriori.formula.notation.syntax import Tree, column, parse
 from posteriori.formula.outcomes.families import FAMILIES, family_and_link
 from posteriori.formula.outcomes.reading import trials_of
 from posteriori.formula.priors.matching import checked_priors
 from posteriori.formula.priors.text import Prior
 
-COLUMN_OPTIONS = ("weights", "censored", "se")
+COLUMN_OPTIONS = ("weights", "sampling_weights", "censored", "se")
 _OPTIONS = ("family", "link", "priors", *COLUMN_OPTIONS)
 _OPTIONS_OF_FIT = ("method", "seed", "chains", "draws", "threads")
 # The key of the main formula among those of the family's further parameters
@@ -112,9 +112,17 @@ def statement_of(text: str, formulas: Sequence[Tree], options: Mapping[str, obje
         if name not in _OPTIONS:
             known = suggest(name, (*_OPTIONS, *_OPTIONS_OF_FIT))
             raise ModelError(f"A formula takes no option {name}=. {known}")
-    family, link = family_and_link(options.get("family"), options.get("link"))
+    family = options.get("family")
+    if family is None and _is_of_lifetimes(formulas[0]):
+        family = "weibull"
+    family, link = family_and_link(family, options.get("link"))
     left, rights = _left_and_rights(formulas, family)
     left, given = outcome_and_options(left, family, _column_options(options))
+    if "weights" in given and "sampling_weights" in given:
+        raise ModelError(
+            "Give weights=, which count rows, or sampling_weights=, which weigh those of a survey; "
+            "not both."
+        )
     check_calls(left)
     _require_one_outcome(left)
     _require_suitable_family(family, left.bare, given)
@@ -124,6 +132,15 @@ def statement_of(text: str, formulas: Sequence[Tree], options: Mapping[str, obje
     if not statement.has_dot:
         statement.sides((), {})  # mistakes in the terms show before any data are read
     return statement
+
+
+def _is_of_lifetimes(formula: Tree) -> bool:
+    """Whether the outcome is Surv(time, event), of times that are not already logarithms."""
+    calls = (
+        [tree for tree in formula.args[0].walk() if tree.is_call("Surv")] if formula.args else []
+    )
+    times = (tree for call in calls for tree in arguments(call)["time"].walk())
+    return bool(calls) and not any(tree.is_call("log", "log2", "log10") for tree in times)
 
 
 def _left_and_rights(formulas: Sequence[Tree], family: str) -> tuple[Tree, dict[str, Tree]]:

@@ -45,3 +45,9 @@ def columns_of_grouping(model: Model, grouping: str) -> list[str]:
     """The columns whose labels make a grouping: a and b for `(1 | a:b)`, g for `(1 | C(g))`."""
     formula = formula_of(model)
     return [grouping] if formula is None else formula.outline.groupings.get(grouping, [grouping])
+
+
+def has_sampling_weights(model: Model) -> bool:
+    """Whether the model's weights are those of a survey, whose scale follows from all its rows."""
+    formula = formula_of(model)
+    return formula is not None and "sampling_weights" in formula.statement.given

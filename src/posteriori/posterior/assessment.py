@@ -9,9 +9,9 @@ from posteriori.data import read_table
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.posterior.arguments import Priors, Seed, recipe_with, suggesting_options
 from posteriori.posterior.criticism import comparison
-from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.criticism.simulated_fits import Calibration, calibrate
+from posteriori.posterior.criticism.stacking import Comparison
 from posteriori.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -22,11 +22,12 @@ Candidate: TypeAlias = Posterior | Score
 
 def compare(
     *models: Candidate | Sequence[Candidate] | Mapping[str, Candidate], **named: Candidate
-) -> Findings:
+) -> Comparison:
     """Rank fits of the same rows by `loo()`, best first; or results of `loo()` or `cv()` alike.
 
     Give them one by one, as a list, as a mapping by name, or as keywords. An outcome that one of
-    them transformed is brought back to its own scale by the Jacobian.
+    them transformed is brought back to its own scale by the Jacobian. Each model also gets a
+    stacking `weight`, and the result's `predict` mixes their predictions by those.
     """
     return comparison.compare(*_unwrapped(models), **_unwrapped(named))
 

@@ -35,6 +35,7 @@ def fit(
     link: str | None = None,
     priors: Priors | None = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     censored: str | None = None,
     se: str | None = None,
     method: str = "auto",
@@ -56,16 +57,25 @@ def fit(
     whatever the number of `threads`. `step` fixes the proposals' sd for "metropolis";
     `covariance` is "full" or "diagonal" for "vi".
 
-    A formula also takes a `family` (by default "gaussian"), its `link`, and `priors` by parameter.
+    A formula also takes a `family` (by default "gaussian", or "weibull" for `Surv`), its `link`,
+    and `priors` by parameter.
     `weights`, `censored` and `se` name the columns that say how often each row counts, whether its
-    outcome is censored, and the outcome's known standard error.
+    outcome is censored, and the outcome's known standard error. `sampling_weights` names a survey's
+    weights, which are scaled to the effective number of rows.
 
     A Dask frame or a large file is read in batches, and its rows are not kept; `batch_rows` asks
     that of any Parquet or CSV file. A `distributed.Client` as `client` takes the batches or chains.
     """
     settings = Settings(method, as_seed(seed), chains, draws, threads, progress, step, covariance)
     recipe = recipe_with(
-        model, family=family, link=link, priors=priors, weights=weights, censored=censored, se=se
+        model,
+        family=family,
+        link=link,
+        priors=priors,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        censored=censored,
+        se=se,
     )
     return checked(fitted(recipe, data, settings, batch_rows, client), _USERS_FRAME)
 
@@ -79,6 +89,7 @@ def prior(
     link: str | None = None,
     priors: Priors | None = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     censored: str | None = None,
     se: str | None = None,
     seed: Seed = None,
@@ -95,7 +106,14 @@ def prior(
 
     settings = Settings("auto", as_seed(seed), chains, draws, threads)
     recipe = recipe_with(
-        model, family=family, link=link, priors=priors, weights=weights, censored=censored, se=se
+        model,
+        family=family,
+        link=link,
+        priors=priors,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        censored=censored,
+        se=se,
     )
     return checked(prior_fit(recipe, read_table(data), settings), _USERS_FRAME)
 

@@ -33,8 +33,9 @@ from posteriori.posterior.marginals.estimate import Estimate, as_estimate
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.pickling import PickledFit
 from posteriori.posterior.prediction import pooling, predictive, questions
-from posteriori.posterior.prediction.answers import effects, means
-from posteriori.posterior.prediction.parameters import parameter
+from posteriori.posterior.prediction.answers import effects, means, ratios, survival, variance
+from posteriori.posterior.prediction.answers.scenarios import Question
+from posteriori.posterior.prediction.parameters import joined_parameters, parameter
 from posteriori.posterior.prediction.pooling import Shrinkage
 from posteriori.posterior.prediction.questions import Decision, Payoffs
 from posteriori.posterior.report import overview, plotting
@@ -50,8 +51,8 @@ if TYPE_CHECKING:
 class Posterior:
     """What the data say about a model's unknowns. Made by `po.fit`; it never changes.
 
-    `post[name]` is a `Marginal`. Iterating gives the names. It can be pickled, to pass between
-    processes; `save` is the way to keep it.
+    `post[name]` is a `Marginal`, and `post[[a, b]]` joins several. Iterating gives the names. It
+    can be pickled, to pass between processes; `save` is the way to keep it.
     """
 
     fit: Fit
@@ -129,7 +130,9 @@ class Posterior:
     def __iter__(self) -> Iterator[str]:
         return iter(self.fit.model.recorded)
 
-    def __getitem__(self, name: str) -> Marginal:
+    def __getitem__(self, name: str | list[str]) -> Marginal:
+        if isinstance(name, list):
+            return joined_parameters(self.fit, name)
         return parameter(self.fit, name)
 
     def __repr__(self) -> str:
@@ -144,9 +147,13 @@ class Posterior:
     def __reduce__(self) -> tuple[Callable[[PickledFit], Posterior], tuple[PickledFit]]:
         return _unpickled, (PickledFit.of(self.fit),)
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row per scalar: mean, sd, median, the `lower` and `upper` ends, and diagnostics."""
-        return overview.summary(self.fit, level)
+    def summary(self, level: float = 0.95, *, exp: bool = False) -> pd.DataFrame:
+        """A row per scalar: mean, sd, median, the `lower` and `upper` ends, and diagnostics.
+
+        `exp=True` gives the coefficients alone, as odds, rate, hazard or time ratios. The name of
+        the frame's columns says which.
+        """
+        return (ratios.ratio_table if exp else overview.summary)(self.fit, level)
 
     def explain(self) -> str:
         """The priors, what was done with the data, and each step of the fit, in plain sentences."""
@@ -253,6 +260,58 @@ class Posterior:
             var=var,
             groups=groups,
         )
+
+    def survival(
+        self,
+        times: ArrayLike,
+        name: str | None = None,
+        values: Iterable[object] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        data: object = None,
+        weights: str | ArrayLike | None = None,
+        balanced: bool = False,
+        var: str | None = None,
+        groups: str | Mapping[str, str] | None = None,
+    ) -> Marginal:
+        """The probability of outliving each of the `times`, averaged over rows as in `means`.
+
+        The last axis is labelled by the times. A model of `log(time)` takes plain times too.
+        """
+        question = Question(name, by, data, weights, balanced, var, groups)
+        return survival.survival(self.fit, times, question, values)
+
+    def restricted_mean(
+        self,
+        horizon: float,
+        name: str | None = None,
+        values: Iterable[object] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        data: object = None,
+        weights: str | ArrayLike | None = None,
+        balanced: bool = False,
+        var: str | None = None,
+        groups: str | Mapping[str, str] | None = None,
+    ) -> Marginal:
+        """The mean time lived up to the `horizon`, which is the area under `survival`."""
+        question = Question(name, by, data, weights, balanced, var, groups)
+        return survival.restricted_mean(self.fit, horizon, question, values)
+
+    def r2(self, *, var: str | None = None, groups: str | Mapping[str, str] = "known") -> Marginal:
+        """The share of the outcome's variance in the fitted rows that the model explains.
+
+        With `groups="typical"`, what the group effects explain counts as unexplained.
+        """
+        return variance.r2(self.fit, var=var, groups=groups)
+
+    def icc(self, grouping: str | None = None, *, var: str | None = None) -> Marginal:
+        """The intraclass correlation: the share of the unexplained variance between groups.
+
+        It is that of all groupings together, or of the one named. With a link, it is on the scale
+        of the linear predictor.
+        """
+        return variance.icc(self.fit, grouping, var=var)
 
     def shrinkage(self, name: str | None = None, level: float = 0.95) -> Shrinkage:
         """Each group's estimate beside its no-pooling and complete-pooling ones, with its weight.

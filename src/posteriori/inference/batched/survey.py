@@ -49,6 +49,8 @@ class Surveyor:
         statement = recipe.statement
         memory, sides, options, used = recipe.plan(header)
         self.recipe, self.names = replace(recipe, memory=memory), used.names
+        if "sampling_weights" in options:
+            raise unbatchable("the scale of sampling weights rests on all of them at once")
         self.weights = options.get("weights")
         group_terms = [group for side in sides.values() for group in side.groups]
         terms = [

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from posteriori.graph import Shape
+from posteriori.inference.recipes import has_sampling_weights
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import FunctionRecipe, Model, Observation
 
@@ -16,6 +17,8 @@ def why_rows_are_needed(model: Model) -> str | None:
     """Why the model of old and new rows may be more than the product of their likelihoods."""
     if model.factors:
         return "it has a factor, which may depend on all rows"
+    if has_sampling_weights(model):
+        return "the scale of its sampling weights follows from all rows"
     if not isinstance(model.recipe, FunctionRecipe):
         return None  # a formula's terms work row by row, given what its first rows settled
     proof = model.recipe.row_proof()

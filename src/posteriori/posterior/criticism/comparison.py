@@ -11,7 +11,6 @@ from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.model import FunctionRecipe, Model
-from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.leave_one_out import loo
 from posteriori.posterior.criticism.outcomes import (
     censoring,
@@ -21,6 +20,7 @@ from posteriori.posterior.criticism.outcomes import (
 )
 from posteriori.posterior.criticism.pointwise import Points
 from posteriori.posterior.criticism.scores import Score
+from posteriori.posterior.criticism.stacking import Comparison, stacking_weights
 
 # A difference in elpd is clear beyond this many of its standard errors ...
 _CLEAR_STANDARD_ERRORS = 2
@@ -28,7 +28,7 @@ _CLEAR_STANDARD_ERRORS = 2
 _CLEAR_DIFFERENCE = 4
 
 
-def compare(*models: object, **named: object) -> Findings:
+def compare(*models: object, **named: object) -> Comparison:
     """Rank fits of the same rows by `loo()`, best first; or results of `loo()` or `cv()` alike.
 
     Give them one by one, as a list, as a mapping by name, or as keywords. An outcome that one of
@@ -38,7 +38,7 @@ def compare(*models: object, **named: object) -> Findings:
     (first, reference), *_ = scores.items()
     for name, score in scores.items():
         _require_same_rows(first, reference, name, score)
-    pointwise, notes = _on_one_scale(scores)
+    pointwise, notes, outcomes_differ = _on_one_scale(scores)
     elpd = {name: float(reference.weights @ values) for name, values in pointwise.items()}
     names = sorted(elpd, key=lambda name: -np.nan_to_num(elpd[name], nan=-np.inf))
     best = names[0]
@@ -52,9 +52,11 @@ def compare(*models: object, **named: object) -> Findings:
     }
     if not np.isnan(reference.p_loo):
         columns["p_loo"] = np.array([scores[name].p_loo for name in names])
+    columns["weight"] = stacking_weights(np.array([pointwise[x] for x in names]), reference.weights)
     notes += [_verdict(best, name, -difference[name], difference_se[name]) for name in names[1:]]
     problems = [f"{name!r}: {problem}" for name in names for problem in scores[name].problems]
-    return Findings(f"{reference.title}, best first", "model", names, columns, problems, notes)
+    title, fits = f"{reference.title}, best first", {name: scores[name].held for name in names}
+    return Comparison(title, "model", names, columns, problems, notes, fits, outcomes_differ)
 
 
 def _verdict(best: str, other: str, lead: float, standard_error: float) -> str:
@@ -143,10 +145,10 @@ def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:
             raise DataError(f"{first!r} and {second!r} censor different rows. Censor both alike.")
 
 
-def _on_one_scale(scores: dict[str, Score]) -> tuple[dict[str, FloatArray], list[str]]:
-    """Each model's pointwise elpd, with Jacobians for a variable whose values differ."""
+def _on_one_scale(scores: dict[str, Score]) -> tuple[dict[str, FloatArray], list[str], bool]:
+    """Each model's pointwise elpd with any Jacobians, notes on those, and whether values differ."""
     log_jacobians: dict[str, list[FloatArray]] = {name: [] for name in scores}
-    notes = []
+    notes, outcomes_differ = [], False
     for variable in zip(*(score.scored.items() for score in scores.values()), strict=True):
         by_model = dict(zip(scores, variable, strict=True))
         outcomes = {
@@ -154,6 +156,7 @@ def _on_one_scale(scores: dict[str, Score]) -> tuple[dict[str, FloatArray], list
             for name, (points, at) in by_model.items()
         }
         is_transformed = _mismatch(outcomes) is not None
+        outcomes_differ |= is_transformed
         for name, (points, at) in by_model.items():
             if not is_transformed:
                 log_jacobians[name].append(np.zeros(len(at)))
@@ -176,7 +179,7 @@ def _on_one_scale(scores: dict[str, Score]) -> tuple[dict[str, FloatArray], list
         name: score.pointwise + np.concatenate(log_jacobians[name])
         for name, score in scores.items()
     }
-    return pointwise, notes
+    return pointwise, notes, outcomes_differ
 
 
 def _picked(points: Points, values: np.ndarray, at: np.ndarray) -> np.ndarray:

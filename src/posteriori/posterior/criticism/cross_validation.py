@@ -14,6 +14,7 @@ from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
+from posteriori.inference.recipes import has_sampling_weights
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model
 from posteriori.posterior.criticism.findings import require_count
@@ -25,7 +26,7 @@ from posteriori.posterior.criticism.pointwise import (
     observed,
     with_observations,
 )
-from posteriori.posterior.criticism.scores import Score, announced
+from posteriori.posterior.criticism.scores import HeldFit, Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
@@ -35,10 +36,22 @@ _ERROR_WORTH_MENDING = 0.1
 
 
 class _Fold(NamedTuple):
-    """The groups, times or rows (by their keys) that a fit does not see, and those it predicts."""
+    """The groups, times or rows (by their keys) that a fit does not see, and those it predicts.
+
+    Of rows that count several times, a fold takes only some `counts`, out of all their `totals`.
+    """
 
     withheld: IntArray
     predicted: IntArray
+    counts: FloatArray | None = None
+    totals: FloatArray | None = None
+
+    def weights_among(self, chosen: IntArray, keys: IntArray, weights: FloatArray) -> FloatArray:
+        """How much of each point's weight is withheld, or predicted."""
+        if self.counts is None or self.totals is None:
+            return weights * np.isin(keys, chosen)
+        counts = np.bincount(chosen, self.counts, len(self.totals))[keys]
+        return np.minimum(weights * counts / np.where(counts > 0, self.totals[keys], 1), weights)
 
 
 def cv(
@@ -54,8 +67,9 @@ def cv(
     """How well rows are predicted by `folds` new fits that have not seen them.
 
     `by="group"` holds out whole groups. `ahead=k, time="week"` predicts each of the last `folds`
-    times from the rows up to k times before. Otherwise rows are held out at random. Folds follow
-    `seed`, and not the fit's own, so that all models of the same data get the same ones.
+    times from the rows up to k times before. Otherwise rows are held out at random, each count
+    of a weighted row by itself. Folds follow `seed`, and not the fit's own, so that all models of
+    the same data get the same ones.
     """
     fit.require_outcomes()
     fit.require_rows("cv()")
@@ -79,7 +93,11 @@ def cv(
     present = np.unique(np.concatenate([keys[points][points.weights > 0] for points in scored]))
     if ahead is None:
         title = f"Cross-validation of {title}"
-        splits = _at_random(present, folds, seed)
+        totals = _counts_of_rows(keys) if by is None else np.ones(1)
+        are_counted = totals.max() > 1 and not has_sampling_weights(fit.model)
+        splits = (
+            _among_counts(totals, folds, seed) if are_counted else _at_random(present, folds, seed)
+        )
     else:
         require_count("ahead", ahead, 1)
         title = f"Cross-validation {ahead} ahead in {title}"
@@ -101,31 +119,37 @@ def cv(
         )
     clusters = None if by is None and time is None else joined(keys)
     title += f", in {len(splits)} folds"
-    return announced(Score(title, fit.table, places, columns, problems, (), clusters))
+    return announced(Score(title, fit.table, places, columns, problems, (), clusters, HeldFit(fit)))
 
 
 def _run_folds(
     fit: Fit, folds: list[_Fold], keys: Mapping[Points, IntArray], scored: list[Points]
 ) -> tuple[dict[Points, FloatArray], dict[Points, IntArray], list[str]]:
-    """Each point's log density with its error, its fold (or -1), and the problems of the fits."""
+    """Each point's log density with its error, its fold (or -1), and the problems of the fits.
+
+    A row that counts several times has the mean over its counts, and the last of their folds.
+    """
     estimates: dict[Points, FloatArray] = {}
     fold_of: dict[Points, IntArray] = {}
     for points in scored:
-        estimates[points] = np.full((2, points.term.size), np.nan)
+        estimates[points] = np.zeros((2, points.term.size))
         fold_of[points] = np.full(points.term.size, -1)
     problems, settings = [], replace(fit.settings, progress=False)
     with progress_bar("Cross-validating", fit.settings.progress) as report:
         for number, fold in enumerate(folds):
             weights = {
-                points: points.weights * ~np.isin(keys[points], fold.withheld) for points in keys
+                points: points.weights - fold.weights_among(fold.withheld, own, points.weights)
+                for points, own in keys.items()
             }
             solution = solve(_weighted(fit.model, weights), settings)
             if solution.problems:
                 problems.append(f"The fit of fold {number} is in doubt. {solution.problems[0]}")
             values = by_symbol(fit.model, solution.draws())
             for points in scored:
-                at = np.flatnonzero(np.isin(keys[points], fold.predicted) & (points.weights > 0))
-                estimates[points][:, at] = _predicted(points, at, weights, values)
+                held_out = fold.weights_among(fold.predicted, keys[points], points.weights)
+                at = np.flatnonzero(held_out)
+                shares = held_out[at] / points.weights[at]
+                estimates[points][:, at] += shares * _predicted(points, at, weights, values)
                 fold_of[points][at] = number
             report((number + 1) / len(folds))
     return estimates, fold_of, problems
@@ -202,6 +226,29 @@ def _at_random(present: np.ndarray, folds: int, seed: int) -> list[_Fold]:
         raise DataError("Cross-validation needs at least 2 groups or rows, and there is 1.")
     shuffled = np.random.default_rng(seed).permutation(present)
     return [_Fold(part, part) for part in np.array_split(shuffled, min(folds, len(present)))]
+
+
+def _counts_of_rows(keys: Mapping[Points, IntArray]) -> FloatArray:
+    """How often each row of the data counts: as often as the heaviest of its values does."""
+    totals = np.zeros(max(int(own.max()) for own in keys.values()) + 1)
+    for points, own in keys.items():
+        np.maximum.at(totals, own, points.weights)
+    return totals
+
+
+def _among_counts(totals: FloatArray, folds: int, seed: int) -> list[_Fold]:
+    """Each count of a row falls into a fold by chance, as if the rows were written out."""
+    rng = np.random.default_rng(seed)
+    left = np.floor(totals).astype(np.int64)
+    fractions, fold_of_fraction = totals - left, rng.integers(folds, size=len(totals))
+    found = []
+    for fold in range(folds):
+        whole = rng.binomial(left, 1 / (folds - fold))
+        left -= whole
+        counts = whole + fractions * (fold_of_fraction == fold)
+        if (rows := np.flatnonzero(counts)).size:
+            found.append(_Fold(rows, rows, counts[rows], totals))
+    return found
 
 
 def _forward(present: np.ndarray, folds: int, ahead: int, last: int) -> list[_Fold]:

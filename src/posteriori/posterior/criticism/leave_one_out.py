@@ -26,7 +26,7 @@ from posteriori.posterior.criticism.pointwise import (
     observed,
     thinned,
 )
-from posteriori.posterior.criticism.scores import Score, announced
+from posteriori.posterior.criticism.scores import HeldFit, Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
 from posteriori.reductions.reduction import Values
 
@@ -86,7 +86,8 @@ def loo(fit: Fit, *, var: str | None = None, refits: int = 5) -> Score:
     if uses_other_outcomes(fit.model, fit.table):
         notes.append("Outcomes also serve as predictors, and stay known there; see cv(ahead=1).")
     scored = {variable.points: variable.scored for variable in variables}
-    return announced(Score("Leave-one-out", fit.table, scored, columns, problems, notes))
+    score = Score("Leave-one-out", fit.table, scored, columns, problems, notes, held=HeldFit(fit))
+    return announced(score)
 
 
 def relative_efficiency(solution: Solution) -> float:
@@ -144,7 +145,7 @@ class _Estimates:
     def _try_summing_out(self, values: Values) -> None:
         points = self.points
         rows = self._doubtful if is_affordable(self._doubtful, points.model) else self.failing
-        rows = rows[(points.weights[rows] >= 1) & (self.how[rows] != "gaussian")]
+        rows = rows[(points.unit_weights[rows] == 1) & (self.how[rows] != "gaussian")]
         if not is_affordable(rows, points.model):
             return
         log_densities = log_ratios(points.model, map(points.model_without, rows), values)
@@ -155,7 +156,7 @@ class _Estimates:
         rows, few_draws = self.failing, thinned(values, _INTEGRATED_DRAWS)
         if len(rows) > _MOST_GROUPED_ROWS:
             return
-        for row in rows[self.points.weights[rows] >= 1]:
+        for row in rows[self.points.unit_weights[rows] == 1]:
             for log_densities in self.points.own.given_its_group(row, few_draws):
                 self._weigh(np.array([row]), log_densities, "grouped")
                 if self.passed[row]:
@@ -181,7 +182,7 @@ class _Estimates:
 
     def _smoothed(self, block: np.ndarray, log_densities: np.ndarray) -> np.ndarray:
         """Rows of elpd, Pareto k and the fitted log density. A counted row loses one count."""
-        return left_out(log_densities, np.minimum(self.points.weights[block], 1), self.efficiency)
+        return left_out(log_densities, self.points.unit_weights[block], self.efficiency)
 
     def _weigh(self, block: np.ndarray, log_densities: np.ndarray, how: str) -> np.ndarray:
         """Use log densities shaped (draw, row). Gives the rows' log densities in the fit."""

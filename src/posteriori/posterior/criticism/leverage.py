@@ -41,7 +41,8 @@ def given_other_rows(points: Points, rows: np.ndarray, values: Values) -> np.nda
         return None
     count, size = len(linear.response), sum(regressor.node.size for regressor in linear.effects)
     width = size + sum(regressor.node.size for regressor in linear.others)
-    if width > _MOST_COLUMNS or count * width > _MOST_NUMBERS or np.any(points.weights[rows] < 1):
+    is_too_large = width > _MOST_COLUMNS or count * width > _MOST_NUMBERS
+    if is_too_large or np.any(points.unit_weights[rows] != 1):
         return None
     regressors = [*linear.effects, *linear.others]
     table = np.column_stack(

@@ -18,6 +18,7 @@ from posteriori.graph import (
     topological,
 )
 from posteriori.graph.slicing import elements
+from posteriori.inference.recipes import has_sampling_weights
 from posteriori.model import Model, Observation
 from posteriori.model.model import rows_of
 from posteriori.posterior.criticism.own_effects import OwnEffects
@@ -42,6 +43,9 @@ class Points:
         self.term = as_node(np.broadcast_to(found, observation.batch_shape))
         weights = observation.weights
         self.weights = np.ones(self.term.size) if weights is None else weights.ravel()
+        self.are_sampled = has_sampling_weights(model)
+        # What one observation weighs: a count of 1, or a sampled row's whole weight
+        self.unit_weights = self.weights if self.are_sampled else np.minimum(self.weights, 1)
 
     @cached_property
     def own(self) -> OwnEffects:
@@ -101,9 +105,9 @@ class Points:
         return replace(old, values=old.values[kept], distribution=distribution, weights=counts)
 
     def model_without(self, point: int) -> Model:
-        """The model in which the point counts once less."""
+        """The model in which one observation of the point is left out."""
         weights = self.weights.copy()
-        weights[point] = max(weights[point] - 1, 0)
+        weights[point] = weights[point] - self.unit_weights[point]
         return with_observations(self.model, {self.observation: self.with_weights(weights)})
 
 

@@ -10,13 +10,29 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.data import Table
-from posteriori.errors import UnreliableWarning
+from posteriori.errors import ModelError, UnreliableWarning
+from posteriori.inference.fit import Fit
 from posteriori.posterior.criticism.findings import as_lines
 from posteriori.posterior.criticism.outcomes import row_numbers
 from posteriori.posterior.criticism.pointwise import Points
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class HeldFit:
+    """The fit behind a score, for predictions by stacking. A pickle leaves it out."""
+
+    fit: Fit | None = None
+
+    def require(self) -> Fit:
+        if self.fit is None:
+            raise ModelError("A pickled score or comparison has no fits. Compare the fits again.")
+        return self.fit
+
+    def __reduce__(self) -> tuple[type[HeldFit], tuple[()]]:
+        return HeldFit, ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +50,7 @@ class Score:
     problems: Sequence[str] = ()
     notes: Sequence[str] = ()
     clusters: np.ndarray | None = None
+    held: HeldFit = HeldFit()
 
     @property
     def ok(self) -> bool:
@@ -76,7 +93,9 @@ class Score:
         weights = self.weights
         deviations = values - weights @ values / weights.sum()
         if self.clusters is None:
-            return float(np.sqrt(weights @ deviations**2))
+            # A count is that many rows, whose errors are apart. A sampling weight scales one error.
+            are_sampled = any(points.are_sampled for points in self.scored)
+            return float(np.sqrt((weights**2 if are_sampled else weights) @ deviations**2))
         sums = np.bincount(np.unique(self.clusters, return_inverse=True)[1], weights * deviations)
         return float(np.sqrt(len(sums) * sums.var(ddof=1))) if len(sums) > 1 else np.nan
 

@@ -18,6 +18,7 @@ Measure: TypeAlias = Literal[
     "restricted mean",
     "explained variance",
     "group variance",
+    "latent group variance",
 ]
 
 _MEASURES: dict[Measure, str] = {
@@ -30,6 +31,10 @@ _MEASURES: dict[Measure, str] = {
     "restricted mean": "mean {outcome} up to {level:g}",
     "explained variance": "share of the variance of {outcome} that the model explains",
     "group variance": "share of the unexplained variance of {outcome} that lies between groups",
+    "latent group variance": (
+        "share of the unexplained variance of {outcome}, on its latent scale, that lies between "
+        "groups"
+    ),
 }
 _MARKS: dict[Mark, str] = {
     "blank": "nan marks what the data do not determine, such as a cell without rows.",
@@ -90,7 +95,7 @@ class Scale:
         )
         contrasts = self.contrasts
         if self.logarithm and "ratio" in contrasts and "slope" not in contrasts:
-            text, contrasts = f"geometric mean {self.logarithm.of}", ("ratio",) * len(contrasts)
+            return "ratio of the " * len(contrasts) + f"geometric mean {self.logarithm.of}"
         for contrast in contrasts:
             if contrast == "slope":
                 text = f"change per unit of {self.per} in the {text}"

@@ -245,6 +245,10 @@ class Quantity:
             make_moments=make_moments if self.knows_moments else None,
         )
 
+    def as_stream(self) -> Stream:
+        """The draws, a block of elements at a time."""
+        return self._blocks
+
     def _statistics_of_draws(self, levels: FloatArray, checks: Sequence[str]) -> FloatArray:
         """The mean, the sd, the quantiles and the diagnostics, from one pass over the draws."""
         stream = self._blocks

@@ -27,6 +27,8 @@ _NEGLIGIBLE = 1e-9
 _LEAST_LEAN = 1e-7
 # If no eigenvalue of the scaled X'X is below this share of the largest, X plainly has full rank.
 _PLAINLY_POSITIVE = 1e-9
+# With the identity link, their expected value is the linear predictor.
+_LINEAR_FAMILIES = ("gaussian", "student_t")
 
 
 class Undetermined(NamedTuple):
@@ -50,7 +52,7 @@ _DIRECTIONS: WeakKeyDictionary[Fit, _Directions] = WeakKeyDictionary()
 class Estimability:
     """Collects how far each scenario's subgroups lean on directions that no fitted row has."""
 
-    def __init__(self, scenarios: Scenarios) -> None:
+    def __init__(self, scenarios: Scenarios, may_be_linear: bool = True) -> None:
         fit = scenarios.fit
         self._scenarios = scenarios
         self._formula = formula = formula_of(fit.model)
@@ -59,6 +61,8 @@ class Estimability:
         self._otherwise: Undetermined | None = None
         if formula is None or not fit.rows:
             return
+        family, link = formula.statement.family, formula.statement.link
+        self._is_linear = may_be_linear and family in _LINEAR_FAMILIES and link == "identity"
         if fit.missing_rows is None:
             if fit not in _DIRECTIONS:
                 _DIRECTIONS[fit] = _directions_of(fit, formula)
@@ -89,15 +93,9 @@ class Estimability:
             return self._judged(leans[:, 1:] - leans[:, :1])
         return self._judged(np.abs(leans[:, 1:]) + np.abs(leans[:, :1]))
 
-    @property
-    def _is_linear(self) -> bool:
-        assert self._formula is not None
-        statement = self._formula.statement
-        return statement.family in ("gaussian", "student_t") and statement.link == "identity"
-
     def _judged(self, leans: FloatArray) -> Undetermined | None:
         leaning = np.abs(leans) > _LEAST_LEAN
-        on_defaults = leaning[..., : self._directions.of_defaults].any(-1)
+        on_defaults = np.asarray(leaning[..., : self._directions.of_defaults].any(-1))
         if on_defaults.all():
             raise ModelError(
                 "The data do not determine this answer: it needs cells that have no fitted rows, "
@@ -123,7 +121,7 @@ def _directions_of(fit: Fit, formula: FormulaRecipe) -> _Directions:
     eigenvalues = np.linalg.eigvalsh(products / np.outer(spreads, spreads))
     if eigenvalues[0] > _PLAINLY_POSITIVE * eigenvalues[-1]:
         return _FULL_RANK
-    triangle = np.linalg.qr(matrix / spreads, mode="r")
+    triangle = np.asarray(np.linalg.qr(matrix / spreads, mode="r"))
     is_default = ~np.array(formula.has_stated_prior(columns))
     of_defaults, of_all = (_null_space(triangle, x) for x in (is_default, is_default | True))
     return _Directions(np.hstack([of_defaults, of_all]) / spreads[:, None], of_defaults.shape[1])

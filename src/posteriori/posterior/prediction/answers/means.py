@@ -82,7 +82,7 @@ def values_to_set(
 def checked_values(name: str, values: Iterable[object], fewest: int) -> list[object]:
     """The option `values=` as a list."""
     is_single = isinstance(values, str) or not isinstance(values, Iterable)
-    listed = [values] if is_single else list(values)
+    listed: list[object] = [values] if is_single else list(values)
     if not fewest <= len(listed) <= MOST_VALUES:
         raise ModelError(
             f"values= needs {fewest} to {MOST_VALUES} values of {name!r}, not {len(listed)}."

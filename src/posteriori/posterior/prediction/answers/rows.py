@@ -145,7 +145,7 @@ def _mean(column: np.ndarray, weights: FloatArray) -> np.ndarray:
     if not column.ndim:
         return column[None]
     if column.dtype.kind in "Mm":
-        return column[:1] + round(np.average((column - column[0]).astype(float), 0, weights))
+        return column[:1] + round(float(np.average((column - column[0]).astype(float), 0, weights)))
     return np.average(column, 0, weights, keepdims=True)
 
 

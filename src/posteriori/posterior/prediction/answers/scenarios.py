@@ -15,6 +15,7 @@ from posteriori.arrays import FloatArray
 from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbols_in
+from posteriori.graph.slicing import elements
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.model import FunctionRecipe, Model
@@ -23,8 +24,10 @@ from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import About
 from posteriori.posterior.marginals.moments import infinite_moments
 from posteriori.posterior.marginals.streaming import require_room
+from posteriori.posterior.marginals.tails import Tails
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import columns, groups, rows, scales, sums
+from posteriori.posterior.prediction.averaging import Largest
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.populations import Kinds
 from posteriori.posterior.prediction.predictive import (
@@ -40,6 +43,9 @@ from posteriori.posterior.prediction.predictive import (
 
 # An average in each subgroup and class: an expression in the fitted unknowns, or its draws, last.
 Average: TypeAlias = Node | FloatArray
+
+# Rows, and draws, in which the size of an sd is looked up. A wider one only loses a few digits.
+_PROBES = 200
 
 
 @dataclass(frozen=True)
@@ -133,19 +139,32 @@ class Scenarios:
             )
         return Scenario(table, model, target)
 
-    def expected(self, scenario: Scenario) -> Target:
+    def expected(self, scenario: Scenario, largest: Largest | None = None) -> Target:
         """What is averaged over the rows: the target, for the kinds of groups that were asked."""
         target = scales.per_trial(scenario.target)
-        return populations.without_group_effects(target, scenario.model, self.kinds)
+        return populations.without_group_effects(target, scenario.model, self.kinds, largest)
+
+    def largest_in(self, scenario: Scenario, node: Node) -> float:
+        """The largest value of an expression, among some rows and some draws."""
+        values = self.values_for(scenario.model, node)
+        few = {symbol: draws[:: len(draws) // _PROBES + 1] for symbol, draws in values.items()}
+        places = np.linspace(0, node.size - 1, min(node.size, _PROBES), dtype=int)
+        return float(evaluate_draws([elements(node, places)], few)[0].max())
 
     def values_for(self, model: Model, target: Target) -> dict[Node, FloatArray]:
         """The draws of the unknowns that a target needs."""
         redrawn = populations.of_kind(model, self.kinds, "new")
         return draws_for(self.fit, model, leaves_of(target), self.fit.settings, redrawn)
 
-    def average(self, scenario: Scenario, weights: FloatArray | None = None) -> Average:
-        """Each subgroup's mean of the expected outcome, or its sum with other `weights`."""
-        target, subgroup = self.expected(scenario), self.rows.subgroup
+    def average(
+        self, scenario: Scenario, weights: FloatArray | None = None, largest: Largest | None = None
+    ) -> Average:
+        """Each subgroup's mean of the expected outcome, or its sum with other `weights`.
+
+        Scenarios that share the `largest` sd of their groups share their points of quadrature.
+        """
+        target = self.expected(scenario, largest or partial(self.largest_in, scenario))
+        subgroup = self.rows.subgroup
         weights = self.rows.shares() if weights is None else weights
         size = (int(subgroup[-1]) + 1) * math.prod(shape_of(target)[1:])
         require_room(math.prod(self.fit.solution.shape), size)
@@ -166,11 +185,14 @@ class Scenarios:
         draws = np.moveaxis(evaluate_draws([average], values)[0], 0, -1)
         return np.broadcast_to(draws, (*average.shape, math.prod(self.fit.solution.shape)))
 
-    def stacked(self, averages: Sequence[Average]) -> Marginal:
-        """The averages of several scenarios, shaped (subgroup, scenario, class)."""
+    def stacked(self, averages: Sequence[Average], is_bounded: bool = False) -> Marginal:
+        """The averages of several scenarios, shaped (subgroup, scenario, class).
+
+        They have the tails of the expected outcome, unless they are bounded, as probabilities are.
+        """
         fit, name = self.fit, self.scale.outcome
         model, target = self.first.model, self.first.target
-        lacks_mean = has_infinite_mean(fit.solution.closed_form, model, target)
+        lacks_mean = not is_bounded and has_infinite_mean(fit.solution.closed_form, model, target)
         if all(isinstance(average, Node) for average in averages) and not lacks_mean:
             return marginal_of(fit, name, fit.model, as_node(np.stack(averages, 1)))
         by_draw = np.moveaxis(np.stack(list(map(self.draws_of, averages)), 1), -1, 0)
@@ -181,7 +203,7 @@ class Scenarios:
             shape,
             draws.view,
             fits=fit_of(fit),
-            tails=tails_of_target(model, target),
+            tails=Tails.BOUNDED if is_bounded else tails_of_target(model, target),
             make_moments=partial(infinite_moments, shape) if lacks_mean else None,
             make_unrounded=lambda: rounding.of_averages(by_draw, fit.model, fit.solution.draws),
         )
@@ -250,7 +272,7 @@ class Scenarios:
     def _has_average(self) -> bool:
         """Some functions' groups have no average, as when a row depends on two of them."""
         try:
-            self.expected(self.first)
+            self.expected(self.first, lambda sd: 0.0)
         except ModelError:
             return False
         return True

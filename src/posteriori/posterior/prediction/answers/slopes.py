@@ -9,6 +9,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.errors import DataError, ModelError
+from posteriori.graph import Node
 from posteriori.inference.recipes import formula_of
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers.estimability import Estimability
@@ -51,7 +52,14 @@ def below_and_above(scenarios: Scenarios, estimability: Estimability) -> list[Av
     width = (x + step) - (x - step)
     for side in sides:
         estimability.add(side, (np.nanstd(fitted) or 1.0) / width)
-    return [scenarios.average(side, rows.shares() / width) for side in sides]
+    largest_sds: list[float] = []
+
+    def as_on_the_first_side(sd: Node) -> float:
+        """Other points of quadrature on the second side would swamp so small a difference."""
+        largest_sds.append(largest_sds[0] if largest_sds else scenarios.largest_in(sides[0], sd))
+        return largest_sds[0]
+
+    return [scenarios.average(side, rows.shares() / width, as_on_the_first_side) for side in sides]
 
 
 def _steps(x: FloatArray, fitted: FloatArray) -> FloatArray:

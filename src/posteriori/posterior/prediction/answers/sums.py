@@ -47,7 +47,7 @@ class _Terms(NamedTuple):
     weights: FloatArray
 
     def sums(self, values: FloatArray) -> FloatArray:
-        return np.bincount(self.subgroup, self.weights * values[self.positions])
+        return np.asarray(np.bincount(self.subgroup, self.weights * values[self.positions]), float)
 
 
 def linear_sums(expected: Node, weights: FloatArray, subgroup: IntArray) -> Node | None:
@@ -89,7 +89,8 @@ def _summed(node: Node, terms: _Terms) -> Node:
     is_plain_product = node.op == "matmul" and not any(node.value) and node.shape[1] == 1
     if is_plain_product and node.args[0].op == "constant":
         matrix, vector = node.args
-        return np.stack([terms.sums(column) for column in matrix.value.T], 1) @ _flat(vector)
+        summed_rows = np.stack([terms.sums(column) for column in matrix.value.T], 1)
+        return as_node(summed_rows) @ _flat(vector)
     is_short = node.size < len(terms.subgroup) and node.size <= _LONGEST_SEARCHED
     if is_short:
         return _of_elements(node, terms)
@@ -102,7 +103,7 @@ def _of_elements(node: Node, terms: _Terms) -> Node:
     if math.prod(shape) > _LARGEST_WEIGHTS:
         raise _NotLinear
     cells = terms.subgroup * node.size + terms.positions
-    return np.bincount(cells, terms.weights, math.prod(shape)).reshape(shape) @ _flat(node)
+    return as_node(np.bincount(cells, terms.weights, math.prod(shape)).reshape(shape)) @ _flat(node)
 
 
 def _flat(node: Node) -> Node:

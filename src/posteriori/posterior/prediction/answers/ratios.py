@@ -1,0 +1,86 @@
+"""The coefficients of a model with a log or a logit link, as ratios."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori.distributions import REAL
+from posteriori.errors import ModelError
+from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
+from posteriori.posterior.marginals import algebra
+from posteriori.posterior.marginals.display import as_frame
+from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.marginals.quantity import statistics_of
+from posteriori.posterior.prediction.answers import scales
+from posteriori.posterior.prediction.parameters import parameter
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from posteriori.formula import FormulaRecipe
+
+_BY_LINK = {"logit": "odds ratio", "cloglog": "hazard ratio", "log": "ratio of means"}
+# Where the family says more than its link does.
+_BY_FAMILY = {
+    "lognormal": "ratio of medians",
+    "hurdle_lognormal": "ratio of medians",
+    "weibull": "time ratio",
+    "exponential": "time ratio",
+    "poisson": "rate ratio",
+    "negative_binomial": "rate ratio",
+    "zero_inflated_poisson": "rate ratio",
+    "zero_inflated_negative_binomial": "rate ratio",
+    "hurdle_poisson": "rate ratio",
+    "hurdle_negative_binomial": "rate ratio",
+}
+
+
+def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
+    """The summary of exp(coefficient) in each draw. The columns' name says which ratios they are.
+
+    Sds, cutpoints and group effects are left out, since they are no logarithms of ratios.
+    """
+    formula = formula_of(fit.model)
+    if formula is None:
+        title, base, names = "exp", math.e, _unbounded_names(fit)
+    else:
+        title, base = _kind_of_ratio(fit, formula)
+        names = [
+            name
+            for name in fit.model.recorded
+            if (about := formula.outline.parameters.get(name)) is not None
+            and about.kind in ("intercept", "coefficient")
+            and about.response.family_parameter is None
+        ]
+    if not names:
+        raise ModelError("The model has no coefficient to take the exp of.")
+    logs = [parameter(fit, name) for name in names]
+    powers = [log if base == math.e else log * math.log(base) for log in logs]
+    ratios = [algebra.applied(Marginal, np.exp, (power,)) for power in powers]
+    rows = [name for log in logs for name in log.scalar_names()]
+    return as_frame(rows, statistics_of(ratios, level)).rename_axis(columns=title)
+
+
+def _kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
+    """What the ratios are called, and the base of the coefficients' logarithms."""
+    family, link = formula.statement.family, formula.statement.link
+    logarithm = scales.scale_of(fit.model, fit.model.observations[0], None).logarithm
+    if logarithm and family in ("gaussian", "student_t") and link == "identity":
+        return f"ratio of geometric means of {logarithm.of}", logarithm.base
+    title = _BY_FAMILY.get(family) or _BY_LINK.get(link)
+    if title is None:
+        raise ModelError(
+            f"With the {link} link, the exp of a coefficient is no ratio. For a ratio of means, "
+            "use effect(column, ratio=True)."
+        )
+    return title if formula.event is None else f"{title} of {formula.event}", math.e
+
+
+def _unbounded_names(fit: Fit) -> list[str]:
+    """What a function reports, but for unknowns such as an sd, which cannot be logarithms."""
+    bounded = {x.name for x in fit.model.unknowns if x.prior.support is not REAL}
+    return [name for name in fit.model.recorded if name not in bounded]
