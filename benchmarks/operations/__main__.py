@@ -12,7 +12,7 @@ import numpy as np
 
 from posteriori.diagnostics import diagnose
 
-from .cases import FITS, OPERATIONS
+from .cases import AVERAGES, FITS, OPERATIONS
 
 ROOT = Path(__file__).parents[2]
 PEERS = ROOT / ".venv-peers"
@@ -52,15 +52,22 @@ parser.add_argument("--cpu", action="store_true", help="compare CPU time, for a 
 options = parser.parse_args()
 with tempfile.TemporaryDirectory() as name:
     ours = work("ours", Path(name))
-    peers = work("peers", Path(name)) + work("older", Path(name))
+    sides = ["interpret"] if set(options.operations) & set(AVERAGES) else []
+    sides += ["peers", "older"] if set(options.operations) - set(AVERAGES) else []
+    peers = [measurement for side in sides for measurement in work(side, Path(name))]
 headings = ["operation", "fit", "rows", "seconds", "MB", "best peer", "its seconds", "its MB"]
 line(*headings, "ratio")
 line(*["---"] * (len(headings) + 1))
 ratios = []
 for own in sorted(ours, key=lambda x: (OPERATIONS.index(x["case"][0]), x["case"][1:])):
     best = min((each for each in peers if each["case"] == own["case"]), key=lambda x: x["cost"])
-    np.testing.assert_allclose(own.get("elpd", 0), best.get("elpd", 0), rtol=1e-4)
+    mine = [own["seconds"], round(own["figures"][2])]
+    if np.isinf(best["cost"]):
+        line(*own["case"], *mine, best["name"], "", "out of memory", "")
+        continue
+    np.testing.assert_allclose(own.get("value", 0), best.get("value", 0), rtol=1e-4)
     ratios.append(best["cost"] / own["cost"])
-    mine, theirs = ([each["seconds"], round(each["figures"][2])] for each in (own, best))
+    theirs = [best["seconds"], round(best["figures"][2])]
     line(*own["case"], *mine, best["name"], *theirs, ratios[-1])
-print(f"\nLeast ratio {min(ratios):.1f}; geometric mean {np.exp(np.log(ratios).mean()):.1f}.")
+if ratios:
+    print(f"\nLeast ratio {min(ratios):.1f}; geometric mean {np.exp(np.log(ratios).mean()):.1f}.")

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-OPERATIONS = ("predict", "update", "summary", "loo", "report", "save", "load")
+AVERAGES = ("means", "effect")
+OPERATIONS = ("predict", "update", "summary", "loo", "report", "save", "load", *AVERAGES)
 PREDICTORS = ["x1", "x2", "x3"]
 FITS = {
     "regression": ("y ~ x1 + x2 + x3", "gaussian"),

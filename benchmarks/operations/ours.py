@@ -31,9 +31,18 @@ def operations(fit, rows, folder):
         "report": {"": lambda: _afresh(post).report(folder / "report.html")},
         "save": {"": lambda: _afresh(post).save(path)},
         "load": {"": load},
+        # Bambi keeps each row's own group, so these do too.
+        "means": {"": lambda: _figures(_afresh(post).means(groups="known"))},
+        "effect": {"": lambda: _figures(_afresh(post).effect("x1", [0, 1], groups="known"))},
     }
 
 
 def _afresh(post: po.Posterior) -> po.Posterior:
     """The same posterior, without the marginals that an earlier repeat has computed."""
     return po.Posterior(replace(post.fit))
+
+
+def _figures(answer: po.Marginal) -> float:
+    """The mean, once the interval has been worked out too."""
+    answer.interval()
+    return answer.mean

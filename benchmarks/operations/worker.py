@@ -12,6 +12,8 @@ import numpy as np
 
 from benchmarks.jobs.worker import timed
 
+from .cases import AVERAGES
+
 _MOST_RUNS, _ENOUGH_SECONDS = 7, 0.5
 
 
@@ -42,13 +44,17 @@ def main(side, folder, plan):
             calls = module.operations(fit, rows, folder)
             for operation in plan["operations"]:
                 for name, call in calls.get(operation, {}).items():
-                    figures, result = measured(call, (operation, name) in warm)
+                    try:
+                        figures, result = measured(call, (operation, name) in warm)
+                    except MemoryError:
+                        figures, result = [np.inf] * 3, np.nan
                     warm.add((operation, name))
                     row = {"case": [operation, fit, rows], "name": name, "figures": figures}
                     if operation == "update":
                         row |= {"draws": f"{side}-{len(found)}.npy", "effective": result[1]}
                         np.save(folder / row["draws"], np.dstack([*result[0].values()]))
-                    found.append(row | ({"elpd": float(result)} if operation == "loo" else {}))
+                    has_value = operation in ("loo", *AVERAGES)
+                    found.append(row | ({"value": float(result)} if has_value else {}))
     (folder / f"{side}.json").write_text(json.dumps(found))
 
 
