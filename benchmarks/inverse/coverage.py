@@ -23,7 +23,7 @@ def simulate(prior, size, count, rng):
     """Truths from the prior, written without its code. A free level is set far from any bound."""
     normal = rng.standard_normal((count, size))
     if isinstance(prior, inverse.SumToOne):
-        return {"x": rng.dirichlet(np.full(size, prior.concentration), count)}
+        return {"x": rng.dirichlet(np.full(size, prior.concentration or 1.0), count)}
     learned = isinstance(prior.sd, po.LogNormal)
     sd = prior.sd.draw(rng, (count,)) if learned else np.full(count, prior.sd)
     x = sd[:, None] * (np.abs(normal) if prior.nonnegative else normal)

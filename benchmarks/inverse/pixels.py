@@ -51,10 +51,10 @@ def compare(label, concentration):
     rng, A = np.random.default_rng(1), spectra().to_numpy()
     truth = rng.dirichlet(np.full(5, concentration), PIXELS)
     y = truth @ A.T + rng.normal(0, NOISE_SD, (PIXELS, len(A)))
-    inverse.solve(A, y[0], inverse.SumToOne(), noise_sd=NOISE_SD)  # loads the compiled code
+    inverse.solve(A, y[0], inverse.SumToOne(1), noise_sd=NOISE_SD)  # loads the compiled code
 
     start = time.process_time()
-    x = inverse.solve(A, y, inverse.SumToOne(), noise_sd=NOISE_SD, seed=1, threads=1)["x"]
+    x = inverse.solve(A, y, inverse.SumToOne(1), noise_sd=NOISE_SD, seed=1, threads=1)["x"]
     seconds = time.process_time() - start
     ours = x.draws[:, :, :SAMPLE]
     ess = least_ess(x.draws[:, :, :1000]).mean()

@@ -31,6 +31,8 @@ def assert_means(draws, expected, error=0.0):
         (inverse.SumToOne(), 0.15, 0),
         (inverse.SumToOne(), po.LogNormal(-1, 0.5), 0),
         (inverse.SumToOne(0.6), 0.2, 0),
+        (inverse.SumToOne([0.3, 1, 0.2]), po.LogNormal(-1, 0.5), 0),
+        (inverse.SumToOne(0.6), 0.2, 0.2),
         (inverse.SumToOne(3.0), 0.2, 0.2),
         (inverse.Sparse(1.0, share=0.3), 0.25, 0),
         (inverse.Sparse(SD), po.LogNormal(-1, 0.5), 0),

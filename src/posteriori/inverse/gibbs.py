@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,9 @@ from posteriori.model.names import scalar_names
 from posteriori.progress import progress_bar
 
 _WARM_UP = (3, 3, 4, 6, 10, 16)  # draws between one choice of directions and the next
-_COOLING, _MOST_COOLING = 0.85, 100  # the factor and the number of steps
+_DIRICHLET_WARM_UP = 50  # draws
+_COOLING = 0.85  # the factor on the noise at each step
+_MOST_COOLING = 100  # steps
 _THINNING = (1, 3, 10, 30, 100, 300)  # sweeps per draw, in each attempt
 _MOST_WORK = 4e11  # multiplications for one problem, in an attempt after the first
 _BLOCK_NUMBERS = 2_000_000
@@ -34,7 +35,7 @@ class _Block:
         self.problem, self.generators = problem, generators
         prior, size, count = problem.prior, problem.size, len(which)
         design, target, rest = problem.reduced(which)
-        root: Any = np.linalg.qr(problem.root.toarray(), mode="r")
+        root = np.linalg.qr(problem.root.toarray(), mode="r")
         self.ends = (size, size + target.shape[1], size + target.shape[1] + len(root))
         # The change in [x, residual, R x] for a unit of each element.
         self.units = np.empty((count, size, self.ends[2]))
@@ -62,7 +63,10 @@ class _Block:
         self.states[..., self._parts[1]] += target
         self.scales = np.tile(np.exp(self.figures[..., moves.CENTRE]), (len(x), 1, 1))
         self.directions = self.units
-        self.sparsity: list[Any] = [None] * len(x)
+        self.dirichlet: list[moves.Dirichlet | None] = [None] * len(x)
+        if isinstance(prior, SumToOne) and (powers := prior.concentrations(size)).min() < 1:
+            self.dirichlet = [(powers.copy(), np.empty((size + 1, self.ends[2]))) for _ in x]
+        self.sparsity: list[moves.Sparsity | None] = [None] * len(x)
         if isinstance(prior, Sparse):
             shared = prior.log_odds(size), _rivals(design if design.ndim == 2 else design[0])
             self.sparsity = [(*shared, moves.sparse_workspace(self.ends[2])) for _ in x]
@@ -74,6 +78,9 @@ class _Block:
     def warm_up(self, thin: int, workers: Workers) -> None:
         if isinstance(self.problem.prior, Sparse):
             return self._search(thin, workers)
+        if self.dirichlet[0] is not None:  # its moves find their own directions
+            self.run(_DIRICHLET_WARM_UP, thin, workers)
+            return None
         usual = self.states[..., : self.ends[0]].mean(0)
         for draws in _WARM_UP:
             self._aim(usual)
@@ -120,7 +127,9 @@ class _Block:
             directions -= rounding * np.take_along_axis(self.units, order[:, :1], 1)
         self.directions = directions
 
-    def run(self, draws: int, thin: int, workers: Workers, heat: Any = 0.0) -> np.ndarray:
+    def run(
+        self, draws: int, thin: int, workers: Workers, heat: float | np.ndarray = 0.0
+    ) -> np.ndarray:
         """More draws, shaped (problem, scalar, chain, draw), with noise of at least `heat`."""
         chains, count = self.states.shape[:2]
         out = np.empty((count, self.ends[0] + len(self.problem.learned), chains, draws))
@@ -130,7 +139,8 @@ class _Block:
             partial(
                 moves.run_chain,
                 *(self.generators[k], self.states[k], self.scales[k], *shared),
-                *(bool(self.problem.prior.nonnegative), self.sparsity[k], thin, out, k, stop),
+                *(bool(self.problem.prior.nonnegative), self.sparsity[k], self.dirichlet[k]),
+                *(thin, out, k, stop),
             )
             for k in range(chains)
         ]
@@ -145,6 +155,16 @@ def _rivals(design: np.ndarray) -> np.ndarray:
     likeness = np.abs(columns.T @ columns)
     np.fill_diagonal(likeness, -1)
     return np.ascontiguousarray(np.argsort(-likeness, axis=1)[:, :_RIVALS])
+
+
+def short_run(
+    problem: Problem, which: np.ndarray, draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Unchecked draws of x from one chain of some problems, shaped (problem, element, draw)."""
+    block = _Block(problem, which, [rng])
+    with Workers(1) as workers:
+        block.warm_up(1, workers)
+        return block.run(draws, 1, workers)[:, : problem.size, 0]
 
 
 def by_gibbs(problem: Problem, settings: Settings) -> Found:

@@ -130,6 +130,14 @@ def _system(problem: Problem, which: int, rng: np.random.Generator) -> _System:
     return _System(problem, weights, power, centres)
 
 
+def mean_map(
+    problem: Problem, which: int, log_scales: np.ndarray, rng: np.random.Generator
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The map from whitened measurements to the posterior mean, at these scales."""
+    system = replace(_system(problem, which, rng), log_scales=log_scales)
+    return lambda y: system.solve(system.back(y), 1e-3)
+
+
 def _signs(rng: np.random.Generator, shape: int | tuple[int, ...]) -> np.ndarray:
     return 2.0 * rng.integers(2, size=shape) - 1
 

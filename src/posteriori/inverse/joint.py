@@ -59,7 +59,7 @@ def by_joint_model(
         if isinstance(prior, SumToOne):
             total = np.sum(x, axis=1)
             x = x / total[:, None]
-            m.factor((np.asarray(prior.concentration) - 1) * np.log(x))
+            m.factor((prior.concentrations(problem.size) - 1) * np.log(x))
             m.factor(Normal(0, _TOTAL_SD).log_density(np.log(total)) - problem.size * np.log(total))
         else:
             squares = np.sum(((x - centre) @ problem.root.toarray().T) ** 2, axis=1)
@@ -89,6 +89,8 @@ def _pilot(
 ) -> np.ndarray:
     """Draws of x shaped (draw, problem, element), with the errors of A counted as noise."""
     settings = replace(settings, chains=2, draws=500, progress=False)
+    if isinstance(problem.prior, SumToOne):
+        problem = replace(problem, prior=SumToOne(1.0))
     found = simpler(problem, settings)
     if problem.A_sd is not None:
         noise = np.median(found.draws("noise_sd"), (0, 1))[:, None] if problem.noise.spread else 1

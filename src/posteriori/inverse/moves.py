@@ -6,20 +6,30 @@ any line the posterior is a truncated normal, so each move is an exact draw and 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.methods.compiled import entry_point, helper
+
+Ends = tuple[int, int, int]
+Weights = tuple[float, float]  # the noise sd and the prior's sd, each to the power −2
+Sparsity = tuple[FloatArray, IntArray, FloatArray]  # log odds, rivals, and room for directions
+Dirichlet = tuple[FloatArray, FloatArray]  # concentrations up to 1, and room for directions
 
 # Each problem's figures for the noise, and then the same for the prior's sd.
 CENTRE, SPREAD, COUNT, REST = range(4)
 _WINDOW = 8.0  # of the log of a scale
+# A share counts as small below a threshold that is drawn anew for each sweep, evenly in the logs
+# from the even share down by this much.
+_THRESHOLD_RANGE = 4.0
 _MOST_TOGETHER = 48  # elements of a sparse x that move as one block
 
 
 @helper
-def _truncated_normal(rng: Any, slope: float, precision: float, low: float, high: float) -> float:
+def _truncated_normal(
+    rng: np.random.Generator, slope: float, precision: float, low: float, high: float
+) -> float:
     """A draw from exp(slope·t − precision·t²/2) between the bounds. NaN ends every loop."""
     precision += 1e-300
     root, width, peak = math.sqrt(precision), high - low, slope / precision
@@ -45,7 +55,7 @@ def _truncated_normal(rng: Any, slope: float, precision: float, low: float, high
 
 
 @helper
-def _dot(a: Any, b: Any, start: int, stop: int) -> float:
+def _dot(a: FloatArray, b: FloatArray, start: int, stop: int) -> float:
     total = 0.0
     for i in range(np.uint64(start), np.uint64(stop)):  # unsigned indices vectorise
         total += a[i] * b[i]
@@ -53,19 +63,21 @@ def _dot(a: Any, b: Any, start: int, stop: int) -> float:
 
 
 @helper
-def _inner(a: Any, b: Any, ends: Any, weights: Any) -> float:
-    """The product under the posterior's precision. `weights` are the two scales to the power −2."""
+def _inner(a: FloatArray, b: FloatArray, ends: Ends, weights: Weights) -> float:
+    """The product under the posterior's precision."""
     return weights[0] * _dot(a, b, ends[0], ends[1]) + weights[1] * _dot(a, b, ends[1], ends[2])
 
 
 @helper
-def _add(state: Any, t: float, direction: Any) -> None:
+def _add(state: FloatArray, t: float, direction: FloatArray) -> None:
     for i in range(len(state)):
         state[i] += t * direction[i]
 
 
 @helper
-def _room(state: Any, direction: Any, ends: Any, bounded: bool) -> tuple[float, float]:
+def _room(
+    state: FloatArray, direction: FloatArray, ends: Ends, bounded: bool
+) -> tuple[float, float]:
     """How far back and forth the state may move."""
     low, high = -math.inf, math.inf
     for i in range(ends[0] if bounded else 0):
@@ -77,7 +89,14 @@ def _room(state: Any, direction: Any, ends: Any, bounded: bool) -> tuple[float, 
 
 
 @helper
-def _slide(rng: Any, state: Any, direction: Any, ends: Any, weights: Any, bounded: bool) -> None:
+def _slide(
+    rng: np.random.Generator,
+    state: FloatArray,
+    direction: FloatArray,
+    ends: Ends,
+    weights: Weights,
+    bounded: bool,
+) -> None:
     low, high = _room(state, direction, ends, bounded)
     slope = -_inner(state, direction, ends, weights)
     precision = _inner(direction, direction, ends, weights)
@@ -85,14 +104,16 @@ def _slide(rng: Any, state: Any, direction: Any, ends: Any, weights: Any, bounde
 
 
 @helper
-def _scale_density(u: float, figures: Any, count: float, squares: float) -> float:
+def _scale_density(u: float, figures: FloatArray, count: float, squares: float) -> float:
     """Of the log u of a scale, given `count` normal values with that sum of `squares`."""
     prior = (u - figures[CENTRE]) / figures[SPREAD]
     return -count * u - (squares * math.exp(-2 * u) + prior * prior) / 2
 
 
 @helper
-def _next_scale(rng: Any, scale: float, figures: Any, count: float, squares: float) -> float:
+def _next_scale(
+    rng: np.random.Generator, scale: float, figures: FloatArray, count: float, squares: float
+) -> float:
     """A slice move. The density has one peak, so the bracket holds the whole slice."""
     start = math.log(scale)
     level = _scale_density(start, figures, count, squares) - rng.standard_exponential()
@@ -137,7 +158,9 @@ def _log_gain(slope: float, precision: float, held: float, bounded: bool, high: 
 
 
 @helper
-def _gain_alone(state: Any, units: Any, i: int, ends: Any, weights: Any, bounded: bool) -> float:
+def _gain_alone(
+    state: FloatArray, units: FloatArray, i: int, ends: Ends, weights: Weights, bounded: bool
+) -> float:
     """`_log_gain` for a move of element i alone. R is diagonal."""
     unit = units[i]
     held = weights[1] * unit[ends[1] + i] ** 2
@@ -147,25 +170,35 @@ def _gain_alone(state: Any, units: Any, i: int, ends: Any, weights: Any, bounded
 
 
 @helper
-def _chance(rng: Any, log_odds: float) -> bool:
+def _chance(rng: np.random.Generator, log_odds: float) -> bool:
     return rng.random() * (1 + math.exp(-log_odds)) < 1
 
 
 @helper
-def _append(block: Any, filled: int, unit: Any, ends: Any, weights: Any) -> Any:
+def _append(
+    block: FloatArray, filled: int, unit: FloatArray, ends: Ends, weights: Weights
+) -> FloatArray:
     """Gram-Schmidt: the unit's direction, as the elements already in the block make way for it."""
     new = block[filled]
     for k in range(len(new)):
         new[k] = unit[k]
     for k in range(filled):
         old = block[k]
-        _add(new, -_inner(new, old, ends, weights) / _inner(old, old, ends, weights), old)
+        squares = _inner(old, old, ends, weights)
+        if squares > 0:  # or else nothing measures that direction
+            _add(new, -_inner(new, old, ends, weights) / squares, old)
     return new
 
 
 @helper
 def _sparse_sweep(
-    rng: Any, state: Any, units: Any, ends: Any, weights: Any, bounded: bool, sparsity: Any
+    rng: np.random.Generator,
+    state: FloatArray,
+    units: FloatArray,
+    ends: Ends,
+    weights: Weights,
+    bounded: bool,
+    sparsity: Sparsity,
 ) -> int:
     """Switch each element on or off, let it hand over to a rival, and move those that are on."""
     log_odds, rivals, block = sparsity
@@ -216,6 +249,83 @@ def _sparse_sweep(
     return active
 
 
+@helper
+def _room_above(
+    state: FloatArray, direction: FloatArray, size: int, floor: float, skip: int
+) -> tuple[float, float]:
+    """How far the state may move while the shares that change, but for one, stay above a floor."""
+    low, high = -math.inf, math.inf
+    for i in range(size):
+        if i != skip and direction[i] > 0:
+            low = max(low, (floor - state[i]) / direction[i])
+        elif i != skip and direction[i] < 0:
+            high = min(high, (floor - state[i]) / direction[i])
+    return low, high
+
+
+@helper
+def _log_dirichlet_gain(
+    state: FloatArray, t: float, direction: FloatArray, powers: FloatArray, skip: int
+) -> float:
+    """The change in the log prior of all shares but one."""
+    gain = 0.0
+    for i in range(len(powers)):
+        if i != skip and direction[i] != 0:
+            gain += (powers[i] - 1) * math.log(1 + t * direction[i] / state[i])
+    return gain
+
+
+@helper
+def _dirichlet_sweep(
+    rng: np.random.Generator,
+    state: FloatArray,
+    units: FloatArray,
+    ends: Ends,
+    weights: Weights,
+    dirichlet: Dirichlet,
+) -> None:
+    """Metropolis moves for shares whose prior has a spike at 0.
+
+    Shares above a threshold move along whitened lines, proposed as if their prior were flat. One
+    below it is proposed from the spike itself, while those above make way. No move crosses the
+    threshold, so each leaves the posterior as it is; shares cross it between sweeps.
+    """
+    powers, block = dirichlet
+    size, anchor, filled = ends[0], -1, 0
+    threshold = math.exp(-_THRESHOLD_RANGE * rng.random()) / size
+    exchange = block[size]
+    for large in (True, False):
+        for i in range(size):
+            if (state[i] >= threshold) != large:
+                continue
+            if anchor < 0:  # the first large share makes up the sum
+                anchor = i
+                continue
+            for k in range(len(exchange)):
+                exchange[k] = units[i, k] - units[anchor, k]
+            direction = _append(block, filled, exchange, ends, weights)
+            filled += large
+            skip = -1 if large else i
+            low, high = _room_above(state, direction, size, threshold, skip)
+            slope = -_inner(state, direction, ends, weights)
+            precision = _inner(direction, direction, ends, weights)
+            if large:
+                share, gain = 0.0, 0.0
+                t = _truncated_normal(rng, slope, precision, low, high)
+            else:
+                share = threshold * rng.random() ** (1 / powers[i])
+                t = share - state[i]
+                gain = t * (slope - precision * t / 2)
+            limit = -rng.standard_exponential()
+            if (
+                low <= t <= high
+                and gain + _log_dirichlet_gain(state, t, direction, powers, skip) > limit
+            ):
+                _add(state, t, direction)
+                if not large:
+                    state[i] = share  # the sum would round a tiny share away
+
+
 def sparse_workspace(length: int) -> np.ndarray:
     """Room for the directions of one chain."""
     return np.empty((_MOST_TOGETHER, length))
@@ -223,23 +333,25 @@ def sparse_workspace(length: int) -> np.ndarray:
 
 @entry_point
 def run_chain(
-    rng: Any,
-    states: Any,
-    scales: Any,
-    directions: Any,
-    ends: Any,
-    figures: Any,
-    least_noise: Any,
+    rng: np.random.Generator,
+    states: FloatArray,
+    scales: FloatArray,
+    directions: FloatArray,
+    ends: Ends,
+    figures: FloatArray,
+    least_noise: FloatArray,
     bounded: bool,
-    sparsity: Any,
+    sparsity: Sparsity | None,
+    dirichlet: Dirichlet | None,
     thin: int,
-    out: Any,
+    out: FloatArray,
     chain: int,
-    stop: Any,
+    stop: IntArray,
 ) -> None:
     """Continue one chain of each problem, and fill `out`, shaped (problem, scalar, chain, draw).
 
-    The scalars are x and then the learned scales. `sparsity` is None unless the prior is sparse.
+    The scalars are x and then the learned scales. `sparsity` and `dirichlet` are None unless the
+    prior is of that kind.
     """
     size = ends[0]
     for p in range(len(states)):
@@ -250,7 +362,9 @@ def run_chain(
                     return
                 weights = (1 / max(scale[0], least_noise[p]) ** 2, 1 / scale[1] ** 2)
                 active = 0
-                if sparsity is None:
+                if dirichlet is not None:
+                    _dirichlet_sweep(rng, state, own, ends, weights, dirichlet)
+                elif sparsity is None:
                     for k in range(len(own)):
                         _slide(rng, state, own[k], ends, weights, bounded)
                 else:

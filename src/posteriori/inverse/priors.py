@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.distributions import OPEN_UNIT, POSITIVE
 from posteriori.errors import ModelError
@@ -152,19 +153,28 @@ class Smooth(Prior):
 
 @dataclass(frozen=True, eq=False)
 class SumToOne(Prior):
-    """x holds shares from 0 up that sum to 1. They are Dirichlet; by default all equally likely."""
+    """x holds shares from 0 up that sum to 1. They are Dirichlet.
 
-    concentration: Any = 1.0
+    By default all are equally likely, unless a batch of problems shows them to be nearly pure.
+    """
+
+    concentration: ArrayLike | None = None
     sd = 1.0
     nonnegative = True
 
     def __post_init__(self) -> None:
-        setting("concentration", self.concentration, POSITIVE)
+        if self.concentration is not None:
+            setting("concentration", self.concentration, POSITIVE)
+
+    def concentrations(self, size: int) -> np.ndarray:
+        """One for each share, which is 1 while it is still to be learned."""
+        stated = np.asarray(1.0 if self.concentration is None else self.concentration, float)
+        return spread_over("concentration", stated, (size,), "x")
 
     def layout(self, size: int) -> tuple[int, ...]:
         if size < 2:
             raise ModelError("SumToOne needs at least two columns in A: a single share is 1.")
-        spread_over("concentration", np.asarray(self.concentration), (size,), "x")
+        self.concentrations(size)
         return (size,)
 
     def root(self, size: int) -> Any:

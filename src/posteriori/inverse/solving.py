@@ -16,6 +16,7 @@ from posteriori.inverse.joint import by_joint_model
 from posteriori.inverse.priors import Prior, Sparse, SumToOne
 from posteriori.inverse.problem import Problem, pose
 from posteriori.inverse.reconstruction import Found, Reconstruction
+from posteriori.inverse.roughness import roughness_problems
 from posteriori.posterior.marginals.marginal import Marginal
 
 _MOST_FACTORISED = 2000  # unknowns in one problem
@@ -67,7 +68,13 @@ def solve(
             f"the limit of {_MOST_NUMBERS:,} numbers. Solve y in parts, or lower draws=."
         )
     with one_blas_thread():
+        if isinstance(prior, SumToOne) and prior.concentration is None:
+            from posteriori.inverse.concentration import with_learned_concentration  # loads Numba
+
+            problem = with_learned_concentration(problem, settings)
         found = method(problem, settings)
+        if method in (by_factorising, by_conjugate_gradients) and not found.problems:
+            found = found._replace(problems=roughness_problems(problem, found, settings))
     labels = list(A.columns) if hasattr(A, "columns") else None
     result = Reconstruction(_marginals(problem, found, labels), found, _statement(problem))
     if not result.ok:
@@ -81,7 +88,7 @@ def _method_for(problem: Problem) -> Method:
     small = size <= _MOST_FACTORISED and (
         isinstance(problem.A, np.ndarray) or rows * size <= _MOST_ENTRIES
     )
-    uneven = isinstance(prior, SumToOne) and np.any(np.asarray(prior.concentration) != 1)
+    clustered = isinstance(prior, SumToOne) and prior.concentrations(size).max() > 1
     if problem.A_sd is None and not (prior.nonnegative or isinstance(prior, Sparse)):
         return by_factorising if small else by_conjugate_gradients
     if not small:
@@ -92,14 +99,14 @@ def _method_for(problem: Problem) -> Method:
         )
     from posteriori.inverse.gibbs import by_gibbs  # loads Numba
 
-    if problem.A_sd is None and not uneven:
+    if problem.A_sd is None and not clustered:
         return by_gibbs
     if isinstance(prior, Sparse):
         raise ModelError("Sparse needs a known A. Drop A_sd=, or use NonNegative or Gaussian.")
     uncertain = 0 if problem.A_sd is None else np.count_nonzero(problem.A_sd)
     if (total := problem.count * size + uncertain) > _MOST_JOINT:
         raise ModelError(
-            f"With A_sd= or a concentration other than 1, all {total:,} unknowns are sampled "
+            f"With A_sd= or a concentration above 1, all {total:,} unknowns are sampled "
             f"together, and the limit is {_MOST_JOINT:,}. Solve y in parts."
         )
     return partial(by_joint_model, simpler=by_gibbs if prior.nonnegative else by_factorising)
