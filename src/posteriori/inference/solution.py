@@ -44,7 +44,8 @@ class Solution:
     draws: Callable[[], Draws]  # makes them when first needed, and the same ones every time
     steps: tuple[str, ...] = ()  # what was done, in sentences
     problems: tuple[Problem, ...] = ()
-    statistics: Mapping[str, FloatArray] = field(default_factory=dict)  # shaped (chain, draw)
+    # The sampler's numbers and flags, each shaped (chain, draw).
+    statistics: Mapping[str, np.ndarray] = field(default_factory=dict)
     independent: bool = False  # whether the draws are
     effective: float | None = None  # the smallest effective number of dependent draws
     closed_form: ClosedForm | None = None

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import posteriori as po
+from posteriori.diagnostics import mcse_sd
 
 FOLDER = Path(__file__).parents[2] / "storage" / "released"
 
@@ -68,7 +69,14 @@ def answers(post, count):
     new, more = rows(count, count + 4, ("1", "b")), rows(count, count + 6, ("001", "later"))
     found = {"summary": post, "update": post.update(more)}
     found |= {"predict": post.predict(new), "expected": post.predict(new, noise=False)}
-    return {key: each.summary()[["mean", "sd"]] for key, each in found.items()}
+    return {key: figures_of(answer) for key, answer in found.items()}
+
+
+def figures_of(answer):
+    """Means and sds. `sd_error` is large where the tails are heavy, as with three groups."""
+    marginals = [answer[name] for name in answer] if isinstance(answer, po.Posterior) else [answer]
+    errors = [np.ravel(mcse_sd(marginal.draws)) for marginal in marginals]
+    return answer.summary()[["mean", "sd"]].assign(sd_error=np.nan_to_num(np.concatenate(errors)))
 
 
 def opened(name):
@@ -81,6 +89,7 @@ def opened(name):
 def test_a_released_file_gives_its_recorded_figures(name):
     recorded = json.loads((FOLDER / "figures.json").read_text())[name]
     for key, found in opened(name).items():
+        sd_error = found.pop("sd_error")
         mean, sd = np.transpose(recorded[key]["data"])
         if key in ("summary", "update"):
             assert list(found.index) == recorded[key]["index"]
@@ -90,7 +99,7 @@ def test_a_released_file_gives_its_recorded_figures(name):
             assert_allclose(found, recorded[key]["data"], rtol=1e-9, atol=1e-12)
         else:  # these are drawn anew: two runs of 200 effective draws differ by 0.1 sd
             assert (np.abs(found["mean"] - mean) <= 0.45 * sd).all()
-            assert_allclose(found["sd"], sd, rtol=0.35)
+            assert (np.abs(found["sd"] - sd) <= np.maximum(0.35 * sd, 3 * sd_error)).all()
 
 
 @pytest.mark.parametrize("name", ["terms", "sum", "ratio", "years"])
@@ -107,5 +116,5 @@ if __name__ == "__main__":
         model, count, options = CASES[name]
         post = po.fit(model, rows(0, count), seed=1, chains=2, draws=100, **options)
         post.save(FOLDER / f"{name}.posteriori")
-        figures[name] = {key: each.to_dict("split") for key, each in opened(name).items()}
+        figures[name] = {key: x[["mean", "sd"]].to_dict("split") for key, x in opened(name).items()}
     (FOLDER / "figures.json").write_text(json.dumps(figures) + "\n")

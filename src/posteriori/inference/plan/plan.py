@@ -108,7 +108,7 @@ class Plan:
     @property
     def integrated_model(self) -> Model:
         """The model that the reductions leave. Its unknowns and their priors are as stated."""
-        return next(reversed(self.reductions.values())).model if self.reductions else self.model
+        return [*self.reductions.values()][-1].model if self.reductions else self.model
 
     @property
     def reduced_model(self) -> Model:

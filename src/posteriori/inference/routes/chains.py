@@ -1,5 +1,7 @@
 """The route of Markov chains: warm up if need be, draw, and measure convergence."""
 
+import numpy as np
+
 from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError
 from posteriori.inference.convergence import convergence
@@ -37,7 +39,9 @@ def run_chains(plan: Plan) -> Solution:
 
     points = run.draws[:, plan.first_draw :]
     draws = chains.density.draws(points)
-    statistics = {name: values[:, plan.first_draw :] for name, values in run.statistics.items()}
+    statistics: dict[str, np.ndarray] = {
+        name: values[:, plan.first_draw :] for name, values in run.statistics.items()
+    }
     statistics["divergent"] = statistics.pop("divergence") > 0
     solution = Solution(
         plan.method.value,

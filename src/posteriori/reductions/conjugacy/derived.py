@@ -16,7 +16,7 @@ from posteriori.distributions import (
     Lomax,
     StudentT,
 )
-from posteriori.graph import Shape, Tensor
+from posteriori.graph import OperandLike, Shape, Tensor
 from posteriori.reductions.conjugacy.block import require
 from posteriori.reductions.conjugacy.powers import Power, close
 
@@ -83,7 +83,7 @@ class Powered(Distribution):
     def _moments(self) -> tuple[FloatArray, FloatArray]:
         """The mean and variance of x^power, from E x^p = Γ(a + p) / (Γ(a) rate^p)."""
         if type(self.base) is Beta:
-            return self.base.mean, self.base.variance
+            return np.asarray(self.base.mean), np.asarray(self.base.variance)
         from scipy.special import poch
 
         a, p = self.base.shape, self.power
@@ -126,8 +126,8 @@ class Listed(Distribution):
     def log_density(self, x: FloatArray) -> FloatArray:
         return np.log(np.vecdot(self.values == x[..., None], self.p))
 
-    def cdf(self, x: FloatArray) -> FloatArray:
-        return np.vecdot(self.values <= np.expand_dims(x, -1), self.p).clip(max=1)
+    def cdf(self, x: OperandLike) -> FloatArray:
+        return np.vecdot(self.values <= np.asarray(x)[..., None], self.p).clip(max=1)
 
     def quantile(self, q: FloatArray) -> FloatArray:
         reached = np.cumsum(self.p, axis=-1) >= np.expand_dims(q, -1) - _ROUNDING
