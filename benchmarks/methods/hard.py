@@ -18,6 +18,7 @@ import numpy as np
 import posteriori as po
 from posteriori.diagnostics import diagnose, mcse_quantile
 
+from .ordinary import ORDINARY
 from .targets import TARGETS, Hard
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +69,7 @@ def tally(runs: list[tuple[bool, np.ndarray]], exact: np.ndarray | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(TARGETS))
+    parser.add_argument("names", nargs="*", default=[*TARGETS, *ORDINARY])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--peer-seeds", type=int, default=3)
     parser.add_argument("--method", default="auto")
@@ -77,12 +78,14 @@ def main() -> None:
     print("Runs that were right / flagged / wrong and not flagged\n")
     print("| target | method | posteriori |", *(f"{peer} |" for peer in peers))
     for name in options.names:
-        hard = TARGETS[name]
+        hard = (TARGETS | ORDINARY)[name]
         exact = hard.exact and hard.exact(np.random.default_rng(0), 200_000)
         posts = [fit(hard, seed, options.method) for seed in range(options.seeds)]
         cells = [name, ", ".join(sorted({post.method for post in posts}))]
         cells.append(tally([(post.ok, post["x"].draws) for post in posts], exact))
-        cells += [tally(peer_runs(peer, name, options.peer_seeds), exact) for peer in peers]
+        cells += [
+            tally(peer_runs(peer, name, options.peer_seeds), exact) for peer in peers if hard.stan
+        ]
         print("|", " | ".join(cells), "|", flush=True)
 
 

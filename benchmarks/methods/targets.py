@@ -12,7 +12,7 @@ from scipy.special import expit, log_expit
 
 class Hard(NamedTuple):
     model: Callable
-    stan: str
+    stan: str | None  # None if the peers do not run it
     exact: Callable | None  # (rng, count) -> rows of x; None if the posterior is improper
 
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from posteriori.inference.widening import Widening
 
 if TYPE_CHECKING:
+    from posteriori.arrays import FloatArray
+    from posteriori.graph import Node
     from posteriori.inference.density.unconstrained import SinhTransform
     from posteriori.methods.modes.laplace import Mode
 
@@ -47,9 +49,17 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class SeveralModes(Problem):
-    """With the modes that a repair should sample one by one."""
+    """With the modes that a repair should sample one by one, and their shares if known."""
 
     modes: tuple[Mode, ...]
+    log_shares: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class HeavierMode(Problem):
+    """With a start in the mode that holds nearly all the mass."""
+
+    start: FloatArray
 
 
 @dataclass(frozen=True, eq=False)

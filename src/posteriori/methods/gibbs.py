@@ -32,12 +32,14 @@ class GibbsBlock(NamedTuple):
 
     `summarise` takes the state to the input of `target`, the density of the scales. `draw` takes
     the scales, with that input and standard normal values, to the state's elements at `places`.
+    `columns` has the places of each effect of the block's factor, over all its levels.
     """
 
     summarise: Program
     target: Kernel
     draw: Program
     places: IntArray
+    columns: Sequence[IntArray]
 
 
 class _Conditional:
@@ -65,7 +67,7 @@ class _Conditional:
 
 
 class Gibbs:
-    """Chains of sweeps, as a `Sampler`. `starts` has each chain's scales."""
+    """Chains of sweeps, as a `Sampler`. `starts` has each chain's scales, or its whole state."""
 
     def __init__(
         self,
@@ -74,15 +76,16 @@ class Gibbs:
         generators: list[np.random.Generator],
     ) -> None:
         self.size = blocks[0].summarise.size
-        self._scale_count = starts.shape[1]
+        self._scale_count = blocks[0].target.size
         self._cost_per_sweep = sum(
             block.summarise.cost + _USUAL_GRADIENTS * block.target.cost + block.draw.cost
             for block in blocks
         )
-        effects = np.zeros(self.size - self._scale_count)
+        effects = np.zeros(self.size - starts.shape[1])
         self._states = [np.concatenate([start, effects]) for start in starts]
         # For each block: the chains of NUTS on the scales, and a conditional for each chain
-        self._nuts = [Chains(block.target, starts, generators) for block in blocks]
+        scales = starts[:, : self._scale_count].copy()
+        self._nuts = [Chains(block.target, scales, generators) for block in blocks]
         self._conditionals = [
             [_Conditional(block, nuts, chain, state) for chain, state in enumerate(self._states)]
             for block, nuts in zip(blocks, self._nuts, strict=True)

@@ -149,7 +149,7 @@ def logistic(design, outcome):
     return model
 
 
-@pytest.mark.parametrize("method", ["metropolis", "laplace", "vi"])
+@pytest.mark.parametrize("method", ["auto", "laplace", "vi"])
 @pytest.mark.parametrize("case", ["complete", "reference level", "empty cell", "sum"])
 def test_flat_coefficients_that_the_data_do_not_bound(case, method):
     levels = [ROWS["three"] == 1, ROWS["three"] == 2]

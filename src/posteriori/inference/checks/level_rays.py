@@ -25,7 +25,6 @@ _MULTIPLES = np.array([1e2, 1e3, 1e4])  # of a given direction; further out, rou
 # Draws that have run away are brought back to these sizes.
 _FURTHEST_LOG = 60.0
 _FURTHEST_PLAIN = 1e15
-_LIMIT_OF_A_LOGARITHM = 1000  # coordinates with a lower limit are logarithms or logits
 
 _LEAST_FALL = 1e-3  # nats between two places; a proper tail falls by far more
 _GREATEST_RESOLVED = 1e11  # nats; rounding would hide that fall in a larger log density
@@ -54,7 +53,7 @@ class Rays:
 
         draws = {unknown.name: values[unknown.symbol] for unknown in self.model.unknowns}
         self.points = np.nan_to_num(self.density.points(draws, len(next(iter(draws.values())))))
-        self._is_log = self.density.coordinate_limits() < _LIMIT_OF_A_LOGARITHM
+        self._is_log = self.density.is_logarithm()
         furthest = np.where(self._is_log, _FURTHEST_LOG, _FURTHEST_PLAIN)
         self._origin = self.points[0].clip(-furthest, furthest)
 

@@ -1,11 +1,13 @@
 """The search for modes around a sample: short optimisations, then a closer look at their ends."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
+from posteriori.inference.density.row_fits import row_fits
 from posteriori.inference.density.sample import Sample
 from posteriori.inference.settings import Settings
 from posteriori.methods.gaussians import gaussian_of
@@ -26,11 +28,31 @@ _DRAWS_AROUND_A_MODE = 20
 _SHARE_OF_COST = 0.035
 _ALLOWANCE = 1_500_000
 _ALLOWANCE_AFTER_A_FIND = 20 * _ALLOWANCE
+_ALLOWANCE_FOR_ANY_SHAPE = 4 * _ALLOWANCE
+# The screening of the prior by single values of the density
+_MOST_SCREENED = 50_000  # points
+_INSTRUCTIONS_PER_NUMBER = 50  # to draw it, and to compare it with the known modes
+_SCREENED_STARTS = 16
+_SCREENINGS_AFTER_A_FIND = 2
+_SHRINKAGE = (0.4, 1.2)  # the range of the factor on a draw's distance from the prior's median
+_DISTANCES_WITHOUT_PRIOR = np.array([5.0, 15.0, 50.0])  # sds of the draws
+_MOST_SCANNED = 12  # coordinates that are moved one at a time
+_SHIFT_OF_A_LOG_SCALE = 3.0  # a factor of 20
+_MOST_STEPPING_STONES = 2
+_MOST_ROUNDS_OF_COMBINING = 3  # each doubles the parts that can change at once
 # Finite differences cost so much more than Metropolis that its share would pay for too few starts.
 _FEWEST_STARTS_WITHOUT_GRADIENT = 20
 # Laplace's method judges a mass well in this many coordinates. Each further one adds doubt.
 _WELL_JUDGED = 50
 _DOUBT_PER_COORDINATE = 1 / 3  # nats
+
+
+class Suspicions(NamedTuple):
+    """Reasons for a wider search."""
+
+    spans_modes: bool  # the draws themselves may lie in several
+    conflict: bool  # between a prior and the data
+    any_shape: bool  # the user wrote a part of the log density
 
 
 class Found(NamedTuple):
@@ -42,26 +64,26 @@ class Found(NamedTuple):
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def search_for_modes(sample: Sample, settings: Settings, may_span_modes: bool) -> Found:
-    """Look for modes that the sample misses; if it `may_span_modes`, for those within it too."""
+def search_for_modes(sample: Sample, settings: Settings, suspicions: Suspicions) -> Found:
+    """Look for modes that the sample misses; if it may span several, for those within it too."""
     with sample.density.tolerating_errors():
-        return _Search(sample, settings.generator("modes")).run(may_span_modes)
+        return _Search(sample, settings.generator("modes"), suspicions).run()
 
 
 class _Search:
-    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
-        self.sample, self.rng = sample, rng
+    def __init__(self, sample: Sample, rng: np.random.Generator, suspicions: Suspicions) -> None:
+        self.sample, self.rng, self.suspicions = sample, rng, suspicions
         self.density, self.target = sample.density, sample.density.target
         stride = max(1, len(sample.rows) // _LANDMARKS)
         self.by_chain = sample.points[:, ::stride]
         self.draws = self.by_chain.reshape(-1, self.density.size)
         self.scale = self._sd_within_chains()
 
-    def run(self, may_span_modes: bool) -> Found:
+    def run(self) -> Found:
         from_prior = self.density.prior_points(_STARTS // 2, self.rng)
         ends = self._first_optimisations(from_prior)
         starts = len(ends)
-        if may_span_modes:
+        if self.suspicions.spans_modes:
             known = []
             ends = np.vstack([ends, self.by_chain[:, -1], self.by_chain[:, 0]])
         else:
@@ -72,7 +94,51 @@ class _Search:
         modes = self._modes_at(ends, known, known)
         if len(modes) < 2:
             return Found([], starts)
-        return Found(self._modes_at(self._more_optimisations(modes), modes, known), starts)
+        modes = self._modes_at(self._more_optimisations(modes), modes, known)
+        for _ in range(_SCREENINGS_AFTER_A_FIND):
+            ends = self._screened(modes, _ALLOWANCE_AFTER_A_FIND)
+            modes = self._modes_at(ends, modes, known) if len(ends) else modes
+        return Found(self._with_combinations(modes, known), starts)
+
+    def _with_combinations(self, modes: list[Mode], known: list[Mode]) -> list[Mode]:
+        """Where two parts of a model each have a second mode, both may be in theirs at once."""
+        for _ in range(_MOST_ROUNDS_OF_COMBINING):
+            if not 2 < len(modes) <= search.MOST_MODES:
+                break
+            first, *others = (mode.gaussian.mean for mode in modes)
+            starts = np.array([a + b - first for a, b in combinations(others, 2)])
+            ends = self._optimised(starts, self.sample.cost + _ALLOWANCE_AFTER_A_FIND, 0)
+            before, modes = modes, self._modes_at(ends, modes, known)
+            if {id(mode) for mode in modes} == {id(mode) for mode in before}:
+                break
+        return modes
+
+    def _suggested_starts(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
+        """Starts that the model's structure suggests, as seen from a mode."""
+        conflict = self.suspicions.conflict
+        fits = row_fits(
+            self.density, self.density.log_densities, centre, self.scale, self.rng, conflict
+        )
+        starts = [fits]
+        if self.density.size <= _MOST_SCANNED and self.density.has_gradient:
+            starts.append(search.rises_along_axes(self.target, centre, self.scale))
+        if conflict:
+            starts.append(self._either_side_of_a_conflict(centre, from_prior))
+        return np.vstack(starts)
+
+    def _either_side_of_a_conflict(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
+        """Each scale far smaller or larger, and each coefficient at the centre of its prior."""
+        by_length = sorted(self.density.coordinates.places.values(), key=np.size)
+        short = (places.ravel() for places in by_length if places.size <= _MOST_SCANNED)
+        moved = np.concatenate([np.zeros(0, dtype=int), *short])[:_MOST_SCANNED]
+        is_scale = self.density.is_logarithm()
+        at_prior = np.median(from_prior, axis=0)
+        at_prior = np.where(np.isfinite(at_prior), at_prior, centre)
+        starts = [np.where(is_scale, centre, at_prior), np.where(is_scale, at_prior, centre)]
+        for place in moved[is_scale[moved]]:
+            step = _SHIFT_OF_A_LOG_SCALE * (np.arange(len(centre)) == place)
+            starts += [centre - step, centre + step, starts[0] + step]
+        return np.array(starts)
 
     def _sd_within_chains(self) -> FloatArray:
         if self.by_chain.shape[1] > 1:
@@ -85,17 +151,53 @@ class _Search:
     def _first_optimisations(self, from_prior: FloatArray) -> FloatArray:
         abandoned = self.sample.abandoned
         scattered = search.scattered_starts(self.draws, from_prior, _STARTS, self.rng)
-        fewest = len(abandoned)
+        centre = self.by_chain[-1].mean(0)
+        suggested = self._suggested_starts(centre, from_prior)
+        fewest = len(abandoned) + len(suggested)
         if not self.density.has_gradient:
             fewest += _FEWEST_STARTS_WITHOUT_GRADIENT
         instructions = _SHARE_OF_COST * self.sample.cost + _ALLOWANCE
-        return self._optimised(np.vstack([*abandoned, scattered]), instructions, fewest)
+        starts = np.vstack([*abandoned, suggested, scattered])
+        ends = [self._optimised(starts, instructions, fewest)]
+        if self.suspicions.any_shape:
+            ends.append(self._screened([self._gaussian_of_draws()], _ALLOWANCE_FOR_ANY_SHAPE))
+        # A mode with no mass may still lie on the way to one with much.
+        for end in self._beyond_a_valley(ends[0][:fewest])[:_MOST_STEPPING_STONES]:
+            further = self._suggested_starts(end, from_prior)
+            ends.append(self._optimised(further, 0, len(further)))
+        return np.vstack(ends)
+
+    def _screened(self, modes: list[Mode], instructions: float) -> FloatArray:
+        """Optima from those of very many draws from the prior that these modes explain least."""
+        cost = self.density.value_target.cost + _INSTRUCTIONS_PER_NUMBER * self.density.size
+        count = min(int(instructions / cost), _MOST_SCREENED)
+        if count < _STARTS_AFTER_A_FIND or self.density.size > _WELL_JUDGED:
+            return np.zeros((0, self.density.size))
+        points = self.density.prior_points(count, self.rng)
+        centre = modes[0].gaussian.mean
+        if not (is_drawn := np.isfinite(points)).all():
+            distances = _DISTANCES_WITHOUT_PRIOR[self.rng.integers(0, 3, (count, 1))]
+            around = centre + distances * self.scale * self.rng.standard_normal(points.shape)
+            points = np.where(is_drawn, points, around)
+        # In many coordinates, a prior's draws leave the inside of its range empty.
+        median = np.median(points[:_STARTS_AFTER_A_FIND], axis=0)
+        points = median + self.rng.uniform(*_SHRINKAGE, (count, 1)) * (points - median)
+        starts = search.least_explained(self.density.value_target, points, modes, _SCREENED_STARTS)
+        return self._optimised(starts, instructions, 0)
+
+    def _gaussian_of_draws(self) -> Mode:
+        # A Gaussian's draws lie half a nat for each coordinate below its mode.
+        log_density = self.density.log_densities(self.draws).mean() + self.density.size / 2
+        return Mode(gaussian_of(self.sample.rows), log_density, True)
 
     def _more_optimisations(self, modes: list[Mode]) -> FloatArray:
         around = np.vstack([mode.gaussian.draw(_DRAWS_AROUND_A_MODE, self.rng) for mode in modes])
         from_prior = self.density.prior_points(_STARTS_AFTER_A_FIND, self.rng)
-        starts = search.scattered_starts(around, from_prior, _STARTS_AFTER_A_FIND, self.rng)
-        return self._optimised(starts, self.sample.cost + _ALLOWANCE_AFTER_A_FIND, 0)
+        centres = (mode.gaussian.mean for mode in modes[: search.MOST_MODES])
+        suggested = [self._suggested_starts(centre, from_prior) for centre in centres]
+        scattered = search.scattered_starts(around, from_prior, _STARTS_AFTER_A_FIND, self.rng)
+        instructions = self.sample.cost + _ALLOWANCE_AFTER_A_FIND
+        return self._optimised(np.vstack([*suggested, scattered]), instructions, 0)
 
     def _optimised(self, starts: FloatArray, instructions: float, fewest: int) -> FloatArray:
         ends = search.optimise_from(self.target, starts, self.scale, instructions, fewest)
@@ -137,9 +239,7 @@ class _Search:
         In many coordinates, bends and heavy tails put that method far below the draws' own figure.
         """
         size = self.density.size
-        gaussian = gaussian_of(self.sample.rows)
-        # A Gaussian's draws lie half a nat for each coordinate below its mode.
-        log_density = self.density.log_densities(self.draws).mean() + size / 2
+        gaussian, log_density, _ = self._gaussian_of_draws()
         if size <= search.MOST_COORDINATES_MEASURED:
             log_mass = mode_near(self.target, self.draws[0], cautious=True).log_mass
             doubt = max(0, size - _WELL_JUDGED) * _DOUBT_PER_COORDINATE

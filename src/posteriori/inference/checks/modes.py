@@ -6,13 +6,25 @@ Neither R-hat nor Pareto k can see a mode that no draw has visited.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posteriori.inference.measurements import ImportanceRun, ModeRuns, ParallelRuns
+from posteriori.blas import one_blas_thread
+from posteriori.inference.checks.conflicts import shows_conflict
+from posteriori.inference.density.components import components_of
+from posteriori.inference.measurements import ChainRun, ImportanceRun, ModeRuns, ParallelRuns
 from posteriori.inference.plan.plan import Method, Plan
-from posteriori.inference.problems import PASSED, Kind, SeveralModes, Verdict, failed, skipped
+from posteriori.inference.problems import (
+    PASSED,
+    HeavierMode,
+    Kind,
+    SeveralModes,
+    Verdict,
+    failed,
+    skipped,
+)
 from posteriori.inference.solution import Solution
 
 if TYPE_CHECKING:
@@ -28,7 +40,7 @@ _NARROWER_PRIOR = "give it a prior that keeps to the range of interest."
 
 
 def check_modes(plan: Plan, solution: Solution) -> Verdict:
-    """Optimise from scattered starts, and look for modes that a valley parts from the draws."""
+    """Look for modes that the draws miss: where the model's structure suggests, and at random."""
     if plan.method in (Method.EXACT, Method.GRID):
         return skipped("the method covers every peak itself")
     if plan.modes or plan.covers_one_mode or plan.peaks:
@@ -37,22 +49,64 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         return skipped("each worker has searched")
     if plan.density is not None and plan.density.is_log_concave:
         return Verdict(note="The log density is concave, so it has no other mode.")
+    if plan.method is Method.GIBBS:
+        return _check_gibbs(plan, solution)
     if solution.sample is None:
         return skipped("the density cannot be evaluated cheaply")
     if any(problem.kind is Kind.LABEL_SWITCHING for problem in solution.problems):
         return skipped("the draws lie in several orders of a mixture's components")
 
-    from posteriori.inference.checks.mode_search import search_for_modes  # loads Numba
+    # These load Numba.
+    from posteriori.inference.checks.component_search import search_components
+    from posteriori.inference.checks.mode_search import Suspicions, search_for_modes
 
-    found = search_for_modes(solution.sample, plan.settings, _may_span_modes(solution))
+    components = components_of(solution.sample.density)
+    if components is not None and (cases := search_components(solution.sample, components)):
+        problem = _several_modes(plan, cases.modes, _remedy(plan))
+        if not cases.complete:
+            return failed(problem.kind, problem.message)
+        return Verdict((replace(problem, log_shares=tuple(cases.log_shares)),))
+
+    suspicions = Suspicions(
+        spans_modes=_may_span_modes(solution),
+        conflict=shows_conflict(plan.integrated_model, solution.few_draws(1)),
+        any_shape=bool(plan.model.factors),
+    )
+    found = search_for_modes(solution.sample, plan.settings, suspicions)
     if len(found.modes) < 2:
         note = f"Optimised from {found.starts} scattered starts, and found no other mode."
         return Verdict(note=note)
+    return Verdict((_several_modes(plan, found.modes, _remedy(plan)),))
+
+
+def _check_gibbs(plan: Plan, solution: Solution) -> Verdict:
+    """A Gaussian hierarchy has several modes where a prior conflicts with the data."""
+    from posteriori.methods.modes.gibbs_states import gibbs_modes  # loads Numba
+
+    run = solution.measurements
+    assert plan.gibbs is not None and isinstance(run, ChainRun)
+    has_conflict = shows_conflict(plan.integrated_model, solution.few_draws(1))
+    if not has_conflict and run.convergence.passes:
+        return Verdict(note="No prior conflicts with the data, so there is no other mode.")
+    with one_blas_thread():
+        found = gibbs_modes(plan.gibbs.blocks, run.draws, plan.settings.generator("modes"))
+    if found.heaviest == 0 and found.chains_agree:
+        return Verdict(note="A prior conflicts with the data, but no other mode has any mass.")
+    first, second = (state[: plan.gibbs.blocks[0].target.size] for state in found.states[:2])
+    message = (
+        f"The posterior has at least {len(found.states)} separate modes, which differ most in "
+        f"{run.names()[np.abs(first - second).argmax()]!r}, since a prior conflicts with the data. "
+        "Give the coefficients priors that allow the values in the data."
+    )
+    if found.heaviest is None:
+        return failed(Kind.SEVERAL_MODES, message)
+    return Verdict((HeavierMode(Kind.SEVERAL_MODES, message, found.states[found.heaviest]),))
+
+
+def _remedy(plan: Plan) -> str:
     if plan.settings.is_automatic:
-        remedy = f"They are too many to weigh; {_NARROWER_PRIOR}"
-    else:
-        remedy = "The draws do not weigh them rightly. Leave method= out, and the fit weighs them."
-    return Verdict((_several_modes(plan, found.modes, remedy),))
+        return f"They are too many to weigh; {_NARROWER_PRIOR}"
+    return "The draws do not weigh them rightly. Leave method= out, and the fit weighs them."
 
 
 def check_mode_weights(plan: Plan, solution: Solution) -> Verdict:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import BoolArray, FloatArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.distributions import (
     Beta,
     Censored,
@@ -34,17 +34,27 @@ class Location(NamedTuple):
     spread: Node
     measured: BoolArray
     size: float
+    is_symmetric: bool  # about the centre, and with no row censored or cut off
 
-    def at_rows(self, draws: FloatArray) -> FloatArray:
-        """Draws of the centre or the spread, as a table with a column for each of the `values`."""
+    def at_rows(self, draws: FloatArray, rows: IntArray | slice = slice(None)) -> FloatArray:
+        """Draws of the centre or the spread, with a column for each of these of the `values`."""
         padding = (1,) * (1 + self.measured.ndim - draws.ndim)
         aligned = draws.reshape(len(draws), *padding, *draws.shape[1:])
-        return np.broadcast_to(aligned, (len(draws), *self.measured.shape))[:, self.measured]
+        table = np.broadcast_to(aligned, (len(draws), *self.measured.shape))
+        return table.reshape(len(draws), -1)[:, np.flatnonzero(self.measured)[rows]]
+
+
+def unwrapped(distribution: Distribution) -> Distribution:
+    """The family within any censoring, truncation or hurdle."""
+    while isinstance(distribution, Censored | Truncated | ZeroInflated):
+        distribution = distribution.distribution
+    return distribution
 
 
 def location_of(distribution: Distribution, values: FloatArray) -> Location | None:
     """None for a family without a centre and a spread of its own."""
     measured = np.ones(values.shape, bool)
+    is_symmetric = isinstance(distribution, Symmetric | LogNormal)
     while isinstance(distribution, Censored | Truncated | ZeroInflated):
         if isinstance(distribution, Censored):
             flags = distribution.right + distribution.left
@@ -60,8 +70,10 @@ def location_of(distribution: Distribution, values: FloatArray) -> Location | No
     own = values[measured].astype(float)
     if isinstance(distribution, LogNormal | Weibull | Gamma | InverseGamma):
         logs = np.log(own)
-        return Location(logs, centre, spread, measured, max(np.abs(logs).max(), 1.0))
-    return Location(own, centre, spread, measured, max(np.abs(own).max(), _LEAST_SIZE))
+        return Location(logs, centre, spread, measured, max(np.abs(logs).max(), 1.0), is_symmetric)
+    return Location(
+        own, centre, spread, measured, max(np.abs(own).max(), _LEAST_SIZE), is_symmetric
+    )
 
 
 def _centre_and_spread(family: Distribution) -> tuple[Operand, Operand] | None:

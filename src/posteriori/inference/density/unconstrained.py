@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, substitute, symbol, symbols_in, topological
@@ -181,6 +181,10 @@ class UnconstrainedDensity:
             if any(node.op in _BOUNDING_OPERATIONS for node in topological([value])):
                 limits[self.coordinates.places[unknown]] = _LIMIT_OF_A_LOGARITHM
         return limits
+
+    def is_logarithm(self) -> BoolArray:
+        """Which coordinates are logs or logits of a bounded unknown, such as a scale."""
+        return self.coordinate_limits() == _LIMIT_OF_A_LOGARITHM
 
     def names(self) -> list[str]:
         """The name of the unknown behind each coordinate."""

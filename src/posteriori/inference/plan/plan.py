@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from posteriori.arrays import FloatArray
 from posteriori.data import Table
+from posteriori.graph import Node
 from posteriori.inference.cluster import Cluster
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.running_chains import RunningChains
@@ -76,7 +77,7 @@ class Plan:
     # Where chains run, and where they begin; by default here, and at random.
     cluster: Cluster | None = None
     earlier: Draws | None = None  # of a like model
-    starts: FloatArray | None = None  # points of `density`
+    starts: FloatArray | None = None  # points of `density`, or states of Gibbs
 
     # What repairs have changed.
     repairs: tuple[AppliedRepair, ...] = ()
@@ -85,6 +86,7 @@ class Plan:
     first_draw: int = 0  # the chains' earlier draws are checked, but an earlier solution has them
     small_steps: bool = False
     modes: tuple[Mode, ...] = ()  # to sample one by one
+    log_shares: tuple[Node, ...] = ()  # of those modes, if they are the cases of mixture priors
     mode_splits: int = 0  # how often this density has been split into modes
     copies: int = 1  # of those modes, in other orders of a mixture's components
     covers_one_mode: bool = False  # as a part of a plan with `modes`

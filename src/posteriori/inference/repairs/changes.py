@@ -4,13 +4,21 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from posteriori.errors import listed
 from posteriori.inference.checks.chains import FEW_DIVERGENCES, MARGIN_IN_HEAVY_TAILS
 from posteriori.inference.convergence import enough_ess
 from posteriori.inference.measurements import ChainRun, GridRun
 from posteriori.inference.plan.choice import restated, with_chains, with_density
 from posteriori.inference.plan.plan import Method, Plan
-from posteriori.inference.problems import HeavyTails, Kind, MisjudgedDefaults, SeveralModes
+from posteriori.inference.problems import (
+    HeavierMode,
+    HeavyTails,
+    Kind,
+    MisjudgedDefaults,
+    SeveralModes,
+)
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import Solution
 from posteriori.methods.sampler import DIVERGENT
@@ -26,6 +34,7 @@ _BENEFIT_OF_DOUBT = 4
 _MARGIN = 1.3
 _LEAST_GROWTH = 1.5
 _MOST_MODES = 24  # each costs a fit of its own
+_MOST_CASES = 256  # of mixture priors, whose fits are simpler
 _MOST_SPLITS = 4  # a split that is refitted to its draws settles in two or three rounds
 
 
@@ -113,9 +122,10 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
     """Give each mode chains of its own; or split again, by the modes as their draws show them."""
     if not plan.may_change_course or plan.mode_splits >= _MOST_SPLITS:
         return None
-    modes = next(found.modes for found in solution.problems if isinstance(found, SeveralModes))
-    if len(modes) > _MOST_MODES:
+    found = next((found for found in solution.problems if isinstance(found, SeveralModes)), None)
+    if found is None or len(found.modes) > (_MOST_CASES if found.log_shares else _MOST_MODES):
         return None
+    modes = found.modes
     if plan.modes:
         reason = "The modes' shares were entangled, so they were fitted again to their draws."
     else:
@@ -124,6 +134,16 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
             reason = f"{solution.sample.labelling.note} {reason}"
     splits = plan.mode_splits + 1
     changed = replace(afresh(plan), modes=modes, mode_splits=splits, copies=solution.copies)
+    return Change(replace(changed, log_shares=found.log_shares), reason)
+
+
+def restart_in_heaviest_mode(plan: Plan, solution: Solution) -> Change | None:
+    """Where the other modes hold no mass, new chains in one mode are all that is needed."""
+    found = next((found for found in solution.problems if isinstance(found, HeavierMode)), None)
+    if found is None or plan.starts is not None or not plan.may_change_course:
+        return None
+    changed = replace(afresh(plan), starts=np.tile(found.start, (plan.settings.chains, 1)))
+    reason = "A prior conflicts with the data, and the chains were restarted in the heaviest mode."
     return Change(changed, reason)
 
 
@@ -169,6 +189,7 @@ def afresh(plan: Plan) -> Plan:
         draws=None,
         small_steps=False,
         modes=(),
+        log_shares=(),
         mode_splits=0,
         copies=1,
     )

@@ -29,6 +29,7 @@ _WORTH_RUNNING_ON = 1.2  # times the draws at hand
 # Below this weight, even a wrong shape of a mode moves no probability by a visible amount.
 _LEAST_WEIGHT_THAT_MATTERS = 0.002
 _GREATEST_DOUBT_OF_LOG_MASS = 3  # nats that a standard error may count for in judging that
+_MOST_LISTED = 12  # weights in a sentence
 _UNMEASURED_ERROR = 1e3  # stands for an infinite standard error
 
 
@@ -38,7 +39,7 @@ def run_each_mode(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solutio
     density, settings = plan.density, plan.settings
     assert density is not None
     rng = settings.generator("modes", 1)
-    log_shares = _log_shares(density, plan.modes)
+    log_shares = plan.log_shares or _log_shares(density, plan.modes)
     parts, estimates = [], []
     for index, mode in enumerate(plan.modes):
         share = density.times(log_shares[index])
@@ -68,8 +69,10 @@ def run_each_mode(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Solutio
         mode._replace(gaussian=gaussian_of(points))
         for mode, points in zip(plan.modes, rows, strict=True)
     )
-    missed_mass = _missed_mass(density, log_shares, rows, weights)
-    listing = ", ".join(f"{weight:.3f}" for weight in np.sort(weights)[::-1])
+    # A case of mixture priors has no part on another's slopes.
+    missed_mass = 0.0 if plan.log_shares else _missed_mass(density, log_shares, rows, weights)
+    listing = ", ".join(f"{weight:.3f}" for weight in np.sort(weights)[::-1][:_MOST_LISTED])
+    listing += " and less" if len(weights) > _MOST_LISTED else ""
     return Solution(
         plan.method.value,
         (settings.chains, settings.draws),

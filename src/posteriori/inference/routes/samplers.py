@@ -154,5 +154,6 @@ def _gibbs_chains(plan: Plan) -> RunningChains:
     log_scales = settings.generator("search").uniform(
         -1, 1, (settings.chains, blocks[0].target.size)
     )
-    sampler = Gibbs(blocks, log_scales, settings.chain_generators("chains"))
+    starts = log_scales if plan.starts is None else plan.starts
+    sampler = Gibbs(blocks, starts, settings.chain_generators("chains"))
     return RunningChains(sampler, UnconstrainedDensity(coordinates))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.methods.grid.scan import Survey, beyond_a_valley, candidates
 
 # The log density at each row of points; never NaN.
 Density = Callable[[FloatArray], FloatArray]
@@ -21,6 +22,8 @@ _MANY_STARTS = 20_000  # if none of the few is possible, or a second peak is fou
 _BEST_STARTS = 400  # of the many, among which further peaks are looked for
 _FAR_APART = 25  # squared sds, from which a start may lead to another peak
 _ABSURD = -1e6  # nats, as under exp(1000 x)
+_MOST_LOOKS = 24  # at the points of a survey
+_MOST_MISSES = 3  # looks that end at a known peak, as they do along a curved ridge
 
 # Newton's method
 _MOST_ITERATIONS = 100
@@ -70,11 +73,14 @@ class Peak(NamedTuple):
         return (((points - self.centre) @ np.linalg.inv(self.scale).T) ** 2).sum(-1)
 
 
-def find_peaks(density: Density, limits: FloatArray, rng: np.random.Generator) -> list[Peak]:
+def find_peaks(
+    density: Density, limits: FloatArray, rng: np.random.Generator, survey: Survey | None = None
+) -> list[Peak]:
     """The peaks that matter, at most one more than `MOST_PEAKS`; none if no point is possible.
 
-    Rays leave each peak, and Newton's method starts where the density rises along one. A second
-    peak suggests more, so it sets off a much denser search. `limits` bound the coordinates.
+    Rays leave each peak, and Newton's method starts where the density rises along one. It also
+    starts where the `survey` points. A second peak suggests more, so it sets off a much denser
+    search. `limits` bound the coordinates.
     """
     for count in (_FEW_STARTS, _MANY_STARTS):
         starts, log_densities = _starting_points(density, limits, count, rng)
@@ -82,23 +88,55 @@ def find_peaks(density: Density, limits: FloatArray, rng: np.random.Generator) -
             break
     else:
         return []
-    pending = [starts[log_densities.argmax()]]
-    seen: list[Peak] = []
-    kept: list[Peak] = []
-    while pending and len(kept) <= MOST_PEAKS:
-        peak = _optimise(density, pending.pop(0), limits, seen)
-        if peak is None:
-            continue
-        seen.append(peak)
-        if not kept or peak.log_mass > _least_log_mass(kept):
-            peak, rises = _survey(density, peak, limits)
-            least = _least_log_mass([*kept, peak])
-            kept = [candidate for candidate in [*kept, peak] if candidate.log_mass >= least]
-            pending += rises
-        if len(seen) == 2:
-            starts, log_densities = _starting_points(density, limits, _MANY_STARTS, rng)
-            pending += _far_apart(starts[np.argsort(-log_densities)[:_BEST_STARTS]], seen)
-    return kept
+    search = _PeakSearch(density, limits, rng)
+    search.follow(starts[log_densities.argmax()])
+    if survey is not None and search.kept:
+        search.follow_survey(survey)
+    return search.kept
+
+
+class _PeakSearch:
+    """The peaks that were `seen` so far, and those of them that are `kept` since they matter."""
+
+    def __init__(self, density: Density, limits: FloatArray, rng: np.random.Generator) -> None:
+        self.density, self.limits, self.rng = density, limits, rng
+        self.seen: list[Peak] = []
+        self.kept: list[Peak] = []
+
+    def follow(self, start: FloatArray, widest: FloatArray | float = np.inf) -> None:
+        """Optimise from the start, and from wherever the peaks that this finds suggest."""
+        density, limits, seen = self.density, self.limits, self.seen
+        pending = [start]
+        while pending and len(self.kept) <= MOST_PEAKS:
+            peak = _optimise(density, pending.pop(0), limits, seen, widest)
+            if peak is None:
+                continue
+            seen.append(peak)
+            if not self.kept or peak.log_mass > _least_log_mass(self.kept):
+                peak, rises = _measured(density, peak, limits)
+                least = _least_log_mass([*self.kept, peak])
+                self.kept = [other for other in [*self.kept, peak] if other.log_mass >= least]
+                pending += rises
+            if len(seen) == 2:
+                starts, log_densities = _starting_points(density, limits, _MANY_STARTS, self.rng)
+                pending += _far_apart(starts[np.argsort(-log_densities)[:_BEST_STARTS]], seen)
+
+    def follow_survey(self, survey: Survey) -> None:
+        """Follow each of the survey's points that a valley parts from every peak."""
+        best = max(self.kept, key=lambda peak: peak.log_mass)
+        sd = np.linalg.norm(best.scale, axis=1)
+        points = candidates(self.density, survey, best.centre, sd)
+        compared = misses = 0
+        for _ in range(_MOST_LOOKS):
+            for peak in self.seen[compared:]:
+                points = points[beyond_a_valley(self.density, points, peak.centre)]
+            compared = len(self.seen)
+            if not len(points) or misses > _MOST_MISSES:
+                return
+            # Wide differences would step over a narrow peak, and on to a known one.
+            self.follow(points[0], widest=sd)
+            points = points[1:]
+            misses += len(self.seen) == compared
 
 
 def _least_log_mass(peaks: list[Peak]) -> float:
@@ -144,7 +182,11 @@ def _stencil(size: int) -> tuple[FloatArray, FloatArray]:
 
 
 def _optimise(
-    density: Density, x: FloatArray, limits: FloatArray, known: list[Peak]
+    density: Density,
+    x: FloatArray,
+    limits: FloatArray,
+    known: list[Peak],
+    widest: FloatArray | float,
 ) -> Peak | None:
     """Newton's method by finite differences; None if it leads to a known peak.
 
@@ -153,7 +195,7 @@ def _optimise(
     size = len(x)
     offsets, _ = _stencil(size)
     middle = len(offsets) // 2
-    scale = np.diag(_first_widths(density, x))
+    scale = np.diag(np.minimum(_first_widths(density, x), widest))
     trials = x[None]
     log_density = -np.inf
     stalls = 0
@@ -236,7 +278,7 @@ def _directions(size: int) -> FloatArray:
     return rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
 
-def _survey(density: Density, peak: Peak, limits: FloatArray) -> tuple[Peak, list[FloatArray]]:
+def _measured(density: Density, peak: Peak, limits: FloatArray) -> tuple[Peak, list[FloatArray]]:
     """The peak with its true widths and its reach, and the points where the density rises again."""
     size = len(peak.centre)
     scale = peak.scale

@@ -5,7 +5,7 @@ accepted by the true density, so they carry no error from the size of the cells.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.methods.grid.lattice import Lattice, cell_counts, neighbourhood_maximum, place_of
 from posteriori.methods.grid.peaks import MOST_PEAKS, Density, Peak, find_peaks
+from posteriori.methods.grid.scan import Survey
 
 MOST_COORDINATES = 3
 
@@ -210,6 +211,7 @@ def grid(
     rng: np.random.Generator,
     most_cells: int,
     expensive: bool = False,
+    survey: Survey | None = None,
 ) -> Grid | None:
     """`count` draws from a log density of rows of points; None if no point is possible.
 
@@ -233,7 +235,7 @@ def grid(
         return np.where((np.abs(points) < limits).all(1), values, -np.inf)
 
     with np.errstate(all="ignore"):
-        if not (peaks := find_peaks(bounded, limits, rng)):
+        if not (peaks := find_peaks(bounded, limits, rng, survey)):
             return None
         met_nan = False  # the search for peaks roams where NaN does not matter
         cells_per_peak = max(most_cells // len(peaks), _FEWEST_CELLS_PER_PEAK)
@@ -254,6 +256,25 @@ def grid(
     error = float(weights @ [piece.error for piece in pieces])
     cells = sum(piece.lattice.values.size for piece in pieces)
     return Grid(draws, float(log_integral), error, cells, peaks, *failure)
+
+
+def mixed(parts: list[Grid], rng: np.random.Generator) -> Grid:
+    """The grid of a sum of densities, from that of each."""
+    log_masses = np.array([part.log_integral for part in parts])
+    log_integral = np.logaddexp.reduce(log_masses)
+    weights = np.exp(log_masses - log_integral)
+    count = len(parts[0].draws)
+    chosen = rng.choice(len(parts), count, p=_normalised(weights))
+    draws = np.array([part.draws for part in parts])[chosen, np.arange(count)]
+    mattering = [part for part in parts if part.log_integral > log_integral + _PEAK_MATTERS]
+    return replace(
+        next((part for part in mattering if part.failure is not None), mattering[0]),
+        draws=draws,
+        log_integral=float(log_integral),
+        error=float(weights @ [part.error for part in parts]),
+        cells=sum(part.cells for part in parts),
+        peaks=[peak for part in mattering for peak in part.peaks],
+    )
 
 
 def _normalised(weights: FloatArray) -> FloatArray:

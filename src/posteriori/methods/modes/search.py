@@ -15,6 +15,7 @@ MOST_COORDINATES_MEASURED = 500  # up to which Laplace's method measures every a
 # Starting points
 _DISTANCES_IN_SDS = (20.0, 40.0, 8.0)  # from the draws, in turn
 _PRIOR_WIDENING = 1.5
+_DISTANCES_ALONG_AXES = 3 * 1.6 ** np.arange(12)  # in sds, up to 500
 
 # The short optimisations
 _FEWEST_OPTIMISATIONS = 4  # whatever they cost
@@ -62,6 +63,33 @@ def scattered_starts(
     starts = np.where(is_turn_of_prior & np.isfinite(from_prior), from_prior, around_draws)
     may_change_sign = (np.abs(median) < prior.std(0)) | np.isnan(median)
     return np.vstack([np.where(may_change_sign, -draws[0], draws[0]), starts])
+
+
+def rises_along_axes(target: Target, centre: FloatArray, sd: FloatArray) -> FloatArray:
+    """Far out on each side of each axis, the highest point at which the density rises again."""
+    directions = np.vstack([np.diag(sd), -np.diag(sd)])
+    points = centre + _DISTANCES_ALONG_AXES[:, None] * directions[:, None]
+    heights = zero_where_undefined(at_rows(target, points.reshape(-1, target.size)))
+    heights = heights.reshape(points.shape[:2])
+    has_risen = (heights[:, 1:] > heights[:, :-1] + _VALLEY_DEPTH) & (heights[:, 1:] > -1e15)
+    best = np.where(has_risen, heights[:, 1:], -np.inf).argmax(1)
+    return points[np.arange(len(points)), 1 + best][has_risen.any(1)]
+
+
+def least_explained(
+    target: Target, points: FloatArray, known: list[Mode], count: int
+) -> FloatArray:
+    """The points at which the density has fallen least, against what the known modes predict.
+
+    One value for each point finds a small basin far sooner than an optimisation from each would.
+    """
+    predicted = [
+        mode.log_density + mode.gaussian.log_volume + mode.gaussian.log_density(points)
+        for mode in known
+    ]
+    top = max(mode.log_density for mode in known) + _VALLEY_DEPTH
+    share_of_fall = (top - at_rows(target, points)) / (top - np.max(predicted, axis=0))
+    return points[np.argsort(share_of_fall)[:count]]
 
 
 def optimise_from(

@@ -155,11 +155,13 @@ def _gibbs_block(
 
     drawn = [*factor.regressors, *layout.shared]
     normals, new_values = _draw(system, drawn)
+    tables = (state.positions[own].reshape(factor.levels, -1) for own in factor.regressors)
     return GibbsBlock(
         array_program(outputs, state.x),
         Kernel(scales.log_density, scales.x, inputs=[summary]),
         array_program(substitute(new_values, scales.values), scales.x, inputs=[summary, normals]),
         np.concatenate([state.positions[regressor].ravel() for regressor in drawn]),
+        [column for table in tables for column in table.T],
     )
 
 
