@@ -29,7 +29,8 @@ def shows_conflict(model: Model, draws: Mapping[Node, FloatArray]) -> bool:
         value = values[effect.unknown.symbol]
         value = np.log(value) if type(effect.unknown.prior) is LogNormal else value
         z = (value - location) / (np.linalg.norm(scale, axis=-1) if effect.correlated else scale)
-        if _is_off_centre(z) or (effect.is_fixed and _is_far_out(z)):
+        has_independent_rows = z.ndim > 1 or not effect.correlated
+        if (has_independent_rows and _is_off_centre(z)) or (effect.is_fixed and _is_far_out(z)):
             return True
     for observed in model.observations:
         if (rows := location_of(observed.distribution, observed.values)) is None:

@@ -119,10 +119,13 @@ class _Search:
         fits = row_fits(
             self.density, self.density.log_densities, centre, self.scale, self.rng, conflict
         )
-        starts = [fits]
+        return np.vstack([fits, self._moves_along_axes(centre, from_prior)])
+
+    def _moves_along_axes(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
+        starts = [np.zeros((0, self.density.size))]
         if self.density.size <= _MOST_SCANNED and self.density.has_gradient:
             starts.append(search.rises_along_axes(self.target, centre, self.scale))
-        if conflict:
+        if self.suspicions.conflict:
             starts.append(self._either_side_of_a_conflict(centre, from_prior))
         return np.vstack(starts)
 
@@ -163,7 +166,7 @@ class _Search:
             ends.append(self._screened([self._gaussian_of_draws()], _ALLOWANCE_FOR_ANY_SHAPE))
         # A mode with no mass may still lie on the way to one with much.
         for end in self._beyond_a_valley(ends[0][:fewest])[:_MOST_STEPPING_STONES]:
-            further = self._suggested_starts(end, from_prior)
+            further = self._moves_along_axes(end, from_prior)
             ends.append(self._optimised(further, 0, len(further)))
         return np.vstack(ends)
 

@@ -17,7 +17,7 @@ from posteriori.distributions import (
     ZeroInflated,
 )
 from posteriori.distributions.symmetric import Symmetric
-from posteriori.graph import Node, Operand, as_node
+from posteriori.graph import Node, Operand, as_node, topological
 
 _LEAST_SIZE = 1e-40  # stands in for that of values that are all 0
 
@@ -67,6 +67,8 @@ def location_of(distribution: Distribution, values: FloatArray) -> Location | No
     centre, spread = map(as_node, found)
     if np.broadcast_shapes(centre.shape, spread.shape, values.shape) != values.shape:
         return None
+    if any(node.op == "scan" for node in topological([spread])):
+        return None  # a spread that follows the rows, as in GARCH, is no one noise
     own = values[measured].astype(float)
     if isinstance(distribution, LogNormal | Weibull | Gamma | InverseGamma):
         logs = np.log(own)

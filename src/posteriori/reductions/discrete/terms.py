@@ -30,6 +30,9 @@ class _SupportOnly(Distribution):
     def log_density(self, x: Operand) -> FloatArray:
         return np.zeros(np.shape(x)[: np.ndim(x) - self.support.event_ndim])
 
+    def __repr__(self) -> str:
+        return f"a prior on {self.support.description}"
+
 
 class DensityTerm(NamedTuple):
     """An array of log densities, as a function `given` replacements for nodes of its `inputs`."""
