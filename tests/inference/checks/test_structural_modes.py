@@ -11,6 +11,7 @@ import posteriori as po
 from benchmarks.methods.hard import fit, is_wrong
 from benchmarks.methods.ordinary import ORDINARY
 from benchmarks.methods.random_modes import hidden_logaddexp, outcome, random_modes
+from posteriori.inference.checks import component_search
 from tests.monte_carlo import assert_moments
 from tests.plans import repairs_of
 
@@ -83,7 +84,7 @@ def by_labels(m):
 
 
 def by_three_components(m):
-    m.b = po.Mixture([0.25, 0.5, 0.25], po.Normal(0, [10, 0.001, 10])).per(5)
+    m.b = po.Mixture([0.5, 0.5 - 1e-4, 1e-4], po.Normal(0, [10, 0.001, 0.1])).per(5)
 
 
 @pytest.mark.parametrize("prior", [by_mixture, by_labels, by_three_components])
@@ -118,10 +119,12 @@ def test_components_that_chains_pass_between_are_left_to_them():
         m.b = po.Mixture([0.5, 0.5], po.Normal(0, [0.7, 2])).per(20)
         m.observe(y, po.Normal(m.b, 1))
 
-    assert "sample each mode" not in repairs_of(po.fit(model, seed=1))
+    assert "sample each case" not in repairs_of(po.fit(model, seed=1))
 
 
-def test_too_many_cases_are_flagged():
+def test_too_many_cases_are_flagged(monkeypatch):
+    monkeypatch.setattr(component_search, "_BUDGET_AFTER_A_FIND", 3e8)
+
     def model(m):
         m.b = po.Mixture([0.5, 0.5], po.Normal(0, [0.001, 10])).per(12)
         m.observe(np.full(12, 2.1), po.Normal(m.b, 1))
@@ -166,7 +169,9 @@ def test_gibbs_ends_in_the_mode_that_best_covers_a_conflict(shape, level):
 
 def test_gibbs_flags_two_factors_that_cover_it_alike():
     data, _, _ = crossed(130, 130, 100)
-    with pytest.raises(po.UnreliableError, match="separate modes.*conflicts with the data"):
+    table = data["y"].reshape(130, 130)
+    data["y"] = (table + table.T).ravel() / 2
+    with pytest.raises(po.UnreliableError, match=r"separate modes.*conflicts with the data"):
         po.fit("y ~ (1|a) + (1|b)", data, priors=CONFLICTING, seed=1, draws=250)
 
 
@@ -183,7 +188,9 @@ def test_a_group_sd_that_covers_a_conflict_under_nuts(level):
     log_density = -29 * np.log(sd) - 15 * logs.var() / sd**2 + np.log(sd) - sd**2 / 50
     log_density += -np.log(total) / 2 - 15 * logs.mean() ** 2 / total
     weights = np.exp(log_density - log_density.max())
-    assert (post["sd(1|g)"].draws > 1).mean() == approx(weights @ (sd > 1) / weights.sum(), abs=0.05)
+    assert (post["sd(1|g)"].draws > 1).mean() == approx(
+        weights @ (sd > 1) / weights.sum(), abs=0.05
+    )
 
 
 @pytest.mark.parametrize("add", [np.logaddexp, hidden_logaddexp])

@@ -9,7 +9,7 @@ from posteriori.inference.checks.bases import check_bases
 from posteriori.inference.checks.chains import check_convergence, check_divergences
 from posteriori.inference.checks.grid import check_grid, check_peaks_visited
 from posteriori.inference.checks.labels import check_label_order
-from posteriori.inference.checks.modes import check_mode_weights, check_modes
+from posteriori.inference.checks.modes import check_mixture_priors, check_mode_weights, check_modes
 from posteriori.inference.checks.perfect_fit import check_perfect_fit
 from posteriori.inference.checks.priors.defaults import check_default_priors
 from posteriori.inference.checks.propriety import check_propriety
@@ -32,6 +32,7 @@ CHECKS: dict[str, Check] = {
     "default priors": check_default_priors,
     "importance weights": check_importance_weights,
     "particles": check_particles,
+    "mixture priors": check_mixture_priors,
     "convergence": check_convergence,
     "divergences": check_divergences,
     "undefined": check_undefined,

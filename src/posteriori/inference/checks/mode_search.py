@@ -1,6 +1,6 @@
 """The search for modes around a sample: short optimisations, then a closer look at their ends."""
 
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from posteriori.methods.hmc.nuts import Nuts
 from posteriori.methods.hmc.trial_chains import candidate_modes
 from posteriori.methods.hmc.warmup import warm_up
 from posteriori.methods.modes import search
-from posteriori.methods.modes.laplace import Mode, mode_near
+from posteriori.methods.modes.laplace import Mode, conditional_mode, mode_near
 from posteriori.methods.rows import at_rows
 from posteriori.methods.threads import Workers
 
@@ -37,7 +37,9 @@ _SCREENINGS_AFTER_A_FIND = 2
 _SHRINKAGE = (0.4, 1.2)  # the range of the factor on a draw's distance from the prior's median
 _DISTANCES_WITHOUT_PRIOR = np.array([5.0, 15.0, 50.0])  # sds of the draws
 _MOST_SCANNED = 12  # coordinates that are moved one at a time
-_SHIFT_OF_A_LOG_SCALE = 3.0  # a factor of 20
+_SHIFTS_OF_A_LOG_SCALE = (-3.0, 3.0, 6.0)  # factors of 20 and 400
+_MOST_SHIFTED = 6  # scales
+_MOST_FOR_NEWTON = 200  # coordinates; each step takes two gradients for each
 _MOST_STEPPING_STONES = 2
 _MOST_ROUNDS_OF_COMBINING = 3  # each doubles the parts that can change at once
 # Finite differences cost so much more than Metropolis that its share would pay for too few starts.
@@ -60,6 +62,7 @@ class Found(NamedTuple):
 
     modes: list[Mode]
     starts: int
+    restart: FloatArray | None = None  # the only mode that matters, if some chains lie elsewhere
 
 
 @one_blas_thread()
@@ -93,12 +96,21 @@ class _Search:
             known = [self._mode_of_draws()]
         modes = self._modes_at(ends, known, known)
         if len(modes) < 2:
-            return Found([], starts)
+            return Found([], starts, None if known or not modes else self._restart(modes[0]))
         modes = self._modes_at(self._more_optimisations(modes), modes, known)
         for _ in range(_SCREENINGS_AFTER_A_FIND):
             ends = self._screened(modes, _ALLOWANCE_AFTER_A_FIND)
             modes = self._modes_at(ends, modes, known) if len(ends) else modes
         return Found(self._with_combinations(modes, known), starts)
+
+    def _restart(self, mode: Mode) -> FloatArray | None:
+        centre = mode.gaussian.mean
+        if not (mode.converged and self.suspicions.conflict):
+            return None
+        strays = search.separated_by_valley(
+            self.target, self.by_chain[:, -1], centre[None], self.scale
+        )
+        return centre if strays.any() else None
 
     def _with_combinations(self, modes: list[Mode], known: list[Mode]) -> list[Mode]:
         """Where two parts of a model each have a second mode, both may be in theirs at once."""
@@ -138,9 +150,12 @@ class _Search:
         at_prior = np.median(from_prior, axis=0)
         at_prior = np.where(np.isfinite(at_prior), at_prior, centre)
         starts = [np.where(is_scale, centre, at_prior), np.where(is_scale, at_prior, centre)]
-        for place in moved[is_scale[moved]]:
-            step = _SHIFT_OF_A_LOG_SCALE * (np.arange(len(centre)) == place)
-            starts += [centre - step, centre + step, starts[0] + step]
+        for place, shift in product(moved[is_scale[moved]][:_MOST_SHIFTED], _SHIFTS_OF_A_LOG_SCALE):
+            start = centre + shift * (np.arange(len(centre)) == place)
+            if self.density.size <= _MOST_FOR_NEWTON and self.density.has_gradient:
+                # Left free, the scale would return before the effects could follow it.
+                start = conditional_mode(self.target, start, np.where(is_scale, 0, self.scale))
+            starts.append(start)
         return np.array(starts)
 
     def _sd_within_chains(self) -> FloatArray:

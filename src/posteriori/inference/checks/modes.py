@@ -12,20 +12,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.blas import one_blas_thread
+from posteriori.inference.checks.chains import FEW_DIVERGENCES
 from posteriori.inference.checks.conflicts import shows_conflict
 from posteriori.inference.density.components import components_of
+from posteriori.inference.density.sample import Sample
 from posteriori.inference.measurements import ChainRun, ImportanceRun, ModeRuns, ParallelRuns
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.problems import (
     PASSED,
     HeavierMode,
     Kind,
+    Problem,
     SeveralModes,
     Verdict,
     failed,
     skipped,
 )
 from posteriori.inference.solution import Solution
+from posteriori.methods.sampler import DIVERGENT
 
 if TYPE_CHECKING:
     from posteriori.methods.modes.laplace import Mode
@@ -36,6 +40,7 @@ _RHAT_OF_SEPARATE_CHAINS = 1.02
 _MOST_STRADDLED = 20
 _GREATEST_WEIGHT_ERROR = 0.02  # about the Monte Carlo error of a probability from 400 draws
 _GREATEST_MISSED_MASS = 0.001  # too little to move a probability beyond that error
+_MOST_CASES = 256  # of mixture priors; each costs a fit of its own
 _NARROWER_PRIOR = "give it a prior that keeps to the range of interest."
 
 
@@ -56,16 +61,10 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
     if any(problem.kind is Kind.LABEL_SWITCHING for problem in solution.problems):
         return skipped("the draws lie in several orders of a mixture's components")
 
-    # These load Numba.
-    from posteriori.inference.checks.component_search import search_components
-    from posteriori.inference.checks.mode_search import Suspicions, search_for_modes
+    if (problem := _missed_cases(plan, solution.sample)) is not None:
+        return Verdict((problem,))
 
-    components = components_of(solution.sample.density)
-    if components is not None and (cases := search_components(solution.sample, components)):
-        problem = _several_modes(plan, cases.modes, _remedy(plan))
-        if not cases.complete:
-            return failed(problem.kind, problem.message)
-        return Verdict((replace(problem, log_shares=tuple(cases.log_shares)),))
+    from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 
     suspicions = Suspicions(
         spans_modes=_may_span_modes(solution),
@@ -73,10 +72,43 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         any_shape=bool(plan.model.factors),
     )
     found = search_for_modes(solution.sample, plan.settings, suspicions)
+    if found.restart is not None:
+        message = (
+            "A prior conflicts with the data, and some draws lie in a separate mode that holds no "
+            "mass. Leave method= out, or use priors that allow the values in the data."
+        )
+        return Verdict((HeavierMode(Kind.SEVERAL_MODES, message, found.restart),))
     if len(found.modes) < 2:
         note = f"Optimised from {found.starts} scattered starts, and found no other mode."
         return Verdict(note=note)
     return Verdict((_several_modes(plan, found.modes, _remedy(plan)),))
+
+
+def check_mixture_priors(plan: Plan, solution: Solution) -> Verdict:
+    """Chains that struggle between a spike and a slab would gain nothing from running on."""
+    run = solution.measurements
+    is_first_run = plan.may_change_course and not plan.repairs and not plan.first_draw
+    if solution.sample is None or not isinstance(run, ChainRun) or not is_first_run:
+        return skipped("this is not the first run of an automatic fit's chains")
+    if run.convergence.passes and run.share_of(DIVERGENT) <= FEW_DIVERGENCES:
+        return skipped("the search for modes will look at the components")
+    problem = _missed_cases(plan, solution.sample)
+    return Verdict((problem,)) if isinstance(problem, SeveralModes) else PASSED
+
+
+def _missed_cases(plan: Plan, sample: Sample) -> Problem | None:
+    """The cases of mixture priors that the draws do not weigh; a plain problem if too many."""
+    if (components := components_of(sample.density)) is None:
+        return None
+
+    from posteriori.inference.checks.component_search import search_components  # loads Numba
+
+    if (cases := search_components(sample, components)) is None:
+        return None
+    problem = _several_modes(plan, cases.modes, _remedy(plan))
+    if not cases.complete or len(cases.modes) > _MOST_CASES:
+        return Problem(problem.kind, problem.message)
+    return replace(problem, log_shares=tuple(cases.log_shares))
 
 
 def _check_gibbs(plan: Plan, solution: Solution) -> Verdict:

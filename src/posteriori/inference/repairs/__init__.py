@@ -15,6 +15,7 @@ from posteriori.inference.repairs.changes import (
     nuts_for_metropolis,
     restart_in_heaviest_mode,
     run_longer,
+    sample_each_case,
     sample_each_mode,
     smaller_steps,
     stated_coordinates,
@@ -52,6 +53,7 @@ _FAILED_CHAINS = {
 REPAIRS: dict[str, Repair] = {
     "widen defaults": Repair({Kind.MISJUDGED_DEFAULTS}, widen_defaults, Timing.AT_ONCE),
     "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
+    "sample each case": Repair({Kind.SEVERAL_MODES}, sample_each_case, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),
     "smaller steps": Repair({Kind.NOT_CONVERGED, Kind.DIVERGENCES}, smaller_steps, Timing.AT_ONCE),
     "chains for the grid": Repair(

@@ -34,7 +34,6 @@ _BENEFIT_OF_DOUBT = 4
 _MARGIN = 1.3
 _LEAST_GROWTH = 1.5
 _MOST_MODES = 24  # each costs a fit of its own
-_MOST_CASES = 256  # of mixture priors, whose fits are simpler
 _MOST_SPLITS = 4  # a split that is refitted to its draws settles in two or three rounds
 
 
@@ -123,7 +122,7 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
     if not plan.may_change_course or plan.mode_splits >= _MOST_SPLITS:
         return None
     found = next((found for found in solution.problems if isinstance(found, SeveralModes)), None)
-    if found is None or len(found.modes) > (_MOST_CASES if found.log_shares else _MOST_MODES):
+    if found is None or len(found.modes) > _MOST_MODES:
         return None
     modes = found.modes
     if plan.modes:
@@ -134,7 +133,20 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
             reason = f"{solution.sample.labelling.note} {reason}"
     splits = plan.mode_splits + 1
     changed = replace(afresh(plan), modes=modes, mode_splits=splits, copies=solution.copies)
-    return Change(replace(changed, log_shares=found.log_shares), reason)
+    return Change(changed, reason)
+
+
+def sample_each_case(plan: Plan, solution: Solution) -> Change | None:
+    """Give chains of its own to each choice among the components of mixture priors."""
+    found = next((found for found in solution.problems if isinstance(found, SeveralModes)), None)
+    if found is None or not found.log_shares or not plan.may_change_course:
+        return None
+    reason = (
+        f"Chains do not pass between the components of a mixture, so each of its "
+        f"{len(found.modes)} likely cases was taken as a mode."
+    )
+    changed = replace(afresh(plan), modes=found.modes, log_shares=found.log_shares, mode_splits=1)
+    return Change(changed, reason)
 
 
 def restart_in_heaviest_mode(plan: Plan, solution: Solution) -> Change | None:

@@ -155,7 +155,7 @@ def _starting_points(
     log_densities = density(points)
     if log_densities.max() < _ABSURD:  # that predictor may be in far larger units still
         points[12] = 0
-        log_densities[12] = density(points[12:13])[0]
+        log_densities = density(points)
     return points, log_densities
 
 

@@ -28,6 +28,8 @@ _LEAST_CURVATURE = 1e-4  # in a flat direction, an iteration widens the sd at mo
 _TRUSTED_CURVATURES = (0.2, 5.0)
 _CONVERGED_DECREMENT = 0.1  # squared sds between an iterate and the mode that it predicts
 _ROUNDING = 1e-3  # nats by which a step may lower the log density and still be kept
+_CONDITIONAL_STEPS = 3
+_LEAST_GAIN = 0.1  # nats, for such a step to be taken
 _STEP_LENGTHS = 4.0 ** -np.arange(-1, 7)  # of the line search, in Newton steps
 
 
@@ -103,6 +105,28 @@ def mode_in_few_passes(evaluate: Evaluate, start: Gaussian) -> Mode:
     if not last.mode.converged:
         return last.mode
     return last.mode._replace(gaussian=Gaussian(_full_step(last), last.gaussian.scale))
+
+
+@np.errstate(all="ignore")
+def conditional_mode(target: Target, start: FloatArray, sd: FloatArray) -> FloatArray:
+    """A few Newton steps in the coordinates whose `sd` is not 0. They follow the thinnest ridge."""
+    is_free = sd > 0
+    point = start
+    for _ in range(_CONDITIONAL_STEPS):
+        log_density, gradient, minus_hessian = _second_order_expansion(
+            partial(_evaluate, target), point, np.diag(sd)
+        )
+        if not np.isfinite(gradient).all():
+            break
+        step = np.zeros(len(point))
+        block = minus_hessian[np.ix_(is_free, is_free)]
+        step[is_free] = np.linalg.lstsq(block, (sd * gradient)[is_free])[0]
+        trials = point + _STEP_LENGTHS[:, None] * sd * step
+        log_densities = zero_where_undefined(at_rows(target, trials))
+        if not log_densities.max() > log_density + _LEAST_GAIN:
+            break
+        point = trials[log_densities.argmax()]
+    return point
 
 
 def curvature(target: Target, point: FloatArray, scale: FloatArray) -> FloatArray:
