@@ -75,9 +75,9 @@ class Solution:
 
     def few_draws(self, count: int) -> dict[Node, FloatArray]:
         """So many draws, from all chains, of the unknowns of the plan's `integrated_model`."""
-        assert self.plan is not None and self.reduced_draws is not None
+        assert self.plan is not None
         rows = np.linspace(self.shape[0] * self.shape[1] - 1, 0, count).astype(int)
-        reduced = by_symbol(self.plan.reduced_model, self.reduced_draws())
+        reduced = by_symbol(self.plan.reduced_model, (self.reduced_draws or self.draws)())
         values = {node: draws[rows] for node, draws in reduced.items()}
         rng = self.plan.settings.generator("restore")
         with Workers(1) as workers:

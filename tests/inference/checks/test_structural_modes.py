@@ -197,3 +197,13 @@ def test_a_group_sd_that_covers_a_conflict_under_nuts(level):
 @pytest.mark.parametrize("seed", [0, 3, 13, 26])
 def test_modes_at_random_places(seed, add):
     assert outcome(random_modes(seed), add, seed) == "right"
+
+
+def test_an_update_finds_the_mode_that_its_rows_bring():
+    def model(m, y):
+        m.mu, m.others = po.Normal(150, 300), po.Logistic(0, 1).per(3)
+        m.observe(y, po.StudentT(3, m.mu, 1))
+
+    noise = np.random.default_rng(0).normal(size=5)
+    post = po.fit(model, {"y": noise}, seed=1).update({"y": 300 - noise})
+    assert post.prob("mu > 150") == approx(0.5, abs=0.05)

@@ -54,7 +54,7 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         return skipped("each worker has searched")
     if plan.density is not None and plan.density.is_log_concave:
         return Verdict(note="The log density is concave, so it has no other mode.")
-    if plan.method is Method.GIBBS:
+    if plan.gibbs is not None:
         return _check_gibbs(plan, solution)
     if solution.sample is None:
         return skipped("the density cannot be evaluated cheaply")

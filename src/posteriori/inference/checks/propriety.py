@@ -30,7 +30,8 @@ def check_propriety(plan: Plan, solution: Solution) -> Verdict:
     if plan.runs_on_cluster:
         return skipped("each worker has checked")
     is_transformed = plan.density is not None and plan.density.sinh is not None
-    if plan.modes or plan.covers_one_mode or plan.first_draw or is_transformed:
+    is_reweighted = solution.reduced_draws is None
+    if plan.modes or plan.covers_one_mode or plan.first_draw or is_transformed or is_reweighted:
         return skipped("an earlier run has had this check")
     message = _why_improper(plan, solution)
     return PASSED if message is None else failed(Kind.IMPROPER, message)
