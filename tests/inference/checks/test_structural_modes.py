@@ -207,3 +207,23 @@ def test_an_update_finds_the_mode_that_its_rows_bring():
     noise = np.random.default_rng(0).normal(size=5)
     post = po.fit(model, {"y": noise}, seed=1).update({"y": 300 - noise})
     assert post.prob("mu > 150") == approx(0.5, abs=0.05)
+
+
+def outliers_by_mixture(m, y):
+    m.observe(y, po.Mixture([0.9, 0.1], [po.Normal(m.mu, 1), po.Normal(150, 300)]))
+
+
+def outliers_by_labels(m, y):
+    m.usual = po.Bernoulli(0.9).per(len(y))
+    m.observe(y, po.Normal(np.where(m.usual, m.mu, 150), np.where(m.usual, 1, 300)))
+
+
+@pytest.mark.parametrize("likelihood", [outliers_by_mixture, outliers_by_labels])
+def test_either_half_may_be_the_outliers(likelihood):
+    def model(m, y):
+        m.mu, m.others = po.Normal(150, 300), po.Logistic(0, 1).per(3)
+        likelihood(m, y)
+
+    noise = np.random.default_rng(0).normal(size=5)
+    post = po.fit(model, {"y": np.r_[noise, 300 - noise]}, seed=1)
+    assert post.prob("mu > 150") == approx(0.5, abs=0.05)

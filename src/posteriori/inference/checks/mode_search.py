@@ -9,7 +9,7 @@ from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.inference.density.row_fits import row_fits
 from posteriori.inference.density.sample import Sample
-from posteriori.inference.settings import Settings
+from posteriori.inference.plan.plan import Plan
 from posteriori.methods.gaussians import gaussian_of
 from posteriori.methods.hmc.nuts import Nuts
 from posteriori.methods.hmc.trial_chains import candidate_modes
@@ -67,15 +67,16 @@ class Found(NamedTuple):
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def search_for_modes(sample: Sample, settings: Settings, suspicions: Suspicions) -> Found:
+def search_for_modes(plan: Plan, sample: Sample, suspicions: Suspicions) -> Found:
     """Look for modes that the sample misses; if it may span several, for those within it too."""
     with sample.density.tolerating_errors():
-        return _Search(sample, settings.generator("modes"), suspicions).run()
+        return _Search(plan, sample, suspicions).run()
 
 
 class _Search:
-    def __init__(self, sample: Sample, rng: np.random.Generator, suspicions: Suspicions) -> None:
-        self.sample, self.rng, self.suspicions = sample, rng, suspicions
+    def __init__(self, plan: Plan, sample: Sample, suspicions: Suspicions) -> None:
+        self.stated, self.sample, self.suspicions = plan.model, sample, suspicions
+        self.rng = plan.settings.generator("modes")
         self.density, self.target = sample.density, sample.density.target
         stride = max(1, len(sample.rows) // _LANDMARKS)
         self.by_chain = sample.points[:, ::stride]
@@ -127,9 +128,9 @@ class _Search:
 
     def _suggested_starts(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
         """Starts that the model's structure suggests, as seen from a mode."""
-        conflict = self.suspicions.conflict
+        density, conflict = self.density, self.suspicions.conflict
         fits = row_fits(
-            self.density, self.density.log_densities, centre, self.scale, self.rng, conflict
+            self.stated, density, density.log_densities, centre, self.scale, self.rng, conflict
         )
         return np.vstack([fits, self._moves_along_axes(centre, from_prior)])
 

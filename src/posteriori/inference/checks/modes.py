@@ -71,7 +71,7 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         conflict=shows_conflict(plan.integrated_model, solution.few_draws(1)),
         any_shape=bool(plan.model.factors),
     )
-    found = search_for_modes(solution.sample, plan.settings, suspicions)
+    found = search_for_modes(plan, solution.sample, suspicions)
     if found.restart is not None:
         message = (
             "A prior conflicts with the data, and some draws lie in a separate mode that holds no "

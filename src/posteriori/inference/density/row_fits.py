@@ -6,14 +6,17 @@ near it. The centre is taken as linear about a known mode; an optimiser does the
 """
 
 from collections.abc import Callable, Iterator
+from itertools import product
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import Cauchy, Mixture, StudentT
-from posteriori.graph import evaluate_draws, substitute
+from posteriori.graph import evaluate_draws, substitute, symbols_in
 from posteriori.inference.density.locations import Location, location_of, unwrapped
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.model import Model
+from posteriori.model.model import with_values
 
 _MOST_COORDINATES = 200  # that a fit moves: those of the shortest unknowns
 _MOST_DESIGN_NUMBERS = 20_000_000  # 160 MB
@@ -30,10 +33,12 @@ _RIDGE = 1e-12  # keeps a coordinate that no row moves where it is
 _SHARE_THAT_AGREES = 0.25  # of the rows; their residuals give a fit its spread
 _LEAST_SPREAD = 1e-3  # as a share of the mode's, since tied rows would give 0
 _APART = 3.0  # spreads between two fits in some row, from which they are different
+_MOST_LABELS = 8
 _MOST_STARTS = 12  # in all
 
 
 def row_fits(
+    stated: Model,
     density: UnconstrainedDensity,
     log_densities: Callable[[FloatArray], FloatArray],
     mode: FloatArray,
@@ -42,7 +47,7 @@ def row_fits(
     in_any_family: bool = False,
 ) -> FloatArray:
     """The best few fits that differ from the mode's. One is to all rows, as if without a prior."""
-    locations = list(_locations(density, in_any_family))
+    locations = [*_locations(density, in_any_family), *_by_label(stated, density)]
     starts: list[FloatArray] = []
     for location in locations:
         moved = _moved_coordinates(density, len(location.values))
@@ -63,6 +68,22 @@ def _locations(density: UnconstrainedDensity, in_any_family: bool) -> Iterator[L
         else:
             continue
         yield from (location for location in found if location is not None)
+
+
+def _by_label(stated: Model, density: UnconstrainedDensity) -> Iterator[Location]:
+    """The components of a mixture written with labels, which the density has summed out."""
+    kept = density.coordinates.values.keys()
+    for labels in stated.unknowns:
+        values = labels.prior.support.values if labels.prior.support.discrete else None
+        if values is None or not 1 < len(values) <= _MOST_LABELS or not labels.symbol.shape:
+            continue
+        for observed, value in product(stated.observations, values):
+            if labels.symbol not in symbols_in(observed.distribution.leaves()):
+                continue
+            all_alike = {labels.symbol: np.full(labels.symbol.shape, value)}
+            found = location_of(with_values(observed.distribution, all_alike), observed.values)
+            if found is not None and symbols_in([found.centre, found.spread]) <= kept:
+                yield found
 
 
 def _moved_coordinates(density: UnconstrainedDensity, rows: int) -> IntArray:

@@ -92,7 +92,9 @@ def _grid_of(
             is_thorough = bool(plan.model.factors) and not expensive
             cells = _CELLS_OF_A_THOROUGH_SURVEY if is_thorough else _CELLS_OF_A_SURVEY
             own_rng = settings.generator("modes")
-            guesses = partial(row_fits, density, log_densities, rng=own_rng, in_any_family=True)
+            guesses = partial(
+                row_fits, plan.model, density, log_densities, rng=own_rng, in_any_family=True
+            )
             survey = Survey(density.prior_points(_PRIOR_DRAWS, own_rng), cells, guesses)
         return grid(log_densities, limits, settings.total_draws, rng, most_cells, expensive, survey)
 
