@@ -34,6 +34,14 @@ def test_components_that_are_alike_only_at_the_fitted_rows_keep_both_orders(fact
     assert "cover all orders" in repr(post) and repr(po.load(tmp_path / "a.fit")) == repr(post)
 
 
+def test_further_draws_are_spread_over_both_orders_too():
+    model = mixture(lambda x: np.stack([1 + x, 1 + 0 * x], 1))
+    post = po.fit(model, {"x": 0 * Y, "y": Y}, seed=1)
+    earlier, added = np.split(post.extend(300)["mu"].draws, [-300], axis=1)
+    assert np.array_equal(earlier, post["mu"].draws) and not np.isin(added, earlier).all()
+    assert abs(np.mean(added[..., 0] > 0) - 0.5) < 4 * 0.5 / np.sqrt(added[..., 0].size)
+
+
 def test_a_predictor_that_treats_the_components_alike_leaves_them_relabelled():
     post = po.fit(mixture(lambda x: 1 + x[:, None]), {"x": 0 * Y, "y": Y}, seed=1)
     assert post["mu"].sd.max() < 0.3 and "relabelled to one order" in repr(post)

@@ -32,7 +32,7 @@ def in_all_orders_that_matter(plan: Plan, solution: Solution) -> Solution:
     if not others:
         return solution
     if solution.sample is not None:
-        points, labelling = solution.sample.points, solution.sample.labelling
+        points, labelling = solution.sample.points[:, plan.first_draw :], solution.sample.labelling
     else:
         count = solution.shape[0] * solution.shape[1]
         points = density.points(solution.draws(), count).reshape(*solution.shape, -1)

@@ -9,11 +9,14 @@ from posteriori.arrays import FloatArray
 from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve, solve_plan
 from posteriori.inference.plan.choice import closed_form_plan
-from posteriori.inference.problems import distinct
+from posteriori.inference.problems import Kind, distinct
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.model.model import Draws
 from posteriori.reductions.conjugacy import Exact
+
+# Any other problem is one of the model or of where the chains lie, and its check may not run again.
+_JUDGED_ANEW = (Kind.NOT_CONVERGED, Kind.DIVERGENCES, Kind.UNDEFINED)
 
 
 def extend(fit: Fit, draws: int | None = None) -> Fit:
@@ -29,10 +32,12 @@ def extend(fit: Fit, draws: int | None = None) -> Fit:
 
 
 def _from_same_chains(earlier: Solution, count: int) -> Solution:
-    """The checks see the chains as a whole, so their verdict replaces the earlier one."""
+    """The checks of chains see them as a whole, so their verdict replaces the earlier one."""
     later = solve_plan(earlier.plan_for_more(count))
+    superseded = {*_JUDGED_ANEW, *(problem.kind for problem in later.problems)}
+    lasting = tuple(problem for problem in earlier.problems if problem.kind not in superseded)
     step = f"Ran the chains on for {count} more draws each."
-    return replace(later, steps=(step, *later.steps))
+    return replace(later, steps=(step, *later.steps), problems=lasting + later.problems)
 
 
 def _from_second_run(fit: Fit, settings: Settings) -> Solution:
@@ -78,6 +83,7 @@ def _joined(earlier: Solution, later: Solution) -> Solution:
         steps=earlier.steps + later.steps,
         problems=later.problems,
         statistics=statistics,
+        independent=earlier.independent and later.independent,
         effective=later.effective,
         plan=later.plan or earlier.plan,
         reduced_draws=None,

@@ -11,7 +11,7 @@ def check_bases(plan: Plan, solution: Solution) -> Verdict:
     if not plan.model.curves:
         return skipped("no basis stands for a curve")
     is_update = isinstance(solution.measurements, Reweighting)
-    if plan.covers_one_mode or (plan.table is None and not is_update):
+    if plan.covers_one_mode or plan.first_draw or (plan.table is None and not is_update):
         return skipped("the bases are those of another fit, which checks them")
     from posteriori.inference.checks.bases.verdict import verdict_on_bases  # loads the kernels
 
