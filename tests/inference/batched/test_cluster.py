@@ -92,6 +92,14 @@ def test_chains_run_on_the_workers(frame, client):
     assert fit("y ~ x", frame, client=client, priors={"sigma": 1}).method == "exact"
 
 
+def test_a_repair_of_the_model_is_explained_though_workers_ran_the_chains(client):
+    x = np.linspace(0, 10, 200)
+    rows = {"x": x, "y": np.sin(4 * x) + np.random.default_rng(0).normal(0, 0.3, 200)}
+    post = fit("y ~ s(x)", rows, client=client, method="nuts", chains=2)
+    assert post.solution.plan.runs_on_cluster and post.solution.plan.repairs
+    assert all(repair.reason in post.explain() for repair in post.solution.plan.repairs)
+
+
 def test_jobs_keep_their_order_and_run_elsewhere(client):
     found = list(each_result(lambda item: (item, os.getpid()), [(len, "ab"), *range(9)], client))
     assert [item for item, _ in found] == [(len, "ab"), *range(9)]

@@ -11,8 +11,9 @@ from posteriori.model.model import Draws
 
 def restored(plan: Plan, solution: Solution) -> Solution:
     """The solution with draws of every stated unknown, and with the plan among its steps."""
-    if plan.runs_on_cluster:  # each worker has restored its own chain
-        return replace(solution, plan=plan)
+    if plan.runs_on_cluster:  # each worker has restored its own chain, and told its own plan
+        repairs = tuple(repair.reason for repair in plan.repairs)
+        return replace(solution, plan=plan, steps=repairs + solution.steps)
     # Further draws of the same chains need no second account.
     steps = solution.steps if plan.first_draw else (*plan.sentences(), *solution.steps)
     solution = replace(solution, plan=plan, steps=steps, reduced_draws=solution.draws)
