@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from posteriori.data import Table
-from posteriori.inference.checks import check
+from posteriori.inference.checks import check, checks_in_turn
 from posteriori.inference.cluster import Cluster
 from posteriori.inference.fit import Fit
 from posteriori.inference.plan.choice import choose_plan
 from posteriori.inference.plan.plan import Plan
-from posteriori.inference.repairs import can_repair_at_once, repair
+from posteriori.inference.repairs import Repaired, Timing, repair
 from posteriori.inference.routes import run
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
@@ -23,7 +23,7 @@ from posteriori.model import Model, Recipe
 from posteriori.model.model import Draws
 
 # The budget of a fit. Each repair has a limit of its own, which nearly always comes first.
-MOST_RUNS = 40
+MOST_REPAIRS = 40
 
 
 def fit_model(
@@ -58,13 +58,23 @@ def solve(model: Model, settings: Settings, earlier: Draws | None = None) -> Sol
 def solve_plan(plan: Plan) -> Solution:
     """Run, check and repair, until no repair applies or the budget is spent."""
     fallback = None  # what to return if a repair that is only a trial fails
-    for runs_left in reversed(range(MOST_RUNS)):
-        solution = run(plan, solve_plan)
-        solution = check(solution, until=can_repair_at_once if runs_left else None)
-        repaired = repair(solution, fallback) if runs_left else None
-        if repaired is None:
-            break
-        plan, fallback = repaired
-    if solution.problems and fallback is not None:
-        return fallback
-    return solution
+    for _ in range(MOST_REPAIRS):
+        outcome = _check_and_repair(run(plan, solve_plan), fallback)
+        if isinstance(outcome, Solution):
+            return _or_fallback(outcome, fallback)
+        plan, fallback = outcome
+    return _or_fallback(check(run(plan, solve_plan)), fallback)
+
+
+def _check_and_repair(unchecked: Solution, fallback: Solution | None) -> Solution | Repaired:
+    """The plan to run next, or else the solution with all its verdicts."""
+    for solution, verdict in checks_in_turn(unchecked):
+        has_findings = verdict.problems or verdict.doubts
+        if has_findings and (repaired := repair(solution, fallback, {Timing.AT_ONCE})):
+            return repaired  # the remaining checks would be wasted
+    return repair(solution, fallback, {Timing.AFTER_CHECKS, Timing.AS_A_TRIAL}) or solution
+
+
+def _or_fallback(solution: Solution, fallback: Solution | None) -> Solution:
+    """A trial that fails leaves the solution that it was to improve on."""
+    return fallback if solution.problems and fallback is not None else solution

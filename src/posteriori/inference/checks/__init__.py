@@ -1,6 +1,6 @@
 """The one list of checks, which the solution of every route passes through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -47,18 +47,22 @@ CHECKS: dict[str, Check] = {
 _PARTIAL_COVERAGE = (Kind.SEVERAL_MODES, Kind.LABEL_SWITCHING)
 
 
-def check(solution: Solution, until: Callable[[Solution], bool] | None = None) -> Solution:
-    """The solution with each check's verdict, or with those `until` the rest would be wasted."""
+def check(solution: Solution) -> Solution:
+    """The solution with each check's verdict."""
+    checked, _ = list(checks_in_turn(solution))[-1]
+    return checked
+
+
+def checks_in_turn(solution: Solution) -> Iterator[tuple[Solution, Verdict]]:
+    """After each check, the solution with the verdicts so far, and the latest of them."""
     plan = solution.plan
     assert plan is not None
     for name, one_check in CHECKS.items():
         verdict = one_check(plan, solution)
         solution = _with_verdict(solution, name, verdict)
+        yield solution, verdict
         if any(problem.kind is Kind.IMPROPER for problem in verdict.problems):
-            break
-        if (verdict.problems or verdict.doubts) and until is not None and until(solution):
-            break
-    return solution
+            return
 
 
 def _with_verdict(solution: Solution, name: str, verdict: Verdict) -> Solution:

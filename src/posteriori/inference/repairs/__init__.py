@@ -1,6 +1,6 @@
 """The one table of repairs: from a kind of problem to a change of the plan."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -49,7 +49,8 @@ _FAILED_CHAINS = {
     Kind.UNCERTAIN_WEIGHTS,
 }
 
-# The first row that applies is taken, so cheap and likely repairs come first.
+# The first row that applies is taken, so cheap and likely repairs come first. Those that are taken
+# at once are tried before any other, wherever they stand.
 REPAIRS: dict[str, Repair] = {
     "widen defaults": Repair({Kind.MISJUDGED_DEFAULTS}, widen_defaults, Timing.AT_ONCE),
     "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
@@ -75,10 +76,14 @@ class Repaired(NamedTuple):
     fallback: Solution | None
 
 
-def repair(solution: Solution, fallback: Solution | None) -> Repaired | None:
-    """The first repair that applies to a checked solution; None if there is none."""
+def repair(
+    solution: Solution, fallback: Solution | None, timings: Collection[Timing]
+) -> Repaired | None:
+    """The first repair of these `timings` that applies to the solution; None if there is none."""
     has_sound_fallback = fallback is not None and not fallback.problems
     for name, row in _rows_for(solution):
+        if row.timing not in timings:
+            continue
         if row.timing is Timing.AS_A_TRIAL and has_sound_fallback:
             continue
         assert solution.plan is not None
@@ -92,15 +97,6 @@ def repair(solution: Solution, fallback: Solution | None) -> Repaired | None:
             return Repaired(plan, None)  # the trial has found a fault that the fallback shares
         return Repaired(plan, fallback)
     return None
-
-
-def can_repair_at_once(solution: Solution) -> bool:
-    """Whether a repair will replace this solution, whatever the remaining checks find."""
-    assert solution.plan is not None
-    return any(
-        row.timing is Timing.AT_ONCE and row.change(solution.plan, solution) is not None
-        for _, row in _rows_for(solution)
-    )
 
 
 def _rows_for(solution: Solution) -> Iterator[tuple[str, Repair]]:

@@ -49,7 +49,8 @@ def widen_defaults(plan: Plan, solution: Solution) -> Change | None:
     formula = formula_of(plan.model)
     if formula is None or plan.widening is None or not plan.can_restate:
         return None
-    widening = next(x.widening for x in solution.problems if isinstance(x, MisjudgedDefaults))
+    misjudged = next(found for found in solution.problems if isinstance(found, MisjudgedDefaults))
+    widening = misjudged.widening
     decades = widening.since(plan.widening)
     names = listed(repr(name) for name, change in decades.items() if change)
     if widening.decades:
@@ -66,14 +67,17 @@ def run_longer(plan: Plan, solution: Solution) -> Change | None:
         return None
     if not plan.small_steps and run.share_of(DIVERGENT) > FEW_DIVERGENCES:
         return None  # smaller steps will start afresh anyway
-    shortfall, is_last_chance = run.convergence.shortfall, plan.small_steps
-    if run.convergence.passes:  # but narrowly
+    if run.convergence.passes:  # but too narrowly for heavy tails
         aim = MARGIN_IN_HEAVY_TAILS * enough_ess(plan.settings.total_draws)
-        shortfall, is_last_chance = aim / run.convergence.ess.min(), True
+        shortfall = aim / run.convergence.ess.min()
+    else:
+        shortfall = run.convergence.shortfall
     chains, made, size = run.draws.shape
     longest = _LONGEST_RUN * max(plan.settings.draws, _SHORTEST_REQUEST)
     longest = min(longest, _MOST_NUMBERS // (chains * size))
-    is_hopeless = made * shortfall > longest * (_BENEFIT_OF_DOUBT if is_last_chance else 1)
+    smaller_steps_come_next = not (run.convergence.passes or plan.small_steps)
+    allowance = 1 if smaller_steps_come_next else _BENEFIT_OF_DOUBT
+    is_hopeless = made * shortfall > longest * allowance
     if made >= longest or is_hopeless:
         return None
     growth = max(_MARGIN * shortfall, _LEAST_GROWTH)
