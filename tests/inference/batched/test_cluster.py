@@ -94,8 +94,8 @@ def test_chains_run_on_the_workers(frame, client):
 
 def test_a_repair_of_the_model_is_explained_though_workers_ran_the_chains(client):
     x = np.linspace(0, 10, 200)
-    rows = {"x": x, "y": np.sin(4 * x) + np.random.default_rng(0).normal(0, 0.3, 200)}
-    post = fit("y ~ s(x)", rows, client=client, method="nuts", chains=2)
+    rows = {"x": x, "y": np.random.default_rng(1).poisson(np.exp(2 + np.sin(4 * x)))}
+    post = fit("y ~ s(x)", rows, client=client, family="poisson", chains=2)
     assert post.solution.plan.runs_on_cluster and post.solution.plan.repairs
     assert all(repair.reason in post.explain() for repair in post.solution.plan.repairs)
 
