@@ -5,16 +5,16 @@ p(y | other rows, scales) = Normal(e / (1 - h); 0, s / √(1 - h)).
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import LogNormal
 from posteriori.distributions.paths import Path
-from posteriori.graph import OperandLike, evaluate_draws, symbols_in
+from posteriori.graph import Operand, OperandLike, evaluate_draws, symbols_in
 from posteriori.posterior.criticism.pointwise import Points, thinned
-from posteriori.reductions.analysis.linear import Regressor, linear_gaussian
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, linear_gaussian
 from posteriori.reductions.reduction import Values
 
 # Coefficients of the widest system, since each draw costs a dense factorisation
@@ -32,63 +32,89 @@ _ROUNDING = 1e-10
 
 
 @one_blas_thread()
-def given_other_rows(points: Points, rows: np.ndarray, values: Values) -> np.ndarray | None:
+def given_other_rows(points: Points, rows: IntArray, values: Values) -> FloatArray | None:
     """Log densities shaped (draw, row); None unless the rows are those of a Gaussian regression."""
-    if any(x.prior.support.discrete or isinstance(x.prior, Path) for x in points.model.unknowns):
+    linear = _affordable_regression(points)
+    if linear is None or np.any(points.unit_weights[rows] != 1):
+        return None
+    system = _System(linear, rows, points.weights[rows])
+
+    # The coefficients that turn the other columns and the response into the partial residual
+    others = [-regressor.value.ravel() for regressor in linear.others]
+    factors = [_prior_factor(regressor) for regressor in linear.effects]
+    outputs: list[OperandLike] = [linear.noise, np.concatenate([*others, np.ones(1)]), *factors]
+
+    numbers_per_draw = system.size * (system.size + len(rows))
+    affordable_draws = int(_MOST_OPERATIONS / (system.size * numbers_per_draw))
+    values = thinned(values, max(_FEWEST_DRAWS, affordable_draws))
+    drawn = evaluate_draws(outputs, {symbol: values[symbol] for symbol in symbols_in(outputs)})
+
+    draws_at_once = max(1, _BLOCK_NUMBERS // numbers_per_draw)
+    blocks = []
+    for first in range(0, len(drawn[0]), draws_at_once):
+        blocks.append(system.log_densities(*(x[first : first + draws_at_once] for x in drawn)))
+    log_densities = np.concatenate(blocks)
+    if type(points.observation.distribution) is LogNormal:  # the regression is of log y
+        return log_densities - np.log(points.observation.values.ravel()[rows])
+    return log_densities
+
+
+def _affordable_regression(points: Points) -> LinearGaussian | None:
+    """The points' model as a regression with Gaussian effects, if it is a narrow one."""
+    priors = [unknown.prior for unknown in points.model.unknowns]
+    if any(prior.support.discrete or isinstance(prior, Path) for prior in priors):
         return None  # the weights fail because of those, which would stay as they are
     linear = linear_gaussian(points.model)
     if linear is None or linear.observation is not points.observation or not linear.effects:
         return None
-    count, size = len(linear.response), sum(regressor.node.size for regressor in linear.effects)
-    width = size + sum(regressor.node.size for regressor in linear.others)
-    is_too_large = width > _MOST_COLUMNS or count * width > _MOST_NUMBERS
-    if is_too_large or np.any(points.unit_weights[rows] != 1):
-        return None
-    regressors = [*linear.effects, *linear.others]
-    table = np.column_stack(
-        [*(regressor.design(count) for regressor in regressors), linear.response]
-    )
-    scaled = table * linear.row_scale[:, None]
-    gram, chosen = scaled.T @ scaled, table[rows]
-    known_sd = np.sqrt(points.weights[rows]) / linear.row_scale[rows]
-    is_proper = [np.full(x.node.size, x.effect.scale is not None) for x in linear.effects]  # type: ignore[union-attr]
-    prior_precision = np.diag(np.concatenate(is_proper) * 1.0)
+    columns = sum(regressor.node.size for regressor in [*linear.effects, *linear.others])
+    is_too_wide = columns > _MOST_COLUMNS or len(linear.response) * columns > _MOST_NUMBERS
+    return None if is_too_wide else linear
 
-    factors = [_prior_factor(regressor) for regressor in linear.effects]
-    others = np.concatenate(
-        [*(-regressor.value.ravel() for regressor in linear.others), np.ones(1)]
-    )
-    outputs: list[OperandLike] = [linear.noise, others, *factors]
-    draws = max(_FEWEST_DRAWS, int(_MOST_OPERATIONS / size**2 / (size + len(rows))))
-    values = thinned(values, draws)
-    found = evaluate_draws(
-        outputs, {regressor: values[regressor] for regressor in symbols_in(outputs)}
-    )
 
-    def log_densities(noise: np.ndarray, others: np.ndarray, *factors: np.ndarray) -> np.ndarray:
-        def standardised(x: np.ndarray) -> np.ndarray:
-            return _times_factors(
-                np.broadcast_to(x, (len(noise), *x.shape[-2:])), linear.effects, factors
-            )
+class _System:
+    """The normal equations of the effects, whose `size` columns come first, and some rows."""
 
-        variance, design = noise[:, None, None] ** 2, standardised(chosen[:, :size])
-        precision = standardised(standardised(gram[:size, :size]).mT) / variance + prior_precision
-        gradient = standardised((others @ gram[size:, :size])[:, None]) / variance
+    def __init__(self, linear: LinearGaussian, rows: IntArray, weights: FloatArray) -> None:
+        self._effects = linear.effects
+        self.size = sum(regressor.node.size for regressor in linear.effects)
+        regressors, count = [*linear.effects, *linear.others], len(linear.response)
+        designs = [regressor.design(count) for regressor in regressors]
+        table = np.column_stack([*designs, linear.response])
+        scaled = table * linear.row_scale[:, None]
+        self._gram = scaled.T @ scaled
+        self._rows = table[rows]
+        self._known_sd = np.sqrt(weights) / linear.row_scale[rows]
+        # A standardised effect has the precision 1, or with a flat prior 0.
+        precisions = [np.full(x.node.size, float(_is_proper(x))) for x in linear.effects]
+        self._prior_precision = np.diag(np.concatenate(precisions))
+
+    def log_densities(
+        self, noise: FloatArray, others: FloatArray, *factors: FloatArray
+    ) -> FloatArray:
+        """The rows' log densities, given the other rows and each draw of these arguments."""
+
+        def standardised(x: FloatArray) -> FloatArray:
+            for_each_draw = np.broadcast_to(x, (len(noise), *x.shape[-2:]))
+            return _times_factors(for_each_draw, self._effects, factors)
+
+        size, variance = self.size, noise[:, None, None] ** 2
+        design = standardised(self._rows[:, :size])
+        gram = standardised(standardised(self._gram[:size, :size]).mT)
+        precision = gram / variance + self._prior_precision
+        gradient = standardised((others @ self._gram[size:, :size])[:, None]) / variance
         solved = np.linalg.solve(precision, design.mT).mT
-        residual = others @ chosen[:, size:].T - np.vecdot(solved, gradient)
-        noise_variance = variance[:, 0] * known_sd**2
-        unexplained = 1 - np.vecdot(solved, design) / noise_variance
-        unexplained = np.where(unexplained > _ROUNDING, unexplained, np.nan)
-        return -0.5 * (
-            residual**2 / (noise_variance * unexplained)
-            + np.log(2 * np.pi * noise_variance / unexplained)
-        )
 
-    block = max(1, _BLOCK_NUMBERS // (size * (size + len(rows))))
-    firsts = range(0, len(found[0]), block)
-    logs = np.concatenate([log_densities(*(x[k : k + block] for x in found)) for k in firsts])
-    is_log = type(points.observation.distribution) is LogNormal
-    return logs - np.log(points.observation.values.ravel()[rows]) if is_log else logs
+        residual = others @ self._rows[:, size:].T - np.vecdot(solved, gradient)
+        noise_variance = variance[:, 0] * self._known_sd**2
+        leverage = np.vecdot(solved, design) / noise_variance
+        unexplained = np.where(1 - leverage > _ROUNDING, 1 - leverage, np.nan)
+        squared_z = residual**2 / (noise_variance * unexplained)
+        return -0.5 * (squared_z + np.log(2 * np.pi * noise_variance / unexplained))
+
+
+def _is_proper(regressor: Regressor) -> bool:
+    return regressor.effect is not None and regressor.effect.scale is not None
 
 
 def _prior_factor(regressor: Regressor) -> OperandLike:
@@ -98,21 +124,21 @@ def _prior_factor(regressor: Regressor) -> OperandLike:
     if effect.correlated:
         assert effect.scale is not None
         return effect.scale
-    factor: Any = 1.0 if effect.scale is None else effect.scale
+    factor: Operand = 1.0 if effect.scale is None else effect.scale
     factor = factor if regressor.scale is None else factor * regressor.scale
     return np.broadcast_to(factor, regressor.node.shape).ravel()
 
 
 def _times_factors(
-    x: np.ndarray, effects: Sequence[Regressor], factors: tuple[np.ndarray, ...]
-) -> np.ndarray:
-    parts = np.split(x, np.cumsum([regressor.node.size for regressor in effects[:-1]]), axis=-1)
-    return np.concatenate(
-        [
-            (part.reshape(len(x), -1, factor.shape[-1]) @ factor).reshape(part.shape)
-            if factor.ndim == 3
-            else part * factor[:, None]
-            for part, factor in zip(parts, factors, strict=True)
-        ],
-        axis=-1,
-    )
+    x: FloatArray, effects: Sequence[Regressor], factors: Sequence[FloatArray]
+) -> FloatArray:
+    """Each effect's columns of x, which is shaped (draw, row, column), times its prior's factor."""
+    ends = np.cumsum([regressor.node.size for regressor in effects[:-1]])
+    products = []
+    for columns, factor in zip(np.split(x, ends, axis=-1), factors, strict=True):
+        if factor.ndim == 3:  # a Cholesky factor, for the columns of each group in turn
+            by_group = columns.reshape(len(x), -1, factor.shape[-1])
+            products.append((by_group @ factor).reshape(columns.shape))
+        else:
+            products.append(columns * factor[:, None])
+    return np.concatenate(products, axis=-1)

@@ -32,11 +32,8 @@ def table_rows(
         numbers = table.select(fitted.names).row_numbers
         return np.flatnonzero(np.isin(numbers, fitted.row_numbers)), count
     missing = max((table.missing(name) for name in sorted(observation.columns)), key=np.size)
-    rows = (
-        np.arange(missing.size)
-        if missing.size == len(observation.values)
-        else np.flatnonzero(~missing)
-    )
+    uses_every_row = missing.size == len(observation.values)
+    rows = np.arange(missing.size) if uses_every_row else np.flatnonzero(~missing)
     if len(rows) != len(observation.values):
         return None
     if observation.name in observation.columns:  # a column keeps its name when it is reordered
@@ -65,19 +62,15 @@ def own_scale(
         if (jacobian := recipe.log_jacobian(model)) is None:
             return unchanged
         return recipe.fitted.numbers(recipe.statement.left.columns[0]), jacobian
-    if (
-        not observation.columns
-        or observation.name in observation.columns
-        or observation.distribution.support.discrete
-    ):
+    is_transformed = bool(observation.columns) and observation.name not in observation.columns
+    if not is_transformed or observation.distribution.support.discrete:
         return unchanged
     if len(observation.columns) == 1 and not observation.distribution.event_shape:
         (name,) = observation.columns
         column = table.numbers(name)
-        if (
-            column.shape == observation.values.shape
-            and (derivatives := _derivatives(model, observation, name, table)) is not None
-        ):
+        is_row_by_row = column.shape == observation.values.shape
+        derivatives = _derivatives(model, observation, name, table) if is_row_by_row else None
+        if derivatives is not None:
             return column, np.where(censoring(observation) == 0, np.log(np.abs(derivatives)), 0.0)
     raise ModelError(
         f"The outcome {observation.name} is not a smooth, one-to-one function of one column, "
@@ -97,8 +90,9 @@ def has_probability(observation: Observation) -> np.ndarray:
 
 def censoring(observation: Observation) -> np.ndarray:
     """1 where the true value is at least the recorded one, -1 where at most that, else 0."""
-    right, left = (getattr(observation.distribution, side, 0.0) for side in ("right", "left"))
-    return np.broadcast_to(evaluate([right - left], {})[0], observation.batch_shape)
+    family = observation.distribution
+    sides = evaluate([family.right - family.left], {})[0] if isinstance(family, Censored) else 0.0
+    return np.broadcast_to(sides, observation.batch_shape)
 
 
 def _derivatives(
@@ -115,14 +109,12 @@ def _derivatives(
             return None
         above, below = ends[0].observations[position], ends[1].observations[position]
         found.append((above.values - below.values) / (2 * step))
-    order = np.argsort(column, axis=None)
-    rises = np.diff(observation.values.ravel()[order]) * np.sign(found[0].flat[0])
-    is_monotone = (np.all(found[0] > 0) or np.all(found[0] < 0)) and np.all(rises >= 0)
-    return (
-        found[0]
-        if is_monotone and np.allclose(found[0], found[1], rtol=_DERIVATIVE_TOLERANCE, atol=0)
-        else None
-    )
+    derivatives, by_other_steps = found
+    steps_agree = np.allclose(derivatives, by_other_steps, rtol=_DERIVATIVE_TOLERANCE, atol=0)
+    has_one_sign = np.all(derivatives > 0) or np.all(derivatives < 0)
+    in_order = observation.values.ravel()[np.argsort(column, axis=None)]
+    keeps_order = np.all(np.diff(in_order) * np.sign(derivatives.flat[0]) >= 0)
+    return derivatives if steps_agree and has_one_sign and keeps_order else None
 
 
 def _rebuilt(model: Model, table: Table, name: str, column: np.ndarray) -> Model | None:

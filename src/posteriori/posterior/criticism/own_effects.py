@@ -5,30 +5,26 @@ Vehtari, Mononen, Tolvanen, Sivula and Winther (2016), JMLR 17(103).
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
+from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.distributions import Interval
 from posteriori.distributions.markov import MarkovChain
 from posteriori.graph import Node, Operand, as_node, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.graph.loops import frontier
 from posteriori.graph.slicing import elements
-from posteriori.graph.special import logsumexp
 from posteriori.graph.structure import positions_of, scatter
 from posteriori.model import Model, Observation, Unknown
 from posteriori.model.model import given_draws
+from posteriori.posterior.criticism.quadrature import log_integral
 from posteriori.reductions.discrete.labels import scores_by_value
 from posteriori.reductions.discrete.reach import SEVERAL, owners
 from posteriori.reductions.discrete.terms import possible_values, split
 from posteriori.reductions.reduction import Values
 
-# The trapezoid rule in t, for u = peak + width × 1.5 sinh t: it reaches 18 widths out.
-_T = np.linspace(-3.2, 3.2, 17)
-_NODES = 1.5 * np.sinh(_T)
-_LOG_WEIGHTS = np.log(1.5 * np.cosh(_T) * (_T[1] - _T[0]))
-_MOST_NEWTON_STEPS = 30
 # Rows of the largest group whose effect is integrated out. One row barely moves a larger group's.
 _LARGEST_GROUP = 30
 # A hidden state is summed out with this many on either side, beyond which little is remembered.
@@ -43,34 +39,20 @@ class OwnEffects:
     ) -> None:
         self.model, self.term, self.weights = model, term, weights
         self._scores: dict[Unknown, list[Node]] = {}
-        found = {
-            x: _elements_used(model, observation, term, x) for x in model.unknowns if _can_be_own(x)
-        }
-        self._used = {effect: at for effect, at in found.items() if at is not None}
-        alone = {
-            x: np.where(np.bincount(at + 1)[at + 1] == 1, at, -1) for x, at in self._used.items()
-        }
-        own = {effect: at for effect, at in alone.items() if at.max() >= 0}
-        # Labels first: where a row settles its label, plain weights fail without any sign of it.
-        ranked = sorted(
-            own, key=lambda x: (not x.prior.support.discrete, -np.count_nonzero(own[x] >= 0))
-        )
-        self.covers = np.zeros(term.size, bool)
-        self.places: dict[Unknown, np.ndarray] = {}
-        for effect in ranked:
-            if not self.places:
-                self.covers = (own[effect] >= 0) & (weights == 1)
-            if np.all(own[effect][self.covers] >= 0):
-                self.places[effect] = own[effect]
-                if not effect.prior.support.discrete:
-                    break
+        # For each effect, the element that each point uses, or -1
+        self._used: dict[Unknown, IntArray] = {}
+        for effect in filter(_can_be_own, model.unknowns):
+            if (used := _elements_used(model, observation, term, effect)) is not None:
+                self._used[effect] = used
+        self.places, self.covers = _chosen_effects(self._used, weights)
 
     def log_likelihood(self, points: np.ndarray, values: Values, seen: bool) -> np.ndarray:
         """log ∫ p(y | effect, rest) p(effect | rest), shaped (draw, point).
 
         `seen` says that the draws come from all the rows, and not from a fit without these.
         """
-        free, prior, term = self._freed({x: at[points] for x, at in self.places.items()})
+        places = {effect: of_all[points] for effect, of_all in self.places.items()}
+        free, prior, term = self._freed(places)
         joint = prior + elements(term, points)
         density = _prepared(as_node(joint), list(free.values()), values)
 
@@ -82,9 +64,9 @@ class OwnEffects:
             if number is None:
                 found = density(*given)
             else:
-                start = _drawn(number, values)[:, self.places[number][points]]
+                start = _drawn(number, values)[:, places[number]]
                 start = number.prior.support.unconstrain(start)
-                found = _log_integral(lambda u, given=given: density(*given, u), start)  # type: ignore[misc]
+                found = log_integral(partial(density, *given), start)
             total = np.logaddexp(total, found + sum(log_chance for _, log_chance in case))
         return total
 
@@ -105,14 +87,14 @@ class OwnEffects:
             free, prior, term = self._freed({effect: at})
             start = effect.prior.support.unconstrain(_drawn(effect, values)[:, at])
             integrals = []
-            for weights in (self.weights[rows], self.weights[rows] - (rows == point)):
+            with_row = self.weights[rows]
+            for weights in (with_row, with_row - (rows == point)):
                 kept = weights > 0
                 joint = prior
                 if kept.any():
                     joint = prior + (elements(term, rows[kept]) * weights[kept]).sum()
-                integrals.append(
-                    _log_integral(_prepared(as_node(joint), [free[effect]], values), start)
-                )
+                density = _prepared(as_node(joint), [free[effect]], values)
+                integrals.append(log_integral(density, start))
             yield integrals[0] - integrals[1]
 
     def _freed(
@@ -136,8 +118,11 @@ class OwnEffects:
     ) -> list[tuple[float, float | np.ndarray]]:
         """Each value of a label, with whatever of its log chance the density leaves out."""
         if not isinstance(effect.prior, MarkovChain):
-            return [(value, 0.0) for value in possible_values(effect)]  # type: ignore[union-attr]
-        at, path, states = self.places[effect][points], _drawn(effect, values), effect.prior.states
+            possible = possible_values(effect)
+            assert possible is not None
+            return [(value, 0.0) for value in possible]
+        at = self.places[effect][points]
+        path, states = _drawn(effect, values), effect.prior.states
         near = np.add.outer(at, np.arange(-_MARGIN, _MARGIN + 1) if seen else 0)
         steps = np.unique(np.clip(near, 0, effect.symbol.size - 1))
         scores = np.zeros((len(path), len(steps), states))
@@ -148,10 +133,41 @@ class OwnEffects:
                 self._scores[effect] = scored[0]
             nodes = [elements(node, steps) for node in self._scores[effect]]
             scores = np.stack(evaluate_draws(nodes, values), -1)
-        chain: Any = given_draws(effect.prior, values, 0)
+        chain = given_draws(effect.prior, values, 0)
+        assert isinstance(chain, MarkovChain)
         chances = chain.given_others(path, steps, scores)[:, steps.searchsorted(at)]
         with np.errstate(divide="ignore"):
             return list(enumerate(np.log(np.moveaxis(chances, -1, 0))))
+
+
+def _chosen_effects(
+    used: dict[Unknown, IntArray], weights: FloatArray
+) -> tuple[dict[Unknown, IntArray], BoolArray]:
+    """The effects to integrate out with each point's element of them, and the points they cover."""
+    own = {effect: _unshared(places) for effect, places in used.items()}
+    own = {effect: places for effect, places in own.items() if places.max() >= 0}
+    if not own:
+        return {}, np.zeros(len(weights), bool)
+
+    def rank(effect: Unknown) -> tuple[bool, int]:
+        """Labels first: where a row settles its label, plain weights fail without any sign."""
+        return not effect.prior.support.discrete, -int(np.count_nonzero(own[effect] >= 0))
+
+    ranked = sorted(own, key=rank)
+    covers = (own[ranked[0]] >= 0) & (weights == 1)
+    chosen = {}
+    for effect in ranked:
+        if np.all(own[effect][covers] >= 0):
+            chosen[effect] = own[effect]
+            if not effect.prior.support.discrete:
+                break  # the quadrature is over one number
+    return chosen, covers
+
+
+def _unshared(places: IntArray) -> IntArray:
+    """Each point's element, or -1 if another point uses it too."""
+    users = np.bincount(places + 1)[places + 1]
+    return np.where(users == 1, places, -1)
 
 
 def _drawn(unknown: Unknown, values: Values) -> np.ndarray:
@@ -173,10 +189,11 @@ def _elements_used(
     model: Model, observation: Observation, term: Node, unknown: Unknown
 ) -> np.ndarray | None:
     """For each point, the element of the unknown that it uses, or -1; None if more uses them."""
-    elsewhere = [x for other in model.unknowns for x in other.prior.leaves()]
-    elsewhere += [
-        x for o in model.observations if o is not observation for x in o.distribution.leaves()
+    distributions = [other.prior for other in model.unknowns]
+    distributions += [
+        other.distribution for other in model.observations if other is not observation
     ]
+    elsewhere = [leaf for distribution in distributions for leaf in distribution.leaves()]
     if unknown.symbol in symbols_in([*elsewhere, *model.factors]):
         return None
     at = owners([term], {unknown.symbol: positions_of(unknown.symbol.shape)})[0].ravel()
@@ -197,30 +214,3 @@ def _prepared(node: Node, free: list[Node], values: Values) -> Callable[..., np.
         return evaluate_draws(body, fixed | dict(zip(free, spread, strict=True)))[0]
 
     return function
-
-
-@np.errstate(all="ignore")
-def _log_integral(log_density: Callable[[np.ndarray], np.ndarray], u: np.ndarray) -> np.ndarray:
-    """Newton's method finds each integrand's peak and width, from a draw of the effect."""
-    u = np.clip(u, -1e300, 1e300)
-    width = np.broadcast_to(np.subtract(*np.quantile(u, [0.84, 0.16], axis=0)) / 2, u.shape)
-    current, trust_radius = log_density(u), 2 * width
-    for _ in range(_MOST_NEWTON_STEPS):
-        below, above = log_density(u - width), log_density(u + width)
-        curvature, gradient = 2 * current - below - above, (above - below) / 2
-        step = np.nan_to_num(width * gradient / np.maximum(curvature, 1e-9))
-        # A rough difference over a steep wall would shrink the width too far.
-        factor = np.clip(
-            np.where(curvature > 0, curvature, np.where(curvature <= 0, 0.5, 1e3)) ** -0.5, 0.03, 2
-        )
-        width, step = width * factor, np.clip(step, -trust_radius, trust_radius)
-        proposed = log_density(u + step)
-        better = proposed >= current
-        u, current = np.where(better, u + step, u), np.where(better, proposed, current)
-        trust_radius = np.where(
-            better, np.maximum(trust_radius, 2 * np.abs(step)), np.abs(step) / 3
-        )
-        if not np.any((np.abs(step) > width) | (np.abs(np.log(factor)) > 0.5)):
-            break
-    log_terms = [log_density(u + x * width) + w for x, w in zip(_NODES, _LOG_WEIGHTS, strict=True)]
-    return logsumexp(np.nan_to_num(log_terms, nan=-np.inf, neginf=-np.inf), 0) + np.log(width)
