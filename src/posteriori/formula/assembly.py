@@ -158,6 +158,8 @@ class Assembly:
         family, link = self._family, self.statement.link
         if link != "identity":
             self._note(f"Coefficients are on the {link} scale.", Topic.ESTIMATES)
+        elif self.statement.family == "lognormal":
+            self._note("Coefficients and sigma are on the log scale.", Topic.ESTIMATES)
         location = INVERSE_LINKS[link](self._location())
         if self._outcome.trials is not None:
             return Binomial(self._outcome.trials, location)

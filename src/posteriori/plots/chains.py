@@ -18,7 +18,7 @@ from posteriori.plots.chart import (
     stairs,
 )
 
-_CHAIN_COLOURS = (palette.POSTERIOR, palette.LIKELIHOOD, palette.PRIOR, "#a2569b")
+_CHAIN_COLOURS = palette.SERIES[:4]
 _DIVERGENT = "#c62828"
 _RANK_BINS = 20  # in each chain's histogram of ranks
 _MOST_POINTS = 2000  # about, in a trace or a scatter; more only make the file larger
@@ -63,6 +63,7 @@ def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> Char
     values = [quantity.ravel() for quantity in draws.values()]
     some = slice(None, None, max(len(values[0]) // _MOST_POINTS, 1))
     rows: list[list[Panel | None]] = [[None] * len(names) for _ in names]
+    stacked = []
     for column, x in enumerate(values):
         margin = 0 if np.ptp(x) > 1e-9 * abs(x[0]) else abs(x[0]) / 100 or 1  # a stuck value
         edges = np.linspace(x.min() - margin, x.max() + margin, 31)
@@ -74,10 +75,13 @@ def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray | None) -> Char
                 panel.y = Axis(ticks=()) if column else Axis(names[row], most_ticks=4)
                 if divergent is not None and (bad := divergent.ravel()).any():
                     panel.marks.append(_divergences(x[bad], y[bad]))
+                stacked.append(
+                    Panel(panel.marks, Axis(names[column]), Axis(names[row], most_ticks=4))
+                )
             is_last, limits = row == len(names) - 1, own.limits("x")
             panel.x = Axis(
                 names[column] * is_last, limits, ticks=None if is_last else (), most_ticks=3
             )
             rows[row][column] = panel
     side = min(WIDTH, 2.0 * len(names) + 1.5)
-    return Chart(rows, (side, 0.9 * side))
+    return Chart(rows, (side, 0.9 * side), stacked=stacked or None)

@@ -4,6 +4,7 @@ Sizes of charts are in inches, and those of marks in points.
 """
 
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -46,7 +47,7 @@ class Areas(NamedTuple):
 
 
 class Dots(NamedTuple):
-    """A "disc", a "ring" or a "cross" at each point."""
+    """A "disc", "ring", "cross", upright "tick", or triangle ("up" or "down") at each point."""
 
     x: ArrayLike
     y: ArrayLike
@@ -113,7 +114,7 @@ class Axis:
 
 @dataclass
 class Panel:
-    """Marks, the later over the earlier. `notes` stand at the top left and the bottom right."""
+    """Marks, the later over the earlier. `notes` stand at the top right and the bottom left."""
 
     marks: list[Mark] = field(default_factory=list)
     x: Axis = field(default_factory=Axis)
@@ -130,7 +131,7 @@ class Panel:
         start, end = axis.limits or (None, None)
         if start is not None and end is not None:
             is_usable = 0 < abs(end - start) < np.inf
-            return (start, end) if is_usable else self._around_marks(axis, side)
+            return (float(start), float(end)) if is_usable else self._around_marks(axis, side)
         low, high = self._around_marks(axis, side)
         return (low if start is None else float(start), high if end is None else float(end))
 
@@ -153,7 +154,8 @@ class Panel:
 class Chart:
     """Rows of panels, with None for an empty place. `heights` and `widths` are their ratios.
 
-    The legend starts with the labels in `first`, and goes on in the order of the marks.
+    The legend starts with the labels in `first`, and goes on in the order of the marks. Where the
+    panels share their labels, `stacked` has others that stand by themselves, for a narrow screen.
     """
 
     rows: Sequence[Sequence[Panel | None]]
@@ -162,6 +164,7 @@ class Chart:
     widths: Sequence[float] | None = None
     title: str = ""
     first: Sequence[str] = ()
+    stacked: Sequence[Panel] | None = None
 
     @property
     def panels(self) -> list[Panel]:
@@ -169,8 +172,11 @@ class Chart:
         return [panel for row in self.rows for panel in row if panel]
 
     def legend(self) -> dict[str, Mark]:
-        """A mark for each label."""
-        marks = {mark.label: mark for panel in self.panels for mark in panel.marks if mark.label}
+        """A mark for each label. One that serves marks of several colours is grey."""
+        marks: dict[str, Mark] = {}
+        for mark in (mark for panel in self.panels for mark in panel.marks if mark.label):
+            is_shared = marks.get(mark.label, mark).colour != mark.colour
+            marks[mark.label] = mark._replace(colour=palette.GUIDE) if is_shared else mark
         return {name: marks[name] for name in self.first if name in marks} | marks
 
 
@@ -254,6 +260,11 @@ def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
     half = longest // 2
     return shown if len(shown) <= longest + 1 else f"{shown[:half]}…{shown[-half:]}"
+
+
+def wrapped(text: str, letters: int) -> str:
+    """A label in lines of at most so many letters."""
+    return text if len(text) <= letters else textwrap.fill(text, letters)
 
 
 def days(values: np.ndarray) -> np.ndarray:

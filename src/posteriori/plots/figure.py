@@ -1,6 +1,7 @@
 """A `Chart` as a Matplotlib figure."""
 
 import io
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +9,17 @@ import numpy as np
 
 from posteriori.plots import palette
 from posteriori.plots.canvas import literal, new_figure
-from posteriori.plots.chart import Areas, Axis, Chart, Dots, Mark, Panel
+from posteriori.plots.chart import Areas, Axis, Chart, Dots, Lines, Mark, Panel
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_MARKERS = {"disc": "o", "ring": "o", "cross": "x", "tick": "|", "up": "^", "down": "v"}
+# Inches in a legend: of a mark's sample with the space around it, and of a letter
+_KEY_WIDTH = 0.65
+_LETTER_WIDTH = 0.075
 
 
 def as_figure(chart: Chart) -> "Figure":
@@ -21,21 +27,55 @@ def as_figure(chart: Chart) -> "Figure":
     ratios: dict[str, Any] = {"height_ratios": chart.heights, "width_ratios": chart.widths}
     figure, axes = new_figure(len(chart.rows), len(chart.rows[0]), chart.size, **ratios)
     figure.set_layout_engine("constrained", wspace=0.05, h_pad=0.07)
-    entries = {}
     for (row, column), place in np.ndenumerate(axes):
         if (panel := chart.rows[row][column]) is None:
             place.remove()
             continue
         for order, mark in enumerate(panel.marks, 1):
-            entries[mark.label] = _drawn(place, mark, order)
+            _drawn(place, mark, order)
         _dress(place, panel)
-    if labels := list(chart.legend()):
-        style: dict[str, Any] = {"ncols": 5, "frameon": False, "fontsize": "small"}
-        figure.legend([entries[x] for x in labels], labels, loc="outside lower center", **style)
+    if entries := chart.legend():
+        _add_legend(figure, entries)
     if chart.title:
         figure.suptitle(literal(chart.title), fontsize="medium")
     figure._repr_png_ = partial(_as_png, figure)  # type: ignore[attr-defined]
     return figure
+
+
+def _add_legend(figure: "Figure", entries: dict[str, Mark]) -> None:
+    """Below the panels, in as many columns as fit."""
+    names = list(map(literal, entries))
+    column_width = _KEY_WIDTH + _LETTER_WIDTH * sum(map(len, names)) / len(names)
+    rows = math.ceil(len(names) / max(int(figure.get_figwidth() / column_width), 1))
+    figure.legend(
+        list(map(_key, entries.values())),
+        names,
+        loc="outside lower center",
+        ncols=math.ceil(len(names) / rows),
+        frameon=False,
+        fontsize="small",
+    )
+
+
+def _key(mark: Mark) -> "Artist":
+    """A sample of the mark for the legend."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    if isinstance(mark, Areas):
+        return Patch(linewidth=0, **_style(mark))
+    return Line2D([], [], **_style(mark))
+
+
+def _style(mark: Mark) -> dict[str, Any]:
+    style: dict[str, Any] = {"color": mark.colour, "alpha": mark.opacity}
+    if isinstance(mark, Dots):
+        style |= {"marker": _MARKERS[mark.shape], "markersize": mark.width, "linestyle": "none"}
+        is_filled = mark.shape == "disc"
+        style |= {"markeredgewidth": 0} if is_filled else {"markerfacecolor": "none"}
+    if isinstance(mark, Lines):
+        style |= {"linewidth": mark.width, "linestyle": (0, mark.dashes) if mark.dashes else "-"}
+    return style
 
 
 def _as_png(figure: "Figure") -> bytes:
@@ -48,15 +88,13 @@ def _as_png(figure: "Figure") -> bytes:
 def _drawn(place: "Axes", mark: Mark, order: int) -> "Artist":
     from matplotlib.collections import LineCollection, PolyCollection
 
-    style: dict[str, Any] = {"color": mark.colour, "alpha": mark.opacity, "zorder": order}
+    style = _style(mark)
+    style["zorder"] = order
     if isinstance(mark, Areas):
         outlines = np.stack(mark.outlines(), -1)
         return place.add_collection(PolyCollection(list(outlines), linewidth=0, **style))
     if isinstance(mark, Dots):
-        style |= {"ms": mark.width, "mew": 1.0 * (mark.shape != "disc")}
-        style |= {"mfc": "none"} if mark.shape == "ring" else {}
-        return place.plot(mark.x, mark.y, "x" if mark.shape == "cross" else "o", **style)[0]
-    style |= {"linewidth": mark.width, "linestyle": (0, mark.dashes) if mark.dashes else "-"}
+        return place.plot(mark.x, mark.y, **style)[0]
     points = np.stack(np.broadcast_arrays(mark.x, mark.y), -1)
     if points.ndim == 2:
         return place.plot(*points.T, **style)[0]
@@ -83,8 +121,10 @@ def _dress(place: "Axes", panel: Panel) -> None:
     for name in place.get_xticklabels() if panel.x.is_slanted else ():
         name.set(rotation=35, horizontalalignment="right")
     if panel.right:
-        _mark_off(place.secondary_yaxis("right").yaxis, panel.right)
-    corners = [(0.01, 1.0, "left", "top"), (0.99, 0.02, "right", "bottom")]
+        right = place.secondary_yaxis("right")
+        right.spines["right"].set_visible(panel.right.line)
+        _mark_off(right.yaxis, panel.right)
+    corners = [(0.99, 1.0, "right", "top"), (0.01, 0.02, "left", "bottom")]
     for note, (x, y, side, height) in zip(panel.notes, corners, strict=True):
         if note:
             style: dict[str, Any] = {"fontsize": "small", "color": palette.INK, "in_layout": False}
@@ -98,6 +138,7 @@ def _mark_off(drawn: Any, axis: Axis) -> None:
     drawn.set_tick_params(labelsize="small", length=3.5 * axis.line)
     if axis.ticks is not None:
         drawn.set_ticks([at for at, _ in axis.ticks], [literal(name) for _, name in axis.ticks])
+        drawn.set_ticks([], minor=True)
     elif axis.dates:
         drawn.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
         drawn.set_major_formatter(dates.ConciseDateFormatter(locator))

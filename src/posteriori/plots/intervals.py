@@ -25,6 +25,7 @@ from posteriori.plots.chart import (
 MOST_NAMED = 40
 _MOST_DRAWN = 1000  # intervals side by side; more could not be told apart
 _NAMED_AT_AN_END = 3  # of the highest and of the lowest, where there are too many to name all
+_ROOM_FOR_NOTES = 0.2  # above and below the intervals, as a share of their range
 
 
 class Estimates(NamedTuple):
@@ -107,6 +108,8 @@ def _in_columns(estimates: Estimates, level: float) -> Panel:
         for ranked in (order[::-1], order)
     )
     panel.notes = (f"Highest: {highest}", f"Lowest: {lowest}")
+    room = _ROOM_FOR_NOTES * (high.max() - low.min())
+    panel.y.limits = (low.min() - room, high.max() + room)
     return panel
 
 

@@ -6,10 +6,14 @@ from html import escape
 
 from posteriori.plots import palette
 from posteriori.plots.chart import Chart
+from posteriori.plots.layout import narrow, pages
 from posteriori.plots.svg import as_svg
 
 # Nothing runs and nothing is fetched, whatever the page holds.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# Below this width a plot of 9 inches would shrink its labels under 9 pixels.
+_NARROW_SCREEN = "screen and (max-width: 700px)"
+_VOID_ELEMENTS = ("img", "meta", "source")
 _STYLE = f"""
 body {{ font: 16px/1.55 system-ui, sans-serif; color: {palette.INK}; background: white;
   max-width: 54rem; margin: 2.5rem auto; padding: 0 1.25rem; overflow-wrap: anywhere }}
@@ -22,16 +26,38 @@ code {{ font: .92em ui-monospace, monospace; white-space: pre-wrap }}
 .verdict {{ margin: 1.4rem 0; padding: .3rem 1.1rem; border-left: 5px solid }}
 .passed {{ background: #ecf8f6; border-color: {palette.POSTERIOR} }}
 .failed {{ background: #fdeeee; border-color: #c62828 }}
+.warning {{ background: #fff6e5; border-color: {palette.LIKELIHOOD} }}
 .verdict p {{ margin: .6rem 0 }}
 .aside {{ color: #57606a; font-size: .92rem; margin: .3rem 0 .8rem }}
 .scroll {{ overflow-x: auto; margin: .8rem 0 }}
 table {{ border-collapse: collapse; width: 100%; font-size: .92rem;
   font-variant-numeric: tabular-nums }}
-th, td {{ padding: .3rem .6rem; border-bottom: 1px solid {palette.GRID}; overflow-wrap: normal }}
-th {{ border-color: {palette.GUIDE}; white-space: nowrap }}
+th, td {{ padding: .3rem .6rem; border-bottom: 1px solid {palette.GRID} }}
+th {{ border-color: {palette.GUIDE} }}
+.numbers tr > * + * {{ white-space: nowrap }}
+th:first-child {{ min-width: 8em }}
 figure {{ margin: 0; break-inside: avoid }}
 img {{ display: block; max-width: 100%; margin: auto }}
 summary {{ cursor: pointer; color: {palette.PRIOR} }}
+@media screen {{ details:not([open]) + .scroll {{ display: none }} }}
+@media {_NARROW_SCREEN} {{
+  body {{ margin: 1.2rem auto }}
+  .numbers tr {{ display: flex; flex-wrap: wrap; align-items: end; gap: 0 .5rem;
+    padding: .25rem 0; border-bottom: 1px solid {palette.GRID} }}
+  .numbers tr > * {{ flex: 1 1 0; padding: 0; border: 0; font-size: .85rem }}
+  .numbers th + th {{ white-space: normal; overflow-wrap: normal }}
+  .numbers tr > :first-child {{ flex-basis: 100%; font-weight: 600 }}
+}}
+@page {{ margin: 15mm }}
+@media print {{
+  body {{ font-size: 10.5pt; margin: 0; padding: 0; max-width: none; print-color-adjust: exact }}
+  table {{ font-size: 9pt }}
+  th, td {{ padding: .15rem .4rem }}
+  details {{ display: none }}
+  .scroll {{ overflow: visible }}
+  tr, .verdict {{ break-inside: avoid }}
+  img {{ max-height: 225mm; object-fit: contain }}
+}}
 """
 
 
@@ -43,9 +69,9 @@ class Html(str):
 
 def tag(name: str, /, *content: str, **attributes: str) -> Html:
     """An element. Write `class_` for the attribute `class`."""
-    listed = "".join(f' {key.rstrip("_")}="{escape(text)}"' for key, text in attributes.items())
+    listed = "".join(f' {key.rstrip("_")}="{_markup(text)}"' for key, text in attributes.items())
     inner = "".join(map(_markup, content))
-    return Html(f"<{name}{listed}>" + ("" if name in ("img", "meta") else f"{inner}</{name}>"))
+    return Html(f"<{name}{listed}>" + ("" if name in _VOID_ELEMENTS else f"{inner}</{name}>"))
 
 
 def _markup(text: str) -> str:
@@ -68,14 +94,39 @@ def table(rows: Sequence[Sequence[str]], numbers: bool = True) -> Html:
         return Html(f"<tr>{first}{f'</{kind}>{other}'.join(map(_markup, cells))}</{kind}></tr>")
 
     body = tag("tbody", *(row("td", cells) for cells in rows[1:]))
-    return tag("div", tag("table", tag("thead", row("th", rows[0])), body), class_="scroll")
+    kind = "numbers" if numbers else "words"
+    whole = tag("table", tag("thead", row("th", rows[0])), body, class_=kind)
+    return tag("div", whole, class_="scroll")
+
+
+def folded(summary: str, content: Html) -> Html:
+    """A table that shows once its summary is clicked. It stands after the fold, so it prints."""
+    return Html(tag("details", tag("summary", summary)) + content)
+
+
+def notebook_cell(
+    above: Iterable[str], rows: Sequence[Sequence[str]], below: Iterable[str] = ()
+) -> str:
+    """A table between paragraphs, for a notebook, which styles it."""
+    before, after = ([tag("p", text) for text in texts] for texts in (above, below))
+    return str(tag("div", *before, table(rows), *after))
 
 
 def picture(chart: Chart, heading: str, caption: str) -> Html:
-    """A chart as an image of its own, under its heading."""
-    source = f"data:image/svg+xml;base64,{base64.b64encode(as_svg(chart).encode()).decode()}"
+    """A chart under its heading, as an image for each page that it fills."""
     words = tag("figcaption", tag("h3", heading), tag("p", caption, class_="aside"))
-    return tag("figure", words, tag("img", src=source, alt=heading))
+    first, *others = (_image(part, heading) for part in pages(chart))
+    return Html(tag("figure", words, first) + "".join(tag("figure", image) for image in others))
+
+
+def _image(chart: Chart, description: str) -> Html:
+    """The browser takes the narrow drawing on a narrow screen."""
+    for_phone = tag("source", media=_NARROW_SCREEN, srcset=_address(narrow(chart)))
+    return tag("picture", for_phone, tag("img", src=_address(chart), alt=description))
+
+
+def _address(chart: Chart) -> Html:
+    return Html(f"data:image/svg+xml;base64,{base64.b64encode(as_svg(chart).encode()).decode()}")
 
 
 def document(title: str, *body: str) -> str:

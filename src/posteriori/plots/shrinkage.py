@@ -8,6 +8,8 @@ from posteriori.plots import palette
 from posteriori.plots.chart import DASHED, Axis, Chart, Dots, Lines, Panel, across, label, named
 from posteriori.plots.intervals import MOST_NAMED, evenly
 
+_ESTIMATE = "partial pooling, in its interval"
+
 
 def shrinkage(title: str, names: Sequence[object], columns: Mapping[str, np.ndarray]) -> Chart:
     """A row per group, with a line from its unpooled estimate to its pooled one.
@@ -30,7 +32,7 @@ def shrinkage(title: str, names: Sequence[object], columns: Mapping[str, np.ndar
         across(rows, columns["lower"], columns["upper"], width=size, opacity=palette.BAND_OPACITY),
         across(rows, alone, estimate, palette.GUIDE, min(size / 2, 0.8)),
         Dots(alone, rows, palette.LIKELIHOOD, max(size, 2), shape="ring", label="no pooling"),
-        Dots(estimate, rows, palette.POSTERIOR, max(size, 2), label="partial pooling"),
+        Dots(estimate, rows, palette.POSTERIOR, max(size, 2), label=_ESTIMATE),
         Lines(
             columns["complete_pooling"],
             rows,

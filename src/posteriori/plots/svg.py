@@ -19,10 +19,18 @@ from posteriori.plots.chart import DOTTED, Areas, Axis, Chart, Dots, Lines, Mark
 _SMALL = 9  # the size of letters
 _LARGE = 10.5  # and of those in a title
 _LINE = 14  # the height of a line of text
+_LEADING = 11  # from one line of a label to the next
 _GAP = 8  # around a panel, and between the entries of a legend
 _TICK = 3.5  # the length of a tick
 _KEY = 20  # the length of a mark's sample in the legend
 _SLANT = math.radians(35)
+# The path of each dot that is no circle, from its centre
+_OUTLINES = {
+    "cross": "m-{half}-{half}l{whole} {whole}m0-{whole}l-{whole} {whole}",
+    "tick": "m0-{half}v{whole}",
+    "up": "m0-{half}l{half} {whole}h-{whole}z",
+    "down": "m0 {half}l{half}-{whole}h-{whole}z",
+}
 
 
 def as_svg(chart: Chart) -> str:
@@ -31,12 +39,12 @@ def as_svg(chart: Chart) -> str:
     frames = [[_Frame(panel) if panel else None for panel in row] for row in chart.rows]
     margins = np.array([[frame.margins if frame else [0] * 4 for frame in row] for row in frames])
     legend, legend_height = _legend(chart.legend(), width)
-    top = _LINE * 1.5 * bool(chart.title)
+    top = 1.5 * _height(chart.title)
     columns = _spans(0, width, margins[..., :2].max(0), chart.widths)
     rows = _spans(top, height - legend_height, margins[..., 2:].max(1), chart.heights)
     bottom = sum(rows[-1]) + margins[-1, :, 3].max()
     width = max(width, sum(columns[-1]) + margins[:, -1, 1].max())
-    parts = [_text(chart.title, width / 2, _LINE, "middle", _LARGE)]
+    parts = [_text(chart.title, width / 2, _height(chart.title), "middle", _LARGE)]
     for (y, high), row in zip(rows, frames, strict=True):
         for (x, wide), frame in zip(columns, row, strict=True):
             parts += [_moved(x, y, "".join(frame.drawn(wide, high)))] if frame else []
@@ -72,10 +80,10 @@ class _Frame:
         reach = [_longest(end) / 2 for end in (self.across[:1], self.across[-1:])]
         reach = [2 * reach[0] * math.cos(_SLANT), 0] if panel.x.is_slanted else reach
         self.margins = [
-            _GAP + max(_longest(self.up) + _GAP + _LINE * bool(panel.y.label), reach[0]),
+            _GAP + max(_longest(self.up) + _GAP + _height(panel.y.label), reach[0]),
             _GAP + max(_longest(self.beside) + 1.5 * _LINE * bool(right.label), reach[1]),
-            _GAP + _LINE * bool(panel.title),
-            _GAP + below + _LINE * (bool(self.across) + bool(panel.x.label)),
+            _GAP + _height(panel.title),
+            _GAP + below + _LINE * bool(self.across) + _height(panel.x.label),
         ]
 
     def drawn(self, width: float, height: float) -> Iterator[str]:
@@ -97,9 +105,12 @@ class _Frame:
             f"M0 0v{height:.1f}" * panel.y.line,
         ]
         across = self.across
-        if panel.x.ticks is None and len(across) > 1:  # numbers that would touch are left out
-            apart = abs(to_x(across[1][0]) - to_x(across[0][0]))
-            across = across[:: math.ceil((_longest(across) + _TICK) / apart)]
+        are_numbers = panel.x.ticks is None or panel.x.logarithmic
+        if are_numbers and len(across) > 1:  # those that would touch are left out
+            apart = np.abs(np.diff([to_x(at) for at, _ in across])).min()
+            stride = math.ceil((_longest(across) + _TICK) / apart)
+            kept = next((k for k, (at, _) in enumerate(across) if at == panel.x.rule), 0)
+            across = across[kept % stride :: stride]
         for at, name in across:
             strokes.append(f"M{to_x(at):.1f} {height:.1f}v{_TICK}")
             slant = panel.x.is_slanted
@@ -108,7 +119,7 @@ class _Frame:
             )
         for at, name in self.up:
             strokes.append(f"M0 {to_y(at):.1f}h{-_TICK}" * panel.y.line)
-            yield _text(name, -2 * _TICK, to_y(at) + _SMALL / 3, "end")
+            yield _text(name, -2 * _TICK, to_y(at) + (_further_lines(name) + 6) / 2, "end")
         for at, name in self.beside:
             yield _text(name, width + _TICK, to_y(at) + _SMALL / 3)
         yield f'<path d="{"".join(strokes)}" stroke="{palette.GUIDE}" stroke-width=".8"/>'
@@ -118,7 +129,9 @@ class _Frame:
         if panel.right:
             far = width + _longest(self.beside) + 1.5 * _LINE
             yield _text(panel.right.label, far, height / 2, "middle", turn=90)
-        yield _text(panel.notes[0], 4, _SMALL) + _text(panel.notes[1], width - 4, height - 5, "end")
+        above, below = panel.notes
+        yield _text(above, width - 4, _SMALL + _further_lines(above), "end")
+        yield _text(below, 4, height - 5)
 
 
 def _scale(axis: Axis, start: float, end: float, length: float) -> Callable[[Any], Any]:
@@ -178,9 +191,9 @@ def _mark(
         paint = f'fill="{colour}" fill-opacity="{mark.opacity:.2g}"'
     if isinstance(mark, Dots):
         shape = f'<circle cx="%d" cy="%d" r="{size / 2:.0f}"/>'
-        if mark.shape == "cross":
-            half, whole = f"{size / 2:.0f}", f"{size:.0f}"
-            shape = f'<path d="M%d %dm-{half}-{half}l{whole} {whole}m0-{whole}l-{whole} {whole}"/>'
+        if mark.shape in _OUTLINES:
+            outline = _OUTLINES[mark.shape].format(half=round(size / 2), whole=round(size))
+            shape = f'<path d="M%d %d{outline}"/>'
         body, size = shape * known.sum() % tuple(points[known].ravel().tolist()), 10
     elif known.all():
         shape = f'<path d="M{" %d" * (2 * points.shape[1])}"/>'
@@ -218,8 +231,22 @@ def _legend(entries: dict[str, Mark], width: float) -> tuple[str, float]:
 def _text(
     words: str, x: float, y: float, anchor: str = "start", size: float = _SMALL, turn: int = 0
 ) -> str:
+    """A label whose last line stands at the point."""
     place = f'transform="translate({x:.1f} {y:.1f}) rotate({-turn})" text-anchor="{anchor}"'
-    return words and f'<text {place} font-size="{size}">{escape(words)}</text>'
+    lines = words.split("\n") if words else []
+    return "".join(
+        f'<text {place} y="{_LEADING * (k + 1 - len(lines))}" font-size="{size}">{escape(x)}</text>'
+        for k, x in enumerate(lines)
+    )
+
+
+def _further_lines(words: str) -> float:
+    """The height that a label has beyond that of one line."""
+    return _LEADING * words.count("\n")
+
+
+def _height(words: str) -> float:
+    return _LINE + _further_lines(words) if words else 0
 
 
 def _moved(x: float, y: float, content: str) -> str:
@@ -229,6 +256,8 @@ def _moved(x: float, y: float, content: str) -> str:
 @lru_cache(maxsize=1024)
 def _length(words: str) -> float:
     """Generous, since the font is not known."""
+    if "\n" in words:
+        return max(map(_length, words.split("\n")))
     wide = (east_asian_width(x) in "WF" or x in "MWmw@%" for x in words)
     letters = (
         1 if is_wide else 0.75 if x.isupper() else 0.6

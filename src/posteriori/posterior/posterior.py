@@ -399,15 +399,18 @@ class Posterior:
         names: str | Sequence[str] | None = None,
         *,
         var: str | None = None,
+        by: str | None = None,
+        groups: str | Mapping[str, str] | None = None,
     ) -> Figure:
         """A Matplotlib figure, to show in a notebook or to write with `savefig`.
 
-        `kind` is "intervals", "prior" (with the likelihood and the posterior), "trace" (with
-        ranks), "pairs", "shrinkage", "regression" or "predictive". `names` picks parameters, or
-        for "regression" predictors. `var` picks one of several outcomes. Names alone give
-        intervals.
+        `kind` is "intervals", "forest", "prior" (with the likelihood and the posterior), "trace"
+        (with ranks), "pairs", "shrinkage", "regression", "survival" or "predictive". `names` picks
+        parameters, or for "regression" and "survival" predictors; names alone give intervals.
+        Those two draw a curve for each subgroup of `by`, and take `groups` as `means` does. `var`
+        picks one of several outcomes.
         """
-        return plotting.plot(self.fit, kind, names, var=var)
+        return plotting.plot(self.fit, kind, names, var=var, by=by, groups=groups)
 
     def report(
         self,

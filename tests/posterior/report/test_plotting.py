@@ -14,8 +14,9 @@ from scipy import stats
 import posteriori as po
 from posteriori.plots.chains import rank_shares
 from posteriori.posterior.report import wording
+from posteriori.posterior.report.bands import BandMaker
 from posteriori.posterior.report.curves import curves_of
-from posteriori.posterior.report.plot_data import band_of, replicas_of, thinned
+from posteriori.posterior.report.plot_data import replicas_of, thinned
 from tests.browser import page  # noqa: F401
 
 LABELS = ["<script>alert(1)</script>", "$x$", "[red]", "=1+1", "_hidden", "a\\b$"]
@@ -54,6 +55,14 @@ def words_in(report):
     drawings = map(base64.b64decode, re.findall(r'base64,([^"]+)"', report))
     drawn = [text for each in drawings for text in ElementTree.fromstring(each).itertext()]
     return html.unescape(re.sub("<[^>]*>", " ", report)), " ".join(drawn)
+
+
+def bands_of(fit, predictor, by=None, groups=None):
+    return BandMaker(fit, by, groups=groups).along(predictor)
+
+
+def band_of(post, predictor):
+    return bands_of(post.fit, predictor).panels[0].bands[0]
 
 
 def coin(m, k, n):
@@ -99,15 +108,14 @@ def test_the_intercept_is_shown_with_the_prior_that_it_really_has():
 
 
 def test_a_band_is_the_line_averaged_over_the_other_columns(post):
-    _, band = band_of(post.fit, "x", None)
+    band = bands_of(post.fit, "x", groups="known").panels[0].bands[0]
+    x, y = band.points.x, band.points.y
     assert_allclose(np.polyfit(band.grid, band.expected.mean(0), 1)[0], post["x"].mean, atol=0.01)
-    assert_allclose(
-        np.interp(band.x.mean(), band.grid, band.expected.mean(0)), band.y.mean(), atol=0.05
-    )
-    low, high = (np.interp(band.x, band.grid, each) for each in band.spread)
-    assert 0.9 < np.mean((low < band.y) & (band.y < high)) < 1
-    _, band = band_of(post.fit, "f", None)
-    assert band.levels == ["$a$", "<b>"]
+    assert_allclose(np.interp(x.mean(), band.grid, band.expected.mean(0)), y.mean(), atol=0.05)
+    low, high = (np.interp(x, band.grid, end) for end in band.spread)
+    assert 0.9 < np.mean((low < y) & (y < high)) < 1
+    assert bands_of(post.fit, "f").panels[0].levels == ["$a$", "<b>"]
+    band = band_of(post, "f")
     assert_allclose(np.diff(band.expected.mean(0)), post["f[T.<b>]"].mean, atol=0.05)
 
 
@@ -202,7 +210,7 @@ def test_a_bare_density_has_a_report():
 def test_a_prior_is_drawn_without_data():
     data = shops()
     prior = po.prior("y ~ x", data, seed=1)
-    assert not band_of(prior.fit, "x", None)[1].y.size
+    assert not band_of(prior, "x").points.y.size
     text, _ = words_in(prior.report())
     assert "seen no data" in text and "resemble" not in text
 
@@ -221,9 +229,11 @@ def test_printing_shows_dropped_rows(post):
     ("formula", "family", "sentence"),
     [
         ("k ~ x", "poisson", "For each further unit of x, k is multiplied by 1.3"),
-        ("yes ~ x", "bernoulli", "the odds of yes are multiplied by"),
-        ("y ~ x * f", "gaussian", "The parameter x is about"),
-        ("y ~ x + I(x^2)", "gaussian", "The parameter x is about"),
+        ("yes ~ x", "bernoulli", "the odds of yes = 1 are multiplied by"),
+        ("y ~ x * f", "gaussian", "On average, where f is <b> and not $a$, the mean y is lower"),
+        ("y ~ x + I(x^2)", "gaussian", "On average, for each further unit of x, the mean y is"),
+        ("y ~ I(x > 5)", "gaussian", "The parameter I(x > 5)"),
+        ("yes ~ x + (1 | g)", "bernoulli", "Within the same g, for each further unit of x"),
         ("y ~ C(f, ref='<b>')", "gaussian", "Where f is $a$ and not <b>, y is higher"),
     ],
 )
@@ -272,7 +282,7 @@ def test_a_browser_opens_the_report_of_400_groups_offline(page, tmp_path):  # no
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert "passed its checks" in page.inner_text(".verdict")
     widths = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
-    assert len(widths) >= 4 and min(widths) > 400
+    assert len(widths) >= 4 and min(widths) > 300
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     cell = page.get_by_text("1|g[<script>alert(1)</script>]")
     assert not cell.is_visible()
@@ -299,7 +309,7 @@ def test_a_band_of_a_family_without_a_mean_needs_no_quadrature(monkeypatch):
     x, z = rng.uniform(0, 2, (2, 150))
     post = po.fit(maxima, {"x": x, "z": z, "y": rng.gumbel(x - 2 * z)}, seed=1)
     monkeypatch.delattr("posteriori.distributions.numerics.fallbacks.expectation")
-    band = band_of(post.fit, "x", None)[1]
+    band = band_of(post, "x")
     slope, other = post["b"].mean
     truth = slope * band.grid + other * z.mean() + np.euler_gamma
     assert_allclose(band.expected.mean(0), truth, atol=0.04)
@@ -318,7 +328,7 @@ def test_bands_run_along_dates_and_groups_of_numbers_and_words(tmp_path):
     path = tmp_path / "days.csv"
     path.write_text("date,grade,y\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))
     post = po.fit("y ~ days(date) + C(grade)", path, seed=1)
-    band = band_of(post.fit, "date", None)[1]
+    band = band_of(post, "date")
     since = (band.grid - dates[0]) / np.timedelta64(1, "D")
     assert_allclose(band.expected.mean(0), 0.1 * since, atol=0.3)
     assert [each.get_xlabel() for each in post.plot("regression").axes] == ["date", "grade"]
@@ -330,9 +340,11 @@ def test_bands_run_along_dates_and_groups_of_numbers_and_words(tmp_path):
 )
 def test_a_band_from_a_few_points_is_that_of_them_all(formula, family):
     post = po.fit(formula, shops(), family=family, seed=1, draws=300)
-    band = band_of(post.fit, "x", None)[1]
-    whole = po.Posterior(thinned(post.fit)).predict({"x": band.grid}, noise=False)
-    assert_allclose((band.expected - whole.draws[0]) / whole.sd, 0, atol=0.1)
+    band = band_of(post, "x")
+    whole = po.Posterior(thinned(post.fit, len(band.expected))).predict(
+        {"x": band.grid}, noise=False
+    )
+    assert_allclose((band.expected - whole.draws.reshape(-1, 40)) / whole.sd, 0, atol=0.1)
     if family != "bernoulli":
         outcomes = post.predict({"x": band.grid})
         assert_allclose((band.spread - outcomes.interval()) / outcomes.sd, 0, atol=1)

@@ -171,7 +171,9 @@ def _classes(left: Tree, rows: Rows) -> Outcome:
         f"Each category of {name} is compared with {levels[0]!r}. Predictions have a column "
         f"for each of {', '.join(map(repr, levels))}."
     )
-    return Outcome(name, codes * 1.0, levels=levels, notes=(Note(note, Topic.ESTIMATES),))
+    scale = "Coefficients are on the logit scale."
+    notes = (Note(note, Topic.ESTIMATES), Note(scale, Topic.ESTIMATES))
+    return Outcome(name, codes * 1.0, levels=levels, notes=notes)
 
 
 def _ordered_categories(left: Tree, rows: Rows) -> Outcome:

@@ -43,14 +43,28 @@ class Findings:
         return pd.DataFrame(dict(self.columns), index=pd.Index(self.names, name=self.heading))
 
     def __repr__(self) -> str:
+        return as_lines([self.title, *aligned(self._cells()).splitlines(), *self._sentences()])
+
+    def _repr_html_(self) -> str:
+        from posteriori.plots.page import notebook_cell
+
+        cells = [list(map(printable, row)) for row in self._cells()]
+        return notebook_cell([printable(self.title)], cells, map(printable, self._sentences()))
+
+    def _cells(self) -> list[list[str]]:
         rows = [["", *self.columns]]
-        for k, name in enumerate(self.names[:_MOST_ROWS]):
-            rows.append([name, *(_cell(column[k]) for column in self.columns.values())])
-        table = aligned(rows).splitlines()
-        table += _more(len(self.names) - _MOST_ROWS, "rows, in .to_frame()")
-        problems = [*self.problems[:_MOST_PROBLEMS]]
-        problems += _more(len(self.problems) - _MOST_PROBLEMS, "problems, in .problems")
-        return as_lines([self.title, *table, *problems, *self.notes])
+        for place, name in enumerate(self.names[:_MOST_ROWS]):
+            rows.append([name, *(_cell(column[place]) for column in self.columns.values())])
+        return rows
+
+    def _sentences(self) -> list[str]:
+        """What stands below the table."""
+        return [
+            *_more(len(self.names) - _MOST_ROWS, "rows, in .to_frame()"),
+            *self.problems[:_MOST_PROBLEMS],
+            *_more(len(self.problems) - _MOST_PROBLEMS, "problems, in .problems"),
+            *self.notes,
+        ]
 
 
 def as_lines(lines: Sequence[str]) -> str:

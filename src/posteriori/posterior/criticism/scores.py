@@ -15,6 +15,7 @@ from posteriori.inference.fit import Fit
 from posteriori.posterior.criticism.findings import as_lines
 from posteriori.posterior.criticism.outcomes import row_numbers
 from posteriori.posterior.criticism.pointwise import Points
+from posteriori.posterior.marginals.display import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,6 +114,16 @@ class Score:
         if "p_loo" in self.columns:
             estimate += f", with {self.p_loo:z.1f} effective parameters"
         return as_lines([self.title, estimate, *self.notes, *self.problems])
+
+    def _repr_html_(self) -> str:
+        from posteriori.plots.page import notebook_cell
+
+        cells = {"rows": f"{len(self.pointwise):,}", "elpd": f"{self.elpd:.1f}"}
+        cells["standard error"] = f"{self.se:.1f}"
+        if "p_loo" in self.columns:
+            cells["effective parameters"] = f"{self.p_loo:z.1f}"
+        sentences = map(printable, [*self.problems, *self.notes])
+        return notebook_cell([printable(self.title)], [[*cells], [*cells.values()]], sentences)
 
 
 def announced(score: Score) -> Score:

@@ -11,7 +11,13 @@ from numpy.typing import ArrayLike
 from posteriori.errors import ModelError
 from posteriori.graph.indexing import at
 from posteriori.posterior.marginals import algebra, contrasts, ranking
-from posteriori.posterior.marginals.display import as_frame, as_index, format_table, printable
+from posteriori.posterior.marginals.display import (
+    as_frame,
+    as_index,
+    format_table,
+    printable,
+    table_cells,
+)
 from posteriori.posterior.marginals.meaning import caption
 from posteriori.posterior.marginals.quantity import Quantity, require_level
 
@@ -95,6 +101,12 @@ class Marginal(Quantity):
 
     def __repr__(self) -> str:
         return "\n".join([*map(printable, caption(self.scale, self.about)), format_table([self])])
+
+    def _repr_html_(self) -> str:
+        from posteriori.plots.page import notebook_cell
+
+        meaning = printable(" ".join(caption(self.scale, self.about)))
+        return notebook_cell([meaning] if meaning else [], table_cells([self]))
 
     def __getitem__(self, key: object) -> Marginal:
         parts = key if isinstance(key, tuple) else (key,)

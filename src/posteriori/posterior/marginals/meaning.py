@@ -127,11 +127,16 @@ class About:
             text = "over the levels of other factors equally, with other numbers at their means"
         if self.weights:
             text += f", each counted by {' and '.join(self.weights)}"
-        whom = []
+        return f"{text}, for {self.whom}" if self.whom else text
+
+    @property
+    def whom(self) -> str:
+        """Such as "the population of school"; nothing for a model without groups."""
+        phrases = []
         for kind, words in _GROUPS.items():
             if names := [name for name, own in self.groups.items() if own == kind]:
-                whom.append(words.format(" and ".join(names)))
-        return f"{text}, for {', and '.join(whom)}" if whom else text
+                phrases.append(words.format(" and ".join(names)))
+        return ", and ".join(phrases)
 
 
 def caption(scale: Scale | None, about: About | None) -> list[str]:

@@ -15,8 +15,10 @@ from posteriori.errors import DataError, ModelError
 from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
+from posteriori.model import Observation
 from posteriori.notes import Topic, notes_about
-from posteriori.plots.page import Html, bullets, document, picture, table, tag
+from posteriori.plots.page import Html, bullets, document, folded, picture, table, tag
+from posteriori.posterior.criticism.outcomes import censoring
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of
@@ -37,6 +39,14 @@ _PLOTS = {
     "intervals": (
         "The estimates and their uncertainty",
         "Each has its own scale. A dotted line marks zero.",
+    ),
+    "forest": (
+        "The effects as ratios",
+        "Each is per unit of a number, or against a reference level. At 1 there is no effect.",
+    ),
+    "survival": (
+        "How long until the event?",
+        "Smooth curves are the model's, and steps the data's. Where they part, it fits badly.",
     ),
     "regression": (
         "What the model expects",
@@ -97,14 +107,14 @@ def _page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
     return document(
         title,
         tag("h1", title),
+        _verdict(fit),
         tag("p", tag("code", text), class_="aside") if text else "",
         *(tag("p", line, class_="aside") for line in description(fit)),
-        _verdict(fit),
         *([tag("h2", "Questions"), bullets(answers)] if answers else []),
         tag("h2", "Estimates"),
         *_estimates(fit, notes_about(notes, Topic.ESTIMATES)),
         tag("h2", "Plots"),
-        *_pictures(fit, ["intervals", "regression", "shrinkage", "predictive"]),
+        *_pictures(fit, _plots_of_results(fit)),
         tag("h2", "Priors"),
         *_pictures(fit, ["prior"]),
         _listing([["Parameter", "Prior"], *priors], "priors", numbers=False) if priors else "",
@@ -123,6 +133,21 @@ def _write_page(path: str | os.PathLike[str], page: str) -> None:
         file.write(page.encode(errors="backslashreplace"))
 
 
+def _plots_of_results(fit: Fit) -> list[str]:
+    """Coefficients share an axis only as ratios, which have no unit."""
+    formula, observations = formula_of(fit.model), fit.model.observations
+    has_ratios = formula is not None and wording.scale_of_coefficients(fit, formula)[1] is not None
+    has_lifetimes = len(observations) == 1 and _are_censored_times(observations[0])
+    first = ["forest"] * has_ratios + ["survival"] * has_lifetimes
+    return [*first, "intervals", "regression", "shrinkage", "predictive"]
+
+
+def _are_censored_times(observation: Observation) -> bool:
+    if not (censoring(observation) > 0).any():
+        return False
+    return not np.any(observation.distribution.support.contains(-1.0))
+
+
 def _diagnostic_plots(fit: Fit) -> list[str]:
     if fit.solution.independent:
         return []
@@ -131,12 +156,13 @@ def _diagnostic_plots(fit: Fit) -> list[str]:
 
 def _verdict(fit: Fit) -> Html:
     headline, detail = wording.verdict(fit)
+    kind = "failed" if not fit.ok else "warning" if data_warnings(fit) else "passed"
     return tag(
         "section",
         tag("p", tag("strong", headline), f" {detail}"),
         bullets(fit.problems),
         *(tag("p", note) for note in [*remarks_on(fit), *data_warnings(fit)]),
-        class_=f"verdict {'passed' if fit.ok else 'failed'}",
+        class_=f"verdict {kind}",
     )
 
 
@@ -189,7 +215,7 @@ def _listing(rows: list[list[str]], what: str, count: int = 0, numbers: bool = T
     count = count or len(rows) - 1
     if count <= _LONGEST_IN_FULL or (not numbers and count <= _MOST_SENTENCES):
         return table(rows, numbers)
-    return tag("details", tag("summary", f"Show the {count:,} {what}"), table(rows, numbers))
+    return folded(f"Show the {count:,} {what}", table(rows, numbers))
 
 
 def _pictures(fit: Fit, kinds: list[str]) -> Iterator[Html]:

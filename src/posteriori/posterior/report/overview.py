@@ -45,21 +45,19 @@ def explain(fit: Fit) -> str:
 
 
 def as_text(fit: Fit) -> str:
-    """The verdict, the estimates and any remarks and problems."""
-    header = [_heading(fit), *description(fit), *data_warnings(fit)]
+    """The verdict and any problems, the model, the estimates, and any remarks."""
+    header = [_heading(fit), *fit.problems, *description(fit), *data_warnings(fit)]
     table = format_table(parameters(fit))
-    footer = [*remarks_on(fit), *fit.problems]
-    return "\n".join([*map(printable, header), table, *map(printable, footer)])
+    return "\n".join([*map(printable, header), table, *map(printable, remarks_on(fit))])
 
 
 def as_html(fit: Fit) -> str:
     """The same for a notebook, which styles the table."""
-    from posteriori.plots.page import table, tag
+    from posteriori.plots.page import notebook_cell, tag
 
     heading = tag("strong", _heading(fit), style="" if fit.ok else "color:#c62828")
     about = [*fit.problems, *remarks_on(fit), *description(fit), *data_warnings(fit)]
-    notes = [tag("p", note) for note in about]
-    return str(tag("div", tag("p", heading), *notes, table(table_cells(parameters(fit)))))
+    return notebook_cell([heading, *map(printable, about)], table_cells(parameters(fit)))
 
 
 def dropped_rows(fit: Fit) -> list[str]:

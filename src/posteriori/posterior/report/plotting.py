@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
+from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import shrinkage_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from posteriori.formula import FormulaRecipe
     from posteriori.plots.chart import Chart
+    from posteriori.posterior.marginals.meaning import Scale
 
 # Panels of one figure; half as many unless the user names them
 _MOST_PANELS = 60
@@ -26,8 +31,20 @@ _LARGEST = 1e150
 _SHORT_ARRAY = 4
 # Predictors or outcomes that get a panel by default
 _DEFAULT_PANELS = 6
+# Letters that fit above a figure
+_LONGEST_TITLE = 85
 _SHRINKAGE_NUMBERS = 200_000  # rows × draws, for weights that are shown to two digits
 _BLUR = 3  # an intercept far from the data, as in the year 0, would hide how groups differ
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `plot`."""
+
+    names: list[str]
+    var: str | None
+    by: str | None
+    groups: str | Mapping[str, str] | None
 
 
 def plot(
@@ -36,32 +53,40 @@ def plot(
     names: str | Sequence[str] | None = None,
     *,
     var: str | None = None,
+    by: str | None = None,
+    groups: str | Mapping[str, str] | None = None,
 ) -> Figure:
-    """A Matplotlib figure, to show in a notebook or to write with `savefig`.
-
-    `kind` is "intervals", "prior" (with the likelihood and the posterior), "trace" (with ranks),
-    "pairs", "shrinkage", "regression" or "predictive". `names` picks parameters, or for
-    "regression" predictors. `var` picks one of several outcomes. Names alone give intervals.
-    """
+    """A Matplotlib figure; `Posterior.plot` has the options."""
     from posteriori.plots.figure import as_figure
 
-    return as_figure(chart_of(fit, kind, names, var))
+    return as_figure(chart_of(fit, kind, names, var=var, by=by, groups=groups))
 
 
 def chart_of(
-    fit: Fit, kind: str, names: str | Sequence[str] | None = None, var: str | None = None
+    fit: Fit,
+    kind: str,
+    names: str | Sequence[str] | None = None,
+    *,
+    var: str | None = None,
+    by: str | None = None,
+    groups: str | Mapping[str, str] | None = None,
 ) -> Chart:
     """What `plot` draws."""
-    if names is None and (
-        not isinstance(kind, str) or (kind not in _KINDS and kind in fit.model.recorded)
-    ):
+    is_names = not isinstance(kind, str) or (kind not in _KINDS and kind in fit.model.recorded)
+    if names is None and is_names:
         kind, names = "intervals", kind
     if kind not in _KINDS:
         raise ModelError(f"There is no plot {kind!r}. {suggest(kind, _KINDS)}")
     chosen = [names] if isinstance(names, str) else list(names or ())
     if len(chosen) > _MOST_PANELS:
         raise ModelError(f"A plot takes at most {_MOST_PANELS} names. Make several plots.")
-    return _KINDS[kind](fit, chosen, var)
+    if kind not in ("regression", "survival") and (by is not None or groups is not None):
+        raise ModelError(
+            f"by= and groups= are for the plots 'regression' and 'survival', not {kind!r}."
+        )
+    if by is not None and not isinstance(by, str):
+        raise ModelError(f"by= needs the name of one column, not {by!r}.")
+    return _KINDS[kind](fit, _Request(chosen, var, by, groups))
 
 
 def _varying(fit: Fit) -> list[str]:
@@ -119,49 +144,121 @@ def _owner_of(fit: Fit, name: str) -> str:
     return name
 
 
-def _intervals(fit: Fit, names: list[str], var: str | None) -> Chart:
+def _intervals(fit: Fit, request: _Request) -> Chart:
     from posteriori.plots.intervals import Estimates, intervals, probabilities
 
-    formula = formula_of(fit.model)
-    described = {} if formula is None else formula.outline.parameters
-    # The levels of a factor, like the elements of an array, share a scale and so a panel.
-    # Each panel has the label and the quantiles of each number, by its name.
-    panels: dict[str, dict[str, tuple[str, np.ndarray]]] = {}
+    # Each panel has the label and the quantiles of each number, by the number's name.
+    panels: dict[str, dict[str, tuple[str, FloatArray]]] = {}
     has_order: dict[str, bool] = {}
-    for name in names or _varying(fit):
+    for name in request.names or _varying(fit):
         owner = name if name in fit.model.recorded else _elements(fit, [name], 1)[0][0]
-        marginal, about = parameter(fit, owner), described.get(owner)
-        if about is not None and about.levels and not marginal.shape:
-            title, labels = about.term, [":".join(map(str, about.levels))]
-            has_order[title] = False
-        else:
-            title, labels = owner, [x[len(owner) + 1 : -1] for x in marginal.scalar_names()]
-            is_of_groups = about is not None and about.grouping is not None
-            has_order[title] = not is_of_groups and not isinstance((marginal.labels or [0])[0], str)
+        marginal = parameter(fit, owner)
+        title, labels, has_order_of_own = _place_among_panels(fit, owner)
+        has_order[title] = has_order_of_own
         quantiles = np.reshape(marginal.quantile(probabilities(0.95)), (5, -1)).T
         for element, label, column in zip(marginal.scalar_names(), labels, quantiles, strict=True):
             if name in (owner, element):
                 panels.setdefault(title, {})[element] = label, column
+
+    most = _MOST_PANELS if request.names else _MOST_PANELS // 2
     quantities = []
-    for title, found in list(panels.items())[: _MOST_PANELS if names else _MOST_PANELS // 2]:
-        ends = np.transpose([column for _, column in found.values()])
-        if len(found) == 1:
-            quantities.append(Estimates(next(iter(found)), [], ends, has_order[title]))
+    for title, numbers in list(panels.items())[:most]:
+        ends = np.transpose([column for _, column in numbers.values()])
+        if len(numbers) == 1:
+            quantities.append(Estimates(next(iter(numbers)), [], ends, has_order[title]))
         else:
-            labels = [label for label, _ in found.values()]
+            labels = [label for label, _ in numbers.values()]
             quantities.append(Estimates(title, labels, ends, has_order[title]))
     chart = intervals(quantities)
-    if len(quantities) < len(panels):
-        chart.title = f"The first {len(quantities)} of {len(panels)}"
+    is_cut = len(quantities) < len(panels)
+    titles = [_scale_of_event(fit), f"The first {len(quantities)} of {len(panels)}" * is_cut]
+    chart.title = ". ".join(filter(None, titles))
     return chart
 
 
-def _prior(fit: Fit, names: list[str], var: str | None) -> Chart:
+def _scale_of_event(fit: Fit) -> str:
+    """A title for the parameters of a binary outcome, whose signs depend on which is the event."""
+    formula = formula_of(fit.model)
+    if formula is None or formula.event is None:
+        return ""
+    return printable(f"On the {formula.statement.link} scale of {formula.event}")[:_LONGEST_TITLE]
+
+
+def _place_among_panels(fit: Fit, name: str) -> tuple[str, list[str], bool]:
+    """The title of a parameter's panel, its elements' labels, and whether they have an order.
+
+    The levels of a factor, like the elements of an array, share a scale and so a panel.
+    """
+    formula, marginal = formula_of(fit.model), parameter(fit, name)
+    about = None if formula is None else formula.outline.parameters.get(name)
+    if about is not None and about.levels and not marginal.shape:
+        return about.term, [":".join(map(str, about.levels))], False
+    labels = [element[len(name) + 1 : -1] for element in marginal.scalar_names()]
+    is_of_groups = about is not None and about.grouping is not None
+    has_names = isinstance((marginal.labels or [0])[0], str)
+    return name, labels, not is_of_groups and not has_names
+
+
+def _forest(fit: Fit, request: _Request) -> Chart:
+    from posteriori.plots.forest import forest
+    from posteriori.plots.intervals import probabilities
+    from posteriori.posterior.report import wording
+
+    formula = formula_of(fit.model)
+    coefficients = [] if formula is None else _coefficients(fit, formula)
+    if formula is not None and not (request.names or coefficients):
+        raise ModelError("The formula has no coefficient but its intercept. Name what to draw.")
+    chosen = request.names or coefficients[:_MOST_PANELS] or _varying(fit)
+    elements = _elements(fit, chosen, _MOST_PANELS // 2)
+    quantiles_of = {
+        name: np.reshape(parameter(fit, name).quantile(probabilities(0.95)), (5, -1))
+        for name in dict(elements)
+    }
+    quantiles = np.transpose([quantiles_of[name][:, place] for name, place in elements])
+    names = [parameter(fit, name).scalar_names()[place] for name, place in elements]
+
+    scale, base, references = _scale_of_event(fit) or "Estimate", None, ""
+    if formula is not None and set(quantiles_of) <= set(coefficients):
+        scale, base = wording.scale_of_coefficients(fit, formula)
+        references = _references(formula, quantiles_of)
+    if base is not None and np.abs(quantiles).max() * np.log(base) > np.log(_LARGEST):
+        scale, base = f"Log of the {scale[0].lower()}{scale[1:]}", None
+    quantiles = quantiles if base is None else base**quantiles
+    rounded = wording.rounded if base is None else wording.rounded_ratios
+    figures = ["{} ({} to {})".format(*rounded(column[[2, 0, 4]])) for column in quantiles.T]
+    chart = forest(names, quantiles, figures, scale, of_ratios=base is not None)
+    chart.title = references
+    if not request.names and len(coefficients) > _MOST_PANELS:
+        chart.title = f"The first {_MOST_PANELS} of {len(coefficients):,}"
+    return chart
+
+
+def _references(formula: FormulaRecipe, names: Iterable[str]) -> str:
+    """A title that names the levels which these coefficients are compared with, if they are few."""
+    pieces = [piece for name in names for piece in formula.outline.parameters[name].pieces]
+    factors = (piece.variable for piece in pieces if piece.is_contrast)
+    levels = dict.fromkeys(f"{factor.name} = {factor.levels[0]!r}" for factor in factors)
+    title = f"Against {', '.join(levels)}"
+    return printable(title) if levels and len(title) <= _LONGEST_TITLE else ""
+
+
+def _coefficients(fit: Fit, formula: FormulaRecipe) -> list[str]:
+    """Those of the main formula, without its intercept."""
+    return [
+        name
+        for name in _varying(fit)
+        if (about := formula.outline.parameters.get(name)) is not None
+        and about.kind == "coefficient"
+        and about.response.family_parameter is None
+    ]
+
+
+def _prior(fit: Fit, request: _Request) -> Chart:
     from posteriori.plots.learning import prior_and_posterior
     from posteriori.posterior.report.curves import curves_of
 
     return prior_and_posterior(
-        [curves_of(fit, name, k) for name, k in _elements(fit, names, most=12)]
+        [curves_of(fit, name, k) for name, k in _elements(fit, request.names, most=12)]
     )
 
 
@@ -180,45 +277,80 @@ def _divergent(fit: Fit) -> np.ndarray | None:
     return flags.astype(bool) if flags is not None and flags.shape == fit.solution.shape else None
 
 
-def _trace(fit: Fit, names: list[str], var: str | None) -> Chart:
+def _trace(fit: Fit, request: _Request) -> Chart:
     from posteriori.plots.chains import traces_and_ranks
 
-    return traces_and_ranks(_draws(fit, names, most=8), _divergent(fit))
+    return traces_and_ranks(_draws(fit, request.names, most=8), _divergent(fit))
 
 
-def _pairs(fit: Fit, names: list[str], var: str | None) -> Chart:
+def _pairs(fit: Fit, request: _Request) -> Chart:
     from posteriori.plots.chains import pairs
 
-    return pairs(_draws(fit, names, most=5), _divergent(fit))
+    return pairs(_draws(fit, request.names, most=5), _divergent(fit))
 
 
-def _shrinkage(fit: Fit, names: list[str], var: str | None) -> Chart:
-    if names[1:]:
-        raise ModelError("A plot of shrinkage takes the name of one group effect.")
-    return shrinkage_of(fit, names[0] if names else None, 0.95, _SHRINKAGE_NUMBERS, _BLUR).chart()
+def _shrinkage(fit: Fit, request: _Request) -> Chart:
+    name = _single_name(request, "A plot of shrinkage takes the name of one group effect.")
+    chart = shrinkage_of(fit, name, 0.95, _SHRINKAGE_NUMBERS, _BLUR).chart()
+    return replace(chart, title=_scale_of_event(fit))
 
 
-def _regression(fit: Fit, names: list[str], var: str | None) -> Chart:
-    from posteriori.plots.outcomes import regression_bands
-    from posteriori.posterior.report.plot_data import band_of, predictors_of
+def _single_name(request: _Request, refusal: str) -> str | None:
+    if len(request.names) > 1:
+        raise ModelError(refusal)
+    return request.names[0] if request.names else None
+
+
+def _regression(fit: Fit, request: _Request) -> Chart:
+    from posteriori.plots.chart import label
+    from posteriori.plots.regression import regression_bands
+    from posteriori.posterior.report.bands import BandMaker
+    from posteriori.posterior.report.grids import predictors_of
 
     choices = predictors_of(fit)
-    for name in names:
+    for name in request.names:
         if name not in choices:
             raise ModelError(f"No band can be drawn along {name!r}. {suggest(name, choices)}")
-    if not (predictors := names or choices[:_DEFAULT_PANELS]):
+    predictors = request.names or [x for x in choices if x != request.by][:_DEFAULT_PANELS]
+    if not predictors:
         raise ModelError("The model has no predictor of numbers or of few levels to draw along.")
-    outcomes, bands = zip(*(band_of(fit, name, var) for name in predictors), strict=True)
-    return regression_bands(outcomes[0], bands)
+    first, *others = predictors
+    maker = BandMaker(fit, request.by, request.var, request.groups)
+    drawn = [maker.along(first)]
+    if len(drawn[0].panels) * len(predictors) > _MOST_PANELS:
+        raise ModelError(f"This would take over {_MOST_PANELS} panels. Name one predictor.")
+    drawn += map(maker.along, others)
+    about = drawn[0].about
+    unnamed = {name: kind for name, kind in about.groups.items() if name != request.by}
+    whom = replace(about, groups=unnamed).whom
+    panels = [panel for along in drawn for panel in along.panels]
+    return regression_bands(_axis_of(drawn[0].scale), panels, f"For {label(whom, 70)}" * bool(whom))
 
 
-def _predictive(fit: Fit, names: list[str], var: str | None) -> Chart:
+def _axis_of(scale: Scale) -> str:
+    """The label of an axis that shows both the means and the data."""
+    labels = {
+        "probability": f"Probability of {scale.event}",
+        "share": f"{scale.outcome}, as a share of the trials",
+        "class probability": f"Probability of each {scale.outcome}",
+    }
+    return labels.get(scale.measure, scale.outcome)
+
+
+def _survival(fit: Fit, request: _Request) -> Chart:
+    from posteriori.posterior.report.survival_curves import survival_chart
+
+    name = _single_name(request, "A survival plot takes the name of one column.")
+    return survival_chart(fit, name, request.by, request.var, request.groups)
+
+
+def _predictive(fit: Fit, request: _Request) -> Chart:
     from posteriori.plots.outcomes import predictive_check
     from posteriori.posterior.report.plot_data import replicas_of
 
     fit.require_rows("A predictive check")
     observed = {x.name: x for x in fit.model.observations if x.values.size}
-    wanted = names or ([var] if var else list(observed)[:_DEFAULT_PANELS])
+    wanted = request.names or ([request.var] if request.var else list(observed)[:_DEFAULT_PANELS])
     if not observed or not fit.rows:
         raise ModelError("The model has no observed values to check.")
     if unknown := [name for name in wanted if name not in observed]:
@@ -226,12 +358,14 @@ def _predictive(fit: Fit, names: list[str], var: str | None) -> Chart:
     return predictive_check([replicas_of(fit, observed[name]) for name in wanted])
 
 
-_KINDS: dict[str, Callable[[Fit, list[str], str | None], Chart]] = {
+_KINDS: dict[str, Callable[[Fit, _Request], Chart]] = {
     "intervals": _intervals,
+    "forest": _forest,
     "prior": _prior,
     "trace": _trace,
     "pairs": _pairs,
     "shrinkage": _shrinkage,
     "regression": _regression,
+    "survival": _survival,
     "predictive": _predictive,
 }

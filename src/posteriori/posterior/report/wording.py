@@ -3,22 +3,42 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posteriori.errors import ModelError
+from posteriori.arrays import FloatArray
+from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.posterior.marginals.display import format_number
+from posteriori.posterior.prediction.answers.columns import levels_of
+from posteriori.posterior.prediction.answers.effects import effect
+from posteriori.posterior.prediction.answers.ratios import kind_of_ratio
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.questions import prob
 from posteriori.posterior.report.overview import dropped_rows, rows_used
+from posteriori.posterior.report.plot_data import DRAWS, thinned
 
 if TYPE_CHECKING:
     from posteriori.formula import FormulaRecipe, Parameter
+    from posteriori.posterior.marginals.marginal import Marginal
+
+_MEDIAN_AND_ENDS = (0.5, 0.025, 0.975)
+# Ratios beyond this, or its inverse, are written with an exponent.
+_LARGEST_IN_FULL = 1e6
+# The exp of more than this overflows.
+_LARGEST_LOG_RATIO = math.log(1e300)
+# Rows × values × draws behind one average effect, which take a few tenths of a second. The average
+# over a population of groups multiplies them by about the second number.
+_MOST_PREDICTIONS = 40_000_000
+_QUADRATURE_POINTS = 20
+# Levels of a column that each get a sentence on their average effect
+_MOST_LEVELS = 6
 
 
 def title_of(fit: Fit) -> str:
@@ -70,76 +90,211 @@ def answer(question: str, probability: float) -> str:
 
 
 def findings(fit: Fit, most: int) -> Iterator[str]:
-    """A sentence on each of the first single numbers, in the outcome's terms where they allow."""
+    """Sentences on the first single numbers, in the outcome's terms where they allow."""
     formula = formula_of(fit.model)
     recorded = fit.model.recorded
     names = [name for name, node in recorded.items() if not node.shape and node.op != "constant"]
-    if formula is not None and len(names) > 2:
-        names = [name for name in names if name != "Intercept"]
-    sentences = filter(None, (_finding(fit, formula, name) for name in names))
-    yield from (first := list(islice(sentences, most)))
-    if len(first) == most < len(names):
-        yield f"The table has {len(names) - most} more."
-
-
-def _finding(fit: Fit, formula: FormulaRecipe | None, name: str) -> str | None:
-    ends = np.asarray(parameter(fit, name).quantile([0.5, 0.025, 0.975]))
+    sentences: Iterator[str]
     if formula is None:
-        return f"{name} is about {_amount(ends)}."
-    sentence = _of_a_formula(fit, formula, formula.outline.parameters[name], ends)
-    # Each category has every term, so only those with a meaning of their own get a sentence.
-    if sentence or formula.statement.family == "categorical":
-        return sentence
-    return f"The parameter {name} is about {_amount(ends)}."
+        sentences = (f"{name} is about {_amount(_ends(fit, name))}." for name in names)
+    else:
+        if len(names) > 2:
+            names = [name for name in names if name != "Intercept"]
+        sentences = _of_a_formula(fit, formula, names)
+    yield from islice(sentences, most)
+    if len(names) > most and next(sentences, None):
+        yield "The table has more."
 
 
-def rounded(ends: Sequence[float] | np.ndarray) -> list[str]:
+def rounded(ends: Sequence[float] | FloatArray) -> list[str]:
     """A median and the two ends of its range, to the second digit of the range's width."""
     return [format_number(value, 10 * abs(ends[2] - ends[1])) for value in ends]
 
 
-def _amount(ends: np.ndarray) -> str:
-    return "{} (95% range {} to {})".format(*rounded([ends[0], *sorted(ends[1:])]))
+def rounded_ratios(ends: Sequence[float] | FloatArray) -> list[str]:
+    """The same for ratios, with two decimals or more. Each keeps two digits, however small."""
+    width = abs(ends[2] - ends[1]) or 1.0
+    texts = []
+    for ratio in ends:
+        if not 1 / _LARGEST_IN_FULL < ratio < _LARGEST_IN_FULL:
+            texts.append(f"{ratio:.1e}")
+            continue
+        second_digit = 1 - math.floor(math.log10(min(ratio, width)))
+        decimals = max(second_digit, 2 if ratio < 10 else 0)
+        texts.append(f"{ratio:.{decimals}f}")
+    return texts
 
 
-def _of_a_formula(
-    fit: Fit, formula: FormulaRecipe, about: Parameter, ends: np.ndarray
-) -> str | None:
-    """The sentence of a parameter that has a meaning of its own."""
-    statement, name, category = formula.statement, about.name, about.response.category
-    y, link = _outcomes(fit)[0], statement.link
-    is_additive = link == "identity" and statement.family != "lognormal"
-    if about.kind == "family" and statement.family == "gaussian" and "se" not in statement.given:
-        return f"In a single row, {y} typically lies {_amount(ends)} from what the model expects."
-    if about.response.family_parameter is not None:
+def scale_of_coefficients(fit: Fit, formula: FormulaRecipe) -> tuple[str, float | None]:
+    """The label of an axis of coefficients, and their base if they are shown as ratios."""
+    try:
+        title, base = kind_of_ratio(fit, formula)
+    except ModelError:
+        link, outcome = formula.statement.link, formula.event or _outcomes(fit)[0]
+        on_link = "" if link == "identity" else f", on the {link} scale"
+        return f"Coefficient for {outcome}{on_link}", None
+    if formula.statement.family in ("ordinal", "categorical"):
+        against = f"{_outcomes(fit)[0]} = {formula.classes[0]!r}"
+        is_ordinal = formula.statement.family == "ordinal"
+        title += f" of a higher {_outcomes(fit)[0]}" if is_ordinal else f" against {against}"
+    return title[0].upper() + title[1:], base
+
+
+def _ends(fit: Fit, name: str) -> FloatArray:
+    return np.asarray(parameter(fit, name).quantile(_MEDIAN_AND_ENDS))
+
+
+def _amount(ends: FloatArray, is_ratio: bool = False) -> str:
+    in_order = [ends[0], *sorted(ends[1:])]
+    return "{} (95% range {} to {})".format(*(rounded_ratios if is_ratio else rounded)(in_order))
+
+
+def _of_a_formula(fit: Fit, formula: FormulaRecipe, names: list[str]) -> Iterator[str]:
+    """A column's effect is that of its coefficient where one gives it, and else its average."""
+    averages: dict[str, list[str]] = {}
+    for name in names:
+        about = formula.outline.parameters[name]
+        if sentence := _of_a_spread(fit, formula, about) or _of_a_coefficient(fit, formula, about):
+            yield sentence
+            continue
+        if formula.statement.family == "categorical":
+            continue  # each category has every term, and the table shows them better
+        is_of_location = about.response.family_parameter is None
+        columns = about.columns if is_of_location and about.grouping is None else []
+        for column in columns:
+            if column not in averages:
+                averages[column] = _of_average_effects(fit, formula, column)
+                yield from averages[column]
+        if not any(averages[column] for column in columns):
+            yield f"The parameter {name} is about {_amount(_ends(fit, name))}."
+
+
+def _is_additive(formula: FormulaRecipe) -> bool:
+    return formula.statement.link == "identity" and formula.statement.family != "lognormal"
+
+
+def _of_a_spread(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | None:
+    """The sentence of the residual sd, or of the sd of groups' intercepts."""
+    statement, y = formula.statement, _outcomes(fit)[0]
+    is_residual = about.name == "sigma" and statement.family == "gaussian"
+    if is_residual and "se" not in statement.given:
+        amount = _amount(_ends(fit, about.name))
+        return f"In a single row, {y} typically lies {amount} from what the model expects."
+    is_of_intercepts = about.kind == "sd" and about.grouping and not about.pieces
+    if not is_of_intercepts or about.response.prefix:
         return None
-    if about.kind == "sd" and about.grouping and not about.pieces and category is None:
-        scale = "" if is_additive else f", on the {'log' if link == 'identity' else link} scale"
-        spread = f"an sd of {_amount(ends)}{scale}"
-        return f"From one {about.grouping} to another, {y} varies with {spread}."
-    if not formula.outline.is_whole_effect(about):
+    link = "log" if statement.link == "identity" else statement.link
+    scale = "" if _is_additive(formula) else f", on the {link} scale"
+    what = y if formula.event is None else f"the probability of {_event(formula)}"
+    spread = f"an sd of {_amount(_ends(fit, about.name))}{scale}"
+    return f"From one {about.grouping} to another, {what} varies with {spread}."
+
+
+def _event(formula: FormulaRecipe) -> str:
+    is_count = formula.statement.left.is_call("cbind")
+    return f"a success ({formula.event})" if is_count else str(formula.event)
+
+
+def _of_a_coefficient(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | None:
+    """The sentence of a coefficient that is all that a unit or a level of its column does."""
+    if about.response.family_parameter is not None or not formula.outline.is_whole_effect(about):
         return None
     ((variable, level, _),) = about.pieces
-    if level is None:
-        cause = f"For each further unit of {variable.column}"
+    column = str(variable.column)
+    if level is not None:
+        cause = _cause(column, level, variable.levels[0])
     else:
-        cause = f"Where {variable.column} is {level} and not {variable.levels[0]}"
-    rises = bool(ends[0] > 0)
-    below_zero = float(parameter(fit, name).cdf(0))
-    direction = "higher" if rises else "lower"
-    probability = 1 - below_zero if rises else below_zero
-    certainty = f"The probability that it is {direction} is {chance(probability)}."
-    if is_additive:
-        return f"{cause}, {y} is {direction} by {_amount(ends if rises else -ends)}. {certainty}"
-    if link not in ("identity", "log", "logit") or not np.abs(ends).max() < math.log(1e300):
+        cause = (
+            _cause(column, 1, 0)
+            if _is_indicator(fit, formula, column)
+            else _cause(column, None, None)
+        )
+    statement, y = formula.statement, _outcomes(fit)[0]
+    coefficient, ends = parameter(fit, about.name), _ends(fit, about.name)
+    if _is_additive(formula):
+        return f"{cause[0].upper()}{cause[1:]}, {y} {_change(coefficient)}"
+
+    # The mean of a count that cannot be 0 is no multiple of its rate.
+    is_truncated = statement.family in ("hurdle_poisson", "hurdle_negative_binomial")
+    is_ratio = statement.link in ("identity", "log", "logit") and not is_truncated
+    if not is_ratio or not np.abs(ends).max() < _LARGEST_LOG_RATIO:
         return None
-    if statement.family in ("hurdle_poisson", "hurdle_negative_binomial"):
-        return None  # the mean of a count that cannot be 0 is no multiple of its rate
-    what = f"{y} is"
-    if link == "logit":
-        events = {"ordinal": f"a higher {y}", "beta": f"the mean of {y}"}
-        event = formula.event or y
-        if category is not None:
-            event = f"{y} being {category} and not {formula.classes[0]}"
-        what = f"the odds of {events.get(statement.family, event)} are"
-    return f"{cause}, {what} multiplied by {_amount(np.exp(ends))}. {certainty}"
+    subject, pronoun = f"{y} is", "it is"
+    if statement.link == "logit":
+        subject, pronoun = f"the odds of {_odds_of(formula, about, y)} are", "they are"
+        if groupings := list(formula.outline.groupings):  # across groups, the ratio is nearer 1
+            cause = f"within the same {' and '.join(groupings)}, {cause}"
+    change = f"multiplied by {_amount(np.exp(ends), is_ratio=True)}"
+    return f"{cause[0].upper()}{cause[1:]}, {subject} {change}. {_certainty(coefficient, pronoun)}"
+
+
+def _is_indicator(fit: Fit, formula: FormulaRecipe, column: str) -> bool:
+    """Whether a column of numbers is 0 or 1 in every row. A few rows that stand in cannot tell."""
+    if fit.missing_rows or formula.fitted is None:
+        return False
+    return bool(np.isin(formula.fitted.numbers(column), (0, 1)).all())
+
+
+def _odds_of(formula: FormulaRecipe, about: Parameter, y: str) -> str:
+    if (category := about.response.category) is not None:
+        return f"{y} being {category} and not {formula.classes[0]}"
+    if formula.event is not None:
+        return _event(formula)
+    return f"a higher {y}" if formula.statement.family == "ordinal" else f"the mean of {y}"
+
+
+def _cause(column: str, level: object, reference: object) -> str:
+    if level is None:
+        return f"for each further unit of {column}"
+    return f"where {column} is {level} and not {reference}"
+
+
+def _change(difference: Marginal) -> str:
+    """Such as "is lower by 2 (95% range 1 to 3).", and how certain that direction is."""
+    ends = np.asarray(difference.quantile(_MEDIAN_AND_ENDS))
+    direction, size = ("higher", ends) if ends[0] > 0 else ("lower", -ends)
+    return f"is {direction} by {_amount(size)}. {_certainty(difference, 'it is')}"
+
+
+def _certainty(difference: Marginal, pronoun: str) -> str:
+    below_zero = float(difference.cdf(0))
+    rises = difference.quantile(0.5) > 0
+    direction, probability = ("higher", 1 - below_zero) if rises else ("lower", below_zero)
+    return f"The probability that {pronoun} {direction} is {chance(probability)}."
+
+
+def _affordable_draws(fit: Fit, formula: FormulaRecipe, values: int) -> int:
+    """The draws at which every row can be predicted, at so many values of a column."""
+    if _is_additive(formula):
+        return sys.maxsize  # the rows are summed before the draws come in
+    needs_quadrature = formula.outline.groupings and formula.statement.link not in (
+        "identity",
+        "log",
+    )
+    per_draw = fit.rows * values * (_QUADRATURE_POINTS if needs_quadrature else 1)
+    return _MOST_PREDICTIONS // max(per_draw, 1)
+
+
+def _of_average_effects(fit: Fit, formula: FormulaRecipe, column: str) -> list[str]:
+    """Sentences on `effect(column)`; none if it has no such effect, or that would take long."""
+    try:
+        levels = levels_of(fit, column, None)
+        draws = _affordable_draws(fit, formula, len(levels) if levels else 2)
+        if draws < DRAWS or len(levels or ()) > _MOST_LEVELS:
+            return []
+        found = effect(
+            fit if draws >= math.prod(fit.solution.shape) else thinned(fit, draws), column
+        )
+    except (DataError, ModelError):
+        return []
+    assert found.scale is not None and found.about is not None
+    if found.about.undetermined:
+        return []
+    lead = f"On average in {found.about.whom}" if found.about.whom else "On average"
+    measure = replace(found.scale, contrasts=())
+    causes = [_cause(column, level, levels[0]) for level in levels[1:]] if levels else []
+    contrasts = list(found) if found.shape else [found]
+    return [
+        f"{lead}, {cause}, the {measure} {_change(contrast)}"
+        for cause, contrast in zip(causes or [_cause(column, None, None)], contrasts, strict=True)
+    ]

@@ -48,7 +48,7 @@ def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
     if formula is None:
         title, base, names = "exp", math.e, _unbounded_names(fit)
     else:
-        title, base = _kind_of_ratio(fit, formula)
+        title, base = kind_of_ratio(fit, formula)
         names = [
             name
             for name in fit.model.recorded
@@ -65,7 +65,7 @@ def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
     return as_frame(rows, statistics_of(ratios, level)).rename_axis(columns=title)
 
 
-def _kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
+def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
     """What the ratios are called, and the base of the coefficients' logarithms."""
     family, link = formula.statement.family, formula.statement.link
     logarithm = scales.scale_of(fit.model, fit.model.observations[0], None).logarithm
