@@ -61,3 +61,13 @@ def test_an_endless_repair_ends_with_the_budget_and_every_verdict(fit_with):
     post, changed = fit_with(lambda plan, _: doubted(KIND, "Perhaps."), Timing.AT_ONCE)
     assert len(changed) == len(repairs_of(post)) == MOST_REPAIRS
     assert list(post.solution.verdicts) == list(CHECKS)
+
+
+def test_a_trial_that_finds_no_proper_posterior_refutes_the_run_that_passed(fit_with):
+    def check(plan, solution):
+        if plan.repairs:
+            return failed(Kind.IMPROPER, "The trial ran away.")
+        return doubted(KIND, "A trial may do better.")
+
+    with pytest.raises(po.UnreliableError, match="The trial ran away"):
+        fit_with(check, Timing.AS_A_TRIAL)

@@ -14,6 +14,7 @@ from posteriori.inference.cluster import Cluster
 from posteriori.inference.fit import Fit
 from posteriori.inference.plan.choice import choose_plan
 from posteriori.inference.plan.plan import Plan
+from posteriori.inference.problems import Kind
 from posteriori.inference.repairs import Repaired, Timing, repair
 from posteriori.inference.routes import run
 from posteriori.inference.settings import Settings
@@ -24,6 +25,8 @@ from posteriori.model.model import Draws
 
 # The budget of a fit. Each repair has a limit of its own, which nearly always comes first.
 MOST_REPAIRS = 40
+# These are facts about the posterior, which hold for every run of it and not for one alone.
+_OF_THE_POSTERIOR = (Kind.SEVERAL_MODES, Kind.IMPROPER)
 
 
 def fit_model(
@@ -76,5 +79,8 @@ def _check_and_repair(unchecked: Solution, fallback: Solution | None) -> Solutio
 
 
 def _or_fallback(solution: Solution, fallback: Solution | None) -> Solution:
-    """A trial that fails leaves the solution that it was to improve on."""
-    return fallback if solution.problems and fallback is not None else solution
+    """A failed trial leaves the solution that it was to improve on, unless it refutes it."""
+    if fallback is None or not solution.problems:
+        return solution
+    refutes_fallback = any(problem.kind in _OF_THE_POSTERIOR for problem in solution.problems)
+    return solution if refutes_fallback and not fallback.problems else fallback
