@@ -107,3 +107,16 @@ def test_durations_are_levels_in_their_order_that_can_be_saved(tmp_path):
     assert list(post) == ["Intercept", "w[T.2 days]", "w[T.10 days]", "sigma"]
     for new in (waits[:3].as_unit("ns"), ["0 days 01:30:00", "2 days", "10 days"]):
         assert_allclose(post.predict({"w": new}).mean, [0, 2, 10], atol=1e-3)
+
+
+def test_an_added_level_does_not_make_sorted_categories_an_order():
+    rating = pd.Series(["low", "high", "mid"], dtype="category").cat.add_categories("absent")
+    assert not read_table({"rating": rating}).ordered("rating")
+
+
+def test_codes_in_place_of_labels_are_refused():
+    rows = pd.DataFrame({"g": pd.Categorical(["lo", "hi"] * 3), "y": [0.0, 5] * 3})
+    post = po.fit('y ~ I(g == "hi")', rows, priors={"sigma": 0.01})
+    assert abs(post.predict({"g": ["hi"]}).mean[0] - 5) < 1e-3
+    with pytest.raises(po.DataError, match="labels in place of their codes"):
+        post.predict({"g": [2]})

@@ -110,3 +110,14 @@ def test_a_gap_leaves_a_column_true_or_false(source, tmp_path):
         frame.to_parquet(data := tmp_path / "a.parquet")
     post = po.fit("y ~ wet / x", data, priors=FLAT, seed=1, **options)
     assert_allclose([post[name].mean for name in SLOPES], least_squares(FRAME.drop(120)), atol=1e-6)
+
+
+def test_a_spline_by_a_truth_value_is_that_by_its_labels():
+    rng = np.random.default_rng(0)
+    x, wet = rng.uniform(0, 6, 120), rng.random(120) < 0.5
+    rows = {"x": x, "y": np.where(wet, np.sin(x), np.cos(x)) + rng.normal(0, 0.1, 120)}
+    curves = []
+    for values in (wet, np.where(wet, "wet", "dry")):
+        post = po.fit("y ~ s(x, by=wet)", rows | {"wet": values}, priors={"sigma": 0.1}, seed=1)
+        curves.append(post.predict({"x": x[:9], "wet": values[:9]}, noise=False))
+    assert (abs(curves[0].mean - curves[1].mean) < 0.2 * curves[1].sd).all()

@@ -55,10 +55,12 @@ def _distinct_levels(categories: Sequence[object], codes: IntArray) -> tuple[np.
 
 def _were_arranged(levels: np.ndarray, codes: IntArray) -> bool:
     """Whether somebody chose the sequence. Libraries sort levels, or list them as they appear."""
-    if (np.diff(encode(levels)[1]) > 0).all():
-        return False
     used = np.zeros(len(levels) + 1, bool)
     used[codes] = True
+    # A level that is added later comes last, after those that were sorted.
+    last_used = np.flatnonzero(used[:-1]).max(initial=-1)
+    if (np.diff(encode(levels[: last_used + 1])[1]) > 0).all():
+        return False
     ranks = (np.cumsum(used) - 1)[codes[codes >= 0]]
     highest_so_far = np.maximum.accumulate(ranks)
     return bool((np.diff(highest_so_far, prepend=-1) > 1).any())

@@ -48,6 +48,11 @@ def factorize(items: Sequence[Item]) -> tuple[list[Item], np.ndarray]:
     return distinct, np.fromiter(map(position.__getitem__, items), np.int64, len(items))
 
 
+def has_numbers(levels: np.ndarray) -> bool:
+    """Whether any of these levels is a number or a truth value, or spells one."""
+    return any(not isinstance(_value_of(str(level)), str) for level in levels.tolist())
+
+
 def date_labels(dates: np.ndarray) -> np.ndarray:
     """Each date in its shortest ISO spelling, which does not depend on the array's unit."""
     distinct, codes = np.unique(dates.ravel(), return_inverse=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -18,6 +19,7 @@ from posteriori.data.zones import NO_ZONE, Zone
 from posteriori.errors import DataError, ModelError, Outgrown
 from posteriori.graph import Node, constant, is_symbolic
 from posteriori.graph.node import Placeholder, placeholder_in
+from posteriori.model.comparisons import as_instants, as_labels_of, counts_days
 from posteriori.model.labels import Labels
 
 _Choice = TypeVar("_Choice")
@@ -52,12 +54,19 @@ SUMMARIES = frozenset(
         "var",
     ]
 )
+# Summaries that grow with the number of rows
+TOTALS = frozenset({"add.reduce", "nansum", "norm", "prod", "sum"})
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "equal": "=="}
 _CAN_OVERFLOW = frozenset({"multiply", "power", "square", "matmul"})
 _LARGEST_SAFE_INTEGER = 2.0**62  # half of what 64 bits hold, since a float only comes near it
 _LONGEST_TEXT = 80  # characters of an expression that a message spells out
 # Ways of finding a row's label among those of np.unique
 _LOOKUPS = frozenset({"equal", "not_equal", "searchsorted"})
+# Functions that set a column's values against others: for sameness, and for order or distance
+_MATCHING = frozenset({"equal", "not_equal", "isin"})
+_MEASURING = frozenset(
+    {"clip", "greater", "greater_equal", "less", "less_equal", "maximum", "minimum", "subtract"}
+)
 # Libraries that take summaries for their own ends, such as `missing.any()` before a branch
 _LIBRARIES = frozenset(
     {"formulaic", "pandas", "patsy", "polars", "scipy", "sklearn", "statsmodels"}
@@ -104,6 +113,7 @@ class Memory:
         self.lengths: set[int] = set()
         self.zones: Mapping[str, Zone] = zones or (earlier.zones if earlier else {})
         self.bases: Bases = bases or (earlier.bases if earlier else {})
+        self.changed_units: Mapping[str, str] = {}  # of dates that are finer than the first were
         self.outgrown: dict[int, object] = {}
         # Files of formats 1 and 2 also hold the summaries that other libraries took.
         self.freezes_in_libraries: bool = earlier is not None and earlier.freezes_in_libraries
@@ -119,7 +129,9 @@ class Memory:
 
     def zone_of(self, values: object) -> Zone:
         """The time zone of the columns that an array was made from, if they have one in common."""
-        columns = values.origin.columns if isinstance(values, Column) else ()
+        if not isinstance(values, Column) or counts_days(values.dtype):  # days are local
+            return NO_ZONE
+        columns = values.origin.columns
         zones = {self.zones[name] for name in columns if name in self.zones}
         return zones.pop() if len(zones) == 1 else NO_ZONE
 
@@ -163,6 +175,8 @@ class Column(np.ndarray):
         if any(type(arg) is Node or isinstance(arg, Placeholder) for arg in args):
             return NotImplemented
         plain, name = [_unwrapped(arg) for arg in args], ufunc.__name__
+        if method == "__call__":
+            plain = _comparable(name, args, plain)
         if "out" in kwargs:
             # `x -= 1` then rebinds x, and the user's data stay as they were.
             writable = all(target.flags.writeable for target in kwargs["out"])
@@ -187,7 +201,8 @@ class Column(np.ndarray):
             return NotImplemented
 
         def compute() -> object:
-            return function(*map(_unwrapped, args), **{k: _unwrapped(v) for k, v in kwargs.items()})
+            plain = _comparable(function.__name__, list(args), list(map(_unwrapped, args)))
+            return function(*plain, **{k: _unwrapped(v) for k, v in kwargs.items()})
 
         name, extras = function.__name__, any(key.startswith("return_") for key in kwargs)
         if name in SUMMARIES and not extras:
@@ -198,6 +213,24 @@ class Column(np.ndarray):
         if (hidden := placeholder_in(key)) is not None:
             return hidden.look_up(self, key)
         return constant(self)[key] if is_symbolic(key) else super().__getitem__(key)
+
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        """As NumPy's, but times with a zone fall on the days of their local calendar."""
+        if self.dtype.kind == "M" and counts_days(np.dtype(dtype)):
+            local = self.memory.zone_of(self).local(self.view(np.ndarray))
+            return self._traced(local.astype(dtype, *args, **kwargs), self.origin)
+        if self.dtype.kind in "Mm" and np.dtype(dtype).kind in "iuf":
+            self._require_fitted_unit()
+        return super().astype(dtype, *args, **kwargs)
+
+    def _require_fitted_unit(self) -> None:
+        for name, unit in self.memory.changed_units.items():
+            if name in self.origin.columns and unit == np.datetime_data(self.dtype)[0]:
+                raise DataError(
+                    f"{name!r} has finer times than in the fit, so .astype() would count them in "
+                    f"another unit. Divide by one instead: ({name} - {name}.min()) / "
+                    'np.timedelta64(1, "D").'
+                )
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.item())  # a summary stands in for a number, also as a key
@@ -267,6 +300,53 @@ def _as_method(function: Callable[..., object]) -> Callable[..., object]:
 
 for _name in ("mean", "std", "var", "min", "max", "sum", "prod", "searchsorted"):
     setattr(Column, _name, _as_method(getattr(np, _name)))
+
+
+def _as_operator(name: str, ufunc: np.ufunc) -> Callable[[Column, object], object]:
+    """NumPy would leave the operation to a pandas Timestamp, which knows nothing of our zone."""
+    usual = getattr(np.ndarray, name)
+
+    def operator(self: Column, other: object) -> object:
+        needs_zone = isinstance(other, datetime) and self.memory.zone_of(self) != NO_ZONE
+        return (ufunc if needs_zone else usual)(self, other)
+
+    return operator
+
+
+for _name, _ufunc in {
+    "__eq__": np.equal,
+    "__ne__": np.not_equal,
+    "__lt__": np.less,
+    "__le__": np.less_equal,
+    "__gt__": np.greater,
+    "__ge__": np.greater_equal,
+    "__sub__": np.subtract,
+}.items():
+    setattr(Column, _name, _as_operator(_name, _ufunc))
+
+
+def _comparable(function: str, args: Sequence[object], plain: list[object]) -> list[object]:
+    """The `plain` arguments of a comparison, with dates and labels in the terms of its column."""
+    if function not in _MATCHING and function not in _MEASURING:
+        return plain
+    columns = [arg for arg in args if isinstance(arg, Column)]
+    if not columns:
+        return plain
+    # Times with a zone set the terms, also for the days that were made from them.
+    column = min(columns, key=lambda candidate: counts_days(candidate.dtype))
+    values, name, memory = column.view(np.ndarray), column.origin.text, column.memory
+
+    def in_its_terms(arg: object, value: object) -> object:
+        is_data = isinstance(arg, Column) and not counts_days(arg.dtype)
+        if arg is column or is_data:
+            return value
+        if column.dtype.kind == "M":
+            return as_instants(value, values, name, memory.zone_of(column))
+        if function in _MATCHING:
+            return as_labels_of(value, values, name, memory.earlier is None)
+        return value
+
+    return [in_its_terms(arg, value) for arg, value in zip(args, plain, strict=True)]
 
 
 def _unwrapped(value: object) -> object:

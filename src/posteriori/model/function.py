@@ -12,11 +12,13 @@ import numpy as np
 from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, Tensor, evaluate, symbols_in, topological
-from posteriori.model.columns import Bases, Memory, values_or_labels
+from posteriori.model.columns import TOTALS, Bases, Memory, values_or_labels
+from posteriori.model.comparisons import typed_like
 from posteriori.model.model import Model
 from posteriori.model.reuse.appending import (
     appended,
     names_free_of_order,
+    require_same_codes,
     require_same_fitted_rows,
 )
 from posteriori.model.reuse.comparing import arbitrary_point
@@ -86,7 +88,7 @@ class FunctionRecipe:
         if self.latest is not None:
             self.require_unchanged()
             table = table.in_zones(self.latest.memory.zones)
-        data = {name: values_or_labels(table, name) for name in names}
+        data = self._typed_as_fitted({name: values_or_labels(table, name) for name in names})
         try:
             recipe = self._after(data, table.select(names), settle_again)
             model = recipe._model(table.notes)
@@ -95,6 +97,10 @@ class FunctionRecipe:
             raise
         _require_plain_values(table, data, recipe._fitted[1].memory.groups)
         return model
+
+    def _typed_as_fitted(self, data: Data) -> Data:
+        first = self.data or {}
+        return {k: typed_like(x, first[k]) if k in first else x for k, x in data.items()}
 
     def _after(self, data: Data, table: Table, settle_again: bool) -> FunctionRecipe:
         """The recipe whose latest run is on these data."""
@@ -137,7 +143,9 @@ class FunctionRecipe:
         elif self._names_free_of_order is not None:
             model = self._after_fitted_rows(data, self._names_free_of_order)
         elif self._are_the_fitted_outcomes(data):
-            model = self._replay(data).builder.finish()  # perhaps with other predictors
+            trace = self._replay(data)  # perhaps with other predictors
+            require_same_codes(self._replay, latest, data, trace, columns, proof.obstacle)
+            model = trace.builder.finish()
         else:
             model = continued(self._replay, latest, data, columns, proof.obstacle)
             data = {name: x for name, x in data.items() if name not in settled.outcomes}
@@ -154,6 +162,12 @@ class FunctionRecipe:
         settled, latest = self._fitted
         settled.require_unchanged(latest)
         return settled.proof(latest)
+
+    def has_totals_of_all_rows(self) -> bool:
+        """Whether a summary must follow the rows: if one is observed, or in x.sum() / len(x)."""
+        _, (_, memory, trace) = self._fitted
+        has_totals = any(memory.entries[turn][0] in TOTALS for turn in memory.summaries)
+        return bool(trace.observed_summaries) or (has_totals and not self.row_proof().holds)
 
     def require_independent_rows(self) -> None:
         """Refuse unless a row's distribution follows from its own values and the fitted rows."""
@@ -205,6 +219,7 @@ class FunctionRecipe:
         if len(lengths) > 1:
             raise DataError(f"The new columns must have one length, not {sorted(lengths)}.")
         rows = lengths.pop() if lengths else table.rows
+        given = self._typed_as_fitted(given)
         data = first | given
         for name in per_row:
             old = first[name]
@@ -260,7 +275,10 @@ class FunctionRecipe:
         return settled.run(data, Memory(latest.memory), True, placeholders)
 
     def _fresh_summaries(self, data: Data) -> frozenset[int]:
-        """Summaries that are observed, as in observe(y.sum(), ...), describe the present rows."""
+        """Where a summary is observed, all describe the present rows.
+
+        In observe(k.sum(), Poisson(rate * time.sum())), the time must grow with the count.
+        """
         assert self.first is not None and self.latest is not None
         if not self.first.observed_summaries or all(
             _are_equal(x, data[k]) for k, x in self.latest.data.items()
@@ -273,7 +291,7 @@ class FunctionRecipe:
                     "and it is unclear whether that should follow new rows. Scale it before the "
                     "fit."
                 )
-        return frozenset(self.first.observed_summaries)
+        return frozenset(self.first.memory.summaries)
 
 
 def _require_plain_values(table: Table, names: Iterable[str], groups: Container[str]) -> None:

@@ -87,3 +87,16 @@ def test_an_error_counts_from_the_first_new_row():
         post.predict({"x": [1, -1]})
     with pytest.raises(po.ModelError, match="at position 2 "):
         post.predict({"x": [1, 1, np.nan]})
+
+
+def test_other_predictors_for_a_whole_series_keep_their_codes_or_are_refused():
+    def model(m, g, y):
+        m.a = po.Normal(0, 20).per(3)
+        m.phi = po.Normal(0, 1e-6)
+        m.observe(y[1:], po.Normal(m.a[pd.Categorical(g).codes[1:]] + m.phi * y[:-1], 0.01))
+
+    g, y = np.tile(["a", "b", "c"], 5), np.tile([0.0, 5, 10], 5)
+    post = po.fit(model, {"g": g, "y": y}, seed=1)
+    assert_allclose(post.predict({"g": g[::-1], "y": y}, noise=False).mean, y[-2::-1], atol=1e-3)
+    with pytest.raises(po.ModelError, match="would change how the fitted ones are described"):
+        post.predict({"g": ["c"] * 15, "y": y})

@@ -4,6 +4,7 @@ import pickle
 import sys
 from functools import partial
 from types import ModuleType, SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -146,3 +147,26 @@ def test_a_pickle_carries_plain_values_and_refuses_a_changed_helper(monkeypatch)
     assert_is_the_straight_line(pickle.loads(plain))
     with pytest.raises(po.ModelError, match="no longer gives"):
         pickle.loads(with_helper).predict({"x": [1.0]})
+
+
+def test_a_distribution_class_that_has_changed_is_refused():
+    shift = 0
+
+    class Shifted(po.Distribution):
+        support = po.REAL
+        domains: ClassVar = {"loc": po.REAL}
+
+        def log_density(self, x):
+            return po.Normal(self.loc + shift, 0.1).log_density(x)
+
+    def model(m, x, y):
+        m.b = po.Normal(0, 10)
+        m.observe(y, Shifted(m.b * x))
+
+    post = po.fit(model, DATA, seed=1)
+    shift = 3
+    for use in (post.predict, partial(post.predict, {"x": [1]}), partial(post.update, DATA)):
+        with pytest.raises(po.ModelError, match="'y' is no longer the one that was fitted"):
+            use()
+    shift = 0
+    assert_allclose(post.update(DATA)["b"].mean, X @ DATA["y"] / (X @ X), atol=1e-3)

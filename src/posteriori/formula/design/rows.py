@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
+from posteriori.data.labels import has_numbers
 from posteriori.data.reading import label_array, labels_of
 from posteriori.data.zones import UTC
 from posteriori.errors import DataError, ModelError, RowNumber, RowTotal, suggest
@@ -230,6 +231,7 @@ class Rows:
             matches = self._per_row(variable.text, np.equal(*self._as_dates(test)))
         else:
             labels = self.labels(variable)
+            self._refuse_codes(variable, labels, label)
             matches = encode(labels, label_array([label.value]))[1] == 0
             if test.value == EXACT_TEXT:
                 matches[matches] = [x == label.value or type(x) is not str for x in labels[matches]]
@@ -237,6 +239,22 @@ class Rows:
             known = suggest(label.value, encode(self.labels(variable))[0].tolist())
             raise DataError(f"{variable.text!r} is never {label.value!r}. {known}")
         return (matches == (test.kind == "==")).astype(float)
+
+    def _refuse_codes(self, variable: Tree, labels: np.ndarray, wanted: Tree) -> None:
+        """Numbers in place of a categorical column's words would never be the wanted one."""
+        if variable.kind != "column":
+            return
+
+        def declares_words() -> bool:
+            levels = self.table.levels(variable.name)
+            return levels is not None and not has_numbers(levels)
+
+        are_words = self.recall(f"the levels of {variable.text} are words", declares_words)
+        if are_words and labels.dtype.kind in "iuf":
+            raise DataError(
+                f"{variable.text!r} holds numbers, but the fit had labels such as "
+                f"{wanted.value!r}. Give the labels in place of their codes."
+            )
 
     def _per_row(self, name: str, values: np.ndarray) -> np.ndarray:
         if np.ndim(values) > 1 and np.size(values) != self.count:

@@ -75,8 +75,9 @@ def declare_spline(call: Tree, context: Context) -> Operand:
     sds = spline_parameters(call, context.response, lambda tree: read_variable(tree, rows)[0])
     if (by := arguments(call).get("by")) is None:
         return curve(sds[0], None)
-    factor, codes = read_variable(by.bare, rows)
-    if factor.kind != "factor" or len(sds) > MOST_CURVES:
+    factor, values = read_variable(by.bare, rows)
+    codes = values.ravel()  # false and true are 0 and 1
+    if factor.kind == "numbers" or len(sds) > MOST_CURVES:
         raise ModelError(
             f"In {call.text}, by= needs a factor of at most {MOST_CURVES} levels. To take "
             f"numbers as labels, write by=C({as_typed(by)})."

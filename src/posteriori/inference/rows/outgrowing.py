@@ -16,6 +16,8 @@ def built_as_settled(fitted: Model, table: Table) -> Model:
     if isinstance(model.recipe, FunctionRecipe) and model.recipe.latest is not None:
         memory = model.recipe.latest.memory
         memory.require_all_labels(memory.outgrown)
+        if model.recipe.has_totals_of_all_rows():
+            raise Outgrown("A total of the first rows does not describe more rows.")
     return model
 
 

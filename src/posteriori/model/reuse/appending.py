@@ -14,7 +14,7 @@ from posteriori.graph.structure import positions_of
 from posteriori.model.model import Model, Observation
 from posteriori.model.reuse.comparing import Point, arbitrary_point, are_close, describes_alike
 from posteriori.model.reuse.trimming import Trimmer
-from posteriori.model.tracing import Data, Trace
+from posteriori.model.tracing import Data, Run, Trace
 
 # What NumPy and pandas raise for arrays that do not match
 _MISMATCH = (ValueError, LookupError, TypeError)
@@ -148,6 +148,35 @@ def require_same_fitted_rows(
         old_rows = slice((was.batch_shape or (0,))[0])
         if not describes_alike(was, slice(None), before, now, old_rows, after):
             raise changes_fitted_rows(obstacle)
+
+
+def require_same_codes(
+    run: Callable[[Data], Trace],
+    fitted: Run,
+    data: Data,
+    alone: Trace,
+    columns: Collection[str],
+    obstacle: str,
+) -> None:
+    """Refuse other predictors for a whole series, if `alone` they get other codes or bins.
+
+    Codes that mean what they did in the fit stay as they are when either set follows the other.
+    """
+
+    def is_kept(trace: Trace, first: Data, later: Data) -> bool:
+        try:
+            require_same_fitted_rows(trace, run(joined(first, first | later, columns)), obstacle)
+        except _MISMATCH:
+            return False
+        return True
+
+    old = data | {name: fitted.data[name] for name in columns}
+    if all(np.array_equal(old[name], data[name]) for name in columns):
+        return
+    before = run(old)
+    # Nothing can be told from a function that any later rows change, as with x / len(x).
+    if is_kept(before, old, old) and not (is_kept(before, old, data) and is_kept(alone, data, old)):
+        raise changes_fitted_rows(obstacle)
 
 
 def changes_fitted_rows(obstacle: str) -> ModelError:

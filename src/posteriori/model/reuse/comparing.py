@@ -99,6 +99,25 @@ def checksums(trace: Trace) -> dict[str, int]:
     return {title: checksum(part, known) for title, part in parts.items()}
 
 
+def own_densities(trace: Trace) -> dict[str, int]:
+    """A number for each log density that a user's class computes, from whatever that reads."""
+    builder = trace.builder
+    terms = {x.name: x.log_prior for x in builder.unknowns if _is_users(x.prior)}
+    terms |= {x.name: x.log_likelihood for x in builder.observations if _is_users(x.distribution)}
+    with np.errstate(all="ignore"):
+        return {name: checksum(log_density()) for name, log_density in terms.items()}
+
+
+def _is_users(value: object) -> bool:
+    """Whether this is a distribution of a class from outside the library, or is made of one."""
+    if isinstance(value, list | tuple):
+        return any(map(_is_users, value))
+    if not isinstance(value, Distribution):
+        return False
+    is_ours = type(value).__module__.startswith("posteriori.")
+    return not is_ours or any(map(_is_users, value.parameters.values()))
+
+
 def checksum(value: object, known: dict[Node, int] | None = None) -> int:
     """A number that follows from arrays, graphs and distributions. `known` has those of nodes."""
     known = {} if known is None else known

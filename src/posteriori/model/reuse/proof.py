@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from posteriori.arrays import IntArray
 from posteriori.distributions import Distribution, Per
 from posteriori.distributions.series import Over
-from posteriori.graph import Node, OperandLike, as_node, topological
+from posteriori.graph import Node, OperandLike, as_node, evaluate, topological
 from posteriori.graph.labels import labels_of
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.traverse import dependents
@@ -27,6 +27,7 @@ from posteriori.model.labels import Labels
 from posteriori.model.model import with_values
 from posteriori.model.reuse.comparing import (
     arbitrary_point,
+    are_close,
     checksum,
     checksums,
     describes_alike,
@@ -253,7 +254,10 @@ def _is_the_fitted_model(trace: OpaqueTrace, fitted: Run, witness: Witness) -> b
         rows = _spread(len(whole.values), witness.rows) if has_rows else slice(None)
         if not describes_alike(whole, rows, fitted_point, few, slice(None), point):
             return False
-    return True
+    recorded = sorted(trace.free_names & fitted.trace.expressions.keys())
+    on_few = evaluate([trace.expressions[name] for name in recorded], point)
+    on_all = evaluate([fitted.trace.expressions[name] for name in recorded], fitted_point)
+    return all(map(are_close, on_few, on_all))
 
 
 def _mixes_labels(trace: OpaqueTrace) -> bool:

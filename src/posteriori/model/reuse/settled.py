@@ -10,7 +10,8 @@ import numpy as np
 from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, Tensor
 from posteriori.model.columns import Memory
-from posteriori.model.reuse.comparing import checksums
+from posteriori.model.comparisons import changed_units
+from posteriori.model.reuse.comparing import checksums, own_densities
 from posteriori.model.reuse.holding import HeldFunction
 from posteriori.model.reuse.proof import OpaqueTrace, RowProof, prove, without_rows
 from posteriori.model.tracing import Run, Trace
@@ -21,6 +22,7 @@ class Settled:
 
     def __init__(self, held: HeldFunction, first: Run) -> None:
         self.held, self.first = held, first
+        self._own_densities = own_densities(first.trace)
         # A proof for each set of arguments that has had a value per row
         self._proofs: dict[frozenset[str], RowProof] = {}
         if (
@@ -40,6 +42,8 @@ class Settled:
         placeholders: dict[Node, np.ndarray] | None = None,
     ) -> Trace:
         """The trace of the held function on some data."""
+        if memory.earlier is not None:
+            memory.changed_units = changed_units(data, self.first.data)
         trace = Trace(memory, predicting, placeholders)
         trace.run(self.held.fresh(), data)
         return trace
@@ -86,6 +90,7 @@ class Settled:
 
     def require_unchanged(self, latest: Run) -> None:
         """Refuse a function that no longer gives the model that was fitted."""
+        self.require_same_densities()
         held = self.held
         is_sealed = not held.unheld and (held.was_confirmed or not held.was_pickled)
         # A proof includes a comparison with the fitted model.
@@ -99,6 +104,16 @@ class Settled:
         if repeats is False:
             raise self._changed("it would treat other rows otherwise")
         held.was_confirmed = True
+
+    def require_same_densities(self) -> None:
+        """Refuse a distribution class of the user's that no longer computes what it did."""
+        now = own_densities(self.first.trace) if self._own_densities else {}
+        for name in (name for name in now if now[name] != self._own_densities[name]):
+            raise ModelError(
+                f"The distribution of {name!r} is no longer the one that was fitted: something "
+                "that its class reads from outside has changed. Restore that, or fit again. Pass "
+                "such values to the distribution as parameters."
+            )
 
     def _repeats_a_proof(self) -> bool | None:
         """Whether the function does to opaque columns exactly what it did; None without a proof."""

@@ -22,7 +22,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.inference.solution import ClosedForm, by_symbol
-from posteriori.model import Labels, Model, Observation, Unknown
+from posteriori.model import FunctionRecipe, Labels, Model, Observation, Unknown
 from posteriori.model.model import given_draws
 from posteriori.posterior.marginals import rounding
 from posteriori.posterior.marginals.extended import Extended, only_picks
@@ -64,6 +64,8 @@ def predict(
     if new is None:
         fit.require_rows("predict() without data")
         model = fit.model
+        if isinstance(model.recipe, FunctionRecipe) and model.recipe.settled is not None:
+            model.recipe.settled.require_same_densities()
     else:
         model = populations.model_of_rows(fit.model, fit.table, read_table(new), kinds)
     target = populations.without_group_effects(outcome(model, var), model, kinds)
