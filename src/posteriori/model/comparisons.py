@@ -19,7 +19,7 @@ _MOST_NAMED = 6  # labels in a message
 
 def counts_days(dtype: np.dtype[np.generic]) -> bool:
     """Whether these are dates without a time of day."""
-    return dtype.kind == "M" and np.datetime_data(dtype)[0] in _CALENDAR_UNITS
+    return dtype.kind == "M" and np.datetime_data(dtype.str)[0] in _CALENDAR_UNITS
 
 
 def as_instants(value: object, column: np.ndarray, name: str, zone: Zone) -> object:
