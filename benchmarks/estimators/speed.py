@@ -5,9 +5,11 @@ import subprocess
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn import gaussian_process, linear_model, naive_bayes
 from sklearn.gaussian_process import kernels as theirs
+from sklearn.kernel_approximation import Nystroem
+from sklearn.pipeline import make_pipeline
 
 from benchmarks.estimators import series
 from benchmarks.neural.timing import best_of, timed
@@ -65,7 +67,7 @@ def regression():
     def work(x, y, std, model):
         return model.fit(x, y).predict(x, return_std=std)
 
-    for shape in [(100, 10), (10_000, 50), (100_000, 100), (200, 2000)]:
+    for shape in [(100, 10), (10_000, 50), (100_000, 100), (1000, 1000), (200, 2000)]:
         for std in (False, True):
             job, title = (
                 partial(work, *lines(*shape), std),
@@ -174,3 +176,21 @@ def large():
         model = GaussianProcessRegressor()
         seconds, _ = timed(lambda m=model, x=x, y=y: m.fit(x, y).predict(x, return_std=True))
         print(f"RBF in 2 inputs, {count:,} rows: {seconds:.2f} s by {model.solver_}", flush=True)
+    for size in (3, 6):
+        x, y = surface(55_000, size)
+        y += np.sin(x[:, 3:5].prod(1) / 2) if size > 3 else 0
+        peer = make_pipeline(
+            Nystroem(n_components=500, random_state=0), linear_model.BayesianRidge()
+        )
+        times, scores = [], []
+        for model in (GaussianProcessRegressor(), peer):
+
+            def work(model=model, x=x, y=y):
+                return model.fit(x[5000:], y[5000:]).predict(x[:5000], return_std=True)
+
+            seconds, predictive = timed(work)
+            normal = stats.norm(*predictive)
+            cover = np.mean(np.abs(normal.cdf(y[:5000]) - 0.5) < 0.45)
+            times.append(seconds)
+            scores.append(f"log loss {-normal.logpdf(y[:5000]).mean():.3f}, cover {cover:.1%}")
+        show(f"RBF in {size} inputs, 50,000 rows", *times, "; peer ".join(scores))

@@ -228,6 +228,11 @@ def test_low_rank_is_near_exact_and_with_too_few_points_still_covers(points, mon
     assert fast.is_close == (points == 1000)
     z = (y[new] - fast.mean(x[new])) / np.sqrt(fast.variance(x[new]) + 0.2**2)
     assert np.mean(np.abs(z) < 1.645) > 0.86
+    tuned = fast.calibrated()
+    z = (y[new] - tuned.mean(x[new])) / np.sqrt(tuned.variance(x[new]) + tuned.noise_sd**2)
+    assert np.mean(np.abs(z) < 1.645) == pytest.approx(0.9, abs=0.045)
+    assert_allclose(tuned.covariance(x[:5]).diagonal(), tuned.variance(x[:5]))
+    assert_allclose(tuned.variance(x[:1] + 100), 1)
     if fast.is_close:
         slow = Exact(kernel, 0.2, x[:1000], y[:1000])
         assert np.std(fast.mean(x[new]) - slow.mean(x[new])) < 0.01

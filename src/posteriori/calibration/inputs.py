@@ -1,9 +1,9 @@
 """Scores and labels checked once, where they enter."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.errors import DataError
 
@@ -18,11 +18,11 @@ def row_blocks(array: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(array), step))
 
 
-def as_floats(values: Any, name: str) -> np.ndarray:
+def as_floats(values: ArrayLike, name: str) -> np.ndarray:
     """Single or double precision numbers from an array, a list, a frame or a tensor."""
     if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if values.element_size() < 4 else values
+        tensor = values.detach().cpu()
+        values = tensor.float() if tensor.element_size() < 4 else tensor
     try:
         array = np.asarray(values)
         if array.dtype not in (np.float32, np.float64):
@@ -44,7 +44,7 @@ def refuse_rows(bad: np.ndarray, values: np.ndarray, name: str, need: str) -> No
         raise DataError(f"'{name}' is {values[where]:g}{row}, but {need}.")
 
 
-def _as_scores(values: Any, name: str) -> np.ndarray:
+def _as_scores(values: ArrayLike, name: str) -> np.ndarray:
     scores = as_floats(values, name)
     if scores.ndim not in (1, 2):
         raise DataError(
@@ -54,7 +54,7 @@ def _as_scores(values: Any, name: str) -> np.ndarray:
     return scores[:, 0] if scores.shape[1:] == (1,) else scores
 
 
-def as_probabilities(values: Any) -> tuple[np.ndarray, np.ndarray]:
+def as_probabilities(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Probabilities shaped (rows, classes), or (rows,) for class 1 of two, and each top class."""
     probs = _as_scores(values, "probs")
     table = probs.reshape(len(probs), -1)
@@ -76,7 +76,7 @@ def as_probabilities(values: Any) -> tuple[np.ndarray, np.ndarray]:
     return probs, top
 
 
-def as_logits(values: Any) -> tuple[np.ndarray, np.ndarray]:
+def as_logits(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Logits shaped (rows, classes), and the largest in each row. -inf rules a class out."""
     logits = _as_scores(values, "logits")
     if logits.ndim == 1:  # log odds of class 1
@@ -86,7 +86,7 @@ def as_logits(values: Any) -> tuple[np.ndarray, np.ndarray]:
     return logits, top
 
 
-def as_labels(values: Any, scores: np.ndarray) -> np.ndarray:
+def as_labels(values: ArrayLike, scores: np.ndarray) -> np.ndarray:
     """One class number for each row of `scores`."""
     labels = as_floats(values, "labels")
     if labels.shape not in ((len(scores),), (len(scores), 1)):

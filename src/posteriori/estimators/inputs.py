@@ -1,8 +1,9 @@
 """Checking settings and data. Plain arrays skip scikit-learn's checks, which cost 50 µs a call."""
 
 import math
+from collections.abc import Collection
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +15,13 @@ from posteriori.errors import DataError, ModelError, suggest
 
 Table: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # or a frame, as users give X
 Matrix: TypeAlias = np.ndarray | sparse.csr_array  # X once it is checked
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 FLOAT = np.dtype(float)
 _LARGEST_LEARNT = 1e150  # learning sums squares, which overflow from 1e154
 
 
-def number(name: str, value: Any, needs: str = "above 0", high: float = math.inf) -> float:
+def number(name: str, value: object, needs: str = "above 0", high: float = math.inf) -> float:
     """A finite setting that is "above 0", "from 0 up" or "of any size", and at most `high`."""
     if type(value) is float or isinstance(value, Real):
         value = float(value)
@@ -30,21 +32,21 @@ def number(name: str, value: Any, needs: str = "above 0", high: float = math.inf
     raise ModelError(f"{name!r} must be a number {needs}{most}, not {value!r}.")
 
 
-def choice(name: str, value: Any, known: Any) -> str:
+def choice(name: str, value: object, known: Collection[str]) -> str:
     """A setting that is one of some words."""
     if not isinstance(value, str) or value not in known:
         raise ModelError(f"{name!r} cannot be {value!r}. {suggest(value, known)}")
     return value
 
 
-def fitted(estimator: Any) -> Any:
+def fitted(estimator: BaseEstimator) -> Any:
     """What the estimator has learnt."""
     if "_learnt" not in estimator.__dict__:
         check_is_fitted(estimator)
     return estimator._learnt
 
 
-def is_plain(estimator: Any, X: Any, reset: bool) -> bool:
+def is_plain(estimator: BaseEstimator, X: object, reset: bool) -> bool:
     """Whether X is a matrix of floats, as wide as the estimator expects."""
     own = estimator.__dict__
     if type(X) is not np.ndarray or X.dtype is not FLOAT or X.ndim != 2 or not X.size:
@@ -70,7 +72,9 @@ def _is_moderate(values: np.ndarray) -> bool:
         return bool(np.einsum("i,i", flat, flat) < _LARGEST_LEARNT**2)
 
 
-def require_moderate(estimator: Any, x: np.ndarray, positions: Any = None) -> None:
+def require_moderate(
+    estimator: BaseEstimator, x: np.ndarray, positions: np.ndarray | None = None
+) -> None:
     """Refuse to learn from values whose squares overflow. `positions` are x's columns in X."""
     if not _is_moderate(x):
         for row, k in np.argwhere(np.abs(x) > _LARGEST_LEARNT)[:1]:
@@ -85,28 +89,31 @@ def _too_large(found: str) -> DataError:
     )
 
 
-def column_name(estimator: Any, position: int) -> str:
+def column_name(estimator: BaseEstimator, position: int) -> str:
     """A column as the user knows it."""
     names = getattr(estimator, "feature_names_in_", None)
     return f"column {position if names is None else repr(names[position])}"
 
 
-def features(estimator: Any, X: Any, reset: bool = False, learning: bool = False) -> np.ndarray:
+def features(
+    estimator: BaseEstimator, X: Table, reset: bool = False, learning: bool = False
+) -> np.ndarray:
     """X as a matrix of finite floats."""
-    if not is_plain(estimator, X, reset):
-        X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
-    if _is_moderate(X):
-        return X
-    if not all_finite(X):
-        row, column = np.argwhere(~np.isfinite(X))[0]
+    x = cast(np.ndarray, X)
+    if not is_plain(estimator, x, reset):
+        x = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+    if _is_moderate(x):
+        return x
+    if not all_finite(x):
+        row, column = np.argwhere(~np.isfinite(x))[0]
         raise DataError(
-            f"X is {X[row, column]} in row {row} of {column_name(estimator, column)} (counting "
+            f"X is {x[row, column]} in row {row} of {column_name(estimator, column)} (counting "
             f"from 0), but {type(estimator).__name__} takes no NaN or inf. Fill it in, as with "
             "SimpleImputer, or leave that row out."
         )
     if learning:
-        require_moderate(estimator, X)
-    return X
+        require_moderate(estimator, x)
+    return x
 
 
 def dense_or_sparse(
@@ -132,7 +139,7 @@ def dense(x: Matrix) -> np.ndarray:
     return x if isinstance(x, np.ndarray) else x.toarray()
 
 
-def require_targets(estimator: Any, y: Any) -> None:
+def require_targets(estimator: BaseEstimator, y: ArrayLike) -> None:
     """Refuse a missing y, in the words that scikit-learn's tools expect."""
     if y is None:
         name = type(estimator).__name__
@@ -145,11 +152,11 @@ def require_length(name: str, values: np.ndarray, rows: int) -> None:
         raise DataError(f"X has {rows} rows, but {name} has {len(values)}.")
 
 
-def targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
+def targets(estimator: BaseEstimator, y: ArrayLike, rows: int) -> np.ndarray:
     """y as finite floats: a vector, or a column per target."""
     require_targets(estimator, y)
     if type(y) is not np.ndarray or y.dtype is not FLOAT or y.ndim not in (1, 2) or not y.size:
-        y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
+        y = np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False))
     require_length("y", y, rows)
     if _is_moderate(y):
         return y
@@ -161,7 +168,7 @@ def targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
     return y
 
 
-def row_weights(sample_weight: Any, rows: int, first: bool) -> np.ndarray | None:
+def row_weights(sample_weight: ArrayLike | None, rows: int, first: bool) -> np.ndarray | None:
     """How often each row counts, or None for once."""
     if sample_weight is None:
         return None

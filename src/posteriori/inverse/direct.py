@@ -35,7 +35,9 @@ class _Diagonal(NamedTuple):
     target: np.ndarray
     rest: np.ndarray
 
-    def belief(self, target: np.ndarray, noise: Any, sd: Any) -> NormalMean:
+    def belief(
+        self, target: np.ndarray, noise: float | np.ndarray, sd: float | np.ndarray
+    ) -> NormalMean:
         """The posterior of z. The scales broadcast with `target`."""
         with np.errstate(divide="ignore"):
             prior = NormalMean(np.zeros_like(target), sd / self.held, noise_sd=noise)

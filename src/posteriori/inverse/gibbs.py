@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from posteriori import linalg
 from posteriori.inference.convergence import Convergence, convergence, describe
 from posteriori.inference.settings import Settings
 from posteriori.inverse import moves
@@ -35,7 +36,7 @@ class _Block:
         self.problem, self.generators = problem, generators
         prior, size, count = problem.prior, problem.size, len(which)
         design, target, rest = problem.reduced(which)
-        root = np.linalg.qr(problem.root.toarray(), mode="r")
+        root = linalg.triangular(problem.root.toarray())
         self.ends = (size, size + target.shape[1], size + target.shape[1] + len(root))
         # The change in [x, residual, R x] for a unit of each element.
         self.units = np.empty((count, size, self.ends[2]))

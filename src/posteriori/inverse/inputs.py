@@ -1,18 +1,28 @@
 """Checking the arrays and operators that users give."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.distributions import REAL, LogNormal, Support
 from posteriori.distributions.base import Distribution
 from posteriori.errors import DataError, ModelError
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray, spmatrix
+    from scipy.sparse.linalg import LinearOperator
 
-def numbers(name: str, value: Any, error: type[ValueError] = DataError) -> np.ndarray:
+    MatrixLike: TypeAlias = ArrayLike | sparray | spmatrix | LinearOperator
+    ForwardMap: TypeAlias = np.ndarray | csr_array | LinearOperator
+
+ScaleLike: TypeAlias = ArrayLike | LogNormal | None  # known, learned under a prior, or by default
+
+
+def numbers(name: str, value: object, error: type[ValueError] = DataError) -> np.ndarray:
     """A copy as floats, with NaN for masked entries."""
     try:
-        if np.iscomplexobj(value):
+        if np.iscomplexobj(cast(ArrayLike, value)):
             raise TypeError("stack the real and imaginary parts as separate measurements")
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value.astype(float), np.nan)
@@ -22,7 +32,7 @@ def numbers(name: str, value: Any, error: type[ValueError] = DataError) -> np.nd
 
 
 def require(
-    name: str, values: np.ndarray, fine: Any, needs: str, error: type[ValueError] = DataError
+    name: str, values: np.ndarray, fine: ArrayLike, needs: str, error: type[ValueError] = DataError
 ) -> None:
     """Refuse the first value that is not `fine`."""
     if not np.all(fine):
@@ -31,7 +41,7 @@ def require(
         raise error(f"{name} is {values[tuple(position)]:g}{where}, but must be {needs}.")
 
 
-def setting(name: str, value: Any, support: Support = REAL) -> np.ndarray:
+def setting(name: str, value: object, support: Support = REAL) -> np.ndarray:
     """A setting as floats within its support."""
     values = numbers(name, value, ModelError)
     require(name, values, support.contains(values), support.description, ModelError)
@@ -49,7 +59,7 @@ def spread_over(name: str, values: np.ndarray, shape: tuple[int, ...], of: str) 
         ) from None
 
 
-def is_learned(name: str, value: Any) -> bool:
+def is_learned(name: str, value: object) -> bool:
     """Whether a scale is to be learned, under the default prior or a stated one."""
     if isinstance(value, Distribution) and (type(value) is not LogNormal or value.batch_shape):
         raise ModelError(
@@ -59,7 +69,7 @@ def is_learned(name: str, value: Any) -> bool:
     return value is None or isinstance(value, LogNormal)
 
 
-def forward_map(A: Any) -> Any:
+def forward_map(A: Any) -> "ForwardMap":
     """A as a dense array, a sparse array in rows, or a real `LinearOperator`."""
     from scipy import sparse
     from scipy.sparse.linalg import aslinearoperator
@@ -87,7 +97,7 @@ def forward_map(A: Any) -> Any:
     return A
 
 
-def require_transpose(A: Any) -> None:
+def require_transpose(A: "ForwardMap") -> None:
     """Check u·(A v) = (A'u)·v. With a wrong transpose, conjugate gradients give a wrong answer."""
     rng = np.random.default_rng(0)
     u, v = rng.standard_normal(A.shape[0]), rng.standard_normal(A.shape[1])

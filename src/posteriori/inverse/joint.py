@@ -13,6 +13,7 @@ import numpy as np
 
 from posteriori.distributions import Flat, Normal
 from posteriori.errors import UnreliableError
+from posteriori.graph import Operand
 from posteriori.graph.special import softplus
 from posteriori.inference.settings import Settings
 from posteriori.inverse.priors import SumToOne
@@ -101,6 +102,6 @@ def _pilot(
     return found.draws("x").reshape(-1, problem.count, problem.size)
 
 
-def _normal_terms(squares: Any, count: Any, sd: Any) -> Any:
+def _normal_terms(squares: Operand, count: int | np.ndarray, sd: Operand | None) -> Operand:
     """The log density of `count` normal values from their sum of squares; None is an sd of 1."""
     return -squares / 2 if sd is None else -squares / (2 * sd**2) - count * np.log(sd)

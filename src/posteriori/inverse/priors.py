@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,9 @@ from numpy.typing import ArrayLike
 from posteriori.distributions import OPEN_UNIT, POSITIVE
 from posteriori.errors import ModelError
 from posteriori.inverse.inputs import is_learned, setting, spread_over
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Prior:
@@ -34,7 +37,7 @@ class Prior:
         """The shape of x."""
         return (size,)
 
-    def root(self, size: int) -> Any:
+    def root(self, size: int) -> "csr_array":
         """R as a sparse array, already divided by an `sd` that is known."""
         from scipy import sparse
 
@@ -55,7 +58,7 @@ class Gaussian(Prior):
     """Each element of x is normal about `mean`: the Bayesian form of ridge regularisation."""
 
     sd: Any = None
-    mean: Any = 0.0
+    mean: ArrayLike = 0.0
 
     def centre(self, size: int) -> np.ndarray:
         return spread_over("mean", setting("mean", self.mean), (size,), "x")
@@ -126,7 +129,7 @@ class Smooth(Prior):
             raise ModelError(f"x is too short for differences of order {self.order}. Use Gaussian.")
         return tuple(shape.tolist())
 
-    def root(self, size: int) -> Any:
+    def root(self, size: int) -> "csr_array":
         from scipy import sparse
 
         shape, parts = self.layout(size), []
@@ -177,5 +180,5 @@ class SumToOne(Prior):
         self.concentrations(size)
         return (size,)
 
-    def root(self, size: int) -> Any:
+    def root(self, size: int) -> "csr_array":
         return super().root(size)[:0]

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori import linalg
+from posteriori.arrays import IntArray
 from posteriori.distributions import NONNEGATIVE, POSITIVE, LogNormal
 from posteriori.errors import DataError, ModelError
 from posteriori.inverse import inputs
@@ -15,6 +17,11 @@ from posteriori.inverse.priors import Prior
 
 # 95% of a default prior lies within a factor of 130 of its centre.
 _DEFAULT_SPREAD = 2.5
+
+Which = int | np.integer | IntArray | slice  # some of the problems
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Scale(NamedTuple):
@@ -26,7 +33,7 @@ class Scale(NamedTuple):
     centre: np.ndarray
     spread: float
 
-    def prior(self, which: Any = slice(None)) -> LogNormal:
+    def prior(self, which: Which = slice(None)) -> LogNormal:
         return LogNormal(self.centre[which], self.spread)
 
 
@@ -60,7 +67,7 @@ class Problem:
     size = property(lambda self: self.A.shape[1], doc="The number of unknowns in each.")
 
     @cached_property
-    def root(self) -> Any:
+    def root(self) -> "csr_array":
         return self.prior.root(self.size)
 
     @cached_property
@@ -87,10 +94,10 @@ class Problem:
         """The number of measurements in each problem."""
         return np.broadcast_to(np.count_nonzero(self.weights, axis=1), self.count)
 
-    def weights_of(self, which: Any) -> np.ndarray:
+    def weights_of(self, which: Which) -> np.ndarray:
         return self.weights[0] if len(self.weights) == 1 else self.weights[which]
 
-    def reduced(self, which: Any) -> Reduced:
+    def reduced(self, which: Which) -> Reduced:
         """Some problems, with no more rows than unknowns."""
         weights = self.weights_of(which)
         basis, design = np.linalg.qr(weights[..., None] * self.matrix)
@@ -105,7 +112,13 @@ class Problem:
         return f"In problem {position} (counting from 0): " if self.batch else ""
 
 
-def pose(A: Any, y: Any, prior: Any, noise_sd: Any, A_sd: Any) -> Problem:
+def pose(
+    A: "inputs.MatrixLike",
+    y: ArrayLike,
+    prior: object,
+    noise_sd: inputs.ScaleLike,
+    A_sd: "inputs.MatrixLike | None",
+) -> Problem:
     """The problem that the arguments of `solve` state."""
     if not isinstance(prior, Prior):
         raise ModelError(
@@ -113,7 +126,16 @@ def pose(A: Any, y: Any, prior: Any, noise_sd: Any, A_sd: Any) -> Problem:
             f"SumToOne(), not {prior!r}. For another, write the model as a function for po.fit."
         )
     inputs.require_same_order(A, y)
-    A, y = inputs.forward_map(A), inputs.numbers("y", y)
+    return _checked(inputs.forward_map(A), inputs.numbers("y", y), prior, noise_sd, A_sd)
+
+
+def _checked(
+    A: "inputs.ForwardMap",
+    y: np.ndarray,
+    prior: Prior,
+    noise_sd: inputs.ScaleLike,
+    A_sd: "inputs.MatrixLike | None",
+) -> Problem:
     inputs.require("y", y, ~np.isinf(y), "finite, or NaN where it is missing")
     rows, size = A.shape
     prior.layout(size)
@@ -157,25 +179,25 @@ def _batch_shape(shape: tuple[int, ...], rows: int) -> tuple[int, ...]:
     )
 
 
-def _positive(sizes: Any) -> Any:
+def _positive(sizes: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def _gain(A: Any) -> float:
+def _gain(A: "inputs.ForwardMap") -> float:
     """The usual size of a measurement when the elements of x are independent and of size 1."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, A.shape[1]))
     return float(_positive(np.sqrt(np.mean([np.mean((A @ each) ** 2) for each in signs]))))
 
 
-def _scale(name: str, stated: Any, guess: np.ndarray) -> Scale:
+def _scale(name: str, stated: inputs.ScaleLike, guess: np.ndarray) -> Scale:
     if stated is None:
         return Scale(np.log(guess), _DEFAULT_SPREAD)
-    if inputs.is_learned(name, stated):
+    if inputs.is_learned(name, stated) and isinstance(stated, LogNormal):
         return Scale(np.full(len(guess), float(stated.meanlog)), float(stated.sdlog))
     return Scale(np.zeros(len(guess)), 0.0)
 
 
-def _uncertainty(A_sd: Any, shape: tuple[int, int]) -> np.ndarray | None:
+def _uncertainty(A_sd: "inputs.MatrixLike | None", shape: tuple[int, int]) -> np.ndarray | None:
     if A_sd is None:
         return None
     values = A_sd.toarray() if hasattr(A_sd, "toarray") else A_sd

@@ -1,15 +1,16 @@
 """`solve`: the choice of a method for a linear problem, and its answer as marginals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError, UnreliableError
 from posteriori.inference.settings import Settings, as_seed
+from posteriori.inverse import inputs
 from posteriori.inverse.direct import by_factorising
 from posteriori.inverse.iterative import by_conjugate_gradients
 from posteriori.inverse.joint import by_joint_model
@@ -29,13 +30,13 @@ Method = Callable[[Problem, Settings], Found]
 
 
 def solve(
-    A: Any,
-    y: Any,
+    A: "inputs.MatrixLike",
+    y: ArrayLike,
     prior: Prior,
     *,
-    noise_sd: Any = None,
-    A_sd: Any = None,
-    seed: Any = None,
+    noise_sd: inputs.ScaleLike = None,
+    A_sd: "inputs.MatrixLike | None" = None,
+    seed: int | np.random.Generator | None = None,
     chains: int = 4,
     draws: int | None = None,
     threads: int | None = None,
@@ -112,7 +113,9 @@ def _method_for(problem: Problem) -> Method:
     return partial(by_joint_model, simpler=by_gibbs if prior.nonnegative else by_factorising)
 
 
-def _marginals(problem: Problem, found: Found, labels: list[Any] | None) -> dict[str, Marginal]:
+def _marginals(
+    problem: Problem, found: Found, labels: list[Hashable] | None
+) -> dict[str, Marginal]:
     shapes = {"x": problem.batch + problem.prior.layout(problem.size)}
     shapes |= dict.fromkeys(problem.learned, problem.batch)
     if problem.A_sd is not None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import column_or_1d
@@ -26,9 +27,16 @@ from posteriori.estimators.gaussian_process.hyperparameters import Hyperparamete
 from posteriori.estimators.gaussian_process.inducing import Inducing, TooRough
 from posteriori.estimators.gaussian_process.kalman import Kalman
 from posteriori.estimators.gaussian_process.low_rank import LowRank
+from posteriori.estimators.gaussian_process.solver import Solver
 from posteriori.kernels import RBF, Kernel
+from posteriori.kernels.base import Hyperparameter
 
-_SOLVERS: dict[str, Any] = {"auto": None, "exact": Exact, "kalman": Kalman, "inducing": Inducing}
+_SOLVERS: dict[str, type[Solver] | None] = {
+    "auto": None,
+    "exact": Exact,
+    "kalman": Kalman,
+    "inducing": Inducing,
+}
 _APPROXIMATE_FROM = 3001
 _MIXED_DRAWS = 200
 # Rows × points² up to which the search for hyperparameters can afford all rows at every step, and
@@ -43,12 +51,12 @@ class _Learnt(NamedTuple):
     """The prior mean and a solved process; for sampled hyperparameters also some of their draws."""
 
     level: float
-    solved: Any
+    solved: Solver
     draws: list[tuple[Kernel, float]]
     stale_from: float  # the number of rows at which what is open is learnt again
-    kept: tuple[Any, ...] = ()  # the draws' processes, where they are small
+    kept: tuple[Solver, ...] = ()  # the draws' processes, where they are small
 
-    def processes(self) -> Iterator[Any]:
+    def processes(self) -> Iterator[Solver]:
         """The equally probable processes, solved one at a time to spare memory."""
         if self.kept or not self.draws:
             return iter(self.kept or [self.solved])
@@ -67,12 +75,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         kernel: Kernel | None = None,
-        noise_sd: Any = None,
+        noise_sd: Hyperparameter = None,
         *,
         mean: float | None = None,
         hyperparameters: str = "auto",
         solver: str = "auto",
-        random_state: Any = None,
+        random_state: inputs.Seed = None,
     ) -> None:
         self.kernel = kernel
         self.noise_sd = noise_sd
@@ -84,12 +92,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learnt" in self.__dict__
 
-    def _rows(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _rows(self, X: inputs.Table, y: ArrayLike, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         x = inputs.features(self, X, reset, learning=True)
         y = inputs.targets(self, y, len(x))
         return np.array(x, order="C"), y if y.ndim == 1 else column_or_1d(y, warn=True)
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: inputs.Table, y: ArrayLike) -> Self:
         """Learn the open hyperparameters, and condition on these rows."""
         for name in ("_learnt", "posterior_"):
             self.__dict__.pop(name, None)
@@ -123,7 +131,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self._learnt = learnt
         return self
 
-    def _solver(self, kernel: Kernel, x: np.ndarray) -> Any:
+    def _solver(self, kernel: Kernel, x: np.ndarray) -> type[Solver]:
         solver = _SOLVERS[inputs.choice("solver", self.solver, _SOLVERS)]
         if solver is Kalman and not kalman.serves(kernel, x):
             raise ModelError(
@@ -134,11 +142,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return solver or (Exact if len(x) < _APPROXIMATE_FROM else Inducing)
 
     def _best(
-        self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray
-    ) -> tuple[Any, np.ndarray]:
+        self, space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray
+    ) -> tuple[Solver, np.ndarray]:
         """The process at the evidence's peak, and the logs of the open hyperparameters there."""
 
-        def solve(solver: Any) -> tuple[Any, np.ndarray]:
+        def solve(solver: type[Solver]) -> tuple[Solver, np.ndarray]:
             logs = tuning.refined(space, solver, x, y, start) if searching else start
             solved = solver(*space.at(logs), x, y)
             _ = solved.log_evidence  # so that any refusal comes from `fit`
@@ -153,12 +161,14 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
             with suppress(TooRough, exact.Singular):
                 return solve(Inducing)
         if many:
-            solved, logs = _low_rank(space, x, y, start, searching)
-            if solved.is_close or len(x) > exact.MOST_ROWS:
-                return solved, logs
+            approximate, logs = _low_rank(space, x, y, start, searching)
+            if approximate.is_close or len(x) > exact.MOST_ROWS:
+                return approximate, logs
         return solve(Exact)
 
-    def _sampled(self, space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Any:
+    def _sampled(
+        self, space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray
+    ) -> tuple[Solver, list[tuple[Kernel, float]]]:
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         self.posterior_ = tuning.posterior(space, x, y, seed)
         draws = [self.posterior_[slot.title].draws for slot in space.open]
@@ -167,7 +177,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         typical = solver(*space.filled([np.median(values, axis=0) for values in draws]), x, y)
         return typical, [space.filled([values[k] for values in draws]) for k in kept]
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: inputs.Table, y: ArrayLike) -> Self:
         """Add rows. An open mean or hyperparameter is learnt again once the rows have doubled."""
         if "_learnt" not in self.__dict__:
             return self.fit(X, y)
@@ -190,7 +200,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """log p(y) under `kernel_` and `noise_sd_`."""
         return float(inputs.fitted(self).solved.log_evidence)
 
-    def _moments(self, X: Any, noise: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _moments(self, X: inputs.Table, noise: bool) -> tuple[np.ndarray, np.ndarray]:
         """Means and variances, with a column per process."""
         learnt, x = inputs.fitted(self), inputs.features(self, X)
         means, variances = [], []
@@ -200,7 +210,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return np.array(means).T, np.array(variances).T
 
     def predict(
-        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+        self,
+        X: inputs.Table,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        noise: bool = True,
     ) -> Any:
         """The mean, and if asked the sd or covariance: with the noise unless `noise=False`."""
         if return_std and return_cov:
@@ -222,7 +237,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         mean += learnt.level
         return (mean, (cov + gaps.T @ gaps) / len(centres)) if return_cov else mean
 
-    def predictive(self, X: Any, *, noise: bool = True) -> Distribution:
+    def predictive(self, X: inputs.Table, *, noise: bool = True) -> Distribution:
         """The distribution of each row's target, with `interval`, `log_density` and the rest."""
         means, variances = self._moments(X, noise)
         sds, count = np.sqrt(variances + 1e-300), means.shape[1]
@@ -230,7 +245,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
             return Normal(means[:, 0], sds[:, 0])
         return Mixture(np.full(count, 1 / count), Normal(means, sds))
 
-    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+    def sample_y(
+        self, X: inputs.Table, n_samples: int = 1, random_state: inputs.Seed = None
+    ) -> np.ndarray:
         """Joint draws of the function at X, without noise, with a column per draw."""
         learnt, x = inputs.fitted(self), inputs.features(self, X)
         rng = np.random.default_rng(random_state)
@@ -264,9 +281,9 @@ def _low_rank(
         logs = tuning.refined(space, Exact, x[rows], y[rows], logs, roughly=True)
     solved = LowRank(*space.at(logs), x, y)
     learning_noise = searching and space.open[-1].name == "noise_sd"
-    return solved.with_noise_from_residuals() if learning_noise else solved, logs
+    return solved.calibrated() if learning_noise else solved, logs
 
 
-def _covariance(solved: Any, x: np.ndarray) -> np.ndarray:
+def _covariance(solved: Solver, x: np.ndarray) -> np.ndarray:
     exact.require_room(len(x), "A joint prediction", "Ask for return_std, or for fewer rows.")
     return solved.covariance(x)

@@ -3,10 +3,11 @@
 log p(y) = -y'C⁻¹y/2 - log|L| - (n/2) log 2π, with gradient Σ (aa' - C⁻¹) ∘ dC/2 for a = C⁻¹y.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 
 from posteriori import linalg
@@ -21,7 +22,7 @@ _BLOCK_NUMBERS = 1 << 15
 class Singular(ModelError):
     """The covariance matrix cannot be told from a singular one."""
 
-    def __init__(self, *_: Any) -> None:
+    def __init__(self, *_: object) -> None:
         super().__init__(
             "The noise is too small beside the kernel's sd for 64-bit numbers. Give a greater "
             "noise_sd, or None to learn it; give a Linear kernel an origin near the data."
@@ -42,7 +43,7 @@ def cross(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def flat(slopes: list[Any]) -> np.ndarray:
+def flat(slopes: Sequence[ArrayLike]) -> np.ndarray:
     """A kernel's slopes as one vector."""
     return np.hstack(slopes)
 
@@ -72,10 +73,15 @@ def _factor(matrix: np.ndarray) -> np.ndarray:
 class Exact:
     """The posterior of a zero-mean process, given y at x. `root` is upper, with root'root = C."""
 
-    name = "exact"
+    name: ClassVar[str] = "exact"
 
     def __init__(
-        self, kernel: Kernel, noise_sd: float, x: np.ndarray, y: np.ndarray, root: Any = None
+        self,
+        kernel: Kernel,
+        noise_sd: float,
+        x: np.ndarray,
+        y: np.ndarray,
+        root: np.ndarray | None = None,
     ) -> None:
         require_room(len(x), "The exact solver", "Use a smoother kernel, or fewer rows or inputs.")
         self.kernel, self.noise_sd, self.x, self.y = kernel, noise_sd, x, y

@@ -2,14 +2,15 @@
 
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution, LogNormal
 from posteriori.errors import ModelError
-from posteriori.kernels import Kernel, Linear, Periodic, Product, Sum, White
-from posteriori.kernels.base import hyperparameter, is_open
+from posteriori.kernels import RBF, Kernel, Linear, Matern, Periodic, Product, Sum, White
+from posteriori.kernels.base import Hyperparameter, Leaf, hyperparameter, is_open
 
 # How far, as factors, each may move from its natural size in a search.
 _RANGES = {"length": (1e-7, 1e3), "sd": (1e-6, 1e3), "noise_sd": (1e-6, 10.0)}
@@ -50,7 +51,7 @@ class Slot(NamedTuple):
         return np.log(np.column_stack(ends))
 
 
-def without_noise(kernel: Kernel, noise_sd: Any) -> tuple[Kernel, Any]:
+def without_noise(kernel: Kernel, noise_sd: Hyperparameter) -> tuple[Kernel, Hyperparameter]:
     """The kernel and the noise sd, once a White term of the sum has become the noise."""
     noise_sd = hyperparameter("GaussianProcessRegressor", "noise_sd", noise_sd)
     parts = kernel.parts if isinstance(kernel, Sum) else (kernel,)
@@ -77,14 +78,14 @@ def _spare_sds(kernel: Kernel) -> list[bool]:
     return spare
 
 
-def _natural_size(leaf: Any, name: str, x: np.ndarray, spread: float) -> Any:
+def _natural_size(leaf: Leaf, name: str, x: np.ndarray, spread: float) -> float | FloatArray:
     if name == "sd":
         reach = np.sqrt(np.mean(leaf.centred(x) ** 2)) if isinstance(leaf, Linear) else 1.0
         return spread / (reach or 1.0)
     if isinstance(leaf, Periodic):
         return 1.0
     sds = leaf.own(x).std(0)
-    if leaf.per_input:
+    if isinstance(leaf, RBF | Matern) and leaf.per_input:
         return np.where(sds > 0, sds, 1.0) * np.sqrt(len(sds))
     return float(np.linalg.norm(sds)) or 1.0
 
@@ -95,7 +96,9 @@ class Hyperparameters:
     `spread` is the typical distance of the outcome from its mean.
     """
 
-    def __init__(self, kernel: Kernel, noise_sd: Any, x: np.ndarray, spread: float) -> None:
+    def __init__(
+        self, kernel: Kernel, noise_sd: Hyperparameter, x: np.ndarray, spread: float
+    ) -> None:
         self.kernel = kernel
         self.slots: list[Slot] = []
         leaves = kernel.leaves
@@ -104,14 +107,14 @@ class Hyperparameters:
         spare = _spare_sds(kernel)
         for (leaf, k, name), value in zip(owners, stated, strict=True):
             value = 1.0 if name == "sd" and value is None and spare[k] else value
-            size = _natural_size(leaf, name, x, spread) if is_open(value) else value
+            size = _natural_size(cast(Leaf, leaf), name, x, spread) if is_open(value) else value
             self._add(name, f"{name}{k + 1}" if len(leaves) > 1 else name, value, size)
         self._add("noise_sd", "noise_sd", noise_sd, spread if is_open(noise_sd) else noise_sd)
         self.open = [slot for slot in self.slots if is_open(slot.stated)]
         flags = [np.full(np.size(slot.size), is_open(slot.stated)) for slot in self.slots]
         self.is_open = np.concatenate(flags)
 
-    def _add(self, name: str, title: str, stated: Any, size: Any) -> None:
+    def _add(self, name: str, title: str, stated: Hyperparameter, size: Any) -> None:
         if isinstance(stated, Distribution):
             if not stated.proper:
                 raise ModelError(f"The prior of {title!r} must be proper, unlike {stated!r}.")
@@ -132,7 +135,7 @@ class Hyperparameters:
         """The part of the last axis for each open slot."""
         return [logs[..., place] for place in self._places]
 
-    def values(self, logs: np.ndarray) -> list[Any]:
+    def values(self, logs: np.ndarray) -> list[float | FloatArray]:
         """The value of each open slot."""
         parts = zip(self.split(np.exp(logs)), self.open, strict=True)
         return [part if np.ndim(slot.size) else float(part[0]) for part, slot in parts]

@@ -6,6 +6,7 @@ Kullback-Leibler divergence from the exact posterior (Burt, Rasmussen and van de
 """
 
 import copy
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -36,7 +37,7 @@ def pivots(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
 class Inducing:
     """The posterior of a zero-mean process, given y at x. root'root is K at the `points`."""
 
-    name = "inducing"
+    name: ClassVar[str] = "inducing"
 
     def __init__(self, kernel: Kernel, noise_sd: float, x: np.ndarray, y: np.ndarray) -> None:
         self.kernel, self.noise_sd, self.x, self.y = kernel, noise_sd, x, y

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -22,9 +22,9 @@ def serves(kernel: Kernel, x: np.ndarray) -> bool:
     return type(kernel) is Matern and kernel.own(x[:1]).shape[1] == 1
 
 
-def in_order(kernel: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def in_order(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows, sorted by the kernel's input."""
-    t = kernel.own(x)[:, 0]
+    t = np.asarray(cast(Matern, kernel).own(x))[:, 0]
     if (t[1:] >= t[:-1]).all():
         return x, y
     order = np.argsort(t)
@@ -40,9 +40,10 @@ def _log_evidence(logs: float, squares: float, rows: int, sd: float) -> float:
 class Kalman:
     """The posterior of a zero-mean process, given y at x, which `in_order` has sorted."""
 
-    name = "kalman"
+    name: ClassVar[str] = "kalman"
 
-    def __init__(self, kernel: Any, noise_sd: float, x: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, kernel: Kernel, noise_sd: float, x: np.ndarray, y: np.ndarray) -> None:
+        kernel = cast(Matern, kernel)  # as `serves` has checked
         self.kernel, self.noise_sd, self.x, self.y = kernel, noise_sd, x, y
         self.order = (0,) * round(kernel.nu + 0.5)
         self.t = self._times(x)
@@ -70,7 +71,7 @@ class Kalman:
 
     @classmethod
     def evidence_and_gradient(
-        cls, kernel: Any, noise_sd: float, x: np.ndarray, y: np.ndarray
+        cls, kernel: Kernel, noise_sd: float, x: np.ndarray, y: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The log evidence, and its gradient in the logs of the length, the sd and the noise.
 
@@ -81,12 +82,14 @@ class Kalman:
         def run(by_length: float, by_noise: float) -> tuple[float, float]:
             rate, noise = own.rate * math.exp(-by_length), own.noise * math.exp(2 * by_noise)
             logs, squares = loops.forward(own.order, own.t, y, rate, noise, _NO_STATES)
-            return _log_evidence(logs, squares, len(y), kernel.sd), squares
+            return _log_evidence(logs, squares, len(y), own.kernel.sd), squares
 
         value, squares = run(0, 0)
         by_length = (run(_STEP, 0)[0] - run(-_STEP, 0)[0]) / (2 * _STEP)
         by_noise = (run(0, _STEP)[0] - run(0, -_STEP)[0]) / (2 * _STEP)
-        return value, np.array([by_length, squares / kernel.sd**2 - len(y) - by_noise, by_noise])
+        return value, np.array(
+            [by_length, squares / own.kernel.sd**2 - len(y) - by_noise, by_noise]
+        )
 
     def extended(self, x: np.ndarray, y: np.ndarray) -> "Kalman":
         """With these rows too."""
@@ -112,11 +115,11 @@ class Kalman:
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """Column j is k(x, x_j) less the posterior mean that the data k(·, x_j) would give."""
         times, reach = self._times(x), _MEMORY / self.rate
-        matrix = self.kernel(x)
+        matrix = np.asarray(self.kernel(x))
         for j, time in enumerate(times):
             near = self.x[slice(*self.t.searchsorted([time - reach, time + reach]))]
             if len(near):
-                data = self.kernel.between(x[j : j + 1], near)[0]
+                data = np.asarray(self.kernel.between(x[j : j + 1], near))[0]
                 own = np.abs(times - time) < reach
                 matrix[j, own] -= Kalman(self.kernel, self.noise_sd, near, data).mean(x[own])
         return (matrix + matrix.T) / 2

@@ -7,17 +7,20 @@ of three. The length of the tuple `order` is known when compiling, so unused ent
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from posteriori.methods.compiled import entry_point, helper
 
+Order = tuple[int, ...]
+Vector = tuple[float, float, float]
+Matrix = tuple[Vector, Vector, Vector]
+
 _ZEROS = (0.0, 0.0, 0.0)
 
 
 @helper
-def _dot(order: Any, a: Any, b: Any) -> float:
+def _dot(order: Order, a: Vector, b: Vector) -> float:
     total = a[0] * b[0]
     if len(order) > 1:
         total += a[1] * b[1]
@@ -27,7 +30,7 @@ def _dot(order: Any, a: Any, b: Any) -> float:
 
 
 @helper
-def _times(order: Any, matrix: Any, vector: Any) -> Any:
+def _times(order: Order, matrix: Matrix, vector: Vector) -> Vector:
     return (
         _dot(order, matrix[0], vector),
         _dot(order, matrix[1], vector) if len(order) > 1 else 0.0,
@@ -36,7 +39,7 @@ def _times(order: Any, matrix: Any, vector: Any) -> Any:
 
 
 @helper
-def _sandwich(order: Any, a: Any, s: Any) -> Any:
+def _sandwich(order: Order, a: Matrix, s: Matrix) -> Matrix:
     """A S A' for a symmetric S."""
     first = _times(order, a, _times(order, s, a[0]))
     second = _times(order, a, _times(order, s, a[1])) if len(order) > 1 else _ZEROS
@@ -45,17 +48,17 @@ def _sandwich(order: Any, a: Any, s: Any) -> Any:
 
 
 @helper
-def _plus(a: Any, factor: float, b: Any) -> Any:
+def _plus(a: Vector, factor: float, b: Vector) -> Vector:
     return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
 
 
 @helper
-def _flipped(a: Any) -> Any:
+def _flipped(a: Matrix) -> Matrix:
     return (a[0][0], a[1][0], a[2][0]), (a[0][1], a[1][1], a[2][1]), (a[0][2], a[1][2], a[2][2])
 
 
 @helper
-def _transition(order: Any, gap: float) -> Any:
+def _transition(order: Order, gap: float) -> Matrix:
     """A = exp(-u)(I + Nu + N²u²/2), where N - I is the companion matrix of (s + 1)^order."""
     u = min(gap, 100.0)
     e = math.exp(-u)
@@ -71,13 +74,13 @@ def _transition(order: Any, gap: float) -> Any:
 
 
 @helper
-def _with_value(order: Any, explained: Any) -> Any:
+def _with_value(order: Order, explained: Vector) -> Vector:
     """The state's covariance with the value, from the first row of D."""
     return 1.0 - explained[0], -explained[1], -1 / 3 - explained[2] if len(order) > 2 else 0.0
 
 
 @helper
-def _store(order: Any, row: np.ndarray, vector: Any, matrix: Any) -> None:
+def _store(order: Order, row: np.ndarray, vector: Vector, matrix: Matrix) -> None:
     row[0], row[1] = vector[0], matrix[0][0]
     if len(order) > 1:
         row[2], row[3], row[4] = vector[1], matrix[0][1], matrix[1][1]
@@ -86,7 +89,7 @@ def _store(order: Any, row: np.ndarray, vector: Any, matrix: Any) -> None:
 
 
 @helper
-def _load(order: Any, row: np.ndarray) -> Any:
+def _load(order: Order, row: np.ndarray) -> tuple[Vector, Matrix]:
     b, ab, bb = (row[2], row[3], row[4]) if len(order) > 1 else _ZEROS
     c, ac, bc, cc = (row[5], row[6], row[7], row[8]) if len(order) > 2 else (0.0, 0.0, 0.0, 0.0)
     return (row[0], b, c), ((row[1], ab, ac), (ab, bb, bc), (ac, bc, cc))
@@ -94,7 +97,7 @@ def _load(order: Any, row: np.ndarray) -> Any:
 
 @entry_point
 def forward(
-    order: Any, t: np.ndarray, y: np.ndarray, rate: float, noise: float, states: np.ndarray
+    order: Order, t: np.ndarray, y: np.ndarray, rate: float, noise: float, states: np.ndarray
 ) -> tuple[float, float]:
     """Σ log s and Σ e²/s, over the errors e of one-step forecasts with variances s.
 
@@ -125,7 +128,7 @@ def forward(
 
 @entry_point
 def smooth(
-    order: Any,
+    order: Order,
     t: np.ndarray,
     y: np.ndarray,
     rate: float,
@@ -159,7 +162,7 @@ def smooth(
 
 @entry_point
 def interpolate(
-    order: Any,
+    order: Order,
     t: np.ndarray,
     rate: float,
     states: np.ndarray,

@@ -7,8 +7,10 @@ added to each prediction, so too few points widen the intervals and do not falsi
 """
 
 import copy
+from typing import ClassVar
 
 import numpy as np
+from scipy.optimize import minimize
 
 from posteriori import linalg
 from posteriori.arrays import FloatArray, IntArray
@@ -21,14 +23,21 @@ from posteriori.kernels import Kernel
 # a row then loses a small part of that, in nats.
 _LEFT_SHARE = 0.05
 _CANDIDATES = 2500  # rows from which the points are chosen
-_MOST_POINTS = 1000  # a pass takes rows × points² operations
+_MOST_POINTS = 800  # a pass takes rows × points² operations
 _CHECKED_ROWS = 5000  # whose leave-one-out errors settle the noise
 # The mean variance left out of all rows, as a share of the noise's, up to which little is lost.
 _CLOSE = 0.05
+_NOISE_FACTORS = (0.5, 10.0)  # by which those errors may change the noise sd
+_LEAST_SHARE_HELD = 0.05
 
 
 def _some(x: FloatArray, count: int) -> IntArray:
     return np.random.default_rng(0).permutation(len(x))[:count]
+
+
+def _narrowing(share: float, variances: FloatArray, prior: FloatArray) -> FloatArray:
+    """A factor that is `share` near the data, and rises to 1 where the variance is the prior's."""
+    return share + (1 - share) * np.clip(variances / np.maximum(prior, 1e-300), 0, 1)
 
 
 def points_needed(
@@ -44,7 +53,7 @@ def points_needed(
 class LowRank(Inducing):
     """The approximate posterior of a zero-mean process, given y at x."""
 
-    name = "low-rank"
+    name: ClassVar[str] = "low-rank"
 
     def __init__(self, kernel: Kernel, noise_sd: float, x: FloatArray, y: FloatArray) -> None:
         self.kernel, self.noise_sd, self.x, self.y = kernel, noise_sd, x, y
@@ -54,6 +63,7 @@ class LowRank(Inducing):
         self.points = points[:_MOST_POINTS]
         self.root = np.asfortranarray(root[:_MOST_POINTS, :_MOST_POINTS])
         self.belief = KnownNoiseRegression.ridge(len(self.root), noise_sd**2, noise_sd=noise_sd)
+        self.share = 1.0  # see `calibrated`
         self.left = self._log_widening = 0.0
         self._absorb(x, y)
 
@@ -82,21 +92,49 @@ class LowRank(Inducing):
         """That of the approximate model."""
         return float(self.belief.log_evidence) - self._log_widening / 2
 
-    def with_noise_from_residuals(self) -> "LowRank":
-        """The same function, with the noise that makes up its leave-one-out squared error."""
+    def calibrated(self) -> "LowRank":
+        """The same mean, with the variances that give its leave-one-out errors the least log loss.
+
+        The noise is fitted, and where the points leave out much, so is the share of the function's
+        variance that holds near the data: a prior overstates what a smooth function does there.
+        """
         rows = _some(self.x, _CHECKED_ROWS)
         features = self._features(self.x[rows])
         left = np.maximum(self._unexplained(self.x[rows], features), 0.0)
         z = self.belief.noise_sd * self.belief.whitened(features)
         doubt = np.vecdot(z, z)
         rest = 1 - doubt / (left + self.belief.noise_sd**2)  # 1 - leverage
-        errors = (self.y[rows] - features @ self.belief.loc) / rest
-        # Rows that the points explain show the noise best.
-        weights = (left + doubt / rest + self.noise_sd**2) ** -2
-        variance = np.average(errors**2 - left - doubt / rest, weights=weights)
-        new = copy.copy(self)
-        new.noise_sd = float(np.sqrt(max(variance, self.noise_sd**2 / 4)))
+        squares = ((self.y[rows] - features @ self.belief.loc) / rest) ** 2
+        variances, new = left + doubt / rest, copy.copy(self)
+        prior = np.asarray(self.kernel.between(self.x[rows], None))
+
+        def loss(logs: FloatArray) -> float:
+            noise_factor, share = np.exp(logs)
+            total = (noise_factor * self.noise_sd) ** 2 + variances * _narrowing(
+                share, variances, prior
+            )
+            return float(np.mean(np.log(total) + squares / total))
+
+        shares = (1.0 if self.is_close else _LEAST_SHARE_HELD, 1.0)
+        noise_factor, share = np.exp(
+            minimize(loss, np.zeros(2), bounds=np.log([_NOISE_FACTORS, shares])).x
+        )
+        new.noise_sd, new.share = float(noise_factor * self.noise_sd), float(share)
         return new
+
+    def variance(self, x: FloatArray) -> FloatArray:
+        """Of the function at each row of x."""
+        variances = super().variance(x)
+        return variances * _narrowing(
+            self.share, variances, np.asarray(self.kernel.between(x, None))
+        )
+
+    def covariance(self, x: FloatArray) -> FloatArray:
+        """Of the function between the rows of x."""
+        matrix = super().covariance(x)
+        prior = np.asarray(self.kernel.between(x, None))
+        factors = np.sqrt(_narrowing(self.share, matrix.diagonal(), prior))
+        return matrix * np.outer(factors, factors)
 
     def extended(self, x: FloatArray, y: FloatArray) -> "LowRank":
         """With these rows too, and the same points."""

@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import MultivariateNormal
@@ -14,6 +14,10 @@ from posteriori.errors import ModelError, UnreliableWarning
 from posteriori.estimators.gaussian_process.exact import Exact, Singular
 from posteriori.estimators.gaussian_process.hyperparameters import Hyperparameters
 from posteriori.estimators.gaussian_process.kalman import Kalman
+from posteriori.estimators.gaussian_process.solver import Solver
+
+if TYPE_CHECKING:
+    from posteriori.posterior.posterior import Posterior
 
 MOST_SAMPLED_ROWS = 1000
 _PILOT_ROWS = {"exact": 300, "kalman": 10_000}
@@ -36,7 +40,7 @@ def _log_prior(space: Hyperparameters, logs: np.ndarray) -> float:
 
 
 def log_evidence(
-    space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray, logs: np.ndarray
+    space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray, logs: np.ndarray
 ) -> float:
     """log p(y) at these logs, or -inf where it cannot be computed."""
     try:
@@ -45,9 +49,11 @@ def log_evidence(
         return -np.inf
 
 
-def log_density(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> Density:
+def log_density(
+    space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray
+) -> Density:
     """The log evidence plus the log of the stated priors, with its gradient."""
-    stated = any(each.stated is not None for each in space.open)
+    stated = any(slot.stated is not None for slot in space.open)
 
     def density(logs: np.ndarray) -> tuple[float, np.ndarray]:
         try:
@@ -81,7 +87,7 @@ def maximise(
         value, slope = (base, first) if np.array_equal(logs, start) else density(logs)
         return ((base - value) / unit if np.isfinite(value) else 1.0), -slope / unit
 
-    def check(intermediate_result: Any) -> None:
+    def check(intermediate_result: OptimizeResult) -> None:
         gains.append(-intermediate_result.fun * unit)
         if len(gains) > 2 and gains[-1] - gains[-3] < tolerance:
             raise StopIteration
@@ -105,7 +111,7 @@ def some_rows(x: np.ndarray, count: int) -> np.ndarray:
     return np.union1d(spread, np.argpartition(np.vecdot(gaps, gaps), count // 2)[: count // 2])
 
 
-def pilot(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def pilot(space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The best peak that several starts reach on some of the rows."""
     solver = Kalman if solver is Kalman else Exact
     rows = some_rows(x, _PILOT_ROWS[solver.name])
@@ -115,7 +121,7 @@ def pilot(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> 
     density, ranges = log_density(space, solver, x, y), space.log_ranges
     with one_blas_thread():
         options = ([space.start(length, noise) for noise in _NOISES] for length in _LENGTHS)
-        starts = {max(map(tuple, each), key=lambda x: evidence(np.array(x))) for each in options}
+        starts = {max(map(tuple, pair), key=lambda x: evidence(np.array(x))) for pair in options}
         best = sorted(map(np.array, sorted(starts)), key=evidence)[-3:]
         value, logs = max((maximise(density, s, ranges, 0.01) for s in best), key=lambda x: x[0])
     if not np.isfinite(value):
@@ -125,7 +131,7 @@ def pilot(space: Hyperparameters, solver: Any, x: np.ndarray, y: np.ndarray) -> 
 
 def refined(
     space: Hyperparameters,
-    solver: Any,
+    solver: type[Solver],
     x: np.ndarray,
     y: np.ndarray,
     logs: np.ndarray,
@@ -142,7 +148,7 @@ def refined(
     return logs
 
 
-def posterior(space: Hyperparameters, x: np.ndarray, y: np.ndarray, seed: Any) -> Any:
+def posterior(space: Hyperparameters, x: np.ndarray, y: np.ndarray, seed: int) -> "Posterior":
     """The engine's posterior of the open hyperparameters, with the function integrated out."""
     from posteriori.posterior.fitting import fit
 

@@ -53,8 +53,8 @@ class Seen:
         cls, settings: Settings, x: Matrix, y: np.ndarray, weights: np.ndarray | None
     ) -> "Seen":
         """No rows yet, and the origin at one of those to come."""
-        row = -1 if weights is None else weights.argmax()
-        origin = np.concatenate([dense(x[[row]])[0], y[row].ravel()]) * settings.intercept
+        row = len(y) - 1 if weights is None else int(weights.argmax())
+        origin = np.concatenate([dense(x[row : row + 1])[0], y[row].ravel()]) * settings.intercept
         return cls(settings, origin, np.empty((0, settings.intercept + len(origin))))
 
     def after(self, x: Matrix, y: np.ndarray, weights: np.ndarray | None) -> "Seen":
@@ -206,7 +206,7 @@ class LinearPosterior:
         """Each target's noise sd, or if it is unknown the scale of its Student t."""
         if self.settings.variance is not None:
             return np.full(len(self.level), math.sqrt(self.settings.variance))
-        return np.sqrt([belief.scale / belief.shape for belief in self._unknown_noises])
+        return np.sqrt(np.array([belief.scale / belief.shape for belief in self._unknown_noises]))
 
     @cached_property
     def _degrees(self) -> np.ndarray:
@@ -267,7 +267,8 @@ class LinearPosterior:
         for target, belief in enumerate(self.beliefs):
             drawn = belief.draw(rng, count)
             if isinstance(drawn, dict):
-                drawn, noise_sds[:, target] = drawn["coefficients"], np.sqrt(drawn["variance"])
+                noise_sds[:, target] = np.sqrt(drawn["variance"])
+                drawn = np.asarray(drawn["coefficients"])
             if self.span is not None:
                 unseen = rng.standard_normal((count, len(self.span)))
                 unseen *= noise_sds[:, target, None] / math.sqrt(self.ridges[target])

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
 from posteriori.errors import DataError, ModelError
 from posteriori.estimators import inputs
@@ -45,14 +47,16 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learnt" in self.__dict__
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: inputs.Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from these rows alone. A weight says how often its row counts."""
         self.__dict__.pop("_learnt", None)
         self.partial_fit(X, y, sample_weight)
         _ = self._posterior
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: inputs.Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Add rows. The result is that of one `fit` to all rows so far."""
         stream = self.__dict__.get("_learnt")
         x = inputs.dense_or_sparse(self, X, reset=stream is None, learning=True)
@@ -71,7 +75,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         else:
             seen = stream.current()
         self._learnt = Stream(seen.after(x, y, weights))
-        self._given: tuple[Any, ...] = given
+        self._given: tuple[object, ...] = given
         return self
 
     def _settings(self, x: inputs.Matrix, y: np.ndarray) -> Settings:
@@ -109,7 +113,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         x = inputs.dense_or_sparse(prior, X, reset=True)
         return prior.fit(np.zeros((1, x.shape[1])), [0.0])._posterior, x  # a row that says nothing
 
-    def _per_target(self, values: np.ndarray) -> Any:
+    def _per_target(self, values: np.ndarray) -> FloatArray:
         return values.reshape(self._posterior.settings.target_shape)[()]
 
     coef_ = property(lambda self: self._posterior.coef, doc="The posterior mean of the slopes.")
@@ -117,7 +121,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     noise_sd_ = property(lambda self: self._per_target(self._posterior.noise_scales))
 
     @property
-    def prior_precision_(self) -> Any:
+    def prior_precision_(self) -> FloatArray:
         """The precision that was given or chosen."""
         posterior = self._posterior
         chosen, given = posterior.ridges / posterior.noise_scales**2, posterior.settings.precision
@@ -130,7 +134,12 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return posterior.covariance(posterior.slope_ratios(np.eye(self.n_features_in_), True))
 
     def predict(
-        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+        self,
+        X: inputs.Table,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        noise: bool = True,
     ) -> Any:
         """The mean, and if asked the sd or covariance: with the noise unless `noise=False`."""
         posterior, x = self._posterior_and_rows(X)
@@ -144,19 +153,23 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return mean, np.sqrt(posterior.covariance(posterior.ratios(x) + noise))
         return mean
 
-    def predictive(self, X: Any, *, noise: bool = True) -> Distribution:
+    def predictive(self, X: inputs.Table, *, noise: bool = True) -> Distribution:
         """The distribution of each row's targets, with `interval`, `log_density` and the rest."""
         posterior, x = self._posterior_and_rows(X)
         return posterior.distribution(posterior.mean(x), posterior.ratios(x) + noise)
 
-    def sample_coef(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Any]:
+    def sample_coef(
+        self, n_samples: int = 1, random_state: inputs.Seed = None
+    ) -> tuple[FloatArray, FloatArray]:
         """Joint posterior draws of `coef_` and `intercept_`, along a new first axis."""
         posterior = self._posterior
         slopes, levels = posterior.draw(np.random.default_rng(random_state), n_samples)
         shape = (n_samples, *posterior.settings.target_shape)
         return slopes.reshape(*shape, -1), (levels - slopes @ posterior.centre).reshape(shape)
 
-    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+    def sample_y(
+        self, X: inputs.Table, n_samples: int = 1, random_state: inputs.Seed = None
+    ) -> np.ndarray:
         """Joint draws of the expected targets at X, along a new last axis."""
         posterior, x = self._posterior_and_rows(X)
         slopes, levels = posterior.draw(np.random.default_rng(random_state), n_samples)

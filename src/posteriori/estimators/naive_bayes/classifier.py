@@ -1,10 +1,12 @@
 """What generative classifiers share: labels, class priors, Bayes' rule and the decision."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
@@ -13,16 +15,28 @@ from posteriori.errors import DataError, ModelError, suggest
 from posteriori.estimators import inputs
 from posteriori.estimators.naive_bayes import loops
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # A prior of no strength leaves a class without spread no density at all; this one is as good.
 LEAST_STRENGTH = 1e-12
 _MOST_CLASSES = 100_000
 
+Priors = ArrayLike | Mapping[Any, float] | None  # the keys are labels
+Costs = ArrayLike | Mapping[tuple[Any, Any], float] | None
+Value = TypeVar("Value")
 
-def as_labels(estimator: Any, y: Any, rows: int) -> np.ndarray:
+
+def is_series(value: object) -> "TypeGuard[pd.Series]":
+    """Without importing pandas."""
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
+
+
+def as_labels(estimator: BaseEstimator, y: ArrayLike, rows: int) -> np.ndarray:
     """y as a vector with a label per row."""
     inputs.require_targets(estimator, y)
     if type(y) is not np.ndarray or y.ndim != 1:
-        y = column_or_1d(np.asarray(y), warn=True)
+        y = np.asarray(column_or_1d(np.asarray(y), warn=True))
     inputs.require_length("y", y, rows)
     return y
 
@@ -46,12 +60,14 @@ class Classes(NamedTuple):
     """The labels, with any stated priors and costs in their order."""
 
     labels: np.ndarray
-    positions: dict[Any, int]
+    positions: dict[Hashable, int]
     priors: np.ndarray | None
     costs: np.ndarray | None
 
     @classmethod
-    def of(cls, estimator: Any, y: np.ndarray, stated: Any = None) -> "tuple[Classes, np.ndarray]":
+    def of(
+        cls, estimator: BaseEstimator, y: np.ndarray, stated: ArrayLike | None = None
+    ) -> "tuple[Classes, np.ndarray]":
         """The classes that are `stated`, or else those in y; and the class of each row."""
         labels, codes = _distinct(y if stated is None else np.asarray(stated))
         if labels.dtype.kind not in "iubU":
@@ -65,7 +81,7 @@ class Classes(NamedTuple):
         )
         return classes, codes if stated is None else classes.codes(y)
 
-    def code(self, label: Any) -> int:
+    def code(self, label: Hashable) -> int:
         """The position of one label."""
         if label not in self.positions:
             raise DataError(
@@ -77,15 +93,15 @@ class Classes(NamedTuple):
     def codes(self, y: np.ndarray) -> np.ndarray:
         """The position of each row's label."""
         labels, codes = _distinct(y)
-        return np.array([self.code(each) for each in labels.tolist()])[codes]
+        return np.array([self.code(label) for label in labels.tolist()])[codes]
 
-    def in_order(self, name: str, by_label: Mapping[Any, Any]) -> list[Any]:
+    def in_order(self, name: str, by_label: Mapping[Hashable, Value]) -> list[Value]:
         """The values of a mapping that has each class as a key."""
         if set(by_label) != set(self.positions):
             raise ModelError(f"{name!r} has keys {list(by_label)}, not {list(self.positions)}.")
         return [by_label[label] for label in self.positions]
 
-    def _numbers(self, name: str, value: Any, axes: int, needs: str) -> np.ndarray:
+    def _numbers(self, name: str, value: object, axes: int, needs: str) -> np.ndarray:
         try:
             array = np.array(value, dtype=float)
         except (TypeError, ValueError):
@@ -94,10 +110,10 @@ class Classes(NamedTuple):
             raise ModelError(f"{name!r} needs {needs} of {list(self.positions)}, not {value!r}.")
         return array
 
-    def _priors(self, stated: Any) -> np.ndarray | None:
+    def _priors(self, stated: Priors) -> np.ndarray | None:
         if stated is None:
             return None
-        if hasattr(stated, "to_dict") and set(stated.index) == set(self.positions):
+        if is_series(stated) and set(stated.index) == set(self.positions):
             stated = stated.to_dict()  # as from value_counts, which is in an order of its own
         listed = self.in_order("priors", stated) if isinstance(stated, Mapping) else stated
         priors = self._numbers("priors", listed, 1, "one number for each")
@@ -105,7 +121,7 @@ class Classes(NamedTuple):
             raise ModelError(f"'priors' must be from 0 up, and not all 0, unlike {stated!r}.")
         return priors / priors.sum()
 
-    def _costs(self, stated: Any) -> np.ndarray | None:
+    def _costs(self, stated: Costs) -> np.ndarray | None:
         if stated is None:
             return None
         if not isinstance(stated, Mapping):
@@ -139,21 +155,21 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learnt" in self.__dict__
 
-    def predict_joint_log_proba(self, X: Any) -> np.ndarray:
+    def predict_joint_log_proba(self, X: inputs.Table) -> np.ndarray:
         """log P(class) + log p(x | class), with a column per class."""
         raise NotImplementedError
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: inputs.Table) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         loops.normalise(scores := self.predict_joint_log_proba(X), False)
         return scores
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: inputs.Table) -> np.ndarray:
         """The logs of those, which hold where they underflow."""
         loops.normalise(scores := self.predict_joint_log_proba(X), True)
         return scores
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: inputs.Table) -> np.ndarray:
         """The most probable class, or given `costs` the one whose expected cost is least."""
         scores = self.predict_joint_log_proba(X)
         labels, _, _, costs = self._classes

@@ -1,10 +1,13 @@
 """`NaiveBayes`: one classifier for a whole table, whose columns are independent given the class."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
 from posteriori.errors import DataError, ModelError
 from posteriori.estimators import inputs
@@ -13,6 +16,8 @@ from posteriori.estimators.naive_bayes.classifier import (
     LEAST_STRENGTH,
     BayesClassifier,
     Classes,
+    Costs,
+    Priors,
     as_labels,
 )
 from posteriori.estimators.naive_bayes.numeric import Counts, Numeric, Smoothing
@@ -35,7 +40,9 @@ class _Learnt:
     counts: np.ndarray
     parts: dict[str, Any]
 
-    def after(self, blocks: table.Blocks, codes: np.ndarray, weights: Any = None) -> "_Learnt":
+    def after(
+        self, blocks: table.Blocks, codes: np.ndarray, weights: np.ndarray | None = None
+    ) -> "_Learnt":
         weights = np.ones(len(codes)) if weights is None else weights
         parts = {k: part.after(blocks[k], codes, weights) for k, part in self.parts.items()}
         counts = self.counts + np.bincount(codes, weights, len(self.counts))
@@ -70,13 +77,13 @@ class NaiveBayes(BayesClassifier):
 
     def __init__(
         self,
-        kinds: Any = None,
+        kinds: table.Kinds = None,
         *,
         alpha: float = 1.0,
         prior_rows: float = 5.0,
         plug_in: bool = False,
-        priors: Any = None,
-        costs: Any = None,
+        priors: Priors = None,
+        costs: Costs = None,
     ) -> None:
         self.kinds = kinds
         self.alpha = alpha
@@ -85,17 +92,23 @@ class NaiveBayes(BayesClassifier):
         self.priors = priors
         self.costs = costs
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: inputs.Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from these rows alone. A weight says how often its row counts."""
         self.__dict__.pop("_learnt", None)
         return self.partial_fit(X, y, sample_weight=sample_weight)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: inputs.Table,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Add rows. The first call fixes the kinds and the classes: those in y, or `classes`."""
         stream = self.__dict__.get("_learnt")
         rows = table.as_table(self, X, reset=stream is None)
@@ -124,7 +137,7 @@ class NaiveBayes(BayesClassifier):
             lambda blocks: learnt.after(self._learnable(blocks), codes, weights), self, rows
         )
         self._learnt = Stream(after)
-        self._given: tuple[Any, ...] = given
+        self._given: tuple[object, ...] = given
         return self
 
     def _learnable(self, blocks: table.Blocks) -> table.Blocks:
@@ -158,13 +171,13 @@ class NaiveBayes(BayesClassifier):
     class_count_ = property(lambda self: inputs.fitted(self).current().counts.copy())
     class_prior_ = property(lambda self: np.exp(inputs.fitted(self).current().log_priors[0]))
 
-    def predict_joint_log_proba(self, X: Any) -> np.ndarray:
+    def predict_joint_log_proba(self, X: inputs.Table) -> np.ndarray:
         """log P(class) + log p(x | class), but for terms that all classes share."""
         learnt = inputs.fitted(self).current()
         rows = table.as_table(self, X, reset=False)
         return self._layout.using(lambda blocks: learnt.scores(blocks, rows.shape[0]), self, rows)
 
-    def explain(self, X: Any, names: Any = None) -> "pd.DataFrame":
+    def explain(self, X: inputs.Table, names: Sequence[Hashable] | None = None) -> "pd.DataFrame":
         """For one row, what the prior and each feature add to the log probability of each class.
 
         The difference of two classes' columns sums to their log odds. Features come strongest

@@ -1,11 +1,12 @@
 """`GenerativeClassifier`: any density for each class, and Bayes' rule."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
@@ -18,12 +19,26 @@ from posteriori.estimators.naive_bayes.classifier import (
     LEAST_STRENGTH,
     BayesClassifier,
     Classes,
+    Costs,
+    Priors,
     as_labels,
 )
 from posteriori.estimators.naive_bayes.numeric import Population
 
 
-def _log_density(density: Any, x: np.ndarray) -> np.ndarray:
+class DensityEstimator(Protocol):
+    """Such as scikit-learn's `KernelDensity`."""
+
+    def fit(self, X: np.ndarray, *, sample_weight: np.ndarray = ...) -> Self: ...
+
+    def score_samples(self, X: np.ndarray) -> np.ndarray: ...
+
+
+Predictive = Distribution | DensityEstimator
+Density = Belief | Predictive
+
+
+def _log_density(density: Predictive, x: np.ndarray) -> np.ndarray:
     """Of whole rows. A distribution of single numbers holds for each column."""
     if not isinstance(density, Distribution):
         return density.score_samples(x)
@@ -33,7 +48,7 @@ def _log_density(density: Any, x: np.ndarray) -> np.ndarray:
     return np.asarray(density.log_density(x)).reshape(len(x), -1).sum(1)
 
 
-def _taught(density: Any, x: np.ndarray, weights: np.ndarray | None) -> Any:
+def _taught(density: Density, x: np.ndarray, weights: np.ndarray | None) -> Density:
     """One class's density after its rows."""
     if isinstance(density, Distribution) or not len(x):
         return density
@@ -56,7 +71,7 @@ class _Learnt:
     plug_in: bool
 
     @cached_property
-    def predictives(self) -> tuple[list[Any], Any]:
+    def predictives(self) -> tuple[list[Predictive], np.ndarray | slice]:
         """The densities to predict with, and the columns that they describe."""
         if self.gaussian:
             return self._gaussians()
@@ -64,7 +79,7 @@ class _Learnt:
         found = [getattr(d, verb)() if isinstance(d, Belief) else d for d in self.densities]
         return found, slice(None)
 
-    def _gaussians(self) -> tuple[list[Any], Any]:
+    def _gaussians(self) -> tuple[list[Predictive], np.ndarray | slice]:
         """Each class starts from the spread that the columns have within all classes."""
         states, rows = [each.state for each in self.densities], self.rows
         weight, means, scatter = (
@@ -97,12 +112,12 @@ class GenerativeClassifier(BayesClassifier):
 
     def __init__(
         self,
-        density: Any = "gaussian",
+        density: str | Density | Mapping[Hashable, Density] = "gaussian",
         *,
         prior_rows: float | None = None,
         plug_in: bool = False,
-        priors: Any = None,
-        costs: Any = None,
+        priors: Priors = None,
+        costs: Costs = None,
     ) -> None:
         self.density = density
         self.prior_rows = prior_rows
@@ -110,7 +125,7 @@ class GenerativeClassifier(BayesClassifier):
         self.priors = priors
         self.costs = costs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: inputs.Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from these rows alone. A weight says how often its row counts."""
         self.__dict__.pop("_learnt", None)
         return self._learn(X, y, None, sample_weight)
@@ -120,11 +135,23 @@ class GenerativeClassifier(BayesClassifier):
         return not any(hasattr(each, "score_samples") for each in stated)
 
     @available_if(_can_stream)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: inputs.Table,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Add rows. The first call fixes the classes: those in y, or `classes`."""
         return self._learn(X, y, classes, sample_weight)
 
-    def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
+    def _learn(
+        self,
+        X: inputs.Table,
+        y: ArrayLike,
+        classes: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+    ) -> Self:
         learnt = self.__dict__.get("_learnt")
         x = inputs.features(self, X, reset=learnt is None, learning=True)
         y = as_labels(self, y, len(x))
@@ -148,8 +175,9 @@ class GenerativeClassifier(BayesClassifier):
         if gaussian := isinstance(density, str):
             inputs.choice("density", density, ["gaussian"])
             density = NormalInverseWishart.jeffreys(size)
-        by_class = isinstance(density, Mapping)
-        densities = self._classes.in_order("density", density) if by_class else [density] * count
+        densities: list[object] = [density] * count
+        if isinstance(density, Mapping):
+            densities = self._classes.in_order("density", density)
         for k, each in enumerate(densities):
             if hasattr(each, "score_samples"):
                 densities[k] = clone(each, safe=False)
@@ -163,11 +191,11 @@ class GenerativeClassifier(BayesClassifier):
         return _Learnt(np.zeros(count), densities, gaussian, rows, bool(self.plug_in))
 
     @property
-    def densities_(self) -> list[Any]:
+    def densities_(self) -> list[Predictive]:
         """Each class's predictive distribution, or its fitted estimator."""
         return inputs.fitted(self).predictives[0]
 
-    def predict_joint_log_proba(self, X: Any) -> np.ndarray:
+    def predict_joint_log_proba(self, X: inputs.Table) -> np.ndarray:
         """log P(class) + log p(x | class), with a column per class."""
         learnt, x = inputs.fitted(self), inputs.features(self, X)
         densities, used = learnt.predictives

@@ -40,7 +40,7 @@ def sparse_kinds(table: sparse.csr_array) -> dict[str, BoolArray]:
 def dense_kinds(table: FloatArray) -> dict[str, BoolArray]:
     """The one-hot columns, if any, for which a normal density would be far too sure."""
     sample = table[:: max(1, len(table) // _ROWS)][:_ROWS]
-    if not (sample == 1).any():
+    if np.count_nonzero((sample == (sample != 0)).all(0)) < 2:  # columns of 0 and 1
         return {}
     cells = sparse.csr_array(sample.astype(float))
     found = _one_hot_columns(cells.indptr, cells.indices, cells.data, table.shape[1])

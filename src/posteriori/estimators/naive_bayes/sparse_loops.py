@@ -1,6 +1,7 @@
 """Naive Bayes's compiled passes over sparse tables and tallies. Results have a column per class."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -150,20 +151,22 @@ def log_table(tallies: np.ndarray, alpha: float, shifts: np.ndarray, logs: np.nd
                 ]
 
 
-def _emit_weighted_rows(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def _emit_weighted_rows(
+    context: object, builder: ir.IRBuilder, signature: object, args: Sequence[ir.Value]
+) -> None:
     table, offsets, weights, count, total, width = args
     real, whole, small = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
     vector = ir.VectorType(real, _LANES)
     pointer, zeros = vector.as_pointer(), vector([0.0] * _LANES)
 
-    def spread(x: Any) -> Any:
+    def spread(x: ir.Value) -> ir.Value:
         one = builder.insert_element(ir.VectorType(x.type, _LANES)(None), x, small(0))
         return builder.shuffle_vector(one, one, ir.VectorType(small, _LANES)(None))
 
-    def element(address: Any, kind: Any, index: Any) -> Any:
+    def element(address: Any, kind: Any, index: ir.Value) -> ir.Value:
         return builder.gep(builder.inttoptr(address, kind.as_pointer()), [index])
 
-    def masked(verb: str, result: Any, *operands: Any) -> Any:
+    def masked(verb: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
         kind = ir.FunctionType(result, [each.type for each in operands])
         name = f"llvm.masked.{verb}.v{_LANES}f64.p0"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
@@ -181,8 +184,14 @@ def _emit_weighted_rows(context: Any, builder: Any, signature: Any, args: Any) -
 
 
 def _weighted_rows(
-    context: Any, table: Any, offsets: Any, weights: Any, count: Any, total: Any, width: Any
-) -> Any:
+    context: object,
+    table: types.Type,
+    offsets: types.Type,
+    weights: types.Type,
+    count: types.Type,
+    total: types.Type,
+    width: types.Type,
+) -> tuple[object, object]:
     """total[c] += Σ weights[k] · table[offsets[k] + c] for up to _LANES c, from addresses.
 
     Numba would keep such short sums in memory, and not in one vector register.

@@ -2,15 +2,21 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.estimators import inputs
 from posteriori.estimators.naive_bayes import one_hot, sparse_loops
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    Checked: TypeAlias = np.ndarray | sparse.csr_array | pd.DataFrame
 
 KINDS = ("numeric", "categorical", "binary", "count", "words")
 _MOST_DENSE_CELLS = 500_000_000
@@ -28,16 +34,19 @@ class Unchecked(Exception):
     """A loop met word counts that must first be refused or mended."""
 
 
+Kinds = str | Sequence[str] | Mapping[Any, str] | None  # the keys are names or positions
+Block = Cells | np.ndarray
+Result = TypeVar("Result")
 # A block is Cells for "binary" and "words", objects for "categorical", and floats otherwise.
 Blocks = dict[str, Any]
 
 
-def copied(block: Any) -> Any:
+def copied(block: Block) -> Block:
     """A block that no longer shares memory with the caller's data."""
-    return Cells(*[part.copy() for part in block]) if type(block) is Cells else block.copy()
+    return Cells(*[part.copy() for part in block]) if isinstance(block, Cells) else block.copy()
 
 
-def stacked(rows: Sequence[Any]) -> Any:
+def stacked(rows: Sequence[Block]) -> Block:
     """One block from blocks of a single row."""
     if type(rows[0]) is not Cells:
         return np.concatenate(rows)
@@ -46,11 +55,11 @@ def stacked(rows: Sequence[Any]) -> Any:
     return Cells(starts, np.concatenate(columns), np.concatenate(values))
 
 
-def _is_frame(X: Any) -> bool:
+def _is_frame(X: object) -> "TypeGuard[pd.DataFrame]":
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
 
-def as_table(estimator: Any, X: Any, reset: bool) -> Any:
+def as_table(estimator: BaseEstimator, X: Any, reset: bool) -> "Checked":
     """X as an array, a CSR matrix or a pandas frame, with the columns that the estimator knows."""
     if inputs.is_plain(estimator, X, reset):
         return X
@@ -74,7 +83,7 @@ def as_table(estimator: Any, X: Any, reset: bool) -> Any:
     return table
 
 
-def _natural_kind(column: Any) -> str:
+def _natural_kind(column: "Checked | pd.Series") -> str:
     dtype = column.dtype
     if dtype.name.startswith("Sparse"):
         return "words"
@@ -88,7 +97,7 @@ def _natural_kind(column: Any) -> str:
     return "binary" if dtype.kind == "b" else "numeric"
 
 
-def _encoded_kinds(estimator: Any, table: Any) -> dict[str, np.ndarray]:
+def _encoded_kinds(estimator: BaseEstimator, table: "Checked") -> dict[str, np.ndarray]:
     """The columns whose type misleads, since one-hot encoding has made all of them numbers."""
     if estimator.plug_in:  # which promises scikit-learn's results
         return {}
@@ -99,11 +108,11 @@ def _encoded_kinds(estimator: Any, table: Any) -> dict[str, np.ndarray]:
     return one_hot.dense_kinds(np.asarray(table)) if plain else {}
 
 
-def kinds_of(estimator: Any, table: Any, stated: Any) -> np.ndarray:
+def kinds_of(estimator: BaseEstimator, table: "Checked", stated: Kinds) -> np.ndarray:
     """The position in KINDS of each column's kind: as stated, or else by its type."""
     size = table.shape[1]
 
-    def code(kind: Any) -> int:
+    def code(kind: object) -> int:
         return KINDS.index(inputs.choice("kinds", kind, KINDS))
 
     if isinstance(stated, str):
@@ -138,14 +147,16 @@ class Layout:
         found = {kind: np.flatnonzero(kinds == k) for k, kind in enumerate(KINDS)}
         self.positions = {kind: own for kind, own in found.items() if len(own)}
 
-    def using(self, work: Callable[[Blocks], Any], estimator: Any, table: Any) -> Any:
+    def using(
+        self, work: Callable[[Blocks], Result], estimator: BaseEstimator, table: "Checked"
+    ) -> Result:
         """The result of some work on the blocks, whose loops check word counts as they go."""
         try:
             return work(self.split(estimator, table, trusting=True))
         except Unchecked:
             return work(self.split(estimator, table))
 
-    def split(self, estimator: Any, table: Any, trusting: bool = False) -> Blocks:
+    def split(self, estimator: BaseEstimator, table: "Checked", trusting: bool = False) -> Blocks:
         """The blocks of a table."""
         blocks = {}
         for kind, positions in self.positions.items():
@@ -162,12 +173,12 @@ class Layout:
 class _Reader(NamedTuple):
     """Turns the columns of one kind into a block."""
 
-    estimator: Any
+    estimator: BaseEstimator
     kind: str
     positions: np.ndarray
     trusting: bool
 
-    def read(self, part: Any) -> Any:
+    def read(self, part: "Checked") -> Block:
         if _is_frame(part) and all(each.name.startswith("Sparse") for each in part.dtypes):
             part = part.sparse.to_coo().tocsr()
         if self.kind in ("binary", "words"):
@@ -180,7 +191,7 @@ class _Reader(NamedTuple):
                     f"{part.shape} sparse cells are too many for the kind {self.kind!r}, which "
                     "stores its zeros. Use 'words' or 'binary', or partial_fit on fewer rows."
                 )
-            part = part.toarray()
+            part = sparse.csr_array(part).toarray()
         if self.kind == "categorical":
             return np.asarray(part, dtype=object if _is_frame(part) else None)
         x = self._floats(part)
@@ -190,7 +201,7 @@ class _Reader(NamedTuple):
             self._refuse(x[row, column], row, column)
         return x
 
-    def _floats(self, part: Any) -> np.ndarray:
+    def _floats(self, part: "Checked") -> np.ndarray:
         dtypes = list(part.dtypes) if _is_frame(part) else [part.dtype]
         for column in (k for k, each in enumerate(dtypes) if each.kind in "cmM"):
             self._refuse(np.asarray(part)[0, column], 0, column)
@@ -211,7 +222,7 @@ class _Reader(NamedTuple):
                     self._refuse(repr(value), row, column)
             raise
 
-    def _cells(self, matrix: Any) -> Cells:
+    def _cells(self, matrix: sparse.csr_array) -> Cells:
         starts, count = matrix.indptr, matrix.indptr[-1]
         cells = Cells(starts, matrix.indices[:count], matrix.data[:count])
         if cells.values.dtype.char not in "dlq":
@@ -227,7 +238,7 @@ class _Reader(NamedTuple):
             return self._cells(matrix.tocoo().tocsr())
         return cells
 
-    def _refuse(self, value: Any, row: Any, column: Any) -> NoReturn:
+    def _refuse(self, value: object, row: int, column: int) -> NoReturn:
         needs = {"numeric": "finite numbers", "count": "whole numbers from 0 up"}
         name = inputs.column_name(self.estimator, self.positions[column])
         raise DataError(

@@ -1,5 +1,6 @@
 """Naive Bayes columns that are summarised by tallies: labels, flags and word counts."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -39,7 +40,7 @@ class _Tallied:
     def _are_few(self, cells: Cells) -> bool:
         return len(cells.values) * _WORDS_PER_CELL < self.size
 
-    def _having(self, seen: Any) -> Self:
+    def _having(self, seen: object) -> Self:
         return type(self)(self.smoothing, self.classes, self.size, seen)
 
 
@@ -98,7 +99,7 @@ class Flags(_Tallied):
         _tally(Cells(starts, columns, 1.0 * (values != 0)), codes, -weights, seen[1])
         return self._having(seen)
 
-    def _logs_of(self, columns: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _logs_of(self, columns: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """The log odds and -log P(0), shaped (columns, classes)."""
         ones, zeros = np.maximum(self.seen[..., columns], 0.0) + self.smoothing.alpha
         odds = np.ascontiguousarray((ones / zeros).T)
@@ -151,7 +152,13 @@ class Labels(_Tallied):
             seen.append((levels, tallies))
         return self._having(seen)
 
-    def _tallied(self, column: np.ndarray, levels: Any, codes: Any, weights: Any) -> Any:
+    def _tallied(
+        self,
+        column: np.ndarray,
+        levels: dict[Hashable, int],
+        codes: np.ndarray,
+        weights: np.ndarray,
+    ) -> tuple[dict[Hashable, int], np.ndarray]:
         """The levels, extended by the column's new labels, and its tallies."""
         import pandas as pd
 
@@ -163,7 +170,7 @@ class Labels(_Tallied):
         return levels, tallies.reshape(self.classes, len(levels))
 
     @cached_property
-    def _table(self) -> tuple[np.ndarray, list[tuple[dict[Any, int], int]]]:
+    def _table(self) -> tuple[np.ndarray, list[tuple[dict[Hashable, int], int]]]:
         """Log probabilities shaped (all labels, classes), and each column's levels and start.
 
         Row 0 holds zeros, for missing and unseen labels.
