@@ -82,5 +82,7 @@ def questions():
     return {
         "predict: VerbAgg, probabilities": lambda: verbal.predict(noise=False).summary(),
         "predict: sleepstudy, new rows": lambda: sleep.predict(new).summary(),
-        "effect: VerbAgg, by subgroup": lambda: verbal.effect("situ", by="Gender").summary(),
+        "effect: VerbAgg, by subgroup": lambda: verbal.effect(
+            "situ", by="Gender", groups="known"
+        ).summary(),
     }

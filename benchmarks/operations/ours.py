@@ -1,6 +1,7 @@
 """The operations in posteriori. Each starts from a posterior that has worked out nothing yet."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,14 @@ def operations(fit, rows, folder):
         loaded = po.load(path)
         return [loaded[name].draws for name in loaded]
 
+    def means(groups):
+        return _figures(_afresh(post).means(groups=groups))
+
+    def effect(groups):
+        return _figures(_afresh(post).effect("x1", [0, 1], groups=groups))
+
+    # Bambi keeps each row's own group. Our default, their population, is more work under a link.
+    kinds = {"": "known"} | ({"population": None} if family != "gaussian" else {})
     return {
         "predict": {"": lambda: _afresh(post).predict(new).summary()},
         "update": {"": update},
@@ -31,9 +40,8 @@ def operations(fit, rows, folder):
         "report": {"": lambda: _afresh(post).report(folder / "report.html")},
         "save": {"": lambda: _afresh(post).save(path)},
         "load": {"": load},
-        # Bambi keeps each row's own group, so these do too.
-        "means": {"": lambda: _figures(_afresh(post).means(groups="known"))},
-        "effect": {"": lambda: _figures(_afresh(post).effect("x1", [0, 1], groups="known"))},
+        "means": {name: partial(means, groups) for name, groups in kinds.items()},
+        "effect": {name: partial(effect, groups) for name, groups in kinds.items()},
     }
 
 

@@ -34,7 +34,7 @@ from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.pickling import PickledFit
 from posteriori.posterior.prediction import pooling, predictive, questions
 from posteriori.posterior.prediction.answers import effects, means, ratios, survival, variance
-from posteriori.posterior.prediction.answers.scenarios import Question
+from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.parameters import joined_parameters, parameter
 from posteriori.posterior.prediction.pooling import Shrinkage
 from posteriori.posterior.prediction.questions import Decision, Payoffs

@@ -4,10 +4,9 @@ Effects are written in standard normal z, with one z for each number that a grou
 enter through one linear predictor η, that is normal, and one axis of points does for any number.
 """
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,20 +23,13 @@ from posteriori.graph import (
     symbols_in,
     topological,
 )
+from posteriori.graph.labels import with_labels
 from posteriori.graph.primitives import PRIMITIVES
+from posteriori.graph.structure import take
 from posteriori.graph.traverse import dependents
 from posteriori.model import Unknown
 from posteriori.model.model import with_values
 
-# The largest value that an expression takes in the draws.
-Largest: TypeAlias = Callable[[Node], float]
-# Each point's z on every axis, with its weight.
-_Rule: TypeAlias = list[tuple[tuple[float, ...], float]]
-
-# The relative error allowed in the mean of a logistic curve, far below that of the draws.
-_LOGISTIC_ERROR = 1e-7
-# From this sd of the log odds on, a shorter rule would save few points.
-_WIDEST_SHORT_RULE = 3.5
 # Points along each axis, by the number of axes. Each point is a copy of the expression's graph.
 _POINTS = {1: 65, 2: 14, 3: 7, 4: 5}
 # Sds that an even grid reaches. The normal's mass beyond is at the level of rounding.
@@ -47,20 +39,16 @@ _LEAST_WEIGHT = 1e-16
 _ALWAYS_LINEAR = ("add", "subtract", "negative", "take", "reshape", "sum", "scatter")
 
 
-class PredictorVariance(NamedTuple):
-    """A linear predictor's variance among groups, and the `function` that is applied to it next."""
+class NormalPredictor(NamedTuple):
+    """A linear predictor among groups, and the `function` that is applied to it next, if any."""
 
+    centre: Node
     variance: Node
     function: str | None
 
 
-def population_average(
-    value: Node, effects: Sequence[Unknown], largest: Largest | None = None
-) -> Node:
-    """The expression's mean over the priors of the effects, in terms of the other unknowns.
-
-    Given the `largest` value of an sd, a logistic curve takes only as many points as it needs.
-    """
+def population_average(value: Node, effects: Sequence[Unknown]) -> Node:
+    """The expression's mean over the priors of the effects, in terms of the other unknowns."""
     symbols = [effect.symbol for effect in effects]
     has_other_priors = any(type(x.prior) not in (Normal, MultivariateNormal) for x in effects)
     if has_other_priors and value in _linear_nodes(value, symbols):
@@ -74,7 +62,7 @@ def population_average(
     _require_one_label_per_element(value, axes)
     predictor = _sole_linear_predictor(value, axes, linear)
     if predictor is not None:
-        return _over_predictor(value, predictor, axes, largest)
+        return _over_predictor(value, predictor, axes)
     if len(axes) not in _POINTS:
         raise ModelError(
             f"An average over {len(axes)} effects that enter separately passes the limit of "
@@ -83,18 +71,18 @@ def population_average(
     return _total(weight * _at(value, axes, point) for point, weight in _rule(len(axes)))
 
 
-def variance_of_predictor(value: Node, effects: Sequence[Unknown]) -> PredictorVariance | None:
-    """Of the one linear predictor through which the effects enter; None if there is no such one."""
+def normal_predictor(value: Node, effects: Sequence[Unknown]) -> NormalPredictor | None:
+    """The one linear predictor through which the effects enter; None if there is no such one."""
     value, axes = _in_standard_normals(value, effects)
     if not axes:
-        return PredictorVariance(as_node(0.0), None)
+        return NormalPredictor(value, as_node(0.0), None)
     _require_one_label_per_element(value, axes)
     linear = _linear_nodes(value, axes)
     predictor = value if value in linear else _sole_linear_predictor(value, axes, linear)
     if predictor is None:
         return None
     readers = [node.op for node in topological([value]) if predictor in set(node.args)]
-    return PredictorVariance(_centre_and_variance(predictor, axes)[1], next(iter(readers), None))
+    return NormalPredictor(*_centre_and_variance(predictor, axes), next(iter(readers), None))
 
 
 def _at_prior_means(value: Node, effects: Sequence[Unknown]) -> Node:
@@ -137,40 +125,37 @@ def _from_standard_normal(name: str, prior: Distribution, z: Node) -> Tensor:
     )
 
 
-def _over_predictor(
-    value: Node, predictor: Node, axes: Sequence[Node], largest: Largest | None
-) -> Node:
+def _over_predictor(value: Node, predictor: Node, axes: Sequence[Node]) -> Node:
     centre, variance = _centre_and_variance(predictor, axes)
-    function = value.op if len(value.args) == 1 and value.args[0] is predictor else None
-    if function == "exp":
+    if value.op == "exp" and value.args[0] is predictor:
         return as_node(np.exp(centre + variance / 2))
-    sd = as_node(np.sqrt(variance))
-    rule = _logistic_rule(largest(sd)) if function == "expit" and largest else _rule(1)
+    sd = np.sqrt(variance)
     return _total(
-        weight * substitute([value], {predictor: centre + z * sd})[0] for (z,), weight in rule
+        weight * substitute([value], {predictor: centre + z * sd})[0] for (z,), weight in _rule(1)
     )
 
 
 def _centre_and_variance(predictor: Node, axes: Sequence[Node]) -> tuple[Node, Node]:
     """η = centre + Σ slope_k z_k is normal, with the variance Σ slope_k²."""
-    centre = _at(predictor, axes, [0.0] * len(axes))
-    slopes = [_at(predictor, axes, unit) - centre for unit in np.eye(len(axes)).tolist()]
-    return centre, _total(slope**2 for slope in slopes)
+    origin, varying = [0.0] * len(axes), dependents(topological([predictor]), axes)
+    terms = _total(_varying_terms(predictor, varying))
+    units = np.eye(len(axes)).tolist()
+    slopes = [_at(terms, axes, unit) - _at(terms, axes, origin) for unit in units]
+    return _at(predictor, axes, origin), _total(slope**2 for slope in slopes)
 
 
-def _logistic_rule(sd: float) -> _Rule:
-    """Even steps h err by about exp(d²/2 - 2πd/h), where expit(sd z) has a pole at z = i d."""
-    if not sd < _WIDEST_SHORT_RULE:
-        return _rule(1)
-    log_precision = -math.log(_LOGISTIC_ERROR)
-    reach_of_normal = math.sqrt(2 * log_precision)
-    distance = math.pi / max(sd, math.pi / reach_of_normal)
-    step = 2 * math.pi * distance / (log_precision + distance**2 / 2)
-    # The mean of a rare event comes from the groups near z = sd.
-    half = int((reach_of_normal + sd) / step)
-    nodes = step * np.arange(-half, half + 1)
-    weights = np.exp(-0.5 * nodes**2)
-    return [((z,), weight) for z, weight in zip(nodes, weights / weights.sum(), strict=True)]
+def _varying_terms(predictor: Node, varying: set[Node]) -> list[Node]:
+    """The terms of a sum that vary. One that is the same in all rows is then a single number."""
+    terms, pending = [], [predictor]
+    while pending:
+        node = pending.pop()
+        if node.op == "add":
+            pending += [arg for arg in node.args if arg in varying]
+        elif node.op == "take" and not np.ptp(node.value):
+            terms.append(take(node.args[0], node.value.flat[0]))
+        else:
+            terms.append(with_labels(node, [None] * node.ndim))
+    return terms
 
 
 def _at(node: Node, axes: Sequence[Node], point: Sequence[float]) -> Node:
@@ -183,7 +168,7 @@ def _total(terms: Iterable[Node]) -> Node:
     return as_node(sum(terms))
 
 
-def _rule(axes: int) -> _Rule:
+def _rule(axes: int) -> list[tuple[tuple[float, ...], float]]:
     """Points and weights for the mean over independent standard normals."""
     if axes == 1:  # even steps do better than Gauss-Hermite on a steep logistic curve
         nodes = np.linspace(-_REACH, _REACH, _POINTS[axes])

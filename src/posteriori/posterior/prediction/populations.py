@@ -19,7 +19,7 @@ from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import Labels, Model, Observation, Unknown
 from posteriori.model.model import with_values
-from posteriori.posterior.prediction.averaging import Largest, population_average
+from posteriori.posterior.prediction.averaging import population_average
 
 KINDS = ("known", "new", "typical", "average")
 # The kind of each grouping that is not simply known.
@@ -131,11 +131,11 @@ def _parameters_with_equal_effects(model: Model, kinds: Kinds) -> FloatArray:
 
 
 def without_group_effects(
-    target: Node | Observation, model: Model, kinds: Kinds, largest: Largest | None = None
+    target: Node | Observation, model: Model, kinds: Kinds
 ) -> Node | Observation:
     """The target, averaged over the "average" groupings and at the centre of the "typical" ones."""
     if averaged := of_kind(model, kinds, "average"):
-        target = population_average(expected(target), averaged, largest)
+        target = population_average(expected(target), averaged)
     typical = centres(of_kind(model, kinds, "typical"))
     if not typical:
         return target

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import posteriori as po
 from posteriori.graph import evaluate_draws, symbol
-from posteriori.posterior.prediction import averaging
+from posteriori.posterior.prediction.answers.logistic_normal import grid_for, logistic_normal_mean
 from posteriori.posterior.prediction.answers.sums import linear_sums
 
 RNG = np.random.default_rng(0)
@@ -112,15 +112,20 @@ def test_a_mixed_logistic_slope_is_that_of_the_population_of_groups(mixed):
     assert_allclose(found.draws[0, :50], mixed["x"].draws[0, :50] * steepness, 1e-5)
 
 
-@pytest.mark.parametrize("sd", [0, 0.3, 1, 2, 3.4])
-def test_the_short_logistic_rule_is_as_exact_as_it_claims(sd):
-    centres = np.linspace(-15, 15, 61)
-    found = sum(w * expit(centres + sd * z) for (z,), w in averaging._logistic_rule(sd))
-    truth = [
-        integrate.quad(lambda z, c=c: expit(c + sd * z) * stats.norm.pdf(z), -12, 12, epsabs=0)[0]
-        for c in centres
-    ]
-    assert_allclose(found, truth, rtol=2e-6)
+@pytest.mark.parametrize("sd", [0, 0.3, 1, 2, 4.9])
+@pytest.mark.parametrize("count", [13, 32])
+def test_the_logistic_normal_mean_is_as_exact_as_it_claims(sd, count):
+    centres, z = np.linspace(-15, 15, count), np.linspace(-14, 14, 2801)
+    truth = np.average(expit(centres[:, None] + sd * z), 1, stats.norm.pdf(z))
+    assert_allclose(logistic_normal_mean(centres, np.array(sd), grid_for(sd)), truth, rtol=2e-6)
+    extremes = logistic_normal_mean(np.array([-1e4, 1e4]), np.array(sd), grid_for(sd))
+    assert_allclose(extremes, [0, 1], atol=1e-15)
+
+
+def test_varying_slopes_and_trials_average_as_predictions_do():
+    post = po.fit("k | trials(n) ~ x + (x | g)", DATA, family="binomial", seed=1)
+    slow = post.predict({"x": [0, 2], "n": 1}, groups="average")
+    assert_allclose(post.means("x", [0, 2]).draws, slow.draws, atol=1e-4)
 
 
 def test_poststratification_keeps_the_cells_own_groups(mixed):

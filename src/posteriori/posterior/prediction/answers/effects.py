@@ -17,7 +17,8 @@ from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.prediction.answers import columns
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.means import answer, checked_values, each_scenario
-from posteriori.posterior.prediction.answers.scenarios import Question, Scenarios
+from posteriori.posterior.prediction.answers.question import Question
+from posteriori.posterior.prediction.answers.scenarios import Scenarios
 from posteriori.posterior.prediction.answers.slopes import below_and_above
 
 

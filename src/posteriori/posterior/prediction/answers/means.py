@@ -19,7 +19,8 @@ from posteriori.posterior.marginals.meaning import Scale
 from posteriori.posterior.marginals.quantity import Axes
 from posteriori.posterior.prediction.answers import columns, scales
 from posteriori.posterior.prediction.answers.estimability import Estimability, Undetermined
-from posteriori.posterior.prediction.answers.scenarios import Question, Scenario, Scenarios
+from posteriori.posterior.prediction.answers.question import Question
+from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
 from posteriori.posterior.prediction.predictive import shape_of
 
 # Values of one column. Each takes a prediction of all the rows.

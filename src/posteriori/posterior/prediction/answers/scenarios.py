@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
-from posteriori.data import Table, encode, read_table
-from posteriori.errors import DataError, ModelError
+from posteriori.data import Table
+from posteriori.errors import ModelError
 from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbols_in
 from posteriori.graph.slicing import elements
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import columns_of_grouping, formula_of
-from posteriori.model import FunctionRecipe, Model
+from posteriori.inference.recipes import formula_of
+from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.posterior.marginals import rounding
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import About
@@ -26,10 +25,15 @@ from posteriori.posterior.marginals.moments import infinite_moments
 from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.marginals.tails import Tails
 from posteriori.posterior.prediction import populations
-from posteriori.posterior.prediction.answers import columns, groups, rows, scales, sums
-from posteriori.posterior.prediction.averaging import Largest
+from posteriori.posterior.prediction.answers import columns, groups, scales, sums
+from posteriori.posterior.prediction.answers.logistic_normal import (
+    WIDEST_SD,
+    LogisticNormal,
+    grid_for,
+)
+from posteriori.posterior.prediction.answers.question import Question, RowChoice
+from posteriori.posterior.prediction.averaging import normal_predictor
 from posteriori.posterior.prediction.identity import fit_of
-from posteriori.posterior.prediction.populations import Kinds
 from posteriori.posterior.prediction.predictive import (
     Target,
     draws_for,
@@ -43,26 +47,11 @@ from posteriori.posterior.prediction.predictive import (
 
 # An average in each subgroup and class: an expression in the fitted unknowns, or its draws, last.
 Average: TypeAlias = Node | FloatArray
+# The largest value that an expression takes in the draws.
+Largest: TypeAlias = Callable[[Node], float]
 
 # Rows, and draws, in which the size of an sd is looked up. A wider one only loses a few digits.
 _PROBES = 200
-
-
-@dataclass(frozen=True)
-class Question:
-    """The arguments that `means` and its kin share. `Posterior.means` describes them."""
-
-    column: str | None = None
-    by: str | Sequence[str] | None = None
-    data: object = None
-    weights: str | ArrayLike | None = None
-    balanced: bool = False
-    var: str | None = None
-    groups: str | Mapping[str, str] | None = None
-
-    @property
-    def by_columns(self) -> tuple[str, ...]:
-        return (self.by,) if isinstance(self.by, str) else tuple(self.by or ())
 
 
 class Scenario(NamedTuple):
@@ -88,17 +77,16 @@ class Scenarios:
                 f"the rows as they are, write means(by={question.column!r})."
             )
         self.fit, self.question = fit, question
-        self._formula = formula_of(fit.model)
-        self._set = {} if first is None else {str(question.column): first}
-        weighted, counted_by = self._weighted_rows()
-        self.kinds = self._kinds(weighted)
+        choice = RowChoice(fit, question, first)
+        weighted, counted_by = choice.weighted()
+        self.kinds = choice.kinds(weighted)
         self._count, self._counted_by = weighted.count, counted_by
-        self.rows = self._distinct(weighted)
+        self.rows = choice.distinct(weighted, self.kinds)
         self.first = self.at(first)
         self.scale = scales.scale_of(fit.model, self.first.target, question.var)
         if question.groups is None and not self._has_average():
             self.kinds = {}
-            self.rows = self._distinct(weighted)
+            self.rows = choice.distinct(weighted, self.kinds)
             self.first = self.at(first)
 
     @property
@@ -140,9 +128,14 @@ class Scenarios:
         return Scenario(table, model, target)
 
     def expected(self, scenario: Scenario, largest: Largest | None = None) -> Target:
-        """What is averaged over the rows: the target, for the kinds of groups that were asked."""
+        """What is averaged over the rows: the target, for the kinds of groups that were asked.
+
+        Scenarios that share the `largest` sd of their groups share their points of quadrature.
+        """
         target = scales.per_trial(scenario.target)
-        return populations.without_group_effects(target, scenario.model, self.kinds, largest)
+        largest = largest or partial(self.largest_in, scenario)
+        quick = self._as_logistic_normal(target, scenario.model, largest)
+        return quick or populations.without_group_effects(target, scenario.model, self.kinds)
 
     def largest_in(self, scenario: Scenario, node: Node) -> float:
         """The largest value of an expression, among some rows and some draws."""
@@ -159,12 +152,8 @@ class Scenarios:
     def average(
         self, scenario: Scenario, weights: FloatArray | None = None, largest: Largest | None = None
     ) -> Average:
-        """Each subgroup's mean of the expected outcome, or its sum with other `weights`.
-
-        Scenarios that share the `largest` sd of their groups share their points of quadrature.
-        """
-        target = self.expected(scenario, largest or partial(self.largest_in, scenario))
-        subgroup = self.rows.subgroup
+        """Each subgroup's mean of the expected outcome, or its sum with other `weights`."""
+        target, subgroup = self.expected(scenario, largest), self.rows.subgroup
         weights = self.rows.shares() if weights is None else weights
         size = (int(subgroup[-1]) + 1) * math.prod(shape_of(target)[1:])
         require_room(math.prod(self.fit.solution.shape), size)
@@ -211,7 +200,7 @@ class Scenarios:
     def require_column_reaches_outcome(self, other: Scenario) -> None:
         """A known group keeps its effect, so a predictor of the effect would seem to do nothing."""
         name, before = self.question.column, self.first.model
-        if self._formula is not None:
+        if formula_of(self.fit.model) is not None:
             return  # its groups' priors read no column
         for grouping in populations.groupings(before).keys() - self.kinds.keys() - {name}:
             old, new = (_prior_values(model, grouping) for model in (before, other.model))
@@ -222,52 +211,22 @@ class Scenarios:
                     'for its effect in the population, with groups="average" or groups="typical".'
                 )
 
-    def _weighted_rows(self) -> tuple[rows.WeightedRows, tuple[str, ...]]:
-        """The rows with their weights, and what those are."""
-        question, own = self.question, None
-        if question.data is None:
-            table, used, own = rows.fitted_rows(self.fit, question.var)
-        else:
-            table = read_table(question.data)
-            if table.rows == 0:
-                raise DataError("The data have no rows.")
-            used = np.arange(table.rows or 1)
-        chosen = table if len(used) == (table.rows or 1) else table.take(used)
-        if question.weights is None:
-            factors = self._weights_as_in_the_fit(chosen, own)
-        else:
-            name = question.weights if isinstance(question.weights, str) else "its weight"
-            factors = {name: rows.stated_weights(table, question.weights, used)}
-        weights = np.prod([np.ones(len(used)), *factors.values()], 0)
-        return rows.in_subgroups(chosen, weights, question.by_columns), tuple(factors)
-
-    def _weights_as_in_the_fit(self, table: Table, own: FloatArray | None) -> dict[str, FloatArray]:
-        """A row stands for as many as its weight says, and each of its trials for one."""
-        formula, is_new = self._formula, self.question.data is not None
-        if formula is not None:
-            return formula.counts_of(table) if is_new or self.fit.rows else {}
-        named = [x for x in self.fit.model.observations if x.name == self.question.var]
-        fitted = (named or self.fit.model.observations)[0]
-        has_weights = fitted.weights is not None and self.fit.rows > 0
-        trials = None
-        if scales.trials_of(fitted) is not None or (is_new and has_weights):
-            count = table.rows or 1
-            changed = {k: np.repeat(columns.as_column([x]), count, 0) for k, x in self._set.items()}
-            table = populations.with_columns(table, changed) if changed else table
-            anyone = dict.fromkeys(groups.sampled_groupings(self.fit.model), "average")
-            model = populations.model_of_rows(self.fit.model, self.fit.table, table, anyone)
-            observed = next(x for x in model.observations if x.name == fitted.name)
-            trials, own = scales.trials_of(observed), observed.weights if is_new else own
-        found = {"its weight": own, "its trials": trials}
-        return {name: values for name, values in found.items() if values is not None}
-
-    def _kinds(self, weighted: rows.WeightedRows) -> Kinds:
-        question = self.question
-        if question.groups is not None:
-            return populations.read_kinds(self.fit.model, question.groups)
-        named = {question.column, *question.by_columns} - {None}
-        are_cells = question.column is None and question.data is not None and not question.balanced
-        return groups.default_kinds(self.fit.model, weighted, list(map(str, named)), are_cells)
+    def _as_logistic_normal(
+        self, target: Target, model: Model, largest: Largest
+    ) -> Observation | None:
+        """The target's mean over groups, if it is a logistic curve of a normal predictor."""
+        effects = populations.of_kind(model, self.kinds, "average")
+        if not effects or "typical" in self.kinds.values() or isinstance(target, Node):
+            return None
+        mean = populations.expected(target)
+        predictor = normal_predictor(mean.args[0], effects) if mean.op == "expit" else None
+        if predictor is None or predictor.function is not None or mean.ndim != 1:
+            return None
+        sd = as_node(np.sqrt(predictor.variance))
+        if not (widest := largest(sd)) < WIDEST_SD:
+            return None
+        parameters = {"centre": predictor.centre, "spread_of_groups": sd, "grid": grid_for(widest)}
+        return replace(target, distribution=LogisticNormal.unchecked(**parameters))
 
     def _has_average(self) -> bool:
         """Some functions' groups have no average, as when a row depends on two of them."""
@@ -276,45 +235,6 @@ class Scenarios:
         except ModelError:
             return False
         return True
-
-    def _distinct(self, weighted: rows.WeightedRows) -> rows.WeightedRows:
-        """Rows that differ only in columns without a bearing on the answer are taken as one."""
-        idle = self._idle_columns()
-        relevant = [x for x in columns.predictors_of(self.fit) if x not in idle | self._set]
-        if self.question.balanced:
-            weighted = self._balanced(weighted, relevant)
-        weighted = weighted.distinct(relevant)
-        filled = {k: np.repeat(columns.as_column([x]), weighted.count) for k, x in idle.items()}
-        if not filled:
-            return weighted
-        return replace(weighted, table=populations.with_columns(weighted.table, filled))
-
-    def _idle_columns(self) -> dict[str, object]:
-        """A formula's columns that only count trials or name groups, with a value for all rows."""
-        formula, fitted = self._formula, self.fit.table
-        if formula is None:
-            return {}
-        outline = formula.outline
-        removed = [name for name, kind in self.kinds.items() if kind in ("average", "typical")]
-        needed = outline.columns_beside(removed) | set(self._set)
-        idle: dict[str, object] = dict.fromkeys(set(formula.trial_columns) - needed, 1)
-        for name in set(outline.predictors) - needed:
-            labels = np.atleast_1d(fitted.labels(name))[~np.atleast_1d(fitted.missing(name))]
-            idle[name] = encode(labels[:1])[0].tolist()[0]
-        return idle
-
-    def _balanced(self, weighted: rows.WeightedRows, relevant: Iterable[str]) -> rows.WeightedRows:
-        model, by = self.fit.model, self.question.by_columns
-        present = [name for name in dict.fromkeys([*by, *relevant]) if name in weighted.table]
-        # Known groups may be nested, so they keep the combinations that occur.
-        groupings = (x for x in groups.sampled_groupings(model) if x not in self.kinds)
-        of_groups = {name for x in groupings for name in columns_of_grouping(model, x)}
-        together = [name for name in present if name in of_groups]
-        others = [name for name in present if name not in of_groups]
-        factors = [x for x in others if x in by or columns.levels_of(self.fit, x, weighted.table)]
-        numbers = [name for name in others if name not in factors]
-        crossed = [[name] for name in factors] + ([together] if together else [])
-        return rows.balanced_rows(weighted, crossed, numbers, by)
 
     def _in_fitted_unknowns(self, node: Node, model: Model) -> Node | None:
         """The node in the fitted model's symbols, in which a closed form keeps it exact."""

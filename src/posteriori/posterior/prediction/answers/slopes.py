@@ -112,7 +112,7 @@ def _jumps_between(scenarios: Scenarios, low: float, high: float) -> bool:
 
 
 def _in_first_draw(scenarios: Scenarios, scenario: Scenario) -> FloatArray:
-    target = scenarios.expected(scenario)
+    target = scenarios.expected(scenario, lambda sd: np.inf)  # the same points for all scenarios
     values = scenarios.values_for(scenario.model, target)
     block = expected_blocks(target, {symbol: draws[:1] for symbol, draws in values.items()}, 1)
     with np.errstate(all="ignore"):

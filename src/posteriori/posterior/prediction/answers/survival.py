@@ -21,7 +21,8 @@ from posteriori.posterior.marginals.meaning import Scale
 from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.prediction.answers import means
 from posteriori.posterior.prediction.answers.estimability import Estimability
-from posteriori.posterior.prediction.answers.scenarios import Question, Scenario, Scenarios
+from posteriori.posterior.prediction.answers.question import Question
+from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
 from posteriori.posterior.prediction.predictive import outcome
 
 # The share of each subgroup that outlives a time, shaped (subgroup, 1, draw).

@@ -26,7 +26,7 @@ from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import scales
 from posteriori.posterior.prediction.answers.groups import sampled_groupings
 from posteriori.posterior.prediction.answers.sums import linear_sums, streamed_sums
-from posteriori.posterior.prediction.averaging import variance_of_predictor
+from posteriori.posterior.prediction.averaging import normal_predictor
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.predictive import (
     STREAMED_NUMBERS,
@@ -100,7 +100,7 @@ def icc(fit: Fit, grouping: str | None = None, *, var: str | None = None) -> Mar
 
     def between(names: list[str]) -> tuple[FloatArray, str | None]:
         effects = populations.of_kind(fit.model, dict.fromkeys(names, "average"), "average")
-        found = variance_of_predictor(location, effects)
+        found = normal_predictor(location, effects)
         if found is None:
             raise _no_icc(observed)
         return _mean_over_rows(fit, found.variance, shares), found.function
