@@ -330,7 +330,7 @@ def _comparable(function: str, args: Sequence[object], plain: list[object]) -> l
     if function not in _MATCHING and function not in _MEASURING:
         return plain
     columns = [arg for arg in args if isinstance(arg, Column)]
-    if not columns:
+    if not any(function in _MATCHING or column.dtype.kind == "M" for column in columns):
         return plain
     # Times with a zone set the terms, also for the days that were made from them.
     column = min(columns, key=lambda candidate: counts_days(candidate.dtype))

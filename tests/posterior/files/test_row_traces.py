@@ -90,3 +90,14 @@ def test_a_single_outcome_is_left_out_too(tmp_path):
     model = recording(lambda a, y: y - a)
     po.fit(model, {"x": 1.0, "y": Y[0]}, seed=1).save(path := tmp_path / "a.fit", rows=False)
     assert list(po.load(path)) == ["a", "kept"]
+
+
+def test_a_predictor_that_np_unique_lists_is_left_out(tmp_path):
+    def model(m, income, y):
+        m.b = po.Normal(0, 10)
+        m.observe(y, po.Normal(m.b * income / np.unique(income).max(), 1))
+
+    post = po.fit(model, {"income": Y, "y": DATA["x"]})
+    post.save(tmp_path / "fit", rows=False)
+    assert_holds_no_outcome(tmp_path / "fit")
+    assert_allclose(po.load(tmp_path / "fit")["b"].mean, post["b"].mean)

@@ -3,8 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from posteriori.errors import ModelError
 from posteriori.model import FunctionRecipe, Model
+from posteriori.model.columns import Origin
 from posteriori.model.reuse.proof import RowProof
 
 
@@ -32,14 +35,18 @@ def can_do_without_rows(model: Model) -> bool:
         return True
     assert recipe.settled is not None and recipe.latest is not None
     memory, outcomes = recipe.settled.first.memory, recipe.settled.outcomes
-    lists_outcomes = any(
-        memory.entries[turn][0] == "unique"
-        and origin.columns & outcomes
-        and memory.entries[turn][1].dtype.kind == "f"  # and not the classes of a category
+
+    def lists_rows(values: np.ndarray, origin: Origin) -> bool:
+        """Whether np.unique gave outcomes or most rows' amounts, and not a few classes or doses."""
+        most_rows = len(values) > model.rows / 2
+        return values.dtype.kind == "f" and (most_rows or bool(origin.columns & outcomes))
+
+    has_listed_rows = any(
+        memory.entries[turn][0] == "unique" and lists_rows(memory.entries[turn][1], origin)
         for turn, origin in memory.summaries.items()
     )
     has_single_values = not recipe.settled.columns(recipe.latest)
-    return (proof.holds or has_single_values) and not lists_outcomes
+    return (proof.holds or has_single_values) and not has_listed_rows
 
 
 def _proof(model: Model) -> RowProof | None:
