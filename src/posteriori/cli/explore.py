@@ -17,8 +17,9 @@ Examples:
 
 def explore(
     port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="The port; 0 takes any free one.")
-    ] = 0,
+        int | None,
+        typer.Option(metavar="N", min=0, max=65535, help="The port; by default a free one."),
+    ] = None,
     no_browser: Annotated[
         bool, typer.Option("--no-browser", help="Only print the address.")
     ] = False,

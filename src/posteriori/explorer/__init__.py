@@ -1,1 +1,1 @@
-"""Interactive pages in the browser. Only `server` and `figures` need Bokeh."""
+"""Interactive pages in the browser. Only `server`, `layout` and `figures` need Bokeh."""

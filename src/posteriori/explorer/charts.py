@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Distribution
-from posteriori.graph import Tensor
 from posteriori.plots import palette
 from posteriori.plots.chart import (
     DASHED,
@@ -32,6 +31,11 @@ COLOURS = {
     "posterior": palette.POSTERIOR,
     "ink": palette.INK,
     "guide": palette.GUIDE,
+    # Chains differ in lightness as well as hue, and have none of the colours above.
+    "chain1": "#3d1a78",
+    "chain2": "#d6338a",
+    "chain3": "#8a6d00",
+    "chain4": "#56b4e9",
 }
 # The columns that a view gives for each kind of slot, in order.
 COLUMNS = {
@@ -49,11 +53,11 @@ COLUMNS = {
     "regions": ("xs", "ys"),
     "outlines": ("xs", "ys"),
 }
-SDS = (1, 2, 3)  # at which a joint density is outlined
+SDS = (1, 2, 3)  # at which a Gaussian in two dimensions is outlined
 _PIXELS_PER_INCH = 96
 _SHARES_OF_A_ROW = 6
 
-Columns: TypeAlias = Mapping[str, list[Any]]
+Columns: TypeAlias = Mapping[str, Sequence[ArrayLike]]
 Limits: TypeAlias = tuple[float | None, float | None]
 
 
@@ -66,16 +70,17 @@ def live_chart(
     y: Limits = (0, None),
     width: int = _SHARES_OF_A_ROW,
     height: int = 380,
-    logarithmic: bool = False,
+    logarithmic: bool | Literal["x", "y"] = False,
     ticks: Sequence[str] = (),
 ) -> Chart:
     """One panel of slots. The page hides an axis that has no label.
 
     `width` is the chart's share of a row, in sixths, and `height` is in pixels. `ticks` names the
-    positions 0, 1, ... of x.
+    positions 0, 1, ... of x. `logarithmic` names one axis, or is true for both.
     """
-    across = Axis(x_label, x, margin=0.02, ticks=named(ticks) or None, logarithmic=logarithmic)
-    upward = Axis(y_label, y, logarithmic=logarithmic)
+    log_x, log_y = (logarithmic in (True, side) for side in "xy")
+    across = Axis(x_label, x, margin=0.02, ticks=named(ticks) or None, logarithmic=log_x)
+    upward = Axis(y_label, y, logarithmic=log_y)
     panel = Panel(x=across, y=upward, title=title, slots=slots)
     return Chart([[panel]], (WIDTH * width / _SHARES_OF_A_ROW, height / _PIXELS_PER_INCH))
 
@@ -94,7 +99,8 @@ def filled(chart: Chart, columns: Mapping[str, Columns]) -> Chart:
     for slot in panel.slots:
         own = columns[slot.name]
         if slot.kind == "text":
-            words.append(Words(own["x"], own["y"], own["text"], COLOURS[slot.role]))
+            x, y, texts = (np.asarray(own[name]).tolist() for name in COLUMNS["text"])
+            words.append(Words(x, y, texts, COLOURS[slot.role]))
         elif any(own.values()):
             colour = COLOURS[slot.role]
             for mark in _MARKS[slot.kind](**own):
@@ -103,7 +109,7 @@ def filled(chart: Chart, columns: Mapping[str, Columns]) -> Chart:
     return replace(chart, rows=[[replace(panel, marks=marks, words=words, slots=())]])
 
 
-def _pairs(first: ArrayLike, second: ArrayLike) -> np.ndarray:
+def _pairs(first: ArrayLike, second: ArrayLike) -> FloatArray:
     return np.column_stack([first, second])
 
 
@@ -127,43 +133,30 @@ _MARKS: dict[str, Callable[..., list[Mark]]] = {
 }
 
 
-def curve(distribution: Distribution, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+def curve(distribution: Distribution, low: float, high: float) -> tuple[FloatArray, FloatArray]:
     """A density from low to high, with more points where its mass is, so that no peak is missed."""
     bulk = np.clip(distribution.quantile([1e-4, 1 - 1e-4]), low, high)
     x = np.union1d(np.linspace(low, high, 90), np.linspace(bulk[0], bulk[1], 90))
     return x, np.exp(distribution.log_density(x))
 
 
-def ellipses(mean: np.ndarray, cov: np.ndarray) -> tuple[FloatArray, FloatArray]:
+def ellipses(mean: FloatArray, cov: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The outlines of a Gaussian in two dimensions."""
     angle = np.linspace(0, 2 * np.pi, 60)
     x, y = np.linalg.cholesky(cov) @ [np.cos(angle), np.sin(angle)]
     return mean[0] + np.outer(SDS, x), mean[1] + np.outer(SDS, y)
 
 
-def contours(
-    x: np.ndarray, y: np.ndarray, log_density: Tensor
-) -> tuple[list[FloatArray], list[FloatArray]]:
-    """The outlines of a density shaped (y, x), as far below its peak as those of `ellipses`."""
-    from contourpy import contour_generator
-
-    # A low rim closes the outlines that reach the edge.
-    heights = np.pad(log_density - log_density.max(), 1, constant_values=-100)
-    tracer = contour_generator(np.pad(x, 1, "edge"), np.pad(y, 1, "edge"), heights)
-    found = [np.asarray(line) for sd in SDS for line in tracer.lines(-(sd**2) / 2)]
-    return [line[:, 0] for line in found], [line[:, 1] for line in found]
-
-
 def histogram(
-    draws: np.ndarray, low: float, high: float, bins: int = 60
+    draws: FloatArray, low: float, high: float, bins: int = 60
 ) -> tuple[FloatArray, FloatArray, float, FloatArray]:
     """Bars on the scale of a density; draws beyond the ends still count in the total."""
     tally, edges = np.histogram(draws, bins, (low, high))
     return edges[:-1], edges[1:], 0, tally / (max(draws.size, 1) * np.diff(edges))
 
 
-def skyline(
-    draws: np.ndarray, low: float, high: float, bins: int = 60
+def histogram_tops(
+    draws: FloatArray, low: float, high: float, bins: int = 60
 ) -> tuple[FloatArray, FloatArray]:
     """The middles of the tops of a histogram's bars."""
     left, right, _, top = histogram(draws, low, high, bins)

@@ -11,7 +11,7 @@ from posteriori.plots.chart import Chart, Slot
 
 _FONT = "system-ui, sans-serif"
 # Each kind of slot is one or more of Bokeh's glyphs.
-_GLYPHS: dict[str, dict[str, dict[str, Any]]] = {
+_GLYPHS: dict[str, dict[str, dict[str, object]]] = {
     "line": {"line": {"line_width": 2.5}},
     "dashes": {"line": {"line_width": 2, "line_dash": [6, 4]}},
     "curve": {"varea": {"y1": 0, "y2": "y", "fill_alpha": 0.14}, "line": {"line_width": 2.5}},
@@ -28,13 +28,14 @@ _GLYPHS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def figure_of(chart: Chart, name: str) -> Any:
+def figure_of(chart: Chart, name: str) -> figure:
     """The figure, with nothing drawn yet."""
     (panel,) = chart.panels
+    # Bokeh's stubs do not know that setting a property of all axes sets it on each.
     plot: Any = figure(
         name=name,
-        x_range=Range1d(start=1, end=10, syncable=False),
-        y_range=Range1d(start=1, end=10, syncable=False),
+        x_range=Range1d(start=1, end=10),
+        y_range=Range1d(start=1, end=10),
         x_axis_type="log" if panel.x.logarithmic else "linear",
         y_axis_type="log" if panel.y.logarithmic else "linear",
     )
@@ -63,9 +64,9 @@ def figure_of(chart: Chart, name: str) -> Any:
     return plot
 
 
-def _draw(plot: Any, slot: Slot) -> None:
+def _draw(plot: figure, slot: Slot) -> None:
     columns = COLUMNS[slot.kind]
-    source = ColumnDataSource({name: [] for name in columns}, name=slot.name, syncable=False)
+    source = ColumnDataSource({name: [] for name in columns}, name=slot.name)
     for glyph, style in _GLYPHS[slot.kind].items():
         fields = {name: name for name in columns if name not in style.values()}
         paint = {"color": COLOURS[slot.role], "alpha": slot.opacity}

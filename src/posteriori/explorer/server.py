@@ -1,97 +1,131 @@
-"""Bokeh's server, on loopback, with a session for each browser tab."""
+"""The server, on loopback. A request brings its tab's state, so there is no session to lose."""
 
 import asyncio
 import json
 import logging
-import secrets
-import threading
+import mimetypes
+import socket
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from bokeh.application import Application
-from bokeh.application.handlers import FunctionHandler
-from bokeh.core.properties import String
-from bokeh.document import Document
-from bokeh.model import DataModel
-from bokeh.server.server import BaseServer
-from bokeh.server.tornado import BokehTornado
+from bokeh.settings import settings
 from tornado.httpserver import HTTPServer
-from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
-from tornado.web import RedirectHandler, StaticFileHandler
+from tornado.web import Application, HTTPError, RequestHandler, StaticFileHandler
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from posteriori.explorer.charts import COLOURS, size_on_page
+from posteriori.explorer.analysis.jobs import JOBS
 from posteriori.explorer.controls import Upload
-from posteriori.explorer.figures import figure_of
+from posteriori.explorer.layout import html_of
 from posteriori.explorer.page import Page
-from posteriori.explorer.pages import PAGES
+from posteriori.explorer.pages import BY_PATH
 from posteriori.explorer.tab import Tab
 
 LOOPBACK = "127.0.0.1"
-_FOLDER = Path(__file__).parent
+# Tried first, so that open pages find an explorer that was started again
+USUAL_PORT = 8763
+# Bytes. Base64 makes an upload a third larger.
+_LONGEST_MESSAGE = 2 * Upload.megabytes * 2**20
+# Bytes. No plain HTTP request has a use for a body.
+_LONGEST_BODY = 1024
+# A site that points its own name at this computer is not answered.
+_OWN_HOSTS = r"(127\.0\.0\.1|localhost)"
+_PAGE_POLICY = (
+    "default-src 'self' 'unsafe-inline' 'unsafe-eval'; img-src 'self' data:; frame-ancestors 'self'"
+)
+_RESULT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-class Channel(DataModel):
-    """JSON in both directions. The browser sends a request only once the last has its reply."""
+def serve(port: int | None, started: Callable[[str], None]) -> None:
+    """Serve until interrupted. `started` gets the address.
 
-    request = String(default="")
-    reply = String(default="")
-
-
-def serve(port: int, started: Callable[[str], None]) -> None:
-    """Serve until interrupted. `started` gets the address; port 0 takes any free one."""
+    Port 0 takes any free one, and so does None if the usual one is taken.
+    """
 
     async def run() -> None:
-        sockets = bind_sockets(port, LOOPBACK)
-        hosts = [f"{name}:{sockets[0].getsockname()[1]}" for name in (LOOPBACK, "localhost")]
-        application = BokehTornado(
-            {f"/{page.path}": Application(FunctionHandler(partial(_open, page))) for page in PAGES},
-            extra_websocket_origins=hosts,
-            use_index=False,
-            extra_patterns=[
-                ("/", RedirectHandler, {"url": f"/{PAGES[0].path}", "permanent": False}),
-                ("/explorer/(.*)", StaticFileHandler, {"path": _FOLDER / "static"}),
-            ],
-            # Signed, so that no made-up address can name a session
-            sign_sessions=True,
-            secret_key=secrets.token_bytes(32),
-            websocket_max_message_size_bytes=2 * Upload.megabytes * 2**20,
-        )
-        listener = HTTPServer(application)
-        listener.add_sockets(sockets)
-        BaseServer(IOLoop.current(), application, listener).start()
-        started(f"http://{hosts[0]}/")
+        sockets = _listening(port)
+        bound_port = sockets[0].getsockname()[1]
+        HTTPServer(_application(bound_port), max_body_size=_LONGEST_BODY).add_sockets(sockets)
+        started(f"http://{LOOPBACK}:{bound_port}/")
         await asyncio.Event().wait()
 
     asyncio.run(run())
 
 
-def _open(page: Page, document: Document) -> None:
-    tab, channel = Tab(page), Channel(name="channel")
+def _listening(port: int | None) -> list[socket.socket]:
+    if port is None:
+        with suppress(OSError):
+            return bind_sockets(USUAL_PORT, LOOPBACK)
+    return bind_sockets(port or 0, LOOPBACK)
 
-    def answer(text: str) -> None:
-        request = json.loads(text)
-        try:
-            reply = json.dumps({"id": request["id"], **tab.reply(request)}, allow_nan=False)
-        except Exception as error:  # the tab must not wait for ever
-            logging.getLogger(__name__).exception("The page %s failed.", page.path)
-            problem = f"posteriori failed here, with {type(error).__name__}: {error}"
-            reply = json.dumps({"id": request["id"], "problem": problem, "values": {}})
-        if document.session_context is not None:
-            document.add_next_tick_callback(partial(setattr, channel, "reply", reply))
 
-    def on_request(attr: str, old: Any, new: Any) -> None:
-        # In a thread, so that a long fit holds up neither other tabs nor Ctrl+C
-        threading.Thread(target=answer, args=[new], daemon=True).start()
-
-    channel.on_change("request", on_request)
-    document.add_root(channel)
-    for number, chart in enumerate(page.charts):
-        document.add_root(figure_of(chart, f"chart{number}"))
-    document.title = f"{page.title} · posteriori"
-    document.template = (_FOLDER / "page.html").read_text("utf-8")  # type: ignore[assignment]
-    document.template_variables.update(
-        page=page, pages=PAGES, colours=COLOURS, size_on_page=size_on_page
+def _application(port: int) -> Application:
+    application = Application(
+        origins={f"http://{name}:{port}" for name in (LOOPBACK, "localhost")},
+        websocket_max_message_size=_LONGEST_MESSAGE,
+        log_function=lambda handler: None,
     )
+    paths = "|".join(BY_PATH)
+    application.add_handlers(
+        _OWN_HOSTS,
+        [
+            (f"/({paths}|)", _PageHandler),
+            (f"/({paths})/socket", _SocketHandler),
+            (r"/fits/(\w+)/([\w.]+)", _ResultHandler),
+            ("/explorer/(.*)", _FreshFileHandler, {"path": str(Path(__file__).parent / "static")}),
+            ("/static/(.*)", _FreshFileHandler, {"path": str(settings.bokehjs_path())}),
+        ],
+    )
+    return application
+
+
+class _FreshFileHandler(StaticFileHandler):
+    """The browser asks whether its copy is current, since an upgrade keeps the address."""
+
+    def set_extra_headers(self, path: str) -> None:
+        self.set_header("Cache-Control", "no-cache")
+
+
+class _PageHandler(RequestHandler):
+    def get(self, path: str) -> None:
+        self.set_header("Content-Security-Policy", _PAGE_POLICY)
+        self.write(html_of(path))
+
+
+class _ResultHandler(RequestHandler):
+    """The report, the table or the saved fit of a job."""
+
+    def get(self, key: str, name: str) -> None:
+        job = JOBS.get(key)
+        if job is None or job.result is None or name not in job.result.files:
+            raise HTTPError(404)
+        self.set_header("Content-Type", mimetypes.guess_type(name)[0] or "application/octet-stream")
+        self.set_header("Content-Security-Policy", _RESULT_POLICY)
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Cache-Control", "no-store")
+        self.write(job.result.files[name])
+
+
+class _SocketHandler(WebSocketHandler):
+    """JSON in both directions. The browser sends a request only once the last has its reply."""
+
+    def check_origin(self, origin: str) -> bool:
+        return origin in self.settings["origins"]
+
+    async def on_message(self, message: str | bytes) -> None:
+        self.set_nodelay(True)
+        # In a thread, so that reading a large file holds up no other tab
+        reply = await asyncio.to_thread(_answer, BY_PATH[self.path_args[0]], message)
+        with suppress(WebSocketClosedError):  # the page asks again once it has reconnected
+            await self.write_message(reply)
+
+
+def _answer(page: Page, message: str | bytes) -> str:
+    try:
+        request = json.loads(message)
+        return json.dumps(Tab(page, request.get("state")).reply_at_once(request), allow_nan=False)
+    except Exception as error:  # the tab must not wait for ever
+        logging.getLogger(__name__).exception("The page %s failed.", page.path)
+        problem = f"posteriori failed here, with {type(error).__name__}: {error}"
+        return json.dumps({"problem": problem})

@@ -18,3 +18,4 @@ _MODULES = (
     "your_data",
 )
 PAGES: list[Page] = [import_module(f"{__name__}.{name}").PAGE for name in _MODULES]
+BY_PATH = {page.path: page for page in PAGES}

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from posteriori import calibration
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Button, Slider, State, even
 from posteriori.explorer.page import Figure, Page, View
@@ -14,7 +15,7 @@ _TEMPERATURES = even(0.2, 8, 0.05)
 
 
 @cache
-def _classifier() -> tuple[np.ndarray, np.ndarray]:
+def _classifier() -> tuple[FloatArray, IntArray]:
     rng = np.random.default_rng(0)
     truth = 1.5 * rng.normal(size=(3000, 4))
     return 2.5 * truth, (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
@@ -54,6 +55,8 @@ def _show(state: State) -> View:
             "intervals": (x, bins.low, x, bins.high),
             "bins": (x, bins.frequency),
         },
+        "Find the best picks the temperature with the least log loss. The ECE may be least at a "
+        "slightly different one.",
     )
 
 
@@ -83,4 +86,10 @@ PAGE = Page(
         )
     ],
     _show,
+    terms={
+        "Log loss": "The average of −log of the probability that was given to the true class.",
+        "ECE": "The expected calibration error: the average gap between the dots and the diagonal, "
+        "weighted by their rows.",
+    },
+    summary="Is a classifier right as often as it claims? One temperature can mend it.",
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.conjugate import NormalMean
 from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Slider, State, counts, growing
@@ -12,7 +13,7 @@ _STRENGTHS = {"weak": ("dashes", 1.5, 1), "medium": ("line", 0.4, 0.45), "strong
 _N = np.geomspace(1, 10_000, 60)
 
 
-def _sd(prior_sd: float, noise: float, n: np.ndarray) -> np.ndarray:
+def _sd(prior_sd: float, noise: float, n: FloatArray) -> FloatArray:
     beliefs = NormalMean(np.zeros(len(n)), prior_sd, noise_sd=noise)
     return beliefs.update(np.zeros(len(n)), weights=n, at=np.arange(len(n))).sd
 
@@ -73,4 +74,5 @@ PAGE = Page(
         )
     ],
     _show,
+    summary="How fast the posterior narrows, and how long a prior matters.",
 )

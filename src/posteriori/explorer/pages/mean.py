@@ -2,30 +2,21 @@
 
 from posteriori.conjugate import NormalMean
 from posteriori.explorer.charts import curve, live_chart
-from posteriori.explorer.controls import (
-    Button,
-    Slider,
-    State,
-    Text,
-    after_click,
-    even,
-    growing,
-    points_in,
-    setter,
-)
-from posteriori.explorer.page import Figure, Page, View, literal
+from posteriori.explorer.controls import Button, Slider, State, Text, even, growing, setter
+from posteriori.explorer.page import Figure, Marks, Page, View, literal
+from posteriori.explorer.points import REMOVING, after_click, points_in
 from posteriori.plots.chart import Slot
 
 
 def _click(state: State, x: float, y: float, remove: bool) -> None:
-    state.data = after_click(state.data, [x], remove, [1])
+    state.data = after_click(state.data, [x], remove or state.removing, [1])
 
 
 def _show(state: State) -> View:
     y = points_in(state.data)[:, 0]
     belief = NormalMean(state.prior_mean, state.prior_sd, noise_sd=state.noise).update(y)
     ends = y.min(initial=-5.5) - 0.5, y.max(initial=5.5) + 0.5
-    marks = {
+    marks: Marks = {
         "prior": curve(belief.prior.marginal(), *ends),
         "posterior": curve(belief.marginal(), *ends),
         "data": (y, 0 * y),
@@ -56,13 +47,15 @@ def _show(state: State) -> View:
 PAGE = Page(
     "mean",
     "A Gaussian mean",
-    "Click in the chart to add a measurement, and shift-click to remove one. The posterior lies "
-    "between the prior and the likelihood, nearer to the narrower one, and is narrower than both. "
-    "Make the prior very sure of itself, and count the points that it takes to move it.",
+    "Click or tap in the chart to add a measurement; to remove one, use the switch or shift-click. "
+    "The posterior lies between the prior and the likelihood, nearer to the narrower one, and is "
+    "narrower than both. Make the prior very sure of itself, and count the points that it takes to "
+    "move it.",
     [
         Slider("prior_mean", "Prior mean", -1.0, even(-5, 5, 0.1), "prior"),
         Slider("prior_sd", "Prior sd", 1, growing(0.05, 20), "prior"),
         Slider("noise", "Noise sd", 1.5, growing(0.05, 20), "likelihood"),
+        REMOVING,
         Text("data", "Measurements", "1.4, 2.9, 2.1", rows=3),
         Button("Clear the data", setter(data="")),
     ],
@@ -82,4 +75,5 @@ PAGE = Page(
     ],
     _show,
     click=_click,
+    summary="Prior, likelihood and posterior of a mean, as you click in measurements.",
 )

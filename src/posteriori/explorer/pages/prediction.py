@@ -65,4 +65,5 @@ PAGE = Page(
         )
     ],
     _show,
+    summary="Why a prediction from the whole posterior is wider than one from a best guess.",
 )

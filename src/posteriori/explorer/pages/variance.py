@@ -1,93 +1,76 @@
 """An unknown mean and variance, under a conjugate and a semi-conjugate prior."""
 
-from typing import Any
-
 import numpy as np
 
-import posteriori as po
 from posteriori.conjugate import NormalInverseGamma
-from posteriori.explorer.charts import contours, curve, live_chart, skyline
-from posteriori.explorer.controls import Slider, State, Text, even, growing, points_in
-from posteriori.explorer.page import Figure, Page, View, literal
-from posteriori.plots.chart import Chart, Slot
-
-_CELLS, _TAILS = 70, [0.001, 0.995]
-
-
-def _cells(mean: Any, variance: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A row of means and a column of variances that cover these marginals."""
-    (left, right), (low, high) = mean.interval(0.996), variance.interval(0.998)
-    means = np.linspace(left - (right - left) / 4, right + (right - left) / 4, _CELLS)
-    return means, np.geomspace(0.6 * low, 1.3 * high, _CELLS)[:, None]
+from posteriori.distributions import Normal
+from posteriori.explorer.charts import curve, live_chart
+from posteriori.explorer.controls import Slider, State, Text, even, growing
+from posteriori.explorer.normal_joint import (
+    SCALE,
+    SHAPE,
+    VARIANCES,
+    Joint,
+    semi_conjugate_density,
+)
+from posteriori.explorer.page import Figure, Marks, Page, View, literal
+from posteriori.explorer.points import points_in
+from posteriori.plots.chart import Slot
 
 
 def _show(state: State) -> View:
-    y = points_in(state.data)[:, 0]
-    of_mean, of_variance = po.Normal(state.prior_mean, state.prior_sd), po.InverseGamma(3, scale=2)
-
-    def independent(m: Any, y: Any) -> None:
-        m.mu, m.variance = of_mean, of_variance
-        m.observe(y, po.Normal(m.mu, np.sqrt(m.variance)))
-
+    y, mean, sd = points_in(state.data)[:, 0], state.prior_mean, state.prior_sd
     # The variance has the prior mean 1, so this kappa gives the mean the same prior sd.
-    tied = NormalInverseGamma(state.prior_mean, state.prior_sd**-2, 3, 2).update(y)
-    semi = po.fit(independent, {"y": y}, seed=1, draws=5000, progress=False)
-    marks: dict[str, Any] = {}
-    for name, other in (("mean", semi["mu"]), ("variance", semi["variance"])):
-        ends = np.append(tied.marginal(name).quantile(_TAILS), other.quantile(_TAILS))
-        marks[f"tied_{name}"] = curve(tied.marginal(name), ends.min(), ends.max())
-        marks[f"semi_{name}"] = skyline(other.draws, ends[2], ends[3], bins=36)
-
-    mu, v = _cells(tied.marginal("mean"), tied.marginal("variance"))
-    height = tied.marginal("variance").log_density(v) + tied.conditional(variance=v).log_density(mu)
-    marks["tied"] = contours(mu, v[:, 0], height)
-    mu, v = _cells(semi["mu"], semi["variance"])
-    height = po.Normal(mu, np.sqrt(v)).log_density(y[:, None, None]).sum(0)
-    marks["semi"] = contours(
-        mu, v[:, 0], height + of_mean.log_density(mu) + of_variance.log_density(v)
-    )
+    belief = NormalInverseGamma(mean, sd**-2, SHAPE, SCALE).update(y)
+    tied = Joint(y, mean, lambda variance: sd**2 * variance)
+    semi = Joint(y, mean, lambda variance: np.full_like(variance, sd**2))
+    means = semi.places_for_the_mean()
+    ends = np.append(means, belief.marginal("mean").interval(0.998))
+    marks: Marks = {
+        "tied": tied.outlines(),
+        "semi": semi.outlines(),
+        "tied_mean": curve(belief.marginal("mean"), ends.min(), ends.max()),
+        "semi_mean": (means, semi_conjugate_density(means, y, Normal(mean, sd))),
+        "tied_variance": (tied.slices.variance, tied.slices.density),
+        "semi_variance": (semi.slices.variance, semi.slices.density),
+    }
+    variance = belief.marginal("variance").mean
     return View(
         [
-            Figure("Mean, conjugate", tied.mean, "tied.mean", ".2f"),
-            Figure(
-                "Variance, conjugate",
-                tied.marginal("variance").mean,
-                'tied.marginal("variance").mean',
-                ".2f",
-            ),
-            Figure("Mean, semi-conjugate", semi["mu"].mean, 'semi["mu"].mean', ".2f", "ink"),
-            Figure(
-                "Variance, semi-conjugate",
-                semi["variance"].mean,
-                'semi["variance"].mean',
-                ".2f",
-                "ink",
-            ),
+            Figure("Mean, conjugate", belief.mean, "tied.mean", ".2f"),
+            Figure("Variance, conjugate", variance, 'tied.marginal("variance").mean', ".2f"),
+            Figure("Mean, semi-conjugate", semi.mean_of_mean, "weights @ centre", ".2f", "ink"),
+            Figure("Variance, semi-conjugate", semi.mean_of_variance, "weights @ v", ".2f", "ink"),
+            Figure("Points", len(y), "len(y)", ".0f", "likelihood"),
         ],
         f"""
         import numpy as np
         import posteriori as po
 
-
-        def independent(m, y):
-            m.mu = po.Normal({state.prior_mean}, {state.prior_sd})
-            m.variance = po.InverseGamma(3, scale=2)
-            m.observe(y, po.Normal(m.mu, np.sqrt(m.variance)))
-
-
         y = np.array({literal(y)})
-        prior = po.conjugate.NormalInverseGamma({state.prior_mean}, {state.prior_sd}**-2, 3, 2)
-        tied = prior.update(y)
-        semi = po.fit(independent, {{"y": y}}, seed=1, draws=5000)
+        m, s = {mean}, {sd}
+        tied = po.conjugate.NormalInverseGamma(m, s**-2, {SHAPE}, {SCALE}).update(y)
+
+        # Semi-conjugate: given the variance v, the mean is normal. That leaves one integral.
+        v = np.geomspace({VARIANCES[0]:g}, {VARIANCES[1]:g}, {VARIANCES[2]})
+        precision = s**-2 + len(y) / v
+        centre = (m / s**2 + y.sum() / v) / precision
+        log_joint = po.InverseGamma({SHAPE}, scale={SCALE}).log_density(v)
+        log_joint += po.Normal(m, s).log_density(centre)
+        log_joint += po.Normal(centre, np.sqrt(v)).log_density(y[:, None]).sum(axis=0)
+        weights = np.exp(log_joint - log_joint.max()) * v / np.sqrt(precision)
+        weights /= weights.sum()
         """,
         marks,
-        "The figures are posterior means; the semi-conjugate ones come from 20,000 draws.",
+        f"In both, the variance has the prior InverseGamma({SHAPE}, scale={SCALE}), whose mean is "
+        f"1. The mean has the prior Normal({mean:g}, {sd:g} × √variance) if conjugate, and "
+        f"Normal({mean:g}, {sd:g}) if semi-conjugate. The figures are posterior means. The "
+        "variance is drawn on a log scale, with the density of its log.",
     )
 
 
-def _marginal(name: str) -> Chart:
-    marks = [Slot(f"tied_{name}", "curve", "posterior"), Slot(f"semi_{name}", "dashes", "ink")]
-    return live_chart(f"The {name} alone", name, "density", marks, width=3, height=170)
+def _marginals(name: str) -> list[Slot]:
+    return [Slot(f"tied_{name}", "curve", "posterior"), Slot(f"semi_{name}", "dashes", "ink")]
 
 
 PAGE = Page(
@@ -103,17 +86,28 @@ PAGE = Page(
     ],
     [
         live_chart(
-            "Joint posterior",
+            "Joint posterior: 50, 80 and 95%",
             "mean",
             "variance",
             [
                 Slot("tied", "regions", "posterior", "conjugate"),
                 Slot("semi", "outlines", "ink", "semi-conjugate"),
             ],
+            y=(None, None),
             height=250,
+            logarithmic="y",
         ),
-        _marginal("mean"),
-        _marginal("variance"),
+        live_chart("The mean alone", "mean", "density", _marginals("mean"), width=3, height=170),
+        live_chart(
+            "The variance alone",
+            "variance",
+            "density",
+            _marginals("variance"),
+            width=3,
+            height=170,
+            logarithmic="x",
+        ),
     ],
     _show,
+    summary="Two unknowns at once, and two ways to explain a conflict between prior and data.",
 )

@@ -1,130 +1,165 @@
-"""A formula fitted to an uploaded table, with its report."""
+"""A formula fitted to an uploaded table, with its report.
 
-import os
-import tempfile
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+The state has the keys of three jobs: the one `running`, the `fit` on show, and the fit `before` the
+priors last changed. `refusal` is why the last press of Fit gave no result; it stays in sight while
+the form is corrected.
+"""
+
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-import posteriori as po
-from posteriori.data import Table, read_table
-from posteriori.errors import DataError, ModelError, UnreliableError
-from posteriori.explorer.controls import Button, Choice, File, State, Text, Upload
-from posteriori.explorer.page import Figure, Page, View
-from posteriori.formula import read_named_priors, write_prior
+from posteriori.errors import listed
+from posteriori.explorer.analysis.contents import EXAMPLE, Contents, bytes_of, contents_of
+from posteriori.explorer.analysis.display import view_of
+from posteriori.explorer.analysis.jobs import JOBS, Job
+from posteriori.explorer.analysis.question import Question
+from posteriori.explorer.controls import Button, Choice, Pick, State, Text, Upload
+from posteriori.explorer.page import Notice, Page, View
 from posteriori.formula.outcomes.families import FAMILIES
 
-_MOST_LISTED, _MOST_FIGURES = 40, 6
-_ONE_FIT = threading.Lock()  # Matplotlib's settings are shared by all threads
+_POLL_SECONDS = 0.15
+# Columns that are named in a sentence
+_MOST_LISTED = 40
+_COLUMN_PICKS = ("weights", "censored", "means")
+_EXAMPLE_FORMULA = "height ~ water + soil"
+_CHOOSE = "Choose a CSV, TSV, Excel, Parquet, Stata, SPSS or JSON Lines file, or the example."
+_CHANGED = "The results below are those of the last fit. Press Fit to apply your changes."
+_FORGOTTEN = "The explorer no longer has the last fit. Press Fit to repeat it."
 
 
-class _Result(NamedTuple):
-    file: File
-    settings: tuple[str, str, str]
-    estimates: Mapping[str, tuple[float, float]]
-    view: View
-
-
-@contextmanager
-def _opened(file: File) -> Iterator[Table]:
-    """The table. Its copy on disk lasts no longer than its use, and messages name the original."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, file.name)
-        try:
-            path.write_bytes(file.content)
-        except (OSError, ValueError):
-            raise DataError(f"Cannot use the name {file.name[:60]!r}. Rename the file.") from None
-        try:
-            yield read_table(path)
-        except DataError as error:
-            raise DataError(str(error).replace(folder + os.sep, "")) from None
-
-
-def _example(state: State) -> None:
-    rng = np.random.default_rng(1)
-    water, soil = rng.uniform(1, 9, 24), np.tile(["clay", "loam", "sand"], 8)
-    height = 20 + 1.8 * water + 3 * (soil == "loam") + rng.normal(0, 3, 24)
-    rows = (f"{h:.1f},{w:.1f},{s}\n" for h, w, s in zip(height, water, soil, strict=True))
-    state.file = File("simulated-plants.csv", ("height,water,soil\n" + "".join(rows)).encode())
-    state.formula, state.family, state.priors = "height ~ water + soil", "gaussian", ""
+def _question(state: State) -> Question:
+    lines = (line.strip().replace("’", "'") for line in state.priors.splitlines())
+    return Question(
+        state.file,
+        state.sheet,
+        state.formula.strip(),
+        state.family,
+        state.link,
+        state.weights,
+        state.censored,
+        tuple(filter(None, lines)),
+        state.means,
+    )
 
 
 def _fit(state: State) -> None:
+    content = state.file and bytes_of(state.file)
+    running = JOBS.get(state.running)
+    if running and running.question == _question(state):
+        return
+    _stop(state)
+    state.running, state.refusal, state.refused_file = "", "", _file_key(state)
+    if content is None:
+        state.refusal = "Choose a file first, or use the example."
+    elif not state.formula.strip():
+        state.refusal = "Type a formula, such as height ~ water + (1 | bench)."
+    else:
+        state.running = JOBS.add(Job(_question(state), content))
+
+
+def _stop(state: State) -> None:
+    if job := JOBS.get(state.running):
+        job.stop()
+
+
+def _example(state: State) -> None:
+    _stop(state)
+    vars(state).update(vars(PAGE.first_state()), file=EXAMPLE, formula=_EXAMPLE_FORMULA)
+
+
+def _file_key(state: State) -> str:
+    return state.file.key if state.file else ""
+
+
+def _collect(state: State) -> str:
+    """Take in the running job if it has ended, or else return its progress."""
+    job, last = JOBS.get(state.running), JOBS.get(state.fit)
+    if job and job.question.file != state.file:
+        job.stop()
+    if job and (progress := job.progress):
+        return progress
+    if job and job.result:
+        if last is None or not job.question.differs_only_in_priors_from(last.question):
+            state.before = ""
+        elif job.question.priors != last.question.priors:
+            state.before = state.fit
+        state.fit = state.running
+    elif job:
+        state.refusal = job.problem
+    elif state.running:
+        state.refusal = "The explorer was restarted during the fit. Press Fit again."
+        state.refused_file = _file_key(state)
+    state.running = ""
+    return ""
+
+
+def _results(state: State) -> View:
+    job, before = JOBS.get(state.fit), JOBS.get(state.before)
+    if job is None or job.result is None:
+        hint = _FORGOTTEN if state.fit else "Type a formula, and press Fit."
+        return View(notices=[Notice("plain", hint)])
+    if job.question.file != state.file:
+        return View(notices=[Notice("plain", "Check the formula, and press Fit.")])
+    view = view_of(state.fit, job.question, job.result, before.result if before else None)
+    if job.question == _question(state):
+        return view
+    return replace(view, notices=[Notice("warning", _CHANGED), *view.notices])
+
+
+def _with_contents(state: State, contents: Contents) -> View:
+    options = {"sheet": contents.sheets, **dict.fromkeys(_COLUMN_PICKS, contents.columns)}
+    for name, offered in options.items():
+        if getattr(state, name) not in offered:  # it was picked for another table
+            setattr(state, name, "")
+    if contents.problem:
+        return View(problem=contents.problem, options=options)
+    columns = listed(contents.columns or ["none"], _MOST_LISTED)
+    about = f"{state.file.name} has {contents.rows:,} rows, and the columns {columns}."
+    view = _results(state)
+    notices = [Notice("plain", " ".join([about, *contents.notes])), *view.notices]
+    return replace(view, notices=notices, options=options)
+
+
+def _of_the_file(state: State) -> View:
     if state.file is None:
-        raise DataError("Choose a file first, or use the example.")
-    if not state.formula.strip():
-        raise ModelError("Type a formula, such as height ~ water + (1 | bench).")
-    priors = read_named_priors(line for line in state.priors.splitlines() if line.strip())
-    with _ONE_FIT, _opened(state.file) as table:
-        options: dict[str, Any] = {"family": state.family, "priors": priors}
-        try:
-            post = po.fit(state.formula, table, seed=1, progress=False, **options)
-        except UnreliableError as error:
-            if (post := error.posterior) is None:
-                raise
-        report = post.report()
-    names = [name for name in post if not post[name].shape][:_MOST_LISTED]
-    estimates = {name: (post[name].mean, post[name].sd) for name in names}
-    settings, last = (state.formula, state.family, state.priors), state.result
-    comparable = last and last.file == state.file and last.settings[:2] == settings[:2]
-    stated = ", ".join(f"{name!r}: read_prior({write_prior(x)!r})" for name, x in priors.items())
-    view = View(
-        [Figure(k, post[k].mean, f"post[{k!r}].mean", ".4g") for k in names[:_MOST_FIGURES]],
-        f"""
-        import posteriori as po
-        from posteriori.formula import read_prior
-
-        formula = {state.formula!r}
-        priors = {{{stated}}}
-        post = po.fit(formula, {state.file.name!r}, family={state.family!r}, priors=priors, seed=1)
-        post.report("report.html")
-        """,
-        note="\n".join(
-            [f"Posterior means from {post.rows:,} rows. The fit passed its checks.", *post.remarks]
-            if post.ok
-            else ["The fit failed its checks, so do not rely on it.", *post.problems]
-        ),
-        table=_table(post, estimates, last.estimates if comparable else {}),
-        report=report,
-    )
-    state.result = _Result(state.file, settings, estimates, view)
+        return View(notices=[Notice("plain", _CHOOSE)])
+    if not state.file.key:
+        return View(
+            problem=f"'{state.file.name}' is unreadable or larger than {Upload.megabytes} MB. "
+            "Choose another file. The command `posteriori fit` takes files of any size."
+        )
+    if bytes_of(state.file) is None:
+        problem = f"The explorer no longer has '{state.file.name}'. Choose it again."
+        return View(problem=problem, needs_file=True)
+    return _with_contents(state, contents_of(state.file, state.sheet))
 
 
-def _table(post: Any, now: dict[str, Any], before: dict[str, Any]) -> list[list[str]]:
-    rows = [["Parameter", "Prior", "Mean", "Sd"] + ["Mean before", "Moved by"] * bool(before)]
-    for name, (mean, sd) in now.items():
-        prior = post.priors.get(name)
-        rows.append([name, "" if prior is None else repr(prior), f"{mean:.4g}", f"{sd:.3g}"])
-        if name in before and before[name][1] > 0:
-            old_mean, old_sd = before[name]
-            rows[-1] += [f"{old_mean:.4g}", f"{(mean - old_mean) / old_sd:+z.1f} sd"]
-    return rows
-
-
-def _columns(state: State) -> str:
-    if state.listed is None or state.listed[0] is not state.file:
-        with _opened(state.file) as table:
-            names = list(table.names)
-        more = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-        listing = f"{state.file.name} has the columns {', '.join(names[:_MOST_LISTED])}{more}."
-        state.listed = state.file, listing
-    return state.listed[1]
+def _confirmations(state: State) -> dict[str, str]:
+    has_own_file = state.file not in (None, EXAMPLE)
+    has_own_text = state.formula.strip() not in ("", _EXAMPLE_FORMULA) or state.priors.strip()
+    if not (has_own_file or has_own_text):
+        return {}
+    return {
+        "Example": "Replace your file, formula and priors with the example?",
+        "Reset": "Clear your file, formula and priors?",
+    }
 
 
 def _show(state: State) -> View:
-    if state.file is None:
-        return View(note="Choose a CSV, TSV, Excel, Parquet or JSON Lines file, or the example.")
-    columns, result = _columns(state), state.result
-    if result is None or result.file != state.file:
-        return View(note=f"{columns}\nType a formula, and press Fit.")
-    fresh = result.settings == (state.formula, state.family, state.priors)
-    verdict = result.view.note + ("" if fresh else " Press Fit to apply your changes.")
-    return replace(result.view, note=f"{columns}\n{verdict}")
+    links = FAMILIES[state.family].links[1:]
+    if state.link not in links:
+        state.link = ""
+    progress, view = _collect(state), _of_the_file(state)
+    if state.refused_file != _file_key(state):
+        state.refusal = ""
+    return replace(
+        view,
+        problem=view.problem or state.refusal,
+        progress=progress,
+        later=(_POLL_SECONDS, lambda state: None) if progress else None,
+        options={**view.options, "link": links},
+        disabled=[] if progress else ["Stop"],
+        confirmations=_confirmations(state),
+    )
 
 
 PAGE = Page(
@@ -135,13 +170,27 @@ PAGE = Page(
     "again: the table shows how far each estimate moved.",
     [
         Upload("file", "Table", None),
+        Pick("sheet", "Sheet", "", example="the first table"),
         Text("formula", "Formula", "", example="y ~ x + (1 | group)"),
         Choice("family", "Family of the outcome", "gaussian", list(FAMILIES)),
-        Text("priors", "Priors, one on each line", "", rows=3, example="x = Normal(0, 1)"),
+        Pick("link", "Link", "", example="the usual"),
+        Pick("weights", "Weights", "", example="none"),
+        Pick("censored", "Censored", "", example="none"),
+        Pick("means", "Means and contrasts by", "", example="none"),
+        Text("priors", "Priors, one on each line", "", rows=2, example="x = Normal(0, 1)"),
         Button("Fit", _fit, main=True),
+        Button("Stop", _stop),
         Button("Example", _example),
     ],
     [],
     _show,
-    memory={"result": None, "listed": None},
+    memory=dict.fromkeys(("running", "fit", "before", "refusal", "refused_file"), ""),
+    before_reset=_stop,
+    summary="Fit a formula to a table of your own, try other priors, and take the report away.",
+    terms={
+        "Weights": "A column that says how often each row counts.",
+        "Censored": "A column that flags rows whose true outcome is at least the recorded one.",
+        "At the predictors' means": "The default prior of an intercept is about a row with every "
+        "predictor at its mean. Without these words, a prior is about the row where all are 0.",
+    },
 )

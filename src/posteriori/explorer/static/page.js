@@ -1,105 +1,81 @@
-// Sends what the user does to the server, and shows the replies. Nothing is computed here.
+// Sends what the user does to the server, and keeps the controls in step with the state.
 
-const byId = (id) => document.getElementById(id);
+import { connect } from "./connection.js";
+import { byId, hasChanged, models, showResults, write } from "./results.js";
+
+// Half a number is no mistake, so a problem waits until typing has paused for this long.
+const TYPING_PAUSE_MS = 1500;
+const COPIED_MS = 2000;
+const STOPPED =
+  `The explorer has stopped. Run posteriori explore --port ${location.port}, ` +
+  "and this page will carry on.";
+
 const main = document.querySelector("main");
 const form = document.querySelector("form");
+const inputs = [...form.querySelectorAll("input, select, textarea")];
+const buttons = [...form.querySelectorAll("button")];
+const fileInput = form.querySelector("[type=file]");
+let confirmations = {};
+let chosenFile = null; // kept to be sent again to a restarted server
+let uploading = null;
 
-while (!Bokeh.documents[0]?.is_idle) await new Promise((go) => setTimeout(go, 10));
-const models = new Map([...Bokeh.documents[0].all_models].map((each) => [each.name, each]));
-const model = (name) => models.get(name);
-const channel = model("channel");
-
-// One request is under way at a time, and a newer value of a control replaces a waiting one,
-// so a quick drag never builds a backlog.
-const waiting = [];
-let underWay = false;
-let count = 0;
-let timer = null;
-
-function send(request) {
-  if (request.set && waiting.at(-1)?.set?.[0] === request.set[0]) waiting.pop();
-  waiting.push(request);
-  if (!underWay) sendNext();
-}
-
-function sendNext() {
-  clearTimeout(timer);
-  underWay = waiting.length > 0;
-  main.ariaBusy = underWay;
-  if (underWay) channel.request = JSON.stringify({ id: ++count, ...waiting.shift() });
-}
-
-channel.properties.reply.change.connect(() => {
-  const reply = JSON.parse(channel.reply);
-  show(reply);
-  sendNext();
-  if (reply.later && !underWay) timer = setTimeout(send, 1000 * reply.later, { later: true });
+const send = connect({
+  reply: show,
+  busy: (isBusy) => (main.ariaBusy = isBusy),
+  stopped(isStopped) {
+    main.classList.toggle("stopped", isStopped);
+    write(byId("connection"), isStopped ? STOPPED : "");
+  },
 });
 
-Bokeh.documents[0].on_event("connection_lost", () => {
-  byId("problem").textContent = "The explorer has stopped. Run posteriori explore again.";
-  main.ariaBusy = false;
-});
-
-Bokeh.documents[0].on_event("client_reconnected", () => {
-  underWay = false; // its reply may have been lost
-  send({});
-});
-
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children); // strings stay text
-  return made;
-}
-
-function show(reply) {
-  for (const [name, value] of Object.entries(reply.values)) {
-    if (!waiting.some((request) => request.set?.[0] === name)) setValue(byId(name), value);
+function show(reply, request, edited) {
+  if (reply.figures) {
+    showResults(reply);
+    showOptions(reply.options);
+    confirmations = reply.confirmations;
+    for (const input of inputs) input.disabled = reply.disabled.includes(input.id);
+    // A disabled button would lose the keyboard's focus.
+    for (const button of buttons) button.ariaDisabled = reply.disabled.includes(button.textContent);
   }
-  byId("problem").textContent = reply.problem ?? "";
-  main.classList.toggle("stale", "problem" in reply);
-  if ("problem" in reply) return;
-
-  showFigures(reply.figures);
-  showMarks(reply.marks);
-  reply.ranges.forEach(([x, y], k) => {
-    model(`chart${k}`).x_range.setv({ start: x[0], end: x[1] });
-    model(`chart${k}`).y_range.setv({ start: y[0], end: y[1] });
-  });
-  const row = (cells, k) => element("tr", ...cells.map((cell) => element(k ? "td" : "th", cell)));
-  byId("table").replaceChildren(...reply.table.map(row));
-  write(byId("note"), reply.note);
-  write(byId("python"), reply.python);
-  byId("code").hidden = !reply.python;
-  if ("report" in reply) {
-    Object.assign(byId("report"), { srcdoc: reply.report, hidden: !reply.report });
+  for (const input of reply.state ? inputs : []) {
+    const isCurrent = edited.includes(input.id) && input.type !== "file";
+    if (!isCurrent) setValue(input, reply.state[input.id]);
   }
+  showProblem(reply, request);
+  const canResend = reply.needs_file && chosenFile?.name === reply.state[fileInput.id][0];
+  if (canResend && !edited.includes(fileInput.id)) uploading = upload(chosenFile);
 }
 
-// Tiles are kept and only their text changes, since Bokeh reads styles whenever it paints.
-function showFigures(figures) {
-  const tiles = byId("figures");
-  while (tiles.children.length > figures.length) tiles.lastChild.remove();
-  figures.forEach(([label, text, role], k) => {
-    if (!tiles.children[k]) tiles.append(element("div", element("dt"), element("dd")));
-    const tile = tiles.children[k];
-    tile.className = role;
-    write(tile.firstChild, label);
-    write(tile.lastChild, text);
-  });
+let heldProblem = null;
+let problemTimer = null;
+
+function showProblem(reply, request) {
+  const problem = byId("problem");
+  const text = reply.problem ?? "";
+  clearTimeout(problemTimer);
+  heldProblem = () => {
+    heldProblem = null;
+    if (text && text !== problem.textContent) placeOf(request).after(problem);
+    write(problem, text);
+    main.classList.toggle("stale", !reply.figures);
+  };
+  const isMidWord = request.typed && byId(request.set[0]) === document.activeElement;
+  if (text && isMidWord) problemTimer = setTimeout(() => heldProblem?.(), TYPING_PAUSE_MS);
+  else heldProblem();
 }
 
-function write(place, text) {
-  if (place.firstChild && text) place.firstChild.data = text;
-  else place.textContent = text;
+// A problem stands beside what caused it.
+function placeOf({ set, click }) {
+  if (click) return document.querySelector(".clickable");
+  return set ? byId(set[0]).parentElement : byId("reset");
 }
 
-function showMarks(marks) {
-  const empty = (name) => Object.values(marks[name])[0].length === 0;
-  for (const [name, data] of Object.entries(marks)) model(name).data = data;
-  for (const key of document.querySelectorAll(".key")) key.hidden = empty(key.dataset.mark);
-  for (const plot of document.querySelectorAll(".plot")) {
-    plot.parentElement.hidden = plot.dataset.marks.split(" ").every(empty);
+function showOptions(options) {
+  for (const select of form.querySelectorAll(".pick select")) {
+    const listed = options[select.id] ?? [];
+    if (!hasChanged(`options ${select.id}`, listed)) continue;
+    select.replaceChildren(select.options[0], ...listed.map((name) => new Option(name, name)));
+    select.parentElement.hidden = listed.length === 0;
   }
 }
 
@@ -107,49 +83,81 @@ const stopsOf = (slider) => slider.dataset.stops.split(" ").map(Number);
 
 function showStop(slider) {
   const value = stopsOf(slider)[slider.value];
-  slider.previousElementSibling.textContent = slider.ariaValueText = `${value}`.replace("-", "−");
+  slider.ariaValueText = `${value}`.replace("-", "−");
+  write(slider.previousElementSibling, slider.ariaValueText);
   return value;
 }
 
 function setValue(input, value) {
   if (input.type === "checkbox") input.checked = value;
-  else if (input.type !== "range") input.value = value ?? "";
-  else {
+  else if (input.type === "file") write(input.previousElementSibling, value?.[0] ?? "");
+  else if (input.type === "range") {
     input.value = stopsOf(input).indexOf(value);
     showStop(input);
+  } else if (input.value !== value) input.value = value;
+}
+
+async function upload(file) {
+  chosenFile = file;
+  main.ariaBusy = true;
+  const isTooLarge = file.size > fileInput.dataset.megabytes * 2 ** 20;
+  const content = isTooLarge ? null : await base64Of(file);
+  if (file === chosenFile) send({ set: [fileInput.id, { name: file.name, content }] });
+}
+
+function base64Of(file) {
+  return new Promise((deliver) => {
+    const reader = new FileReader();
+    reader.onload = () => deliver(reader.result.split(",")[1] ?? "");
+    reader.onerror = () => deliver(null);
+    reader.readAsDataURL(file);
+  });
+}
+
+form.addEventListener("input", ({ target, inputType, data }) => {
+  if (target.type === "file") {
+    if (target.files.length) uploading = upload(target.files[0]);
+    target.value = ""; // or choosing the same file again, after correcting it, would be no input
+  } else if (target.type === "range") send({ set: [target.id, showStop(target)] });
+  else if (target.type === "checkbox") send({ set: [target.id, target.checked] });
+  else {
+    const typed = data?.length === 1 || /^delete|LineBreak/.test(inputType);
+    send({ set: [target.id, target.value], typed });
   }
-}
-
-function upload(input) {
-  const [file] = input.files;
-  if (!file) return;
-  const deliver = (content) => send({ set: [input.id, { name: file.name, content }] });
-  if (file.size > input.dataset.megabytes * 2 ** 20) return deliver(null);
-  const reader = new FileReader();
-  reader.onload = () => deliver(reader.result.split(",")[1] ?? "");
-  reader.onerror = () => deliver(null);
-  reader.readAsDataURL(file);
-}
-
-form.addEventListener("input", ({ target }) => {
-  if (target.type === "file") upload(target);
-  else if (target.type === "range") send({ set: [target.id, showStop(target)] });
-  else send({ set: [target.id, target.type === "checkbox" ? target.checked : target.value] });
 });
-// Or choosing the same file again, after correcting it, would not count as input
-form.querySelector("[type=file]")?.addEventListener("click", ({ target }) => (target.value = ""));
+form.addEventListener("focusout", () => heldProblem?.());
 form.addEventListener("submit", (event) => event.preventDefault());
-for (const button of form.querySelectorAll("[data-press]")) {
-  button.addEventListener("click", () => send({ press: button.dataset.press }));
-}
-byId("reset").addEventListener("click", () => send({ reset: true }));
-byId("copy").addEventListener("click", () => {
-  getSelection().selectAllChildren(byId("python"));
-  navigator.clipboard.writeText(byId("python").textContent).catch(() => {});
+form.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.target.rows !== 1 || event.isComposing) return;
+  event.preventDefault();
+  form.querySelector("[type=submit]")?.click();
 });
+
+for (const button of buttons) {
+  button.addEventListener("click", async () => {
+    const question = confirmations[button.textContent];
+    if (question && !confirm(question)) return;
+    await uploading; // or Fit could overtake the file, and fit the one before
+    send(button.id === "reset" ? { reset: true } : { press: button.dataset.press });
+  });
+}
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.addEventListener("click", async () => {
+    const code = byId(button.dataset.copy);
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(code);
+      button.textContent = "Selected: press Ctrl+C";
+    }
+    setTimeout(() => (button.textContent = "Copy"), COPIED_MS);
+  });
+}
 
 function clickChart(event) {
-  const { frame, el } = Bokeh.index.find_one(model("chart0"));
+  const { frame, el } = Bokeh.index.find_one(models.get("chart0"));
   const box = el.getBoundingClientRect();
   const [x, y] = [event.clientX - box.left, event.clientY - box.top];
   if (!frame.bbox.contains(x, y)) return;
@@ -164,4 +172,3 @@ for (const type of ["click", "contextmenu"]) {
 
 const here = document.querySelector("[aria-current]");
 here.closest("ol").scrollLeft = here.offsetLeft - 40;
-send({ reset: true });
