@@ -27,7 +27,8 @@ def running(port=0):
         try:
             yield next(word for word in process.stdout.readline().split() if "://" in word)
             process.send_signal(signal.SIGINT)
-            assert (process.communicate(timeout=30)[1], process.returncode) == ("", 0)
+            errors = process.communicate(timeout=30)[1]
+            assert (errors, process.returncode) == ("", 0), errors
         finally:
             process.kill()
 

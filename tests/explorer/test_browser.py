@@ -114,7 +114,7 @@ def discrete_bayes(user):
     assert not user.text("notices")
     long_name = "a hypothesis with a name that goes on and on"
     user.type(HYPOTHESES, f"{long_name}, 1/3, 0.02%\nb, 1/3, 99.98%")
-    assert "sum to 0.6666666667" in user.text("notices")
+    assert "sum to 0.666667" in user.text("notices")
     assert list(user.figures().values())[1:] == ["0.020%", "99.980%"]
     label, value = (user.page.locator(f"#bars li {tag}").first for tag in ("span", "b"))
     assert label.text_content() == long_name
@@ -364,7 +364,7 @@ def test_the_first_page_the_skip_link_the_live_region_and_copy(user):
 def test_on_a_phone_the_chart_stays_in_sight_of_controls_and_problems(user):
     user.page.set_viewport_size(PHONE)
     user.open("regression")
-    user.control("A click or tap removes a point").click()
+    user.control("Clicks and taps remove").click()
     user.click_chart(0.4, 0.1)
     assert user.figures()["Points"] == "3"
     user.type("Points: x, t", "oops")
@@ -446,7 +446,7 @@ def test_sheets_options_means_long_tables_warnings_and_failure(user, tmp_path):
     user.upload(path)
     for label, option in [("Sheet", "final"), ("Weights", "n"), ("Censored", "lost")]:
         user.choose(label, option)
-    user.choose("Means and contrasts by", "arm")
+    user.choose("Means by", "arm")
     user.type("Formula", "y ~ x + arm")
     user.fit()
     means = po.fit("y ~ x + arm", rows, weights="n", censored="lost", seed=1).means("arm")
@@ -454,7 +454,7 @@ def test_sheets_options_means_long_tables_warnings_and_failure(user, tmp_path):
         shown = [float(row["Median"]) for row in user.table(place).values()]
         assert_allclose(shown, expected.median, atol=0.0051)
 
-    for label in ("Weights", "Censored", "Means and contrasts by"):
+    for label in ("Weights", "Censored", "Means by"):
         user.choose(label, "")
     user.type("Formula", "y ~ site + kind")
     user.fit()

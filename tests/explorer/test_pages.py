@@ -67,6 +67,7 @@ CASES = [(page.path, [], {}) for page in PAGES[:-1]] + [
         ["Fit"],
         {"file": upload(LINE), "formula": "y ~ x", "priors": "x = Normal(1, 0.5)\n\nsigma = 2"},
     ),
+    ("your-data", ["Fit"], {"file": upload(LINE), "formula": "y ~ 1", "sampling_weights": "x"}),
 ]
 
 

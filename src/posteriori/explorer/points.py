@@ -21,7 +21,7 @@ _LEADING_ZERO = re.compile(r"0\d")
 _HOW_TO_WRITE = "Write numbers as in -1.5 or 1000, with a space after a comma between two."
 
 # A touch screen has no shift-click.
-REMOVING = Switch("removing", "A click or tap removes a point", False)
+REMOVING = Switch("removing", "Clicks and taps remove", False)
 
 
 def number_in(word: str, where: str) -> float:

@@ -79,7 +79,7 @@ def _comparison(listing: Listing) -> Table:
 
 
 def _caption(listing: Listing) -> str:
-    if len(listing.estimates) == listing.count:
+    if len(listing.estimates) == listing.total:
         return listing.title
     rest = "the script prints" if listing.python else "the downloaded table has"
-    return f"{listing.title}: the first {len(listing.estimates)} of {listing.count:,} ({rest} more)"
+    return f"{listing.title}: the first {len(listing.estimates)} of {listing.total:,} ({rest} more)"

@@ -26,6 +26,7 @@ class Question(NamedTuple):
     family: str
     link: str
     weights: str
+    sampling_weights: str
     censored: str
     priors: tuple[str, ...]
     means: str
@@ -33,7 +34,7 @@ class Question(NamedTuple):
     @property
     def options(self) -> dict[str, str]:
         """Those of `fit` that are used, but for the priors."""
-        names = ("family", "link", "weights", "censored")
+        names = ("family", "link", "weights", "sampling_weights", "censored")
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     @property
@@ -51,8 +52,9 @@ class Question(NamedTuple):
         words = ["posteriori", "fit", f"./{name}" if name.startswith(("-", "~")) else name]
         words.append(self.formula)
         for option, value in self.options.items():
-            words += [f"--{option}", value]
+            words += ["--" + option.replace("_", "-"), value]
         words += ["--sheet", self.sheet] if self.sheet else []
+        words += ["--means", self.means, "--effect", self.means] if self.means else []
         for line in self.stated_priors:
             words += ["--prior", line]
         # The command refuses to write over its input.

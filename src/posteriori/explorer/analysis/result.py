@@ -48,11 +48,11 @@ class Estimate(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """The first estimates of `count`, and the Python that gives them, where the script has any."""
+    """The first estimates of `total`, and the Python that gives them, where the script has any."""
 
     title: str
     estimates: Sequence[Estimate]
-    count: int
+    total: int
     python: str = ""
 
 

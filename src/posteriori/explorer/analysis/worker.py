@@ -90,6 +90,7 @@ def _whatever_the_verdict(question: Question, table: Table) -> Posterior:
             family=question.family,
             link=question.link or None,
             weights=question.weights or None,
+            sampling_weights=question.sampling_weights or None,
             censored=question.censored or None,
             priors=read_named_priors(question.priors),
             seed=SEED,

@@ -11,7 +11,7 @@ from posteriori.explorer.points import number_in
 
 _MOST_HYPOTHESES = 8
 # Priors that sum to 1 this closely were meant to.
-_SUM_TOLERANCE = 1e-9
+_SUM_TOLERANCE = 1e-5
 # Decimals of a percentage, beyond which it is no longer read
 _MOST_DECIMALS = 6
 _COINS = "fair, 0.6, 0.125\nbent, 0.3, 0.512\ntwo-headed, 0.1, 1"
@@ -74,7 +74,7 @@ def _show(state: State) -> View:
     priors, likelihoods = _read(state.hypotheses)
     after = Hypotheses(priors).update(likelihoods)
     total = sum(priors.values())
-    rescaled = f"The priors sum to {total:.10g}, not 1, so each was divided by that sum."
+    rescaled = f"The priors sum to {total:.6g}, not 1, so each was divided by that sum."
     # The products are often tiny, so their bars fill the chart.
     largest = max(after.joint.values()) or 1
     return View(

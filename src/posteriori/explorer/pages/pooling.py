@@ -7,13 +7,13 @@ from posteriori.explorer.charts import live_chart
 from posteriori.explorer.controls import Slider, State, Switch, growing
 from posteriori.explorer.page import Figure, Page, View
 from posteriori.graph import Node
-from posteriori.model import Builder
+from posteriori.model.tracing import Scope
 from posteriori.plots.chart import Slot
 
 _NAMES, _TRUE_MEANS = "ABCDEFGH", [3.2, 4.1, 4.4, 5.0, 5.3, 5.9, 6.4, 8.0]
 
 
-def _groups(m: Builder, group: Node, y: Node, tau: Node, sigma: Node) -> None:
+def _groups(m: Scope, group: Node, y: Node, tau: Node, sigma: Node) -> None:
     m.mu = po.Flat()
     m.theta = po.Normal(m.mu, tau).per(group)
     m.observe(y, po.Normal(m.theta[group], sigma))

@@ -13,7 +13,7 @@ from posteriori.explorer.page import Figure, Marks, Page, Range, View, literal
 from posteriori.explorer.points import REMOVING, after_click, points_in, text_of
 from posteriori.graph import Node
 from posteriori.kernels import RBF, White
-from posteriori.model import Builder
+from posteriori.model.tracing import Scope
 from posteriori.plots.chart import Slot
 
 _GRID = np.linspace(-1, 1, 81)  # its middle is x = 0
@@ -75,7 +75,9 @@ def _line(state: State, x: FloatArray, t: FloatArray) -> _Fitted:
         prior = po.conjugate.KnownNoiseRegression([0, 0], {state.prior_sd}, noise_sd={state.noise})
         line = prior.update(np.column_stack([np.ones(len(x)), x]), t)
         """
-    marks = _curves(expected.mean, expected.sd, weights @ rows.T, state.noise)
+    marks = _curves(
+        np.asarray(expected.mean), np.asarray(expected.sd), weights @ rows.T, state.noise
+    )
     marks["prior"] = ellipses(prior.mean, prior.cov)
     marks["posterior"] = ellipses(line.mean, line.cov)
     marks["weights"] = weights.T
@@ -85,7 +87,7 @@ def _line(state: State, x: FloatArray, t: FloatArray) -> _Fitted:
 
 
 def _process(state: State, x: FloatArray, t: FloatArray) -> _Fitted:
-    def process(m: Builder, t: Node) -> None:
+    def process(m: Scope, t: Node) -> None:
         kernel = RBF(state.length, state.prior_sd) + White(1e-3)
         m.f = po.MultivariateNormal(0, cov=kernel(np.append(_GRID, x)))
         m.observe(t, po.Normal(m.f[len(_GRID) :], state.noise))

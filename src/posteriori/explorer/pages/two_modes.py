@@ -14,7 +14,7 @@ from posteriori.explorer.controls import Button, Slider, State, even, growing, s
 from posteriori.explorer.page import Figure, Marks, Notice, Page, View
 from posteriori.graph import Node
 from posteriori.inference.stepping import Proposal, metropolis_steps
-from posteriori.model import Builder
+from posteriori.model.tracing import Scope
 from posteriori.plots.chart import Slot
 
 _ENDS = (-4, 4)
@@ -28,7 +28,7 @@ _ONE_CHAIN = (
 )
 
 
-def _root(m: Builder, y: Node) -> None:
+def _root(m: Scope, y: Node) -> None:
     m.x = po.Normal(0.5, 1.5)
     m.observe(y, po.Normal(m.x**2, 1))
 

@@ -19,7 +19,7 @@ from posteriori.formula.outcomes.families import FAMILIES
 _POLL_SECONDS = 0.15
 # Columns that are named in a sentence
 _MOST_LISTED = 40
-_COLUMN_PICKS = ("weights", "censored", "means")
+_COLUMN_PICKS = ("weights", "sampling_weights", "censored", "means")
 _EXAMPLE_FORMULA = "height ~ water + soil"
 _CHOOSE = "Choose a CSV, TSV, Excel, Parquet, Stata, SPSS or JSON Lines file, or the example."
 _CHANGED = "The results below are those of the last fit. Press Fit to apply your changes."
@@ -35,6 +35,7 @@ def _question(state: State) -> Question:
         state.family,
         state.link,
         state.weights,
+        state.sampling_weights,
         state.censored,
         tuple(filter(None, lines)),
         state.means,
@@ -175,8 +176,9 @@ PAGE = Page(
         Choice("family", "Family of the outcome", "gaussian", list(FAMILIES)),
         Pick("link", "Link", "", example="the usual"),
         Pick("weights", "Weights", "", example="none"),
+        Pick("sampling_weights", "Survey weights", "", example="none"),
         Pick("censored", "Censored", "", example="none"),
-        Pick("means", "Means and contrasts by", "", example="none"),
+        Pick("means", "Means by", "", example="none"),
         Text("priors", "Priors, one on each line", "", rows=2, example="x = Normal(0, 1)"),
         Button("Fit", _fit, main=True),
         Button("Stop", _stop),
@@ -188,8 +190,10 @@ PAGE = Page(
     before_reset=_stop,
     summary="Fit a formula to a table of your own, try other priors, and take the report away.",
     terms={
-        "Weights": "A column that says how often each row counts.",
+        "Weights": "A column that says how often each row counts. Survey weights are "
+        "scaled to the effective number of rows instead.",
         "Censored": "A column that flags rows whose true outcome is at least the recorded one.",
+        "Means by": "Adds the expected outcome at each value of a column, and the contrasts.",
         "At the predictors' means": "The default prior of an intercept is about a row with every "
         "predictor at its mean. Without these words, a prior is about the row where all are 0.",
     },
