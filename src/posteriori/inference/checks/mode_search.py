@@ -135,7 +135,7 @@ class _Search:
         return np.vstack([fits, self._moves_along_axes(centre, from_prior)])
 
     def _moves_along_axes(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
-        starts = [np.zeros((0, self.density.size))]
+        starts: list[FloatArray] = [np.zeros((0, self.density.size))]
         if self.density.size <= _MOST_SCANNED and self.density.has_gradient:
             starts.append(search.rises_along_axes(self.target, centre, self.scale))
         if self.suspicions.conflict:

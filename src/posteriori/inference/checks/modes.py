@@ -113,7 +113,7 @@ def _missed_cases(plan: Plan, sample: Sample) -> Problem | None:
 
 def _check_gibbs(plan: Plan, solution: Solution) -> Verdict:
     """A Gaussian hierarchy has several modes where a prior conflicts with the data."""
-    from posteriori.methods.modes.gibbs_states import gibbs_modes  # loads Numba
+    from posteriori.methods.gibbs_modes import gibbs_modes  # loads Numba
 
     run = solution.measurements
     assert plan.gibbs is not None and isinstance(run, ChainRun)

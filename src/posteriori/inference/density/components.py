@@ -42,7 +42,9 @@ def components_of(density: UnconstrainedDensity) -> Components | None:
         return None
     coordinates = density.coordinates
     skipped = set(topological(coordinates.values.values()))  # the transforms of the coordinates
-    shares, by_element, start = [], [], 0
+    shares: list[Node] = []
+    by_element: list[IntArray] = []
+    start = 0
     for node in reversed(topological([coordinates.log_prior, coordinates.log_likelihood])):
         if node.op not in ("logaddexp", "log") or node in skipped or node.size > density.size:
             continue

@@ -53,7 +53,8 @@ def beyond_a_valley(density: _Density, points: FloatArray, centre: FloatArray) -
     values = density(paths.reshape(-1, len(centre))).reshape(len(points), -1)
     before = np.maximum.accumulate(values, axis=1)
     after = np.maximum.accumulate(values[:, ::-1], axis=1)[:, ::-1]
-    return (values < np.minimum(before, after) - _VALLEY_DEPTH).any(1)
+    depths: FloatArray = np.fmax.reduce(np.minimum(before, after) - values, axis=1)
+    return depths > _VALLEY_DEPTH
 
 
 def _axis(prior: FloatArray, centre: float, sd: float, count: int) -> FloatArray:
