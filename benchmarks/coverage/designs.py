@@ -112,9 +112,10 @@ def in_units(unit: float, family: str, rng: np.random.Generator) -> Case:
 def censored(side: int, family: str, rng: np.random.Generator) -> Case:
     """Nine rows in ten lie beyond one limit: above it if `side` is 1, and below if -1."""
     intercept = 0.0 if family == "beta" else 3.0
+    slope = 0.1 if family == "poisson" else 0.5  # about half of the noise's sd
 
     def uncensored(count: int, generator: np.random.Generator) -> Case:
-        return _simulated(family, generator, np.resize([-1.0, 0, 1], count), intercept, 0.5)
+        return _simulated(family, generator, np.resize([-1.0, 0, 1], count), intercept, slope)
 
     population = uncensored(5000, np.random.default_rng(0)).rows["y"]
     limit = np.quantile(population, 0.5 - side * (CENSORED_SHARE - 0.5), method="nearest")

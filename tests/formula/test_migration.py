@@ -53,6 +53,14 @@ def test_a_released_recipe_keeps_its_design_and_priors_also_when_saved_again(cas
     assert described(again) == expected
 
 
+def test_a_released_student_t_keeps_the_prior_of_its_df():
+    saved = formula_recipe("y ~ x", family="student_t").build(table(0)).recipe.to_json()
+    assert repr(recipe_from_json(saved).build(table(0)).priors["df"]) == "LogNormal(2, 1)"
+    released = recipe_from_json(saved | {"version": 2})
+    for recipe in (released, recipe_from_json(released.to_json())):
+        assert repr(recipe.build(table(0)).priors["df"]) == "Gamma(2, rate=0.1)"
+
+
 def test_todays_json_is_what_later_releases_will_have_to_read():
     recipe = formula_recipe("y ~ wet + f", priors={"f": po.Normal(0, 2)}, weights="w")
     data = {"y": [0, 2, 0, 2], "wet": [True, True, False, False], "f": list("abab"), "w": [1] * 4}

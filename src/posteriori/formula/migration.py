@@ -5,6 +5,7 @@
 | version 1 | the notation of 0.1.0, and all of the next row |
 | version 2 | true and false were always 1 and 0; a term's prior was matched by the text of names |
 | | all times were in UTC; the prior of the length of gp() was cut to the range of its basis |
+| | the default prior of df was Gamma(2, rate=0.1) |
 
 Each rewritten tree keeps its text, and so its parameters keep their names. Text cannot hold such a
 tree, so a formula of the first notation is saved again as it was typed, and marked as such.
@@ -17,6 +18,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from posteriori.data.zones import UTC
+from posteriori.distributions import Gamma
 from posteriori.formula.design.memory import (
     COLUMNS_KEY,
     CUT_LENGTHS_KEY,
@@ -71,6 +73,8 @@ def migrated(
         memory[CUT_LENGTHS_KEY] = True
         settle_zones(memory, dict.fromkeys(settled_names(memory, COLUMNS_KEY), UTC))
         statement = replace(statement, priors=_with_the_same_reach(statement, memory))
+        if statement.family == "student_t" and "df" not in statement.rights:
+            statement = replace(statement, priors={"df": Gamma(2, rate=0.1), **statement.priors})
     return Migrated(statement, memory, notation)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.graph import Node
 
-# Normal on the parameter; its positive half; Normal on its log. The likelihood of a "count shape"
-# is level at large values, where the counts are Poisson, so only small ones can reject its prior.
-Form = Literal["location", "scale", "shape", "count shape"]
+# Normal on the parameter; its positive half; Normal on its log. The likelihood of a levelling shape
+# is flat at large values, where counts are Poisson or errors Normal, so only small ones reject it.
+Form = Literal["location", "scale", "shape", "levelling shape"]
 
 
 class DefaultPrior(NamedTuple):
@@ -33,6 +33,6 @@ class DefaultPrior(NamedTuple):
     def standardised(self, draws: FloatArray) -> FloatArray:
         """Draws of the symbol as distances from the centre in sds, with a column for each place."""
         values = draws.reshape(len(draws), -1)[:, list(self.places)]
-        if self.form in ("shape", "count shape"):
+        if self.form in ("shape", "levelling shape"):
             values = np.log(values)
         return (values - self.centre) / self.sd

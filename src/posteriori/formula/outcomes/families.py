@@ -76,8 +76,8 @@ def _hurdle(
 
 _SIGMA = FamilyParameter("sigma")
 _GAMMA_SHAPE = FamilyParameter("shape", d.LogNormal(1, 3), 1.0)
-_DF = FamilyParameter("df", d.Gamma(2, rate=0.1), 2.5)
-_COUNT_SHAPE = FamilyParameter("shape", d.LogNormal(1, 2), 1.0, form="count shape")
+_DF = FamilyParameter("df", d.LogNormal(2, 1), 2.5, form="levelling shape")
+_COUNT_SHAPE = FamilyParameter("shape", d.LogNormal(1, 2), 1.0, form="levelling shape")
 _ZEROS = FamilyParameter("p_zero", d.Beta(1, 1), link="logit")
 _OF_PROBABILITY = ("logit", "probit", "cloglog")
 

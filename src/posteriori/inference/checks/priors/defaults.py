@@ -90,7 +90,9 @@ def _decades_wanted(pull: Pull, trial: Widening, probe: Probe | None) -> dict[st
     """The powers of ten by which to widen each default that is too narrow for the data."""
     names = pull.strained | pull.unsettled_among(trial.decades)
     # A second widening of a prior on a logarithm would overflow.
-    spent = {name for name in trial.decades if pull.defaults[name].form in ("shape", "count shape")}
+    spent = {
+        name for name in trial.decades if pull.defaults[name].form in ("shape", "levelling shape")
+    }
     wanted = {name: decades_to_reach(pull.distance(name)) for name in names - trial.kept - spent}
     if probe is None:
         return wanted

@@ -65,8 +65,8 @@ class Pull:
         is_far = self._squares > _STRAIN
         if not is_far.any():
             return set()
-        is_nearly_poisson = self._of_form("count shape") & (self._z.mean(axis=0) > 0)
-        return self._names(is_far & ~is_nearly_poisson & (self._pulls > _HARMLESS_PULL))
+        is_level = self._of_form("levelling shape") & (self._z.mean(axis=0) > 0)
+        return self._names(is_far & ~is_level & (self._pulls > _HARMLESS_PULL))
 
     @cached_property
     def unbounded(self) -> set[str]:
