@@ -99,8 +99,8 @@ def _message(name: str, draws: FloatArray, rhat: float, ess: float) -> str:
     if rhat > _RHAT_OF_DISAGREEMENT:
         return (
             f"The chains disagree about {name!r} (R-hat {rhat:.2f}). The posterior may have "
-            "several modes, or the data may not identify it. Add a constraint (po.Ordered for "
-            "components that can swap) or a tighter prior."
+            "several modes, or the data may not identify it. Give it a tighter prior, or if "
+            "it belongs to a mixture, put the components in order."
         )
     return (
         f"{name!r} mixes too slowly (R-hat {rhat:.3f}, {ess:.0f} effective draws). It may be "

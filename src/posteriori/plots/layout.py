@@ -11,7 +11,9 @@ from posteriori.plots.chart import Areas, Axis, Chart, Mark, Panel, wrapped
 # Inches: the 350 CSS pixels that a phone of 390 leaves between its margins
 _NARROW_WIDTH = 3.65
 # Inches. Shrunk to the width of A4, a part this high leaves room for its heading.
-_PAGE_HEIGHT = 10.5
+_PAGE_HEIGHT = 11.5
+# Inches for the legend that each part repeats
+_LEGEND_HEIGHT = 0.4
 # Inches, of a panel with numbers on both axes: at least, and at most
 _LOWEST = 1.6
 _HIGHEST = 3.0
@@ -48,7 +50,7 @@ def pages(chart: Chart) -> list[Chart]:
     heights = _row_heights(chart)
     starts, filled = [0], 0.0
     for row, height in enumerate(heights):
-        if filled and filled + height > _PAGE_HEIGHT:
+        if filled and round(filled + height, 3) > _PAGE_HEIGHT:
             starts.append(row)
             filled = 0.0
         filled += height
@@ -58,7 +60,7 @@ def pages(chart: Chart) -> list[Chart]:
         replace(
             chart,
             rows=chart.rows[start:stop],
-            size=(chart.size[0], sum(heights[start:stop])),
+            size=(chart.size[0], sum(heights[start:stop]) + _LEGEND_HEIGHT),
             heights=None if chart.heights is None else chart.heights[start:stop],
             title=chart.title if start == 0 else "",
         )

@@ -67,13 +67,20 @@ class Bands(NamedTuple):
     title: str = ""
 
 
-def regression_bands(outcome: str, panels: Sequence[Bands], title: str = "") -> Chart:
+def regression_bands(
+    outcome: str, panels: Sequence[Bands], title: str, are_probabilities: bool
+) -> Chart:
     """The panels, in which the outcome's axis has that label."""
     is_crowded = len(panels) > 6
     drawn = [
         _panel(bands, wrapped(label(outcome, 70), 24 if is_crowded else 38)) for bands in panels
     ]
-    _share_limits(drawn)
+    # A mean may soar along one predictor, and must not flatten the panels of the others.
+    alike: dict[str, list[Panel]] = {}
+    for panel, bands in zip(drawn, panels, strict=True):
+        alike.setdefault("" if are_probabilities else bands.predictor, []).append(panel)
+    for compared in alike.values():
+        _share_limits(compared)
     series = dict.fromkeys(label(band.series) for bands in panels for band in bands.bands)
     first = [*series, "data", "expected", "its 95% interval", "sampled lines"]
     chart = grid(drawn, 4, 2.1, *first) if is_crowded else grid(drawn, 2, 3.1, *first)

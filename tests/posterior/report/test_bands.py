@@ -182,3 +182,12 @@ def test_a_sentence_on_an_interaction_gives_the_average_effect(binary):
 def test_a_small_ratio_keeps_its_digits():
     assert wording.rounded_ratios([0.00031, 0.000012, 0.26]) == ["0.00031", "0.000012", "0.26"]
     assert wording.rounded_ratios([1.00021, 1.00012, 1.0003]) == ["1.00021", "1.00012", "1.00030"]
+
+
+def test_an_empty_cell_is_left_blank_and_said_to_be():
+    data = {name: DATA[name][(ARM == 1) | (SITE > 0)] for name in ("y", "arm", "site")}
+    post = po.fit("y ~ arm * C(site)", data, seed=1)
+    control, drug = bands_of(post.fit, "site", "arm").panels[0].bands
+    assert np.isnan(control.expected[:, 0]).all() and np.isfinite(control.expected[:, 1:]).all()
+    assert np.isfinite(drug.expected).all()
+    assert "do not determine the average effect of arm" in post.report()

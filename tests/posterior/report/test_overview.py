@@ -104,3 +104,15 @@ def test_weights_are_counted_after_the_rows_are_let_go():
     post = po.fit(level, data).update(data).update(data)
     assert post.solution.absorbed_rows
     assert "7,500 rows that count as 15,000" in header(post)[0]
+
+
+def test_a_failure_comes_first_and_names_what_the_table_does():
+    rng = np.random.default_rng(0)
+    data = {"k": rng.poisson(1, 60), "my x": rng.normal(size=60), "my g": np.arange(60) % 5}
+    options = {"family": "poisson", "method": "metropolis", "step": 0.002, "draws": 50, "seed": 1}
+    with pytest.warns(po.UnreliableWarning):
+        post = po.fit("k ~ `my x` + (1 + `my x` | `my g`)", data, **options)
+    assert header(post)[1 : 1 + len(post.problems)] == post.problems
+    names = post.solution.measurements.names()
+    assert {"Intercept", "my x", "1|my g[0]", "my x|my g[4]"} <= set(names)
+    assert "is multiplied by" not in post.report()

@@ -19,6 +19,7 @@ from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.factors import grouping_name, groups
 from posteriori.formula.design.matrix import design
 from posteriori.formula.notation.algebra import GroupTerm
+from posteriori.formula.notation.syntax import as_typed
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.defaults import Spreads, own_spreads
 from posteriori.formula.terms.context import Context
@@ -86,10 +87,11 @@ class GroupEffects:
             rows.refuse_single_level(self.labels.name, next(iter(self.labels)))
         self.columns, self.matrix, self.baseline = design(term.terms, rows)
         self.size = len(self.columns)
+        typed_grouping = ":".join(map(as_typed, term.grouping))
         if self.size > MOST_EFFECTS_PER_GROUP:
             raise ModelError(
                 f"Each label of {self.labels.name!r} would have {self.size} effects, and the limit "
-                f"is {MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {self.labels.name}:f)."
+                f"is {MOST_EFFECTS_PER_GROUP}. For a factor f, write (1 | {typed_grouping}:f)."
             )
         self.parameters = parameters = GroupParameters(term, self.columns, context.response)
         self.title = parameters.joint.name
@@ -106,9 +108,12 @@ class GroupEffects:
             for sd, prior, unit in zip(parameters.sds, stated_sds, facts["spreads"], strict=True)
         }
         if facts.get("far") and not may_centre:
+            variables = (piece.variable for column in self.columns for piece in column)
+            centred = [f"center({as_typed(x.tree)})" for x in variables if x.kind == "numbers"]
             context.note(
-                f"The sds and correlations of ({self.title}) are those where its predictors are 0, "
-                "which is far from the data and can hide that slopes differ. Consider center().",
+                f"The sds and correlations by {self.labels.name} are those where the predictors "
+                "are 0, which is far from the data and can hide that slopes differ. Consider "
+                f"{' and '.join(dict.fromkeys(centred)) or 'centring them'}.",
                 Topic.ESTIMATES,
             )
 
@@ -199,8 +204,8 @@ class GroupEffects:
             correlation = take(covariance, k * size + j) / (sds_at_zero[j] * sds_at_zero[k])
             priors.builder.record(pair.name, correlation)
         self.context.note(
-            f"The default priors of the sds and correlations of ({self.title}) are for a row with "
-            "its predictors at their means, since 0 is far from the data.",
+            f"The default priors of the sds and correlations by {self.labels.name} are for a row "
+            "with the predictors at their means, since 0 is far from the data.",
             Topic.PRIORS,
         )
         return sd, corr

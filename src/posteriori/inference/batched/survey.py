@@ -20,7 +20,7 @@ from posteriori.formula.design.moments import Moments, Recording, merged_tallies
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.design.variables import holds_truths, settle_if_logical
 from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES, labelled_parts
-from posteriori.formula.notation.syntax import Tree, column
+from posteriori.formula.notation.syntax import Tree, as_typed, column
 from posteriori.inference.batched.refusals import unbatchable
 
 # Of one grouping. A row is kept for each, and goes into the model of every batch.
@@ -95,7 +95,7 @@ class Surveyor:
             if kind != kinds[name]:
                 raise DataError(
                     f"{name!r} holds {kinds[name]} in some batches of rows, and {kind} in others. "
-                    f"Correct it, or write C({name}) if these are all labels."
+                    f"Correct it, or write C({as_typed(column(name))}) if these are all labels."
                 )
         few = first.pseudo_observations
         if later.pseudo_observations is not None:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, RowNumber
-from posteriori.graph import Operand, evaluate
+from posteriori.graph import Node, Operand, evaluate
 from posteriori.model import Coordinates, Model
 from posteriori.model.names import scalar_names
 
@@ -17,12 +17,32 @@ _CENTRAL_COORDINATE = 0.1  # not 0, at which a ratio or a log may fail by accide
 def coordinate_names(coordinates: Coordinates) -> list[str]:
     """The name of the unknown behind each coordinate."""
     names = np.empty(coordinates.x.size, dtype=object)
-    for unknown in coordinates.model.unknowns:
+    model = coordinates.model
+    for unknown in model.unknowns:
         places = coordinates.places[unknown.symbol]
         # A simplex or a correlation matrix has fewer coordinates than labelled elements.
         labels = unknown.symbol.labels if places.shape == unknown.symbol.shape else None
-        names[places.ravel()] = scalar_names(unknown.name.lstrip("_"), places.shape, labels)
+        if unknown.name == "_coefficients" and labels and labels[0] is not None:
+            names[places.ravel()] = list(map(str, labels[0]))  # a formula's, by their own names
+        else:
+            names[places.ravel()] = scalar_names(unknown.name.lstrip("_"), places.shape, labels)
+    for name, node in model.recorded.items():
+        source, positions = _picked_from(node)
+        places = coordinates.places.get(source, positions[:0])
+        is_of_hidden = source.op == "symbol" and source.value.startswith("_")
+        if is_of_hidden and places.shape == source.shape:
+            names[places.ravel()[positions]] = scalar_names(name, node.shape, node.labels)
     return names.tolist()
+
+
+def _picked_from(node: Node) -> tuple[Node, IntArray]:
+    """The array of which a node only picks or arranges elements, and their flat positions."""
+    positions = np.arange(node.size)
+    while node.op in ("take", "reshape") and len(node.args) == 1:
+        if node.op == "take":
+            positions = np.ravel(node.value)[positions]
+        node = node.args[0]
+    return node, positions
 
 
 def most_extreme(draws: FloatArray, points: FloatArray, names: Sequence[str]) -> str:

@@ -19,7 +19,7 @@ from posteriori.posterior.criticism.outcomes import censoring
 from posteriori.posterior.prediction.answers.rows import fitted_rows
 from posteriori.posterior.prediction.answers.scales import trials_of
 from posteriori.posterior.prediction.predictive import classes_of, outcome, predict
-from posteriori.posterior.report.grids import Grid
+from posteriori.posterior.report.grids import Grid, smoothed_columns
 from posteriori.posterior.report.plot_data import thinned
 
 # Rows that are drawn as dots, chosen at random
@@ -114,8 +114,7 @@ def wants_partial_residuals(fit: Fit, predictor: str) -> bool:
     formula = formula_of(fit.model)
     if formula is None or len(formula.outline.predictors) < 2:
         return False
-    spreads = (about for about in formula.outline.parameters.values() if about.kind == "sd")
-    return any(about.grouping is None and predictor in about.columns for about in spreads)
+    return predictor in smoothed_columns(formula)
 
 
 def partial_residuals(

@@ -67,7 +67,7 @@ _PLOTS = {
     ),
     "trace": (
         "Do the runs agree?",
-        "Independent chains should overlap on the left, and have level histograms on the right.",
+        "The traces of independent chains should overlap, and their histograms should be level.",
     ),
     "pairs": (
         "How the estimates depend on each other",
@@ -172,7 +172,8 @@ def _estimates(fit: Fit, notes: list[str]) -> Iterator[Html]:
         for name in fit.model.recorded
         if np.prod(parameter(fit, name).shape) <= _LONGEST_IN_FULL
     ]
-    sentences = list(wording.findings(fit, _MOST_SENTENCES))
+    # A sentence would claim what a failed fit cannot show.
+    sentences = list(wording.findings(fit, _MOST_SENTENCES)) if fit.ok else []
     formula = formula_of(fit.model)
     if sentences and formula is not None and len(formula.columns) > 2:
         yield tag("p", "With the other predictors held equal:")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model.columns import values_or_labels
+
+if TYPE_CHECKING:
+    from posteriori.formula import FormulaRecipe
 
 # Levels of a factor that fit along one axis
 MOST_LEVELS = 12
@@ -79,6 +82,13 @@ def grid_along(fit: Fit, table: Table, predictor: str, points: int) -> Grid:
         return Grid(x[first_rows[spaced]], column.take(first_rows[spaced]), x, [])
     values = np.linspace(x.min(), x.max(), points)
     return Grid(values, read_table({predictor: values}), x, [])
+
+
+def smoothed_columns(formula: FormulaRecipe) -> set[str]:
+    """The columns that a spline or a Gaussian process runs along."""
+    sds = (about for about in formula.outline.parameters.values() if about.kind == "sd")
+    columns = {name for about in sds if about.grouping is None for name in about.columns}
+    return {name for name in columns if formula.outline.levels(name) is None}
 
 
 def is_time(fit: Fit, name: str) -> bool:

@@ -15,6 +15,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import shrinkage_of
+from posteriori.posterior.report.grids import predictors_of, smoothed_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -207,7 +208,7 @@ def _forest(fit: Fit, request: _Request) -> Chart:
     formula = formula_of(fit.model)
     coefficients = [] if formula is None else _coefficients(fit, formula)
     if formula is not None and not (request.names or coefficients):
-        raise ModelError("The formula has no coefficient but its intercept. Name what to draw.")
+        raise ModelError("The formula has only an intercept and smooths. Name what to draw.")
     chosen = request.names or coefficients[:_MOST_PANELS] or _varying(fit)
     elements = _elements(fit, chosen, _MOST_PANELS // 2)
     quantiles_of = {
@@ -243,13 +244,15 @@ def _references(formula: FormulaRecipe, names: Iterable[str]) -> str:
 
 
 def _coefficients(fit: Fit, formula: FormulaRecipe) -> list[str]:
-    """Those of the main formula, without its intercept."""
+    """Those of the main formula, without its intercept or the straight part of a smooth."""
+    smoothed = smoothed_columns(formula)
     return [
         name
         for name in _varying(fit)
         if (about := formula.outline.parameters.get(name)) is not None
         and about.kind == "coefficient"
         and about.response.family_parameter is None
+        and smoothed.isdisjoint(about.columns)
     ]
 
 
@@ -305,7 +308,6 @@ def _regression(fit: Fit, request: _Request) -> Chart:
     from posteriori.plots.chart import label
     from posteriori.plots.regression import regression_bands
     from posteriori.posterior.report.bands import BandMaker
-    from posteriori.posterior.report.grids import predictors_of
 
     choices = predictors_of(fit)
     for name in request.names:
@@ -324,7 +326,8 @@ def _regression(fit: Fit, request: _Request) -> Chart:
     unnamed = {name: kind for name, kind in about.groups.items() if name != request.by}
     whom = replace(about, groups=unnamed).whom
     panels = [panel for along in drawn for panel in along.panels]
-    return regression_bands(_axis_of(drawn[0].scale), panels, f"For {label(whom, 70)}" * bool(whom))
+    scale, title = drawn[0].scale, f"For {label(whom, 70)}" if whom else ""
+    return regression_bands(_axis_of(scale), panels, title, scale.measure != "mean")
 
 
 def _axis_of(scale: Scale) -> str:

@@ -18,6 +18,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.posterior.marginals.display import format_number
 from posteriori.posterior.prediction.answers.columns import levels_of
 from posteriori.posterior.prediction.answers.effects import effect
+from posteriori.posterior.prediction.answers.estimability import NotDetermined
 from posteriori.posterior.prediction.answers.ratios import kind_of_ratio
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.questions import prob
@@ -277,6 +278,7 @@ def _affordable_draws(fit: Fit, formula: FormulaRecipe, values: int) -> int:
 
 def _of_average_effects(fit: Fit, formula: FormulaRecipe, column: str) -> list[str]:
     """Sentences on `effect(column)`; none if it has no such effect, or that would take long."""
+    undetermined = f"The data do not determine the average effect of {column}, for lack of rows."
     try:
         levels = levels_of(fit, column, None)
         draws = _affordable_draws(fit, formula, len(levels) if levels else 2)
@@ -285,9 +287,13 @@ def _of_average_effects(fit: Fit, formula: FormulaRecipe, column: str) -> list[s
         found = effect(
             fit if draws >= math.prod(fit.solution.shape) else thinned(fit, draws), column
         )
+    except NotDetermined:
+        return [undetermined]
     except (DataError, ModelError):
         return []
     assert found.scale is not None and found.about is not None
+    if found.about.undetermined in ("blank", "prior"):
+        return [undetermined]
     if found.about.undetermined:
         return []
     lead = f"On average in {found.about.whom}" if found.about.whom else "On average"

@@ -31,6 +31,10 @@ _PLAINLY_POSITIVE = 1e-9
 _LINEAR_FAMILIES = ("gaussian", "student_t")
 
 
+class NotDetermined(ModelError):
+    """The data determine no part of an answer."""
+
+
 class Undetermined(NamedTuple):
     """How an answer is marked. `blank` has, for each subgroup and value, whether it is NaN."""
 
@@ -97,7 +101,7 @@ class Estimability:
         leaning = np.abs(leans) > _LEAST_LEAN
         on_defaults = np.asarray(leaning[..., : self._directions.of_defaults].any(-1))
         if on_defaults.all():
-            raise ModelError(
+            raise NotDetermined(
                 "The data do not determine this answer: it needs cells that have no fitted rows, "
                 "or terms that follow from each other, so a default prior would decide it. Ask "
                 "within subgroups with by=, give rows of the filled cells as data=, fit fewer "
