@@ -60,7 +60,9 @@ def browser():
 @pytest.fixture(scope="module")
 def context(browser):
     """One for all tests, so that Bokeh's script is compiled once. Each tab has its own storage."""
-    return browser.new_context()
+    # A stock Firefox cannot emulate these preferences.
+    preferences = ("color_scheme", "contrast", "forced_colors", "reduced_motion")
+    return browser.new_context(**dict.fromkeys(preferences, "null"))
 
 
 @pytest.fixture
@@ -345,6 +347,7 @@ def test_a_page_dims_when_the_explorer_stops_and_goes_on_after_a_restart(user, t
         user.until("mine.csv has 2 rows")
         user.settle()
         assert user.control("Formula").input_value() == "y ~ x" and not user.text("problem")
+        user.press("Fit")  # Ctrl+C must be quiet with a fit under way too
     user.page.close()
     user.faults = [fault for fault in user.faults if "/socket" not in fault]  # failed attempts
 

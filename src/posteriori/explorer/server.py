@@ -115,9 +115,10 @@ class _SocketHandler(WebSocketHandler):
 
     async def on_message(self, message: str | bytes) -> None:
         self.set_nodelay(True)
-        # In a thread, so that reading a large file holds up no other tab
-        reply = await asyncio.to_thread(_answer, BY_PATH[self.path_args[0]], message)
-        with suppress(WebSocketClosedError):  # the page asks again once it has reconnected
+        # Ctrl+C cancels the wait. A page that lost its line asks again once it has reconnected.
+        with suppress(asyncio.CancelledError, WebSocketClosedError):
+            # In a thread, so that reading a large file holds up no other tab
+            reply = await asyncio.to_thread(_answer, BY_PATH[self.path_args[0]], message)
             await self.write_message(reply)
 
 
