@@ -176,7 +176,7 @@ def test_a_function_averages_over_groups_that_it_pools():
     assert found.about.groups == {"g": "average"}
 
 
-def test_a_function_counts_its_weights_and_trials():
+def test_a_function_counts_its_weights_and_trials(tmp_path):
     def model(m, x, k, n, w):
         m.a, m.b = po.Normal(0, 2), po.Normal(0, 2)
         m.observe(k, po.Binomial(n, po.expit(m.a + m.b * x)), weights=w)
@@ -185,6 +185,11 @@ def test_a_function_counts_its_weights_and_trials():
     p = expit(post["a"].draws[..., None] + post["b"].draws[..., None] * DATA.x.to_numpy())
     for data in (None, DATA):
         assert_allclose(post.means(data=data).draws, np.average(p, -1, DATA.w * DATA.n))
+    quartiles = np.quantile(DATA.x, [0.25, 0.5, 0.75], method="inverted_cdf")
+    assert_allclose(post.means("x").labels, quartiles, rtol=0.01)
+    post.save(tmp_path / "fit")
+    with pytest.raises(po.ModelError, match="needs the model function"):
+        po.load(tmp_path / "fit").effect("x", data=DATA)
 
 
 def test_balanced_means_are_those_of_emmeans():

@@ -6,10 +6,20 @@ import numpy as np
 
 from posteriori.data import encode, read_table
 from posteriori.errors import ModelError, suggest
-from posteriori.inference.fit import Fit
+from posteriori.inference.fit import Fit, MissingRows
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.posterior.prediction import populations
+
+
+def require_model(fit: Fit) -> None:
+    """Refuse a fit whose model cannot describe rows, as one loaded without its function."""
+    if fit.missing_rows is MissingRows.NO_FUNCTION or fit.model.recipe is None:
+        fit.require_rows("An average over rows")
+    if not fit.model.observations:
+        raise ModelError(
+            "An average over rows needs an observed variable, and this model has none."
+        )
 
 
 def predictors_of(fit: Fit) -> list[str]:
@@ -26,6 +36,7 @@ def predictors_of(fit: Fit) -> list[str]:
 
 def require_predictor(fit: Fit, name: str) -> None:
     """Refuse a column that the model's expected outcome does not read."""
+    require_model(fit)
     predictors = predictors_of(fit)
     if name not in predictors:
         raise ModelError(f"The model has no predictor {name!r}. {suggest(name, predictors)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -75,9 +76,13 @@ def values_to_set(
     numbers = np.ravel(fit.table.column(name))
     numbers = numbers[~np.isnan(numbers)]
     distinct = np.unique(numbers)
-    if len(distinct) > _MOST_LISTED:
-        distinct = np.unique(np.quantile(numbers, [0.25, 0.5, 0.75], method="inverted_cdf"))
-    return list(distinct.tolist())
+    if len(distinct) <= _MOST_LISTED:
+        return list(distinct.tolist())
+    quartiles = np.unique(np.quantile(numbers, [0.25, 0.5, 0.75], method="inverted_cdf"))
+    # Three digits of the least gap, also from 0, give labels that can be read and typed.
+    least_gap = np.diff(np.union1d(quartiles, [0])).min(initial=1)
+    decimals = 2 - math.floor(math.log10(least_gap))
+    return [round(quartile, decimals) for quartile in quartiles.tolist()]
 
 
 def checked_values(name: str, values: Iterable[object], fewest: int) -> list[object]:

@@ -69,6 +69,7 @@ class Scenarios:
     """
 
     def __init__(self, fit: Fit, question: Question, first: object = None) -> None:
+        columns.require_model(fit)
         if isinstance(fit.model.recipe, FunctionRecipe):
             fit.model.recipe.require_independent_rows()
         if question.column in question.by_columns and first is not None:

@@ -61,10 +61,10 @@ def restricted_mean(
 
     if np.ndim(horizon) or not _checked_times("horizon", horizon)[0] > 0:
         raise ModelError(f"The horizon needs one time above 0, not {horizon!r}.")
-    fitted = outcome(fit.model, question.var)
 
     def area(curve: _Curve) -> FloatArray:
         """In u = √(t / horizon), which smooths the steep start of a falling hazard."""
+        fitted = outcome(fit.model, question.var)
         assert not isinstance(fitted, Node)
         latest = float(np.max(np.abs(fitted.values), initial=1.0))
         stretches = max(0, math.ceil(math.log(horizon / latest, _STRETCH)))
