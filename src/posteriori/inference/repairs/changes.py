@@ -25,6 +25,7 @@ from posteriori.methods.sampler import DIVERGENT
 
 # The longest chains: so many times the requested draws, counting a short request as this many.
 _LONGEST_RUN = 8
+_LONGEST_RUN_IN_A_MODE = 24  # its chains run on as far anyway, to thin their draws
 _SHORTEST_REQUEST = 250
 _MOST_NUMBERS = 150_000_000  # in the draws of a lengthened run: 1.2 GB
 # A short run's effective sample size may be this many times too low. That benefit of the doubt
@@ -73,7 +74,8 @@ def run_longer(plan: Plan, solution: Solution) -> Change | None:
     else:
         shortfall = run.convergence.shortfall
     chains, made, size = run.draws.shape
-    longest = _LONGEST_RUN * max(plan.settings.draws, _SHORTEST_REQUEST)
+    multiple = _LONGEST_RUN_IN_A_MODE if plan.covers_one_mode else _LONGEST_RUN
+    longest = multiple * max(plan.settings.draws, _SHORTEST_REQUEST)
     longest = min(longest, _MOST_NUMBERS // (chains * size))
     smaller_steps_come_next = not (run.convergence.passes or plan.small_steps)
     allowance = 1 if smaller_steps_come_next else _BENEFIT_OF_DOUBT
