@@ -26,7 +26,7 @@ every_method = pytest.mark.parametrize("fit", METHODS.values(), ids=METHODS)
 
 
 @cache
-def overfitted(likelihood, rows=150, steps=120):
+def overfitted(likelihood, rows=150, steps=120, settling_steps=0):
     """A network, and its training, validation and test batches."""
     torch.manual_seed(0)
     x = torch.randn(rows + 2500, 4)
@@ -35,7 +35,9 @@ def overfitted(likelihood, rows=150, steps=120):
     y, loss = (y, nn.MSELoss()) if regression else ((y[:, 0] > 0).long(), nn.CrossEntropyLoss())
     net = nn.Sequential(nn.Linear(4, 40), nn.ReLU(), nn.Linear(40, 1 if regression else 2))
     optimiser = torch.optim.Adam(net.parameters(), 0.03)
-    for _ in range(steps):
+    for step in range(steps + settling_steps):
+        if step == steps:  # large steps bounce about the minimum, by amounts that rounding decides
+            optimiser.param_groups[0]["lr"] = 0.001
         optimiser.zero_grad()
         loss(net(x[:rows]), y[:rows]).backward()
         optimiser.step()
@@ -121,7 +123,9 @@ def test_the_noise_follows_the_unit_of_the_targets(validated):
 
 @pytest.mark.parametrize("fit", list(METHODS.values())[:3], ids=list(METHODS)[:3])
 def test_a_network_that_memorises_its_rows_needs_validation(fit):
-    net, training, validation, test = overfitted("regression", rows=40, steps=1000)
+    net, training, validation, test = overfitted(
+        "regression", rows=40, steps=1000, settling_steps=300
+    )
     with pytest.raises(UnreliableError, match=r"memorises.*validation="):
         fit(net, training, "regression")
     post = fit(net, training, "regression", validation=validation)
