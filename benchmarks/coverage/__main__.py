@@ -110,7 +110,7 @@ def table_row(design: str, cells: Sequence[Cell]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=40)
+    parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--families", nargs="+", choices=OUTCOMES, default=list(OUTCOMES))
     options = parser.parse_args()
