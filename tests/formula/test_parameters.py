@@ -52,6 +52,29 @@ def test_a_terms_prior_reaches_levels_with_brackets(right, key, count):
     assert list(found.values()).count(0.125) == count
 
 
+@pytest.mark.parametrize(
+    ("right", "key", "covered"),
+    [
+        ("x * a", "a:x", ["x:a[T.q]", "x:a[T.r]"]),
+        ("x * a", "a[T.r] : x", ["x:a[T.r]"]),
+        ("x * C(g, ref=4)", "C(g, ref=4):x", ["x:g[T.1]", "x:g[T.2]", "x:g[T.3]"]),
+        ("x * dose * g", "g:x:dose", ["x:dose:g"]),
+        ("(0 + x:dose | g)", "sd(dose:x|g)", ["sd(x:dose|g)"]),
+        ("x:dose; sigma ~ x:dose", "sigma_dose:x", ["sigma_x:dose"]),
+    ],
+)
+def test_a_prior_names_an_interaction_in_any_order(right, key, covered):
+    found = sds(build(f"y ~ {right}", priors={key: po.Gamma(1, rate=8)}))
+    assert [name for name, sd in found.items() if sd == 0.125] == covered
+
+
+def test_a_reordered_name_beats_its_term_and_an_anagram_is_refused():
+    found = sds(build("y ~ x * a", priors={"x:a": po.Normal(0, 2), "a[T.r]:x": po.Normal(0, 3)}))
+    assert (found["x:a[T.q]"], found["x:a[T.r]"]) == (2, 3)
+    with pytest.raises(po.ModelError, match="no parameter 'x:odse'"):
+        build("y ~ x * dose", priors={"x:odse": po.Normal(0, 2)})
+
+
 def test_spaces_count_within_labels_and_column_names():
     data = DATA | {"f": np.resize(["0", "a b", "ab"], 60), "u v": DATA["g"], "uv": DATA["dose"]}
     priors = {"f[T.a b] : x": po.Normal(0, 0.125), "uv": po.Normal(0, 0.125)}

@@ -1,7 +1,7 @@
 """`Parameter`: what a formula's parameter is. Its name is made from that, and never read back."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from posteriori.formula.design.columns import DesignColumn, Piece
 from posteriori.formula.notation.functions import Label
@@ -106,6 +106,11 @@ class Parameter(NamedTuple):
 
 # `dose[T.5]`, `dose` and `C(dose)`
 _Style = Literal["with levels", "without levels", "as written"]
+
+
+def spellings(column: DesignColumn) -> list[str]:
+    """A design column in each of the ways that a key of `priors=` may write it."""
+    return [_spelled_column(column, style) for style in get_args(_Style)]
 
 
 def _spelled_column(column: DesignColumn, style: _Style) -> str:

@@ -44,6 +44,7 @@ from posteriori.formula.outcomes.reading import censoring, event_of, trials_of
 from posteriori.formula.outline import Outline
 from posteriori.formula.parameters import Response
 from posteriori.formula.priors.declaring import Priors
+from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.text import write_prior
 from posteriori.formula.statement import LOCATION, Statement, statement_of
 from posteriori.formula.terms.coefficients import coefficient_parameters
@@ -225,9 +226,9 @@ class FormulaRecipe:
 
     def has_stated_prior(self, columns: Sequence[DesignColumn]) -> list[bool]:
         """Whether `priors=` reaches the coefficient of each column of the main formula."""
-        keys = self.statement.priors.keys()
+        stated = StatedPriors(self.statement.priors)
         coefficients = coefficient_parameters(columns, Response())
-        return [not keys.isdisjoint(coefficient.prior_keys()) for coefficient in coefficients]
+        return [bool(stated.keys_covering(coefficient)) for coefficient in coefficients]
 
     def design_of(self, table: Table) -> Design:
         """The population-level columns of the main formula, for some complete rows."""

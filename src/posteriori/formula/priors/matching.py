@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import product
 from numbers import Real
 
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
-from posteriori.formula.parameters import Parameter
+from posteriori.formula.design.columns import DesignColumn
+from posteriori.formula.parameters import Parameter, spellings
 from posteriori.formula.priors.text import Prior, read_prior
 from posteriori.graph import is_symbolic
 
@@ -32,30 +34,62 @@ def checked_priors(priors: object) -> dict[str, Prior]:
 
 
 class StatedPriors:
-    """The keys of `priors=`. Their spacing is free, but for that within labels and column names."""
+    """The keys of `priors=`.
+
+    The variables of an interaction may come in any order. Spacing is free, but for that within
+    labels and column names.
+    """
 
     def __init__(self, priors: Mapping[str, Prior]) -> None:
         self.priors = priors
         self._by_letters: dict[str, list[str]] = defaultdict(list)
         for key in priors:
-            self._by_letters[_without_spaces(key)].append(key)
+            self._by_letters[_sorted_letters(key)].append(key)
 
     def keys_covering(self, parameter: Parameter) -> list[str]:
         """The stated keys that cover a parameter. The first of them gives its prior."""
         if not self.priors:
             return []
         found = []
-        for wanted in parameter.prior_keys():
+        for rank, wanted in enumerate(parameter.prior_keys()):
             if wanted in self.priors:
                 found.append(wanted)
-                continue
-            respaced = self._by_letters.get(_without_spaces(wanted), ())
-            found += [key for key in respaced if _keeps_the_data_text(key, wanted, parameter)]
+            anagrams = self._by_letters.get(_sorted_letters(wanted), ())
+            found += [key for key in anagrams if key != wanted and _respells(key, parameter, rank)]
         return found
 
 
 def _without_spaces(text: str) -> str:
     return "".join(text.split())
+
+
+def _sorted_letters(text: str) -> str:
+    return "".join(sorted(_without_spaces(text)))
+
+
+def _respells(key: str, parameter: Parameter, rank: int) -> bool:
+    """Whether a key is the parameter's prior key of that rank, but for spacing and order."""
+    letters = _without_spaces(key)
+    orders = (_orders_within(letters, column) for column in parameter.design_columns)
+    for design_columns in product(*orders):
+        reordered = parameter._replace(design_columns=design_columns)
+        wanted = list(reordered.prior_keys())[rank]
+        if _without_spaces(wanted) == letters and _keeps_the_data_text(key, wanted, reordered):
+            return True
+    return False
+
+
+def _orders_within(letters: str, column: DesignColumn) -> list[DesignColumn]:
+    """A column, and those other orders of its variables that some letters spell out."""
+    orders: list[DesignColumn] = [()]
+    for _ in column:
+        longer = [(*begun, piece) for begun in orders for piece in column if piece not in begun]
+        orders = [
+            order
+            for order in longer
+            if any(_without_spaces(text) in letters for text in spellings(order))
+        ]
+    return [column, *orders]
 
 
 def _keeps_the_data_text(key: str, wanted: str, parameter: Parameter) -> bool:
