@@ -85,3 +85,20 @@ def test_the_lower_level_of_a_hierarchy_is_not_varied(centred):
     assert not post.sensitivity("u").ok
     with pytest.raises(po.ModelError, match="Did you mean 'tau'"):
         post.sensitivity(["tao"])
+
+
+def test_a_survey_is_checked_with_its_weights():
+    rng = np.random.default_rng(0)
+    people = rng.exponential(2, 3000)  # simulated; long times are sampled five times as often
+    chance = np.where(people > 2, 0.5, 0.1)
+    is_sampled = rng.random(3000) < chance
+    y, w = people[is_sampled], 1 / chance[is_sampled]
+    data = {"y": y, "w": w, "t": np.minimum(y, 4), "out": y > 4}
+    options = {"sampling_weights": "w", "seed": 1}
+    found = po.fit("y ~ 1", data, family="exponential", **options).check({"median": np.median})
+    observed = found.to_frame()["observed"]
+    assert found.ok and observed["mean"] == approx(np.average(y, weights=w))
+    assert observed["sd"] == approx(np.sqrt(np.cov(y, aweights=w, ddof=0)))
+    assert observed["median"] == approx(np.median(people), rel=0.15)
+    assert not po.fit("y ~ 1", data, **options).check().ok
+    assert po.fit("t ~ 1", data, family="exponential", censored="out", **options).check().ok

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import formula_of
+from posteriori.inference.recipes import formula_of, has_sampling_weights
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
 from posteriori.model.model import rows_of
@@ -112,7 +112,10 @@ def check(
     remedies = _REMEDIES if formula_of(fit.model) is None else _REMEDIES_OF_FORMULA
 
     rows, names, problems, notes = [], [], [], []
-    for observation in map(_counted_out, observations):
+    is_survey = has_sampling_weights(fit.model)
+    if is_survey:
+        notes.append("The data and the simulations are both weighed by the sampling weights.")
+    for observation in (_as_simulated(variable, is_survey) for variable in observations):
         if censoring(observation).any():
             found = _of_censored(observation, own, values, rng)
             notes.append(
@@ -146,8 +149,8 @@ def _compared(statistic: _Simulated) -> tuple[_Comparison, bool]:
     return _Comparison(data, median, lower, upper, min(above, below, 0.5)), above < below
 
 
-def _counted_out(observation: Observation) -> Observation:
-    """Each row as often as its weight says."""
+def _as_simulated(observation: Observation, is_survey: bool) -> Observation:
+    """Each row as often as its weight says. A survey's row was seen once, and keeps its weight."""
     if (weights := observation.weights) is None:
         return observation
     if not weights.any():
@@ -156,17 +159,31 @@ def _counted_out(observation: Observation) -> Observation:
             "predict() to see what a prior claims, or check(prior=True) on a fit to set the data "
             "against it."
         )
+    if is_survey:
+        rows = np.flatnonzero(weights)
+        return replace(_of_rows(observation, rows), weights=weights[rows])
     if weights.ndim != 1 or np.any(weights % 1) or weights.sum() > _MOST_COUNTED:
         raise ModelError(
             f"check() simulates each row as often as it counts, so the weights of "
             f"{observation.name!r} must be whole numbers, one per row, that sum to at most "
             f"{_MOST_COUNTED:,}. Check a fit without them."
         )
-    rows = np.repeat(np.arange(len(weights)), weights.astype(int))
-    distribution = rows_of(observation.distribution, rows, 1, len(weights))
+    return _of_rows(observation, np.repeat(np.arange(len(weights)), weights.astype(int)))
+
+
+def _of_rows(observation: Observation, rows: IntArray) -> Observation:
+    distribution = rows_of(observation.distribution, rows, 1, len(observation.values))
     return replace(
         observation, values=observation.values[rows], distribution=distribution, weights=None
     )
+
+
+def _representative(observation: Observation) -> IntArray | slice:
+    """For statistics that take no weights: a survey's rows, resampled at even steps of weight."""
+    if (weights := observation.weights) is None:
+        return slice(None)
+    steps = (np.arange(len(weights)) + 0.5) / len(weights)
+    return np.cumsum(weights).searchsorted(steps * weights.sum())
 
 
 def _data_sets(
@@ -214,15 +231,18 @@ def _usual_statistics(observation: Observation) -> dict[str, Statistic]:
             for column in range(width)
             for name, function in (("mean", np.mean), ("sd", np.std))
         }
-    found: dict[str, Statistic] = {"mean": lambda x: x.mean(1)}
+    mean: Statistic = partial(np.average, axis=1, weights=observation.weights)
+    found = {"mean": mean}
     high = getattr(support, "high", None)
     is_binary = support.discrete and type(high) is float and high == 1
     if is_binary:
         return found
-    found |= {"sd": lambda x: x.std(1), "skewness": _skewness}
-    found |= {"minimum": lambda x: x.min(1), "maximum": lambda x: x.max(1)}
+    rows = _representative(observation)
+    found["sd"] = lambda x: np.sqrt(mean((x - mean(x)[:, None]) ** 2))
+    found["skewness"] = partial(_skewness, mean)
+    found |= {"minimum": lambda x: x[:, rows].min(1), "maximum": lambda x: x[:, rows].max(1)}
     if support.discrete and np.any(support.contains(0)):
-        found["share of zeros"] = lambda x: np.mean(x == 0, axis=1)
+        found["share of zeros"] = lambda x: mean(1.0 * (x == 0))
     return found
 
 
@@ -232,16 +252,17 @@ def _of_column(
     return function(x[:, column::width], axis=1)
 
 
-def _skewness(x: FloatArray) -> FloatArray:
-    deviations = x - x.mean(1, keepdims=True)
+def _skewness(mean: Statistic, x: FloatArray) -> FloatArray:
+    deviations = x - mean(x)[:, None]
     squares = deviations**2
-    return np.nan_to_num(np.mean(squares * deviations, axis=1) / squares.mean(1) ** 1.5)
+    return np.nan_to_num(mean(squares * deviations) / mean(squares) ** 1.5)
 
 
 def _per_data_set(function: Callable[[FloatArray], float], observation: Observation) -> Statistic:
+    shape, rows = observation.values.shape, _representative(observation)
+
     def statistic(x: FloatArray) -> FloatArray:
-        shape = observation.values.shape
-        found = np.array([function(data.reshape(shape)) for data in x], dtype=float)
+        found = np.array([function(data.reshape(shape)) for data in x[:, rows]], dtype=float)
         if found.ndim > 1:
             raise ModelError(f"A statistic must give one number, not shape {found.shape[1:]}.")
         return found
@@ -255,7 +276,7 @@ def _of_censored(
 ) -> dict[str, _Simulated]:
     """Points of the Kaplan-Meier curve, and the user's statistics of the values as recorded."""
     data = CensoredValues.of(observation)
-    times = _compared_times(data)
+    times = _compared_times(data, observation.weights)
     for_risk = np.concatenate(list(_data_sets(observation, thinned(values, _RISK_DRAWS), rng)))
     censor = Censoring(data, for_risk)
     statistics = [_per_data_set(function, observation) for function in own.values()]
@@ -265,7 +286,7 @@ def _of_censored(
         recorded = np.maximum(censored.times, censored.start)
         recorded = censored.sign * (np.ceil(recorded) if is_discrete else recorded)
         of_own = [statistic(recorded[None])[0] for statistic in statistics]
-        return np.append(censored.curve().at(times), of_own)
+        return np.append(censored.curve(observation.weights).at(times), of_own)
 
     seen = measured(data)
     data_sets = (one for block in _data_sets(observation, values, rng) for one in block)
@@ -282,9 +303,9 @@ def _of_censored(
     return found
 
 
-def _compared_times(data: CensoredValues) -> FloatArray:
+def _compared_times(data: CensoredValues, weights: FloatArray | None) -> FloatArray:
     """Times along the curve's fall, each halfway to the next value, in case values are rounded."""
-    curve, recorded = data.curve(), np.unique(data.times)
+    curve, recorded = data.curve(weights), np.unique(data.times)
     if not curve.times.size:
         return np.median(recorded, keepdims=True)
     fall = 1 - curve.shares
