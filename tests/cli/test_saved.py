@@ -288,3 +288,14 @@ def test_means_and_effects_are_those_of_python(run):
     assert_allclose([row["mean"] for row in means["summary"].values()], post.means(by="soil").mean)
     assert "no predictor 'oil'" in run("show survey.fit --means oil", status=2)
     assert "holds no text" in run("show survey.fit --means water=dry", status=2)
+
+
+def test_means_and_effects_are_exported(run):
+    run("show plants.fit --means soil --effect water --export all.csv")
+    post, rows = po.load("plants.fit"), read("all.csv")
+    expected = [*post.means("soil").mean, post.effect("water").mean]
+    assert_allclose([float(row["mean"]) for row in rows[-4:]], expected)
+    assert "with soil set" in rows[-2]["meaning"] and not rows[0]["meaning"]
+    run("fit plants.csv 'height ~ water' --by soil --effect water --export each.csv")
+    slopes = [row for row in read("each.csv") if row["parameter"] == "water: slope"]
+    assert [row["soil"] for row in slopes] == ["clay", "loam", "sand"]

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from posteriori.cli import answers, files, output
 from posteriori.errors import ModelError
 
 if TYPE_CHECKING:
+    from posteriori.posterior.marginals.marginal import Marginal
     from posteriori.posterior.posterior import Posterior
+
+
+class Result(NamedTuple):
+    """The JSON object or the text to print, and the rows for `--export`."""
+
+    shown: str | dict[str, object]
+    exported: list[list[object]]
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,8 @@ class Wanted:
         paths = {"--save": self.save, "--report": self.report, "--export": self.export}
         files.require_writable(paths, inputs)
 
-    def result(self, posterior: Posterior) -> str | dict[str, object]:
-        """Save the fit and write its report; return the JSON object or the text to print.
+    def result(self, posterior: Posterior) -> Result:
+        """Save the fit and write its report; return what to print and to export.
 
         Saving comes first, so that a mistyped question costs no work.
         """
@@ -56,38 +64,55 @@ class Wanted:
         }
         if self.report is not None:
             posterior.report(self.report, questions=self.questions)
+        tables = [table for asked in averages.values() for table in asked.values()]
+        exported = [] if self.export is None else _exported_rows(posterior, tables)
         if self.as_json:
             found = output.as_json(posterior) | ({"probabilities": chances} if chances else {})
             for kind, asked in averages.items():
                 if asked:
                     found[kind] = {text: answers.as_json(table) for text, table in asked.items()}
-            return found
-        tables = [repr(table) for asked in averages.values() for table in asked.values()]
+            return Result(found, exported)
         sentences = "\n".join(answer(*chance) for chance in chances.items())
-        return "\n\n".join([output.describe(posterior, self.explain), *tables, sentences]).rstrip()
+        parts = [output.describe(posterior, self.explain), *map(repr, tables), sentences]
+        return Result("\n\n".join(parts).rstrip(), exported)
 
     def deliver(self, posterior: Posterior) -> int:
         """Do all that was asked, and return the exit status."""
-        result = self.result(posterior)
+        result, exported = self.result(posterior)
         if isinstance(result, str):
             output.show(result)
         else:
             output.show_json(result)
         if self.export is not None:
-            export_summary(self.export, ["parameter"], summary_rows(posterior))
+            export_summary(self.export, ["parameter"], exported)
         return output.status_of(posterior)
 
 
 FIGURES = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_tail", "mcse_mean")
+# Columns of text after the figures. Each is written only if some row has any.
+_REMARKS = ("note", "meaning")
 
 
-def summary_rows(posterior: Posterior) -> list[list[object]]:
-    """Each scalar's name, its `FIGURES`, and why it lacks a mean or an sd."""
-    named = output.statistics(posterior).items()
-    return [[name, *(row[key] for key in FIGURES), row.get("note", "")] for name, row in named]
+def _exported_rows(posterior: Posterior, tables: Sequence[Marginal]) -> list[list[object]]:
+    """Each scalar's name, its `FIGURES` and its `_REMARKS`: the parameters, then the answers."""
+    from posteriori.posterior.marginals.meaning import caption
+
+    parts = [("", output.statistics(posterior))]
+    parts += [(" ".join(caption(x.scale, x.about)), output.figures_of([x])) for x in tables]
+    return [
+        [name, *(row[key] for key in FIGURES), row.get("note", ""), meaning]
+        for meaning, figures in parts
+        for name, row in figures.items()
+    ]
 
 
 def export_summary(path: str, keys: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Write rows that end as `summary_rows` do. The notes get a column only if there are any."""
-    header = [*keys, *FIGURES, *(["note"] if any(row[-1] for row in rows) else [])]
-    files.write_table(path, header, (row[: len(header)] for row in rows))
+    """Write rows that start with the `keys`, and end as those of `Wanted.result` do."""
+    header = [*keys, *FIGURES, *_REMARKS]
+    written = [
+        place
+        for place in range(len(header))
+        if place < len(header) - len(_REMARKS) or any(row[place] for row in rows)
+    ]
+    cells = ([row[place] for place in written] for row in rows)
+    files.write_table(path, [header[place] for place in written], cells)

@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.cli import output
 from posteriori.cli.processes import processes
-from posteriori.cli.results import Wanted, export_summary, summary_rows
+from posteriori.cli.results import Wanted, export_summary
 from posteriori.errors import DataError, ModelError, UnreliableError
 from posteriori.progress import progress_bar
 
@@ -93,11 +93,10 @@ def _segment(
     table, wanted = job
     try:
         posterior = fit_rows(table)
-        result = wanted.result(posterior)
+        result, rows = wanted.result(posterior)
     except (DataError, ModelError, UnreliableError) as error:
         doubtful = isinstance(error, UnreliableError)
         return output.UNRELIABLE if doubtful else output.BAD_INPUT, str(error), None
-    rows = [] if wanted.export is None else summary_rows(posterior)
     return output.status_of(posterior), result, [[int(posterior.ok), *row] for row in rows]
 
 

@@ -108,7 +108,8 @@ class Scale:
 class About:
     """The rows that an answer is averaged over, and the kind of `groups` of each grouping.
 
-    `column` is the one that was set in every row, and `by` has those that form subgroups.
+    `column` is the one that was set in every row, or moved a little if the answer `is_slope`.
+    `by` has those that form subgroups.
     `undetermined` is "blank" if some values are NaN because no data bear on them, "prior" if
     some rest on the user's own priors alone, and "unchecked" if the rows to tell are not at hand.
     """
@@ -120,6 +121,7 @@ class About:
     column: str | None = None
     by: tuple[str, ...] = ()
     undetermined: Mark | None = None
+    is_slope: bool = False
 
     def __str__(self) -> str:
         text = f"over {self.rows:,} {self.source} row{'' if self.rows == 1 else 's'}"
@@ -127,6 +129,10 @@ class About:
             text = "over the levels of other factors equally, with other numbers at their means"
         if self.weights:
             text += f", each counted by {' and '.join(self.weights)}"
+        if self.by:
+            text += f", within each {' and '.join(self.by)}"
+        if self.column is not None and not self.is_slope:
+            text += f", with {self.column} set to each value"
         return f"{text}, for {self.whom}" if self.whom else text
 
     @property

@@ -300,3 +300,9 @@ def test_sums_before_the_draws_equal_sums_after_them(expression, steps):
     node = expression(b)
     rows, summed = evaluate_draws([node, linear_sums(node, weights, subgroup)], {b: draws})
     assert_allclose(summed, [np.bincount(subgroup, weights * row) for row in rows], atol=1e-12)
+
+
+def test_a_table_names_the_columns_of_its_labels():
+    post = po.fit("y ~ x + arm", DATA, seed=1)
+    assert "within each sex, with arm set to each value" in repr(post.means("arm", by="sex"))
+    assert "set to" not in repr(post.effect("x"))

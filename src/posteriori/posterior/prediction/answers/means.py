@@ -145,5 +145,6 @@ def answer(
     result = traced(Marginal, name, shaped, [table])
     if blank is not None:
         result.exact = result.origin = None
-    result.scale, result.about = scale, replace(scenarios.about, undetermined=mark)
+    about = replace(scenarios.about, undetermined=mark, is_slope=scale.per is not None)
+    result.scale, result.about = scale, about
     return result
