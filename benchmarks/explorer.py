@@ -46,7 +46,7 @@ MOVE = """async (count) => {
 
 
 def processor_ms(processes):
-    return 1000 * sum(sum(each.cpu_times()[:2]) for each in processes)
+    return 1000 * sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def main():

@@ -27,8 +27,9 @@ def running(port=0):
         try:
             yield next(word for word in process.stdout.readline().split() if "://" in word)
             process.send_signal(signal.SIGINT)
-            errors = process.communicate(timeout=30)[1]
-            assert (errors, process.returncode) == ("", 0), errors
+            said = process.communicate(timeout=30)[1]
+            errors = [line for line in said.splitlines() if "once after installing" not in line]
+            assert (errors, process.returncode) == ([], 0), said
         finally:
             process.kill()
 

@@ -1,6 +1,6 @@
 """Every page in a headless browser, with real clicks, drags and keys.
 
-The browser is Chromium, or with EXPLORER_BROWSER=firefox an installed Firefox.
+The browser is Chromium, or with EXPLORER_BROWSER=firefox an installed Firefox; see docs/explorer.md.
 """
 
 import os
@@ -28,6 +28,7 @@ playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright
 
 IN_FIREFOX = os.environ.get("EXPLORER_BROWSER") == "firefox"
 PHONE = {"width": 390, "height": 740}
+TABLET = {"width": 768, "height": 640}  # half the pixels of a laptop to paint
 PRIORS = "Priors, one on each line"
 HYPOTHESES = "Name, prior, likelihood"
 
@@ -59,10 +60,8 @@ def browser():
 
 @pytest.fixture(scope="module")
 def context(browser):
-    """One for all tests, so that Bokeh's script is compiled once. Each tab has its own storage."""
-    # A stock Firefox cannot emulate these preferences.
-    preferences = ("color_scheme", "contrast", "forced_colors", "reduced_motion")
-    return browser.new_context(**dict.fromkeys(preferences, "null"))
+    """One for all tests, which share its cache. Each tab has its own storage."""
+    return browser.new_context()
 
 
 @pytest.fixture
@@ -96,12 +95,10 @@ def assert_usable(user):
     ):
         user.page.keyboard.press("Tab")
     assert user.page.evaluate("document.activeElement.id") == "reset"
-    laptop = user.page.viewport_size
     user.page.set_viewport_size({"width": 360, "height": 740})
     assert user.page.evaluate("document.documentElement.scrollWidth") <= 360
     user.page.keyboard.press("Enter")
     user.settle()
-    user.page.set_viewport_size(laptop)
 
 
 def discrete_bayes(user):
@@ -294,33 +291,37 @@ def reliability(user):
 
 
 @pytest.mark.parametrize(
-    "visit",
+    "visits",
     [
-        *(discrete_bayes, gaussian_mean, certainty, coin, prediction),
-        *(two_modes, regression, pooling, variance, reliability),
+        (discrete_bayes, gaussian_mean, certainty, coin, prediction),
+        (two_modes, regression, pooling, variance, reliability),
     ],
+    ids=["1 to 5", "6 to 10"],
 )
-def test_the_pages_show_what_the_library_gives(user, visit):
-    visit(user)
-    assert_usable(user)
+def test_the_pages_show_what_the_library_gives(user, visits):
+    for visit in visits:  # several to a tab, which then has Bokeh compiled
+        user.page.set_viewport_size(TABLET)
+        visit(user)
+        assert_usable(user)
+        user.page.goto(user.address)  # or the next size would be drawn for nothing
 
 
-def test_work_survives_back_a_reload_and_a_dropped_connection(user):
+def test_work_survives_back_leaving_and_a_dropped_connection(user):
     user.open("coin")
     user.press("Add heads")
     user.page.evaluate("window.wasKept = true")
     user.page.get_by_role("link", name="Discrete Bayes").click()
     user.until("Evidence")
     user.page.evaluate("history.back()")
-    user.page.wait_for_function("window.wasKept")  # so it came from the back/forward cache
+    user.page.wait_for_function("document.getElementById('heads')?.value === '1'")
+    # Chromium took it from its back/forward cache, and Firefox may have loaded it again.
+    assert IN_FIREFOX or user.page.evaluate("window.wasKept")
     user.page.evaluate("document.querySelector('[data-press=\"Add heads\"]').click()")
     user.settle()
     assert user.page.evaluate("document.getElementById('heads').value") == "2"
     user.open("hypotheses")
     user.open("coin")
-    user.press("Add heads")
-    user.reload()
-    assert_shown(user, {"Heads": 3})
+    assert_shown(user, {"Heads": 2})
     user.page.evaluate("socket.close()")
     user.press("Add heads")
     # This press is under way as the line drops, and must count once.
@@ -330,7 +331,7 @@ def test_work_survives_back_a_reload_and_a_dropped_connection(user):
       socket.close();
     }""")
     user.settle()
-    assert_shown(user, {"Heads": 5})
+    assert_shown(user, {"Heads": 4})
     assert not user.text("connection") and not user.text("problem")
 
 

@@ -116,8 +116,11 @@ def main() -> None:
             os._exit(0)  # the server has gone, even if it was killed
 
     def tell(message: str | Result | Exception) -> None:
-        replies.write(pickle.dumps(message))
-        replies.flush()
+        try:
+            replies.write(pickle.dumps(message))
+            replies.flush()
+        except OSError:
+            os._exit(0)  # likewise
 
     threading.Thread(target=listen, daemon=True).start()
     os.environ.update(_TERMINAL)
