@@ -1,6 +1,6 @@
 """Every page in a headless browser, with real clicks, drags and keys.
 
-The browser is Chromium, or with EXPLORER_BROWSER=firefox an installed Firefox; see docs/explorer.md.
+The browser is Chromium, or with EXPLORER_BROWSER=firefox an installed Firefox.
 """
 
 import os

@@ -14,6 +14,14 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     assert "pip install 'posteriori[explorer]'" in capsys.readouterr().err
 
 
+def test_by_default_a_second_explorer_takes_another_port():
+    pytest.importorskip("bokeh")
+    from posteriori.explorer.server import _listening
+
+    with _listening(None)[0] as first, _listening(None)[0] as second:
+        assert first.getsockname() != second.getsockname()
+
+
 def test_a_taken_port_is_named(capsys):
     pytest.importorskip("bokeh")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -10,11 +10,14 @@ from posteriori.graph import Node
 from posteriori.model.tracing import Scope
 from posteriori.plots.chart import Slot
 
-_NAMES, _TRUE_MEANS = "ABCDEFGH", [3.2, 4.1, 4.4, 5.0, 5.3, 5.9, 6.4, 8.0]
+_NAMES = "ABCDEFGH"
+_TRUE_MEANS = [3.2, 4.1, 4.4, 5.0, 5.3, 5.9, 6.4, 8.0]
+# As good as flat. With a flat prior, each redraw would also check that the posterior is proper.
+_VAGUE_SD = 10_000
 
 
 def _groups(m: Scope, group: Node, y: Node, tau: Node, sigma: Node) -> None:
-    m.mu = po.Flat()
+    m.mu = po.Normal(0, _VAGUE_SD)
     m.theta = po.Normal(m.mu, tau).per(group)
     m.observe(y, po.Normal(m.theta[group], sigma))
 
@@ -40,7 +43,7 @@ def _show(state: State) -> View:
 
 
         def groups(m, group, y):
-            m.mu = po.Flat()
+            m.mu = po.Normal(0, {_VAGUE_SD})
             m.theta = po.Normal(m.mu, {state.tau}).per(group)
             m.observe(y, po.Normal(m.theta[group], {state.sigma}))
 
