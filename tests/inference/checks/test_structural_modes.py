@@ -41,6 +41,23 @@ def test_mirror_image_halves_get_half_each(seed):
     assert post.prob("mu > 150") == approx(0.5, abs=0.035)
 
 
+def test_the_ties_of_a_rounded_outcome_are_no_second_mode():
+    rng = np.random.default_rng(1)
+    x = np.repeat([0, 1], 100)
+    y = np.round(3 + 0.5 * x + 1.2 * rng.standard_t(6, 200))
+    post = po.fit("y ~ x", {"x": x, "y": y}, family="student_t", seed=1)
+    _, _, scale = stats.t.fit(y - post["x"].mean * x)
+    assert post.ok
+    assert post["sigma"].median == approx(scale, abs=post["sigma"].sd)
+
+
+def test_a_line_through_most_rows_is_still_a_perfect_fit():
+    rng = np.random.default_rng(1)
+    y = rng.choice([1, 2, 3, 4, 5], 200, p=[0.03, 0.05, 0.12, 0.6, 0.2])
+    with pytest.raises(po.UnreliableError, match="exactly"):
+        po.fit("y ~ x", {"x": np.resize([0, 1], 200), "y": y}, family="student_t", seed=1)
+
+
 def test_groups_that_are_each_split_in_two():
     offsets = np.array([-0.1, 0.1])
     y = np.array([np.r_[a + offsets, b + 3 * offsets] for a, b in [(0, 90), (-70, 20), (5, 200)]])

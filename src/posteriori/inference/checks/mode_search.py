@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
+from posteriori.inference.checks.ties import is_spike_on_ties
 from posteriori.inference.density.row_fits import row_fits
 from posteriori.inference.density.sample import Sample
 from posteriori.inference.plan.plan import Plan
@@ -276,6 +277,11 @@ class _Search:
             # On its way to a mode, an optimisation may have changed the order again.
             new = self._in_order(new)
             modes = search.distinct_modes(self.target, new, self.scale, earlier, self.draws)
+        modes = [
+            mode
+            for mode in modes
+            if mode.converged or not is_spike_on_ties(self.density, mode.gaussian.mean)
+        ]
         modes = search.non_negligible(modes, known)
         if known and self.density.size > _WELL_JUDGED:
             # An optimisation may stall in a funnel, where Laplace's method sees a large mass.
