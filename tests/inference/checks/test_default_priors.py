@@ -247,6 +247,19 @@ def test_a_default_that_rightly_decides_is_kept_and_named(formula, rows, family,
         assert remark in str(po.load(tmp_path / "fit"))
 
 
+def test_redundant_terms_leave_their_settled_sum_to_the_data():
+    rows = doses(DOSES)
+    post = po.fit("y ~ x + twice", rows | {"twice": 2 * DOSES}, family="bernoulli", seed=1)
+
+    def log_likelihood(intercept, slope):
+        eta = intercept[..., None] + slope[..., None] * DOSES
+        return special.log_expit(np.where(rows["y"], eta, -eta)).sum(-1)
+
+    _, slope = flat_posterior(log_likelihood, np.linspace(-5, 1, 60), np.linspace(0, 3, 60))
+    assert_near(post["x"] + 2 * post["twice"], *slope)
+    assert "'x' and 'twice'" in post.remarks[0]
+
+
 def test_the_report_has_the_remark():
     formula, rows, family, _ = separated()[0]
     assert "The data do not settle" in po.fit(formula, rows, family=family, seed=1).report()

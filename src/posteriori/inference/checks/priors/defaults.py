@@ -67,6 +67,13 @@ def _verdict(pull: Pull, trial: Widening, plan: Plan, solution: Solution) -> Ver
         wanted = {name: decades for name, decades in wanted.items() if name not in undecided}
     elif trial.count >= _MOST_TRIALS:
         undecided, wanted = {*wanted, *level}, {}
+    elif not wanted and pull.must_keep({name: trial.decades[name] for name in level}):
+        # The data leave these parameters open one by one, but settle a combination of them.
+        undecided = set()
+        if pull.pulls_a_settled_combination and trial.count + 1 < _MOST_TRIALS:
+            wanted = dict.fromkeys(level, 1)
+        else:
+            trial = trial.keeping(level)
     else:
         undecided = set() if wanted else level
 

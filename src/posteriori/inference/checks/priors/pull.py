@@ -18,6 +18,9 @@ _STRAIN = 2.0
 _HARMLESS_PULL = 0.25
 # The same for a default that was misjudged once, and whose centre therefore deserves no weight
 _HARMLESS_PULL_IN_A_TRIAL = 0.15
+# The same for wide defaults to stay though their parameters have no bound. Under separation alone,
+# no narrow axis lies this many of its sds from 0.
+_CLEAR_PULL = 2.0
 # The share of the prior's variance that is left where the data set no bound. A bound on one side
 # leaves 0.36, or less if it is far out, but then there is strain.
 _UNBOUNDED_VARIANCE = 0.2
@@ -90,6 +93,32 @@ class Pull:
         is_pulled = self._of_form("location") & (self._pulls > _HARMLESS_PULL_IN_A_TRIAL)
         is_pulled &= self._squares > _HARMLESS_PULL_IN_A_TRIAL**2  # else another prior pulls it
         return (wide | self._names(is_pulled)) & set(widened)
+
+    def must_keep(self, decades: Mapping[str, int]) -> bool:
+        """Whether taking back these widenings would move a combination that the data settle."""
+        return bool(decades) and self._pull_on_settled(decades) > _CLEAR_PULL
+
+    @property
+    def pulls_a_settled_combination(self) -> bool:
+        """Whether the defaults, as wide as they are now, still move one."""
+        return self._pull_on_settled({}) > _HARMLESS_PULL
+
+    def _pull_on_settled(self, decades: Mapping[str, int]) -> float:
+        """The most sds by which defaults, narrower by `decades`, move a settled principal axis.
+
+        The axes have means m and covariance S in the draws, and covariance P in those defaults,
+        which move them by S (S + P)⁻¹ m.
+        """
+        places = np.flatnonzero(self._of_form("location"))
+        narrowing = np.array([10.0 ** -decades.get(self._owners[k].name, 0) for k in places])
+        z = self._z[:, places]
+        _, singular, axes = np.linalg.svd(z - z.mean(axis=0), full_matrices=False)
+        variances = singular**2 / len(z)
+        is_settled = (variances > 0) & (variances <= _UNBOUNDED_VARIANCE)
+        axes, variances = axes[is_settled], variances[is_settled]
+        total = np.diag(variances) + (axes * narrowing**2) @ axes.T
+        moves = np.sqrt(variances) * np.linalg.lstsq(total, axes @ z.mean(axis=0))[0]
+        return float(np.abs(moves).max(initial=0))
 
     @cached_property
     def _pulls(self) -> FloatArray:
