@@ -129,6 +129,8 @@ def _over_predictor(value: Node, predictor: Node, axes: Sequence[Node]) -> Node:
     centre, variance = _centre_and_variance(predictor, axes)
     if value.op == "exp" and value.args[0] is predictor:
         return as_node(np.exp(centre + variance / 2))
+    if value.op == "ndtr" and value.args[0] is predictor:
+        return substitute([value], {predictor: centre / np.sqrt(1 + variance)})[0]
     sd = np.sqrt(variance)
     return _total(
         weight * substitute([value], {predictor: centre + z * sd})[0] for (z,), weight in _rule(1)

@@ -15,6 +15,7 @@ from scipy.special import expit
 import posteriori as po
 from posteriori.graph import evaluate_draws, symbol
 from posteriori.posterior.prediction.answers.logistic_normal import grid_for, logistic_normal_mean
+from posteriori.posterior.prediction.answers.scenarios import Scenarios
 from posteriori.posterior.prediction.answers.sums import linear_sums
 
 RNG = np.random.default_rng(0)
@@ -306,3 +307,52 @@ def test_a_table_names_the_columns_of_its_labels():
     post = po.fit("y ~ x + arm", DATA, seed=1)
     assert "within each sex, with arm set to each value" in repr(post.means("arm", by="sex"))
     assert "set to" not in repr(post.effect("x"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("rating ~ x + (1 | g)", {"family": "ordinal"}),
+        ("C(arm, levels=['c', 'a', 'b']) ~ x + (1 | g)", {"family": "ordinal"}),
+        ("k | trials(n) ~ x + (1 | g)", {"family": "binomial", "link": "cloglog"}),
+        ("n ~ x + (1 | g)", {"family": "weibull"}),
+        ("n ~ x + (1 | g)", {"family": "exponential"}),
+        ("n ~ x + (x || g)", {"family": "lognormal"}),
+        ("log10(n) ~ x + (1 | g)", {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")  # both ways use the same few draws
+def test_quick_means_over_groups_are_those_of_quadrature(formula, options, monkeypatch):
+    post = po.fit(formula, DATA, seed=1, draws=100, **options)
+    asked = {"data": DATA[:8], "by": "sex"}
+
+    def answers():
+        if formula.startswith(("n ~", "log10")):
+            return [post.survival([0, 0.01, 15, 60], **asked)]
+        found = [post.means("x", [0, 2], **asked), post.effect("x", **asked)]
+        if options["family"] == "ordinal":
+            found.append(post.means("x", [0, 2], var="probabilities", **asked))
+        return found
+
+    quick = answers()
+    monkeypatch.setattr(Scenarios, "quick_means", lambda *_: None)
+    for ours, slow in zip(quick, answers(), strict=True):
+        assert_allclose(ours.draws, slow.draws, atol=1e-4)  # the widest sds lose digits
+
+
+def test_a_probit_mean_over_groups():
+    post = po.fit("hit ~ x + (1 | g)", DATA, family="bernoulli", link="probit", seed=1)
+    b = draws_of(post)
+    z, weights = np.polynomial.hermite_e.hermegauss(80)
+    chances = stats.norm.cdf(b["Intercept"] + b["x"] + b["sd(1|g)"] * z)
+    assert_allclose(post.means("x", [1])[1].draws, chances @ weights / weights.sum(), atol=1e-5)
+
+
+def test_an_ordinal_mean_over_varying_slopes():
+    formula = "C(arm, levels=['c', 'a', 'b']) ~ x + (x || g)"
+    post = po.fit(formula, DATA, family="ordinal", seed=1)
+    b, z = draws_of(post), np.linspace(-8, 8, 201)
+    eta = 2 * b["x"] + np.hypot(b["sd(1|g)"], 2 * b["sd(x|g)"]) * z
+    above = expit(eta[..., None, :] - post["cutpoints"].draws[..., None])
+    expected = np.average(above.sum(-2), -1, stats.norm.pdf(z))
+    assert_allclose(post.means("x", [2])[2].draws, expected, atol=1e-4)

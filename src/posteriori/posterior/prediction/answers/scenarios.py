@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -17,7 +16,7 @@ from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute
 from posteriori.graph.slicing import elements
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
-from posteriori.model import FunctionRecipe, Model, Observation
+from posteriori.model import FunctionRecipe, Model
 from posteriori.posterior.marginals import rounding
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import About
@@ -26,13 +25,8 @@ from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.marginals.tails import Tails
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import columns, groups, scales, sums
-from posteriori.posterior.prediction.answers.logistic_normal import (
-    WIDEST_SD,
-    LogisticNormal,
-    grid_for,
-)
 from posteriori.posterior.prediction.answers.question import Question, RowChoice
-from posteriori.posterior.prediction.averaging import normal_predictor
+from posteriori.posterior.prediction.answers.quick_means import Largest, QuickMeans, Ratings
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.predictive import (
     Target,
@@ -47,8 +41,6 @@ from posteriori.posterior.prediction.predictive import (
 
 # An average in each subgroup and class: an expression in the fitted unknowns, or its draws, last.
 Average: TypeAlias = Node | FloatArray
-# The largest value that an expression takes in the draws.
-Largest: TypeAlias = Callable[[Node], float]
 
 # Rows, and draws, in which the size of an sd is looked up. A wider one only loses a few digits.
 _PROBES = 200
@@ -134,9 +126,17 @@ class Scenarios:
         Scenarios that share the `largest` sd of their groups share their points of quadrature.
         """
         target = scales.per_trial(scenario.target)
-        largest = largest or partial(self.largest_in, scenario)
-        quick = self._as_logistic_normal(target, scenario.model, largest)
-        return quick or populations.without_group_effects(target, scenario.model, self.kinds)
+        quick = self.quick_means(scenario._replace(target=target), largest)
+        if quick and (probability := quick.probability()):
+            return probability
+        return populations.without_group_effects(target, scenario.model, self.kinds)
+
+    def quick_means(self, scenario: Scenario, largest: Largest | None = None) -> QuickMeans | None:
+        """The quick ways to average an observed variable, if it is averaged over any groups."""
+        effects = populations.of_kind(scenario.model, self.kinds, "average")
+        if not effects or "typical" in self.kinds.values() or isinstance(scenario.target, Node):
+            return None
+        return QuickMeans(scenario.target, effects, largest or partial(self.largest_in, scenario))
 
     def largest_in(self, scenario: Scenario, node: Node) -> float:
         """The largest value of an expression, among some rows and some draws."""
@@ -154,18 +154,24 @@ class Scenarios:
         self, scenario: Scenario, weights: FloatArray | None = None, largest: Largest | None = None
     ) -> Average:
         """Each subgroup's mean of the expected outcome, or its sum with other `weights`."""
-        target, subgroup = self.expected(scenario, largest), self.rows.subgroup
+        if (rating := self._mean_rating(scenario, weights, largest)) is not None:
+            return rating
+        return self.summed(scenario.model, self.expected(scenario, largest), weights)
+
+    def summed(self, model: Model, target: Target, weights: FloatArray | None = None) -> Average:
+        """The same for a target whose groups have been dealt with."""
+        subgroup = self.rows.subgroup
         weights = self.rows.shares() if weights is None else weights
         size = (int(subgroup[-1]) + 1) * math.prod(shape_of(target)[1:])
         require_room(math.prod(self.fit.solution.shape), size)
         expected = _as_expression(target)
         summed = None if expected is None else sums.linear_sums(expected, weights, subgroup)
         if summed is None:
-            values = self.values_for(scenario.model, target)
+            values = self.values_for(model, target)
             return sums.streamed_sums(self.fit, target, values, weights, subgroup)
         summed = summed.reshape(-1, 1)
-        in_fitted = self._in_fitted_unknowns(summed, scenario.model)
-        return self.draws_of(summed, scenario.model) if in_fitted is None else in_fitted
+        in_fitted = self._in_fitted_unknowns(summed, model)
+        return self.draws_of(summed, model) if in_fitted is None else in_fitted
 
     def draws_of(self, average: Average, model: Model | None = None) -> FloatArray:
         """An average as draws, shaped (subgroup, class, draw)."""
@@ -212,27 +218,31 @@ class Scenarios:
                     'for its effect in the population, with groups="average" or groups="typical".'
                 )
 
-    def _as_logistic_normal(
-        self, target: Target, model: Model, largest: Largest
-    ) -> Observation | None:
-        """The target's mean over groups, if it is a logistic curve of a normal predictor."""
-        effects = populations.of_kind(model, self.kinds, "average")
-        if not effects or "typical" in self.kinds.values() or isinstance(target, Node):
+    def _mean_rating(
+        self, scenario: Scenario, weights: FloatArray | None, largest: Largest | None
+    ) -> FloatArray | None:
+        """The average of an ordinal outcome over groups, from that above each cutpoint."""
+        if (ratings := self._ratings(scenario, largest)) is None:
             return None
-        mean = populations.expected(target)
-        predictor = normal_predictor(mean.args[0], effects) if mean.op == "expit" else None
-        if predictor is None or predictor.function is not None or mean.ndim != 1:
-            return None
-        sd = as_node(np.sqrt(predictor.variance))
-        if not (widest := largest(sd)) < WIDEST_SD:
-            return None
-        parameters = {"centre": predictor.centre, "spread_of_groups": sd, "grid": grid_for(widest)}
-        return replace(target, distribution=LogisticNormal.unchecked(**parameters))
+        weights = self.rows.shares() if weights is None else weights
+        parts = [self.summed(scenario.model, part, weights) for part in ratings.above_cuts]
+        above_cuts = np.concatenate(list(map(self.draws_of, parts)), 1)
+        lowest = np.outer(np.bincount(self.rows.subgroup, weights), ratings.lowest)
+        require_room(above_cuts.shape[-1], lowest.size)
+        return lowest[..., None] + ratings.steps @ above_cuts
+
+    def _ratings(self, scenario: Scenario, largest: Largest | None) -> Ratings | None:
+        of_each_category = self.scale.measure == "class probability"
+        if of_each_category and isinstance(scenario.target, Node):
+            scenario = scenario._replace(target=scenario.model.observations[0])
+        quick = self.quick_means(scenario, largest)
+        return None if quick is None else quick.ratings(of_each_category)
 
     def _has_average(self) -> bool:
         """Some functions' groups have no average, as when a row depends on two of them."""
         try:
-            self.expected(self.first, lambda sd: 0.0)
+            if self._ratings(self.first, lambda sd: 0.0) is None:
+                self.expected(self.first, lambda sd: 0.0)
         except ModelError:
             return False
         return True

@@ -98,11 +98,16 @@ def _of_curves(
     _require_times(scenarios, needs_positive=scale.measure == "restricted mean")
 
     def curve_of(scenario: Scenario) -> _Curve:
-        lifetime = _lifetime(scenario)
+        lifetime, quick = _lifetime(scenario), scenarios.quick_means(scenario)
+        in_population = None if quick is None else quick.survival(lifetime)
 
         def curve(time: float) -> FloatArray:
             with np.errstate(all="ignore"):
                 limit = time if logarithm is None else np.log(max(time, 0)) / np.log(logarithm.base)
+                if in_population and time > 0:
+                    return scenarios.draws_of(
+                        scenarios.summed(scenario.model, in_population(limit))
+                    )
                 alive = np.broadcast_to(np.exp(lifetime.log_sf(limit)), scenarios.rows.count)
             return scenarios.draws_of(scenarios.average(scenario._replace(target=as_node(alive))))
 
