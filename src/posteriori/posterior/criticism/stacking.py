@@ -116,7 +116,7 @@ def _unlogged(
     """The name and the draws of the column that a model's outcome was computed from."""
     target, stream = predictive.outcome(fit.model, var), part.as_stream()
     columns = frozenset().union(*(x.columns for x in fit.model.observations))
-    scale = scale_of(fit.model, target, var)
+    scale = scale_of(fit, target, var)
     if scale.measure == "mean" and part.name in columns:
         return part.name, stream
     logarithm = scale.logarithm

@@ -51,7 +51,7 @@ def survival_chart(
             "Kaplan-Meier curve of survival. Use the plot 'predictive'."
         )
     by = by if name or by else _first_factor(fit, data)
-    column, scale = name or by, scale_of(fit.model, data.outcome, var)
+    column, scale = name or by, scale_of(fit, data.outcome, var)
     if column is not None and (by or grids.is_factor(fit, data.table, column)):
         require_few_subgroups(column, len(encode(data.table.labels(column))[0]), _MOST_CURVES)
 

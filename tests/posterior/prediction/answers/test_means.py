@@ -356,3 +356,32 @@ def test_an_ordinal_mean_over_varying_slopes():
     above = expit(eta[..., None, :] - post["cutpoints"].draws[..., None])
     expected = np.average(above.sum(-2), -1, stats.norm.pdf(z))
     assert_allclose(post.means("x", [2])[2].draws, expected, atol=1e-4)
+
+
+def fitted_to(transformation):
+    def model(m, n, x):
+        m.a, m.b, m.sd = po.Normal(0, 30), po.Normal(0, 30), po.HalfNormal(10)
+        m.observe(transformation(n), po.Normal(m.a + m.b * x, m.sd), name="outcome")
+
+    return po.fit(model, DATA, seed=1)
+
+
+def test_a_function_of_a_logged_outcome_answers_about_the_outcome_itself():
+    post = fitted_to(np.log10)
+    a, b, sd = (post[name].draws for name in ("a", "b", "sd"))
+    assert_allclose(post.effect("x", [0, 1], ratio=True).draws, 10**b)
+    assert_allclose(post.survival(10, data={"x": 0}).draws, stats.norm.sf(1, a, sd))
+    assert fitted_to(lambda n: n / 10).means().scale.has_ratios
+    for recoding in (np.sqrt, lambda n: (n - 15) / 8):
+        with pytest.raises(po.ModelError, match="how the outcome is coded"):
+            fitted_to(recoding).effect("x", [0, 1], ratio=True)
+
+
+def test_refusals_name_their_true_cause():
+    post = po.fit("y ~ sqrt(w) + arm", DATA, seed=1)
+    with pytest.raises(po.ModelError, match="no slope in 'w'"):
+        post.effect("w")
+    with pytest.raises(po.DataError, match=r"row 5 .* 155 of the 160"):
+        post.means("arm", data=DATA.assign(w=DATA.w.where(DATA.index < 5)))
+    with pytest.raises(po.DataError, match="give the rows as data="):
+        post.update(DATA).means(by="sex")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
 from posteriori.data import Table, encode, read_table
-from posteriori.errors import DataError
+from posteriori.errors import DataError, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.posterior.prediction import populations
@@ -48,6 +48,7 @@ class RowChoice:
         question, own = self.question, None
         if question.data is None:
             table, used, own = rows.fitted_rows(self.fit, question.var)
+            self._require_kept_columns(table)
         else:
             table = read_table(question.data)
             if table.rows == 0:
@@ -61,6 +62,15 @@ class RowChoice:
             factors = {name: rows.stated_weights(table, question.weights, used)}
         weights = np.prod([np.ones(len(used)), *factors.values()], 0)
         return rows.in_subgroups(chosen, weights, question.by_columns), tuple(factors)
+
+    def _require_kept_columns(self, table: Table) -> None:
+        weights = self.question.weights
+        for name in [*self.question.by_columns, *([weights] if isinstance(weights, str) else [])]:
+            if name not in table:
+                raise DataError(
+                    f"The fit has no column {name!r}. {suggest(name, table.names)} A saved or "
+                    "updated fit keeps only its model's columns: give the rows as data=."
+                )
 
     def _weights_as_in_the_fit(self, table: Table, own: FloatArray | None) -> dict[str, FloatArray]:
         """A row stands for as many as its weight says, and each of its trials for one."""
@@ -97,7 +107,10 @@ class RowChoice:
         relevant = [x for x in columns.predictors_of(self.fit) if x not in idle | self._set]
         if self.question.balanced:
             weighted = self._balanced(weighted, relevant, kinds)
-        weighted = weighted.distinct(relevant)
+        table = weighted.table
+        has_gaps = any(table.missing(name).any() for name in relevant if name in table)
+        # Rows with gaps stay apart, so that their refusal counts them as the user does.
+        weighted = weighted.by_subgroup() if has_gaps else weighted.distinct(relevant)
         filled = {k: np.repeat(columns.as_column([x]), weighted.count) for k, x in idle.items()}
         if not filled:
             return weighted

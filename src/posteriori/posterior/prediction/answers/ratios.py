@@ -27,15 +27,16 @@ _BY_LINK = {"logit": "odds ratio", "cloglog": "hazard ratio", "log": "ratio of m
 # Where the family says more than its link does.
 _BY_FAMILY = {
     "lognormal": "ratio of medians",
-    "hurdle_lognormal": "ratio of medians",
+    "hurdle_lognormal": "ratio of medians of the values above 0",
+    "hurdle_gamma": "ratio of means of the values above 0",
     "weibull": "time ratio",
     "exponential": "time ratio",
     "poisson": "rate ratio",
     "negative_binomial": "rate ratio",
-    "zero_inflated_poisson": "rate ratio",
-    "zero_inflated_negative_binomial": "rate ratio",
-    "hurdle_poisson": "rate ratio",
-    "hurdle_negative_binomial": "rate ratio",
+    "zero_inflated_poisson": "rate ratio in the count part",
+    "zero_inflated_negative_binomial": "rate ratio in the count part",
+    "hurdle_poisson": "rate ratio in the count part",
+    "hurdle_negative_binomial": "rate ratio in the count part",
 }
 
 
@@ -68,7 +69,7 @@ def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
 def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
     """What the ratios are called, and the base of the coefficients' logarithms."""
     family, link = formula.statement.family, formula.statement.link
-    logarithm = scales.scale_of(fit.model, fit.model.observations[0], None).logarithm
+    logarithm = scales.scale_of(fit, fit.model.observations[0], None).logarithm
     if logarithm and family in ("gaussian", "student_t") and link == "identity":
         return f"ratio of geometric means of {logarithm.of}", logarithm.base
     title = _BY_FAMILY.get(family) or _BY_LINK.get(link)

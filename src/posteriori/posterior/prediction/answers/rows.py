@@ -54,7 +54,7 @@ class WeightedRows:
             is_matrix = values_or_labels(table, name).ndim > 1
             levels, codes = encode(np.arange(self.count) if is_matrix else table.labels(name))
             if len(levels) == self.count:  # no two rows agree, whatever the other columns hold
-                return self._by_subgroup()
+                return self.by_subgroup()
             # A missing value has the code -1.
             pattern = encode(pattern * (len(levels) + 1) + codes + 1)[1]
         firsts = np.unique(pattern, return_index=True)[1]
@@ -65,7 +65,8 @@ class WeightedRows:
             self.subgroups,
         )
 
-    def _by_subgroup(self) -> WeightedRows:
+    def by_subgroup(self) -> WeightedRows:
+        """The same rows in the order of their subgroups."""
         if self.subgroups is None:
             return self
         order = np.argsort(self.subgroup, kind="stable")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Bernoulli, BetaBinomial, Binomial
 from posteriori.graph import Node
+from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.model import Labels, Model
 from posteriori.posterior.marginals.meaning import Logarithm, Scale
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 # An outcome with one of these has a zero or a unit of its own, which its ratios would depend on.
 _RECODINGS = (*_LOG_BASES, "sqrt", "exp", "logit", "center", "scale")
+# As a share of the largest value, a difference this small is rounding, also in single precision.
+_ROUNDING = 1e-6
 
 
 def trials_of(target: Target) -> FloatArray | None:
@@ -42,9 +46,9 @@ def per_trial(target: Target) -> Target:
     return replace(target, distribution=counts.unchecked(**counts.parameters | {"n": np.ones(())}))
 
 
-def scale_of(fitted: Model, target: Target, var: str | None) -> Scale:
+def scale_of(fit: Fit, target: Target, var: str | None) -> Scale:
     """What the mean of the target is, after `per_trial`."""
-    formula = formula_of(fitted)
+    fitted, formula = fit.model, formula_of(fit.model)
     if isinstance(target, Node):
         if formula is not None and var == "probabilities":
             return Scale("class probability", fitted.observations[0].name)
@@ -53,7 +57,7 @@ def scale_of(fitted: Model, target: Target, var: str | None) -> Scale:
         return Scale("share", target.name)
     if isinstance(target.distribution, Bernoulli):
         return Scale("probability", target.name, formula.event if formula else f"{target.name} = 1")
-    return Scale("mean", target.name) if formula is None else _of_formula(formula, target)
+    return _of_function(fit, target.name) if formula is None else _of_formula(formula, target)
 
 
 def row_axes(fitted: Model, target: Target) -> Axes:
@@ -79,6 +83,40 @@ def _of_formula(formula: FormulaRecipe, target: Target) -> Scale:
         logged = f"1 + {inner}" if left.name == "log1p" else inner
         return Scale("mean", name, logarithm=Logarithm(logged, _LOG_BASES[left.name]))
     return Scale("mean", name, has_ratios=not any(x.is_call(*_RECODINGS) for x in left.walk()))
+
+
+def _of_function(fit: Fit, name: str) -> Scale:
+    """A function computes its outcome as it likes, so the fitted values tell what that is."""
+    plain = Scale("mean", name)
+    observed = next((x for x in fit.model.observations if x.name == name), None)
+    if observed is None or len(observed.columns) != 1:
+        return plain
+    (source,) = observed.columns
+    if source not in fit.table or fit.table.column(source).dtype.kind not in "iuf":
+        return plain
+    column = np.ravel(fit.table.numbers(source))
+    column, values = column[~np.isnan(column)], observed.values.ravel()
+    if not values.size or column.shape != values.shape or _agree(values, column):
+        return plain
+    with np.errstate(all="ignore"):
+        logs = {source: np.log(column), f"1 + {source}": np.log1p(column)}
+        for (logged, log), base in product(logs.items(), _LOG_BASES.values()):
+            if _agree(values, log / math.log(base)):
+                return replace(plain, logarithm=Logarithm(logged, base))
+        if _agree(values, column * (values @ column) / (column @ column)):  # only another unit
+            return plain
+        recodings = (column, np.sqrt(column), *logs.values())
+        return replace(plain, has_ratios=not any(_is_linear(values, x) for x in recodings))
+
+
+def _agree(values: FloatArray, others: FloatArray) -> bool:
+    return bool(np.abs(values - others).max() <= _ROUNDING * np.abs(values).max())
+
+
+def _is_linear(values: FloatArray, x: FloatArray) -> bool:
+    """Whether the values are a + b x."""
+    centred = x - x.mean()
+    return _agree(values, values.mean() + centred * (values @ centred) / (centred @ centred))
 
 
 def _unwrapped(tree: Tree) -> Tree:

@@ -76,7 +76,7 @@ class Scenarios:
         self._count, self._counted_by = weighted.count, counted_by
         self.rows = choice.distinct(weighted, self.kinds)
         self.first = self.at(first)
-        self.scale = scales.scale_of(fit.model, self.first.target, question.var)
+        self.scale = scales.scale_of(fit, self.first.target, question.var)
         if question.groups is None and not self._has_average():
             self.kinds = {}
             self.rows = choice.distinct(weighted, self.kinds)

@@ -41,7 +41,13 @@ def below_and_above(scenarios: Scenarios, estimability: Estimability) -> list[Av
     x = np.broadcast_to(rows.table.numbers(name), rows.count)
     fitted = fit.table.numbers(name)
     step = _steps(x, fitted)
-    sides = [scenarios.with_column(x - step), scenarios.with_column(x + step)]
+    try:
+        sides = [scenarios.with_column(x - step), scenarios.with_column(x + step)]
+    except DataError as error:  # the rows themselves have passed
+        raise ModelError(
+            f"The outcome has no slope in {name!r} at some rows, as sqrt(x) has none at 0. Say "
+            "what to compare, as in values=[0, 1]."
+        ) from error
     scenarios.require_column_reaches_outcome(sides[1])
     formula = formula_of(fit.model)
     if formula is None or formula.outline.steps_in(name):
