@@ -205,6 +205,7 @@ def test_slopes_by_year_are_those_by_centred_year(batch_rows, tmp_path):
     yearly().to_csv(path := tmp_path / "a.csv")
     post = po.fit("y ~ year + (year | firm)", path, batch_rows=batch_rows, seed=1)
     centred = po.fit("y ~ center(year) + (center(year) | firm)", path, method="nuts", seed=2)
+    assert centred.ok  # the neck of its funnel is no mode
     level, slope = centred["sd(1|firm)"], centred["sd(center(year)|firm)"]
     shared = centred["cor(1,center(year)|firm)"] * level - 1999.5 * slope
     at_zero = np.sqrt(level**2 + shared**2 - (centred["cor(1,center(year)|firm)"] * level) ** 2)

@@ -136,8 +136,8 @@ def test_a_tiny_noise_that_is_real():
 def test_what_the_grid_cannot_follow_goes_to_nuts():
     def model(m):
         m.x = po.Logistic(0, 1)
-        m.y = po.Logistic(3 * m.x**2, 0.1)
-        m.z = po.Logistic(m.x * m.y, 0.01)
+        m.y = po.Logistic(m.x**2, 0.3)
+        m.z = po.Logistic(m.x * m.y, 0.3)
 
     try:
         post = po.fit(model, seed=1, draws=100)

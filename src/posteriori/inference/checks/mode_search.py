@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
+from posteriori.graph import symbols_in
 from posteriori.inference.checks.ties import is_spike_on_ties
 from posteriori.inference.density.row_fits import row_fits
 from posteriori.inference.density.sample import Sample
@@ -283,10 +284,14 @@ class _Search:
             if mode.converged or not is_spike_on_ties(self.density, mode.gaussian.mean)
         ]
         modes = search.non_negligible(modes, known)
-        if known and self.density.size > _WELL_JUDGED:
+        if known and (self.density.size > _WELL_JUDGED or self._is_hierarchy()):
             # An optimisation may stall in a funnel, where Laplace's method sees a large mass.
             modes = [mode for mode in modes if mode.converged or self._holds_chains(mode)]
         return modes
+
+    def _is_hierarchy(self) -> bool:
+        """Whether some prior depends on another unknown, which can make a funnel."""
+        return any(symbols_in(unknown.prior.leaves()) for unknown in self.density.model.unknowns)
 
     def _holds_chains(self, mode: Mode) -> bool:
         """Whether one of two chains from the mode is still apart from the draws after a warm-up."""
