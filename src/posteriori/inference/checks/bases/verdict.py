@@ -45,7 +45,10 @@ _MOST_NEAR_AN_END = 0.02
 # A range that the draws overrun moves at least by this factor.
 _LEAST_MOVE = 1.4
 
-_FOR_A_CYCLE = "Add terms for a cycle, such as its sine and cosine, or try gp()."
+_FOR_A_CYCLE = (
+    "Add terms for a cycle, such as its sine and cosine, take the log of a skewed predictor, or "
+    "try gp()."
+)
 
 
 class _Finding(NamedTuple):
