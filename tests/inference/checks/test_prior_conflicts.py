@@ -58,3 +58,18 @@ def test_a_model_function_and_a_closed_form():
 def test_a_default_is_not_widened_to_cover_the_gap_to_a_stated_prior():
     post = po.fit("y ~ x", ROWS, priors={"Intercept": po.Normal(100, 1)}, seed=1)
     assert repr(post.priors["sigma"]) == repr(po.prior("y ~ x", ROWS).priors["sigma"])
+
+
+@pytest.mark.parametrize(
+    ("groups", "name", "level", "slope"),
+    [("(1 | g)", "Intercept", 100, 0), ("(x | g)", "Intercept", 100, 0), ("(x || g)", "x", 0, 50)],
+)
+def test_group_effects_that_cover_the_gap_do_not_hide_a_conflict(groups, name, level, slope):
+    g = np.arange(100) % 10
+    noise = np.linspace(-1.5, 1.5, 10)[g] + np.random.default_rng(2).normal(size=100)
+    priors = {"Intercept": po.Normal(0, 1), "x": po.Normal(0, 1), "sd": po.HalfCauchy(1)}
+    options = {"priors": priors, "seed": 1}
+    rows = {"x": X, "g": g, "y": level + slope * X + noise}
+    (remark,) = po.fit(f"y ~ x + {groups}", rows, **options).remarks
+    assert f"conflict with the prior of {name!r}" in remark
+    assert not po.fit(f"y ~ x + {groups}", rows | {"y": noise}, **options).remarks

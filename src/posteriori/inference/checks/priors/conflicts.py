@@ -6,11 +6,12 @@ are sought when a fit is shown or saved, and cost the fit itself nothing.
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Distribution
+from posteriori.distributions import Distribution, MultivariateNormal, Normal
 from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, as_node, symbols_in, topological
 from posteriori.inference.checks.priors.probes import Probe
@@ -33,6 +34,19 @@ _TOWARDS_AN_END = 1.5
 _MOST_PROBED = 8
 # A closed form with more unknowns is printed without drawing them.
 _MOST_DRAWN = 200
+# Fewer groups cannot show that their effects agree with each other.
+_FEWEST_GROUPS = 3
+# These many draws of a grouping's effects measure their common offset.
+_DRAWS_OF_EFFECTS = 50
+
+
+class _Offset(NamedTuple):
+    """The mean over groups of one column of effects, whose prior is about 0, and its error."""
+
+    symbol: Node
+    column: int
+    mean: float
+    error: float
 
 
 def remarks_on(fit: Fit) -> list[str]:
@@ -66,6 +80,7 @@ def in_conflict(
 ) -> Iterator[str]:
     """The names of the parameters whose data point far into the tail of their stated priors."""
     probes_left = _MOST_PROBED
+    offsets = list(_common_offsets(model, draws))
     for name, unknown, place, (centre, sd) in _with_stated_priors(model):
         z = (_column(draws, unknown.symbol, place) - centre) / sd
         mean, variance = z.mean(), z.var()
@@ -78,8 +93,41 @@ def in_conflict(
             step = sd * (np.arange(unknown.symbol.size) == place)
             rise = probe.rise({unknown.symbol: step}, z[0])
             pointed_at = rise.z if rise.nats > _CLEAR_RISE else None
+        # Group effects may all have moved together, to cover the gap that the prior leaves.
+        for offset in offsets:
+            total = mean + offset.mean / sd
+            is_far = abs(total) > _FAR_SDS * math.hypot(1, offset.error / sd)
+            if is_far and probe is not None and probes_left:
+                probes_left -= 1
+                if probe.fits_as_well(_handing_over(offset, unknown.symbol, place)):
+                    pointed_at = total
         if pointed_at is not None and _is_in_tail(unknown, place, centre + sd * pointed_at):
             yield name
+
+
+def _common_offsets(model: Model, draws: Mapping[Node, FloatArray]) -> Iterator[_Offset]:
+    """The columns of group effects that lie clearly to one side of their prior's mean."""
+    for unknown in model.unknowns:
+        prior, shape = unknown.prior, unknown.symbol.shape
+        if not isinstance(prior, Normal | MultivariateNormal) or not symbols_in(prior.leaves()):
+            continue
+        if not shape or shape[0] < _FEWEST_GROUPS or symbols_in([prior.mean]):
+            continue
+        step = max(1, len(draws[unknown.symbol]) // _DRAWS_OF_EFFECTS)
+        effects = draws[unknown.symbol][::step] - prior.mean
+        effects = effects.reshape(len(effects), shape[0], -1)
+        means = effects.mean(axis=(0, 1))
+        errors = np.sqrt(effects.var(axis=1, ddof=1).mean(axis=0) / shape[0])
+        for column in np.flatnonzero(np.abs(means) > _FAR_SDS * errors):
+            yield _Offset(unknown.symbol, int(column), means[column], errors[column])
+
+
+def _handing_over(offset: _Offset, symbol: Node, place: int) -> dict[Node, FloatArray]:
+    """The step that takes an offset out of the effects, and adds it to one number of `symbol`."""
+    taken = np.zeros(offset.symbol.shape)
+    taken.reshape(len(taken), -1)[:, offset.column] = offset.mean
+    given = offset.mean * (np.arange(symbol.size) == place)
+    return {offset.symbol: -taken, symbol: given.reshape(symbol.shape)}
 
 
 def _with_stated_priors(model: Model) -> Iterator[tuple[str, Unknown, int, tuple[float, float]]]:

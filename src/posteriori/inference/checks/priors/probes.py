@@ -79,6 +79,13 @@ class Probe:
         within = along(np.append(_WITHIN, np.clip(start, -2, 2))).max()
         return max(_outwards(along, side, within) for side in (-1, 1))
 
+    def fits_as_well(self, step: Mapping[Node, FloatArray]) -> bool:
+        """Whether the first draw loses no likelihood by this step."""
+        before = {symbol: draws[:1] for symbol, draws in self._draws.items()}
+        after = before | {symbol: before[symbol] + move for symbol, move in step.items()}
+        loss = _evaluated(self._log_likelihood, before) - _evaluated(self._log_likelihood, after)
+        return bool(loss[0] < _NEAR_THE_TOP)
+
     def separates(self, locations: Sequence[DefaultPrior]) -> bool:
         """Whether some draw's predictor fits every row the better, the more it is stretched."""
         step = max(1, len(next(iter(self._draws.values()))) // _DRAWS_STRETCHED)
