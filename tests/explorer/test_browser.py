@@ -303,7 +303,7 @@ def test_the_pages_show_what_the_library_gives(user, visits):
         user.page.set_viewport_size(TABLET)
         visit(user)
         assert_usable(user)
-        user.page.goto(user.address)  # or the next size would be drawn for nothing
+        user.page.goto("about:blank")  # or the next size would be drawn for nothing
 
 
 def test_work_survives_back_leaving_and_a_dropped_connection(user):

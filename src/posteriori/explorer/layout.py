@@ -1,14 +1,14 @@
 """The HTML of each page, with its charts still empty."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from bokeh.embed import components
 from jinja2 import Environment, FileSystemLoader
 
 from posteriori.explorer.charts import COLOURS, size_on_page
-from posteriori.explorer.figures import figure_of
 from posteriori.explorer.pages import BY_PATH, PAGES
+from posteriori.plots.chart import Chart
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent / "templates"),
@@ -25,6 +25,14 @@ def html_of(path: str) -> str:
     if not path:
         return _TEMPLATES.get_template("index.html").render()
     page = BY_PATH[path]
-    plots = [figure_of(chart, f"chart{place}") for place, chart in enumerate(page.charts)]
-    script, places = components(plots) if plots else ("", ())
+    script, places = _embedded(page.charts) if page.charts else ("", ())
     return _TEMPLATES.get_template("page.html").render(page=page, script=script, places=places)
+
+
+def _embedded(charts: Sequence[Chart]) -> tuple[str, Sequence[str]]:
+    """The script that draws the charts, and the place of each. Bokeh is slow to import."""
+    from bokeh.embed import components
+
+    from posteriori.explorer.figures import figure_of
+
+    return components([figure_of(chart, f"chart{place}") for place, chart in enumerate(charts)])
