@@ -47,7 +47,7 @@ class Visitor:
         page.on("websocket", lambda socket: self._require_local("http" + socket.url[2:]))
 
     def _require_local(self, url):
-        if not url.startswith((self.address, "data:", "about:")):
+        if not url.startswith((self.address, "data:")):
             self.faults.append(url)
 
     def settle(self):

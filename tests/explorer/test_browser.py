@@ -27,8 +27,8 @@ pytest.importorskip("bokeh")
 playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
 
 IN_FIREFOX = os.environ.get("EXPLORER_BROWSER") == "firefox"
-PHONE = {"width": 390, "height": 740}
-TABLET = {"width": 768, "height": 640}  # half the pixels of a laptop to paint
+PHONE = {"width": 360, "height": 740}
+TABLET = {"width": 768, "height": 640}
 PRIORS = "Priors, one on each line"
 HYPOTHESES = "Name, prior, likelihood"
 
@@ -95,7 +95,7 @@ def assert_usable(user):
     ):
         user.page.keyboard.press("Tab")
     assert user.page.evaluate("document.activeElement.id") == "reset"
-    user.page.set_viewport_size({"width": 360, "height": 740})
+    user.page.set_viewport_size(PHONE)
     assert user.page.evaluate("document.documentElement.scrollWidth") <= 360
     user.page.keyboard.press("Enter")
     user.settle()
@@ -291,19 +291,21 @@ def reliability(user):
 
 
 @pytest.mark.parametrize(
-    "visits",
+    ("screen", "visits"),
     [
-        (discrete_bayes, gaussian_mean, certainty, coin, prediction),
-        (two_modes, regression, pooling, variance, reliability),
+        (TABLET, (discrete_bayes, gaussian_mean)),
+        (
+            PHONE,
+            (certainty, coin, prediction, two_modes, regression, pooling, variance, reliability),
+        ),
     ],
-    ids=["1 to 5", "6 to 10"],
+    ids=["tablet", "phone"],
 )
-def test_the_pages_show_what_the_library_gives(user, visits):
+def test_the_pages_show_what_the_library_gives(user, screen, visits):
     for visit in visits:  # several to a tab, which then has Bokeh compiled
-        user.page.set_viewport_size(TABLET)
+        user.page.set_viewport_size(screen)
         visit(user)
         assert_usable(user)
-        user.page.goto("about:blank")  # or the next size would be drawn for nothing
 
 
 def test_work_survives_back_leaving_and_a_dropped_connection(user):
