@@ -21,6 +21,7 @@ from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.kaplan_meier import CensoredValues, Censoring
 from posteriori.posterior.criticism.outcomes import censoring
 from posteriori.posterior.criticism.pointwise import count_of, observed, thinned
+from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.predictive import simulate
 from posteriori.reductions.reduction import Values
 
@@ -182,8 +183,7 @@ def _representative(observation: Observation) -> IntArray | slice:
     """For statistics that take no weights: a survey's rows, resampled at even steps of weight."""
     if (weights := observation.weights) is None:
         return slice(None)
-    steps = (np.arange(len(weights)) + 0.5) / len(weights)
-    return np.cumsum(weights).searchsorted(steps * weights.sum())
+    return evenly_by_weight(weights, len(weights))
 
 
 def _data_sets(

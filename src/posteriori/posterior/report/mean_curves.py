@@ -14,7 +14,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import columns
 from posteriori.posterior.prediction.answers.means import means
-from posteriori.posterior.prediction.answers.rows import WeightedRows
+from posteriori.posterior.prediction.answers.rows import WeightedRows, evenly_by_weight
 from posteriori.posterior.prediction.answers.scenarios import Scenarios
 from posteriori.posterior.prediction.predictive import (
     draws_for,
@@ -144,12 +144,6 @@ def _evenly_spread(rows: WeightedRows, order: IntArray, wanted: int) -> Weighted
     taken = np.concatenate(chosen)
     table = rows.table.take(taken)
     return WeightedRows(table, np.concatenate(weights), rows.subgroup[taken], rows.subgroups)
-
-
-def evenly_by_weight(weights: FloatArray, count: int) -> IntArray:
-    """The rows that stand at the middles of so many equal parts of the total weight."""
-    totals = np.cumsum(weights)
-    return totals.searchsorted((np.arange(count) + 0.5) * totals[-1] / count)
 
 
 def _expected_of_rows(scenarios: Scenarios, table: Table) -> FloatArray:

@@ -15,13 +15,13 @@ from posteriori.plots.chart import Chart, label
 from posteriori.plots.survival import Observed, Survival, survival_curves
 from posteriori.posterior.criticism.kaplan_meier import CensoredValues
 from posteriori.posterior.marginals.meaning import Scale
+from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.answers.scales import scale_of
 from posteriori.posterior.prediction.answers.scenarios import Question
 from posteriori.posterior.prediction.answers.survival import survival
 from posteriori.posterior.report import grids
 from posteriori.posterior.report.bands import require_few_subgroups
 from posteriori.posterior.report.data_points import FittedRows
-from posteriori.posterior.report.mean_curves import evenly_by_weight
 from posteriori.posterior.report.plot_data import thinned
 
 # Times along a curve. They are closer at the start, where a curve bends most.

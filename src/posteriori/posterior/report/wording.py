@@ -134,10 +134,6 @@ def scale_of_coefficients(fit: Fit, formula: FormulaRecipe) -> tuple[str, float 
         link, outcome = formula.statement.link, formula.event or _outcomes(fit)[0]
         on_link = "" if link == "identity" else f", on the {link} scale"
         return f"Coefficient for {outcome}{on_link}", None
-    if formula.statement.family in ("ordinal", "categorical"):
-        against = f"{_outcomes(fit)[0]} = {formula.classes[0]!r}"
-        is_ordinal = formula.statement.family == "ordinal"
-        title += f" of a higher {_outcomes(fit)[0]}" if is_ordinal else f" against {against}"
     return title[0].upper() + title[1:], base
 
 

@@ -385,3 +385,18 @@ def test_refusals_name_their_true_cause():
         post.means("arm", data=DATA.assign(w=DATA.w.where(DATA.index < 5)))
     with pytest.raises(po.DataError, match="give the rows as data="):
         post.update(DATA).means(by="sex")
+    with pytest.raises(po.DataError, match="With 'w' set to -1 in every row"):
+        post.means("w", [0, -1])
+
+
+@pytest.mark.parametrize(
+    ("outcome", "family", "title"),
+    [
+        ("rating", "ordinal", "odds ratio of a higher rating"),
+        ("arm", "categorical", "odds ratio against arm = 'a'"),
+        ("count", "hurdle_poisson", "rate ratio in the count part"),
+    ],
+)
+def test_ratios_say_what_they_compare(outcome, family, title):
+    post = po.fit(f"{outcome} ~ x", DATA, family=family, seed=1)
+    assert post.summary(exp=True).columns.name == title

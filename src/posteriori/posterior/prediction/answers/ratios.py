@@ -78,6 +78,11 @@ def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
             f"With the {link} link, the exp of a coefficient is no ratio. For a ratio of means, "
             "use effect(column, ratio=True)."
         )
+    outcome = fit.model.observations[0].name
+    if family == "ordinal":
+        title += f" of a higher {outcome}"
+    if family == "categorical":
+        title += f" against {outcome} = {formula.classes[0]!r}"
     return title if formula.event is None else f"{title} of {formula.event}", math.e
 
 

@@ -107,6 +107,12 @@ def stated_weights(table: Table, weights: str | ArrayLike, used: IntArray) -> Fl
     return values
 
 
+def evenly_by_weight(weights: FloatArray, count: int) -> IntArray:
+    """The rows that stand at the middles of so many equal parts of the total weight."""
+    totals = np.cumsum(weights)
+    return totals.searchsorted((np.arange(count) + 0.5) * totals[-1] / count)
+
+
 def in_subgroups(table: Table, weights: FloatArray, by: Sequence[str]) -> WeightedRows:
     """The rows that have weight, split by the columns `by`."""
     counts = weights > 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.data import Table
-from posteriori.errors import ModelError
+from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbols_in
 from posteriori.graph.slicing import elements
 from posteriori.inference.fit import Fit
@@ -103,7 +103,11 @@ class Scenarios:
         """The scenario with the column at one value in all rows; for None, as the rows have it."""
         if value is None:
             return self.of_table(self.rows.table)
-        return self.with_column(np.repeat(columns.as_column([value]), self.rows.count, 0))
+        try:
+            return self.with_column(np.repeat(columns.as_column([value]), self.rows.count, 0))
+        except DataError as error:
+            setting = f"{self.question.column!r} set to {value!r}"
+            raise DataError(f"With {setting} in every row: {error}") from None
 
     def with_column(self, values: np.ndarray) -> Scenario:
         """The scenario with a value of the column for each row."""
