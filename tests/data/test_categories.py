@@ -120,3 +120,13 @@ def test_codes_in_place_of_labels_are_refused():
     assert abs(post.predict({"g": ["hi"]}).mean[0] - 5) < 1e-3
     with pytest.raises(po.DataError, match="labels in place of their codes"):
         post.predict({"g": [2]})
+
+
+@pytest.mark.parametrize("chosen", [(1, 4), (0, 3)], ids=["lowest", "highest"])
+def test_the_cutpoint_of_an_end_level_that_nobody_chose_keeps_its_default(chosen):
+    rng = np.random.default_rng(1)
+    codes = rng.integers(*chosen, 120)
+    y = pd.Categorical.from_codes(codes, ["none", "mild", "moderate", "severe"], ordered=True)
+    post = po.fit("y ~ x", {"y": y, "x": rng.normal(size=120)}, family="ordinal", seed=1)
+    assert "do not settle 'cutpoints'" in post.remarks[0]
+    assert_allclose(post.predict({"x": [0]}, noise=False).mean, codes.mean(), atol=0.05)

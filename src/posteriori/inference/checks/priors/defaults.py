@@ -54,6 +54,9 @@ def _pull_on(defaults: Sequence[DefaultPrior], plan: Plan, solution: Solution) -
 def _verdict(pull: Pull, trial: Widening, plan: Plan, solution: Solution) -> Verdict:
     draws = some_draws(plan, solution, {unknown.symbol for unknown in plan.model.unknowns})
     probe = Probe(plan.model, draws) if _holds_all_rows(plan) else None
+    if probe is not None:  # a wider default would only let such an end drift further
+        open_ended = filter(probe.has_open_end, pull.locations)
+        trial = trial.keeping({default.name for default in open_ended})
     wanted = _decades_wanted(pull, trial, probe)
     level = pull.level_among(trial.decades)
     locations = [name for name in wanted if pull.defaults[name].form == "location"]

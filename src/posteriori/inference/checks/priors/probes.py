@@ -86,6 +86,20 @@ class Probe:
         loss = _evaluated(self._log_likelihood, before) - _evaluated(self._log_likelihood, after)
         return bool(loss[0] < _NEAR_THE_TOP)
 
+    def has_open_end(self, default: DefaultPrior) -> bool:
+        """Whether an outer one of several ordered numbers fits as well however far out it goes.
+
+        So it is with the cutpoint beside an end category that no row has.
+        """
+        if len(default.places) < 2:
+            return False
+        for place, side in ((default.places[0], -1), (default.places[-1], 1)):
+            step = np.zeros(default.symbol.size)
+            step[place] = side * _STRETCH * default.sd
+            if self.fits_as_well({default.symbol: step.reshape(default.symbol.shape)}):
+                return True
+        return False
+
     def separates(self, locations: Sequence[DefaultPrior]) -> bool:
         """Whether some draw's predictor fits every row the better, the more it is stretched."""
         step = max(1, len(next(iter(self._draws.values()))) // _DRAWS_STRETCHED)
