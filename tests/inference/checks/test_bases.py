@@ -224,3 +224,14 @@ def test_a_periodic_length_can_fall_below_its_first_range():
 
     post = po.fit(model, {"x": X[:30], "y": NOISE[:30]}, seed=1)
     assert post["length"].mean == pytest.approx(0.13, rel=0.02)
+
+
+def test_the_default_length_gives_way_to_a_far_shorter_one():
+    rng = np.random.default_rng(60)
+    x = rng.uniform(0, 10, 60)
+    rows = {"x": x, "y": np.sin(6 * x) + 0.3 * rng.normal(size=60)}
+    length = "length(gp(x))"
+    by_default = po.fit("y ~ gp(x)", rows, seed=1)
+    weak = po.fit("y ~ gp(x)", rows, priors={length: po.LogNormal(-1.5, 2)}, seed=2)[length]
+    assert by_default.priors[length].sdlog > 1
+    assert abs(by_default[length].median - weak.median) < 0.2 * weak.sd

@@ -113,7 +113,10 @@ class _Process(NamedTuple):
         if prior is None:
             priors.from_data = True
             prior = _default_prior(_MEDIAN_LENGTH * span)
-            longest = span if is_cut else longest
+            if is_cut:
+                longest = span
+            else:  # the likelihood is level in long lengths, so only short ones strain against it
+                prior = priors.log_normal(name, prior, "levelling shape")
         elif is_cut:
             ends = cut_to(name, prior, POSITIVE).quantile(np.array([_TAIL, 1 - _TAIL]))
             shortest, longest = map(float, ends)
