@@ -96,5 +96,20 @@ def fill_blocks(
 
 
 def standard_normals(seed: int, shape: tuple[int, int]) -> FloatArray:
-    """From NumPy's fastest generator, of which each block of rows has its own."""
-    return np.random.Generator(np.random.SFC64(seed)).standard_normal(shape)
+    """By the Box-Muller transform, which vectorises, and so takes half the time of NumPy's own.
+
+    radius = √(-2 log U), and the pair is radius * (cos, sin) of a uniform angle. The angles have
+    single precision, where sines are fastest; the tails come from the radii.
+    """
+    rng = np.random.Generator(np.random.SFC64(seed))
+    size = shape[0] * shape[1]
+    pairs = np.empty((2, (size + 1) // 2))
+    radii = rng.random(out=pairs[0])  # all in place, since fresh memory costs more than the sums
+    np.log(np.subtract(1, radii, out=radii), out=radii)
+    np.sqrt(np.multiply(radii, -2, out=radii), out=radii)
+    angles = rng.random(len(radii), np.float32)
+    angles *= 2 * np.pi
+    np.sin(angles, out=pairs[1])
+    pairs[1] *= radii
+    radii *= np.cos(angles, out=angles)
+    return pairs.ravel()[:size].reshape(shape)

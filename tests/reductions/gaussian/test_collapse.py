@@ -11,6 +11,7 @@ from posteriori.model import Model
 from posteriori.model.coordinates import add_up, coordinates_of
 from posteriori.reductions.analysis.affine import affine
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
+from posteriori.reductions.restoring import standard_normals
 from tests.monte_carlo import assert_moments, assert_same_posterior
 from tests.reductions import hierarchies
 from tests.reductions.hierarchies import GAUSSIAN, NEAR_MISSES, build, simulate
@@ -138,6 +139,13 @@ def test_affine_forms_reproduce_the_expression(function):
         assert term.atom is x
         term.add_to(matrix)
     assert_allclose(form.offset + matrix @ point, function(point).ravel())
+
+
+def test_the_fast_normal_draws_are_normal_and_independent():
+    z = standard_normals(0, (2, 200_001))
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
+    for power in (1, 2):  # the two rows come from the same radii and angles
+        assert abs(np.corrcoef(z**power)[0, 1]) < 4.5 / 200_000**0.5
 
 
 @pytest.mark.parametrize("function", [hierarchies.correlated, hierarchies.slopes])
