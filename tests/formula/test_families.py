@@ -106,16 +106,12 @@ def test_every_family_has_a_case():
 
 
 @pytest.mark.parametrize(("family", "link"), CASES)
-def test_likelihood_matches_scipy_and_the_fit_finds_the_truth(family, link):
+def test_likelihood_matches_scipy(family, link):
     truth, make = CASES[family, link]
     y = make(ETA, *truth.values()).rvs(random_state=np.random.default_rng(2))
     found, total = at_a_point("y ~ x", {"x": X, "y": y}, family=family, link=link)
     twin = make(found["Intercept"] + found["x"] * X, *(found[name] for name in truth))
     assert total == pytest.approx(np.sum((getattr(twin, "logpmf", None) or twin.logpdf)(y)))
-    post = po.fit("y ~ x", {"x": X, "y": y}, family=family, link=link, seed=1, draws=400)
-    for name, value in ({"Intercept": -0.3, "x": 0.5} | truth).items():
-        assert abs(post[name].mean - value) < 4 * post[name].sd, name
-    assert post.predict({"x": [0.0, 1.0]}).draws.shape[2:] == (2,)
 
 
 @pytest.mark.parametrize("eta", [-9.0, 0.0, 3.0])

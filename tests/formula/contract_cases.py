@@ -1,0 +1,181 @@
+"""The cases of the contract: one for each family, kind of term and way to limit an outcome.
+
+A case names what it `covers`, and simulates its outcome from `eta`, in which `x` has the slope
+SLOPE and the level "b" of `f` adds SHIFT. Keep them small: each is fitted three times.
+"""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+ROWS = 96
+SLOPE = 0.8
+SHIFT = 0.6
+_NONE = MappingProxyType({})
+
+
+class Case(NamedTuple):
+    """`simulate(rng, rows)` gives the outcome `y`, or a mapping of columns to add to the rows.
+
+    `truth` has the simulated values of some parameters.
+    `options` go to `po.fit`, and to the command as `--name value`. If the command spells them
+    otherwise, `flags(folder)` gives its words for them. `var` picks one of several outcomes.
+    """
+
+    formula: str
+    covers: tuple[str, ...]
+    simulate: Callable[[np.random.Generator, pd.DataFrame], object]
+    options: Mapping[str, object] = _NONE
+    truth: Mapping[str, float] = _NONE
+    flags: Callable[..., list[str]] | None = None
+    var: str | None = None
+
+    def table(self):
+        """Simulated rows. Every label of `f`, `g` and `time` is among the first 24."""
+        rng, place = np.random.default_rng(1), np.arange(ROWS)
+        rows = pd.DataFrame({"x": rng.uniform(-1.7, 1.7, ROWS), "z": rng.uniform(0, 6, ROWS)})
+        rows.loc[:1, ["x", "z"]] = [[-1.7, 0.0], [1.7, 6.0]]
+        rows["f"] = np.array(["a", "b"])[place // 8 % 2]
+        rows["g"] = np.array(list("stuvwxyz"))[place % 8]
+        rows["time"] = place // 8 % 3
+        rows["n"] = rng.integers(4, 12, ROWS)
+        eta = SLOPE * rows["x"] + SHIFT * (rows["f"] == "b")
+        found = self.simulate(rng, rows.assign(eta=eta))
+        return rows.assign(**(found if isinstance(found, Mapping) else {"y": found}))
+
+
+def family(name, simulate, **truth):
+    """The case of a family, whose outcome is `simulate(rng, eta)`."""
+
+    def of_rows(rng, rows):
+        return simulate(rng, rows["eta"].to_numpy())
+
+    return Case("y ~ x + f", (name,), of_rows, {"family": name}, {"x": SLOPE} | truth)
+
+
+def of_groups(rng, rows, sd=0.7):
+    """An effect for each row's label of `g`."""
+    return rng.normal(0, sd, 8)[pd.factorize(rows["g"])[0]]
+
+
+def _counts(rng, eta):
+    return rng.negative_binomial(4, 4 / (4 + np.exp(1 + eta)))
+
+
+def _some_zero(rng, values):
+    return values * (rng.random(ROWS) > 0.25)
+
+
+def _above_zero(simulate):
+    """Counts that are drawn again while they are 0."""
+
+    def drawn(rng, eta):
+        tries = np.array([simulate(rng, eta) for _ in range(50)])
+        return tries[(tries > 0).argmax(0), np.arange(ROWS)]
+
+    return drawn
+
+
+def _poisson(rng, eta):
+    return rng.poisson(np.exp(1 + eta))
+
+
+def _gamma(rng, eta):
+    return rng.gamma(4, np.exp(eta) / 4)
+
+
+def _lognormal(rng, eta):
+    return rng.lognormal(eta, 0.5)
+
+
+def _with_zeros(name, simulate, **truth):
+    return family(name, lambda rng, eta: _some_zero(rng, simulate(rng, eta)), p_zero=0.25, **truth)
+
+
+def _classes(rng, rows):
+    utilities = rng.gumbel(np.outer(rows["eta"], [0, 0.7, 2]))
+    return np.array(list("pqr"))[utilities.argmax(axis=1)]
+
+
+def followed_up(rng, lifetimes):
+    """The columns `y` and `event` of lifetimes, about a quarter of them censored."""
+    limits = rng.exponential(4 * np.median(lifetimes), ROWS)
+    return {"y": np.minimum(lifetimes, limits), "event": 1 * (lifetimes <= limits)}
+
+
+FAMILY_CASES = [
+    family("gaussian", lambda rng, eta: rng.normal(eta, 0.5), sigma=0.5),
+    family("student_t", lambda rng, eta: eta + 0.5 * rng.standard_t(5, ROWS), sigma=0.5, df=5),
+    family("lognormal", _lognormal, sigma=0.5),
+    family("bernoulli", lambda rng, eta: rng.binomial(1, expit(2 * eta)), x=2 * SLOPE),
+    Case(
+        "y | trials(n) ~ x + f",
+        ("binomial", "trials"),
+        lambda rng, rows: rng.binomial(rows["n"], expit(rows["eta"])),
+        {"family": "binomial"},
+    ),
+    family("poisson", _poisson),
+    family("negative_binomial", _counts, shape=4),
+    _with_zeros("zero_inflated_poisson", _poisson),
+    _with_zeros("zero_inflated_negative_binomial", _counts, shape=4),
+    _with_zeros("hurdle_poisson", _above_zero(_poisson)),
+    _with_zeros("hurdle_negative_binomial", _above_zero(_counts), shape=4),
+    _with_zeros("hurdle_lognormal", _lognormal, sigma=0.5),
+    _with_zeros("hurdle_gamma", _gamma, shape=4),
+    family("gamma", _gamma, shape=4),
+    family("beta", lambda rng, eta: rng.beta(12 * expit(eta), 12 * expit(-eta)), precision=12),
+    family("weibull", lambda rng, eta: np.exp(eta) * rng.weibull(2, ROWS), shape=2),
+    family("exponential", lambda rng, eta: rng.exponential(np.exp(eta))),
+    family(
+        "ordinal",
+        lambda rng, eta: 1 + np.searchsorted([-1, 0.5, 2], rng.logistic(2 * eta)),
+        x=2 * SLOPE,
+    ),
+    Case("y ~ x + f", ("categorical",), _classes, {"family": "categorical"}, {"r_x": 2 * SLOPE}),
+]
+
+OUTCOME_CASES = [
+    Case(
+        "Surv(y, event) ~ x + f",
+        ("Surv", "cens"),
+        lambda rng, rows: followed_up(rng, np.exp(rows["eta"]) * rng.weibull(2, ROWS)),
+    ),
+    Case(
+        "y | se(error) + weights(count) ~ x + f",
+        ("se", "weights"),
+        lambda rng, rows: {
+            "y": rng.normal(rows["eta"], rows["n"] / 16),
+            "error": rows["n"] / 16,
+            "count": 1 + (rows["z"] > 5),
+        },
+    ),
+    Case(
+        "y ~ x + f; sigma ~ f",
+        ("a second formula",),
+        lambda rng, rows: rng.normal(rows["eta"], np.where(rows["f"] == "a", 0.3, 0.8)),
+    ),
+]
+
+TERM_CASES = [
+    Case(
+        "y ~ x * f + offset(z) + (1 | g)",
+        ("|", "offset"),
+        lambda rng, rows: rng.normal(rows["eta"] + rows["z"] + of_groups(rng, rows), 0.5),
+    ),
+    Case(
+        "y ~ x + f + s(z, k=8)",
+        ("s",),
+        lambda rng, rows: rng.normal(rows["eta"] + np.sin(rows["z"]), 0.5),
+    ),
+    Case(
+        "y ~ x + f + gp(z, lengths=[0.7, 6])",
+        ("gp",),
+        lambda rng, rows: rng.normal(rows["eta"] + np.sin(rows["z"]), 0.5),
+    ),
+]
+
+CASES = {case.covers[0]: case for case in (*FAMILY_CASES, *OUTCOME_CASES, *TERM_CASES)}
