@@ -8,7 +8,7 @@ import numpy as np
 
 from posteriori.codegen.emit import Emitter
 from posteriori.codegen.jit import compile_module, host_width
-from posteriori.codegen.memory import SIGNATURE, Workspace
+from posteriori.codegen.memory import SIGNATURE, Place, Workspace
 from posteriori.codegen.schedule import schedule
 from posteriori.graph import Node, OperandLike, as_node, constant, lower, value_and_gradient
 
@@ -23,7 +23,8 @@ class Program:
 
     `address` points to `double run(double *x, double *array, int64 *slots)`, where `slots` are
     those of a `workspace()`. `cost` is about the number of instructions in one call, and
-    `calls` about how many calls will be made.
+    `calls` about how many calls will be made. Further symbols, the `inputs`, are read from the
+    workspace, and further lowered arrays, the `outputs`, are left there. Neither is copied.
     """
 
     def __init__(
@@ -35,10 +36,13 @@ class Program:
         optimise: bool | None = None,
         calls: int = _CALLS_OF_A_FIT,
         inputs: Sequence[Node] = (),
+        outputs: Sequence[Node] = (),
     ) -> None:
         emitter = Emitter(width or host_width())
         self._inputs = [(emitter.place(node), node.size) for node in inputs]
-        text = emitter.write(schedule(scalar, array), x, scalar, array)
+        self._outputs = [(emitter.place(node), node.size) for node in outputs]
+        stored = outputs if array is None else [array, *outputs]
+        text = emitter.write(schedule(scalar, stored), x, scalar, array)
         symbols = {node for node in emitter.places if type(node) is Node and node.op == "symbol"}
         if unset := symbols - {x, *inputs}:
             raise KeyError(f"compiled code would read {unset}, which nothing sets")
@@ -57,10 +61,11 @@ class Program:
 
     def inputs(self, workspace: Workspace) -> list[np.ndarray]:
         """Where to write the values of the further symbols that were named as `inputs`."""
-        return [
-            workspace.memory[area][offset : offset + 8 * size].view(float)
-            for (area, offset), size in self._inputs
-        ]
+        return [_numbers(workspace, place, size) for place, size in self._inputs]
+
+    def outputs(self, workspace: Workspace) -> list[np.ndarray]:
+        """Where a call leaves the `outputs`. They may share memory, so they are only to be read."""
+        return [_numbers(workspace, place, size) for place, size in self._outputs]
 
     def bound(self, x: np.ndarray, array: np.ndarray, workspace: Workspace) -> Callable[[], float]:
         """The call that reads `x` and fills `array`. Keep all three while it is in use."""
@@ -68,6 +73,11 @@ class Program:
             raise ValueError(f"arrays of shapes {x.shape} and {array.shape} do not fit")
         addresses = (buffer.ctypes.data for buffer in (x, array, workspace.slots))
         return partial(SIGNATURE(self.address), *addresses)
+
+
+def _numbers(workspace: Workspace, place: Place, count: int) -> np.ndarray:
+    """A view of the floats that start at a place."""
+    return workspace.memory[place.area][place.offset : place.offset + 8 * count].view(float)
 
 
 class Kernel(Program):

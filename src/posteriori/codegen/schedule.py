@@ -49,9 +49,9 @@ def in_memory(node: Node) -> bool:
     return node.op not in PRIMITIVES and node.op != "sum"
 
 
-def schedule(result: Node, array: Node | None) -> list[Pass | Task]:
-    """The steps after which the scalar `result` can be computed and `array` is in memory."""
-    waiting = _Tasks(result, array).all
+def schedule(result: Node, arrays: Sequence[Node]) -> list[Pass | Task]:
+    """The steps after which the scalar `result` can be computed and `arrays` are in memory."""
+    waiting = _Tasks(result, arrays).all
     steps: list[Pass | Task] = []
     done = 0
     while waiting:
@@ -78,13 +78,13 @@ def schedule(result: Node, array: Node | None) -> list[Pass | Task]:
 class _Tasks:
     """Each task with its own bit, the bits of those it waits for, and the length of its loop."""
 
-    def __init__(self, result: Node, array: Node | None) -> None:
+    def __init__(self, result: Node, arrays: Sequence[Node]) -> None:
         self.all: list[tuple[Task, int, int, int]] = []
         self.needs: dict[Node, int] = {}
         self.stores: dict[Node, int] = {}
-        for node in topological([result] if array is None else [result, array]):
+        for node in topological([result, *arrays]):
             self.needs[node] = self._visit(node)
-        if array is not None:
+        for array in arrays:
             self._stored(array)
 
     def _visit(self, node: Node) -> int:

@@ -79,7 +79,7 @@ def linear_gaussian(model: Model) -> LinearGaussian | None:
     if (factored := _factored_sd(sd, observed.values.shape)) is None:
         return None
     noise, known_sd = factored
-    offset, regressors, values = _linear_predictor(model, observed, mean, noise)
+    offset, regressors, values = linear_predictor(model, observed, mean, noise)
 
     y = observed.values.ravel()
     weights = np.ones(1) if observed.weights is None else observed.weights.ravel()
@@ -127,7 +127,7 @@ def _factored_sd(sd: Node, shape: Shape) -> tuple[Node, FloatArray] | None:
     return term.atom.reshape(()), term.weights[:, 0]
 
 
-def _linear_predictor(
+def linear_predictor(
     model: Model, observed: Observation, mean: Node, noise: Node
 ) -> tuple[FloatArray, list[Regressor], dict[Node, Node]]:
     """The mean's offset and regressors, and the effects' symbols in terms of their deviations.
