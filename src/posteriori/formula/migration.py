@@ -88,8 +88,9 @@ def _from_first_notation(text: str, options: Mapping[str, object], dot: Sequence
             left = Tree("call", "I", (left,), left.bare.text)
         formulas.append(replace(formula, args=(left, algebra.written_out(right))))
     statement = statement_of(text, formulas, options)
-    expressions = {name: _with_first_tests(tree) for name, tree in statement.expressions.items()}
-    return replace(statement, expressions=expressions)
+    outcome = statement.main
+    expressions = {name: _with_first_tests(tree) for name, tree in outcome.expressions.items()}
+    return replace(statement, outcomes=(replace(outcome, expressions=expressions),))
 
 
 def _with_first_tests(tree: Tree) -> Tree:

@@ -1,21 +1,20 @@
 """`Outline`: the variables and parameters of a fitted formula, as data and without its rows."""
 
 from collections.abc import Container, Mapping
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 from posteriori.formula.design.factors import grouping_name
 from posteriori.formula.design.memory import (
     Variable,
-    settled_levels,
     settled_variable,
 )
 from posteriori.formula.notation.functions import FACTORS, TESTS, Label, inside_factor
 from posteriori.formula.notation.syntax import Tree
-from posteriori.formula.outcomes.families import FAMILIES
-from posteriori.formula.parameters import Parameter, Response, family_parameter
-from posteriori.formula.statement import LOCATION, Statement
-from posteriori.formula.terms.coefficients import CUTPOINTS, tied_columns
-from posteriori.formula.terms.predictor import Parameters, predictor_parameters
+from posteriori.formula.outcomes.likelihood import outcome_parameters
+from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.statement import Statement
+from posteriori.formula.terms.coefficients import tied_columns
+from posteriori.formula.terms.predictor import Parameters
 
 
 class Outline:
@@ -98,7 +97,7 @@ class Outline:
             return False
         for name, side in self._sides.items():
             terms = [*side.terms, *(term for group in side.groups for term in group.terms)]
-            if name == (parameter.response.family_parameter or LOCATION):
+            if name == parameter.response.formula:
                 terms = [term for term in terms if term != (variable.tree,)]
             terms += [side.smooths, side.offsets, *(group.grouping for group in side.groups)]
             if any(variable.column in tree.columns for term in terms for tree in term):
@@ -115,23 +114,4 @@ class Outline:
 
     @cached_property
     def _parameters(self) -> Parameters:
-        family = FAMILIES[self._statement.family]
-        responses = [Response()]
-        if family.outcome == "classes":
-            _, *others = settled_levels(self._memory, self._statement.left)
-            responses = [Response(category=level) for level in others]
-        further = [parameter.name for parameter in family.parameters]
-        responses += [Response(name) for name in further if name in self._sides]
-
-        # A variable that is spaced in two ways is known by the first, as in the model.
-        variable_of = cache(partial(settled_variable, self._memory))
-        with_priors, derived = [], []
-        for response in responses:
-            side = self._sides[response.family_parameter or LOCATION]
-            found = predictor_parameters(side, response, variable_of)
-            with_priors += found.with_priors
-            derived += found.derived
-        with_priors += [family_parameter(name) for name in further if name not in self._sides]
-        if family.outcome == "ordered":
-            with_priors = [CUTPOINTS if x.kind == "intercept" else x for x in with_priors]
-        return Parameters(with_priors, derived)
+        return outcome_parameters(self._statement.main, self._sides, self._memory)

@@ -21,16 +21,23 @@ class Response(NamedTuple):
     """What a linear predictor is for: by default the outcome's location.
 
     Otherwise it is for a `family_parameter` such as sigma, or for one `category` of the outcome.
+    In a model of several outcomes, `outcome` says of which.
     """
 
     family_parameter: str | None = None
     category: Label | None = None
+    outcome: str | None = None
+
+    @property
+    def formula(self) -> str:
+        """The key of its right side among those of its outcome, which is empty for the main one."""
+        return self.family_parameter or ""
 
     @property
     def prefix(self) -> str:
         """What the names of its parameters begin with."""
         owner = self.family_parameter if self.category is None else self.category
-        return "" if owner is None else f"{owner}_"
+        return "".join(f"{part}_" for part in (self.outcome, owner) if part is not None)
 
 
 class Parameter(NamedTuple):
@@ -93,9 +100,9 @@ class Parameter(NamedTuple):
 
     def _spelled(self, prefix: str, style: "_Style") -> str:
         if self.kind == "family":
-            return str(self.response.family_parameter)
+            return prefix.removesuffix("_")
         if self.kind == "cutpoints":
-            return "cutpoints"
+            return f"{prefix}cutpoints"
         if self.kind == "intercept":
             return f"{prefix}Intercept"
         inner = prefix + ",".join(_spelled_column(column, style) for column in self.design_columns)
@@ -121,8 +128,3 @@ def _spelled_column(column: DesignColumn, style: _Style) -> str:
     if style == "without levels":
         return ":".join([piece.variable.name for piece in column])
     return ":".join([piece.variable.tree.text for piece in column])
-
-
-def family_parameter(name: str) -> Parameter:
-    """A parameter such as sigma, where it has no formula of its own."""
-    return Parameter("family", Response(family_parameter=name))

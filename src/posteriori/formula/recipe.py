@@ -15,7 +15,7 @@ from posteriori.arrays import FloatArray
 from posteriori.data import Table, encode
 from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.assembly import Assembly
+from posteriori.formula.assembly import assemble
 from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.coverage import why_outgrown
 from posteriori.formula.design.gaps import complete_rows, missing_rows
@@ -38,15 +38,16 @@ from posteriori.formula.migration import FIRST_NOTATION, NOTATION, VERSION, migr
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column, parse
-from posteriori.formula.outcomes.families import FAMILIES
 from posteriori.formula.outcomes.jacobians import log_jacobian
+from posteriori.formula.outcomes.parts import OutcomeParts
 from posteriori.formula.outcomes.reading import censoring, event_of, trials_of
+from posteriori.formula.outcomes.stated import LOCATION
 from posteriori.formula.outline import Outline
 from posteriori.formula.parameters import Response
 from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.text import write_prior
-from posteriori.formula.statement import LOCATION, Statement, statement_of
+from posteriori.formula.statement import Statement, statement_of
 from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.model import Builder, Model
 from posteriori.notes import Note, Topic
@@ -122,7 +123,7 @@ class FormulaRecipe:
     @cached_property
     def event(self) -> str | None:
         """What a binary or binomial outcome counts, such as "weight = 'Normal'"; else None."""
-        if FAMILIES[self.statement.family].outcome != "events":
+        if self.statement.main.family.outcome != "events":
             return None
         return event_of(self.statement.left, self.memory, self.fitted)
 
@@ -167,10 +168,8 @@ class FormulaRecipe:
         """What new rows need: the predictors, groups, offsets and trials, and any known errors."""
         if not self.memory:
             raise ModelError("A formula can predict only after it has been fitted.")
-        options = self.statement.options(table)
+        options = self.statement.main.options_for_prediction(table)
         sides = self.statement.settled_sides(self.memory)
-        has_errors = "se" in options and all(name in table for name in options["se"].columns)
-        options = {"se": options["se"]} if has_errors else {}
         used = self._select(table, sides, options, predicting=True)
         return Plan(dict(self.memory), sides, options, used)
 
@@ -196,7 +195,7 @@ class FormulaRecipe:
         """
         recipe, (observed,) = model.recipe, model.observations
         assert isinstance(recipe, FormulaRecipe) and recipe.fitted is not None
-        left, family = self.statement.left, FAMILIES[self.statement.family]
+        left, family = self.statement.left, self.statement.main.family
         is_continuous = family.outcome == "numbers" and not observed.distribution.support.discrete
         if left.kind == "column" or not is_continuous:
             return None
@@ -210,7 +209,7 @@ class FormulaRecipe:
     def categories(self) -> FloatArray | None:
         """A number for each fitted row's category, alike for all families; None for amounts."""
         left = self.statement.left
-        if FAMILIES[self.statement.family].outcome == "numbers" or left.is_call("cbind"):
+        if self.statement.main.family.outcome == "numbers" or left.is_call("cbind"):
             return None
         assert self.fitted is not None
         labels = Rows(self.fitted, _count(self.fitted), dict(self.memory)).labels(left)
@@ -272,12 +271,11 @@ class FormulaRecipe:
         """The whole recipe as plain values, from which `recipe_from_json` makes it again."""
         statement = self.statement
         priors = {name: write_prior(prior) for name, prior in statement.priors.items()}
-        options = {"family": statement.family, "link": statement.link, "priors": priors}
         return {
             "version": VERSION,
             "notation": self.notation,
             "formula": statement.text,
-            "options": options | dict(statement.given),
+            "options": statement.main.to_json() | {"priors": priors},
             "memory": copy.deepcopy(dict(self.memory)),
         }
 
@@ -290,7 +288,8 @@ class FormulaRecipe:
 
     def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Priors:
         priors = Priors(self.statement.priors, builder, settled_widening(rows.memory))
-        Assembly(self.statement, plan.sides, plan.options, rows, priors).observe()
+        parts = OutcomeParts(self.statement.main, plan.sides, plan.options, rows, priors)
+        assemble([parts], priors)
         if not builder.unknowns:
             raise ModelError(f"Nothing in {self.text!r} is unknown. Add a term, or fix less.")
         return priors

@@ -1,7 +1,7 @@
 """The table of outcome families, with their links and their further parameters."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.graph import Operand
 from posteriori.graph.special import expit, ndtr
 from posteriori.model.defaults import Form
+
+# The options of a formula that choose its family
+FAMILY_OPTIONS = ("family", "link")
 
 INVERSE_LINKS: dict[str, Callable[[Operand], Operand]] = {
     "identity": lambda eta: eta,
@@ -44,7 +47,8 @@ class FamilyParameter(NamedTuple):
 class Family(NamedTuple):
     """`make` takes the location and then the `parameters`. The first link is the default.
 
-    `outcome` is how the left side is read, and `support` is that of amounts.
+    `outcome` is how the left side is read, and `support` is that of amounts. `chosen_family`
+    fills in the `name` and the `link`.
     """
 
     make: Callable[..., d.Distribution]
@@ -52,6 +56,16 @@ class Family(NamedTuple):
     parameters: tuple[FamilyParameter, ...] = ()
     outcome: Literal["numbers", "events", "ordered", "classes"] = "numbers"
     support: d.Support = d.REAL
+    name: str = ""
+    link: str = ""
+
+    def parameter_named(self, text: str) -> FamilyParameter | None:
+        """The further parameter that a formula with this left side is for."""
+        return next((parameter for parameter in self.parameters if parameter.name == text), None)
+
+    def to_json(self) -> dict[str, object]:
+        """The options from which `chosen_family` makes it again."""
+        return {"family": self.name, "link": self.link}
 
 
 def _negative_binomial(mean: Operand, shape: Operand) -> d.Distribution:
@@ -135,6 +149,12 @@ _SYNONYMS = {
 }
 # As in R: binomial(link = "probit")
 _CALLED = re.compile(r"""(\w+) *\( *(?:link *= *)?["']?(\w*)["']? *\)""")
+
+
+def chosen_family(options: Mapping[str, object]) -> Family:
+    """The family that the `FAMILY_OPTIONS` of a formula choose."""
+    name, link = family_and_link(options.get("family"), options.get("link"))
+    return FAMILIES[name]._replace(name=name, link=link)
 
 
 def family_and_link(family: object, link: object) -> tuple[str, str]:

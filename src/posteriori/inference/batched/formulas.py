@@ -12,9 +12,9 @@ from posteriori.data import Table
 from posteriori.data.batches import Batches, in_batch
 from posteriori.errors import DataError
 from posteriori.formula import FormulaRecipe
-from posteriori.formula.assembly import WEIGHTS_KEY
 from posteriori.formula.design.gaps import complete_rows
 from posteriori.formula.design.moments import Moments, Recording, merged_tallies, replaying
+from posteriori.formula.outcomes.weights import WEIGHTS_KEY
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.batched.sufficient import Sufficient, condensed, layout_of, sufficient
