@@ -25,7 +25,10 @@ class Batch:
         nodes = [node for node in topological(self.outputs) if node.op != "constant"]
         numbers = expected * sum(map(_numbers, nodes))
         self.program = None
-        if x.size and numbers > _NUMBERS_PER_COMPILE + _NUMBERS_PER_NODE * len(nodes):
+        # Outside code does better with all the points at once.
+        calls_out = any(node.op == "external" for node in nodes)
+        is_worth_it = numbers > _NUMBERS_PER_COMPILE + _NUMBERS_PER_NODE * len(nodes)
+        if x.size and is_worth_it and not calls_out:
             from posteriori.codegen.kernel import array_program
 
             self.program = array_program(self.outputs, x, calls=expected)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from posteriori.codegen import small_matrices
+from posteriori.codegen.callbacks import INSTRUCTIONS_PER_CALLBACK, ExternalCall
 from posteriori.codegen.instructions import as_number, instructions
 from posteriori.codegen.ir import Function, Loop, Value, from_lanes, lane_numbers, select
 from posteriori.codegen.lapack import dense_call
@@ -15,6 +16,7 @@ from posteriori.codegen.routines import scipy_routine
 from posteriori.codegen.scattering import scatter_add, scatter_table
 from posteriori.codegen.schedule import Pass, Task, in_memory, source
 from posteriori.graph import Node
+from posteriori.graph.external import cost_of
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import run_start
 
@@ -35,6 +37,8 @@ class Emitter:
         self.scalars: dict[Node, Value] = {}
         # Instructions run per call: in our loops, and (roughly) in precompiled routines.
         self.work = self.external = 0
+        self.callbacks: list[ExternalCall] = []
+        self.errors: list[BaseException] = []  # that they meet when the code runs
 
     def write(self, steps: Sequence[Pass | Task], x: Node, result: Node, array: Node | None) -> str:
         """The module's text."""
@@ -49,6 +53,8 @@ class Emitter:
                 self._single(step)
             elif step.node.op == "scan":
                 self._scan(step.node)
+            elif step.node.op == "external":
+                self._call_back(step.node)
             else:
                 self._dense(step.node)
         if array is not None:
@@ -211,6 +217,12 @@ class Emitter:
             for state, update in zip(body.states, body.updates, strict=True):
                 loop.next[known[state]] = as_number(self._scalar(update, known))
         self.work += 2 * len(loop.block.lines) * body.steps  # each step waits for the last
+
+    def _call_back(self, node: Node) -> None:
+        self.callbacks.append(callback := ExternalCall(node, self.errors))
+        routine = self._read(self.layout.slot(callback.address), "ptr")
+        self.function.body.call(routine.name, self._address(node.args[0]), self._address(node))
+        self.external += cost_of(node) + INSTRUCTIONS_PER_CALLBACK
 
     def _dense(self, node: Node) -> None:
         function, result = self.function, self._address(node)

@@ -51,6 +51,7 @@ class Program:
             optimise = emitter.work * calls > _RUNS_THAT_REPAY * length
         self._code = compile_module(text, optimise)
         self._layout = emitter.layout
+        self._callbacks, self._errors = emitter.callbacks, emitter.errors
         self.size, self._array_size = x.size, 0 if array is None else array.size
         self.address = self._code.address
         self.cost = emitter.work + emitter.external + length
@@ -58,6 +59,11 @@ class Program:
     def workspace(self) -> Workspace:
         """Scratch memory for one thread. Keep it, and this object, while the code runs."""
         return self._layout.workspace()
+
+    def reraise(self) -> None:
+        """Raise what an external function raised when this code called it, if anything."""
+        if self._errors:
+            raise self._errors[0]
 
     def inputs(self, workspace: Workspace) -> list[np.ndarray]:
         """Where to write the values of the further symbols that were named as `inputs`."""

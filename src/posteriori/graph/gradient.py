@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from posteriori.graph.elementwise import apply
+from posteriori.graph.external import with_gradients
 from posteriori.graph.loops import Loop, recurrence
 from posteriori.graph.lowering import lower
 from posteriori.graph.matrices import lapack_solve, product
@@ -22,7 +23,7 @@ Mask = Node | None
 
 def value_and_gradient(output: Node, wrt: Node) -> list[Node]:
     """A scalar output and its gradient in the symbol `wrt`, both lowered."""
-    (value,) = lower([output])
+    (value,) = lower([with_gradients(output)])
     (slope,) = _Backward([wrt]).run({value: constant(1.0)})
     return deduplicate([value, broadcast_to(slope, wrt.shape)])
 
@@ -109,6 +110,9 @@ class _Backward:
             self._add(x, total(broadcast_to(g, node.shape)))
         elif node.op == "take":
             self.pieces[x].append((broadcast_to(g, node.shape), node.value))
+        elif node.op == "external":  # which holds a value, and then its gradient
+            slopes = take(node, 1 + np.arange(x.size))
+            self._add(x, (take(g, 0) if g.shape else g) * slopes)
         elif node.op == "scatter":
             for arg, positions in zip(node.args, node.value, strict=True):
                 self._add(arg, take(g, positions) if g.shape else g)

@@ -249,7 +249,7 @@ class _Lowering:
         args = [x if x.op == "constant" else reshape(self.flat(x), x.shape) for x in node.args]
         return self._symbol(rebuild(node, args))
 
-    _cholesky = _solve = _dense
+    _cholesky = _solve = _external = _dense
 
     def _scan(self, node: Node) -> list[CellTable]:
         loop: Loop = node.value

@@ -14,6 +14,7 @@ from posteriori.arrays import BoolArray, FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, substitute, symbol, symbols_in, topological
+from posteriori.graph.external import cost_of, externals_in
 from posteriori.inference.density.concavity import is_concave
 from posteriori.inference.density.descriptions import coordinate_names, why_impossible
 from posteriori.inference.settings import Settings
@@ -22,6 +23,7 @@ from posteriori.model import Coordinates, Model, Unknown
 from posteriori.model.model import Draws, given_draws
 
 if TYPE_CHECKING:
+    from posteriori.codegen.kernel import Kernel
     from posteriori.methods.approximate.smc import Parts
     from posteriori.methods.modes.laplace import Mode
     from posteriori.methods.target import Target
@@ -75,6 +77,11 @@ class UnconstrainedDensity:
         return True
 
     @cached_property
+    def external_cost(self) -> int:
+        """The instructions that outside code spends on one value; 0 if there is none."""
+        return sum(map(cost_of, externals_in([self.coordinates.log_density])))
+
+    @cached_property
     def is_log_concave(self) -> bool:
         """Whether that can be proved, so that there is one mode."""
         return is_concave(self.coordinates.log_density)
@@ -82,6 +89,10 @@ class UnconstrainedDensity:
     @cached_property
     def target(self) -> Target:
         """The log density and its gradient, for compiled methods."""
+        return self._kernel
+
+    @cached_property
+    def _kernel(self) -> Kernel:
         from posteriori.codegen.kernel import Kernel
 
         return Kernel(self.coordinates.log_density, self.coordinates.x)
@@ -95,6 +106,9 @@ class UnconstrainedDensity:
         """The log density at each row, from the compiled target."""
         from posteriori.methods.rows import at_rows
 
+        if self.external_cost:  # outside code takes many points at once, and spares the gradient
+            with Workers(threads) as workers:
+                return self.without_gradient(len(points), workers)(points)
         return at_rows(self.value_target, points, None, threads)
 
     def without_gradient(
@@ -104,13 +118,14 @@ class UnconstrainedDensity:
         batch = Batch([self.coordinates.log_density], self.coordinates.x, expected)
 
         def log_densities(points: FloatArray) -> FloatArray:
-            if batch.program is None:
+            cost = self.external_cost if batch.program is None else batch.program.cost
+            if not cost:
                 return batch(points)[0]
             values = np.empty((len(points), 1))
-            per_job = max(1, _INSTRUCTIONS_PER_JOB // batch.program.cost)
+            per_job = max(1, _INSTRUCTIONS_PER_JOB // cost)
             parts = (slice(first, first + per_job) for first in range(0, len(points), per_job))
             jobs = [partial(batch, points[rows], values[rows]) for rows in parts]
-            workers.run(jobs, batch.program.cost * len(points))
+            workers.run(jobs, cost * len(points))
             return values[:, 0]
 
         return log_densities
@@ -154,6 +169,8 @@ class UnconstrainedDensity:
 
     def reraise(self) -> None:
         """Raise any exception that compiled code could not pass on."""
+        if self.external_cost:
+            self._kernel.reraise()
 
     def starts(self, settings: Settings) -> FloatArray:
         """One point per chain at which the density and its gradient are finite."""

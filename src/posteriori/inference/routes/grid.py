@@ -82,6 +82,7 @@ def _grid_of(
     settings = plan.settings
     nodes = topological([density.coordinates.log_density])
     numbers_per_value = sum(node.size for node in nodes if node.op != "constant")
+    numbers_per_value += density.external_cost
     expensive = numbers_per_value > _NUMBERS_OF_AN_EXPENSIVE_DENSITY
     expected_values = settings.total_draws + _VALUES_TO_FIND_PEAKS * density.size
     most_cells = _most_cells(numbers_per_value, on_request=not settings.is_automatic)
