@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.distributions import Distribution
+from posteriori.distributions.correlated.gaps import MultivariateNormalWithGaps, has_gaps
 from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, Operand, OperandLike, as_node, is_symbolic, symbol
 from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
 from posteriori.model.model import Model, Observation, Unknown
+from posteriori.notes import Note, Topic
 
 if TYPE_CHECKING:
     from posteriori.kernels.curves import Grown, Process, Spline
@@ -89,7 +91,10 @@ class Builder:
         columns: frozenset[str] = frozenset(),
         row_numbers: np.ndarray | None = None,
     ) -> None:
-        """Add observed values. `row_numbers` are the rows to name in messages."""
+        """Add observed values. `row_numbers` are the rows to name in messages.
+
+        The vectors of a multivariate normal may have NaN for what is missing.
+        """
         values = _numbers(name, values)
         for times in self.unlike_rows:
             if any(type(x) is Node and labels_of(x)[:1] == (times,) for x in distribution.leaves()):
@@ -107,12 +112,29 @@ class Builder:
         if weights is not None:
             batch = values.shape[: values.ndim - len(distribution.event_shape)]
             weights = _checked_weights(name, _numbers("weights", weights), batch)
+        if not self.predicting and has_gaps(distribution, values):
+            distribution = MultivariateNormalWithGaps.unchecked(**distribution.parameters)
+            weights = self._weights_with_gaps(name, np.isnan(values), weights)
         if not self.predicting:
             distribution.check_values(name, values, row_numbers)
         self._uses[name] += 1
         unique = name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
         self._require_room()
         self.observations.append(Observation(unique, values, distribution, weights, columns))
+
+    def _weights_with_gaps(
+        self, name: str, is_missing: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray | None:
+        """A vector of which nothing is seen counts for nothing."""
+        note = (
+            f"{name!r} lacks {is_missing.sum()} of its {is_missing.size} values. The others in "
+            "their rows count, which takes the gaps to be missing at random."
+        )
+        self.notes.append(Note(note, Topic.DROPPED_ROWS))
+        is_empty = is_missing.all(-1)
+        if not is_empty.any():
+            return weights
+        return np.where(is_empty, 0.0, 1.0 if weights is None else weights)
 
     def factor(self, term: OperandLike) -> None:
         """Add the sum of an expression to the log density."""

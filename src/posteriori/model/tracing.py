@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from posteriori.data import Table
 from posteriori.distributions import Distribution, Per
+from posteriori.distributions.correlated.gaps import has_gaps
 from posteriori.distributions.series import Over, Series
-from posteriori.errors import ModelError, suggest
+from posteriori.errors import DataError, ModelError, RowNumber, suggest
 from posteriori.graph import Node, OperandLike, Tensor, evaluate, topological
 from posteriori.graph.node import counting_operations
 from posteriori.model import groups, mistakes
@@ -90,12 +91,14 @@ class Trace:
         self.observed_summaries: set[int] = set()
         self.all_rows: list[Observation] = []
         self.expressions: dict[str, Node] = {}
+        self._data: Mapping[str, Tensor] = {}
 
     def argument(self, name: str, values: np.ndarray) -> Column:
         """The data as the function receives them."""
         return Column.of(np.asarray(values), Origin(name, frozenset({name})), self.memory)
 
     def run(self, function: Callable[..., object], data: Mapping[str, Tensor]) -> None:
+        self._data = data
         self.memory.lengths = {len(values) for values in data.values() if np.ndim(values)}
         arguments = {
             name: values if isinstance(values, Node) else self.argument(name, values)
@@ -182,7 +185,11 @@ class Trace:
         self.observed_summaries |= origin.summaries
         name, rows = name or origin.text, None
         stated = values, distribution, weights
-        if not self.builder.predicting and (rows := _known_rows(values)) is not None:
+        is_fitted = not self.builder.predicting
+        if is_fitted and distribution.event_shape:
+            if isinstance(values, Column) and values.dtype.kind == "f":
+                self._refuse_computed_gaps(name, values, distribution)
+        elif is_fitted and (rows := _known_rows(values)) is not None:
             count = len(values)
             note = (
                 f"{name!r} is missing in {count - len(rows)} of {count} rows, which were left out. "
@@ -197,6 +204,25 @@ class Trace:
         )
         observed = self.builder.observations[-1]
         self.all_rows.append(observed if rows is None else _with_all_rows(observed, *stated))
+
+    def _refuse_computed_gaps(self, name: str, values: Column, distribution: Distribution) -> None:
+        """A NaN is a gap only if the data have one, unlike the logarithm of a negative number."""
+        plain = values.view(np.ndarray)
+        if not values.origin.columns or not has_gaps(distribution, plain):
+            return
+        sources = [np.asarray(self._data[column]) for column in values.origin.columns]
+        in_data = [np.isnan(source) for source in sources if source.dtype.kind == "f"]
+        rows = len(plain) if all(gaps.shape[:1] == plain.shape[:1] for gaps in in_data) else 1
+        expected = sum(gaps.reshape(rows, -1).sum(1) for gaps in in_data)
+        is_computed = np.isnan(plain).reshape(rows, -1).sum(1) > expected
+        if is_computed.any():
+            place = [" in row ", RowNumber(is_computed.argmax()), " (counting from 0)"]
+            raise DataError(
+                f"{name!r} is NaN",
+                *(place if rows > 1 else []),
+                " where the data have a value, as the log of a negative number is. Correct the "
+                "data, or mark the value as missing there.",
+            )
 
 
 class Run(NamedTuple):

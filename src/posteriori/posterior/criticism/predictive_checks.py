@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray
+from posteriori.distributions.correlated.gaps import with_gaps_of
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of, has_sampling_weights
@@ -193,7 +194,8 @@ def _data_sets(
     sets_at_once = max(1, _BLOCK_NUMBERS // observation.values.size)
     for first in range(0, count_of(values), sets_at_once):
         part = {symbol: draws[first : first + sets_at_once] for symbol, draws in values.items()}
-        yield simulate(observation, part, count_of(part), rng).reshape(count_of(part), -1)
+        data_sets = simulate(observation, part, count_of(part), rng).reshape(count_of(part), -1)
+        yield with_gaps_of(observation.values, data_sets)
 
 
 @np.errstate(all="ignore")
@@ -221,7 +223,7 @@ def _of_complete(
 
 
 def _usual_statistics(observation: Observation) -> dict[str, Statistic]:
-    y, support = observation.values, observation.distribution.support
+    y = observation.values
     if y.size == 1:
         return {"value": lambda x: x[:, 0]}
     if observation.distribution.event_shape and observation.batch_shape:
@@ -229,8 +231,21 @@ def _usual_statistics(observation: Observation) -> dict[str, Statistic]:
         return {
             f"{name} of column {column}": partial(_of_column, function, column, width)
             for column in range(width)
-            for name, function in (("mean", np.mean), ("sd", np.std))
+            if not np.isnan(y.reshape(-1, width)[:, column]).all()
+            for name, function in (("mean", np.nanmean), ("sd", np.nanstd))
         }
+    if (is_missing := np.isnan(y).ravel()).any():  # one vector with gaps
+        of_seen = _statistics_of_values(observation)
+        return {name: partial(_of_seen, x, ~is_missing) for name, x in of_seen.items()}
+    return _statistics_of_values(observation)
+
+
+def _of_seen(statistic: Statistic, is_seen: BoolArray, x: FloatArray) -> FloatArray:
+    return statistic(x[:, is_seen])
+
+
+def _statistics_of_values(observation: Observation) -> dict[str, Statistic]:
+    support = observation.distribution.support
     mean: Statistic = partial(np.average, axis=1, weights=observation.weights)
     found = {"mean": mean}
     high = getattr(support, "high", None)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.data import Table
+from posteriori.distributions.correlated.gaps import with_gaps_of
 from posteriori.errors import ModelError
 from posteriori.graph import evaluate_draws
 from posteriori.inference.cluster import columns_read, each_result
@@ -142,7 +143,10 @@ def _require_plain_outcomes(model: Model, table: Table) -> None:
 
 
 def _with_simulated_data(model: Model, truth: Values, rng: np.random.Generator) -> Model:
-    simulated = [replace(x, values=simulate(x, truth, 1, rng)[0, ...]) for x in model.observations]
+    simulated = [
+        replace(x, values=with_gaps_of(x.values, simulate(x, truth, 1, rng))[0, ...])
+        for x in model.observations
+    ]
     for observation in simulated:
         observation.distribution.check_values(observation.name, observation.values)
     return replace(model, observations=tuple(simulated))

@@ -11,6 +11,7 @@ import numpy as np
 
 from posteriori import distributions as families
 from posteriori.distributions import Distribution, Interval
+from posteriori.distributions.correlated.gaps import MultivariateNormalWithGaps
 from posteriori.distributions.paths import Path
 from posteriori.graph import Node, Operand, topological
 from posteriori.graph.primitives import TESTS
@@ -49,6 +50,7 @@ _FAMILIES: dict[type[Distribution], Tails] = {
     families.Normal: Tails.LIGHT,
     families.HalfNormal: Tails.LIGHT,
     families.MultivariateNormal: Tails.LIGHT,
+    MultivariateNormalWithGaps: Tails.LIGHT,
     families.Laplace: Tails.LIGHT,
     families.Logistic: Tails.LIGHT,
     families.Exponential: Tails.LIGHT,

@@ -61,7 +61,8 @@ def replicas_of(fit: Fit, observed: Observation) -> Replicas | CensoredReplicas:
         classes = classes or (["otherwise", formula.event] if is_binary else [])
     elif classes and not isinstance(classes[0], str):
         classes = []  # the values are the categories' own numbers
-    return Replicas(observed.name, seen.ravel(), copies.reshape(len(copies), -1), classes)
+    is_seen = ~np.isnan(seen)
+    return Replicas(observed.name, seen[is_seen], copies[:, is_seen], classes)
 
 
 def _some_rows(observed: Observation) -> Observation:
