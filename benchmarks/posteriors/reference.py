@@ -89,7 +89,7 @@ def mismatches(folder: str | Path, name: str, draws: dict) -> list[str]:
     return [
         f"{parameter}: {problem}"
         for parameter, values in select(folder, name, draws).items()
-        for problem in _compare(values, summaries.loc[parameter])
+        for problem in compare(values, summaries.loc[parameter])
     ]
 
 
@@ -115,7 +115,8 @@ def _thinned(draws: dict, parameters: tuple[str, ...]) -> dict[str, np.ndarray]:
     return selected
 
 
-def _compare(values: np.ndarray, reference: pd.Series) -> list[str]:
+def compare(values: np.ndarray, reference: pd.Series) -> list[str]:
+    """Describe how (chain, draw) values miss a reference's mean, sd, mcse_mean and `QUANTILES`."""
     if not np.isfinite(values).all():
         return ["some draws are not finite"]
     own_ess = {key: ess(values, "quantile", p) for key, p in QUANTILES.items()}
