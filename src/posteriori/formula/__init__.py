@@ -4,9 +4,8 @@
 `assembly` makes the model of some rows, and an `outline` tells what each parameter is.
 
 A new family is a row of `outcomes.families.FAMILIES`. A new function of rows is a row in
-`notation.functions`. A new kind of term is a module in `terms` and a row of
-`terms.predictor.SMOOTHS`, with its name in `notation.algebra` and its arguments in
-`notation.functions`. If a change gives a saved formula another meaning, undo it in `migration`.
+`notation.functions`. A new kind of term is a subclass of `terms.called.CalledTerm` and a row of
+`terms.kinds.TERMS`. If a change gives a saved formula another meaning, undo it in `migration`.
 """
 
 from posteriori.formula.parameters import Parameter

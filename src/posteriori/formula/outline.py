@@ -52,7 +52,7 @@ class Outline:
     @cached_property
     def predictors(self) -> list[str]:
         """The columns that the right sides read."""
-        trees = [variable for side in self._sides.values() for variable in side.variables]
+        trees = [variable for side in self._sides.values() for variable in side.predictors]
         return list(dict.fromkeys(name for tree in trees for name in tree.columns))
 
     @property
@@ -65,7 +65,8 @@ class Outline:
         trees = [variable.tree for variable in self._variables]
         for side in self._sides.values():
             others = (x.grouping for x in side.groups if grouping_name(x.grouping) not in groupings)
-            trees += [*side.smooths, *side.offsets, *(tree for term in others for tree in term)]
+            trees += [*side.called_variables, *side.offsets]
+            trees += [tree for term in others for tree in term]
         return {name for tree in trees for name in tree.columns}
 
     def steps_in(self, column: str) -> list[str]:
@@ -99,7 +100,8 @@ class Outline:
             terms = [*side.terms, *(term for group in side.groups for term in group.terms)]
             if name == parameter.response.formula:
                 terms = [term for term in terms if term != (variable.tree,)]
-            terms += [side.smooths, side.offsets, *(group.grouping for group in side.groups)]
+            terms += [side.called_variables, side.offsets]
+            terms += [group.grouping for group in side.groups]
             if any(variable.column in tree.columns for term in terms for tree in term):
                 return False
         return True

@@ -7,7 +7,10 @@ from posteriori.formula.design.columns import DesignColumn, Piece
 from posteriori.formula.notation.functions import Label
 
 # "effects" are those of a grouping's labels, and "family" is a parameter such as sigma.
-Kind = Literal["intercept", "coefficient", "effects", "sd", "cor", "length", "cutpoints", "family"]
+# Any "other" parameter of a term is named by its `symbol`.
+Kind = Literal[
+    "intercept", "coefficient", "effects", "sd", "cor", "length", "cutpoints", "family", "other"
+]
 # The class, in `priors=`, of each kind that has one
 CLASSES: dict[Kind, str] = {
     "coefficient": "coefficients",
@@ -51,6 +54,7 @@ class Parameter(NamedTuple):
     response: Response = Response()
     design_columns: tuple[DesignColumn, ...] = ()
     grouping: str | None = None
+    symbol: str = ""
 
     @property
     def name(self) -> str:
@@ -105,9 +109,13 @@ class Parameter(NamedTuple):
             return f"{prefix}cutpoints"
         if self.kind == "intercept":
             return f"{prefix}Intercept"
+        if self.kind == "other" and not self.design_columns:
+            return prefix + self.symbol
         inner = prefix + ",".join(_spelled_column(column, style) for column in self.design_columns)
         if self.grouping is not None:
             inner += f"|{self.grouping}"
+        if self.kind == "other":
+            return f"{self.symbol}({inner})"
         return f"{self.kind}({inner})" if self.kind in ("sd", "cor", "length") else inner
 
 

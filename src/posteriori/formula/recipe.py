@@ -17,7 +17,6 @@ from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import assemble
 from posteriori.formula.design.columns import DesignColumn
-from posteriori.formula.design.coverage import why_outgrown
 from posteriori.formula.design.gaps import complete_rows, missing_rows
 from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.design.memory import (
@@ -48,6 +47,7 @@ from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.text import write_prior
 from posteriori.formula.statement import Statement, statement_of
+from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.model import Builder, Model
 from posteriori.notes import Note, Topic
@@ -137,6 +137,12 @@ class FormulaRecipe:
     def outline(self) -> Outline:
         """The parameters, factors and groupings of the fitted formula."""
         return Outline(self.statement, self.memory)
+
+    @cached_property
+    def called_terms(self) -> list[CalledTerm]:
+        """The terms of the fitted formula that are written as calls, such as s(x)."""
+        sides = self.statement.settled_sides(self.memory)
+        return [term for side in sides.values() for term in side.called(CalledTerm)]
 
     def plan(self, table: Table) -> Plan:
         """What the formula reads of a table, found from the names of its columns alone."""
@@ -235,17 +241,15 @@ class FormulaRecipe:
         return design(plan.sides[LOCATION].terms, Rows(plan.used, _count(table), plan.memory))
 
     def outgrown_curves(self, table: Table) -> dict[Tree, str]:
-        """Each call of s() or gp() whose basis does not serve these rows, with the reason."""
-        sides = self.statement.settled_sides(self.memory)
-        calls = [call for side in sides.values() for call in side.smooths]
-        if not calls:
+        """Each call such as s(x) whose basis does not serve these rows, with the reason."""
+        if not self.called_terms:
             return {}
         plan = self.plan(table)
         complete, gaps = complete_rows(plan.used, _count(plan.used))
         if gaps.dropped == gaps.total:
             return {}
         rows = Rows(complete, _count(complete), plan.memory)
-        return {call: reason for call in calls if (reason := why_outgrown(call, rows))}
+        return {x.call: reason for x in self.called_terms if (reason := x.why_outgrown(rows))}
 
     def without_bases(self, calls: Collection[Tree]) -> FormulaRecipe:
         """The recipe that leaves all that was settled for these curves to the next rows."""

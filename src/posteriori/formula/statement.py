@@ -10,9 +10,15 @@ from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_sid
 from posteriori.formula.notation.functions import check_calls, labelled_parts
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.families import FAMILY_OPTIONS
-from posteriori.formula.outcomes.stated import COLUMN_OPTIONS, StatedOutcome, stated_outcome
+from posteriori.formula.outcomes.stated import (
+    COLUMN_OPTIONS,
+    LOCATION,
+    StatedOutcome,
+    stated_outcome,
+)
 from posteriori.formula.priors.matching import checked_priors
 from posteriori.formula.priors.text import Prior
+from posteriori.formula.terms.kinds import TERMS
 
 _OPTIONS = (*FAMILY_OPTIONS, "priors", *COLUMN_OPTIONS, "matrices")
 _OPTIONS_OF_FIT = ("method", "seed", "chains", "draws", "threads")
@@ -94,22 +100,27 @@ class Statement:
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""
         taken = self.taken(options) if dot else ()
-        sides = {name: right_side(right, dot, taken) for name, right in self.rights.items()}
+        sides = {name: right_side(right, dot, taken, TERMS) for name, right in self.rights.items()}
         if any(self.left in side.variables for side in sides.values()):
             raise ModelError(f"The outcome {self.left.text!r} cannot be its own predictor.")
+        for name, side in sides.items():
+            for called in side.calls:
+                if called.needs_main_formula and name != LOCATION:
+                    raise ModelError(f"{called.text} belongs in the main formula, not in {name}'s.")
         return sides
 
     def settled_sides(self, memory: Mapping[str, object]) -> dict[str, RightSide]:
         """The terms of each formula, once a first table has been read."""
         dot = settled_names(memory, DOT_KEY)
         taken = {*self.taken({}), *settled_names(memory, COLUMNS_KEY)} if dot else ()
-        return {name: right_side(right, dot, taken) for name, right in self.rights.items()}
+        return {name: right_side(right, dot, taken, TERMS) for name, right in self.rights.items()}
 
     def labelled(self, sides: Mapping[str, RightSide], options: Mapping[str, Tree]) -> list[Term]:
         """The variables, or combinations of them, that are labels even if they hold numbers."""
         variables = (variable for side in sides.values() for variable in side.variables)
         roots = [self.left, *options.values(), *variables]
         found = [group.grouping for side in sides.values() for group in side.groups]
+        found += [x for side in sides.values() for called in side.calls for x in called.labels]
         found += [(x,) for root in roots for tree in root.walk() for x in labelled_parts(tree)]
         if self.main.holds_labels:
             found.append((self.left,))
@@ -117,7 +128,8 @@ class Statement:
 
     def columns(self, sides: Mapping[str, RightSide], predicting: bool) -> list[str]:
         """The columns that the formulas read."""
-        variables = [variable for side in sides.values() for variable in side.variables]
+        read = (side.predictors if predicting else side.variables for side in sides.values())
+        variables = [variable for of_side in read for variable in of_side]
         return [
             *self.main.columns(predicting),
             *(name for tree in variables for name in tree.columns),
@@ -151,7 +163,7 @@ def _require_two_sides(formula: Tree) -> None:
             f'A formula has an outcome, one ~ and the predictors, as in "y ~ x", unlike '
             f"{formula.text!r}."
         )
-    check_calls(formula.args[1])
+    check_calls(formula.args[1], TERMS)
 
 
 def _with_formula(outcome: StatedOutcome, target: Tree, right: Tree) -> StatedOutcome:

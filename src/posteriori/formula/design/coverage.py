@@ -6,8 +6,7 @@ import numpy as np
 
 from posteriori.formula.design.bases import SplineBasis
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.notation.functions import arguments
-from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.notation.calls import TermCall
 from posteriori.kernels.basis import ROOM
 
 # Share of its span by which rows may pass a spline's outer knots, where it goes on in a straight
@@ -17,12 +16,13 @@ _SPLINE_MARGIN = 0.05
 _USUAL_KNOTS = 10
 
 
-def why_outgrown(call: Tree, rows: Rows) -> str | None:
+def why_outgrown(term: TermCall, rows: Rows) -> str | None:
     """How these rows differ from those that settled the basis of s() or gp(); None if it serves."""
+    call = term.call
     x, name = rows.numbers(call.args[0]), call.args[0].text
     if call.is_call("gp"):
         ends = cast("list[float] | None", rows.memory.get(f"range of {call.text}"))
-        if ends is None or "over" in arguments(call):
+        if ends is None or "over" in term.given:
             return None
         margin = ROOM
     else:
@@ -30,7 +30,7 @@ def why_outgrown(call: Tree, rows: Rows) -> str | None:
         if basis is None:
             return None
         ends, margin = basis["knots"], _SPLINE_MARGIN
-        lacks_knots = len(ends) < _USUAL_KNOTS and "k" not in arguments(call)
+        lacks_knots = len(ends) < _USUAL_KNOTS and "k" not in term.given
         if lacks_knots and len(np.unique(x)) > len(ends):
             return f"{call.text} was laid out for only {len(ends)} values of {name!r}"
     low, high = ends[0], ends[-1]

@@ -1,42 +1,47 @@
 """The algebra of a formula's right side: from `a * b + (1 | g)` to its terms."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from posteriori.errors import ModelError
-from posteriori.formula.notation.functions import TESTS, arguments
+from posteriori.formula.notation.calls import Term as Term
+from posteriori.formula.notation.calls import TermCall
+from posteriori.formula.notation.functions import TESTS
 from posteriori.formula.notation.syntax import Tree, column
 
 MOST_TERMS = 5_000
 MOST_IN_INTERACTION = 8
 BARS = ("|", "||")
-# Calls that are terms with parameters of their own. Each has a row in `terms.predictor.SMOOTHS`.
-_SMOOTHS = ("s", "gp")
 
 ZERO = Tree("number", 0)
 ONE = Tree("number", 1)
 _ABOUT_THE_INTERCEPT = (ZERO, ONE, Tree("-", None, (ONE,)))
 
-# The variables that are multiplied. The intercept has none.
-Term: TypeAlias = tuple[Tree, ...]
+_Kind = TypeVar("_Kind", bound=TermCall)
+# The kinds of term that are written as calls, by name
+Kinds: TypeAlias = Mapping[str, type[TermCall]]
 # Terms as first written, by their variables in any order
 TermSet: TypeAlias = dict[frozenset[Tree], Term]
 
 
 class GroupTerm(NamedTuple):
-    """`(terms | grouping)`: each label of the grouping has its own coefficients."""
+    """`(terms | grouping)`: each label of the grouping has its own coefficients.
+
+    Terms with the same `tie`, the p of `(terms | p | grouping)`, have correlated effects.
+    """
 
     terms: tuple[Term, ...]
     grouping: Term
     correlated: bool
+    tie: str | None = None
 
 
 class RightSide(NamedTuple):
-    """What a predictor adds up. `smooths` are the calls of gp() and s(); `terms` has s()'s line."""
+    """What a predictor adds up. `calls` are such as s(x), whose line is among the `terms`."""
 
     terms: tuple[Term, ...]
     groups: tuple[GroupTerm, ...]
-    smooths: tuple[Tree, ...]
+    calls: tuple[TermCall, ...]
     offsets: tuple[Tree, ...]
 
     @property
@@ -48,40 +53,83 @@ class RightSide(NamedTuple):
     def variables(self) -> list[Tree]:
         """Every expression that is read from the rows, as often as it is used."""
         in_groups = [term for group in self.groups for term in (*group.terms, group.grouping)]
-        terms = (*self.terms, *in_groups, *(smooth.args[:1] for smooth in self.smooths))
+        terms = (*self.terms, *in_groups, self.called_variables)
         return [*(variable for term in terms for variable in term), *self.offsets]
 
+    @property
+    def predictors(self) -> list[Tree]:
+        """The variables that new rows need."""
+        needed = tuple(call for call in self.calls if call.is_needed_to_predict)
+        return self._replace(calls=needed).variables
 
-def right_side(tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = ()) -> RightSide:
+    @property
+    def called_variables(self) -> tuple[Tree, ...]:
+        """What the calls read from the rows."""
+        return tuple(variable for call in self.calls for variable in call.variables)
+
+    def called(self, kind: type[_Kind]) -> list[_Kind]:
+        """The calls of one kind."""
+        return [call for call in self.calls if isinstance(call, kind)]
+
+
+def right_side(
+    tree: Tree, dot: Sequence[str] = (), taken: Collection[str] = (), kinds: Kinds | None = None
+) -> RightSide:
     """The terms of a tree, in which a dot stands for the columns `dot` but not those `taken`."""
     if tree.kind in BARS:
         raise ModelError(
             f"A group term needs parentheses, as in x + (1 | g), unlike {tree.text!r}."
         )
-    algebra = Algebra(dot, taken)
+    algebra = Algebra(dot, taken, kinds)
     terms: list[Term] = []
-    groups, smooths, offsets = [], [], []
+    groups, calls, offsets = [], [], []
     for term in algebra.with_intercept(tree):
-        if not any(map(_stands_alone, term)):
+        if not any(map(algebra.is_special, term)):
             terms.append(term)
-        elif len(term) > 1:
-            _refuse_special(term, "an interaction")
-        elif term[0].is_call("offset"):
+        elif len(term) == 1 and term[0].is_call("offset"):
             offsets.append(term[0])
-        elif term[0].is_call(*_SMOOTHS):
-            smooths.append(term[0])
-            terms += _linear_part(term[0])
-        else:
+        elif len(term) == 1 and term[0].kind in BARS:
             groups += algebra.group_terms(term[0])
-    return RightSide(_by_order(terms), tuple(groups), tuple(smooths), tuple(offsets))
+        else:
+            calls.append(algebra.term_call(term))
+            terms += calls[-1].plain_terms()
+    return RightSide(_by_order(terms), tuple(groups), tuple(calls), tuple(offsets))
 
 
 class Algebra:
     """Expands the operators +, -, *, :, / and ^ between terms, by R's rules."""
 
-    def __init__(self, dot: Sequence[str], taken: Collection[str] = ()) -> None:
+    def __init__(
+        self, dot: Sequence[str], taken: Collection[str] = (), kinds: Kinds | None = None
+    ) -> None:
         self.dot = dot
         self.taken = taken
+        self.kinds = kinds or {}
+
+    def is_special(self, variable: Tree) -> bool:
+        """Whether this is more than some columns of the design matrix."""
+        return variable.kind in BARS or variable.is_call("offset", *self.kinds)
+
+    def refuse_special(self, variables: Iterable[Tree], place: str) -> None:
+        """Refuse a group term, an offset or a call such as s(x) in a place that has none."""
+        for special in filter(self.is_special, variables):
+            raise ModelError(
+                f"{special.text!r} cannot be part of {place}. Add it as a term of its own."
+            )
+
+    def term_call(self, term: Term) -> TermCall:
+        """The call in a term, with the variables that multiply it."""
+        call = next(filter(self.is_special, term))
+        times = tuple(variable for variable in term if variable is not call)
+        may_interact = call.is_call(*self.kinds) and self.kinds[call.name].may_interact
+        if times:
+            self.refuse_special(times if may_interact else term, "an interaction")
+        found = self.kinds[call.name](call, times)
+        for variable in found.variables:
+            if not variable.columns:
+                raise ModelError(f"In {call.text}, {variable.text} needs to be a column.")
+        found.check()
+        return found
 
     def with_intercept(self, tree: Tree) -> tuple[Term, ...]:
         """The terms of a whole right side, which has an intercept unless it removes it."""
@@ -91,15 +139,18 @@ class Algebra:
 
     def group_terms(self, bar: Tree) -> list[GroupTerm]:
         """One for each grouping after the bar: `(1 | a/b)` has two."""
-        terms = self.with_intercept(bar.args[0])
+        effects, tie = bar.args[0], None
+        if effects.kind == "|":
+            effects, tie = effects.args[0], effects.args[1].text
+        terms = self.with_intercept(effects)
         groupings = self.expand(bar.args[1])
         variables = (variable for term in (*terms, *groupings) for variable in term)
-        _refuse_special(variables, "a group term")
+        self.refuse_special(variables, "a group term")
         if not terms or not groupings or () in groupings:
             raise ModelError(
                 f"({bar.text}) needs terms before the bar and a column after it, as in (1 | g)."
             )
-        return [GroupTerm(terms, grouping, bar.kind == "|") for grouping in groupings]
+        return [GroupTerm(terms, grouping, bar.kind == "|", tie) for grouping in groupings]
 
     def expand(self, tree: Tree) -> list[Term]:
         """The terms of a part of a right side."""
@@ -124,7 +175,7 @@ class Algebra:
                 left, right = map(self.expand, tree.args)
                 all_on_the_left = sum(left, ())
                 return left + _products([all_on_the_left], right)
-        if not tree.columns:
+        if not tree.columns and not tree.is_call(*self.kinds):
             raise ModelError(
                 f"{tree.text} is no term. Write arithmetic inside I(), as in I(2 * x), and put "
                 "an unusual name in `backticks`."
@@ -195,26 +246,6 @@ class Algebra:
         for _ in range(min(order, len(base)) - 1):
             terms = _products(terms, base)
         return terms
-
-
-def _linear_part(smooth: Tree) -> list[Term]:
-    """The straight part of s(x): a slope, or with by= a level and a slope for each label."""
-    if not smooth.is_call("s"):
-        return []
-    x = smooth.args[0]
-    by = arguments(smooth).get("by")
-    return [(x,)] if by is None else [(by.bare,), (by.bare, x)]
-
-
-def _stands_alone(variable: Tree) -> bool:
-    return variable.kind in BARS or variable.is_call("offset", *_SMOOTHS)
-
-
-def _refuse_special(variables: Iterable[Tree], place: str) -> None:
-    for special in filter(_stands_alone, variables):
-        raise ModelError(
-            f"{special.text!r} cannot be part of {place}. Add it as a term of its own."
-        )
 
 
 def _without_signs(summand: Tree) -> tuple[bool, Tree]:

@@ -1,8 +1,8 @@
 """The functions that a formula may call, and the check that it calls no other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -71,8 +71,6 @@ _SIGNATURES = {
     **dict.fromkeys(FACTORS, "x ref? levels? ordered?"),
     "ifelse": "test yes no",
     "poly": "x degree",
-    "s": "x k? by?",
-    "gp": "x nu? lengths? over?",
     "cbind": "successes failures",
     "Surv": "time event",
 }
@@ -95,35 +93,48 @@ _INSTEAD = {
 }
 
 
-def arguments(call: Tree) -> dict[str, Tree]:
-    """A call's arguments by name, in the function's own order."""
+def bind(call: Tree, signature: str, usage: str | None = None) -> dict[str, Tree]:
+    """A call's arguments by the names in a signature, and in its order."""
     unnamed = [arg for arg in call.args if arg.kind != "keyword"]
-    named = {arg.name: arg.args[0] for arg in call.args if arg.kind == "keyword"}
-    slots = _signature(call, unnamed, named).split()
+    keywords = [arg for arg in call.args if arg.kind == "keyword"]
+    if signature.startswith("*") and unnamed:
+        unnamed = [Tree("list", None, tuple(unnamed), ", ".join(arg.text for arg in unnamed))]
+    slots = signature.lstrip("*").split()
     names = [slot.rstrip("?") for slot in slots]
     required = {slot for slot in slots if not slot.endswith("?")}
-    given = dict(zip(names, unnamed, strict=False)) | named
-    has_each_once = len(given) == len(call.args) and required <= set(given) <= set(names)
-    if not has_each_once or call.args[0].kind == "keyword":
-        listed = ", ".join(slot.replace("?", "=...") for slot in slots)
-        usage = _INSTEAD.get(call.name, f"{call.name}({listed})")
-        raise ModelError(f"Cannot read {call.text}. Write it as {usage}.")
+    given = dict(zip(names, unnamed, strict=False)) | {arg.name: arg.args[0] for arg in keywords}
+    if len(given) != len(unnamed) + len(keywords) or not required <= set(given) <= set(names):
+        _refuse_call(call, signature, usage)
+    return {name: given[name] for name in names if name in given}
+
+
+def _refuse_call(call: Tree, signature: str, usage: str | None) -> NoReturn:
+    slots = [slot.replace("?", "=...") for slot in signature.split()]
+    listed = ", ".join(f"{slot[1:]}, ..." if slot[0] == "*" else slot for slot in slots)
+    raise ModelError(f"Cannot read {call.text}. Write it as {usage or f'{call.name}({listed})'}.")
+
+
+def arguments(call: Tree) -> dict[str, Tree]:
+    """The arguments of a call of a function by name, in the function's own order."""
+    unnamed = [arg for arg in call.args if arg.kind != "keyword"]
+    named = {arg.name: arg.args[0] for arg in call.args if arg.kind == "keyword"}
+    signature, usage = _signature(call, unnamed, named), _INSTEAD.get(call.name)
+    given = bind(call, signature, usage)
+    if call.args[0].kind == "keyword":
+        _refuse_call(call, signature, usage)
     if "ref" in given and (given["ref"].columns or given["ref"].kind in ("list", "call")):
         raise ModelError(
             f"In {call.text}, {given['ref'].text} is no single label. A factor has treatment "
             'contrasts alone: name its reference level in quotes, as in C(f, ref="b").'
         )
-    return {name: given[name] for name in names if name in given}
+    return given
 
 
 def _signature(call: Tree, unnamed: list[Tree], named: dict[str, Tree]) -> str:
     if call.name not in _SIGNATURES and call.name in _INSTEAD:
         raise ModelError(f"A formula cannot call {call.name!r}. Write {_INSTEAD[call.name]}.")
     if call.name not in _SIGNATURES:
-        raise ModelError(
-            f"A formula cannot call {call.name!r}; compute it as a column of the data. "
-            f"{suggest(call.name, _SIGNATURES, 50)}"
-        )
+        _refuse_unknown(call, ())
     if call.name != "factor":
         return _SIGNATURES[call.name]
     lists_levels = len(unnamed) > 1 and unnamed[1].kind in ("list", ":")
@@ -136,11 +147,28 @@ def _signature(call: Tree, unnamed: list[Tree], named: dict[str, Tree]) -> str:
     return _FACTOR_OF_LISTED_LEVELS if lists_levels else _SIGNATURES["factor"]
 
 
-def check_calls(tree: Tree) -> None:
-    """Refuse a call of any function that is not listed here, or with other arguments."""
-    for inner in tree.walk():
-        if inner.kind == "call":
-            arguments(inner)
+def _refuse_unknown(call: Tree, terms: Collection[str]) -> NoReturn:
+    raise ModelError(
+        f"A formula cannot call {call.name!r}; compute it as a column of the data. "
+        f"{suggest(call.name, [*_SIGNATURES, *terms], 70)}"
+    )
+
+
+def check_calls(tree: Tree, terms: Collection[str] = (), within: Tree | None = None) -> None:
+    """Refuse a call of any function that is not listed here, or with other arguments.
+
+    Calls of the `terms` check their own arguments, and may not stand `within` another call.
+    """
+    if tree.is_call(*terms) and within is not None:
+        raise ModelError(
+            f"{tree.text} cannot stand inside {within.text}. Add it as a term of its own."
+        )
+    if tree.kind == "call" and tree.name not in terms:
+        if tree.name not in _SIGNATURES and tree.name not in _INSTEAD:
+            _refuse_unknown(tree, terms)
+        arguments(tree)
+    for argument in tree.args:
+        check_calls(argument, terms, tree if tree.kind == "call" else within)
 
 
 def inside_factor(tree: Tree) -> Tree:
@@ -176,7 +204,13 @@ def literal(tree: Tree) -> Setting:
 
 def whole_setting(call: Tree, name: str, least: int, most: int, default: int = 0) -> int:
     """A call's argument that is a small whole number."""
-    given = arguments(call).get(name)
+    return whole_number(call, name, arguments(call).get(name), least, most, default)
+
+
+def whole_number(
+    call: Tree, name: str, given: Tree | None, least: int, most: int, default: int = 0
+) -> int:
+    """The small whole number that is `given` for an argument."""
     value = default if given is None else given.value
     if type(value) is not int or not least <= value <= most:
         raise ModelError(f"In {call.text}, {name} needs a whole number from {least} to {most}.")

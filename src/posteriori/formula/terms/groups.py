@@ -80,6 +80,8 @@ class GroupEffects:
     """
 
     def __init__(self, term: GroupTerm, context: Context) -> None:
+        if term.tie is not None:
+            raise ModelError(f"Effects cannot be tied by | {term.tie} |. Leave that out.")
         rows, priors = context.rows, context.priors
         self.context, self.priors = context, priors
         self.labels, self.codes = groups(term.grouping, rows)

@@ -1,10 +1,9 @@
-"""A linear predictor: the sum of coefficients, smooths, group effects and offsets.
+"""A linear predictor: the sum of coefficients, calls such as s(x), group effects and offsets.
 
 Each kind of term has two sides: its parameters, which follow from what the first table settled,
 and their declaration in a model of some rows.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ from posteriori.formula.design.columns import layout_of
 from posteriori.formula.design.memory import VariableOf
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import RightSide
-from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.coefficients import (
     coefficient_parameters,
     declare_coefficients,
@@ -23,23 +22,8 @@ from posteriori.formula.terms.coefficients import (
 )
 from posteriori.formula.terms.context import Context
 from posteriori.formula.terms.groups import GroupEffects, GroupParameters
-from posteriori.formula.terms.processes import declare_process, process_parameters
-from posteriori.formula.terms.splines import declare_spline, spline_parameters
 from posteriori.graph import Node, Operand
 from posteriori.model import Labels
-
-
-class Smooth(NamedTuple):
-    """A kind of term that is written as a call, and has parameters of its own."""
-
-    parameters: Callable[[Tree, Response, VariableOf], list[Parameter]]
-    declare: Callable[[Tree, Context], Operand]
-
-
-SMOOTHS = {
-    "s": Smooth(spline_parameters, declare_spline),
-    "gp": Smooth(process_parameters, declare_process),
-}
 
 
 class Parameters(NamedTuple):
@@ -55,8 +39,9 @@ def predictor_parameters(
     """The parameters of a right side."""
     with_priors = coefficient_parameters(layout_of(side.terms, variable_of).columns, response)
     derived = []
-    for call in side.smooths:
-        with_priors += SMOOTHS[call.name].parameters(call, response, variable_of)
+    for called in side.called(CalledTerm):
+        with_priors += called.parameters(response, variable_of)
+        derived += called.derived(response, variable_of)
     for term in side.groups:
         of_group = GroupParameters(term, layout_of(term.terms, variable_of).columns, response)
         with_priors += of_group.with_priors
@@ -81,7 +66,7 @@ def offset_of(side: RightSide, rows: Rows) -> FloatArray | float:
 
 
 def _with_other_terms(linear: Operand, side: RightSide, context: Context) -> Operand:
-    smooths = [SMOOTHS[call.name].declare(call, context) for call in side.smooths]
+    called = [term.declare(context) for term in side.called(CalledTerm)]
     effects = [effect for term in side.groups for effect in GroupEffects(term, context).declare()]
-    total = sum([*smooths, *effects, offset_of(side, context.rows)], linear)
+    total = sum([*called, *effects, offset_of(side, context.rows)], linear)
     return total if np.shape(total) else np.broadcast_to(total, (context.rows.count,))

@@ -8,13 +8,14 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions import POSITIVE, Distribution, Interval, LogNormal, Normal
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.design.columns import Piece
-from posteriori.formula.design.memory import CUT_LENGTHS_KEY, Variable, VariableOf
+from posteriori.formula.design.coverage import why_outgrown
+from posteriori.formula.design.memory import CUT_LENGTHS_KEY, VariableOf
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.notation.functions import Setting, arguments, literal
+from posteriori.formula.notation.functions import Setting, literal
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.declaring import Priors, cut_to
+from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.context import Context
 from posteriori.graph import Operand, as_node
 from posteriori.kernels import RBF, Matern
@@ -37,18 +38,28 @@ _TAIL = 0.005
 _POINTS = 500
 
 
-def process_parameters(
-    call: Tree, response: Response, variable_of: VariableOf | None = None
-) -> list[Parameter]:
-    """The sd and the length, which no other variable bears on."""
-    curve = (Piece(Variable(call, "numbers")),)
-    return [Parameter("sd", response, (curve,)), Parameter("length", response, (curve,))]
+class ProcessTerm(CalledTerm):
+    """`gp(x)`, with an sd and a length."""
+
+    signature = "x nu? lengths? over?"
+
+    def parameters(
+        self, response: Response, variable_of: VariableOf | None = None
+    ) -> list[Parameter]:
+        curve = (self.as_column(),)
+        return [Parameter("sd", response, curve), Parameter("length", response, curve)]
+
+    def declare(self, context: Context) -> Operand:
+        return declare_process(self, context)
+
+    def why_outgrown(self, rows: Rows) -> str | None:
+        return why_outgrown(self, rows)
 
 
-def declare_process(call: Tree, context: Context) -> Operand:
+def declare_process(term: ProcessTerm, context: Context) -> Operand:
     """The process in each row."""
-    process = _process_of(call, context.rows)
-    sd_parameter, length_parameter = process_parameters(call, context.response)
+    call, process = term.call, _process_of(term, context.rows)
+    sd_parameter, length_parameter = term.parameters(context.response)
     sd = context.declare_sd(sd_parameter)
     length = process.declare_length(length_parameter, context.priors)
     kernel = process.kernel(length.value)
@@ -179,9 +190,9 @@ def _ends(name: str, setting: Setting) -> tuple[float, float]:
     return low.item(), high.item()
 
 
-def _process_of(call: Tree, rows: Rows) -> _Process:
-    x = call.args[0]
-    settings = {name: literal(tree) for name, tree in arguments(call).items() if name != "x"}
+def _process_of(term: ProcessTerm, rows: Rows) -> _Process:
+    call, x = term.call, term.given["x"]
+    settings = {name: literal(tree) for name, tree in term.given.items() if name != "x"}
 
     def first_values() -> list[float]:
         moments = rows.moments(f"the values of {x.text}", rows.numbers(x))

@@ -7,12 +7,14 @@ from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions import POSITIVE, Normal
 from posteriori.errors import ModelError
 from posteriori.formula.design import bases
-from posteriori.formula.design.columns import Piece
-from posteriori.formula.design.memory import Variable, VariableOf
+from posteriori.formula.design.coverage import why_outgrown
+from posteriori.formula.design.memory import VariableOf
+from posteriori.formula.design.rows import Rows
 from posteriori.formula.design.variables import read_variable, settled_basis
-from posteriori.formula.notation.functions import arguments, whole_setting
-from posteriori.formula.notation.syntax import Tree, as_typed
+from posteriori.formula.notation.calls import Term
+from posteriori.formula.notation.syntax import as_typed
 from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.context import Context
 from posteriori.graph import Operand, as_node
 from posteriori.kernels.curves import Curve, Spline
@@ -25,18 +27,31 @@ MOST_KNOTS = 400
 MOST_CURVES = 50
 
 
-def spline_parameters(call: Tree, response: Response, variable_of: VariableOf) -> list[Parameter]:
-    """The sd of the curve, or of each level's curve."""
-    curve = Variable(call, "numbers")
-    by = arguments(call).get("by")
-    levels = [None] if by is None else variable_of(by.bare).levels
-    return [Parameter("sd", response, ((Piece(curve, level),),)) for level in levels]
+class SplineTerm(CalledTerm):
+    """`s(x)`, or with by= a curve for each level."""
+
+    signature = "x k? by?"
+
+    def plain_terms(self) -> list[Term]:
+        x, by = self.given["x"], self.given.get("by")
+        return [(x,)] if by is None else [(by.bare,), (by.bare, x)]
+
+    def parameters(self, response: Response, variable_of: VariableOf) -> list[Parameter]:
+        by = self.given.get("by")
+        levels = [None] if by is None else variable_of(by.bare).levels
+        return [Parameter("sd", response, (self.as_column(level),)) for level in levels]
+
+    def declare(self, context: Context) -> Operand:
+        return declare_spline(self, context)
+
+    def why_outgrown(self, rows: Rows) -> str | None:
+        return why_outgrown(self, rows)
 
 
-def declare_spline(call: Tree, context: Context) -> Operand:
+def declare_spline(term: SplineTerm, context: Context) -> Operand:
     """The curve in each row, less the line that is among the coefficients."""
-    rows = context.rows
-    first_knots = whole_setting(call, "k", _LEAST_KNOTS, MOST_KNOTS, _FIRST_KNOTS)
+    rows, call = context.rows, term.call
+    first_knots = term.whole("k", _LEAST_KNOTS, MOST_KNOTS, _FIRST_KNOTS)
     x, first_basis = settled_basis(call, rows, first_knots, _LEAST_KNOTS, bases.fit_spline)
 
     @cache
@@ -65,15 +80,15 @@ def declare_spline(call: Tree, context: Context) -> Operand:
             Curve(as_node(values), x, size, own_rows, is_of_location),
             knots,
             columns,
-            None if "k" in arguments(call) else knots_key,
+            None if "k" in term.given else knots_key,
             spread,
             spread_key if stated is None else None,
         )
         context.priors.builder.curves.append(record)
         return values
 
-    sds = spline_parameters(call, context.response, lambda tree: read_variable(tree, rows)[0])
-    if (by := arguments(call).get("by")) is None:
+    sds = term.parameters(context.response, lambda tree: read_variable(tree, rows)[0])
+    if (by := term.given.get("by")) is None:
         return curve(sds[0], None)
     factor, values = read_variable(by.bare, rows)
     codes = values.ravel()  # false and true are 0 and 1

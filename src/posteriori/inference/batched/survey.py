@@ -60,7 +60,7 @@ class Surveyor:
         ]
         variables = [variable for term in terms for variable in term]
         roots = [statement.left, *options.values(), *variables]
-        roots += [tree for side in sides.values() for tree in (*side.offsets, *side.smooths)]
+        roots += [x for side in sides.values() for x in (*side.offsets, *side.called_variables)]
         groupings = [variable for group in group_terms for variable in group.grouping]
         trees = [tree for root in (*roots, *groupings) for tree in root.walk()]
         self.summaries = list(dict.fromkeys(tree for tree in trees if tree.is_call(*_SUMMARISING)))

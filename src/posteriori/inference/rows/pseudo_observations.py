@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from posteriori.formula import FormulaRecipe
 from posteriori.graph import Shape
 from posteriori.inference.recipes import has_sampling_weights
 from posteriori.inference.rows.joining import Rows
@@ -19,8 +20,11 @@ def why_rows_are_needed(model: Model) -> str | None:
         return "it has a factor, which may depend on all rows"
     if has_sampling_weights(model):
         return "the scale of its sampling weights follows from all rows"
+    for term in model.recipe.called_terms if isinstance(model.recipe, FormulaRecipe) else ():
+        if not term.is_row_wise:
+            return f"{term.text} ties its rows together"
     if not isinstance(model.recipe, FunctionRecipe):
-        return None  # a formula's terms work row by row, given what its first rows settled
+        return None  # a formula's other terms work row by row, given what its first rows settled
     proof = model.recipe.row_proof()
     if not proof.holds:
         return f"its rows may depend on each other or on their number, through {proof.obstacle}"
