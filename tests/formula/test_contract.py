@@ -13,7 +13,7 @@ import posteriori as po
 from posteriori.cli import main
 from posteriori.diagnostics import mcse_mean
 from posteriori.formula.outcomes.families import FAMILIES
-from posteriori.formula.terms.predictor import SMOOTHS
+from posteriori.formula.terms.kinds import TERMS
 from tests.formula.contract_cases import CASES, ROWS, Case
 from tests.monte_carlo import z_limit
 
@@ -44,7 +44,7 @@ def fitted(request):
 
 def test_every_family_and_kind_of_term_has_a_case():
     covered = {name for case in CASES.values() for name in case.covers}
-    assert {*FAMILIES, *SMOOTHS, "|", "offset"} <= covered
+    assert {*FAMILIES, *TERMS, "|", "offset"} <= covered
 
 
 def test_predictions_scatter_about_their_expected_values(fitted):
