@@ -62,6 +62,10 @@ def fit(
         str | None, option("COLUMN", "Flags rows whose true outcome is at least the recorded one.")
     ] = None,
     se: Annotated[str | None, option("COLUMN", "Each outcome's known standard error.")] = None,
+    matrix: Annotated[
+        list[str] | None,
+        option("NAME=FILE", "A matrix or table of neighbours that the formula names. Repeatable."),
+    ] = None,
     by: Annotated[str | None, option("COLUMN", "Fit each label's rows on their own.")] = None,
     method: Annotated[str, option("NAME", "The method; auto takes the cheapest.")] = "auto",
     seed: Annotated[int | None, option("N", "Makes the result repeatable.")] = None,
@@ -95,6 +99,7 @@ def fit(
     stated: dict[str, Any] = {"family": family, "link": link, "priors": read_named_priors(prior)}
     stated |= {"weights": weights, "sampling_weights": sampling_weights}
     stated |= {"censored": censored, "se": se}
+    stated |= {"matrices": _named_files(matrix or [])}
     if seed is None:  # short enough to retype, and exact in every reader of JSON
         seed = int(np.random.default_rng().integers(10**9))
     # Mistakes in the command show before a large file is read.
@@ -119,6 +124,13 @@ def fit(
             quietly = partial(_fitted, recipe, replace(settings, progress=False))
             status = fit_segments(read_table(data), recipe, by, quietly, wanted, file, client)
     raise typer.Exit(status)
+
+
+def _named_files(words: list[str]) -> dict[str, str]:
+    for word in words:
+        if "=" not in word:
+            raise ModelError(f"--matrix needs a name and a file, as in A=kin.csv, not {word!r}.")
+    return {name.strip(): file for name, _, file in (word.partition("=") for word in words)}
 
 
 def _fitted(

@@ -47,6 +47,10 @@ class Outline:
             inner = [inside_factor(variable) for variable in group.grouping]
             if all(tree.kind == "column" for tree in inner):
                 found[grouping_name(group.grouping)] = [tree.name for tree in inner]
+        for called in (called for side in self._sides.values() for called in side.calls):
+            inner = [inside_factor(variable) for term in called.labels for variable in term]
+            if called.grouping and all(tree.kind == "column" for tree in inner):
+                found[called.grouping] = [tree.name for tree in inner]
         return found
 
     @cached_property
@@ -65,7 +69,8 @@ class Outline:
         trees = [variable.tree for variable in self._variables]
         for side in self._sides.values():
             others = (x.grouping for x in side.groups if grouping_name(x.grouping) not in groupings)
-            trees += [*side.called_variables, *side.offsets]
+            calls = (x for x in side.calls if x.grouping is None or x.grouping not in groupings)
+            trees += [*side.offsets, *(tree for called in calls for tree in called.variables)]
             trees += [tree for term in others for tree in term]
         return {name for tree in trees for name in tree.columns}
 
@@ -100,7 +105,8 @@ class Outline:
             terms = [*side.terms, *(term for group in side.groups for term in group.terms)]
             if name == parameter.response.formula:
                 terms = [term for term in terms if term != (variable.tree,)]
-            terms += [side.called_variables, side.offsets]
+            terms += [side.offsets, *((*x.values, *x.times) for x in side.calls)]
+            terms += [term for called in side.calls for term in called.labels]
             terms += [group.grouping for group in side.groups]
             if any(variable.column in tree.columns for term in terms for tree in term):
                 return False
@@ -111,6 +117,7 @@ class Outline:
         terms = []
         for side in self._sides.values():
             terms += [*side.terms, *(term for group in side.groups for term in group.terms)]
+            terms += [term for called in side.calls for term in called.effects]
         trees = dict.fromkeys(tree for term in terms for tree in term)
         return [settled_variable(self._memory, tree) for tree in trees]
 

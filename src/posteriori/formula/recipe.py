@@ -272,14 +272,19 @@ class FormulaRecipe:
         return replace(self, memory={**self.memory, WIDENED_KEY: dict(+total)})
 
     def to_json(self) -> dict[str, object]:
-        """The whole recipe as plain values, from which `recipe_from_json` makes it again."""
+        """The whole recipe as plain values, from which `recipe_from_json` makes it again.
+
+        Matrices, and the bases of surfaces, are arrays among them.
+        """
         statement = self.statement
         priors = {name: write_prior(prior) for name, prior in statement.priors.items()}
+        matrices = {name: matrix.record() for name, matrix in statement.matrices.items()}
+        options = {"priors": priors} | ({"matrices": matrices} if matrices else {})
         return {
             "version": VERSION,
             "notation": self.notation,
             "formula": statement.text,
-            "options": statement.main.to_json() | {"priors": priors},
+            "options": statement.main.to_json() | options,
             "memory": copy.deepcopy(dict(self.memory)),
         }
 
@@ -291,6 +296,7 @@ class FormulaRecipe:
         return used.in_zones(settled_zones(self.memory))
 
     def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Priors:
+        rows.matrices, rows.with_gaps = self.statement.matrices, plan.used
         priors = Priors(self.statement.priors, builder, settled_widening(rows.memory))
         parts = OutcomeParts(self.statement.main, plan.sides, plan.options, rows, priors)
         assemble([parts], priors)

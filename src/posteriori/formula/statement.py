@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from posteriori.data import Table
 from posteriori.errors import ModelError, suggest
+from posteriori.formula.design.known_matrices import KnownMatrix, read_matrices
 from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
 from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side
 from posteriori.formula.notation.functions import check_calls, labelled_parts
+from posteriori.formula.notation.resolving import resolved
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.families import FAMILY_OPTIONS
 from posteriori.formula.outcomes.stated import (
@@ -28,13 +30,13 @@ _OPTIONS_OF_FIT = ("method", "seed", "chains", "draws", "threads")
 class Statement:
     """What the user wrote: the `outcomes`, each with its formulas, and what holds for them all.
 
-    `matrices` are those that terms may name, as they were given.
+    `matrices` are those that terms may name.
     """
 
     text: str
     outcomes: tuple[StatedOutcome, ...]
     priors: Mapping[str, Prior]
-    matrices: Mapping[str, object] = field(default_factory=dict)
+    matrices: Mapping[str, KnownMatrix] = field(default_factory=dict)
 
     @property
     def main(self) -> StatedOutcome:
@@ -82,6 +84,8 @@ class Statement:
             is_group_term = tree.kind == "()" and tree.args[0].kind in BARS
             if is_group_term or tree.is_call("offset"):
                 trees.append(tree.bare.args[-1])
+            elif tree.is_call(*TERMS) and (called := TERMS[tree.name](tree)).grouping:
+                trees += called.variables
         return [name for tree in trees for name in tree.columns]
 
     def dot(self, table: Table, options: Mapping[str, Tree]) -> list[str]:
@@ -144,12 +148,12 @@ def statement_of(text: str, formulas: Sequence[Tree], options: Mapping[str, obje
             raise ModelError(f"A formula takes no option {name}=. {known}")
     for formula in formulas:
         _require_two_sides(formula)
-    first, *further = (formula.args for formula in formulas)
+    first, *further = ((x.args[0], resolved(x.args[1], TERMS)) for x in formulas)
     outcome = stated_outcome(first[0], first[1], options)
     for target, right in further:
         outcome = _with_formula(outcome, target, right)
     priors = checked_priors(options.get("priors"))
-    statement = Statement(text, (outcome,), priors, _checked_matrices(options.get("matrices")))
+    statement = Statement(text, (outcome,), priors, read_matrices(options.get("matrices")))
     if not statement.has_dot:
         statement.sides((), {})  # mistakes in the terms show before any data are read
     return statement
@@ -177,9 +181,3 @@ def _with_formula(outcome: StatedOutcome, target: Tree, right: Tree) -> StatedOu
             f"that of {target.text!r}. {known}"
         )
     return replace(outcome, rights={**outcome.rights, parameter.name: right})
-
-
-def _checked_matrices(matrices: object) -> dict[str, object]:
-    if not isinstance(matrices, Mapping | None):
-        raise ModelError("matrices= needs a mapping from names to matrices, such as {'A': A}.")
-    return {str(name): matrix for name, matrix in (matrices or {}).items()}

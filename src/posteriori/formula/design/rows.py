@@ -11,6 +11,7 @@ from posteriori.data.labels import has_numbers
 from posteriori.data.reading import label_array, labels_of
 from posteriori.data.zones import UTC
 from posteriori.errors import DataError, ModelError, RowNumber, RowTotal, suggest
+from posteriori.formula.design.known_matrices import KnownMatrix
 from posteriori.formula.design.memory import Variable
 from posteriori.formula.design.moments import Moments, Pool, moments_of, own_rows
 from posteriori.formula.notation.functions import (
@@ -46,6 +47,9 @@ class Rows:
         self.memory = memory
         self.pool = pool
         self.weights: FloatArray | None = None
+        # The matrices that terms may name, and the table before rows with gaps were dropped
+        self.matrices: Mapping[str, KnownMatrix] = {}
+        self.with_gaps = table
         # Each variable that was read, with its values
         self.variables: dict[Tree, tuple[Variable, np.ndarray]] = {}
         # For the model's notes: what keeps its value for new rows, and each factor's reference

@@ -88,6 +88,8 @@ def right_side(
             terms.append(term)
         elif len(term) == 1 and term[0].is_call("offset"):
             offsets.append(term[0])
+        elif len(term) == 1 and term[0].kind in BARS and term[0].args[1].is_call(*algebra.kinds):
+            calls.append(algebra.call_after_bar(term[0]))
         elif len(term) == 1 and term[0].kind in BARS:
             groups += algebra.group_terms(term[0])
         else:
@@ -124,12 +126,22 @@ class Algebra:
         may_interact = call.is_call(*self.kinds) and self.kinds[call.name].may_interact
         if times:
             self.refuse_special(times if may_interact else term, "an interaction")
-        found = self.kinds[call.name](call, times)
-        for variable in found.variables:
-            if not variable.columns:
-                raise ModelError(f"In {call.text}, {variable.text} needs to be a column.")
-        found.check()
-        return found
+        if self.kinds[call.name].stands_after_bar:
+            raise ModelError(f"{call.text} belongs after a bar, as in (1 | {call.text}).")
+        return _checked(self.kinds[call.name](call, times))
+
+    def call_after_bar(self, bar: Tree) -> TermCall:
+        """The call of `(terms | call)`, with those terms."""
+        before, call = bar.args
+        if not self.kinds[call.name].stands_after_bar:
+            self.refuse_special([call], "a group term")
+        if before.kind == "|":
+            raise ModelError(f"The effects of {call.text} cannot be tied to those of other terms.")
+        effects = self.with_intercept(before)
+        self.refuse_special((variable for term in effects for variable in term), "a group term")
+        if not effects:
+            raise ModelError(f"({bar.text}) needs terms before the bar, as in (1 | {call.text}).")
+        return _checked(self.kinds[call.name](call, (), effects, bar.kind == "|"))
 
     def with_intercept(self, tree: Tree) -> tuple[Term, ...]:
         """The terms of a whole right side, which has an intercept unless it removes it."""
@@ -246,6 +258,14 @@ class Algebra:
         for _ in range(min(order, len(base)) - 1):
             terms = _products(terms, base)
         return terms
+
+
+def _checked(called: TermCall) -> TermCall:
+    for variable in called.variables:
+        if not variable.columns:
+            raise ModelError(f"In {called.text}, {variable.text} needs to be a column.")
+    called.check()
+    return called
 
 
 def _without_signs(summand: Tree) -> tuple[bool, Tree]:

@@ -14,10 +14,15 @@ Term: TypeAlias = tuple[Tree, ...]
 
 @dataclass(frozen=True)
 class TermCall:
-    """One call, `times` the other variables of its interaction. Each kind is a subclass."""
+    """One call, `times` the other variables of its interaction. Each kind is a subclass.
+
+    One that stands after a bar has the `effects` before it, which may be `correlated`.
+    """
 
     call: Tree
     times: Term = ()
+    effects: tuple[Term, ...] = ()
+    correlated: bool = False
 
     # Its arguments. A question mark ends those that may be left out, and a star before the first
     # gathers all the unnamed ones in a list.
@@ -28,6 +33,8 @@ class TermCall:
     # The arguments that name a matrix of `matrices=`, and no column
     matrix_arguments: ClassVar[tuple[str, ...]] = ()
     may_interact: ClassVar[bool] = False
+    # Whether it is the grouping of a group term, as in (1 | mm(a, b))
+    stands_after_bar: ClassVar[bool] = False
     # Whether a formula such as `sigma ~ x` is no place for it
     needs_main_formula: ClassVar[bool] = False
     # Whether new rows need its variables
@@ -56,7 +63,21 @@ class TermCall:
     @property
     def variables(self) -> list[Tree]:
         """All that it reads from the rows."""
-        return [*self.values, *(x for term in self.labels for x in term), *self.times]
+        terms = (*self.labels, *self.effects, self.times)
+        return [*self.values, *(variable for term in terms for variable in term)]
+
+    @property
+    def grouping(self) -> str | None:
+        """The name of the grouping that its `labels` make, if each of them has an effect."""
+        return None
+
+    def as_other_term(self) -> Tree | None:
+        """The term that it is another spelling of, if any."""
+        return None
+
+    def as_plain_bar(self, bar: Tree) -> Tree | None:
+        """The same for the group term in which it stands after the bar."""
+        return None
 
     def plain_terms(self) -> list[Term]:
         """The population-level terms that it implies, such as the straight line of s(x)."""

@@ -16,6 +16,8 @@ from posteriori.storage import Saved
 FILE_KIND = "posterior"
 # The parts that hold arrays or objects. The others are JSON as they stand.
 _PACKED = ("settings", "solution", "table", "points", "exact", "function", "outline", "draws")
+# The one key of what stands for an array within the formula's JSON. No formula can name it.
+_PACKED_ARRAY = "`array`"
 
 RowsHeld = Literal["rows", "some rows", "made-up rows", "nothing"]
 
@@ -60,10 +62,29 @@ def packed(contents: Contents) -> tuple[dict[str, object], dict[str, np.ndarray]
     """The metadata and the arrays of a file."""
     arrays: dict[str, np.ndarray] = {}
     metadata = {key: pack(x, arrays) if key in _PACKED else x for key, x in contents.items()}
+    metadata["formula"] = _with_arrays_packed(contents["formula"], arrays)
     return metadata, arrays
 
 
 def unpacked(saved: Saved) -> Contents:
     """The inverse of `packed`. Whoever uses a part checks it against the model."""
     parts = {key: unpack(saved.metadata.get(key), saved.arrays) for key in _PACKED}
+    parts["formula"] = _with_arrays_unpacked(saved.metadata["formula"], saved.arrays)
     return cast(Contents, saved.metadata | parts)
+
+
+def _with_arrays_packed(value: object, arrays: dict[str, np.ndarray]) -> object:
+    """Nested mappings of JSON values, and of arrays, which are moved to `arrays`."""
+    if isinstance(value, np.ndarray):
+        return {_PACKED_ARRAY: pack(value, arrays)}
+    if isinstance(value, Mapping):
+        return {key: _with_arrays_packed(item, arrays) for key, item in value.items()}
+    return value
+
+
+def _with_arrays_unpacked(value: object, arrays: Mapping[str, np.ndarray]) -> object:
+    if not isinstance(value, dict):
+        return value
+    if list(value) == [_PACKED_ARRAY]:
+        return unpack(value[_PACKED_ARRAY], arrays)
+    return {key: _with_arrays_unpacked(item, arrays) for key, item in value.items()}
