@@ -33,6 +33,13 @@ def diagnose(draws: ArrayLike) -> Diagnosis:
     return Diagnosis(*(figures[i, ...] for i in range(4)))
 
 
+def diagnosis_of_independent(rows: np.ndarray, sd: np.ndarray) -> Diagnosis:
+    """What `diagnose` would estimate, for rows of draws that are known to be independent."""
+    count, spread = rows.shape[1], np.ptp(rows, axis=1)
+    one = np.where(np.isfinite(spread) & (spread > 0), 1.0, np.nan)
+    return Diagnosis(one, one * count, one * count, one * sd / np.sqrt(count))
+
+
 def _diagnose_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
     split = halves(block)
     size = split[0].size

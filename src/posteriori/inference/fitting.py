@@ -15,6 +15,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import fit_model
 from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe, Recipe
+from posteriori.progress import progress_bar
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -29,7 +30,8 @@ def fitted(
 ) -> Fit:
     """The fit, with any problems. A large file is read whole only if batches will not do."""
     require_client(client)
-    fit = _in_memory_or_batches(recipe, data, settings, batch_rows, client)
+    with progress_bar("Fitting", settings.progress):
+        fit = _in_memory_or_batches(recipe, data, settings, batch_rows, client)
     return replace(fit, files=(file_name(data),))
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
 from posteriori.diagnostics import diagnose, hdi
+from posteriori.diagnostics.convergence import diagnosis_of_independent
 from posteriori.diagnostics.intervals import quantiles
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError
@@ -60,7 +61,7 @@ class Quantity:
 
     `tails` bounds how heavy its tails are. `make_moments` gives the mean and the sd, shaped
     (2, element), where the draws alone should not. `make_unrounded` gives the draws in full, or
-    None if floats hold them well.
+    None if floats hold them well. Draws that are `independent` need no diagnostics estimated.
     """
 
     scale: Scale | None = None
@@ -81,6 +82,7 @@ class Quantity:
         tails: Tails = Tails.POWER,
         make_moments: Callable[[], FloatArray] | None = None,
         make_unrounded: Callable[[], Extended | None] | None = None,
+        independent: bool = False,
     ) -> None:
         self.name = name
         self.shape = shape
@@ -95,6 +97,7 @@ class Quantity:
         self._tails = tails
         self._make_moments = make_moments
         self._make_unrounded = make_unrounded
+        self._independent = independent
 
     @cached_property
     def draws(self) -> FloatArray:
@@ -243,6 +246,7 @@ class Quantity:
             exact,
             tails=self._tails,
             make_moments=make_moments if self.knows_moments else None,
+            independent=self._independent,
         )
 
     def as_stream(self) -> Stream:
@@ -257,7 +261,10 @@ class Quantity:
             block, moments = self._measured(stream, place)
             rows = [*moments, *quantiles(block, levels)]
             if checks:
-                diagnosis = diagnose(stream.as_chains(block))
+                if self._independent:
+                    diagnosis = diagnosis_of_independent(block, moments[1])
+                else:
+                    diagnosis = diagnose(stream.as_chains(block))
                 rows += [getattr(diagnosis, check) for check in checks]
             return rows
 
@@ -337,7 +344,8 @@ def _joined(quantities: Sequence[Quantity], tails: Tails) -> Quantity:
     by_element = [quantity.draws.reshape(*grid, -1).transpose(2, 0, 1) for quantity in quantities]
     size = sum(map(len, by_element))
     draws = np.concatenate(by_element, out=np.empty((size, *grid))).transpose(1, 2, 0)
-    return Quantity("", (size,), draws.view, threads=quantities[0]._threads, tails=tails)
+    threads, independent = quantities[0]._threads, all(x._independent for x in quantities)
+    return Quantity("", (size,), draws.view, threads=threads, tails=tails, independent=independent)
 
 
 def require_level(level: float) -> None:

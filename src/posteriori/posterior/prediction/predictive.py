@@ -209,6 +209,7 @@ def marginal_of(fit: Fit, name: str, model: Model, target: Node) -> Marginal:
         threads=fit.settings.threads,
         tails=tails_of_target(model, target),
         make_unrounded=in_full,
+        independent=fit.solution.independent,
     )
 
 

@@ -17,13 +17,15 @@ from posteriori.inference.rows.outgrowing import built_and_settled_again, built_
 from posteriori.inference.solution import Solution
 from posteriori.model import FunctionRecipe, Model
 from posteriori.model.log_density import LogDensity
+from posteriori.progress import progress_bar
 
 
 def updated(fit: Fit, more: Table) -> Fit:
     """The fit after more rows."""
     earlier_files = () if fit.is_prior else fit.files or (None,)
     files = tuple(dict.fromkeys([*earlier_files, more.file]))
-    return replace(_after(fit, more), files=files)
+    with progress_bar("Updating", fit.settings.progress):
+        return replace(_after(fit, more), files=files)
 
 
 def _after(fit: Fit, more: Table) -> Fit:
