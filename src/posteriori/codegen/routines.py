@@ -72,6 +72,20 @@ def for_each_row() -> Callable[..., None]:
     return as_python_function(function, kinds)
 
 
+@cache
+def for_each_point() -> Callable[..., None]:
+    """run(kernel, slots, points, their width, values, gradients, rows), without the GIL."""
+    kinds = ("ptr", "ptr", "ptr", "i64", "ptr", "ptr", "i64")
+    function = Function([(kind, 1) for kind in kinds])
+    kernel, slots, points, width, values, gradients, rows = function.parameters
+    with function.loop(rows) as loop:
+        start = loop.counter * width
+        arguments = f"{points.offset(start)}, {gradients.offset(start)}, {slots}"
+        value = loop.block.perform(f"call double {kernel.name}({arguments})", "double")
+        loop.block.store(value, values.offset(loop.counter))
+    return as_python_function(function, kinds)
+
+
 def as_python_function(function: Function, kinds: tuple[str, ...]) -> Callable[..., None]:
     """Compile a function of "ptr" and "i64" parameters. Python calls it without the GIL."""
     parameters = [ctypes.c_void_p if kind == "ptr" else ctypes.c_int64 for kind in kinds]

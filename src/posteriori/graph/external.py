@@ -18,7 +18,7 @@ from posteriori.graph.traverse import substitute, topological
 # the rounding error that a smaller step would suit.
 _RELATIVE_STEP = 1e-4
 _LEAST_SIZE = 1e-2  # of an argument, for the purpose of its step
-_VALUES_PER_GRADIENT = 3  # what an analytic gradient usually costs
+VALUES_PER_GRADIENT = 3  # what an analytic gradient usually costs
 
 
 class ExternalFunction(ABC):
@@ -87,5 +87,5 @@ def cost_of(node: Node) -> int:
     function: ExternalFunction = node.value
     if node.size == 1:
         return function.cost
-    values = _VALUES_PER_GRADIENT if function.has_gradient else 2 * node.args[0].size + 1
+    values = VALUES_PER_GRADIENT if function.has_gradient else 2 * node.args[0].size + 1
     return values * function.cost

@@ -78,8 +78,14 @@ def has_compiled() -> bool:
 
 @cache
 def _digest_of_sources(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:12]
+    """Of the folder's own modules, and of those below it that have compiled code."""
+    sources = {path: path.read_bytes() for path in sorted(folder.rglob("*.py"))}
+    watched = (
+        source
+        for path, source in sources.items()
+        if path.parent == folder or __name__.encode() in source
+    )
+    return hashlib.sha256(b"".join(watched)).hexdigest()[:12]
 
 
 class _Announcer(event.Listener):

@@ -34,11 +34,6 @@ def at_rows(
     return log_densities
 
 
-def zero_where_undefined(log_density: FloatArray) -> FloatArray:
-    """The log density with -inf, a density of zero, in place of NaN and of overflow."""
-    return np.where(log_density < np.inf, log_density, -np.inf)
-
-
 @entry_point
 def _fill(
     target: Pointers, points: FloatArray, log_densities: FloatArray, gradients: FloatArray

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import REAL
 from posteriori.errors import ModelError, listed
@@ -95,7 +95,6 @@ def _over_discrete_cases(model: Model, draws: Draws) -> Draws:
 def _maximum(model: Model, draws: Draws) -> _Maximum:
     """The maximum over continuous unknowns, by optimising from the highest draws."""
     from posteriori.methods.modes.laplace import mode_near  # loads Numba
-    from posteriori.methods.rows import zero_where_undefined
 
     density = _without_jacobians(model)
     if not density.size:

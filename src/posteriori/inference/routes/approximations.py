@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError
 from posteriori.inference.density.sample import Sample
@@ -14,7 +14,6 @@ from posteriori.methods.approximate.importance import log_mean, resample, smooth
 from posteriori.methods.approximate.variational import variational
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.modes.laplace import LARGEST_DENSE
-from posteriori.methods.rows import zero_where_undefined
 
 # A full covariance has size² / 2 parameters, which need ever more draws to learn.
 _MOST_FOR_FULL_BY_DEFAULT = 100

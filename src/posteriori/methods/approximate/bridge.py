@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.diagnostics import ess_mean
 from posteriori.methods.approximate.importance import log_mean
 from posteriori.methods.gaussians import mixture_of
-from posteriori.methods.rows import zero_where_undefined
 
 _FEWEST_PROPOSALS = 2000
 _MOST_ITERATIONS = 200

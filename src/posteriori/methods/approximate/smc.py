@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import FloatArray, IntArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.methods.approximate.bridge import Estimate
 from posteriori.methods.approximate.importance import log_mean, resample
 from posteriori.methods.gaussians import GaussianMixture, mixture_of
-from posteriori.methods.rows import zero_where_undefined
 from posteriori.methods.sampler import Report
 
 # For rows of points: the log density of the reference, and the log ratio of the posterior to it

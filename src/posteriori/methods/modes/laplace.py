@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.modes.optimise import maximise
-from posteriori.methods.rows import at_rows, zero_where_undefined
+from posteriori.methods.rows import at_rows
 from posteriori.methods.target import Target
 
 # For rows of points, the log densities and the rows of their gradients

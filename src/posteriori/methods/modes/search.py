@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from posteriori.arrays import BoolArray, FloatArray
+from posteriori.arrays import BoolArray, FloatArray, zero_where_undefined
 from posteriori.methods.modes.laplace import Mode, mode_near
 from posteriori.methods.modes.optimise import Optimiser
-from posteriori.methods.rows import at_rows, zero_where_undefined
+from posteriori.methods.rows import at_rows
 from posteriori.methods.target import Target
 
 NEGLIGIBLE_LOG_MASS = 12.0  # nats below the greatest mode, by Laplace's approximation

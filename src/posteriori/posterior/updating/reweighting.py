@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.codegen.batches import Batch
 from posteriori.graph import Node, Shape, evaluate_draws, substitute, symbol, symbols_in
@@ -21,7 +21,6 @@ from posteriori.inference.solution import Solution, by_symbol
 from posteriori.inference.widening import Widening
 from posteriori.methods.approximate.importance import resample, smoothed
 from posteriori.methods.approximate.smc import Particles
-from posteriori.methods.rows import zero_where_undefined
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.model.coordinates import add_up
