@@ -276,8 +276,8 @@ def test_named_priors_may_hold_signs():
     assert repr(priors) == "{\"I(f == 'a')\": Gamma(2, rate=1), 'cor(1,x|g)': LKJ(2, 3), 'b': -2.0}"
     for text, message in {
         "x": "NAME=PRIOR",
-        "x=Normal(0)": "'sd'",
-        "x=normal(0,1)": "'Normal'",
+        "x=Normal(0)": "mean, sd",
+        "x=Norml(0,1)": "'Normal'",
     }.items():
         with pytest.raises(po.ModelError, match=message):
             read_named_priors([text])

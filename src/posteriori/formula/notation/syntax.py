@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, NoReturn
 
 from posteriori.errors import ModelError
+from posteriori.formula.notation.slips import IN_FORMULAS, Slip, advice_for
 
 MOST_CHARACTERS = 100_000
 # Levels of parentheses and operators. Trees are walked by recursion, which Python limits.
@@ -40,6 +41,7 @@ _PRECEDENCE = {
 }
 _PREFIX_PRECEDENCE = {"~": 1, "!": 4, "-": 7, "+": 7}
 _STARTS_OF_OPERANDS = ("number", "name", "quoted", "text", "(", "[", ".", *_PREFIX_PRECEDENCE)
+_JOINING_TERMS = ("~", "|", "||", "+", "-", "*", "/", ":", "^")
 _SYNONYMS = {
     **dict.fromkeys(("as.factor", "as.ordered", "ordered"), "factor"),
     "ceiling": "ceil",
@@ -106,14 +108,14 @@ def as_typed(tree: Tree) -> str:
     return tree.name if is_plain else f"`{tree.name}`"
 
 
-def parse(text: str) -> list[Tree]:
+def parse(text: str, slips: Sequence[Slip] = IN_FORMULAS) -> list[Tree]:
     """The statements of a text. Semicolons part them; a line that starts a formula needs none."""
     if len(text) > MOST_CHARACTERS:
         raise ModelError(
             f"The text has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. In a "
             "formula, a dot stands for all other columns."
         )
-    return _Parser(text).statements()
+    return _Parser(text, slips).statements()
 
 
 class _Token(NamedTuple):
@@ -134,8 +136,8 @@ def _token(match: re.Match[str]) -> _Token:
 class _Parser:
     """Precedence climbing over the tokens of one text."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, slips: Sequence[Slip]) -> None:
+        self.source, self.slips = source, slips
         self.place = 0
         self.nesting = 0
         end = _Token("end", "", len(source), len(source))
@@ -148,8 +150,9 @@ class _Parser:
             if self.next.kind == "end":
                 return found
             starts_formula = self.next.kind == "name" and self.after_next.kind == "~"
-            if not has_semicolon and not starts_formula:
-                self.fail("an operator", " Put a name with spaces or signs in `backticks`.")
+            follows_formula = found[-1].kind == "~"
+            if not has_semicolon and not (starts_formula and follows_formula):
+                self.fail("an operator")
             found.append(self.expression())
 
     @property
@@ -263,16 +266,19 @@ class _Parser:
         """The tree of the text from `start` to the last token that was passed."""
         depth = 1 + max((arg.depth for arg in args), default=0)
         _require_shallow(depth)
+        if kind in _JOINING_TERMS:
+            _refuse_quoted_names(args)
         text = self.source[start : self.tokens[self.place - 1].end]
         return Tree(kind, value, tuple(args), text, depth)
 
-    def fail(self, expected: str, advice: str = "") -> NoReturn:
+    def fail(self, expected: str) -> NoReturn:
         token = self.next
         found = "the end" if token.kind == "end" else repr(token.text[:_QUOTED])
         around = self.source[max(token.start - _QUOTED, 0) : token.start + _QUOTED]
+        advice = advice_for(self.slips, self.source, token.start)
         raise ModelError(
             f"Cannot read {around!r}: expected {expected} at character {token.start + 1}, but "
-            f"found {found}.{advice if token.kind != ')' else ''}"
+            f"found {found}. {advice}".rstrip()
         )
 
 
@@ -288,6 +294,14 @@ def _membership(tree: Tree) -> Tree:
         raise ModelError(f'Cannot read {tree.text}. Write it as x %in% c("a", "b").')
     any_holds = Tree(">", None, (Tree("+", None, tuple(tests)), Tree("number", 0)), tree.text)
     return replace(tree, kind="call", value="I", args=(any_holds,))
+
+
+def _refuse_quoted_names(operands: Sequence[Tree]) -> None:
+    for quoted in (operand for operand in operands if operand.kind == "text"):
+        raise ModelError(
+            f"Quotes make {quoted.text} a label. For the column, write "
+            f"{as_typed(column(quoted.name))}."
+        )
 
 
 def _require_shallow(depth: int) -> None:

@@ -36,8 +36,8 @@ def checked_priors(priors: object) -> dict[str, Prior]:
 class StatedPriors:
     """The keys of `priors=`.
 
-    The variables of an interaction may come in any order. Spacing is free, but for that within
-    labels and column names.
+    The variables of an interaction may come in any order. Backticks and spacing are free, but for
+    the spaces within labels and column names.
     """
 
     def __init__(self, priors: Mapping[str, Prior]) -> None:
@@ -60,7 +60,7 @@ class StatedPriors:
 
 
 def _without_spaces(text: str) -> str:
-    return "".join(text.split())
+    return "".join(text.replace("`", "").split())
 
 
 def _sorted_letters(text: str) -> str:

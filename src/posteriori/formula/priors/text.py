@@ -1,7 +1,9 @@
 """Priors as text, such as "Normal(0, 10)": read without running code, and written exactly."""
 
+import inspect
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from posteriori import distributions
 from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
+from posteriori.formula.notation.slips import IN_PRIORS
 from posteriori.formula.notation.syntax import Tree, parse
 
 # A number fixes the parameter.
@@ -22,12 +25,30 @@ _FAMILIES = {
     if isinstance(family := getattr(distributions, name), type)
     and Distribution in family.__mro__[1:]
 }
+# As Stan and brms write them, with their parameters in Stan's order and meaning
+_OF_STAN: dict[str, Callable[..., Prior]] = {
+    "normal": distributions.Normal,
+    "std_normal": lambda: distributions.Normal(0, 1),
+    "student_t": distributions.StudentT,
+    "cauchy": distributions.Cauchy,
+    "double_exponential": distributions.Laplace,
+    "logistic": distributions.Logistic,
+    "lognormal": distributions.LogNormal,
+    "beta": distributions.Beta,
+    "uniform": distributions.Uniform,
+    "exponential": lambda rate: distributions.Exponential(rate=rate),
+    "gamma": lambda shape, rate: distributions.Gamma(shape, rate=rate),
+    "inv_gamma": lambda shape, scale: distributions.InverseGamma(shape, scale=scale),
+    "weibull": lambda shape, scale: distributions.Weibull(shape, scale=scale),
+    "lkj": lambda eta: distributions.LKJ(2, eta),  # a formula reads only eta
+    "constant": lambda value: value,
+}
 _PUBLIC_NAMES = {family: name for name, family in _FAMILIES.items()}
 
 
 def read_prior(text: str) -> Prior:
     """The distribution, or the number, that a text states."""
-    statements = parse(text)
+    statements = parse(text, IN_PRIORS)
     prior = _value(statements[0])
     if len(statements) > 1 or isinstance(prior, list):
         raise ModelError(f"A prior is one distribution or one number, not {text!r}.")
@@ -39,6 +60,10 @@ def read_named_priors(texts: Iterable[str] | None) -> dict[str, Prior]:
     priors: dict[str, Prior] = {}
     for text in texts or ():
         name, prior = _name_and_prior(text)
+        if _holds_a_prior(name):
+            raise ModelError(
+                f"{text!r} holds two priors. Give each on a line or option of its own."
+            )
         if name in priors:
             raise ModelError(f"{name!r} is given two priors. Leave one out.")
         priors[name] = read_prior(prior)
@@ -73,6 +98,12 @@ def _name_and_prior(text: str) -> tuple[str, str]:
     raise ModelError(f"Write a prior as NAME=PRIOR, such as 'x=Normal(0, 10)', not {text!r}.")
 
 
+def _holds_a_prior(name: str) -> bool:
+    """Whether what precedes the last = of a text has an = or ~ and a distribution of its own."""
+    called = re.findall(r"[=~]\s*(?:po\.)?(\w+)\(", name)
+    return any(family in _FAMILIES or family in _OF_STAN for family in called)
+
+
 def _value(tree: Tree) -> _Argument:
     if isinstance(tree.value, int | float):
         return tree.value
@@ -90,16 +121,28 @@ def _value(tree: Tree) -> _Argument:
     )
 
 
-def _distribution(call: Tree) -> Distribution:
+def _distribution(call: Tree) -> Prior:
     name = call.name.removeprefix("po.")
-    if name not in _FAMILIES:
+    make = _FAMILIES.get(name) or _OF_STAN.get(name)
+    if make is None:
         raise ModelError(f"There is no distribution {name!r}. {suggest(name, _FAMILIES, 50)}")
     unnamed = [_value(arg) for arg in call.args if arg.kind != "keyword"]
     named = {arg.name: _value(arg.args[0]) for arg in call.args if arg.kind == "keyword"}
     if len(unnamed) + len(named) < len(call.args):
         raise ModelError(f"{call.text} names a parameter twice.")
     try:
-        return _FAMILIES[name](*unnamed, **named)
-    except TypeError as error:
-        reason = str(error).partition("() ")[2] or error
-        raise ModelError(f"Cannot read the prior {call.text}: {name} {reason}.") from None
+        return make(*unnamed, **named)
+    except TypeError:
+        has_decimal_commas = re.search(r"\d,\d", call.text)
+        advice = " Write decimals with a point, as in 0.5." if has_decimal_commas else ""
+        raise ModelError(
+            f"Cannot read the prior {call.text}: it is written {name}({_parameters(make)}).{advice}"
+        ) from None
+
+
+def _parameters(make: Callable[..., Prior]) -> str:
+    """Such as "shape, rate=, scale=", for a message."""
+    parameters = inspect.signature(make).parameters.values()
+    by_name = [f"{x.name}=" for x in parameters if x.kind is x.KEYWORD_ONLY]
+    in_order = [x.name for x in parameters if x.kind is not x.KEYWORD_ONLY]
+    return ", ".join([*in_order, *by_name])
