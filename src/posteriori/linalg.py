@@ -3,13 +3,19 @@
 Every function also takes stacks of matrices along leading axes.
 """
 
+from __future__ import annotations
+
 from functools import cache
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray, IntArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
 
 # Tall matrices are absorbed in blocks that stay in the cache.
 _BLOCK_NUMBERS = 1 << 15
@@ -163,3 +169,23 @@ def rank_within(
     sizes = np.linalg.norm(triangle, axis=-2, keepdims=True) @ np.abs(directions)
     seen = triangle @ directions / np.where(sizes > 0, sizes, 1.0)
     return np.linalg.matrix_rank(seen, tol=tolerance)
+
+
+def linked_rows(matrix: sparray) -> list[IntArray]:
+    """The sets of two or more rows of a sparse matrix that are joined by shared columns."""
+    from scipy.sparse.csgraph import connected_components
+
+    used = (matrix != 0).astype(float)
+    part = connected_components(used @ used.T, directed=False)[1]
+    return [np.flatnonzero(part == label) for label in np.flatnonzero(np.bincount(part) > 1)]
+
+
+def pivot_columns(matrix: sparray) -> IntArray:
+    """A column for each row of a sparse matrix, so that the square of them is well conditioned."""
+    from scipy.linalg import qr
+
+    rows = matrix.tocsr()
+    pivots = np.asarray(abs(rows).argmax(axis=1))
+    for linked in linked_rows(rows):
+        pivots[linked] = qr(rows[linked].toarray(), mode="r", pivoting=True)[1][: len(linked)]
+    return pivots

@@ -31,7 +31,8 @@ continuous = pytest.mark.parametrize("d", CONTINUOUS, ids=name)
 def test_every_family_has_a_case():
     exported = [getattr(po, each) for each in po.__all__]
     families = {x for x in exported if isinstance(x, type) and issubclass(x, po.Distribution)}
-    assert families - {po.Distribution} == {type(d) for d in PROPER + IMPROPER}
+    on_a_subspace = {po.ICAR}  # in structured/test_normals.py
+    assert families - {po.Distribution} - on_a_subspace == {type(d) for d in PROPER + IMPROPER}
 
 
 @scalars

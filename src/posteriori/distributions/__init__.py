@@ -33,6 +33,7 @@ from posteriori.distributions.positive import (
     Lomax,
     Weibull,
 )
+from posteriori.distributions.structured import ICAR
 from posteriori.distributions.supports import (
     BINARY,
     COUNTS,
@@ -59,6 +60,7 @@ from posteriori.distributions.symmetric import (
 __all__ = [
     "BINARY",
     "COUNTS",
+    "ICAR",
     "LKJ",
     "NONNEGATIVE",
     "OPEN_UNIT",

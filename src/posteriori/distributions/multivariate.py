@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from posteriori.distributions.array_supports import (
 from posteriori.distributions.base import Distribution, one_of
 from posteriori.distributions.broadcasting import expand
 from posteriori.distributions.guards import guarded
-from posteriori.distributions.supports import POSITIVE, Support
+from posteriori.distributions.structured.normals import inverse_of, with_precision
+from posteriori.distributions.supports import POSITIVE, Support, operand
 from posteriori.distributions.symmetric import LOG_2, LOG_ROOT_2PI, StudentT
 from posteriori.errors import ModelError
 from posteriori.graph import (
@@ -26,10 +27,19 @@ from posteriori.graph import (
     OperandLike,
     Shape,
     Tensor,
+    as_node,
     cholesky,
     solve_triangular,
 )
+from posteriori.graph.matrices import SMALL_ORDER
+from posteriori.graph.sparse import SparseSum, is_sparse, known_multiples
 from posteriori.graph.special import betaln, gammaln, log_rising
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+
+# A smaller precision that is given dense is inverted, which loads neither SciPy nor Numba.
+_FEWEST_SPARSE_ROWS = 50
 
 
 def _half_log_determinant(factor: Tensor) -> Tensor:
@@ -49,6 +59,35 @@ def _correlated_noise(rng: np.random.Generator, chol: Tensor, shape: Shape) -> F
     factor = np.asarray(chol)
     z = rng.standard_normal((*shape, factor.shape[-1]))
     return z @ factor.T if factor.ndim == 2 else (factor @ z[..., None])[..., 0]
+
+
+def _factored_once(covariance: Tensor) -> Tensor:
+    """The Cholesky factor. That of a multiple of a known matrix is a multiple of a known one."""
+    is_large = type(covariance) is Node and covariance.shape[-1] > SMALL_ORDER
+    multiples = known_multiples(as_node(covariance)) if is_large else None
+    if multiples is None or len(multiples) > 1:
+        return cholesky(covariance)
+    ((weight, known),) = multiples
+    factor = cholesky(known)
+    return np.sqrt(weight) * factor if np.isfinite(factor).all() else cholesky(covariance)
+
+
+def _is_made_of_known(precision: object) -> bool:
+    """Whether a precision is sparse, or is large and a sum of multiples of known matrices."""
+    if type(precision) is SparseSum or is_sparse(precision):
+        return True
+    matrix = as_node(precision)
+    return matrix.size >= _FEWEST_SPARSE_ROWS**2 and known_multiples(matrix) is not None
+
+
+def _covariance_of(precision: object) -> Tensor:
+    if type(precision) is SparseSum or is_sparse(precision):
+        raise ModelError("MultivariateNormal needs a mean and precision=, and nothing else.")
+    matrix = operand(as_node(precision))
+    is_square = matrix.ndim >= 2 and matrix.shape[-1] == matrix.shape[-2]
+    if not is_square or (type(matrix) is not Node and not COVARIANCES.contains(matrix).all()):
+        raise ModelError(f"MultivariateNormal's 'precision' needs {COVARIANCES.description}.")
+    return inverse_of(matrix)
 
 
 class _WithMatrix(Distribution):
@@ -78,7 +117,8 @@ class _WithMatrix(Distribution):
 class MultivariateNormal(_WithMatrix):
     """Correlated normal values along the last axis; any axes before it hold independent rows.
 
-    Give the covariance as `cov`, as `sd` and `corr`, or as its lower Cholesky factor `chol`.
+    Give the covariance as `cov`, as `sd` and `corr`, as its lower Cholesky factor `chol`, or as
+    its inverse `precision`. That may be made of SciPy's sparse matrices, as in `Q / sd**2`.
     log p(x) = -|L⁻¹(x - mean)|²/2 - log|L| - (K/2) log(2π)
     """
 
@@ -94,6 +134,15 @@ class MultivariateNormal(_WithMatrix):
 
     mean: Tensor
 
+    def __new__(cls, *values: OperandLike, **named: Any) -> Self:
+        """A precision that is made of known matrices gives a family that keeps them sparse."""
+        precision = named.get("precision")
+        means = [*values, named["mean"]] if "mean" in named else values
+        is_alone = len(means) == 1 and named.keys() <= {"mean", "precision"}
+        if is_alone and precision is not None and _is_made_of_known(precision):
+            return with_precision(means[0], SparseSum.of(precision))  # type: ignore[return-value]
+        return super().__new__(cls)
+
     def __init__(
         self,
         mean: OperandLike,
@@ -102,8 +151,13 @@ class MultivariateNormal(_WithMatrix):
         sd: OperandLike | None = None,
         corr: OperandLike | None = None,
         chol: OperandLike | None = None,
+        precision: "OperandLike | sparray | SparseSum | None" = None,
     ) -> None:
-        matrix = one_of("MultivariateNormal", unnamed, cov=cov, corr=corr, chol=chol)
+        inverse = None if precision is None else _covariance_of(precision)
+        options = {"cov": cov, "corr": corr, "chol": chol}
+        matrix = one_of("MultivariateNormal", unnamed, **options, precision=inverse)
+        if inverse is not None:
+            matrix = {"cov": inverse}
         if (sd is None) != (corr is None):
             raise ModelError("MultivariateNormal needs sd= and corr= together, or cov= or chol=.")
         super().__init__(mean=mean, **({} if sd is None else {"sd": sd}), **matrix)
@@ -116,7 +170,7 @@ class MultivariateNormal(_WithMatrix):
     def chol(self) -> Tensor:
         """The lower Cholesky factor of the covariance."""
         if "cov" in self.parameters:
-            return cholesky(self.cov)
+            return _factored_once(self.cov)
         return np.expand_dims(self.sd, -1) * cholesky(self.corr)
 
     @cached_property

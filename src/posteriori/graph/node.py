@@ -36,6 +36,8 @@ def counting_operations() -> Iterator[None]:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Node, object], Node]:
     def method(self: Node, other: object) -> Node:
+        if type(other) is not Node and (type(other) is sparse.SparseSum or sparse.is_sparse(other)):
+            return sparse.with_sparse(name, self, other, reflected)  # type: ignore[return-value]
         function = numpy_api.UFUNCS[name]
         return function(other, self) if reflected else function(self, other)
 
@@ -278,4 +280,4 @@ def is_symbolic(value: object) -> bool:
 
 
 # The operators above and the functions that they call need each other.
-from posteriori.graph import indexing, numpy_api  # noqa: E402
+from posteriori.graph import indexing, numpy_api, sparse  # noqa: E402

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from posteriori.distributions import Distribution
 from posteriori.distributions.correlated.gaps import MultivariateNormalWithGaps, has_gaps
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, Operand, OperandLike, as_node, is_symbolic, symbol
 from posteriori.graph.labels import labels_of
 from posteriori.model.labels import Labels
 from posteriori.model.model import Model, Observation, Unknown
+from posteriori.model.structures import with_structures
 from posteriori.notes import Note, Topic
 
 if TYPE_CHECKING:
@@ -52,8 +54,11 @@ class Builder:
     ) -> Node:
         """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis.
 
-        A prior of single numbers can be repeated in the shape `each` for every label.
+        A prior of single numbers can be repeated in the shape `each` for every label. The labels
+        of a `StructuredNormal` are those of the elements of its one vector.
         """
+        if isinstance(prior, StructuredNormal) and isinstance(per, Labels):
+            return self._declare_structured(name, prior, per)
         batch = (1, *each) if each else prior.batch_shape
         if isinstance(per, Labels):
             batch = np.broadcast_shapes((len(per),) + (1,) * (len(batch) - 1), batch)
@@ -70,6 +75,13 @@ class Builder:
         else:
             labels = _inherited_labels(prior, shape)
         node = self.record(name, symbol(name, shape, labels))
+        self.unknowns.append(Unknown(name, node, prior))
+        return node
+
+    def _declare_structured(self, name: str, prior: StructuredNormal, labels: Labels) -> Node:
+        if prior.batch_shape:
+            raise ModelError(f"{name!r} needs a single sd for all labels of {labels.name!r}.")
+        node = self.record(name, symbol(name, prior.event_shape, (labels,)))
         self.unknowns.append(Unknown(name, node, prior))
         return node
 
@@ -159,13 +171,13 @@ class Builder:
                 "The model has no unknown. Declare one by giving it a prior, as in "
                 "`m.mu = po.Normal(0, 10)`."
             )
+        unknowns = with_structures(self.unknowns, self.observations)
         priors = {
-            self.shown_as.get(unknown.name, unknown.name): unknown.prior
-            for unknown in self.unknowns
+            self.shown_as.get(unknown.name, unknown.name): unknown.prior for unknown in unknowns
         }
         details.setdefault("priors", priors)
         return Model(
-            tuple(self.unknowns),
+            unknowns,
             tuple(self.observations),
             tuple(self.factors),
             {name: node for name, node in self.named.items() if not name.startswith("_")},

@@ -4,13 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.data import encode
-from posteriori.distributions import Distribution, Per
+from posteriori.distributions import ICAR, Distribution, MultivariateNormal, Per
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, Shape, Tensor, evaluate, symbols_in
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
 from posteriori.model.columns import Column, Memory
 from posteriori.model.labels import Labels
+from posteriori.model.structures import over_areas
 
 
 def resolve(
@@ -22,6 +24,12 @@ def resolve(
         return prior, _positional(name, prior, index)
     column = np.asarray(index).ravel()
     labels = labels_of_groups(name, index, per.levels, memory, predicting)
+    if isinstance(prior, ICAR):
+        prior, labels = over_areas(name, prior, labels, is_first=memory.earlier is None)
+        memory.groups[labels.name] = labels
+        return prior, labels
+    if isinstance(prior, StructuredNormal):  # a vector for each label
+        prior = MultivariateNormal(prior.loc, cov=prior.cov)
     title, codes = labels.name, labels.positions(column)
 
     def to_groups(leaf: Tensor, event_axes: int) -> Tensor:

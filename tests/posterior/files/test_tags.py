@@ -30,7 +30,8 @@ def test_every_public_family_can_be_saved():
         public = [getattr(package, name) for name in package.__all__]
         return {x for x in public if isinstance(x, type) and issubclass(x, base)} - {base}
 
-    assert families(distributions, po.Distribution) <= tags.DISTRIBUTION_TAGS.keys()
+    # A prior with a graph is saved as its text, and built again with the model.
+    assert families(distributions, po.Distribution) - {po.ICAR} <= tags.DISTRIBUTION_TAGS.keys()
     assert families(conjugate, conjugate.Belief) <= set(FAMILIES)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import Distribution
 from posteriori.distributions.paths import Path
+from posteriori.distributions.structured.pencil import Pencil
+from posteriori.distributions.structured.structure import Structure
 from posteriori.graph import Node, Tensor, evaluate
 from posteriori.graph.loops import Loop
 from posteriori.model.model import Observation, Unknown
@@ -135,6 +137,8 @@ def checksum(value: object, known: dict[Node, int] | None = None) -> int:
         return crc32(np.ascontiguousarray(value).ravel().data, _of_text(value.shape))
     if isinstance(value, np.ndarray):
         return _of_text(value.tolist())
+    if isinstance(value, Structure | Pencil):
+        return _of_text(value.digest)
     parts: Sequence[object]
     if isinstance(value, Distribution):
         parts = [type(value).__name__, *value.parameters.values()]

@@ -20,6 +20,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from posteriori.distributions import Distribution
+from posteriori.graph.sparse import is_sparse
 
 ModelFunction: TypeAlias = Callable[..., object]
 _Value = TypeVar("_Value")
@@ -132,6 +133,9 @@ class _Copier:
             return copy.deepcopy(value)
         if isinstance(value, list | set | frozenset | dict) and len(value) <= _MOST_OBJECTS:
             return self._container(value, name)
+        if is_sparse(value):
+            self.has_arrays = True
+            return value.copy()
         if _package_of(type(value)) == "pandas" and np.size(value) <= _MOST_NUMBERS:  # type: ignore[arg-type]
             self.has_arrays = True
             return copy.deepcopy(value)
@@ -294,6 +298,6 @@ def _is_plain(value: object) -> bool:
         return all(map(_is_plain, value.items()))
     if type(value) is list or type(value) is tuple:
         return all(map(_is_plain, value))
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or is_sparse(value):
         return not value.dtype.hasobject
     return type(value) in (*_IMMUTABLE, bool) or isinstance(value, (np.generic, *_GENERATORS))

@@ -13,6 +13,7 @@ from posteriori import distributions as families
 from posteriori.distributions import Distribution, Interval
 from posteriori.distributions.correlated.gaps import MultivariateNormalWithGaps
 from posteriori.distributions.paths import Path
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.graph import Node, Operand, topological
 from posteriori.graph.primitives import TESTS
 from posteriori.model import Model
@@ -51,6 +52,8 @@ _FAMILIES: dict[type[Distribution], Tails] = {
     families.HalfNormal: Tails.LIGHT,
     families.MultivariateNormal: Tails.LIGHT,
     MultivariateNormalWithGaps: Tails.LIGHT,
+    families.ICAR: Tails.LIGHT,
+    StructuredNormal: Tails.LIGHT,
     families.Laplace: Tails.LIGHT,
     families.Logistic: Tails.LIGHT,
     families.Exponential: Tails.LIGHT,

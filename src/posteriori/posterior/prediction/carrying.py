@@ -11,6 +11,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode
 from posteriori.distributions.paths import Path
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate_draws, symbol, symbols_in
 from posteriori.graph.indexing import at
@@ -91,11 +92,15 @@ def _by_label(
     values: Mapping[Node, FloatArray],
     seed: int,
 ) -> FloatArray:
-    """The fitted draws of the labels that the fit has seen, and draws from the prior of others."""
+    """The fitted draws of the labels that the fit has seen, and draws of the others given those."""
     assert unknown.symbol.labels and old.symbol.labels
     positions = encode(unknown.symbol.labels[0].levels, old.symbol.labels[0].levels)[1]
     draws = fitted_draws[:, positions]
     unseen = np.flatnonzero(positions < 0)
+    if unseen.size and isinstance(unknown.prior, StructuredNormal):
+        seen = np.flatnonzero(positions >= 0)
+        rng = np.random.default_rng([seed, crc32(unknown.name.encode())])
+        return given_draws(unknown.prior, values, 0).given(seen, draws[:, seen], rng)
     if unseen.size:
         draws[:, unseen] = drawn_by_label(unknown, unseen, values, len(draws), seed)
     return draws
