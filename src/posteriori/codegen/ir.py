@@ -131,6 +131,11 @@ class Value:
         function.declarations.add(f"declare double @{name}(double, {self.type})")
         return self.block.compute(f"call reassoc double @{name}(double -0.0, {self})", "double")
 
+    def in_all_lanes(self) -> Value:
+        """Whether a condition holds in every lane."""
+        kind = f"i{self.width}"
+        return self.block.compute(f"bitcast {self} to {kind}", kind).equals(-1)
+
     def offset(self, index: Value, kind: str = "double") -> Value:
         """The address of element `index` of the array at this address."""
         block = max(self.block, index.block, key=_depth)
@@ -200,13 +205,17 @@ def at_address(address: int) -> str:
 
 
 class Loop:
-    """The body of a counted loop, and the values that it carries from one pass to the next."""
+    """The body of a counted loop, and the values that it carries from one pass to the next.
+
+    It ends early after a pass in which the condition `ends_when` holds, if one is set.
+    """
 
     def __init__(self, function: Function, depth: int) -> None:
         self.block = InstructionBlock(function, depth)
         self.block.label = function.fresh("loop")
         self.carried: list[tuple[Value, Value]] = []
         self.next: dict[Value, Value] = {}
+        self.ends_when: Value | None = None
         self.counter = self.carry(function.literal(0, "i64"))
 
     def carry(self, start: Value) -> Value:
@@ -255,13 +264,11 @@ class Function:
 
     def return_if(self, condition: Value, result: Value) -> None:
         """Leave early if the condition holds in every lane."""
-        everywhere = self.body.compute(
-            f"bitcast {condition} to i{condition.width}", f"i{condition.width}"
-        )
+        everywhere = condition.in_all_lanes()
         leave, stay = self.fresh("leave"), self.fresh("stay")
         self.body.label = stay
         self.body.lines += [
-            f"br {everywhere.equals(-1)}, label %{leave}, label %{stay}",
+            f"br {everywhere}, label %{leave}, label %{stay}",
             f"{leave}:\nret {result}\n{stay}:",
         ]
 
@@ -274,6 +281,8 @@ class Function:
         yield loop
         loop.next[loop.counter] = loop.counter + stride
         again = loop.next[loop.counter] < end
+        if loop.ends_when is not None:
+            again = again & (loop.ends_when ^ 1)
         before, outer.label = outer.label, self.fresh("after")
         outer.lines.append(f"br label %{inside}\n{inside}:")
         outer.lines += [

@@ -28,6 +28,11 @@ def value_and_gradient(output: Node, wrt: Node) -> list[Node]:
     return deduplicate([value, broadcast_to(slope, wrt.shape)])
 
 
+def scalar_gradient(output: Node, wrt: Sequence[Node]) -> list[Node]:
+    """The derivatives of an expression that is made of scalars alone, in some of its symbols."""
+    return _Backward(wrt).run({output: constant(1.0)})
+
+
 def _masked(mask: Mask, adjoint: Node) -> Node:
     return adjoint if mask is None else apply("where", mask, adjoint, 0.0)
 

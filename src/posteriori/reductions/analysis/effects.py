@@ -59,6 +59,11 @@ class Effect:
             return value
         return value @ self.scale.T if self.correlated else value * self.scale
 
+    def value(self, standard: Operand) -> Node:
+        """The unknown for a standard value."""
+        value = self.location + self.from_standard(standard)
+        return as_node(np.exp(value) if type(self.unknown.prior) is LogNormal else value)
+
 
 def effect_of(unknown: Unknown) -> Effect | None:
     """The unknown as an effect, if its prior allows."""
