@@ -31,6 +31,7 @@ class Pattern:
 
     `rows` and `columns` list the entries of the lower triangle, and a matrix's `values` are in that
     order. The rows of `constraints` are orthonormal. Raises `TooDense` past `most_entries`.
+    `last` may name the elements that are eliminated after the constraints.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Pattern:
         matrix: sparse.sparray,
         constraints: sparse.sparray | None = None,
         most_entries: int = MOST_ENTRIES,
+        last: IntArray | None = None,
     ) -> None:
         self.size = size = matrix.shape[0]
         given = sparse.coo_array(matrix)
@@ -49,7 +51,7 @@ class Pattern:
         columns = np.r_[self.columns, limits.coords[1]]
         whole = _symmetric_pattern(rows, columns, size + self.constraint_count)
         signs = np.r_[np.ones(size), -np.ones(self.constraint_count)]
-        order, self.nodes = analyse(whole, _order(whole, limits), signs, most_entries)
+        order, self.nodes = analyse(whole, _order(whole, limits, last), signs, most_entries)
         # Where each element, and then each constraint, comes in the order of elimination
         self.ranks = np.argsort(order)
         self.signs = signs[order]
@@ -192,11 +194,13 @@ def _symmetric_pattern(rows: IntArray, columns: IntArray, size: int) -> sparse.c
     return sparse.csc_array((np.ones(len(entries[0]), bool), entries), shape=(size, size))
 
 
-def _order(whole: sparse.csc_array, constraints: sparse.coo_array) -> IntArray:
+def _order(
+    whole: sparse.csc_array, constraints: sparse.coo_array, last: IntArray | None
+) -> IntArray:
     """Most elements, then the constraints, then one element for each constraint."""
     count, size = constraints.shape
-    if not count:
+    if last is None and not count:
         return fill_reducing_order(whole)
-    last = pivot_columns(constraints)
+    last = pivot_columns(constraints) if last is None else last
     rest = np.setdiff1d(np.arange(size), last)
     return np.r_[rest[fill_reducing_order(whole[rest][:, rest])], size + np.arange(count), last]

@@ -23,17 +23,18 @@ def factorise(nodes: Supernodes, numbers: FloatArray, buffer: FloatArray) -> flo
     """
     place_of_row = np.empty(nodes.first[-1], np.int64)
     arguments = np.empty(dense.ARGUMENTS, np.int32)
-    return _factorise(nodes, numbers, buffer, place_of_row, arguments)
+    return factorise_with(nodes, numbers, buffer, place_of_row, arguments)
 
 
 @inner_helper
-def _factorise(
+def factorise_with(
     nodes: Supernodes,
     numbers: FloatArray,
     buffer: FloatArray,
     place_of_row: IntArray,
     arguments: IntArray,
 ) -> float:
+    """As `factorise`, for compiled code that brings room for an integer a row, and for BLAS."""
     log_determinant = 0.0
     for node in range(len(nodes.signs)):
         first, width = nodes.first[node], nodes.first[node + 1] - nodes.first[node]
