@@ -108,8 +108,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
+        # Windows replaces no file that a program has open, and says only that access is denied.
+        may_be_open = isinstance(error, PermissionError) and draft.exists()
+        advice = " If a program has it open, close it there or save under another name."
         raise DataError(
             f"Cannot save to '{path}': {error.strerror}. An earlier file there is unchanged."
+            + (advice if may_be_open else "")
         ) from error
     finally:
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """The list of subcommands, and the way that each of them ends."""
 
+import errno
 import io
 import os
 import sys
@@ -60,12 +61,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.tell(f"Warning: {message}")
-            status = _run(arguments)
+            # Left to read them itself, Typer expands data[1].csv to data1.csv on Windows.
+            status = _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return output.INTERRUPTED
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):
+        if not _is_closed_pipe(error):
             output.tell(f"Error: {error}")
         # Python flushes again when it exits, and would print the same error.
         if sys.stdout is sys.__stdout__:
@@ -74,7 +76,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(arguments: Sequence[str] | None) -> int:
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows reports one as an invalid argument."""
+    is_of_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or is_of_windows
+
+
+def _run(arguments: Sequence[str]) -> int:
     try:
         app(arguments, prog_name="posteriori")
     except SystemExit as stop:

@@ -1,16 +1,11 @@
 """The files that a subcommand writes: where they may go, and tables for spreadsheets."""
 
-import csv
-import io
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from posteriori.errors import DataError
-
-# A spreadsheet takes a cell that begins with one of these for a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+from posteriori.spreadsheets import write_csv
 
 
 def require_writable(targets: Mapping[str, str | None], inputs: Iterable[str]) -> None:
@@ -40,18 +35,8 @@ def _identity(path: str) -> object:
 
 
 def write_table(path: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write CSV in which text stays text. The byte-order mark tells Excel that it is UTF-8."""
+    """Write a CSV file for a spreadsheet, whole or not at all."""
     from posteriori import storage
 
     with storage.replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8-sig", "backslashreplace", newline="")
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
-        text.detach()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(_FORMULA_STARTS) else value
-    return "" if isinstance(value, float) and not math.isfinite(value) else value
+        write_csv(file, header, rows)

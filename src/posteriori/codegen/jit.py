@@ -1,5 +1,8 @@
 """Turning IR text into machine code for this processor."""
 
+import ctypes
+import re
+import sys
 from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
@@ -27,11 +30,25 @@ class MachineCode:
         image = (_stored_object if stored else _object)(text, optimise)
         self._linker = llvm.create_lljit_compiler(_target_machine(optimise))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in _windows_functions(text).items():
+            builder.import_symbol(name, address)
         self._library = builder.export_symbol("run").link(self._linker, "kernel")
         self.address: int = self._library["run"]
 
 
 compile_module = lru_cache(KEPT_MODULES)(MachineCode)
+
+
+def _windows_functions(text: str) -> dict[str, int]:
+    """The addresses of the C functions that a module declares, in the C library that Python uses.
+
+    A search of the process would first find msvcrt.dll, whose `exp` is slower and less exact.
+    """
+    if sys.platform != "win32":
+        return {}
+    library = ctypes.CDLL("ucrtbase")
+    names = re.findall(r"^declare double @(\w+)\(", text, re.MULTILINE)
+    return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names}
 
 
 def _object(text: str, optimise: bool) -> bytes:
@@ -73,5 +90,9 @@ def host_width() -> int:
 @cache
 def _target_machine(optimise: bool) -> llvm.TargetMachine:
     features = _host_features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
+    triple = llvm.get_process_triple()
+    # Unoptimised Arm code reaches its constants only within 4 GB, and the linker aborts the process
+    # if it has placed them further off.
+    optimise |= triple.startswith("aarch64") and "linux" in triple
+    target = llvm.Target.from_triple(triple)
     return target.create_target_machine(features=features, opt=int(optimise), jit=True)

@@ -2,8 +2,10 @@
 
 from importlib.util import find_spec
 
-if find_spec("torch") is None or find_spec("psutil") is None:
+if find_spec("torch") is None:
     raise ImportError("posteriori.neural needs PyTorch: install posteriori's 'neural' extra.")
+if find_spec("psutil") is None:
+    raise ImportError("posteriori.neural needs psutil: install posteriori's 'neural' extra.")
 
 from posteriori.neural.ensemble import ensemble
 from posteriori.neural.laplace import laplace

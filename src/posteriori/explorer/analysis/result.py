@@ -1,6 +1,6 @@
 """`Result`: all that the page shows of a fit, as plain values that pass between processes."""
 
-import csv
+import io
 import math
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from posteriori.explorer.analysis.question import REPORT, SAVED_FIT, TABLE, Ques
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.posterior import Posterior
 from posteriori.posterior.report import overview, wording
+from posteriori.spreadsheets import write_csv
 
 # Rows of a table on the page, which is sent again with each reply
 MOST_ROWS = 500
@@ -21,8 +22,6 @@ MOST_ROWS = 500
 _LONGEST_IN_PLACE = 12
 # A 95% interval is about this many sds wide, which gives a scale where there is no sd.
 _SDS_IN_INTERVAL = 4
-# A spreadsheet takes a cell that begins with one of these for a formula.
-_FORMULA_START = r"^(\s*[-=+@＝＋－＠])"
 
 
 class Estimate(NamedTuple):
@@ -124,14 +123,13 @@ def _listing(title: str, marginal: Marginal, python: str) -> Listing:
 
 
 def _files(post: Posterior) -> dict[str, bytes]:
-    summary = post.summary()
-    summary.index = summary.index.str.replace(_FORMULA_START, r"'\1", regex=True)
+    summary, table = post.summary(), io.BytesIO()
+    write_csv(table, [summary.index.name, *summary.columns], summary.itertuples())
     with tempfile.TemporaryDirectory() as folder:
         post.save(Path(folder, SAVED_FIT))
         saved = Path(folder, SAVED_FIT).read_bytes()
     return {
         REPORT: post.report().encode(errors="backslashreplace"),
-        # The byte-order mark tells Excel that it is UTF-8.
-        TABLE: summary.to_csv(quoting=csv.QUOTE_NONNUMERIC).encode("utf-8-sig"),
+        TABLE: table.getvalue(),
         SAVED_FIT: saved,
     }
