@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posteriori.arrays import FloatArray
 from posteriori.errors import DataError, ModelError, Outgrown, RowNumber
 from posteriori.graph import Operand, Tensor, is_symbolic
 from posteriori.graph.node import by_rows
 
 MOST_FUNCTIONS = 4000
+# Of a process in two inputs, where the check of bases tells whether the rest were needed
+_MOST_IN_PLANE = 600
 # The share of the inputs' range that is added on each side for predictions.
 ROOM = 0.25
 # Graded frequencies lie at most 2π over this apart in their logs, which errs by under 0.1% of sd².
@@ -171,6 +174,28 @@ def sines(half_widths: np.ndarray, top: np.ndarray) -> tuple[Callable[..., np.nd
         return result
 
     return columns, frequencies
+
+
+def slowest_sines(
+    half_widths: FloatArray, top: float
+) -> tuple[Callable[..., FloatArray], FloatArray]:
+    """As `sines` in two inputs, but within a circle of frequencies, and at most the slowest few."""
+    steps = np.pi / (2 * half_widths)
+    counts = np.clip(np.ceil(top / steps), 1, _MOST_IN_PLANE).astype(int)
+    orders = np.indices(counts.tolist()).reshape(2, -1).T
+    frequencies = (orders + 1) * steps
+    # Rounded, so that ties fall alike on every machine.
+    radii = np.round(np.hypot(*frequencies.T) / top, 9)
+    kept = np.argsort(radii, kind="stable")[: np.clip(np.sum(radii <= 1), 1, _MOST_IN_PLANE)]
+
+    def columns(x: FloatArray) -> FloatArray:
+        first, second = (
+            np.sin(np.outer(own, step * np.arange(1, order.max() + 2)))[:, order]
+            for own, step, order in zip((x + half_widths).T, steps, orders[kept].T, strict=True)
+        )
+        return first * second / np.sqrt(np.prod(half_widths))
+
+    return columns, frequencies[kept]
 
 
 def graded_waves(

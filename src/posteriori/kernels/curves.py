@@ -4,7 +4,7 @@ After a fit, a check asks of each whether its basis limits the answer. A `key` n
 the recipe that holds a grown basis.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, Operand, Tensor, is_symbolic
+from posteriori.kernels.basis import Basis
 
 # Entries of a recipe by their keys, as plain values that a file can hold.
 Grown: TypeAlias = Mapping[str, float | list[float]]
@@ -29,6 +30,8 @@ SLACK_ABOVE = 1.3
 _WALL_BEYOND_SLACK = 1.25
 # How far the log of a length can stray past a wall.
 _WALL_WIDTH = 0.03
+# Of a place on Morton's curve, shared among the inputs
+_BITS = 32
 
 # For a range of lengths that limits the answer: one that the user stated, and one that cannot grow
 STATED_REMEDY = "Widen lengths=, or leave it out."
@@ -57,6 +60,47 @@ class Spline(NamedTuple):
     spread_key: str | None  # None if the user stated that prior
 
 
+class Functions(NamedTuple):
+    """A basis at some points: the columns that no penalty reaches, and the `penalised` ones.
+
+    The weight of column j has the precision Σ_p roughness[p, j] / sd[p]².
+    """
+
+    free: FloatArray
+    penalised: FloatArray
+    roughness: FloatArray
+
+
+class Smoother(Protocol):
+    """A kind of basis, which can be laid out in other sizes."""
+
+    def fit(self, x: FloatArray, size: tuple[int, ...]) -> Mapping[str, FloatArray]: ...
+
+    def at(self, x: FloatArray, fitted: Mapping[str, FloatArray]) -> Functions: ...
+
+    def larger(self, x: FloatArray, size: tuple[int, ...]) -> list[tuple[int, ...]]: ...
+
+
+class Surface(NamedTuple):
+    """A penalised smooth of a cycle or of several `inputs`. Its curve runs `along_z_curve`."""
+
+    name: str
+    curve: Curve
+    inputs: FloatArray
+    sds: Sequence[Operand]
+    size: tuple[int, ...]
+    functions: Functions
+    smoother: Smoother
+    size_key: str | None  # None if the user stated the size
+
+
+class Plane(NamedTuple):
+    """A process's two `inputs`, and the basis of a kernel for a range of lengths."""
+
+    inputs: FloatArray
+    basis: Callable[..., Basis]
+
+
 class Process(NamedTuple):
     """A Gaussian process, whose basis serves the lengths from `shortest` to `longest`."""
 
@@ -73,15 +117,31 @@ class Process(NamedTuple):
     nu: float = np.inf
     over: tuple[float, float] = (0.0, 0.0)
     is_graded: bool = False  # whether its basis is of graded waves, and not of sines
+    plane: Plane | None = None  # in two inputs, where its curve runs `along_z_curve`
+
+
+BasisRecord: TypeAlias = Spline | Surface | Process
 
 
 class CurveKeeper(Protocol):
     """A model under construction, with the bases that its recipe has `grown`."""
 
     grown: Grown
-    curves: list[Spline | Process]
+    curves: list[BasisRecord]
 
     def prior_of(self, number: Operand, /) -> Distribution | None: ...
+
+
+def along_z_curve(points: FloatArray) -> FloatArray:
+    """Each point's rank along Morton's curve, on which neighbours are mostly close in space."""
+    bits = _BITS // points.shape[1]
+    shares = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-300)
+    cells = (shares * (2**bits - 1)).astype(np.int64)
+    codes = np.zeros(len(points), np.int64)
+    for bit in reversed(range(bits)):
+        for along in cells.T:
+            codes = 2 * codes + (along >> bit & 1)
+    return np.unique(codes, return_inverse=True)[1].astype(float)
 
 
 def first_range(prior: Distribution | None, shortest: float, longest: float) -> list[float]:

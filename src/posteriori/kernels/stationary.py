@@ -11,12 +11,23 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import ModelError
 from posteriori.graph import Tensor, as_node, is_symbolic
 from posteriori.kernels.base import Hyperparameter, Leaf
-from posteriori.kernels.basis import ROOM, Basis, Limit, Region, graded_waves, require_size, sines
+from posteriori.kernels.basis import (
+    ROOM,
+    Basis,
+    Limit,
+    Region,
+    graded_waves,
+    require_size,
+    sines,
+    slowest_sines,
+)
 from posteriori.kernels.curves import USUAL_LENGTHS
 
 # For each smoothness, in lengths: the top frequency of a basis, and the margin around its box.
 # They keep the error of the covariance below 0.1% of sd² (RBF, 5/2), 0.5% (3/2) and 1% (1/2).
 _REACH = {math.inf: (4.5, 2.0), 2.5: (8.0, 2.7), 1.5: (8.0, 2.8), 0.5: (75.0, 3.5)}
+# The same for a process in a plane, whose functions are too many for that accuracy.
+_REACH_IN_PLANE = {math.inf: (3.5, 1.3), 2.5: (5.0, 1.6), 1.5: (6.0, 1.7), 0.5: (20.0, 2.0)}
 # Keeps a square root's slope finite at 0, and the sd of a needless weight above 0.
 _TINY = 1e-100
 _LEAST_SHARE = 1e-12
@@ -124,15 +135,33 @@ class _Radial(Leaf):
             columns, frequencies = graded_waves(width, longest[0], top / shortest[0])
         else:
             columns, frequencies = sines((high - low) / 2 + margin * longest, top / shortest)
-        lengths = length * np.ones(size)
+        limit = Limit(self, length, shortest, longest)
+        return self._weighted(columns, frequencies, (low + high) / 2, limit)
+
+    def basis_in_plane(
+        self, low: FloatArray, high: FloatArray, shortest: float, longest: float
+    ) -> Basis:
+        """A basis of few functions for one length in a box of two inputs."""
+        top, margin = _REACH_IN_PLANE[self.nu]
+        columns, frequencies = slowest_sines((high - low) / 2 + margin * longest, top / shortest)
+        limit = Limit(self, self._length(2), np.full(2, shortest), np.full(2, longest))
+        return self._weighted(columns, frequencies, (low + high) / 2, limit)
+
+    def _weighted(
+        self,
+        columns: Callable[..., FloatArray],
+        frequencies: FloatArray,
+        centre: FloatArray,
+        limit: Limit,
+    ) -> Basis:
+        """Waves about a centre, each with the spectral density at its frequency as its variance."""
+        size = len(centre)
+        lengths = limit.length * np.ones(size)
         squares = frequencies**2 @ lengths**2
         density = np.exp((self._log_spectrum(squares, size) + np.sum(np.log(lengths))) / 2)
-        floor = _LEAST_SHARE * np.sqrt(np.prod(shortest))
-        return Basis(
-            lambda x: columns(self.own(x) - (low + high) / 2),
-            self._value("sd") * (density + floor),
-            [Limit(self, length, shortest, longest)],
-        )
+        floor = _LEAST_SHARE * np.sqrt(np.prod(limit.shortest))
+        sds = self._value("sd") * (density + floor)
+        return Basis(lambda x: columns(self.own(x) - centre), sds, [limit])
 
     def usual_lengths(self, region: Region) -> FloatArray:
         spans = self.own(region.high - region.low) / (1 + 2 * ROOM)

@@ -18,7 +18,7 @@ from posteriori.model.structures import with_structures
 from posteriori.notes import Note, Topic
 
 if TYPE_CHECKING:
-    from posteriori.kernels.curves import Grown, Process, Spline
+    from posteriori.kernels.curves import BasisRecord, Grown
 
 # Far above any model written with arrays; reached by Python loops over many thousands of rows.
 MOST_TERMS = 20_000
@@ -37,7 +37,7 @@ class Builder:
         self.observations: list[Observation] = []
         self.factors: list[Node] = []
         self.notes: list[str] = []
-        self.curves: list[Spline | Process] = []
+        self.curves: list[BasisRecord] = []
         self.grown: Grown = {}  # the bases of a model function that have grown
         self._uses: Counter[str] = Counter()
         # The names under which the priors of some hidden unknowns are listed

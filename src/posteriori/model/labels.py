@@ -58,6 +58,10 @@ class Labels:
         return codes.reshape(wanted.shape) if wanted.ndim else int(codes[0])
 
 
+class Members(Labels):
+    """Labels of which a row has several, all different. Each lookup by row is of one member."""
+
+
 def as_times(title: str, values: object, zone: Zone = NO_ZONE) -> np.ndarray:
     """Numbers or dates, none of them missing. A duration counts in days.
 

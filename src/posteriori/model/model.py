@@ -16,7 +16,7 @@ from posteriori.graph.indexing import at
 from posteriori.model.defaults import DefaultPrior
 
 if TYPE_CHECKING:
-    from posteriori.kernels.curves import Process, Spline
+    from posteriori.kernels.curves import BasisRecord
 
 # Each unknown's values by name, with one leading axis that runs through the chains in turn.
 Draws: TypeAlias = Mapping[str, FloatArray]
@@ -89,7 +89,7 @@ class Model:
     notes: tuple[str, ...] = ()
     priors_from_data: bool = False
     recipe: Recipe | None = None
-    curves: tuple[Spline | Process, ...] = ()  # that finite bases stand for
+    curves: tuple[BasisRecord, ...] = ()  # that finite bases stand for
     defaults: tuple[DefaultPrior, ...] = ()
 
     @property

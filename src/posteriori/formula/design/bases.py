@@ -64,13 +64,13 @@ def fit_spline(x: FloatArray, size: int, reaches_tails: bool = False) -> SplineB
     if reaches_tails and size < len(distinct):
         places = np.linspace(0, 1, len(distinct)) + (distinct - distinct[0]) / np.ptp(distinct)
         knots = np.interp(np.linspace(0, 2, size), places, distinct)
-    raw = _raw_spline(knots, knots)
+    raw = raw_spline(knots, knots)
     # A natural spline has Σ d = Σ d·knot = 0.
     natural = np.linalg.qr(raw[:, :2], mode="complete")[0][:, 2:]
     roughness, shapes = np.linalg.eigh(natural.T @ raw[:, 2:] @ natural)
     kept = roughness > _NEGLIGIBLE_ROUGHNESS * roughness[-1]
     mixing = natural @ (shapes[:, kept] / np.sqrt(roughness[kept]))
-    raw = _raw_spline(x, knots)
+    raw = raw_spline(x, knots)
     line = np.linalg.lstsq(raw[:, :2], raw[:, 2:] @ mixing)[0]
     mixing = np.vstack([-line, mixing])
     mixing *= np.sqrt(len(x)) / np.linalg.norm(raw @ mixing)
@@ -79,10 +79,10 @@ def fit_spline(x: FloatArray, size: int, reaches_tails: bool = False) -> SplineB
 
 def spline(x: FloatArray, fitted: SplineBasis) -> FloatArray:
     """The spline's columns. Beyond the outer knots they go on in straight lines."""
-    return _raw_spline(x, np.array(fitted["knots"])) @ np.array(fitted["mixing"])
+    return raw_spline(x, np.array(fitted["knots"])) @ np.array(fitted["mixing"])
 
 
-def _raw_spline(x: FloatArray, knots: FloatArray) -> FloatArray:
+def raw_spline(x: FloatArray, knots: FloatArray) -> FloatArray:
     """1, z and each |z - knot|³, where z runs from 0 to 1 between the outer knots."""
     span = knots[-1] - knots[0]
     z, places = (x - knots[0]) / span, (knots - knots[0]) / span

@@ -18,8 +18,8 @@ _USUAL_KNOTS = 10
 
 def why_outgrown(term: TermCall, rows: Rows) -> str | None:
     """How these rows differ from those that settled the basis of s() or gp(); None if it serves."""
-    call = term.call
-    x, name = rows.numbers(call.args[0]), call.args[0].text
+    call, variable = term.call, term.values[0]
+    x, name = rows.numbers(variable), variable.text
     if call.is_call("gp"):
         ends = cast("list[float] | None", rows.memory.get(f"range of {call.text}"))
         if ends is None or "over" in term.given:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,8 +35,6 @@ class KnownMatrix:
     values: FloatArray | csr_array
     labels: np.ndarray | None = None
     is_of_pairs: bool = False
-    # What terms have computed from it, such as a factorisation, which all their models share
-    derived: dict[object, object] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -51,9 +49,6 @@ class KnownMatrix:
         entries = self.values.tocoo()
         places = np.stack([entries.row, entries.col])
         return record | {"size": self.size, "places": places, "entries": entries.data}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return KnownMatrix, (self.values, self.labels, self.is_of_pairs)
 
 
 def read_matrices(matrices: object) -> dict[str, KnownMatrix]:

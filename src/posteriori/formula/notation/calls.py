@@ -71,6 +71,10 @@ class TermCall:
         """The name of the grouping that its `labels` make, if each of them has an effect."""
         return None
 
+    def without_defaults(self) -> Tree:
+        """The call without those arguments of another library that only state their default."""
+        return self.call
+
     def as_other_term(self) -> Tree | None:
         """The term that it is another spelling of, if any."""
         return None

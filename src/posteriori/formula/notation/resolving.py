@@ -14,7 +14,8 @@ def resolved(tree: Tree, kinds: Kinds) -> Tree:
         after_bar = kinds[tree.args[1].name](tree.args[1])
         tree = after_bar.as_plain_bar(tree) or tree
     elif tree.is_call(*kinds):
-        called = kinds[tree.name](tree)
+        kind = kinds[tree.name]
+        called = kind(kind(tree).without_defaults())
         return called.as_other_term() or _with_named_matrices(called)
     return replace(tree, args=tuple(resolved(arg, kinds) for arg in tree.args))
 

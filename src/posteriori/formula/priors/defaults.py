@@ -35,6 +35,10 @@ class Scale(NamedTuple):
         """How large effects may be. With no intercept, they must reach the outcome from 0."""
         return self.spread if has_intercept else float(np.hypot(self.centre, self.spread))
 
+    def in_units_of(self, unit: float) -> "Scale":
+        """The scale of a number that enters the predictor times `unit`."""
+        return Scale(self.centre / unit, self.spread / unit, self.from_data)
+
 
 class Spreads(TypedDict):
     """Each column's own spread, and the positions of those that have none. The keys are saved."""

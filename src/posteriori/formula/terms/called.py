@@ -1,5 +1,6 @@
 """`CalledTerm`: what a kind of term that is written as a call adds to a model."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from posteriori.formula.design.columns import DesignColumn, Piece
@@ -22,6 +23,8 @@ class CalledTerm(TermCall):
     # Whether the likelihood is still a product over rows, given the unknowns and what the first
     # table settled. If not, no rows are let go.
     is_row_wise: ClassVar[bool] = True
+    # Whether it is a continuous function of its `values`
+    is_smooth: ClassVar[bool] = False
 
     def parameters(self, response: Response, variable_of: VariableOf) -> list[Parameter]:
         """Those that can be given a prior."""
@@ -45,3 +48,8 @@ class CalledTerm(TermCall):
     def as_column(self, level: Label | None = None) -> DesignColumn:
         """The call as what a parameter is about, as in `sd(s(x))`."""
         return (Piece(Variable(self.call, "numbers"), level),)
+
+    def as_short_column(self) -> DesignColumn:
+        """The same with its variables alone, as in `sd(car(area))`."""
+        text = f"{self.call.name}({':'.join(variable.text for variable in self.variables)})"
+        return (Piece(Variable(replace(self.call, text=text), "numbers")),)

@@ -6,6 +6,7 @@ from typing import NotRequired
 
 import numpy as np
 
+from posteriori.arrays import IntArray
 from posteriori.distributions import (
     LKJ,
     POSITIVE,
@@ -26,6 +27,7 @@ from posteriori.formula.terms.context import Context
 from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
+from posteriori.model import Labels
 from posteriori.notes import Topic
 
 MOST_EFFECTS_PER_GROUP = 50
@@ -79,12 +81,15 @@ class GroupEffects:
     less their `means`. What is reported is always at 0.
     """
 
-    def __init__(self, term: GroupTerm, context: Context) -> None:
+    def __init__(
+        self, term: GroupTerm, context: Context, coded: tuple[Labels, IntArray] | None = None
+    ) -> None:
+        """`coded` are the labels and the rows' positions, if they are not the grouping's own."""
         if term.tie is not None:
             raise ModelError(f"Effects cannot be tied by | {term.tie} |. Leave that out.")
         rows, priors = context.rows, context.priors
         self.context, self.priors = context, priors
-        self.labels, self.codes = groups(term.grouping, rows)
+        self.labels, self.codes = coded or groups(term.grouping, rows)
         if len(self.labels) < 2 and not priors.builder.predicting:
             rows.refuse_single_level(self.labels.name, next(iter(self.labels)))
         self.columns, self.matrix, self.baseline = design(term.terms, rows)
@@ -122,12 +127,15 @@ class GroupEffects:
     def declare(self) -> list[Operand]:
         """For each column z before the bar, effect[codes] * z."""
         effects = self._correlated() if self.parameters.pairs else self._independent()
-        per_row = [with_labels(take(effect, self.codes), [None]) for effect in effects]
+        per_row = [self._in_rows(effect) for effect in effects]
         matrix = self.matrix - self.means if self.means.any() else self.matrix
         return [
             effect * values if column else effect
             for column, effect, values in zip(self.columns, per_row, matrix.T, strict=True)
         ]
+
+    def _in_rows(self, effect: Node) -> Operand:
+        return with_labels(take(effect, self.codes), [None])
 
     def _first_facts(self, may_centre: bool) -> _ColumnFacts:
         moments = self.context.rows.moments(self.title, self.matrix)
@@ -154,16 +162,20 @@ class GroupEffects:
             sd, corr = self._at_means()
         else:
             sd, corr = np.stack(self._declare_sds()), self._correlations()
-        prior = MultivariateNormal(np.zeros(self.size), sd=sd, corr=corr)
-        joint = self.priors.declare_hidden(self.title, prior, self.labels)
-        starts = np.arange(len(self.labels)) * self.size
-        effects = [take(joint, starts + k) for k in range(self.size)]
+        effects = self._with_covariance(sd, corr)
         for k, parameter in enumerate(self.parameters.effects):
             at_zero = effects[k]
             for j in centred if k in self.baseline else ():
                 at_zero = at_zero - self.means[j] * effects[j]
             self.priors.builder.record(parameter.name, with_labels(at_zero, [self.labels]))
         return effects
+
+    def _with_covariance(self, sd: Operand, corr: Operand) -> list[Node]:
+        """Each column's effects, which are declared."""
+        prior = MultivariateNormal(np.zeros(self.size), sd=sd, corr=corr)
+        joint = self.priors.declare_hidden(self.title, prior, self.labels)
+        starts = np.arange(len(self.labels)) * self.size
+        return [take(joint, starts + k) for k in range(self.size)]
 
     def _correlations(self) -> Operand:
         """The correlation matrix; each pair is reported."""

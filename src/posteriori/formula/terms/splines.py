@@ -1,6 +1,6 @@
-"""`s(x)`: the part of a penalised spline that departs from its straight line."""
+"""`s(x)`, `s(x, bs="cc")` and `s(x, z)`: a penalised spline, a cycle and a thin plate."""
 
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import cast
 
 from posteriori.arrays import BoolArray, FloatArray
@@ -8,51 +8,81 @@ from posteriori.distributions import POSITIVE, Normal
 from posteriori.errors import ModelError
 from posteriori.formula.design import bases
 from posteriori.formula.design.coverage import why_outgrown
-from posteriori.formula.design.memory import VariableOf
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.design.variables import read_variable, settled_basis
+from posteriori.formula.design.smooths.penalised import Size, Smoother
+from posteriori.formula.design.smooths.products import TensorProduct
+from posteriori.formula.design.smooths.thin_plates import PLANE, ThinPlate
+from posteriori.formula.design.variables import settled_basis
 from posteriori.formula.notation.calls import Term
-from posteriori.formula.notation.syntax import as_typed
-from posteriori.formula.parameters import Parameter, Response
-from posteriori.formula.terms.called import CalledTerm
+from posteriori.formula.notation.functions import bind
+from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.parameters import Parameter
 from posteriori.formula.terms.context import Context
+from posteriori.formula.terms.smooths.smooth import LEAST_KNOTS, SmoothTerm
 from posteriori.graph import Operand, as_node
 from posteriori.kernels.curves import Curve, Spline
 
-# With two knots, a natural spline is a straight line.
-_LEAST_KNOTS = 3
-_FIRST_KNOTS = 10
-MOST_KNOTS = 400
-# Levels of by=, each of which has an sd to be sampled
-MOST_CURVES = 50
+# The functions of a thin plate: at first, as in mgcv, and at most
+_FIRST_OF_PLATE = 30
+_MOST_OF_PLATE = 1000
 
 
-class SplineTerm(CalledTerm):
-    """`s(x)`, or with by= a curve for each level."""
+class SplineTerm(SmoothTerm):
+    """`s()` in one variable or two."""
 
-    signature = "x k? by?"
+    @cached_property
+    def given(self) -> dict[str, Tree]:
+        """In one variable, k and by may go without their names."""
+        args = self.call.args
+        lists_settings = len(args) > 1 and args[1].kind == "number"
+        return bind(self.call, "x k? by? bs? period?" if lists_settings else self.signature)
 
-    def plain_terms(self) -> list[Term]:
-        x, by = self.given["x"], self.given.get("by")
-        return [(x,)] if by is None else [(by.bare,), (by.bare, x)]
+    @property
+    def size(self) -> Size:
+        if len(self.values) == 1:
+            return super().size
+        return (self.whole("k", PLANE + 1, _MOST_OF_PLATE, _FIRST_OF_PLATE),)
 
-    def parameters(self, response: Response, variable_of: VariableOf) -> list[Parameter]:
-        by = self.given.get("by")
-        levels = [None] if by is None else variable_of(by.bare).levels
-        return [Parameter("sd", response, (self.as_column(level),)) for level in levels]
+    @property
+    def is_curve(self) -> bool:
+        """Whether it is a natural cubic spline in one variable."""
+        return len(self.values) == 1 and self.bases != ["cc"]
+
+    def as_other_term(self) -> Tree | None:
+        if self.bases != ["re"] or set(self.given) != {"x", "bs"}:
+            return None
+        bar = Tree("|", None, (Tree("number", 1, (), "1"), self.values[0]), self.text)
+        return Tree("()", None, (bar,), self.text)
+
+    def check(self) -> None:
+        has_one_base = len(self.values) == 1 or len(self.listed("k")) < 2
+        is_of_other_base = bool({"cr", "cc"} & set(self.bases)) and len(self.values) > 1
+        if len(self.values) > 2 or is_of_other_base or not has_one_base:
+            raise ModelError(
+                f"{self.text} is not supported: s() in several variables is a thin plate in two, "
+                "with one k. te() takes more variables, each with its own bs and k."
+            )
+        super().check()
+
+    def free_terms(self) -> list[Term]:
+        return [term for term in super().free_terms() if len(term) == 1]
+
+    def smoother(self, periods: tuple[float | None, ...]) -> Smoother:
+        return TensorProduct("te", periods) if len(periods) == 1 else ThinPlate()
 
     def declare(self, context: Context) -> Operand:
-        return declare_spline(self, context)
+        return _declare_curves(self, context) if self.is_curve else super().declare(context)
 
     def why_outgrown(self, rows: Rows) -> str | None:
-        return why_outgrown(self, rows)
+        return why_outgrown(self, rows) if self.is_curve else super().why_outgrown(rows)
 
 
-def declare_spline(term: SplineTerm, context: Context) -> Operand:
+def _declare_curves(term: SplineTerm, context: Context) -> Operand:
     """The curve in each row, less the line that is among the coefficients."""
-    rows, call = context.rows, term.call
-    first_knots = term.whole("k", _LEAST_KNOTS, MOST_KNOTS, _FIRST_KNOTS)
-    x, first_basis = settled_basis(call, rows, first_knots, _LEAST_KNOTS, bases.fit_spline)
+    rows, (first_knots,) = context.rows, term.size
+    call = Tree("call", "s", tuple(term.values), term.text)
+    x, first_basis = settled_basis(call, rows, first_knots, LEAST_KNOTS, bases.fit_spline)
+    multiplier, unit = term.multiplier(rows)
 
     @cache
     def columns_on(knots: int) -> FloatArray:
@@ -68,9 +98,9 @@ def declare_spline(term: SplineTerm, context: Context) -> Operand:
         knots_key, spread_key = f"the knots of {sd.name}", f"the spread of {sd.name}"
         knots = int(cast("int", rows.memory.get(knots_key, first_knots)))
         columns = columns_on(knots) if own_rows is None else columns_on(knots) * own_rows[:, None]
-        stated, first_spread = context.priors.find(sd), context.scale.reach(context.has_intercept)
-        spread = cast("float", rows.memory.get(spread_key, first_spread))
-        prior = context.sd_prior(sd.name, stated, unit=first_spread / spread)
+        stated, reach = context.priors.find(sd), context.scale.reach(context.has_intercept)
+        spread = cast("float", rows.memory.get(spread_key, reach / unit))
+        prior = context.sd_prior(sd.name, stated, unit=reach / spread)
         size = context.priors.declare(sd.name, prior, POSITIVE)
         name = sd._replace(kind="effects").name
         values = columns @ context.priors.declare_hidden(name, Normal(0, size), columns.shape[1:])
@@ -85,17 +115,7 @@ def declare_spline(term: SplineTerm, context: Context) -> Operand:
             spread_key if stated is None else None,
         )
         context.priors.builder.curves.append(record)
-        return values
+        return values if multiplier is None else values * multiplier
 
-    sds = term.parameters(context.response, lambda tree: read_variable(tree, rows)[0])
-    if (by := term.given.get("by")) is None:
-        return curve(sds[0], None)
-    factor, values = read_variable(by.bare, rows)
-    codes = values.ravel()  # false and true are 0 and 1
-    if factor.kind == "numbers" or len(sds) > MOST_CURVES:
-        raise ModelError(
-            f"In {call.text}, by= needs a factor of at most {MOST_CURVES} levels. To take "
-            f"numbers as labels, write by=C({as_typed(by)})."
-        )
-    rows.require_room(first_knots * len(sds), call.text)
-    return sum(curve(sd, codes == level) for level, sd in enumerate(sds))
+    curves = [curve(term.sds(level, context.response)[0], own) for level, own in term.copies(rows)]
+    return sum(curves[1:], curves[0])

@@ -5,6 +5,7 @@ enter through one linear predictor η, that is normal, and one axis of points do
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from posteriori.distributions import Distribution, LogNormal, MultivariateNormal, Normal
 from posteriori.distributions.expected import expected_value
+from posteriori.distributions.structured import ICAR, StructuredNormal
 from posteriori.errors import ModelError
 from posteriori.graph import (
     Node,
@@ -23,11 +25,12 @@ from posteriori.graph import (
     symbols_in,
     topological,
 )
-from posteriori.graph.labels import with_labels
+from posteriori.graph.labels import labels_of, with_labels
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import take
 from posteriori.graph.traverse import dependents
 from posteriori.model import Unknown
+from posteriori.model.labels import Members
 from posteriori.model.model import with_values
 
 # Points along each axis, by the number of axes. Each point is a copy of the expression's graph.
@@ -36,6 +39,7 @@ _POINTS = {1: 65, 2: 14, 3: 7, 4: 5}
 _REACH = 8
 # A point with less weight is lost in rounding.
 _LEAST_WEIGHT = 1e-16
+_NORMALS = (Normal, MultivariateNormal, StructuredNormal, ICAR)
 _ALWAYS_LINEAR = ("add", "subtract", "negative", "take", "reshape", "sum", "scatter")
 
 
@@ -50,7 +54,7 @@ class NormalPredictor(NamedTuple):
 def population_average(value: Node, effects: Sequence[Unknown]) -> Node:
     """The expression's mean over the priors of the effects, in terms of the other unknowns."""
     symbols = [effect.symbol for effect in effects]
-    has_other_priors = any(type(x.prior) not in (Normal, MultivariateNormal) for x in effects)
+    has_other_priors = any(type(x.prior) not in _NORMALS for x in effects)
     if has_other_priors and value in _linear_nodes(value, symbols):
         return _at_prior_means(value, effects)
     value, axes = _in_standard_normals(value, effects)
@@ -100,6 +104,7 @@ def _in_standard_normals(value: Node, effects: Sequence[Unknown]) -> tuple[Node,
     """The expression in terms of z, and each z that it depends on. A z has a value per label."""
     expressions: dict[Node, Tensor] = {}
     axes: list[Node] = []
+    value, effects = _with_members_apart(value, effects)
     for effect in effects:
         shape = effect.symbol.shape
         own_axes = [symbol("z", shape[:1]) for _ in range(effect.symbol.size // shape[0])]
@@ -112,11 +117,27 @@ def _in_standard_normals(value: Node, effects: Sequence[Unknown]) -> tuple[Node,
     return value, [z for z in axes if z in used]
 
 
+def _with_members_apart(value: Node, effects: Sequence[Unknown]) -> tuple[Node, list[Unknown]]:
+    """The members of a row are independent, so each may have its own copy of the effects."""
+    lookups: dict[Node, Node] = {}
+    copies: dict[tuple[Node, bytes], Unknown] = {}
+    of_members = {x.symbol: x for x in effects if isinstance(labels_of(x.symbol)[0], Members)}
+    for node in topological([value]) if of_members else ():
+        if node.op == "take" and (effect := of_members.get(node.args[0])):
+            member = node.value // (effect.symbol.size // len(effect.symbol))
+            fresh = replace(effect, symbol=symbol(effect.name, effect.symbol.shape))
+            copy = copies.setdefault((effect.symbol, member.tobytes()), fresh)
+            lookups[node] = take(copy.symbol, node.value)
+    return substitute([value], lookups)[0] if lookups else value, [*effects, *copies.values()]
+
+
 def _from_standard_normal(name: str, prior: Distribution, z: Node) -> Tensor:
     if type(prior) is Normal:
         return prior.mean + prior.sd * z
     if type(prior) is MultivariateNormal:
         return prior.mean + np.sum(prior.chol * z[..., None, :], -1)
+    if isinstance(prior, StructuredNormal):  # each label by itself, whatever its relatives
+        return prior.loc + prior.sd * np.sqrt(prior.structure.variances) * z
     if isinstance(prior, LogNormal):
         return np.exp(prior.meanlog + prior.sdlog * z)
     raise ModelError(

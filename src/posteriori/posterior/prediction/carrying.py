@@ -115,6 +115,9 @@ def drawn_by_label(
     """
     assert unknown.symbol.labels
     labels, shape = unknown.symbol.labels[0], unknown.symbol.shape
+    if isinstance(unknown.prior, StructuredNormal):  # whose labels can only be drawn together
+        rng = np.random.default_rng([seed, crc32(unknown.name.encode())])
+        return given_draws(unknown.prior, values, 0).draw(rng, (count,))[:, positions]
     batch_axes = len(shape) - len(unknown.prior.event_shape)
     prior = given_draws(
         rows_of(unknown.prior, positions, batch_axes, len(labels)), values, batch_axes

@@ -13,6 +13,7 @@ from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Distribution, Normal
 from posteriori.distributions.expected import expected_value
 from posteriori.distributions.numerics.fallbacks import NoFormula
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, Tensor, as_node, evaluate, substitute, symbols_in
 from posteriori.inference.recipes import columns_of_grouping, formula_of
@@ -41,6 +42,7 @@ def groupings(model: Model) -> dict[str, list[Unknown]]:
         if labels is None:
             continue
         is_one_draw = unknown.symbol.ndim == len(unknown.prior.event_shape)  # as a series is
+        is_one_draw &= not isinstance(unknown.prior, StructuredNormal)  # of areas or relatives
         is_coefficients = unknown.name.startswith("_") and labels.name == "coefficients"
         if not is_one_draw and not is_coefficients:
             by_grouping.setdefault(labels.name, []).append(unknown)

@@ -52,6 +52,10 @@ _PLOTS = {
         "What the model expects",
         "One predictor varies, and the outcome is averaged over the others as in the data.",
     ),
+    "surface": (
+        "What the model expects over two predictors",
+        "The outcome is averaged over the others. Places far from every row are left blank.",
+    ),
     "shrinkage": (
         "What the groups learn from each other",
         "A group with little data of its own is drawn towards the others.",
@@ -139,7 +143,9 @@ def _plots_of_results(fit: Fit) -> list[str]:
     has_ratios = formula is not None and wording.scale_of_coefficients(fit, formula)[1] is not None
     has_lifetimes = len(observations) == 1 and _are_censored_times(observations[0])
     first = ["forest"] * has_ratios + ["survival"] * has_lifetimes
-    return [*first, "intervals", "regression", "shrinkage", "predictive"]
+    terms = [] if formula is None else formula.called_terms
+    surface = ["surface"] * any(term.is_smooth and len(term.values) == 2 for term in terms)
+    return [*first, "intervals", *surface, "regression", "shrinkage", "predictive"]
 
 
 def _are_censored_times(observation: Observation) -> bool:

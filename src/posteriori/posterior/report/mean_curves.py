@@ -29,6 +29,8 @@ from posteriori.posterior.report.plot_data import DRAWS, thinned
 _AVERAGED_ROWS = 150
 # The same for a straight line, which needs only its two ends
 _ROWS_OF_LINE = 20_000
+# The same for a surface, which has forty times the points, and shows only bands of values
+_ROWS_OF_SURFACE = 16
 # Rows that are ranked to choose those, and the draws that rank them
 _RANKED_ROWS = 20_000
 _RANKING_DRAWS = 4
@@ -61,6 +63,15 @@ def mean_curves(scenarios: Scenarios, rows: WeightedRows, grid: Grid) -> FloatAr
         at_nodes = _means_at(scenarios, rows, grid.of_points(nodes))
         if (curves := _interpolated(at_nodes, nodes)) is not None:
             return curves
+    return _means_at(scenarios, rows, grid)
+
+
+def mean_surfaces(scenarios: Scenarios, points: Table) -> FloatArray:
+    """The same at some points of several columns."""
+    others = [name for name in columns.predictors_of(scenarios.fit) if name not in points]
+    places = np.arange(points.rows or 0)
+    grid = Grid(places, points, places, [])
+    rows = _representative(scenarios, scenarios.rows.distinct(others), grid, _ROWS_OF_SURFACE)
     return _means_at(scenarios, rows, grid)
 
 

@@ -81,9 +81,10 @@ def chart_of(
     chosen = [names] if isinstance(names, str) else list(names or ())
     if len(chosen) > _MOST_PANELS:
         raise ModelError(f"A plot takes at most {_MOST_PANELS} names. Make several plots.")
-    if kind not in ("regression", "survival") and (by is not None or groups is not None):
+    if kind not in ("regression", "surface", "survival") and (by is not None or groups is not None):
         raise ModelError(
-            f"by= and groups= are for the plots 'regression' and 'survival', not {kind!r}."
+            f"by= and groups= are for the plots 'regression' and 'survival', and for 'surface', "
+            f"not {kind!r}."
         )
     if by is not None and not isinstance(by, str):
         raise ModelError(f"by= needs the name of one column, not {by!r}.")
@@ -340,6 +341,12 @@ def _axis_of(scale: Scale) -> str:
     return labels.get(scale.measure, scale.outcome)
 
 
+def _surface(fit: Fit, request: _Request) -> Chart:
+    from posteriori.posterior.report.surfaces import surface_chart
+
+    return surface_chart(fit, request.names, request.by, request.var, request.groups)
+
+
 def _survival(fit: Fit, request: _Request) -> Chart:
     from posteriori.posterior.report.survival_curves import survival_chart
 
@@ -369,6 +376,7 @@ _KINDS: dict[str, Callable[[Fit, _Request], Chart]] = {
     "pairs": _pairs,
     "shrinkage": _shrinkage,
     "regression": _regression,
+    "surface": _surface,
     "survival": _survival,
     "predictive": _predictive,
 }

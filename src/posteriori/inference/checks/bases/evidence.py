@@ -21,6 +21,7 @@ _RATIOS = np.exp(np.arange(-6, 36, 0.25))
 _AS_IF_FIXED = 0.15
 # An eigenvalue below this share of the largest is rounding error.
 _NEGLIGIBLE_EIGENVALUE = 1e-15
+_NEGLIGIBLE_PRODUCT = 1e-11
 
 
 class Evidence(NamedTuple):
@@ -33,15 +34,18 @@ class Evidence(NamedTuple):
 class WorkingModel:
     """The residuals and the curve together, as weighted observations with normal noise.
 
-    A constant, and `with_line` a slope, have flat priors: other terms stand for them.
+    A constant, and `with_line` a slope, have flat priors: other terms stand for them. A surface
+    gives its own such `free` columns.
     """
 
-    def __init__(self, residuals: Residuals, with_line: bool) -> None:
+    def __init__(
+        self, residuals: Residuals, with_line: bool, free: FloatArray | None = None
+    ) -> None:
         self.x, self.residuals = residuals.x, residuals
         self.roots = np.sqrt(residuals.information)
         position = (self.x - self.x.mean()) / np.ptp(self.x)
-        flat = np.vander(position, 1 + with_line) * self.roots[:, None]
-        self.flat = np.linalg.qr(flat)[0]
+        flat = np.vander(position, 1 + with_line) if free is None else free
+        self.flat = np.linalg.qr(flat * self.roots[:, None])[0]
         working = residuals.values + residuals.scores / residuals.information
         self.response = self._weighted(working[:, None])[:, 0]
 
@@ -49,6 +53,14 @@ class WorkingModel:
         """For the curve columns @ weights, with weights ~ Normal(0, sd)."""
         axes, singular_values, _ = np.linalg.svd(self._weighted(columns), full_matrices=False)
         return self._evidence(singular_values**2, axes, sd_prior)
+
+    def of_many_columns(self, columns: FloatArray, sd_prior: LogPrior) -> Evidence:
+        """The same from their cross products, which is quicker and loses the faintest shapes."""
+        weighted = self._weighted(columns)
+        variances, turn = np.linalg.eigh(weighted.T @ weighted)
+        kept = variances > _NEGLIGIBLE_PRODUCT * variances[-1]
+        axes = weighted @ (turn[:, kept] / np.sqrt(variances[kept]))
+        return self._evidence(variances[kept], axes, sd_prior)
 
     def of_correlations(self, correlations: FloatArray, sd_prior: LogPrior) -> Evidence:
         """For the curve whose covariance is sd² times this matrix."""

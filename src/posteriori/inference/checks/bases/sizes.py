@@ -131,27 +131,36 @@ def lengths_wanted(
     sd_prior = log_prior_of(term.curve.sd, model, draw)
     length_prior = log_prior_of(term.length, model, draw)
 
+    points = working.x if term.plane is None else term.plane.inputs[working.residuals.rows]
+
     def kernel(length: Operand) -> RBF | Matern:
         return RBF(length) if term.nu == np.inf else Matern(length, nu=term.nu)
 
     def exact(length: float) -> float:
-        correlations = np.asarray(kernel(length)(working.x))
+        correlations = np.asarray(kernel(length)(points))
         return working.of_correlations(correlations, sd_prior).nats
 
     def by_basis(length: float, shortest: float, longest: float, is_graded: bool = True) -> float:
         # As an unknown, since a known length would get a basis of its own.
         unknown = kernel(symbol("length"))
-        basis = unknown.basis(Region.of_one(unknown, term.over, (shortest, longest), is_graded))
+        if term.plane is None:
+            basis = unknown.basis(Region.of_one(unknown, term.over, (shortest, longest), is_graded))
+        else:
+            basis = term.plane.basis(unknown, shortest, longest)
         (sds,) = evaluate([basis.sds], {unknown.length: length})
-        return working.of_columns(basis.columns(working.x[:, None]) * sds, sd_prior).nats
+        evidence = working.of_columns if term.plane is None else working.of_many_columns
+        return evidence(basis.columns(points.reshape(len(points), -1)) * sds, sd_prior).nats
 
     def prior_at(length: float) -> float:
         # A range that holds the length says nothing of how probable the lengths beyond it are.
         return 0.0 if term.is_held else float(length_prior(np.array(length)))
 
     lengths, nats = [median], [exact(median) + prior_at(median)]
-    span = float(np.ptp(working.x))
+    span = float(np.ptp(points, axis=0).max())
     spacing, of_pattern = np.median(np.diff(working.x)), span / pattern.half_cycles / math.pi
+    if term.plane is not None:
+        spacing = span / math.sqrt(len(points))
+        of_pattern = span / math.sqrt(pattern.half_cycles) / math.pi
     for ratio in (1 / _RATIO, _RATIO) if is_symbolic(term.length) else ():
         length = median * ratio
         while (length > spacing / 2) if ratio < 1 else (length < _LONGEST_LENGTH * span):

@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
-from posteriori.formula.terms.splines import MOST_KNOTS
+from posteriori.formula.terms.smooths.smooth import MOST_KNOTS
 from posteriori.graph import Node, Operand, as_node, evaluate_draws, symbols_in
 from posteriori.inference.checks.bases.evidence import log_prior_of
 from posteriori.inference.checks.bases.residuals import Pattern, Residuals, residuals_of
@@ -22,10 +22,20 @@ from posteriori.inference.checks.bases.sizes import (
     lengths_of_draws,
     lengths_wanted,
 )
+from posteriori.inference.checks.bases.surfaces import size_wanted
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.problems import Kind, LimitingBasis, Verdict
 from posteriori.inference.solution import Solution, by_symbol
-from posteriori.kernels.curves import SLACK_ABOVE, SLACK_BELOW, Curve, Grown, Process, Spline
+from posteriori.kernels.curves import (
+    SLACK_ABOVE,
+    SLACK_BELOW,
+    BasisRecord,
+    Curve,
+    Grown,
+    Process,
+    Spline,
+    Surface,
+)
 from posteriori.methods.threads import Workers
 
 # In nats. Noise shows a pattern that strong in a few fits of a hundred.
@@ -49,6 +59,7 @@ _FOR_A_CYCLE = (
     "Add terms for a cycle, such as its sine and cosine, take the log of a skewed predictor, or "
     "try gp()."
 )
+_FOR_DETAIL = "State the size with k=: a larger one for more detail, or this one to accept it."
 
 
 class _Finding(NamedTuple):
@@ -106,13 +117,7 @@ class _Draws:
 def verdict_on_bases(plan: Plan, solution: Solution) -> Verdict:
     """A problem for each basis that clearly limits the answer, and a doubt where it may."""
     draws = _Draws(plan, solution)
-    findings = [
-        finding
-        for term in plan.model.curves
-        for finding in (
-            _of_spline(term, draws) if isinstance(term, Spline) else _of_process(term, draws)
-        )
-    ]
+    findings = [finding for term in plan.model.curves for finding in _findings(term, draws)]
     # What the location's curve misses also shows in the size of the residuals.
     if any(finding.grown and finding.is_of_location for finding in findings):
         findings = [finding for finding in findings if finding.is_of_location]
@@ -127,6 +132,12 @@ def verdict_on_bases(plan: Plan, solution: Solution) -> Verdict:
         elif finding.grown:
             doubts.append(problem)
     return Verdict(tuple(problems), tuple(doubts), remarks=tuple(remarks))
+
+
+def _findings(term: BasisRecord, draws: _Draws) -> list[_Finding]:
+    if isinstance(term, Spline):
+        return _of_spline(term, draws)
+    return _of_surface(term, draws) if isinstance(term, Surface) else _of_process(term, draws)
 
 
 def _is_dominant(pattern: Pattern) -> bool:
@@ -182,6 +193,32 @@ def _of_spline(term: Spline, draws: _Draws) -> list[_Finding]:
         f"for {wanted.knots} or more."
     )
     return [_Finding(message, remedy, {}, is_grave, is_stated, is_of_location)]
+
+
+def _of_surface(term: Surface, draws: _Draws) -> list[_Finding]:
+    found = draws.pattern_in(term.curve)
+    if found is None:
+        return []
+    residuals, pattern = found
+    if pattern.gain < _SUSPECT_PATTERN:
+        return []
+    sds = np.array([np.median(draws.of(sd)) for sd in term.sds])
+    wanted = size_wanted(term, sds, residuals, pattern)
+    is_stated, is_of_location = term.size_key is None, term.curve.is_of_location
+    if wanted.gain > _GAIN_TO_GROW:
+        present, larger = (" by ".join(map(str, size)) for size in (term.size, wanted.size))
+        message = f"The basis of {term.name} needs {larger} functions in place of {present}."
+        remedy = "Leave k= out, and their number follows the data." if is_stated else _FOR_DETAIL
+        if wanted.too_large:
+            is_remark = not _is_dominant(pattern)
+            return [_Finding(message, _FOR_DETAIL, {}, wanted.gain > _GAIN_TO_FAIL, is_remark)]
+        grown = {} if term.size_key is None else {term.size_key: list(map(float, wanted.size))}
+        is_grave = wanted.gain > _GAIN_TO_FAIL
+        return [_Finding(message, remedy, grown, is_grave, is_stated, is_of_location)]
+    if not _is_dominant(pattern):
+        return []
+    message = f"Of the variance that {term.name} leaves, {pattern.share:.0%} is too fine a pattern."
+    return [_Finding(message, _FOR_DETAIL, {}, True, is_stated, is_of_location)]
 
 
 def _overrun_ends(term: Process, lengths: FloatArray) -> tuple[bool, bool]:

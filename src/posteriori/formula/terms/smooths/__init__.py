@@ -1,0 +1,1 @@
+"""Smooths in a cycle or in several variables, as terms."""
