@@ -33,6 +33,7 @@ class Case(NamedTuple):
     truth: Mapping[str, float] = _NONE
     flags: Callable[..., list[str]] | None = None
     var: str | None = None
+    predicts_from_rows: bool = False  # as a forecast from fitted residuals does
 
     def table(self):
         """Simulated rows. Every label of `f`, `g` and `time` is among the first 24."""
@@ -176,6 +177,30 @@ TERM_CASES = [
         ("gp",),
         lambda rng, rows: rng.normal(rows["eta"] + np.sin(rows["z"]), 0.5),
     ),
+]
+
+
+def correlated(term, covers, by_lag, visits=12, **truth):
+    """The case of residuals that have these correlations at the lags 0, 1, ... of `visit`."""
+
+    def simulate(rng, rows):
+        place, steps = np.arange(ROWS), np.arange(visits)
+        cov = by_lag(np.abs(steps[:, None] - steps))
+        residuals = rng.multivariate_normal(np.zeros(visits), cov, ROWS // visits).T.ravel()
+        unit, visit = place % (ROWS // visits), place // (ROWS // visits)
+        return {"y": rows["eta"] + 0.5 * residuals, "unit": unit, "visit": visit}
+
+    truth |= {"x": SLOPE, "sigma": 0.5}
+    return Case(f"y ~ x + f + {term}", covers, simulate, truth=truth, predicts_from_rows=True)
+
+
+TERM_CASES += [
+    correlated("ar(visit, unit)", ("ar", "arma"), lambda lag: 0.6**lag, **{"ar[1]": 0.6}),
+    correlated(
+        "ma(visit, unit)", ("ma",), lambda lag: (lag == 0) + 0.2 * (lag == 1), **{"ma[1]": 0.21}
+    ),
+    correlated("cosy(visit, unit)", ("cosy",), lambda lag: 0.5 ** (lag > 0), cosy=0.5),
+    correlated("unstr(visit, unit)", ("unstr",), lambda lag: 0.6**lag, 3, **{"cortime(0,1)": 0.6}),
 ]
 
 CASES = {case.covers[0]: case for case in (*FAMILY_CASES, *OUTCOME_CASES, *TERM_CASES)}

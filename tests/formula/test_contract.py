@@ -90,8 +90,8 @@ def test_the_check_passes_data_from_the_model(fitted):
 
 
 def test_a_saved_fit_has_the_same_figures(fitted, tmp_path):
-    _, rows, post = fitted
-    post.save(tmp_path / "a.fit", rows=False)
+    case, rows, post = fitted
+    post.save(tmp_path / "a.fit", rows=case.predicts_from_rows)
     loaded = po.load(tmp_path / "a.fit")
     assert list(loaded) == list(post)
     for name in post:

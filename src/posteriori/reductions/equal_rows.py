@@ -79,6 +79,17 @@ def _merged(observed: Observation) -> _Merged | None:
     return None
 
 
+def kinds_of_rows(values: Node, count: int) -> tuple[Node, IntArray]:
+    """A vector with a value for each set of rows that are alike in these, and each row's set."""
+    if values.size == 1:
+        return values.reshape(1), np.zeros(count, int)
+    if (rows := row_wise([values], count)) is not None:
+        distinct = _distinct_rows([node.value for node in rows.sources], count)
+        if distinct is not None:
+            return rows.select(distinct.first_rows)[0], distinct.codes
+    return values, np.arange(count)
+
+
 def _row_parameters(distribution: Distribution, count: int) -> dict[int, Node]:
     """The parameters that have a value for each row, by their `id`."""
     parameters = {}

@@ -10,6 +10,7 @@ from posteriori.formula.outcomes.amounts import of_amounts
 from posteriori.formula.outcomes.categories import of_classes, of_ordered
 from posteriori.formula.outcomes.limits import limited
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
+from posteriori.formula.outcomes.residuals import correlated, correlation_term
 from posteriori.formula.outcomes.stated import StatedOutcome
 from posteriori.formula.outcomes.weights import weights_of
 from posteriori.formula.parameters import Parameter, Response
@@ -31,7 +32,7 @@ def likelihood_of(parts: OutcomeParts) -> Likelihood:
     bounds_coefficients = _is_least_squares(parts) and not parts.predicting
     parts.priors.outcome_growth = parts.growth() if bounds_coefficients else math.inf
     distribution, values = LIKELIHOODS[parts.family.outcome](parts)
-    return Likelihood(limited(distribution, parts), values)
+    return Likelihood(correlated(limited(distribution, parts), parts), values)
 
 
 def observe(parts: OutcomeParts, likelihood: Likelihood) -> None:
@@ -83,4 +84,5 @@ def _locations(stated: StatedOutcome, memory: Mapping[str, object]) -> list[Resp
 def _is_least_squares(parts: OutcomeParts) -> bool:
     is_normal = parts.family.name in ("gaussian", "lognormal")
     has_one_noise = len(parts.sides) == 1 and "censored" not in parts.options
-    return is_normal and parts.family.link == "identity" and has_one_noise
+    is_independent = correlation_term(parts) is None
+    return is_normal and parts.family.link == "identity" and has_one_noise and is_independent

@@ -2,6 +2,13 @@
 
 from posteriori.formula.terms.areas import AreaTerm
 from posteriori.formula.terms.called import CalledTerm
+from posteriori.formula.terms.correlations import (
+    AutoregressiveTerm,
+    ExchangeableTerm,
+    MovingAverageTerm,
+    SerialTerm,
+    UnstructuredTerm,
+)
 from posteriori.formula.terms.grouping_calls import MembersTerm
 from posteriori.formula.terms.kinship import KinshipTerm
 from posteriori.formula.terms.processes import ProcessTerm
@@ -17,4 +24,9 @@ TERMS: dict[str, type[CalledTerm]] = {
     "car": AreaTerm,
     "gr": KinshipTerm,
     "mm": MembersTerm,
+    "ar": AutoregressiveTerm,
+    "ma": MovingAverageTerm,
+    "arma": SerialTerm,
+    "cosy": ExchangeableTerm,
+    "unstr": UnstructuredTerm,
 }

@@ -21,6 +21,7 @@ from posteriori.formula.design.rows import Rows
 from posteriori.formula.design.variables import holds_truths, settle_if_logical
 from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES, labelled_parts
 from posteriori.formula.notation.syntax import Tree, as_typed, column
+from posteriori.formula.terms.called import CalledTerm
 from posteriori.inference.batched.refusals import unbatchable
 
 # Of one grouping. A row is kept for each, and goes into the model of every batch.
@@ -52,6 +53,9 @@ class Surveyor:
         if "sampling_weights" in options:
             raise unbatchable("the scale of sampling weights rests on all of them at once")
         self.weights = options.get("weights")
+        for called in (called for side in sides.values() for called in side.called(CalledTerm)):
+            if not called.is_row_wise:
+                raise unbatchable(f"{called.text} ties its rows together")
         group_terms = [group for side in sides.values() for group in side.groups]
         terms = [
             term

@@ -16,6 +16,7 @@ from posteriori.distributions import (
     Weibull,
     ZeroInflated,
 )
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.symmetric import Symmetric
 from posteriori.graph import Node, Operand, as_node, topological
 
@@ -53,6 +54,8 @@ def unwrapped(distribution: Distribution) -> Distribution:
 
 def location_of(distribution: Distribution, values: FloatArray) -> Location | None:
     """None for a family without a centre and a spread of its own."""
+    if isinstance(distribution, Correlated):
+        distribution = distribution.distribution
     measured = np.ones(values.shape, bool)
     is_symmetric = isinstance(distribution, Symmetric | LogNormal)
     while isinstance(distribution, Censored | Truncated | ZeroInflated):

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from posteriori.blas import one_blas_thread
 from posteriori.model import Model
 from posteriori.reductions.conjugacy.rates import collapse_rates
+from posteriori.reductions.correlated.collapse import collapse_correlated
 from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
 from posteriori.reductions.gaussian.crossed import has_several_large_factors
@@ -41,6 +42,7 @@ def _recentre(model: Model) -> Reduction | None:
 
 # Each leaves fewer unknowns or fewer rows.
 REDUCTIONS: dict[str, Rule] = {
+    "correlated": collapse_correlated,
     "series": partial(as_paths, collapse_series),
     "gaussian": collapse_gaussians,
     # The last two turn observations into a factor, in which equal rows could no longer be found.

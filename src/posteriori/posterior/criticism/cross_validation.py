@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
@@ -23,11 +24,13 @@ from posteriori.posterior.criticism.pointwise import (
     LARGEST_ERROR,
     Points,
     averaged,
+    count_of,
     observed,
     with_observations,
 )
 from posteriori.posterior.criticism.scores import HeldFit, Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
+from posteriori.posterior.prediction.residuals import log_densities_given
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
 
@@ -164,7 +167,13 @@ def _predicted(
     points: Points, at: np.ndarray, weights: dict[Points, np.ndarray], values: Values
 ) -> np.ndarray:
     """Log densities and their errors. Where draws of a new effect are too coarse, it is summed."""
-    found, model = points.log_predictive(at, values), points.model
+    model, seen = points.model, np.flatnonzero(weights[points])
+    if isinstance(points.observation.distribution, Correlated):
+        blocks = points.blocks(at, count_of(values))
+        given = (log_densities_given(points.observation, seen, rows, values) for rows in blocks)
+        found = np.hstack(list(map(averaged, given)))
+    else:
+        found = points.log_predictive(at, values)
     rough = np.flatnonzero(~(found[1] < _ERROR_WORTH_MENDING))
     if is_affordable(rough, model):
         places = np.arange(points.term.size)

@@ -12,6 +12,7 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.distributions import Interval
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.markov import MarkovChain
 from posteriori.graph import Node, Operand, as_node, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.graph.loops import frontier
@@ -41,7 +42,9 @@ class OwnEffects:
         self._scores: dict[Unknown, list[Node]] = {}
         # For each effect, the element that each point uses, or -1
         self._used: dict[Unknown, IntArray] = {}
-        for effect in filter(_can_be_own, model.unknowns):
+        # The terms of correlated rows do not add up to their group's density.
+        is_correlated = isinstance(observation.distribution, Correlated)
+        for effect in () if is_correlated else filter(_can_be_own, model.unknowns):
             if (used := _elements_used(model, observation, term, effect)) is not None:
                 self._used[effect] = used
         self.places, self.covers = _chosen_effects(self._used, weights)

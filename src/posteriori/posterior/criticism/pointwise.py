@@ -8,6 +8,7 @@ import numpy as np
 
 from posteriori.diagnostics.pareto import log_mean_exp
 from posteriori.distributions.categories import Multinomial, pick
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import (
     Operand,
@@ -35,7 +36,7 @@ LARGEST_ERROR = 0.5
 
 
 class Points:
-    """The independent values of one observed variable, in flat order."""
+    """The values of one observed variable, in flat order, each with its log density as `term`."""
 
     def __init__(self, model: Model, observation: Observation) -> None:
         self.model, self.observation = model, observation
@@ -112,8 +113,10 @@ class Points:
 
 
 def _log_density(observation: Observation) -> Operand:
-    """A single trial needs the chance of only one of its classes."""
+    """A correlated row's is given all others. A single trial needs the chance of just one class."""
     distribution, values = observation.distribution, observation.values
+    if isinstance(distribution, Correlated):
+        return distribution.given_others(values).log_density(values)
     is_table = type(distribution) is Multinomial and distribution.p.shape == values.shape
     if is_table and not is_symbolic([distribution.n, values]) and (values.sum(-1) == 1).all():
         return pick(np.log(distribution.p), values.argmax(-1))

@@ -14,6 +14,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode, read_table
 from posteriori.distributions import Distribution
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.expected import expected_value
 from posteriori.distributions.symmetric import Symmetric
 from posteriori.errors import ModelError, suggest
@@ -38,6 +39,7 @@ from posteriori.posterior.prediction.element_rules import broadcast_from
 from posteriori.posterior.prediction.elements import Elements
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.noise import Noise
+from posteriori.posterior.prediction.residuals import PredictedResiduals, of_group_effects
 
 # What is predicted: an observed variable, or a recorded expression.
 Target: TypeAlias = Node | Observation
@@ -60,14 +62,15 @@ def predict(
     """The posterior predictive over the rows of `new`; `Posterior.predict` has the options."""
     if fit.model.recipe is None:
         fit.require_rows("predict()")
-    kinds = populations.read_kinds(fit.model, groups)
-    if new is None:
+    kinds = populations.read_kinds(fit.model, of_group_effects(fit, groups))
+    table = None if new is None else read_table(new)
+    if table is None:
         fit.require_rows("predict() without data")
         model = fit.model
         if isinstance(model.recipe, FunctionRecipe) and model.recipe.settled is not None:
             model.recipe.settled.require_same_densities()
     else:
-        model = populations.model_of_rows(fit.model, fit.table, read_table(new), kinds)
+        model = populations.model_of_rows(fit.model, fit.table, table, kinds)
     target = populations.without_group_effects(outcome(model, var), model, kinds)
     name = var or model.observations[0].name
     settings = fit.settings if seed is None else replace(fit.settings, seed=as_seed(seed))
@@ -80,15 +83,20 @@ def predict(
     tails, tails_of_mean = (tails_of_target(model, target, noisy) for noisy in (noise, False))
     observed = target if noise and not isinstance(target, Node) else None
     draws_of = partial(draws_for, fit, model, settings=settings, redrawn=redrawn)
+    residuals = PredictedResiduals.of(fit, target, table, groups)
 
     @cache
     def blocks() -> Blocks:
         leaves = leaves_of(target)
-        if observed is None:
+        if observed is None and residuals is None:
             return expected_blocks(target, draws_of(leaves), count)
         # Two predictions must not share their noise, so its seed follows from what is predicted.
         key = _checksum([name, *(unknown.symbol.labels for unknown in model.unknowns)], leaves)
         noise_at = partial(settings.generator, "predict", key)
+        if residuals is not None:
+            outcomes, drawn = residuals.outcomes(noise_at if noise else None)
+            return expected_blocks(outcomes, draws_of(leaves) | drawn, count)
+        assert observed is not None
         return ObservedBlocks(observed, draws_of(leaves), count, noise_at)
 
     def with_moments(start: int, stop: int) -> tuple[FloatArray, FloatArray]:
@@ -106,7 +114,7 @@ def predict(
         _block_length(target, count),
         grid,
         settings.threads,
-        with_moments if observed is not None and tails > Tails.LIGHT else None,
+        with_moments if observed and residuals is None and tails > Tails.LIGHT else None,
     )
 
     @cache
@@ -118,6 +126,8 @@ def predict(
         draws = make_draws().reshape(count, *shape)
         if observed is not None:
             return rounding.of_outcomes(observed.distribution, draws)
+        if residuals is not None:
+            return None
         try:
             expected = populations.expected(target)
         except ModelError:  # the mean has no formula, and was found by search
@@ -331,6 +341,7 @@ class ObservedBlocks:
         count: int,
         noise_at: Callable[[int], np.random.Generator] | None,
     ) -> None:
+        target = _row_by_row(target)
         self.target, self.count, self.noise_at = target, count, noise_at
         self.leaves: list[tuple[Node, int]] = []
         target.distribution.map_rows(lambda leaf, axes: self.leaves.append((as_node(leaf), axes)))
@@ -369,9 +380,9 @@ class ObservedBlocks:
 def outcome(model: Model, name: str | None) -> Target:
     """The observation or the recorded expression that `var=` names."""
     choices: dict[str, Target] = dict(model.recorded)
-    choices |= {observation.name: observation for observation in model.observations}
+    choices |= {observation.name: _row_by_row(observation) for observation in model.observations}
     if name is None and len(model.observations) == 1:
-        return model.observations[0]
+        return choices[model.observations[0].name]
     if name is None:
         count = len(model.observations)
         raise ModelError(
@@ -380,6 +391,13 @@ def outcome(model: Model, name: str | None) -> Target:
     if name not in choices:
         raise ModelError(f"The model has no variable {name!r}. {suggest(name, choices)}")
     return choices[name]
+
+
+def _row_by_row(observation: Observation) -> Observation:
+    """The observation with the distribution of each row by itself, if its rows are correlated."""
+    if not isinstance(observation.distribution, Correlated):
+        return observation
+    return replace(observation, distribution=observation.distribution.distribution)
 
 
 def simulate(

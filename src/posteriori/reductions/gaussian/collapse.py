@@ -32,7 +32,7 @@ def collapse_gaussians(model: Model) -> Reduction | None:
     names = listed(regressor.node.value for regressor in linear.effects)
     step += f", and integrated out {names}; these were drawn back exactly."
     # The graph of the way back is built only when the effects are asked for.
-    way_back = cache(lambda: _restorer(linear, system))
+    way_back = cache(lambda: effects_restorer(linear, system))
     return Reduction(smaller, step, lambda *args: way_back()(*args))
 
 
@@ -47,7 +47,7 @@ def without_effects(model: Model, linear: LinearGaussian, log_factor: Operand) -
     )
 
 
-def _restorer(linear: LinearGaussian, system: GaussianSystem) -> Restore:
+def effects_restorer(linear: LinearGaussian, system: GaussianSystem) -> Restore:
     """Draws the effects from their Gaussian posterior given the other unknowns."""
     effects = [block_of(regressor).effect for regressor in linear.effects]
     normals = {effect: symbol("z", effect.deviation.shape) for effect in effects}
