@@ -8,12 +8,15 @@ A new family is a row of `outcomes.families.FAMILIES`. A new function of rows is
 `terms.kinds.TERMS`. If a change gives a saved formula another meaning, undo it in `migration`.
 """
 
+from posteriori.formula.joint.recipe import JointRecipe
 from posteriori.formula.parameters import Parameter
 from posteriori.formula.priors.text import read_named_priors, read_prior, write_prior
-from posteriori.formula.recipe import FormulaRecipe, formula_recipe, recipe_from_json
+from posteriori.formula.reading import formula_recipe, recipe_from_json
+from posteriori.formula.recipe import FormulaRecipe
 
 __all__ = [
     "FormulaRecipe",
+    "JointRecipe",
     "Parameter",
     "formula_recipe",
     "read_named_priors",

@@ -90,7 +90,7 @@ def _from_first_notation(text: str, options: Mapping[str, object], dot: Sequence
     statement = statement_of(text, formulas, options)
     outcome = statement.main
     expressions = {name: _with_first_tests(tree) for name, tree in outcome.expressions.items()}
-    return replace(statement, outcomes=(replace(outcome, expressions=expressions),))
+    return replace(statement, main=replace(outcome, expressions=expressions))
 
 
 def _with_first_tests(tree: Tree) -> Tree:

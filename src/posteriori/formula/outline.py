@@ -1,6 +1,6 @@
 """`Outline`: the variables and parameters of a fitted formula, as data and without its rows."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 
 from posteriori.formula.design.factors import grouping_name
@@ -8,10 +8,11 @@ from posteriori.formula.design.memory import (
     Variable,
     settled_variable,
 )
-from posteriori.formula.notation.functions import FACTORS, TESTS, Label, inside_factor
+from posteriori.formula.notation.functions import FACTORS, TESTS, UNCERTAIN, Label, inside_factor
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.likelihood import outcome_parameters
 from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.priors.ties import Correlations, ties_among
 from posteriori.formula.statement import Statement
 from posteriori.formula.terms.coefficients import tied_columns
 from posteriori.formula.terms.predictor import Parameters
@@ -20,7 +21,15 @@ from posteriori.formula.terms.predictor import Parameters
 class Outline:
     """What other packages ask about a formula, in place of reading the names of its parameters."""
 
-    def __init__(self, statement: Statement, memory: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        statement: Statement,
+        memory: Mapping[str, object],
+        others: Sequence["Outline"] = (),
+        shared: Sequence[Correlations] = (),
+    ) -> None:
+        """Parameters and groupings include those of `others` outcomes, and the `shared` ones."""
+        self._others, self._shared = others, shared
         self._statement = statement
         self._memory = memory
         self._sides = statement.settled_sides(memory)
@@ -42,7 +51,7 @@ class Outline:
 
         A grouping by a computed value, such as floor(x), is not among them.
         """
-        found = {}
+        found = {name: own for other in self._others for name, own in other.groupings.items()}
         for group in (group for side in self._sides.values() for group in side.groups):
             inner = [inside_factor(variable) for variable in group.grouping]
             if all(tree.kind == "column" for tree in inner):
@@ -57,12 +66,12 @@ class Outline:
     def predictors(self) -> list[str]:
         """The columns that the right sides read."""
         trees = [variable for side in self._sides.values() for variable in side.predictors]
-        return list(dict.fromkeys(name for tree in trees for name in tree.columns))
+        return list(dict.fromkeys(name for tree in trees for name in _beside_errors(tree)))
 
     @property
     def has_tied_columns(self) -> bool:
         """Whether, in the first rows, a column of the main formula followed from the others."""
-        return bool(tied_columns(self._memory, Response()))
+        return bool(tied_columns(self._memory, Response(outcome=self._statement.main.label)))
 
     def columns_beside(self, groupings: Container[str]) -> set[str]:
         """The columns that the right sides read for more than the labels of these groupings."""
@@ -78,10 +87,13 @@ class Outline:
         """The variables that test, round or label a column, and so may jump as it changes."""
 
         def is_step(tree: Tree) -> bool:
-            is_of_steps = tree.kind in TESTS or tree.is_call("floor", "ceil", "ifelse", *FACTORS)
+            is_of_steps = tree.kind in TESTS or tree.is_call(
+                "floor", "ceil", "ifelse", "step", *FACTORS
+            )
             return is_of_steps and column in tree.columns
 
         trees = [variable for side in self._sides.values() for variable in side.variables]
+        trees += [self._statement.curve.expression] if self._statement.curve else []
         return list(dict.fromkeys(tree.text for tree in trees if any(map(is_step, tree.walk()))))
 
     def levels(self, column: str) -> list[Label] | None:
@@ -123,4 +135,22 @@ class Outline:
 
     @cached_property
     def _parameters(self) -> Parameters:
+        own = [x._own_parameters for x in (self, *self._others)]
+        with_priors = [parameter for found in own for parameter in found.with_priors]
+        derived = [parameter for found in own for parameter in found.derived]
+        for matrix, pairs in (*self._shared, *(tie.correlations for tie in ties_among(derived))):
+            with_priors += [matrix] if pairs else []
+            derived += pairs.values()
+        return Parameters(with_priors, derived)
+
+    @cached_property
+    def _own_parameters(self) -> Parameters:
         return outcome_parameters(self._statement.main, self._sides, self._memory)
+
+
+def _beside_errors(tree: Tree) -> list[str]:
+    """The columns of an expression, but for the se of me(x, se)."""
+    if tree.kind == "column":
+        return [tree.name]
+    inner = tree.args[:1] if tree.is_call(*UNCERTAIN) else tree.args
+    return [name for argument in inner for name in _beside_errors(argument)]

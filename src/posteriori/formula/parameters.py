@@ -9,13 +9,23 @@ from posteriori.formula.notation.functions import Label
 # "effects" are those of a grouping's labels, and "family" is a parameter such as sigma.
 # Any "other" parameter of a term is named by its `symbol`.
 Kind = Literal[
-    "intercept", "coefficient", "effects", "sd", "cor", "length", "cutpoints", "family", "other"
+    "intercept",
+    "coefficient",
+    "effects",
+    "sd",
+    "cor",
+    "rescor",
+    "length",
+    "cutpoints",
+    "family",
+    "other",
 ]
 # The class, in `priors=`, of each kind that has one
 CLASSES: dict[Kind, str] = {
     "coefficient": "coefficients",
     "sd": "sd",
     "cor": "cor",
+    "rescor": "rescor",
     "length": "length",
 }
 
@@ -23,8 +33,8 @@ CLASSES: dict[Kind, str] = {
 class Response(NamedTuple):
     """What a linear predictor is for: by default the outcome's location.
 
-    Otherwise it is for a `family_parameter` such as sigma, or for one `category` of the outcome.
-    In a model of several outcomes, `outcome` says of which.
+    Otherwise it is for a `family_parameter` such as sigma or one of a curve, or for one `category`
+    of the outcome. In a model of several outcomes, `outcome` says of which.
     """
 
     family_parameter: str | None = None
@@ -39,8 +49,11 @@ class Response(NamedTuple):
     @property
     def prefix(self) -> str:
         """What the names of its parameters begin with."""
-        owner = self.family_parameter if self.category is None else self.category
-        return "".join(f"{part}_" for part in (self.outcome, owner) if part is not None)
+        return "".join(
+            f"{part}_"
+            for part in (self.outcome, self.category, self.family_parameter)
+            if part is not None
+        )
 
 
 class Parameter(NamedTuple):
@@ -94,7 +107,7 @@ class Parameter(NamedTuple):
         """
         prefixes = [self.response.prefix]
         if self.response.category is not None:
-            prefixes.append("")
+            prefixes.append(self.response._replace(category=None).prefix)
         for prefix in prefixes:
             yield self._spelled(prefix, "with levels")
             yield self._spelled(prefix, "without levels")
@@ -116,7 +129,7 @@ class Parameter(NamedTuple):
             inner += f"|{self.grouping}"
         if self.kind == "other":
             return f"{self.symbol}({inner})"
-        return f"{self.kind}({inner})" if self.kind in ("sd", "cor", "length") else inner
+        return f"{self.kind}({inner})" if self.kind in ("sd", "cor", "rescor", "length") else inner
 
 
 # `dose[T.5]`, `dose` and `C(dose)`

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.data import Table, encode
 from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.assembly import assemble
+from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on
 from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.gaps import complete_rows, missing_rows
 from posteriori.formula.design.matrix import Design, design
@@ -32,12 +32,13 @@ from posteriori.formula.design.memory import (
     settled_zones,
 )
 from posteriori.formula.design.moments import Pool, own_rows
-from posteriori.formula.design.rows import Rows
-from posteriori.formula.migration import FIRST_NOTATION, NOTATION, VERSION, migrated
+from posteriori.formula.design.rows import Rows, row_count
+from posteriori.formula.migration import NOTATION, VERSION
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
-from posteriori.formula.notation.syntax import Tree, column, parse
+from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.jacobians import log_jacobian
+from posteriori.formula.outcomes.likelihood import observe
 from posteriori.formula.outcomes.parts import OutcomeParts
 from posteriori.formula.outcomes.reading import censoring, event_of, trials_of
 from posteriori.formula.outcomes.stated import LOCATION
@@ -45,38 +46,10 @@ from posteriori.formula.outline import Outline
 from posteriori.formula.parameters import Response
 from posteriori.formula.priors.declaring import Priors
 from posteriori.formula.priors.matching import StatedPriors
-from posteriori.formula.priors.text import write_prior
-from posteriori.formula.statement import Statement, statement_of
+from posteriori.formula.statement import Statement
 from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.model import Builder, Model
-from posteriori.notes import Note, Topic
-
-
-def formula_recipe(text: str, **options: object) -> FormulaRecipe:
-    """The recipe of a formula, with `family`, `link`, `priors` and the options of columns."""
-    return FormulaRecipe(statement_of(text, parse(text), options))
-
-
-def recipe_from_json(value: object) -> FormulaRecipe:
-    """The recipe that `to_json` of this or an earlier release described. No code is run."""
-    match value:
-        case {
-            "version": int(version),
-            "formula": str(text),
-            "options": dict(options),
-            "memory": dict(memory),
-            **others,
-        }:
-            notation = others.get("notation", NOTATION)
-        case _:
-            raise DataError("This is not a saved formula. Save the fit again.")
-    if not 1 <= version <= VERSION or notation not in (FIRST_NOTATION, NOTATION):
-        raise DataError(
-            "The formula was saved by a newer version of posteriori. Upgrade to load it."
-        )
-    today = migrated(version, notation, text, options, copy.deepcopy(memory))
-    return FormulaRecipe(today.statement, today.memory, notation=today.notation)
 
 
 class Plan(NamedTuple):
@@ -112,8 +85,10 @@ class FormulaRecipe:
         if COLUMNS_KEY in self.memory:
             return tuple(settled_names(self.memory, COLUMNS_KEY))
         statement = self.statement
-        trees = [statement.left, *statement.rights.values(), *statement.options().values()]
-        return tuple(dict.fromkeys(name for tree in trees for name in tree.columns))
+        trees = [statement.left, *statement.all_rights, *statement.options().values()]
+        names = dict.fromkeys(name for tree in trees for name in tree.columns)
+        of_curve = statement.curve.parameters if statement.curve else ()
+        return tuple(name for name in names if name not in of_curve)
 
     @property
     def classes(self) -> list[Label]:
@@ -144,6 +119,21 @@ class FormulaRecipe:
         sides = self.statement.settled_sides(self.memory)
         return [term for side in sides.values() for term in side.called(CalledTerm)]
 
+    @property
+    def why_unbatchable(self) -> str | None:
+        """Why its rows cannot be read in batches, if the kind of model rules that out."""
+        return None if self.statement.curve is None else "a curve is first fitted to all of them"
+
+    def columns_read(self, table: Table) -> tuple[Table, set[str]]:
+        """The columns that a fit reads of a table, and those of them that it reads as labels."""
+        _, sides, options, used = self.plan(table)
+        keys = self.statement.labelled(sides, options)
+        return used, {name for key in keys for tree in key for name in tree.columns}
+
+    def gaps_for_prediction(self, table: Table) -> dict[str, BoolArray]:
+        """For each column whose gaps leave new rows without a prediction, which rows."""
+        return missing_rows(self.plan_for_prediction(table).used, table.rows or 1)
+
     def plan(self, table: Table) -> Plan:
         """What the formula reads of a table, found from the names of its columns alone."""
         memory, options = dict(self.memory), self.statement.options(table)
@@ -161,14 +151,16 @@ class FormulaRecipe:
         plan = self.plan(table)
         if ZONES_KEY not in plan.memory:
             settle_zones(plan.memory, plan.used.zones())
-        complete, gaps = complete_rows(plan.used, _count(plan.used))
+        complete, gaps = complete_rows(plan.used, row_count(plan.used))
         builder = Builder()
         builder.notes += gaps.notes()
-        rows = Rows(complete, _count(complete), plan.memory, pool)
+        rows = Rows(complete, row_count(complete), plan.memory, pool)
         with np.errstate(over="ignore"):  # data too large for a default prior are refused
-            priors = self._assemble(builder, plan, rows)
-        builder.notes += [*_notes(rows), *plan.used.notes]
-        return _finish(priors, replace(self, memory=plan.memory, fitted=complete))
+            model = self._assemble(builder, plan, rows)
+        notes = (*model.notes, *notes_on(rows), *plan.used.notes)
+        return replace(
+            model, notes=notes, recipe=replace(self, memory=plan.memory, fitted=complete)
+        )
 
     def plan_for_prediction(self, table: Table) -> Plan:
         """What new rows need: the predictors, groups, offsets and trials, and any known errors."""
@@ -184,7 +176,7 @@ class FormulaRecipe:
         plan = self.plan_for_prediction(table)
         used = plan.used
         only_others_have_rows = used.rows is None and table.rows is not None
-        count = _count(table if only_others_have_rows else used)
+        count = row_count(table if only_others_have_rows else used)
         for name, missing in missing_rows(used, count).items():
             row = used.row_numbers[missing.argmax()] if used.rows else 0
             raise DataError(
@@ -192,7 +184,7 @@ class FormulaRecipe:
                 f"the {count} new rows in all. Fill them in, or leave those rows out."
             )
         rows = Rows(used, count, plan.memory)
-        return _finish(self._assemble(Builder(predicting=True), plan, rows))
+        return self._assemble(Builder(predicting=True), plan, rows)
 
     def log_jacobian(self, model: Model) -> FloatArray | None:
         """What to add to each row's log likelihood to make it that of the outcome's own column.
@@ -218,7 +210,7 @@ class FormulaRecipe:
         if self.statement.main.family.outcome == "numbers" or left.is_call("cbind"):
             return None
         assert self.fitted is not None
-        labels = Rows(self.fitted, _count(self.fitted), dict(self.memory)).labels(left)
+        labels = Rows(self.fitted, row_count(self.fitted), dict(self.memory)).labels(left)
         return (encode(labels)[1] if labels.dtype == object else labels).astype(float)
 
     def counts_of(self, table: Table) -> dict[str, FloatArray]:
@@ -227,28 +219,28 @@ class FormulaRecipe:
         weights = options.get("weights", options.get("sampling_weights"))
         trees = [weights, trials_of(self.statement.left)]
         present = [x for x in trees if x is not None and all(name in table for name in x.columns)]
-        return {x.text: Rows(table, _count(table), dict(self.memory)).counts(x) for x in present}
+        return {x.text: Rows(table, row_count(table), dict(self.memory)).counts(x) for x in present}
 
     def has_stated_prior(self, columns: Sequence[DesignColumn]) -> list[bool]:
         """Whether `priors=` reaches the coefficient of each column of the main formula."""
         stated = StatedPriors(self.statement.priors)
-        coefficients = coefficient_parameters(columns, Response())
+        coefficients = coefficient_parameters(columns, Response(outcome=self.statement.main.label))
         return [bool(stated.keys_covering(coefficient)) for coefficient in coefficients]
 
     def design_of(self, table: Table) -> Design:
         """The population-level columns of the main formula, for some complete rows."""
         plan = self.plan_for_prediction(table)
-        return design(plan.sides[LOCATION].terms, Rows(plan.used, _count(table), plan.memory))
+        return design(plan.sides[LOCATION].terms, Rows(plan.used, row_count(table), plan.memory))
 
     def outgrown_curves(self, table: Table) -> dict[Tree, str]:
         """Each call such as s(x) whose basis does not serve these rows, with the reason."""
         if not self.called_terms:
             return {}
         plan = self.plan(table)
-        complete, gaps = complete_rows(plan.used, _count(plan.used))
+        complete, gaps = complete_rows(plan.used, row_count(plan.used))
         if gaps.dropped == gaps.total:
             return {}
-        rows = Rows(complete, _count(complete), plan.memory)
+        rows = Rows(complete, row_count(complete), plan.memory)
         return {x.call: reason for x in self.called_terms if (reason := x.why_outgrown(rows))}
 
     def without_bases(self, calls: Collection[Tree]) -> FormulaRecipe:
@@ -277,14 +269,11 @@ class FormulaRecipe:
         Matrices, and the bases of surfaces, are arrays among them.
         """
         statement = self.statement
-        priors = {name: write_prior(prior) for name, prior in statement.priors.items()}
-        matrices = {name: matrix.record() for name, matrix in statement.matrices.items()}
-        options = {"priors": priors} | ({"matrices": matrices} if matrices else {})
         return {
             "version": VERSION,
             "notation": self.notation,
             "formula": statement.text,
-            "options": statement.main.to_json() | options,
+            "options": statement.main.to_json() | statement.shared_options(),
             "memory": copy.deepcopy(dict(self.memory)),
         }
 
@@ -295,41 +284,9 @@ class FormulaRecipe:
         used = table.select([*names, *(name for tree in options.values() for name in tree.columns)])
         return used.in_zones(settled_zones(self.memory))
 
-    def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Priors:
+    def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Model:
         rows.matrices, rows.with_gaps = self.statement.matrices, plan.used
         priors = Priors(self.statement.priors, builder, settled_widening(rows.memory))
         parts = OutcomeParts(self.statement.main, plan.sides, plan.options, rows, priors)
-        assemble([parts], priors)
-        if not builder.unknowns:
-            raise ModelError(f"Nothing in {self.text!r} is unknown. Add a term, or fix less.")
-        return priors
-
-
-def _finish(priors: Priors, recipe: FormulaRecipe | None = None) -> Model:
-    """Single numbers are reported first. A column's name may well begin with an underscore."""
-    builder = priors.builder
-    model = builder.finish(recipe=recipe, priors=priors.shown, priors_from_data=priors.from_data)
-    named = sorted(builder.named.items(), key=lambda item: item[1].ndim)
-    recorded = {name: node for name, node in named if name not in priors.hidden}
-    return replace(model, recorded=recorded, defaults=priors.defaults())
-
-
-def _count(table: Table) -> int:
-    """The number of rows. Single values alone make one."""
-    if table.rows == 0:
-        raise DataError("The data have no rows.")
-    if table.rows is None:
-        shapes = {name: table.missing(name).shape for name in table.names}
-        if lengths := [f"{name!r} has {shape[0]}" for name, shape in shapes.items() if shape]:
-            raise DataError(f"The columns need one length, but {', '.join(lengths)}.")
-    return table.rows or 1
-
-
-def _notes(rows: Rows) -> list[str]:
-    notes: list[str] = [
-        Note(f"The reference level of {factor} is {level!r}.", Topic.ESTIMATES)
-        for factor, level in rows.references.items()
-    ]
-    if rows.frozen:
-        notes.append(f"These keep their values for new rows: {', '.join(rows.frozen.values())}.")
-    return notes
+        observe(parts, likelihood_with_curve(parts))
+        return finished(priors, [(self.statement, rows.memory)])

@@ -1,12 +1,13 @@
 """`Statement`: a formula and its options, parsed and checked before any data are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from posteriori.data import Table
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.design.known_matrices import KnownMatrix, read_matrices
 from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
+from posteriori.formula.nonlinear.stating import StatedCurve, curve_and_terms
 from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side
 from posteriori.formula.notation.functions import check_calls, labelled_parts
 from posteriori.formula.notation.resolving import resolved
@@ -18,54 +19,57 @@ from posteriori.formula.outcomes.stated import (
     StatedOutcome,
     stated_outcome,
 )
+from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.matching import checked_priors
-from posteriori.formula.priors.text import Prior
+from posteriori.formula.priors.text import Prior, write_prior
+from posteriori.formula.terms.curves import Curve
 from posteriori.formula.terms.kinds import TERMS
 
-_OPTIONS = (*FAMILY_OPTIONS, "priors", *COLUMN_OPTIONS, "matrices")
+_OPTIONS = (*FAMILY_OPTIONS, "priors", *COLUMN_OPTIONS, "matrices", "nl")
 _OPTIONS_OF_FIT = ("method", "seed", "chains", "draws", "threads")
 
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """What the user wrote: the `outcomes`, each with its formulas, and what holds for them all.
+    """What the user wrote: of one outcome: that with its formulas, `main`, and the model's options.
 
-    `matrices` are those that terms may name.
+    `matrices` are those that terms may name. With `nl=True`, the main formula has a `curve`.
     """
 
     text: str
-    outcomes: tuple[StatedOutcome, ...]
+    main: StatedOutcome
     priors: Mapping[str, Prior]
     matrices: Mapping[str, KnownMatrix] = field(default_factory=dict)
-
-    @property
-    def main(self) -> StatedOutcome:
-        """The outcome that answers are about."""
-        return self.outcomes[0]
+    curve: StatedCurve | None = None
 
     @property
     def family(self) -> str:
-        """The name of the main outcome's family."""
+        """The name of the outcome's family."""
         return self.main.family.name
 
     @property
     def link(self) -> str:
-        """The link of the main outcome."""
+        """The link of the outcome."""
         return self.main.family.link
 
     @property
     def left(self) -> Tree:
-        """The main outcome as an expression."""
+        """The outcome as an expression."""
         return self.main.left
 
     @property
     def rights(self) -> Mapping[str, Tree]:
-        """The right sides of the main outcome."""
+        """The right sides of the outcome."""
         return self.main.rights
 
     @property
+    def all_rights(self) -> list[Tree]:
+        """The right sides, and any curve."""
+        return [*self.rights.values(), *(self.curve[:1] if self.curve else ())]
+
+    @property
     def given(self) -> Mapping[str, str]:
-        """The text of the main outcome's options that name a column."""
+        """The text of the outcome's options that name a column."""
         return self.main.given
 
     @property
@@ -74,7 +78,7 @@ class Statement:
         return any(tree.kind == "." for right in self.rights.values() for tree in right.walk())
 
     def options(self, table: Table | None = None) -> dict[str, Tree]:
-        """The main outcome's options as expressions."""
+        """The outcome's options as expressions."""
         return self.main.options(table)
 
     def taken(self, options: Mapping[str, Tree]) -> list[str]:
@@ -97,14 +101,14 @@ class Statement:
 
     def refuse_bare_pi(self, options: Mapping[str, Tree]) -> None:
         """R would take a column of that name, and not the number."""
-        roots = (self.left, *self.rights.values(), *options.values())
+        roots = (self.left, *self.all_rights, *options.values())
         if any(x.kind == "number" and x.text == "pi" for root in roots for x in root.walk()):
             raise ModelError("The data have a column pi. Write `pi` for it, or np.pi for 3.14159.")
 
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""
         taken = self.taken(options) if dot else ()
-        sides = {name: right_side(right, dot, taken, TERMS) for name, right in self.rights.items()}
+        sides = self._sides(dot, taken)
         if any(self.left in side.variables for side in sides.values()):
             raise ModelError(f"The outcome {self.left.text!r} cannot be its own predictor.")
         for name, side in sides.items():
@@ -117,7 +121,23 @@ class Statement:
         """The terms of each formula, once a first table has been read."""
         dot = settled_names(memory, DOT_KEY)
         taken = {*self.taken({}), *settled_names(memory, COLUMNS_KEY)} if dot else ()
-        return {name: right_side(right, dot, taken, TERMS) for name, right in self.rights.items()}
+        return self._sides(dot, taken)
+
+    def _sides(self, dot: Sequence[str], taken: Collection[str]) -> dict[str, RightSide]:
+        sides = {name: right_side(right, dot, taken, TERMS) for name, right in self.rights.items()}
+        if self.curve is not None:
+            expression, parameters = self.curve
+            curve = Curve(expression, sides={name: sides[name] for name in parameters})
+            sides[LOCATION] = sides[LOCATION]._replace(calls=(curve, *sides[LOCATION].calls))
+        return sides
+
+    def shared_options(self) -> dict[str, object]:
+        """The options that are about the whole model, as a file holds them."""
+        priors = {name: write_prior(prior) for name, prior in self.priors.items()}
+        options: dict[str, object] = {"priors": priors}
+        if self.matrices:
+            options["matrices"] = {name: matrix.record() for name, matrix in self.matrices.items()}
+        return options | ({"nl": True} if self.curve else {})
 
     def labelled(self, sides: Mapping[str, RightSide], options: Mapping[str, Tree]) -> list[Term]:
         """The variables, or combinations of them, that are labels even if they hold numbers."""
@@ -140,26 +160,39 @@ class Statement:
         ]
 
 
-def statement_of(text: str, formulas: Sequence[Tree], options: Mapping[str, object]) -> Statement:
-    """Check the parsed `formulas` of a text: the main one, and any after it such as `sigma ~ x`."""
+def statement_of(
+    text: str, formulas: Sequence[Tree], options: Mapping[str, object], label: str | None = None
+) -> Statement:
+    """Check the parsed `formulas` of one outcome: the main one, and any such as `sigma ~ x`.
+
+    Among several outcomes, its `label` begins the names of its parameters.
+    """
     for name in options:
         if name not in _OPTIONS:
             known = suggest(name, (*_OPTIONS, *_OPTIONS_OF_FIT))
             raise ModelError(f"A formula takes no option {name}=. {known}")
-    for formula in formulas:
-        _require_two_sides(formula)
-    first, *further = ((x.args[0], resolved(x.args[1], TERMS)) for x in formulas)
-    outcome = stated_outcome(first[0], first[1], options)
-    for target, right in further:
-        outcome = _with_formula(outcome, target, right)
-    priors = checked_priors(options.get("priors"))
-    statement = Statement(text, (outcome,), priors, read_matrices(options.get("matrices")))
+    (left, right), *others = (two_sided(formula).args for formula in formulas)
+    outcome = replace(stated_outcome(left, right, options), label=label)
+    further = [(target, _checked(own)) for targets, own in others for target in _names(targets)]
+    priors, curve = checked_priors(options.get("priors")), None
+    if options.get("nl"):
+        of_curve = [x for x in further if x[0].kind == "column" and x[0].name in right.columns]
+        further = [formula for formula in further if formula not in of_curve]
+        has_cutpoints = outcome.family.outcome == "ordered"
+        curve, right = curve_and_terms(right, _curve_names(of_curve, outcome), has_cutpoints)
+        outcome = replace(outcome, rights={target.name: own for target, own in of_curve})
+        priors = _with_intercepts_named(priors, curve, label)
+    outcome = replace(outcome, rights={**outcome.rights, LOCATION: _checked(right)})
+    for target, own in further:
+        outcome = _with_formula(outcome, target, own)
+    statement = Statement(text, outcome, priors, read_matrices(options.get("matrices")), curve)
     if not statement.has_dot:
         statement.sides((), {})  # mistakes in the terms show before any data are read
     return statement
 
 
-def _require_two_sides(formula: Tree) -> None:
+def two_sided(formula: Tree) -> Tree:
+    """The formula, if it is one."""
     tildes = sum(tree.kind == "~" for tree in formula.walk())
     has_two_sides = formula.kind == "~" and len(formula.args) == 2 and tildes == 1
     if not has_two_sides or not formula.args[0].columns:
@@ -167,7 +200,41 @@ def _require_two_sides(formula: Tree) -> None:
             f'A formula has an outcome, one ~ and the predictors, as in "y ~ x", unlike '
             f"{formula.text!r}."
         )
-    check_calls(formula.args[1], TERMS)
+    return formula
+
+
+def _checked(right: Tree) -> Tree:
+    check_calls(right, TERMS)
+    return resolved(right, TERMS)
+
+
+def _names(targets: Tree) -> tuple[Tree, ...]:
+    """`a + b ~ 1` is a formula for a, and the same for b."""
+    return targets.args if targets.kind == "+" else (targets,)
+
+
+def _curve_names(formulas: Sequence[tuple[Tree, Tree]], outcome: StatedOutcome) -> list[str]:
+    names = [target.name for target, _ in formulas]
+    for name in names:
+        if names.count(name) > 1:
+            raise ModelError(f"The parameter {name!r} has two formulas. Leave one out.")
+        if name in (parameter.name for parameter in outcome.family.parameters):
+            raise ModelError(
+                f"{name!r} is a parameter of the {outcome.family.name} family, so the curve's "
+                "needs another name."
+            )
+    return names
+
+
+def _with_intercepts_named(
+    priors: Mapping[str, Prior], curve: StatedCurve, label: str | None
+) -> dict[str, Prior]:
+    """A prior for the curve's parameter `top` is that of `top_Intercept`."""
+    responses = [Response(name, outcome=label) for name in curve.parameters]
+    in_full = {Parameter("family", x).name: Parameter("intercept", x).name for x in responses}
+    for short in (short for short, name in in_full.items() if short in priors and name in priors):
+        raise ModelError(f"{short!r} and {in_full[short]!r} are one parameter. Give it one prior.")
+    return {in_full.get(key, key): prior for key, prior in priors.items()}
 
 
 def _with_formula(outcome: StatedOutcome, target: Tree, right: Tree) -> StatedOutcome:
@@ -178,6 +245,6 @@ def _with_formula(outcome: StatedOutcome, target: Tree, right: Tree) -> StatedOu
         known = suggest(target.text, [parameter.name for parameter in family.parameters])
         raise ModelError(
             f"Each further formula is for another parameter of the {family.name} family, unlike "
-            f"that of {target.text!r}. {known}"
+            f"that of {target.text!r}. {known} For the parameters of a curve, give nl=True."
         )
     return replace(outcome, rights={**outcome.rights, parameter.name: right})

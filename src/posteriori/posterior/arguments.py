@@ -1,7 +1,7 @@
 """The arguments that `fit`, `prior` and `sbc` share: their types, and the check of their names."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import ParamSpec, TypeAlias, TypeVar
 
@@ -16,13 +16,15 @@ from posteriori.model import Recipe
 StatedModel: TypeAlias = str | Callable[..., object] | Recipe
 # By parameter: a distribution, its text such as "Normal(0, 1)", or a number to fix it at.
 Priors: TypeAlias = Mapping[str, Distribution | str | float]
+# One value, or one for each outcome: in order, or by name
+PerOutcome: TypeAlias = str | Sequence[str] | Mapping[str, str]
 Seed: TypeAlias = int | np.integer | np.random.Generator | None
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-def recipe_with(model: StatedModel, **formula_options: str | Priors | None) -> Recipe:
+def recipe_with(model: StatedModel, **formula_options: object) -> Recipe:
     """The recipe of a model, with those of a formula's options that were given."""
     given = {name: value for name, value in formula_options.items() if value is not None}
     return recipe_for(model, given)

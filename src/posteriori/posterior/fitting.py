@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, cast
 
 from posteriori.data import read_table
@@ -11,6 +11,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.fitting import fitted
 from posteriori.inference.settings import Settings, as_seed
 from posteriori.posterior.arguments import (
+    PerOutcome,
     Priors,
     Seed,
     StatedModel,
@@ -31,13 +32,16 @@ def fit(
     model: StatedModel,
     data: object = None,
     *,
-    family: str | None = None,
-    link: str | None = None,
+    family: PerOutcome | None = None,
+    link: PerOutcome | None = None,
     priors: Priors | None = None,
     weights: str | None = None,
     sampling_weights: str | None = None,
     censored: str | None = None,
     se: str | None = None,
+    nl: bool | None = None,
+    rescor: bool | None = None,
+    matrices: Mapping[str, object] | None = None,
     method: str = "auto",
     seed: Seed = None,
     chains: int = 4,
@@ -61,7 +65,11 @@ def fit(
     and `priors` by parameter.
     `weights`, `censored` and `se` name the columns that say how often each row counts, whether its
     outcome is censored, and the outcome's known standard error. `sampling_weights` names a survey's
-    weights, which are scaled to the effective number of rows.
+    weights, which are scaled to the effective number of rows. `matrices` has those that terms name.
+
+    With `nl=True` the main formula is a curve, whose parameters have formulas of their own. Several
+    outcomes take a list of families, or a mapping by name; `rescor=False` leaves the errors of
+    Gaussian ones uncorrelated.
 
     A Dask frame or a large file is read in batches, and its rows are not kept; `batch_rows` asks
     that of any Parquet or CSV file. A `distributed.Client` as `client` takes the batches or chains.
@@ -76,6 +84,9 @@ def fit(
         sampling_weights=sampling_weights,
         censored=censored,
         se=se,
+        nl=nl,
+        rescor=rescor,
+        matrices=matrices,
     )
     return checked(fitted(recipe, data, settings, batch_rows, client), _USERS_FRAME)
 
@@ -85,13 +96,16 @@ def prior(
     model: str | Callable[..., object],
     data: object = None,
     *,
-    family: str | None = None,
-    link: str | None = None,
+    family: PerOutcome | None = None,
+    link: PerOutcome | None = None,
     priors: Priors | None = None,
     weights: str | None = None,
     sampling_weights: str | None = None,
     censored: str | None = None,
     se: str | None = None,
+    nl: bool | None = None,
+    rescor: bool | None = None,
+    matrices: Mapping[str, object] | None = None,
     seed: Seed = None,
     chains: int = 4,
     draws: int = 1000,
@@ -114,6 +128,9 @@ def prior(
         sampling_weights=sampling_weights,
         censored=censored,
         se=se,
+        nl=nl,
+        rescor=rescor,
+        matrices=matrices,
     )
     return checked(prior_fit(recipe, read_table(data), settings), _USERS_FRAME)
 

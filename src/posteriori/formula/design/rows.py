@@ -20,11 +20,13 @@ from posteriori.formula.notation.functions import (
     OPERATORS,
     SUMMARIES,
     TESTS,
+    UNCERTAIN,
     Label,
     arguments,
     inside_factor,
 )
 from posteriori.formula.notation.syntax import Tree
+from posteriori.graph import Operand
 
 # Numbers in one matrix: 2 GB
 MOST_CELLS = 250_000_000
@@ -52,6 +54,8 @@ class Rows:
         self.with_gaps = table
         # Each variable that was read, with its values
         self.variables: dict[Tree, tuple[Variable, np.ndarray]] = {}
+        # The values of those that are unknown, such as mi(x); `variables` has typical ones
+        self.uncertain: dict[Tree, Operand] = {}
         # For the model's notes: what keeps its value for new rows, and each factor's reference
         self.frozen: dict[str, str] = {}
         self.references: dict[str, Label] = {}
@@ -163,6 +167,11 @@ class Rows:
             return np.array(self._summary(name, given[0]))
         if name == "days":
             return self._days(given[0], call.text)
+        if name in UNCERTAIN:
+            raise ModelError(
+                f"{call.text} is unknown, so it can stand only in terms, in their products and in "
+                "arithmetic, as in mi(x):z + I(mi(x)^2)."
+            )
         if name not in ("center", "scale"):
             raise ModelError(
                 f"{call.text} cannot stand where a single column of numbers is needed."
@@ -264,6 +273,17 @@ class Rows:
         if np.ndim(values) > 1 and np.size(values) != self.count:
             raise DataError(f"{name!r} has shape {values.shape}, but needs one value per row.")
         return np.broadcast_to(np.ravel(values), (self.count,))
+
+
+def row_count(table: Table) -> int:
+    """The number of rows. Single values alone make one."""
+    if table.rows == 0:
+        raise DataError("The data have no rows.")
+    if table.rows is None:
+        shapes = {name: table.missing(name).shape for name in table.names}
+        if lengths := [f"{name!r} has {shape[0]}" for name, shape in shapes.items() if shape]:
+            raise DataError(f"The columns need one length, but {', '.join(lengths)}.")
+    return table.rows or 1
 
 
 def _no_dates(tree: Tree, within: str) -> DataError:

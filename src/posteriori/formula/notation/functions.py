@@ -63,6 +63,8 @@ TESTS: dict[str, np.ufunc] = {
 }
 SUMMARIES = ("mean", "sd", "median", "min", "max")
 FACTORS = ("C", "factor", "relevel")
+# The true value of a predictor that has gaps, or known errors
+UNCERTAIN = ("mi", "me")
 
 # Each function's arguments; a question mark ends those that may be left out.
 _SIGNATURES = {
@@ -71,6 +73,8 @@ _SIGNATURES = {
     **dict.fromkeys(FACTORS, "x ref? levels? ordered?"),
     "ifelse": "test yes no",
     "poly": "x degree",
+    "mi": "x",
+    "me": "x sdx",
     "cbind": "successes failures",
     "Surv": "time event",
 }
@@ -81,7 +85,7 @@ _INSTEAD = {
     **dict.fromkeys(("bs", "ns", "cr", "cc", "rcs"), "s(x), or s(x, k=20) for more knots"),
     **dict.fromkeys(("te", "ti", "t2"), "s(a) + s(b) + a:b; a curve has one variable"),
     **dict.fromkeys(("as.numeric", "as.integer"), "I(1 * x), in which true is 1 and false is 0"),
-    **dict.fromkeys(("mvbind", "bf"), "one outcome, as in y ~ x; sigma ~ x"),
+    **dict.fromkeys(("mvbind", "bf"), "it first, as in mvbind(y1, y2) ~ x or bf(y ~ x, sigma ~ x)"),
     "hsgp": "gp(x)",
     "gr": "(1 | g)",
     "interaction": "a:b",

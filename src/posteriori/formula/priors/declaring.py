@@ -19,7 +19,7 @@ from posteriori.formula.parameters import CLASSES, Parameter, Response
 from posteriori.formula.priors.defaults import default_half_normal, default_normal
 from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.text import Prior
-from posteriori.graph import Node
+from posteriori.graph import Node, symbol
 from posteriori.model import Builder, Labels
 from posteriori.model.defaults import DefaultPrior, Form
 from posteriori.notes import Note, Topic
@@ -31,6 +31,14 @@ class _Chosen(NamedTuple):
     form: Form
     centre: float
     sd: float
+
+
+class TiedEffect(NamedTuple):
+    """The `placeholder` of the effects of some `labels`, until their tie is declared."""
+
+    placeholder: Node
+    labels: Labels
+    sd_prior: Prior
 
 
 class Priors:
@@ -54,6 +62,7 @@ class Priors:
         self._chosen: dict[str, _Chosen] = {}
         self._placed: dict[str, DefaultPrior] = {}
         self.hidden: set[str] = set()
+        self.tied: dict[str, TiedEffect] = {}
         self._parameters: dict[str, Parameter] = {}
         self._used_keys: set[str] = set()
 
@@ -97,6 +106,11 @@ class Priors:
         self.hidden.add(f"_{name}")
         return self.builder.declare(f"_{name}", prior, per)
 
+    def tie(self, effect: Parameter, labels: Labels, sd_prior: Prior) -> Node:
+        """A placeholder for an effect of each label, which is correlated with other formulas'."""
+        self.tied[effect.name] = TiedEffect(symbol(effect.name, (len(labels),)), labels, sd_prior)
+        return self.tied[effect.name].placeholder
+
     def normal(self, name: str, centre: float, spread: float, from_data: bool) -> Normal:
         """The default prior of a location."""
         self.from_data |= from_data
@@ -138,8 +152,8 @@ class Priors:
         named, found = self.builder.named, dict(self._placed)
         for name, chosen in self._chosen.items():
             if name not in found:
-                symbol = named[f"_{name}" if f"_{name}" in self.hidden else name]
-                found[name] = DefaultPrior(name, *chosen, symbol, tuple(range(symbol.size)))
+                unknown = named[f"_{name}" if f"_{name}" in self.hidden else name]
+                found[name] = DefaultPrior(name, *chosen, unknown, tuple(range(unknown.size)))
         return tuple(found.values())
 
     def _widening(self, name: str) -> float:

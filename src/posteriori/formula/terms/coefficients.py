@@ -15,6 +15,7 @@ from posteriori.distributions import REAL, Distribution, Normal, Ordered
 from posteriori.errors import ModelError
 from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.matrix import Design, design
+from posteriori.formula.design.uncertain import departures
 from posteriori.formula.notation.algebra import Term
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.defaults import Spreads, bounds_the_coefficients, own_spreads
@@ -62,7 +63,7 @@ def declare_coefficients(terms: Sequence[Term], context: Context) -> Operand:
     stated = [context.priors.find(parameter) for parameter in parameters]
     has_baseline = bool(fixed.baseline)
     centred = has_baseline and all(stated[k] is None for k in fixed.baseline)
-    return _declare(fixed, stated, context, has_baseline, centred).values
+    return _declare(terms, fixed, stated, context, has_baseline, centred).values
 
 
 def declare_with_cutpoints(
@@ -76,7 +77,7 @@ def declare_with_cutpoints(
     columns, matrix, _ = design(terms, context.rows)
     slopes = Design(columns[1:], matrix[:, 1:], range(0))
     stated = list(map(priors.find, coefficient_parameters(slopes.columns, context.response)))
-    product = _declare(slopes, stated, context, has_intercept=True, centred=prior is None)
+    product = _declare(terms, slopes, stated, context, has_intercept=True, centred=prior is None)
     if prior is None:
         spread = _CUTPOINTS_WIDTH * scale.spread
         prior = priors.normal(CUTPOINTS.name, -scale.centre, spread, scale.from_data)
@@ -91,7 +92,12 @@ def declare_with_cutpoints(
 
 
 def _declare(
-    fixed: Design, stated: list[Prior | None], context: Context, has_intercept: bool, centred: bool
+    terms: Sequence[Term],
+    fixed: Design,
+    stated: list[Prior | None],
+    context: Context,
+    has_intercept: bool,
+    centred: bool,
 ) -> _Product:
     """A baseline or cutpoints count as an intercept. If `centred`, the matrix is overwritten."""
     columns, matrix, baseline = fixed
@@ -130,6 +136,8 @@ def _declare(
             if isinstance(vector, Node):
                 moved = intercepts if means[k] else ()
                 priors.place(names[k], vector, within, moved, float(shifts[k]), are_safe)
+    for k, departure in departures(fixed.columns, terms, context.rows).items():
+        linear = linear + coefficients[k] * departure
     for k, name in enumerate(names):
         priors.builder.record(name, coefficients[k] - shift if k in baseline else coefficients[k])
     return _Product(linear, shift)

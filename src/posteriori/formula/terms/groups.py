@@ -8,10 +8,8 @@ import numpy as np
 
 from posteriori.arrays import IntArray
 from posteriori.distributions import (
-    LKJ,
     POSITIVE,
     Distribution,
-    Interval,
     MultivariateNormal,
     Normal,
 )
@@ -19,10 +17,12 @@ from posteriori.errors import ModelError
 from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.factors import grouping_name, groups
 from posteriori.formula.design.matrix import design
+from posteriori.formula.design.uncertain import departures
 from posteriori.formula.notation.algebra import GroupTerm
 from posteriori.formula.notation.syntax import as_typed
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.defaults import Spreads, own_spreads
+from posteriori.formula.priors.ties import Correlations
 from posteriori.formula.terms.context import Context
 from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
@@ -31,8 +31,6 @@ from posteriori.model import Labels
 from posteriori.notes import Topic
 
 MOST_EFFECTS_PER_GROUP = 50
-# LKJ's shape by default, which mildly doubts correlations near -1 and 1
-_DEFAULT_ETA = 2.0
 # A column is far from 0 if its mean is over this many of its sds away.
 _FAR = 3
 
@@ -47,19 +45,22 @@ class _ColumnFacts(Spreads):
 class GroupParameters:
     """The parameters of a group term with these design columns.
 
-    The `correlation` matrix takes the prior, and its `pairs` are reported.
+    The `correlation` matrix takes the prior, and its `pairs` are reported. A term that is tied to
+    others has no pairs of its own.
     """
 
     def __init__(self, term: GroupTerm, columns: Sequence[DesignColumn], response: Response):
         grouping = grouping_name(term.grouping)
         self.joint = Parameter("effects", response, tuple(columns), grouping)
-        self.effects = [Parameter("effects", response, (column,), grouping) for column in columns]
+        self.effects = [
+            Parameter("effects", response, (x,), grouping, term.tie or "") for x in columns
+        ]
         self.sds = [Parameter("sd", response, (column,), grouping) for column in columns]
         self.correlation = Parameter("cor", response, tuple(columns), grouping)
         self.pairs = {
             (j, k): Parameter("cor", response, (columns[j], columns[k]), grouping)
             for j, k in combinations(range(len(columns)), 2)
-            if term.correlated
+            if term.correlated and term.tie is None
         }
 
     @property
@@ -85,10 +86,8 @@ class GroupEffects:
         self, term: GroupTerm, context: Context, coded: tuple[Labels, IntArray] | None = None
     ) -> None:
         """`coded` are the labels and the rows' positions, if they are not the grouping's own."""
-        if term.tie is not None:
-            raise ModelError(f"Effects cannot be tied by | {term.tie} |. Leave that out.")
         rows, priors = context.rows, context.priors
-        self.context, self.priors = context, priors
+        self.term, self.context, self.priors = term, context, priors
         self.labels, self.codes = coded or groups(term.grouping, rows)
         if len(self.labels) < 2 and not priors.builder.predicting:
             rows.refuse_single_level(self.labels.name, next(iter(self.labels)))
@@ -126,12 +125,17 @@ class GroupEffects:
 
     def declare(self) -> list[Operand]:
         """For each column z before the bar, effect[codes] * z."""
-        effects = self._correlated() if self.parameters.pairs else self._independent()
+        if self.term.tie is not None:
+            effects = self._tied()
+        else:
+            effects = self._correlated() if self.parameters.pairs else self._independent()
         per_row = [self._in_rows(effect) for effect in effects]
         matrix = self.matrix - self.means if self.means.any() else self.matrix
+        uncertain = departures(self.columns, self.term.terms, self.context.rows)
+        values = [z + uncertain[k] if k in uncertain else z for k, z in enumerate(matrix.T)]
         return [
-            effect * values if column else effect
-            for column, effect, values in zip(self.columns, per_row, matrix.T, strict=True)
+            effect * z if column else effect
+            for column, effect, z in zip(self.columns, per_row, values, strict=True)
         ]
 
     def _in_rows(self, effect: Node) -> Operand:
@@ -149,6 +153,10 @@ class GroupEffects:
 
     def _declare_sds(self) -> list[Node | float]:
         return [self.priors.declare(name, x, POSITIVE) for name, x in self.sd_priors.items()]
+
+    def _tied(self) -> list[Node]:
+        pairs = zip(self.parameters.effects, self.sd_priors.values(), strict=True)
+        return [self.priors.tie(effect, self.labels, sd_prior) for effect, sd_prior in pairs]
 
     def _independent(self) -> list[Node]:
         return [
@@ -179,24 +187,8 @@ class GroupEffects:
 
     def _correlations(self) -> Operand:
         """The correlation matrix; each pair is reported."""
-        name, prior, size = self.parameters.correlation.name, self.stated_correlation, self.size
-        if prior is None or isinstance(prior, LKJ):
-            matrix = self._by_lkj()
-            for (j, k), pair in self.parameters.pairs.items():
-                self.priors.builder.record(pair.name, take(matrix, k * size + j))
-            return matrix
-        if size > 2 and isinstance(prior, Distribution):
-            raise ModelError(f"{name!r} needs a number or a prior such as LKJ({size}, 2).")
-        positive_definite = Interval(-1 / (size - 1), 1.0, strict=True)
-        shared = self.priors.declare(name, prior, positive_definite)
-        return np.eye(size) + (1 - np.eye(size)) * shared
-
-    def _by_lkj(self) -> Node:
-        name, stated = self.parameters.correlation.name, self.stated_correlation
-        # Only eta counts, so that one prior serves groups with any number of effects.
-        eta = stated.eta if isinstance(stated, LKJ) else _DEFAULT_ETA
-        prior = self.priors.shown[name] = LKJ(self.size, eta)
-        return self.priors.declare_hidden(name, prior)
+        correlations = Correlations(self.parameters.correlation, self.parameters.pairs)
+        return correlations.declare(self.stated_correlation, self.priors)
 
     def _at_means(self) -> tuple[Operand, Operand]:
         """The sds and correlations for centred columns; those at 0 are reported."""
@@ -206,7 +198,8 @@ class GroupEffects:
             priors.declare_hidden(name, prior) if isinstance(prior, Distribution) else prior
             for name, prior in settled.items()
         ]
-        sd, corr = np.stack(sds), self._by_lkj()
+        unreported = Correlations(self.parameters.correlation, {})
+        sd, corr = np.stack(sds), unreported.declare(None, priors)
         to_zero = np.eye(size)
         to_zero[self.baseline] -= self.means
         covariance = (to_zero * sd) @ corr @ (to_zero * sd).T
