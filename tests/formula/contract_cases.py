@@ -24,6 +24,7 @@ class Case(NamedTuple):
     `truth` has the simulated values of some parameters.
     `options` go to `po.fit`, and to the command as `--name value`. If the command spells them
     otherwise, `flags(folder)` gives its words for them. `var` picks one of several outcomes.
+    If the expected outcome is a quantile and not the mean, `share_below` is its level.
     """
 
     formula: str
@@ -34,6 +35,7 @@ class Case(NamedTuple):
     flags: Callable[..., list[str]] | None = None
     var: str | None = None
     predicts_from_rows: bool = False  # as a forecast from fitted residuals does
+    share_below: float | None = None
 
     def table(self):
         """Simulated rows. Every label of `f`, `g` and `time` is among the first 24."""
@@ -97,6 +99,51 @@ def _with_zeros(name, simulate, **truth):
     return family(name, lambda rng, eta: _some_zero(rng, simulate(rng, eta)), p_zero=0.25, **truth)
 
 
+def _beta(rng, eta):
+    return rng.beta(12 * expit(eta), 12 * expit(-eta))
+
+
+def _at_bounds(rng, eta):
+    return np.where(rng.random(ROWS) < 0.2, rng.integers(0, 2, ROWS), _beta(rng, eta))
+
+
+def _of_trials(name, simulate, **truth):
+    def of_rows(rng, rows):
+        return simulate(rng, rows["n"].to_numpy(), rows["eta"].to_numpy())
+
+    return Case("y | trials(n) ~ x + f", (name,), of_rows, {"family": name}, {"x": SLOPE} | truth)
+
+
+def _ordinal(link, noise):
+    def of_rows(rng, rows):
+        return np.searchsorted([-1, 0, 1], rows["eta"] + noise(rng))
+
+    return Case("y ~ x + f", (link,), of_rows, {"family": f"cumulative({link})"}, {"x": SLOPE})
+
+
+def _lifetimes(rng, rows):
+    return np.exp(rows["eta"].to_numpy()) * rng.weibull(2, ROWS)
+
+
+def _entering_late(rng, rows):
+    """Weibull lifetimes with a frailty, each given that it passed its start."""
+    start, scale = rng.uniform(0, 0.5, ROWS), np.exp(rows["eta"] + of_groups(rng, rows, 0.3))
+    stop = np.sqrt(start**2 + scale**2 * rng.exponential(size=ROWS))
+    return {"start": start, "y": np.minimum(stop, 3), "event": 1 * (stop < 3)}
+
+
+def _between_visits(rng, rows):
+    """The ends of each interval, with a gap where it is open."""
+    visits = np.array([np.nan, 0.3, 0.6, 1, 1.5, 2.2, 3, np.nan])
+    place = visits[1:-1].searchsorted(_lifetimes(rng, rows))
+    return {"y": visits[place], "upper": visits[place + 1]}
+
+
+def _truncated(rng, rows):
+    tries = rng.normal(rows["eta"], 0.7, (200, ROWS))
+    return tries[(tries > -0.5).argmax(0), np.arange(ROWS)]
+
+
 def _classes(rng, rows):
     utilities = rng.gumbel(np.outer(rows["eta"], [0, 0.7, 2]))
     return np.array(list("pqr"))[utilities.argmax(axis=1)]
@@ -113,12 +160,7 @@ FAMILY_CASES = [
     family("student_t", lambda rng, eta: eta + 0.5 * rng.standard_t(5, ROWS), sigma=0.5, df=5),
     family("lognormal", _lognormal, sigma=0.5),
     family("bernoulli", lambda rng, eta: rng.binomial(1, expit(2 * eta)), x=2 * SLOPE),
-    Case(
-        "y | trials(n) ~ x + f",
-        ("binomial", "trials"),
-        lambda rng, rows: rng.binomial(rows["n"], expit(rows["eta"])),
-        {"family": "binomial"},
-    ),
+    _of_trials("binomial", lambda rng, n, eta: rng.binomial(n, expit(eta))),
     family("poisson", _poisson),
     family("negative_binomial", _counts, shape=4),
     _with_zeros("zero_inflated_poisson", _poisson),
@@ -128,13 +170,41 @@ FAMILY_CASES = [
     _with_zeros("hurdle_lognormal", _lognormal, sigma=0.5),
     _with_zeros("hurdle_gamma", _gamma, shape=4),
     family("gamma", _gamma, shape=4),
-    family("beta", lambda rng, eta: rng.beta(12 * expit(eta), 12 * expit(-eta)), precision=12),
+    family("beta", _beta, precision=12),
     family("weibull", lambda rng, eta: np.exp(eta) * rng.weibull(2, ROWS), shape=2),
     family("exponential", lambda rng, eta: rng.exponential(np.exp(eta))),
     family(
         "ordinal",
         lambda rng, eta: 1 + np.searchsorted([-1, 0.5, 2], rng.logistic(2 * eta)),
         x=2 * SLOPE,
+    ),
+    family("skew_normal", lambda rng, eta: eta + rng.gumbel(0, 0.4, ROWS)),
+    family("geometric", lambda rng, eta: rng.geometric(1 / (1 + np.exp(1 + eta))) - 1),
+    family("loglogistic", lambda rng, eta: np.exp(rng.logistic(eta, 0.2)), shape=5),
+    _with_zeros("zero_inflated_beta", _beta, precision=12),
+    family("zero_one_inflated_beta", _at_bounds, precision=12, p_bound=0.2, p_one=0.5),
+    _of_trials("beta_binomial", lambda rng, n, eta: rng.binomial(n, _beta(rng, eta)), precision=12),
+    _of_trials(
+        "zero_inflated_binomial",
+        lambda rng, n, eta: _some_zero(rng, rng.binomial(n, expit(eta))),
+        p_zero=0.25,
+    ),
+    _ordinal("probit", lambda rng: rng.normal(size=ROWS)),
+    _ordinal("cloglog", lambda rng: -rng.gumbel(size=ROWS)),
+    Case(
+        "y ~ x + f",
+        ("quantile",),
+        lambda rng, rows: rng.normal(rows["eta"], 0.5),
+        {"quantile": 0.75},
+        {"x": SLOPE, "Intercept": 0.337},
+        share_below=0.75,
+    ),
+    Case(
+        "Surv(y, event) ~ x + strata(f)",
+        ("cox", "strata"),
+        lambda rng, rows: followed_up(rng, _lifetimes(rng, rows)),
+        {"family": "cox"},
+        {"x": -2 * SLOPE},
     ),
     Case("y ~ x + f", ("categorical",), _classes, {"family": "categorical"}, {"r_x": 2 * SLOPE}),
 ]
@@ -143,8 +213,22 @@ OUTCOME_CASES = [
     Case(
         "Surv(y, event) ~ x + f",
         ("Surv", "cens"),
-        lambda rng, rows: followed_up(rng, np.exp(rows["eta"]) * rng.weibull(2, ROWS)),
+        lambda rng, rows: followed_up(rng, _lifetimes(rng, rows)),
     ),
+    Case(
+        "Surv(start, y, event) ~ x + f + (1 | g)",
+        ("delayed entry",),
+        _entering_late,
+        {"family": "cox"},
+        {"x": -2 * SLOPE},
+    ),
+    Case(
+        "Surv(y, upper, type='interval2') ~ x + f",
+        ("intervals",),
+        _between_visits,
+        truth={"x": SLOPE, "shape": 2},
+    ),
+    Case("y | trunc(lb=-0.5) ~ x + f", ("trunc",), _truncated, truth={"x": SLOPE, "sigma": 0.7}),
     Case(
         "y | se(error) + weights(count) ~ x + f",
         ("se", "weights"),

@@ -51,6 +51,8 @@ def test_predictions_scatter_about_their_expected_values(fitted):
     new = fitted.rows[:6]
     expected = fitted.expected(new).draws
     noise = fitted.post.predict(new, var=fitted.case.var).draws - expected
+    if fitted.case.share_below is not None:
+        noise = (noise < 0) - fitted.case.share_below
     assert np.all(noise.std((0, 1)) > 0)
     assert np.all(np.abs(noise.mean((0, 1))) < z_limit(noise[0, 0].size) * mcse_mean(noise))
     assert_allclose(fitted.expected(fitted.rows).draws[:, :, :6], expected, rtol=1e-6, atol=1e-9)

@@ -123,7 +123,7 @@ def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
         ("k ~ n > 3 & x > 2 + dead", {}, "a single test of a sum"),
         ("k ~ (x - 1) * soil", {}, "at the end of the formula"),
         ("k ~ ifelse(log(x - 3) > 0, 1, 0)", {}, "is nan in row 0"),
-        ("Surv(n, dead + 1) ~ x", {}, "is 2 in row 0.*dead \\+ 1 == 2"),
+        ("Surv(n, 2 * dead) ~ x", {}, "is 2 in row 0.*2 \\* dead == 2"),
         ("k | weights(n) ~ x", {"weights": "x"}, "Give only one"),
         ("Surv(n, dead) | cens(dead) ~ x", {}, "Give only one"),
         ("k/n | weights(x) ~ 1", {"family": "binomial"}, "can only be the trials"),

@@ -50,6 +50,38 @@ class Hurdled:
         return np.where(y == 0, np.log(self.p), np.log1p(-self.p) + density - self.values.logsf(0))
 
 
+class Bounded:
+    def __init__(self, eta, precision, p, p_one):
+        self.between = stats.beta(precision * expit(eta), precision * expit(-eta))
+        self.shares = [p * (1 - p_one), p * p_one, 1 - p]
+
+    def rvs(self, random_state):
+        kinds = random_state.choice(3, 600, p=self.shares)
+        return np.where(kinds == 2, self.between.rvs(random_state=random_state), kinds)
+
+    def logpdf(self, y):
+        zero, one, between = self.shares
+        return np.log(np.select([y == 0, y == 1], [zero, one], between * self.between.pdf(y)))
+
+
+def skew_normal(mean, sd, alpha):
+    standard = stats.skewnorm(alpha)
+    scale = sd / standard.std()
+    return stats.skewnorm(alpha, mean - scale * standard.mean(), scale)
+
+
+# With trials, each makes its twin from them as well.
+OF_TRIALS = {
+    "binomial": ([], lambda n, eta: stats.binom(n, expit(eta))),
+    "beta_binomial": (
+        ["precision"],
+        lambda n, eta, k: stats.betabinom(n, k * expit(eta), k * expit(-eta)),
+    ),
+    "zero_inflated_binomial": (
+        ["p_zero"],
+        lambda n, eta, p: Inflated(stats.binom(n, expit(eta)), p),
+    ),
+}
 CASES = {
     ("gaussian", "identity"): ({"sigma": 0.7}, stats.norm),
     ("gaussian", "log"): ({"sigma": 0.7}, lambda eta, s: stats.norm(np.exp(eta), s)),
@@ -72,6 +104,14 @@ CASES = {
     ("beta", "logit"): ({"precision": 9}, lambda e, k: stats.beta(k * expit(e), k * expit(-e))),
     ("weibull", "log"): ({"shape": 1.5}, lambda eta, c: stats.weibull_min(c, 0, np.exp(eta))),
     ("exponential", "log"): ({}, lambda eta: stats.expon(0, np.exp(eta))),
+    ("skew_normal", "identity"): ({"sigma": 0.7, "alpha": 3}, skew_normal),
+    ("geometric", "log"): ({}, lambda eta: stats.geom(1 / (1 + np.exp(eta)), -1)),
+    ("loglogistic", "log"): ({"shape": 3}, lambda eta, c: stats.fisk(c, 0, np.exp(eta))),
+    ("zero_inflated_beta", "logit"): (
+        {"precision": 9, "p_zero": 0.3},
+        lambda eta, k, p: Bounded(eta, k, p, 0),
+    ),
+    ("zero_one_inflated_beta", "logit"): ({"precision": 9, "p_bound": 0.3, "p_one": 0.4}, Bounded),
 }
 for name in ("poisson", "negative_binomial", "gamma", "lognormal"):
     truth, make = CASES[name, FAMILIES[name].links[0]]
@@ -102,7 +142,28 @@ def assert_near_maximum_likelihood(post, estimates, errors):
 
 
 def test_every_family_has_a_case():
-    assert {family for family, _ in CASES} | {"ordinal", "categorical"} == set(FAMILIES)
+    with_own_tests = {"ordinal", "categorical", "cox", "quantile"}
+    assert {family for family, _ in CASES} | {*OF_TRIALS, *with_own_tests} == set(FAMILIES)
+
+
+@pytest.mark.parametrize("family", OF_TRIALS)
+def test_likelihood_of_successes_matches_scipy(family):
+    further, make = OF_TRIALS[family]
+    n = np.arange(600) % 9
+    y = np.random.default_rng(2).integers(0, n + 1)
+    found, total = at_a_point("y | trials(n) ~ x", {"x": X, "y": y, "n": n}, family=family)
+    twin = make(n, found["Intercept"] + found["x"] * X, *(found[name] for name in further))
+    assert total == pytest.approx(twin.logpmf(y).sum())
+
+
+@pytest.mark.parametrize(("link", "noise"), [("probit", stats.norm), ("cloglog", stats.gumbel_l)])
+def test_ordinal_links_match_scipy_far_into_both_tails(link, noise):
+    x, y = np.linspace(-12, 12, 600), np.arange(600) % 4
+    found, total = at_a_point("y ~ x", {"x": x, "y": y}, family="ordinal", link=link)
+    edges = np.hstack([-np.inf, found["cutpoints"], np.inf])
+    low, high = edges[y] - found["x"] * x, edges[y + 1] - found["x"] * x
+    shares = np.where(low > 0, noise.sf(low) - noise.sf(high), noise.cdf(high) - noise.cdf(low))
+    assert total == pytest.approx(np.log(shares).sum(), rel=1e-9)
 
 
 @pytest.mark.parametrize(("family", "link"), CASES)

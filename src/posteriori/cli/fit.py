@@ -33,10 +33,12 @@ Examples:
   posteriori fit plants.csv "height ~ water" --save plants.fit --report plants.html
 """
 _FAMILIES = (
-    "The outcome's distribution: gaussian, student_t, lognormal, bernoulli, binomial, poisson, "
-    "negative_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson, "
-    "hurdle_negative_binomial, hurdle_lognormal, hurdle_gamma, gamma, beta, weibull, exponential, "
-    "ordinal or categorical. By default gaussian, or weibull for Surv()."
+    "The outcome's distribution: gaussian, student_t, skew_normal, quantile, lognormal, bernoulli, "
+    "binomial, beta_binomial, zero_inflated_binomial, poisson, negative_binomial, geometric, "
+    "zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson, "
+    "hurdle_negative_binomial, hurdle_lognormal, hurdle_gamma, gamma, beta, zero_inflated_beta, "
+    "zero_one_inflated_beta, weibull, loglogistic, exponential, cox, ordinal or categorical. By "
+    "default gaussian, or weibull for Surv()."
 )
 
 
@@ -49,6 +51,9 @@ def fit(
     link: Annotated[
         str | None,
         option("NAME", "identity, log, logit, probit or cloglog; by default the usual."),
+    ] = None,
+    quantile: Annotated[
+        float | None, option("LEVEL", "Fit this quantile of the outcome, such as 0.9.")
     ] = None,
     prior: Annotated[
         list[str] | None,
@@ -98,7 +103,7 @@ def fit(
         raise ModelError(f"The file comes before the formula: fit {formula} {file!r}")
     stated: dict[str, Any] = {"family": family, "link": link, "priors": read_named_priors(prior)}
     stated |= {"weights": weights, "sampling_weights": sampling_weights}
-    stated |= {"censored": censored, "se": se}
+    stated |= {"censored": censored, "se": se, "quantile": quantile}
     stated |= {"matrices": _named_files(matrix or [])}
     if seed is None:  # short enough to retype, and exact in every reader of JSON
         seed = int(np.random.default_rng().integers(10**9))

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions.array_supports import (
     INCREASING,
     OPEN_SIMPLEX,
@@ -36,7 +36,7 @@ from posteriori.graph.structure import positions_of, take
 _FROM_ZERO = "subtract 1 if the categories count from 1"
 
 
-def pick(table: Tensor, k: Tensor) -> Tensor:
+def pick(table: Tensor, k: Tensor | IntArray) -> Tensor:
     """For each k, that element along the table's last axis."""
     size = table.shape[-1]
     if type(k) is Node:
@@ -49,12 +49,13 @@ def pick(table: Tensor, k: Tensor) -> Tensor:
     return take(table, places) if type(table) is Node else table.take(places)
 
 
-def _padded(table: Tensor, before: float, after: float) -> Tensor:
+def padded(table: Tensor, before: float, after: float) -> Tensor:
+    """The table with one more element at each end of its last axis."""
     edge = (*table.shape[:-1], 1)
     return np.concatenate([np.full(edge, before), table, np.full(edge, after)], axis=-1)
 
 
-class _Categories(Distribution):
+class Categories(Distribution):
     """Outcomes 0, 1, ... with the probabilities `p`."""
 
     instead = _FROM_ZERO
@@ -80,7 +81,7 @@ class _Categories(Distribution):
         return np.argmax(self.p, axis=-1) * 1.0
 
 
-class Categorical(_Categories):
+class Categorical(Categories):
     """One of the outcomes 0, 1, ..., with the probabilities along the last axis of p."""
 
     domains: ClassVar[dict[str, Support]] = {"p": SIMPLEX}
@@ -99,7 +100,7 @@ class Categorical(_Categories):
         return np.log(pick(self.p, k)) if self.p.ndim > 1 else pick(np.log(self.p), k)
 
 
-class OrderedLogistic(_Categories):
+class OrderedLogistic(Categories):
     """The number of cutpoints that lie below eta plus logistic noise.
 
     P(k) = expit(c[k] - eta) - expit(c[k-1] - eta)
@@ -120,7 +121,7 @@ class OrderedLogistic(_Categories):
 
     @cached_property
     def _edges(self) -> Tensor:
-        return _padded(self.cutpoints, -np.inf, np.inf)
+        return padded(self.cutpoints, -np.inf, np.inf)
 
     @cached_property
     def p(self) -> Tensor:
@@ -130,7 +131,7 @@ class OrderedLogistic(_Categories):
 
     @cached_property
     def _log_gaps(self) -> Tensor:
-        return _padded(log1mexp(-np.diff(self.cutpoints, axis=-1)), 0.0, 0.0)
+        return padded(log1mexp(-np.diff(self.cutpoints, axis=-1)), 0.0, 0.0)
 
     def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         u = rng.random(self.batch_shape if shape is None else shape)

@@ -31,7 +31,7 @@ from posteriori.formula.notation.algebra import BARS, ONE, ZERO, Algebra, Term, 
 from posteriori.formula.notation.dialects import is_proportion
 from posteriori.formula.notation.functions import EXACT_TEXT, NOT_ZERO, arguments
 from posteriori.formula.notation.syntax import Tree, parse
-from posteriori.formula.outcomes.families import family_and_link
+from posteriori.formula.outcomes.choice import chosen_family
 from posteriori.formula.outline import Outline
 from posteriori.formula.parameters import CLASSES, Parameter, Response
 from posteriori.formula.priors.matching import StatedPriors
@@ -79,7 +79,7 @@ def migrated(
 
 
 def _from_first_notation(text: str, options: Mapping[str, object], dot: Sequence[str]) -> Statement:
-    family, _ = family_and_link(options.get("family"), options.get("link"))
+    family = chosen_family(options).name
     algebra = _FirstAlgebra(dot)
     formulas = []
     for formula in map(_with_first_tests, parse(text)):

@@ -37,10 +37,12 @@ from posteriori.formula.migration import NOTATION, VERSION
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column
+from posteriori.formula.outcomes.censoring import EXACT, read_recorded
+from posteriori.formula.outcomes.families import OF_ALL_ROWS
 from posteriori.formula.outcomes.jacobians import log_jacobian
 from posteriori.formula.outcomes.likelihood import observe
 from posteriori.formula.outcomes.parts import OutcomeParts
-from posteriori.formula.outcomes.reading import censoring, event_of, trials_of
+from posteriori.formula.outcomes.reading import event_of, trials_of
 from posteriori.formula.outcomes.stated import LOCATION
 from posteriori.formula.outline import Outline
 from posteriori.formula.parameters import Response
@@ -200,8 +202,8 @@ class FormulaRecipe:
         rows = Rows(recipe.fitted, len(observed.values), dict(recipe.memory))
         # A hurdle's 0 and a censored row have a probability, which is the same on every scale.
         has_density = (observed.values != 0) | (family.support is not NONNEGATIVE)
-        if (flags := self.statement.options(recipe.fitted).get("censored")) is not None:
-            has_density &= censoring(flags, rows) == 0
+        if (recorded := read_recorded(self.statement.options(recipe.fitted), rows)) is not None:
+            has_density &= recorded.flags == EXACT
         return log_jacobian(left, rows, has_density)
 
     def categories(self) -> FloatArray | None:
@@ -234,14 +236,19 @@ class FormulaRecipe:
 
     def outgrown_curves(self, table: Table) -> dict[Tree, str]:
         """Each call such as s(x) whose basis does not serve these rows, with the reason."""
+        found = {}
+        if self.statement.main.family.needs_all_rows:
+            found[Tree("text", text=OF_ALL_ROWS)] = "The family rests on all the rows"
         if not self.called_terms:
-            return {}
+            return found
         plan = self.plan(table)
         complete, gaps = complete_rows(plan.used, row_count(plan.used))
         if gaps.dropped == gaps.total:
-            return {}
+            return found
         rows = Rows(complete, row_count(complete), plan.memory)
-        return {x.call: reason for x in self.called_terms if (reason := x.why_outgrown(rows))}
+        return found | {
+            x.call: reason for x in self.called_terms if (reason := x.why_outgrown(rows))
+        }
 
     def without_bases(self, calls: Collection[Tree]) -> FormulaRecipe:
         """The recipe that leaves all that was settled for these curves to the next rows."""
@@ -282,6 +289,7 @@ class FormulaRecipe:
     ) -> Table:
         names = self.statement.columns(sides, predicting)
         used = table.select([*names, *(name for tree in options.values() for name in tree.columns)])
+        used = used if predicting else self.statement.main.with_open_ends(used)
         return used.in_zones(settled_zones(self.memory))
 
     def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Model:

@@ -16,11 +16,12 @@ _MOST_STEPS = 400
 
 
 class Observed(NamedTuple):
-    """Kaplan-Meier's `shares` from each of the `times` on, and the times of censored rows."""
+    """An `estimator`'s `shares` from each of the `times` on, and the times of censored rows."""
 
     times: FloatArray
     shares: FloatArray
     censored: FloatArray
+    estimator: str = "Kaplan-Meier"
 
 
 class Survival(NamedTuple):
@@ -56,7 +57,7 @@ def _steps(observed: Observed, start: float, colour: str) -> list[Mark]:
     kept = _evenly(len(observed.times), _MOST_STEPS)
     x = np.hstack([start, observed.times[kept].repeat(2), end])
     y = np.append(1.0, observed.shares[kept]).repeat(2)
-    marks: list[Mark] = [Lines(x, y, colour, 1.0, label="Kaplan-Meier")]
+    marks: list[Mark] = [Lines(x, y, colour, 1.0, label=observed.estimator)]
     if observed.censored.size:
         censored = np.unique(observed.censored)
         censored = censored[_evenly(len(censored), _MOST_MARKS)]

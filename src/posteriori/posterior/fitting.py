@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, cast
 
 from posteriori.data import read_table
+from posteriori.distributions import Distribution
 from posteriori.inference.fit import Fit
 from posteriori.inference.fitting import fitted
 from posteriori.inference.settings import Settings, as_seed
@@ -32,8 +33,9 @@ def fit(
     model: StatedModel,
     data: object = None,
     *,
-    family: PerOutcome | None = None,
+    family: PerOutcome | type[Distribution] | None = None,
     link: PerOutcome | None = None,
+    quantile: float | None = None,
     priors: Priors | None = None,
     weights: str | None = None,
     sampling_weights: str | None = None,
@@ -62,7 +64,8 @@ def fit(
     `covariance` is "full" or "diagonal" for "vi".
 
     A formula also takes a `family` (by default "gaussian", or "weibull" for `Surv`), its `link`,
-    and `priors` by parameter.
+    and `priors` by parameter. A family is a name, or a subclass of `Distribution` whose first
+    parameter the formula predicts. `quantile` is the level of a quantile regression.
     `weights`, `censored` and `se` name the columns that say how often each row counts, whether its
     outcome is censored, and the outcome's known standard error. `sampling_weights` names a survey's
     weights, which are scaled to the effective number of rows. `matrices` has those that terms name.
@@ -79,6 +82,7 @@ def fit(
         model,
         family=family,
         link=link,
+        quantile=quantile,
         priors=priors,
         weights=weights,
         sampling_weights=sampling_weights,
@@ -140,9 +144,9 @@ def load(
 ) -> Posterior:
     """The posterior that `save` wrote. No code in the file is run.
 
-    A formula's fit needs nothing else. A model function is passed again as `model`, to predict or
-    update, and is checked against the saved one. The file of a conjugate belief gives that belief;
-    a typed program reads it with `po.conjugate.load`.
+    A formula's fit needs nothing else. A model function, or a class that served as the family, is
+    passed again as `model`, to predict or update, and is checked against the saved one. The file of
+    a conjugate belief gives that belief; a typed program reads it with `po.conjugate.load`.
     """
     from posteriori.posterior.files.loading import loaded
 

@@ -1,13 +1,62 @@
 """A left side in the dialect of brms, lme4, Bambi or survival, as an outcome and options."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from posteriori.errors import ModelError
-from posteriori.formula.notation.functions import arguments
+from posteriori.formula.notation.functions import arguments, bind
 from posteriori.formula.notation.syntax import Tree
 
-# The option that each of brms's addition terms, after the bar, stands for.
-_ADDITIONS = {"weights": "weights", "cens": "censored", "se": "se"}
+# Each of brms's addition terms, after the bar: its arguments, and the options that they stand for.
+_ADDITIONS = {
+    "trials": ("x", {}),
+    "weights": ("x", {"x": "weights"}),
+    "se": ("x", {"x": "se"}),
+    "cens": ("x y2?", {"x": "censored", "y2": "censored_to"}),
+    "trunc": ("lb? ub?", {"lb": "lb", "ub": "ub"}),
+}
+_UNSUPPORTED_ADDITIONS = ("rate", "thres", "cat", "dec", "subset", "index", "vint", "vreal", "bhaz")
+# As an argument of trunc(), these set no bound.
+_NO_BOUND = ("Inf", "-Inf", "np.inf", "-np.inf", "NULL", "None")
+# The arguments that each type of Surv() has beside its first
+_SURV_TYPES = {
+    "right": ("event",),
+    "left": ("event",),
+    "counting": ("time2", "event"),
+    "interval": ("time2", "event"),
+    "interval2": ("time2",),
+}
+
+
+class Surv(NamedTuple):
+    """A call of survival's Surv(), with its `type` made out as it is there."""
+
+    type: str
+    time: Tree
+    time2: Tree | None = None
+    event: Tree | None = None
+
+    @classmethod
+    def of(cls, call: Tree) -> "Surv":
+        given = arguments(call)
+        time, stated = given.pop("time"), given.pop("type", None)
+        usual = "counting" if len(given) == 2 else "right"
+        kind = usual if stated is None else stated.name
+        if kind not in _SURV_TYPES:
+            raise ModelError(
+                f"In {call.text}, that type is not supported. Use one of {', '.join(_SURV_TYPES)}."
+            )
+        if _SURV_TYPES[kind] == ("event",) and len(given) == 1:
+            return cls(kind, time, None, *given.values())
+        if tuple(given) != _SURV_TYPES[kind] and (given or stated is not None):
+            wanted = ", ".join(("time", *_SURV_TYPES[kind]))
+            raise ModelError(f'Cannot read {call.text}. Write Surv({wanted}, type="{kind}").')
+        return cls(kind, time, **given)
+
+    @property
+    def outcome(self) -> Tree:
+        """The time that is modelled."""
+        return self.time2 if self.type == "counting" and self.time2 is not None else self.time
 
 
 def outcome_and_options(
@@ -26,17 +75,19 @@ def outcome_and_options(
     outcome = left.args[0] if left.kind == "|" else left
     if outcome.is_call("Surv"):
         imply("censored", outcome)
-        outcome = arguments(outcome)["time"]
+        outcome = Surv.of(outcome).outcome
     elif outcome.is_call("censored") and _has_arguments(outcome, 2):
         imply("censored", outcome.args[1])
         outcome = outcome.args[0]
     elif outcome.is_call("p", "prop", "proportion") and _has_arguments(outcome, 2):
         outcome = _out_of(outcome.args[0], outcome.args[1], outcome.text)
     for addition in _additions(left):
-        if addition.name == "trials":
-            outcome = _out_of(outcome, addition.args[0], f"{outcome.text} | {addition.text}")
-        else:
-            imply(_ADDITIONS[addition.name], addition.args[0])
+        signature, options_of = _ADDITIONS[addition.name]
+        for name, tree in bind(addition, signature).items():
+            if addition.name == "trials":
+                outcome = _out_of(outcome, tree, f"{outcome.text} | {addition.text}")
+            elif addition.name != "trunc" or tree.text not in _NO_BOUND:
+                imply(options_of[name], tree)
     if is_proportion(outcome, family):
         outcome = _of_proportion(outcome, options.pop("weights", None))
     return outcome, options
@@ -44,7 +95,11 @@ def outcome_and_options(
 
 def is_proportion(outcome: Tree, family: str) -> bool:
     """Whether this is lme4's `k/n`, for k successes in n trials."""
-    return outcome.bare.kind == "/" and family == "binomial"
+    return outcome.bare.kind == "/" and family in (
+        "binomial",
+        "beta_binomial",
+        "zero_inflated_binomial",
+    )
 
 
 def _additions(left: Tree) -> Iterator[Tree]:
@@ -54,12 +109,17 @@ def _additions(left: Tree) -> Iterator[Tree]:
     after = left.args[1]
     seen = set()
     for addition in after.args if after.kind == "+" else [after]:
-        is_known = addition.is_call("trials", *_ADDITIONS) and _has_arguments(addition, 1)
-        if not is_known or addition.name in seen:
+        if addition.is_call(*_UNSUPPORTED_ADDITIONS):
+            raise ModelError(f"brms's {addition.name}(), as in {addition.text}, is not supported.")
+        if addition.is_call("se") and len(addition.args) > 1:
+            raise ModelError(
+                f"Write {addition.text} with the errors alone. To add sigma to known errors, give "
+                "it a prior."
+            )
+        if not addition.is_call(*_ADDITIONS) or addition.name in seen:
             raise ModelError(
                 f"Cannot read {addition.text!r} after the outcome's bar, where trials(n), "
-                "weights(w), cens(flags) and se(errors) may each stand once. To add sigma to known "
-                "errors, give it a prior."
+                "weights(w), cens(flags), trunc(lb=, ub=) and se(errors) may each stand once."
             )
         seen.add(addition.name)
         yield addition

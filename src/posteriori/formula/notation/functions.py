@@ -76,7 +76,7 @@ _SIGNATURES = {
     "mi": "x",
     "me": "x sdx",
     "cbind": "successes failures",
-    "Surv": "time event",
+    "Surv": "time time2? event? type?",
 }
 # R's factor(a, c("p", "q")) has the levels in second place.
 _FACTOR_OF_LISTED_LEVELS = "x levels? ref? ordered?"
@@ -94,6 +94,18 @@ _INSTEAD = {
     "scale": "scale(x), or center(x) to keep the units",
     "log": "log(x), log2(x) or log10(x)",
     "poly": "poly(x, degree), or x + I(x^2) for raw powers",
+}
+
+
+# The calls of R's survival that state another model than any here, and how the nearest differs
+_OF_SURVIVAL = {
+    **dict.fromkeys(
+        ("frailty", "frailty.gamma", "frailty.t", "frailty.gaussian"),
+        "(1 | g) is a log-normal frailty, as in coxme; that of frailty(g) is by default gamma.",
+    ),
+    "cluster": "It widens the errors of an average hazard ratio. (1 | g) gives ratios within g.",
+    "tt": "Split the rows at some times, as Surv(start, stop, event), and interact x with those.",
+    "pspline": "s(x) is a penalised spline.",
 }
 
 
@@ -152,6 +164,8 @@ def _signature(call: Tree, unnamed: list[Tree], named: dict[str, Tree]) -> str:
 
 
 def _refuse_unknown(call: Tree, terms: Collection[str]) -> NoReturn:
+    if call.name in _OF_SURVIVAL:
+        raise ModelError(f"{call.text} is not supported. {_OF_SURVIVAL[call.name]}")
     raise ModelError(
         f"A formula cannot call {call.name!r}; compute it as a column of the data. "
         f"{suggest(call.name, [*_SIGNATURES, *terms], 70)}"

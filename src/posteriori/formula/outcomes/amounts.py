@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posteriori.distributions import Binomial, Distribution, Normal, StudentT
+from posteriori.distributions import Distribution, Normal, StudentT
 from posteriori.formula.outcomes.families import INVERSE_LINKS, FamilyParameter
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
 from posteriori.formula.outcomes.residuals import correlation_term
@@ -23,7 +23,9 @@ def _distribution(parts: OutcomeParts) -> Distribution:
         parts.note("Coefficients and sigma are on the log scale.", Topic.ESTIMATES)
     location = INVERSE_LINKS[family.link](parts.location())
     if parts.outcome.trials is not None:
-        return Binomial(parts.outcome.trials, location)
+        assert family.of_trials is not None
+        further = map(parts.further, family.parameters)
+        return family.of_trials(parts.outcome.trials, location, *further)
     if "se" in parts.stated.given:
         return _with_known_errors(parts, location, *family.parameters)
     return family.make(location, *map(parts.further, family.parameters))

@@ -1,20 +1,24 @@
 """The table of outcome families, with their links and their further parameters."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from posteriori import distributions as d
-from posteriori.errors import ModelError, suggest
+from posteriori.distributions.regression.hazards import ProportionalHazards
+from posteriori.distributions.regression.inflated import AtBounds
+from posteriori.distributions.regression.quantiles import AsymmetricLaplace
+from posteriori.distributions.regression.skewed import LogLogistic, SkewNormal
 from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.graph import Operand
 from posteriori.graph.special import expit, ndtr
 from posteriori.model.defaults import Form
 
 # The options of a formula that choose its family
-FAMILY_OPTIONS = ("family", "link")
+FAMILY_OPTIONS = ("family", "link", "quantile")
+# What a family settles under a key with these words is settled anew whenever rows are added.
+OF_ALL_ROWS = "all the rows"
 
 INVERSE_LINKS: dict[str, Callable[[Operand], Operand]] = {
     "identity": lambda eta: eta,
@@ -30,6 +34,7 @@ class FamilyParameter(NamedTuple):
 
     Without a `default` prior it is a scale in the outcome's units. `centre` is a typical value
     on the scale of the link. A LogNormal default has the `form` in which it may be widened.
+    `aliases` are its names in brms.
     """
 
     name: str
@@ -37,18 +42,23 @@ class FamilyParameter(NamedTuple):
     centre: float = 0.0
     link: str = "log"
     form: Form = "shape"
+    aliases: tuple[str, ...] = ()
 
     @property
     def allowed(self) -> d.Support:
         """The values that it can take."""
-        return d.POSITIVE if self.link == "log" else d.OPEN_UNIT
+        return {"identity": d.REAL, "log": d.POSITIVE, "logit": d.OPEN_UNIT}[self.link]
 
 
 class Family(NamedTuple):
     """`make` takes the location and then the `parameters`. The first link is the default.
 
-    `outcome` is how the left side is read, and `support` is that of amounts. `chosen_family`
-    fills in the `name` and the `link`.
+    `outcome` is how the left side is read, and `support` is that of amounts. `of_trials` is like
+    `make` for successes, with the trials first. `ratio` is what the exp of a coefficient is called,
+    where that says more than the link. Censoring and truncation need a family that `has_tails`.
+    One that `needs_all_rows` settles a part of its likelihood by them.
+
+    `chosen_family` fills in the `name`, the `link` and any `quantile`.
     """
 
     make: Callable[..., d.Distribution]
@@ -56,16 +66,27 @@ class Family(NamedTuple):
     parameters: tuple[FamilyParameter, ...] = ()
     outcome: Literal["numbers", "events", "ordered", "classes"] = "numbers"
     support: d.Support = d.REAL
+    of_trials: Callable[..., d.Distribution] | None = None
+    ratio: str = ""
+    has_tails: bool = True
+    needs_all_rows: bool = False
     name: str = ""
     link: str = ""
+    quantile: float | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is made from a class that the user gave, which a file cannot hold."""
+        return self.name not in FAMILIES
 
     def parameter_named(self, text: str) -> FamilyParameter | None:
         """The further parameter that a formula with this left side is for."""
-        return next((parameter for parameter in self.parameters if parameter.name == text), None)
+        return next((x for x in self.parameters if text in (x.name, *x.aliases)), None)
 
     def to_json(self) -> dict[str, object]:
-        """The options from which `chosen_family` makes it again."""
-        return {"family": self.name, "link": self.link}
+        """The options from which `chosen_family` makes it again, given any class of the user's."""
+        options: dict[str, object] = {"family": self.name, "link": self.link}
+        return options if self.quantile is None else options | {"quantile": self.quantile}
 
 
 def _negative_binomial(mean: Operand, shape: Operand) -> d.Distribution:
@@ -76,8 +97,19 @@ def _gamma(mean: Operand, shape: Operand) -> d.Distribution:
     return d.Gamma(shape, scale=mean / shape)
 
 
+def _beta(mean: Operand, precision: Operand) -> d.Distribution:
+    return d.Beta(mean * precision, (1 - mean) * precision)
+
+
+def _beta_binomial(trials: Operand, mean: Operand, precision: Operand) -> d.Distribution:
+    return d.BetaBinomial(trials, mean * precision, (1 - mean) * precision)
+
+
 def _hurdle(
-    make: Callable[..., d.Distribution], *parameters: FamilyParameter, support: d.Support = d.REAL
+    make: Callable[..., d.Distribution],
+    *parameters: FamilyParameter,
+    support: d.Support = d.REAL,
+    ratio: str,
 ) -> Family:
     """The family with a further, last parameter: the probability of a zero."""
 
@@ -85,89 +117,97 @@ def _hurdle(
         *own, p_zero = values
         return Hurdle(make(*own), p_zero)
 
-    return Family(with_hurdle, ("log",), (*parameters, _ZEROS), support=support)
+    return Family(with_hurdle, ("log",), (*parameters, _ZEROS), support=support, ratio=ratio)
+
+
+def _of_trials(of_trials: Callable[..., d.Distribution], *parameters: FamilyParameter) -> Family:
+    return Family(d.Bernoulli, OF_PROBABILITY, parameters, "events", of_trials=of_trials)
+
+
+def _of_times(
+    make: Callable[..., d.Distribution], *parameters: FamilyParameter, ratio: str = "time ratio"
+) -> Family:
+    return Family(make, ("log",), parameters, support=d.POSITIVE, ratio=ratio)
 
 
 _SIGMA = FamilyParameter("sigma")
 _GAMMA_SHAPE = FamilyParameter("shape", d.LogNormal(1, 3), 1.0)
-_DF = FamilyParameter("df", d.LogNormal(2, 1), 2.5, form="levelling shape")
+_TIME_SHAPE = FamilyParameter("shape", d.LogNormal(0, 1.5))
+_DF = FamilyParameter("df", d.LogNormal(2, 1), 2.5, form="levelling shape", aliases=("nu",))
 _COUNT_SHAPE = FamilyParameter("shape", d.LogNormal(1, 2), 1.0, form="levelling shape")
-_ZEROS = FamilyParameter("p_zero", d.Beta(1, 1), link="logit")
-_OF_PROBABILITY = ("logit", "probit", "cloglog")
+_PRECISION = FamilyParameter("precision", d.LogNormal(2, 3), 2.0, aliases=("phi",))
+_SKEW = FamilyParameter("alpha", d.Normal(0, 4), link="identity")
+_ZEROS = FamilyParameter("p_zero", d.Beta(1, 1), link="logit", aliases=("zi", "hu"))
+_AT_BOUND = FamilyParameter("p_bound", d.Beta(1, 1), link="logit", aliases=("zoi",))
+_ONES = FamilyParameter("p_one", d.Beta(1, 1), link="logit", aliases=("coi",))
+OF_PROBABILITY = ("logit", "probit", "cloglog")
+_OF_COUNT_PART = "rate ratio in the count part"
+_OF_BETA_PART = "odds ratio of the mean between the bounds"
 
 FAMILIES = {
     "gaussian": Family(d.Normal, ("identity", "log"), (_SIGMA,)),
     "student_t": Family(
         lambda loc, sigma, df: d.StudentT(df, loc, sigma), ("identity", "log"), (_SIGMA, _DF)
     ),
-    "lognormal": Family(d.LogNormal, ("identity",), (_SIGMA,), support=d.POSITIVE),
-    "bernoulli": Family(d.Bernoulli, _OF_PROBABILITY, outcome="events"),
-    "binomial": Family(d.Bernoulli, _OF_PROBABILITY, outcome="events"),
-    "poisson": Family(d.Poisson, ("log",)),
-    "negative_binomial": Family(_negative_binomial, ("log",), (_COUNT_SHAPE,)),
+    "skew_normal": Family(SkewNormal, ("identity", "log"), (_SIGMA, _SKEW), has_tails=False),
+    "quantile": Family(
+        AsymmetricLaplace, ("identity",), (_SIGMA,), has_tails=False, needs_all_rows=True
+    ),
+    "lognormal": Family(
+        d.LogNormal, ("identity",), (_SIGMA,), support=d.POSITIVE, ratio="ratio of medians"
+    ),
+    "bernoulli": Family(d.Bernoulli, OF_PROBABILITY, outcome="events"),
+    "binomial": _of_trials(d.Binomial),
+    "beta_binomial": _of_trials(_beta_binomial, _PRECISION._replace(form="levelling shape")),
+    "zero_inflated_binomial": _of_trials(
+        lambda trials, p, p_zero: d.ZeroInflated(d.Binomial(trials, p), p_zero), _ZEROS
+    ),
+    "poisson": Family(d.Poisson, ("log",), ratio="rate ratio"),
+    "negative_binomial": Family(_negative_binomial, ("log",), (_COUNT_SHAPE,), ratio="rate ratio"),
+    "geometric": Family(lambda mean: _negative_binomial(mean, 1.0), ("log",), ratio="rate ratio"),
     "zero_inflated_poisson": Family(
-        lambda rate, p: d.ZeroInflated(d.Poisson(rate), p), ("log",), (_ZEROS,)
+        lambda rate, p: d.ZeroInflated(d.Poisson(rate), p),
+        ("log",),
+        (_ZEROS,),
+        ratio=_OF_COUNT_PART,
     ),
     "zero_inflated_negative_binomial": Family(
         lambda mean, shape, p: d.ZeroInflated(_negative_binomial(mean, shape), p),
         ("log",),
         (_COUNT_SHAPE, _ZEROS),
+        ratio=_OF_COUNT_PART,
     ),
-    "hurdle_poisson": _hurdle(d.Poisson),
-    "hurdle_negative_binomial": _hurdle(_negative_binomial, _COUNT_SHAPE),
+    "hurdle_poisson": _hurdle(d.Poisson, ratio=_OF_COUNT_PART),
+    "hurdle_negative_binomial": _hurdle(_negative_binomial, _COUNT_SHAPE, ratio=_OF_COUNT_PART),
     "hurdle_lognormal": _hurdle(
-        lambda median, sigma: d.LogNormal(np.log(median), sigma), _SIGMA, support=d.NONNEGATIVE
+        lambda median, sigma: d.LogNormal(np.log(median), sigma),
+        _SIGMA,
+        support=d.NONNEGATIVE,
+        ratio="ratio of medians of the values above 0",
     ),
-    "hurdle_gamma": _hurdle(_gamma, _GAMMA_SHAPE, support=d.NONNEGATIVE),
+    "hurdle_gamma": _hurdle(
+        _gamma, _GAMMA_SHAPE, support=d.NONNEGATIVE, ratio="ratio of means of the values above 0"
+    ),
     "gamma": Family(_gamma, ("log",), (_GAMMA_SHAPE,), support=d.POSITIVE),
-    "beta": Family(
-        lambda mean, precision: d.Beta(mean * precision, (1 - mean) * precision),
-        _OF_PROBABILITY,
-        (FamilyParameter("precision", d.LogNormal(2, 3), 2.0),),
+    "beta": Family(_beta, OF_PROBABILITY, (_PRECISION,)),
+    "zero_inflated_beta": Family(
+        lambda mean, precision, p_zero: AtBounds(_beta(mean, precision), p_zero),
+        ("logit",),
+        (_PRECISION, _ZEROS),
+        ratio=_OF_BETA_PART,
+        has_tails=False,
     ),
-    "weibull": Family(
-        lambda scale, shape: d.Weibull(shape, scale=scale),
-        ("log",),
-        (FamilyParameter("shape", d.LogNormal(0, 1.5)),),
-        support=d.POSITIVE,
+    "zero_one_inflated_beta": Family(
+        lambda mean, precision, *at_bounds: AtBounds(_beta(mean, precision), *at_bounds),
+        ("logit",),
+        (_PRECISION, _AT_BOUND, _ONES),
+        ratio=_OF_BETA_PART,
+        has_tails=False,
     ),
-    "exponential": Family(lambda mean: d.Exponential(scale=mean), ("log",), support=d.POSITIVE),
-    "ordinal": Family(d.OrderedLogistic, ("logit",), outcome="ordered"),
+    "weibull": _of_times(lambda scale, shape: d.Weibull(shape, scale=scale), _TIME_SHAPE),
+    "loglogistic": _of_times(LogLogistic, _TIME_SHAPE),
+    "exponential": _of_times(lambda mean: d.Exponential(scale=mean)),
+    "cox": _of_times(ProportionalHazards, ratio="hazard ratio")._replace(needs_all_rows=True),
+    "ordinal": Family(d.OrderedLogistic, OF_PROBABILITY, outcome="ordered"),
     "categorical": Family(lambda shares: d.Multinomial(1, shares), ("logit",), outcome="classes"),
 }
-# What Bambi, brms and common speech call them.
-_SYNONYMS = {
-    "normal": "gaussian",
-    "logistic": "bernoulli",
-    "cumulative": "ordinal",
-    **dict.fromkeys(("t", "student"), "student_t"),
-    **{
-        kind + name: kind + "negative_binomial"
-        for kind in ("", "zero_inflated_", "hurdle_")
-        for name in ("negbinomial", "negativebinomial")
-    },
-}
-# As in R: binomial(link = "probit")
-_CALLED = re.compile(r"""(\w+) *\( *(?:link *= *)?["']?(\w*)["']? *\)""")
-
-
-def chosen_family(options: Mapping[str, object]) -> Family:
-    """The family that the `FAMILY_OPTIONS` of a formula choose."""
-    name, link = family_and_link(options.get("family"), options.get("link"))
-    return FAMILIES[name]._replace(name=name, link=link)
-
-
-def family_and_link(family: object, link: object) -> tuple[str, str]:
-    """The names of a family and its link, checked."""
-    name = "gaussian" if family is None else str(family).lower().replace("-", "_")
-    if called := _CALLED.fullmatch(name):
-        if called[2] and link not in (None, called[2]):
-            raise ModelError(f"The family {family} has a link, so leave link= out.")
-        name, link = called[1], called[2] or link
-    name = _SYNONYMS.get(name, name)
-    if name not in FAMILIES:
-        raise ModelError(f"There is no family {family!r}. {suggest(family, FAMILIES, 20)}")
-    links = FAMILIES[name].links
-    if link is not None and link not in links:
-        raise ModelError(f"The {name} family has no link {link!r}. {suggest(link, links)}")
-    return name, str(link or links[0])

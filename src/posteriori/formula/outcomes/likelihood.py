@@ -8,10 +8,16 @@ from posteriori.formula.design.memory import settled_levels, settled_variable
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.outcomes.amounts import of_amounts
 from posteriori.formula.outcomes.categories import of_classes, of_ordered
+from posteriori.formula.outcomes.cox.likelihood import (
+    baseline_parameter,
+    of_hazards,
+    require_cox_for_strata,
+)
 from posteriori.formula.outcomes.limits import limited
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
+from posteriori.formula.outcomes.quantile.likelihood import of_quantile
 from posteriori.formula.outcomes.residuals import correlated, correlation_term
-from posteriori.formula.outcomes.stated import StatedOutcome
+from posteriori.formula.outcomes.stated import LIMITS, StatedOutcome
 from posteriori.formula.outcomes.weights import weights_of
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.predictor import Parameters, predictor_parameters
@@ -23,6 +29,11 @@ LIKELIHOODS: dict[str, Callable[[OutcomeParts], Likelihood]] = {
     "ordered": of_ordered,
     "classes": of_classes,
 }
+# For the families that make theirs in a way of their own
+_OF_FAMILY: dict[str, Callable[[OutcomeParts], Likelihood]] = {
+    "cox": of_hazards,
+    "quantile": of_quantile,
+}
 
 
 def likelihood_of(parts: OutcomeParts) -> Likelihood:
@@ -31,7 +42,9 @@ def likelihood_of(parts: OutcomeParts) -> Likelihood:
     parts.priors.builder.notes += parts.outcome.notes
     bounds_coefficients = _is_least_squares(parts) and not parts.predicting
     parts.priors.outcome_growth = parts.growth() if bounds_coefficients else math.inf
-    distribution, values = LIKELIHOODS[parts.family.outcome](parts)
+    require_cox_for_strata(parts)
+    make = _OF_FAMILY.get(parts.family.name, LIKELIHOODS[parts.family.outcome])
+    distribution, values = make(parts)
     return Likelihood(correlated(limited(distribution, parts), parts), values)
 
 
@@ -70,6 +83,9 @@ def outcome_parameters(
     if stated.family.outcome == "ordered":
         cutpoints = Parameter("cutpoints", Response(outcome=stated.label))
         with_priors = [cutpoints if x.kind == "intercept" else x for x in with_priors]
+    if stated.family.name == "cox":
+        with_priors = [x for x in with_priors if x.kind != "intercept"]
+        derived.append(baseline_parameter(Response(outcome=stated.label)))
     return Parameters(with_priors, derived)
 
 
@@ -83,6 +99,6 @@ def _locations(stated: StatedOutcome, memory: Mapping[str, object]) -> list[Resp
 
 def _is_least_squares(parts: OutcomeParts) -> bool:
     is_normal = parts.family.name in ("gaussian", "lognormal")
-    has_one_noise = len(parts.sides) == 1 and "censored" not in parts.options
+    has_one_noise = len(parts.sides) == 1 and not parts.options.keys() & LIMITS
     is_independent = correlation_term(parts) is None
     return is_normal and parts.family.link == "identity" and has_one_noise and is_independent

@@ -8,14 +8,15 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Distribution, LogNormal
+from posteriori.distributions import Distribution, LogNormal, Normal
 from posteriori.errors import DataError, RowTotal
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.outcomes.censoring import Recorded, read_recorded
 from posteriori.formula.outcomes.families import INVERSE_LINKS, Family, FamilyParameter
-from posteriori.formula.outcomes.reading import Outcome, censoring, read_outcome
+from posteriori.formula.outcomes.reading import Outcome, read_outcome
 from posteriori.formula.outcomes.scales import (
     UNIT_SPREAD,
     OutcomeScale,
@@ -25,7 +26,7 @@ from posteriori.formula.outcomes.scales import (
 from posteriori.formula.outcomes.stated import LOCATION, StatedOutcome
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.declaring import Priors
-from posteriori.formula.priors.defaults import Scale
+from posteriori.formula.priors.defaults import WIDTH, Scale
 from posteriori.formula.priors.text import Prior
 from posteriori.formula.terms.context import Context
 from posteriori.formula.terms.predictor import linear_predictor, offset_of
@@ -70,7 +71,14 @@ class OutcomeParts:
     @cached_property
     def outcome(self) -> Outcome:
         """The observed values."""
-        return read_outcome(self.stated.left, self.family.name, self.rows, self.predicting)
+        if self.recorded is not None and self.recorded.values is not None:
+            return Outcome(self.stated.left.text, self.recorded.values)
+        return read_outcome(self.stated.left, self.family, self.rows, self.predicting)
+
+    @cached_property
+    def recorded(self) -> Recorded | None:
+        """How the rows are censored, if they are."""
+        return read_recorded(self.options, self.rows)
 
     @cached_property
     def errors(self) -> FloatArray:
@@ -126,6 +134,9 @@ class OutcomeParts:
         name, prior = single.name, self.priors.find(single)
         if prior is None and isinstance(parameter.default, LogNormal):
             prior = self.priors.log_normal(name, parameter.default, parameter.form)
+        if prior is None and isinstance(parameter.default, Normal):
+            spread = float(parameter.default.sd) / WIDTH
+            prior = self.priors.normal(name, parameter.centre, spread, from_data=False)
         if prior is None:
             prior = parameter.default
         if prior is None:
@@ -163,8 +174,8 @@ class OutcomeParts:
         link = self.family.link
         offset = offset_of(self.sides[LOCATION], self.rows)
         found = outcome_scale(self.outcome.values, self.family, link, offset, self.rows)
-        if "censored" in self.options and self.family.outcome == "numbers":
-            is_censored = censoring(self.options["censored"], self.rows) != 0
+        if self.recorded is not None:
+            is_censored = np.abs(self.recorded.flags) == 1
             found = with_censoring(found, is_censored, link, self.rows)
         scale, noise = found
         sigma = self.stated_prior("sigma")

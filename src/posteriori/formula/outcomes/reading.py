@@ -1,4 +1,4 @@
-"""A formula's left side on some rows: the observed values, and which of them are censored."""
+"""A formula's left side on some rows: the observed values."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from posteriori.formula.design.memory import levels_key, settled_levels
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import Label, arguments, inside_factor
 from posteriori.formula.notation.syntax import Tree, as_typed
-from posteriori.formula.outcomes.families import FAMILIES
+from posteriori.formula.outcomes.families import Family
 from posteriori.notes import Note, Topic
 
 MOST_CATEGORIES = 100
@@ -50,18 +50,18 @@ def trials_of(left: Tree) -> Tree | None:
     return Tree("+", None, tuple(parts), f"the trials of {left.text}")
 
 
-def read_outcome(left: Tree, family: str, rows: Rows, predicting: bool) -> Outcome:
+def read_outcome(left: Tree, family: Family, rows: Rows, predicting: bool) -> Outcome:
     """The outcome of these rows. When `predicting`, its values are placeholders."""
     if (trials := trials_of(left)) is not None:
         return _successes(left, rows.numbers(trials), rows, predicting)
     name = inside_factor(left).text
     if predicting:
         return Outcome(name, np.zeros(rows.count), levels=settled_levels(rows.memory, left))
-    match FAMILIES[family].outcome:
+    match family.outcome:
         case "events":
             return _events(name, left, rows)
         case "ordered":
-            return _ordered_categories(left, rows)
+            return _ordered_categories(left, family.link, rows)
         case "classes":
             return _classes(left, rows)
     return _amounts(name, left, rows)
@@ -83,24 +83,6 @@ def event_of(left: Tree, memory: Mapping[str, object], fitted: Table | None) -> 
 
 def _spellings_of_yes(labels: Sequence[object]) -> str:
     return " or ".join(repr(label) for label in labels if str(label).lower() in _YES) or "'yes'"
-
-
-def censoring(tree: Tree, rows: Rows) -> FloatArray:
-    """1 flags a row whose true value is at least the recorded one; -1, at most that."""
-    if tree.is_call("Surv"):
-        event = arguments(tree)["event"]
-        events = rows.numbers(event)
-        needs = f"1 for an event and 0 for none, or a test such as {as_typed(event)} == 2"
-        rows.require(event.text, events, np.isin(events, (0, 1)), needs)
-        return 1 - events
-    if rows.is_text(tree):
-        places = encode(rows.labels(tree), ["left", "none", "right"])[1]
-        if places.min() >= 0:
-            return places - 1.0
-    flags = rows.numbers(tree)
-    needs = "1 (at least this), 0 (exact) or -1 (at most this); try a test such as status == 2"
-    rows.require(tree.text, flags, np.isin(flags, (-1, 0, 1)), needs)
-    return flags
 
 
 def are_numbers(levels: Sequence[Label]) -> bool:
@@ -176,7 +158,7 @@ def _classes(left: Tree, rows: Rows) -> Outcome:
     return Outcome(name, codes * 1.0, levels=levels, notes=notes)
 
 
-def _ordered_categories(left: Tree, rows: Rows) -> Outcome:
+def _ordered_categories(left: Tree, link: str, rows: Rows) -> Outcome:
     if levels_key(left) not in rows.memory:
         settle_rising_levels(left, rows)
     name, levels, codes = factor_of(left, rows, by_value=not declared_order(left, rows))
@@ -184,7 +166,7 @@ def _ordered_categories(left: Tree, rows: Rows) -> Outcome:
     order = f"The order of {name} is {' < '.join(map(str, levels))}."
     notes: list[str] = [
         Note(order, Topic.ESTIMATES),
-        Note("Coefficients and cutpoints are on the logit scale.", Topic.ESTIMATES),
+        Note(f"Coefficients and cutpoints are on the {link} scale.", Topic.ESTIMATES),
     ]
     if not are_numbers(levels):
         notes.append(f"Predictions count from 0 for {levels[0]!r}.")

@@ -3,18 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from posteriori.data import Table
+import numpy as np
+
+from posteriori.data import Table, read_table
 from posteriori.errors import ModelError
-from posteriori.formula.notation.dialects import outcome_and_options
+from posteriori.formula.notation.dialects import Surv, outcome_and_options
 from posteriori.formula.notation.functions import arguments, check_calls
 from posteriori.formula.notation.syntax import Tree, column, parse
-from posteriori.formula.outcomes.families import Family, chosen_family
+from posteriori.formula.outcomes.choice import chosen_family
+from posteriori.formula.outcomes.families import Family
 from posteriori.formula.outcomes.reading import trials_of
 
 # The options that name a column, or an expression of columns
 COLUMN_OPTIONS = ("weights", "sampling_weights", "censored", "se")
 # Those of them that apply to new rows too, if these have their columns
 PREDICTION_OPTIONS = ("se",)
+# The bounds of trunc(), which new rows need. Only a left side gives these, and "censored_to".
+BOUNDS = ("lb", "ub")
+# The options by which the data are not a plain sample from the family
+LIMITS = ("censored", *BOUNDS)
 # The key of the main formula among those of the family's further parameters
 LOCATION = ""
 
@@ -54,8 +61,38 @@ class StatedOutcome:
         return {
             option: tree
             for option, tree in self.options(table).items()
-            if option in PREDICTION_OPTIONS and all(name in table for name in tree.columns)
+            if option in BOUNDS
+            or (option in PREDICTION_OPTIONS and all(name in table for name in tree.columns))
         }
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the outcome's distribution is cut off, so that its mean is not the family's."""
+        return self.family.name != "cox" and any(bound in self.given for bound in BOUNDS)
+
+    @property
+    def open_ends(self) -> dict[str, float]:
+        """The columns in which a gap is the open end of an interval, each with that infinity."""
+        ends = [(self.expressions.get("censored_to"), np.inf)]
+        call = self.expressions.get("censored")
+        if call is not None and call.is_call("Surv"):
+            surv = Surv.of(call)
+            ends += [(surv.time2, np.inf)] * (surv.type in ("interval", "interval2"))
+            ends += [(surv.time, -np.inf)] * (surv.type == "interval2")
+        return {tree.name: end for tree, end in ends if tree is not None and tree.kind == "column"}
+
+    def with_open_ends(self, table: Table) -> Table:
+        """The table with those gaps filled. A row with both ends open stays incomplete."""
+        ends = self.open_ends
+        if not ends:
+            return table
+        gaps = {name: table.missing(name) for name in ends}
+        says_nothing = np.logical_and.reduce(list(gaps.values())) & (len(ends) > 1)
+        filled = {
+            name: np.where(gaps[name] & ~says_nothing, end, table.numbers(name))
+            for name, end in ends.items()
+        }
+        return Table(table.columns | read_table(filled).columns, table.notes, table.row_numbers)
 
     def columns(self, predicting: bool) -> tuple[str, ...]:
         """The columns that the left side reads."""
@@ -64,12 +101,14 @@ class StatedOutcome:
 
     def to_json(self) -> dict[str, object]:
         """The options from which `stated_outcome` makes it again."""
-        return {**self.family.to_json(), **self.given}
+        given = {name: text for name, text in self.given.items() if name in COLUMN_OPTIONS}
+        return {**self.family.to_json(), **given}
 
 
 def stated_outcome(left: Tree, right: Tree, options: Mapping[str, object]) -> StatedOutcome:
     """Check the left side of an outcome's main formula, and the options that are about it."""
-    if options.get("family") is None and _is_of_lifetimes(left):
+    chooses_family = options.get("family") is not None or options.get("quantile") is not None
+    if not chooses_family and _is_of_lifetimes(left):
         options = {**options, "family": "weibull"}
     family = chosen_family(options)
     left, given = outcome_and_options(left, family.name, _column_options(options))
@@ -110,14 +149,21 @@ def _require_one_outcome(left: Tree) -> None:
 
 
 def _require_suitable_family(family: Family, left: Tree, given: Mapping[str, str]) -> None:
-    if left.is_call("cbind") and family.name != "binomial":
+    if left.is_call("cbind") and family.of_trials is None:
         raise ModelError(f"{left.text} counts successes and failures: choose the family binomial.")
+    if family.of_trials is not None and family.parameters and not left.is_call("cbind"):
+        raise ModelError(
+            f"The {family.name} family needs the number of trials, as in {left.text} | trials(n)."
+        )
     if "se" in given and family.name not in ("gaussian", "student_t"):
         raise ModelError(
             f"Standard errors need the family gaussian or student_t, not {family.name}."
         )
-    if "censored" in given and family.outcome != "numbers":
-        raise ModelError(f"An outcome of the {family.name} family cannot be censored.")
+    if given.keys() & LIMITS and not (family.outcome == "numbers" and family.has_tails):
+        how = "censored" if "censored" in given else "truncated"
+        raise ModelError(f"An outcome of the {family.name} family cannot be {how}.")
+    if "ub" in given and family.name == "cox":
+        raise ModelError("The cox family does not support trunc(ub=). Choose a parametric one.")
 
 
 def _expression_or_name(text: str) -> Tree:

@@ -91,6 +91,16 @@ def declare_with_cutpoints(
     return product.values, cutpoints
 
 
+def declare_slopes(terms: Sequence[Term], context: Context) -> Operand:
+    """X @ b without an intercept, and with the columns centred."""
+    if not context.has_intercept:
+        raise ModelError("The baseline hazard of a Cox model is its intercept. Remove the 0 or -1.")
+    columns, matrix, _ = design(terms, context.rows)
+    slopes = Design(columns[1:], matrix[:, 1:], range(0))
+    stated = list(map(context.priors.find, coefficient_parameters(columns[1:], context.response)))
+    return _declare(terms, slopes, stated, context, True, centred=True, has_prior=False).values
+
+
 def _declare(
     terms: Sequence[Term],
     fixed: Design,
@@ -98,8 +108,12 @@ def _declare(
     context: Context,
     has_intercept: bool,
     centred: bool,
+    has_prior: bool = True,
 ) -> _Product:
-    """A baseline or cutpoints count as an intercept. If `centred`, the matrix is overwritten."""
+    """A baseline or cutpoints count as an intercept. If `centred`, the matrix is overwritten.
+
+    Without `has_prior`, what stands for the intercept has no default prior that could pull on it.
+    """
     columns, matrix, baseline = fixed
     priors, scale = context.priors, context.scale
     names = [parameter.name for parameter in coefficient_parameters(columns, context.response)]
@@ -107,6 +121,7 @@ def _declare(
     means = np.array(facts["means"]) * centred
     if means.any():
         matrix -= means
+    if means.any() and has_prior:
         _note_centring([names[k] for k in baseline], context)
     _note_tied([names[k] for k in facts["tied"]], context)
 
@@ -134,7 +149,7 @@ def _declare(
         for within, k in enumerate(places):
             coefficients[k] = take(vector, within) if isinstance(vector, Node) else vector[within]
             if isinstance(vector, Node):
-                moved = intercepts if means[k] else ()
+                moved = intercepts if means[k] and has_prior else ()
                 priors.place(names[k], vector, within, moved, float(shifts[k]), are_safe)
     for k, departure in departures(fixed.columns, terms, context.rows).items():
         linear = linear + coefficients[k] * departure

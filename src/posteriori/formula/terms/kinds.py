@@ -15,6 +15,7 @@ from posteriori.formula.terms.processes import ProcessTerm
 from posteriori.formula.terms.smooths.tensors import TensorTerm
 from posteriori.formula.terms.splines import SplineTerm
 from posteriori.formula.terms.walks import WalkTerm
+from posteriori.formula.terms.strata import Strata
 
 TERMS: dict[str, type[CalledTerm]] = {
     "s": SplineTerm,
@@ -29,4 +30,5 @@ TERMS: dict[str, type[CalledTerm]] = {
     "arma": SerialTerm,
     "cosy": ExchangeableTerm,
     "unstr": UnstructuredTerm,
+    "strata": Strata,
 }

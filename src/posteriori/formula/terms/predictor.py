@@ -18,6 +18,7 @@ from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.coefficients import (
     coefficient_parameters,
     declare_coefficients,
+    declare_slopes,
     declare_with_cutpoints,
 )
 from posteriori.formula.terms.context import Context
@@ -58,6 +59,11 @@ def ordinal_predictor(side: RightSide, labels: Labels, context: Context) -> tupl
     """The same without an intercept, and the cutpoints that take its place."""
     linear, cutpoints = declare_with_cutpoints(side.terms, labels, context)
     return _with_other_terms(linear, side, context), cutpoints
+
+
+def predictor_without_intercept(side: RightSide, context: Context) -> Operand:
+    """The same where a baseline hazard takes that place. It is about 0 in a typical row."""
+    return _with_other_terms(declare_slopes(side.terms, context), side, context)
 
 
 def offset_of(side: RightSide, rows: Rows) -> FloatArray | float:

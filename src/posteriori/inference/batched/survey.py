@@ -48,6 +48,10 @@ class Surveyor:
 
     def __init__(self, recipe: FormulaRecipe, header: Table) -> None:
         statement = recipe.statement
+        if statement.main.family.needs_all_rows:
+            raise unbatchable(f"the {statement.family} family rests on all rows at once")
+        if statement.main.open_ends:
+            raise unbatchable("the open ends of intervals would be taken for missing values")
         memory, sides, options, used = recipe.plan(header)
         self.recipe, self.names = replace(recipe, memory=memory), used.names
         if "sampling_weights" in options:

@@ -17,6 +17,8 @@ from posteriori.distributions import (
     ZeroInflated,
 )
 from posteriori.distributions.correlated.rows import Correlated
+from posteriori.distributions.regression.followed import Followed
+from posteriori.distributions.regression.skewed import LogLogistic, SkewNormal
 from posteriori.distributions.symmetric import Symmetric
 from posteriori.graph import Node, Operand, as_node, topological
 
@@ -61,6 +63,7 @@ def location_of(distribution: Distribution, values: FloatArray) -> Location | No
     while isinstance(distribution, Censored | Truncated | ZeroInflated):
         if isinstance(distribution, Censored):
             flags = distribution.right + distribution.left
+            flags = flags + (distribution.within if isinstance(distribution, Followed) else 0.0)
             measured &= True if isinstance(flags, Node) else flags == 0
         if isinstance(distribution, ZeroInflated):
             measured &= values != 0
@@ -73,7 +76,7 @@ def location_of(distribution: Distribution, values: FloatArray) -> Location | No
     if any(node.op == "scan" for node in topological([spread])):
         return None  # a spread that follows the rows, as in GARCH, is no one noise
     own = values[measured].astype(float)
-    if isinstance(distribution, LogNormal | Weibull | Gamma | InverseGamma):
+    if isinstance(distribution, LogNormal | Weibull | LogLogistic | Gamma | InverseGamma):
         logs = np.log(own)
         return Location(logs, centre, spread, measured, max(np.abs(logs).max(), 1.0), is_symmetric)
     return Location(
@@ -87,7 +90,9 @@ def _centre_and_spread(family: Distribution) -> tuple[Operand, Operand] | None:
         return family.loc, family.scale
     if isinstance(family, LogNormal):
         return family.meanlog, family.sdlog
-    if isinstance(family, Weibull):
+    if isinstance(family, SkewNormal):
+        return family.mean, family.sd
+    if isinstance(family, Weibull | LogLogistic):
         return np.log(family.scale), 1 / family.shape
     if isinstance(family, Gamma):
         return np.log(family.shape * family.scale), family.shape**-0.5

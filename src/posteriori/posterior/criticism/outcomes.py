@@ -4,6 +4,9 @@ import numpy as np
 
 from posteriori.data import Table, read_table
 from posteriori.distributions import Censored
+from posteriori.distributions.regression.followed import Followed, true_values
+from posteriori.distributions.regression.hazards import ProportionalHazards
+from posteriori.distributions.regression.inflated import AtBounds
 from posteriori.errors import ModelError
 from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.formula.outcomes.ratings import Rated
@@ -80,19 +83,30 @@ def own_scale(
 
 def has_probability(observation: Observation) -> np.ndarray:
     """Which values have a probability, and not a density. Ratings may be halves."""
-    family = observation.distribution
-    family = family.distribution if isinstance(family, Censored) else family
-    found = family.support.discrete or isinstance(family, Rated)
+    family = true_values(observation.distribution)
+    found = np.full(observation.batch_shape, family.support.discrete or isinstance(family, Rated))
+    if isinstance(family, AtBounds):
+        found |= np.isin(observation.values, (0, 1))
     if isinstance(family, Hurdle):
         found |= observation.values == 0
-    return np.broadcast_to(found, observation.batch_shape)
+    return found
 
 
 def censoring(observation: Observation) -> np.ndarray:
     """1 where the true value is at least the recorded one, -1 where at most that, else 0."""
     family = observation.distribution
     sides = evaluate([family.right - family.left], {})[0] if isinstance(family, Censored) else 0.0
-    return np.broadcast_to(sides, observation.batch_shape)
+    within = family.within if isinstance(family, Followed) else 0.0
+    return np.broadcast_to(sides + within, observation.batch_shape)
+
+
+def is_seen_in_part(observation: Observation) -> bool:
+    """Whether the values are no plain sample, so that only their Kaplan-Meier curve is like one."""
+    family = observation.distribution
+    is_followed = isinstance(family, Followed) or isinstance(
+        true_values(family), ProportionalHazards
+    )
+    return is_followed or bool(censoring(observation).any())
 
 
 def _derivatives(

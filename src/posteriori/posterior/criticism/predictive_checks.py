@@ -11,6 +11,8 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.distributions.correlated.gaps import with_gaps_of
+from posteriori.distributions.regression.followed import true_values
+from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of, has_sampling_weights
@@ -19,8 +21,14 @@ from posteriori.model import Observation
 from posteriori.model.model import rows_of
 from posteriori.posterior.criticism.ancestral import prior_draws
 from posteriori.posterior.criticism.findings import Findings
-from posteriori.posterior.criticism.kaplan_meier import CensoredValues, Censoring
-from posteriori.posterior.criticism.outcomes import censoring
+from posteriori.posterior.criticism.kaplan_meier import (
+    CensoredValues,
+    Censoring,
+    completed,
+    given_entry,
+    intervals_of,
+)
+from posteriori.posterior.criticism.outcomes import is_seen_in_part
 from posteriori.posterior.criticism.pointwise import count_of, observed, thinned
 from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.predictive import simulate
@@ -118,12 +126,14 @@ def check(
     if is_survey:
         notes.append("The data and the simulations are both weighed by the sampling weights.")
     for observation in (_as_simulated(variable, is_survey) for variable in observations):
-        if censoring(observation).any():
-            found = _of_censored(observation, own, values, rng)
+        if is_seen_in_part(observation):
+            found = _of_censored(completed(observation, values, rng), own, values, rng)
             notes.append(
                 f"Some values of {observation.name!r} are censored, so the shares are "
                 "Kaplan-Meier's, and the simulations are censored like the data."
             )
+            if intervals_of(observation) is not None:
+                notes.append("The model itself places each value within its interval.")
         else:
             found = _of_complete(observation, own, values, rng, remedies)
         for name, statistic in found.items():
@@ -291,7 +301,10 @@ def _of_censored(
 ) -> dict[str, _Simulated]:
     """Points of the Kaplan-Meier curve, and the user's statistics of the values as recorded."""
     data = CensoredValues.of(observation)
-    times = _compared_times(data, observation.weights)
+    lifetime = true_values(observation.distribution)
+    is_rounded_up = isinstance(lifetime, ProportionalHazards) and lifetime.window is not None
+    times = _compared_times(data, observation.weights, is_rounded_up)
+    observation = given_entry(observation)
     for_risk = np.concatenate(list(_data_sets(observation, thinned(values, _RISK_DRAWS), rng)))
     censor = Censoring(data, for_risk)
     statistics = [_per_data_set(function, observation) for function in own.values()]
@@ -318,8 +331,13 @@ def _of_censored(
     return found
 
 
-def _compared_times(data: CensoredValues, weights: FloatArray | None) -> FloatArray:
-    """Times along the curve's fall, each halfway to the next value, in case values are rounded."""
+def _compared_times(
+    data: CensoredValues, weights: FloatArray | None, is_rounded_up: bool
+) -> FloatArray:
+    """Times along the curve's fall, each halfway to the next value, in case values are rounded.
+
+    A model that takes them as rounded up is compared at the values themselves.
+    """
     curve, recorded = data.curve(weights), np.unique(data.times)
     if not curve.times.size:
         return np.median(recorded, keepdims=True)
@@ -327,7 +345,7 @@ def _compared_times(data: CensoredValues, weights: FloatArray | None) -> FloatAr
     events = curve.times[fall.searchsorted(np.multiply(_SHARES_OF_FALL, fall[-1]))]
     events = np.unique(np.maximum(events, data.start))
     following = recorded[np.minimum(recorded.searchsorted(events, "right"), len(recorded) - 1)]
-    return (events + following) / 2
+    return events if is_rounded_up else (events + following) / 2
 
 
 def _digits_apart(times: FloatArray) -> int:

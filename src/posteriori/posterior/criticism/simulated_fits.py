@@ -26,7 +26,7 @@ from posteriori.model.coordinates import add_up
 from posteriori.model.names import scalar_names
 from posteriori.posterior.criticism.ancestral import prior_draws
 from posteriori.posterior.criticism.findings import Findings, require_count
-from posteriori.posterior.criticism.outcomes import censoring, uses_other_outcomes
+from posteriori.posterior.criticism.outcomes import is_seen_in_part, uses_other_outcomes
 from posteriori.posterior.criticism.pointwise import count_of, thinned
 from posteriori.posterior.prediction.predictive import simulate
 from posteriori.progress import progress_bar
@@ -130,7 +130,7 @@ def _rebuilt_fit(
 
 def _require_plain_outcomes(model: Model, table: Table) -> None:
     for observation in model.observations:
-        if observation.weights is not None or censoring(observation).any():
+        if observation.weights is not None or is_seen_in_part(observation):
             raise ModelError(
                 f"sbc() cannot simulate the weights or the censoring of {observation.name!r}, "
                 "which the model does not describe. Calibrate the model without them."

@@ -102,8 +102,18 @@ def _saved_formula(contents: Contents, given_model: object) -> Recipe | None:
     if contents["formula"] is None:
         return None
     from posteriori.formula import recipe_from_json
+    from posteriori.formula.outcomes.choice import class_of_family
 
-    formula = recipe_from_json(contents["formula"])
+    saved = contents["formula"]
+    options = saved["options"]
+    assert isinstance(options, dict)
+    if (name := class_of_family(str(options.get("family")))) is not None:
+        if given_model is None:
+            return None  # its figures open, as those of a model function do
+        if not isinstance(given_model, type) or given_model.__name__ != name:
+            raise OtherModel(f"that is a formula whose family is the class {name}. Pass that.")
+        return recipe_from_json({**saved, "options": {**options, "family": given_model}})
+    formula = recipe_from_json(saved)
     if given_model is not None and given_model != formula.text:
         raise OtherModel(f"that is the formula {formula.text!r}. Leave model= out.")
     return formula
@@ -121,8 +131,9 @@ def _rebuilt_model(
     if part is None:
         left_out = contents["function"]["left_out"] if formula is None else ()
         return without_names(model, left_out)
-    if formula is None:
-        raise OtherModel(f"{part} differs. Pass the function as it was, or fit again.")
+    if callable(function):
+        code = "function" if formula is None else "class"
+        raise OtherModel(f"{part} differs. Pass the {code} as it was, or fit again.")
     raise ValueError(f"{part} is not what its formula now gives")
 
 

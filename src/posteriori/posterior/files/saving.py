@@ -99,7 +99,8 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
     # A closed form makes the same draws again, unless more have been added to them.
     was_extended = solution.shape != (fit.settings.chains, fit.settings.draws)
     with_draws = exact is None or kept.table is None or was_extended
-    can_always_be_rebuilt = formula is not None and kept.table is not None
+    needs_no_code = formula is not None and not formula.statement.main.family.is_own
+    can_always_be_rebuilt = needs_no_code and kept.table is not None
     if not can_always_be_rebuilt:
         if kept.holds != "rows":
             fit = replace(fit, model=without_names(fit.model, left_out))

@@ -16,6 +16,7 @@ Measure: TypeAlias = Literal[
     "position",
     "survival",
     "restricted mean",
+    "quantile",
     "explained variance",
     "group variance",
     "latent group variance",
@@ -29,6 +30,7 @@ _MEASURES: dict[Measure, str] = {
     "position": "mean category of {outcome}, counted from 0 for {level!r}",
     "survival": "probability that {outcome} exceeds each time",
     "restricted mean": "mean {outcome} up to {level:g}",
+    "quantile": "average {level:g} quantile of {outcome}",
     "explained variance": "share of the variance of {outcome} that the model explains",
     "group variance": "share of the unexplained variance of {outcome} that lies between groups",
     "latent group variance": (
@@ -60,9 +62,9 @@ class Logarithm(NamedTuple):
 class Scale:
     """The `measure` of an `outcome`, and the `contrasts` that were then taken of it, in turn.
 
-    A binary outcome has an `event`. `level` is the lowest category of an ordinal one, or the
-    horizon of a restricted mean. A slope is `per` unit of a column. An outcome such as `scale(y)`
-    has no ratios, since they would not be ratios of y.
+    A binary outcome has an `event`. `level` is the lowest category of an ordinal one, the
+    horizon of a restricted mean, or that of a quantile. A slope is `per` unit of a column. An
+    outcome such as `scale(y)` has no ratios, since they would not be ratios of y.
     """
 
     measure: Measure
@@ -95,7 +97,8 @@ class Scale:
         )
         contrasts = self.contrasts
         if self.logarithm and "ratio" in contrasts and "slope" not in contrasts:
-            return "ratio of the " * len(contrasts) + f"geometric mean {self.logarithm.of}"
+            of = f"{self.level:g} quantile of " if self.measure == "quantile" else ""
+            return "ratio of the " * len(contrasts) + f"geometric mean {of}{self.logarithm.of}"
         for contrast in contrasts:
             if contrast == "slope":
                 text = f"change per unit of {self.per} in the {text}"

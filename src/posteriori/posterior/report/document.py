@@ -18,7 +18,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.model import Observation
 from posteriori.notes import Topic, notes_about
 from posteriori.plots.page import Html, bullets, document, folded, picture, table, tag
-from posteriori.posterior.criticism.outcomes import censoring
+from posteriori.posterior.criticism.outcomes import censoring, is_seen_in_part
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of
@@ -149,7 +149,9 @@ def _plots_of_results(fit: Fit) -> list[str]:
 
 
 def _are_censored_times(observation: Observation) -> bool:
-    if not (censoring(observation) > 0).any():
+    sides = censoring(observation)
+    is_only_on_the_left = sides.min() < 0 and sides.max() < 1
+    if not is_seen_in_part(observation) or is_only_on_the_left:
         return False
     return not np.any(observation.distribution.support.contains(-1.0))
 

@@ -98,7 +98,8 @@ def is_straight(fit: Fit, grid: Grid) -> bool:
     formula = formula_of(fit.model)
     if formula is None or formula.statement.link != "identity":
         return False
-    return formula.statement.family in ("gaussian", "student_t") and _is_smooth(fit, grid)
+    is_linear = formula.statement.family in ("gaussian", "student_t", "skew_normal", "quantile")
+    return is_linear and not formula.statement.main.is_truncated and _is_smooth(fit, grid)
 
 
 def _is_smooth(fit: Fit, grid: Grid) -> bool:

@@ -13,7 +13,7 @@ from posteriori.inference.fit import Fit
 from posteriori.plots import palette
 from posteriori.plots.chart import Chart, label
 from posteriori.plots.survival import Observed, Survival, survival_curves
-from posteriori.posterior.criticism.kaplan_meier import CensoredValues
+from posteriori.posterior.criticism.kaplan_meier import CensoredValues, intervals_of, turnbull
 from posteriori.posterior.marginals.meaning import Scale
 from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.answers.scales import scale_of
@@ -45,7 +45,7 @@ def survival_chart(
     if name is not None and by is not None:
         raise ModelError("A survival plot takes a column to set, or by=, but not both.")
     data = FittedRows.of(fit, var)
-    if (data.censoring < 0).any():
+    if (data.censoring < 0).any() and intervals_of(data.outcome) is None:
         raise ModelError(
             f"Some values of {data.outcome.name!r} are censored on the left, so they have no "
             "Kaplan-Meier curve of survival. Use the plot 'predictive'."
@@ -56,13 +56,21 @@ def survival_chart(
         require_few_subgroups(column, len(encode(data.table.labels(column))[0]), _MOST_CURVES)
 
     recorded = _as_times(data.values[:, 0], scale)
-    start = min(recorded.min(), 0.0)
-    times = start + (recorded.max() - start) * np.linspace(0, 1, _TIMES) ** 2
+    if (intervals := intervals_of(data.outcome)) is not None:
+        recorded = np.append(recorded, _as_times(intervals[1][np.isfinite(intervals[1])], scale))
+    start, end = min(recorded.min(), 0.0), recorded.max()
+    if scale.measure == "restricted mean":  # a Cox model ends with the rows that count
+        end = min(end, _as_times(np.array(scale.level), scale))
+    first_entry = _first_entry(data, scale)
+    start = max(start, first_entry)
+    times = start + (end - start) * np.linspace(0, 1, _TIMES) ** 2
     sample = _sample(data, column)
     question = Question(name, by, data.table.take(sample), data.weights[sample], False, var, groups)
     found = survival(thinned(fit), times, question)
     assert found.scale is not None and found.about is not None
     expected = found.draws.reshape(found.draws.shape[1], -1, _TIMES)
+    if first_entry > 0:  # Kaplan-Meier's curve is of those who lived to the first entry
+        expected = expected / expected[..., :1]
 
     labels = [None] if column is None else list(found.labels or ())
     curves = []
@@ -74,7 +82,14 @@ def survival_chart(
         series = "" if column is None else f"{column} = {value}"
         curves.append(Survival(series, times, expected[:, place], _observed(data, rows, scale)))
     whom = f"For {label(found.about.whom, 70)}" if found.about.whom else ""
+    if first_entry > 0:
+        whom = f"{whom}, given survival to {start:g}" if whom else f"Given survival to {start:g}"
     return survival_curves(found.scale.outcome, curves, whom)
+
+
+def _first_entry(data: FittedRows, scale: Scale) -> float:
+    entry = CensoredValues.of(data.outcome).entry
+    return -np.inf if entry is None else float(_as_times(entry, scale).min())
 
 
 def _first_factor(fit: Fit, data: FittedRows) -> str | None:
@@ -109,8 +124,15 @@ def _sample(data: FittedRows, column: str | None) -> IntArray:
 def _observed(data: FittedRows, rows: IntArray, scale: Scale) -> Observed | None:
     if not rows.size:
         return None
+    if (intervals := intervals_of(data.outcome)) is not None:
+        after, up_to = (ends[rows] for ends in intervals)
+        times, shares = turnbull(after, up_to, data.weights[rows])
+        censored = _as_times(after[up_to == np.inf], scale)
+        return Observed(_as_times(times, scale), shares, censored, "Turnbull")
     values = CensoredValues.of(data.outcome)
     own = values._replace(
-        times=_as_times(values.times[rows], scale), is_event=values.is_event[rows]
+        times=_as_times(values.times[rows], scale),
+        is_event=values.is_event[rows],
+        entry=None if values.entry is None else _as_times(values.entry[rows], scale),
     )
     return Observed(*own.curve(data.weights[rows]), own.times[~own.is_event])

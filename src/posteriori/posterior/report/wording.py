@@ -38,8 +38,15 @@ _LARGEST_LOG_RATIO = math.log(1e300)
 # over a population of groups multiplies them by about the second number.
 _MOST_PREDICTIONS = 40_000_000
 _QUADRATURE_POINTS = 20
+# The mean of a Cox model is a sum over about so many pieces of time.
+_PIECES = 20
 # Levels of a column that each get a sentence on their average effect
 _MOST_LEVELS = 6
+# The families whose coefficients are ratios in a part of the model, and not in the outcome
+_OF_A_PART = (
+    *("hurdle_poisson", "hurdle_negative_binomial"),
+    *("zero_inflated_binomial", "zero_inflated_beta", "zero_one_inflated_beta"),
+)
 
 
 def title_of(fit: Fit) -> str:
@@ -174,7 +181,7 @@ def _of_a_spread(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | No
     """The sentence of the residual sd, or of the sd of groups' intercepts."""
     statement, y = formula.statement, _outcomes(fit)[0]
     is_residual = about.name == "sigma" and statement.family == "gaussian"
-    if is_residual and "se" not in statement.given:
+    if is_residual and "se" not in statement.given and not statement.main.is_truncated:
         amount = _amount(_ends(fit, about.name))
         return f"In a single row, {y} typically lies {amount} from what the model expects."
     is_of_intercepts = about.kind == "sd" and about.grouping and not about.pieces
@@ -183,6 +190,7 @@ def _of_a_spread(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | No
     link = "log" if statement.link == "identity" else statement.link
     scale = "" if _is_additive(formula) else f", on the {link} scale"
     what = y if formula.event is None else f"the probability of {_event(formula)}"
+    what = "the hazard" if statement.family == "cox" else what
     spread = f"an sd of {_amount(_ends(fit, about.name))}{scale}"
     return f"From one {about.grouping} to another, {what} varies with {spread}."
 
@@ -208,19 +216,24 @@ def _of_a_coefficient(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str
         )
     statement, y = formula.statement, _outcomes(fit)[0]
     coefficient, ends = parameter(fit, about.name), _ends(fit, about.name)
+    family = statement.main.family
+    if statement.main.is_truncated or family.is_own:
+        return None
     if _is_additive(formula):
+        y = y if family.quantile is None else f"the {family.quantile:g} quantile of {y}"
         return f"{cause[0].upper()}{cause[1:]}, {y} {_change(coefficient)}"
 
-    # The mean of a count that cannot be 0 is no multiple of its rate.
-    is_truncated = statement.family in ("hurdle_poisson", "hurdle_negative_binomial")
-    is_ratio = statement.link in ("identity", "log", "logit") and not is_truncated
+    is_ratio = statement.link in ("identity", "log", "logit") and family.name not in _OF_A_PART
     if not is_ratio or not np.abs(ends).max() < _LARGEST_LOG_RATIO:
         return None
     subject, pronoun = f"{y} is", "it is"
+    if family.name == "cox":
+        subject = "the hazard is"
     if statement.link == "logit":
         subject, pronoun = f"the odds of {_odds_of(formula, about, y)} are", "they are"
-        if groupings := list(formula.outline.groupings):  # across groups, the ratio is nearer 1
-            cause = f"within the same {' and '.join(groupings)}, {cause}"
+    is_conditional = statement.link == "logit" or family.name == "cox"
+    if is_conditional and (groupings := list(formula.outline.groupings)):
+        cause = f"within the same {' and '.join(groupings)}, {cause}"  # across them it is nearer 1
     change = f"multiplied by {_amount(np.exp(ends), is_ratio=True)}"
     return f"{cause[0].upper()}{cause[1:]}, {subject} {change}. {_certainty(coefficient, pronoun)}"
 
@@ -262,13 +275,13 @@ def _certainty(difference: Marginal, pronoun: str) -> str:
 
 def _affordable_draws(fit: Fit, formula: FormulaRecipe, values: int) -> int:
     """The draws at which every row can be predicted, at so many values of a column."""
-    if _is_additive(formula):
+    if _is_additive(formula) and not formula.statement.main.is_truncated:
         return sys.maxsize  # the rows are summed before the draws come in
-    needs_quadrature = formula.outline.groupings and formula.statement.link not in (
-        "identity",
-        "log",
-    )
+    is_cox = formula.statement.family == "cox"
+    has_formula = formula.statement.link in ("identity", "log") and not is_cox
+    needs_quadrature = formula.outline.groupings and not has_formula
     per_draw = fit.rows * values * (_QUADRATURE_POINTS if needs_quadrature else 1)
+    per_draw *= _PIECES if is_cox else 1
     return _MOST_PREDICTIONS // max(per_draw, 1)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from posteriori import distributions as d
 from posteriori.arrays import FloatArray
+from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.graph import Node, Tensor, as_node, symbols_in
 from posteriori.graph.structure import take
 from posteriori.model import Observation, Unknown
@@ -82,7 +83,17 @@ class QuickMeans:
             return self._weibull_survival(as_node(lifetime.scale), lifetime.shape)
         if type(lifetime) is d.Exponential:
             return self._weibull_survival(as_node(lifetime.scale), np.ones(()))
+        if type(lifetime) is ProportionalHazards:
+            return self._cox_survival(lifetime)
         return None
+
+    def _cox_survival(self, lifetime: ProportionalHazards) -> Callable[[float], Target] | None:
+        """S(t) = exp(-exp(log ratio + log H(t)))."""
+        if (predictor := self._predictor(lifetime.log_ratio)) is None:
+            return None
+        if (stand_in := self._stand_ins("survival", np.sqrt(predictor.variance))) is None:
+            return None
+        return lambda time: stand_in(predictor.centre + np.log(lifetime.baseline(time)))
 
     def _normal_survival(
         self, family: Callable[[Tensor, Tensor], d.Distribution], centre: Tensor, sd: Tensor

@@ -24,20 +24,6 @@ if TYPE_CHECKING:
     from posteriori.formula import FormulaRecipe
 
 _BY_LINK = {"logit": "odds ratio", "cloglog": "hazard ratio", "log": "ratio of means"}
-# Where the family says more than its link does.
-_BY_FAMILY = {
-    "lognormal": "ratio of medians",
-    "hurdle_lognormal": "ratio of medians of the values above 0",
-    "hurdle_gamma": "ratio of means of the values above 0",
-    "weibull": "time ratio",
-    "exponential": "time ratio",
-    "poisson": "rate ratio",
-    "negative_binomial": "rate ratio",
-    "zero_inflated_poisson": "rate ratio in the count part",
-    "zero_inflated_negative_binomial": "rate ratio in the count part",
-    "hurdle_poisson": "rate ratio in the count part",
-    "hurdle_negative_binomial": "rate ratio in the count part",
-}
 
 
 def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
@@ -72,8 +58,8 @@ def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
     logarithm = scales.scale_of(fit, fit.model.observations[0], None).logarithm
     if logarithm and family in ("gaussian", "student_t") and link == "identity":
         return f"ratio of geometric means of {logarithm.of}", logarithm.base
-    title = _BY_FAMILY.get(family) or _BY_LINK.get(link)
-    if title is None:
+    title = formula.statement.main.family.ratio or _BY_LINK.get(link)
+    if title is None or (family == "ordinal" and link != "logit"):
         raise ModelError(
             f"With the {link} link, the exp of a coefficient is no ratio. For a ratio of means, "
             "use effect(column, ratio=True)."
@@ -81,6 +67,10 @@ def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
     outcome = fit.model.observations[0].name
     if family == "ordinal":
         title += f" of a higher {outcome}"
+    if formula.statement.main.is_truncated:
+        title += " before truncation"
+    if family == "zero_inflated_binomial":
+        title += " in the binomial part"
     if family == "categorical":
         title += f" against {outcome} = {formula.classes[0]!r}"
     return title if formula.event is None else f"{title} of {formula.event}", math.e

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Bernoulli, BetaBinomial, Binomial
+from posteriori.distributions import Bernoulli, BetaBinomial, Binomial, Distribution, ZeroInflated
+from posteriori.distributions.regression.followed import true_values
+from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.graph import Node
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
@@ -32,9 +34,13 @@ _ROUNDING = 1e-6
 
 def trials_of(target: Target) -> FloatArray | None:
     """Each row's known number of trials, if the outcome counts successes."""
-    if isinstance(target, Node) or not isinstance(target.distribution, Binomial | BetaBinomial):
+    if isinstance(target, Node):
         return None
-    trials = target.distribution.n
+    counts = target.distribution
+    counts = counts.distribution if type(counts) is ZeroInflated else counts
+    if not isinstance(counts, Binomial | BetaBinomial):
+        return None
+    trials = counts.n
     return None if isinstance(trials, Node) else np.broadcast_to(trials, target.values.shape)
 
 
@@ -42,8 +48,13 @@ def per_trial(target: Target) -> Target:
     """The target with one trial in each row, so that its mean is a share and not a count."""
     if isinstance(target, Node) or trials_of(target) is None:
         return target
-    counts = target.distribution
-    return replace(target, distribution=counts.unchecked(**counts.parameters | {"n": np.ones(())}))
+    return replace(target, distribution=_of_one_trial(target.distribution))
+
+
+def _of_one_trial(counts: Distribution) -> Distribution:
+    if isinstance(counts, ZeroInflated):
+        return counts.unchecked(distribution=_of_one_trial(counts.distribution), p=counts.p)
+    return counts.unchecked(**counts.parameters | {"n": np.ones(())})
 
 
 def scale_of(fit: Fit, target: Target, var: str | None) -> Scale:
@@ -77,6 +88,15 @@ def _of_formula(formula: FormulaRecipe, target: Target) -> Scale:
         return Scale("class probability", name)
     if any(isinstance(label, str | bool) for label in classes):
         return Scale("position", name, level=classes[0], has_ratios=False)
+    scale, lifetime = _of_amounts(formula, name), true_values(target.distribution)
+    if isinstance(lifetime, ProportionalHazards):
+        return replace(scale, measure="restricted mean", level=lifetime.horizon)
+    if (level := formula.statement.main.family.quantile) is not None:
+        return replace(scale, measure="quantile", level=level)
+    return scale
+
+
+def _of_amounts(formula: FormulaRecipe, name: str) -> Scale:
     left = _unwrapped(formula.statement.left)
     if left.is_call(*_LOG_BASES):
         inner = left.args[0].text

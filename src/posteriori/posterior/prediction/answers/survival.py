@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions import Censored, Distribution
+from posteriori.distributions import Distribution
+from posteriori.distributions.regression.followed import true_values
+from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.errors import ModelError
 from posteriori.graph import Node, as_node
 from posteriori.inference.fit import Fit
@@ -34,6 +36,8 @@ MOST_TIMES = 2000
 _AREA_TOLERANCE = 1e-5
 # Beyond the observed times, each stretch of the area ends this many times as late as the last.
 _STRETCH = 100
+# A time may pass the last follow-up by this share, as one that was computed from it can.
+_ROUNDING = 1e-9
 
 
 def survival(
@@ -44,7 +48,9 @@ def survival(
     if np.ndim(times) > 1 or not 1 <= len(listed) <= MOST_TIMES:
         raise ModelError(f"survival needs a list of 1 to {MOST_TIMES} times, not {len(listed)}.")
 
-    def at_each_time(curve: _Curve) -> FloatArray:
+    def at_each_time(scenarios: Scenarios, scenario: Scenario) -> FloatArray:
+        _require_follow_up(scenarios, max(listed))
+        curve = _curve_of(scenarios, scenario)
         first = curve(listed[0])
         require_room(first.size, len(listed))
         return np.concatenate([first, *map(curve, listed[1:])], 1)
@@ -62,8 +68,16 @@ def restricted_mean(
     if np.ndim(horizon) or not _checked_times("horizon", horizon)[0] > 0:
         raise ModelError(f"The horizon needs one time above 0, not {horizon!r}.")
 
-    def area(curve: _Curve) -> FloatArray:
+    def area(scenarios: Scenarios, scenario: Scenario) -> FloatArray:
         """In u = √(t / horizon), which smooths the steep start of a falling hazard."""
+        _require_follow_up(scenarios, horizon)
+        lifetime = _lifetime(scenario)
+        if isinstance(lifetime, ProportionalHazards) and scenarios.scale.logarithm is None:
+            in_each_row = np.broadcast_to(lifetime.restricted_mean(horizon), scenarios.rows.count)
+            return scenarios.draws_of(
+                scenarios.average(scenario._replace(target=as_node(in_each_row)))
+            )
+        curve = _curve_of(scenarios, scenario)
         fitted = outcome(fit.model, question.var)
         assert not isinstance(fitted, Node)
         latest = float(np.max(np.abs(fitted.values), initial=1.0))
@@ -87,7 +101,7 @@ def _of_curves(
     fit: Fit,
     question: Question,
     values: Iterable[object] | None,
-    summarise: Callable[[_Curve], FloatArray],
+    summarise: Callable[[Scenarios, Scenario], FloatArray],
     scale: Scale,
     last_axes: tuple[Labels, ...],
 ) -> Marginal:
@@ -97,40 +111,53 @@ def _of_curves(
     logarithm = scenarios.scale.logarithm
     _require_times(scenarios, needs_positive=scale.measure == "restricted mean")
 
-    def curve_of(scenario: Scenario) -> _Curve:
-        lifetime, quick = _lifetime(scenario), scenarios.quick_means(scenario)
-        in_population = None if quick is None else quick.survival(lifetime)
-
-        def curve(time: float) -> FloatArray:
-            with np.errstate(all="ignore"):
-                limit = time if logarithm is None else np.log(max(time, 0)) / np.log(logarithm.base)
-                if in_population and time > 0:
-                    return scenarios.draws_of(
-                        scenarios.summed(scenario.model, in_population(limit))
-                    )
-                alive = np.broadcast_to(np.exp(lifetime.log_sf(limit)), scenarios.rows.count)
-            return scenarios.draws_of(scenarios.average(scenario._replace(target=as_node(alive))))
-
-        return curve
-
     estimability = Estimability(scenarios, may_be_linear=False)
     cases = means.each_scenario(scenarios, settings, estimability)
-    table = scenarios.stacked([summarise(curve_of(case)) for case in cases], is_bounded=True)
+    table = scenarios.stacked([summarise(scenarios, case) for case in cases], is_bounded=True)
     scale = replace(scale, outcome=logarithm.of if logarithm else scenarios.scale.outcome)
     labels = means.value_labels(question.column, settings)
     undetermined = estimability.of_means()
     return means.answer(scale.measure, table, scenarios, scale, labels, undetermined, last_axes)
 
 
+def _curve_of(scenarios: Scenarios, scenario: Scenario) -> _Curve:
+    lifetime, quick = _lifetime(scenario), scenarios.quick_means(scenario)
+    logarithm = scenarios.scale.logarithm
+    in_population = None if quick is None else quick.survival(lifetime)
+
+    def curve(time: float) -> FloatArray:
+        with np.errstate(all="ignore"):
+            limit = time if logarithm is None else np.log(max(time, 0)) / np.log(logarithm.base)
+            if in_population and time > 0:
+                return scenarios.draws_of(scenarios.summed(scenario.model, in_population(limit)))
+            alive = np.broadcast_to(np.exp(lifetime.log_sf(limit)), scenarios.rows.count)
+        return scenarios.draws_of(scenarios.average(scenario._replace(target=as_node(alive))))
+
+    return curve
+
+
 def _lifetime(scenario: Scenario) -> Distribution:
     assert not isinstance(scenario.target, Node)
-    distribution = scenario.target.distribution
-    return distribution.distribution if isinstance(distribution, Censored) else distribution
+    return true_values(scenario.target.distribution)
+
+
+def _require_follow_up(scenarios: Scenarios, time: float) -> None:
+    """A Cox model's baseline has no form that would carry it past the data."""
+    lifetime, logarithm = _lifetime(scenarios.first), scenarios.scale.logarithm
+    if not isinstance(lifetime, ProportionalHazards):
+        return
+    last = lifetime.horizon if logarithm is None else logarithm.base**lifetime.horizon
+    if time > last * (1 + _ROUNDING):
+        raise ModelError(
+            f"Follow-up ends at {last:g}, and a Cox model says nothing of later times such as "
+            f"{time:g}. To go beyond, assume a form: the family weibull, lognormal or loglogistic."
+        )
 
 
 def _require_times(scenarios: Scenarios, needs_positive: bool) -> None:
     scale, target = scenarios.scale, scenarios.first.target
-    is_amount = scale.measure == "mean" and not isinstance(target, Node) and target.values.ndim == 1
+    is_amount = scale.measure in ("mean", "restricted mean")
+    is_amount &= not isinstance(target, Node) and target.values.ndim == 1
     if not is_amount or not scale.has_ratios:
         raise ModelError(
             f"Survival needs an outcome of times, or their log, which {scale.outcome!r} is not. "

@@ -14,6 +14,8 @@ import numpy as np
 
 from posteriori import distributions as d
 from posteriori.arrays import FloatArray
+from posteriori.distributions.regression.hazards import ProportionalHazards
+from posteriori.distributions.regression.ordinal import OrderedCloglog, OrderedProbit
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, Tensor, as_node
 from posteriori.inference.fit import Fit
@@ -46,6 +48,9 @@ _LOCATIONS: dict[type[d.Distribution], str] = {
     d.StudentT: "loc",
     d.LogNormal: "meanlog",
     d.OrderedLogistic: "eta",
+    OrderedProbit: "eta",
+    OrderedCloglog: "eta",
+    ProportionalHazards: "log_ratio",
     d.Bernoulli: "p",
     d.Binomial: "p",
     d.Poisson: "rate",
@@ -110,7 +115,7 @@ def icc(fit: Fit, grouping: str | None = None, *, var: str | None = None) -> Mar
     noise = _noise_variance(fit, observed, family, function, shares)
     groupings = dict.fromkeys(sampled if grouping is None else [grouping], "average")
     scale = Scale("group variance" if function is None else "latent group variance", observed.name)
-    if isinstance(family, d.OrderedLogistic | d.LogNormal):
+    if not isinstance(family, d.Normal | d.StudentT):
         scale = replace(scale, measure="latent group variance")
     name = "ICC" if grouping is None else f"ICC({grouping})"
     return _marginal(fit, name, own / (total + noise), scale, groupings)
@@ -136,6 +141,10 @@ def _noise_variance(
             return mean_of(family.sdlog**2)
         case (d.OrderedLogistic(), None) | (d.Bernoulli() | d.Binomial(), "expit"):
             return _LOGISTIC
+        case OrderedProbit(), None:
+            return _NORMAL
+        case OrderedCloglog() | ProportionalHazards(), None:
+            return _EXTREME_VALUE
         case d.Bernoulli() | d.Binomial(), _ if formula is not None:
             return _NORMAL if formula.statement.link == "probit" else _EXTREME_VALUE
         # A count's variance on the log scale is that of a log-normal with its mean and variance.

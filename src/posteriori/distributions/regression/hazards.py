@@ -1,0 +1,185 @@
+"""`ProportionalHazards`: a lifetime whose hazard is constant on each of some pieces of time."""
+
+from functools import cached_property, lru_cache
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.distributions.array_supports import Vectors
+from posteriori.distributions.base import Distribution
+from posteriori.distributions.categories import pick
+from posteriori.distributions.guards import guarded, guarded_quantile
+from posteriori.distributions.numerics.fallbacks import log1mexp
+from posteriori.distributions.supports import NONNEGATIVE, REAL, Support, operand
+from posteriori.errors import ModelError
+from posteriori.graph import Node, Operand, Tensor
+
+# For each stratum, the times at which its pieces begin and end. All share the first and the last.
+Edges: TypeAlias = tuple[tuple[float, ...], ...]
+
+# Added to a cumulative hazard that is divided by. It changes no other number, and keeps 0 / 0 at 1.
+_NOT_ZERO = 1e-150
+_LAYOUTS_KEPT = 16
+
+
+class Pieces(NamedTuple):
+    """The pieces of all strata in one row: those of stratum s are `first[s]` to `last[s]`.
+
+    `by_rank[s, r]` is the piece of s that holds the times between `times[r - 1]` and `times[r]`.
+    """
+
+    starts: FloatArray
+    widths: FloatArray
+    first: IntArray
+    last: IntArray
+    times: FloatArray
+    by_rank: IntArray
+
+    def holding(self, time: FloatArray, stratum: IntArray) -> IntArray:
+        """The piece of each time. A piece has its end and not its start; the last has no end."""
+        return self.by_rank[stratum, self.times.searchsorted(time)]
+
+
+@lru_cache(_LAYOUTS_KEPT)
+def pieces_of(edges: Edges) -> Pieces:
+    """The layout of these edges."""
+    counts = np.array([len(own) - 1 for own in edges])
+    first = np.cumsum(counts) - counts
+    times = np.unique(np.concatenate(edges))
+    within = [np.searchsorted(own[1:-1], np.append(times, np.inf)) for own in edges]
+    return Pieces(
+        starts=np.concatenate([own[:-1] for own in edges]),
+        widths=np.concatenate([np.diff(own) for own in edges]),
+        first=first,
+        last=first + counts - 1,
+        times=times,
+        by_rank=first[:, None] + np.array(within),
+    )
+
+
+class ProportionalHazards(Distribution):
+    """The hazard at t is exp(log_ratio + log_rates[k]), where k is the stratum's piece that has t.
+
+    log P(X > t) = -exp(log_ratio) H(t), with H the integral of the rates up to t
+
+    Nothing is known past the last edge, the `horizon`, so draws and moments are those of
+    min(X, horizon). A `window` above 0 marks a time that was rounded up by as much as that, within
+    one piece. Its density is the average over the window, which is the likelihood of tied times.
+    """
+
+    support = NONNEGATIVE
+    domains: ClassVar[dict[str, Support]] = {"log_ratio": REAL, "log_rates": Vectors(REAL)}
+    settings = ("edges",)
+    instead = "count the times from an earlier start"
+
+    log_ratio: Tensor
+    log_rates: Tensor
+    edges: Edges
+    stratum: Tensor
+    window: Tensor | None
+
+    def __init__(
+        self,
+        log_ratio: Operand,
+        log_rates: Operand,
+        edges: Edges,
+        stratum: Operand = 0.0,
+        window: Operand | None = None,
+    ) -> None:
+        super().__init__(
+            log_ratio=log_ratio, log_rates=log_rates, edges=edges, stratum=stratum, window=window
+        )
+
+    @property
+    def horizon(self) -> float:
+        """The end of follow-up."""
+        return self.edges[0][-1]
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        return pieces_of(self.edges)
+
+    @cached_property
+    def _strata(self) -> IntArray:
+        return _known(self.stratum).astype(int)
+
+    @cached_property
+    def _ratio(self) -> Tensor:
+        return np.exp(self.log_ratio)
+
+    @cached_property
+    def _rates(self) -> Tensor:
+        return np.exp(self.log_rates)
+
+    @cached_property
+    def _before(self) -> Tensor:
+        """H at the start of each piece."""
+        pieces = self._pieces
+        own = self._rates * pieces.widths
+        total = np.cumsum(own, axis=-1) - own
+        if len(pieces.first) == 1:
+            return total
+        return total - np.take(total, pieces.first.repeat(pieces.last - pieces.first + 1), axis=-1)
+
+    def baseline(self, time: Operand) -> Tensor:
+        """H(time), the cumulative hazard where the log ratio is 0."""
+        time = _known(time)
+        piece = self._pieces.holding(time, self._strata)
+        elapsed = np.maximum(time - self._pieces.starts[piece], 0.0)
+        return pick(self._before, piece) + pick(self._rates, piece) * elapsed
+
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
+        piece = self._pieces.holding(_known(x), self._strata)
+        value = self.log_ratio + pick(self.log_rates, piece) - self._ratio * self.baseline(x)
+        if self.window is None:
+            return value
+        hazard = self._ratio * pick(self._rates, piece) * self.window + _NOT_ZERO
+        return value + hazard + np.log(-np.expm1(-hazard) / hazard)
+
+    @guarded
+    def log_sf(self, x: Tensor) -> Tensor:
+        return -(self._ratio * self.baseline(x))
+
+    @guarded
+    def log_cdf(self, x: Tensor) -> Tensor:
+        return log1mexp(-(self._ratio * self.baseline(x)))
+
+    @guarded_quantile
+    def quantile(self, q: FloatArray) -> Tensor:
+        """Bisect for the last piece at whose start H is at most the wanted one."""
+        pieces, wanted = self._pieces, -np.log1p(-q) / self._ratio
+        piece, last = pieces.first[self._strata], pieces.last[self._strata]
+        for power in reversed(range(int(np.max(pieces.last - pieces.first)).bit_length())):
+            further = np.minimum(piece + 2**power, last)
+            piece = np.where(pick(self._before, further) <= wanted, further, piece)
+        elapsed = (wanted - pick(self._before, piece)) / pick(self._rates, piece)
+        return np.minimum(pieces.starts[piece] + elapsed, self.horizon)
+
+    def restricted_mean(self, horizon: float) -> Tensor:
+        """The mean of min(X, horizon): each piece adds S(start) (1 - exp(-h width)) / h."""
+        pieces = self._pieces
+        widths = np.clip(horizon - pieces.starts, 0, pieces.widths)
+        first, last = pieces.first[self._strata], pieces.last[self._strata]
+        total: Operand = min(self.edges[0][0], horizon)
+        alive: Operand = 1.0
+        for step in range(int(np.max(last - first)) + 1):
+            piece = np.minimum(first + step, last)
+            width = widths[piece] * (first + step <= last)
+            if width.any():
+                fall = self._ratio * (pick(self._rates, piece) * -width) - _NOT_ZERO
+                dying = alive * np.expm1(fall)
+                total, alive = total + width * (dying / fall), alive + dying
+        return self.spread(total)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.restricted_mean(self.horizon)
+
+
+def _known(value: Operand) -> FloatArray:
+    found = operand(value)
+    if isinstance(found, Node):
+        raise ModelError("The times and the strata of the cox family must be known numbers.")
+    return found

@@ -1,0 +1,113 @@
+"""Which rows are censored and how, by `censored=`, brms's `cens()` or survival's `Surv()`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.data import encode
+from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.dialects import Surv
+from posteriori.formula.notation.syntax import Tree, as_typed
+
+# The true value is at most the recorded one, equal to it, at least that, or from there to an end.
+LEFT, EXACT, RIGHT, WITHIN = -1.0, 0.0, 1.0, 2.0
+_WORDS = ["left", "none", "right", "interval"]
+# The flag for each event code of Surv(type="interval")
+_OF_CODE = np.array([RIGHT, EXACT, LEFT, WITHIN])
+
+
+class Recorded(NamedTuple):
+    """A flag for each row, with the upper end of any interval and the time of any delayed entry.
+
+    `values` replace the outcome's own where that column may be empty. A `note` tells how event
+    codes were read.
+    """
+
+    flags: FloatArray
+    up_to: FloatArray | None = None
+    entry: FloatArray | None = None
+    values: FloatArray | None = None
+    note: str | None = None
+
+
+def read_recorded(options: Mapping[str, Tree], rows: Rows) -> Recorded | None:
+    """The censoring that these options describe; None if they describe none."""
+    tree, upper = options.get("censored"), options.get("censored_to")
+    if tree is None:
+        return None
+    if tree.is_call("Surv"):
+        return _of_surv(Surv.of(tree), rows)
+    flags = _flags(tree, rows, has_intervals=upper is not None)
+    return Recorded(flags) if upper is None else _with_intervals(flags, upper, rows)
+
+
+def bounds_of(tree: Tree, rows: Rows) -> FloatArray:
+    """A number for each row, which may be infinite."""
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(np.ravel(rows.evaluate(tree)), rows.count)
+    rows.require(tree.text, values, ~np.isnan(values), "numbers")
+    return values
+
+
+def _flags(tree: Tree, rows: Rows, has_intervals: bool) -> FloatArray:
+    allowed = (LEFT, EXACT, RIGHT, WITHIN) if has_intervals else (LEFT, EXACT, RIGHT)
+    places = encode(rows.labels(tree), _WORDS)[1] if rows.is_text(tree) else None
+    flags = rows.numbers(tree) if places is None or places.min() < 0 else places + LEFT
+    needs = (
+        "1 (at least this), 0 (exact) or -1 (at most this), or in cens(flags, upper) 2 (up to the "
+        "upper end); try a test such as status == 2"
+    )
+    rows.require(tree.text, flags, np.isin(flags, allowed), needs)
+    return flags
+
+
+def _with_intervals(flags: FloatArray, upper: Tree, rows: Rows) -> Recorded:
+    up_to = np.where(flags == WITHIN, bounds_of(upper, rows), 0.0)
+    rows.require(upper.text, up_to, np.isfinite(up_to), "the upper end of each interval")
+    return Recorded(flags, up_to)
+
+
+def _of_surv(surv: Surv, rows: Rows) -> Recorded:
+    if surv.type == "interval2":
+        return _of_two_ends(surv, rows)
+    if surv.event is None:
+        return Recorded(np.full(rows.count, EXACT))
+    if surv.type == "interval":
+        assert surv.time2 is not None
+        codes = rows.numbers(surv.event)
+        needs = "0 (right-censored), 1 (exact), 2 (left-censored) or 3 (an interval)"
+        rows.require(surv.event.text, codes, np.isin(codes, range(len(_OF_CODE))), needs)
+        return _with_intervals(_OF_CODE[codes.astype(int)], surv.time2, rows)
+    events, note = _events(surv.event, rows)
+    flags = (1 - events) * (LEFT if surv.type == "left" else RIGHT)
+    if surv.type != "counting":
+        return Recorded(flags, note=note)
+    start, stop = bounds_of(surv.time, rows), rows.numbers(surv.outcome)
+    rows.require(surv.time.text, start, start < stop, f"times before {surv.outcome.text!r}")
+    return Recorded(flags, entry=start, note=note)
+
+
+def _events(event: Tree, rows: Rows) -> tuple[FloatArray, str | None]:
+    """1 for an event and 0 for none. As in R, codes that are all 1 or 2 stand for those."""
+    codes = rows.numbers(event)
+    key = f"{event.text} has the codes 1 and 2"
+    counts_from_one = rows.recall(key, lambda: bool(codes.min() >= 1 and codes.max() == 2))
+    none = int(counts_from_one)
+    needs = f"{none + 1} for an event and {none} for none, or a test such as {as_typed(event)} == 2"
+    rows.require(event.text, codes, np.isin(codes, (none, none + 1)), needs)
+    note = f"The event is {event.text} = 2, and 1 marks a censored row."
+    return codes - none, note if counts_from_one else None
+
+
+def _of_two_ends(surv: Surv, rows: Rows) -> Recorded:
+    """An infinite end is an open one, and equal ends are an exact value."""
+    assert surv.time2 is not None
+    low, high = bounds_of(surv.time, rows), bounds_of(surv.time2, rows)
+    has_low, has_high = np.isfinite(low), np.isfinite(high)
+    needs = f"a value up to that of {surv.time2.text!r}, and one of the two finite"
+    rows.require(surv.time.text, low, (low <= high) & (has_low | has_high), needs)
+    flags = np.select([~has_low, ~has_high, low == high], [LEFT, RIGHT, EXACT], WITHIN)
+    up_to = np.where(flags == WITHIN, high, 0.0)
+    return Recorded(flags, up_to, values=np.where(has_low, low, high))

@@ -1,0 +1,1 @@
+"""The Cox model: proportional hazards over a baseline that follows the data."""

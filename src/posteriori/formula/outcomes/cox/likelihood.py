@@ -1,0 +1,230 @@
+"""The likelihood of the cox family: a baseline for each stratum, times exp(predictor)."""
+
+from itertools import pairwise
+from typing import TypedDict
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.data import encode
+from posteriori.data.reading import label_array
+from posteriori.distributions import NONNEGATIVE, Normal
+from posteriori.distributions.regression.hazards import ProportionalHazards
+from posteriori.errors import DataError, ModelError, RowNumber, suggest
+from posteriori.formula.design.factors import groups
+from posteriori.formula.notation.functions import Label
+from posteriori.formula.outcomes.censoring import EXACT, RIGHT, WITHIN
+from posteriori.formula.outcomes.cox.pieces import FEWEST_EVENTS, FollowUp, edges_of, rounded_times
+from posteriori.formula.outcomes.families import OF_ALL_ROWS
+from posteriori.formula.outcomes.limits import entry_of
+from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
+from posteriori.formula.outcomes.scales import UNIT_SPREAD
+from posteriori.formula.outcomes.stated import LOCATION
+from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.priors.defaults import Scale
+from posteriori.formula.terms.predictor import offset_of, predictor_without_intercept
+from posteriori.formula.terms.strata import Strata
+from posteriori.graph import Node, as_node
+from posteriori.graph.labels import with_labels
+from posteriori.model import Labels
+from posteriori.notes import Topic
+
+MOST_STRATA = 200
+_KEY = f"the baseline hazard of {OF_ALL_ROWS}"
+# The prior sd of a log hazard about the piece's crude rate: as good as flat, as Cox's model has it
+_FLAT_SD = 30.0
+# The same where the data set a bound on one side only, or none
+_UNSETTLED_SD = 2.5
+# Events that a piece without any is taken to have, so that its crude rate has a log
+_EVENTS_IF_NONE = 0.5
+# Intervals say less than times do, so they get this share of the usual number of pieces.
+_FINENESS_OF_INTERVALS = 0.5
+
+
+class _Stratum(TypedDict):
+    """The edges of its pieces, the prior of each log hazard, and `rounded_times`. It is saved."""
+
+    label: Label
+    edges: list[float]
+    centres: list[float]
+    sds: list[float]
+    rounded: list[list[float]]
+
+
+def baseline_parameter(response: Response) -> Parameter:
+    """The hazard in each piece of time."""
+    return Parameter("other", response, symbol="baseline")
+
+
+def require_cox_for_strata(parts: OutcomeParts) -> None:
+    """Refuse strata() in another family, in which it would do nothing."""
+    for strata in parts.sides[LOCATION].called(Strata):
+        if parts.family.name != "cox":
+            raise ModelError(f'{strata.text} is supported only with family="cox".')
+
+
+def of_hazards(parts: OutcomeParts) -> Likelihood:
+    """Declare the coefficients and the baseline."""
+    labels, codes = _labels_of_strata(parts)
+    strata = parts.rows.recall(_KEY, lambda: _settled(parts, labels, codes))
+    places = _places(parts, strata, labels, codes)
+    context = parts.context(parts.response(), Scale(0.0, UNIT_SPREAD, from_data=False))
+    log_ratio = predictor_without_intercept(parts.sides[LOCATION], context)
+    log_rates = _declare_baseline(parts, strata)
+    edges = tuple(tuple(stratum["edges"]) for stratum in strata)
+    window = None if parts.predicting else _windows(parts, strata, places)
+    stratum = places * 1.0 if len(strata) > 1 else 0.0
+    _note(parts, strata, has_windows=window is not None)
+    distribution = ProportionalHazards(log_ratio, log_rates, edges, stratum, window)
+    return Likelihood(distribution, parts.outcome.values)
+
+
+def _labels_of_strata(parts: OutcomeParts) -> tuple[Labels, IntArray]:
+    calls = parts.sides[LOCATION].called(Strata)
+    variables = tuple(variable for call in calls for variable in call.variables)
+    if not variables:
+        return Labels("", np.array([""], object)), np.zeros(parts.rows.count, int)
+    return groups(variables, parts.rows)
+
+
+def _places(
+    parts: OutcomeParts, strata: list[_Stratum], labels: Labels, codes: IntArray
+) -> IntArray:
+    """Each row's position among the settled strata."""
+    known = [stratum["label"] for stratum in strata]
+    places = encode(labels.levels, label_array(known))[1][codes]
+    if places.min() < 0:
+        row = int(places.argmin())
+        label = labels.levels.tolist()[codes[row]]
+        raise DataError(
+            f"{labels.name!r} is {label!r} in row ",
+            RowNumber(parts.rows.row_numbers[row]),
+            f" (counting from 0), a stratum whose hazard was not fitted. {suggest(label, known)}",
+        )
+    return places
+
+
+def _follow_up(parts: OutcomeParts) -> FollowUp:
+    """An event in an interval counts at the upper end, which serves to place the pieces."""
+    rows, recorded, times = parts.rows, parts.recorded, parts.outcome.values
+    NONNEGATIVE.check_values(parts.outcome.name, times, rows.row_numbers, "the cox family")
+    flags = np.full(rows.count, EXACT) if recorded is None else recorded.flags
+    if recorded is not None and recorded.up_to is not None:
+        times = np.where(flags == WITHIN, recorded.up_to, times)
+    entry = entry_of(parts)
+    entry = np.zeros(rows.count) if entry is None else np.maximum(entry, 0)
+    weights = np.ones(rows.count) if rows.weights is None else rows.weights
+    return FollowUp(entry, times, flags != RIGHT, weights)
+
+
+def _settled(parts: OutcomeParts, labels: Labels, codes: IntArray) -> list[_Stratum]:
+    if len(labels) > MOST_STRATA:
+        raise ModelError(
+            f"{labels.name!r} has {len(labels):,} strata, and the limit is {MOST_STRATA}. Give "
+            f"each label a frailty in place of a baseline: (1 | {labels.name})."
+        )
+    rows = _follow_up(parts)
+    counts = rows.weights > 0
+    if not (counts & rows.is_event & (rows.exit > rows.entry)).any():
+        raise DataError(
+            f"No row of {parts.outcome.name!r} has an event after its start, so there is no "
+            "baseline hazard to estimate. Check which rows are marked as events."
+        )
+    span = rows.entry[counts].min(), rows.exit[counts].max()
+    has_intervals = (
+        parts.recorded is not None and not np.isin(parts.recorded.flags, (EXACT, RIGHT)).all()
+    )
+    offsets = np.broadcast_to(offset_of(parts.sides[LOCATION], parts.rows), len(codes))
+    offset = float(np.average(offsets, weights=rows.weights))
+    strata = []
+    for code, label in enumerate(labels.levels.tolist()):
+        own = rows.take(counts & (codes == code))
+        if not (own.exit > own.entry).any():
+            raise DataError(f"The stratum {label!r} has no time at risk. Leave its rows out.")
+        strata.append(_stratum(label, own, span, offset, has_intervals))
+    return strata
+
+
+def _stratum(
+    label: Label, rows: FollowUp, span: tuple[float, float], offset: float, has_intervals: bool
+) -> _Stratum:
+    """Where others were followed and this stratum was not, a piece has its prior alone."""
+    own_edges = edges_of(rows, _FINENESS_OF_INTERVALS if has_intervals else 1.0)
+    edges = np.union1d(own_edges, span)
+    times, counts = rows.events()
+    events = np.bincount(edges[1:-1].searchsorted(times), counts, len(edges) - 1)
+    exposure = np.diff(rows.exposure(edges))
+    is_followed = (edges[:-1] >= own_edges[0]) & (edges[1:] <= own_edges[-1]) & (exposure > 0)
+    crude = np.log(np.maximum(events, _EVENTS_IF_NONE)[is_followed] / exposure[is_followed])
+    centres = np.interp(np.arange(len(events)), np.flatnonzero(is_followed), crude) - offset
+
+    rounded = np.empty((0, 2)) if has_intervals else rounded_times(rows)
+    # If all at risk have their event at one rounded time, no hazard is too high for the data.
+    is_one_time = np.isin(edges[1:], rounded[:, 0]) & (rows.at_risk(edges[1:]) <= events)
+    is_settled = (events >= FEWEST_EVENTS) & ~is_one_time & (not has_intervals)
+    return {
+        "label": label,
+        "edges": edges.tolist(),
+        "centres": centres.tolist(),
+        "sds": np.where(is_settled, _FLAT_SD, _UNSETTLED_SD).tolist(),
+        "rounded": rounded.tolist(),
+    }
+
+
+def _declare_baseline(parts: OutcomeParts, strata: list[_Stratum]) -> Node:
+    """The log hazards. The unknowns are their distances from the crude rates, free of any unit."""
+    name = baseline_parameter(parts.response()).name
+    sds = np.concatenate([stratum["sds"] for stratum in strata])
+    centres = np.concatenate([stratum["centres"] for stratum in strata])
+    log_rates = parts.priors.declare_hidden(name, Normal(0.0, sds)) + centres
+    labels = Labels("pieces", np.array([x for stratum in strata for x in _names(stratum)], object))
+    parts.priors.builder.record(name, with_labels(as_node(np.exp(log_rates)), [labels]))
+    parts.priors.from_data = True
+    return log_rates
+
+
+def _names(stratum: _Stratum) -> list[str]:
+    """Such as "male: 30 to 59", with the digits that tell the edges apart."""
+    edges, whose = stratum["edges"], "" if stratum["label"] == "" else f"{stratum['label']}: "
+    spellings = ([f"{edge:.{digits}g}" for edge in edges] for digits in (4, 6, 9, 17))
+    texts = next(texts for texts in spellings if len(set(texts)) == len(edges))
+    return [f"{whose}{start} to {end}" for start, end in pairwise(texts)]
+
+
+def _windows(parts: OutcomeParts, strata: list[_Stratum], places: IntArray) -> FloatArray | None:
+    """How long before its rounded time each row's event may have come; None without such times."""
+    if not any(stratum["rounded"] for stratum in strata):
+        return None
+    rows, windows = _follow_up(parts), np.zeros(len(places))
+    for place, stratum in enumerate(strata):
+        times, earlier = np.reshape(stratum["rounded"], (-1, 2)).T
+        is_rounded = (places == place) & rows.is_event & np.isin(rows.exit, times)
+        since = np.maximum(
+            earlier[times.searchsorted(rows.exit[is_rounded])], rows.entry[is_rounded]
+        )
+        windows[is_rounded] = rows.exit[is_rounded] - since
+    return windows
+
+
+def _note(parts: OutcomeParts, strata: list[_Stratum], has_windows: bool) -> None:
+    edges, name = strata[0]["edges"], parts.outcome.name
+    pieces = sum(len(stratum["sds"]) for stratum in strata)
+    parts.note("Coefficients are logs of hazard ratios.", Topic.ESTIMATES)
+    parts.note(
+        f"The baseline is the hazard of a row with each predictor at its mean, in {pieces} pieces "
+        "of time. The prior of its log is nearly flat, or where a piece has too few events Normal "
+        f"about the crude rate with an sd of {_UNSETTLED_SD:g}.",
+        Topic.PRIORS,
+    )
+    if has_windows:
+        parts.note("Tied events are taken to have come since the event time before theirs.")
+    if edges[0] > 0:
+        parts.note(
+            f"No row was at risk before {edges[0]:g}, so survival is among those who reach that.",
+            Topic.ESTIMATES,
+        )
+    parts.note(
+        f"Nothing is known past the last follow-up, so predictions and means are of {name} up to "
+        f"{edges[-1]:g}.",
+        Topic.ESTIMATES,
+    )
