@@ -70,6 +70,10 @@ def test_means_average_predictions_and_an_effect_is_their_difference(fitted):
     assert_allclose(effect.ravel(), np.diff(means, axis=2).ravel(), rtol=1e-6, atol=1e-9)
 
 
+def test_means_are_about_all_fitted_rows(fitted):
+    assert fitted.post.means(var=fitted.case.var, groups="known").about.rows >= fitted.post.rows
+
+
 def test_the_simulated_truth_is_found(fitted):
     case, rows, post = fitted
     slope = post.effect("x", data=rows[:12], var=case.var)

@@ -114,13 +114,18 @@ class ProportionalHazards(Distribution):
 
     @cached_property
     def _before(self) -> Tensor:
-        """H at the start of each piece."""
+        """H at the start of each piece. It is summed within strata, so that nothing cancels."""
         pieces = self._pieces
-        own = self._rates * pieces.widths
-        total = np.cumsum(own, axis=-1) - own
-        if len(pieces.first) == 1:
-            return total
-        return total - np.take(total, pieces.first.repeat(pieces.last - pieces.first + 1), axis=-1)
+        counts = pieces.last - pieces.first + 1
+        steps = np.arange(counts.max())
+        is_piece = steps < counts[:, None]
+        earlier = np.clip(
+            pieces.first[:, None] + steps - 1, pieces.first[:, None], pieces.last[:, None]
+        )
+        widths = pieces.widths[earlier] * (is_piece & (steps > 0))
+        totals = np.cumsum(np.take(self._rates, earlier, axis=-1) * widths, axis=-1)
+        in_one_row = np.reshape(totals, (*self._rates.shape[:-1], is_piece.size))
+        return np.take(in_one_row, np.flatnonzero(is_piece), axis=-1)
 
     def baseline(self, time: Operand) -> Tensor:
         """H(time), the cumulative hazard where the log ratio is 0."""

@@ -55,8 +55,9 @@ class Surv(NamedTuple):
 
     @property
     def outcome(self) -> Tree:
-        """The time that is modelled."""
-        return self.time2 if self.type == "counting" and self.time2 is not None else self.time
+        """The time that is modelled. A sum is one time here, and not several outcomes."""
+        time = self.time2 if self.type == "counting" and self.time2 is not None else self.time
+        return Tree("call", "I", (time,), time.text) if time.kind == "+" else time
 
 
 def outcome_and_options(

@@ -88,8 +88,9 @@ class Rows:
 
     def usable(self) -> np.ndarray:
         """The positions of the rows without a missing value."""
-        count = self.table.rows or 0
-        missing = [np.broadcast_to(self.table.missing(name), count) for name in self.table.names]
+        count, formula = self.table.rows or 0, formula_of(self.model)
+        table = self.table if formula is None else formula.statement.main.with_open_ends(self.table)
+        missing = [np.broadcast_to(table.missing(name), count) for name in table.names]
         return np.flatnonzero(~np.any(missing, axis=0))
 
     def one_per_label(self, model: Model) -> Rows:

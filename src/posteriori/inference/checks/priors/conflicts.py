@@ -16,6 +16,7 @@ from posteriori.errors import ModelError, listed
 from posteriori.graph import Node, as_node, symbols_in, topological
 from posteriori.inference.checks.priors.probes import Probe
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model, Unknown
 from posteriori.model.log_density import LogDensity
@@ -133,7 +134,7 @@ def _handing_over(offset: _Offset, symbol: Node, place: int) -> dict[Node, Float
 def _with_stated_priors(model: Model) -> Iterator[tuple[str, Unknown, int, tuple[float, float]]]:
     """Each number at the top of the hierarchy whose prior is no default, with its mean and sd."""
     defaults = {(default.symbol, place) for default in model.defaults for place in default.places}
-    lower_level = scaled_by_unknowns(model)
+    lower_level, is_formula = scaled_by_unknowns(model), formula_of(model) is not None
     for unknown in model.unknowns:
         prior, size = unknown.prior, unknown.symbol.size
         places = [place for place in range(size) if (unknown.symbol, place) not in defaults]
@@ -142,8 +143,10 @@ def _with_stated_priors(model: Model) -> Iterator[tuple[str, Unknown, int, tuple
             continue
         means, sds = (np.broadcast_to(x, unknown.symbol.shape).ravel() for x in _moments(prior))
         for place in places:
-            if 0 < sds[place] < np.inf:
-                yield _name_of(unknown, place), unknown, place, (means[place], sds[place])
+            name = _name_of(unknown, place)
+            can_be_stated = name in model.priors or not is_formula
+            if can_be_stated and 0 < sds[place] < np.inf:
+                yield name, unknown, place, (means[place], sds[place])
 
 
 def scaled_by_unknowns(model: Model) -> list[Unknown]:
