@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.guards import guarded
-from posteriori.distributions.limited import Censored, Truncated
+from posteriori.distributions.limited import Censored
 from posteriori.distributions.numerics.fallbacks import log1mexp
 from posteriori.distributions.supports import BINARY, Support
 from posteriori.graph import Operand, Tensor
@@ -49,12 +49,6 @@ class Followed(Censored):
             from_end = self._replace(np.zeros(()), self.within, "log_sf", self.up_to)
             value = np.where(self.within != 0, from_start + log1mexp(from_end - from_start), value)
         return value if self.entry is None else value - self.distribution.log_sf(self.entry)
-
-    def given_entry(self) -> Distribution:
-        """The distribution of the true values among rows that lived to enter."""
-        if self.entry is None:
-            return self.distribution
-        return Truncated.unchecked(distribution=self.distribution, low=self.entry, high=None)
 
 
 def true_values(distribution: Distribution) -> Distribution:

@@ -1,5 +1,6 @@
 """`ProportionalHazards`: a lifetime whose hazard is constant on each of some pieces of time."""
 
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -58,19 +59,52 @@ def pieces_of(edges: Edges) -> Pieces:
     )
 
 
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """A way to read time within pieces: it stands still but for its `jumps` at some `times`.
+
+    Each has an array for each stratum. In a piece without such times, it runs evenly.
+    """
+
+    times: list[FloatArray]
+    jumps: list[FloatArray]
+
+    def elapsed(self, time: FloatArray, stratum: IntArray, edges: Edges) -> FloatArray:
+        """How far it has moved since the start of each time's piece."""
+        time, stratum = np.broadcast_arrays(time, stratum)
+        found = np.empty(time.shape)
+        for code, (times, jumps) in enumerate(zip(self.times, self.jumps, strict=True)):
+            own, inner = time[stratum == code], np.array(edges[code][1:-1])
+            piece, piece_of_jump = inner.searchsorted(own), inner.searchsorted(times)
+            moved = np.concatenate([*map(np.cumsum, _by_piece(jumps, piece_of_jump)), [0.0]])
+            last = times.searchsorted(own, "right") - 1
+            has_jumped = np.append(piece_of_jump, -1)[last] == piece
+            evenly = np.maximum(own - np.array(edges[code])[piece], 0.0)
+            by_jumps = np.where(has_jumped, moved[last], 0.0)
+            found[stratum == code] = np.where(np.isin(piece, piece_of_jump), by_jumps, evenly)
+        return found
+
+
+def _by_piece(values: FloatArray, pieces: IntArray) -> list[FloatArray]:
+    return np.split(values, np.flatnonzero(np.diff(pieces)) + 1)
+
+
 class ProportionalHazards(Distribution):
     """The hazard at t is exp(log_ratio + log_rates[k]), where k is the stratum's piece that has t.
 
     log P(X > t) = -exp(log_ratio) H(t), with H the integral of the rates up to t
 
     Nothing is known past the last edge, the `horizon`, so draws and moments are those of
-    min(X, horizon). A `window` above 0 marks a time that was rounded up by as much as that, within
-    one piece. Its density is the average over the window, which is the likelihood of tied times.
+    min(X, horizon).
+
+    The likelihood of fitted rows reads time by a `clock`. A `window` above 0 marks a time that was
+    rounded up by as much as that on the clock. Its density is the average over the window, which is
+    the likelihood of tied times.
     """
 
     support = NONNEGATIVE
     domains: ClassVar[dict[str, Support]] = {"log_ratio": REAL, "log_rates": Vectors(REAL)}
-    settings = ("edges",)
+    settings = ("edges", "clock")
     instead = "count the times from an earlier start"
 
     log_ratio: Tensor
@@ -78,6 +112,7 @@ class ProportionalHazards(Distribution):
     edges: Edges
     stratum: Tensor
     window: Tensor | None
+    clock: Clock | None
 
     def __init__(
         self,
@@ -86,15 +121,25 @@ class ProportionalHazards(Distribution):
         edges: Edges,
         stratum: Operand = 0.0,
         window: Operand | None = None,
+        clock: Clock | None = None,
     ) -> None:
         super().__init__(
-            log_ratio=log_ratio, log_rates=log_rates, edges=edges, stratum=stratum, window=window
+            log_ratio=log_ratio,
+            log_rates=log_rates,
+            edges=edges,
+            stratum=stratum,
+            window=window,
+            clock=clock,
         )
 
     @property
     def horizon(self) -> float:
         """The end of follow-up."""
         return self.edges[0][-1]
+
+    def in_real_time(self) -> "ProportionalHazards":
+        """The distribution that new lifetimes have."""
+        return self.unchecked(**self.parameters | {"window": None, "clock": None})
 
     @cached_property
     def _pieces(self) -> Pieces:
@@ -131,7 +176,10 @@ class ProportionalHazards(Distribution):
         """H(time), the cumulative hazard where the log ratio is 0."""
         time = _known(time)
         piece = self._pieces.holding(time, self._strata)
-        elapsed = np.maximum(time - self._pieces.starts[piece], 0.0)
+        if self.clock is None:
+            elapsed = np.maximum(time - self._pieces.starts[piece], 0.0)
+        else:
+            elapsed = self.clock.elapsed(time, self._strata, self.edges)
         return pick(self._before, piece) + pick(self._rates, piece) * elapsed
 
     @guarded

@@ -16,6 +16,11 @@ def pinball_loss(residuals: Tensor, level: float) -> Tensor:
     return 0.5 * np.abs(residuals) + (level - 0.5) * residuals
 
 
+def _log_density(residuals: Tensor, scale: Tensor, level: float) -> Tensor:
+    peak = np.log(level * (1 - level)) - np.log(scale)
+    return peak - pinball_loss(residuals, level) * (1 / scale)
+
+
 class AsymmetricLaplace(Distribution):
     """Two exponential tails that meet at `centre`, with the share `level` below it.
 
@@ -31,12 +36,9 @@ class AsymmetricLaplace(Distribution):
     scale: Tensor
     level: float
 
-    def _log_peak(self) -> Tensor:
-        return np.log(self.level * (1 - self.level)) - np.log(self.scale)
-
     @guarded
     def log_density(self, x: Tensor) -> Tensor:
-        return self._log_peak() - pinball_loss(x - self.centre, self.level) * (1 / self.scale)
+        return _log_density(x - self.centre, self.scale, self.level)
 
     @guarded_quantile
     def quantile(self, q: FloatArray) -> Tensor:
@@ -46,20 +48,24 @@ class AsymmetricLaplace(Distribution):
 
 
 class WorkingLaplace(AsymmetricLaplace):
-    """The same loss, with a scale that is chosen to make intervals cover, and not to fit the data.
+    """The same loss, about `adjusted` and over `loss_scale`, which make intervals cover.
 
-    So draws take their shape from the `residuals`: evenly spaced quantiles of (x - centre) / scale.
-    With the `mean_loss` of those, the log density is shifted to be, on average, that under the
-    best-fitting scale. Scores then compare losses, and not the choices of scale.
+    It is no description of the data, so draws take their shape from the `residuals`: evenly spaced
+    quantiles of (x - centre) / scale. With the `mean_loss`, the log density is shifted to be, on
+    average, that under the best-fitting scale. Scores then compare losses, and not scales.
     """
 
     settings = ("level", "residuals", "mean_loss")
 
+    adjusted: Tensor
+    loss_scale: Tensor
     residuals: tuple[float, ...]
     mean_loss: float
 
-    def _log_peak(self) -> Tensor:
-        return super()._log_peak() + (self.mean_loss - 1 - np.log(self.mean_loss))
+    @guarded
+    def log_density(self, x: Tensor) -> Tensor:
+        shift = self.mean_loss - 1 - np.log(self.mean_loss)
+        return _log_density(x - self.adjusted, self.loss_scale, self.level) + shift
 
     @guarded_quantile
     def quantile(self, q: FloatArray) -> Tensor:

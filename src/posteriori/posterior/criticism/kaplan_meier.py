@@ -119,7 +119,12 @@ def given_entry(observation: Observation) -> Observation:
     family = observation.distribution
     if not isinstance(family, Followed):
         return observation
-    return replace(observation, distribution=family.given_entry())
+    lifetime = family.distribution
+    if isinstance(lifetime, ProportionalHazards):
+        lifetime = lifetime.in_real_time()
+    if family.entry is not None:
+        lifetime = Truncated.unchecked(distribution=lifetime, low=family.entry, high=None)
+    return replace(observation, distribution=lifetime)
 
 
 class CensoredValues(NamedTuple):

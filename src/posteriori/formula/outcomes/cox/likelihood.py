@@ -9,12 +9,19 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode
 from posteriori.data.reading import label_array
 from posteriori.distributions import NONNEGATIVE, Normal
-from posteriori.distributions.regression.hazards import ProportionalHazards
+from posteriori.distributions.regression.hazards import Clock, ProportionalHazards
 from posteriori.errors import DataError, ModelError, RowNumber, suggest
 from posteriori.formula.design.factors import groups
+from posteriori.formula.design.matrix import design
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.outcomes.censoring import EXACT, RIGHT, WITHIN
-from posteriori.formula.outcomes.cox.pieces import FEWEST_EVENTS, FollowUp, edges_of, rounded_times
+from posteriori.formula.outcomes.cox.pieces import FEWEST_EVENTS, FollowUp, edges_of, is_rounded
+from posteriori.formula.outcomes.cox.risk_sets import (
+    RiskSets,
+    first_coefficients,
+    jumps_within,
+    ratios_of,
+)
 from posteriori.formula.outcomes.families import OF_ALL_ROWS
 from posteriori.formula.outcomes.limits import entry_of
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
@@ -31,6 +38,7 @@ from posteriori.notes import Topic
 
 MOST_STRATA = 200
 _KEY = f"the baseline hazard of {OF_ALL_ROWS}"
+_FIRST_ESTIMATE_KEY = f"the partial likelihood's estimate from {OF_ALL_ROWS}"
 # The prior sd of a log hazard about the piece's crude rate: as good as flat, as Cox's model has it
 _FLAT_SD = 30.0
 # The same where the data set a bound on one side only, or none
@@ -38,17 +46,16 @@ _UNSETTLED_SD = 2.5
 # Events that a piece without any is taken to have, so that its crude rate has a log
 _EVENTS_IF_NONE = 0.5
 # Intervals say less than times do, so they get this share of the usual number of pieces.
-_FINENESS_OF_INTERVALS = 0.5
+_FINENESS_OF_INTERVALS = 0.4
 
 
 class _Stratum(TypedDict):
-    """The edges of its pieces, the prior of each log hazard, and `rounded_times`. It is saved."""
+    """The edges of its pieces, and the prior of each log hazard. It is saved."""
 
     label: Label
     edges: list[float]
     centres: list[float]
     sds: list[float]
-    rounded: list[list[float]]
 
 
 def baseline_parameter(response: Response) -> Parameter:
@@ -72,10 +79,11 @@ def of_hazards(parts: OutcomeParts) -> Likelihood:
     log_ratio = predictor_without_intercept(parts.sides[LOCATION], context)
     log_rates = _declare_baseline(parts, strata)
     edges = tuple(tuple(stratum["edges"]) for stratum in strata)
-    window = None if parts.predicting else _windows(parts, strata, places)
+    has_times = not parts.predicting and not _has_intervals(parts)
+    clock, window = _clock_and_windows(parts, strata, places) if has_times else (None, None)
     stratum = places * 1.0 if len(strata) > 1 else 0.0
     _note(parts, strata, has_windows=window is not None)
-    distribution = ProportionalHazards(log_ratio, log_rates, edges, stratum, window)
+    distribution = ProportionalHazards(log_ratio, log_rates, edges, stratum, window, clock)
     return Likelihood(distribution, parts.outcome.values)
 
 
@@ -117,6 +125,14 @@ def _follow_up(parts: OutcomeParts) -> FollowUp:
     return FollowUp(entry, times, flags != RIGHT, weights)
 
 
+def _has_intervals(parts: OutcomeParts) -> bool:
+    return parts.recorded is not None and not np.isin(parts.recorded.flags, (EXACT, RIGHT)).all()
+
+
+def _offsets(parts: OutcomeParts) -> FloatArray:
+    return np.broadcast_to(offset_of(parts.sides[LOCATION], parts.rows), parts.rows.count)
+
+
 def _settled(parts: OutcomeParts, labels: Labels, codes: IntArray) -> list[_Stratum]:
     if len(labels) > MOST_STRATA:
         raise ModelError(
@@ -131,17 +147,13 @@ def _settled(parts: OutcomeParts, labels: Labels, codes: IntArray) -> list[_Stra
             "baseline hazard to estimate. Check which rows are marked as events."
         )
     span = rows.entry[counts].min(), rows.exit[counts].max()
-    has_intervals = (
-        parts.recorded is not None and not np.isin(parts.recorded.flags, (EXACT, RIGHT)).all()
-    )
-    offsets = np.broadcast_to(offset_of(parts.sides[LOCATION], parts.rows), len(codes))
-    offset = float(np.average(offsets, weights=rows.weights))
+    offset = float(np.average(_offsets(parts), weights=rows.weights))
     strata = []
     for code, label in enumerate(labels.levels.tolist()):
         own = rows.take(counts & (codes == code))
         if not (own.exit > own.entry).any():
             raise DataError(f"The stratum {label!r} has no time at risk. Leave its rows out.")
-        strata.append(_stratum(label, own, span, offset, has_intervals))
+        strata.append(_stratum(label, own, span, offset, _has_intervals(parts)))
     return strata
 
 
@@ -158,16 +170,14 @@ def _stratum(
     crude = np.log(np.maximum(events, _EVENTS_IF_NONE)[is_followed] / exposure[is_followed])
     centres = np.interp(np.arange(len(events)), np.flatnonzero(is_followed), crude) - offset
 
-    rounded = np.empty((0, 2)) if has_intervals else rounded_times(rows)
     # If all at risk have their event at one rounded time, no hazard is too high for the data.
-    is_one_time = np.isin(edges[1:], rounded[:, 0]) & (rows.at_risk(edges[1:]) <= events)
+    is_one_time = np.isin(edges[1:], times[is_rounded(rows)]) & (rows.at_risk(edges[1:]) <= events)
     is_settled = (events >= FEWEST_EVENTS) & ~is_one_time & (not has_intervals)
     return {
         "label": label,
         "edges": edges.tolist(),
         "centres": centres.tolist(),
         "sds": np.where(is_settled, _FLAT_SD, _UNSETTLED_SD).tolist(),
-        "rounded": rounded.tolist(),
     }
 
 
@@ -191,19 +201,29 @@ def _names(stratum: _Stratum) -> list[str]:
     return [f"{whose}{start} to {end}" for start, end in pairwise(texts)]
 
 
-def _windows(parts: OutcomeParts, strata: list[_Stratum], places: IntArray) -> FloatArray | None:
-    """How long before its rounded time each row's event may have come; None without such times."""
-    if not any(stratum["rounded"] for stratum in strata):
-        return None
-    rows, windows = _follow_up(parts), np.zeros(len(places))
-    for place, stratum in enumerate(strata):
-        times, earlier = np.reshape(stratum["rounded"], (-1, 2)).T
-        is_rounded = (places == place) & rows.is_event & np.isin(rows.exit, times)
-        since = np.maximum(
-            earlier[times.searchsorted(rows.exit[is_rounded])], rows.entry[is_rounded]
-        )
-        windows[is_rounded] = rows.exit[is_rounded] - since
-    return windows
+def _clock_and_windows(
+    parts: OutcomeParts, strata: list[_Stratum], places: IntArray
+) -> tuple[Clock, FloatArray | None]:
+    """The window of a row is the clock's jump at its event, if that is at a rounded time."""
+    rows, offsets = _follow_up(parts), _offsets(parts)
+    columns = design(parts.sides[LOCATION].terms, parts.rows).matrix[:, 1:]
+    members = [(places == place) & (rows.weights > 0) for place in range(len(strata))]
+    of_strata = [(RiskSets(rows.take(own)), columns[own], offsets[own]) for own in members]
+    with_events = [stratum for stratum in of_strata if stratum[0].times.size]
+    estimate = parts.rows.recall(
+        _FIRST_ESTIMATE_KEY, lambda: first_coefficients(with_events).tolist()
+    )
+    ratios = ratios_of(columns @ estimate + offsets)
+    clock, windows = Clock([], []), np.zeros(len(places))
+    for stratum, own, (sets, _, _) in zip(strata, members, of_strata, strict=True):
+        jumps = jumps_within(np.array(stratum["edges"]), sets.times, sets.hazards(ratios[own]))
+        clock.times.append(sets.times)
+        clock.jumps.append(jumps)
+        events = own & rows.is_event
+        windows[events] = (jumps * is_rounded(sets.rows))[
+            sets.times.searchsorted(rows.exit[events])
+        ]
+    return clock, windows if windows.any() else None
 
 
 def _note(parts: OutcomeParts, strata: list[_Stratum], has_windows: bool) -> None:

@@ -1,8 +1,7 @@
 """Cutting one stratum's follow-up into pieces of time, each with a constant hazard.
 
-With a flat prior on each piece's log hazard, the posterior of the coefficients tends to Cox's
-partial likelihood as the pieces get shorter. With √(events) pieces the rest is a small part of a
-standard error. All rules go by counts and shares, so the unit of time changes nothing.
+There are about 1.5 √(events) of them. All rules go by counts and shares, so the unit of time changes
+nothing.
 """
 
 import math
@@ -13,6 +12,8 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
 
+# Pieces for each √(events). More would follow a curve more closely, and predict worse.
+_PIECES_PER_ROOT = 1.5
 # Pieces of one stratum, before any is split. More would slow the sampler and gain nothing.
 _MOST_PIECES = 40
 # Events that a piece should have, so that its hazard is still settled when one is left out
@@ -24,7 +25,7 @@ _SPLIT_BEYOND = 1.63
 _LEAST_DEPARTURE = 0.002
 # A time is taken as rounded if it has this many events, and they are this share of those at risk.
 # Lighter ties shrink a coefficient by less than half that share.
-_FEWEST_TIED = 3
+_FEWEST_TIED = 2
 _LEAST_TIED_SHARE = 0.005
 
 
@@ -79,7 +80,7 @@ def edges_of(rows: FollowUp, fineness: float = 1.0) -> FloatArray:
 def _by_counts(events: FloatArray, fineness: float) -> list[int]:
     """Pieces have fewer events towards both ends, where a hazard is least even."""
     total = events[-1]
-    count = min(round(fineness * math.sqrt(total)), _MOST_PIECES)
+    count = min(round(fineness * _PIECES_PER_ROOT * math.sqrt(total)), _MOST_PIECES)
     targets = total * np.sin(np.linspace(0, np.pi / 2, count + 1)[1:-1]) ** 2
     places = [0]
     for place in events.searchsorted(targets).tolist():
@@ -101,12 +102,7 @@ def _splits(events: FloatArray, exposure: FloatArray, low: int, high: int) -> li
     return [*_splits(events, exposure, low, place), place, *_splits(events, exposure, place, high)]
 
 
-def rounded_times(rows: FollowUp) -> FloatArray:
-    """Each heavily tied time, beside the event time before it, shaped (tie, 2).
-
-    Events at such a time are known only to have come since the one before.
-    """
+def is_rounded(rows: FollowUp) -> BoolArray:
+    """Which times of events are so heavily tied that those are known only to have come by then."""
     times, counts = rows.events()
-    earlier = np.append(rows.entry.min(), times)[:-1]
-    is_tied = (counts >= _FEWEST_TIED) & (counts >= _LEAST_TIED_SHARE * rows.at_risk(times))
-    return np.column_stack([times, earlier])[is_tied & (earlier < times)]
+    return (counts >= _FEWEST_TIED) & (counts >= _LEAST_TIED_SHARE * rows.at_risk(times))

@@ -1,19 +1,25 @@
 """The likelihood of the quantile family."""
 
+from typing import cast
+
 import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions.regression.quantiles import AsymmetricLaplace, WorkingLaplace
 from posteriori.errors import DataError
-from posteriori.formula.design.matrix import design
+from posteriori.formula.design.matrix import Design, design
+from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.outcomes.families import OF_ALL_ROWS
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
-from posteriori.formula.outcomes.quantile.scale import Pilot, WorkingScale, scales_of
+from posteriori.formula.outcomes.quantile.scale import Pilot, Stretch, WorkingScale, scales_of
 from posteriori.formula.outcomes.stated import LOCATION
+from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.formula.terms.predictor import offset_of
+from posteriori.graph import Operand
 from posteriori.notes import Topic
 
 SCALE_KEY = f"the working scale of {OF_ALL_ROWS}"
+_STRETCH_KEY = f"the stretch of the loss of {OF_ALL_ROWS}"
 # Rows that must be expected beyond the quantile. With fewer, the data cannot bound it on that side.
 _FEWEST_BEYOND = 2
 # As a share of the outcome's size, residuals below this are rounding.
@@ -36,18 +42,39 @@ def of_quantile(parts: OutcomeParts) -> Likelihood:
             Topic.ESTIMATES,
         )
         return Likelihood(AsymmetricLaplace(centre, parts.further(sigma), level=tau), y)
-    columns = design(parts.sides[LOCATION].terms, parts.rows).matrix
-    working = parts.rows.recall(SCALE_KEY, lambda: _first_scale(parts, columns))
+    fixed = design(parts.sides[LOCATION].terms, parts.rows)
+    if SCALE_KEY not in parts.rows.memory:
+        _settle(parts, fixed.matrix)
+    working = cast("WorkingScale", parts.rows.memory[SCALE_KEY])
     parts.priors.from_data = True
     parts.note(
-        "Each row's loss is weighed by the density of the residuals at the quantile, so that "
+        "The pinball loss is calibrated by the density of the residuals at the quantile, so that "
         "intervals cover. New outcomes are drawn with the shape of the residuals."
     )
-    shape = {"residuals": tuple(working["residuals"]), "mean_loss": working["mean_loss"]}
-    return Likelihood(WorkingLaplace(centre, scales_of(working, columns), level=tau, **shape), y)
+    scale = scales_of(working, fixed.matrix)
+    adjusted, loss_scale, mean_loss = centre, scale, working["mean_loss"]
+    if _STRETCH_KEY in parts.rows.memory and not parts.predicting:
+        stretch = cast("Stretch", parts.rows.memory[_STRETCH_KEY])
+        adjusted = _stretched(parts, fixed, stretch)
+        loss_scale, mean_loss = np.array(stretch["scale"]), stretch["mean_loss"]
+    shape = {"level": tau, "residuals": tuple(working["residuals"]), "mean_loss": mean_loss}
+    loss = {"adjusted": adjusted, "loss_scale": loss_scale}
+    return Likelihood(WorkingLaplace(centre, scale, **loss, **shape), y)
 
 
-def _first_scale(parts: OutcomeParts, columns: FloatArray) -> WorkingScale:
+def has_other_terms(side: RightSide) -> bool:
+    """Whether the predictor has more unknowns than the coefficients of its design."""
+    return bool(side.groups or side.calls)
+
+
+def _stretched(parts: OutcomeParts, fixed: Design, stretch: Stretch) -> Operand:
+    parameters = coefficient_parameters(fixed.columns, parts.response())
+    coefficients = np.stack([parts.priors.builder.named[x.name] for x in parameters])
+    moved = coefficients + np.array(stretch["matrix"]) @ coefficients - np.array(stretch["shift"])
+    return fixed.matrix @ moved + offset_of(parts.sides[LOCATION], parts.rows)
+
+
+def _settle(parts: OutcomeParts, columns: FloatArray) -> None:
     """From the population-level terms. A check of the fit corrects it for any others."""
     rows, tau, name = parts.rows, parts.family.quantile, parts.outcome.name
     assert tau is not None
@@ -64,6 +91,6 @@ def _first_scale(parts: OutcomeParts, columns: FloatArray) -> WorkingScale:
     residuals = pilot.residuals(y)
     if not np.average(np.abs(residuals), weights=weights) > _ROUNDING * np.abs(y).max():
         raise DataError(f"The formula gives {name!r} exactly, so it has no quantiles to estimate.")
-    zeros = columns.shape[1]
-    spread = scales_of(pilot.working_scale(residuals, zeros), columns)
-    return pilot.working_scale(pilot.residuals(y, spread), zeros)
+    working = rows.memory[SCALE_KEY] = pilot.working_scale(residuals, zeros=columns.shape[1])
+    if any(working["slopes"]) and not has_other_terms(parts.sides[LOCATION]):
+        rows.memory[_STRETCH_KEY] = pilot.stretch(y, residuals, scales_of(working, columns))

@@ -1,9 +1,13 @@
-"""The scale under which the pinball loss gives a posterior whose intervals cover.
+"""How the pinball loss is weighed, so that the posterior's intervals cover.
 
 With the loss divided by s, the posterior's covariance is (Σ x xᵀ f / s)⁻¹, where f is the density
 of a row's noise at the quantile. The estimate's own covariance is that too if s = τ (1 - τ) / f,
-and no other weighting of the rows gives a smaller one. Where quantiles are linear in the columns,
-so is 1 / f. It is estimated as a linear spread, times the sparsity of the standardised residuals.
+the working scale. Where quantiles are linear in the columns, so is 1 / f. It is estimated as a
+linear spread, times the sparsity of the standardised residuals.
+
+Unequal scales would move the estimate off that of ordinary quantile regression. So where the
+coefficients are all the unknowns, the scale is one number, and the loss is stretched about that
+estimate until its curvature gives the sandwich covariance, as Chandler and Bate proposed.
 """
 
 import math
@@ -16,10 +20,12 @@ from posteriori.arrays import FloatArray
 from posteriori.distributions.regression.quantiles import pinball_loss
 
 # Rounds of reweighted least squares for a first estimate of the quantile, and for the spread
-_QUANTILE_ROUNDS = 40
+_QUANTILE_ROUNDS = 50
 _SPREAD_ROUNDS = 4
 # As a share of the typical residual, one below this counts as 0 in those rounds.
 _NEGLIGIBLE_RESIDUAL = 1e-4
+# As a share of the largest, a singular value below this is that of tied columns.
+_NEGLIGIBLE_SINGULAR_VALUE = 1e-10
 # Residuals beyond this many spreads count as that, so that an outlier does not set the spread.
 _LARGEST_RESIDUAL = 4.0
 # No row's spread is below this share of the typical one, nor below so many of its standard errors.
@@ -48,6 +54,15 @@ class WorkingScale(TypedDict):
     mean_loss: float
 
 
+class Stretch(TypedDict):
+    """The loss is taken at the coefficients b + matrix @ b - shift, over `scale`. It is saved."""
+
+    matrix: list[list[float]]
+    shift: list[float]
+    scale: float
+    mean_loss: float
+
+
 class Pilot(NamedTuple):
     """The columns of the design and the weights of some rows, for the quantile `tau`."""
 
@@ -55,16 +70,41 @@ class Pilot(NamedTuple):
     weights: FloatArray
     tau: float
 
-    def residuals(self, y: FloatArray, spread: FloatArray | float = 1.0) -> FloatArray:
+    def residuals(self, y: FloatArray) -> FloatArray:
         """Those of a linear quantile regression, by Hunter and Lange's majorisation."""
-        design, weights = _standardised(self.columns, self.weights)[0], self.weights / spread
-        residuals = y - design @ _least_squares(design, y, weights)
+        design, weights = self.columns @ self._whitening(), self.weights
+        residuals = y - design @ (design.T @ (weights * y))
         tiny = _NEGLIGIBLE_RESIDUAL * np.average(np.abs(residuals), weights=weights)
-        for _ in range(_QUANTILE_ROUNDS if tiny else 0):
+        for _ in range(_QUANTILE_ROUNDS if tiny and design.size else 0):
             size = np.abs(residuals) + tiny
             step = _least_squares(design, residuals + (2 * self.tau - 1) * size, weights / size)
             residuals = residuals - design @ step
         return residuals
+
+    def stretch(self, y: FloatArray, residuals: FloatArray, scales: FloatArray) -> Stretch:
+        """In orthonormal columns q, the stretch is the root of s Σ q qᵀ / scale."""
+        whitening = self._whitening()
+        design = self.columns @ whitening
+        weighted = design.T * self.weights
+        values, vectors = np.linalg.eigh((weighted / scales) @ design)
+        scale = float(np.exp(-np.mean(np.log(values))))
+        change = whitening @ (vectors * (np.sqrt(scale * values) - 1)) @ vectors.T
+        losses = pinball_loss(residuals, self.tau)
+        return {
+            "matrix": (change @ (weighted @ self.columns)).tolist(),
+            "shift": (change @ (weighted @ (y - residuals))).tolist(),
+            "scale": scale,
+            "mean_loss": float(np.average(losses, weights=self.weights)) / scale,
+        }
+
+    def _whitening(self) -> FloatArray:
+        """What makes the columns orthonormal under the weights, and drops those that are tied."""
+        weighted = self.columns * np.sqrt(self.weights)[:, None]
+        norms = np.linalg.norm(weighted, axis=0)
+        norms[norms == 0] = 1.0
+        _, singular, directions = np.linalg.svd(weighted / norms, full_matrices=False)
+        kept = singular > _NEGLIGIBLE_SINGULAR_VALUE * singular.max(initial=0)
+        return np.asarray(directions[kept].T / singular[kept] / norms[:, None])
 
     def working_scale(self, residuals: FloatArray, zeros: int = 0) -> WorkingScale:
         """The scale for these residuals, of which the fit has made about so many 0."""
