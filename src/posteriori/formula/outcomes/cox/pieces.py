@@ -1,7 +1,6 @@
 """Cutting one stratum's follow-up into pieces of time, each with a constant hazard.
 
-There are about 1.5 √(events) of them. All rules go by counts and shares, so the unit of time changes
-nothing.
+All rules go by counts and shares, so the unit of time changes nothing.
 """
 
 import math
