@@ -31,8 +31,6 @@ _LARGEST_RESIDUAL = 4.0
 # No row's spread is below this share of the typical one, nor below so many of its standard errors.
 _LEAST_SPREAD = 0.05
 _LEAST_IN_ERRORS = 2.5
-# A sparsity from m residuals is raised by this over m, as a t interval is wider than a normal one.
-_DOUBT = 3.0
 # Residuals that the sparsity is found from, at least, beside those that the fit makes 0
 _FEWEST_IN_WINDOW = 4
 # Where many residuals tie at the quantile, the scale is this share of their mean loss.
@@ -158,12 +156,7 @@ class Pilot(NamedTuple):
         half = max(half, _FEWEST_IN_WINDOW / (2 * count)) + zeros / (2 * count)
         shares = np.clip([self.tau - half, self.tau + half], 0, 1)
         within = max(count * float(np.ptp(shares)) - zeros, 1.0)
-        return (
-            float(np.ptp(self._quantiles(residuals, shares)))
-            * count
-            / within
-            * (1 + _DOUBT / within)
-        )
+        return float(np.ptp(self._quantiles(residuals, shares))) * count / within
 
     def _quantiles(self, values: FloatArray, shares: FloatArray) -> FloatArray:
         return np.quantile(values, shares, weights=self.weights, method="inverted_cdf")
