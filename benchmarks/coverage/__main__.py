@@ -45,10 +45,9 @@ class Cell(NamedTuple):
 def run(case: Case, seed: int, weak: bool = False) -> Run:
     """One fit, with default priors or the reference's."""
     priors = case.weak_priors if weak else None
+    options = {"family": case.family, **OUTCOMES[case.family].options, **case.options}
     try:
-        post = po.fit(
-            case.formula, case.rows, family=case.family, priors=priors, seed=seed, **case.options
-        )
+        post = po.fit(case.formula, case.rows, priors=priors, seed=seed, **options)
     except (po.UnreliableError, po.ModelError, po.DataError):
         return Run({})
     covered = {}

@@ -18,7 +18,11 @@ GROUPS, GROUP_SD = 4, 0.7
 CENSORED_ROWS, CENSORED_SHARE = 150, 0.9
 # The reference's priors are this many of the true values' units wide.
 WEAK = 100
-_OF_EVENTS = ("bernoulli", "binomial", "ordinal", "categorical", "beta")
+_ORDINAL = ("ordinal", "ordinal_probit", "ordinal_cloglog")
+_OF_EVENTS = (
+    "bernoulli", "binomial", "beta_binomial", "zero_inflated_binomial", *_ORDINAL, "categorical",
+    "beta", "zero_inflated_beta", "zero_one_inflated_beta",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Case:
 
     @property
     def formula(self) -> str:
-        left = {"binomial": "cbind(y, n - y)", "categorical": "C(y)"}.get(self.family, "y")
+        left = "C(y)" if self.family == "categorical" else "y"
+        left = "cbind(y, n - y)" if OUTCOMES[self.family].of_trials else left
         return f"{left} ~ {self.right_side}"
 
     @property
@@ -44,9 +49,9 @@ class Case:
         """By the parameters' names. Of cutpoints, the first counts."""
         prefix = "1_" if self.family == "categorical" else ""
         found = {f"{prefix}x": self.slope, **OUTCOMES[self.family].further}
-        if self.family == "ordinal":
+        if self.family in _ORDINAL:
             found["cutpoints"] = -self.intercept
-        else:
+        elif self.family != "cox":
             found[f"{prefix}Intercept"] = self.intercept
         if "sigma" in found:
             found["sigma"] *= self.unit
@@ -59,16 +64,20 @@ class Case:
         """Very wide priors for all but a probability of zeros, whose default is flat."""
         location = po.Normal(0, WEAK * self.unit)
         priors = {
-            "cutpoints" if self.family == "ordinal" else "Intercept": location,
             "coefficients": po.Normal(0, WEAK * self.unit / self.unit_of_x),
             "sd": po.HalfNormal(WEAK),
         }
         further = {
+            "cutpoints": location,
+            "Intercept": location,
+            "alpha": po.Normal(0, 20),
             "sigma": po.HalfNormal(WEAK * self.unit),
             "df": po.LogNormal(2, 3),
             "shape": po.LogNormal(0, 5),
             "precision": po.LogNormal(0, 5),
         }
+        if self.family == "categorical":
+            priors["Intercept"] = location
         return priors | {name: further[name] for name in further.keys() & self.truth.keys()}
 
 
@@ -168,15 +177,16 @@ class Design(NamedTuple):
 
 _CENSORABLE = (
     "gaussian", "student_t", "lognormal", "gamma", "weibull", "exponential", "beta", "poisson",
+    "loglogistic",
 )  # fmt: skip
 _RARE = (
     "bernoulli", "binomial", "ordinal", "categorical", "poisson", "negative_binomial",
-    "zero_inflated_poisson", "zero_inflated_negative_binomial",
+    "zero_inflated_poisson", "zero_inflated_negative_binomial", "geometric",
 )  # fmt: skip
 
 DESIGNS = {
     "skewed": Design(skewed),
-    "right-censored": Design(partial(censored, 1), _CENSORABLE),
+    "right-censored": Design(partial(censored, 1), (*_CENSORABLE, "cox")),
     "left-censored": Design(partial(censored, -1), _CENSORABLE),
     "rare": Design(rare, _RARE),
     "tiny": Design(partial(in_units, 1e-12)),

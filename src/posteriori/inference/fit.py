@@ -37,7 +37,7 @@ class MissingRows(Enum):
     )
     NO_FUNCTION = (
         "needs the model function, which a file does not hold. Pass it again, as in "
-        "po.load(path, model=function)."
+        "po.load(path, model=function). For a formula with a class as its family, pass that class."
     )
 
 

@@ -72,7 +72,7 @@ def test_beta_binomial_agrees_with_glmmtmb():
 
 
 @pytest.mark.parametrize(
-    ("link", "estimate", "error"), [("probit", PROBIT), ("cloglog", CLOGLOG)]
+    ("link", "estimate", "error"), [("probit", 0.1682, 0.0571), ("cloglog", 0.1609, 0.0644)]
 )
 def test_ordinal_links_agree_with_polr(link, estimate, error):
     """polr(Sat ~ Infl + Cont, housing, weights = Freq, method = link)"""

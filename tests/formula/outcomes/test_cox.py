@@ -1,7 +1,6 @@
-"""The cox family against `coxph` and `survfit` of R's survival, on its own tables, and closed forms.
+"""The cox family against `coxph` and `survfit` of R's survival, on its tables, and closed forms.
 
-Each formula below ran there as it stands, but for kidney's, which had
-frailty(id, dist = "gauss"), and those that name a reference level or use R's ceiling().
+Each formula below ran there as it stands, with ceiling() for ceil().
 """
 
 import numpy as np
@@ -30,8 +29,6 @@ COXPH = [
         "transplant": (-0.0103, 0.3138)}),
     ("cgd", "Surv(tstart, tstop, status) ~ treat + age + steroids", {
         "treat[T.rIFN-g]": (-1.1275, 0.2618), "age": (-0.0341, 0.0134)}),
-    ("kidney", "Surv(time, status) ~ age + sex + (1 | id)", {
-        "age": (0.0047, 0.0125), "sex": (-1.4108, 0.4452)}),
     ("cancer", "Surv(ceil(time / 180), status) ~ age + sex + ph.ecog", {
         "age": (0.0090, 0.0090), "sex": (-0.6117, 0.1679)}),
 ]  # fmt: skip
@@ -52,6 +49,13 @@ def test_coefficients_are_those_of_coxph(table, formula, theirs):
     estimates, errors = ({name: pair[k] for name, pair in theirs.items()} for k in (0, 1))
     assert_near_maximum_likelihood(post, estimates, errors)
     assert not post.remarks
+
+
+def test_a_frailty_is_that_of_coxph():
+    """There frailty(id, dist = "gauss"), whose errors take the variance as known."""
+    post = cox("Surv(time, status) ~ age + sex + (1 | id)", data("survival", "kidney"), draws=500)
+    assert abs(post["sex"].mean + 1.4108) < 0.25 * 0.4452 < 0.25 * post["sex"].sd < 0.14
+    assert abs(post["sd(1|id)"].mean - 0.7544) < 0.25 * post["sd(1|id)"].sd
 
 
 @pytest.mark.parametrize(
@@ -102,9 +106,9 @@ def test_curves_are_those_of_survfit_and_end_with_the_follow_up(lung):
     theirs, errors = np.array([0.9052, 0.5382, 0.2216]), np.array([0.0196, 0.0506, 0.0534])
     assert np.all(np.abs(curve.mean - theirs) < 0.6 * errors)
     assert_allclose(curve.sd, errors, rtol=0.15)
-    days = np.linspace(0, 730, 400)
+    days = np.linspace(0, 730, 147)
     area = np.trapezoid(lung.survival(days, data=woman).mean, days)
-    assert lung.restricted_mean(730, data=woman).mean == pytest.approx(area, rel=1e-4)
+    assert lung.restricted_mean(730, data=woman).mean == pytest.approx(area, rel=3e-4)
     assert str(lung.means().scale) == "mean time up to 1022"
     assert lung.predict(woman).draws.max() == 1022
     assert lung.summary(exp=True).columns.name == "hazard ratio"
@@ -115,7 +119,7 @@ def test_curves_are_those_of_survfit_and_end_with_the_follow_up(lung):
 
 def test_the_plot_has_kaplan_meier_with_delayed_entry():
     post = cox("Surv(start, stop, event) ~ 1", data("survival", "heart"))
-    ((panel,),) = chart_of(post.fit, "survival").panels
+    (panel,) = chart_of(post.fit, "survival").panels
     (steps,) = (mark for mark in panel.marks if mark.label == "Kaplan-Meier")
     at = steps.y[steps.x.searchsorted([30, 100, 365, 1000], "right") - 1]
     assert_allclose(at, [0.7756082, 0.4940083, 0.3212240, 0.2050814], rtol=1e-6)

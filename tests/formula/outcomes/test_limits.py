@@ -63,13 +63,15 @@ def test_predictions_keep_their_bounds_and_need_their_columns():
     post = po.fit("y | trunc(lb=a, ub=Inf) ~ 1", {"y": HIGH, "a": LOW}, seed=1)
     assert post.predict({"a": [2.5]}).draws.min() >= 2.5
     mean, sd = post["Intercept"].draws, post["sigma"].draws
-    theirs = stats.truncnorm((2.5 - mean[:1, :20]) / sd[:1, :20], np.inf, mean[:1, :20], sd[:1, :20])
+    theirs = stats.truncnorm(
+        (2.5 - mean[:1, :20]) / sd[:1, :20], np.inf, mean[:1, :20], sd[:1, :20]
+    )
     assert_allclose(post.means(data={"a": [2.5]}).draws[:1, :20], theirs.mean())
     with pytest.raises(po.DataError, match="no column 'a'"):
         post.predict({"b": [1]})
 
 
-def test_intervals_agree_with_survreg_and_turnbull(tmp_path):
+def test_intervals_agree_with_survreg_and_turnbull():
     """survreg(Surv(lo, hi, type = "interval2") ~ age + sex), and survfit of the same on 1."""
     rows = data("survival", "cancer")
     died, visit = rows["status"] == 2, rows["time"] // 120 * 120
@@ -80,7 +82,9 @@ def test_intervals_agree_with_survreg_and_turnbull(tmp_path):
     estimates = {"Intercept": 6.2397, "age": -0.0116, "sex": 0.3764}
     errors = {"Intercept": 0.4685, "age": 0.0068, "sex": 0.1247}
     assert_near_maximum_likelihood(post, estimates, errors)
-    ((panel,),) = chart_of(po.fit("Surv(lo, hi, type='interval2') ~ 1", rows).fit, "survival").panels
+    (panel,) = chart_of(
+        po.fit("Surv(lo, hi, type='interval2') ~ 1", rows, seed=1).fit, "survival"
+    ).panels
     (steps,) = (mark for mark in panel.marks if mark.label == "Turnbull")
     at = steps.y[steps.x.searchsorted([120, 360, 720], "right") - 1]
     assert_allclose(at, [0.8363, 0.4122, 0.1122], atol=0.002)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions import Censored, Distribution, Truncated
 from posteriori.distributions.regression.followed import Followed
 from posteriori.formula.outcomes.censoring import LEFT, RIGHT, WITHIN, Recorded, bounds_of
@@ -47,7 +47,8 @@ def _truncated(distribution: Distribution, parts: OutcomeParts) -> Distribution:
     bounds = {name: bounds_of(tree, parts.rows) for name, tree in trees.items()}
     if len(bounds) == len(BOUNDS):
         needs = f"values below the upper bound {trees['ub'].text}"
-        parts.rows.require(trees["lb"].text, bounds["lb"], bounds["lb"] < bounds["ub"], needs)
+        has_room = _has_room(distribution, bounds["lb"], bounds["ub"])
+        parts.rows.require(trees["lb"].text, bounds["lb"], has_room, needs)
     given = " and ".join(f"{name} = {tree.text}" for name, tree in trees.items())
     parts.note(
         f"The outcome is truncated at {given}, and so are predictions and means. The parameters "
@@ -58,12 +59,15 @@ def _truncated(distribution: Distribution, parts: OutcomeParts) -> Distribution:
     return Truncated(distribution, bounds.get("lb"), bounds.get("ub"))
 
 
+def _has_room(distribution: Distribution, low: FloatArray, high: FloatArray) -> BoolArray:
+    """Both ends are included, so those of counts may be equal."""
+    return low <= high if distribution.support.discrete else low < high
+
+
 def _require_room(distribution: Distribution, recorded: Recorded, parts: OutcomeParts) -> None:
     assert recorded.up_to is not None
     values, is_interval = parts.outcome.values, recorded.flags == WITHIN
-    has_room = (
-        recorded.up_to >= values if distribution.support.discrete else recorded.up_to > values
-    )
+    has_room = _has_room(distribution, values, recorded.up_to)
     needs = "values below the upper ends of their intervals"
     parts.rows.require(parts.outcome.name, values, has_room | ~is_interval, needs)
 
