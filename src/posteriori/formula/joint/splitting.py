@@ -8,7 +8,8 @@ from posteriori.errors import ModelError
 from posteriori.formula.design.expressions import with_replaced
 from posteriori.formula.notation.functions import UNCERTAIN
 from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree, column
-from posteriori.formula.outcomes.families import FAMILIES, Family, chosen_family
+from posteriori.formula.outcomes.choice import chosen_family
+from posteriori.formula.outcomes.families import FAMILIES, Family
 from posteriori.formula.statement import two_sided
 
 # brms's calls that begin an outcome, and those that add formulas to the one before

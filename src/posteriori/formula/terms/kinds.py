@@ -14,8 +14,8 @@ from posteriori.formula.terms.kinship import KinshipTerm
 from posteriori.formula.terms.processes import ProcessTerm
 from posteriori.formula.terms.smooths.tensors import TensorTerm
 from posteriori.formula.terms.splines import SplineTerm
-from posteriori.formula.terms.walks import WalkTerm
 from posteriori.formula.terms.strata import Strata
+from posteriori.formula.terms.walks import WalkTerm
 
 TERMS: dict[str, type[CalledTerm]] = {
     "s": SplineTerm,
