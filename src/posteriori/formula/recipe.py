@@ -236,9 +236,7 @@ class FormulaRecipe:
 
     def outgrown_curves(self, table: Table) -> dict[Tree, str]:
         """Each call such as s(x) whose basis does not serve these rows, with the reason."""
-        found = {}
-        if self.statement.main.family.needs_all_rows:
-            found[Tree("text", text=OF_ALL_ROWS)] = "The family rests on all the rows"
+        found = self.outgrown_by_any_row()
         if not self.called_terms:
             return found
         plan = self.plan(table)
@@ -248,6 +246,14 @@ class FormulaRecipe:
         rows = Rows(complete, row_count(complete), plan.memory)
         return found | {
             x.call: reason for x in self.called_terms if (reason := x.why_outgrown(rows))
+        }
+
+    def outgrown_by_any_row(self) -> dict[Tree, str]:
+        """In the same form, what a family has settled that must follow all the rows."""
+        if not self.statement.main.family.needs_all_rows:
+            return {}
+        return {
+            Tree("text", text=OF_ALL_ROWS): f"The {self.statement.family} family needs all rows"
         }
 
     def without_bases(self, calls: Collection[Tree]) -> FormulaRecipe:

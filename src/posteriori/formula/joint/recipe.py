@@ -137,6 +137,8 @@ class JointRecipe(FormulaRecipe):
 
     def outgrown_curves(self, table: Table) -> dict[Tree, str]:
         found: dict[Tree, str] = {}
+        for member in self.members:
+            found |= member.recipe.outgrown_by_any_row()
         for selection in (
             building.fitted_selections(self.members, table) if self.called_terms else ()
         ):

@@ -29,6 +29,7 @@ from posteriori.formula.outcomes.scales import UNIT_SPREAD
 from posteriori.formula.outcomes.stated import LOCATION
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.defaults import Scale
+from posteriori.formula.terms.curves import Curve
 from posteriori.formula.terms.predictor import offset_of, predictor_without_intercept
 from posteriori.formula.terms.strata import Strata
 from posteriori.graph import Node, as_node
@@ -72,6 +73,10 @@ def require_cox_for_strata(parts: OutcomeParts) -> None:
 
 def of_hazards(parts: OutcomeParts) -> Likelihood:
     """Declare the coefficients and the baseline."""
+    if parts.sides[LOCATION].called(Curve):
+        raise ModelError(
+            "The cox family does not support nl=True. Use s(x), or the family weibull."
+        )
     labels, codes = _labels_of_strata(parts)
     strata = parts.rows.recall(_KEY, lambda: _settled(parts, labels, codes))
     places = _places(parts, strata, labels, codes)

@@ -92,5 +92,6 @@ def _settle(parts: OutcomeParts, columns: FloatArray) -> None:
     if not np.average(np.abs(residuals), weights=weights) > _ROUNDING * np.abs(y).max():
         raise DataError(f"The formula gives {name!r} exactly, so it has no quantiles to estimate.")
     working = rows.memory[SCALE_KEY] = pilot.working_scale(residuals, zeros=columns.shape[1])
-    if any(working["slopes"]) and not has_other_terms(parts.sides[LOCATION]):
+    is_linear_in_design = not has_other_terms(parts.sides[LOCATION]) and not rows.uncertain
+    if any(working["slopes"]) and is_linear_in_design:
         rows.memory[_STRETCH_KEY] = pilot.stretch(y, residuals, scales_of(working, columns))
