@@ -18,10 +18,14 @@ from posteriori.distributions import (
     Normal,
     StudentT,
 )
+from posteriori.distributions.paths import Path
+from posteriori.distributions.structured import ICAR, PrecisionSumNormal, StructuredNormal
 from posteriori.graph import Node, Operand, as_node, substitute, symbol, symbols_in
 from posteriori.model import Model, Unknown
 
 GAUSSIAN = (Normal, MultivariateNormal, Flat)
+# Gaussian priors that link the elements of one vector
+STRUCTURED = (StructuredNormal, ICAR, PrecisionSumNormal, Path)
 _STANDARD_NORMAL = Normal(0, 1)
 
 _Vector = TypeVar("_Vector", Node, FloatArray)
@@ -33,6 +37,7 @@ class Effect:
 
     `scale` broadcasts. If `correlated`, it is a lower Cholesky factor that acts along the last
     axis. A flat prior has no scale and no standard. Of a lognormal, all this describes the log.
+    One that `is_structured` has no standard form: its `scale` only lists what sets its precision.
     """
 
     unknown: Unknown
@@ -41,6 +46,7 @@ class Effect:
     standard: Distribution | None
     deviation: Node
     correlated: bool = False
+    is_structured: bool = False
 
     @property
     def size(self) -> int:
@@ -81,6 +87,19 @@ def effect_of(unknown: Unknown) -> Effect | None:
         standard = StudentT(prior.df, 0, 1) if family is StudentT else type(prior)(0, 1)
         return Effect(unknown, prior.loc, as_node(prior.scale), standard, deviation)
     return None
+
+
+def structured_effect_of(unknown: Unknown) -> Effect | None:
+    """The unknown as an effect, if it is one vector with a `STRUCTURED` prior."""
+    prior = unknown.prior
+    if type(prior) not in STRUCTURED or unknown.symbol.ndim != 1:
+        return None
+    location = prior.parameters.get("loc", np.zeros(1))
+    scales = [as_node(leaf).reshape(-1) for leaf in prior.leaves() if leaf is not location]
+    is_centred = type(location) is not Node and not location.any()
+    deviation, scale = symbol(unknown.name, unknown.symbol.shape), as_node(np.concatenate(scales))
+    centre = 0.0 if is_centred else location
+    return Effect(unknown, centre, scale, None, deviation, is_structured=True)
 
 
 def by_effect(effects: Iterable[Effect], values: _Vector) -> dict[Effect, _Vector]:

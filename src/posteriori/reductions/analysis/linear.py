@@ -17,6 +17,7 @@ from posteriori.reductions.analysis.effects import (
     Effect,
     effect_of,
     in_deviations,
+    structured_effect_of,
     unblocked,
 )
 
@@ -70,8 +71,11 @@ class LinearGaussian:
     values: dict[Node, Node]
 
 
-def linear_gaussian(model: Model) -> LinearGaussian | None:
-    """The model's largest Gaussian observation as a regression, if its noise has one scale."""
+def linear_gaussian(model: Model, structured: bool = False) -> LinearGaussian | None:
+    """The model's largest Gaussian observation as a regression, if its noise has one scale.
+
+    With `structured`, unknowns with such priors count among the effects.
+    """
     observed = _largest_gaussian_observation(model)
     if observed is None:
         return None
@@ -79,7 +83,7 @@ def linear_gaussian(model: Model) -> LinearGaussian | None:
     if (factored := _factored_sd(sd, observed.values.shape)) is None:
         return None
     noise, known_sd = factored
-    offset, regressors, values = linear_predictor(model, observed, mean, noise)
+    offset, regressors, values = linear_predictor(model, observed, mean, noise, structured)
 
     y = observed.values.ravel()
     weights = np.ones(1) if observed.weights is None else observed.weights.ravel()
@@ -128,14 +132,16 @@ def _factored_sd(sd: Node, shape: Shape) -> tuple[Node, FloatArray] | None:
 
 
 def linear_predictor(
-    model: Model, observed: Observation, mean: Node, noise: Node
+    model: Model, observed: Observation, mean: Node, noise: Node, structured: bool = False
 ) -> tuple[FloatArray, list[Regressor], dict[Node, Node]]:
     """The mean's offset and regressors, and the effects' symbols in terms of their deviations.
 
     An effect that turns out to enter non-linearly is dropped, and the mean is read again.
     """
     candidates = (
-        effect_of(unknown) for unknown in model.unknowns if type(unknown.prior) in GAUSSIAN
+        effect_of(unknown) if type(unknown.prior) in GAUSSIAN else structured_effect_of(unknown)
+        for unknown in model.unknowns
+        if structured or type(unknown.prior) in GAUSSIAN
     )
     effects = [effect for effect in candidates if effect is not None]
     used_elsewhere: list[object] = [noise, *model.factors, *(effect.scale for effect in effects)]
@@ -175,4 +181,6 @@ def _regressors(terms: Sequence[Term], effects: list[Effect]) -> list[Regressor]
 
 def _absorbs(effect: Effect, scale: Node | None) -> bool:
     """Whether a scale in the predictor can be moved into the effect's prior sd."""
+    if effect.is_structured:
+        return scale is None or scale.size == 1
     return scale is None or (effect.scale is not None and not effect.correlated)

@@ -80,7 +80,7 @@ def _has_group_shape(regressor: Regressor) -> bool:
     """Whether the effect has a proper prior, and enough independent rows of a few values each."""
     node, block = regressor.node, block_of(regressor)
     allowed_axes = (2,) if block.effect.correlated else (1, 2)
-    if block.is_flat or node.ndim not in allowed_axes:
+    if block.is_flat or block.effect.is_structured or node.ndim not in allowed_axes:
         return False
     min_levels = _MIN_LEVELS_WITH_KNOWN_PRIOR if block.is_fixed else 2
     return len(node) >= min_levels and node.size // len(node) <= MAX_EFFECTS_PER_GROUP

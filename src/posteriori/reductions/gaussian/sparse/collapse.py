@@ -1,0 +1,74 @@
+"""Integrating all Gaussian effects of a regression out through one sparse factorisation."""
+
+from functools import partial
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.errors import listed
+from posteriori.graph import Node, evaluate_draws, symbols_in
+from posteriori.graph.external import external
+from posteriori.methods.threads import Workers
+from posteriori.model import Model
+from posteriori.reductions.analysis.linear import LinearGaussian
+from posteriori.reductions.gaussian.collapse import without_effects
+from posteriori.reductions.gaussian.sparse.draws import draw_effects
+from posteriori.reductions.gaussian.sparse.marginal import SparseMarginal
+from posteriori.reductions.gaussian.sparse.system import SparseSystem
+from posteriori.reductions.reduction import Reduction, Values
+
+
+def sparse_reduction(model: Model, linear: LinearGaussian, system: SparseSystem) -> Reduction:
+    """The model of the unknowns that are left, with the integral as a factor."""
+    smaller = without_effects(model, linear, external(SparseMarginal(system), system.arguments))
+    names = listed(regressor.node.value for regressor in linear.effects)
+    step = (
+        f"Integrated out {names} by a sparse Cholesky factor with {system.pattern.entries:,} "
+        "entries; these were drawn back given the other unknowns."
+    )
+    return Reduction(smaller, step, partial(_restore, linear, system))
+
+
+def arguments_at(system: SparseSystem, values: Values, count: int) -> FloatArray:
+    """The system's arguments, in a row for each of `count` draws."""
+    used = {node: values[node] for node in symbols_in(system.arguments)}
+    parts = evaluate_draws(system.arguments, used)
+    return np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in parts])
+
+
+def _restore(
+    linear: LinearGaussian,
+    system: SparseSystem,
+    values: Values,
+    count: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Values:
+    design, arguments = system.design, arguments_at(system, values, count)
+    regressors = [*design.varying, *design.fixed]
+    tables = [np.empty((count, regressor.node.size)) for regressor in regressors]
+    ends = np.cumsum([table.shape[1] for table in tables])
+    others = arguments[:, system.weight_count : -1]
+    fits = design.fit[:, -1:] - design.fit[:, :-1] @ others.T
+
+    def keep(points: IntArray, x: FloatArray) -> None:
+        x[design.coefficients] = design.whitening @ x[design.coefficients] + fits[:, points]
+        for table, elements in zip(tables, np.split(x, ends[:-1]), strict=True):
+            table[points] = elements.T
+
+    draw_effects(system, arguments, keep, rng, workers)
+    drawn: Values = {}
+    for regressor, table in zip(regressors, tables, strict=True):
+        deviations = drawn[regressor.node] = table.reshape(count, *regressor.node.shape)
+        if regressor.scale is not None:
+            scales = _evaluated(regressor.scale, values)
+            padding = (1,) * (deviations.ndim - scales.ndim)
+            deviations /= scales.reshape(len(scales), *padding, *scales.shape[1:])
+    return {symbol: _evaluated(value, values | drawn) for symbol, value in linear.values.items()}
+
+
+def _evaluated(node: Node, values: Values) -> FloatArray:
+    """An expression's draws. Those of a symbol are not copied."""
+    if node.op == "symbol":
+        return values[node]
+    return evaluate_draws([node], {used: values[used] for used in symbols_in([node])})[0]
