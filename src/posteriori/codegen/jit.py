@@ -27,16 +27,29 @@ class MachineCode:
     """
 
     def __init__(self, text: str, optimise: bool, stored: bool = False) -> None:
+        text, routines = _with_named_routines(text) if stored else (text, {})
         image = (_stored_object if stored else _object)(text, optimise)
         self._linker = llvm.create_lljit_compiler(_target_machine(optimise))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        for name, address in _windows_functions(text).items():
+        for name, address in (routines | _windows_functions(text)).items():
             builder.import_symbol(name, address)
         self._library = builder.export_symbol("run").link(self._linker, "kernel")
         self.address: int = self._library["run"]
 
 
 compile_module = lru_cache(KEPT_MODULES)(MachineCode)
+
+
+def _with_named_routines(text: str) -> tuple[str, dict[str, int]]:
+    """An address in the text holds only in this process, so each gets a name for the linker."""
+    names: dict[int, str] = {}
+
+    def named(address: re.Match[str]) -> str:
+        return "@" + names.setdefault(int(address[1]), f"routine{len(names)}")
+
+    text = re.sub(r"inttoptr \(i64 (\d+) to ptr\)", named, text)
+    declarations = "".join(f"declare void @{name}()\n" for name in names.values())
+    return declarations + text, {name: address for address, name in names.items()}
 
 
 def _windows_functions(text: str) -> dict[str, int]:

@@ -39,8 +39,7 @@ def _one_lane(name: str, *args: Value) -> Value:
 
 def install(text: str) -> int:
     """The address of the compiled routine, which lives as long as the process."""
-    # An address in the text holds only in this process.
-    code = MachineCode(text, optimise=True, stored="inttoptr" not in text)
+    code = MachineCode(text, optimise=True, stored=True)
     _COMPILED.append(code)
     return code.address
 

@@ -37,8 +37,9 @@ def evaluate_draws(
             found = _run(order, nodes, values)
             return [x if len(x) == draws else np.repeat(x, draws, 0) for x in found]
         results = [np.empty((draws, *node.shape)) for node in nodes]
+        used = [node for node in order if node.op == "symbol"]
         for start in range(0, draws, block):
-            part = {node: value[start : start + block] for node, value in values.items()}
+            part = {node: values[node][start : start + block] for node in used}
             for result, piece in zip(results, _run(order, nodes, part), strict=True):
                 result[start : start + block] = piece
         return results

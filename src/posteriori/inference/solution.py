@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -55,6 +55,8 @@ class Solution:
     copies: int = 1  # of the posterior, in other orders of a mixture's components; one is drawn
     is_in_one_order: bool = True  # unless new rows could tell those orders apart
     remarks: tuple[str, ...] = ()  # by the checks, for the printed fit
+    # Unknowns that are expensive to draw back. Their statistics rest on a part of the draws.
+    thinned: tuple[str, ...] = ()
 
     # These belong to the process that ran the fit, and a file does not hold them.
     plan: Plan | None = None
@@ -108,8 +110,9 @@ class Solution:
         )
 
 
-def by_symbol(model: Model, draws: Draws) -> dict[Node, FloatArray]:
-    """The draws as values for the model's graphs."""
-    return {
-        unknown.symbol: draws[unknown.name] for unknown in model.unknowns if unknown.name in draws
-    }
+def by_symbol(
+    model: Model, draws: Draws, needed: Collection[Node] | None = None
+) -> dict[Node, FloatArray]:
+    """The draws as values for the model's graphs; by default those of all its unknowns."""
+    wanted = (unknown for unknown in model.unknowns if needed is None or unknown.symbol in needed)
+    return {unknown.symbol: draws[unknown.name] for unknown in wanted if unknown.name in draws}

@@ -9,11 +9,16 @@ from posteriori.arrays import FloatArray
 from posteriori.graph import Node
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
+from posteriori.reductions.deferred import Deferred
 
 # Draws by symbol, each with one leading axis.
 Values = dict[Node, FloatArray]
 # Takes the reduced model's draws, their number, a generator and threads; gives those it removed.
 Restore = Callable[[Values, int, np.random.Generator, Workers], Values]
+
+
+# As `Restore`, but with the number of threads for later use
+Defer = Callable[[Values, int, np.random.Generator, int | None], Deferred]
 
 
 def _restore_nothing(
@@ -27,12 +32,19 @@ class Reduction:
     """`model` has the same evidence as the original, and `step` says in a sentence what was done.
 
     Unknowns that it keeps have the same symbols, and `restore` draws the others given those. It
-    records no derived quantities: the original model does.
+    records no derived quantities: the original model does. `defer` gives the draws of `restore`
+    without making them yet, where they can be made in parts.
     """
 
     model: Model
     step: str
     restore: Restore = _restore_nothing
+    defer: Defer | None = None
+
+    @property
+    def removes_unknowns(self) -> bool:
+        """Whether the way back has anything to draw."""
+        return self.restore is not _restore_nothing
 
 
 def chained(first: Reduction, second: Reduction) -> Reduction:

@@ -5,7 +5,7 @@ it to the record and to both functions, and give it a value for earlier files in
 """
 
 from collections.abc import Callable, Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -74,6 +74,7 @@ class SolutionRecord(TypedDict):
     copies: int
     is_in_one_order: bool
     remarks: tuple[str, ...]
+    thinned: NotRequired[tuple[str, ...]]
 
 
 def of_solution(solution: Solution) -> SolutionRecord:
@@ -91,6 +92,7 @@ def of_solution(solution: Solution) -> SolutionRecord:
         "copies": solution.copies,
         "is_in_one_order": solution.is_in_one_order,
         "remarks": solution.remarks,
+        "thinned": solution.thinned,
     }
 
 
@@ -114,6 +116,7 @@ def solution_from(
         copies=record["copies"],
         is_in_one_order=record["is_in_one_order"],
         remarks=tuple(record["remarks"]),
+        thinned=tuple(record.get("thinned", ())),
         draws=draws,
         closed_form=closed_form,
         absorbed_rows=absorbed_rows,

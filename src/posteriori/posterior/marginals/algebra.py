@@ -17,8 +17,9 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions import Bernoulli, Distribution
 from posteriori.errors import ModelError
-from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbol
+from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbol
 from posteriori.graph.numpy_api import FUNCTIONS, UFUNCS
+from posteriori.graph.structure import positions_of
 from posteriori.posterior.marginals.extended import (
     Extended,
     LostDigits,
@@ -32,6 +33,7 @@ from posteriori.posterior.marginals.quantity import Origin, Quantity
 from posteriori.posterior.marginals.rounding import is_saturated
 from posteriori.posterior.marginals.streaming import require_room
 from posteriori.posterior.marginals.tails import tails_of
+from posteriori.posterior.marginals.thinned import Thinned
 
 Result = TypeVar("Result", bound=Quantity)
 
@@ -94,6 +96,9 @@ def traced(
     node = as_node(_call(function, args, kwargs or {}, symbols.__getitem__))
 
     is_selection = only_picks(node)
+    is_indexing = node.op in ("take", "reshape") and node.args[0].op == "symbol"
+    if is_indexing and len(operands) == 1 and operands[0].thinned is not None:
+        return _picked(kind, name, operands[0], operands[0].thinned, node)
 
     @cache
     def in_floats() -> FloatArray:
@@ -142,6 +147,25 @@ def traced(
         tails=tails_of(node, tails.__getitem__),
         make_moments=picked_moments if inherits_moments else None,
         make_unrounded=in_full,
+    )
+
+
+def _picked(
+    kind: type[Result], name: str, operand: Quantity, thinned: Thinned, node: Node
+) -> Result:
+    """Elements of a thinned array, which are drawn without the others and keep their statistics."""
+    (own,) = node.args
+    (numbers,) = evaluate([node], {own: positions_of(own.shape)})
+    picks = thinned.picked(numbers.astype(int))
+    return kind(
+        name,
+        node.shape,
+        lambda: picks.draws().reshape(picks.grid + node.shape),
+        node.labels,
+        fits=operand.fits,
+        tails=operand.tails,
+        independent=operand.is_independent,
+        thinned=picks,
     )
 
 

@@ -31,6 +31,7 @@ from posteriori.posterior.marginals.meaning import About, Scale
 from posteriori.posterior.marginals.moments import estimable_moments
 from posteriori.posterior.marginals.streaming import BlockStatistics, Stream
 from posteriori.posterior.marginals.tails import Tails, tails_of_family
+from posteriori.posterior.marginals.thinned import Thinned
 
 # The labels of every axis, with None for a positional one.
 Axes: TypeAlias = tuple[Labels | list[Any] | None, ...]
@@ -62,6 +63,8 @@ class Quantity:
     `tails` bounds how heavy its tails are. `make_moments` gives the mean and the sd, shaped
     (2, element), where the draws alone should not. `make_unrounded` gives the draws in full, or
     None if floats hold them well. Draws that are `independent` need no diagnostics estimated.
+
+    If it is `thinned`, its statistics rest on a part of the draws, and only those are made.
     """
 
     scale: Scale | None = None
@@ -83,6 +86,7 @@ class Quantity:
         make_moments: Callable[[], FloatArray] | None = None,
         make_unrounded: Callable[[], Extended | None] | None = None,
         independent: bool = False,
+        thinned: Thinned | None = None,
     ) -> None:
         self.name = name
         self.shape = shape
@@ -97,7 +101,8 @@ class Quantity:
         self._tails = tails
         self._make_moments = make_moments
         self._make_unrounded = make_unrounded
-        self._independent = independent
+        self.is_independent = independent
+        self.thinned = thinned
 
     @cached_property
     def draws(self) -> FloatArray:
@@ -165,7 +170,7 @@ class Quantity:
     def interval(self, level: float = 0.95, kind: str = "equal") -> tuple[Estimate, Estimate]:
         """The ends of a credible interval: with equal tails, or with `kind="hdi"` the shortest."""
         _require_interval(level, kind)
-        stream = self._stream
+        stream = self._blocks if self.thinned else self._stream
         low: ArrayLike
         high: ArrayLike
         if kind == "equal":
@@ -185,8 +190,8 @@ class Quantity:
         leading = shape[: len(shape) - len(self.shape)]
         if self.exact is not None:
             shares = self.exact.cdf(bounds)
-        elif self._stream and shape == leading + self.shape:
-            cases = np.broadcast_to(bounds, shape).reshape(-1, self._stream.size, 1)
+        elif (self.thinned or self._stream) and shape == leading + self.shape:
+            cases = np.broadcast_to(bounds, shape).reshape(-1, math.prod(self.shape), 1)
             shares = self._by_block(
                 lambda block, place: [(block <= case[place]).mean(1) for case in cases], leading
             )
@@ -246,12 +251,13 @@ class Quantity:
             exact,
             tails=self._tails,
             make_moments=make_moments if self.knows_moments else None,
-            independent=self._independent,
+            independent=self.is_independent,
+            thinned=None if self.thinned is None else self.thinned.picked(np.arange(count)),
         )
 
     def as_stream(self) -> Stream:
         """The draws, a block of elements at a time."""
-        return self._blocks
+        return self._stream or Stream.of(self.draws, self._threads)
 
     def _statistics_of_draws(self, levels: FloatArray, checks: Sequence[str]) -> FloatArray:
         """The mean, the sd, the quantiles and the diagnostics, from one pass over the draws."""
@@ -261,7 +267,7 @@ class Quantity:
             block, moments = self._measured(stream, place)
             rows = [*moments, *quantiles(block, levels)]
             if checks:
-                if self._independent:
+                if self.is_independent:
                     diagnosis = diagnosis_of_independent(block, moments[1])
                 else:
                     diagnosis = diagnose(stream.as_chains(block))
@@ -285,7 +291,7 @@ class Quantity:
 
     @property
     def _blocks(self) -> Stream:
-        return self._stream or Stream.of(self.draws, self._threads)
+        return self.thinned.stream() if self.thinned else self.as_stream()
 
     @cached_property
     def _moments(self) -> FloatArray:
@@ -315,6 +321,8 @@ class Quantity:
         state["_make_moments"] = materialised(lambda: self._moments) if self.knows_moments else None
         state["_make_unrounded"] = materialised(lambda: self.unrounded)
         state.pop("draws", None)
+        if self.thinned is not None:
+            state["thinned"] = Thinned.of(self.draws, self._threads)
         return nodes_within(state), state
 
     def __setstate__(self, state: tuple[list[Node], dict[str, object]]) -> None:
@@ -333,7 +341,7 @@ def statistics_of(quantities: Sequence[Quantity], level: float) -> dict[str, Flo
 
 def _tails_if_short(quantity: Quantity) -> Tails | None:
     """What quantities must share to be joined; None for one that needs a pass of its own."""
-    is_only_draws = quantity.exact is None and not quantity.knows_moments
+    is_only_draws = quantity.exact is None and not (quantity.knows_moments or quantity.thinned)
     is_short = math.prod(quantity.shape) <= _LONGEST_JOINED
     return max(quantity.tails, Tails.LIGHT) if is_only_draws and is_short else None
 
@@ -344,7 +352,7 @@ def _joined(quantities: Sequence[Quantity], tails: Tails) -> Quantity:
     by_element = [quantity.draws.reshape(*grid, -1).transpose(2, 0, 1) for quantity in quantities]
     size = sum(map(len, by_element))
     draws = np.concatenate(by_element, out=np.empty((size, *grid))).transpose(1, 2, 0)
-    threads, independent = quantities[0]._threads, all(x._independent for x in quantities)
+    threads, independent = quantities[0]._threads, all(x.is_independent for x in quantities)
     return Quantity("", (size,), draws.view, threads=threads, tails=tails, independent=independent)
 
 

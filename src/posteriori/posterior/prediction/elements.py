@@ -22,6 +22,7 @@ from posteriori.posterior.prediction.element_rules import (
     rule_for,
     scatter_sources,
 )
+from posteriori.reductions.deferred import DeferredArray
 
 # Numbers, over all draws. A node with no more is computed once, and not block by block.
 _SMALL = 1 << 18
@@ -33,7 +34,7 @@ class Elements:
     """The `outputs` at chosen flat positions. `values` hold each symbol's draws, draws first.
 
     `steps` has the nodes that are computed for each call, in order and with their inputs. `whole`
-    has the values of the others.
+    has the values of the others, but for those that are `deferred`.
     """
 
     def __init__(
@@ -41,7 +42,12 @@ class Elements:
     ) -> None:
         self.outputs, self.count = outputs, count
         self.steps, small = _divided(outputs, count)
-        self.whole = _computed_whole(small, values, count)
+        given: Mapping[Node, object] = values
+        self.deferred: dict[Node, DeferredArray] = {
+            node: draws for node in small if isinstance(draws := given.get(node), DeferredArray)
+        }
+        at_hand = [node for node in small if node not in self.deferred]
+        self.whole = _computed_whole(at_hand, values, count)
         # Others may hold views of these, so each of their readers gets a copy.
         viewed = (node.args[0] for node in self.steps if node.op in ("take", "reshape"))
         self.viewed = {*outputs, *viewed}
@@ -115,6 +121,8 @@ class _Block:
 
     def read(self, node: Node, asked: IntArray) -> FloatArray:
         """A node's values at some positions. The last read lets them go."""
+        if node in self.elements.deferred:
+            return self.elements.deferred[node].elements(asked)
         if node in self.elements.whole:
             whole = self.elements.whole[node]
             return whole if len(whole) == 1 and asked.shape == (1,) else whole[asked]

@@ -40,6 +40,7 @@ from posteriori.posterior.prediction.elements import Elements
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.noise import Noise
 from posteriori.posterior.prediction.residuals import PredictedResiduals, of_group_effects
+from posteriori.posterior.prediction.thinning import thinned_draws
 
 # What is predicted: an observed variable, or a recorded expression.
 Target: TypeAlias = Node | Observation
@@ -220,6 +221,7 @@ def marginal_of(fit: Fit, name: str, model: Model, target: Node) -> Marginal:
         tails=tails_of_target(model, target),
         make_unrounded=in_full,
         independent=fit.solution.independent,
+        thinned=thinned_draws(fit, target) if model is fit.model else None,
     )
 
 
@@ -235,9 +237,7 @@ def draws_for(
     The same new labels get the same effects, whatever is asked about them.
     """
     if model is fit.model and not redrawn:
-        needed = symbols_in(leaves)
-        draws = by_symbol(model, fit.solution.draws())
-        return {symbol: values for symbol, values in draws.items() if symbol in needed}
+        return by_symbol(model, fit.solution.draws(), symbols_in(leaves))
     unseen = {} if model is fit.model else _unseen_labels(fit.model, model)
     unseen |= {unknown: unknown.symbol.labels for unknown in redrawn}
     hyperparameters = [leaf for unknown in redrawn for leaf in unknown.prior.leaves()]

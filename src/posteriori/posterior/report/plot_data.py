@@ -19,6 +19,7 @@ from posteriori.posterior.criticism.kaplan_meier import CensoredValues, Censorin
 from posteriori.posterior.criticism.outcomes import censoring
 from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.prediction.predictive import STREAMED_NUMBERS, ObservedBlocks, classes_of
+from posteriori.reductions.deferred import some_draws
 
 # Draws behind a plot, which are all that a picture can show
 DRAWS = 400
@@ -34,7 +35,7 @@ def thinned(fit: Fit, most: int = DRAWS) -> Fit:
     """The posterior as so many of its draws, evenly spaced."""
     count = fit.solution.shape[0] * fit.solution.shape[1]
     some = np.linspace(0, count - 1, min(count, most)).astype(int)
-    draws = {name: values[some] for name, values in fit.solution.draws().items()}
+    draws = {name: some_draws(fit.solution.draws(), name, some) for name in fit.solution.draws()}
     solution = replace(fit.solution, shape=(1, len(some)), draws=lambda: draws, closed_form=None)
     return replace(fit, solution=solution)
 

@@ -1,0 +1,110 @@
+"""How many nodes each group needs, and how far the integrals are off with those that it has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.graph import topological
+from posteriori.reductions.quadrature.layout import SortedRows
+from posteriori.reductions.quadrature.loops.routine import LANES
+from posteriori.reductions.quadrature.quadrature import DistinctGroups, Quadrature
+
+# Nodes along an axis, from which each group's are chosen
+_LADDER = (3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112)
+_MOST_NODES = 800  # of one group's product rule
+# Before anything is known of the posterior, by the effects of all levels together
+_FIRST_ORDERS = {1: 7, 2: 5, 3: 3}
+# Nats, for all groups together: the range of the error between far points of the posterior
+_TOLERANCE = 0.03
+# An error that is the same everywhere moves only the evidence, and may be so many times larger.
+_ALLOWANCE_OF_CONSTANTS = 3
+# Prior sds to either side, from which the search for each mode is made again
+_FAR_START = 4.0
+# Quantiles of the effects' spread at which the rules are tried. The widest are hardest.
+_TESTING_QUANTILES = (0.0, 0.15, 0.35, 0.55, 0.75, 0.9, 0.97, 1.0)
+
+
+class Errors(NamedTuple):
+    """At each point, the nats that twice the nodes add, and the most that other modes may add."""
+
+    of_nodes: FloatArray
+    of_modes: FloatArray
+
+
+def first_quadrature(groups: DistinctGroups) -> Quadrature:
+    """Rules that suffice to find the posterior."""
+    dimensions = groups.rows.nesting.dimensions
+    shape = len(dimensions), len(groups.layout.levels[0].codes)
+    return Quadrature(groups, np.full(shape, _FIRST_ORDERS[sum(dimensions)]))
+
+
+def testing_points(rows: SortedRows, points: FloatArray) -> FloatArray:
+    """One vector of the points, from those where the effects vary least to where they vary most."""
+    term = rows.nesting.term
+    products = (node for node in topological([term.expression]) if node.op == "multiply")
+    factors = {arg for node in products if term.effects.keys() & node.args for arg in node.args}
+    spread = np.zeros(len(points))
+    for lookup in (term.lookups[factor] for factor in term.lookups if factor in factors):
+        spread += points[:, rows.offsets[lookup.array] + lookup.positions[0]] ** 2
+    ranks = np.round(np.multiply(_TESTING_QUANTILES, len(points) - 1)).astype(int)
+    return points[np.argsort(spread, kind="stable")[ranks]]
+
+
+def fitted_to(quadrature: Quadrature, points: FloatArray, strictness: float = 1.0) -> Quadrature:
+    """The rules with as few nodes as these `LANES` points allow, and searches that start nearby."""
+    groups = quadrature.groups
+    budget = _TOLERANCE / strictness / groups.layout.levels[0].copies.sum() / len(quadrature.orders)
+    orders, modes = quadrature.orders.copy(), quadrature.first_modes
+    for depth in reversed(range(len(orders))):
+        orders[depth], modes = _orders_of_level(groups, orders, depth, modes, points, budget)
+    return Quadrature(groups, orders, modes)
+
+
+@np.errstate(invalid="ignore")
+def _orders_of_level(
+    groups: DistinctGroups,
+    orders: IntArray,
+    depth: int,
+    modes: FloatArray,
+    points: FloatArray,
+    budget: float,
+) -> tuple[IntArray, FloatArray]:
+    """Each outermost group climbs the ladder until the next rung changes its integral no more."""
+    dimensions = groups.rows.nesting.dimensions
+    ladder = [order for order in _LADDER if order ** dimensions[depth] <= _MOST_NODES]
+    if sum(dimensions) == 1:
+        ladder = ladder[1:]  # two nodes fewer would not repay their trial
+    trial, chosen = orders.copy(), np.full(orders.shape[1], ladder[0])
+    trial[depth] = chosen
+    before, found = Quadrature(groups, trial, modes).by_group(points)
+    modes = np.nan_to_num(found.mean(axis=1), posinf=0, neginf=0)
+    is_climbing = np.ones(len(chosen), bool)
+    for order in ladder[1:]:
+        trial = np.where(is_climbing, orders, 1)
+        trial[depth, is_climbing] = order
+        after, _ = Quadrature(groups, trial, modes).by_group(points)
+        changes = np.nan_to_num(after - before, posinf=0, neginf=0)
+        size = np.maximum(np.ptp(changes, axis=1), np.abs(changes[:, 0]) / _ALLOWANCE_OF_CONSTANTS)
+        is_climbing &= size > budget
+        if not is_climbing.any():
+            break
+        chosen[is_climbing], before = order, after
+    return chosen, modes
+
+
+@np.errstate(all="ignore")
+def errors_at(quadrature: Quadrature, points: FloatArray) -> Errors:
+    """What doubling the nodes changes, and what searches from far to either side find."""
+    assert len(points) == LANES
+    groups, orders, modes = quadrature.groups, quadrature.orders, quadrature.first_modes
+    copies = groups.layout.levels[0].copies
+    own, _ = quadrature.by_group(points)
+    doubled, _ = Quadrature(groups, 2 * orders, modes).by_group(points)
+    elsewhere = np.zeros_like(own)
+    for start in (-_FAR_START, _FAR_START):
+        found, _ = Quadrature(groups, orders, np.full_like(modes, start)).by_group(points)
+        # The same mode gives the same integral, and one that holds no mass does not matter.
+        missed = np.minimum(np.abs(found - own), np.logaddexp(0, found - own))
+        elsewhere = np.fmax(elsewhere, missed)
+    return Errors(copies @ (doubled - own), copies @ elsewhere)

@@ -1,0 +1,103 @@
+"""The reduction: a model in which an observation and its effects have become one factor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posteriori.graph.external import external
+from posteriori.methods.threads import Workers
+from posteriori.model import Model
+from posteriori.reductions.quadrature.nesting import Nesting, nesting_of
+from posteriori.reductions.reduction import Reduction, Values
+
+if TYPE_CHECKING:
+    from posteriori.reductions.quadrature.effects import EffectDraws
+    from posteriori.reductions.quadrature.integrals import GroupIntegrals
+
+# Numbers among the unknowns that remain. A surrogate of more needs too many integrals.
+_MOST_REMAINING = 40
+# Numbers in the arrays that the rows share
+_MOST_ARGUMENTS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class ByQuadrature(Reduction):
+    """With the model `before` it and the `integrals`, for the check and its repair."""
+
+    before: Model = field(kw_only=True)
+    integrals: GroupIntegrals = field(kw_only=True)
+
+
+def integrate_groups(model: Model) -> ByQuadrature | None:
+    """The model without the effects of a grouping, or of nested ones, where that pays."""
+    nesting = nesting_of(model)
+    if nesting is None or not _leaves_few_unknowns(model, nesting):
+        return None
+
+    # These load LLVM.
+    from posteriori.reductions.quadrature.accuracy import first_quadrature
+    from posteriori.reductions.quadrature.integrals import GroupIntegrals
+    from posteriori.reductions.quadrature.layout import SortedRows
+    from posteriori.reductions.quadrature.quadrature import DistinctGroups
+
+    return with_integrals(
+        model, GroupIntegrals(first_quadrature(DistinctGroups(SortedRows(nesting))))
+    )
+
+
+def _leaves_few_unknowns(model: Model, nesting: Nesting) -> bool:
+    kept = (unknown for unknown in model.unknowns if unknown.symbol not in nesting.values)
+    remaining = sum(math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in kept)
+    arguments = sum(array.size for array in nesting.term.shared)
+    return 0 < remaining <= _MOST_REMAINING and 0 < arguments <= _MOST_ARGUMENTS
+
+
+def with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
+    """The reduction of a model by these integrals of its groups."""
+    nesting = integrals.quadrature.groups.rows.nesting
+    reduced = replace(
+        model,
+        unknowns=tuple(x for x in model.unknowns if x.symbol not in nesting.values),
+        observations=tuple(x for x in model.observations if x is not nesting.observation),
+        factors=(*model.factors, external(integrals, nesting.term.shared)),
+        recorded={},
+    )
+
+    def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
+        effects = effect_draws(integrals, values, count, rng, threads=1)
+        drawn = effects.all_of(np.arange(count), workers)
+        return {symbol: draws.T.reshape(count, *symbol.shape) for symbol, draws in drawn.items()}
+
+    return ByQuadrature(
+        reduced,
+        _sentence(nesting),
+        restore,
+        partial(effect_draws, integrals),
+        before=model,
+        integrals=integrals,
+    )
+
+
+def effect_draws(
+    integrals: GroupIntegrals,
+    values: Values,
+    count: int,
+    rng: np.random.Generator,
+    threads: int | None,
+) -> EffectDraws:
+    """The effects for so many draws of the other unknowns. Nothing is drawn yet."""
+    from posteriori.reductions.quadrature.effects import EffectDraws
+
+    quadrature, seed = integrals.quadrature, int(rng.integers(2**63))
+    return EffectDraws(quadrature.groups, quadrature.orders, values, count, seed, threads)
+
+
+def _sentence(nesting: Nesting) -> str:
+    names = " and ".join(repr(effect.unknown.name.removeprefix("_")) for effect in nesting.standard)
+    groups = " within ".join(f"{factor.groups:,}" for factor in reversed(nesting.factors))
+    return f"Integrated out {names}, in {groups} groups, by adaptive Gauss-Hermite quadrature."

@@ -1,0 +1,143 @@
+"""Draws of the standard effects given the shared unknowns, by rejection sampling.
+
+A group's bound on the ratio of its density to the proposal's is the highest ratio in a trial, with
+a margin (Caffo, Booth and Davison 2002). Each draw of each group then has random numbers of its
+own, so it is the same whatever else is asked for.
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.errors import ModelError
+from posteriori.graph import Node
+from posteriori.methods.threads import Workers
+from posteriori.reductions.quadrature.accuracy import testing_points
+from posteriori.reductions.quadrature.costs import cost_of_draw
+from posteriori.reductions.quadrature.layout import scrambled
+from posteriori.reductions.quadrature.loops.routine import LANES, Task
+from posteriori.reductions.quadrature.loops.workspace import Job, Workspace, in_vectors
+from posteriori.reductions.quadrature.quadrature import DistinctGroups
+
+_TRIAL_DRAWS = 96  # half of them at the points where the rules were tried, which span the spreads
+_MARGIN = 1.08
+# Of one job, in instructions: enough to repay its set-up, and few enough to share out evenly
+_INSTRUCTIONS_PER_JOB = 15_000_000
+
+
+class StandardDraws:
+    """Draws of the standard effects z, one for each row of arguments in `points`.
+
+    `orders` are those of the rules, by which an outer group's density is found.
+    """
+
+    def __init__(
+        self, groups: DistinctGroups, orders: IntArray, points: FloatArray, seed: int
+    ) -> None:
+        self.groups, self.orders, self.nesting = groups, orders, groups.rows.nesting
+        self.count, self.seed = len(points), seed
+        evenly = np.linspace(0, len(points) - 1, _TRIAL_DRAWS // 2).astype(int)
+        testing = np.tile(testing_points(groups.rows, points), (_TRIAL_DRAWS // 2 // LANES, 1))
+        points = np.vstack([points, testing, points[evenly]])
+        keys = np.random.default_rng(seed).integers(2**62, size=len(points))  # never a NaN's bits
+        self._points = np.column_stack([keys.view(float), points])
+        self._routines = groups.routines.for_task(Task.DRAW)
+        self._cost = cost_of_draw(self.nesting, orders.mean(axis=1))
+        # What the trials have found, for each slot; a group's bound is in its first.
+        self._modes, self._bounds = np.zeros((2, self._first_slots[-1]))
+
+    def elements(
+        self, wanted: dict[Node, IntArray], draws: IntArray, workers: Workers
+    ) -> dict[Node, FloatArray]:
+        """For some flat positions of each array, these draws, shaped (position, draw)."""
+        slots = {array: self._slots[array][positions] for array, positions in wanted.items()}
+        drawn: dict[Node, FloatArray] = {
+            array: np.empty((len(found), len(draws))) for array, found in slots.items()
+        }
+        outermost = {array: self._outermost[found] for array, found in slots.items()}
+        groups = np.unique(np.concatenate([found[found >= 0] for found in outermost.values()]))
+        points = in_vectors(self._points[draws])
+
+        def fill(part: IntArray) -> None:
+            own_slots, vectors = self._of_groups(part, points)
+            order = np.argsort(own_slots)
+            for array, found in slots.items():
+                inside = (outermost[array] >= part[0]) & (outermost[array] <= part[-1])
+                places = order[np.searchsorted(own_slots, found[inside], sorter=order)]
+                by_element = vectors.transpose(1, 0, 2)[places].reshape(-1, len(vectors) * LANES)
+                drawn[array][inside] = by_element[:, : len(draws)]
+
+        share = len(groups) / self.nesting.factors[0].groups
+        instructions = self._cost * share * len(points) * LANES
+        jobs = min(len(groups), int(instructions // _INSTRUCTIONS_PER_JOB) + 1)
+        parts = np.array_split(groups, jobs) if jobs and len(draws) else []
+        workers.run([partial(fill, part) for part in parts], instructions if jobs > 1 else 0)
+        for array, found in slots.items():
+            for place in np.flatnonzero(found < 0):  # no row uses it, so it keeps its prior
+                key = [self.seed, list(self._slots).index(array), wanted[array][place]]
+                drawn[array][place] = np.random.default_rng(key).standard_normal(self.count)[draws]
+        return drawn
+
+    @cached_property
+    def _first_slots(self) -> IntArray:
+        """Slots number the effects: level by level, then by a group's code, then within it."""
+        sizes = (factor.groups * len(factor.coordinates) for factor in self.nesting.factors)
+        return np.cumsum([0, *sizes])
+
+    @cached_property
+    def _slots(self) -> dict[Node, IntArray]:
+        """The slot of each element of each array, or -1."""
+        slots = {array: np.full(array.size, -1) for array in self.nesting.standard.values()}
+        for factor, first in zip(self.nesting.factors, self._first_slots, strict=False):
+            for k, coordinate in enumerate(factor.coordinates):
+                array, positions = self.nesting.term.effects[coordinate]
+                slots[array][positions] = first + factor.codes * len(factor.coordinates) + k
+        return slots
+
+    @cached_property
+    def _outermost(self) -> IntArray:
+        """The code of the outermost group of each slot, and a last -1."""
+        factors, parts = self.nesting.factors, []
+        for factor in factors:
+            codes = np.empty(factor.groups, int)
+            codes[factor.codes] = factors[0].codes
+            parts.append(np.repeat(codes, len(factor.coordinates)))
+        return np.concatenate([*parts, [-1]])
+
+    def _of_groups(self, codes: IntArray, points: FloatArray) -> tuple[IntArray, FloatArray]:
+        """The slots within some outermost groups, and their draws shaped (vector, slot, lane)."""
+        rows = self.groups.rows
+        layout, columns = rows.of_groups(codes), self.groups.representatives[codes]
+        rules = self.groups.rules(self.orders, [columns[at] for at in layout.outermost])
+        workspace = Workspace(Job(Task.DRAW, layout, rows.arguments, rules, self._routines))
+        levels = zip(layout.levels, self.nesting.dimensions, self._first_slots, strict=False)
+        tables = [
+            first + level.codes[:, None] * size + np.arange(size) for level, size, first in levels
+        ]
+        slots = np.concatenate(tables, axis=None)
+        first_slots = np.concatenate([table[:, 0] for table in tables])
+
+        workspace.keys[:] = scrambled(scrambled(first_slots.view(np.uint64)) + np.uint64(self.seed))
+        if not self._bounds[first_slots].all():
+            self._modes[slots], self._bounds[first_slots] = self._trial(workspace)
+        workspace.first_modes[:] = self._modes[slots, None]
+        workspace.bounds[:] = self._bounds[first_slots]
+        draws = workspace.run(points)
+        if np.isnan(draws.sum()):
+            names = " and ".join(repr(effect.unknown.name) for effect in self.nesting.standard)
+            raise ModelError(
+                f"The effects {names} cannot be drawn given the other unknowns, since those of "
+                'some group are far from normal. Fit the model with method="nuts".'
+            )
+        return slots, draws
+
+    def _trial(self, workspace: Workspace) -> tuple[FloatArray, FloatArray]:
+        """Where the searches should begin, and the bounds."""
+        trials = in_vectors(self._points[self.count :])
+        workspace.bounds[:] = 1.0  # the ratio at the mode
+        workspace.run(trials[-1:])
+        modes = workspace.modes.mean(axis=1)
+        workspace.first_modes[:] = modes[:, None]
+        workspace.run(trials[:-1])
+        return modes, _MARGIN * np.maximum(workspace.ratios.max(axis=1), 1)

@@ -1,0 +1,32 @@
+"""`GroupIntegrals`: the log likelihood with the groups' effects integrated out."""
+
+from posteriori.arrays import FloatArray
+from posteriori.graph.external import ExternalFunction
+from posteriori.reductions.quadrature.accuracy import fitted_to, testing_points
+from posteriori.reductions.quadrature.loops.routine import LANES, Task
+from posteriori.reductions.quadrature.quadrature import Quadrature
+
+
+class GroupIntegrals(ExternalFunction):
+    """Σ log ∫ p(a group's rows | z) N(z) dz, as a function of the arrays that the rows share."""
+
+    has_gradient = True
+    values_per_gradient = 2
+    lanes = LANES
+
+    def __init__(self, quadrature: Quadrature, is_tuned: bool = False) -> None:
+        self.quadrature, self.is_tuned = quadrature, is_tuned
+        self.cost = quadrature.cost
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self.quadrature.run(Task.VALUE, points)[:, 0]
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        results = self.quadrature.run(Task.GRADIENT, points)
+        return results[:, 0], results[:, 1:]
+
+    def tune(self, points: FloatArray) -> None:
+        if not self.is_tuned:
+            testing = testing_points(self.quadrature.groups.rows, points)
+            self.quadrature, self.is_tuned = fitted_to(self.quadrature, testing), True
+            self.cost = self.quadrature.cost

@@ -1,0 +1,175 @@
+"""Rows sorted by their groups, in the flat tables that the machine code reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.graph import Node
+from posteriori.reductions.quadrature.nesting import Nesting
+
+_Hashes = NDArray[np.uint64]
+# Odd, with bits that look random (those of the golden ratio)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Level(NamedTuple):
+    """The groups of one factor, in the order of the rows.
+
+    Group g holds the groups of the next level, or else the rows, from `starts[g]` to
+    `starts[g + 1]`. It stands for `copies[g]` equal groups, and has the `code` of its factor.
+    """
+
+    starts: IntArray
+    copies: FloatArray
+    codes: IntArray
+
+
+class SparseRows(NamedTuple):
+    """A matrix in compressed rows, none of which is empty."""
+
+    starts: IntArray
+    columns: NDArray[np.int32]
+    values: FloatArray
+
+
+class Layout(NamedTuple):
+    """Some groups, with a row of `data` and of `places` for each of their rows.
+
+    A place is a position in a table that holds the arguments, and then their `products`.
+    """
+
+    levels: list[Level]
+    data: FloatArray
+    places: NDArray[np.int32]
+    products: SparseRows
+
+    @property
+    def outermost(self) -> list[IntArray]:
+        """For the groups of each level, the position of the outermost group that holds them."""
+        positions: list[IntArray] = [np.arange(len(self.levels[0].codes))]
+        for level in self.levels[:-1]:
+            positions.append(np.repeat(positions[-1], np.diff(level.starts)))
+        return positions
+
+
+@dataclass(frozen=True, eq=False)
+class SortedRows:
+    """All rows of a nesting, sorted by group from the outermost factor in."""
+
+    nesting: Nesting
+
+    @cached_property
+    def order(self) -> IntArray:
+        """The rows in their sorted order."""
+        return np.lexsort([factor.codes for factor in reversed(self.nesting.factors)])
+
+    @cached_property
+    def _first_rows(self) -> IntArray:
+        """Where each outermost group begins in that order, and where the last one ends."""
+        return np.concatenate([[0], np.cumsum(np.bincount(self.nesting.factors[0].codes))])
+
+    @cached_property
+    def offsets(self) -> dict[Node, int]:
+        """Where each shared array begins among the arguments."""
+        shared = self.nesting.term.shared
+        starts = np.cumsum([0, *(array.size for array in shared)]).tolist()
+        return dict(zip(shared, starts, strict=False))
+
+    @cached_property
+    def arguments(self) -> int:
+        """How many numbers the shared arrays have."""
+        return sum(array.size for array in self.offsets)
+
+    def of_groups(self, groups: IntArray) -> Layout:
+        """The layout of some outermost groups."""
+        starts = self._first_rows[groups]
+        lengths = self._first_rows[groups + 1] - starts
+        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        return self._layout(self.order[shifts + np.arange(len(shifts))])
+
+    def of_distinct_groups(self) -> tuple[Layout, IntArray]:
+        """The layout in which groups with equal rows, within the same outer group, are one.
+
+        Also gives, for each outermost group, the position in it of the one that stands for it.
+        """
+        factors = self.nesting.factors
+        hashes, is_kept = self._row_hashes(), np.ones(len(self.order), bool)
+        copies: list[FloatArray] = []
+        for depth in reversed(range(len(factors))):
+            codes = factors[depth].codes
+            of_group = np.zeros(factors[depth].groups, np.uint64)
+            np.add.at(of_group, codes, hashes)  # whatever the order of the rows
+            hashes = scrambled(hashes + of_group[codes])
+            if depth:
+                of_group[codes] = scrambled(of_group[codes]) + factors[depth - 1].codes.view(
+                    np.uint64
+                )
+            _, firsts, kinds = np.unique(of_group, return_index=True, return_inverse=True)
+            copies.insert(0, np.bincount(firsts[kinds], minlength=len(of_group)) * 1.0)
+            is_kept &= copies[0][codes] > 0
+        representatives = (np.cumsum(copies[0] > 0) - 1)[firsts[kinds]]
+        return self._layout(self.order[is_kept[self.order]], copies), representatives
+
+    def _row_hashes(self) -> _Hashes:
+        """64 bits for each row, which agree where all that the rows read does."""
+        term = self.nesting.term
+        columns = [*term.data.values(), *(lookup.positions for lookup in term.lookups.values())]
+        for product in term.products.values():
+            columns += list(product.matrix.T)
+            if product.positions.strides[0]:  # unless all rows read the same elements
+                columns += list(product.positions.T)
+        hashes = np.ones(len(self.order), np.uint64)
+        for column in columns:
+            hashes = scrambled(hashes + np.ascontiguousarray(column).view(np.uint64))
+        return scrambled(hashes)
+
+    def _layout(self, rows: IntArray, copies: Sequence[FloatArray] | None = None) -> Layout:
+        term = self.nesting.term
+        data = np.empty((len(rows), len(term.data)))
+        for place, column in enumerate(term.data.values()):
+            data[:, place] = column[rows]
+        places = np.empty((len(rows), len(term.lookups) + len(term.products)), np.int32)
+        for place, lookup in enumerate(term.lookups.values()):
+            places[:, place] = self.offsets[lookup.array] + lookup.positions[rows]
+        entries = np.arange(len(term.products) * len(rows)).reshape(-1, len(rows))
+        places[:, len(term.lookups) :] = self.arguments + entries.T
+        return Layout(self._levels(rows, copies), data, places, self._products(rows))
+
+    def _levels(self, rows: IntArray, copies: Sequence[FloatArray] | None) -> list[Level]:
+        levels: list[Level] = []
+        first_rows = rows  # of the level within, one for each of its groups
+        for depth, factor in reversed(list(enumerate(self.nesting.factors))):
+            starts = np.flatnonzero(np.diff(factor.codes[first_rows], prepend=-1, append=-1))
+            first_rows = first_rows[starts[:-1]]
+            codes = factor.codes[first_rows]
+            counts = np.ones(len(codes)) if copies is None else copies[depth][codes]
+            levels.insert(0, Level(starts, counts, codes))
+        return levels
+
+    def _products(self, rows: IntArray) -> SparseRows:
+        lengths, columns, values = [], [], []
+        for product in self.nesting.term.products.values():
+            matrix = product.matrix[rows]
+            is_kept = matrix != 0
+            is_kept[:, 0] = True
+            lengths.append(np.count_nonzero(is_kept, axis=1))
+            columns.append(self.offsets[product.array] + product.positions[rows][is_kept])
+            values.append(matrix[is_kept])
+        # A compiled loop runs at least once, so a last row of zeros is always there.
+        return SparseRows(
+            np.cumsum(np.concatenate([[0], *lengths, [1]])),
+            np.concatenate([*columns, [0]]).astype(np.int32),
+            np.concatenate([*values, [0.0]]),
+        )
+
+
+def scrambled(bits: _Hashes) -> _Hashes:
+    """A one-to-one scramble, after which every bit depends on all others."""
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(32))) * _MULTIPLIER
+    return bits ^ (bits >> np.uint64(29))

@@ -1,0 +1,112 @@
+"""`Quadrature`: the distinct groups with a rule for each, ready to run at any points."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.codegen.jit import MachineCode
+from posteriori.reductions.quadrature.costs import cost_of_value
+from posteriori.reductions.quadrature.layout import SortedRows
+from posteriori.reductions.quadrature.loops.routine import LANES, Task
+from posteriori.reductions.quadrature.loops.rows import row_routine
+from posteriori.reductions.quadrature.loops.workspace import Job, Workspace, in_vectors
+from posteriori.reductions.quadrature.row_term import varying_part
+from posteriori.reductions.quadrature.rules import Rules, rules_of
+
+# Compiled code returns to Python this often, in instructions, so that Ctrl-C is seen.
+_INSTRUCTIONS_PER_CALL = 200_000_000
+
+
+class RowRoutines:
+    """The machine code for a nesting's rows. Each routine is compiled when it is first needed."""
+
+    def __init__(self, rows: SortedRows) -> None:
+        self._term = rows.nesting.term
+        self._varying = varying_part(self._term)
+        self._effects = [own for factor in rows.nesting.factors for own in factor.coordinates]
+        self._compiled: dict[tuple[Task, bool], MachineCode] = {}
+
+    def for_task(self, task: Task) -> dict[Task, int]:
+        """The addresses of the routines that the groups call in a task."""
+        routines = {
+            Task.CURVATURE: self._address(Task.CURVATURE, with_constants=False),
+            Task.VALUE: self._address(Task.VALUE, with_constants=task is not Task.DRAW),
+        }
+        if task is Task.GRADIENT:
+            routines[task] = self._address(task, with_constants=True)
+        return routines
+
+    def _address(self, task: Task, with_constants: bool) -> int:
+        if (task, with_constants) not in self._compiled:
+            expression = self._term.expression if with_constants else self._varying
+            code = row_routine(self._term, expression, self._effects, task)
+            self._compiled.setdefault((task, with_constants), code)  # the first thread's stays
+        return self._compiled[task, with_constants].address
+
+
+class DistinctGroups:
+    """The groups that differ in their rows, each of which needs an integral of its own."""
+
+    def __init__(self, rows: SortedRows) -> None:
+        self.rows = rows
+        self.layout, self.representatives = rows.of_distinct_groups()
+        self.routines = RowRoutines(rows)
+        self.outermost = self.layout.outermost
+
+    @cached_property
+    def effects(self) -> int:
+        """How many effects they have on all levels together."""
+        sizes = zip(self.layout.levels, self.rows.nesting.dimensions, strict=True)
+        return sum(len(level.codes) * dimensions for level, dimensions in sizes)
+
+    def rules(self, orders: IntArray, outermost: Sequence[IntArray]) -> list[Rules]:
+        """The rules of each level's groups, given the column of `orders` that each one takes."""
+        levels = zip(orders, outermost, self.rows.nesting.dimensions, strict=True)
+        return [rules_of(order[columns], dimensions) for order, columns, dimensions in levels]
+
+
+class Quadrature:
+    """Rules for the distinct groups. `orders` is shaped (level, outermost group).
+
+    That is the number of nodes along each axis, which all groups within an outermost one share.
+    Each search for a mode begins at `first_modes`, or else at 0.
+    """
+
+    def __init__(
+        self, groups: DistinctGroups, orders: IntArray, first_modes: FloatArray | None = None
+    ) -> None:
+        self.groups, self.orders = groups, orders
+        self.rules = groups.rules(orders, groups.outermost)
+        self.first_modes = np.zeros(groups.effects) if first_modes is None else first_modes
+        self.cost = cost_of_value(groups.rows.nesting, groups.layout, self.rules)
+        self._spare: dict[Task, list[Workspace]] = {Task.VALUE: [], Task.GRADIENT: []}
+
+    def workspace(self, task: Task) -> Workspace:
+        """New memory for one thread."""
+        groups = self.groups
+        routines = groups.routines.for_task(task)
+        job = Job(task, groups.layout, groups.rows.arguments, self.rules, routines)
+        workspace = Workspace(job)
+        workspace.first_modes[:] = self.first_modes[:, None]
+        return workspace
+
+    def run(self, task: Task, points: FloatArray) -> FloatArray:
+        """A row for each point, with the log likelihood and any gradient."""
+        try:
+            workspace = self._spare[task].pop()
+        except IndexError:
+            workspace = self.workspace(task)
+        vectors = in_vectors(points)
+        step = max(1, _INSTRUCTIONS_PER_CALL // (LANES * self.cost))
+        starts = range(0, max(len(vectors), 1), step)
+        results = np.concatenate([workspace.run(vectors[start : start + step]) for start in starts])
+        self._spare[task].append(workspace)
+        return results.mT.reshape(-1, results.shape[1])[: len(points)]
+
+    def by_group(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """At one vector of points, each outermost group's log integral, and each effect's mode."""
+        workspace = self.workspace(Task.VALUE)
+        workspace.run(in_vectors(points))
+        return workspace.outcomes[: self.orders.shape[1]], workspace.modes

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import stats
+from scipy.special import softmax
+
+import posteriori as po
+from posteriori.reductions import deferred
+from posteriori.reductions.quadrature.collapse import integrate_groups
+from tests.monte_carlo import FALSE_FAILURE, assert_standard_normal
+from tests.reductions.hierarchies import build
+from tests.reductions.quadrature.cases import DATA, MODELS, formula, on_a_grid, some_values
+from tests.reductions.quadrature.test_integrals import nested_counts, nested_normals
+
+COUNT = 20_000
+
+
+def drawn_at_one_point(model, changes=()):
+    """One draw of the other unknowns, and many of the effects given that."""
+    reduction = integrate_groups(model)
+    values = some_values(reduction.model, 1) | dict(changes)
+    repeated = {symbol: np.repeat(draw, COUNT, 0) for symbol, draw in values.items()}
+    return values, reduction.defer(repeated, COUNT, np.random.default_rng(0), 1).arrays()
+
+
+@pytest.mark.parametrize("name", ["bernoulli", "zeros", "around_a_mean", "lognormal_frailties"])
+def test_draws_follow_each_groups_conditional(name):
+    model = MODELS[name]()
+    values, arrays = drawn_at_one_point(model)
+    (effect,) = (unknown for unknown in model.unknowns if unknown.symbol in arrays)
+    cells, log_masses = on_a_grid(model, values, effect, points=1201)
+    masses = softmax(log_masses, axis=0)
+    for draws, levels in zip(
+        np.asarray(arrays[effect.symbol]).T, (masses.cumsum(0) - masses / 2).T, strict=True
+    ):
+        uniform = np.interp(draws, cells[:, 0], levels)
+        assert stats.kstest(uniform, "uniform").pvalue > FALSE_FAILURE / 12
+
+
+def all_zeros(m, g, k):
+    m.tau = po.HalfNormal(1)
+    m.a = po.Normal(0, m.tau).per(g)
+    m.observe(0 * k, po.Poisson(np.exp(m.a[g])))
+
+
+def test_the_long_tail_of_a_group_of_zeros_is_drawn_in_full():
+    model = build(all_zeros, DATA)
+    tau, effect = (unknown.symbol for unknown in model.unknowns)
+    draws = np.ravel(drawn_at_one_point(model, {tau: np.array([8.0])})[1][effect])
+    axis = np.linspace(-60, 5, 65_001)
+    levels = softmax(-4 * np.exp(axis) - axis**2 / 128).cumsum()
+    edges = np.interp([1e-4, 1e-3, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999], levels, axis)
+    counts = np.bincount(edges.searchsorted(draws))
+    expected = len(draws) * np.diff(np.interp(edges, axis, levels), prepend=0, append=1)
+    assert stats.chisquare(counts, expected).pvalue > FALSE_FAILURE
+
+
+def test_nested_normal_effects_have_their_joint_conditional():
+    values, arrays = drawn_at_one_point(build(nested_normals, DATA))
+    sds, b = (draw[0] for draw in values.values())
+    in_g = np.eye(12)[DATA["g"]]
+    design = np.hstack([np.eye(6)[DATA["h"]], in_g * DATA["x"][:, None], in_g]) / 0.7
+    precision = design.T @ design + np.diag(np.repeat(sds, [6, 12, 12]) ** -2)
+    mean = np.linalg.solve(precision, design.T @ (DATA["y"] - b * DATA["x"]) / 0.7)
+    draws = np.hstack([np.asarray(array) for array in arrays.values()])
+    assert_standard_normal(np.linalg.cholesky(precision).T @ (draws - mean).T)
+
+
+def test_a_label_without_rows_keeps_its_prior():
+    def with_spare_labels(m, g, k):
+        m.tau = po.HalfNormal(1)
+        m.a = po.Normal(np.ones(14), m.tau)
+        m.observe(k, po.Poisson(np.exp(m.a[g + 1])))
+
+    values, arrays = drawn_at_one_point(build(with_spare_labels, DATA))
+    (tau,), (draws,) = values.values(), arrays.values()
+    assert_standard_normal((draws[:, [0, 13]] - 1).T / tau)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [build(nested_counts, DATA), formula("yes ~ x + (x | g)", family="bernoulli")],
+    ids=["nested", "slopes"],
+)
+def test_any_part_has_the_values_that_it_has_in_the_whole(model, monkeypatch):
+    monkeypatch.setattr(deferred, "MOST_HELD", 100)
+    reduction = integrate_groups(model)
+    values = some_values(reduction.model, 50)
+
+    def last_array():
+        return reduction.defer(values, 50, np.random.default_rng(0), 2).arrays().popitem()[1]
+
+    whole = np.asarray(last_array())
+    keys = [7, -1, slice(3, 40, 9), [49, 0], (slice(None), [11, 2, 2]), (slice(5, 9), 3), (2, 3)]
+    for key in keys:
+        assert_array_equal(last_array()[key], whole[key])
+    assert_array_equal(last_array().reshape(50, -1)[:, 5], whole.reshape(50, -1)[:, 5])
+    np.testing.assert_allclose(last_array().mean(0), whole.mean(0))
+    assert_array_equal(2 * last_array(), 2 * whole)
