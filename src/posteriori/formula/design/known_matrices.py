@@ -14,6 +14,7 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
 from posteriori.data.reading import label_array
 from posteriori.errors import DataError, ModelError
+from posteriori.formula.design import matrix_files
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -67,7 +68,13 @@ def read_matrix(name: str, given: object) -> KnownMatrix:
     if isinstance(given, Mapping) and "is_of_pairs" in given:
         return _of_record(name, given)
     if isinstance(given, str | os.PathLike):
-        given = _contents_of_file(os.fspath(given))
+        path = os.fspath(given)
+        if path.lower().endswith(matrix_files.SUFFIXES):
+            body, rows, columns = matrix_files.read_cells(path)
+            if rows is None or columns is None:
+                return _of_array(name, body)
+            return _labelled(name, _numbers(name, body), rows, columns)
+        given = _contents_of_file(path)
     if sparse.issparse(given):
         return _square(name, sparse.csr_array(given, dtype=float, copy=True))
     if isinstance(given, np.ndarray | list | tuple):
