@@ -49,9 +49,10 @@ class ThinPlate(Smoother):
 
     def functions(self, x: FloatArray, layout: Layout) -> Functions:
         points, mixing = (x - layout["origin"]) / layout["span"], layout["mixing"]
-        blocks = np.split(points, range(_BLOCK, len(points), _BLOCK))
+        distinct, places = np.unique(points[:, 0] + 1j * points[:, 1], return_inverse=True)
+        blocks = np.split(_as_pairs(distinct), range(_BLOCK, len(distinct), _BLOCK))
         columns = np.vstack([_radial(block, layout["knots"]) @ mixing for block in blocks])
-        return Functions(_plane(points), columns, np.ones((1, mixing.shape[1])))
+        return Functions(_plane(points), columns[places], np.ones((1, mixing.shape[1])))
 
     def larger(self, x: FloatArray, size: Size) -> list[Size]:
         distinct = len(_distinct(x))
@@ -59,8 +60,12 @@ class ThinPlate(Smoother):
 
 
 def _distinct(points: FloatArray) -> FloatArray:
-    as_complex = np.unique(points[:, 0] + 1j * points[:, 1])  # far quicker than along an axis
-    return np.column_stack([as_complex.real, as_complex.imag])
+    return _as_pairs(np.unique(points[:, 0] + 1j * points[:, 1]))
+
+
+def _as_pairs(points: np.ndarray) -> FloatArray:
+    """Points are sorted as complex numbers, which is far quicker than along an axis."""
+    return np.column_stack([points.real, points.imag])
 
 
 def _occupied_cells(points: FloatArray, wanted: int) -> tuple[FloatArray, FloatArray]:
@@ -73,7 +78,7 @@ def _occupied_cells(points: FloatArray, wanted: int) -> tuple[FloatArray, FloatA
         places = np.rint(points * side)
         cells, counts = np.unique(places[:, 0] + 1j * places[:, 1], return_counts=True)
         if len(cells) >= enough or side > _MOST_CELLS_A_SIDE:
-            return np.column_stack([cells.real, cells.imag]) / side, counts * 1.0
+            return _as_pairs(cells) / side, counts * 1.0
         side *= _REFINEMENT
 
 
