@@ -287,4 +287,46 @@ TERM_CASES += [
     correlated("unstr(visit, unit)", ("unstr",), lambda lag: 0.6**lag, 3, **{"cortime(0,1)": 0.6}),
 ]
 
+LABELS = list("stuvwxyz")
+# Each label of g is a neighbour of the next, and "w" and "x" have a gap between them.
+NEIGHBOURS = pd.DataFrame({"from": list("stuvxy"), "to": list("tuvwyz")})
+KINSHIP = pd.DataFrame(0.5 ** np.abs(np.subtract.outer(range(8), range(8))), LABELS, LABELS)
+
+
+def _with_matrix(term, name, matrix):
+    def flags(folder):
+        matrix.to_csv(folder / "matrix.csv", index=matrix is KINSHIP)
+        return ["--matrix", f"M={folder / 'matrix.csv'}"]
+
+    def simulate(rng, rows):
+        return rng.normal(rows["eta"] + of_groups(rng, rows), 0.5)
+
+    return Case(f"y ~ x + f + {term}", (name,), simulate, {"matrices": {"M": matrix}}, flags=flags)
+
+
+def _wavy(term, *covers):
+    def simulate(rng, rows):
+        return {"y": rng.normal(rows["eta"] + np.sin(rows["z"]), 0.5), "week": rows["z"].round()}
+
+    return Case(f"y ~ x + f + {term}", covers, simulate)
+
+
+def _of_members(rng, rows):
+    other = np.array(LABELS)[np.arange(ROWS) // 3 % 8]
+    effects = dict(zip(LABELS, rng.normal(0, 1, 8), strict=True))
+    shared = (rows["g"].map(effects) + pd.Series(other).map(effects)) / 2
+    return {"y": rng.normal(rows["eta"] + shared, 0.5), "h": other}
+
+
+TERM_CASES += [
+    _wavy("s(z, n)", "thin plate"),
+    _wavy('te(z, n, bs=c("cc", "cr"), k=c(4, 3), period=6.3)', "te"),
+    _wavy("t2(z, n, k=c(5, 3))", "t2"),
+    _wavy("s(z, k=6) + n + ti(z, n, k=3)", "ti"),
+    _wavy("rw(week)", "rw"),
+    _with_matrix("(1 | gr(g, cov=M))", "gr", KINSHIP),
+    _with_matrix('car(M, gr=g, type="bym2")', "car", NEIGHBOURS),
+    Case("y ~ x + f + (1 | mm(g, h))", ("mm",), _of_members),
+]
+
 CASES = {case.covers[0]: case for case in (*FAMILY_CASES, *OUTCOME_CASES, *TERM_CASES)}

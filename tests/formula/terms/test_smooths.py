@@ -44,7 +44,7 @@ def test_a_cycle_of_months_agrees_with_mgcv():
     # mgcv 1.9, with k=12 and knots=list(month=c(0.5, 12.5)). Its standard errors are about 0.45.
     assert_allclose(ours.mean, [39.368, 46.565, 61.687, 39.646, 39.368], atol=0.15)
     assert_allclose(ours.draws[..., 0], ours.draws[..., -1])
-    assert "month has the period 12" in str(post)
+    assert "month has the period 12" in post.explain()
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,9 @@ def test_a_stated_period_holds(period):
 @pytest.mark.parametrize("term", ["s(x, z)", "te(x, z)", "t2(x, z)", 'te(x, z, bs=c("cc", "tp"))'])
 def test_a_surface_does_not_depend_on_units(term):
     moved = ROWS.assign(x=1e3 * ROWS["x"] + 5e6, z=1e3 * ROWS["z"] - 40)
-    ours, theirs = (covariance(f"y ~ {term}", rows, {"sd": 1}) for rows in (ROWS, moved))
-    assert_allclose(ours, theirs, atol=0.01 * ours.max())  # default priors are rounded
+    priors = {"sd": 1, "coefficients": 0}
+    ours, theirs = (covariance(f"y ~ {term}", rows, priors) for rows in (ROWS, moved))
+    assert_allclose(ours, theirs, atol=1e-6 * ours.max())
 
 
 def test_a_thin_plate_with_every_knot_has_the_exact_penalty():
@@ -131,7 +132,7 @@ def test_a_basis_grows_until_it_follows_the_data(term, truth):
 
 def test_a_surface_is_mapped_as_it_is_predicted():
     post = po.fit("y ~ s(x, z) + f", ROWS, seed=1, draws=250)
-    means, _ = chart_of(post._fit, "surface").panels
+    means, _ = chart_of(post.fit, "surface").panels
     assert (means.x.label, means.y.label) == ("x", "z")
     for cells in means.marks:
         low, high = map(float, cells.label.split(" to "))

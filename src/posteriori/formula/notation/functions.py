@@ -83,11 +83,9 @@ _FACTOR_OF_LISTED_LEVELS = "x levels? ref? ordered?"
 # What to write for the functions and arguments of other libraries.
 _INSTEAD = {
     **dict.fromkeys(("bs", "ns", "cr", "cc", "rcs"), "s(x), or s(x, k=20) for more knots"),
-    **dict.fromkeys(("te", "ti", "t2"), "s(a) + s(b) + a:b; a curve has one variable"),
     **dict.fromkeys(("as.numeric", "as.integer"), "I(1 * x), in which true is 1 and false is 0"),
     **dict.fromkeys(("mvbind", "bf"), "it first, as in mvbind(y1, y2) ~ x or bf(y ~ x, sigma ~ x)"),
     "hsgp": "gp(x)",
-    "gr": "(1 | g)",
     "interaction": "a:b",
     "mo": "C(x), with an effect for each level",
     "standardize": "scale(x)",
@@ -181,7 +179,8 @@ def check_calls(tree: Tree, terms: Collection[str] = (), within: Tree | None = N
         raise ModelError(
             f"{tree.text} cannot stand inside {within.text}. Add it as a term of its own."
         )
-    if tree.kind == "call" and tree.name not in terms:
+    lists_columns = tree.is_call("cbind") and within is not None and within.is_call(*terms)
+    if tree.kind == "call" and tree.name not in terms and not lists_columns:
         if tree.name not in _SIGNATURES and tree.name not in _INSTEAD:
             _refuse_unknown(tree, terms)
         arguments(tree)
