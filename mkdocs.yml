@@ -47,6 +47,7 @@ nav:
       - models.md
       - distributions.md
       - hierarchies.md
+      - structured.md
       - time-series.md
       - gaussian-processes.md
       - discrete.md

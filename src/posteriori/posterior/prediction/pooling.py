@@ -11,6 +11,7 @@ import numpy as np
 from posteriori.arrays import IntArray
 from posteriori.data import encode
 from posteriori.errors import ModelError, suggest
+from posteriori.graph import symbols_in
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import by_symbol
@@ -118,7 +119,10 @@ def _chosen(model: Model, name: str | None) -> tuple[str, Labels]:
     choices = {}
     for candidate, node in model.recorded.items():
         labels = populations.first_labels(node)
-        if node.ndim == 1 and labels is not None and labels.name in groupings:
+        if node.ndim != 1 or labels is None:
+            continue
+        effects = {effect.symbol for effect in groupings.get(labels.name, ())}
+        if effects & symbols_in([node]):  # unlike a trend over times that are also a grouping
             choices[candidate] = labels
     if not choices:
         raise ModelError("Shrinkage needs groups: a term such as (1 | g), or .per(column).")
@@ -137,6 +141,8 @@ def _coefficient_of(model: Model, name: str) -> str | None:
     if (formula := formula_of(model)) is None:
         return None
     effects = formula.outline.parameters[name]
+    if effects.grouping is None:  # as those of areas
+        return None
     fixed = effects._replace(kind="coefficient" if effects.pieces else "intercept", grouping=None)
     return fixed.name if fixed.name in model.recorded else None
 
