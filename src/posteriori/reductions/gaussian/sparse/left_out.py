@@ -1,0 +1,67 @@
+"""Rows' densities given the other rows, from a sparse system's selected inverse.
+
+With e the residual, s the sd of the noise and h = a'P⁻¹a / s² for the row a,
+p(y | other rows, point) = Normal(e / (1 - h); 0, s / √(1 - h)).
+"""
+
+import numpy as np
+from scipy import sparse
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.sparse.system import SparseSystem
+
+# Pairs of columns within the rows, which take 24 bytes each
+_MOST_PAIRS = 20_000_000
+# Where 1 - leverage is smaller than this, rounding is all that remains of it.
+_ROUNDING = 1e-10
+
+
+class LeftOutRows:
+    """Some rows of a system, of which one count each is left out. Raises `Unsuitable`.
+
+    `counts` are their weights, and `known_sds` what multiplies the noise in each.
+    """
+
+    def __init__(
+        self, system: SparseSystem, rows: IntArray, counts: FloatArray, known_sds: FloatArray
+    ) -> None:
+        design, pattern = system.design, system.pattern
+        self.system, self.log_sds = system, np.log(known_sds)
+        once = 1 / np.sqrt(counts)[:, None]
+        self.given = design.given[rows] * once
+        self.dense = design.dense[rows] * once
+        self.narrow = narrow = sparse.csr_array(design.sparse[rows] * once)
+        lengths = np.diff(narrow.indptr)
+        if lengths @ lengths > _MOST_PAIRS:
+            raise Unsuitable
+        # Each entry of a row meets each other one.
+        row = np.repeat(np.arange(len(rows)), lengths)
+        first = np.repeat(np.arange(narrow.nnz), lengths[row])
+        within = np.arange(len(first)) - np.repeat(np.cumsum(lengths[row]) - lengths[row], lengths[row])
+        second = narrow.indptr[row[first]] + within
+        positions = pattern.positions_of(narrow.indices[first], narrow.indices[second])
+        products = narrow.data[first] * narrow.data[second]
+        shape = (len(rows), len(pattern.rows))
+        self.pairs = sparse.csr_array((products, (row[first], positions)), shape)
+        # Where the covariances of the dense columns lie, with the others that are used and among them
+        used, wide = np.unique(narrow.indices), narrow.shape[1] + np.arange(self.dense.shape[1])
+        self.used = narrow[:, used]
+        self.crossed = pattern.positions_of(*np.broadcast_arrays(used[:, None], wide))
+        self.among = pattern.positions_of(*np.broadcast_arrays(wide[:, None], wide))
+
+    def log_densities(self, arguments: FloatArray) -> FloatArray:
+        """At one point."""
+        system, point = self.system, self.system.point(arguments)
+        factor, noise_precision = system.factor(point.weights), point.weights[0]
+        x = factor.solve(system.products(noise_precision, point.given))
+        count = self.narrow.shape[1]
+        residuals = self.given @ point.given - self.narrow @ x[:count] - self.dense @ x[count:]
+        covariances = factor.selected_inverse()
+        with_dense = 2 * (self.used @ covariances[self.crossed])
+        with_dense += self.dense @ covariances[self.among]
+        variances = self.pairs @ covariances + np.vecdot(with_dense, self.dense)
+        unexplained = 1 - noise_precision * variances
+        unexplained = np.where(unexplained > _ROUNDING, unexplained, np.nan)
+        squares = noise_precision * residuals**2 / unexplained
+        return (np.log(noise_precision * unexplained / (2 * np.pi)) - squares) / 2 - self.log_sds
