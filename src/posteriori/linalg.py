@@ -24,6 +24,9 @@ _WIDE = 256  # columns from which larger panels and blocks pay
 _FEWEST_PRECONDITIONED = 32  # columns; fewer are reflected as quickly
 # Added to a Gram matrix with a unit diagonal, for each column: well above its rounding errors.
 _SHIFT = 1e-14
+_MANY_COLUMNS = 600  # from which a factorisation takes longer than importing SciPy
+# Of an eigenvalue to the largest. The singular vectors are then orthogonal to ten digits.
+_SMALLEST_SQUARE = 1e-6
 _ROWS_AT_ONCE = 2048  # in each block of a QR factorisation
 _BLOCKS_PER_CALL = 8  # NumPy copies what it factors, so a call gets only this many blocks
 
@@ -48,6 +51,26 @@ def triangular(table: np.ndarray) -> np.ndarray:
         parts.append(table[whole * block :])
         table = np.concatenate(parts)
     return np.asarray(np.linalg.qr(table, mode="r"))
+
+
+def wide_triangular(table: np.ndarray) -> np.ndarray:
+    """As `triangular`, but from the Gram matrix where the columns are many and that loses little."""
+    rows, columns = table.shape
+    is_worth_scipy = rows >= columns >= _MANY_COLUMNS and np.isfinite(table).all()
+    return triangle_of(table) if is_worth_scipy else triangular(table)
+
+
+def thin_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As NumPy's. A large matrix that is well conditioned goes through its Gram matrix."""
+    if _MANY_COLUMNS <= len(matrix) < matrix.shape[1]:
+        right, values, left = thin_svd(matrix.T)
+        return left.T, values, right.T
+    if len(matrix) >= matrix.shape[1] >= _MANY_COLUMNS:
+        squares, right = np.linalg.eigh(matrix.T @ matrix)
+        if squares[0] > _SMALLEST_SQUARE * squares[-1]:
+            values, right = np.sqrt(squares[::-1]), right[:, ::-1].copy()
+            return matrix @ right / values, values, right.T
+    return np.linalg.svd(matrix, full_matrices=False)
 
 
 def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:

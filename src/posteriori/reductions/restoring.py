@@ -8,13 +8,15 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.distributions import Distribution
-from posteriori.graph import Node, substitute, symbol, symbols_in
+from posteriori.graph import Node, substitute, symbol, symbols_in, topological
 from posteriori.graph.structure import positions_of, take
 from posteriori.methods.threads import Workers
 from posteriori.model.model import given_draws
 from posteriori.reductions.reduction import Restore, Values
 
 _BLOCK_NUMBERS = 90_000  # drawn at a time; they take 720 kB, and so stay in a core's cache
+_LARGE_ORDER = 250  # rows and columns from which a matrix no longer stays in that cache
+_ROWS_IN_A_PRODUCT = 200  # draws that meet such a matrix together
 _COST_PER_NUMBER = 30  # instructions, roughly; the workers decide by this whether to use threads
 
 
@@ -22,9 +24,13 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
     """Draws of each removed symbol from its expression. `normals` are drawn as standard normal."""
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
-        batch, kept = batch_of(list(expressions.values()), values, count, normals)
+        outputs = list(expressions.values())
+        # NumPy multiplies a large matrix by many draws at once, and compiled code by one at a time.
+        is_wide = any(map(_has_large_matrix, topological(outputs)))
+        batch, kept = batch_of(outputs, values, count, normals, may_compile=not is_wide)
         table = np.empty((count, batch.width))
         rows_per_block = max(1, _BLOCK_NUMBERS // max(batch.x.size, batch.width))
+        rows_per_block = max(rows_per_block, _ROWS_IN_A_PRODUCT * is_wide)
 
         def fill(rows: slice, seed: int) -> None:
             shape = (len(table[rows]), batch.x.size)
@@ -36,6 +42,11 @@ def restorer(expressions: Mapping[Node, Node], normals: Sequence[Node] = ()) -> 
         return dict(zip(expressions, batch.split(table), strict=True))
 
     return restore
+
+
+def _has_large_matrix(node: Node) -> bool:
+    is_product = node.op == "matmul" and node.args[0].op == "constant" and node.shape[1] == 1
+    return is_product and min(node.args[0].shape) >= _LARGE_ORDER
 
 
 def sampler(posteriors: Mapping[Node, Distribution]) -> Restore:
@@ -58,7 +69,11 @@ def sampler(posteriors: Mapping[Node, Distribution]) -> Restore:
 
 
 def batch_of(
-    expressions: Sequence[Node], values: Values, count: int, normals: Sequence[Node] = ()
+    expressions: Sequence[Node],
+    values: Values,
+    count: int,
+    normals: Sequence[Node] = (),
+    may_compile: bool = True,
 ) -> tuple[Batch, FloatArray]:
     """The expressions as a function of rows that hold some `values` and then the `normals`.
 
@@ -75,7 +90,7 @@ def batch_of(
         start += node.size
     columns = [values[node].reshape(count, node.size) for node in kept] or [np.zeros((count, 0))]
     table = np.hstack(columns) if len(columns) > 1 else columns[0]
-    return Batch(substitute(expressions, inputs), x, count), table
+    return Batch(substitute(expressions, inputs), x, count * may_compile), table
 
 
 def fill_blocks(

@@ -214,6 +214,11 @@ class Structure:
 
         return lapack.dtrtri(self.root, lower=1)[0]
 
+    @property
+    def dense_precision(self) -> FloatArray:
+        """The inverse of a covariance that has no sparse one."""
+        return self._inverse_root.T @ self._inverse_root
+
     def squared_length(self, x: Tensor) -> Tensor:
         """x'Qx for vectors along the last axis, where Q is the precision."""
         if self.precision is None:

@@ -4,16 +4,16 @@ With e the residual, v the variance of the fit and s the sd of the noise, h = v 
 p(y | other rows, scales) = Normal(e / (1 - h); 0, s / √(1 - h)).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import LogNormal
-from posteriori.distributions.paths import Path
 from posteriori.graph import Operand, OperandLike, evaluate_draws, symbols_in
-from posteriori.posterior.criticism.pointwise import Points, thinned
+from posteriori.posterior.criticism.pointwise import Points, count_of, thinned
+from posteriori.reductions.analysis.effects import STRUCTURED
 from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, linear_gaussian
 from posteriori.reductions.reduction import Values
 
@@ -27,8 +27,45 @@ _MOST_OPERATIONS = 5e9
 _FEWEST_DRAWS = 500
 # Numbers in the matrices of one block of draws (8 MB)
 _BLOCK_NUMBERS = 1 << 20
+# Log densities that are handed on at a time (64 MB)
+_RESULT_NUMBERS = 1 << 23
 # Where 1 - leverage is smaller than this, rounding is all that remains of it.
 _ROUNDING = 1e-10
+
+
+def blocks_given_other_rows(
+    points: Points, rows: IntArray, values: Values
+) -> Iterator[tuple[IntArray, FloatArray]]:
+    """Blocks of the rows, each with its log densities; none unless the regression is Gaussian."""
+    rows = rows[points.unit_weights[rows] == 1]
+    step = max(1, _RESULT_NUMBERS // count_of(values))
+    for first in range(0, len(rows), step):
+        log_densities = given_other_rows(points, rows[first : first + step], values)
+        if log_densities is None:
+            yield from _by_sparse_system(points, rows, values)
+            return
+        yield rows[first : first + step], log_densities
+
+
+def _by_sparse_system(
+    points: Points, rows: IntArray, values: Values
+) -> Iterator[tuple[IntArray, FloatArray]]:
+    """For structured effects, and for those that are too many for a dense system."""
+    if any(unknown.prior.support.discrete for unknown in points.model.unknowns):
+        return
+    linear = linear_gaussian(points.model, structured=True)
+    if linear is None or linear.observation is not points.observation or not linear.effects:
+        return
+    from posteriori.reductions.gaussian.sparse.left_out import left_out_densities
+
+    log_densities = left_out_densities(linear, rows, points.weights[rows], values)
+    if log_densities is None:
+        return
+    if type(points.observation.distribution) is LogNormal:  # the regression is of log y
+        log_densities -= np.log(points.observation.values.ravel()[rows])
+    step = _RESULT_NUMBERS // len(log_densities)
+    for first in range(0, len(rows), step):
+        yield rows[first : first + step], log_densities[:, first : first + step]
 
 
 @one_blas_thread()
@@ -62,7 +99,7 @@ def given_other_rows(points: Points, rows: IntArray, values: Values) -> FloatArr
 def _affordable_regression(points: Points) -> LinearGaussian | None:
     """The points' model as a regression with Gaussian effects, if it is a narrow one."""
     priors = [unknown.prior for unknown in points.model.unknowns]
-    if any(prior.support.discrete or isinstance(prior, Path) for prior in priors):
+    if any(prior.support.discrete or isinstance(prior, STRUCTURED) for prior in priors):
         return None  # the weights fail because of those, which would stay as they are
     linear = linear_gaussian(points.model)
     if linear is None or linear.observation is not points.observation or not linear.effects:

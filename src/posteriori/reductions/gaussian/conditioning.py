@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
-from posteriori.linalg import triangular
+from posteriori.linalg import wide_triangular
 from posteriori.reductions.gaussian.blocks import EffectBlock, column_spans
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
@@ -18,6 +18,8 @@ from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 # As a share of its length. If the earlier columns leave less of one with a flat prior, the data do
 # not identify it.
 _UNIDENTIFIED = 1e-13
+# In columns. Up to this width a factorisation costs nothing that matters.
+_NARROW = 200
 
 
 class Conditioned(NamedTuple):
@@ -54,11 +56,12 @@ def conditioned(
 
     standardising, is_proper = _known_cholesky(fixed_blocks, width)
     prior_rows = np.eye(width)[is_proper]
-    data_rows = np.concatenate([rest, crossed.reshape(-1, width)]) @ standardising
+    data_rows = _times(np.concatenate([rest, crossed.reshape(-1, width)]), standardising)
 
     # The fit leaves out the effects with unknown sds. Rows of zeros keep the triangle square.
-    all_rows = np.concatenate([data_rows / noise_guess, prior_rows, np.zeros((width, width))])
-    triangle = triangular(all_rows[:, np.r_[:fixed, effects:width]])
+    padding = np.zeros((max(width - len(data_rows), 0), width))
+    all_rows = np.concatenate([data_rows / noise_guess, prior_rows, padding])
+    triangle = wide_triangular(all_rows[:, np.r_[:fixed, effects:width]])
     pivots = np.abs(np.diagonal(triangle))[:fixed]
     lengths = np.linalg.norm(triangle[:, :fixed], axis=0)
     if not (pivots > _UNIDENTIFIED * lengths * ~is_proper[:fixed]).all():
@@ -74,15 +77,15 @@ def conditioned(
     step[effects:-1, -1] = -given_fit[:-1]
     step[:fixed, effects:] = -whitening @ triangle[:fixed, fixed:] @ step[effects:, effects:]
     if diagonalise and fixed:
-        whitening = whitening @ np.linalg.svd(data_rows[:, :fixed] @ whitening)[2].T
+        whitening = whitening @ _principal_axes(data_rows[:, :fixed] @ whitening)
     step[:fixed, :fixed] = whitening
 
-    change = standardising @ step
+    change = _times(step.T, standardising.T).T
     log_jacobian = -np.log(pivots).sum()
     flat_count = fixed - len(prior_rows)
     return Conditioned(
         statistics=QRStatistics(own, crossed @ change, rest @ change),
-        prior_rows=prior_rows @ step,
+        prior_rows=step[is_proper],
         change=change,
         given_fit=given_fit,
         whitening=whitening,
@@ -90,6 +93,19 @@ def conditioned(
         log_jacobian=log_jacobian,
         log_constant=log_jacobian + flat_count / 2 * np.log(2 * np.pi),
     )
+
+
+def _times(matrix: FloatArray, factor: FloatArray) -> FloatArray:
+    """A product with a square factor that is most often diagonal."""
+    is_diagonal = np.count_nonzero(factor) == np.count_nonzero(factor.diagonal())
+    return matrix * factor.diagonal() if is_diagonal else matrix @ factor
+
+
+def _principal_axes(whitened: FloatArray) -> FloatArray:
+    """The right singular vectors. Those of many columns come faster from their Gram matrix."""
+    if whitened.shape[1] <= _NARROW:
+        return np.linalg.svd(whitened)[2].T
+    return np.linalg.eigh(whitened.T @ whitened)[1]
 
 
 def _known_cholesky(blocks: Sequence[EffectBlock], width: int) -> tuple[FloatArray, BoolArray]:

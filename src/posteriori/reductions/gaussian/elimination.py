@@ -20,8 +20,9 @@ from posteriori.reductions.gaussian.system import GaussianSystem, Likelihood
 
 # In shared columns: the widest system that is factorised at every point.
 MAX_VARYING_COLUMNS = 200
-# In shared columns: the widest that is factorised only once, since all its priors are known.
-_MAX_FIXED_COLUMNS = 2000
+# In shared columns: the widest that is factorised only once, since all its priors are known. A
+# dozen matrices of that order take 2.4 GB.
+_MAX_FIXED_COLUMNS = 5000
 # With no effect to remove, the statistics pay only if they are this much shorter than the rows.
 _MIN_ROWS_PER_COLUMN = 20
 

@@ -8,10 +8,8 @@ prior. This serves ridge regression, on more columns than rows too, and a single
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from posteriori.graph import Node, as_node, symbol
-from posteriori.linalg import triangular
+from posteriori.linalg import thin_svd, triangular
 from posteriori.reductions.analysis.effects import Effect
 from posteriori.reductions.gaussian.blocks import EffectBlock, column_spans
 from posteriori.reductions.gaussian.groups import StandardValues
@@ -56,7 +54,7 @@ class RidgeSystem(GaussianSystem):
     ) -> None:
         index = [block.effect for block in shared].index(ridge.effect)
         design, others = (part.shared for part in statistics.split(column_spans(shared)[index]))
-        self.axes, singular_values, left_vectors = np.linalg.svd(design.T, full_matrices=False)
+        self.axes, singular_values, left_vectors = thin_svd(design.T)
         projections = left_vectors @ others
         by_direction = QRStatistics(
             own=singular_values[:, None, None],

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.linalg import triangular
+from posteriori.linalg import wide_triangular
 
 # As a share of its first length. So little of a column is what rounding leaves where the earlier
 # columns span it, as in a group of one row.
@@ -69,7 +69,7 @@ def statistics_of_rows(
             projection = np.bincount(groups, unit * columns[b], count)
             triangle[:, a, b] = projection
             columns[b] -= unit * projection[groups]
-    return QRStatistics(triangle[:, :, :q], triangle[:, :, q:], triangular(table))
+    return QRStatistics(triangle[:, :, :q], triangle[:, :, q:], wide_triangular(table))
 
 
 def merged(first: QRStatistics, second: QRStatistics) -> QRStatistics:

@@ -8,13 +8,44 @@ import numpy as np
 from scipy import sparse
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.blas import one_blas_thread
+from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.sparse.collapse import arguments_at
+from posteriori.reductions.gaussian.sparse.marginal import SparseMarginal
 from posteriori.reductions.gaussian.sparse.system import SparseSystem
+from posteriori.reductions.reduction import Values
+from posteriori.sparse.factor import MOST_ENTRIES
 
+# Each draw costs a factorisation. With the effects integrated out, the weights vary little.
+_FEWEST_DRAWS = 250
+_MOST_DRAWS = 1000
+_USUAL_NANOSECONDS = 2_000_000_000
+_MOST_NANOSECONDS = 300_000_000_000
 # Pairs of columns within the rows, which take 24 bytes each
 _MOST_PAIRS = 20_000_000
 # Where 1 - leverage is smaller than this, rounding is all that remains of it.
 _ROUNDING = 1e-10
+
+
+@one_blas_thread()
+def left_out_densities(
+    linear: LinearGaussian, rows: IntArray, counts: FloatArray, values: Values
+) -> FloatArray | None:
+    """Log densities shaped (draw, row), for some of the draws; None if that costs too much."""
+    try:
+        system = SparseSystem(linear, MOST_ENTRIES)
+        left_out = LeftOutRows(system, rows, counts, np.sqrt(counts) / linear.row_scale[rows])
+    except Unsuitable:
+        return None
+    cost = SparseMarginal.values_per_gradient * system.factor_cost
+    if cost * _FEWEST_DRAWS > _MOST_NANOSECONDS:
+        return None
+    count = len(next(iter(values.values())))
+    wanted = np.clip(_USUAL_NANOSECONDS // cost, _FEWEST_DRAWS, _MOST_DRAWS)
+    arguments = arguments_at(system, values, count)[:: max(1, count // wanted)]
+    with np.errstate(all="ignore"):
+        return np.array([left_out.log_densities(point) for point in arguments])
 
 
 class LeftOutRows:
@@ -38,13 +69,15 @@ class LeftOutRows:
         # Each entry of a row meets each other one.
         row = np.repeat(np.arange(len(rows)), lengths)
         first = np.repeat(np.arange(narrow.nnz), lengths[row])
-        within = np.arange(len(first)) - np.repeat(np.cumsum(lengths[row]) - lengths[row], lengths[row])
+        within = np.arange(len(first)) - np.repeat(
+            np.cumsum(lengths[row]) - lengths[row], lengths[row]
+        )
         second = narrow.indptr[row[first]] + within
         positions = pattern.positions_of(narrow.indices[first], narrow.indices[second])
         products = narrow.data[first] * narrow.data[second]
         shape = (len(rows), len(pattern.rows))
         self.pairs = sparse.csr_array((products, (row[first], positions)), shape)
-        # Where the covariances of the dense columns lie, with the others that are used and among them
+        # Where the dense columns' covariances lie: with the others that are used, and among them
         used, wide = np.unique(narrow.indices), narrow.shape[1] + np.arange(self.dense.shape[1])
         self.used = narrow[:, used]
         self.crossed = pattern.positions_of(*np.broadcast_arrays(used[:, None], wide))

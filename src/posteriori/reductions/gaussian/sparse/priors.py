@@ -17,6 +17,8 @@ from posteriori.graph.structure import positions_of, take
 from posteriori.reductions.gaussian.blocks import EffectBlock
 from posteriori.reductions.gaussian.limits import Unsuitable
 
+# Rows of a dense covariance whose inverse is taken as it is
+_MOST_DENSE = 3000
 _LOG_2PI = float(np.log(2 * np.pi))
 
 
@@ -122,11 +124,13 @@ def _correlated(cholesky: Node, size: int) -> SparsePrior:
 
 def _structured(prior: StructuredNormal, multiplier: Operand) -> SparsePrior:
     structure = prior.structure
-    if structure.precision is None:
+    if structure.precision is None and structure.size > _MOST_DENSE:
         raise Unsuitable
     weight = as_node(prior.sd * multiplier).reshape(1) ** -2
     log_constant = structure.log_determinant + structure.rank * (np.log(weight[0]) - _LOG_2PI)
-    entries = Entries.of([structure.precision])
+    entries = Entries.of(
+        [structure.dense_precision if structure.precision is None else structure.precision]
+    )
     return SparsePrior(entries, weight, log_constant, _alike(1), structure.constraints)
 
 
