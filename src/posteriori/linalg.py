@@ -54,7 +54,7 @@ def triangular(table: np.ndarray) -> np.ndarray:
 
 
 def wide_triangular(table: np.ndarray) -> np.ndarray:
-    """As `triangular`, but from the Gram matrix where the columns are many and that loses little."""
+    """As `triangular`, but from the Gram matrix if the columns are many and that loses little."""
     rows, columns = table.shape
     is_worth_scipy = rows >= columns >= _MANY_COLUMNS and np.isfinite(table).all()
     return triangle_of(table) if is_worth_scipy else triangular(table)

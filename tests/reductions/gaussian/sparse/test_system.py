@@ -1,6 +1,7 @@
 """The sparse system against the dense algebra of the model as it was stated."""
 
 import pickle
+from dataclasses import replace
 
 import mpmath
 import numpy as np
@@ -17,8 +18,9 @@ from posteriori.model import Model, coordinates_of
 from posteriori.model.function import FunctionRecipe
 from posteriori.reductions.analysis.linear import linear_gaussian
 from posteriori.reductions.gaussian.limits import Unsuitable
-from posteriori.reductions.gaussian.sparse import draws
+from posteriori.reductions.gaussian.sparse import draws, in_parts
 from posteriori.reductions.gaussian.sparse.collapse import arguments_at, sparse_reduction
+from posteriori.reductions.gaussian.sparse.left_out import left_out_densities
 from posteriori.reductions.gaussian.sparse.system import SparseSystem
 
 ROWS = 60
@@ -213,3 +215,38 @@ def test_flat_effects_that_the_data_leave_free_are_declined(levels):
 
     with pytest.raises(Unsuitable):
         reduced(free, {"g": np.arange(300) % levels, "y": np.sin(np.arange(300))})
+
+
+@pytest.mark.parametrize("function", [crossed, areas, series], ids=lambda x: x.__name__)
+def test_a_left_out_row_has_the_ratio_of_two_integrals(function):
+    model, reduction, _ = reduced(function)
+    linear, values = linear_gaussian(model, structured=True), some_values(reduction.model, 1)
+    (observed,) = model.observations
+    weights = np.ones(ROWS) if observed.weights is None else observed.weights
+    rows = np.flatnonzero(weights)[[3, 20, 30]]
+    found = left_out_densities(linear, rows, weights[rows], values)[0]
+    if function is areas:
+        found -= DATA["y"][rows]
+    point = {node: x[0] for node, x in values.items()}
+    whole = dense_posterior(model, point)[0]
+    for row, density in zip(rows, found, strict=True):
+        without = replace(observed, weights=weights - (np.arange(ROWS) == row))
+        rest = dense_posterior(replace(model, observations=(without,)), point)[0]
+        assert_allclose(density, whole - rest, rtol=1e-8)
+
+
+def test_draws_in_parts_are_the_same_however_they_are_asked_for(monkeypatch):
+    monkeypatch.setattr(in_parts, "MOST_HELD", 100)
+    model, reduction, _ = reduced(areas)
+    values = some_values(reduction.model, 30)
+    mu, u = (x.symbol for x in model.unknowns if x.name in ("mu", "u"))
+
+    def arrays():
+        rng = np.random.default_rng(0)
+        return in_parts.DrawnInParts(reduction.restore, [mu, u], values, 30, rng, 1).arrays()
+
+    first, second = arrays(), arrays()
+    means, effects = np.asarray(first[mu]), np.asarray(first[u])
+    assert len(np.unique(effects[:, 0])) == 30
+    assert_allclose(second[u][1::3, [7, 2]], effects[1::3, [7, 2]], rtol=0)
+    assert_allclose(np.asarray(second[mu]), means, rtol=0)

@@ -22,8 +22,6 @@ from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 
-# Entries of a factor: 400 MB
-_MOST_ENTRIES = 50_000_000
 # Regressors that are not integrated out. More need a long chain, and a factor at each of its steps.
 _MOST_OTHERS = 30
 # Entries of the factor, in all and for each row, up to which it is faster than Gibbs's sweeps
@@ -67,7 +65,7 @@ def collapse_structured(model: Model) -> Reduction | None:
     structured = {x.symbol for x in model.unknowns if isinstance(x.prior, kinds)}
     if not structured or (linear := linear_gaussian(model, structured=True)) is None:
         return None
-    return _collapsed(model, linear, _MOST_ENTRIES) if structured & linear.values.keys() else None
+    return _collapsed(model, linear) if structured & linear.values.keys() else None
 
 
 def collapse_many_effects(model: Model) -> Reduction | None:
@@ -81,7 +79,7 @@ def collapse_many_effects(model: Model) -> Reduction | None:
     factors = [x for x in grouping_factors(linear) if x.size > SMALL_FACTOR]
     has_path = any(type(x.effect.unknown.prior) is Path for x in linear.effects if x.effect)
     if has_path or len(factors) < 2:
-        return _collapsed(model, linear, _MOST_ENTRIES)
+        return _collapsed(model, linear)
     most_entries = _FEW_ENTRIES + _ENTRIES_PER_ROW * len(linear.response)
     most_entries += 20 * sum(factor.size for factor in factors)
     if _fill_of_second(*factors[:2]) > most_entries:
@@ -96,13 +94,16 @@ def _fill_of_second(first: GroupingFactor, second: GroupingFactor) -> float:
     return min(float(neighbours @ neighbours), second.size**2) / 2
 
 
-def _collapsed(model: Model, linear: LinearGaussian, most_entries: int) -> Reduction | None:
+def _collapsed(
+    model: Model, linear: LinearGaussian, most_entries: int | None = None
+) -> Reduction | None:
     if not linear.effects or sum(x.node.size for x in linear.others) > _MOST_OTHERS:
         return None
     from posteriori.reductions.gaussian.sparse.collapse import sparse_reduction
     from posteriori.reductions.gaussian.sparse.system import SparseSystem
+    from posteriori.sparse.factor import MOST_ENTRIES
 
     try:
-        return sparse_reduction(model, linear, SparseSystem(linear, most_entries))
+        return sparse_reduction(model, linear, SparseSystem(linear, most_entries or MOST_ENTRIES))
     except Unsuitable:
         return None

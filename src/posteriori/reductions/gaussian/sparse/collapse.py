@@ -13,9 +13,13 @@ from posteriori.model import Model
 from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.gaussian.collapse import without_effects
 from posteriori.reductions.gaussian.sparse.draws import draw_effects
+from posteriori.reductions.gaussian.sparse.in_parts import DrawnInParts
 from posteriori.reductions.gaussian.sparse.marginal import SparseMarginal
 from posteriori.reductions.gaussian.sparse.system import SparseSystem
 from posteriori.reductions.reduction import Reduction, Values
+
+# Effects, of which 4,000 draws take 500 MB
+_MOST_DRAWN_AT_ONCE = 16_000
 
 
 def sparse_reduction(model: Model, linear: LinearGaussian, system: SparseSystem) -> Reduction:
@@ -26,7 +30,10 @@ def sparse_reduction(model: Model, linear: LinearGaussian, system: SparseSystem)
         f"Integrated out {names} by a sparse Cholesky factor with {system.pattern.entries:,} "
         "entries; these were drawn back given the other unknowns."
     )
-    return Reduction(smaller, step, partial(_restore, linear, system))
+    restore = partial(_restore, linear, system)
+    if system.design.size <= _MOST_DRAWN_AT_ONCE:
+        return Reduction(smaller, step, restore)
+    return Reduction(smaller, step, restore, partial(DrawnInParts, restore, list(linear.values)))
 
 
 def arguments_at(system: SparseSystem, values: Values, count: int) -> FloatArray:
