@@ -100,6 +100,7 @@ def test_known_errors_are_independent_and_offsets_and_logs_come_first():
         ("y ~ ar(t, g) + ma(t, g)", {}, "Residuals have one correlation"),
         ("y ~ t:ar(t, g)", {}, "cannot be part of an interaction"),
         ("y ~ 1; sigma ~ ar(t, g)", {}, "belongs in the main formula"),
+        ("y ~ ar(t, g)", {"family": "student_t"}, "not supported for the student_t family"),
         ("y ~ ar(t, g)", {"weights": "same"}, "Weights count a row several times"),
         ("y ~ ar(t, g)", {"censored": "t > 3"}, "not supported for a censored"),
         ("y ~ ar(t, g)", {"priors": {"ar[1]": 1.5}}, "cannot be fixed at 1.5"),

@@ -182,3 +182,42 @@ def test_a_file_forecasts_only_if_it_holds_the_rows(post, tmp_path):
     with pytest.raises(po.ModelError, match="needs the fitted rows"):
         bare.predict(NEW)
     assert_drawn_from(flat(bare.predict(NEW, groups="new")), *joint(post, NEW))
+
+
+def test_a_stated_prior_does_not_hinder_predictions():
+    post = po.fit("y ~ x + ar(t, g)", ROWS, priors={"ar": 0.5}, **SETTINGS)
+    assert_allclose(flat(post.predict(NEW[:3], noise=False)), conditional(post, NEW[:3], SEEN)[0])
+
+
+@pytest.fixture(scope="module")
+def counts():
+    rows = SEEN.assign(y=np.random.default_rng(0).poisson(np.exp(1 + SEEN["y"] / 2)))
+    return po.fit("y ~ x + ar(t, g)", rows, family="poisson", **SETTINGS)
+
+
+def test_a_forecast_of_counts_follows_the_latent_residuals(counts):
+    a, b, sd, ar = (flat(counts[name]) for name in ("Intercept", "x", "sderr", "ar[1]"))
+    last = counts.solution.draws()["_residuals"][:, 3]  # of the group 0, at the time 4
+    later = np.exp(a + b / 2 + ar * last + sd**2 * (1 - ar**2) / 2)
+    anyone = np.exp(a + b / 2 + sd**2 / 2)
+    expected = flat(counts.predict(NEW, noise=False))
+    assert_allclose(expected[:, [1, 3, 5]], np.column_stack([later, anyone, anyone]), rtol=1e-6)
+    assert_allclose(flat(counts.means("x", [0.5], data=NEW))[:, 0], anyone, rtol=1e-6)
+    assert_allclose(flat(counts.predict({"x": 0.5}, noise=False))[:, 0], anyone, rtol=1e-6)
+
+    noise = flat(counts.predict(NEW)) - expected
+    assert np.all(np.abs(noise.mean(0)) < 4 * noise.std(0) / np.sqrt(len(noise)))
+    excess = noise[:, 3] * noise[:, 4] - anyone**2 * np.expm1(ar * sd**2)
+    assert abs(excess.mean()) < 4 * excess.std() / np.sqrt(len(excess))
+    assert np.corrcoef(noise[:, 3:5].T)[0, 1] > 0.2
+
+
+def test_loo_integrates_out_a_latent_residual_given_the_others(counts):
+    a, b, sd, ar = (flat(counts[name])[:, None] for name in ("Intercept", "x", "sderr", "ar[1]"))
+    second = counts.solution.draws()["_residuals"][:, 1:2]
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    rates = np.exp(a + b * SEEN["x"][0] + ar * second + sd * np.sqrt(1 - ar**2) * nodes)
+    first = counts.model.observations[0].values[0]
+    chances = stats.poisson(rates).pmf(first) @ weights / weights.sum()
+    score = counts.loo()
+    assert_allclose(score.pointwise[0], -np.log(np.mean(1 / chances)), atol=0.03)

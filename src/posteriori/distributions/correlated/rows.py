@@ -151,3 +151,6 @@ class Correlated(Distribution):
 
     def _unsorted(self, values: Node) -> Node:
         return take(values, np.argsort(self.whitening.sorting))
+
+    def __repr__(self) -> str:
+        return f"{self.distribution!r}, correlated by {self.structure}"

@@ -5,7 +5,7 @@ import numpy as np
 from posteriori.distributions import Distribution, Normal, StudentT
 from posteriori.formula.outcomes.families import INVERSE_LINKS, FamilyParameter
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
-from posteriori.formula.outcomes.residuals import correlation_term
+from posteriori.formula.outcomes.residuals import correlation_term, latent_residuals
 from posteriori.graph import Operand
 from posteriori.notes import Topic
 
@@ -21,7 +21,7 @@ def _distribution(parts: OutcomeParts) -> Distribution:
         parts.note(f"Coefficients are on the {family.link} scale.", Topic.ESTIMATES)
     elif family.name == "lognormal":
         parts.note("Coefficients and sigma are on the log scale.", Topic.ESTIMATES)
-    location = INVERSE_LINKS[family.link](parts.location())
+    location = INVERSE_LINKS[family.link](parts.location() + latent_residuals(parts))
     if parts.outcome.trials is not None:
         assert family.of_trials is not None
         further = map(parts.further, family.parameters)

@@ -9,6 +9,7 @@ from posteriori.distributions.regression.ordinal import OrderedCloglog, OrderedP
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
 from posteriori.formula.outcomes.ratings import Rated
 from posteriori.formula.outcomes.reading import are_numbers
+from posteriori.formula.outcomes.residuals import latent_residuals
 from posteriori.formula.outcomes.stated import LOCATION
 from posteriori.formula.terms.predictor import ordinal_predictor
 from posteriori.graph import as_node
@@ -28,8 +29,9 @@ def of_ordered(parts: OutcomeParts) -> Likelihood:
     levels, places = list(parts.outcome.levels), parts.outcome.values
     between = np.array([f"{low}|{high}" for low, high in pairwise(levels)], object)
     context = parts.context(parts.response(), parts.scale.scale)
-    parameters = ordinal_predictor(parts.sides[LOCATION], Labels("cutpoints", between), context)
-    distribution = _with_probabilities(parts, _ORDERED[parts.family.link](*parameters))
+    eta, cutpoints = ordinal_predictor(parts.sides[LOCATION], Labels("cutpoints", between), context)
+    eta = eta + latent_residuals(parts)
+    distribution = _with_probabilities(parts, _ORDERED[parts.family.link](eta, cutpoints))
     if not are_numbers(levels) or levels == list(range(len(levels))):
         return Likelihood(distribution, places)
     ratings = tuple(level for level in levels if not isinstance(level, str))

@@ -16,8 +16,8 @@ from posteriori.formula.outcomes.cox.likelihood import (
 from posteriori.formula.outcomes.limits import limited
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
 from posteriori.formula.outcomes.quantile.likelihood import of_quantile
-from posteriori.formula.outcomes.residuals import correlated, correlation_term
-from posteriori.formula.outcomes.stated import LIMITS, StatedOutcome
+from posteriori.formula.outcomes.residuals import correlated, correlation_term, latent_parameters
+from posteriori.formula.outcomes.stated import LIMITS, LOCATION, StatedOutcome
 from posteriori.formula.outcomes.weights import weights_of
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.predictor import Parameters, predictor_parameters
@@ -79,6 +79,7 @@ def outcome_parameters(
         found = predictor_parameters(sides[response.formula], response, variable_of)
         with_priors += found.with_priors
         derived += found.derived
+    with_priors += latent_parameters(stated, sides[LOCATION])
     with_priors += [Parameter("family", x) for x in further if x.formula not in sides]
     if stated.family.outcome == "ordered":
         cutpoints = Parameter("cutpoints", Response(outcome=stated.label))

@@ -15,11 +15,19 @@ from posteriori.formula.design.factors import grouping_name
 from posteriori.formula.design.gaps import missing_rows
 from posteriori.formula.design.memory import settled_zones
 from posteriori.formula.design.rows import Rows
+from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.parts import OutcomeParts
-from posteriori.formula.outcomes.stated import LOCATION
+from posteriori.formula.outcomes.stated import LOCATION, StatedOutcome
+from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.correlations import CorrelationTerm
+from posteriori.graph import Operand
+from posteriori.graph.labels import with_labels
+from posteriori.model import Labels
 from posteriori.notes import Topic
+
+# Those whose own residuals are correlated. Those of counts and events get latent ones.
+_GAUSSIAN_FAMILIES = ("gaussian", "lognormal")
 
 
 class Located(NamedTuple):
@@ -120,34 +128,78 @@ def correlation_term(parts: OutcomeParts) -> CorrelationTerm | None:
 def correlated(distribution: Distribution, parts: OutcomeParts) -> Distribution:
     """The joint distribution of the rows, each of which has this one."""
     term = correlation_term(parts)
-    if term is None or parts.predicting:  # `predict` correlates new rows, by the timetable
+    if term is None:
         return distribution
-    if parts.family.name not in ("gaussian", "lognormal"):
-        raise ModelError(
-            f"{term.text} is not supported for the {parts.family.name} family, only for gaussian "
-            "and lognormal. Let the rows of a group share an effect, as in (1 | g)."
-        )
+    if parts.family.name not in _GAUSSIAN_FAMILIES:
+        # Beside a continuous noise of its own, the data could hardly tell a latent one apart.
+        is_discrete = parts.family.outcome != "numbers" or distribution.support.discrete
+        if not is_discrete or _sderr(parts.response()).name not in parts.priors.builder.named:
+            raise ModelError(
+                f"{term.text} is not supported for the {parts.family.name} family, only for "
+                "gaussian, lognormal, ordinal and those of counts and events. Transform the "
+                "outcome, or write (1 | g) or rw(time)."
+            )
+        return distribution
     if type(distribution) not in (Normal, LogNormal):
         raise ModelError(
-            f"{term.text} is not supported for a censored or truncated outcome, whose rows have no "
-            "residuals. Let the rows of a group share an effect, as in (1 | g)."
+            f"{term.text} is not supported for a censored or truncated outcome of this family, "
+            "whose rows have no residuals. Let the rows of a group share an effect, as in (1 | g)."
         )
-    rows, errors = parts.rows, parts.options.get("se")
-    cells = term.distinct_cells(rows)
-    context = parts.context(parts.response(), parts.scale.scale)
-    structure, coefficients = term.correlation(context, cells)
-    shares = None if errors is None else np.sqrt(1 - (parts.errors / distribution.sd) ** 2)
+    errors = parts.options.get("se")
     parts.note(
         f"Under {term.text}, sigma is the sd of a residual, and not of what is new in it."
         + (" The known errors are independent." if errors else ""),
         Topic.ESTIMATES,
     )
+    return _joined(distribution, term, parts, errors)
+
+
+def latent_residuals(parts: OutcomeParts) -> Operand:
+    """What the term adds to the predictor of a family that has no Gaussian residuals of its own."""
+    term = correlation_term(parts)
+    if term is None or parts.family.name in _GAUSSIAN_FAMILIES:
+        return 0.0
+    response, positions = parts.response(), np.arange(parts.rows.count)
+    sd = parts.context(response, parts.scale.scale).declare_sd(_sderr(response))
+    parts.note(
+        f"{term.text} adds normal residuals with the sd sderr to the linear predictor. Expected "
+        "values average over them.",
+        Topic.ESTIMATES,
+    )
+    # New rows have labels that the fit has not seen, and so residuals of their own.
+    labels = Labels(response.prefix + term.text, -1 - positions if parts.predicting else positions)
+    prior = _joined(Normal(0.0, sd), term, parts, None)
+    residuals = parts.priors.declare_hidden(f"{response.prefix}residuals", prior, labels)
+    return with_labels(residuals, [None])
+
+
+def latent_parameters(stated: StatedOutcome, side: RightSide) -> list[Parameter]:
+    """The sd of the outcome's latent residuals, if it has any."""
+    is_latent = side.called(CorrelationTerm) and stated.family.name not in _GAUSSIAN_FAMILIES
+    return [_sderr(Response(outcome=stated.label))] if is_latent else []
+
+
+def _sderr(response: Response) -> Parameter:
+    return Parameter("other", response, symbol="sderr")
+
+
+def _joined(
+    distribution: Distribution, term: CorrelationTerm, parts: OutcomeParts, errors: Tree | None
+) -> Distribution:
+    """Declare the term's coefficients, and correlate rows that each have this distribution."""
+    rows, context = parts.rows, parts.context(parts.response(), parts.scale.scale)
+    if parts.predicting:  # `predict` correlates new rows, by the timetable of the fitted ones
+        for symbol in term.symbols_with_priors:
+            parts.priors.find(Parameter("other", context.response, symbol=symbol))  # it is in use
+        return distribution
+    cells = term.distinct_cells(rows)
+    structure, coefficients = term.correlation(context, cells)
     found = CorrelatedRows.unchecked(
         distribution=distribution,
         group=cells.group.astype(float),
         time=cells.time,
         coefficients=coefficients,
-        shares=shares,
+        shares=None if errors is None else np.sqrt(1 - (parts.errors / distribution.sd) ** 2),
         structure=structure,
         timetable=Timetable(term, rows, parts.stated.left.columns, errors),
     )

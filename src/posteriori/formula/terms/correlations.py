@@ -62,6 +62,8 @@ class CorrelationTerm(CalledTerm):
     needs_main_formula = True
     is_needed_to_predict = False
     is_row_wise = False
+    # The names by which `priors=` may reach its coefficients
+    symbols_with_priors: ClassVar[tuple[str, ...]] = ()
 
     def listed(self, name: str) -> list[Tree]:
         return [tree for tree in super().listed(name) if tree.text != "NA"]  # brms's default
@@ -155,6 +157,7 @@ class SerialTerm(CorrelationTerm):
     signature = "time? gr? p? q? cov? step?"
     value_arguments = ("time",)
     label_arguments = ("gr",)
+    symbols_with_priors = ("ar", "ar[1]", "ma", "ma[1]")
 
     @cached_property
     def structure(self) -> ARMA:
@@ -277,6 +280,8 @@ class MovingAverageTerm(SerialTerm):
 class ExchangeableTerm(CorrelationTerm):
     """cosy(), for compound symmetry."""
 
+    symbols_with_priors = ("cosy",)
+
     def parameters(self, response: Response, variable_of: VariableOf) -> list[Parameter]:
         return [Parameter("other", response, symbol="cosy")]
 
@@ -297,6 +302,7 @@ class UnstructuredTerm(CorrelationTerm):
     """unstr(), with a correlation for each pair of times."""
 
     signature = "time gr"
+    symbols_with_priors = ("cortime",)
 
     def check(self) -> None:
         super().check()

@@ -9,6 +9,7 @@ from posteriori.blas import one_blas_thread
 from posteriori.model import Model
 from posteriori.reductions.conjugacy.rates import collapse_rates
 from posteriori.reductions.correlated.collapse import collapse_correlated
+from posteriori.reductions.correlated.paths import residuals_as_paths
 from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
 from posteriori.reductions.gaussian.crossed import has_several_large_factors
@@ -54,6 +55,7 @@ REDUCTIONS: dict[str, Rule] = {
 # Each gives coordinates in which chains mix better. A grid has no use for them.
 REPARAMETERISATIONS: dict[str, Rule] = {
     "leading directions": split_leading,
+    "sorted residuals": residuals_as_paths,
     "preconditioned series": partial(as_paths, _precondition_series),
     "centring": _recentre,
 }

@@ -111,7 +111,11 @@ class OwnEffects:
             support, at = effect.prior.support, places[effect]
             value, jacobian = (u, 0.0) if support.discrete else support.transform(u)
             placed[effect.symbol] = scatter([(as_node(value), at)], effect.symbol.shape)
-            if not isinstance(effect.prior, MarkovChain):
+            if isinstance(effect.prior, Correlated):
+                given_others = effect.prior.given_others(effect.symbol)
+                own = given_others.map(partial(_elements_of, at))
+                total = total + own.log_density(value)
+            elif not isinstance(effect.prior, MarkovChain):
                 prior = as_node(effect.prior.log_density(effect.symbol))
                 total = total + jacobian + elements(substitute([prior], placed)[0], at)
         return free, total, substitute([self.term], placed)[0]
@@ -171,6 +175,10 @@ def _unshared(places: IntArray) -> IntArray:
     """Each point's element, or -1 if another point uses it too."""
     users = np.bincount(places + 1)[places + 1]
     return np.where(users == 1, places, -1)
+
+
+def _elements_of(positions: IntArray, parameter: Operand) -> Node:
+    return elements(as_node(parameter), positions)
 
 
 def _drawn(unknown: Unknown, values: Values) -> np.ndarray:

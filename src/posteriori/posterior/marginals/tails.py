@@ -12,6 +12,7 @@ import numpy as np
 from posteriori import distributions as families
 from posteriori.distributions import Distribution, Interval
 from posteriori.distributions.correlated.gaps import MultivariateNormalWithGaps
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.paths import Path
 from posteriori.distributions.structured import StructuredNormal
 from posteriori.graph import Node, Operand, topological
@@ -118,6 +119,8 @@ def parts_of(distribution: Distribution) -> list[Distribution]:
     if isinstance(distribution, families.Mixture):
         components = distribution.components
         return list(components) if isinstance(components, tuple) else [components]
+    if isinstance(distribution, Correlated):
+        return [distribution.distribution]
     wrappers = (families.Truncated, families.Censored, families.ZeroInflated, families.Ordered)
     if isinstance(distribution, wrappers):
         return [part for part in distribution.parameters.values() if isinstance(part, Distribution)]

@@ -11,6 +11,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.data import Table, encode, read_table
 from posteriori.distributions import Distribution, Normal
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.expected import expected_value
 from posteriori.distributions.numerics.fallbacks import NoFormula
 from posteriori.distributions.structured import StructuredNormal
@@ -50,7 +51,7 @@ def groupings(model: Model) -> dict[str, list[Unknown]]:
 
 
 def read_kinds(fitted: Model, groups: str | Mapping[str, str]) -> Kinds:
-    """The option `groups=`, checked against the model."""
+    """The option `groups=`, checked against the model. Latent residuals are averaged over."""
     known = groupings(fitted)
     if isinstance(groups, Mapping):
         kinds, asked = groups, list(groups.values())
@@ -70,7 +71,14 @@ def read_kinds(fitted: Model, groups: str | Mapping[str, str]) -> Kinds:
                     f"It is unclear whether the labels of {name!r} are a sample from a population. "
                     f"Name the groupings, as in groups={{{next(iter(known))!r}: {groups!r}}}."
                 )
-    return {name: kind for name, kind in kinds.items() if kind != "known"}
+    stated = {name: kind for name, kind in kinds.items() if kind != "known"}
+    return stated | dict.fromkeys(residual_groupings(fitted), "average")
+
+
+def residual_groupings(fitted: Model) -> list[str]:
+    """The groupings that have a label for each row, and as effects its latent residuals."""
+    by_name = groupings(fitted).items()
+    return [name for name, effects in by_name if isinstance(effects[0].prior, Correlated)]
 
 
 def of_kind(model: Model, kinds: Kinds, kind: str) -> list[Unknown]:
@@ -81,7 +89,13 @@ def of_kind(model: Model, kinds: Kinds, kind: str) -> list[Unknown]:
         if kinds.get(name) == kind
         for effect in effects
     }
-    return [unknown for unknown in model.unknowns if unknown in chosen]
+    return [_by_itself(unknown) for unknown in model.unknowns if unknown in chosen]
+
+
+def _by_itself(effect: Unknown) -> Unknown:
+    """The effect with the prior that each of its elements has alone."""
+    prior = effect.prior
+    return replace(effect, prior=prior.distribution) if isinstance(prior, Correlated) else effect
 
 
 def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Kinds) -> Model:

@@ -39,7 +39,11 @@ from posteriori.posterior.prediction.element_rules import broadcast_from
 from posteriori.posterior.prediction.elements import Elements
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.noise import Noise
-from posteriori.posterior.prediction.residuals import PredictedResiduals, of_group_effects
+from posteriori.posterior.prediction.residuals import (
+    PredictedResiduals,
+    of_group_effects,
+    with_latent_kinds,
+)
 from posteriori.posterior.prediction.thinning import thinned_draws
 
 # What is predicted: an observed variable, or a recorded expression.
@@ -72,6 +76,8 @@ def predict(
             model.recipe.settled.require_same_densities()
     else:
         model = populations.model_of_rows(fit.model, fit.table, table, kinds)
+    residuals = PredictedResiduals.of(fit, model, outcome(model, var), table, groups)
+    kinds = with_latent_kinds(kinds, fit.model, residuals, noise)
     target = populations.without_group_effects(outcome(model, var), model, kinds)
     name = var or model.observations[0].name
     settings = fit.settings if seed is None else replace(fit.settings, seed=as_seed(seed))
@@ -84,7 +90,6 @@ def predict(
     tails, tails_of_mean = (tails_of_target(model, target, noisy) for noisy in (noise, False))
     observed = target if noise and not isinstance(target, Node) else None
     draws_of = partial(draws_for, fit, model, settings=settings, redrawn=redrawn)
-    residuals = PredictedResiduals.of(fit, target, table, groups)
 
     @cache
     def blocks() -> Blocks:
@@ -94,11 +99,14 @@ def predict(
         # Two predictions must not share their noise, so its seed follows from what is predicted.
         key = _checksum([name, *(unknown.symbol.labels for unknown in model.unknowns)], leaves)
         noise_at = partial(settings.generator, "predict", key)
-        if residuals is not None:
-            outcomes, drawn = residuals.outcomes(noise_at if noise else None)
-            return expected_blocks(outcomes, draws_of(leaves) | drawn, count)
-        assert observed is not None
-        return ObservedBlocks(observed, draws_of(leaves), count, noise_at)
+        assert isinstance(target, Observation)
+        if residuals is None:
+            return ObservedBlocks(target, draws_of(leaves), count, noise_at)
+        given, drawn = residuals.outcomes(target, noise_at) if noise else residuals.expected(target)
+        drawn |= draws_of(leaves_of(given))
+        if noise and isinstance(given, Observation):
+            return ObservedBlocks(given, drawn, count, noise_at)
+        return expected_blocks(given, drawn, count)
 
     def with_moments(start: int, stop: int) -> tuple[FloatArray, FloatArray]:
         source = blocks()

@@ -1,5 +1,6 @@
 """The correlated residuals of predicted rows, given the fitted residuals of their groups."""
 
+import math
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -20,13 +21,23 @@ from posteriori.graph.slicing import elements
 from posteriori.graph.structure import broadcast_to, take
 from posteriori.inference.fit import Fit
 from posteriori.inference.solution import by_symbol
-from posteriori.model import Observation
+from posteriori.model import Model, Observation, Unknown
+from posteriori.model.model import with_values
 from posteriori.posterior.marginals.streaming import require_room
-from posteriori.posterior.prediction.populations import KINDS, groupings
+from posteriori.posterior.prediction.averaging import population_average
+from posteriori.posterior.prediction.populations import (
+    KINDS,
+    Kinds,
+    expected,
+    groupings,
+    residual_groupings,
+)
 from posteriori.reductions.reduction import Values
 
 # The option `groups=`
 Groups: TypeAlias = str | Mapping[str, str]
+# Above the position of any element, by which its block's noise is seeded
+_FIRST_SEED = 1 << 40
 
 
 class SeenResiduals(NamedTuple):
@@ -88,6 +99,29 @@ def _given_moments(
     return distribution, {mean: moments[0], variance: moments[1]}
 
 
+class _Source(NamedTuple):
+    """Fitted correlated `rows` with their `values`: outcomes, or the symbol of latent residuals.
+
+    The latter are the unknown `latent` in the model of the rows to predict.
+    """
+
+    rows: CorrelatedRows
+    values: Tensor
+    latent: Unknown | None
+
+
+def _source(fitted: Model, model: Model, target: Observation) -> _Source | None:
+    for observed in fitted.observations:
+        if observed.name == target.name and isinstance(observed.distribution, CorrelatedRows):
+            return _Source(observed.distribution, observed.values, None)
+    for unknown in fitted.unknowns:
+        if isinstance(unknown.prior, CorrelatedRows):
+            (latent,) = (other for other in model.unknowns if other.name == unknown.name)
+            if latent.symbol in symbols_in(target.distribution.leaves()):
+                return _Source(unknown.prior, unknown.symbol, latent)
+    return None
+
+
 @dataclass(frozen=True)
 class PredictedResiduals:
     """Those of some rows, which have `places` among the distinct `cells`, and known `errors`.
@@ -97,8 +131,7 @@ class PredictedResiduals:
     """
 
     fit: Fit
-    observed: Observation
-    target: Observation
+    source: _Source
     seen: Cells
     cells: Cells
     places: IntArray
@@ -107,68 +140,87 @@ class PredictedResiduals:
 
     @classmethod
     def of(
-        cls, fit: Fit, target: Node | Observation, new: Table | None, groups: Groups
+        cls, fit: Fit, model: Model, target: Node | Observation, new: Table | None, groups: Groups
     ) -> "PredictedResiduals | None":
-        """None unless the observed variable is correlated, and the rows have groups and times."""
-        if isinstance(target, Node):
+        """None unless the target is correlated, and its rows have groups and times."""
+        source = None if isinstance(target, Node) else _source(fit.model, model, target)
+        asked = [groups] if isinstance(groups, str) else list(groups.values())
+        if source is None or "average" in asked:
             return None
-        observed = next((x for x in fit.model.observations if x.name == target.name), None)
-        if observed is None or not isinstance(rows := observed.distribution, CorrelatedRows):
-            return None
-        timetable = rows.timetable
-        located = timetable.located(new)
-        if located is None:
+        timetable = source.rows.timetable
+        if (located := timetable.located(new)) is None:
             return None
         seen, wanted, errors = located
         kind = groups if isinstance(groups, str) else groups.get(timetable.grouping, "known")
         follows_fit = kind == "known" and not fit.is_prior
-        if follows_fit and fit.missing_rows is not None:
+        if follows_fit:
             fit.require_rows('A forecast of correlated residuals, unlike groups="new",')
         cells, places = wanted.distinct()
         joint = seen.followed_by(cells).distinct()[1]
         is_fitted = np.isin(joint[len(seen.time) :], joint[: len(seen.time)])
-        return cls(fit, observed, target, seen, cells, places, ~is_fitted & follows_fit, errors)
+        return cls(fit, source, seen, cells, places, ~is_fitted & follows_fit, errors)
+
+    def expected(self, target: Observation) -> tuple[Node | Observation, Values]:
+        """What has the rows' means as its expected value, and the draws of its further symbols."""
+        latent, gaussian = self.source.latent, self._gaussian(target)
+        distribution, drawn = gaussian.distribution(), {}
+        if self.is_forecast.any():
+            kriging, seen = self._kriging()
+            means, variances = np.zeros(self._shape), np.ones(self._shape)
+            means[:, self.is_forecast], variances[:, self.is_forecast] = kriging.moments(*seen)
+            _require_defined(np.where(variances > 0, variances, np.nan))
+            moments, shares = (means, variances), self._shares(gaussian)
+            distribution, drawn = _given_moments(gaussian, shares, moments, self.places)
+        if latent is None:
+            return replace(target, distribution=distribution), drawn
+        return population_average(expected(target), [replace(latent, prior=distribution)]), drawn
 
     def outcomes(
-        self, noise_at: Callable[[int], np.random.Generator] | None
+        self, target: Observation, noise_at: Callable[[int], np.random.Generator]
     ) -> tuple[Node | Observation, Values]:
-        """What has the outcomes, or without noise their means, as its expected value.
-
-        It is in the target's symbols and in some more, whose draws come with it.
-        """
-        rows, gaussian = self.observed.distribution, Gaussian.of(self.target.distribution)
-        assert isinstance(rows, Correlated)
-        if noise_at is None and not self.is_forecast.any():
-            return self.target, {}
-        values = by_symbol(self.fit.model, self.fit.solution.draws())
-        shape = (max(map(len, values.values())), len(self.cells.time))
-        require_room(*shape)
-        ahead, copied = np.flatnonzero(self.is_forecast), np.flatnonzero(~self.is_forecast)
-        kriging = Kriging(rows.structure, self.seen, self.cells.at(ahead), rows.shares is not None)
-        seen = seen_residuals(rows, self.observed.values, kriging.needed, values)
-        shares = 1.0 if self.errors is None else np.sqrt(1 - (self.errors / gaussian.sd) ** 2)
-        if noise_at is None:
-            means, variances = np.zeros(shape), np.ones(shape)
-            means[:, ahead], variances[:, ahead] = kriging.moments(*seen)
-            _require_defined(np.where(variances > 0, variances, np.nan))
-            distribution, drawn = _given_moments(gaussian, shares, (means, variances), self.places)
-            return replace(self.target, distribution=distribution), drawn
-
-        rng = noise_at(zlib.crc32(np.column_stack(self.cells).tobytes()))
-        residuals, correlated = np.empty(shape), symbol("residuals", shape[1:])
-        if ahead.size:
-            residuals[:, ahead] = kriging.draw(*seen, rng)
-        if copied.size:
-            whitening = Whitening(rows.structure, self.cells.at(copied), has_shares=False)
-            residuals[:, copied] = whitening.draw(seen.coefficients, rng)
+        """The outcomes, or their independent rows given latent residuals, with further draws."""
+        # Other cells have other noise, and it is apart from that of any block of outcomes.
+        rng = noise_at(_FIRST_SEED + zlib.crc32(np.column_stack(self.cells).tobytes()))
+        kriging, seen = self._kriging()
+        residuals, is_copy = np.empty(self._shape), ~self.is_forecast
+        if self.is_forecast.any():
+            residuals[:, self.is_forecast] = kriging.draw(*seen, rng)
+        if is_copy.any():
+            whitening = Whitening(kriging.structure, self.cells.at(is_copy), has_shares=False)
+            residuals[:, is_copy] = whitening.draw(seen.coefficients, rng)
         _require_defined(residuals)
-        drawn = {correlated: residuals}
-        normal = gaussian.centre + gaussian.sd * shares * take(correlated, self.places)
+
+        gaussian, correlated = self._gaussian(target), symbol("residuals", self._shape[1:])
+        drawn, sd = {correlated: residuals}, gaussian.sd * self._shares(gaussian)
+        normal = gaussian.centre + sd * take(correlated, self.places)
+        if (latent := self.source.latent) is not None:
+            distribution = with_values(target.distribution, {latent.symbol: normal})
+            return replace(target, distribution=distribution), drawn
         if self.errors is not None:
             own = symbol("errors", self.places.shape)
-            drawn[own] = rng.standard_normal((shape[0], own.size))
+            drawn[own] = rng.standard_normal((len(residuals), own.size))
             normal = normal + self.errors * own
         return as_node(np.exp(normal) if gaussian.is_logged else normal), drawn
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return math.prod(self.fit.solution.shape), len(self.cells.time)
+
+    def _gaussian(self, target: Observation) -> Gaussian:
+        latent = self.source.latent
+        distribution = target.distribution if latent is None else latent.prior
+        is_joint = isinstance(distribution, Correlated)
+        return Gaussian.of(distribution.distribution if is_joint else distribution)
+
+    def _shares(self, gaussian: Gaussian) -> Tensor | float:
+        return 1.0 if self.errors is None else np.sqrt(1 - (self.errors / gaussian.sd) ** 2)
+
+    def _kriging(self) -> tuple[Kriging, SeenResiduals]:
+        require_room(*self._shape)
+        rows, ahead = self.source.rows, self.cells.at(self.is_forecast)
+        kriging = Kriging(rows.structure, self.seen, ahead, rows.shares is not None)
+        values = by_symbol(self.fit.model, self.fit.solution.draws())
+        return kriging, seen_residuals(rows, self.source.values, kriging.needed, values)
 
 
 def _require_defined(draws: FloatArray) -> None:
@@ -183,7 +235,20 @@ def of_group_effects(fit: Fit, groups: Groups) -> Groups:
     """The option `groups=`, without the groupings that only have correlated residuals."""
     if not isinstance(groups, Mapping):
         return groups
-    distributions = (observed.distribution for observed in fit.model.observations)
+    distributions = [observed.distribution for observed in fit.model.observations]
+    distributions += [unknown.prior for unknown in fit.model.unknowns]
     own = {x.timetable.grouping for x in distributions if isinstance(x, CorrelatedRows)}
     own -= groupings(fit.model).keys()
     return {name: kind for name, kind in groups.items() if name not in own or kind not in KINDS}
+
+
+def with_latent_kinds(
+    kinds: Kinds, fitted: Model, residuals: PredictedResiduals | None, noise: bool
+) -> Kinds:
+    """Latent residuals are left to `residuals`, or else drawn with the noise, or averaged over."""
+    latent = residual_groupings(fitted)
+    others = {name: kind for name, kind in kinds.items() if name not in latent}
+    if residuals is not None:
+        return others
+    is_drawn = noise and "average" not in others.values()
+    return others | dict.fromkeys(latent, "new" if is_drawn else "average")

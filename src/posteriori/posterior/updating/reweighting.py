@@ -7,6 +7,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.codegen.batches import Batch
+from posteriori.distributions.correlated.rows import Correlated
 from posteriori.graph import Node, Shape, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.graph.structure import positions_of, take
 from posteriori.inference.checks import check
@@ -41,7 +42,9 @@ _GREATEST_AUTOCORRELATION = 0.25  # between a moved draw and where it began
 def can_reweight(model: Model) -> bool:
     """Weights cannot reach discrete values, or components of a mixture, that the draws lack."""
     has_discrete = any(unknown.prior.support.discrete for unknown in model.unknowns)
-    return not has_discrete and not mixture_sizes(model)
+    # Nor can latent residuals be drawn for new rows one by one, as the effects of new groups are.
+    has_residuals = any(isinstance(unknown.prior, Correlated) for unknown in model.unknowns)
+    return not (has_discrete or has_residuals or mixture_sizes(model))
 
 
 @one_blas_thread()
