@@ -18,7 +18,6 @@ from posteriori.graph.traverse import substitute, topological
 # the rounding error that a smaller step would suit.
 _RELATIVE_STEP = 1e-4
 _LEAST_SIZE = 1e-2  # of an argument, for the purpose of its step
-VALUES_PER_GRADIENT = 3  # what an analytic gradient usually costs
 
 
 class ExternalFunction(ABC):
@@ -30,6 +29,8 @@ class ExternalFunction(ABC):
 
     cost: int  # about the instructions for one value
     has_gradient: bool = False  # whether `values_and_gradients` does better than differences
+    values_per_gradient: float = 3  # what it then costs
+    lanes: int = 1  # points that cost no more together than one alone
 
     @abstractmethod
     def values(self, points: FloatArray) -> FloatArray:
@@ -87,5 +88,5 @@ def cost_of(node: Node) -> int:
     function: ExternalFunction = node.value
     if node.size == 1:
         return function.cost
-    values = VALUES_PER_GRADIENT if function.has_gradient else 2 * node.args[0].size + 1
-    return values * function.cost
+    values = function.values_per_gradient if function.has_gradient else 2 * node.args[0].size + 1
+    return int(values * function.lanes * function.cost)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from posteriori.methods.gaussians import Gaussian
     from posteriori.methods.grid.rejection import Grid
     from posteriori.methods.modes.laplace import Mode
+    from posteriori.methods.proposals.refinement import Comparison
+    from posteriori.methods.proposals.split import SplitDensity
 
 # The share of proposals or trajectories that may meet NaN. Overflow far out in a tail gives fewer.
 MOST_UNDEFINED = 0.005
@@ -69,6 +71,22 @@ class ParticleRun(ParallelRuns):
     reached_posterior: bool
     autocorrelation: FloatArray
     undefined: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class ProposalRun:
+    """Draws chosen among independent proposals by the `exact` density, or a surrogate of it.
+
+    There are no `weights` if no mode was found. Independent draws have no `convergence` to measure.
+    """
+
+    draws: FloatArray  # shaped (chain, draw, coordinate)
+    exact: SplitDensity
+    convergence: Convergence | None = None
+    weights: Weights | None = None
+    undefined_share: float = 0.0  # of the proposals: those near the draws with a density of NaN
+    comparison: Comparison | None = None  # of a surrogate with the exact density
+    exact_values: int = 0  # that the run took
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,4 +156,6 @@ class Reweighting:
     first_steps: tuple[str, ...]
 
 
-Measurements: TypeAlias = ParallelRuns | ImportanceRun | GridRun | ModeRuns | Reweighting
+Measurements: TypeAlias = (
+    ParallelRuns | ProposalRun | ImportanceRun | GridRun | ModeRuns | Reweighting
+)

@@ -31,6 +31,7 @@ class Kind(Enum):
     GRID_UNRESOLVED = auto()
     TOO_MANY_PEAKS = auto()  # for the grid
     POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
+    POOR_PROPOSALS = auto()  # independent ones do not cover the posterior
     LIMITING_BASIS = auto()  # of a spline or a Gaussian process
     MISJUDGED_DEFAULTS = auto()  # a default prior pulls an estimate that the data settle
     LOADED = auto()  # a saved file holds only the message

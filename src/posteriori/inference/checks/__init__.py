@@ -12,6 +12,7 @@ from posteriori.inference.checks.labels import check_label_order
 from posteriori.inference.checks.modes import check_mixture_priors, check_mode_weights, check_modes
 from posteriori.inference.checks.perfect_fit import check_perfect_fit
 from posteriori.inference.checks.priors.defaults import check_default_priors
+from posteriori.inference.checks.proposals import check_proposals
 from posteriori.inference.checks.propriety import check_propriety
 from posteriori.inference.checks.tails import check_tails
 from posteriori.inference.checks.undefined import check_undefined
@@ -25,6 +26,7 @@ Check: TypeAlias = Callable[[Plan, Solution], Verdict]
 
 # Cheap checks come first, since a run that they send back is spared the others.
 CHECKS: dict[str, Check] = {
+    "proposals": check_proposals,
     "perfect fit": check_perfect_fit,
     "propriety": check_propriety,
     "bases": check_bases,

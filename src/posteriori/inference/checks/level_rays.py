@@ -13,7 +13,7 @@ from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate_draws, symbols_in
 from posteriori.inference.density import density_of
-from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.plan.plan import BY_PROPOSALS, Method, Plan
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, Unknown, coordinates_of
 from posteriori.model.log_density import LogDensity
@@ -47,7 +47,7 @@ class Rays:
         self.density = (
             plan.density if plan.density is not None and is_shared else density_of(self.model)
         )
-        self._is_compiled = is_shared and plan.method is not Method.GRID
+        self._is_compiled = is_shared and plan.method not in (Method.GRID, *BY_PROPOSALS)
         self._is_black_box = isinstance(self.model.recipe, LogDensity)
         self.sees_all_terms = not (self._is_black_box or self.density.reads_batches)
 

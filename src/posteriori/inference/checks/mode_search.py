@@ -16,7 +16,7 @@ from posteriori.methods.gaussians import gaussian_of
 from posteriori.methods.hmc.nuts import Nuts
 from posteriori.methods.hmc.trial_chains import candidate_modes
 from posteriori.methods.hmc.warmup import warm_up
-from posteriori.methods.modes import search
+from posteriori.methods.modes import landscape, search
 from posteriori.methods.modes.laplace import Mode, conditional_mode, mode_near
 from posteriori.methods.rows import at_rows
 from posteriori.methods.threads import Workers
@@ -69,10 +69,15 @@ class Found(NamedTuple):
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def search_for_modes(plan: Plan, sample: Sample, suspicions: Suspicions) -> Found:
-    """Look for modes that the sample misses; if it may span several, for those within it too."""
+def search_for_modes(
+    plan: Plan, sample: Sample, suspicions: Suspicions, leads: FloatArray
+) -> Found:
+    """Look for modes that the sample misses; if it may span several, for those within it too.
+
+    `leads` are further starts, from an earlier search.
+    """
     with sample.density.tolerating_errors():
-        return _Search(plan, sample, suspicions).run()
+        return _Search(plan, sample, suspicions).run(leads)
 
 
 class _Search:
@@ -85,9 +90,11 @@ class _Search:
         self.draws = self.by_chain.reshape(-1, self.density.size)
         self.scale = self._sd_within_chains()
 
-    def run(self) -> Found:
+    def run(self, leads: FloatArray) -> Found:
         from_prior = self.density.prior_points(_STARTS // 2, self.rng)
         ends = self._first_optimisations(from_prior)
+        if len(leads):
+            ends = np.vstack([ends, self._optimised(leads, 0, len(leads))])
         starts = len(ends)
         if self.suspicions.spans_modes:
             known = []
@@ -139,7 +146,9 @@ class _Search:
     def _moves_along_axes(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
         starts: list[FloatArray] = [np.zeros((0, self.density.size))]
         if self.density.size <= _MOST_SCANNED and self.density.has_gradient:
-            starts.append(search.rises_along_axes(self.target, centre, self.scale))
+            steps, distances = np.diag(self.scale), landscape.DISTANCES_ALONG_AXES
+            log_densities = self.density.log_densities
+            starts.append(landscape.rises_along_axes(log_densities, centre, steps, distances))
         if self.suspicions.conflict:
             starts.append(self._either_side_of_a_conflict(centre, from_prior))
         return np.vstack(starts)
@@ -171,7 +180,7 @@ class _Search:
 
     def _first_optimisations(self, from_prior: FloatArray) -> FloatArray:
         abandoned = self.sample.abandoned
-        scattered = search.scattered_starts(self.draws, from_prior, _STARTS, self.rng)
+        scattered = landscape.scattered_starts(self.draws, from_prior, _STARTS, self.rng)
         centre = self.by_chain[-1].mean(0)
         suggested = self._suggested_starts(centre, from_prior)
         fewest = len(abandoned) + len(suggested)
@@ -216,7 +225,7 @@ class _Search:
         from_prior = self.density.prior_points(_STARTS_AFTER_A_FIND, self.rng)
         centres = (mode.gaussian.mean for mode in modes[: search.MOST_MODES])
         suggested = [self._suggested_starts(centre, from_prior) for centre in centres]
-        scattered = search.scattered_starts(around, from_prior, _STARTS_AFTER_A_FIND, self.rng)
+        scattered = landscape.scattered_starts(around, from_prior, _STARTS_AFTER_A_FIND, self.rng)
         instructions = self.sample.cost + _ALLOWANCE_AFTER_A_FIND
         return self._optimised(np.vstack([*suggested, scattered]), instructions, 0)
 

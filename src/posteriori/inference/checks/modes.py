@@ -11,12 +11,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.inference.checks.chains import FEW_DIVERGENCES
 from posteriori.inference.checks.conflicts import shows_conflict
+from posteriori.inference.checks.mode_screen import screen_for_modes
 from posteriori.inference.density.components import components_of
 from posteriori.inference.density.sample import Sample
-from posteriori.inference.measurements import ChainRun, ImportanceRun, ModeRuns, ParallelRuns
+from posteriori.inference.measurements import (
+    ChainRun,
+    ImportanceRun,
+    ModeRuns,
+    ParallelRuns,
+    ProposalRun,
+)
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.problems import (
     PASSED,
@@ -64,14 +72,21 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
     if (problem := _missed_cases(plan, solution.sample)) is not None:
         return Verdict((problem,))
 
+    conflict = shows_conflict(plan.integrated_model, solution.few_draws(1))
+    leads: FloatArray = np.empty((0, solution.sample.density.size))
+    if isinstance(run := solution.measurements, ProposalRun) and not conflict:
+        leads, starts = screen_for_modes(plan, run)
+        if not len(leads):
+            return _no_other_mode(starts)
+
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 
     suspicions = Suspicions(
         spans_modes=_may_span_modes(solution),
-        conflict=shows_conflict(plan.integrated_model, solution.few_draws(1)),
+        conflict=conflict,
         any_shape=bool(plan.model.factors),
     )
-    found = search_for_modes(plan, solution.sample, suspicions)
+    found = search_for_modes(plan, solution.sample, suspicions, leads)
     if found.restart is not None:
         message = (
             "A prior conflicts with the data, and some draws lie in a separate mode that holds no "
@@ -79,9 +94,12 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         )
         return Verdict((HeavierMode(Kind.SEVERAL_MODES, message, found.restart),))
     if len(found.modes) < 2:
-        note = f"Optimised from {found.starts} scattered starts, and found no other mode."
-        return Verdict(note=note)
+        return _no_other_mode(found.starts)
     return Verdict((_several_modes(plan, found.modes, _remedy(plan)),))
+
+
+def _no_other_mode(starts: int) -> Verdict:
+    return Verdict(note=f"Optimised from {starts} scattered starts, and found no other mode.")
 
 
 def check_mixture_priors(plan: Plan, solution: Solution) -> Verdict:

@@ -33,6 +33,7 @@ _INSTRUCTIONS_PER_JOB = 4_000_000  # a few milliseconds, so that threads share t
 _LIMIT_OF_A_LOGARITHM = 340.0
 _LIMIT_OF_A_PLAIN_NUMBER = 1e40
 _BOUNDING_OPERATIONS = ("exp", "expit", "tanh")
+_PLACES_FAR_OUT = np.array([-30.0, -20.0, 20.0, 30.0])  # a bounded unknown has settled by then
 # A mode is sought from several starts while each optimisation is cheap.
 _STARTS_FOR_A_MODE = 4
 _MOST_FOR_SEVERAL_STARTS = 50  # coordinates
@@ -202,6 +203,18 @@ class UnconstrainedDensity:
     def is_logarithm(self) -> BoolArray:
         """Which coordinates are logs or logits of a bounded unknown, such as a scale."""
         return self.coordinate_limits() == _LIMIT_OF_A_LOGARITHM
+
+    @np.errstate(all="ignore")
+    def is_log_of_a_scale(self) -> BoolArray:
+        """Which coordinates take their unknown to a bound at -∞, and to none at +∞."""
+        is_scale = self.is_logarithm()
+        if is_scale.any():
+            points = np.multiply.outer(_PLACES_FAR_OUT, np.eye(self.size)[is_scale])
+            found = self.coordinates.constrain(points.reshape(-1, self.size)).values()
+            values = np.concatenate([value.reshape(*points.shape[:2], -1) for value in found], 2)
+            below, above = np.abs(values[::2] - values[1::2]).max(2)
+            is_scale[is_scale] = (below < 1) & (above > 1)
+        return is_scale
 
     def names(self) -> list[str]:
         """The name of the unknown behind each coordinate."""

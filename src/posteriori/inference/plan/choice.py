@@ -8,6 +8,7 @@ from posteriori.inference.cluster import Cluster
 from posteriori.inference.density import density_of
 from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.plan.proposals import suits_proposals, with_proposals
 from posteriori.inference.plan.reductions import reduce, reparameterise
 from posteriori.inference.settings import Settings
 from posteriori.methods.grid.rejection import MOST_COORDINATES
@@ -45,10 +46,19 @@ def _cheapest(
         return closed_form_plan(model, exact, settings)
     plan = _integrated_out(model, settings, _all_reductions(model))
     plan = replace(plan, earlier=earlier, cluster=cluster)
-    size = _coordinate_count(plan.reduced_model)
     if not plan.reduced_model.unknowns:
         return plan
-    if size <= MOST_COORDINATES:
+    size = _coordinate_count(plan.reduced_model)
+    if suits_proposals(plan, size):
+        plan = with_density(plan)
+        if (by_proposals := with_proposals(plan)) is not None:
+            return by_proposals
+    return with_grid_or_chains(plan)
+
+
+def with_grid_or_chains(plan: Plan) -> Plan:
+    """The plan with a method that asks nothing of the shape of the posterior."""
+    if _coordinate_count(plan.reduced_model) <= MOST_COORDINATES:
         reason = f"Chose a grid, since at most {MOST_COORDINATES} continuous unknowns remain."
         return with_density(replace(plan, method=Method.GRID, reason=reason))
     return with_chains(plan)
@@ -87,6 +97,9 @@ def with_chains(plan: Plan) -> Plan:
 
 def with_density(plan: Plan) -> Plan:
     """The plan with the density of its reduced model."""
+    earlier = plan.density
+    if earlier is not None and earlier.model is plan.reduced_model and earlier.sinh is None:
+        return plan  # with any code that has been compiled
     density = with_components(density_of(plan.reduced_model), plan.model)
     return replace(plan, density=density)
 

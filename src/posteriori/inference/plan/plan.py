@@ -31,6 +31,8 @@ class Method(StrEnum):
 
     EXACT = "exact"
     GRID = "grid"
+    INDEPENDENCE = "independence"
+    SURROGATE = "surrogate"
     GIBBS = "gibbs"
     NUTS = "nuts"
     METROPOLIS = "metropolis"
@@ -40,6 +42,7 @@ class Method(StrEnum):
 
 
 MARKOV_CHAINS = (Method.GIBBS, Method.NUTS, Method.METROPOLIS)
+BY_PROPOSALS = (Method.INDEPENDENCE, Method.SURROGATE)
 
 
 class AppliedRepair(NamedTuple):

@@ -11,6 +11,7 @@ from posteriori.inference.repairs.bases import larger_bases
 from posteriori.inference.repairs.changes import (
     Change,
     chains_for_grid,
+    chains_for_proposals,
     chains_through_peaks,
     nuts_for_metropolis,
     restart_in_heaviest_mode,
@@ -49,11 +50,14 @@ _FAILED_CHAINS = {
     Kind.UNCERTAIN_WEIGHTS,
 }
 
+_FAILED_PROPOSALS = {Kind.POOR_PROPOSALS, Kind.SEVERAL_MODES}
+
 # The first row that applies is taken, so cheap and likely repairs come first. Those that are taken
 # at once are tried before any other, wherever they stand.
 REPAIRS: dict[str, Repair] = {
     "widen defaults": Repair({Kind.MISJUDGED_DEFAULTS}, widen_defaults, Timing.AT_ONCE),
     "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
+    "chains for the proposals": Repair(_FAILED_PROPOSALS, chains_for_proposals, Timing.AT_ONCE),
     "sample each case": Repair({Kind.SEVERAL_MODES}, sample_each_case, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),
     "smaller steps": Repair({Kind.NOT_CONVERGED, Kind.DIVERGENCES}, smaller_steps, Timing.AT_ONCE),

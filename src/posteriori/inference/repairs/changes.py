@@ -10,8 +10,13 @@ from posteriori.errors import listed
 from posteriori.inference.checks.chains import FEW_DIVERGENCES, MARGIN_IN_HEAVY_TAILS
 from posteriori.inference.convergence import enough_ess
 from posteriori.inference.measurements import ChainRun, GridRun
-from posteriori.inference.plan.choice import restated, with_chains, with_density
-from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.plan.choice import (
+    restated,
+    with_chains,
+    with_density,
+    with_grid_or_chains,
+)
+from posteriori.inference.plan.plan import BY_PROPOSALS, Method, Plan
 from posteriori.inference.problems import (
     HeavierMode,
     HeavyTails,
@@ -21,6 +26,7 @@ from posteriori.inference.problems import (
 )
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import Solution
+from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.methods.sampler import DIVERGENT
 
 # The longest chains: so many times the requested draws, counting a short request as this many.
@@ -106,6 +112,17 @@ def chains_for_grid(plan: Plan, solution: Solution) -> Change | None:
     if plan.method is not Method.GRID or not plan.may_change_course:
         return None
     return Change(with_chains(plan), "Tried a grid first, which did not settle the matter.")
+
+
+def chains_for_proposals(plan: Plan, solution: Solution) -> Change | None:
+    """Chains, or a grid, follow a shape that one fitted proposal cannot."""
+    if plan.method not in BY_PROPOSALS or plan.density is None or plan.density.reads_batches:
+        return None
+    is_split = any(isinstance(found, SeveralModes | HeavierMode) for found in solution.problems)
+    if is_split and plan.density.size > MOST_COORDINATES:
+        return None  # the repairs of modes know where to start their chains
+    reason = "Tried independent proposals first, which did not suit the posterior."
+    return Change(with_grid_or_chains(plan), reason)
 
 
 def chains_through_peaks(plan: Plan, solution: Solution) -> Change | None:
@@ -200,6 +217,8 @@ def nuts_for_metropolis(plan: Plan, solution: Solution) -> Change | None:
 
 def afresh(plan: Plan) -> Plan:
     """The plan for new chains, without what was done to mend the earlier ones."""
+    if plan.method in BY_PROPOSALS:
+        plan = replace(plan, method=Method.NUTS, reason="Chose NUTS, to sample within a mode.")
     return replace(
         plan,
         chains=None,

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from posteriori.inference.plan.plan import MARKOV_CHAINS, Method, Plan
+from posteriori.inference.plan.plan import BY_PROPOSALS, MARKOV_CHAINS, Method, Plan
 from posteriori.inference.routes.exact import run_exact
 from posteriori.inference.routes.grid import run_grid
+from posteriori.inference.routes.proposals import run_proposals
 from posteriori.inference.routes.restoring import restored
 from posteriori.inference.solution import Solution
 
@@ -27,6 +28,8 @@ def _of_reduced_model(plan: Plan, solve_plan: Callable[[Plan], Solution]) -> Sol
         return run_exact(plan)
     if plan.method is Method.GRID:
         return run_grid(plan)
+    if plan.method in BY_PROPOSALS:
+        return run_proposals(plan)
 
     # The other routes load Numba, which takes longer than most closed forms and grids.
     from posteriori.inference.routes.approximations import run_laplace, run_vi

@@ -1,8 +1,11 @@
 """The search for modes that draws have missed: many short optimisations, then a closer look."""
 
+from functools import partial
+
 import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, zero_where_undefined
+from posteriori.methods.modes import landscape
 from posteriori.methods.modes.laplace import Mode, mode_near
 from posteriori.methods.modes.optimise import Optimiser
 from posteriori.methods.rows import at_rows
@@ -12,11 +15,6 @@ NEGLIGIBLE_LOG_MASS = 12.0  # nats below the greatest mode, by Laplace's approxi
 MOST_MODES = 24  # that can be weighed
 MOST_COORDINATES_MEASURED = 500  # up to which Laplace's method measures every abandoned position
 
-# Starting points
-_DISTANCES_IN_SDS = (20.0, 40.0, 8.0)  # from the draws, in turn
-_PRIOR_WIDENING = 1.5
-_DISTANCES_ALONG_AXES = 3 * 1.6 ** np.arange(12)  # in sds, up to 500
-
 # The short optimisations
 _FEWEST_OPTIMISATIONS = 4  # whatever they cost
 _MOST_STEPS = 60
@@ -24,56 +22,12 @@ _TOLERANCE = 0.5  # nats
 _OVERHEAD_PER_STEP = 300  # instructions, besides the gradient
 _OVERHEAD_PER_COORDINATE = 20
 
-# Valleys
-_VALLEY_DEPTH = 2.0  # nats below the lower end of a straight path
-_PLACES_ON_PATH = np.array([0.0, 0.03, 0.15, 0.35, 0.5, 0.65, 0.85, 0.97, 1.0])[:, None]
-
 # The closer looks
 _MOST_LOOKS = 40
 _MOST_MISSES = 5  # looks that find no mode
 _MANY_COORDINATES = 50  # beyond them, a whole optimisation is expensive and mostly ends in a funnel
 _PROBES_IN_SDS = (-1, -0.1, 0.1, 1)  # along each axis of a mode that did not converge
 _GREATEST_RISE = 0.5  # nats, from a mode to those probes
-
-
-def scattered_starts(
-    draws: FloatArray, prior: FloatArray, count: int, rng: np.random.Generator
-) -> FloatArray:
-    """`count` starts in opposite pairs, in turn from the prior and from far around the draws.
-
-    Before them comes a draw's mirror image in 0, for a sign that the data cannot tell. `prior` has
-    draws from the prior; columns that are not finite have none.
-    """
-    mean, sd = draws.mean(0), draws.std(0)
-    signs = np.resize([1.0, -1.0], count)[:, None]
-    normals = rng.standard_normal((count // 2, draws.shape[1])).repeat(2, axis=0) * signs
-    distances = np.resize(np.repeat(_DISTANCES_IN_SDS, 2), count)[:, None]
-    around_draws = mean + sd * distances * normals
-
-    median = np.median(prior, axis=0)
-    deviations = prior[: count // 2].repeat(2, axis=0) - median
-    from_prior = median + _PRIOR_WIDENING * signs * deviations
-
-    # Beyond the range of both the prior and the draws, an optimiser takes long and finds nothing.
-    lowest = np.minimum(from_prior.min(0), draws.min(0) - 3 * sd)
-    highest = np.maximum(from_prior.max(0), draws.max(0) + 3 * sd)
-    around_draws = np.fmin(np.fmax(around_draws, lowest), highest)
-
-    is_turn_of_prior = (np.arange(count) % 4 < 2)[:, None]
-    starts = np.where(is_turn_of_prior & np.isfinite(from_prior), from_prior, around_draws)
-    may_change_sign = (np.abs(median) < prior.std(0)) | np.isnan(median)
-    return np.vstack([np.where(may_change_sign, -draws[0], draws[0]), starts])
-
-
-def rises_along_axes(target: Target, centre: FloatArray, sd: FloatArray) -> FloatArray:
-    """Far out on each side of each axis, the highest point at which the density rises again."""
-    directions = np.vstack([np.diag(sd), -np.diag(sd)])
-    points = centre + _DISTANCES_ALONG_AXES[:, None] * directions[:, None]
-    heights = zero_where_undefined(at_rows(target, points.reshape(-1, target.size)))
-    heights = heights.reshape(points.shape[:2])
-    has_risen = (heights[:, 1:] > heights[:, :-1] + _VALLEY_DEPTH) & (heights[:, 1:] > -1e15)
-    best = np.where(has_risen, heights[:, 1:], -np.inf).argmax(1)
-    return points[np.arange(len(points)), 1 + best][has_risen.any(1)]
 
 
 def least_explained(
@@ -87,7 +41,7 @@ def least_explained(
         mode.log_density + mode.gaussian.log_volume + mode.gaussian.log_density(points)
         for mode in known
     ]
-    top = max(mode.log_density for mode in known) + _VALLEY_DEPTH
+    top = max(mode.log_density for mode in known) + landscape.VALLEY_DEPTH
     share_of_fall = (top - at_rows(target, points)) / (top - np.max(predicted, axis=0))
     return points[np.argsort(share_of_fall)[:count]]
 
@@ -113,15 +67,7 @@ def separated_by_valley(
     target: Target, points: FloatArray, known: FloatArray, scale: FloatArray
 ) -> BoolArray:
     """Which points have a valley between them and the nearest of the `known` ones."""
-    centre = known.mean(0)
-    a, b = (points - centre) / scale, (known - centre) / scale
-    # |a - b|² less |a|², which is the same for every b
-    nearest = known[(np.einsum("ij,ij->i", b, b) - 2 * a @ b.T).argmin(1)]
-    paths = points[:, None] + _PLACES_ON_PATH * (nearest - points)[:, None]
-    log_densities = zero_where_undefined(at_rows(target, paths.reshape(-1, target.size)))
-    log_densities = log_densities.reshape(len(points), len(_PLACES_ON_PATH))
-    lower_end = log_densities[:, [0, -1]].min(1)
-    return log_densities.min(1) < lower_end - _VALLEY_DEPTH
+    return landscape.separated_by_valley(partial(at_rows, target), points, known, scale)
 
 
 def distinct_modes(

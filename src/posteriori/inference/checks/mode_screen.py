@@ -1,0 +1,92 @@
+"""A first search for modes, with all its optimisations side by side in blocks of points.
+
+It takes the starts of the full search. If each leads back to the draws, that search is not needed,
+and nor is the compiled gradient that it would call. It evaluates the exact density, since a
+surrogate knows nothing of what lies far away.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import BoolArray, FloatArray
+from posteriori.blas import one_blas_thread
+from posteriori.inference.density.row_fits import row_fits
+from posteriori.inference.measurements import ProposalRun
+from posteriori.inference.plan.plan import Plan
+from posteriori.methods.gaussians import Gaussian, gaussian_of
+from posteriori.methods.modes import landscape
+from posteriori.methods.proposals.ascent import ascend
+from posteriori.methods.proposals.split import SplitDensity
+
+_STARTS = 48
+_FEWEST_STARTS = 4  # whatever they cost
+_LANDMARKS = 200  # draws that mark the known region
+_MOST_STEPS = 40
+_USUAL_STEPS = 10
+_ALLOWANCE = 25_000_000  # instructions, besides half of what the fit spent on exact values
+_MOST_SCANNED = 12  # coordinates that are moved one at a time
+_SPARSE_SCAN = 3  # an expensive density is scanned at one distance in so many
+_SDS_BEYOND_THE_TYPICAL_SET = 3.0  # within which an optimisation has come back
+
+
+class Screened(NamedTuple):
+    """The `ends` that lie beyond a valley from the draws, and the number of `starts`."""
+
+    ends: FloatArray
+    starts: int
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
+    """Optimise from the starts that the structure suggests, and from scattered ones."""
+    density, rng = plan.density, plan.settings.generator("modes")
+    assert density is not None
+    exact = run.exact
+    rows = run.draws.reshape(-1, density.size)
+    draws, gaussian = rows[:: max(1, len(rows) // _LANDMARKS)], gaussian_of(rows)
+    instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 2
+
+    fits = row_fits(plan.model, density, exact.values, gaussian.mean, gaussian.sd, rng)
+    rises = _rises_along_axes(exact, gaussian, density.is_logarithm(), instructions)
+    scattered = landscape.scattered_starts(
+        draws, density.prior_points(_STARTS // 2, rng), _STARTS, rng
+    )
+    affordable = max(instructions // (_USUAL_STEPS * exact.gradient_cost), _FEWEST_STARTS)
+    starts = np.vstack([fits, rises, scattered[:affordable]])
+
+    radius = np.sqrt(density.size) + _SDS_BEYOND_THE_TYPICAL_SET
+    lowest = exact.values(draws[:1])[0] - radius**2 / 2
+
+    def is_back(points: FloatArray, log_densities: FloatArray) -> BoolArray:
+        is_near = np.linalg.norm(gaussian.to_standard(points), axis=1) < radius
+        return is_near & (log_densities > lowest)
+
+    # A start must be able to find its own mode, so its first step goes only part of the way back.
+    distances = np.linalg.norm(gaussian.to_standard(starts), axis=1)
+    ends, heights = ascend(
+        exact,
+        starts,
+        gaussian.scale_matrix,
+        _MOST_STEPS,
+        longest_first_step=np.maximum(distances / 10, 1),
+        has_arrived=is_back,
+    )
+    ends = ends[np.isfinite(heights) & ~is_back(ends, heights)]
+    if len(ends):
+        ends = ends[landscape.separated_by_valley(exact.values, ends, draws, gaussian.sd)]
+    return Screened(ends, len(starts))
+
+
+def _rises_along_axes(
+    exact: SplitDensity, gaussian: Gaussian, is_scale: BoolArray, instructions: int
+) -> FloatArray:
+    """If the whole scan costs too much, only the scales are moved, and to fewer places."""
+    steps, distances = np.diag(gaussian.sd), landscape.DISTANCES_ALONG_AXES
+    whole_cost = 2 * len(steps) * len(distances) * exact.function.cost
+    if len(steps) > _MOST_SCANNED or whole_cost > instructions:
+        steps, distances = steps[is_scale][:_MOST_SCANNED], distances[::_SPARSE_SCAN]
+    if not len(steps):
+        return steps
+    return landscape.rises_along_axes(exact.values, gaussian.mean, steps, distances)

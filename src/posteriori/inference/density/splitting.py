@@ -1,0 +1,237 @@
+"""A model's density as a `SplitDensity`, evaluated in whichever way is soonest done."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.codegen.batches import Batch
+from posteriori.graph import Node, evaluate_draws, topological
+from posteriori.graph.external import ExternalFunction, externals_in
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.methods.gaussians import Gaussian
+from posteriori.methods.proposals.split import Parts, SplitDensity, as_they_are
+from posteriori.methods.proposals.surrogate import Anchor
+from posteriori.methods.threads import Workers
+from posteriori.model.coordinates import add_up
+
+_Result = TypeVar("_Result")
+
+# From this many instructions in a value, a surrogate costs less than exact values of all proposals.
+EXPENSIVE = 12_000
+_INSTRUCTIONS_PER_NUMBER = 3  # in a graph, about
+_INSTRUCTIONS_PER_NODE = 12_000  # that NumPy spends on an operation, however small its arrays
+_INSTRUCTIONS_PER_CALL = 100_000  # of compiled or outside code, with the Python around it
+_INSTRUCTIONS_PER_JOB = 4_000_000  # a millisecond or two, so that threads share the work evenly
+_LEAST_INSTRUCTIONS_PER_JOB = 1_000_000
+_JOBS = 4  # at least, where there is work enough
+_PRIOR_DRAWS = 48
+_LENGTHS_PER_QUARTILE_RANGE = 10
+# In those lengths:
+_SHORT_STEP = 1e-4
+_LONGEST_STEP = 10
+_STEPS_TO_THE_GUESS = 8
+
+
+def cost_of_a_value(density: UnconstrainedDensity) -> int:
+    """About the instructions for one value, as far as is known before compiling."""
+    return _cost_of(density.coordinates.log_density)
+
+
+def _cost_of(expression: Node) -> int:
+    outside = sum(node.value.cost for node in externals_in([expression]))
+    return _INSTRUCTIONS_PER_NUMBER * sum(map(_numbers, topological([expression]))) + outside
+
+
+def _numbers(node: Node) -> int:
+    if node.op == "scan":
+        return node.value.steps * len(topological([*node.value.updates, *node.value.outputs]))
+    if node.op in ("matmul", "cholesky", "solve"):  # multiplications, of which 8 go as one
+        return node.size + node.size * node.args[0].size // len(node) // 8
+    return 0 if node.op in ("constant", "reshape", "symbol") else node.size
+
+
+def cost_of_proposals(density: UnconstrainedDensity) -> int:
+    """About the instructions for the exact value at one proposal. It may compile the kernel."""
+    return density.target.cost if _needs_kernel(density) else cost_of_a_value(density)
+
+
+def _needs_kernel(density: UnconstrainedDensity) -> bool:
+    """A surrogate and the search for modes take far fewer gradients than they would values."""
+    if density.external_cost:
+        return False
+    return cost_of_a_value(density) > EXPENSIVE / 2 or not density.is_log_concave
+
+
+def split_of(density: UnconstrainedDensity, expected: int, threads: int | None) -> SplitDensity:
+    """The density for about `expected` values in all, on so many threads."""
+    coordinates = density.coordinates
+    if (apart := external_term(density)) is not None:
+        node, rest = apart
+        outputs = [rest, node.args[0]]
+
+        def parts(points: FloatArray) -> Parts:
+            return Parts(*evaluate_draws(outputs, {coordinates.x: points}))
+
+        function = _OnThreads(node.value, threads)
+        overhead = _INSTRUCTIONS_PER_NODE * len(topological(outputs)) + _INSTRUCTIONS_PER_CALL
+        overhead += int((function.lanes - 1) * function.values_per_gradient * function.cost)
+        return SplitDensity(density.size, parts, function, overhead)
+    if _needs_kernel(density):
+        function = _OnThreads(_Compiled(density), threads)
+        return SplitDensity(density.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
+    return _of_graph(coordinates.log_density, coordinates.x, expected, threads)
+
+
+def anchor_of(density: UnconstrainedDensity) -> Anchor:
+    """The terms that a surrogate leaves as they are: all but an external one, or else the prior."""
+    apart = external_term(density)
+    cheap = density.coordinates.log_prior if apart is None else apart[1]
+    return Anchor(_of_graph(cheap, density.coordinates.x, 0, 1), is_close=False)
+
+
+def _of_graph(log_density: Node, x: Node, expected: int, threads: int | None) -> SplitDensity:
+    batch = Batch([log_density], x, expected)
+    if batch.program is not None:
+        function = _OnThreads(_Values(batch, batch.program.cost), threads)
+        return SplitDensity(x.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
+    overhead = _INSTRUCTIONS_PER_NODE * len(topological(batch.outputs))
+    return SplitDensity(
+        x.size, as_they_are, _Values(batch, max(_cost_of(log_density), 1)), overhead
+    )
+
+
+def first_guess(
+    density: UnconstrainedDensity, exact: SplitDensity, rng: np.random.Generator
+) -> Gaussian:
+    """A start for the search for the mode, with lengths that are short against the priors."""
+    drawn = density.prior_points(_PRIOR_DRAWS, rng)
+    drawn = np.sort(np.where(np.isfinite(drawn).all(0), drawn, 0), axis=0)
+    lower, centre, upper = drawn[[_PRIOR_DRAWS // 4, _PRIOR_DRAWS // 2, -_PRIOR_DRAWS // 4]]
+    centre = np.where(np.abs(centre) < (upper - lower) / 3, 0, centre)
+    lengths = np.where(upper > lower, upper - lower, 1) / _LENGTHS_PER_QUARTILE_RANGE
+    if (guess := exact.function.guess()) is not None:
+        centre = _point_with(exact, guess, centre, lengths)
+    return Gaussian(centre, lengths)
+
+
+def _point_with(
+    exact: SplitDensity, arguments: FloatArray, start: FloatArray, lengths: FloatArray
+) -> FloatArray:
+    """A point at which the function has about these arguments, by Gauss and Newton."""
+    point, moves = start, _SHORT_STEP * np.vstack([np.zeros(len(start)), np.diag(lengths)])
+    for _ in range(_STEPS_TO_THE_GUESS):
+        found = exact.parts(point + moves).arguments
+        counts = np.isfinite(found).all(0) & np.isfinite(arguments)
+        slopes = (found[1:] - found[0]).T[counts] / _SHORT_STEP
+        units = np.maximum(np.abs(slopes).max(1), 1e-300)
+        gaps = np.where(slopes.any(1), (arguments - found[0])[counts], 0)
+        step = np.linalg.lstsq(slopes / units[:, None], gaps / units)[0]
+        point = point + lengths * step.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        if np.abs(step).max() < 1:
+            break
+    return point
+
+
+def external_term(density: UnconstrainedDensity) -> tuple[Node, Node] | None:
+    """The external node and the rest of the log density, if that is their sum, with one such."""
+    found = externals_in([density.coordinates.log_density])
+    if len(found) != 1:
+        return None
+    terms, pending = [], [density.coordinates.log_density]
+    while pending:
+        node = pending.pop()
+        if node.op == "add":
+            pending += node.args
+        else:
+            terms.append(node)
+    others = [term for term in terms if not (term.op == "reshape" and term.args[0] is found[0])]
+    if len(others) != len(terms) - 1 or externals_in(others):
+        return None
+    return found[0], add_up(others)
+
+
+class _Values(ExternalFunction):
+    def __init__(self, batch: Batch, cost: int) -> None:
+        self._batch, self.cost = batch, cost
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self._batch(points)[0]
+
+
+class _Compiled(ExternalFunction):
+    """The kernel that chains would use. It finds the gradient whether or not that is wanted."""
+
+    has_gradient = True
+    values_per_gradient = 1
+
+    def __init__(self, density: UnconstrainedDensity) -> None:
+        self._target = density.target
+        self._idle_workspaces = [self._target.workspace()]
+        self.cost = self._target.cost
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self.values_and_gradients(points)[0]
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        from posteriori.codegen.routines import for_each_point
+
+        points = np.ascontiguousarray(points, dtype=float)
+        count, size = points.shape
+        values, gradients = np.empty(count), np.zeros(points.shape)
+        try:
+            workspace = self._idle_workspaces.pop()
+        except IndexError:
+            workspace = self._target.workspace()
+        if count:
+            kernel = self._target.address, workspace.slots.ctypes.data
+            results = values.ctypes.data, gradients.ctypes.data
+            for_each_point()(*kernel, points.ctypes.data, size, *results, count)
+        self._idle_workspaces.append(workspace)
+        return values, gradients
+
+
+class _OnThreads(ExternalFunction):
+    """A function whose points are shared among threads. No value depends on how."""
+
+    def __init__(self, function: ExternalFunction, threads: int | None) -> None:
+        self._function, self._threads = function, threads
+        self.cost, self.has_gradient = function.cost, function.has_gradient
+        self.values_per_gradient, self.lanes = function.values_per_gradient, function.lanes
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return np.concatenate(self._in_parts(self._function.values, points, self.cost))
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        cost = int(self.values_per_gradient * self.cost)
+        parts = self._in_parts(self._function.values_and_gradients, points, cost)
+        values, gradients = zip(*parts, strict=True)
+        return np.concatenate(values), np.concatenate(gradients)
+
+    def guess(self) -> FloatArray | None:
+        return self._function.guess()
+
+    def _in_parts(
+        self, evaluate: Callable[[FloatArray], _Result], points: FloatArray, cost: int
+    ) -> list[_Result]:
+        instructions = cost * len(points)
+        per_job = np.clip(instructions / _JOBS, _LEAST_INSTRUCTIONS_PER_JOB, _INSTRUCTIONS_PER_JOB)
+        length = self.lanes * math.ceil(per_job / (cost * self.lanes))
+        if length >= len(points):
+            return [evaluate(np.ascontiguousarray(points))]
+        results: dict[int, _Result] = {}
+
+        def job(position: int, part: FloatArray) -> None:
+            with np.errstate(all="ignore"):
+                results[position] = evaluate(np.ascontiguousarray(part))
+
+        parts = np.split(points, range(length, len(points), length))
+        jobs = [partial(job, *part) for part in enumerate(parts)]
+        with Workers(self._threads) as workers:
+            workers.run(jobs, instructions)
+        return [results[position] for position in range(len(parts))]

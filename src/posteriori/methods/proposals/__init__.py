@@ -1,0 +1,1 @@
+"""Posteriors of few unknowns from independent proposals, and surrogates of expensive densities."""

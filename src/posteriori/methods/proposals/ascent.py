@@ -1,0 +1,123 @@
+"""Optimising a `SplitDensity` in few calls: Newton's method for a mode, BFGS from many starts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import BoolArray, FloatArray, zero_where_undefined
+from posteriori.methods.gaussians import Gaussian
+from posteriori.methods.proposals.split import SplitDensity
+
+_MOST_NEWTON_STEPS = 25
+# Standardised curvatures are kept in this range, so a step changes an sd at most by these factors.
+_LEAST_CURVATURE = 1e-3
+_GREATEST_CURVATURE = 1e10
+# Differences can be trusted if the standardised curvatures that they give lie in this range.
+_TRUSTED_CURVATURES = (0.02, 50.0)
+_SHRINKAGE_AT_A_WALL = 0.03  # of all sds, where a difference leaves the support
+# Squared sds from the mode that count as near. Proposals are fitted to weighted draws afterwards.
+_NEAR_THE_MODE = 0.25
+_STEP_LENGTHS = np.array([4, 2, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 128, 1e-4])  # in Newton steps
+_CALLS_PER_HESSIAN = 4  # a Hessian that costs more than these calls is worth sparing by BFGS
+_BFGS_STEPS_PER_HESSIAN = 15
+
+_SUFFICIENT_RISE = 1e-4  # Armijo's condition: the share of the rise that the slope promises
+_LEAST_GAIN = 0.01  # nats that a BFGS step must promise
+_BACKTRACKING = 4  # a step that fails is so many times shorter next time
+_GROWTH = 3  # and one that succeeds allows the next to be so many times longer
+
+
+class Laplace(NamedTuple):
+    """The Gaussian at a mode and the log density there; or, unless `converged`, the last guess."""
+
+    gaussian: Gaussian
+    log_density: float
+    converged: bool
+
+
+@np.errstate(all="ignore")
+def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
+    """Newton's method. Where a Hessian is expensive, several steps of BFGS follow each."""
+    point, scale, value = start.mean, start.scale_matrix, -np.inf
+    hessian_cost = density.size * density.gradient_cost
+    for _ in range(_MOST_NEWTON_STEPS):
+        value, slope, curvature = density.expansion(point, scale)
+        if not np.isfinite(value):
+            break
+        if not np.isfinite(curvature).all():
+            scale = _SHRINKAGE_AT_A_WALL * scale
+            continue
+        curvatures, axes = np.linalg.eigh(curvature)
+        # With absolute values the step leads uphill at a saddle too.
+        turn = axes / np.sqrt(np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE))
+        scale, slope = scale @ turn, slope @ turn
+        least, greatest = _TRUSTED_CURVATURES
+        if slope @ slope < _NEAR_THE_MODE:
+            if least < curvatures[0] and curvatures[-1] < greatest:
+                gaussian = Gaussian(point + scale @ slope, scale)
+                return Laplace(gaussian, value + slope @ slope / 2, converged=True)
+        elif hessian_cost > _CALLS_PER_HESSIAN * density.overhead:
+            known = np.array([value]), slope[None]
+            (point,), _ = ascend(density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, known=known)
+        else:
+            trials = point + _STEP_LENGTHS[:, None] * (scale @ slope)
+            values = zero_where_undefined(density.values(trials))
+            point = trials[values.argmax()] if values.max() > value else point
+    return Laplace(Gaussian(point, scale), value, converged=False)
+
+
+@np.errstate(all="ignore")
+def ascend(
+    density: SplitDensity,
+    starts: FloatArray,
+    scale: FloatArray,
+    most_steps: int,
+    *,
+    longest_first_step: FloatArray | float = np.inf,
+    has_arrived: Callable[[FloatArray, FloatArray], BoolArray] | None = None,
+    known: tuple[FloatArray, FloatArray] | None = None,
+) -> tuple[FloatArray, FloatArray]:
+    """Where BFGS ends from each start, and how high, with one call a step for all of them.
+
+    `scale` whitens the density, and step lengths are in its sds. A run also ends once
+    `has_arrived(points, log_densities)`. The values and slopes at the starts may be `known`.
+    """
+    points = starts.copy()
+    values, slopes = known or density.slopes(points, scale)
+    covariances = np.tile(np.eye(density.size), (len(points), 1, 1))
+    longest = np.broadcast_to(longest_first_step, len(points)).copy()
+    for _ in range(most_steps):
+        steps = np.einsum("ijk,ik->ij", covariances, slopes)
+        promised = np.einsum("ij,ij->i", steps, slopes)
+        is_running = np.isfinite(values) & (promised > 2 * _LEAST_GAIN) & (promised < np.inf)
+        if has_arrived is not None:
+            is_running &= ~has_arrived(points, values)
+        if not (runs := np.flatnonzero(is_running)).size:
+            break
+        full_lengths = np.linalg.norm(steps[runs], axis=1)
+        shares = np.minimum(1, longest[runs] / full_lengths)
+        steps = steps[runs] * shares[:, None]
+        trials = points[runs] + steps @ scale.T
+        reached, new_slopes = density.slopes(trials, scale)
+        rose = reached > values[runs] + _SUFFICIENT_RISE * shares * promised[runs]
+        rose &= np.isfinite(reached) & np.isfinite(new_slopes).all(1)
+        lengths = shares * full_lengths
+        longest[runs] = np.where(
+            rose, np.maximum(longest[runs], _GROWTH * lengths), lengths / _BACKTRACKING
+        )
+        moved = runs[rose]
+        falls = slopes[moved] - new_slopes[rose]
+        covariances[moved] = _updated(covariances[moved], steps[rose], falls)
+        points[moved], values[moved], slopes[moved] = trials[rose], reached[rose], new_slopes[rose]
+    return points, values
+
+
+def _updated(covariances: FloatArray, steps: FloatArray, falls: FloatArray) -> FloatArray:
+    """The BFGS update of inverse Hessians, by steps and the falls of the slope along them."""
+    curvatures = np.einsum("ij,ij->i", steps, falls)[:, None, None]
+    projections = np.eye(steps.shape[1]) - steps[:, :, None] * falls[:, None] / curvatures
+    updated = projections @ covariances @ projections.mT
+    updated += steps[:, :, None] * steps[:, None] / curvatures
+    # Where the slope grew, only a longer step is known to be right.
+    return np.where(curvatures > 0, updated, _GROWTH * covariances)

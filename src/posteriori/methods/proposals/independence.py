@@ -1,0 +1,195 @@
+"""Draws from a fitted proposal, by rejection and Metropolis steps: exact, and with no warm-up.
+
+No proposal depends on the chain, so all are evaluated in a few blocks, and the chain is run over
+their weights afterwards. Those weights also show whether the proposal covers the posterior.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray, zero_where_undefined
+from posteriori.methods.approximate.importance import log_mean, smoothed
+from posteriori.methods.proposals.split import SplitDensity
+from posteriori.methods.proposals.transport import Proposals, TransportMap
+
+# The share of proposals with very long tails: around a mode's Gaussian, and around a fitted map
+_STUDENT_SHARE_AT_FIRST = 0.25
+STUDENT_SHARE = 0.04
+_POINTS_TO_ADAPT = 1000  # and so many more for each coordinate:
+_POINTS_PER_COORDINATE = 50
+_MOST_ROUNDS = 5
+# Efficiency is the effective share of the proposals. From this much, another round gains little.
+_AMPLE_EFFICIENCY = 0.45
+_LEAST_PROGRESS = 1.2  # the factor by which a round must raise it, for another to follow
+_FEWEST_EFFECTIVE = 0.05  # as a share, to fit a map to; more uneven weights are tempered
+_UNEVEN = 10  # times the mean weight; a chain stays at such a proposal for about as many draws
+_MOST_PATCHINGS = 3
+_HOPELESS_EFFICIENCY = 0.002  # a few proposals hold all the weight
+# A share of the weight: 5 draws in 4,000. Below it, the shape of their tail is of no account.
+HARMLESS_WEIGHT = 0.00125
+_FEWEST_PROPOSALS = 3000  # for a steady estimate of Pareto k
+_EFFECTIVE_PER_DRAW = 1.1  # proposals, at least
+_LONGEST_STAY = 3  # draws, that a chain is expected to stay at the heaviest proposal
+_LEAST_EFFICIENCY = 0.08  # below it, trajectories are cheaper than more proposals
+# Draws count as independent if repeats add at most this share to the variance of a mean.
+_MOST_EXCESS_VARIANCE = 0.02
+_MARGIN = 1.03  # on the proposals that this seems to take
+_INSTRUCTIONS_FOR_INDEPENDENCE = 4000  # for each draw; about what R-hat and ESS would cost instead
+_INSTRUCTIONS_PER_COORDINATE = 150  # of a proposal
+_POINTS_PER_BLOCK = 4096  # so that the arithmetic stays in cache
+
+
+class Weighted(NamedTuple):
+    """Proposals, and the log of the density over theirs. It is NaN where the density is."""
+
+    proposals: Proposals
+    log_ratios: FloatArray
+
+    @property
+    def weights(self) -> FloatArray:
+        """The importance weights, which sum to 1."""
+        logs = zero_where_undefined(self.log_ratios)
+        return np.exp(logs - log_mean(logs)) / len(logs)
+
+    @property
+    def efficiency(self) -> float:
+        """The effective share of the proposals; 0 if none has any weight."""
+        weights = self.weights
+        return float(np.nan_to_num(1 / (len(weights) * weights @ weights), posinf=0))
+
+    @property
+    def is_even(self) -> bool:
+        """Whether no weight is large, nor suggests larger ones that were not drawn."""
+        heaviest = self.weights.max()
+        if heaviest < HARMLESS_WEIGHT:
+            return True
+        return (
+            heaviest < 2 * HARMLESS_WEIGHT
+            and smoothed(zero_where_undefined(self.log_ratios)).reliable
+        )
+
+    def followed_by(self, later: "Weighted") -> "Weighted":
+        joined = map(np.concatenate, zip(self.proposals, later.proposals, strict=True))
+        return Weighted(Proposals(*joined), np.concatenate([self.log_ratios, later.log_ratios]))
+
+
+@np.errstate(all="ignore")
+def weighted(
+    density: SplitDensity,
+    proposal: TransportMap,
+    count: int,
+    rng: np.random.Generator,
+    student_share: float = STUDENT_SHARE,
+) -> Weighted:
+    """So many fresh proposals, with their weights."""
+    blocks = math.ceil(count / _POINTS_PER_BLOCK)
+    sizes = np.diff(np.arange(blocks + 1) * count // blocks)
+    drawn = [proposal.draw(size, student_share, rng) for size in sizes]
+    proposals = Proposals(*map(np.concatenate, zip(*drawn, strict=True)))
+    return Weighted(proposals, density.values(proposals.points) - proposals.log_density)
+
+
+@np.errstate(all="ignore")
+def adapted(
+    density: SplitDensity, proposal: TransportMap, order: IntArray, rng: np.random.Generator
+) -> tuple[TransportMap, Weighted]:
+    """The proposal refitted to its own weighted points in rounds, and the last of those points."""
+    count = _POINTS_TO_ADAPT + _POINTS_PER_COORDINATE * density.size
+    before = 0.0
+    for _ in range(_MOST_ROUNDS):
+        share = _STUDENT_SHARE_AT_FIRST if proposal.quantiles is None else 2 * STUDENT_SHARE
+        pool = weighted(density, proposal, count, rng, share)
+        if not (efficiency := pool.efficiency):
+            break
+        proposal = proposal.refitted(pool.proposals.points, _tempered(pool.weights), order)
+        if efficiency > _AMPLE_EFFICIENCY or efficiency < _LEAST_PROGRESS * before:
+            break
+        before = efficiency
+    return proposal, pool
+
+
+def enough(
+    density: SplitDensity, proposal: TransportMap, draws: int, rng: np.random.Generator
+) -> tuple[TransportMap, Weighted]:
+    """Proposals for so many draws. Where some weigh too much, it patches and makes them anew."""
+    first = max(math.ceil(_EFFECTIVE_PER_DRAW * draws), _FEWEST_PROPOSALS)
+    for patchings_left in range(_MOST_PATCHINGS, -1, -1):
+        pool = weighted(density, proposal, first, rng)
+        if pool.efficiency < _HOPELESS_EFFICIENCY:
+            break
+        is_even = pool.weights.max() * first < _UNEVEN
+        if (is_even or not patchings_left) and pool.efficiency > _LEAST_EFFICIENCY:
+            missing = math.ceil(draws * _proposals_per_draw(density, pool)) - first
+            if missing > 0:
+                pool = pool.followed_by(weighted(density, proposal, missing, rng))
+            if pool.is_even:
+                break
+        if patchings_left:
+            proposal = proposal.patched(pool.proposals.standard, pool.weights)
+    return proposal, pool
+
+
+def _proposals_per_draw(density: SplitDensity, pool: Weighted) -> float:
+    """Enough for independent draws if that is cheap, and else for draws worth about half."""
+    greatest = min(len(pool.log_ratios) * pool.weights.max(), _UNEVEN)
+    for_half = max(_EFFECTIVE_PER_DRAW / pool.efficiency, greatest / _LONGEST_STAY)
+    for_all = _MARGIN * _bound_on_weights(pool, _MOST_EXCESS_VARIANCE / 8)
+    cost = density.function.cost + _INSTRUCTIONS_PER_COORDINATE * density.size
+    return for_all if (for_all - for_half) * cost <= _INSTRUCTIONS_FOR_INDEPENDENCE else for_half
+
+
+def are_independent(chosen: IntArray) -> bool:
+    """Whether repeats are negligible. One made k times counts k² times in a mean's variance."""
+    squares = np.square(np.bincount(chosen.ravel())).sum()
+    return bool(squares <= (1 + _MOST_EXCESS_VARIANCE) * chosen.size)
+
+
+def _tempered(weights: FloatArray) -> FloatArray:
+    """Roots of the weights, until they are even enough to fit moments to."""
+    for _ in range(_MOST_ROUNDS):
+        if _FEWEST_EFFECTIVE * len(weights) * (weights @ weights) < 1:
+            break
+        weights = weights**0.7
+        weights /= weights.sum()
+    return weights
+
+
+def _bound_on_weights(pool: Weighted, excess: float) -> float:
+    """The least bound on the weights, in units of their mean, with this much mass above it."""
+    weights = -np.sort(-pool.weights)
+    mass_above = np.cumsum(weights) - weights * np.arange(1, len(weights) + 1)
+    return float(len(weights) * weights[max(mass_above.searchsorted(excess) - 1, 0)])
+
+
+def chosen_draws(
+    log_ratios: FloatArray, shape: tuple[int, int], rng: np.random.Generator
+) -> IntArray:
+    """Which proposal each draw is, shaped (chain, draw). Proposals must outnumber draws.
+
+    Rejection sampling keeps one proposal for each draw, under whatever bound does that. Those kept
+    are exact but for weights above the bound, which Metropolis steps make up for (Tierney 1994).
+    Each chain starts from an importance-resampled proposal, and so needs no burn-in.
+    """
+    chains, draws = shape
+    logs = zero_where_undefined(log_ratios)
+    # A proposal passes a bound if its log ratio less log(uniform) does.
+    bids = logs + rng.standard_exponential(len(logs))
+    rejected = len(logs) - chains * draws
+    ranked = np.argpartition(bids, rejected - 1)
+    kept, bound = np.sort(ranked[rejected:]), bids[ranked[rejected - 1]]
+
+    levels = np.maximum(logs, bound)
+    weights = np.cumsum(np.exp(logs - logs.max()))
+    starts = weights.searchsorted(weights[-1] * rng.random(chains))
+    bids = levels[kept] + rng.standard_exponential(len(kept))
+    visited = []
+    for start, own in zip(starts.tolist(), np.arange(len(kept)).reshape(shape), strict=True):
+        current, level = start, float(levels[start])
+        steps = zip(kept[own].tolist(), bids[own].tolist(), levels[kept[own]].tolist(), strict=True)
+        for proposed, bid, proposed_level in steps:
+            if bid > level:
+                current, level = proposed, proposed_level
+            visited.append(current)
+    return np.reshape(visited, shape)

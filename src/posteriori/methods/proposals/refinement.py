@@ -1,0 +1,288 @@
+"""Weighing proposals by a surrogate, refined until a comparison with the exact density accepts it.
+
+Each round evaluates the density at points that spread somewhat beyond the posterior, refits the
+surrogate, and adapts the proposal to it. Once the fit looks good, all proposals are made. Those
+about which the surrogate is most in doubt get their exact density, and its error on the others is
+measured at a fresh sample, with far ones over-represented. If no round passes, more and more
+proposals get their exact density, in the end all of them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import BoolArray, FloatArray, IntArray, zero_where_undefined
+from posteriori.methods.approximate.importance import log_mean
+from posteriori.methods.proposals.independence import STUDENT_SHARE, Weighted, adapted, enough
+from posteriori.methods.proposals.split import SplitDensity
+from posteriori.methods.proposals.surrogate import Anchor, Evaluations, Surrogate
+from posteriori.methods.proposals.transport import TransportMap
+from posteriori.methods.proposals.variables import scales_first, variables_for
+
+_MOST_ROUNDS = 7
+_ROUND_COST = 50_000_000  # instructions for the algebra of a round, about
+_COST_OF_SPARE_POINTS = 16_000_000  # instructions for more points than needed, to save a round
+_PROPOSALS_PER_DRAW = 2  # about, with those that fit the proposal
+_POOL = 1200  # proposals, from which the first points are chosen
+# A point's chance to be chosen falls with this power of its rank by distance, so the outer tenth of
+# the proposals gives a third of the points.
+_POWER_OF_RANK = 0.5
+_EQUATIONS_PER_TERM = 7  # of the first polynomial; each later round doubles them
+_MOST_SPARE_EQUATIONS = 800
+_MOST_TERMS = 450  # beyond the first polynomial's
+_COST_PER_CUBED_TERM = 40  # so that fitting takes a tenth of what exact values would
+_FEWEST_FRESH_POINTS = 24  # measure a root mean square within a fifth
+_MOST_FRESH_POINTS = 200
+# Shares of the tolerance. Cross-validation flatters a fit that has chosen its terms.
+_AIM_OF_A_FIT = 0.35
+_DOUBT_LEFT = 0.6
+_PLAUSIBLE_SDS = 2.0  # by which a log density may exceed its prediction
+_GREATEST_PLAUSIBLE_WEIGHT = 3.0  # nats above the mean
+_TAIL = 0.002  # of the mass
+_FURTHER = 0.5  # as a share of the distance to there
+_FURTHEST_WALL = 5.0  # sds; beyond, overflow is the likelier cause, and the mass is negligible
+
+
+def tolerance_for(draws: int) -> float:
+    """The error that a surrogate may have, in nats, for so many draws in all.
+
+    It bounds the shift of any mean, in sds, by the Monte Carlo error of a sixth as many independent
+    draws. What least squares leaves hardly moves a mean or an sd, so the shifts are far smaller.
+    """
+    return 2.5 / math.sqrt(max(draws, 1000))
+
+
+class Comparison(NamedTuple):
+    """How the weights differ from the exact ones, as measured at so many fresh `points`.
+
+    `error` is √8 times the Hellinger distance. While small, that is the sd of the difference in
+    log density, and no posterior mean can move by more sds than this. It also counts mass that the
+    surrogate lacks. `corrected` proposals have their exact weights.
+    """
+
+    error: float
+    points: int
+    corrected: int
+
+
+class Approximation(NamedTuple):
+    """Proposals, weighted within the tolerance, and the exact `values` that this took.
+
+    A gradient counts as the values that it costs.
+    """
+
+    pool: Weighted
+    comparison: Comparison
+    values: int
+
+
+@np.errstate(all="ignore")
+def approximated(
+    exact: SplitDensity,
+    anchor: Anchor,
+    proposal: TransportMap,
+    is_scale: BoolArray,
+    draws: int,
+    rng: np.random.Generator,
+    report: Callable[[float], None] = lambda share: None,
+) -> Approximation:
+    """Enough weighted proposals for so many draws. `proposal` is a first guess at the posterior."""
+    refinement = _Refinement(exact, anchor, proposal, is_scale, draws, rng)
+    for done in range(_MOST_ROUNDS):
+        if done or not anchor.is_close:
+            refinement.refit()
+        refinement.adapt()
+        report(1 - 0.6 ** (done + 1))
+        # The next round would cost about this many exact values.
+        next_round = refinement.values + (done + 1) * _ROUND_COST // exact.function.cost
+        is_last_chance = done >= _MOST_ROUNDS - 2 or next_round > draws
+        is_last_chance |= refinement.is_cut_off
+        if is_last_chance or refinement.expected_corrections() < next_round:
+            found = refinement.weighed(math.inf if is_last_chance else 2 * next_round)
+            if found is not None and (found.pool.is_even or found.values > draws):
+                break
+    assert found is not None
+    return found
+
+
+class _Refinement:
+    """The evaluations so far, the surrogate of them, and a pool of proposals for that."""
+
+    def __init__(
+        self,
+        exact: SplitDensity,
+        anchor: Anchor,
+        proposal: TransportMap,
+        is_scale: BoolArray,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.exact, self.is_scale, self.draws, self.rng = exact, is_scale, draws, rng
+        self.tolerance = tolerance_for(draws)
+        self.surrogate, self.proposal = Surrogate(anchor), proposal
+        self.evaluations: list[Evaluations] = []
+        self.values = self.equations = self.comparisons = 0
+        self.is_cut_off = False  # whether the density has a wall or NaN, which no polynomial has
+        first = proposal.draw(_POOL, 2 * STUDENT_SHARE, rng)
+        self.pool = Weighted(first, proposal.gaussian.log_density(first.points) - first.log_density)
+
+    def refit(self) -> None:
+        """Evaluate more points, and fit to all."""
+        exact, points = self.exact, self.pool.proposals.points
+        if (variables := variables_for(points, self.pool.weights, self.is_scale)) is None:
+            return
+        uses_gradients = exact.gradient_cost < (exact.size + 1) * exact.function.cost
+        beyond = self._beyond_the_tails()
+        count = max(self._points_to_add(uses_gradients) - len(beyond), len(beyond) // 2)
+        chosen, _ = self._chosen(count, np.arange(len(points)))
+        self._evaluate(np.vstack([points[chosen], beyond]), uses_gradients)
+        all_exact = _PROPOSALS_PER_DRAW * self.draws * exact.function.cost
+        terms = min(int((all_exact / _COST_PER_CUBED_TERM) ** (1 / 3)), _MOST_TERMS)
+        aim = _AIM_OF_A_FIT * self.tolerance
+        self.surrogate = self.surrogate.refitted(self.evaluations, variables, aim, terms, self.rng)
+
+    def adapt(self) -> None:
+        """Fit the proposal to the surrogate."""
+        density, order = self.surrogate.density, scales_first(self.is_scale)
+        self.proposal, self.pool = adapted(density, self.proposal, order, self.rng)
+
+    def expected_corrections(self) -> float:
+        """About how many of all the proposals would need their exact density."""
+        # Those that adapt the proposal are further out, and twice as often in doubt.
+        return self._by_doubt()[1] * self.draws / len(self.pool.log_ratios) / 2
+
+    def weighed(self, most_corrected: float) -> Approximation | None:
+        """All the proposals; None unless so many exact values bring them within the tolerance."""
+        self.proposal, self.pool = enough(
+            self.surrogate.density, self.proposal, self.draws, self.rng
+        )
+        points, log_proposal, _ = self.pool.proposals
+        log_ratios = self.pool.log_ratios  # which are corrected in place
+        by_doubt, count = self._by_doubt()
+        corrected, count = 0, len(points) if self.is_cut_off else count
+        while count <= most_corrected:
+            if len(chosen := by_doubt[corrected:count]):
+                log_ratios[chosen] = self._evaluate(points[chosen]) - log_proposal[chosen]
+            corrected = min(count, len(points))
+            comparison = self._compared(by_doubt[corrected:])
+            if comparison.error <= self.tolerance:
+                return Approximation(self.pool, comparison, self.values)
+            if self.surrogate.correction is None and most_corrected < math.inf:
+                break  # with no doubts to go by
+            count = 3 * count + 2 * comparison.points
+        return None
+
+    def _by_doubt(self) -> tuple[IntArray, int]:
+        """The proposals by the error that each may add, and how many to correct for a pass."""
+        points, log_proposal, _ = self.pool.proposals
+        logs = zero_where_undefined(self.pool.log_ratios)
+        mean = log_mean(logs)
+        best, variance = self.surrogate.predicted(points)
+        highest = zero_where_undefined(best + _PLAUSIBLE_SDS * np.sqrt(variance) - log_proposal)
+        highest = np.minimum(highest, np.maximum(logs + 1, mean + _GREATEST_PLAUSIBLE_WEIGHT))
+        doubts = np.square(np.exp((highest - mean) / 2) - np.exp((logs - mean) / 2))
+        # The wider the doubt, the less likely is a value among the few that would matter.
+        doubts /= 1 + variance / _PLAUSIBLE_SDS**2
+        ranked = np.argsort(-doubts)
+        errors_left = 2 * np.sqrt(np.cumsum(doubts[ranked[::-1]]) / len(doubts))
+        return ranked, int(np.count_nonzero(errors_left > _DOUBT_LEFT * self.tolerance))
+
+    def _compared(self, uncorrected: IntArray) -> Comparison:
+        """The error of these proposals' weights, which are then shifted by its mean."""
+        (points, log_proposal, _), log_ratios = self.pool
+        corrected = len(points) - len(uncorrected)
+        if not len(uncorrected):
+            return Comparison(0.0, 0, corrected)
+        affordable = _COST_OF_SPARE_POINTS // (4 * self.exact.function.cost)
+        # Each try takes more points, so that trying again does not end in a lucky pass.
+        self.comparisons += 1
+        count = max(min(affordable, _MOST_FRESH_POINTS), self.comparisons * _FEWEST_FRESH_POINTS)
+        chosen, chances = self._chosen(count, uncorrected)
+        in_tails = chosen[:0]  # a close anchor errs by terms of low degree, which show anywhere
+        if self.surrogate.correction is not None:
+            in_tails = np.intersect1d(self._in_tails(), uncorrected)
+        both = np.concatenate([chosen, in_tails])
+        log_exact, at_tails = np.split(
+            self._evaluate(points[both]) - log_proposal[both], [len(chosen)]
+        )
+        # Each point stands for 1 / chance proposals (Horvitz and Thompson).
+        ours = zero_where_undefined(log_ratios[chosen]) - np.log(chances)
+        theirs = zero_where_undefined(log_exact) - np.log(chances)
+        shift = log_mean(theirs) - log_mean(ours)
+        ours, theirs = ours - log_mean(ours), theirs - log_mean(theirs)
+        error = 2 * math.sqrt(np.mean(np.square(np.exp(ours / 2) - np.exp(theirs / 2))))
+        if not np.isfinite(error + shift) or self.is_cut_off:
+            return Comparison(math.inf, len(chosen), corrected)
+        log_ratios[uncorrected] += shift
+        share = self.pool.weights[uncorrected].sum()
+        # A sample may miss any one tail, so a point in each stands for the mass around it.
+        gaps = np.expm1((zero_where_undefined(at_tails) - log_ratios[in_tails]) / 2)
+        error = max(error * math.sqrt(share), 2 * math.sqrt(3 * _TAIL * np.nansum(gaps**2)))
+        return Comparison(error, len(both), corrected)
+
+    def _in_tails(self) -> IntArray:
+        """A proposal far out at each end of each coordinate."""
+        weights, found = self.pool.weights, []
+        for column in self.pool.proposals.points.T:
+            ranked = np.argsort(column)
+            found += list(ranked[np.cumsum(weights[ranked]).searchsorted([_TAIL, 1 - _TAIL])])
+        return np.array(found)
+
+    def _beyond_the_tails(self) -> FloatArray:
+        """Points further out than those, so that the fit need not extrapolate within the draws."""
+        points, gaussian = self.pool.proposals.points, self.proposal.gaussian
+        moved = np.repeat(np.arange(self.exact.size), 2)
+        in_tails = points[self._in_tails()]
+        distances = (in_tails - gaussian.mean)[np.arange(len(moved)), moved]
+        # The other coordinates follow as their correlations suggest.
+        covariance = gaussian.scale_matrix @ gaussian.scale_matrix.T
+        directions = (covariance / np.diag(covariance)).T[moved]
+        return in_tails + _FURTHER * distances[:, None] * directions
+
+    def _points_to_add(self, uses_gradients: bool) -> int:
+        exact, size = self.exact, self.exact.size
+        per_point = size + 1 if uses_gradients else 1
+        cost = exact.gradient_cost if uses_gradients else exact.function.cost
+        terms = 2 * (size + 1) if self.surrogate.anchor.is_close else math.comb(size + 3, 2)
+        spare = min(per_point * _COST_OF_SPARE_POINTS // cost, _MOST_SPARE_EQUATIONS)
+        equations = max(_EQUATIONS_PER_TERM * terms, spare, self.equations)
+        count = min(math.ceil(equations / per_point), len(self.pool.log_ratios) // 2)
+        count += -count % exact.function.lanes
+        self.equations += count * per_point
+        return count
+
+    def _chosen(self, count: int, among: IntArray) -> tuple[IntArray, FloatArray]:
+        """A systematic sample of these proposals by distance, and the chances of its members."""
+        distances = np.abs(self.pool.proposals.standard[among]).max(1)
+        by_distance = among[np.argsort(-distances)]
+        weights = self.pool.weights[by_distance] * len(self.pool.log_ratios)
+        # Points that the surrogate rules out stay in the running: it may be wrong about them.
+        shares = np.arange(1, len(among) + 1) ** -_POWER_OF_RANK * (0.3 + np.sqrt(weights))
+        chances = np.minimum(count * shares / shares.sum(), 1)
+        totals = np.cumsum(chances)
+        picked = totals.searchsorted(np.arange(self.rng.random(), totals[-1], 1.0))
+        return by_distance[picked], chances[picked]
+
+    def _evaluate(self, points: FloatArray, with_gradients: bool = False) -> FloatArray:
+        """The exact log density at the points, which later fits will use."""
+        exact, anchor = self.exact, self.surrogate.anchor.density
+        if with_gradients:
+            sd = self.proposal.gaussian.sd
+            values, slopes = exact.slopes(points, np.diag(sd))
+            anchor_values, anchor_slopes = anchor.slopes(points, np.diag(sd))
+            gradients = (slopes - anchor_slopes) / sd
+            self.values += len(points) * exact.gradient_cost // exact.function.cost
+        else:
+            values, anchor_values = exact.values(points), anchor.values(points)
+            gradients = np.full(points.shape, np.nan)
+            self.values += len(points)
+        is_lost = ~np.isfinite(values) & np.isfinite(anchor_values)
+        if is_lost.any():
+            distances = np.abs(self.proposal.gaussian.to_standard(points[is_lost])).max(1)
+            self.is_cut_off |= bool(distances.min() < _FURTHEST_WALL)
+        self.evaluations.append(Evaluations(points, values, values - anchor_values, gradients))
+        return values

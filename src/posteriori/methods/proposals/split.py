@@ -1,0 +1,96 @@
+"""`SplitDensity`: a log density as a cheap part plus one function that takes nearly all the work.
+
+    log p(x) = rest(x) + function(arguments(x))
+
+Both take many points at once, so methods on it are plain NumPy. Derivatives are along the columns
+of a matrix `scale`, which should be about a square root of the posterior's covariance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.graph.external import ExternalFunction
+
+# Steps of finite differences, in sds. Outside code may be smooth only to about 1e-7 nats.
+_SLOPE_STEP = 1e-4
+_CURVATURE_STEP = 0.02
+
+
+class Parts(NamedTuple):
+    """At rows of points: the cheap part of the log density, and the function's arguments."""
+
+    rest: FloatArray
+    arguments: FloatArray
+
+
+def as_they_are(points: FloatArray) -> Parts:
+    """The parts where the function is the whole log density."""
+    return Parts(np.zeros(len(points)), points)
+
+
+@dataclass(frozen=True, eq=False)
+class SplitDensity:
+    """`overhead` is about the instructions that a call takes, however few its points."""
+
+    size: int
+    parts: Callable[[FloatArray], Parts]
+    function: ExternalFunction
+    overhead: int
+
+    @property
+    def gradient_cost(self) -> int:
+        """About the instructions for one gradient."""
+        function = self.function
+        values = function.values_per_gradient if function.has_gradient else self.size + 1
+        return int(values * function.cost)
+
+    def values(self, points: FloatArray) -> FloatArray:
+        """The log density at each row. It may be NaN."""
+        rest, arguments = self.parts(points)
+        return rest + self.function.values(arguments)
+
+    def slopes(self, points: FloatArray, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The log density at each row, and its derivatives along the columns of `scale`."""
+        count, size = points.shape
+        moves = _SLOPE_STEP * np.vstack([np.zeros(size), scale.T])
+        around = (points[:, None] + moves).reshape(-1, size)
+        if not self.function.has_gradient:
+            values = self.values(around).reshape(count, -1)
+            return values[:, 0], (values[:, 1:] - values[:, :1]) / _SLOPE_STEP
+        if self.parts is as_they_are:
+            values, gradients = self.function.values_and_gradients(points)
+            return values, gradients @ scale
+        rest, arguments = self.parts(around)
+        rest, arguments = rest.reshape(count, -1), arguments.reshape(count, size + 1, -1)
+        values, gradients = self.function.values_and_gradients(arguments[:, 0].copy())
+        by_function = np.einsum("ijk,ik->ij", arguments[:, 1:] - arguments[:, :1], gradients)
+        return rest[:, 0] + values, (rest[:, 1:] - rest[:, :1] + by_function) / _SLOPE_STEP
+
+    def expansion(self, point: FloatArray, scale: FloatArray) -> "Expansion":
+        """The second-order expansion at a point, in one call of the function."""
+        steps = _CURVATURE_STEP * scale.T
+        if self.function.has_gradient:
+            values, slopes = self.slopes(np.vstack([point, point + steps]), scale)
+            change = (slopes[0] - slopes[1:]) / _CURVATURE_STEP
+            change[~np.isfinite(values[1:])] = np.nan
+            return Expansion(values[0], slopes[0], (change + change.T) / 2)
+        first, second = np.triu_indices(self.size, 1)
+        moves = np.vstack([np.zeros(self.size), steps, -steps, steps[first] + steps[second]])
+        values = self.values(point + moves)
+        ahead, behind, both = np.split(values[1:] - values[0], [self.size, 2 * self.size])
+        change = np.diag(-ahead - behind)
+        change[first, second] = change[second, first] = ahead[first] + ahead[second] - both
+        slope = (ahead - behind) / (2 * _CURVATURE_STEP)
+        return Expansion(values[0], slope, change / _CURVATURE_STEP**2)
+
+
+class Expansion(NamedTuple):
+    """A log density, its `slope` and minus its Hessian, along the columns of a scale matrix."""
+
+    value: float
+    slope: FloatArray
+    curvature: FloatArray

@@ -1,0 +1,123 @@
+"""`Surrogate`: a cheap stand-in for an expensive log density, which knows where it is in doubt."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, zero_where_undefined
+from posteriori.graph.external import ExternalFunction
+from posteriori.methods.proposals.polynomial import (
+    Observed,
+    Polynomial,
+    fitted_polynomial,
+    terms_up_to,
+)
+from posteriori.methods.proposals.split import SplitDensity, as_they_are
+from posteriori.methods.proposals.variables import Variables
+
+_FALL_OF_WEIGHT = 0.7  # in the log weight of a point, for each nat below the typical set
+_LEAST_WEIGHT = 1e-4
+_LEAST_SLOPE = 0.02  # of a variable in its coordinate; below it a gradient is mostly rounding
+_GREATEST_RISE = 2.0  # nats above the highest value so far, and one more for each coordinate
+_CAUTION = 3.0  # nats of penalty for each squared nat of doubt
+_COST_PER_TERM = 8  # instructions
+
+
+class Anchor(NamedTuple):
+    """The cheap `density` that a polynomial corrects: the prior, or one that `is_close` already."""
+
+    density: SplitDensity
+    is_close: bool
+
+
+class Evaluations(NamedTuple):
+    """The exact `log_density` at rows of points, and its `excess` over the anchor's."""
+
+    points: FloatArray
+    log_density: FloatArray
+    excess: FloatArray
+    gradients: FloatArray  # of the excess; NaN where they were not asked for
+
+
+class Prediction(NamedTuple):
+    """A surrogate's `best` log density at some points, and the `variance` of its error."""
+
+    best: FloatArray
+    variance: FloatArray
+
+    @property
+    def cautious(self) -> FloatArray:
+        """Far out a polynomial may rise again, and unless penalised would draw proposals there."""
+        return self.best - _CAUTION * self.variance
+
+
+class Correction(NamedTuple):
+    """A polynomial in some variables, with a `ceiling` that it is not believed to pass."""
+
+    variables: Variables
+    polynomial: Polynomial
+    ceiling: float
+
+
+class Surrogate(ExternalFunction):
+    """The anchor, plus any correction. Its values are the cautious ones."""
+
+    def __init__(self, anchor: Anchor, correction: Correction | None = None) -> None:
+        self.anchor, self.correction = anchor, correction
+        terms = 0 if correction is None else len(correction.polynomial.degrees)
+        self.cost = anchor.density.function.cost + _COST_PER_TERM * terms
+
+    @property
+    def density(self) -> SplitDensity:
+        anchor = self.anchor.density
+        return SplitDensity(anchor.size, as_they_are, self, anchor.overhead)
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self.predicted(points).cautious
+
+    def predicted(self, points: FloatArray) -> Prediction:
+        """The prediction at each row. It is NaN only where the anchor is."""
+        anchored = self.anchor.density.values(points)
+        if self.correction is None:
+            return Prediction(anchored, np.zeros(len(points)))
+        variables, polynomial, ceiling = self.correction
+        values, variances = polynomial.values_and_variances(variables.at(points))
+        values = np.minimum(zero_where_undefined(values), ceiling)
+        return Prediction(anchored + values, np.nan_to_num(variances, nan=1e300, posinf=1e300))
+
+    def refitted(
+        self,
+        batches: list[Evaluations],
+        variables: Variables,
+        aim: float,
+        most_terms: int,
+        rng: np.random.Generator,
+    ) -> "Surrogate":
+        """The surrogate of these evaluations, with terms added until its error is below `aim`."""
+        observed = _observed(batches, variables)
+        if observed.weights.sum() < 2:
+            return self
+        size = self.anchor.density.size
+        if self.correction is None:
+            degrees = terms_up_to(1 if self.anchor.is_close else 2, size)
+        else:
+            degrees = self.correction.polynomial.degrees
+        first_terms = size + 1 if self.anchor.is_close else math.comb(size + 2, 2)
+        polynomial = fitted_polynomial(observed, degrees, aim, first_terms + most_terms, rng)
+        ceiling = observed.values.max() + _GREATEST_RISE + size
+        return Surrogate(self.anchor, Correction(variables, polynomial, ceiling))
+
+
+def _observed(batches: list[Evaluations], variables: Variables) -> Observed:
+    """The evaluations in these variables. Those far below the first batch count for little."""
+    known = Evaluations(*map(np.concatenate, zip(*batches, strict=True)))
+    size = known.points.shape[1]
+    typical = np.median(zero_where_undefined(batches[0].log_density)) - math.sqrt(size / 2)
+    depths = np.maximum(typical - zero_where_undefined(known.log_density), 0)
+    weights = np.exp(-_FALL_OF_WEIGHT * depths)
+    points = variables.at(known.points)
+    counts = (weights > _LEAST_WEIGHT) & np.isfinite(known.excess) & np.isfinite(points).all(1)
+    gradients = variables.gradients(known.points, known.gradients)
+    gradients[variables.slopes(known.points).min(1) < _LEAST_SLOPE] = np.nan
+    return Observed(points[counts], known.excess[counts], gradients[counts], weights[counts])

@@ -1,0 +1,147 @@
+"""Independent proposals and surrogates through the whole pipeline, and their near misses."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, log_expit
+
+import posteriori as po
+from posteriori.diagnostics import mcse_quantile
+from posteriori.graph import symbol
+from posteriori.graph.external import ExternalFunction, external
+from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.plan.choice import with_density
+from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.settings import Settings
+from posteriori.model import Model, Unknown
+
+LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
+SIZE = 4
+
+
+class Counted(ExternalFunction):
+    """A log likelihood of the first argument, times Gaussians whose means follow that."""
+
+    cost = 2_000_000
+
+    def __init__(self, log_likelihood):
+        self.log_likelihood, self.calls = log_likelihood, []
+
+    def values(self, points):
+        self.calls.append(len(points))
+        others = stats.norm.logpdf(points[:, 1:], 0.1 * np.tanh(points[:, :1])).sum(1)
+        return self.log_likelihood(points[:, 0]) + others
+
+
+def solved(log_likelihood, prior, method=Method.SURROGATE):
+    first, others = symbol("first"), symbol("others", (SIZE - 1,))
+    function = Counted(log_likelihood)
+    if method is Method.INDEPENDENCE:
+        function.cost = 2000
+    unknowns = Unknown("first", first, prior), Unknown("others", others, po.Normal(0, 30))
+    model = Model(unknowns, (), (external(function, [first, others]),))
+    plan = with_density(Plan(model, Settings("auto", 1, 4, 1000), method, "A test."))
+    return solve_plan(plan), function
+
+
+def assert_quantiles(draws, places, log_density):
+    """Against the density's sum over fine places."""
+    masses = np.exp(log_density - log_density.max()) * np.gradient(places)
+    exact = np.interp(LEVELS, (np.cumsum(masses) - masses / 2) / masses.sum(), places)
+    draws = draws.reshape(4, -1)
+    errors = np.array([mcse_quantile(draws, level) for level in LEVELS])
+    assert np.all(np.abs(np.quantile(draws, LEVELS) - exact) < 4 * errors)
+
+
+def of_group_means(count, variance):
+    """The likelihood of the sd of so many groups, whose means have a standard error of 1."""
+    return lambda sd: -count / 2 * (np.log1p(sd**2) + variance / (1 + sd**2))
+
+
+REAL, POSITIVE = np.linspace(-60, 60, 120_001), np.geomspace(1e-7, 60, 100_000)
+SMOOTH = {
+    "skewed": (lambda x: 2 * x - np.exp(x), po.Normal(0, 5), REAL),
+    "separation": (lambda x: 5 * log_expit(x), po.Normal(0, 3), REAL),
+    "a scale near 0": (of_group_means(30, 1.1), po.HalfNormal(3), POSITIVE),
+    "a scale of four groups": (of_group_means(4, 6), po.HalfNormal(6), POSITIVE),
+}
+ROUGH = {
+    "a kink": (lambda x: -2 * np.abs(x - 1) - x**2 / 2, po.Normal(0, 5), REAL),
+    "a wall": (lambda x: np.where(x < 1.5, -(x**2) / 2, -np.inf), po.Normal(0, 5), REAL),
+    "heavy tails": (lambda x: stats.t.logpdf(x, 3), po.Normal(0, 12), REAL),
+    "a shoulder": (
+        lambda x: np.logaddexp(-(x**2) / 2, -3 - (x - 3.5) ** 2),
+        po.Normal(0, 5),
+        REAL,
+    ),
+}
+
+
+@pytest.mark.parametrize("method", [Method.SURROGATE, Method.INDEPENDENCE])
+@pytest.mark.parametrize("name", SMOOTH)
+def test_smooth_shapes_are_right_with_their_evidence(name, method):
+    log_likelihood, prior, places = SMOOTH[name]
+    solution, function = solved(log_likelihood, prior, method)
+    assert solution.method == method and not solution.problems and solution.effective > 1000
+    log_density = log_likelihood(places) + prior.log_density(places)
+    assert_quantiles(solution.draws()["first"], places, log_density)
+    of_others = (SIZE - 1) * stats.norm.logpdf(0, 0, np.hypot(30, 1))
+    evidence = np.log(np.trapezoid(np.exp(log_density), places)) + of_others
+    assert abs(solution.log_evidence - evidence) < 4 * solution.log_evidence_error < 0.08
+    if method is Method.SURROGATE:  # the checks included
+        assert sum(function.calls) < 2500
+
+
+@pytest.mark.parametrize("name", ROUGH)
+def test_shapes_that_no_polynomial_follows_are_still_right(name):
+    log_likelihood, prior, places = ROUGH[name]
+    solution, _ = solved(log_likelihood, prior)
+    assert not solution.problems
+    log_density = log_likelihood(places) + prior.log_density(places)
+    assert_quantiles(solution.draws()["first"], places, log_density)
+
+
+def test_a_second_mode_that_no_proposal_reaches_is_found():
+    def two_modes(x):
+        return np.logaddexp(-((x - 1) ** 2) * 8, -((x + 25) ** 2) * 8 + 0.5)
+
+    solution, _ = solved(two_modes, po.Normal(0, 20), Method.INDEPENDENCE)
+    assert "sample each mode" in [repair.name for repair in solution.plan.repairs]
+    share = expit(0.5 - (25**2 - 1) / 800)
+    assert not solution.problems
+    assert abs(np.mean(solution.draws()["first"] < -12) - share) < 0.05
+
+
+def rare_category(rows):
+    """Simulated: 8 rows of a category that no other coefficient can explain, with 1 success."""
+    rng = np.random.default_rng(0)
+    x, rare = rng.normal(size=(3, rows)), np.arange(rows) < 8
+    y = np.where(rare, np.arange(rows) == 0, rng.random(rows) < expit(x[0] - x[1]))
+    return {"y": y * 1, "rare": rare * 1.0, **dict(zip("abc", x * ~rare, strict=True))}
+
+
+def logistic(m, y, rare, a, b, c):
+    m.slopes = po.Normal(0, 3).per(3)
+    m.own = po.Normal(0, 3)
+    m.observe(y, po.Bernoulli(expit(m.own * rare + np.column_stack([a, b, c]) @ m.slopes)))
+
+
+@pytest.mark.parametrize(("rows", "method"), [(100, "independence"), (6000, "surrogate")])
+def test_a_function_with_a_rare_category_is_right_and_can_go_on(rows, method):
+    data = rare_category(rows)
+    post = po.fit(logistic, data, seed=1)
+    assert post.method == method and post.ok
+    log_density = log_expit(REAL) + 7 * log_expit(-REAL) - REAL**2 / 18
+    for fit in (post, pickle.loads(pickle.dumps(post)).extend(200)):
+        assert_quantiles(fit["own"].draws, REAL, log_density)
+    updated = post.update({name: column[:3] for name, column in data.items()})
+    assert_quantiles(
+        updated["own"].draws, REAL, log_density + log_expit(REAL) + 2 * log_expit(-REAL)
+    )
+
+
+def test_a_seed_gives_the_same_draws_on_any_number_of_threads():
+    one, two = (po.fit(logistic, rare_category(6000), seed=1, threads=count) for count in (1, 2))
+    assert np.array_equal(one["slopes"].draws, two["slopes"].draws)
