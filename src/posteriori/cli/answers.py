@@ -23,20 +23,35 @@ class _Asked(NamedTuple):
 
 def means_of(posterior: Posterior, text: str) -> Marginal:
     """The answer to `--means`."""
-    column, values, by = _read(posterior, text)
-    return posterior.means(column or None, values, by=by)
+    var, question = _with_outcome(posterior, text)
+    column, values, by = _read(posterior, question)
+    return posterior.means(column or None, values, by=by, var=var)
 
 
 def effect_of(posterior: Posterior, text: str) -> Marginal:
     """The answer to `--effect`."""
-    column, values, by = _read(posterior, text)
-    return posterior.effect(column, values, by=by)
+    var, question = _with_outcome(posterior, text)
+    column, values, by = _read(posterior, question)
+    return posterior.effect(column, values, by=by, var=var)
 
 
 def as_json(answer: Marginal) -> dict[str, object]:
     """The figures of each element, with what they are and whom they are about."""
     summary = output.figures_of([answer])
     return {"scale": str(answer.scale), "about": str(answer.about), "summary": summary}
+
+
+def _with_outcome(posterior: Posterior, text: str) -> tuple[str | None, str]:
+    """Of several outcomes, `OUTCOME ~ COLUMN` chooses one."""
+    from posteriori.inference.recipes import joint_formula_of
+
+    formula = joint_formula_of(posterior.model)
+    outcome, has_outcome, question = (part.strip() for part in text.partition("~"))
+    if formula is not None and has_outcome and text not in posterior.table:
+        return outcome, question
+    if formula is not None and len(formula.outcomes) > 1:
+        raise ModelError(f"Say which outcome is meant, as in '{formula.outcomes[0]} ~ {text}'.")
+    return None, text
 
 
 def _read(posterior: Posterior, text: str) -> _Asked:

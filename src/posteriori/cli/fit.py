@@ -38,7 +38,7 @@ _FAMILIES = (
     "zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson, "
     "hurdle_negative_binomial, hurdle_lognormal, hurdle_gamma, gamma, beta, zero_inflated_beta, "
     "zero_one_inflated_beta, weibull, loglogistic, exponential, cox, ordinal or categorical. By "
-    "default gaussian, or weibull for Surv()."
+    "default gaussian, or weibull for Surv(). Repeat it, and --link, for several outcomes."
 )
 
 
@@ -47,9 +47,9 @@ def fit(
     formula: Annotated[
         str, typer.Argument(metavar="FORMULA", help='The model, as in "y ~ x + (1 | group)".')
     ],
-    family: Annotated[str | None, option("NAME", _FAMILIES)] = None,
+    family: Annotated[list[str] | None, option("NAME", _FAMILIES)] = None,
     link: Annotated[
-        str | None,
+        list[str] | None,
         option("NAME", "identity, log, logit, probit or cloglog; by default the usual."),
     ] = None,
     quantile: Annotated[
@@ -70,6 +70,13 @@ def fit(
     matrix: Annotated[
         list[str] | None,
         option("NAME=FILE", "A matrix or table of neighbours that the formula names. Repeatable."),
+    ] = None,
+    nl: Annotated[
+        bool, typer.Option("--nl", help="The formula is a curve, whose parameters have formulas.")
+    ] = False,
+    rescor: Annotated[
+        bool | None,
+        typer.Option("--rescor/--no-rescor", help="Correlate the errors of Gaussian outcomes."),
     ] = None,
     by: Annotated[str | None, option("COLUMN", "Fit each label's rows on their own.")] = None,
     method: Annotated[str, option("NAME", "The method; auto takes the cheapest.")] = "auto",
@@ -101,7 +108,8 @@ def fit(
 
     if "~" in file and "~" not in formula:
         raise ModelError(f"The file comes before the formula: fit {formula} {file!r}")
-    stated: dict[str, Any] = {"family": family, "link": link, "priors": read_named_priors(prior)}
+    stated: dict[str, Any] = {"family": _per_outcome(family), "link": _per_outcome(link)}
+    stated |= {"priors": read_named_priors(prior), "nl": nl, "rescor": rescor}
     stated |= {"weights": weights, "sampling_weights": sampling_weights}
     stated |= {"censored": censored, "se": se, "quantile": quantile}
     stated |= {"matrices": _named_files(matrix or [])}
@@ -136,6 +144,11 @@ def _named_files(words: list[str]) -> dict[str, str]:
         if "=" not in word:
             raise ModelError(f"--matrix needs a name and a file, as in A=kin.csv, not {word!r}.")
     return {name.strip(): file for name, _, file in (word.partition("=") for word in words)}
+
+
+def _per_outcome(given: list[str] | None) -> str | list[str] | None:
+    """An option that is given once holds for all outcomes."""
+    return given[0] if given and len(given) == 1 else given or None
 
 
 def _fitted(

@@ -55,12 +55,13 @@ def predict(
     from posteriori.data import read_table
     from posteriori.inference.recipes import formula_of
     from posteriori.posterior.marginals.moments import why_missing
+    from posteriori.posterior.prediction.one_outcome import about
 
     files.require_writable({"--export": export}, [saved, file])
     if not 0 < level < 1:
         raise DataError(f"--level needs a probability such as 0.95, not {level:g}.")
     posterior = load_fit(saved)
-    formula = formula_of(posterior.model)
+    formula = formula_of((posterior.fit if var is None else about(posterior.fit, var)[0]).model)
     if formula is None:
         posterior.fit.require_rows("predict")
     assert formula is not None  # a file without its formula has no rows either
@@ -69,7 +70,7 @@ def predict(
     batches = _in_batches(posterior, complete)
     predicted = partial(posterior.predict, noise=not expected, var=var, seed=seed)
     parts = [
-        (part.name, _categories(posterior, part), _figures(part, level))
+        (part.name, _categories(posterior, part, var), _figures(part, level))
         for part in map(predicted, batches)
     ]
     (name, categories, _), figures = parts[0], np.concatenate([each[2] for each in parts])
@@ -118,9 +119,7 @@ def predict(
 
 def _complete_rows(formula: FormulaRecipe, table: Table) -> tuple[Table, list[str]]:
     """The rows that have all that a formula needs, and a note on any others."""
-    from posteriori.formula.design.gaps import missing_rows
-
-    gaps = missing_rows(formula.plan_for_prediction(table).used, table.rows) if table.rows else {}
+    gaps = formula.gaps_for_prediction(table) if table.rows else {}
     lacking = np.logical_or.reduce(list(gaps.values()))
     if not gaps or lacking.all():
         return table, []
@@ -144,15 +143,20 @@ def _figures(prediction: Marginal, level: float) -> np.ndarray:
     return np.stack([figures[key] for key in _FIGURES], axis=-1)
 
 
-def _categories(posterior: Posterior, prediction: Marginal) -> list[object]:
+def _categories(posterior: Posterior, prediction: Marginal, var: str | None) -> list[object]:
     """The names of the values in a row, if it has several."""
+    from posteriori.inference.recipes import joint_formula_of
+    from posteriori.posterior.prediction.one_outcome import about
     from posteriori.posterior.prediction.predictive import classes_of
 
     if prediction.name in posterior:
         raise DataError(f"{prediction.name!r} is a parameter, which `posteriori show` prints.")
     if len(prediction.shape) < 2:
         return []
-    return classes_of(posterior.model)
+    joint = joint_formula_of(posterior.model)
+    if joint is not None and var is None and len(joint.outcomes) > 1:
+        return list(joint.outcomes)
+    return classes_of(about(posterior.fit, var)[0].model)
 
 
 def _as_typed(

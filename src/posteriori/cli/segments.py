@@ -78,9 +78,7 @@ def _parts(
     splitting = table.select([by])  # the same throughout a segment, so no part of a dot
     if recipe.statement.has_dot and not any(name in splitting for name in recipe.columns):
         table = table.select(name for name in table.names if name not in splitting)
-    _, sides, options, used = recipe.plan(table)
-    keys = recipe.statement.labelled(sides, options)
-    labelled = {name for key in keys for tree in key for name in tree.columns}
+    used, labelled = recipe.columns_read(table)
     for rows in segments:
         part = used.take(rows).copied(labelled)
         yield Table(part.columns, used.notes, part.row_numbers, file)

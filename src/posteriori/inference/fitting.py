@@ -71,5 +71,7 @@ def _in_batches(recipe: Recipe, batches: Batches, settings: Settings) -> Fit:
     if isinstance(recipe, FunctionRecipe):
         return fit_function(recipe, batches, settings)
     if isinstance(recipe, FormulaRecipe):
+        if recipe.why_unbatchable is not None:
+            raise unbatchable(recipe.why_unbatchable)
         return fit_formula(recipe, batches, settings)
     raise unbatchable("only a formula or a model function reads rows")

@@ -10,7 +10,7 @@ from posteriori.model import FunctionRecipe, Model, Recipe
 from posteriori.model.log_density import LogDensity
 
 if TYPE_CHECKING:
-    from posteriori.formula import FormulaRecipe
+    from posteriori.formula import FormulaRecipe, JointRecipe
 
 
 def recipe_for(model: object, formula_options: Mapping[str, object]) -> Recipe:
@@ -39,6 +39,15 @@ def formula_of(model: Model) -> FormulaRecipe | None:
     from posteriori.formula import FormulaRecipe
 
     return model.recipe if isinstance(model.recipe, FormulaRecipe) else None
+
+
+def joint_formula_of(model: Model) -> JointRecipe | None:
+    """The formula, if it has several outcomes, or any mi() or me()."""
+    if formula_of(model) is None:
+        return None
+    from posteriori.formula import JointRecipe
+
+    return model.recipe if isinstance(model.recipe, JointRecipe) else None
 
 
 def columns_of_grouping(model: Model, grouping: str) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.model import Model, Observation
+from posteriori.model.row_labels import is_of_rows
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ def tally_of(model: Model, table: Table) -> Tally:
     if not share_rows:
         return total
     longest = max(tallies, key=lambda tally: (tally.rows, tally.count))
-    rows = max(longest.rows, _rows_with_an_outcome(model, table))
+    with_outcome = _rows_with_an_outcome(model, table)
+    if with_outcome < longest.rows and any(map(is_of_rows, model.unknowns)):
+        return Tally(with_outcome, longest.count)  # counted rows were written out
+    rows = max(longest.rows, with_outcome)
     # A row that the longest outcome lacks counts once.
     return Tally(rows, longest.count + rows - longest.rows)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from posteriori.data import read_table
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.posterior.arguments import Priors, Seed, recipe_with, suggesting_options
+from posteriori.posterior.arguments import PerOutcome, Priors, Seed, recipe_with, suggesting_options
 from posteriori.posterior.criticism import comparison
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.criticism.simulated_fits import Calibration, calibrate
@@ -47,12 +47,14 @@ def sbc(
     data: object = None,
     *,
     simulations: int = 200,
-    family: str | None = None,
-    link: str | None = None,
+    family: PerOutcome | None = None,
+    link: PerOutcome | None = None,
     priors: Priors | None = None,
     weights: str | None = None,
     censored: str | None = None,
     se: str | None = None,
+    nl: bool | None = None,
+    rescor: bool | None = None,
     method: str = "auto",
     seed: Seed = None,
     chains: int = 4,
@@ -69,6 +71,14 @@ def sbc(
     """
     settings = Settings(method, as_seed(seed), chains, draws, threads, progress)
     recipe = recipe_with(
-        model, family=family, link=link, priors=priors, weights=weights, censored=censored, se=se
+        model,
+        family=family,
+        link=link,
+        priors=priors,
+        weights=weights,
+        censored=censored,
+        se=se,
+        nl=nl,
+        rescor=rescor,
     )
     return calibrate(recipe, read_table(data), settings, simulations, client)

@@ -32,7 +32,7 @@ from posteriori.posterior.joint_mode import joint_mode
 from posteriori.posterior.marginals.estimate import Estimate, as_estimate
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.pickling import PickledFit
-from posteriori.posterior.prediction import pooling, predictive, questions
+from posteriori.posterior.prediction import pooling, questions, several
 from posteriori.posterior.prediction.answers import effects, means, ratios, survival, variance
 from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.parameters import joined_parameters, parameter
@@ -175,8 +175,10 @@ class Posterior:
         population. `groups` may also be "new" (every label is unseen), "typical" (effects are
         zero) or "average" (the expected value, averaged over the population), or map groupings to
         those words. Without a `seed`, the fit's own makes the result repeatable.
+
+        A formula with several outcomes gives a column for each, unless `var` names one.
         """
-        return predictive.predict(self.fit, new, noise=noise, var=var, groups=groups, seed=seed)
+        return several.predict(self.fit, new, noise=noise, var=var, groups=groups, seed=seed)
 
     def prob(self, event: str | Marginal) -> Estimate:
         """The posterior probability of an event, such as `"p[B] > p[A]"` or `post["b"] > 0`.

@@ -9,7 +9,7 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.errors import DataError, InputError, ModelError
-from posteriori.formula import FormulaRecipe
+from posteriori.formula import FormulaRecipe, JointRecipe
 from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
 from posteriori.inference.settings import Settings
@@ -94,6 +94,8 @@ def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
 def _of_formula(recipe: FormulaRecipe, table: Table) -> tuple[Model, Table]:
     """The model and its table, in which an absent outcome is made up."""
     name = recipe.statement.left.columns[0]
+    if isinstance(recipe, JointRecipe) or recipe.statement.curve is not None:
+        return recipe.build(table), table  # no made-up outcome would show what its defaults need
     if name in table or recipe.statement.family in ("ordinal", "categorical"):
         return recipe.build(table), table
     refusals = []

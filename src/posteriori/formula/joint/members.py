@@ -14,6 +14,7 @@ from posteriori.formula.notation.functions import UNCERTAIN, arguments, check_ca
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.families import FAMILY_OPTIONS
 from posteriori.formula.outcomes.stated import COLUMN_OPTIONS
+from posteriori.formula.parameters import Response
 from posteriori.formula.recipe import FormulaRecipe
 from posteriori.formula.statement import Statement, statement_of
 
@@ -40,6 +41,16 @@ class Member(NamedTuple):
     def statement(self) -> Statement:
         """Its formulas."""
         return self.recipe.statement
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its parameters begin with."""
+        return Response(outcome=self.statement.main.label).prefix
+
+    @property
+    def unknown_name(self) -> str:
+        """What its unknown true values are reported as."""
+        return f"missing({self.name})" if self.errors is None else f"true({self.name})"
 
     @property
     def calls(self) -> list[Tree]:
@@ -147,8 +158,10 @@ class _Choices:
 
 
 def _name_of(written: Written) -> str:
-    """The name that the outcome is observed under: that of the time in Surv(time, event)."""
+    """The name that the outcome is observed under: that of the last time in Surv()."""
     outcome = inside_factor(written.outcome)
+    if outcome.is_call("Surv") and [x.kind != "keyword" for x in outcome.args] == [True] * 3:
+        return outcome.args[1].text
     is_wrapped = outcome.is_call("cbind", "Surv", "censored", "p", "prop", "proportion")
     return outcome.columns[0] if is_wrapped else outcome.text
 
@@ -246,6 +259,11 @@ def _require_distinct(written: Sequence[Written]) -> None:
 
 def _require_suitable(member: Member) -> None:
     statement, name = member.statement, member.name
+    if statement.main.family.is_own:
+        raise ModelError(
+            "A class can be the family only of a single outcome, without mi() or me(). Write a "
+            "model function for this."
+        )
     if member.errors is not None and statement.family != "gaussian":
         raise ModelError(f"{name!r} is measured with errors, so it needs the family gaussian.")
     if not member.is_predictor and member.errors is None:
@@ -257,7 +275,11 @@ def _require_suitable(member: Member) -> None:
             "For two labels, use a column of 0 and 1 with the family bernoulli."
         )
     ties_rows = any(not term.is_row_wise for term in member.recipe.called_terms)
-    if ties_rows or statement.given.keys() & {"censored", "se"}:
+    if (
+        ties_rows
+        or statement.given.keys() & {"censored", "se"}
+        or statement.main.family.needs_all_rows
+    ):
         raise ModelError(
             f"The formula of {name!r}, which mi() or me() stands for, cannot have censoring, se() "
             f"or correlated errors. For known errors write {name} | mi(se)."

@@ -179,6 +179,10 @@ class JointRecipe(FormulaRecipe):
         recorded = {k: x for k, x in model.recorded.items() if k in own.outline.parameters}
         observations = tuple(x for x in self.marginals(model) if x.name == name)
         leaves = [leaf for observed in observations for leaf in observed.distribution.leaves()]
+        # New rows may have gaps where the fitted ones had none.
+        predictors = [member.name for member in self.members if member.is_predictor]
+        for observed in (x for x in model.observations if x.name in predictors):
+            leaves += observed.distribution.leaves()
         needed = with_ancestors(model, symbols_in([*leaves, *recorded.values()]))
         # The outline of a model that a file without rows gives has no graph to tell by.
         unknowns = tuple(x for x in model.unknowns if x.symbol in needed or not observations)

@@ -19,11 +19,6 @@ from posteriori.model.model import rows_of
 from posteriori.model.row_labels import RowLabels
 
 
-def name_of_unknown(name: str, has_errors: bool) -> str:
-    """What the unknown values of a predictor are reported as."""
-    return f"true({name})" if has_errors else f"missing({name})"
-
-
 def among(distribution: Distribution, chosen: BoolArray) -> Distribution:
     """The distribution of some of its rows."""
     if chosen.all():
@@ -44,8 +39,7 @@ def declare_unknown(
     distribution: Distribution, selection: Selection, labels: FloatArray, builder: Builder
 ) -> Operand:
     """The true values in the latent rows, which have these `labels`."""
-    member = selection.member
-    name = name_of_unknown(member.name, member.errors is not None)
+    name = selection.member.unknown_name
     prior = _given_measurements(
         among(distribution, selection.latent[selection.evaluated]), selection
     )
@@ -62,8 +56,7 @@ def declare_unknown(
 
 def fitted_unknown(selection: Selection, labels: FloatArray, builder: Builder) -> Node:
     """The true values of fitted rows, in a model for prediction. Their draws are the fit's own."""
-    member = selection.member
-    name = name_of_unknown(member.name, member.errors is not None)
+    name = selection.member.unknown_name
     distinct, places = np.unique(labels, return_inverse=True)
     return take(builder.declare(name, Normal(0, 1), RowLabels("row", distinct)), places)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -126,19 +127,20 @@ def _of_class(own: type[d.Distribution]) -> Family:
         default = None if is_noise else _DEFAULTS_BY_LINK[link]
         parameters.append(FamilyParameter(key, default, link=link))
 
-    def make(*values: Operand) -> d.Distribution:
-        return own(**dict(zip(links, values, strict=True)))
-
     support = getattr(own, "support", None)
     is_positive = support is d.POSITIVE or support is d.NONNEGATIVE
     return Family(
-        make,
+        partial(_instance_of, own),
         links[first],
         tuple(parameters),
         support=d.POSITIVE if is_positive else d.REAL,
         ratio=f"ratio of {first}" if links[first] == ("log",) else "",
         name=name,
     )
+
+
+def _instance_of(own: type[d.Distribution], *values: Operand) -> d.Distribution:
+    return own(**dict(zip(own.domains, values, strict=True)))
 
 
 def _links_of(own: type[d.Distribution], parameter: str) -> tuple[str, ...]:

@@ -88,6 +88,16 @@ class Family(NamedTuple):
         options: dict[str, object] = {"family": self.name, "link": self.link}
         return options if self.quantile is None else options | {"quantile": self.quantile}
 
+    def __reduce__(self) -> tuple[Callable[..., "Family"], tuple[object, ...]]:
+        """The table holds lambdas, which cannot be pickled, so a family of it goes by name."""
+        if self.is_own:
+            return Family, tuple(self)
+        return _listed_family, (self.name, self.link, self.quantile)
+
+
+def _listed_family(name: str, link: str, quantile: float | None) -> Family:
+    return FAMILIES[name]._replace(name=name, link=link, quantile=quantile)
+
 
 def _negative_binomial(mean: Operand, shape: Operand) -> d.Distribution:
     return d.NegativeBinomial(mean=mean, shape=shape)

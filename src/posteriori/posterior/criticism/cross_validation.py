@@ -30,6 +30,7 @@ from posteriori.posterior.criticism.pointwise import (
 )
 from posteriori.posterior.criticism.scores import HeldFit, Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
+from posteriori.posterior.prediction.one_outcome import as_scored
 from posteriori.posterior.prediction.residuals import log_densities_given
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
@@ -79,6 +80,7 @@ def cv(
     require_count("folds", folds, 1 if time is not None else 2)
     if (ahead is None) != (time is None) or (by is not None and time is not None):
         raise ModelError('cv takes either by="group", or both ahead=1 and time="week".')
+    fit, var = as_scored(fit, var)
     wanted = observed(fit.model, var, "cv()")
     variables = [Points(fit.model, observation) for observation in fit.model.observations]
     title, keys = _keys(fit, variables, by if time is None else time, time is not None)

@@ -28,6 +28,7 @@ from posteriori.posterior.criticism.pointwise import (
 )
 from posteriori.posterior.criticism.scores import HeldFit, Score, announced
 from posteriori.posterior.criticism.summed_out import is_affordable, log_ratios
+from posteriori.posterior.prediction.one_outcome import as_scored
 from posteriori.reductions.reduction import Values
 
 # Draws at which effects are integrated out; each costs a quadrature for each row.
@@ -64,6 +65,8 @@ def loo(fit: Fit, *, var: str | None = None, refits: int = 5) -> Score:
     fit.require_outcomes()
     fit.require_rows("loo()")
     require_count("refits", refits, 0)
+    whole = fit
+    fit, var = as_scored(fit, var)
     observations = observed(fit.model, var, "loo()")
     values = by_symbol(fit.model, fit.solution.draws())
     efficiency = relative_efficiency(fit.solution)
@@ -86,7 +89,7 @@ def loo(fit: Fit, *, var: str | None = None, refits: int = 5) -> Score:
     if uses_other_outcomes(fit.model, fit.table):
         notes.append("Outcomes also serve as predictors, and stay known there; see cv(ahead=1).")
     scored = {variable.points: variable.scored for variable in variables}
-    score = Score("Leave-one-out", fit.table, scored, columns, problems, notes, held=HeldFit(fit))
+    score = Score("Leave-one-out", fit.table, scored, columns, problems, notes, held=HeldFit(whole))
     return announced(score)
 
 

@@ -11,7 +11,7 @@ from posteriori.errors import ModelError
 from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.formula.outcomes.ratings import Rated
 from posteriori.graph import evaluate
-from posteriori.inference.recipes import formula_of
+from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.posterior.criticism.pointwise import Points
 
@@ -27,13 +27,14 @@ def table_rows(
     """The row of the data behind each observed row, and the number of rows; None if unclear."""
     if not observation.batch_shape or not observation.columns:
         return None
-    formula = formula_of(model)
+    formula = formula_of(_about(model, observation))
     if formula is not None and (fitted := formula.fitted) is not None:
-        count = table.select(fitted.names).rows or 1
-        if count == len(observation.values):
-            return np.arange(count), count
-        numbers = table.select(fitted.names).row_numbers
-        return np.flatnonzero(np.isin(numbers, fitted.row_numbers)), count
+        whole = table.select(name for name in fitted.names if name in table)
+        if whole.rows is None:
+            return np.arange(1), 1
+        order = np.argsort(whole.row_numbers, kind="stable")
+        places = np.searchsorted(whole.row_numbers, fitted.row_numbers, sorter=order)
+        return order[places], whole.rows
     missing = max((table.missing(name) for name in sorted(observation.columns)), key=np.size)
     uses_every_row = missing.size == len(observation.values)
     rows = np.arange(missing.size) if uses_every_row else np.flatnonzero(~missing)
@@ -44,6 +45,12 @@ def table_rows(
         if column.dtype.kind == "f" and not np.array_equal(column[rows], observation.values):
             return None
     return rows, missing.size
+
+
+def _about(model: Model, observation: Observation) -> Model:
+    """Of a formula with several outcomes, the part that has this one."""
+    joint = joint_formula_of(model)
+    return model if joint is None else joint.model_about(model, observation.name)
 
 
 def row_numbers(points: Points, table: Table) -> np.ndarray:
@@ -58,6 +65,7 @@ def own_scale(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The column that the values were computed from, and log |d value / d column| for each."""
     unchanged = observation.values, np.zeros(observation.batch_shape)
+    model = _about(model, observation)
     if (recipe := formula_of(model)) is not None:
         assert recipe.fitted is not None
         if (categories := recipe.categories()) is not None:

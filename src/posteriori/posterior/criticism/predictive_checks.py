@@ -31,6 +31,7 @@ from posteriori.posterior.criticism.kaplan_meier import (
 from posteriori.posterior.criticism.outcomes import is_seen_in_part
 from posteriori.posterior.criticism.pointwise import count_of, observed, thinned
 from posteriori.posterior.prediction.answers.rows import evenly_by_weight
+from posteriori.posterior.prediction.one_outcome import as_simulated
 from posteriori.posterior.prediction.predictive import simulate
 from posteriori.reductions.reduction import Values
 
@@ -114,6 +115,7 @@ def check(
     ):
         raise ModelError('check takes functions by name, as in check({"range": np.ptp}).')
     own = {str(name): function for name, function in (statistics or {}).items()}
+    fit = as_simulated(fit, var)
     observations, rng = observed(fit.model, var, "check()"), fit.settings.generator("predict", 1)
     if prior:
         values = prior_draws(fit.model, _DRAWS, rng, "check(prior=True)")

@@ -20,7 +20,7 @@ from posteriori.posterior.criticism.scores import HeldFit
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.marginals.tails import Tails
-from posteriori.posterior.prediction import predictive
+from posteriori.posterior.prediction import predictive, several
 from posteriori.posterior.prediction.answers.scales import scale_of
 
 # A smaller weight is the optimiser's rounding, and counts as 0.
@@ -86,7 +86,7 @@ class Comparison(Findings):
         weights = {name: weight for name, weight in self.weights.items() if weight}
         fits = {name: self.fits[name].require() for name in weights}
         parts = {
-            name: predictive.predict(fit, new, noise=noise, var=var, groups=groups, seed=seed)
+            name: several.predict(fit, new, noise=noise, var=var, groups=groups, seed=seed)
             for name, fit in fits.items()
         }
         (first_name, first), *_ = parts.items()

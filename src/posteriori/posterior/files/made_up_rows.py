@@ -8,7 +8,7 @@ import numpy as np
 from posteriori.data import Table, encode, read_table
 from posteriori.data.columns import Column
 from posteriori.distributions import Flat
-from posteriori.inference.recipes import columns_of_grouping
+from posteriori.inference.recipes import columns_of_grouping, joint_formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model, Unknown
@@ -72,6 +72,15 @@ def _made_up_columns(
         for name in row_columns
         if name not in grouping_columns
     }
+    # Without errors, made-up rows have no unknown true values.
+    joint = joint_formula_of(model)
+    errors = [] if joint is None else [x.errors for x in joint.members if x.errors is not None]
+    zeros = np.zeros(per_label.rows or 0)
+    made_up |= (
+        read_table({name: zeros for tree in errors for name in tree.columns}).columns
+        if errors
+        else {}
+    )
     # Which label of one grouping goes with which of another is a fact about a row, too.
     crossed = [name for name in row_columns if name in grouping_columns]
     has_interaction = any(len(columns) > 1 for columns in groupings)

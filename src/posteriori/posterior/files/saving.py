@@ -15,6 +15,7 @@ from posteriori.inference.rows.joining import Rows
 from posteriori.inference.rows.pseudo_observations import pseudo_observations, without_first_rows
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model
+from posteriori.model.row_labels import is_of_rows
 from posteriori.notes import topic_of
 from posteriori.posterior.files import records
 from posteriori.posterior.files.contents import (
@@ -71,6 +72,7 @@ def save(fit: Fit, path: str | os.PathLike[str], *, rows: bool | None = None) ->
 
 
 def _contents(fit: Fit, rows: bool | None) -> Contents:
+    fit = _without_values_of_rows(fit) if rows is False else fit
     solution, formula = fit.solution, formula_of(fit.model)
     exact = solution.closed_form if isinstance(solution.closed_form, Exact) else None
     points = _two_points(fit, exact)
@@ -112,6 +114,17 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
             add_derived_quantities(outline, fit, points)
     contents["draws"] = dict(solution.draws()) if with_draws else None
     return contents
+
+
+def _without_values_of_rows(fit: Fit) -> Fit:
+    """The true values behind a predictor's gaps or errors would tell of their rows."""
+    hidden = {unknown.name for unknown in fit.model.unknowns if is_of_rows(unknown)}
+    if not hidden:
+        return fit
+    unknowns = tuple(unknown for unknown in fit.model.unknowns if unknown.name not in hidden)
+    draws = {name: x for name, x in fit.solution.draws().items() if name not in hidden}
+    model = replace(without_names(fit.model, hidden), unknowns=unknowns)
+    return replace(fit, model=model, solution=replace(fit.solution, draws=lambda: draws))
 
 
 def _two_points(fit: Fit, exact: Exact | None) -> Draws:

@@ -20,6 +20,7 @@ from posteriori.inference.solution import Draws
 from posteriori.model import Model, Unknown
 from posteriori.model.model import given_draws, rows_of, with_values
 from posteriori.model.reuse.continuing import Ahead
+from posteriori.model.row_labels import is_of_rows
 
 
 def carried_over(
@@ -48,6 +49,9 @@ def carried_over(
         if _is_series(unknown):
             seed = [future_seed, crc32(unknown.name.encode())]
             values[unknown.symbol] = _continued(unknown, old, draws, values, seed)
+        elif old is None and is_of_rows(unknown):
+            rows, count = np.arange(len(unknown.symbol)), len(next(iter(draws.values())))
+            values[unknown.symbol] = drawn_by_label(unknown, rows, values, count, label_seed)
         elif old is not None and _has_other_labels(unknown, old):
             values[unknown.symbol] = _by_label(
                 unknown, old, draws[unknown.name], values, label_seed
@@ -66,7 +70,8 @@ def _with_their_parents(
         if unknown.symbol not in needed:
             continue
         old = before.get(unknown.name)
-        if _is_series(unknown) or (old is not None and _has_other_labels(unknown, old)):
+        is_new = is_of_rows(unknown) if old is None else _has_other_labels(unknown, old)
+        if _is_series(unknown) or is_new:
             needed |= symbols_in(unknown.prior.leaves())
         elif old is None or old.symbol.shape != unknown.symbol.shape:
             raise ModelError(

@@ -21,6 +21,7 @@ from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import Labels, Model, Observation, Unknown
 from posteriori.model.model import with_values
+from posteriori.model.row_labels import is_of_rows
 from posteriori.posterior.prediction.averaging import population_average
 
 KINDS = ("known", "new", "typical", "average")
@@ -40,7 +41,7 @@ def groupings(model: Model) -> dict[str, list[Unknown]]:
     by_grouping: dict[str, list[Unknown]] = {}
     for unknown in model.unknowns:
         labels = first_labels(unknown.symbol)
-        if labels is None:
+        if labels is None or is_of_rows(unknown):
             continue
         is_one_draw = unknown.symbol.ndim == len(unknown.prior.event_shape)  # as a series is
         is_one_draw &= not isinstance(unknown.prior, StructuredNormal)  # of areas or relatives
@@ -139,7 +140,7 @@ def _parameters_with_equal_effects(model: Model, kinds: Kinds) -> FloatArray:
             rng = np.random.default_rng(list(repr(list(labels)).encode()))
         point[unknown.symbol] = rng.uniform(*ARBITRARY_RANGE, unknown.symbol.shape)
     for grouping in kinds:
-        for effect in groupings(model)[grouping]:
+        for effect in groupings(model).get(grouping, ()):
             point[effect.symbol] = np.full(effect.symbol.shape, np.mean(ARBITRARY_RANGE))
     distributions = [observation.distribution for observation in model.observations]
     leaves = [leaf for distribution in distributions for leaf in distribution.leaves()]

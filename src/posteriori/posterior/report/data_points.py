@@ -11,11 +11,11 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import formula_of
+from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.model import Observation
 from posteriori.plots.chart import days
 from posteriori.plots.regression import Points
-from posteriori.posterior.criticism.outcomes import censoring
+from posteriori.posterior.criticism.outcomes import censoring, table_rows
 from posteriori.posterior.prediction.answers.rows import fitted_rows
 from posteriori.posterior.prediction.answers.scales import trials_of
 from posteriori.posterior.prediction.predictive import classes_of, outcome, predict
@@ -51,6 +51,9 @@ class FittedRows:
         if not isinstance(observed, Observation):
             raise ModelError(f"This plot needs an observed variable, which {var!r} is not.")
         table, used, weights = fitted_rows(fit, var)
+        if joint_formula_of(fit.model) is not None:  # where a counted row may be written out
+            used, _ = table_rows(fit.model, observed, table) or (used, 0)
+            weights = observed.weights
         values = _by_category(fit, observed)
         if observed.batch_shape != used.shape or values is None:
             raise ModelError("This plot needs an outcome that is one number in each row.")

@@ -22,6 +22,7 @@ from posteriori.posterior.criticism.outcomes import censoring, is_seen_in_part
 from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of
+from posteriori.posterior.prediction.one_outcome import each_outcome
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.report import wording
 from posteriori.posterior.report.overview import data_warnings, description
@@ -35,6 +36,7 @@ _MOST_LISTED = 2000
 # Findings in words, and priors in an open table: about a screen of each
 _MOST_SENTENCES = 20
 _HEADINGS = ["", "Estimate", "95% from", "95% to", "R-hat", "Effective draws"]
+_OF_ALL_OUTCOMES = ["intervals", "shrinkage", "predictive"]
 _PLOTS = {
     "intervals": (
         "The estimates and their uncertainty",
@@ -118,7 +120,7 @@ def _page_of(fit: Fit, title: str | None, questions: Sequence[str]) -> str:
         tag("h2", "Estimates"),
         *_estimates(fit, notes_about(notes, Topic.ESTIMATES)),
         tag("h2", "Plots"),
-        *_pictures(fit, _plots_of_results(fit)),
+        *_pictures_of_results(fit),
         tag("h2", "Priors"),
         *_pictures(fit, ["prior"]),
         _listing([["Parameter", "Prior"], *priors], "priors", numbers=False) if priors else "",
@@ -135,6 +137,19 @@ def _write_page(path: str | os.PathLike[str], page: str) -> None:
     """Write the page. If that fails, an earlier file stays whole."""
     with storage.replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
+
+
+def _pictures_of_results(fit: Fit) -> Iterator[Html]:
+    """Of several outcomes, each has the plots that are about an outcome, after those of all."""
+    fits = each_outcome(fit)
+    if len(fits) == 1:
+        for kind in _plots_of_results(fits[0]):
+            yield from _pictures(fit if kind in _OF_ALL_OUTCOMES else fits[0], [kind])
+        return
+    yield from _pictures(fit, _OF_ALL_OUTCOMES)
+    for own in fits:
+        kinds = [kind for kind in _plots_of_results(own) if kind not in _OF_ALL_OUTCOMES]
+        yield from _pictures(own, kinds)
 
 
 def _plots_of_results(fit: Fit) -> list[str]:

@@ -11,7 +11,7 @@ from posteriori.data import Table, encode, read_table
 from posteriori.data.zones import NO_ZONE
 from posteriori.errors import DataError
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import formula_of
+from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model.columns import values_or_labels
 
@@ -119,7 +119,9 @@ def _model_rows(fit: Fit) -> Table:
     if not fit.model.observations:
         return Table({})
     if (formula := formula_of(fit.model)) is not None and formula.fitted is not None:
-        return formula.fitted
+        if joint_formula_of(fit.model) is None:
+            return formula.fitted
+        return formula.fitted.select(formula.outline.predictors)
     try:
         rows = Rows.of(fit.model, fit.table)
         return rows.table.take(rows.usable())

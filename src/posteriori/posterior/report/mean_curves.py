@@ -106,7 +106,7 @@ def _is_smooth(fit: Fit, grid: Grid) -> bool:
     """Whether the linear predictor is a line along the grid, so the mean has no step or bump."""
     formula, predictor = formula_of(fit.model), grid.column.names[0]
     is_evenly_spaced = grid.points.dtype.kind == "f" and not is_time(fit, predictor)
-    if formula is None or not is_evenly_spaced:
+    if formula is None or formula.statement.curve is not None or not is_evenly_spaced:
         return False
     pieces = (piece for about in formula.outline.parameters.values() for piece in about.pieces)
     trees = (piece.variable.tree for piece in pieces)

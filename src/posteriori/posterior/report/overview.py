@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import formula_of
+from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.notes import Topic, notes_about
 from posteriori.posterior.marginals.display import as_frame, format_table, printable, table_cells
 from posteriori.posterior.marginals.quantity import statistics_of
@@ -15,6 +16,8 @@ from posteriori.posterior.prediction.parameters import parameters
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from posteriori.formula import JointRecipe
 
 _RELABELLED = "The mixture's components can trade places, so the draws are relabelled to one order."
 _IN_ALL_ORDERS = (
@@ -85,6 +88,9 @@ def rows_used(fit: Fit) -> str:
 def description(fit: Fit) -> list[str]:
     """A line on the family, the link and the file, and one on the event of a binary outcome."""
     formula, sentences = formula_of(fit.model), []
+    joint = joint_formula_of(fit.model)
+    if joint is not None and joint.about is None:
+        return _of_several(joint, fit)
     if formula is not None:
         sentences.append(f"Family {formula.statement.family}, {formula.statement.link} link.")
     if any(fit.files):
@@ -98,6 +104,15 @@ def description(fit: Fit) -> list[str]:
     if formula.statement.left.is_call("cbind"):
         return [*lines, f"The events are those that {formula.event} counts."]
     return [*lines, *notes_about(fit.model.notes, Topic.EVENT)]
+
+
+def _of_several(formula: JointRecipe, fit: Fit) -> list[str]:
+    """Each outcome's family, and then the lines that are about the whole fit."""
+    statements = [(member.name, member.statement) for member in formula.members]
+    families = "; ".join(f"{name} is {x.family}, {x.link} link" for name, x in statements)
+    errors = " Their errors are correlated." if formula.is_correlated else ""
+    plain = replace(fit, model=replace(fit.model, recipe=None))
+    return [f"{families}.{errors}", *description(plain), *notes_about(fit.model.notes, Topic.EVENT)]
 
 
 def _heading(fit: Fit) -> str:

@@ -13,6 +13,7 @@ from posteriori.errors import ModelError, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.posterior.marginals.display import printable
+from posteriori.posterior.prediction import one_outcome
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import shrinkage_of
 from posteriori.posterior.report.grids import predictors_of, smoothed_columns
@@ -36,6 +37,7 @@ _DEFAULT_PANELS = 6
 _LONGEST_TITLE = 85
 _SHRINKAGE_NUMBERS = 200_000  # rows × draws, for weights that are shown to two digits
 _BLUR = 3  # an intercept far from the data, as in the year 0, would hide how groups differ
+_OF_ONE_OUTCOME = ("regression", "surface", "survival")
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ def chart_of(
         )
     if by is not None and not isinstance(by, str):
         raise ModelError(f"by= needs the name of one column, not {by!r}.")
+    if kind in _OF_ONE_OUTCOME or (kind == "forest" and not chosen):
+        fit, var = one_outcome.about(fit, var)
     return _KINDS[kind](fit, _Request(chosen, var, by, groups))
 
 
@@ -181,7 +185,7 @@ def _intervals(fit: Fit, request: _Request) -> Chart:
 def _scale_of_event(fit: Fit) -> str:
     """A title for the parameters of a binary outcome, whose signs depend on which is the event."""
     formula = formula_of(fit.model)
-    if formula is None or formula.event is None:
+    if formula is None or formula.event is None or len(fit.model.observations) > 1:
         return ""
     return printable(f"On the {formula.statement.link} scale of {formula.event}")[:_LONGEST_TITLE]
 
@@ -220,7 +224,11 @@ def _forest(fit: Fit, request: _Request) -> Chart:
     names = [parameter(fit, name).scalar_names()[place] for name, place in elements]
 
     scale, base, references = _scale_of_event(fit) or "Estimate", None, ""
-    if formula is not None and set(quantiles_of) <= set(coefficients):
+    if (
+        formula is not None
+        and set(quantiles_of) <= set(coefficients)
+        and len(fit.model.observations) < 2
+    ):
         scale, base = wording.scale_of_coefficients(fit, formula)
         references = _references(formula, quantiles_of)
     if base is not None and np.abs(quantiles).max() * np.log(base) > np.log(_LARGEST):
@@ -359,13 +367,14 @@ def _predictive(fit: Fit, request: _Request) -> Chart:
     from posteriori.posterior.report.plot_data import replicas_of
 
     fit.require_rows("A predictive check")
-    observed = {x.name: x for x in fit.model.observations if x.values.size}
+    fits = one_outcome.each_outcome(fit, with_predictors=True)
+    observed = {x.name: (own, x) for own in fits for x in own.model.observations if x.values.size}
     wanted = request.names or ([request.var] if request.var else list(observed)[:_DEFAULT_PANELS])
     if not observed or not fit.rows:
         raise ModelError("The model has no observed values to check.")
     if unknown := [name for name in wanted if name not in observed]:
         raise ModelError(f"Nothing observed is {unknown[0]!r}. {suggest(unknown[0], observed)}")
-    return predictive_check([replicas_of(fit, observed[name]) for name in wanted])
+    return predictive_check([replicas_of(*observed[name]) for name in wanted])
 
 
 _KINDS: dict[str, Callable[[Fit, _Request], Chart]] = {

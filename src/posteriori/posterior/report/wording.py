@@ -14,12 +14,13 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import formula_of
+from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.posterior.marginals.display import format_number
 from posteriori.posterior.prediction.answers.columns import levels_of
 from posteriori.posterior.prediction.answers.effects import effect
 from posteriori.posterior.prediction.answers.estimability import NotDetermined
 from posteriori.posterior.prediction.answers.ratios import kind_of_ratio
+from posteriori.posterior.prediction.one_outcome import each_outcome
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.questions import prob
 from posteriori.posterior.report.overview import dropped_rows, rows_used
@@ -57,7 +58,8 @@ def title_of(fit: Fit) -> str:
 
 def _outcomes(fit: Fit) -> list[str]:
     formula = formula_of(fit.model)
-    names = [observation.name for observation in fit.model.observations]
+    joint = joint_formula_of(fit.model)
+    names = joint.outcomes if joint else [observed.name for observed in fit.model.observations]
     return names or ([formula.statement.left.text] if formula else [])
 
 
@@ -99,6 +101,12 @@ def answer(question: str, probability: float) -> str:
 
 def findings(fit: Fit, most: int) -> Iterator[str]:
     """Sentences on the first single numbers, in the outcome's terms where they allow."""
+    fits = each_outcome(fit)
+    for own in fits:
+        yield from _findings(own, max(most // len(fits), 2))
+
+
+def _findings(fit: Fit, most: int) -> Iterator[str]:
     formula = formula_of(fit.model)
     recorded = fit.model.recorded
     names = [name for name, node in recorded.items() if not node.shape and node.op != "constant"]
@@ -107,7 +115,10 @@ def findings(fit: Fit, most: int) -> Iterator[str]:
         sentences = (f"{name} is about {_amount(_ends(fit, name))}." for name in names)
     else:
         if len(names) > 2:
-            names = [name for name in names if name != "Intercept"]
+            label = formula.statement.main.label
+            names = [
+                x for x in names if x != ("Intercept" if label is None else f"{label}_Intercept")
+            ]
         sentences = _of_a_formula(fit, formula, names)
     yield from islice(sentences, most)
     if len(names) > most and next(sentences, None):
@@ -180,12 +191,16 @@ def _is_additive(formula: FormulaRecipe) -> bool:
 def _of_a_spread(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | None:
     """The sentence of the residual sd, or of the sd of groups' intercepts."""
     statement, y = formula.statement, _outcomes(fit)[0]
-    is_residual = about.name == "sigma" and statement.family == "gaussian"
+    is_residual = (
+        about.kind == "family"
+        and about.response.formula == "sigma"
+        and statement.family == "gaussian"
+    )
     if is_residual and "se" not in statement.given and not statement.main.is_truncated:
         amount = _amount(_ends(fit, about.name))
         return f"In a single row, {y} typically lies {amount} from what the model expects."
     is_of_intercepts = about.kind == "sd" and about.grouping and not about.pieces
-    if not is_of_intercepts or about.response.prefix:
+    if not is_of_intercepts or about.response.formula or about.response.category is not None:
         return None
     link = "log" if statement.link == "identity" else statement.link
     scale = "" if _is_additive(formula) else f", on the {link} scale"
@@ -275,7 +290,11 @@ def _certainty(difference: Marginal, pronoun: str) -> str:
 
 def _affordable_draws(fit: Fit, formula: FormulaRecipe, values: int) -> int:
     """The draws at which every row can be predicted, at so many values of a column."""
-    if _is_additive(formula) and not formula.statement.main.is_truncated:
+    if (
+        _is_additive(formula)
+        and not formula.statement.main.is_truncated
+        and formula.statement.curve is None
+    ):
         return sys.maxsize  # the rows are summed before the draws come in
     is_cox = formula.statement.family == "cox"
     has_formula = formula.statement.link in ("identity", "log") and not is_cox

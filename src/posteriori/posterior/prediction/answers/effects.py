@@ -20,6 +20,7 @@ from posteriori.posterior.prediction.answers.means import answer, checked_values
 from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.answers.scenarios import Scenarios
 from posteriori.posterior.prediction.answers.slopes import below_and_above
+from posteriori.posterior.prediction.one_outcome import about
 
 
 def effect(
@@ -36,6 +37,7 @@ def effect(
     groups: str | Mapping[str, str] | None = None,
 ) -> Marginal:
     """The average contrast or slope of the column `name`; `Posterior.effect` has the options."""
+    fit, var = about(fit, var)
     compared = _compared_values(fit, name, values, data, ratio)
     question = Question(name, by, data, weights, balanced, var, groups)
     scenarios = Scenarios(fit, question, None if compared is None else compared[0])

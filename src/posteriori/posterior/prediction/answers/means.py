@@ -22,6 +22,7 @@ from posteriori.posterior.prediction.answers import columns, scales
 from posteriori.posterior.prediction.answers.estimability import Estimability, Undetermined
 from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
+from posteriori.posterior.prediction.one_outcome import about
 from posteriori.posterior.prediction.predictive import shape_of
 
 # Values of one column. Each takes a prediction of all the rows.
@@ -46,6 +47,7 @@ def means(
 
     The axes are the subgroups, the column's values and the outcome's classes, where there are any.
     """
+    fit, var = about(fit, var)
     settings = values_to_set(fit, name, values, data)
     scenarios = Scenarios(
         fit, Question(name, by, data, weights, balanced, var, groups), settings[0]
@@ -145,6 +147,6 @@ def answer(
     result = traced(Marginal, name, shaped, [table])
     if blank is not None:
         result.exact = result.origin = None
-    about = replace(scenarios.about, undetermined=mark, is_slope=scale.per is not None)
-    result.scale, result.about = scale, about
+    whom = replace(scenarios.about, undetermined=mark, is_slope=scale.per is not None)
+    result.scale, result.about = scale, whom
     return result

@@ -13,7 +13,7 @@ from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import columns_of_grouping, formula_of
-from posteriori.posterior.prediction import populations
+from posteriori.posterior.prediction import imputations, populations
 from posteriori.posterior.prediction.answers import columns, groups, rows, scales
 from posteriori.posterior.prediction.populations import Kinds
 
@@ -55,6 +55,7 @@ class RowChoice:
                 raise DataError("The data have no rows.")
             used = np.arange(table.rows or 1)
         chosen = table if len(used) == (table.rows or 1) else table.take(used)
+        chosen = imputations.for_question(self.fit, chosen, question.column, question.balanced)
         if question.weights is None:
             factors = self._weights_as_in_the_fit(chosen, own)
         else:
@@ -109,6 +110,7 @@ class RowChoice:
             weighted = self._balanced(weighted, relevant, kinds)
         table = weighted.table
         has_gaps = any(table.missing(name).any() for name in relevant if name in table)
+        has_gaps |= imputations.has_unknown_predictors(self.fit)
         # Rows with gaps stay apart, so that their refusal counts them as the user does.
         weighted = weighted.by_subgroup() if has_gaps else weighted.distinct(relevant)
         filled = {k: np.repeat(columns.as_column([x]), weighted.count) for k, x in idle.items()}

@@ -16,6 +16,7 @@ from posteriori.posterior.marginals.display import as_frame
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.answers import scales
+from posteriori.posterior.prediction.one_outcome import each_outcome
 from posteriori.posterior.prediction.parameters import parameter
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
 
     Sds, cutpoints and group effects are left out, since they are no logarithms of ratios.
     """
-    formula = formula_of(fit.model)
+    if len(fits := each_outcome(fit)) > 1:
+        return _of_several(fits, level)
+    (fit,), formula = fits, formula_of(fits[0].model)
     if formula is None:
         title, base, names = "exp", math.e, _unbounded_names(fit)
     else:
@@ -50,6 +53,22 @@ def ratio_table(fit: Fit, level: float) -> pd.DataFrame:
     ratios = [algebra.applied(Marginal, np.exp, (power,)) for power in powers]
     rows = [name for log in logs for name in log.scalar_names()]
     return as_frame(rows, statistics_of(ratios, level)).rename_axis(columns=title)
+
+
+def _of_several(fits: list[Fit], level: float) -> pd.DataFrame:
+    """The ratios of those outcomes that have any."""
+    import pandas as pd
+
+    tables, refusals = [], []
+    for fit in fits:
+        try:
+            tables.append(ratio_table(fit, level))
+        except ModelError as error:
+            refusals.append(error)
+    if not tables:
+        raise refusals[0]
+    kinds = dict.fromkeys(str(table.columns.name) for table in tables)
+    return pd.concat(tables).rename_axis(columns="; ".join(kinds))
 
 
 def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:

@@ -13,9 +13,11 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import joint_formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import Labels
 from posteriori.model.columns import values_or_labels
+from posteriori.posterior.prediction.imputations import as_fitted
 
 # Rows of a balanced grid. Each is predicted for every draw and every value.
 MOST_COMBINATIONS = 1_000_000
@@ -84,6 +86,8 @@ def fitted_rows(fit: Fit, var: str | None) -> tuple[Table, IntArray, FloatArray 
         raise DataError("The fitted columns differ in length. Give the rows to average as data=.")
     columns = fit.table.columns
     table = fit.table.select(name for name in columns if columns[name].length in (count, None))
+    if (joint := joint_formula_of(fit.model)) is not None:
+        return as_fitted(fit, table), np.flatnonzero(joint.rows_used(used.table)), None
     named = [observation for observation in fit.model.observations if observation.name == var]
     weights = (named or fit.model.observations)[0].weights
     if weights is None or not fit.rows:  # a prior gives all its rows the weight 0

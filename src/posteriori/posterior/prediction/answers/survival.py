@@ -21,6 +21,7 @@ from posteriori.model import Labels
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import Scale
 from posteriori.posterior.marginals.streaming import require_room
+from posteriori.posterior.prediction import one_outcome
 from posteriori.posterior.prediction.answers import means
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.question import Question
@@ -44,6 +45,7 @@ def survival(
     fit: Fit, times: ArrayLike, question: Question, values: Iterable[object] | None = None
 ) -> Marginal:
     """The probability of outliving each time; `Posterior.survival` has the options."""
+    fit, question = _of_one_outcome(fit, question)
     listed = _checked_times("times", times)
     if np.ndim(times) > 1 or not 1 <= len(listed) <= MOST_TIMES:
         raise ModelError(f"survival needs a list of 1 to {MOST_TIMES} times, not {len(listed)}.")
@@ -65,6 +67,7 @@ def restricted_mean(
     """The area under the survival curve from 0 to the horizon, which is the mean of min(T, h)."""
     from scipy.integrate import quad_vec
 
+    fit, question = _of_one_outcome(fit, question)
     if np.ndim(horizon) or not _checked_times("horizon", horizon)[0] > 0:
         raise ModelError(f"The horizon needs one time above 0, not {horizon!r}.")
 
@@ -95,6 +98,11 @@ def restricted_mean(
 
     scale = Scale("restricted mean", "", level=horizon)
     return _of_curves(fit, question, values, area, scale, ())
+
+
+def _of_one_outcome(fit: Fit, question: Question) -> tuple[Fit, Question]:
+    fit, var = one_outcome.about(fit, question.var)
+    return fit, replace(question, var=var)
 
 
 def _of_curves(

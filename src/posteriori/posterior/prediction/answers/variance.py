@@ -24,7 +24,7 @@ from posteriori.model import Observation
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import About, Scale
 from posteriori.posterior.marginals.tails import Tails
-from posteriori.posterior.prediction import populations
+from posteriori.posterior.prediction import one_outcome, populations
 from posteriori.posterior.prediction.answers import scales
 from posteriori.posterior.prediction.answers.groups import sampled_groupings
 from posteriori.posterior.prediction.answers.sums import linear_sums, streamed_sums
@@ -69,6 +69,7 @@ class _Variance(d.Distribution):
 
 def r2(fit: Fit, *, var: str | None = None, groups: str | Mapping[str, str] = "known") -> Marginal:
     """var(μ) / (var(μ) + var(μ_known - μ) + mean var(y | μ_known)), over the fitted rows."""
+    fit, var = one_outcome.about(fit, var)
     observed, shares = _observed_rows(fit, var, "r2()")
     kinds = populations.read_kinds(fit.model, groups)
     if "new" in kinds.values():
@@ -90,6 +91,7 @@ def icc(fit: Fit, grouping: str | None = None, *, var: str | None = None) -> Mar
     """The groups' variance over that plus the noise's. With slopes, it is a mean over the rows."""
     from posteriori.formula.outcomes.ratings import Rated  # importing formulas takes time
 
+    fit, var = one_outcome.about(fit, var)
     observed, shares = _observed_rows(fit, var, "icc()")
     sampled = sampled_groupings(fit.model)
     if not sampled:
