@@ -329,4 +329,59 @@ TERM_CASES += [
     Case("y ~ x + f + (1 | mm(g, h))", ("mm",), _of_members),
 ]
 
-CASES = {case.covers[0]: case for case in (*FAMILY_CASES, *OUTCOME_CASES, *TERM_CASES)}
+
+def _two_outcomes(rng, rows):
+    shared, own, errors = of_groups(rng, rows), of_groups(rng, rows, 0.4), rng.normal(size=ROWS)
+    first = rows["z"] / 3 + shared + errors
+    second = rows["eta"] + shared + own + rng.normal(0.3 * errors, 0.4)
+    return {"v": first.mask(np.arange(ROWS) % 7 == 3), "y": second}
+
+
+def _with_gaps(rng, rows):
+    true = rng.normal(0.5 * rows["x"], 1)
+    counts = rng.poisson(np.exp(rows["eta"] + 0.4 * true))
+    return {"v": np.where(np.arange(ROWS) % 5 == 3, np.nan, true), "y": counts}
+
+
+def _with_errors(rng, rows):
+    true, errors = rng.normal(0.5 * rows["x"], 1), rng.uniform(0.2, 0.6, ROWS)
+    return {"v": rng.normal(true, errors), "se": errors, "y": rng.normal(rows["eta"] + true, 0.7)}
+
+
+JOINT_CASES = [
+    Case(
+        "y ~ top * x / (half + z); top ~ f + (1 | g); half ~ 1",
+        ("nl",),
+        lambda rng, rows: rng.normal((4 + of_groups(rng, rows)) * rows["x"] / (2 + rows["z"]), 0.3),
+        {"nl": True},
+        {"top_Intercept": 4, "half_Intercept": 2, "sigma": 0.3},
+        flags=lambda folder: ["--nl"],
+    ),
+    Case(
+        "v ~ z + (1 | p | g); y ~ x + f + (1 | p | g)",
+        ("rescor",),
+        _two_outcomes,
+        truth={"y_x": SLOPE, "rescor(v,y)": 0.6},
+        var="y",
+    ),
+    Case(
+        "y ~ x + f + mi(v); v | mi() ~ x",
+        ("mi",),
+        _with_gaps,
+        {"family": ["poisson", "gaussian"]},
+        {"x": SLOPE, "mi(v)": 0.4, "v_x": 0.5},
+        flags=lambda folder: ["--family", "poisson", "--family", "gaussian"],
+        predicts_from_rows=True,  # the estimates of its gaps are saved only with the rows
+    ),
+    Case(
+        "y ~ x + f + me(v, se)",
+        ("me",),
+        _with_errors,
+        truth={"x": SLOPE, "me(v, se)": 1, "sigma": 0.7},
+        predicts_from_rows=True,
+    ),
+]
+
+CASES = {
+    case.covers[0]: case for case in (*FAMILY_CASES, *OUTCOME_CASES, *TERM_CASES, *JOINT_CASES)
+}
