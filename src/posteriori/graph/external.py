@@ -30,6 +30,7 @@ class ExternalFunction(ABC):
     cost: int  # about the instructions for one value
     has_gradient: bool = False  # whether `values_and_gradients` does better than differences
     values_per_gradient: float = 3  # what it then costs
+    overhead: int = 0  # the instructions of a call, however few its points
     lanes: int = 1  # points that cost no more together than one alone
 
     @abstractmethod
@@ -50,6 +51,23 @@ class ExternalFunction(ABC):
 
     def guess(self) -> FloatArray | None:
         """Arguments near the maximum, if any are known."""
+        return None
+
+    def tune(self, points: FloatArray) -> None:  # noqa: B027
+        """Settle the accuracy, and so the `cost`, for arguments like these rows.
+
+        It is called from one thread, once the mode is known and before any value is relied on.
+        """
+
+    def rough(self) -> "ExternalFunction | None":
+        """A far cheaper function with the same shape in the large, as of a sample of the rows.
+
+        Searches for modes use it, and no draw rests on it.
+        """
+        return None
+
+    def on_threads(self, threads: int | None) -> "ExternalFunction | None":
+        """The function with each point's work shared among threads; None to share out points."""
         return None
 
 

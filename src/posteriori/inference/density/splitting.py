@@ -216,6 +216,10 @@ class _OnThreads(ExternalFunction):
     def guess(self) -> FloatArray | None:
         return self._function.guess()
 
+    def tune(self, points: FloatArray) -> None:
+        self._function.tune(points)
+        self.cost = self._function.cost
+
     def _in_parts(
         self, evaluate: Callable[[FloatArray], _Result], points: FloatArray, cost: int
     ) -> list[_Result]:

@@ -29,6 +29,7 @@ from posteriori.methods.threads import Workers
 from posteriori.progress import progress_bar
 
 _VALUES_PER_DRAW = 2  # about, with those that fit the proposal
+_POINTS_TO_TUNE = 300
 _BESIDE_THE_DRAWS = 4.0  # sds, in every coordinate of a proposal
 
 
@@ -44,6 +45,8 @@ def run_proposals(plan: Plan) -> Solution:
         mode = laplace(exact, first_guess(density, exact, settings.generator("search")))
         if not mode.converged:
             return _without_mode(plan, exact, mode)
+        if density.external_cost:
+            exact.function.tune(exact.parts(mode.gaussian.draw(_POINTS_TO_TUNE, rng)).arguments)
         proposal, is_scale = TransportMap(mode.gaussian), density.is_log_of_a_scale()
         if plan.method is Method.SURROGATE:
             found = approximated(exact, anchor_of(density), proposal, is_scale, draws, rng, show)

@@ -160,7 +160,7 @@ def _bound_on_weights(pool: Weighted, excess: float) -> float:
     """The least bound on the weights, in units of their mean, with this much mass above it."""
     weights = -np.sort(-pool.weights)
     mass_above = np.cumsum(weights) - weights * np.arange(1, len(weights) + 1)
-    return float(len(weights) * weights[max(mass_above.searchsorted(excess) - 1, 0)])
+    return float(len(weights) * weights[max(int(mass_above.searchsorted(excess)) - 1, 0)])
 
 
 def chosen_draws(

@@ -98,7 +98,7 @@ class _LeastSquares:
         self.noise = rng.standard_normal(
             (1 + len(self.variables), len(self.values), _FITS_TO_NOISE)
         )
-        self.equations = observed.weights @ (1 + len(self.variables) * has_gradient)
+        self.equations = float(observed.weights @ (1 + len(self.variables) * has_gradient))
         # What the squared residuals add up to, if the polynomial's error has a mean square of 1
         self.squares_per_error = _DEGREE_OF_THE_ERROR * observed.weights @ (1 + has_gradient)
 

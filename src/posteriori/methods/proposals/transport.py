@@ -102,7 +102,7 @@ class TransportMap:
 
         What differs from this map's Gaussian by no more than noise is shrunk towards it.
         """
-        effective = 1 / (weights @ weights)
+        effective = 1 / float(weights @ weights)
         gaussian = _shrunk_gaussian(self.gaussian, points, weights, order)
         whitened = gaussian.to_standard(points)
         quantiles = _shrunk_quantiles(whitened, weights, effective)
@@ -197,7 +197,7 @@ def _shrunk_gaussian(
     kept = np.clip(1 - noise / np.sum(excess**2), 0, 1 - 1e-6)
     root = earlier.scale_matrix @ np.linalg.cholesky(np.eye(size) + kept * excess)
     scale = np.empty((size, size))
-    scale[order] = np.linalg.qr(root[order].T, mode="r").T
+    scale[order] = np.linalg.qr(root[order].T).R.T
     return Gaussian(earlier.from_standard(mean), scale)
 
 
