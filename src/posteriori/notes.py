@@ -12,6 +12,7 @@ class Topic(Enum):
     DROPPED_ROWS = "dropped rows"
     SIMILAR_LABELS = "similar labels"
     EVENT = "event"  # which value of a binary outcome counts as 1
+    READING = "reading"  # what a term took from the data, such as a period. It is printed.
     ESTIMATES = "estimates"  # how to read them: their scale, or what they are compared with
     PRIORS = "priors"
     METHOD = "method"

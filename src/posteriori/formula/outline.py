@@ -11,9 +11,11 @@ from posteriori.formula.design.memory import (
 from posteriori.formula.notation.functions import FACTORS, TESTS, UNCERTAIN, Label, inside_factor
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.likelihood import outcome_parameters
+from posteriori.formula.outcomes.stated import LOCATION
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.ties import Correlations, ties_among
 from posteriori.formula.statement import Statement
+from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.coefficients import tied_columns
 from posteriori.formula.terms.predictor import Parameters
 
@@ -69,6 +71,13 @@ class Outline:
         return list(dict.fromkeys(name for tree in trees for name in _beside_errors(tree)))
 
     @property
+    def surfaces(self) -> list[tuple[str, ...]]:
+        """The two columns of each smooth in the main formula that runs along two."""
+        smooths = (x for x in self._sides[LOCATION].called(CalledTerm) if x.is_smooth)
+        pairs = (tuple(name for x in smooth.values for name in x.columns) for smooth in smooths)
+        return [pair for pair in dict.fromkeys(pairs) if len(pair) == len(set(pair)) == 2]
+
+    @property
     def has_tied_columns(self) -> bool:
         """Whether, in the first rows, a column of the main formula followed from the others."""
         return bool(tied_columns(self._memory, Response(outcome=self._statement.main.label)))
@@ -115,6 +124,7 @@ class Outline:
             return False
         for name, side in self._sides.items():
             terms = [*side.terms, *(term for group in side.groups for term in group.terms)]
+            terms += [term for called in side.calls for term in called.effects]
             if name == parameter.response.formula:
                 terms = [term for term in terms if term != (variable.tree,)]
             terms += [side.offsets, *((*x.values, *x.times) for x in side.calls)]

@@ -136,7 +136,7 @@ class _Radial(Leaf):
         else:
             columns, frequencies = sines((high - low) / 2 + margin * longest, top / shortest)
         limit = Limit(self, length, shortest, longest)
-        return self._weighted(columns, frequencies, (low + high) / 2, limit)
+        return self._weighted(columns, frequencies, np.asarray(low + high) / 2, limit)
 
     def basis_in_plane(
         self, low: FloatArray, high: FloatArray, shortest: float, longest: float

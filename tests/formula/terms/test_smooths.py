@@ -44,7 +44,7 @@ def test_a_cycle_of_months_agrees_with_mgcv():
     # mgcv 1.9, with k=12 and knots=list(month=c(0.5, 12.5)). Its standard errors are about 0.45.
     assert_allclose(ours.mean, [39.368, 46.565, 61.687, 39.646, 39.368], atol=0.15)
     assert_allclose(ours.draws[..., 0], ours.draws[..., -1])
-    assert "month has the period 12" in post.explain()
+    assert "month has the period 12" in str(post)
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,8 @@ def _of_record(name: str, record: Mapping[str, np.ndarray]) -> KnownMatrix:
     if "dense" in record:
         values: FloatArray | csr_array = _numbers(name, record["dense"])
     else:
-        values = _sparse(record["entries"], *record["places"], size=int(record["size"]))
+        rows, columns = record["places"]
+        values = _sparse(record["entries"], rows, columns, int(record["size"]))
     return _square(name, values, record["labels"], bool(record["is_of_pairs"]))
 
 
@@ -160,9 +161,9 @@ def _of_pairs(name: str, left: np.ndarray, right: np.ndarray) -> KnownMatrix:
     labels, codes = encode(label_array(np.concatenate([left, right]).tolist()))
     if not len(labels):
         raise DataError(f"The table of neighbours {name!r} is empty.")
-    first, second = codes.reshape(2, -1)
-    first, second = np.where(first < 0, second, first), np.where(second < 0, first, second)
-    first, second = first[first >= 0], second[first >= 0]
+    pairs = codes.reshape(2, -1)
+    pairs = np.where(pairs < 0, pairs[::-1], pairs)
+    first, second = pairs[:, pairs[0] >= 0]
     counts = _sparse(np.ones(len(first)), first, second, size=len(labels))
     return KnownMatrix(counts + counts.T, labels, is_of_pairs=True)
 

@@ -107,5 +107,5 @@ def _note_islands(name: str, areas: Matched, context: Context) -> None:
         context.note(
             f"Areas without a neighbour in {name} have independent effects: "
             f"{', '.join(map(repr, islands[:_LISTED]))}{more}.",
-            Topic.ESTIMATES,
+            Topic.READING,
         )

@@ -103,7 +103,8 @@ class _RelatedEffects(GroupEffects):
     def _with_covariance(self, sd: Operand, corr: Operand) -> list[Node]:
         """Each column's effects are a regression on what is new in those before it."""
         factor = as_node(np.reshape(sd, (-1, 1)) * cholesky(corr))
-        innovations, effects = [], []
+        innovations: list[Node] = []
+        effects = []
         for k in range(self.size):
             prior = StructuredNormal(self.structure, take(factor, k * self.size + k))
             effect = own = self.priors.declare_hidden(f"{self.title} {k + 1}", prior, self.labels)

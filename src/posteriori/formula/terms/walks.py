@@ -84,7 +84,7 @@ class WalkTerm(CalledTerm):
 
         labels = Labels(self.values[0].text, times.known, times.zone)
         context.priors.builder.record(name, with_labels(at(known, is_in_rows=False), [labels]))
-        context.note(f"A step of {name} is {times.clock}.", Topic.ESTIMATES)
+        context.note(f"A step of {name} is {times.clock}.", Topic.READING)
         return at(times.steps(times.of_rows), is_in_rows=True)
 
     def why_outgrown(self, rows: Rows) -> str | None:

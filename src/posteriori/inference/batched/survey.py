@@ -22,6 +22,7 @@ from posteriori.formula.design.variables import holds_truths, settle_if_logical
 from posteriori.formula.notation.functions import FACTORS, OF_ROWS, SUMMARIES, labelled_parts
 from posteriori.formula.notation.syntax import Tree, as_typed, column
 from posteriori.formula.terms.called import CalledTerm
+from posteriori.formula.terms.kinds import TERMS
 from posteriori.inference.batched.refusals import unbatchable
 
 # Of one grouping. A row is kept for each, and goes into the model of every batch.
@@ -168,6 +169,8 @@ def _valued(tree: Tree) -> Iterator[str]:
 def _require_mergeable(trees: list[Tree], first: list[Tree]) -> None:
     """`first` are evaluated in the first pass, so they cannot rest on its results."""
     for tree in trees:
+        if tree.is_call(*TERMS) and not TERMS[tree.name].is_smooth:
+            raise unbatchable(f"{tree.text} needs all rows at once")
         if tree.kind == "call" and tree.value not in _MERGEABLE:
             raise unbatchable(
                 f"{tree.text} rests on all values of its column at once",

@@ -158,8 +158,7 @@ def _plots_of_results(fit: Fit) -> list[str]:
     has_ratios = formula is not None and wording.scale_of_coefficients(fit, formula)[1] is not None
     has_lifetimes = len(observations) == 1 and _are_censored_times(observations[0])
     first = ["forest"] * has_ratios + ["survival"] * has_lifetimes
-    terms = [] if formula is None else formula.called_terms
-    surface = ["surface"] * any(term.is_smooth and len(term.values) == 2 for term in terms)
+    surface = ["surface"] * bool(formula and formula.outline.surfaces)
     return [*first, "intervals", *surface, "regression", "shrinkage", "predictive"]
 
 

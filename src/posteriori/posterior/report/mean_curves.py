@@ -30,7 +30,7 @@ _AVERAGED_ROWS = 150
 # The same for a straight line, which needs only its two ends
 _ROWS_OF_LINE = 20_000
 # The same for a surface, which has forty times the points, and shows only bands of values
-_ROWS_OF_SURFACE = 16
+_ROWS_OF_SURFACE = 8
 # Rows that are ranked to choose those, and the draws that rank them
 _RANKED_ROWS = 20_000
 _RANKING_DRAWS = 4

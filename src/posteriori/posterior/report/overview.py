@@ -97,6 +97,7 @@ def description(fit: Fit) -> list[str]:
         sources = [name or "memory" for name in fit.files]
         sentences.append(f"Data from {' and '.join(sources)}.")
     lines = [" ".join(sentences)] if sentences else []
+    lines += notes_about(fit.model.notes, Topic.READING)
     if fit.solution.copies > 1 and fit.ok:
         lines.append(_RELABELLED if fit.solution.is_in_one_order else _IN_ALL_ORDERS)
     if formula is None or formula.event is None:

@@ -74,15 +74,8 @@ def _holds_numbers(fit: Fit, data: FittedRows, name: str) -> bool:
 
 
 def _smoothed_pairs(fit: Fit) -> list[tuple[str, ...]]:
-    """The columns of each smooth that runs along two."""
     formula = formula_of(fit.model)
-    terms = [] if formula is None else formula.called_terms
-    pairs = (
-        tuple(name for variable in term.values for name in variable.columns)
-        for term in terms
-        if len(term.values) == 2 and term.is_smooth
-    )
-    return [pair for pair in dict.fromkeys(pairs) if len(pair) == len(set(pair)) == 2]
+    return [] if formula is None else formula.outline.surfaces
 
 
 def _is_near(places: FloatArray) -> BoolArray:

@@ -1,6 +1,7 @@
 """`SmoothTerm`: what s(), te(), ti() and t2() share, from their arguments to their unknowns."""
 
 import math
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import combinations
 from typing import ClassVar, cast
@@ -99,9 +100,10 @@ class SmoothTerm(CalledTerm):
     @property
     def size(self) -> Size:
         """The `k=` of each variable."""
-        given = self._per_variable("k") or [None] * len(self.values)
-        limits = LEAST_KNOTS, MOST_KNOTS, self.first_size
-        return tuple(whole_number(self.call, "k", k, *limits) for k in given)
+        given = self._per_variable("k")
+        if not given:
+            return (self.first_size,) * len(self.values)
+        return tuple(whole_number(self.call, "k", k, LEAST_KNOTS, MOST_KNOTS) for k in given)
 
     def check(self) -> None:
         for base in self.bases:
@@ -275,7 +277,7 @@ class SmoothTerm(CalledTerm):
             context.note(
                 f"In {self.text}, {variable.text} has the period {period:.6g}, going by its "
                 "values. State another with period=.",
-                Topic.ESTIMATES,
+                Topic.READING,
             )
         return tuple(periods)
 
@@ -286,7 +288,7 @@ def centred(variable: Tree) -> Tree:
 
 
 def _weighted_sum(
-    name: str, columns: FloatArray, roughness: FloatArray, sds: list[Operand], context: Context
+    name: str, columns: FloatArray, roughness: FloatArray, sds: Sequence[Operand], context: Context
 ) -> Operand:
     """The columns times their weights, which are declared."""
     declare = context.priors.declare_hidden

@@ -157,7 +157,8 @@ def lengths_wanted(
 
     lengths, nats = [median], [exact(median) + prior_at(median)]
     span = float(np.ptp(points, axis=0).max())
-    spacing, of_pattern = np.median(np.diff(working.x)), span / pattern.half_cycles / math.pi
+    spacing = float(np.median(np.diff(working.x)))
+    of_pattern = span / pattern.half_cycles / math.pi
     if term.plane is not None:
         spacing = span / math.sqrt(len(points))
         of_pattern = span / math.sqrt(pattern.half_cycles) / math.pi
