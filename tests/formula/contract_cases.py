@@ -278,7 +278,20 @@ def correlated(term, covers, by_lag, visits=12, **truth):
     return Case(f"y ~ x + f + {term}", covers, simulate, truth=truth, predicts_from_rows=True)
 
 
+def _correlated_counts(rng, rows):
+    found = correlated("", (), lambda lag: 0.6**lag).simulate(rng, rows)
+    return found | {"y": rng.poisson(np.exp(2 + found["y"]))}
+
+
 TERM_CASES += [
+    Case(
+        "y ~ x + f + ar(visit, unit)",
+        ("latent residuals",),
+        _correlated_counts,
+        {"family": "poisson"},
+        {"x": SLOPE, "sderr": 0.5, "ar[1]": 0.6},
+        predicts_from_rows=True,
+    ),
     correlated("ar(visit, unit)", ("ar", "arma"), lambda lag: 0.6**lag, **{"ar[1]": 0.6}),
     correlated(
         "ma(visit, unit)", ("ma",), lambda lag: (lag == 0) + 0.2 * (lag == 1), **{"ma[1]": 0.21}

@@ -25,6 +25,8 @@ _OPERATIONS_PER_PATTERN = 15
 _MOST_OPERATIONS = 12_000
 # Weights that are held at once while drawing (32 MB)
 _BLOCK_NUMBERS = 1 << 22
+# Numbers in a band that stays in the processor's cache
+_CACHED_NUMBERS = 1 << 16
 
 
 class Cells(NamedTuple):
@@ -176,18 +178,23 @@ class Whitening:
 
         rows, columns, entries = self.nonzeros
         size, unknown = len(self.widths), symbol("coefficients", coefficients.shape[1:])
-        weights = self.weights(unknown)
-        residuals = np.empty((len(coefficients), size))
-        at_once = max(1, _BLOCK_NUMBERS // max(size * self.width, weights.size))
+        weights = as_node(np.append(self.weights(unknown), 0.0))
+        # LAPACK stores a band by columns, from the diagonal down. Outside W it has the last, 0.
+        band = np.full((size, self.width), weights.size - 1)
+        band[columns, rows - columns] = entries
+        residuals, unsorting = np.empty((len(coefficients), size)), np.argsort(self.sorting)
+        at_once = max(1, _BLOCK_NUMBERS // weights.size)
+        solved_at_once = max(1, _CACHED_NUMBERS // band.size)
         for first in range(0, len(coefficients), at_once):
-            part = coefficients[first : first + at_once]
-            # All draws make one lower-triangular matrix, stored as LAPACK stores a band.
-            band = np.zeros((len(part), size, self.width))
-            (drawn_weights,) = evaluate_draws([weights], {unknown: part})
-            band[:, columns, rows - columns] = drawn_weights[:, entries]
-            shocks = rng.standard_normal((len(part) * size, 1))
-            solved, _ = dtbtrs(band.reshape(-1, self.width).T, shocks, uplo="L")
-            residuals[first : first + at_once, self.sorting] = solved.reshape(len(part), size)
+            part = slice(first, first + at_once)
+            (drawn,) = evaluate_draws([weights], {unknown: coefficients[part]})
+            drawn = np.broadcast_to(drawn, (len(residuals[part]), weights.size))
+            for start in range(0, len(drawn), solved_at_once):
+                # Some draws make one lower-triangular matrix.
+                some = slice(start, start + solved_at_once)
+                matrix = drawn[some].take(band, axis=1).reshape(-1, self.width).T
+                solved, _ = dtbtrs(matrix, rng.standard_normal((len(matrix.T), 1)), uplo="L")
+                residuals[part][some] = solved.reshape(-1, size).take(unsorting, axis=1)
         return residuals
 
 

@@ -65,7 +65,9 @@ class Points:
     def stream(self, points: np.ndarray, values: Values, threads: int | None) -> Stream:
         """The points' log likelihoods, in blocks shaped (point, draw)."""
         draws, step = count_of(values), self._step(count_of(values))
-        if not needs_little_room([self.term], draws):
+        # The weights of correlated rows take room, but far too long to make again for each block.
+        is_correlated = isinstance(self.observation.distribution, Correlated)
+        if not is_correlated and not needs_little_room([self.term], draws):
             return Stream(
                 lambda a, b: self.log_likelihood(points[a:b], values).T,
                 len(points),

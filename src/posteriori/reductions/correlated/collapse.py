@@ -7,7 +7,7 @@ is made at every point, from the few `condensed` rows that have the same one as 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -34,19 +34,29 @@ from posteriori.reductions.gaussian.layout import EffectLayout
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 from posteriori.reductions.gaussian.system import GaussianSystem
-from posteriori.reductions.reduction import Reduction
+from posteriori.reductions.reduction import Reduction, chained
 
 # In products, for one Gram matrix. Beyond this, a sampler does better on the rows themselves.
 _MAX_GRAM_COST = 30_000_000
+# As a share of the Gram matrix's diagonal. Where correlations are all but singular, the groups may
+# explain a huge part of it, and rounding in that difference must not make a false peak.
+_DIAGONAL_MARGIN = 1e-12
 
 
 def collapse_correlated(model: Model) -> Reduction | None:
     """The model of the unknowns that are left, with the integral as a factor."""
-    observed = next((x for x in model.observations if isinstance(x.distribution, Correlated)), None)
-    if observed is None or observed.weights is not None:
-        return None
+    reductions = []
+    for observed in model.observations:
+        if (reduction := _collapsed(model, observed)) is not None:
+            reductions.append(reduction)
+            model = reduction.model
+    return reduce(chained, reductions) if reductions else None
+
+
+def _collapsed(model: Model, observed: Observation) -> Reduction | None:
     rows = observed.distribution
-    assert isinstance(rows, Correlated)
+    if not isinstance(rows, Correlated) or observed.weights is not None:
+        return None
     independent = _with_unit_noise(observed, rows)
     others = tuple(other for other in model.observations if other is not observed)
     # As factors, the noise and its correlations keep their unknowns out of the effects.
@@ -164,6 +174,7 @@ class WhitenedRows:
         cholesky = _cholesky_by_group(scaled, few.groups, len(few.labels))
         crossed = [_row_sums(column, shared, few.groups, len(few.labels)) for column in scaled]
         by_column = [[as_node(entry)[:, None] for entry in row] for row in cholesky]
+        gram = gram * (1 + _DIAGONAL_MARGIN * np.eye(len(gram)))
         for explained in solve_entries(by_column, crossed):
             gram = gram - product(explained, explained, flip_a=True)
         return gram, log_determinants - sum_elements(few.members * log_diagonal(cholesky))

@@ -93,7 +93,8 @@ def icc(fit: Fit, grouping: str | None = None, *, var: str | None = None) -> Mar
 
     fit, var = one_outcome.about(fit, var)
     observed, shares = _observed_rows(fit, var, "icc()")
-    sampled = sampled_groupings(fit.model)
+    latent = populations.residual_groupings(fit.model)
+    sampled = [name for name in sampled_groupings(fit.model) if name not in latent]
     if not sampled:
         raise ModelError("An ICC needs groups. Add a term such as (1 | g).")
     if grouping is not None and grouping not in sampled:
@@ -112,8 +113,8 @@ def icc(fit: Fit, grouping: str | None = None, *, var: str | None = None) -> Mar
             raise _no_icc(observed)
         return _mean_over_rows(fit, found.variance, shares), found.function
 
-    total, function = between(sampled)
-    own = total if grouping is None else between([grouping])[0]
+    total, function = between(sampled + latent)
+    own = between([grouping] if grouping else sampled)[0] if grouping or latent else total
     noise = _noise_variance(fit, observed, family, function, shares)
     groupings = dict.fromkeys(sampled if grouping is None else [grouping], "average")
     scale = Scale("group variance" if function is None else "latent group variance", observed.name)
