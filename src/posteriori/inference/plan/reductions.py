@@ -14,6 +14,11 @@ from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
 from posteriori.reductions.gaussian.crossed import has_several_large_factors
 from posteriori.reductions.gaussian.latents import collapse_latents
+from posteriori.reductions.gaussian.sparse.choice import (
+    collapse_many_effects,
+    collapse_structured,
+    whiten_dense_covariances,
+)
 from posteriori.reductions.guards import guarded
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.reparameterisation.leading import split_leading
@@ -44,8 +49,11 @@ def _recentre(model: Model) -> Reduction | None:
 # Each leaves fewer unknowns or fewer rows.
 REDUCTIONS: dict[str, Rule] = {
     "correlated": collapse_correlated,
+    "known covariance": whiten_dense_covariances,
+    "structured": collapse_structured,
     "series": partial(as_paths, collapse_series),
     "gaussian": collapse_gaussians,
+    "many effects": collapse_many_effects,
     # The last two turn observations into a factor, in which equal rows could no longer be found.
     "equal rows": merge_equal_rows,
     "latents": _collapse_latents_unless_crossed,
