@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import spsolve_triangular
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.linalg import pivot_columns
@@ -109,19 +110,25 @@ class Pattern:
         return Factor(self, numbers, log_determinant)
 
     @cached_property
+    def multipliers(self) -> IntArray:
+        """Where the constraints come in the order of elimination, rising."""
+        return np.flatnonzero(self.signs < 0)
+
+    @cached_property
     def constraint_rows(self) -> sparse.csr_array:
-        """The rows of L for the constraints, left of their supernodes, as places in its numbers."""
+        """The rows of L at the `multipliers`, with places in its numbers for entries."""
         nodes = self.nodes
-        node = np.repeat(np.arange(len(nodes.signs)), np.diff(nodes.row_start))
-        chosen = np.flatnonzero((self.signs[nodes.rows] < 0) & (nodes.signs[node] > 0))
-        node = node[chosen]
-        widths = np.diff(nodes.first)[node]
-        within = np.arange(widths.sum()) - np.repeat(np.cumsum(widths) - widths, widths)
+        chosen = np.flatnonzero(self.signs[nodes.rows] < 0)
+        node = nodes.row_start.searchsorted(chosen, side="right") - 1
+        widths, rows = np.diff(nodes.first)[node], nodes.rows[chosen]
         starts = nodes.start[node] + (chosen - nodes.row_start[node]) * widths
-        rows = np.repeat(nodes.rows[chosen], widths)
-        columns = np.repeat(nodes.first[node], widths) + within
-        places = np.repeat(starts, widths) + within
-        return sparse.csr_array((places, (rows, columns)), shape=(len(self.ranks),) * 2)
+        lengths = np.minimum(widths, rows - nodes.first[node] + 1)
+        within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        row_of_each = np.repeat(self.multipliers.searchsorted(rows), lengths)
+        columns = np.repeat(nodes.first[node], lengths) + within
+        places = np.repeat(starts, lengths) + within
+        shape = (self.constraint_count, len(self.ranks))
+        return sparse.csr_array((places, (row_of_each, columns)), shape=shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,29 +145,70 @@ class Factor:
 
     def solve(self, b: FloatArray) -> FloatArray:
         """The covariance times b: P⁻¹b, or with constraints the x that minimises x'Px/2 - b'x."""
-        x = self.half_solve(b)
-        if self.pattern.constraint_count:
-            x *= self.pattern.signs[:, None]
-        return self._backward(x).reshape(b.shape)
+        x = self.in_order(b)
+        self.forward(x)
+        self.backward(x)
+        return self.as_stated(x).reshape(b.shape)
 
     def half_solve(self, b: FloatArray) -> FloatArray:
         """The matrix H = L⁻¹b in the order of elimination, so that b'P⁻¹b = H' diag(signs) H."""
-        x = self._in_order(b)
+        x = self.in_order(b)
         solve(self.pattern.nodes, self.numbers, x, False)
         return x
 
     def correlate(self, z: FloatArray) -> FloatArray:
         """Draws with this precision, from standard normal z of the same shape: L'⁻¹z."""
-        pattern, x = self.pattern, self._in_order(z)
-        if pattern.constraint_count:
-            # The multipliers get the values that take the draw back to C x = 0.
-            rows = pattern.constraint_rows
-            entries = (self.numbers[rows.data], rows.indices, rows.indptr)
-            violations = np.ascontiguousarray(sparse.csr_array(entries, rows.shape) @ x)
-            solve(pattern.nodes, self.numbers, violations, False)
-            multipliers = pattern.ranks[pattern.size :]
-            x[multipliers] = violations[multipliers]
-        return self._backward(x).reshape(z.shape)
+        x = self.in_order(z)
+        self.balance(x)
+        self.backward(x)
+        return self.as_stated(x).reshape(z.shape)
+
+    def in_order(self, b: FloatArray) -> FloatArray:
+        """A copy in the order of elimination, with 0 for the multipliers.
+
+        `forward`, `balance` and `backward` work on such a matrix, in place.
+        """
+        pattern = self.pattern
+        columns = b.reshape(pattern.size, -1)
+        x = np.zeros((len(pattern.ranks), columns.shape[1]))
+        x[pattern.ranks[: pattern.size]] = columns
+        return x
+
+    def as_stated(self, x: FloatArray) -> FloatArray:
+        """The inverse of `in_order`."""
+        return x[self.pattern.ranks[: self.pattern.size]]
+
+    def forward(self, x: FloatArray) -> None:
+        """x := S L⁻¹x."""
+        solve(self.pattern.nodes, self.numbers, x, False)
+        if self.pattern.constraint_count:
+            x[self.pattern.multipliers] *= -1
+
+    def backward(self, x: FloatArray) -> None:
+        """x := L'⁻¹x."""
+        solve(self.pattern.nodes, self.numbers, x, True)
+
+    def balance(self, z: FloatArray) -> None:
+        """Give the multipliers the values with which `backward` turns noise into C x = 0."""
+        if not self.pattern.constraint_count:
+            return
+        rows, triangle = self._constraint_rows
+        z[self.pattern.multipliers] = 0
+        violations = rows @ z
+        if triangle.nnz == len(violations):
+            z[self.pattern.multipliers] = violations / triangle.data[:, None]
+        else:
+            z[self.pattern.multipliers] = spsolve_triangular(triangle, violations)
+
+    @cached_property
+    def _constraint_rows(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """The rows of L at the multipliers, and their triangle among the multipliers."""
+        places = self.pattern.constraint_rows
+        entries = (self.numbers[places.data], places.indices, places.indptr)
+        rows = sparse.csr_array(entries, places.shape)
+        triangle = rows[:, self.pattern.multipliers]
+        indices = (triangle.indices.astype(np.int32), triangle.indptr.astype(np.int32))
+        return rows, sparse.csr_array((triangle.data, *indices), triangle.shape)
 
     def pivots(self) -> FloatArray:
         """Each element's precision given those that are eliminated after it."""
@@ -175,17 +223,6 @@ class Factor:
     def variances(self) -> FloatArray:
         """The diagonal of the covariance."""
         return self.selected_inverse()[self.pattern.rows == self.pattern.columns]
-
-    def _in_order(self, b: FloatArray) -> FloatArray:
-        pattern = self.pattern
-        columns = b.reshape(pattern.size, -1)
-        x = np.zeros((len(pattern.ranks), columns.shape[1]))
-        x[pattern.ranks[: pattern.size]] = columns
-        return x
-
-    def _backward(self, x: FloatArray) -> FloatArray:
-        solve(self.pattern.nodes, self.numbers, x, True)
-        return x[self.pattern.ranks[: self.pattern.size]]
 
 
 def _symmetric_pattern(rows: IntArray, columns: IntArray, size: int) -> sparse.csc_array:

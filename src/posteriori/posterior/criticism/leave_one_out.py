@@ -17,7 +17,7 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.pipeline import solve
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.posterior.criticism.findings import require_count
-from posteriori.posterior.criticism.leverage import given_other_rows
+from posteriori.posterior.criticism.leverage import blocks_given_other_rows
 from posteriori.posterior.criticism.outcomes import row_numbers, uses_other_outcomes
 from posteriori.posterior.criticism.pointwise import (
     LARGEST_ERROR,
@@ -35,8 +35,6 @@ from posteriori.reductions.reduction import Values
 _INTEGRATED_DRAWS = 2000
 # Scalars whose effective sample size stands for that of all
 _JUDGED_SCALARS = 16
-# Rows × draws that are held at once (64 MB)
-_BLOCK_NUMBERS = 1 << 23
 # Failing rows up to which each one's group effect is integrated out, a row at a time
 _MOST_GROUPED_ROWS = 300
 # Log densities this close have a tail of nothing but the quadrature's error.
@@ -137,12 +135,7 @@ class _Estimates:
         self._try_integrating_groups(values)
 
     def _try_gaussian_form(self, values: Values) -> None:
-        rows, step = self._doubtful, max(1, _BLOCK_NUMBERS // count_of(values))
-        for first in range(0, len(rows), step):
-            block = rows[first : first + step]
-            log_densities = given_other_rows(self.points, block, values)
-            if log_densities is None:
-                return
+        for block, log_densities in blocks_given_other_rows(self.points, self._doubtful, values):
             self._weigh(block, log_densities, "gaussian")
 
     def _try_summing_out(self, values: Values) -> None:

@@ -175,12 +175,12 @@ def test_a_shared_factor_gives_each_point_its_own_mean_and_covariance(function):
     sampler = draws._Sampler(system, arguments)
     sampler.alone_cost = np.inf
     cluster = sampler._cluster(np.arange(8))
-    anchor = sampler._conditional(sampler.weights.mean(0), sampler.given.mean(0))
+    anchor = sampler._anchor(sampler.weights.mean(0), sampler.given.mean(0))
+    order = len(anchor.mean)
     for point in (0, 5):
-        points = np.full(size + 1, point)
-        series = draws._Series(cluster.low[points], cluster.high[points], cluster.degrees[point])
-        x = sampler._by_series(points, series, *anchor, np.eye(size, size + 1))
-        factor, mean = sampler._conditional(sampler.weights[point], sampler.given[point])
+        x = sampler._by_series(cluster, np.full(order + 1, point), anchor, np.eye(order, order + 1))
+        factor = system.factor(sampler.weights[point])
+        mean = factor.solve(system.products(sampler.weights[point, 0], sampler.given[point]))
         covariance, root = factor.solve(np.eye(size)), x[:, :-1] - x[:, -1:]
         sds = np.sqrt(covariance.diagonal())
         assert abs((x[:, -1] - mean) / sds).max() < draws.TOLERANCE

@@ -16,6 +16,7 @@ from posteriori.model import Model, Unknown
 from posteriori.model.model import with_values
 from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
+from posteriori.reductions.gaussian.elimination import MAX_VARYING_COLUMNS
 from posteriori.reductions.gaussian.factors import GroupingFactor, grouping_factors
 from posteriori.reductions.gaussian.layout import SMALL_FACTOR
 from posteriori.reductions.gaussian.limits import Unsuitable
@@ -24,9 +25,10 @@ from posteriori.reductions.restoring import restorer
 
 # Regressors that are not integrated out. More need a long chain, and a factor at each of its steps.
 _MOST_OTHERS = 30
-# Entries of the factor, in all and for each row, up to which it is faster than Gibbs's sweeps
-_FEW_ENTRIES = 60_000
-_ENTRIES_PER_ROW = 2
+# Entries of the factor, in all and for each row and effect, up to which it beats Gibbs's sweeps
+_FEW_ENTRIES = 30_000
+_ENTRIES_PER_ROW = 1
+_ENTRIES_PER_EFFECT = 8
 
 
 def whiten_dense_covariances(model: Model) -> Reduction | None:
@@ -81,10 +83,14 @@ def collapse_many_effects(model: Model) -> Reduction | None:
     if has_path or len(factors) < 2:
         return _collapsed(model, linear)
     most_entries = _FEW_ENTRIES + _ENTRIES_PER_ROW * len(linear.response)
-    most_entries += 20 * sum(factor.size for factor in factors)
+    grouped = sum(factor.size for factor in factors)
+    most_entries += _ENTRIES_PER_EFFECT * grouped
+    shared = sum(regressor.node.size for regressor in linear.effects) - grouped
+    if shared > MAX_VARYING_COLUMNS:  # which Gibbs cannot take
+        return _collapsed(model, linear)
     if _fill_of_second(*factors[:2]) > most_entries:
         return None
-    return _collapsed(model, linear, most_entries)
+    return _collapsed(model, linear, most_entries + shared * (grouped + shared))
 
 
 def _fill_of_second(first: GroupingFactor, second: GroupingFactor) -> float:

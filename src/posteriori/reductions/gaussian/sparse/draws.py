@@ -1,10 +1,11 @@
 """Drawing the effects at thousands of points, with far fewer factorisations.
 
-Points that lie close together share the factor of their mean precision P₀. For a point with the
-precision P, B = P₀⁻¹P has its eigenvalues in a known narrow interval about 1. With m₀ the mean and
-x₀ a deviation drawn under P₀,
+Points that lie close together share the factor of their mean precision P₀. A point's own is
+P = s (P₀ + Δ), where s is the ratio of the noise's precisions and Δ has only the priors' entries.
+B = I + P₀⁻¹Δ has its eigenvalues in a known narrow interval about 1. With m₀ the mean and x₀ a
+deviation drawn under P₀, and r = (b - P m₀) / s,
 
-    x = m₀ + B⁻¹ P₀⁻¹(b - P m₀) + B^(-1/2) x₀
+    x = m₀ + B⁻¹ P₀⁻¹r + (s B)^(-1/2) x₀
 
 is a draw under P. Both powers of B are Chebyshev series, of which each term takes one solve, and
 many points are solved for together. A point that is alone gets its own factor.
@@ -23,6 +24,7 @@ from scipy import sparse
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.methods.threads import Workers
 from posteriori.reductions.gaussian.sparse.system import SparseSystem
+from posteriori.reductions.restoring import standard_normals
 from posteriori.sparse import Factor
 
 # The most by which the series may miss any combination's sd, relative to it. The Monte Carlo error
@@ -34,8 +36,9 @@ _MOST_TOGETHER = 128
 _BATCH_NUMBERS = 60_000
 # Terms of a series. A point that needs more gets its own factor.
 _HIGHEST_DEGREE = 24
-# The solves and products of a draw, beside the terms of the series
-_FURTHER_SOLVES = 1.5
+_STEP_COST = 60_000  # nanoseconds of Python in each term of a batch
+# What a draw of degree 0 costs, in solves
+_FURTHER_SOLVES = 1.3
 
 # Takes the positions of some points, and their draws of x as columns.
 Keep = Callable[[IntArray, FloatArray], None]
@@ -49,6 +52,15 @@ class _Cluster(NamedTuple):
     high: FloatArray
     degrees: IntArray
     cost: float
+
+
+class _Anchor(NamedTuple):
+    """The point whose factor a cluster shares, as columns. Its mean is in the factor's order."""
+
+    weights: FloatArray
+    given: FloatArray
+    factor: Factor
+    mean: FloatArray
 
 
 def draw_effects(
@@ -82,7 +94,13 @@ class _Sampler:
             for own, span in zip(system.comparisons, system.weight_spans, strict=True)
             if own is not None
         ]
-        self.product = _Product(system)
+        self.priors = _Priors(system)
+        # b is these columns times w₀γ and γ.
+        units = np.eye(self.given.shape[1])
+        of_prior = system.products(0.0, units)
+        self.products = np.zeros((len(system.pattern.ranks), 2 * len(units)))
+        in_order = system.pattern.ranks[: system.design.size]
+        self.products[in_order] = np.hstack([system.row_products, of_prior])
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -101,7 +119,7 @@ class _Sampler:
         while pending:
             cluster = pending.pop()
             members = cluster.members
-            if len(members) >= 2 * _FEWEST_TOGETHER:
+            if len(members) > max(self.together, 2 * _FEWEST_TOGETHER):
                 ranked = members[logs[members, logs[members].var(axis=0).argmax()].argsort()]
                 halves = [self._cluster(half) for half in np.array_split(ranked, 2)]
                 is_large = len(members) > len(everyone) / 8  # threads need several jobs
@@ -123,59 +141,79 @@ class _Sampler:
         degrees[costs > self.alone_cost] = _HIGHEST_DEGREE + 1
         costs[degrees > _HIGHEST_DEGREE] = self.alone_cost
         batches = 1 + len(members) // self.together
-        cost = self.alone_cost + costs.sum() + batches * 60_000 * np.median(degrees + 2)
+        cost = self.alone_cost + costs.sum() + batches * _STEP_COST * (degrees[0] + 2)
         return _Cluster(members, low, high, degrees, float(cost))
 
     def draw(self, cluster: _Cluster, seed: int, keep: Keep) -> None:
         rng = np.random.Generator(np.random.SFC64(seed))
-        system, members = self.system, cluster.members
-        is_alone = cluster.degrees > _HIGHEST_DEGREE
+        members, is_alone = cluster.members, cluster.degrees > _HIGHEST_DEGREE
         for point in members[is_alone]:
             if self.is_stopped:
                 return
-            factor, mean = self._conditional(self.weights[point], self.given[point])
-            deviation = factor.correlate(rng.standard_normal(system.design.size))
-            keep(np.array([point]), (mean + deviation)[:, None])
+            keep(np.array([point]), self._alone(point, rng))
         shared = np.flatnonzero(~is_alone)
         if not shared.size:
             return
-        anchor = self._conditional(self.weights[members].mean(0), self.given[members].mean(0))
+        anchor = self._anchor(self.weights[members].mean(0), self.given[members].mean(0))
         shared = shared[np.argsort(cluster.degrees[shared], kind="stable")]
         for batch in np.array_split(shared, -(-len(shared) // self.together)):
             if self.is_stopped:
                 return
-            noise = rng.standard_normal((system.design.size, len(batch)))
-            series = _Series(cluster.low[batch], cluster.high[batch], cluster.degrees[batch].max())
-            keep(members[batch], self._by_series(members[batch], series, *anchor, noise))
+            noise = standard_normals(rng.integers(2**63), (len(anchor.mean), len(batch)))
+            keep(members[batch], self._by_series(cluster, batch, anchor, noise))
 
-    def _conditional(self, weights: FloatArray, given: FloatArray) -> tuple[Factor, FloatArray]:
+    def _alone(self, point: int, rng: np.random.Generator) -> FloatArray:
+        weights = self.weights[point]
         factor = self.system.factor(weights)
-        return factor, factor.solve(self.system.products(weights[0], given))
+        x = factor.in_order(self.system.products(weights[0], self.given[point]))
+        z = rng.standard_normal(x.shape)
+        factor.forward(x)
+        factor.balance(z)
+        x += z
+        factor.backward(x)
+        return factor.as_stated(x)
+
+    def _anchor(self, weights: FloatArray, given: FloatArray) -> _Anchor:
+        factor = self.system.factor(weights)
+        mean = factor.in_order(self.system.products(weights[0], given))
+        factor.forward(mean)
+        factor.backward(mean)
+        return _Anchor(weights[:, None], given[:, None], factor, mean)
 
     def _by_series(
-        self, points: IntArray, series: _Series, factor: Factor, mean: FloatArray, z: FloatArray
+        self, cluster: _Cluster, batch: IntArray, anchor: _Anchor, z: FloatArray
     ) -> FloatArray:
-        """Clenshaw's recurrence for Σ T_k(S) (c_k P₀⁻¹r + d_k x₀), with S = (B - middle)/radius."""
-        weights = self.weights[points].T
-        residual = self.system.products(weights[0], self.given[points].T)
-        residual -= self.product.of_vector(mean, weights)
-        deviation = factor.correlate(z)
+        """Draws for some of a cluster's members, from noise in the order of elimination.
+
+        This is Clenshaw's recurrence for Σ T_k(S) (c_k P₀⁻¹r + d_k x₀), S = (B - middle) / radius.
+        """
+        points, factor = cluster.members[batch], anchor.factor
+        scale = self.weights[points, 0] / anchor.weights[0]
+        changes = self.weights[points].T / scale - anchor.weights
+        low, high = cluster.low[batch] / scale, cluster.high[batch] / scale
+        series = _Series(low, high, cluster.degrees[batch].max())
+        given = self.given[points].T
+        given_changes = anchor.weights[0] * (given - anchor.given), given / scale - anchor.given
+        residual = self.products @ np.vstack(given_changes)
+        residual -= self.priors.times(anchor.mean, changes)
+        factor.balance(z)
         later = latest = None
         for k in reversed(range(len(series.inverse))):
             step = (2 if k else 1) / series.radius
-            right_side = residual * series.inverse[k]
+            term = residual * series.inverse[k]
             if latest is not None:
-                right_side += self.product.of_columns(latest, weights * step)
-            term = factor.solve(right_side)
-            term += deviation * series.inverse_root[k]
+                term += self.priors.times(latest, changes * step)
+            factor.forward(term)
+            term += z * (series.inverse_root[k] / np.sqrt(scale))
+            factor.backward(term)
             if latest is not None:
-                term -= latest * (step * series.middle)
+                term += latest * (step * (1 - series.middle))
             if later is not None:
                 term -= later
             later, latest = latest, term
         assert latest is not None
-        latest += mean[:, None]
-        return latest
+        latest += anchor.mean
+        return factor.as_stated(latest)
 
 
 class _Series:
@@ -191,44 +229,35 @@ class _Series:
         self.inverse, self.inverse_root = projection @ inverses, projection @ np.sqrt(inverses)
 
 
-class _Product:
-    """P times a vector, for each column of weights."""
+class _Priors:
+    """The priors' share of P, in the order of elimination.
+
+    It has a row for each pair of an element and a weight, and those of one element are added up.
+    """
 
     def __init__(self, system: SparseSystem) -> None:
-        entries, size = system.entries, system.design.size
-        is_mirrored = entries.rows != entries.columns
-        rows = np.r_[entries.rows, entries.columns[is_mirrored]].astype(np.int64)
-        columns = np.r_[entries.columns, entries.rows[is_mirrored]]
-        values = np.r_[entries.coefficients, entries.coefficients[is_mirrored]]
-        which = np.r_[entries.which, entries.which[is_mirrored]]
-        of_rows = which == 0
-        shape = (size, size)
-        self.gram = sparse.csr_array((values[of_rows], (rows[of_rows], columns[of_rows])), shape)
-        # The priors have a row for each pair of an element and a weight, which are then added up.
-        pairs, pair = np.unique((rows * system.weight_count + which)[~of_rows], return_inverse=True)
+        ranks, size = system.pattern.ranks, len(system.pattern.ranks)
+        rows, columns, values, which = (x[system.entries.which > 0] for x in system.entries)
+        is_mirrored = rows != columns
+        rows, columns = np.r_[rows, columns[is_mirrored]], np.r_[columns, rows[is_mirrored]]
+        values, which = np.r_[values, values[is_mirrored]], np.r_[which, which[is_mirrored]]
+        pairs, pair = np.unique(ranks[rows] * system.weight_count + which, return_inverse=True)
         elements, self.which = np.divmod(pairs, system.weight_count)
-        self.priors = sparse.csr_array(
-            (values[~of_rows], (pair, columns[~of_rows])), (len(pairs), size)
-        )
-        self.adding = sparse.csr_array(
-            (np.ones(len(pairs)), (elements, np.arange(len(pairs)))), (size, len(pairs))
-        )
-        self.is_one_to_one = np.array_equal(elements, np.arange(size))
+        self.adding: sparse.csr_array | None = None
+        if len(np.unique(elements)) == len(pairs):  # one weight for each element, at most
+            pair, own = elements[pair], np.zeros(size, int)
+            own[elements] = self.which
+            self.which = own
+        else:
+            entries = (np.ones(len(pairs)), (elements, np.arange(len(pairs))))
+            self.adding = sparse.csr_array(entries, (size, len(pairs)))
+        self.matrix = sparse.csr_array((values, (pair, ranks[columns])), (len(self.which), size))
 
-    def of_columns(self, x: FloatArray, weights: FloatArray) -> FloatArray:
-        """For a vector of its own in each column of x."""
-        product, parts = self.gram @ x, self.priors @ x
-        product *= weights[0]
-        parts *= weights[self.which]
-        product += parts if self.is_one_to_one else self.adding @ parts
-        return product
-
-    def of_vector(self, x: FloatArray, weights: FloatArray) -> FloatArray:
-        """For one vector."""
-        parts = (self.priors @ x)[:, None] * weights[self.which]
-        return np.outer(self.gram @ x, weights[0]) + (
-            parts if self.is_one_to_one else self.adding @ parts
-        )
+    def times(self, x: FloatArray, weights: FloatArray) -> FloatArray:
+        """The product with one column, or with one for each column of weights."""
+        parts = weights[self.which]
+        parts *= self.matrix @ x
+        return parts if self.adding is None else self.adding @ parts
 
 
 def _relative_eigenvalues(matrices: FloatArray) -> FloatArray:

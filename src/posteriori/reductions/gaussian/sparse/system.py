@@ -80,7 +80,7 @@ class SparseSystem:
         self.comparisons = [own, *(prior.comparison for prior in priors)]
         self.weight_spans = list(map(slice, [0, *firsts[2:-1]], firsts[2:]))
 
-        self._products = design.transposed_times(design.given)
+        self.row_products = design.transposed_times(design.given)
         self._prior_products = design.prior_rows.T @ design.prior_given
         self._given_triangle = triangular(design.given)
         rank = design.size - pattern.constraint_count
@@ -114,7 +114,7 @@ class SparseSystem:
 
     def products(self, noise_precision: FloatArray | float, given: FloatArray) -> FloatArray:
         """b, for one γ or for columns of them."""
-        products = self._products @ (given * noise_precision)
+        products = self.row_products @ (given * noise_precision)
         products[self.design.coefficients] += self._prior_products @ given
         return products
 
@@ -177,5 +177,5 @@ class SparseSystem:
 
     @cached_property
     def solve_cost(self) -> int:
-        """About the nanoseconds for each of many columns, of a solve and a product with P."""
-        return int(0.4 * self.pattern.entries + 12 * self.pattern.size + len(self.pattern.rows))
+        """About the nanoseconds for each of many columns, of a solve and the passes around it."""
+        return int(0.4 * self.pattern.entries + 25 * self.pattern.size)
