@@ -1,5 +1,14 @@
 """Reading from a posterior how it was planned and repaired."""
 
+from unittest.mock import patch
+
+from posteriori.inference.plan.reductions import REDUCTIONS
+
+
+def by_gibbs():
+    """A block or a test in which small crossed factors go to Gibbs, as large ones always do."""
+    return patch.dict(REDUCTIONS, {"many effects": lambda model: None})
+
 
 def changes_of(post):
     """The names of the reductions and reparameterisations that were applied."""

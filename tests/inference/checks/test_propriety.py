@@ -7,6 +7,7 @@ import pytest
 
 import posteriori as po
 from posteriori.inference.problems import Kind
+from tests.plans import by_gibbs
 
 RNG = np.random.default_rng(0)
 GROUP = np.repeat(np.arange(10), 8)
@@ -55,6 +56,7 @@ def test_a_log_flat_sd_of_correlated_slopes():
     assert_improper(fitted("z ~ x + (x|g)", ROWS, family="bernoulli", priors=priors), "'sd(x|g)'")
 
 
+@by_gibbs()
 def test_a_log_flat_sd_under_gibbs():
     a, b = RNG.integers(0, 300, (2, 3000))
     rows = {"a": a, "b": b, "y": RNG.normal(size=300)[a] + RNG.normal(size=3000)}

@@ -13,7 +13,7 @@ from benchmarks.methods.ordinary import ORDINARY
 from benchmarks.methods.random_modes import hidden_logaddexp, outcome, random_modes
 from posteriori.inference.checks import component_search
 from tests.monte_carlo import assert_moments
-from tests.plans import repairs_of
+from tests.plans import by_gibbs, repairs_of
 
 
 @pytest.mark.parametrize("name", [name for name, hard in ORDINARY.items() if hard.exact])
@@ -177,6 +177,7 @@ CONFLICTING = {"Intercept": po.Normal(0, 1), "sd": po.HalfNormal(4)}
 
 
 @pytest.mark.parametrize(("shape", "level"), list(product([(170, 130), (130, 170)], [15, 100])))
+@by_gibbs()
 def test_gibbs_ends_in_the_mode_that_best_covers_a_conflict(shape, level):
     data, mean, sd = crossed(*shape, level)
     post = po.fit("y ~ (1|a) + (1|b)", data, priors=CONFLICTING, seed=1, draws=250)
@@ -184,6 +185,15 @@ def test_gibbs_ends_in_the_mode_that_best_covers_a_conflict(shape, level):
     assert_moments(post["Intercept"].draws, mean, sd)
 
 
+@pytest.mark.parametrize("level", [15, 100])
+def test_the_sparse_system_ends_in_the_mode_that_best_covers_a_conflict(level):
+    data, mean, sd = crossed(100, 85, level)
+    post = po.fit("y ~ (1|a) + (1|b)", data, priors=CONFLICTING, seed=1, draws=250)
+    assert "many effects" in post.solution.plan.reductions
+    assert_moments(post["Intercept"].draws, mean, sd)
+
+
+@by_gibbs()
 def test_gibbs_flags_two_factors_that_cover_it_alike():
     data, _, _ = crossed(130, 130, 100)
     table = data["y"].reshape(130, 130)

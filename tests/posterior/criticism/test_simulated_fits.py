@@ -7,6 +7,7 @@ import pytest
 
 import posteriori as po
 from posteriori.posterior.criticism import simulated_fits
+from tests.plans import by_gibbs
 
 RNG = np.random.default_rng(0)
 DATA = {"x": RNG.normal(size=24), "g": np.arange(24) % 6, "y": np.arange(24) % 2}
@@ -72,6 +73,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("model", ROUTES, ids=lambda each: each.__name__)
+@by_gibbs()
 def test_each_automatic_route_is_calibrated(model):
     method, step, simulations = ROUTES[model]
     data = CROSSED if model is crossed else DATA

@@ -3,6 +3,7 @@ import pytest
 
 import posteriori as po
 from tests.monte_carlo import assert_same_posterior
+from tests.plans import by_gibbs, changes_of
 from tests.reductions.hierarchies import scales
 
 
@@ -36,11 +37,18 @@ def slopes(m, g, h, x, y):
 @pytest.mark.parametrize("function", [intercepts, slopes])
 def test_two_large_factors_match_plain_nuts(function, nested):
     data = simulate(nested)
-    post = po.fit(function, data, seed=1, draws=3000)
+    plain = po.fit(function, data, seed=1, method="nuts", draws=2000)
+    with by_gibbs():
+        post = po.fit(function, data, seed=1, draws=3000)
     assert (post.method == "gibbs") != nested
-    assert_same_posterior(post, po.fit(function, data, seed=1, method="nuts", draws=2000))
+    assert_same_posterior(post, plain)
+    if not nested:
+        post = po.fit(function, data, seed=1)
+        assert changes_of(post) == ["many effects"]
+        assert_same_posterior(post, plain)
 
 
+@by_gibbs()
 def test_a_seed_gives_the_same_draws_on_any_number_of_threads():
     draws = [
         po.fit(slopes, simulate(False), seed=0, draws=200, threads=n)["a"].draws for n in (1, 3)
