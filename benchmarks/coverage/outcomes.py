@@ -130,14 +130,13 @@ OUTCOMES = {
         lambda eta, rng: np.exp(rng.logistic(eta, 1 / SHAPE)), _SHAPE, units="log"
     ),
     "cox": Outcome(lambda eta, rng: (rng.exponential(np.exp(-eta))) ** (1 / SHAPE), units="log"),
+    # With so little noise, doses that saturate these two would mostly separate the categories.
     "ordinal_probit": Outcome(
         _with_noise(lambda rng, count: rng.normal(size=count)),
-        saturates=1,
         options={"family": "ordinal", "link": "probit"},
     ),
     "ordinal_cloglog": Outcome(
         _with_noise(lambda rng, count: -rng.gumbel(size=count)),
-        saturates=1,
         options={"family": "ordinal", "link": "cloglog"},
     ),
     "poisson": Outcome(_poisson, saturates=-1),

@@ -30,10 +30,14 @@ from posteriori.graph import (
     is_symbolic,
     topological,
 )
+from posteriori.graph.special import log_total
 from posteriori.graph.structure import scatter
 
 # These cost many times more than moving rows about, so only rows that need them get them.
 _SLOW_FUNCTIONS = frozenset({"log_ndtr", "erf", "gammainc", "gammaincc", "betainc", "arctan2"})
+
+# Up to so many counts between two bounds, their sum costs less than the four tails do.
+_MOST_SUMMED = 30
 
 # The distributions with density x · p(x)/mean, less 1 for counts. Their tails give partial means.
 _SIZE_BIASED: dict[type, Callable[[Any], Distribution]] = {
@@ -125,6 +129,11 @@ class Truncated(Distribution):
             return 0.0 if end is None else d.log_cdf(end)
         if end is None:
             return d.log_sf(start)
+        if d.support.discrete and not is_symbolic([start, end]):
+            most = np.max(end - start)
+            if 1 <= most <= _MOST_SUMMED:
+                counts = (start + step for step in range(1, int(most) + 1))
+                return log_total([np.where(k <= end, d.log_density(k), -np.inf) for k in counts])
         below = d.log_cdf(start)
         from_below = _log_difference(d.log_cdf(end), below)
         from_above = _log_difference(d.log_sf(start), d.log_sf(end))

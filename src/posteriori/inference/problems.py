@@ -33,6 +33,7 @@ class Kind(Enum):
     POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
     POOR_PROPOSALS = auto()  # independent ones do not cover the posterior
     LIMITING_BASIS = auto()  # of a spline or a Gaussian process
+    MISJUDGED_SCALE = auto()  # of the loss of a quantile regression
     MISJUDGED_DEFAULTS = auto()  # a default prior pulls an estimate that the data settle
     LOADED = auto()  # a saved file holds only the message
 
@@ -76,6 +77,13 @@ class LimitingBasis(Problem):
 
     grown: Mapping[str, float | list[float]]
     reason: str  # the message without its remedy
+
+
+@dataclass(frozen=True, eq=False)
+class MisjudgedScale(Problem):
+    """With the entries of the recipe that give the right one."""
+
+    entries: Mapping[str, object]
 
 
 @dataclass(frozen=True, eq=False)

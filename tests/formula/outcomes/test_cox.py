@@ -85,6 +85,12 @@ def test_heavy_ties_give_the_coefficient_of_the_unrounded_times():
     assert_allclose(post.survival([1, 2, 3], data={"x": 0}).mean, np.exp([-0.4, -0.8, -1.2]), 0.02)
 
 
+def test_an_arm_without_events_is_said_to_rest_on_its_prior():
+    rows = {"t": np.arange(1, 41), "arm": np.arange(40) % 2}
+    (remark,) = cox("Surv(t, 1 - arm) ~ arm", rows, draws=400).remarks
+    assert remark.startswith("The data do not settle 'arm'")
+
+
 def test_a_unit_of_time_and_a_split_of_the_rows_change_nothing(lung):
     rows = data("survival", "cancer")
     in_seconds = cox("Surv(time * 86400, status) ~ age + sex", rows)

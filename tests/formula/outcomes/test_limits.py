@@ -55,6 +55,8 @@ def test_the_bounds_of_counts_are_included():
     k = 1 + KIND
     total, twin = with_twin("k | trunc(lb=1, ub=top)", "poisson", k=k, top=k + KIND % 2)
     assert total == pytest.approx(np.log(twin.pmf(k) / (twin.sf(0) - twin.sf(k + KIND % 2))).sum())
+    total, twin = with_twin("k | trunc(lb=1, ub=90)", "poisson", k=k)
+    assert total == pytest.approx(np.sum(twin.logpmf(k) - twin.logsf(0)))
     total, twin = with_twin("k | cens(c, k + 1)", "poisson", k=k, c=np.full(60, 2))
     assert total == pytest.approx(np.log(twin.pmf(k) + twin.pmf(k + 1)).sum())
 

@@ -33,6 +33,14 @@ def test_the_posterior_sd_is_the_sandwich_error_under_an_unequal_spread(tau):
     assert post.predict({"x": [0.5, 3]}).sd == pytest.approx([1.5, 4], rel=0.12)
 
 
+def test_the_scale_is_that_of_the_noise_within_groups():
+    rng = np.random.default_rng(1)
+    x, g = rng.normal(size=600), np.arange(600) % 10
+    rows = {"x": x, "g": g, "y": rng.normal(x + rng.normal(0, 10, 10)[g])}
+    post = po.fit("y ~ x + (1 | g)", rows, quantile=0.5, seed=1, draws=400)
+    assert post["x"].sd == pytest.approx(np.sqrt(np.pi / 2 / 600), rel=0.25)
+
+
 def test_a_stated_sigma_gives_the_asymmetric_laplace():
     y = np.random.default_rng(1).normal(size=30)
     options = {"family": "asym_laplace", "quantile": 0.2, "priors": {"sigma": po.HalfNormal(1)}}

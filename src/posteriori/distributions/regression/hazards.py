@@ -172,24 +172,26 @@ class ProportionalHazards(Distribution):
         in_one_row = np.reshape(totals, (*self._rates.shape[:-1], is_piece.size))
         return np.take(in_one_row, np.flatnonzero(is_piece), axis=-1)
 
-    def baseline(self, time: Operand) -> Tensor:
-        """H(time), the cumulative hazard where the log ratio is 0."""
+    def baseline(self, time: Operand, window: Operand = 0.0) -> Tensor:
+        """H(time), the cumulative hazard where the log ratio is 0, or that a window earlier."""
         time = _known(time)
         piece = self._pieces.holding(time, self._strata)
         if self.clock is None:
-            elapsed = np.maximum(time - self._pieces.starts[piece], 0.0)
+            elapsed = time - self._pieces.starts[piece]
         else:
             elapsed = self.clock.elapsed(time, self._strata, self.edges)
+        elapsed = np.maximum(elapsed - _known(window), 0.0)
         return pick(self._before, piece) + pick(self._rates, piece) * elapsed
 
     @guarded
     def log_density(self, x: Tensor) -> Tensor:
         piece = self._pieces.holding(_known(x), self._strata)
-        value = self.log_ratio + pick(self.log_rates, piece) - self._ratio * self.baseline(x)
+        log_hazard = self.log_ratio + pick(self.log_rates, piece)
         if self.window is None:
-            return value
+            return log_hazard - self._ratio * self.baseline(x)
         hazard = self._ratio * pick(self._rates, piece) * self.window + _NOT_ZERO
-        return value + hazard + np.log(-np.expm1(-hazard) / hazard)
+        log_share = np.log(-np.expm1(-hazard) / hazard)
+        return log_hazard + log_share - self._ratio * self.baseline(x, self.window)
 
     @guarded
     def log_sf(self, x: Tensor) -> Tensor:

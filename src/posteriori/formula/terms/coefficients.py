@@ -91,14 +91,14 @@ def declare_with_cutpoints(
     return product.values, cutpoints
 
 
-def declare_slopes(terms: Sequence[Term], context: Context) -> Operand:
-    """X @ b without an intercept, and with the columns centred."""
+def declare_slopes(terms: Sequence[Term], centre: FloatArray, context: Context) -> Operand:
+    """X @ b without an intercept, which is 0 where the other columns are at the `centre`."""
     if not context.has_intercept:
         raise ModelError("The baseline hazard of a Cox model is its intercept. Remove the 0 or -1.")
     columns, matrix, _ = design(terms, context.rows)
     slopes = Design(columns[1:], matrix[:, 1:], range(0))
     stated = list(map(context.priors.find, coefficient_parameters(columns[1:], context.response)))
-    return _declare(terms, slopes, stated, context, True, centred=True, has_prior=False).values
+    return _declare(terms, slopes, stated, context, True, centred=True, centre=centre).values
 
 
 def _declare(
@@ -108,17 +108,18 @@ def _declare(
     context: Context,
     has_intercept: bool,
     centred: bool,
-    has_prior: bool = True,
+    centre: FloatArray | None = None,
 ) -> _Product:
     """A baseline or cutpoints count as an intercept. If `centred`, the matrix is overwritten.
 
-    Without `has_prior`, what stands for the intercept has no default prior that could pull on it.
+    A `centre` replaces the columns' means, where what stands for the intercept has a flat prior.
     """
     columns, matrix, baseline = fixed
     priors, scale = context.priors, context.scale
     names = [parameter.name for parameter in coefficient_parameters(columns, context.response)]
     facts = _column_facts(fixed, has_intercept, context)
-    means = np.array(facts["means"]) * centred
+    has_prior = centre is None
+    means = np.array(facts["means"] if centre is None else centre) * centred
     if means.any():
         matrix -= means
     if means.any() and has_prior:

@@ -61,9 +61,9 @@ def ordinal_predictor(side: RightSide, labels: Labels, context: Context) -> tupl
     return _with_other_terms(linear, side, context), cutpoints
 
 
-def predictor_without_intercept(side: RightSide, context: Context) -> Operand:
-    """The same where a baseline hazard takes that place. It is about 0 in a typical row."""
-    return _with_other_terms(declare_slopes(side.terms, context), side, context)
+def predictor_without_intercept(side: RightSide, centre: FloatArray, context: Context) -> Operand:
+    """The same where a baseline hazard takes that place. Its columns are 0 at the `centre`."""
+    return _with_other_terms(declare_slopes(side.terms, centre, context), side, context)
 
 
 def offset_of(side: RightSide, rows: Rows) -> FloatArray | float:

@@ -16,6 +16,7 @@ from posteriori.inference.checks.proposals import check_proposals
 from posteriori.inference.checks.propriety import check_propriety
 from posteriori.inference.checks.tails import check_tails
 from posteriori.inference.checks.undefined import check_undefined
+from posteriori.inference.checks.working_scale import check_working_scale
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.problems import Kind, Verdict
 from posteriori.inference.solution import Solution
@@ -32,6 +33,7 @@ CHECKS: dict[str, Check] = {
     "bases": check_bases,
     "grid": check_grid,
     "default priors": check_default_priors,
+    "working scale": check_working_scale,
     "importance weights": check_importance_weights,
     "particles": check_particles,
     "mixture priors": check_mixture_priors,

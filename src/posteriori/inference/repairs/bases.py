@@ -1,9 +1,9 @@
-"""The repair that states a model anew, with larger bases for the curves that need them."""
+"""The repairs that state a model anew: with larger bases, or with another scale of its loss."""
 
 from posteriori.errors import ModelError
 from posteriori.inference.plan.choice import restated
 from posteriori.inference.plan.plan import Plan
-from posteriori.inference.problems import LimitingBasis
+from posteriori.inference.problems import LimitingBasis, MisjudgedScale
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.repairs.changes import Change
 from posteriori.inference.solution import Solution
@@ -11,6 +11,8 @@ from posteriori.model import FunctionRecipe
 
 # Each round jumps to the size that the evidence suggests, so two or three settle the matter.
 _MOST_ROUNDS = 6
+# A scale of the loss is near its limit after two rounds, and noise may keep it moving.
+_MOST_RESCALINGS = 3
 
 
 def larger_bases(plan: Plan, solution: Solution) -> Change | None:
@@ -30,3 +32,14 @@ def larger_bases(plan: Plan, solution: Solution) -> Change | None:
         return None
     reasons = " ".join(basis.reason for basis in limiting)
     return Change(changed, f"{reasons} So the fit was repeated.")
+
+
+def rescale_loss(plan: Plan, solution: Solution) -> Change | None:
+    """Fit a quantile regression again, with the scale that its residuals asked for."""
+    misjudged = [doubt for doubt in solution.doubts if isinstance(doubt, MisjudgedScale)]
+    rounds = sum(repair.name == "rescale the loss" for repair in plan.repairs)
+    formula = formula_of(plan.model)
+    if not misjudged or formula is None or rounds >= _MOST_RESCALINGS:
+        return None
+    changed = restated(plan, formula.with_bases(misjudged[0].entries))
+    return Change(changed, f"{misjudged[0].message} So the fit was repeated.")

@@ -8,7 +8,7 @@ import numpy as np
 from posteriori.data import Table, encode, read_table
 from posteriori.data.columns import Column
 from posteriori.distributions import Flat
-from posteriori.inference.recipes import columns_of_grouping, joint_formula_of
+from posteriori.inference.recipes import columns_of_grouping, formula_of, joint_formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.inference.solution import Draws
 from posteriori.model import FunctionRecipe, Model, Unknown
@@ -67,11 +67,14 @@ def _made_up_columns(
     groupings = [columns_of_grouping(model, axis.name) for axis in axes if axis is not None]
     grouping_columns = {name for columns in groupings for name in columns}
     row_columns = [name for name, column in per_label.columns.items() if column.length is not None]
+    upper_ends = _upper_ends(model)
     made_up = {
         name: _typical_values(real_rows, name, per_label.rows or 0)
         for name in row_columns
-        if name not in grouping_columns
+        if name not in grouping_columns and name not in upper_ends
     }
+    for name, lower in upper_ends.items():  # an interval must end after it begins
+        made_up |= read_table({name: Table(made_up).numbers(lower) + 1}).columns
     # Without errors, made-up rows have no unknown true values.
     joint = joint_formula_of(model)
     errors = [] if joint is None else [x.errors for x in joint.members if x.errors is not None]
@@ -87,6 +90,14 @@ def _made_up_columns(
     if len(crossed) > 1 and not has_interaction:
         made_up |= {name: _labels_in_order(per_label, name) for name in crossed}
     return made_up
+
+
+def _upper_ends(model: Model) -> dict[str, str]:
+    """The column of the upper ends of censoring intervals, with that of their lower ends."""
+    if (formula := formula_of(model)) is None:
+        return {}
+    ends = formula.statement.main.open_ends
+    return {name: formula.statement.left.columns[0] for name, end in ends.items() if end > 0}
 
 
 def _column_by_column(
@@ -115,6 +126,8 @@ def _labels_in_order(table: Table, name: str) -> Column:
 
 def _typical_values(table: Table, name: str, count: int) -> Column:
     """A low and a high value in turn. Order is kept across columns, so that k ≤ n still holds."""
+    if (gaps := table.missing(name)).any() and not gaps.all():  # such as open ends of intervals
+        table = table.take(~gaps)
     values = values_or_labels(table, name)
     low_or_high = np.arange(count) % 2
     if values.ndim == 1 or values.dtype.kind in "iu":

@@ -15,8 +15,13 @@ from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
 from posteriori.model.model import rows_of
 from posteriori.plots.outcomes import CURVES, CensoredReplicas, Replicas
-from posteriori.posterior.criticism.kaplan_meier import CensoredValues, Censoring
-from posteriori.posterior.criticism.outcomes import censoring
+from posteriori.posterior.criticism.kaplan_meier import (
+    CensoredValues,
+    Censoring,
+    completed,
+    given_entry,
+)
+from posteriori.posterior.criticism.outcomes import is_seen_in_part
 from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.prediction.predictive import STREAMED_NUMBERS, ObservedBlocks, classes_of
 from posteriori.reductions.deferred import some_draws
@@ -42,14 +47,16 @@ def thinned(fit: Fit, most: int = DRAWS) -> Fit:
 
 def replicas_of(fit: Fit, observed: Observation) -> Replicas | CensoredReplicas:
     """The outcome and simulated copies of it, in at most some thousands of its rows."""
-    is_censored = censoring(observed).any()
+    is_censored = is_seen_in_part(observed)
     is_continuous = not observed.distribution.support.discrete
     if is_censored or (is_continuous and observed.values.size >= _FEWEST_FOR_DENSITY):
         simulations = CURVES
     else:
         simulations = DRAWS // 2 if observed.values.size > _CHECKED_ROWS // 2 else DRAWS
     observed = _some_rows(observed)
-    seen, copies = observed.values, _simulated(thinned(fit, simulations), observed)
+    few = thinned(fit, simulations)
+    observed = completed(observed, by_symbol(few.model, few.solution.draws()), default_rng(0))
+    seen, copies = observed.values, _simulated(few, given_entry(observed))
     if is_censored:
         return _of_censored(observed, copies.reshape(len(copies), -1))
 

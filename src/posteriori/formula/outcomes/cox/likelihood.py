@@ -39,6 +39,7 @@ from posteriori.notes import Topic
 
 MOST_STRATA = 200
 _KEY = f"the baseline hazard of {OF_ALL_ROWS}"
+_CENTRE_KEY = f"the means among the events of {OF_ALL_ROWS}"
 _FIRST_ESTIMATE_KEY = f"the partial likelihood's estimate from {OF_ALL_ROWS}"
 # The prior sd of a log hazard about the piece's crude rate: as good as flat, as Cox's model has it
 _FLAT_SD = 30.0
@@ -81,7 +82,8 @@ def of_hazards(parts: OutcomeParts) -> Likelihood:
     strata = parts.rows.recall(_KEY, lambda: _settled(parts, labels, codes))
     places = _places(parts, strata, labels, codes)
     context = parts.context(parts.response(), Scale(0.0, UNIT_SPREAD, from_data=False))
-    log_ratio = predictor_without_intercept(parts.sides[LOCATION], context)
+    centre = parts.rows.recall(_CENTRE_KEY, lambda: _means_among_events(parts))
+    log_ratio = predictor_without_intercept(parts.sides[LOCATION], np.array(centre), context)
     log_rates = _declare_baseline(parts, strata)
     edges = tuple(tuple(stratum["edges"]) for stratum in strata)
     has_times = not parts.predicting and not _has_intervals(parts)
@@ -136,6 +138,17 @@ def _has_intervals(parts: OutcomeParts) -> bool:
 
 def _offsets(parts: OutcomeParts) -> FloatArray:
     return np.broadcast_to(offset_of(parts.sides[LOCATION], parts.rows), parts.rows.count)
+
+
+def _columns(parts: OutcomeParts) -> FloatArray:
+    return design(parts.sides[LOCATION].terms, parts.rows).matrix[:, 1:]
+
+
+def _means_among_events(parts: OutcomeParts) -> list[float]:
+    """The hazard of such a row is near the crude rate, however large the coefficients are."""
+    rows = _follow_up(parts)
+    weights = rows.weights * rows.is_event
+    return list((weights @ _columns(parts) / weights.sum()).tolist())
 
 
 def _settled(parts: OutcomeParts, labels: Labels, codes: IntArray) -> list[_Stratum]:
@@ -211,7 +224,7 @@ def _clock_and_windows(
 ) -> tuple[Clock, FloatArray | None]:
     """The window of a row is the clock's jump at its event, if that is at a rounded time."""
     rows, offsets = _follow_up(parts), _offsets(parts)
-    columns = design(parts.sides[LOCATION].terms, parts.rows).matrix[:, 1:]
+    columns = _columns(parts)
     members = [(places == place) & (rows.weights > 0) for place in range(len(strata))]
     of_strata = [(RiskSets(rows.take(own)), columns[own], offsets[own]) for own in members]
     with_events = [stratum for stratum in of_strata if stratum[0].times.size]
@@ -236,9 +249,9 @@ def _note(parts: OutcomeParts, strata: list[_Stratum], has_windows: bool) -> Non
     pieces = sum(len(stratum["sds"]) for stratum in strata)
     parts.note("Coefficients are logs of hazard ratios.", Topic.ESTIMATES)
     parts.note(
-        f"The baseline is the hazard of a row with each predictor at its mean, in {pieces} pieces "
-        "of time. The prior of its log is nearly flat, or where a piece has too few events Normal "
-        f"about the crude rate with an sd of {_UNSETTLED_SD:g}.",
+        f"The baseline is the hazard of a row with each predictor at its mean among the events, "
+        f"in {pieces} pieces of time. The prior of its log is nearly flat, or where a piece has "
+        f"too few events Normal about the crude rate with an sd of {_UNSETTLED_SD:g}.",
         Topic.PRIORS,
     )
     if has_windows:
