@@ -10,6 +10,11 @@ def by_gibbs():
     return patch.dict(REDUCTIONS, {"many effects": lambda model: None})
 
 
+def without_hmc():
+    """A block or a test in which Gaussian effects go to NUTS, as they do when HMC fails."""
+    return patch("posteriori.inference.plan.choice.whitened", lambda model: None)
+
+
 def changes_of(post):
     """The names of the reductions and reparameterisations that were applied."""
     plan = post.solution.plan

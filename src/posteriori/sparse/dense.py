@@ -29,7 +29,6 @@ def _routine(library: str, name: str, addresses: int) -> Any:
 
 _dpotrf = _routine("lapack", "dpotrf", 5)
 _dtrsm = _routine("blas", "dtrsm", 11)
-_dsyrk = _routine("blas", "dsyrk", 10)
 _dgemm = _routine("blas", "dgemm", 13)
 
 
@@ -76,15 +75,6 @@ def divide(
         _at(matrix),
         columns,
     )
-
-
-@inner_helper
-def gram(matrix: FloatArray, shape: tuple[int, int], out: FloatArray, arguments: IntArray) -> None:
-    """The lower triangle of out := matrix matrix'."""
-    rows, columns = _passed(arguments, 0, shape[0]), _passed(arguments, 1, shape[1])
-    upper, transposed = _passed(arguments, 2, _UPPER), _passed(arguments, 3, _TRANSPOSED)
-    one, zero = _at(_SCALARS), _at(_SCALARS, 1)
-    _dsyrk(upper, transposed, rows, columns, one, _at(matrix), columns, zero, _at(out), rows)
 
 
 @inner_helper

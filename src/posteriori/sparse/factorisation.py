@@ -7,12 +7,19 @@ Each supernode gathers the updates of those before it and is then factored as a 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.jit import entry_point, inner_helper
+from posteriori.jit import entry_point, inlined, inner_helper
 from posteriori.sparse import dense
 from posteriori.sparse.supernodes import Supernodes
 
 # Multiplications from which a call of BLAS is faster than a loop
 _WORTH_BLAS = 300
+_FEWEST_LAPACK_COLUMNS = 12
+_LARGEST_PRODUCT = 1e100  # of pivots; one more cannot make it overflow
+_at = np.uint64  # an unsigned position needs no test for wrapping
+
+# B, the rows of an earlier supernode from a panel's columns down: where its numbers and its rows
+# start, its height, how many of its rows are columns of the panel, and its width
+_Block = tuple[int, int, int, int, int]
 
 
 @entry_point
@@ -35,85 +42,103 @@ def factorise_with(
     arguments: IntArray,
 ) -> float:
     """As `factorise`, for compiled code that brings room for an integer a row, and for BLAS."""
-    log_determinant = 0.0
+    log_determinant, product = 0.0, 1.0
     for node in range(len(nodes.signs)):
-        first, width = nodes.first[node], nodes.first[node + 1] - nodes.first[node]
-        rows = nodes.rows[nodes.row_start[node] : nodes.row_start[node + 1]]
-        panel = numbers[nodes.start[node] : nodes.start[node + 1]]
-        for i in range(len(rows)):
-            place_of_row[rows[i]] = i * width - first
-        for update in range(nodes.update_start[node], nodes.update_start[node + 1]):
-            _subtract_update(nodes, update, numbers, panel, place_of_row, buffer, arguments)
-        if nodes.signs[node] < 0:
-            for i in range(len(panel)):
-                panel[i] = -panel[i]
-        if not _factor_panel(panel, len(rows), width, arguments):
+        first, width, top, height, start = extent(nodes, node)
+        updates = range(nodes.update_start[_at(node)], nodes.update_start[_at(node + 1)])
+        if len(updates):
+            for i in range(height):
+                place_of_row[nodes.rows[_at(top + i)]] = start + i * width - first
+        for update in updates:
+            source, begin = nodes.updates[_at(update), 0], np.int64(nodes.updates[_at(update), 1])
+            shared, sign = nodes.updates[_at(update), 2] - begin, nodes.signs[source]
+            _, inner, source_top, below, source_start = extent(nodes, source)
+            block = source_start + begin * inner, source_top + begin, below - begin, shared, inner
+            if inner > 1 and (below - begin) * shared * inner >= _WORTH_BLAS:
+                _subtract_by_blas(nodes.rows, block, sign, numbers, place_of_row, buffer, arguments)
+            else:
+                _subtract_by_loops(nodes.rows, block, sign, numbers, place_of_row)
+        if nodes.signs[_at(node)] < 0:
+            for i in range(start, start + height * width):
+                numbers[i] = -numbers[i]
+        if not _factor_panel(numbers, start, height, width, arguments):
             return np.nan
-        for j in range(width):
-            log_determinant += 2 * np.log(panel[j * width + j])
-    return log_determinant
+        for j in range(width):  # a logarithm for each pivot would cost more than its column
+            product *= numbers[_at(start + j * width + j)]
+            if not 1 / _LARGEST_PRODUCT < product < _LARGEST_PRODUCT:
+                log_determinant, product = log_determinant + 2 * np.log(product), 1.0
+    return log_determinant + 2 * np.log(product)
+
+
+@inlined
+def extent(nodes: Supernodes, node: int) -> tuple[int, int, int, int, int]:
+    """A supernode's first column and width, where its rows start, their number, and its start."""
+    first, top = nodes.first[_at(node)], nodes.row_start[_at(node)]
+    width, height = nodes.first[_at(node + 1)] - first, nodes.row_start[_at(node + 1)] - top
+    return first, width, top, height, nodes.start[_at(node)]
+
+
+@inlined
+def _subtract_by_loops(
+    rows: IntArray, block: _Block, sign: float, numbers: FloatArray, place_of_row: IntArray
+) -> None:
+    """Subtract B S B' from the present panel."""
+    start, top, height, shared, width = block
+    for i in range(height):
+        place, own = place_of_row[rows[_at(top + i)]], start + i * width
+        for k in range(0, width - 1, 2):  # two columns of B at a time, which halves the stores
+            one, other = sign * numbers[_at(own + k)], sign * numbers[_at(own + k + 1)]
+            for j in range(min(i + 1, shared)):
+                at = start + j * width + k
+                product = one * numbers[_at(at)] + other * numbers[_at(at + 1)]
+                numbers[_at(place + rows[_at(top + j)])] -= product
+        if width % 2:
+            last = sign * numbers[_at(own + width - 1)]
+            for j in range(min(i + 1, shared)):
+                product = last * numbers[_at(start + j * width + width - 1)]
+                numbers[_at(place + rows[_at(top + j)])] -= product
 
 
 @inner_helper
-def _subtract_update(
-    nodes: Supernodes,
-    update: int,
+def _subtract_by_blas(
+    rows: IntArray,
+    block: _Block,
+    sign: float,
     numbers: FloatArray,
-    panel: FloatArray,
     place_of_row: IntArray,
     buffer: FloatArray,
     arguments: IntArray,
 ) -> None:
-    """panel -= B S B', for the rows B of an earlier supernode from the panel's columns down."""
-    source, begin = nodes.updates[update, 0], np.int64(nodes.updates[update, 1])
-    shared = nodes.updates[update, 2] - begin
-    width, sign = nodes.first[source + 1] - nodes.first[source], nodes.signs[source]
-    rows = nodes.rows[nodes.row_start[source] + begin : nodes.row_start[source + 1]]
-    below = numbers[nodes.start[source] + begin * width : nodes.start[source + 1]]
-    if width == 1:
-        for i in range(len(rows)):
-            place, entry = place_of_row[rows[i]], sign * below[i]
-            for j in range(min(i + 1, shared)):
-                panel[np.uint64(place + rows[j])] -= entry * below[j]
-        return
-    if len(rows) * shared * width < _WORTH_BLAS:
-        for i in range(len(rows)):
-            for j in range(min(i + 1, shared)):
-                buffer[np.uint64(i * shared + j)] = dot(below, i * width, j * width, width)
-    else:
-        dense.gram(below, (shared, width), buffer, arguments)
-        sizes = (len(rows) - shared, width, shared)
-        lower, rest = below[shared * width :], buffer[shared * shared :]
-        dense.product(lower, below, rest, sizes, (False, True), False, arguments)
-    for i in range(len(rows)):
-        place = place_of_row[rows[i]]
+    """The same, by one product. It has both triangles of the top, which saves a call."""
+    start, top, height, shared, width = block
+    below, sizes = numbers[start:], (height, width, shared)
+    dense.product(below, below, buffer, sizes, (False, True), False, arguments)
+    for i in range(height):
+        place = place_of_row[rows[_at(top + i)]]
         for j in range(min(i + 1, shared)):
-            panel[np.uint64(place + rows[j])] -= sign * buffer[np.uint64(i * shared + j)]
+            numbers[_at(place + rows[_at(top + j)])] -= sign * buffer[_at(i * shared + j)]
 
 
-@inner_helper
-def dot(numbers: FloatArray, one: int, other: int, length: int) -> float:
-    """The inner product of two runs of an array. Unsigned positions need no test for wrapping."""
-    total = 0.0
-    for k in range(length):
-        total += numbers[np.uint64(one + k)] * numbers[np.uint64(other + k)]
-    return total
-
-
-@inner_helper
-def _factor_panel(panel: FloatArray, height: int, width: int, arguments: IntArray) -> bool:
-    if width > 1 and height * width * width >= 4 * _WORTH_BLAS:
+@inlined
+def _factor_panel(
+    numbers: FloatArray, start: int, height: int, width: int, arguments: IntArray
+) -> bool:
+    if width >= _FEWEST_LAPACK_COLUMNS:
+        panel = numbers[start:]
         if not dense.cholesky(panel, width, arguments):
             return False
         dense.divide(panel, panel[width * width :], (height - width, width), False, True, arguments)
         return True
     for j in range(width):
-        pivot = panel[j * width + j] - dot(panel, j * width, j * width, j)
-        if not pivot > 0:
+        diagonal = start + j * width + j
+        for back in range(1, j + 1):
+            multiple = numbers[_at(diagonal - back)]
+            for i in range(height - j):
+                place = diagonal + i * width
+                numbers[_at(place)] -= multiple * numbers[_at(place - back)]
+        if not numbers[_at(diagonal)] > 0:
             return False
-        panel[j * width + j] = np.sqrt(pivot)
-        inverse = 1 / panel[j * width + j]
-        for i in range(j + 1, height):
-            place = np.uint64(i * width + j)
-            panel[place] = (panel[place] - dot(panel, i * width, j * width, j)) * inverse
+        inverse = 1 / np.sqrt(numbers[_at(diagonal)])
+        for i in range(height - j):
+            numbers[_at(diagonal + i * width)] *= inverse
     return True

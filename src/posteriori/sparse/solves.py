@@ -5,11 +5,15 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.jit import entry_point, inner_helper
 from posteriori.sparse import dense
+from posteriori.sparse.factorisation import extent
 from posteriori.sparse.supernodes import Supernodes
 
 # Multiplications in a supernode from which calls of BLAS are faster than loops
 _WORTH_BLAS = 1000
 _FEWEST_BLAS_COLUMNS = 3
+# A narrower supernode is taken column by column, since its rows are too short for vector loops.
+_FEWEST_VECTOR_COLUMNS = 16
+_at = np.uint64  # an unsigned position needs no test for wrapping
 
 
 @entry_point
@@ -30,36 +34,44 @@ def solve(nodes: Supernodes, numbers: FloatArray, x: FloatArray, transposed: boo
 @inner_helper
 def forward(nodes: Supernodes, numbers: FloatArray, x: FloatArray) -> None:
     """x := L⁻¹x for one vector."""
+    rows = nodes.rows
     for node in range(len(nodes.signs)):
-        width, rows, panel = _parts(nodes, numbers, node)
-        own = x[rows[0] :]
-        for i in range(len(rows)):
+        first, width, top, height, start = extent(nodes, node)
+        if width < _FEWEST_VECTOR_COLUMNS:
+            for j in range(width):
+                solved = x[_at(first + j)] * (1 / numbers[_at(start + j * width + j)])
+                x[_at(first + j)] = solved
+                for i in range(j + 1, height):
+                    x[rows[_at(top + i)]] -= numbers[_at(start + i * width + j)] * solved
+            continue
+        for i in range(height):
             total = 0.0
             for j in range(min(i, width)):
-                total += panel[np.uint64(i * width + j)] * own[j]
-            x[rows[i]] -= total
+                total += numbers[_at(start + i * width + j)] * x[_at(first + j)]
+            x[rows[_at(top + i)]] -= total
             if i < width:
-                own[i] /= panel[i * width + i]
+                x[_at(first + i)] *= 1 / numbers[_at(start + i * width + i)]
 
 
 @inner_helper
 def backward(nodes: Supernodes, numbers: FloatArray, x: FloatArray) -> None:
     """x := L'⁻¹x for one vector."""
+    rows = nodes.rows
     for node in range(len(nodes.signs) - 1, -1, -1):
-        width, rows, panel = _parts(nodes, numbers, node)
-        own = x[rows[0] :]
-        if width == 1:
-            total = 0.0
-            for i in range(1, len(rows)):
-                total += panel[i] * x[rows[i]]
-            own[0] = (own[0] - total) / panel[0]
+        first, width, top, height, start = extent(nodes, node)
+        if width < _FEWEST_VECTOR_COLUMNS:
+            for j in range(width - 1, -1, -1):
+                total = x[_at(first + j)]
+                for i in range(height - 1, j, -1):  # the value that was found last comes last
+                    total -= numbers[_at(start + i * width + j)] * x[rows[_at(top + i)]]
+                x[_at(first + j)] = total * (1 / numbers[_at(start + j * width + j)])
             continue
-        for i in range(len(rows) - 1, -1, -1):
+        for i in range(height - 1, -1, -1):
             if i < width:
-                own[i] /= panel[i * width + i]
-            solved = x[rows[i]]
+                x[_at(first + i)] *= 1 / numbers[_at(start + i * width + i)]
+            solved = x[rows[_at(top + i)]]
             for j in range(min(i, width)):
-                own[j] -= panel[np.uint64(i * width + j)] * solved
+                x[_at(first + j)] -= numbers[_at(start + i * width + j)] * solved
 
 
 @inner_helper

@@ -11,7 +11,7 @@ from posteriori.graph import as_node, evaluate
 from posteriori.methods.threads import Workers
 from posteriori.reductions.reparameterisation.leading import split_leading
 from tests.monte_carlo import assert_same_posterior
-from tests.plans import changes_of
+from tests.plans import changes_of, without_hmc
 from tests.reductions.hierarchies import build
 
 OMEGA = np.arange(1, 91) / 4
@@ -84,6 +84,7 @@ def test_the_weights_keep_their_prior(form, distinct, log_sd, log_length):
 @pytest.mark.parametrize(
     ("form", "beside"), [("plain", None), ("standard", "itself"), ("plain", "series")]
 )
+@without_hmc()
 def test_the_posterior_is_that_of_plain_nuts_on_standard_weights(form, beside):
     ours = po.fit(model_of(form, beside), rows(), seed=1)
     assert "leading directions" in changes_of(ours)

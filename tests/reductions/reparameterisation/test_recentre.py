@@ -7,7 +7,7 @@ import posteriori as po
 from posteriori import graph
 from posteriori.reductions.reparameterisation.recentre import recentre
 from tests.monte_carlo import assert_moments, assert_same_posterior
-from tests.plans import changes_of
+from tests.plans import changes_of, without_hmc
 from tests.reductions.hierarchies import OTHERS, build, simulate
 
 
@@ -128,6 +128,7 @@ def test_the_jacobian_is_that_of_the_map(function):
     assert_allclose(new[0], old[0] + log_jacobian, atol=1e-3)
 
 
+@without_hmc()
 def test_a_large_hierarchy_is_sampled_mostly_by_split_hmc():
     rng = np.random.default_rng(0)
     k = rng.binomial(30, special.expit(rng.normal(-0.5, 0.8, 400)))
@@ -137,6 +138,7 @@ def test_a_large_hierarchy_is_sampled_mostly_by_split_hmc():
     assert_same_posterior(post, po.fit(binomial_groups, data, seed=1, draws=2000, method="nuts"))
 
 
+@without_hmc()
 def test_players_who_meet_each_other_are_centred_one_by_one():
     def matches(m, first, second, won):
         m.tau = po.HalfNormal(2)
@@ -152,6 +154,7 @@ def test_players_who_meet_each_other_are_centred_one_by_one():
     assert post["tau"].summary()["ess_bulk"].item() > 1500  # 800 if they are left non-centred
 
 
+@without_hmc()
 def test_many_coefficients_take_their_metric_from_the_curvature():
     def regression(m, x, yes):
         m.b = po.Normal(0, 1).per(70)

@@ -5,6 +5,7 @@ Neither R-hat nor Pareto k can see a mode that no draw has visited.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from posteriori.inference.checks.chains import FEW_DIVERGENCES
 from posteriori.inference.checks.conflicts import shows_conflict
 from posteriori.inference.checks.mode_screen import screen_for_modes
 from posteriori.inference.density.components import components_of
+from posteriori.inference.density.concavity import is_concave
 from posteriori.inference.density.sample import Sample
 from posteriori.inference.measurements import (
     ChainRun,
@@ -49,6 +51,7 @@ _MOST_STRADDLED = 20
 _GREATEST_WEIGHT_ERROR = 0.02  # about the Monte Carlo error of a probability from 400 draws
 _GREATEST_MISSED_MASS = 0.001  # too little to move a probability beyond that error
 _MOST_CASES = 256  # of mixture priors; each costs a fit of its own
+_MOST_SEARCHED_NUMBERS = 2_000_000  # in the draws of HMC that a search starts from
 _NARROWER_PRIOR = "give it a prior that keeps to the range of interest."
 
 
@@ -64,6 +67,8 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         return Verdict(note="The log density is concave, so it has no other mode.")
     if plan.gibbs is not None:
         return _check_gibbs(plan, solution)
+    if plan.whitened is not None:
+        return _check_whitened(plan, solution)
     if solution.sample is None:
         return skipped("the density cannot be evaluated cheaply")
     if any(problem.kind is Kind.LABEL_SWITCHING for problem in solution.problems):
@@ -151,6 +156,29 @@ def _check_gibbs(plan: Plan, solution: Solution) -> Verdict:
     if found.heaviest is None:
         return failed(Kind.SEVERAL_MODES, message)
     return Verdict((HeavierMode(Kind.SEVERAL_MODES, message, found.states[found.heaviest]),))
+
+
+def _check_whitened(plan: Plan, solution: Solution) -> Verdict:
+    """Any sign of another mode is a doubt, which hands the model to NUTS and its own search."""
+    run = solution.measurements
+    assert plan.whitened is not None and isinstance(run, ChainRun)
+    doubted = Verdict(doubts=(Problem(Kind.SEVERAL_MODES, "There may be another mode."),))
+    if shows_conflict(plan.integrated_model, solution.few_draws(1)):
+        return doubted
+    hierarchy = plan.whitened.hierarchy
+    if hierarchy.is_plain and is_concave(hierarchy.latent.likelihood.terms):
+        return Verdict(note="No prior conflicts with the data, so there is no other mode.")
+
+    from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
+
+    density = plan.whitened.density
+    chains, length, _ = run.draws.shape
+    most = max(_MOST_SEARCHED_NUMBERS // (chains * density.size), 2)
+    points = run.draws[:, :: math.ceil(length / most)].astype(float)
+    sample = Sample(density, points, cost=chains * length * plan.whitened.target.gradient_cost)
+    suspicions = Suspicions(spans_modes=False, conflict=False, any_shape=bool(plan.model.factors))
+    found = search_for_modes(plan, sample, suspicions, np.empty((0, density.size)))
+    return doubted if len(found.modes) > 1 else _no_other_mode(found.starts)
 
 
 def _remedy(plan: Plan) -> str:

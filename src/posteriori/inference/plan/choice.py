@@ -7,6 +7,7 @@ from posteriori.errors import ModelError, listed
 from posteriori.inference.cluster import Cluster
 from posteriori.inference.density import density_of
 from posteriori.inference.density.symmetries import with_components
+from posteriori.inference.plan.latent import whitened
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.plan.proposals import suits_proposals, with_proposals
 from posteriori.inference.plan.reductions import reduce, reparameterise
@@ -15,6 +16,7 @@ from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.model import Model, Recipe
 from posteriori.model.log_density import LogDensity
 from posteriori.model.model import Draws
+from posteriori.reductions.analysis.mixtures import mixtures_in
 from posteriori.reductions.conjugacy import Exact, closed_form
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
 from posteriori.reductions.reduction import Reduction
@@ -88,8 +90,25 @@ def with_chains(plan: Plan) -> Plan:
     if (blocks := gibbs_blocks(model)) is not None:
         reason = "Chose collapsed Gibbs, since the model is Gaussian with several large factors."
         return replace(plan, method=Method.GIBBS, reason=reason, gibbs=blocks, density=None)
+    # Mixtures need the search among their components, which follows NUTS.
+    has_mixtures = "discrete" in plan.reductions or mixtures_in(plan.model)
+    if plan.cluster is None and not has_mixtures and (found := whitened(model)) is not None:
+        return replace(
+            plan,
+            method=Method.HMC,
+            reason="Chose HMC, since most unknowns are Gaussian effects in a linear predictor.",
+            reparameterisations={"whitening": found.hierarchy.reduction},
+            density=found.density,
+            whitened=found,
+        )
+    return with_nuts(plan)
+
+
+def with_nuts(plan: Plan) -> Plan:
+    """The plan with NUTS, in the best coordinates for its integrated model."""
+    model = plan.integrated_model
     reason = "Chose NUTS, since neither a closed form nor a grid will do."
-    plan = replace(plan, method=Method.NUTS, reason=reason)
+    plan = replace(plan, method=Method.NUTS, reason=reason, whitened=None)
     if plan.cluster is not None:  # each worker chooses its own coordinates
         return plan
     return with_density(replace(plan, reparameterisations=reparameterise(model)))

@@ -12,6 +12,7 @@ from posteriori.data import Table
 from posteriori.graph import Node
 from posteriori.inference.cluster import Cluster
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.inference.plan.latent import Whitened
 from posteriori.inference.running_chains import RunningChains
 from posteriori.inference.settings import Settings
 from posteriori.inference.widening import Widening
@@ -34,6 +35,7 @@ class Method(StrEnum):
     INDEPENDENCE = "independence"
     SURROGATE = "surrogate"
     GIBBS = "gibbs"
+    HMC = "hmc"
     NUTS = "nuts"
     METROPOLIS = "metropolis"
     SMC = "smc"
@@ -41,7 +43,7 @@ class Method(StrEnum):
     VI = "vi"
 
 
-MARKOV_CHAINS = (Method.GIBBS, Method.NUTS, Method.METROPOLIS)
+MARKOV_CHAINS = (Method.GIBBS, Method.HMC, Method.NUTS, Method.METROPOLIS)
 BY_PROPOSALS = (Method.INDEPENDENCE, Method.SURROGATE)
 
 
@@ -69,6 +71,7 @@ class Plan:
     closed_form: Exact | None = None
     gibbs: GibbsBlocks | None = None
     density: UnconstrainedDensity | None = None
+    whitened: Whitened | None = None  # for HMC, beside its `density`
 
     # The rows of `model`, if a repair may state it anew.
     table: Table | None = None

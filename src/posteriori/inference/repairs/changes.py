@@ -15,6 +15,7 @@ from posteriori.inference.plan.choice import (
     with_chains,
     with_density,
     with_grid_or_chains,
+    with_nuts,
 )
 from posteriori.inference.plan.plan import BY_PROPOSALS, Method, Plan
 from posteriori.inference.problems import (
@@ -204,6 +205,19 @@ def stated_coordinates(plan: Plan, solution: Solution) -> Change | None:
     changed = with_density(replace(afresh(plan), reparameterisations={}))
     reason = "A run in other coordinates failed its checks, so they were left as stated."
     return Change(changed, reason)
+
+
+def nuts_for_hmc(plan: Plan, solution: Solution) -> Change | None:
+    """NUTS moves all unknowns at once, and has the repairs for several modes."""
+    if plan.method is not Method.HMC:
+        return None
+    kinds = {problem.kind for problem in solution.problems}
+    kinds |= {doubt.kind for doubt in solution.doubts} & {Kind.SEVERAL_MODES}
+    run = solution.measurements
+    diverges = isinstance(run, ChainRun) and run.share_of(DIVERGENT) > FEW_DIVERGENCES
+    if not kinds or (diverges and not plan.small_steps):
+        return None  # smaller steps come first
+    return Change(with_nuts(afresh(plan)), "Tried HMC first, which did not pass every check.")
 
 
 def nuts_for_metropolis(plan: Plan, solution: Solution) -> Change | None:

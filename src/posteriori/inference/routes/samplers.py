@@ -1,4 +1,4 @@
-"""Setting up the chains of NUTS, Metropolis or Gibbs for a plan."""
+"""Setting up the chains of NUTS, HMC, Metropolis or Gibbs for a plan."""
 
 from functools import partial
 
@@ -34,6 +34,10 @@ def start_chains(plan: Plan) -> RunningChains:
     """Chains at their starting points, not yet warmed up."""
     if plan.method is Method.GIBBS:
         return _gibbs_chains(plan)
+    if plan.method is Method.HMC:
+        from posteriori.inference.routes.latent import whitened_chains  # loads SciPy
+
+        return whitened_chains(plan)
     assert plan.density is not None
     if plan.method is Method.METROPOLIS:
         return _MetropolisChains(plan, plan.density)

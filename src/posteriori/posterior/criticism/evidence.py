@@ -1,6 +1,7 @@
 """The probability of the data under the model: as the method found it, or by bridge sampling."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,9 @@ from posteriori.inference.density.label_switching import order_of_first_draw
 from posteriori.inference.density.sample import Sample
 from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.fit import Fit
+from posteriori.inference.pipeline import solve_plan
+from posteriori.inference.plan.choice import with_nuts
+from posteriori.inference.repairs.changes import afresh
 from posteriori.inference.solution import Solution
 from posteriori.model import Model
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
@@ -91,7 +95,7 @@ def _by_bridge_sampling(fit: Fit) -> _Estimate:
     """The integral over one order of any mixture's components, times the number of orders."""
     from posteriori.methods.approximate.bridge import bridge  # loads Numba
 
-    sample = fit.solution.sample or _sample_from_draws(fit)
+    sample = fit.solution.sample or _sample_by_nuts(fit) or _sample_from_draws(fit)
     if len(sample.rows) < _FEWEST_DRAWS:
         return _Estimate(math.nan, math.inf)
     density, labelling = sample.density, sample.labelling
@@ -104,6 +108,16 @@ def _by_bridge_sampling(fit: Fit) -> _Estimate:
     with density.tolerating_errors():
         value, error = bridge(log_densities, points, fit.settings.generator("evidence"))
     return _Estimate(value + math.log(fit.solution.copies), error)
+
+
+def _sample_by_nuts(fit: Fit) -> Sample | None:
+    """For a fit by HMC, whose draws lie in funnels: those of a run in coordinates without them."""
+    plan = fit.solution.plan
+    if plan is None or plan.whitened is None:
+        return None
+    fresh = replace(afresh(plan), first_draw=0, draws=fit.solution.shape[1], repairs=())
+    solution = solve_plan(with_nuts(replace(fresh, table=None, replan=None, widening=None)))
+    return None if solution.problems else solution.sample
 
 
 def _sample_from_draws(fit: Fit) -> Sample:

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.distributions.paths import Path
+from posteriori.distributions.structured import PrecisionSumNormal, StructuredNormal
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import broadcast_to, reshape, take
@@ -28,6 +30,9 @@ from posteriori.reductions.analysis.rowwise import RowWise, row_wise
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+# Gaussian priors whose elements depend on each other through a sparse precision
+STRUCTURED = (Path, StructuredNormal, PrecisionSumNormal)
 
 _SUMS_AND_MOVES = frozenset(("add", "subtract", "negative", "take", "reshape", "sum", "scatter"))
 _INVERSE_LINKS = frozenset(("exp", "expit", "ndtr"))
@@ -111,7 +116,7 @@ def latent_gaussian(model: Model) -> LatentGaussian | None:
     if observed is None or math.prod(observed.batch_shape) < 2:
         return None
     leaves = _with_links_last([as_node(leaf) for leaf in observed.distribution.leaves()])
-    gaussian = {unknown.symbol for unknown in model.unknowns if type(unknown.prior) in GAUSSIAN}
+    gaussian = {x.symbol for x in model.unknowns if isinstance(x.prior, GAUSSIAN + STRUCTURED)}
 
     def sizes(symbols: frozenset[Node]) -> tuple[int, int]:
         return sum(node.size for node in symbols & gaussian), sum(node.size for node in symbols)

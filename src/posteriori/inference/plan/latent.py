@@ -1,0 +1,77 @@
+"""What HMC needs for many Gaussian effects that cannot be integrated out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.inference.density import density_of
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.model import Model
+from posteriori.reductions.analysis.latent import STRUCTURED
+from posteriori.reductions.gaussian.limits import Unsuitable
+
+if TYPE_CHECKING:
+    from posteriori.methods.latent.chain import LatentTarget
+    from posteriori.methods.latent.sampler import Start
+    from posteriori.reductions.latent.reading import Hierarchy
+
+# Without a structured prior, NUTS is done with a smaller model before this sampler has loaded.
+_FEWEST_ROWS = 250
+_FEWEST_UNKNOWNS = 20
+_MOST_GRADIENTS_PER_FACTOR = 40  # beyond them, even long trajectories of NUTS cost less
+_PRIOR_DRAWS = 15  # whose median is the first guess at the hyperparameters
+
+
+class Whitened(NamedTuple):
+    """A model's `hierarchy`, with the `density` of its reduction, and the sampler's inputs."""
+
+    hierarchy: Hierarchy
+    density: UnconstrainedDensity
+    target: LatentTarget
+    start: Start
+
+
+def whitened(model: Model) -> Whitened | None:
+    """None if the sampler does not apply to the model, or if its pilot fit fails."""
+    is_structured = any(isinstance(unknown.prior, STRUCTURED) for unknown in model.unknowns)
+    size = sum(unknown.symbol.size for unknown in model.unknowns)
+    if not is_structured and (model.rows < _FEWEST_ROWS or size < _FEWEST_UNKNOWNS):
+        return None
+
+    from posteriori.methods.hmc.metric import LARGEST_DENSE
+    from posteriori.reductions.latent.approximation import Approximation  # loads SciPy and Numba
+    from posteriori.reductions.latent.pilot import pilot_fit
+    from posteriori.reductions.latent.reading import hierarchy_of
+    from posteriori.sparse import TooDense
+
+    if (hierarchy := hierarchy_of(model)) is None:
+        return None
+    has_scales = not all(member.is_fixed for member in hierarchy.members)
+    if not (is_structured or has_scales or size > LARGEST_DENSE):
+        return None  # the metric of NUTS will whiten it as well
+    density = density_of(hierarchy.reduction.model)
+    try:
+        approximation = Approximation(hierarchy, density.coordinates, density.target)
+        target = approximation.latent
+        is_expensive = target.factor_cost > _MOST_GRADIENTS_PER_FACTOR * target.gradient_cost
+        if is_expensive and len(approximation.hyperparameters) and not is_structured:
+            return None
+        start = pilot_fit(approximation, _first_guess(density, hierarchy), density.is_logarithm())
+    except (Unsuitable, TooDense):
+        return None
+    return Whitened(hierarchy, density, target, start)
+
+
+def _first_guess(density: UnconstrainedDensity, hierarchy: Hierarchy) -> FloatArray:
+    """The medians of the priors, and 0 where a prior is improper."""
+    effects = {member.symbol for member in hierarchy.members}
+    at_zero = {
+        unknown.name: np.zeros((_PRIOR_DRAWS, *unknown.symbol.shape))
+        for unknown in density.model.unknowns
+        if unknown.symbol in effects
+    }
+    points = density.prior_points(_PRIOR_DRAWS, np.random.default_rng(0), at_zero)
+    return np.nan_to_num(np.median(points, axis=0), posinf=0.0, neginf=0.0)

@@ -1,0 +1,218 @@
+"""`Approximation`: the effects' Gaussian approximation, laid out for the sampler, and its fit.
+
+The log likelihood is replaced by its average quadratic over some points. With the mean gradient g
+and curvature -W of the rows, about the mean effects m, it is
+
+    (A'g + A'WA m)'x - x'A'WA x / 2,
+
+where x is each effect times its scale in the predictor. The priors' precisions are exact.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.codegen.kernel import array_program
+from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbols_in
+from posteriori.graph.structure import positions_of
+from posteriori.linalg import pivot_columns
+from posteriori.methods.latent.chain import LatentTarget
+from posteriori.methods.latent.whitening import Layout, Quadratic, constraint_entries
+from posteriori.methods.target import Target
+from posteriori.model import Coordinates
+from posteriori.reductions.analysis.row_kernel import RowKernel
+from posteriori.reductions.latent.curvature import Curvature
+from posteriori.reductions.latent.precisions import Entries, entries_of, flat_factor, joined
+from posteriori.reductions.latent.reading import Hierarchy, Member
+from posteriori.sparse import Pattern
+
+_ROW_CALLS = 300
+_PROGRAM_CALLS = 8000
+
+
+class Approximation:
+    """`latent` is what the sampler runs on: the `target`, on the hierarchy's `coordinates`."""
+
+    def __init__(self, hierarchy: Hierarchy, coordinates: Coordinates, target: Target) -> None:
+        members, reading = hierarchy.members, hierarchy.latent
+        self._coordinates, self._offset = coordinates, reading.offset
+        self.effects = np.concatenate([coordinates.places[x.symbol].ravel() for x in members])
+        self.hyperparameters = np.delete(np.arange(target.size), self.effects)
+
+        sizes = [member.symbol.size for member in members]
+        constraints = _constraints_of(members)
+        self._curvature = Curvature(
+            reading.design([member.regressor for member in members]),
+            np.repeat(np.arange(len(members)), sizes),
+            constraints,
+            target.cost,
+        )
+        factors, prior, self._multipliers = _priors_of(members)
+        factors = substitute(factors, coordinates.values)
+        self._factors = factors if self._multipliers.any() else factors[:1]
+        pattern, layout, self._known_weights = self._laid_out(prior, constraints, target.size)
+        program = array_program(factors, coordinates.x, calls=_PROGRAM_CALLS)
+        factor_count = sum(factor.size for factor in factors)
+        self.latent = LatentTarget(target, program, factor_count, pattern, layout)
+
+        self._rows = RowKernel(reading.likelihood, calls=_ROW_CALLS).evaluator()
+        others = hierarchy.other_regressors
+        added = sum(term.applied(other.value) for other in others for term in other.terms)
+        inputs = [as_node(added), *reading.likelihood.remaining]
+        self._row_inputs = substitute(inputs, coordinates.values)
+        in_rows = [coordinates.places[unknown].ravel() for unknown in symbols_in(inputs)]
+        self._shifting = np.intersect1d(
+            np.concatenate([np.arange(0), *in_rows]), self.hyperparameters
+        )
+
+    def _laid_out(
+        self, prior: Entries, constraints: sparse.csr_array, spare: int
+    ) -> tuple[Pattern, Layout, FloatArray]:
+        """Also gives the weights that follow those of the curvature and its ties."""
+        curvature = self._curvature
+        further = np.arange(curvature.width, curvature.size)
+        multipliers = np.r_[self._multipliers, np.zeros(len(further), int)]
+        rows, columns, tied = curvature.rows, curvature.columns, curvature.tie_columns
+        own = constraints.tocoo()
+        first_tie = curvature.size + own.shape[0]
+        entries = joined(
+            [
+                entries_of(rows, columns, 0.0, multipliers[rows], multipliers[columns]),
+                entries_of(first_tie + curvature.tie_rows, tied, 0.0, 0, multipliers[tied]),
+                entries_of(first_tie + np.arange(len(further)), further, -1.0, 0, 0),
+                entries_of(curvature.size + own.row, own.col, own.data, 0, 0),
+                prior,
+            ]
+        )
+        order = first_tie + len(further)
+        places = entries.rows, entries.columns
+        whole = sparse.csr_array((np.ones(len(entries.rows)), places), shape=(order, order))
+        last = np.r_[pivot_columns(constraints) if own.shape[0] else np.arange(0), further]
+        elements = slice(curvature.size)
+        pattern = Pattern(whole[elements, elements], whole[curvature.size :, elements], last=last)
+
+        def in_order(values: IntArray, otherwise: int) -> IntArray:
+            ordered = np.full(order, otherwise, np.uint32)
+            ordered[pattern.ranks[: len(values)]] = values
+            return ordered
+
+        diagonal = np.arange(curvature.size)
+        starts, constraint_columns, constraint_places = constraint_entries(
+            pattern.nodes, pattern.signs
+        )
+        layout = Layout(
+            nodes=pattern.nodes,
+            signs=pattern.signs,
+            coordinates=in_order(self.effects, spare),
+            hyperparameters=self.hyperparameters,
+            places=pattern.places_of(*places).astype(np.uint32),
+            left=entries.left.astype(np.uint32),
+            right=entries.right.astype(np.uint32),
+            diagonal_places=pattern.places_of(diagonal, diagonal),
+            multipliers=in_order(multipliers, 0),
+            constraint_starts=starts.astype(np.uint32),
+            constraint_columns=constraint_columns.astype(np.uint32),
+            constraint_places=constraint_places.astype(np.uint32),
+        )
+        return pattern, layout, entries.weights[len(rows) + len(tied) :]
+
+    def fitted(self, points: FloatArray, spread: FloatArray | None) -> Quadratic | None:
+        """The average quadratic over rows of points; None if it is not finite.
+
+        With about each hyperparameter's sd as `spread`, it follows those in the likelihood too.
+        """
+        effects, inputs = self._effects_at(points), self._inputs_at(points)
+        count = len(self._offset)
+        slopes, weights = np.zeros(count), np.zeros(count)
+        for k, x in enumerate(effects):
+            self._run_rows(self._curvature.predictor(x), inputs, k)
+            slopes += self._rows.derivatives[1]
+            weights -= self._rows.derivatives[2]
+        slopes, weights = slopes / len(points), weights / len(points)
+        # A row that bends the wrong way, as an outlier does, has no weight. In a search from one
+        # point it counts as lying 2 sds off, so that a step is bounded even if all rows do.
+        weights = np.where(weights >= 0, weights, slopes**2 / 4 if len(points) == 1 else 0.0)
+        try:
+            values, ties = self._curvature.values(weights)
+        except np.linalg.LinAlgError:
+            return None
+        mean, centre = effects.mean(0), points.mean(0)
+        linear = self._curvature.totals(slopes) + self._curvature.times(values, ties, mean)
+        if not np.isfinite(linear).all():
+            return None
+        shifting = self._shifting[:0] if spread is None else self._shifting
+        shifts = np.zeros((len(shifting), len(self.latent.layout.signs)))
+        if spread is not None and len(shifting):
+            steps = spread[np.searchsorted(self.hyperparameters, shifting)]
+            shifts = self._in_order(self._gradient_changes(mean, centre, steps))
+        all_weights = np.concatenate([values, ties, self._known_weights])
+        return Quadratic(all_weights, self._in_order(linear), shifting, centre[shifting], shifts)
+
+    def _gradient_changes(self, x: FloatArray, centre: FloatArray, steps: FloatArray) -> FloatArray:
+        """How the gradient in the effects changes with each hyperparameter, across its step."""
+        moves = np.zeros((len(steps), len(centre)))
+        moves[np.arange(len(steps)), self._shifting] = steps
+        inputs = self._inputs_at(np.vstack([centre + moves, centre - moves]))
+        predictor, gradients = self._curvature.predictor(x), []
+        for k in range(2 * len(steps)):
+            self._run_rows(predictor, inputs, k)
+            gradients.append(self._curvature.totals(self._rows.derivatives[1]))
+        above, below = np.split(np.array(gradients), 2)
+        return np.nan_to_num((above - below) / (2 * steps[:, None]), posinf=0.0, neginf=0.0)
+
+    def _effects_at(self, points: FloatArray) -> FloatArray:
+        """The effects times their scales in the predictor."""
+        if not self._multipliers.any():
+            return points[:, self.effects]
+        factors = evaluate_draws(self._factors, {self._coordinates.x: points})
+        return points[:, self.effects] * np.hstack(factors)[:, self._multipliers]
+
+    def _inputs_at(self, points: FloatArray) -> Sequence[FloatArray]:
+        return evaluate_draws(self._row_inputs, {self._coordinates.x: points})
+
+    def _run_rows(self, predictor: FloatArray, inputs: Sequence[FloatArray], k: int) -> None:
+        added, *remaining = (values[k] for values in inputs)
+        self._rows.eta[:] = predictor + self._offset + added
+        if remaining:
+            self._rows.remaining[:] = np.concatenate([np.ravel(value) for value in remaining])
+        self._rows.run()
+
+    def _in_order(self, values: FloatArray) -> FloatArray:
+        """The last axis in the order of elimination, with 0 for the constraints."""
+        ranks = self.latent.pattern.ranks
+        ordered = np.zeros((*values.shape[:-1], len(ranks)))
+        ordered[..., ranks[: values.shape[-1]]] = values
+        return ordered
+
+
+def _constraints_of(members: Sequence[Member]) -> sparse.csr_array:
+    """The constraints of all the priors, over the members' elements one after another."""
+    blocks = [
+        sparse.csr_array((0, member.symbol.size))
+        if member.precision.constraints is None
+        else member.precision.constraints
+        for member in members
+    ]
+    return sparse.csr_array(sparse.block_diag(blocks))
+
+
+def _priors_of(members: Sequence[Member]) -> tuple[list[Node], Entries, IntArray]:
+    """All factors, the joint precision's entries, and each element's factor in the predictor."""
+    factors, parts, multipliers = [as_node(np.ones(1))], [], []
+    first_element = 0
+    for member in members:
+        rows, columns, weights, *own_factors = member.precision.entries
+        before = sum(factor.size for factor in factors) - 1
+        left, right = (np.where(own > 0, own + before, 0) for own in own_factors)
+        parts.append(Entries(rows + first_element, columns + first_element, weights, left, right))
+        factors += member.precision.factors
+        first_element += member.symbol.size
+
+        own_multipliers = np.zeros((), int)
+        if (scale := member.regressor.scale) is not None:
+            own_multipliers = sum(factor.size for factor in factors) + positions_of(scale.shape)
+            factors.append(flat_factor(scale))
+        multipliers.append(np.broadcast_to(own_multipliers, member.symbol.shape).ravel())
+    return factors, joined(parts), np.concatenate(multipliers)

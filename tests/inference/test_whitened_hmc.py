@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import posteriori as po
+from posteriori.inference.plan import latent
+from posteriori.methods.latent import sampler
+from posteriori.reductions import deferred
+from tests.monte_carlo import assert_same_posterior
+from tests.plans import repairs_of
+from tests.reductions.hierarchies import build
+from tests.reductions.latent.models import (
+    areas_by_items,
+    counts,
+    crossed,
+    function_of,
+    season,
+    simulate,
+)
+
+DATA = simulate()
+CROSSED = "k ~ x + (1 | g) + (1 | h)"
+
+
+@pytest.mark.parametrize("predictor", [crossed, areas_by_items, season])
+def test_draws_match_those_of_nuts(predictor):
+    model = function_of(predictor, counts)
+    post = po.fit(model, DATA, seed=1, draws=2000)
+    assert post.method == "hmc" and not repairs_of(post)
+    assert_same_posterior(post, po.fit(model, DATA, method="nuts", seed=2))
+    # A wrong force would leave the draws exact, but need many more steps.
+    assert post.solution.statistics["gradients"].mean() < 8
+
+
+def test_cutpoints_and_weights_match_nuts():
+    data = DATA | {"k": np.minimum(DATA["k"], 2), "w": DATA["g"] % 3}
+    options = {"family": "ordinal", "weights": "w"}
+    post = po.fit(CROSSED, data, seed=1, **options)
+    assert post.method == "hmc"
+    assert_same_posterior(post, po.fit(CROSSED, data, method="nuts", seed=2, **options))
+
+
+def test_the_fit_extends_updates_and_saves(tmp_path):
+    post = po.fit(CROSSED, DATA, family="poisson", seed=1, draws=400)
+    alone = po.fit(CROSSED, DATA, family="poisson", seed=1, draws=400, threads=1)
+    assert_array_equal(post["1|g"].draws, alone["1|g"].draws)
+    longer = post.extend(100)
+    assert longer.method == "hmc" and longer["x"].draws.shape == (4, 500)
+    assert_array_equal(longer["x"].draws[:, :400], post["x"].draws)
+    post.save(tmp_path / "fit.post")
+    loaded = po.load(tmp_path / "fit.post")
+    assert loaded.method == "hmc"
+    assert_array_equal(loaded["1|h"].draws, post["1|h"].draws)
+    assert post.update(simulate(1))["x"].sd < post["x"].sd
+
+
+def test_very_many_effects_are_held_in_single_precision(monkeypatch, tmp_path):
+    model = function_of(areas_by_items, counts)
+    monkeypatch.setattr(sampler, "_MOST_IN_DOUBLE_PRECISION", 10)
+    monkeypatch.setattr(deferred, "MOST_HELD", 20_000)
+    post = po.fit(model, DATA, seed=1)
+    assert post.solution.measurements.draws.dtype == np.float32
+    assert post["u"].draws.dtype == np.float64
+    assert_allclose(post["u"].draws[..., :8].sum(-1), 0, atol=1e-5)
+    assert post.extend(10)["c"].draws.shape == (4, 1010, 18)
+    monkeypatch.undo()
+    assert_same_posterior(post, po.fit(model, DATA, seed=2))
+
+
+def test_chains_that_fail_give_way_to_nuts(monkeypatch):
+    monkeypatch.setattr(sampler, "_MOST_SLICE_STEPS", 0)  # so the scales never move
+    post = po.fit(CROSSED, DATA, family="poisson", seed=1)
+    assert post.method == "nuts" and repairs_of(post) == ["NUTS for HMC"]
+
+
+def test_a_prior_in_conflict_with_the_data_gives_way_to_nuts():
+    priors = {"Intercept": po.Normal(-6, 0.1), "sd": po.HalfNormal(5)}
+    post = po.fit(CROSSED, DATA, family="poisson", priors=priors, seed=1)
+    assert "NUTS for HMC" in repairs_of(post)
+
+
+def test_a_likelihood_without_a_finite_start_is_left_to_nuts():
+    def bounded(m, g, y):
+        m.s = po.HalfNormal(1)
+        m.a = po.Normal(0, m.s).per(g)
+        m.observe(np.exp(y), po.Uniform(0, np.exp(m.a[g])))
+
+    assert latent.whitened(build(bounded, DATA)) is None
