@@ -221,3 +221,16 @@ def test_loo_integrates_out_a_latent_residual_given_the_others(counts):
     chances = stats.poisson(rates).pmf(first) @ weights / weights.sum()
     score = counts.loo()
     assert_allclose(score.pointwise[0], -np.log(np.mean(1 / chances)), atol=0.03)
+
+
+def test_each_of_several_outcomes_follows_its_own_residuals():
+    rows = ROWS.assign(w=-ROWS["y"].fillna(0) + np.cos(np.arange(len(ROWS))) / 3)
+    post = po.fit("mvbind(y, w) ~ x + ar(t, g)", rows, **SETTINGS)
+    assert len(post.solution.plan.reduced_model.unknowns) == 4
+    for name in "yw":
+        fitted, later = flat(
+            post.predict(rows.loc[[4, 4]].assign(t=[4, 5]), var=name, noise=False)
+        ).T
+        assert_allclose(later, fitted + flat(post[f"{name}_ar[1]"]) * (rows[name][4] - fitted))
+    with pytest.raises(po.ModelError):
+        po.fit("mvbind(y, w) ~ x + ar(t, g)", rows, rescor=True)

@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose
 from posteriori.data import read_table
 from posteriori.formula import formula_recipe
 from posteriori.graph import as_node, evaluate_draws, topological
+from posteriori.inference.plan.reductions import REDUCTIONS
 from posteriori.methods.threads import Workers
 from posteriori.model.coordinates import add_up
 from posteriori.model.model import drawn_in_turn
+from posteriori.reductions.analysis.latent import latent_gaussian
 from posteriori.reductions.correlated.collapse import collapse_correlated
 
 FORMULAS = [
@@ -95,3 +97,19 @@ def test_the_work_does_not_grow_with_the_groups(formula):
         return sum(node.size for node in topological(reduced.factors))
 
     assert work(600) == work(60)
+
+
+def test_an_all_but_singular_correlation_makes_no_false_peak():
+    model = formula_recipe("y ~ x + (1 | g) + cosy(t, g)").build(panel(24, missing=0))
+    reduced = collapse_correlated(model).model
+    sigma = 10.0 ** -np.linspace(0, 9, 200)
+    points = {"sd(1|g)": np.full(200, 2.0), "sigma": sigma, "cosy": np.full(200, 1e-15 - 1 / 3)}
+    heights = log_density(reduced, {x.symbol: points[x.name] for x in reduced.unknowns})
+    assert not np.any(heights > 0)
+
+
+def test_no_other_reduction_takes_correlated_rows_for_independent_ones():
+    model = formula_recipe("y ~ x + (1 | g) + (1 | t) + ar(t, g)").build(panel(60))
+    others = {name: rule for name, rule in REDUCTIONS.items() if name != "correlated"}
+    assert [name for name, rule in others.items() if rule(model) is not None] == []
+    assert latent_gaussian(model) is None

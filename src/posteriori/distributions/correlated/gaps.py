@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posteriori.distributions.guards import guarded
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.multivariate import MultivariateNormal
@@ -24,6 +25,7 @@ class MultivariateNormalWithGaps(MultivariateNormal):
 
     delegates = True
 
+    @guarded
     def log_density(self, x: Tensor) -> Tensor:
         if type(x) is Node:
             return super().log_density(x)

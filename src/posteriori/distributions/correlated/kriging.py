@@ -58,10 +58,10 @@ class Kriging:
         by_span = defaultdict(list)
         for cell in np.flatnonzero(counts).tolist():
             by_span[starts[cell], counts[cell]].append(cell)
-        by_pattern = defaultdict(list)
-        for (start, count), cells in by_span.items():
+        by_pattern: defaultdict[object, list[int]] = defaultdict(list)
+        for (start, count), members in by_span.items():
             own = times[start : start + count]
-            by_pattern[start if has_shares else keys(own[:, None], own).tobytes()] += cells
+            by_pattern[start if has_shares else keys(own[:, None], own).tobytes()] += members
         sets = []
         for cells in map(np.array, by_pattern.values()):
             neighbours = starts[cells, None] + np.arange(counts[cells[0]])

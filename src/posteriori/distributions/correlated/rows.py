@@ -113,7 +113,7 @@ class Correlated(Distribution):
         gaussian = Gaussian.of(self.distribution)
         innovations = self._innovations(x)
         log_pivots = np.log(take(self.weights, self.whitening.diagonal))
-        terms = self._unsorted(log_pivots - 0.5 * innovations * innovations)
+        terms = self._unsorted(as_node(log_pivots - 0.5 * innovations * innovations))
         terms = terms - np.log(gaussian.sd) - LOG_ROOT_2PI
         terms = terms - np.log(x) if gaussian.is_logged else terms
         return terms.value if terms.op == "constant" else terms

@@ -14,7 +14,7 @@ from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.distributions.correlated.structures import ARMA, CorrelationStructure, Exchangeable
 from posteriori.errors import ModelError
 from posteriori.graph import Node, as_node, cholesky, evaluate_draws, solve_triangular, symbol
-from posteriori.graph.matrices import factor_entries, solve_entries
+from posteriori.graph.matrices import SMALL_ORDER, factor_entries, solve_entries
 from posteriori.graph.structure import broadcast_to, scatter, take
 
 # In rows. A window's work grows with the cube of this.
@@ -120,7 +120,7 @@ class Whitening:
         """Entry by entry for all patterns at once, or each by itself: whichever is less code."""
         written_out = 2 * self.width**3 // 3
         one_by_one = _OPERATIONS_PER_PATTERN * len(self._patterns)
-        self._is_written_out = written_out <= one_by_one
+        self._is_written_out = written_out <= one_by_one or self.width <= SMALL_ORDER
         if min(written_out, one_by_one) > _MOST_OPERATIONS:
             raise ModelError(
                 f"The groups have {len(self._patterns):,} patterns of up to {self.width} times, "
@@ -205,7 +205,7 @@ def _all_at_once(values: Node, sources: IntArray, _: IntArray) -> list[tuple[Nod
     factor = factor_entries(
         [[*(take(values, sources[:, a, b]) for b in range(a)), 1.0] for a in range(width)]
     )
-    pieces = []
+    pieces: list[tuple[Node, IntArray]] = []
     for b in range(width):
         column = solve_entries([row[b:] for row in factor[b:]], [1.0] + [0.0] * (width - b - 1))
         for a, entry in enumerate(column, b):
@@ -216,7 +216,7 @@ def _all_at_once(values: Node, sources: IntArray, _: IntArray) -> list[tuple[Nod
 def _one_by_one(values: Node, sources: IntArray, sizes: IntArray) -> list[tuple[Node, IntArray]]:
     """The inverse factor of each pattern, with its positions."""
     positions = np.arange(sources.size).reshape(sources.shape)
-    pieces = []
+    pieces: list[tuple[Node, IntArray]] = []
     for pattern, size in enumerate(sizes):
         factor = cholesky(take(values, sources[pattern, :size, :size]))
         pieces.append((solve_triangular(factor, np.eye(size)), positions[pattern, :size, :size]))

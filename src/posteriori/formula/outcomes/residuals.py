@@ -20,7 +20,7 @@ from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.parts import OutcomeParts
 from posteriori.formula.outcomes.stated import LOCATION, StatedOutcome
 from posteriori.formula.parameters import Parameter, Response
-from posteriori.formula.terms.correlations import CorrelationTerm
+from posteriori.formula.terms.correlations.base import CorrelationTerm
 from posteriori.graph import Operand
 from posteriori.graph.labels import with_labels
 from posteriori.model import Labels

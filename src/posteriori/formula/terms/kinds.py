@@ -2,13 +2,12 @@
 
 from posteriori.formula.terms.areas import AreaTerm
 from posteriori.formula.terms.called import CalledTerm
-from posteriori.formula.terms.correlations import (
+from posteriori.formula.terms.correlations.serial import (
     AutoregressiveTerm,
-    ExchangeableTerm,
     MovingAverageTerm,
     SerialTerm,
-    UnstructuredTerm,
 )
+from posteriori.formula.terms.correlations.visits import ExchangeableTerm, UnstructuredTerm
 from posteriori.formula.terms.grouping_calls import MembersTerm
 from posteriori.formula.terms.kinship import KinshipTerm
 from posteriori.formula.terms.processes import ProcessTerm

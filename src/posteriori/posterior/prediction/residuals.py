@@ -163,7 +163,8 @@ class PredictedResiduals:
     def expected(self, target: Observation) -> tuple[Node | Observation, Values]:
         """What has the rows' means as its expected value, and the draws of its further symbols."""
         latent, gaussian = self.source.latent, self._gaussian(target)
-        distribution, drawn = gaussian.distribution(), {}
+        distribution = gaussian.distribution()
+        drawn: Values = {}
         if self.is_forecast.any():
             kriging, seen = self._kriging()
             means, variances = np.zeros(self._shape), np.ones(self._shape)
@@ -191,7 +192,8 @@ class PredictedResiduals:
         _require_defined(residuals)
 
         gaussian, correlated = self._gaussian(target), symbol("residuals", self._shape[1:])
-        drawn, sd = {correlated: residuals}, gaussian.sd * self._shares(gaussian)
+        drawn: Values = {correlated: residuals}
+        sd = gaussian.sd * self._shares(gaussian)
         normal = gaussian.centre + sd * take(correlated, self.places)
         if (latent := self.source.latent) is not None:
             distribution = with_values(target.distribution, {latent.symbol: normal})

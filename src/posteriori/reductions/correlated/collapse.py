@@ -29,7 +29,7 @@ from posteriori.reductions.gaussian.conditioning import conditioned
 from posteriori.reductions.gaussian.elimination import MAX_VARYING_COLUMNS
 from posteriori.reductions.gaussian.entries import dot, log_diagonal, sum_elements
 from posteriori.reductions.gaussian.factors import NO_GROUP, GroupingFactor, grouping_factors
-from posteriori.reductions.gaussian.groups import StandardValues
+from posteriori.reductions.gaussian.groups import GroupElimination, StandardValues
 from posteriori.reductions.gaussian.layout import EffectLayout
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
@@ -127,14 +127,14 @@ class CorrelatedSystem(GaussianSystem):
         self.given = np.concatenate([*given, [-1.0]]) - self.conditioned.given_fit
 
         whitened = WhitenedRows(rows, design @ self.conditioned.change, layout.first_factor)
-        self.count = whitened.few.count
+        self.count = whitened.few.length
         self.groups = whitened if layout.first_factor else None
-        gram, log_constant = whitened.gram()
+        gram, log_constant = whitened.eliminated()
         self.log_marginal = self.conditioned.log_constant + log_constant
         self._eliminate_shared(gram, None)
 
 
-class WhitenedRows:
+class WhitenedRows(GroupElimination):
     """The rows of W S⁻¹ times the shared columns in `table`, and those of a factor's effects.
 
     With B the latter times Λ, and L L' = I + B'B in a group, integrating the group's effects out
@@ -155,21 +155,21 @@ class WhitenedRows:
         windows = Windows(self.whitening.widths, self.whitening.firsts, self.sd_kind, self.group)
         has_own_sds = any(np.ndim(entry) for row in self.prior_cholesky for entry in row)
         self.few = condensed(windows, self.own, self.table, pools_groups=not has_own_sds)
-        if self.few.count * table.shape[1] ** 2 > _MAX_GRAM_COST:
+        if self.few.length * table.shape[1] ** 2 > _MAX_GRAM_COST:
             raise Unsuitable
 
-    def gram(self) -> tuple[Node, Operand]:
+    def eliminated(self) -> tuple[Node, Operand]:
         """The Gram matrix of the shared columns, and the log of all the determinants."""
         few = self.few
         factors = take(self.weights, few.entries) * take(self.inverse_sds, few.sd_kinds)
-        shared = _row_sums(factors, few.table, few.rows, few.count)
+        shared = _row_sums(factors, few.table, few.rows, few.length)
         gram = product(shared, shared, flip_a=True)
         log_determinants = _sum_of_logs(self.weights, self.whitening.diagonal)
         log_determinants += _sum_of_logs(self.inverse_sds, self.sd_kind)
         if not self.blocks:
             return gram, log_determinants
 
-        own = [scatter([(factors * column, few.rows)], (few.count,)) for column in few.own]
+        own = [scatter([(factors * column, few.rows)], (few.length,)) for column in few.own]
         scaled = self._times_prior(own, few.labels[few.groups])
         cholesky = _cholesky_by_group(scaled, few.groups, len(few.labels))
         crossed = [_row_sums(column, shared, few.groups, len(few.labels)) for column in scaled]

@@ -36,14 +36,14 @@ class Windows(NamedTuple):
 
 
 class Condensed(NamedTuple):
-    """The terms of `count` whitened rows.
+    """The terms of `length` whitened rows.
 
     Term k adds weight[entries[k]] / sd[sd_kinds[k]] times its `own` columns and its row of the
     `table` to the row rows[k]. Each row is in one of the `groups`, which has the prior of one of
     the `labels`, and stands for so many `members`.
     """
 
-    count: int
+    length: int
     rows: IntArray
     entries: IntArray
     sd_kinds: IntArray
@@ -85,7 +85,7 @@ def condensed(
     within = np.arange(len(rows)) - (np.cumsum(widths) - widths)[rows]
     labels, groups = np.unique(windows.group[ends], return_inverse=True)
     return Condensed(
-        count=len(ends),
+        length=len(ends),
         rows=rows,
         entries=windows.first_weight[ends][rows] + within,
         sd_kinds=windows.sd_kind[(ends - widths + 1)[rows] + within],
