@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori.distributions.guards import guarded
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions.base import Distribution
+from posteriori.distributions.guards import guarded
 from posteriori.distributions.multivariate import MultivariateNormal
 from posteriori.distributions.symmetric import LOG_ROOT_2PI
 from posteriori.errors import DataError
