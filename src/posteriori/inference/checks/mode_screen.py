@@ -1,8 +1,8 @@
 """A first search for modes, with all its optimisations side by side in blocks of points.
 
 It takes the starts of the full search. If each leads back to the draws, that search is not needed,
-and nor is the compiled gradient that it would call. It evaluates the exact density, since a
-surrogate knows nothing of what lies far away.
+and nor is the compiled gradient that it would call. It evaluates the exact density, or
+that of a sample of very many rows, since a surrogate knows nothing of what lies far away.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _FEWEST_STARTS = 4  # whatever they cost
 _LANDMARKS = 200  # draws that mark the known region
 _MOST_STEPS = 40
 _USUAL_STEPS = 10
-_ALLOWANCE = 25_000_000  # instructions, besides half of what the fit spent on exact values
+_ALLOWANCE = 10_000_000  # instructions, besides half of what the fit spent on exact values
 _MOST_SCANNED = 12  # coordinates that are moved one at a time
 _SPARSE_SCAN = 3  # an expensive density is scanned at one distance in so many
 _SDS_BEYOND_THE_TYPICAL_SET = 3.0  # within which an optimisation has come back
@@ -43,7 +43,7 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
     """Optimise from the starts that the structure suggests, and from scattered ones."""
     density, rng = plan.density, plan.settings.generator("modes")
     assert density is not None
-    exact = run.exact
+    exact = run.exact.rough or run.exact
     rows = run.draws.reshape(-1, density.size)
     draws, gaussian = rows[:: max(1, len(rows) // _LANDMARKS)], gaussian_of(rows)
     instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 2

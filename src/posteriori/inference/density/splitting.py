@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -16,7 +17,6 @@ from posteriori.graph.external import ExternalFunction, externals_in
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.proposals.split import Parts, SplitDensity, as_they_are
-from posteriori.methods.proposals.surrogate import Anchor
 from posteriori.methods.threads import Workers
 from posteriori.model.coordinates import add_up
 
@@ -24,6 +24,9 @@ _Result = TypeVar("_Result")
 
 # From this many instructions in a value, a surrogate costs less than exact values of all proposals.
 EXPENSIVE = 12_000
+_SURELY_EXPENSIVE = 3 * EXPENSIVE  # by the estimate that is made without compiling
+_FEWEST_ROWS_FOR_BLOCKS = 1000
+_MOST_COST_BESIDE_BLOCKS = 0.1  # as a share of theirs, since it is not compiled
 _INSTRUCTIONS_PER_NUMBER = 3  # in a graph, about
 _INSTRUCTIONS_PER_NODE = 12_000  # that NumPy spends on an operation, however small its arrays
 _INSTRUCTIONS_PER_CALL = 100_000  # of compiled or outside code, with the Python around it
@@ -56,9 +59,12 @@ def _numbers(node: Node) -> int:
     return 0 if node.op in ("constant", "reshape", "symbol") else node.size
 
 
-def cost_of_proposals(density: UnconstrainedDensity) -> int:
-    """About the instructions for the exact value at one proposal. It may compile the kernel."""
-    return density.target.cost if _needs_kernel(density) else cost_of_a_value(density)
+def is_expensive(density: UnconstrainedDensity) -> bool:
+    """Whether a surrogate will pay. In doubt it compiles the kernel, which chains need too."""
+    cost = cost_of_a_value(density)
+    if cost > _SURELY_EXPENSIVE or not _needs_kernel(density):
+        return cost > EXPENSIVE
+    return density.target.cost > EXPENSIVE
 
 
 def _needs_kernel(density: UnconstrainedDensity) -> bool:
@@ -70,29 +76,56 @@ def _needs_kernel(density: UnconstrainedDensity) -> bool:
 
 def split_of(density: UnconstrainedDensity, expected: int, threads: int | None) -> SplitDensity:
     """The density for about `expected` values in all, on so many threads."""
-    coordinates = density.coordinates
-    if (apart := external_term(density)) is not None:
-        node, rest = apart
-        outputs = [rest, node.args[0]]
-
-        def parts(points: FloatArray) -> Parts:
-            return Parts(*evaluate_draws(outputs, {coordinates.x: points}))
-
-        function = _OnThreads(node.value, threads)
-        overhead = _INSTRUCTIONS_PER_NODE * len(topological(outputs)) + _INSTRUCTIONS_PER_CALL
-        overhead += int((function.lanes - 1) * function.values_per_gradient * function.cost)
-        return SplitDensity(density.size, parts, function, overhead)
+    log_density, x = density.coordinates.log_density, density.coordinates.x
+    if cost_of_a_value(density) > _SURELY_EXPENSIVE:
+        log_density = with_rows_in_blocks(log_density)
+    if (split := split_at_external(log_density, x, threads)) is not None:
+        return split
     if _needs_kernel(density):
         function = _OnThreads(_Compiled(density), threads)
         return SplitDensity(density.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
-    return _of_graph(coordinates.log_density, coordinates.x, expected, threads)
+    return _of_graph(log_density, x, expected, threads)
 
 
-def anchor_of(density: UnconstrainedDensity) -> Anchor:
+def with_rows_in_blocks(log_density: Node) -> Node:
+    """The same sum. A term that is a sum over rows and nearly all its cost becomes external."""
+    from posteriori.inference.density.row_blocks import in_row_blocks  # loads LLVM
+
+    *others, greatest = sorted(_added_terms(log_density), key=_cost_of)
+    is_sum_of_rows = greatest.op == "sum" and len(greatest.args[0]) >= _FEWEST_ROWS_FOR_BLOCKS
+    if not is_sum_of_rows or externals_in([log_density]):
+        return log_density
+    if sum(map(_cost_of, others)) > _MOST_COST_BESIDE_BLOCKS * _cost_of(greatest):
+        return log_density
+    blocks = in_row_blocks(greatest.args[0])
+    return log_density if blocks is None else add_up([*others, blocks])
+
+
+def split_at_external(log_density: Node, x: Node, threads: int | None) -> SplitDensity | None:
+    """None unless the log density has one external node, and only adds it."""
+    if (apart := _external_term(log_density)) is None:
+        return None
+    node, rest = apart
+    outputs = [rest, node.args[0]]
+
+    def parts(points: FloatArray) -> Parts:
+        return Parts(*evaluate_draws(outputs, {x: points}))
+
+    def split_with(function: ExternalFunction) -> SplitDensity:
+        overhead = _INSTRUCTIONS_PER_NODE * len(topological(outputs)) + _INSTRUCTIONS_PER_CALL
+        overhead += int((function.lanes - 1) * function.values_per_gradient * function.cost)
+        threaded = function.on_threads(threads) or _OnThreads(function, threads)
+        return SplitDensity(x.size, parts, threaded, overhead + function.overhead)
+
+    rough = node.value.rough()
+    return replace(split_with(node.value), rough=rough and split_with(rough))
+
+
+def anchor_of(density: UnconstrainedDensity) -> SplitDensity:
     """The terms that a surrogate leaves as they are: all but an external one, or else the prior."""
-    apart = external_term(density)
+    apart = _external_term(density.coordinates.log_density)
     cheap = density.coordinates.log_prior if apart is None else apart[1]
-    return Anchor(_of_graph(cheap, density.coordinates.x, 0, 1), is_close=False)
+    return _of_graph(cheap, density.coordinates.x, 0, 1)
 
 
 def _of_graph(log_density: Node, x: Node, expected: int, threads: int | None) -> SplitDensity:
@@ -138,22 +171,27 @@ def _point_with(
     return point
 
 
-def external_term(density: UnconstrainedDensity) -> tuple[Node, Node] | None:
+def _external_term(log_density: Node) -> tuple[Node, Node] | None:
     """The external node and the rest of the log density, if that is their sum, with one such."""
-    found = externals_in([density.coordinates.log_density])
+    found = externals_in([log_density])
     if len(found) != 1:
         return None
-    terms, pending = [], [density.coordinates.log_density]
+    terms = _added_terms(log_density)
+    others = [term for term in terms if not (term.op == "reshape" and term.args[0] is found[0])]
+    if len(others) != len(terms) - 1 or externals_in(others):
+        return None
+    return found[0], add_up(others)
+
+
+def _added_terms(total: Node) -> list[Node]:
+    terms, pending = [], [total]
     while pending:
         node = pending.pop()
         if node.op == "add":
             pending += node.args
         else:
             terms.append(node)
-    others = [term for term in terms if not (term.op == "reshape" and term.args[0] is found[0])]
-    if len(others) != len(terms) - 1 or externals_in(others):
-        return None
-    return found[0], add_up(others)
+    return terms
 
 
 class _Values(ExternalFunction):

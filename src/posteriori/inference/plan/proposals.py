@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from posteriori.graph import symbols_in
 from posteriori.inference.density.components import components_of
-from posteriori.inference.density.splitting import EXPENSIVE, cost_of_a_value, cost_of_proposals
+from posteriori.inference.density.splitting import cost_of_a_value, is_expensive
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.reductions.analysis.mixtures import mixture_sizes
@@ -35,7 +35,7 @@ def with_proposals(plan: Plan) -> Plan | None:
         return None
     if density.components or components_of(density) is not None:
         return None
-    if cost_of_proposals(density) > EXPENSIVE:
+    if is_expensive(density):
         reason = "Chose a surrogate, since the unknowns are few and their density is expensive."
         return replace(plan, method=Method.SURROGATE, reason=reason)
     # The search for modes needs a compiled gradient, and with that cheap trajectories are as quick.

@@ -47,11 +47,11 @@ def run_proposals(plan: Plan) -> Solution:
             return _without_mode(plan, exact, mode)
         if density.external_cost:
             exact.function.tune(exact.parts(mode.gaussian.draw(_POINTS_TO_TUNE, rng)).arguments)
-        proposal, is_scale = TransportMap(mode.gaussian), density.is_log_of_a_scale()
+        is_scale = density.is_log_of_a_scale()
         if plan.method is Method.SURROGATE:
-            found = approximated(exact, anchor_of(density), proposal, is_scale, draws, rng, show)
+            found = approximated(exact, anchor_of(density), mode, is_scale, draws, rng, show)
             return _solution(plan, exact, found.pool, found)
-        proposal, _ = adapted(exact, proposal, scales_first(is_scale), rng)
+        proposal, _ = adapted(exact, TransportMap(mode.gaussian), scales_first(is_scale), rng)
         return _solution(plan, exact, enough(exact, proposal, draws, rng)[1], None)
 
 

@@ -15,6 +15,7 @@ _LEAST_CURVATURE = 1e-3
 _GREATEST_CURVATURE = 1e10
 # Differences can be trusted if the standardised curvatures that they give lie in this range.
 _TRUSTED_CURVATURES = (0.02, 50.0)
+_STEADY_CURVATURES = (0.5, 2.0)  # and within this one, a full Newton step is likely to hold
 _SHRINKAGE_AT_A_WALL = 0.03  # of all sds, where a difference leaves the support
 # Squared sds from the mode that count as near. Proposals are fitted to weighted draws afterwards.
 _NEAR_THE_MODE = 0.25
@@ -39,32 +40,66 @@ class Laplace(NamedTuple):
 @np.errstate(all="ignore")
 def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
     """Newton's method. Where a Hessian is expensive, several steps of BFGS follow each."""
-    point, scale, value = start.mean, start.scale_matrix, -np.inf
-    hessian_cost = density.size * density.gradient_cost
+    point, scale = start.mean, start.scale_matrix
+    spares_hessians = density.size * density.gradient_cost > _CALLS_PER_HESSIAN * density.overhead
+    near = _NEAR_THE_MODE
+    if density.rough is not None and (rough := laplace(density.rough, start)).converged:
+        point, scale = rough.gaussian.mean, rough.gaussian.scale_matrix
+        near = density.size  # with so many rows, the curvature hardly changes over a few sds
+        if spares_hessians:
+            (point,), _ = ascend(
+                density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, gain=near / 4
+            )
+    untested: _Iterate | None = None  # from which a full step was taken without a line search
+    value = -np.inf
     for _ in range(_MOST_NEWTON_STEPS):
         value, slope, curvature = density.expansion(point, scale)
+        if untested is not None and not value > untested.value:
+            point, scale, untested = _line_search(density, untested), untested.scale, None
+            continue
         if not np.isfinite(value):
             break
         if not np.isfinite(curvature).all():
-            scale = _SHRINKAGE_AT_A_WALL * scale
+            scale, untested = _SHRINKAGE_AT_A_WALL * scale, None
             continue
         curvatures, axes = np.linalg.eigh(curvature)
         # With absolute values the step leads uphill at a saddle too.
         turn = axes / np.sqrt(np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE))
-        scale, slope = scale @ turn, slope @ turn
-        least, greatest = _TRUSTED_CURVATURES
-        if slope @ slope < _NEAR_THE_MODE:
-            if least < curvatures[0] and curvatures[-1] < greatest:
+        scale, slope, untested = scale @ turn, slope @ turn, None
+        iterate = _Iterate(point, value, scale, slope)
+        is_steady = _lie_within(curvatures, _STEADY_CURVATURES)
+        if slope @ slope < (near if is_steady else _NEAR_THE_MODE):
+            if _lie_within(curvatures, _TRUSTED_CURVATURES):
                 gaussian = Gaussian(point + scale @ slope, scale)
                 return Laplace(gaussian, value + slope @ slope / 2, converged=True)
-        elif hessian_cost > _CALLS_PER_HESSIAN * density.overhead:
+        elif spares_hessians:
             known = np.array([value]), slope[None]
             (point,), _ = ascend(density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, known=known)
+        elif is_steady:
+            point, untested = point + scale @ slope, iterate
         else:
-            trials = point + _STEP_LENGTHS[:, None] * (scale @ slope)
-            values = zero_where_undefined(density.values(trials))
-            point = trials[values.argmax()] if values.max() > value else point
+            point = _line_search(density, iterate)
     return Laplace(Gaussian(point, scale), value, converged=False)
+
+
+class _Iterate(NamedTuple):
+    """A point and its log density, with the `scale` of its curvature and its slope along that."""
+
+    point: FloatArray
+    value: float
+    scale: FloatArray
+    slope: FloatArray
+
+
+def _lie_within(rising: FloatArray, limits: tuple[float, float]) -> bool:
+    return bool(limits[0] < rising[0] and rising[-1] < limits[1])
+
+
+def _line_search(density: SplitDensity, iterate: _Iterate) -> FloatArray:
+    """The best of several points along the Newton step, all evaluated at once."""
+    trials = iterate.point + _STEP_LENGTHS[:, None] * (iterate.scale @ iterate.slope)
+    values = zero_where_undefined(density.values(trials))
+    return trials[values.argmax()] if values.max() > iterate.value else iterate.point
 
 
 @np.errstate(all="ignore")
@@ -74,14 +109,16 @@ def ascend(
     scale: FloatArray,
     most_steps: int,
     *,
+    gain: float = _LEAST_GAIN,
     longest_first_step: FloatArray | float = np.inf,
     has_arrived: Callable[[FloatArray, FloatArray], BoolArray] | None = None,
     known: tuple[FloatArray, FloatArray] | None = None,
 ) -> tuple[FloatArray, FloatArray]:
     """Where BFGS ends from each start, and how high, with one call a step for all of them.
 
-    `scale` whitens the density, and step lengths are in its sds. A run also ends once
-    `has_arrived(points, log_densities)`. The values and slopes at the starts may be `known`.
+    `scale` whitens the density, and step lengths are in its sds. A run ends once a step promises
+    less than `gain` nats, or `has_arrived(points, log_densities)`. The values and slopes at the
+    starts may be `known`.
     """
     points = starts.copy()
     values, slopes = known or density.slopes(points, scale)
@@ -90,7 +127,7 @@ def ascend(
     for _ in range(most_steps):
         steps = np.einsum("ijk,ik->ij", covariances, slopes)
         promised = np.einsum("ij,ij->i", steps, slopes)
-        is_running = np.isfinite(values) & (promised > 2 * _LEAST_GAIN) & (promised < np.inf)
+        is_running = np.isfinite(values) & (promised > 2 * gain) & (promised < np.inf)
         if has_arrived is not None:
             is_running &= ~has_arrived(points, values)
         if not (runs := np.flatnonzero(is_running)).size:

@@ -17,9 +17,11 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, IntArray, zero_where_undefined
 from posteriori.methods.approximate.importance import log_mean
+from posteriori.methods.gaussians import Gaussian
+from posteriori.methods.proposals.ascent import Laplace, ascend
 from posteriori.methods.proposals.independence import STUDENT_SHARE, Weighted, adapted, enough
 from posteriori.methods.proposals.split import SplitDensity
-from posteriori.methods.proposals.surrogate import Anchor, Evaluations, Surrogate
+from posteriori.methods.proposals.surrogate import Anchor, Evaluations, Surrogate, gaussian_anchor
 from posteriori.methods.proposals.transport import TransportMap
 from posteriori.methods.proposals.variables import scales_first, variables_for
 
@@ -27,6 +29,9 @@ _MOST_ROUNDS = 7
 _ROUND_COST = 50_000_000  # instructions for the algebra of a round, about
 _COST_OF_SPARE_POINTS = 16_000_000  # instructions for more points than needed, to save a round
 _PROPOSALS_PER_DRAW = 2  # about, with those that fit the proposal
+# With more coordinates, a polynomial corrects the Gaussian at the mode instead of the prior.
+_MOST_FOR_A_FULL_QUADRATIC = 24
+_STEPS_TO_RECENTRE = 4
 _POOL = 1200  # proposals, from which the first points are chosen
 # A point's chance to be chosen falls with this power of its rank by distance, so the outer tenth of
 # the proposals gives a third of the points.
@@ -40,8 +45,10 @@ _MOST_FRESH_POINTS = 200
 # Shares of the tolerance. Cross-validation flatters a fit that has chosen its terms.
 _AIM_OF_A_FIT = 0.35
 _DOUBT_LEFT = 0.6
+_SLIGHT_DOUBT = 0.02  # as from an sd of 0.13 nats in a proposal of average weight
 _PLAUSIBLE_SDS = 2.0  # by which a log density may exceed its prediction
 _GREATEST_PLAUSIBLE_WEIGHT = 3.0  # nats above the mean
+_CLEARLY = 3  # half as many points hardly ever measure an error this many times too low
 _TAIL = 0.002  # of the mass
 _FURTHER = 0.5  # as a share of the distance to there
 _FURTHEST_WALL = 5.0  # sds; beyond, overflow is the likelier cause, and the mass is negligible
@@ -83,22 +90,28 @@ class Approximation(NamedTuple):
 @np.errstate(all="ignore")
 def approximated(
     exact: SplitDensity,
-    anchor: Anchor,
-    proposal: TransportMap,
+    prior: SplitDensity,
+    mode: Laplace,
     is_scale: BoolArray,
     draws: int,
     rng: np.random.Generator,
     report: Callable[[float], None] = lambda share: None,
 ) -> Approximation:
-    """Enough weighted proposals for so many draws. `proposal` is a first guess at the posterior."""
-    refinement = _Refinement(exact, anchor, proposal, is_scale, draws, rng)
+    """Enough weighted proposals for so many draws. `prior` has the cheap terms of the density."""
+    refinement = _Refinement(
+        exact, gaussian_anchor(mode), TransportMap(mode.gaussian), is_scale, draws, rng
+    )
+    if exact.rough is not None and (found := refinement.at_a_glance()) is not None:
+        return found
+    if exact.size <= _MOST_FOR_A_FULL_QUADRATIC:
+        refinement.surrogate = Surrogate(Anchor(prior, is_close=False))
     for done in range(_MOST_ROUNDS):
-        if done or not anchor.is_close:
-            refinement.refit()
+        refinement.refit()
         refinement.adapt()
         report(1 - 0.6 ** (done + 1))
         # The next round would cost about this many exact values.
-        next_round = refinement.values + (done + 1) * _ROUND_COST // exact.function.cost
+        fixed_cost = (done + 1) * _ROUND_COST + 2 * exact.overhead
+        next_round = refinement.values + fixed_cost // exact.function.cost
         is_last_chance = done >= _MOST_ROUNDS - 2 or next_round > draws
         is_last_chance |= refinement.is_cut_off
         if is_last_chance or refinement.expected_corrections() < next_round:
@@ -127,7 +140,7 @@ class _Refinement:
         self.evaluations: list[Evaluations] = []
         self.values = self.equations = self.comparisons = 0
         self.is_cut_off = False  # whether the density has a wall or NaN, which no polynomial has
-        first = proposal.draw(_POOL, 2 * STUDENT_SHARE, rng)
+        first = proposal.draw(_POOL + 10 * exact.size, 2 * STUDENT_SHARE, rng)
         self.pool = Weighted(first, proposal.gaussian.log_density(first.points) - first.log_density)
 
     def refit(self) -> None:
@@ -136,7 +149,8 @@ class _Refinement:
         if (variables := variables_for(points, self.pool.weights, self.is_scale)) is None:
             return
         uses_gradients = exact.gradient_cost < (exact.size + 1) * exact.function.cost
-        beyond = self._beyond_the_tails()
+        is_first_shift = self.surrogate.anchor.is_close and self.surrogate.correction is None
+        beyond = points[:0] if is_first_shift else self._beyond_the_tails()
         count = max(self._points_to_add(uses_gradients) - len(beyond), len(beyond) // 2)
         chosen, _ = self._chosen(count, np.arange(len(points)))
         self._evaluate(np.vstack([points[chosen], beyond]), uses_gradients)
@@ -148,12 +162,34 @@ class _Refinement:
     def adapt(self) -> None:
         """Fit the proposal to the surrogate."""
         density, order = self.surrogate.density, scales_first(self.is_scale)
+        if self.surrogate.anchor.is_close and self.proposal.quantiles is None:
+            # In many coordinates, weights could not follow the shift from the mode to the mean.
+            gaussian = self.proposal.gaussian
+            (centre,), _ = ascend(
+                density, gaussian.mean[None], gaussian.scale_matrix, _STEPS_TO_RECENTRE
+            )
+            self.proposal = TransportMap(Gaussian(centre, gaussian.scale))
         self.proposal, self.pool = adapted(density, self.proposal, order, self.rng)
 
     def expected_corrections(self) -> float:
         """About how many of all the proposals would need their exact density."""
         # Those that adapt the proposal are further out, and twice as often in doubt.
         return self._by_doubt()[1] * self.draws / len(self.pool.log_ratios) / 2
+
+    def at_a_glance(self) -> Approximation | None:
+        """All the proposals, if the Gaussian alone will do. A few points may show that."""
+        _, self.pool = enough(self.surrogate.density, self.proposal, self.draws, self.rng)
+        everything = np.arange(len(self.pool.log_ratios))
+        takes_its_time = _FEWEST_FRESH_POINTS * self.exact.function.cost > self.exact.overhead
+        if takes_its_time:
+            comparison = self._compared(everything, _FEWEST_FRESH_POINTS // 2)
+            if comparison.error < self.tolerance / _CLEARLY:
+                return Approximation(self.pool, comparison, self.values)
+            if comparison.error > self.tolerance:
+                return None
+        comparison = self._compared(everything, self._fresh_points())
+        is_within = comparison.error <= self.tolerance
+        return Approximation(self.pool, comparison, self.values) if is_within else None
 
     def weighed(self, most_corrected: float) -> Approximation | None:
         """All the proposals; None unless so many exact values bring them within the tolerance."""
@@ -168,11 +204,9 @@ class _Refinement:
             if len(chosen := by_doubt[corrected:count]):
                 log_ratios[chosen] = self._evaluate(points[chosen]) - log_proposal[chosen]
             corrected = min(count, len(points))
-            comparison = self._compared(by_doubt[corrected:])
+            comparison = self._compared(by_doubt[corrected:], self._fresh_points())
             if comparison.error <= self.tolerance:
                 return Approximation(self.pool, comparison, self.values)
-            if self.surrogate.correction is None and most_corrected < math.inf:
-                break  # with no doubts to go by
             count = 3 * count + 2 * comparison.points
         return None
 
@@ -189,21 +223,26 @@ class _Refinement:
         doubts /= 1 + variance / _PLAUSIBLE_SDS**2
         ranked = np.argsort(-doubts)
         errors_left = 2 * np.sqrt(np.cumsum(doubts[ranked[::-1]]) / len(doubts))
-        return ranked, int(np.count_nonzero(errors_left > _DOUBT_LEFT * self.tolerance))
+        count = np.count_nonzero(errors_left > _DOUBT_LEFT * self.tolerance)
+        # A sample measures slight errors of many proposals well, so those need not be mended.
+        too_many = np.count_nonzero(errors_left > _PLAUSIBLE_SDS * self.tolerance)
+        return ranked, int(min(count, max(np.count_nonzero(doubts > _SLIGHT_DOUBT), too_many)))
 
-    def _compared(self, uncorrected: IntArray) -> Comparison:
+    def _fresh_points(self) -> int:
+        """Each try takes more, so that trying again does not end in a lucky pass."""
+        self.comparisons += 1
+        affordable = _COST_OF_SPARE_POINTS // (4 * self.exact.function.cost)
+        return max(min(affordable, _MOST_FRESH_POINTS), self.comparisons * _FEWEST_FRESH_POINTS)
+
+    def _compared(self, uncorrected: IntArray, count: int) -> Comparison:
         """The error of these proposals' weights, which are then shifted by its mean."""
         (points, log_proposal, _), log_ratios = self.pool
         corrected = len(points) - len(uncorrected)
         if not len(uncorrected):
             return Comparison(0.0, 0, corrected)
-        affordable = _COST_OF_SPARE_POINTS // (4 * self.exact.function.cost)
-        # Each try takes more points, so that trying again does not end in a lucky pass.
-        self.comparisons += 1
-        count = max(min(affordable, _MOST_FRESH_POINTS), self.comparisons * _FEWEST_FRESH_POINTS)
         chosen, chances = self._chosen(count, uncorrected)
-        in_tails = chosen[:0]  # a close anchor errs by terms of low degree, which show anywhere
-        if self.surrogate.correction is not None:
+        in_tails = chosen[:0]
+        if not self.surrogate.is_gaussian:
             in_tails = np.intersect1d(self._in_tails(), uncorrected)
         both = np.concatenate([chosen, in_tails])
         log_exact, at_tails = np.split(
@@ -273,16 +312,14 @@ class _Refinement:
         if with_gradients:
             sd = self.proposal.gaussian.sd
             values, slopes = exact.slopes(points, np.diag(sd))
-            anchor_values, anchor_slopes = anchor.slopes(points, np.diag(sd))
-            gradients = (slopes - anchor_slopes) / sd
+            gradients = slopes / sd
             self.values += len(points) * exact.gradient_cost // exact.function.cost
         else:
-            values, anchor_values = exact.values(points), anchor.values(points)
+            values = exact.values(points)
             gradients = np.full(points.shape, np.nan)
             self.values += len(points)
-        is_lost = ~np.isfinite(values) & np.isfinite(anchor_values)
-        if is_lost.any():
-            distances = np.abs(self.proposal.gaussian.to_standard(points[is_lost])).max(1)
-            self.is_cut_off |= bool(distances.min() < _FURTHEST_WALL)
-        self.evaluations.append(Evaluations(points, values, values - anchor_values, gradients))
+        if len(lost := points[~np.isfinite(values)]):
+            is_near = np.abs(self.proposal.gaussian.to_standard(lost)).max(1) < _FURTHEST_WALL
+            self.is_cut_off |= bool((is_near & np.isfinite(anchor.values(lost))).any())
+        self.evaluations.append(Evaluations(points, values, gradients))
         return values

@@ -34,12 +34,16 @@ def as_they_are(points: FloatArray) -> Parts:
 
 @dataclass(frozen=True, eq=False)
 class SplitDensity:
-    """`overhead` is about the instructions that a call takes, however few its points."""
+    """`overhead` is about the instructions that a call takes, however few its points.
+
+    A `rough` version is far cheaper, and has the same shape in the large.
+    """
 
     size: int
     parts: Callable[[FloatArray], Parts]
     function: ExternalFunction
     overhead: int
+    rough: "SplitDensity | None" = None
 
     @property
     def gradient_cost(self) -> int:
@@ -56,18 +60,21 @@ class SplitDensity:
     def slopes(self, points: FloatArray, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The log density at each row, and its derivatives along the columns of `scale`."""
         count, size = points.shape
-        moves = _SLOPE_STEP * np.vstack([np.zeros(size), scale.T])
-        around = (points[:, None] + moves).reshape(-1, size)
+        if self.function.has_gradient and self.parts is as_they_are:
+            values, gradients = self.function.values_and_gradients(points)
+            return values, gradients @ scale
+        steps = _SLOPE_STEP * np.vstack([np.zeros(size), scale.T])
+        around = (points[:, None] + steps).reshape(-1, size)
         if not self.function.has_gradient:
             values = self.values(around).reshape(count, -1)
             return values[:, 0], (values[:, 1:] - values[:, :1]) / _SLOPE_STEP
-        if self.parts is as_they_are:
-            values, gradients = self.function.values_and_gradients(points)
-            return values, gradients @ scale
         rest, arguments = self.parts(around)
         rest, arguments = rest.reshape(count, -1), arguments.reshape(count, size + 1, -1)
         values, gradients = self.function.values_and_gradients(arguments[:, 0].copy())
-        by_function = np.einsum("ijk,ik->ij", arguments[:, 1:] - arguments[:, :1], gradients)
+        # An argument that does not move may be infinite, and have no gradient.
+        moves = arguments[:, 1:] != arguments[:, :1]
+        changes = np.where(moves, arguments[:, 1:] - arguments[:, :1], 0)
+        by_function = np.einsum("ijk,ik->ij", changes, np.where(moves.any(1), gradients, 0))
         return rest[:, 0] + values, (rest[:, 1:] - rest[:, :1] + by_function) / _SLOPE_STEP
 
     def expansion(self, point: FloatArray, scale: FloatArray) -> "Expansion":

@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, zero_where_undefined
 from posteriori.graph.external import ExternalFunction
+from posteriori.methods.proposals.ascent import Laplace
 from posteriori.methods.proposals.polynomial import (
     Observed,
     Polynomial,
@@ -31,13 +32,36 @@ class Anchor(NamedTuple):
     is_close: bool
 
 
+class _Quadratic(ExternalFunction):
+    """The log density by Laplace's approximation."""
+
+    has_gradient = True
+
+    def __init__(self, mode: Laplace) -> None:
+        self.mode = mode
+        self.cost = len(mode.gaussian.mean) ** 2 // 4 + 50
+
+    def values(self, points: FloatArray) -> FloatArray:
+        gaussian = self.mode.gaussian
+        return self.mode.log_density + gaussian.log_volume + gaussian.log_density(points)
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        gaussian = self.mode.gaussian
+        return self.values(points), -gaussian.to_standard(points) @ gaussian.inverse_scale
+
+
+def gaussian_anchor(mode: Laplace) -> Anchor:
+    """Laplace's approximation, which with very many rows may need no correction at all."""
+    size = len(mode.gaussian.mean)
+    return Anchor(SplitDensity(size, as_they_are, _Quadratic(mode), 0), is_close=True)
+
+
 class Evaluations(NamedTuple):
-    """The exact `log_density` at rows of points, and its `excess` over the anchor's."""
+    """The exact log density at rows of points."""
 
     points: FloatArray
     log_density: FloatArray
-    excess: FloatArray
-    gradients: FloatArray  # of the excess; NaN where they were not asked for
+    gradients: FloatArray  # NaN where they were not asked for
 
 
 class Prediction(NamedTuple):
@@ -73,6 +97,13 @@ class Surrogate(ExternalFunction):
         anchor = self.anchor.density
         return SplitDensity(anchor.size, as_they_are, self, anchor.overhead)
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether it is. Such a surrogate errs by terms of low degree, which show at any points."""
+        if self.correction is None:
+            return self.anchor.is_close
+        return self.anchor.is_close and self.correction.polynomial.degrees.sum(1).max() <= 1
+
     def values(self, points: FloatArray) -> FloatArray:
         return self.predicted(points).cautious
 
@@ -95,7 +126,7 @@ class Surrogate(ExternalFunction):
         rng: np.random.Generator,
     ) -> "Surrogate":
         """The surrogate of these evaluations, with terms added until its error is below `aim`."""
-        observed = _observed(batches, variables)
+        observed = _observed(batches, self.anchor.density, variables)
         if observed.weights.sum() < 2:
             return self
         size = self.anchor.density.size
@@ -109,15 +140,19 @@ class Surrogate(ExternalFunction):
         return Surrogate(self.anchor, Correction(variables, polynomial, ceiling))
 
 
-def _observed(batches: list[Evaluations], variables: Variables) -> Observed:
-    """The evaluations in these variables. Those far below the first batch count for little."""
+def _observed(batches: list[Evaluations], anchor: SplitDensity, variables: Variables) -> Observed:
+    """The excess over the anchor, in these variables. Points far below the first count little."""
     known = Evaluations(*map(np.concatenate, zip(*batches, strict=True)))
     size = known.points.shape[1]
     typical = np.median(zero_where_undefined(batches[0].log_density)) - math.sqrt(size / 2)
     depths = np.maximum(typical - zero_where_undefined(known.log_density), 0)
     weights = np.exp(-_FALL_OF_WEIGHT * depths)
     points = variables.at(known.points)
-    counts = (weights > _LEAST_WEIGHT) & np.isfinite(known.excess) & np.isfinite(points).all(1)
-    gradients = variables.gradients(known.points, known.gradients)
+    excess, gradients = known.log_density - anchor.values(known.points), known.gradients.copy()
+    if (has_gradient := np.isfinite(gradients).all(1)).any():
+        sd = np.linalg.norm(variables.colouring, axis=0)
+        gradients[has_gradient] -= anchor.slopes(known.points[has_gradient], np.diag(sd))[1] / sd
+    counts = (weights > _LEAST_WEIGHT) & np.isfinite(excess) & np.isfinite(points).all(1)
+    gradients = variables.gradients(known.points, gradients)
     gradients[variables.slopes(known.points).min(1) < _LEAST_SLOPE] = np.nan
-    return Observed(points[counts], known.excess[counts], gradients[counts], weights[counts])
+    return Observed(points[counts], excess[counts], gradients[counts], weights[counts])

@@ -24,6 +24,7 @@ class Variables(NamedTuple):
     log_knees: FloatArray  # log √v
     centre: FloatArray
     whitening: FloatArray
+    colouring: FloatArray  # its inverse
 
     def at(self, points: FloatArray) -> FloatArray:
         """The variables at each row of points."""
@@ -37,7 +38,7 @@ class Variables(NamedTuple):
 
     def gradients(self, points: FloatArray, gradients: FloatArray) -> FloatArray:
         """Gradients in the coordinates as gradients in the variables."""
-        return (gradients / self.slopes(points)) @ np.linalg.inv(self.whitening).T
+        return (gradients / self.slopes(points)) @ self.colouring.T
 
 
 def scales_first(is_scale: BoolArray) -> IntArray:
@@ -61,7 +62,9 @@ def variables_for(points: FloatArray, weights: FloatArray, is_scale: BoolArray) 
         whitening[order] = np.linalg.inv(np.linalg.cholesky(deviations.T @ deviations)).T
     except np.linalg.LinAlgError:
         return None
-    return Variables(scales, log_knees, centre, whitening) if np.isfinite(whitening).all() else None
+    if not np.isfinite(whitening).all():
+        return None
+    return Variables(scales, log_knees, centre, whitening, np.linalg.inv(whitening))
 
 
 def _high(values: FloatArray, weights: FloatArray) -> float:

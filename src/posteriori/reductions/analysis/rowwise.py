@@ -32,7 +32,7 @@ class RowWise(NamedTuple):
         for node in topological(self.outputs):
             if (slots := self.row_args.get(node)) is not None:
                 args = [selected[arg] if k in slots else arg for k, arg in enumerate(node.args)]
-                selected[node] = _for_rows(node, args, rows, is_source=not slots)
+                selected[node] = for_rows(node, args, rows, is_source=not slots)
         return [selected[output] for output in self.outputs]
 
 
@@ -79,7 +79,7 @@ def _stays_in_rows(positions: IntArray, table: Node, count: int) -> bool:
     return bool(within_row[0].max() < width and (within_row == within_row[0]).all())
 
 
-def _for_rows(node: Node, args: list[Node], rows: IntArray, is_source: bool) -> Node:
+def for_rows(node: Node, args: list[Node], rows: IntArray, is_source: bool) -> Node:
     """The node for some rows, from arguments that have been cut down to them."""
     shape = (len(rows), *node.shape[1:])
     if node.op == "constant":

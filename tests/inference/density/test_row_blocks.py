@@ -1,0 +1,69 @@
+"""A sum over rows in blocks, against the kernel of the whole graph. All data are simulated."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import posteriori as po
+from posteriori.codegen.kernel import Kernel
+from posteriori.data import read_table
+from posteriori.formula.reading import formula_recipe
+from posteriori.graph import symbol
+from posteriori.graph.external import externals_in
+from posteriori.inference.density import density_of
+from posteriori.inference.density.row_blocks import in_row_blocks
+from posteriori.inference.density.splitting import split_at_external, with_rows_in_blocks
+
+ROWS = 8195  # three blocks, of which the last overlaps
+RNG = np.random.default_rng(0)
+DATA = {
+    **dict(zip("xz", RNG.normal(size=(2, ROWS)), strict=True)),
+    "hit": RNG.integers(0, 2, ROWS),
+    "count": RNG.poisson(3, ROWS),
+    "grade": RNG.integers(0, 4, ROWS),
+    "time": RNG.exponential(size=ROWS),
+    "w": RNG.integers(0, 3, ROWS),
+    "g": RNG.integers(0, 7, ROWS),
+}
+CASES = {
+    "weights": ("hit ~ x + z", {"family": "bernoulli", "weights": "w"}),
+    "a shape": ("count ~ x + offset(z)", {"family": "negative_binomial"}),
+    "cutpoints": ("grade ~ x", {"family": "ordinal"}),
+    "categories": ("grade ~ x + z", {"family": "categorical"}),
+    "two predictors": ("time ~ x; sigma ~ z", {"family": "student"}),
+    "censoring": ("Surv(time, hit) ~ x", {"family": "weibull"}),
+    "groups": ("count ~ x + (1 + z | g)", {"family": "poisson"}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_are_those_of_the_whole_graph(name):
+    formula, options = CASES[name]
+    density = density_of(formula_recipe(formula, **options).build(read_table(DATA)))
+    log_density, x = density.coordinates.log_density, density.coordinates.x
+    split = split_at_external(with_rows_in_blocks(log_density), x, threads=2)
+    points = np.random.default_rng(1).normal(0, 0.3, (35, density.size))
+    values, gradients = map(np.array, zip(*map(density.target, points), strict=True))
+    assert_allclose(split.values(points), values, rtol=1e-11)
+    slopes = split.slopes(points, 1e-3 * np.eye(density.size))[1]
+    assert_allclose(1e3 * slopes, gradients, rtol=1e-4, atol=0.02)
+
+
+def test_a_rough_version_stands_for_all_rows_even_if_they_have_a_period():
+    rows, b = 120_000, symbol("b", (2,))
+    matrix = np.column_stack([np.ones(rows), np.arange(rows) % 15 == 0])
+    terms = po.Bernoulli(expit(matrix @ b)).log_density(np.arange(rows) % 5 == 0)
+    function = externals_in([in_row_blocks(terms)])[0].value
+    point = np.array([[-1.0, 2.0]])
+    exact = Kernel(np.sum(terms), b)(point[0])[0]
+    assert_allclose(function.values(point), exact, rtol=1e-11)
+    assert function.rough().cost < function.cost / 10
+    assert_allclose(function.rough().values(point), exact, rtol=0.02)
+
+
+def test_rows_that_depend_on_each_other_are_declined():
+    b = symbol("b", (2,))
+    eta = np.column_stack([DATA["x"], DATA["z"]]) @ b
+    assert in_row_blocks(np.cumsum(eta) ** 2) is None
+    assert in_row_blocks(eta * eta[::-1]) is None
