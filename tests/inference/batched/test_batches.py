@@ -138,9 +138,9 @@ def test_a_closed_form_stays_exact_and_updates(frame, path):
         ("rating ~ z", {"family": "ordinal"}),
     ],
 )
-def test_other_regressions_take_a_checked_laplace_fit(formula, options, path):
+def test_other_regressions_take_a_checked_surrogate(formula, options, path):
     ours = fit(formula, path, 1500, **options)
-    assert ours.method == "laplace" and "Pareto k" in ours.explain()
+    assert ours.method == "surrogate" and "Pareto k" in ours.explain()
     assert_same(ours, fit(formula, path, **options))
 
 

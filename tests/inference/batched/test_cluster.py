@@ -66,10 +66,10 @@ def test_empty_partitions_and_categories(frame):
     assert_same_posterior(ours, whole)
 
 
-def test_workers_read_a_parquet_file_and_make_laplace_passes(frame, client, tmp_path):
+def test_workers_read_a_parquet_file_and_make_passes(frame, client, tmp_path):
     frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=1000)
     ours, here = (fit("hit ~ x", path, 1000, each, family="bernoulli") for each in (client, None))
-    assert "on Dask" in ours.explain() and ours.method == "laplace"
+    assert "on Dask" in ours.explain() and ours.method == "surrogate"
     assert_allclose(figures(ours), figures(here), rtol=1e-6)
 
 

@@ -31,7 +31,8 @@ class Counted(ExternalFunction):
 
     def values(self, points):
         self.calls.append(len(points))
-        others = stats.norm.logpdf(points[:, 1:], 0.1 * np.tanh(points[:, :1])).sum(1)
+        residuals = points[:, 1:] - 0.1 * np.tanh(points[:, :1])
+        others = -np.sum(residuals**2 + np.log(2 * np.pi), axis=1) / 2
         return self.log_likelihood(points[:, 0]) + others
 
 
@@ -70,7 +71,7 @@ SMOOTH = {
 ROUGH = {
     "a kink": (lambda x: -2 * np.abs(x - 1) - x**2 / 2, po.Normal(0, 5), REAL),
     "a wall": (lambda x: np.where(x < 1.5, -(x**2) / 2, -np.inf), po.Normal(0, 5), REAL),
-    "heavy tails": (lambda x: stats.t.logpdf(x, 3), po.Normal(0, 12), REAL),
+    "heavy tails": (lambda x: -2 * np.log1p(x**2 / 3), po.Normal(0, 12), REAL),
     "a shoulder": (
         lambda x: np.logaddexp(-(x**2) / 2, -3 - (x - 3.5) ** 2),
         po.Normal(0, 5),

@@ -16,6 +16,7 @@ from posteriori.formula.design.gaps import complete_rows
 from posteriori.formula.design.moments import Moments, Recording, merged_tallies, replaying
 from posteriori.formula.outcomes.weights import WEIGHTS_KEY
 from posteriori.inference.batched.chunks import Chunks
+from posteriori.inference.batched.passes import by_passes, require_few_unknowns
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.batched.sufficient import Sufficient, condensed, layout_of, sufficient
 from posteriori.inference.batched.survey import Surveyor
@@ -86,12 +87,10 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
         raise in_batch(error.with_total(used)) from None
     stride = None
     if (layout := layout_of(provisional)) is None:
-        from posteriori.inference.batched import laplace  # loads Numba
-
         if settings.method not in ("auto", "laplace"):
             reason = f"it has no sufficient statistics, and {settings.method!r} needs every row"
             raise unbatchable(f"{reason} at each step", "Leave method= out")
-        laplace.require_few_unknowns(provisional)
+        require_few_unknowns(provisional)
         stride = math.ceil(survey.gaps.total / _SAMPLE_ROWS)
     width = layout.width if layout else sum(unknown.symbol.size for unknown in provisional.unknowns)
     chunks = Chunks(recipe, pseudo_observations, width + 1)
@@ -107,7 +106,9 @@ def fit_formula(recipe: FormulaRecipe, batches: Batches, settings: Settings) -> 
         solution = _from_statistics(model_of, recipe, provisional, sums.statistics, settings)
     else:
         assert sums.sample is not None
-        solution = laplace.by_passes(model_of, recipe, sums.sample, batches, chunks, settings)
+        solution = by_passes(
+            model_of, recipe, sums.sample, survey.gaps.total, batches, chunks, settings
+        )
     assert solution.plan is not None and solution.plan.model.recipe is not None
     model = model_of(solution.plan.model.recipe)  # with any default priors that were widened
     purpose = "for the default priors"

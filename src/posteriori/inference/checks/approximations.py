@@ -10,7 +10,6 @@ from posteriori.inference.solution import Solution
 _HEAVIEST_PROPOSALS = 30  # that show in which coordinate the Gaussian is too narrow
 # Above this correlation across the last moves, copies from resampling have not parted.
 _GREATEST_AUTOCORRELATION = 0.5
-_IN_MEMORY = "Fit the rows in memory, as posteriori.data.read_table(data), where chains can run."
 
 
 def check_importance_weights(plan: Plan, solution: Solution) -> Verdict:
@@ -20,8 +19,6 @@ def check_importance_weights(plan: Plan, solution: Solution) -> Verdict:
         return skipped("the draws come from no Gaussian approximation")
     assert plan.density is not None
     remedy = "Leave method= out."
-    if plan.density.reads_batches:
-        remedy = _IN_MEMORY
     if not run.found_mode:
         widest = plan.density.names()[run.gaussian.sd.argmax()]
         return failed(

@@ -17,6 +17,7 @@ from posteriori.blas import one_blas_thread
 from posteriori.inference.checks.chains import FEW_DIVERGENCES
 from posteriori.inference.checks.conflicts import shows_conflict
 from posteriori.inference.checks.mode_screen import screen_for_modes
+from posteriori.inference.checks.proposals import IN_MEMORY
 from posteriori.inference.density.components import components_of
 from posteriori.inference.density.concavity import is_concave
 from posteriori.inference.density.sample import Sample
@@ -50,6 +51,7 @@ _RHAT_OF_SEPARATE_CHAINS = 1.02
 _MOST_STRADDLED = 20
 _GREATEST_WEIGHT_ERROR = 0.02  # about the Monte Carlo error of a probability from 400 draws
 _GREATEST_MISSED_MASS = 0.001  # too little to move a probability beyond that error
+_NEGLIGIBLE_NATS = 30.0
 _MOST_CASES = 256  # of mixture priors; each costs a fit of its own
 _MOST_SEARCHED_NUMBERS = 2_000_000  # in the draws of HMC that a search starts from
 _NARROWER_PRIOR = "give it a prior that keeps to the range of interest."
@@ -78,11 +80,14 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         return Verdict((problem,))
 
     conflict = shows_conflict(plan.integrated_model, solution.few_draws(1))
+    reads_batches = solution.sample.density.reads_batches
     leads: FloatArray = np.empty((0, solution.sample.density.size))
-    if isinstance(run := solution.measurements, ProposalRun) and not conflict:
+    if isinstance(run := solution.measurements, ProposalRun) and (reads_batches or not conflict):
         leads, starts = screen_for_modes(plan, run)
         if not len(leads):
             return _no_other_mode(starts)
+        if reads_batches:
+            return _judged_in_one_pass(run, leads, starts)
 
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 
@@ -101,6 +106,18 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
     if len(found.modes) < 2:
         return _no_other_mode(found.starts)
     return Verdict((_several_modes(plan, found.modes, _remedy(plan)),))
+
+
+def _judged_in_one_pass(run: ProposalRun, leads: FloatArray, starts: int) -> Verdict:
+    """Modes of a sample of the rows matter if the density of all rows is not far lower there."""
+    heights = run.exact.values(np.vstack([run.draws[0, :1], leads]))
+    # The sample's mode lies many sds from that of all rows, which the heights must allow for.
+    assert run.exact.rough is not None
+    rows_per_sampled = run.exact.function.cost / run.exact.rough.function.cost
+    allowance = _NEGLIGIBLE_NATS + 2 * rows_per_sampled * run.exact.size
+    if not (heights[1:] > heights[0] - allowance).any():
+        return _no_other_mode(starts)
+    return failed(Kind.SEVERAL_MODES, f"The posterior may have a second mode. {IN_MEMORY}")
 
 
 def _no_other_mode(starts: int) -> Verdict:

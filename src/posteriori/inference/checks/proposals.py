@@ -9,7 +9,7 @@ from posteriori.methods.proposals.independence import HARMLESS_WEIGHT
 # One proposal may hold this share of the weight: a chain stays there for 20 draws in 4,000.
 _GREATEST_WEIGHT = 0.005
 _LEAST_EFFECTIVE_SHARE = 0.25  # of the draws; with fewer, trajectories do better
-_IN_MEMORY = "Fit the rows in memory, as posteriori.data.read_table(data), where chains can run."
+IN_MEMORY = "Fit the rows in memory, as posteriori.data.read_table(data), where chains can run."
 
 
 def check_proposals(plan: Plan, solution: Solution) -> Verdict:
@@ -18,7 +18,7 @@ def check_proposals(plan: Plan, solution: Solution) -> Verdict:
     if not isinstance(run, ProposalRun):
         return skipped("the draws come from no fitted proposal")
     assert plan.density is not None
-    remedy = _IN_MEMORY if plan.density.reads_batches else 'Use method="nuts".'
+    remedy = IN_MEMORY if plan.density.reads_batches else 'Use method="nuts".'
     if run.weights is None:
         return failed(Kind.POOR_PROPOSALS, f"No smooth mode was found. {remedy}")
     note = None

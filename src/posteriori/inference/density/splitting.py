@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
-from posteriori.graph import Node, evaluate_draws, topological
+from posteriori.graph import Node, evaluate_draws, substitute, symbol, topological
 from posteriori.graph.external import ExternalFunction, externals_in
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.methods.gaussians import Gaussian
-from posteriori.methods.proposals.split import Parts, SplitDensity, as_they_are
+from posteriori.methods.proposals.split import ChainRule, Parts, SplitDensity, as_they_are
 from posteriori.methods.threads import Workers
 from posteriori.model.coordinates import add_up
+
+if TYPE_CHECKING:
+    from posteriori.methods.target import Target
 
 _Result = TypeVar("_Result")
 
@@ -27,6 +30,7 @@ EXPENSIVE = 12_000
 _SURELY_EXPENSIVE = 3 * EXPENSIVE  # by the estimate that is made without compiling
 _FEWEST_ROWS_FOR_BLOCKS = 1000
 _MOST_COST_BESIDE_BLOCKS = 0.1  # as a share of theirs, since it is not compiled
+_MOST_FOR_DIFFERENCES = 30  # coordinates; their cost grows with the square, and compiling's not
 _INSTRUCTIONS_PER_NUMBER = 3  # in a graph, about
 _INSTRUCTIONS_PER_NODE = 12_000  # that NumPy spends on an operation, however small its arrays
 _INSTRUCTIONS_PER_CALL = 100_000  # of compiled or outside code, with the Python around it
@@ -77,14 +81,22 @@ def _needs_kernel(density: UnconstrainedDensity) -> bool:
 def split_of(density: UnconstrainedDensity, expected: int, threads: int | None) -> SplitDensity:
     """The density for about `expected` values in all, on so many threads."""
     log_density, x = density.coordinates.log_density, density.coordinates.x
+    if _needs_kernel(density):
+        return split_with_gradient(density, threads)
+    return split_at_external(log_density, x, threads) or _of_graph(
+        log_density, x, expected, threads
+    )
+
+
+def split_with_gradient(density: UnconstrainedDensity, threads: int | None) -> SplitDensity:
+    """A density without outside code: its rows in blocks, or else the kernel that chains use."""
+    log_density, x = density.coordinates.log_density, density.coordinates.x
     if cost_of_a_value(density) > _SURELY_EXPENSIVE:
         log_density = with_rows_in_blocks(log_density)
     if (split := split_at_external(log_density, x, threads)) is not None:
         return split
-    if _needs_kernel(density):
-        function = _OnThreads(_Compiled(density), threads)
-        return SplitDensity(density.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
-    return _of_graph(log_density, x, expected, threads)
+    function = _OnThreads(_Compiled(density.target), threads)
+    return SplitDensity(density.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
 
 
 def with_rows_in_blocks(log_density: Node) -> Node:
@@ -111,14 +123,33 @@ def split_at_external(log_density: Node, x: Node, threads: int | None) -> SplitD
     def parts(points: FloatArray) -> Parts:
         return Parts(*evaluate_draws(outputs, {x: points}))
 
+    chain_rule = _chain_rule(*outputs, x) if x.size > _MOST_FOR_DIFFERENCES else None
+
     def split_with(function: ExternalFunction) -> SplitDensity:
         overhead = _INSTRUCTIONS_PER_NODE * len(topological(outputs)) + _INSTRUCTIONS_PER_CALL
         overhead += int((function.lanes - 1) * function.values_per_gradient * function.cost)
         threaded = function.on_threads(threads) or _OnThreads(function, threads)
-        return SplitDensity(x.size, parts, threaded, overhead + function.overhead)
+        return SplitDensity(x.size, parts, threaded, overhead + function.overhead, chain_rule)
 
     rough = node.value.rough()
     return replace(split_with(node.value), rough=rough and split_with(rough))
+
+
+def _chain_rule(rest: Node, arguments: Node, x: Node) -> ChainRule:
+    """The gradient of rest + g · arguments, for the function's gradient g, compiled when needed."""
+
+    @cache
+    def compiled() -> _Compiled:
+        from posteriori.codegen.kernel import Kernel
+
+        both = symbol("x and g", (x.size + arguments.size,))
+        own_rest, own_arguments = substitute([rest, arguments], {x: both[: x.size]})
+        return _Compiled(Kernel(own_rest + (both[x.size :] * own_arguments).sum(), both))
+
+    def chain_rule(points: FloatArray, gradients: FloatArray) -> FloatArray:
+        return compiled().values_and_gradients(np.hstack([points, gradients]))[1][:, : x.size]
+
+    return chain_rule
 
 
 def anchor_of(density: UnconstrainedDensity) -> SplitDensity:
@@ -203,13 +234,13 @@ class _Values(ExternalFunction):
 
 
 class _Compiled(ExternalFunction):
-    """The kernel that chains would use. It finds the gradient whether or not that is wanted."""
+    """A kernel. It finds the gradient whether or not that is wanted."""
 
     has_gradient = True
     values_per_gradient = 1
 
-    def __init__(self, density: UnconstrainedDensity) -> None:
-        self._target = density.target
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._idle_workspaces = [self._target.workspace()]
         self.cost = self._target.cost
 

@@ -86,9 +86,7 @@ def _corrected(plan: Plan, gaussian: Gaussian, step: str, found_mode: bool) -> S
         points = gaussian.draw(settings.total_draws, rng)
     points = points.reshape(settings.chains, settings.draws, -1)
     draws = density.draws(points)
-    sample = None
-    if not density.reads_batches:
-        sample = Sample(density, points, cost=proposed * density.value_target.cost)
+    sample = Sample(density, points, cost=proposed * density.value_target.cost)
     solution = Solution(
         plan.method.value,
         (settings.chains, settings.draws),

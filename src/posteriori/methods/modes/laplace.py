@@ -24,6 +24,7 @@ LARGEST_DENSE = 2000  # coordinates; beyond them a Hessian takes too long to fac
 _DIFFERENCE_STEP = 0.01  # sds
 _WALL_CURVATURE = 100.0  # stands in where a difference leaves the support: the sd shrinks tenfold
 _LEAST_CURVATURE = 1e-4  # in a flat direction, an iteration widens the sd at most 100 times
+_GREATEST_CURVATURE = 1e8  # and it narrows one by at most the root of this
 # Differences can be trusted if the standardised curvatures that they give lie in this range.
 _TRUSTED_CURVATURES = (0.2, 5.0)
 _CONVERGED_DECREMENT = 0.1  # squared sds between an iterate and the mode that it predicts
@@ -75,7 +76,6 @@ class _Rules(NamedTuple):
     next_point: Callable[[_Iterate], FloatArray | None]
     most_iterations: int
     tolerance: float  # of the decrement
-    greatest_curvature: float = 1e8  # an iteration narrows an sd by at most the root of this
 
 
 def mode_near(target: Target, start: FloatArray, cautious: bool = False) -> Mode:
@@ -92,19 +92,6 @@ def mode_near(target: Target, start: FloatArray, cautious: bool = False) -> Mode
     else:
         rules = _Rules(partial(_line_search, target), most_iterations=26, tolerance=1e-6)
     return _newton(partial(_evaluate, target), Gaussian(optimum.point, np.diag(sd)), rules).mode
-
-
-def mode_in_few_passes(evaluate: Evaluate, start: Gaussian) -> Mode:
-    """Newton's method where each call of `evaluate` is a pass over a file, and so expensive.
-
-    An iteration takes one call and no line search. The last step is not evaluated, so the log
-    density is that of the point before it.
-    """
-    rules = _Rules(_full_step, 30, _CONVERGED_DECREMENT, greatest_curvature=1e12)
-    last = _newton(evaluate, start, rules)
-    if not last.mode.converged:
-        return last.mode
-    return last.mode._replace(gaussian=Gaussian(_full_step(last), last.gaussian.scale))
 
 
 @np.errstate(all="ignore")
@@ -137,7 +124,7 @@ def curvature(target: Target, point: FloatArray, scale: FloatArray) -> FloatArra
 @np.errstate(all="ignore")
 def _newton(evaluate: Evaluate, start: Gaussian, rules: _Rules) -> _Iterate:
     """The last iterate that was kept. Each iteration calls `evaluate` once."""
-    best = _measure(evaluate, start.mean, start.scale, rules)
+    best = _measure(evaluate, start.mean, start.scale)
     overshoot = None  # the last point, if it was worse than the best
     for _ in range(rules.most_iterations - 1):
         if best.is_trusted and best.decrement < rules.tolerance:
@@ -150,9 +137,9 @@ def _newton(evaluate: Evaluate, start: Gaussian, rules: _Rules) -> _Iterate:
             if best.is_trusted:
                 break
             # Measure again in the same place, with differences of a better length.
-            best = _measure(evaluate, best.gaussian.mean, best.gaussian.scale, rules)
+            best = _measure(evaluate, best.gaussian.mean, best.gaussian.scale)
             continue
-        trial = _measure(evaluate, point, best.gaussian.scale, rules)
+        trial = _measure(evaluate, point, best.gaussian.scale)
         is_finite = np.isfinite(trial.log_density) and np.isfinite(trial.standard_gradient).all()
         if is_finite and not trial.log_density < best.log_density - _ROUNDING:
             best, overshoot = trial, None
@@ -161,12 +148,12 @@ def _newton(evaluate: Evaluate, start: Gaussian, rules: _Rules) -> _Iterate:
     return best
 
 
-def _measure(evaluate: Evaluate, point: FloatArray, scale: FloatArray, rules: _Rules) -> _Iterate:
+def _measure(evaluate: Evaluate, point: FloatArray, scale: FloatArray) -> _Iterate:
     """The iterate at a point, from differences along the columns of `scale`."""
     log_density, gradient, minus_hessian = _second_order_expansion(evaluate, point, scale)
     curvatures, axes = np.linalg.eigh(minus_hessian)
     # With absolute values the step leads uphill at a saddle too.
-    usable = np.abs(curvatures).clip(_LEAST_CURVATURE, rules.greatest_curvature)
+    usable = np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE)
     scale = scale @ axes / np.sqrt(usable)
     least, greatest = _TRUSTED_CURVATURES
     is_trusted = bool(curvatures[0] > least and curvatures[-1] < greatest)
@@ -194,10 +181,6 @@ def _second_order_expansion(
 def _evaluate(target: Target, points: FloatArray) -> tuple[FloatArray, FloatArray]:
     gradients = np.empty(points.shape)
     return at_rows(target, points, gradients), gradients
-
-
-def _full_step(iterate: _Iterate) -> FloatArray:
-    return iterate.gaussian.mean + iterate.newton_step
 
 
 def _line_search(target: Target, iterate: _Iterate) -> FloatArray | None:

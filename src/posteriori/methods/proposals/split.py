@@ -27,6 +27,10 @@ class Parts(NamedTuple):
     arguments: FloatArray
 
 
+# From points and the function's gradients there, to those of the whole density in the points
+ChainRule = Callable[[FloatArray, FloatArray], FloatArray]
+
+
 def as_they_are(points: FloatArray) -> Parts:
     """The parts where the function is the whole log density."""
     return Parts(np.zeros(len(points)), points)
@@ -43,6 +47,7 @@ class SplitDensity:
     parts: Callable[[FloatArray], Parts]
     function: ExternalFunction
     overhead: int
+    chain_rule: ChainRule | None = None  # without it, the parts are differenced
     rough: "SplitDensity | None" = None
 
     @property
@@ -63,6 +68,10 @@ class SplitDensity:
         if self.function.has_gradient and self.parts is as_they_are:
             values, gradients = self.function.values_and_gradients(points)
             return values, gradients @ scale
+        if self.function.has_gradient and self.chain_rule is not None:
+            rest, arguments = self.parts(points)
+            values, gradients = self.function.values_and_gradients(arguments)
+            return rest + values, self.chain_rule(points, gradients) @ scale
         steps = _SLOPE_STEP * np.vstack([np.zeros(size), scale.T])
         around = (points[:, None] + steps).reshape(-1, size)
         if not self.function.has_gradient:
@@ -73,7 +82,8 @@ class SplitDensity:
         values, gradients = self.function.values_and_gradients(arguments[:, 0].copy())
         # An argument that does not move may be infinite, and have no gradient.
         moves = arguments[:, 1:] != arguments[:, :1]
-        changes = np.where(moves, arguments[:, 1:] - arguments[:, :1], 0)
+        changes = np.zeros(moves.shape)
+        np.subtract(arguments[:, 1:], arguments[:, :1], changes, where=moves)
         by_function = np.einsum("ijk,ik->ij", changes, np.where(moves.any(1), gradients, 0))
         return rest[:, 0] + values, (rest[:, 1:] - rest[:, :1] + by_function) / _SLOPE_STEP
 

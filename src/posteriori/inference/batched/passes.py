@@ -1,0 +1,170 @@
+"""A surrogate on batches, where each look at the likelihood is a pass over all rows.
+
+A sample of the rows gives the start. One pass gives a step of Newton's method, and one compares the
+surrogate with the exact density, each at all of its points together.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from posteriori.arrays import FloatArray
+from posteriori.blas import one_blas_thread
+from posteriori.codegen.batches import Batch
+from posteriori.data import Table
+from posteriori.data.batches import Batches
+from posteriori.formula import FormulaRecipe
+from posteriori.graph import constant
+from posteriori.graph.external import ExternalFunction, external
+from posteriori.inference.batched.chunks import Chunks
+from posteriori.inference.batched.refusals import unbatchable
+from posteriori.inference.density.splitting import split_with_gradient
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.inference.pipeline import solve_recipe
+from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.settings import Settings
+from posteriori.inference.solution import Solution
+from posteriori.methods.threads import Workers
+from posteriori.model import Model, Recipe, coordinates_of
+
+# A pass for the curvature takes a gradient for each coordinate.
+MOST_COORDINATES = 500
+_INSTRUCTIONS_TO_READ_A_ROW = 1500  # with building its part of the model
+_UNIT_OF_DIFFERENCES = 0.01  # times a coordinate's size; only the transforms are differenced
+
+
+@dataclass(frozen=True, eq=False)
+class _BatchedDensity(UnconstrainedDensity):
+    """Its log likelihood is an external node that makes passes."""
+
+    reads_batches: ClassVar[bool] = True
+
+    def without_gradient(
+        self, expected: int, workers: Workers
+    ) -> Callable[[FloatArray], FloatArray]:
+        """All the points go in one pass."""
+        batch = Batch([self.coordinates.log_density], self.coordinates.x, expected)
+        return lambda points: batch(points)[0]
+
+
+class _LogLikelihood(ExternalFunction):
+    """That of a model in memory, times `multiple`, as a function of its coordinates."""
+
+    has_gradient = True
+    values_per_gradient = 2
+
+    def __init__(self, model: Model, threads: int | None, multiple: float = 1.0) -> None:
+        coordinates = replace(coordinates_of(model), log_prior=constant(0.0))
+        self._split = split_with_gradient(UnconstrainedDensity(coordinates), threads)
+        self._multiple = multiple
+        self.cost, self.overhead = self._split.function.cost, self._split.overhead
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self._multiple * self._split.values(points)
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        units = _UNIT_OF_DIFFERENCES * np.maximum(np.nanmedian(np.abs(points), axis=0), 1)
+        values, slopes = self._split.slopes(points, np.diag(units))
+        return self._multiple * values, self._multiple * slopes / units
+
+    def on_threads(self, threads: int | None) -> ExternalFunction:
+        return self
+
+
+class _Passes(ExternalFunction):
+    """The log likelihood of all `rows` in the batches. Each call adds to the count of `passes`."""
+
+    has_gradient = True
+    values_per_gradient = 2
+
+    def __init__(
+        self, batches: Batches, chunks: Chunks, sample: Table, rows: int, threads: int | None
+    ) -> None:
+        self._batches, self._chunks, self.passes = batches, chunks, 0
+        self._threads = 1 if batches.spread else threads  # Dask's workers fill the processors
+        multiple = rows / (sample.rows or 1)
+        self._of_sample = _LogLikelihood(chunks.model(sample), threads, multiple)
+        self.cost = int(multiple * self._of_sample.cost)
+        self.overhead = _INSTRUCTIONS_TO_READ_A_ROW * rows
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self._one_pass(points, with_gradients=False)[:, 0]
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        table = self._one_pass(points, with_gradients=True)
+        return table[:, 0], table[:, 1:]
+
+    def rough(self) -> ExternalFunction:
+        return self._of_sample
+
+    def on_threads(self, threads: int | None) -> ExternalFunction:
+        return self
+
+    def _one_pass(self, points: FloatArray, with_gradients: bool) -> FloatArray:
+        """For each point the log likelihood and, `with_gradients`, its gradient after it."""
+        self.passes += 1
+        task = partial(_of_batch, self._chunks, points, with_gradients, self._threads)
+        return self._batches.fold(self._chunks.pseudo_observations.names, task, operator.add)
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def _of_batch(
+    chunks: Chunks, points: FloatArray, with_gradients: bool, threads: int | None, batch: Table
+) -> FloatArray:
+    def of_chunk(chunk: Table) -> FloatArray:
+        function = _LogLikelihood(chunks.model(chunk), threads)
+        if with_gradients:
+            return np.column_stack(function.values_and_gradients(points))
+        return function.values(points)[:, None]
+
+    return np.sum([of_chunk(chunk) for chunk in chunks.of(batch)], axis=0)
+
+
+def require_few_unknowns(model: Model) -> None:
+    """Refuse a model whose curvature would take too long to measure."""
+    if (size := coordinates_of(model).x.size) > MOST_COORDINATES:
+        raise unbatchable(
+            f"it has no sufficient statistics, and {size:,} unknowns are more than the "
+            f"{MOST_COORDINATES} that a surrogate takes here",
+            "Use fewer groups",
+        )
+
+
+def by_passes(
+    model_of: Callable[[Recipe], Model],
+    recipe: Recipe,
+    sample: Table,
+    rows: int,
+    batches: Batches,
+    chunks: Chunks,
+    settings: Settings,
+) -> Solution:
+    """The posterior of all the `rows`, of which a `sample` is at hand."""
+    reason = "Chose a surrogate, since chains would need a pass over the rows for each step."
+    functions: list[_Passes] = []
+
+    def plan_of(stated: Recipe) -> Plan:
+        model = model_of(stated)
+        assert isinstance(model.recipe, FormulaRecipe)
+        settled = replace(chunks, recipe=replace(model.recipe, fitted=None))
+        functions.append(_Passes(batches, settled, sample, rows, settings.threads))
+        coordinates = coordinates_of(model)
+        log_likelihood = external(functions[-1], [coordinates.x])
+        density = _BatchedDensity(replace(coordinates, log_likelihood=log_likelihood))
+        return Plan(model, settings, Method.SURROGATE, reason, density=density)
+
+    solution = solve_recipe(plan_of, recipe)
+    assert solution.plan is not None
+    step = f"That took {sum(function.passes for function in functions)} more passes."
+    # These would hold on to the sample, and to the file or the Dask frame.
+    plan = replace(solution.plan, density=None)
+    return replace(
+        solution, steps=(*solution.steps, step), plan=plan, sample=None, measurements=None
+    )
