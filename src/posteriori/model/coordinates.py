@@ -67,3 +67,15 @@ def coordinates_of(model: Model) -> Coordinates:
 def add_up(terms: list[Any]) -> Node:
     """The sum of some scalars, as a node."""
     return reduce(Node.__add__, terms, constant(0.0))
+
+
+def added_terms(total: Node) -> list[Node]:
+    """The terms of a sum of scalars, however it is bracketed."""
+    terms, pending = [], [total]
+    while pending:
+        node = pending.pop()
+        if node.op == "add":
+            pending += node.args
+        else:
+            terms.append(node)
+    return terms

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, log_expit
@@ -146,3 +147,15 @@ def test_a_function_with_a_rare_category_is_right_and_can_go_on(rows, method):
 def test_a_seed_gives_the_same_draws_on_any_number_of_threads():
     one, two = (po.fit(logistic, rare_category(6000), seed=1, threads=count) for count in (1, 2))
     assert np.array_equal(one["slopes"].draws, two["slopes"].draws)
+
+
+@pytest.mark.parametrize("batch_rows", [None, 2500])
+def test_a_separated_category_among_many_rows_is_kept_exact(batch_rows, tmp_path):
+    data = rare_category(6000)
+    data["y"][:8] = 0
+    pd.DataFrame(data).to_parquet(tmp_path / "rows.parquet")
+    priors = {"rare": po.Normal(0, 15)}
+    options = {"family": "bernoulli", "priors": priors, "batch_rows": batch_rows, "seed": 1}
+    post = po.fit("y ~ 0 + a + b + rare", tmp_path / "rows.parquet", **options)
+    assert post.method == "surrogate" and "fresh points" in post.explain()
+    assert_quantiles(post["rare"].draws, REAL, 8 * log_expit(-REAL) - REAL**2 / 450)

@@ -20,10 +20,11 @@ from posteriori.codegen.batches import Batch
 from posteriori.data import Table
 from posteriori.data.batches import Batches
 from posteriori.formula import FormulaRecipe
-from posteriori.graph import constant
+from posteriori.graph import Node, constant, substitute
 from posteriori.graph.external import ExternalFunction, external
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
+from posteriori.inference.density.rare_rows import of_rare_rows
 from posteriori.inference.density.splitting import split_with_gradient
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.pipeline import solve_recipe
@@ -32,18 +33,28 @@ from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, Recipe, coordinates_of
+from posteriori.model.coordinates import add_up
 
 # A pass for the curvature takes a gradient for each coordinate.
 MOST_COORDINATES = 500
 _INSTRUCTIONS_TO_READ_A_ROW = 1500  # with building its part of the model
+_MOST_CHUNKS_WITH_RARE_ROWS = 100  # the polynomial stands for those of any further ones
 _UNIT_OF_DIFFERENCES = 0.01  # times a coordinate's size; only the transforms are differenced
+
+# For some chunks, the log likelihood of their rare rows and the symbol that it is an expression of
+_RareRows = list[tuple[Node, Node]]
 
 
 @dataclass(frozen=True, eq=False)
 class _BatchedDensity(UnconstrainedDensity):
     """Its log likelihood is an external node that makes passes."""
 
+    passes: _Passes
+
     reads_batches: ClassVar[bool] = True
+
+    def of_rare_rows(self, probes: FloatArray) -> Node:
+        return self.passes.of_rare_rows(probes, self.coordinates.x)
 
     def without_gradient(
         self, expected: int, workers: Workers
@@ -106,6 +117,13 @@ class _Passes(ExternalFunction):
     def on_threads(self, threads: int | None) -> ExternalFunction:
         return self
 
+    def of_rare_rows(self, probes: FloatArray, x: Node) -> Node:
+        """Their log likelihood as an expression of `x`, found in one pass."""
+        self.passes += 1
+        task = partial(_rare_in_batch, self._chunks, probes)
+        found = self._batches.fold(self._chunks.pseudo_observations.names, task, _first_chunks)
+        return add_up([substitute([rows], {own_x: x})[0] for rows, own_x in found])
+
     def _one_pass(self, points: FloatArray, with_gradients: bool) -> FloatArray:
         """For each point the log likelihood and, `with_gradients`, its gradient after it."""
         self.passes += 1
@@ -125,6 +143,21 @@ def _of_batch(
         return function.values(points)[:, None]
 
     return np.sum([of_chunk(chunk) for chunk in chunks.of(batch)], axis=0)
+
+
+@one_blas_thread()
+def _rare_in_batch(chunks: Chunks, probes: FloatArray, batch: Table) -> _RareRows:
+    found = []
+    for chunk in chunks.of(batch):
+        coordinates = coordinates_of(chunks.model(chunk))
+        rows = of_rare_rows(coordinates.log_likelihood, coordinates.x, probes)
+        if rows.op != "constant":
+            found.append((rows, coordinates.x))
+    return found
+
+
+def _first_chunks(earlier: _RareRows, later: _RareRows) -> _RareRows:
+    return (earlier + later)[:_MOST_CHUNKS_WITH_RARE_ROWS]
 
 
 def require_few_unknowns(model: Model) -> None:
@@ -157,7 +190,9 @@ def by_passes(
         functions.append(_Passes(batches, settled, sample, rows, settings.threads))
         coordinates = coordinates_of(model)
         log_likelihood = external(functions[-1], [coordinates.x])
-        density = _BatchedDensity(replace(coordinates, log_likelihood=log_likelihood))
+        density = _BatchedDensity(
+            replace(coordinates, log_likelihood=log_likelihood), functions[-1]
+        )
         return Plan(model, settings, Method.SURROGATE, reason, density=density)
 
     solution = solve_recipe(plan_of, recipe)

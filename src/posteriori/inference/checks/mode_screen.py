@@ -23,9 +23,12 @@ _STARTS = 48
 _FEWEST_STARTS = 4  # whatever they cost
 _LANDMARKS = 200  # draws that mark the known region
 _MOST_STEPS = 40
-_USUAL_STEPS = 10
-_ALLOWANCE = 10_000_000  # instructions, besides half of what the fit spent on exact values
+_USUAL_STEPS = 20
+_FEWEST_STEPS = 12
+_ALLOWANCE = 10_000_000  # instructions, besides a quarter of what the fit spent on exact values
 _MOST_SCANNED = 12  # coordinates that are moved one at a time
+_NEGLIGIBLE_NATS = 10  # below the least of the draws, and one more for each coordinate
+_ERROR_OF_A_SAMPLE = 0.03  # of rows, as a share of the log density
 _SPARSE_SCAN = 3  # an expensive density is scanned at one distance in so many
 _SDS_BEYOND_THE_TYPICAL_SET = 3.0  # within which an optimisation has come back
 
@@ -46,7 +49,7 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
     exact = run.exact.rough or run.exact
     rows = run.draws.reshape(-1, density.size)
     draws, gaussian = rows[:: max(1, len(rows) // _LANDMARKS)], gaussian_of(rows)
-    instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 2
+    instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 4
 
     fits = row_fits(plan.model, density, exact.values, gaussian.mean, gaussian.sd, rng)
     rises = _rises_along_axes(exact, gaussian, density.is_logarithm(), instructions)
@@ -54,7 +57,9 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
         draws, density.prior_points(_STARTS // 2, rng), _STARTS, rng
     )
     affordable = max(instructions // (_USUAL_STEPS * exact.gradient_cost), _FEWEST_STARTS)
-    starts = np.vstack([fits, rises, scattered[:affordable]])
+    starts = np.vstack([fits, rises, scattered[: max(affordable, exact.function.lanes)]])
+    per_step = len(starts) * exact.gradient_cost + exact.overhead
+    steps = int(np.clip(2 * instructions // per_step, _FEWEST_STEPS, _MOST_STEPS))
 
     radius = np.sqrt(density.size) + _SDS_BEYOND_THE_TYPICAL_SET
     lowest = exact.values(draws[:1])[0] - radius**2 / 2
@@ -69,11 +74,14 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
         exact,
         starts,
         gaussian.scale_matrix,
-        _MOST_STEPS,
+        steps,
         longest_first_step=np.maximum(distances / 10, 1),
         has_arrived=is_back,
     )
-    ends = ends[np.isfinite(heights) & ~is_back(ends, heights)]
+    negligible = _NEGLIGIBLE_NATS + density.size
+    if run.exact.rough is not None:
+        negligible += _ERROR_OF_A_SAMPLE * abs(lowest)
+    ends = ends[(heights > lowest - negligible) & ~is_back(ends, heights)]
     if len(ends):
         ends = ends[landscape.separated_by_valley(exact.values, ends, draws, gaussian.sd)]
     return Screened(ends, len(starts))

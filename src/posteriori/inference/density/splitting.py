@@ -14,11 +14,13 @@ from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.graph import Node, evaluate_draws, substitute, symbol, topological
 from posteriori.graph.external import ExternalFunction, externals_in
+from posteriori.inference.density.rare_rows import probes_of
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.proposals.split import ChainRule, Parts, SplitDensity, as_they_are
+from posteriori.methods.proposals.surrogate import CheapTerms
 from posteriori.methods.threads import Workers
-from posteriori.model.coordinates import add_up
+from posteriori.model.coordinates import add_up, added_terms
 
 if TYPE_CHECKING:
     from posteriori.methods.target import Target
@@ -27,6 +29,8 @@ _Result = TypeVar("_Result")
 
 # From this many instructions in a value, a surrogate costs less than exact values of all proposals.
 EXPENSIVE = 12_000
+# The scales that a reduction leaves take a surrogate several rounds, unless the groups are many.
+_EXPENSIVE_IF_COLLAPSED = 40_000
 _SURELY_EXPENSIVE = 3 * EXPENSIVE  # by the estimate that is made without compiling
 _FEWEST_ROWS_FOR_BLOCKS = 1000
 _MOST_COST_BESIDE_BLOCKS = 0.1  # as a share of theirs, since it is not compiled
@@ -66,6 +70,8 @@ def _numbers(node: Node) -> int:
 def is_expensive(density: UnconstrainedDensity) -> bool:
     """Whether a surrogate will pay. In doubt it compiles the kernel, which chains need too."""
     cost = cost_of_a_value(density)
+    if density.external_cost:
+        return cost > _EXPENSIVE_IF_COLLAPSED
     if cost > _SURELY_EXPENSIVE or not _needs_kernel(density):
         return cost > EXPENSIVE
     return density.target.cost > EXPENSIVE
@@ -103,7 +109,7 @@ def with_rows_in_blocks(log_density: Node) -> Node:
     """The same sum. A term that is a sum over rows and nearly all its cost becomes external."""
     from posteriori.inference.density.row_blocks import in_row_blocks  # loads LLVM
 
-    *others, greatest = sorted(_added_terms(log_density), key=_cost_of)
+    *others, greatest = sorted(added_terms(log_density), key=_cost_of)
     is_sum_of_rows = greatest.op == "sum" and len(greatest.args[0]) >= _FEWEST_ROWS_FOR_BLOCKS
     if not is_sum_of_rows or externals_in([log_density]):
         return log_density
@@ -152,11 +158,15 @@ def _chain_rule(rest: Node, arguments: Node, x: Node) -> ChainRule:
     return chain_rule
 
 
-def anchor_of(density: UnconstrainedDensity) -> SplitDensity:
-    """The terms that a surrogate leaves as they are: all but an external one, or else the prior."""
-    apart = _external_term(density.coordinates.log_density)
-    cheap = density.coordinates.log_prior if apart is None else apart[1]
-    return _of_graph(cheap, density.coordinates.x, 0, 1)
+def cheap_terms(
+    density: UnconstrainedDensity, mode: Gaussian, rng: np.random.Generator
+) -> CheapTerms:
+    """What a surrogate leaves exact: all but an external term, or else the prior; and rare rows."""
+    coordinates = density.coordinates
+    apart = _external_term(coordinates.log_density)
+    rare = density.of_rare_rows(probes_of(mode, rng))
+    cheap = (coordinates.log_prior if apart is None else apart[1]) + rare
+    return CheapTerms(_of_graph(cheap, coordinates.x, 0, 1), has_rows=rare.op != "constant")
 
 
 def _of_graph(log_density: Node, x: Node, expected: int, threads: int | None) -> SplitDensity:
@@ -207,22 +217,11 @@ def _external_term(log_density: Node) -> tuple[Node, Node] | None:
     found = externals_in([log_density])
     if len(found) != 1:
         return None
-    terms = _added_terms(log_density)
+    terms = added_terms(log_density)
     others = [term for term in terms if not (term.op == "reshape" and term.args[0] is found[0])]
     if len(others) != len(terms) - 1 or externals_in(others):
         return None
     return found[0], add_up(others)
-
-
-def _added_terms(total: Node) -> list[Node]:
-    terms, pending = [], [total]
-    while pending:
-        node = pending.pop()
-        if node.op == "add":
-            pending += node.args
-        else:
-            terms.append(node)
-    return terms
 
 
 class _Values(ExternalFunction):

@@ -17,6 +17,7 @@ from posteriori.graph import Node, substitute, symbol, symbols_in, topological
 from posteriori.graph.external import cost_of, externals_in
 from posteriori.inference.density.concavity import is_concave
 from posteriori.inference.density.descriptions import coordinate_names, why_impossible
+from posteriori.inference.density.rare_rows import of_rare_rows
 from posteriori.inference.settings import Settings
 from posteriori.methods.threads import Workers
 from posteriori.model import Coordinates, Model, Unknown
@@ -141,6 +142,10 @@ class UnconstrainedDensity:
             return log_prior, log_likelihood
 
         return both
+
+    def of_rare_rows(self, probes: FloatArray) -> Node:
+        """The log likelihood of the few rows that are far from quadratic along these lines."""
+        return of_rare_rows(self.coordinates.log_likelihood, self.coordinates.x, probes)
 
     def times(self, log_factor: Node) -> Self:
         """The density with one more factor, given as an expression of the coordinates."""

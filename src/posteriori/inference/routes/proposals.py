@@ -1,6 +1,7 @@
 """The route of independent proposals, for a smooth density of few unknowns or its surrogate."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from posteriori.arrays import FloatArray, IntArray, zero_where_undefined
 from posteriori.blas import one_blas_thread
 from posteriori.inference.convergence import convergence
 from posteriori.inference.density.sample import Sample
-from posteriori.inference.density.splitting import anchor_of, first_guess, split_of
+from posteriori.inference.density.splitting import cheap_terms, first_guess, split_of
 from posteriori.inference.measurements import ProposalRun
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.solution import Solution
@@ -49,7 +50,8 @@ def run_proposals(plan: Plan) -> Solution:
             exact.function.tune(exact.parts(mode.gaussian.draw(_POINTS_TO_TUNE, rng)).arguments)
         is_scale = density.is_log_of_a_scale()
         if plan.method is Method.SURROGATE:
-            found = approximated(exact, anchor_of(density), mode, is_scale, draws, rng, show)
+            cheap = partial(cheap_terms, density, mode.gaussian, rng)
+            found = approximated(exact, mode, cheap, is_scale, draws, rng, show)
             return _solution(plan, exact, found.pool, found)
         proposal, _ = adapted(exact, TransportMap(mode.gaussian), scales_first(is_scale), rng)
         return _solution(plan, exact, enough(exact, proposal, draws, rng)[1], None)
@@ -114,6 +116,8 @@ def _sentences(run: ProposalRun, proposed: int) -> tuple[str, ...]:
     )
     if run.comparison is None:
         return (made,)
+    if not run.comparison.points:
+        return "No surrogate matched the log density, so every proposal got its exact value.", made
     fitted = f"Fitted a surrogate of the log density, for {run.exact_values} exact values."
     if run.comparison.corrected:
         fitted += f" It left {run.comparison.corrected} proposals in doubt, which got theirs."

@@ -111,17 +111,25 @@ def adapted(
 
 
 def enough(
-    density: SplitDensity, proposal: TransportMap, draws: int, rng: np.random.Generator
+    density: SplitDensity,
+    proposal: TransportMap,
+    draws: int,
+    rng: np.random.Generator,
+    further_cost: float = 0.0,
 ) -> tuple[TransportMap, Weighted]:
-    """Proposals for so many draws. Where some weigh too much, it patches and makes them anew."""
+    """Proposals for so many draws. Where some weigh too much, it patches and makes them anew.
+
+    Each will cost `further_cost` instructions later.
+    """
     first = max(math.ceil(_EFFECTIVE_PER_DRAW * draws), _FEWEST_PROPOSALS)
+    cost = density.function.cost + _INSTRUCTIONS_PER_COORDINATE * density.size + further_cost
     for patchings_left in range(_MOST_PATCHINGS, -1, -1):
         pool = weighted(density, proposal, first, rng)
         if pool.efficiency < _HOPELESS_EFFICIENCY:
             break
         is_even = pool.weights.max() * first < _UNEVEN
         if (is_even or not patchings_left) and pool.efficiency > _LEAST_EFFICIENCY:
-            missing = math.ceil(draws * _proposals_per_draw(density, pool)) - first
+            missing = math.ceil(draws * _proposals_per_draw(pool, cost)) - first
             if missing > 0:
                 pool = pool.followed_by(weighted(density, proposal, missing, rng))
             if pool.is_even:
@@ -131,12 +139,11 @@ def enough(
     return proposal, pool
 
 
-def _proposals_per_draw(density: SplitDensity, pool: Weighted) -> float:
+def _proposals_per_draw(pool: Weighted, cost: float) -> float:
     """Enough for independent draws if that is cheap, and else for draws worth about half."""
     greatest = min(len(pool.log_ratios) * pool.weights.max(), _UNEVEN)
     for_half = max(_EFFECTIVE_PER_DRAW / pool.efficiency, greatest / _LONGEST_STAY)
     for_all = _MARGIN * _bound_on_weights(pool, _MOST_EXCESS_VARIANCE / 8)
-    cost = density.function.cost + _INSTRUCTIONS_PER_COORDINATE * density.size
     return for_all if (for_all - for_half) * cost <= _INSTRUCTIONS_FOR_INDEPENDENCE else for_half
 
 

@@ -3,8 +3,8 @@
 Each round evaluates the density at points that spread somewhat beyond the posterior, refits the
 surrogate, and adapts the proposal to it. Once the fit looks good, all proposals are made. Those
 about which the surrogate is most in doubt get their exact density, and its error on the others is
-measured at a fresh sample, with far ones over-represented. If no round passes, more and more
-proposals get their exact density, in the end all of them.
+measured at a fresh sample, with far ones over-represented. If no round passes, every proposal
+gets its exact density.
 """
 
 from __future__ import annotations
@@ -21,16 +21,24 @@ from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.proposals.ascent import Laplace, ascend
 from posteriori.methods.proposals.independence import STUDENT_SHARE, Weighted, adapted, enough
 from posteriori.methods.proposals.split import SplitDensity
-from posteriori.methods.proposals.surrogate import Anchor, Evaluations, Surrogate, gaussian_anchor
+from posteriori.methods.proposals.surrogate import (
+    Anchor,
+    CheapTerms,
+    Evaluations,
+    Surrogate,
+    gaussian_anchor,
+)
 from posteriori.methods.proposals.transport import TransportMap
 from posteriori.methods.proposals.variables import scales_first, variables_for
 
 _MOST_ROUNDS = 7
-_ROUND_COST = 50_000_000  # instructions for the algebra of a round, about
+_ROUND_COST = 50_000_000  # instructions for the algebra of the first round; each doubles it
 _COST_OF_SPARE_POINTS = 16_000_000  # instructions for more points than needed, to save a round
 _PROPOSALS_PER_DRAW = 2  # about, with those that fit the proposal
 # With more coordinates, a polynomial corrects the Gaussian at the mode instead of the prior.
 _MOST_FOR_A_FULL_QUADRATIC = 24
+_MOST_WITH_RARE_ROWS = 60
+_LEAST_PROGRESS = 0.8  # the factor on the proposals in doubt, for a round to be followed by another
 _STEPS_TO_RECENTRE = 4
 _POOL = 1200  # proposals, from which the first points are chosen
 # A point's chance to be chosen falls with this power of its rank by distance, so the outer tenth of
@@ -90,36 +98,41 @@ class Approximation(NamedTuple):
 @np.errstate(all="ignore")
 def approximated(
     exact: SplitDensity,
-    prior: SplitDensity,
     mode: Laplace,
+    cheap_terms: Callable[[], CheapTerms],
     is_scale: BoolArray,
     draws: int,
     rng: np.random.Generator,
     report: Callable[[float], None] = lambda share: None,
 ) -> Approximation:
-    """Enough weighted proposals for so many draws. `prior` has the cheap terms of the density."""
-    refinement = _Refinement(
-        exact, gaussian_anchor(mode), TransportMap(mode.gaussian), is_scale, draws, rng
-    )
+    """Enough weighted proposals for so many draws."""
+    first = TransportMap(mode.gaussian)
+    refinement = _Refinement(exact, gaussian_anchor(mode), first, is_scale, draws, rng)
     if exact.rough is not None and (found := refinement.at_a_glance()) is not None:
         return found
-    if exact.size <= _MOST_FOR_A_FULL_QUADRATIC:
-        refinement.surrogate = Surrogate(Anchor(prior, is_close=False))
+    cheap = cheap_terms()
+    if exact.size <= (_MOST_WITH_RARE_ROWS if cheap.has_rows else _MOST_FOR_A_FULL_QUADRATIC):
+        refinement.surrogate = Surrogate(Anchor(cheap.density, is_close=False))
+    expected = math.inf
     for done in range(_MOST_ROUNDS):
         refinement.refit()
         refinement.adapt()
         report(1 - 0.6 ** (done + 1))
-        # The next round would cost about this many exact values.
-        fixed_cost = (done + 1) * _ROUND_COST + 2 * exact.overhead
+        if refinement.is_cut_off:
+            break
+        # All in exact values: the next round's cost, and what would mend the present surrogate.
+        fixed_cost = 2**done * _ROUND_COST + 2 * exact.overhead
         next_round = refinement.values + fixed_cost // exact.function.cost
-        is_last_chance = done >= _MOST_ROUNDS - 2 or next_round > draws
-        is_last_chance |= refinement.is_cut_off
-        if is_last_chance or refinement.expected_corrections() < next_round:
-            found = refinement.weighed(math.inf if is_last_chance else 2 * next_round)
-            if found is not None and (found.pool.is_even or found.values > draws):
-                break
-    assert found is not None
-    return found
+        before, expected = expected, refinement.expected_corrections()
+        has_stalled = done > 1 and expected > _LEAST_PROGRESS * before
+        is_last = has_stalled or done == _MOST_ROUNDS - 1 or next_round > draws / 2
+        if expected < next_round or (is_last and expected < draws / 2):
+            found = refinement.weighed(most_corrected=draws if is_last else 2 * next_round)
+            if found is not None and found.pool.is_even:
+                return found
+        elif is_last:
+            break
+    return refinement.exactly()
 
 
 class _Refinement:
@@ -191,16 +204,29 @@ class _Refinement:
         is_within = comparison.error <= self.tolerance
         return Approximation(self.pool, comparison, self.values) if is_within else None
 
+    def exactly(self) -> Approximation:
+        """All the proposals, each with its exact density."""
+        proposal, pool = adapted(self.exact, self.proposal, scales_first(self.is_scale), self.rng)
+        values = self.values + len(pool.log_ratios)
+        _, pool = enough(self.exact, proposal, self.draws, self.rng)
+        count = len(pool.log_ratios)
+        return Approximation(pool, Comparison(0.0, 0, count), values + count)
+
     def weighed(self, most_corrected: float) -> Approximation | None:
         """All the proposals; None unless so many exact values bring them within the tolerance."""
+        share_in_doubt = self.expected_corrections() / self.draws
         self.proposal, self.pool = enough(
-            self.surrogate.density, self.proposal, self.draws, self.rng
+            self.surrogate.density,
+            self.proposal,
+            self.draws,
+            self.rng,
+            share_in_doubt * self.exact.function.cost,
         )
         points, log_proposal, _ = self.pool.proposals
         log_ratios = self.pool.log_ratios  # which are corrected in place
         by_doubt, count = self._by_doubt()
-        corrected, count = 0, len(points) if self.is_cut_off else count
-        while count <= most_corrected:
+        corrected = 0
+        while count <= most_corrected and not self.is_cut_off:
             if len(chosen := by_doubt[corrected:count]):
                 log_ratios[chosen] = self._evaluate(points[chosen]) - log_proposal[chosen]
             corrected = min(count, len(points))

@@ -25,6 +25,13 @@ _CAUTION = 3.0  # nats of penalty for each squared nat of doubt
 _COST_PER_TERM = 8  # instructions
 
 
+class CheapTerms(NamedTuple):
+    """The `density` of the prior and any other cheap terms, such as a few rows if it `has_rows`."""
+
+    density: SplitDensity
+    has_rows: bool
+
+
 class Anchor(NamedTuple):
     """The cheap `density` that a polynomial corrects: the prior, or one that `is_close` already."""
 
