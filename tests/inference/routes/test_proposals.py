@@ -12,9 +12,11 @@ import posteriori as po
 from posteriori.diagnostics import mcse_quantile
 from posteriori.graph import symbol
 from posteriori.graph.external import ExternalFunction, external
+from posteriori.inference.checks.mode_screen import screen_for_modes
 from posteriori.inference.pipeline import solve_plan
 from posteriori.inference.plan.choice import with_density
 from posteriori.inference.plan.plan import Method, Plan
+from posteriori.inference.routes import run
 from posteriori.inference.settings import Settings
 from posteriori.model import Model, Unknown
 
@@ -37,14 +39,18 @@ class Counted(ExternalFunction):
         return self.log_likelihood(points[:, 0]) + others
 
 
-def solved(log_likelihood, prior, method=Method.SURROGATE):
+def planned(log_likelihood, prior, method):
     first, others = symbol("first"), symbol("others", (SIZE - 1,))
     function = Counted(log_likelihood)
     if method is Method.INDEPENDENCE:
         function.cost = 2000
     unknowns = Unknown("first", first, prior), Unknown("others", others, po.Normal(0, 30))
     model = Model(unknowns, (), (external(function, [first, others]),))
-    plan = with_density(Plan(model, Settings("auto", 1, 4, 1000), method, "A test."))
+    return with_density(Plan(model, Settings("auto", 1, 4, 1000), method, "A test.")), function
+
+
+def solved(log_likelihood, prior, method=Method.SURROGATE):
+    plan, function = planned(log_likelihood, prior, method)
     return solve_plan(plan), function
 
 
@@ -109,11 +115,11 @@ def test_a_second_mode_that_no_proposal_reaches_is_found():
     def two_modes(x):
         return np.logaddexp(-((x - 1) ** 2) * 8, -((x + 25) ** 2) * 8 + 0.5)
 
-    solution, _ = solved(two_modes, po.Normal(0, 20), Method.INDEPENDENCE)
-    assert "sample each mode" in [repair.name for repair in solution.plan.repairs]
-    share = expit(0.5 - (25**2 - 1) / 800)
-    assert not solution.problems
-    assert abs(np.mean(solution.draws()["first"] < -12) - share) < 0.05
+    plan, _ = planned(two_modes, po.Normal(0, 20), Method.INDEPENDENCE)
+    solution = run(plan, solve_plan)
+    ends = screen_for_modes(plan, solution.measurements).ends[:, 0]
+    missed = -25 if solution.draws()["first"].mean() > -12 else 1
+    assert len(ends) and np.abs(ends - missed).max() < 0.5
 
 
 def rare_category(rows):

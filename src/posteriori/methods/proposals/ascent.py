@@ -10,6 +10,10 @@ from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.proposals.split import SplitDensity
 
 _MOST_NEWTON_STEPS = 25
+# Steps of finite differences, in sds. A wide one sees the curvature that kinks add up to.
+_DIFFERENCE = 0.02
+_WIDE_DIFFERENCE = 1.0
+_STEPS_BEFORE_KINKS = 10
 # Standardised curvatures are kept in this range, so a step changes an sd at most by these factors.
 _LEAST_CURVATURE = 1e-3
 _GREATEST_CURVATURE = 1e10
@@ -52,8 +56,10 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
             )
     untested: _Iterate | None = None  # from which a full step was taken without a line search
     value = -np.inf
-    for _ in range(_MOST_NEWTON_STEPS):
-        value, slope, curvature = density.expansion(point, scale)
+    for done in range(_MOST_NEWTON_STEPS):
+        may_have_kinks = done >= _STEPS_BEFORE_KINKS
+        difference = _WIDE_DIFFERENCE if may_have_kinks else _DIFFERENCE
+        value, slope, curvature = density.expansion(point, scale, difference)
         if untested is not None and not value > untested.value:
             point, scale, untested = _line_search(density, untested), untested.scale, None
             continue
@@ -68,6 +74,8 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
         scale, slope, untested = scale @ turn, slope @ turn, None
         iterate = _Iterate(point, value, scale, slope)
         is_steady = _lie_within(curvatures, _STEADY_CURVATURES)
+        if may_have_kinks:
+            near = density.size  # at a kink the slope never vanishes
         if slope @ slope < (near if is_steady else _NEAR_THE_MODE):
             if _lie_within(curvatures, _TRUSTED_CURVATURES):
                 gaussian = Gaussian(point + scale @ slope, scale)

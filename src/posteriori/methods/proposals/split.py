@@ -15,9 +15,8 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.graph.external import ExternalFunction
 
-# Steps of finite differences, in sds. Outside code may be smooth only to about 1e-7 nats.
+# The step of finite differences, in sds. Outside code may be smooth only to about 1e-7 nats.
 _SLOPE_STEP = 1e-4
-_CURVATURE_STEP = 0.02
 
 
 class Parts(NamedTuple):
@@ -87,12 +86,12 @@ class SplitDensity:
         by_function = np.einsum("ijk,ik->ij", changes, np.where(moves.any(1), gradients, 0))
         return rest[:, 0] + values, (rest[:, 1:] - rest[:, :1] + by_function) / _SLOPE_STEP
 
-    def expansion(self, point: FloatArray, scale: FloatArray) -> "Expansion":
-        """The second-order expansion at a point, in one call of the function."""
-        steps = _CURVATURE_STEP * scale.T
+    def expansion(self, point: FloatArray, scale: FloatArray, step: float) -> "Expansion":
+        """The second-order expansion at a point, by steps of so many sds, in one call."""
+        steps = step * scale.T
         if self.function.has_gradient:
             values, slopes = self.slopes(np.vstack([point, point + steps]), scale)
-            change = (slopes[0] - slopes[1:]) / _CURVATURE_STEP
+            change = (slopes[0] - slopes[1:]) / step
             change[~np.isfinite(values[1:])] = np.nan
             return Expansion(values[0], slopes[0], (change + change.T) / 2)
         first, second = np.triu_indices(self.size, 1)
@@ -101,8 +100,8 @@ class SplitDensity:
         ahead, behind, both = np.split(values[1:] - values[0], [self.size, 2 * self.size])
         change = np.diag(-ahead - behind)
         change[first, second] = change[second, first] = ahead[first] + ahead[second] - both
-        slope = (ahead - behind) / (2 * _CURVATURE_STEP)
-        return Expansion(values[0], slope, change / _CURVATURE_STEP**2)
+        slope = (ahead - behind) / (2 * step)
+        return Expansion(values[0], slope, change / step**2)
 
 
 class Expansion(NamedTuple):
