@@ -68,6 +68,8 @@ def of_fitted_rows(members: Sequence[Member], table: Table, is_correlated: bool)
 
 def fitted_selections(members: Sequence[Member], table: Table) -> Sequence[Selection]:
     """Each member's plan for these rows, and its part of them."""
+    for member in members:
+        _require_outcome(member, members, table)
     plans = [_plan(member, members, table) for member in members]
     count = row_count(table.select(name for plan in plans for name in plan.used.names))
     return _for_fitting(members, plans, count)
@@ -232,8 +234,6 @@ def bind_predictors(rows: Rows, selection: Selection, unknowns: Mapping[str, Ope
 def _plan(member: Member, members: Sequence[Member], table: Table) -> Plan:
     """What a member reads of the table. A dot stands for no other outcome, and for no errors."""
     statement, recipe = member.statement, member.recipe
-    for name in (name for name in statement.left.columns if name not in table):
-        _refuse_absent_outcome(name, members, table)
     if statement.has_dot and DOT_KEY not in recipe.memory:
         trees = [tree for x in members for tree in (x.statement.left, x.errors) if tree is not None]
         others = {name for tree in trees for name in tree.columns}
@@ -343,6 +343,17 @@ def _refuse_gap(name: str, missing: BoolArray, table: Table) -> None:
         f"{name!r} is missing in row {row} (counting from 0), and in {missing.sum()} of "
         f"the {len(missing)} new rows in all. Fill them in, or leave those rows out."
     )
+
+
+def _require_outcome(member: Member, members: Sequence[Member], table: Table) -> None:
+    left = member.statement.left
+    for name in (name for name in left.columns if name not in table):
+        _refuse_absent_outcome(name, members, table)
+    if member.is_predictor and left.kind == "column" and table.column(left.name).dtype.kind in "OM":
+        raise DataError(
+            f"mi() and me() stand for numbers, but {left.name!r} holds labels or dates. For two "
+            f"labels, make it 0 and 1, and give {left.name} ~ z the family bernoulli."
+        )
 
 
 def _refuse_absent_outcome(name: str, members: Sequence[Member], table: Table) -> None:

@@ -17,6 +17,8 @@ from posteriori.formula.outcomes.stated import COLUMN_OPTIONS
 from posteriori.formula.parameters import Response
 from posteriori.formula.recipe import FormulaRecipe
 from posteriori.formula.statement import Statement, statement_of
+from posteriori.formula.terms.called import CalledTerm
+from posteriori.formula.terms.kinds import TERMS
 
 # Options of rows, which hold for all outcomes
 _WEIGHTS = ("weights", "sampling_weights")
@@ -51,6 +53,12 @@ class Member(NamedTuple):
     def unknown_name(self) -> str:
         """What its unknown true values are reported as."""
         return f"missing({self.name})" if self.errors is None else f"true({self.name})"
+
+    @property
+    def terms(self) -> list[CalledTerm]:
+        """Its terms that are written as calls, such as s(x), before any data are read."""
+        trees = (tree for right in self.statement.rights.values() for tree in right.walk())
+        return [TERMS[tree.name](tree) for tree in trees if tree.is_call(*TERMS)]
 
     @property
     def calls(self) -> list[Tree]:
@@ -274,7 +282,7 @@ def _require_suitable(member: Member) -> None:
             f"mi() stands for a number, which {name!r} is not in the {statement.family} family. "
             "For two labels, use a column of 0 and 1 with the family bernoulli."
         )
-    ties_rows = any(not term.is_row_wise for term in member.recipe.called_terms)
+    ties_rows = any(not term.is_row_wise for term in member.terms)
     if (
         ties_rows
         or statement.given.keys() & {"censored", "se"}

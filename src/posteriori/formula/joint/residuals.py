@@ -49,7 +49,7 @@ def _obstacle(members: Sequence[Member]) -> str | None:
             return f"{member.name!r} is also a predictor"
         if member.errors is not None or statement.given.keys() - {"weights", "sampling_weights"}:
             return f"{member.name!r} has limits or known errors"
-        if any(term.needs_main_formula for term in member.recipe.called_terms):
+        if any(term.needs_main_formula for term in member.terms):
             return f"the errors of {member.name!r} are correlated across rows"
         if statement.given != outcomes[0].statement.given:
             return "their weights differ"

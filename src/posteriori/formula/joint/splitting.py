@@ -56,6 +56,8 @@ def split(
             written.append(_within_bf(piece))
         elif piece.is_call(*_ADDING) and written:
             _add(piece, written[-1])
+        elif piece.kind == "call" and written:  # as in bf(y ~ x) + poisson()
+            written[-1].options["family"] = piece.text
         elif written and _is_for_parameter(two_sided(piece).args[0], written[-1], options):
             written[-1].formulas.append(piece)
         else:

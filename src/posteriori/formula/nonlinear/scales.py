@@ -12,11 +12,12 @@ from posteriori.errors import ModelError, listed
 from posteriori.formula.design.expressions import value_of
 from posteriori.formula.design.matrix import design
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.nonlinear.search import Beliefs, Problem, Solution, solutions
+from posteriori.formula.nonlinear.search import Beliefs, Problem, Solution, profile, solutions
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.families import INVERSE_LINKS
 from posteriori.formula.outcomes.parts import OutcomeParts
 from posteriori.formula.outcomes.stated import LOCATION
+from posteriori.formula.priors.defaults import WIDTH
 from posteriori.formula.priors.text import Prior
 from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.formula.terms.curves import SCALES_KEY, Curve
@@ -25,6 +26,10 @@ from posteriori.notes import Topic
 
 # In nats. Another optimum this close to the best would hold over 2% of the mass.
 _RIVAL_WITHIN = 4.0
+# In nats. A parameter that loses less at the edge of a default prior is bounded by that prior.
+_UNBOUNDED_WITHIN = 3.0
+# A parameter whose standard error is a smaller share of it is not running off.
+_WELL_SETTLED = 0.2
 # In standard errors. Solutions that are nearer to each other are the same one.
 _SAME_SOLUTION = 1.0
 # The interquartile range of a normal distribution, in sds
@@ -81,7 +86,27 @@ class _CurveOnRows:
         rival = next((other for other in found[1:] if _is_rival(other, best)), None)
         if rival is not None and any(prior is None for prior in self.stated):
             self._refuse_rivals(best, rival)
+        if unbounded := self._unbounded(best, problem):
+            raise ModelError(
+                f"The curve {self.curve.text} fits about as well with {listed(unbounded)} far from "
+                "the best fit, so a default prior would decide the answer. State a prior, as in "
+                f"priors={{{unbounded[0]!r}: 'Normal(1, 2)'}}, or fit a simpler curve."
+            )
         return self._about(best, problem)
+
+    def _unbounded(self, best: Solution, problem: Problem) -> list[str]:
+        """The coefficients without a stated prior that the data allow out where a default ends."""
+        errors = np.sqrt(best.covariance.diagonal())
+        reach = WIDTH * np.sqrt(problem.weights.sum()) * errors
+        has_default = np.array([prior is None for prior in self.stated])
+        is_vague = errors > _WELL_SETTLED * np.abs(best.point)
+        is_intercept = np.array([x.kind == "intercept" for x in self.coefficients])
+        return [
+            self.coefficients[k].name
+            for k in np.flatnonzero(has_default & is_vague & is_intercept)
+            if min(profile(problem, best, k, side * reach[k]) for side in (1, -1))
+            < _UNBOUNDED_WITHIN
+        ]
 
     def _problem(self) -> Problem:
         parts, rows = self.parts, self.parts.rows
@@ -137,7 +162,7 @@ class _CurveOnRows:
         parameters = on_link.parameters(best.point[None])
         slopes = on_link.slopes(parameters, on_link.fitted(parameters))
         shares = problem.weights / problem.weights.sum()
-        covariance, first, scales = _inverse(best.curvature), 0, {}
+        covariance, first, scales = best.covariance, 0, {}
         for k, name in enumerate(self.curve.sides):
             means = shares @ problem.designs[k]
             own = slice(first, first + len(means))
@@ -167,7 +192,7 @@ class _CurveOnRows:
         }
 
     def _refuse_rivals(self, best: Solution, rival: Solution) -> NoReturn:
-        errors = np.sqrt(_inverse(best.curvature).diagonal())
+        errors = np.sqrt(best.covariance.diagonal())
         differs = np.abs(best.point - rival.point) > _SAME_SOLUTION * errors
         differs |= not differs.any()
         names = self._names(differs)
@@ -205,8 +230,3 @@ def _belief(prior: Prior | None) -> tuple[float, float, float, float]:
 def _is_rival(other: Solution, best: Solution) -> bool:
     is_about_as_good = other.objective < best.objective + _RIVAL_WITHIN
     return is_about_as_good and not other.open.any() and best.distance_to(other) > _SAME_SOLUTION
-
-
-def _inverse(curvature: FloatArray) -> FloatArray:
-    scales = np.outer(*[np.sqrt(curvature.diagonal())] * 2)
-    return np.linalg.inv(curvature / scales) / scales

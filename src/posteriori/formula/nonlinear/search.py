@@ -22,6 +22,7 @@ _FEW_ROWS_PER_COEFFICIENT = 4
 _MOST_ROWS = 2000
 _FIRST_STEPS = 30
 _LAST_STEPS = 100
+_PROFILE_STEPS = 12
 # Different ends of the first steps that are settled
 _MOST_SOLUTIONS = 8
 # In nats. A step that would gain less has converged; ends that differ by less may be the same.
@@ -140,6 +141,12 @@ class Solution(NamedTuple):
     curvature: FloatArray
     open: BoolArray
 
+    @property
+    def covariance(self) -> FloatArray:
+        """The inverse of the curvature."""
+        scaled, scales = _with_unit_diagonal(self.curvature)
+        return np.linalg.inv(scaled) / np.outer(scales, scales)
+
     def distance_to(self, other: "Solution") -> float:
         """In standard errors of this solution."""
         difference = other.point - self.point
@@ -166,6 +173,19 @@ def solutions(problem: Problem, baselines: Sequence[range]) -> list[Solution]:
         for k in np.argsort(heights)
         if np.isfinite(heights[k])
     ]
+
+
+@np.errstate(all="ignore")
+def profile(problem: Problem, best: Solution, place: int, shift: float) -> float:
+    """How many nats are lost if one coefficient moves so far, and the others follow it."""
+    beliefs = problem.beliefs
+    column = best.covariance[:, place]
+    along = np.clip(best.point + shift * column / column[place], beliefs.low, beliefs.high)
+    is_held = np.arange(len(along)) == place
+    low, high = (np.where(is_held, along, bound) for bound in (beliefs.low, beliefs.high))
+    held = replace(problem.thinned(_MOST_ROWS), beliefs=beliefs._replace(low=low, high=high))
+    starts = np.array([along, np.where(is_held, along, best.point)])
+    return float(_descend(held, starts, _PROFILE_STEPS)[1].min() - best.objective)
 
 
 def _candidates(problem: Problem, baselines: Sequence[range]) -> FloatArray:

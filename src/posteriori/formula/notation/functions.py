@@ -87,6 +87,8 @@ _INSTEAD = {
     **dict.fromkeys(("mvbind", "bf"), "it first, as in mvbind(y1, y2) ~ x or bf(y ~ x, sigma ~ x)"),
     "hsgp": "gp(x)",
     "interaction": "a:b",
+    "me": "me(x, se), with a true value for each row; gr= is not supported",
+    "mi": "mi(x), with a true value for each row; idx= is not supported",
     "mo": "C(x), with an effect for each level",
     "standardize": "scale(x)",
     "scale": "scale(x), or center(x) to keep the units",

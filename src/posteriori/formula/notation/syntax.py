@@ -28,6 +28,7 @@ _TOKEN = re.compile(
     | (?P<stray>\S)""",
     re.VERBOSE,
 )
+_LINE_OF_FORMULA = re.compile(r"[^\S\n]*\n\s*[^\n~]+~")
 _PRECEDENCE = {
     "~": 1,
     **dict.fromkeys(("|", "||"), 2),
@@ -150,6 +151,9 @@ class _Parser:
             if self.next.kind == "end":
                 return found
             starts_formula = self.next.kind == "name" and self.after_next.kind == "~"
+            starts_formula |= bool(
+                _LINE_OF_FORMULA.match(self.source, self.tokens[self.place - 1].end)
+            )
             follows_formula = found[-1].kind == "~"
             if not has_semicolon and not (starts_formula and follows_formula):
                 self.fail("an operator")
