@@ -55,13 +55,15 @@ def predict(
     from posteriori.data import read_table
     from posteriori.inference.recipes import formula_of
     from posteriori.posterior.marginals.moments import why_missing
-    from posteriori.posterior.prediction.one_outcome import about
+    from posteriori.posterior.prediction import one_outcome
 
     files.require_writable({"--export": export}, [saved, file])
     if not 0 < level < 1:
         raise DataError(f"--level needs a probability such as 0.95, not {level:g}.")
     posterior = load_fit(saved)
-    formula = formula_of((posterior.fit if var is None else about(posterior.fit, var)[0]).model)
+    formula = formula_of(
+        (posterior.fit if var is None else one_outcome.about(posterior.fit, var)[0]).model
+    )
     if formula is None:
         posterior.fit.require_rows("predict")
     assert formula is not None  # a file without its formula has no rows either
@@ -146,7 +148,7 @@ def _figures(prediction: Marginal, level: float) -> np.ndarray:
 def _categories(posterior: Posterior, prediction: Marginal, var: str | None) -> list[object]:
     """The names of the values in a row, if it has several."""
     from posteriori.inference.recipes import joint_formula_of
-    from posteriori.posterior.prediction.one_outcome import about
+    from posteriori.posterior.prediction import one_outcome
     from posteriori.posterior.prediction.predictive import classes_of
 
     if prediction.name in posterior:
@@ -156,7 +158,7 @@ def _categories(posterior: Posterior, prediction: Marginal, var: str | None) -> 
     joint = joint_formula_of(posterior.model)
     if joint is not None and var is None and len(joint.outcomes) > 1:
         return list(joint.outcomes)
-    return classes_of(about(posterior.fit, var)[0].model)
+    return classes_of(one_outcome.about(posterior.fit, var)[0].model)
 
 
 def _as_typed(

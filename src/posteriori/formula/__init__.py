@@ -1,7 +1,8 @@
 """From a formula and a table to a `Model`, with default priors.
 
-`FormulaRecipe` is what other packages hold. Below it, a `statement` is the checked text, an
-`assembly` makes the model of some rows, and an `outline` tells what each parameter is.
+`FormulaRecipe` is what other packages hold, and `reading` makes it from text. Below it, a
+`statement` is the checked text of one outcome, `outcomes` makes that one's likelihood, and an
+`outline` tells what each parameter is. `joint` puts several outcomes into one model.
 
 A new family is a row of `outcomes.families.FAMILIES`. A new function of rows is a row in
 `notation.functions`. A new kind of term is a subclass of `terms.called.CalledTerm` and a row of

@@ -94,7 +94,7 @@ def _of_function(recipe: FunctionRecipe, table: Table) -> tuple[Model, Table]:
 def _of_formula(recipe: FormulaRecipe, table: Table) -> tuple[Model, Table]:
     """The model and its table, in which an absent outcome is made up."""
     name = recipe.statement.left.columns[0]
-    if isinstance(recipe, JointRecipe) or recipe.statement.curve is not None:
+    if isinstance(recipe, JointRecipe):
         return recipe.build(table), table  # no made-up outcome would show what its defaults need
     if name in table or recipe.statement.family in ("ordinal", "categorical"):
         return recipe.build(table), table

@@ -85,7 +85,7 @@ def of_new_rows(
         for name, missing in selection.causes(selection.observed).items():
             _refuse_gap(name, missing, table)
     numbers = table.row_numbers if table.rows else np.arange(count)
-    labels = table.numbers(FITTED_ROW) if FITTED_ROW in table else numbers
+    labels = table.numbers(FITTED_ROW) if FITTED_ROW in table else numbers * 1.0
     assembly = _Assembly(members, Builder(predicting=True), labels)
     return assembly.built(selections, is_correlated)
 

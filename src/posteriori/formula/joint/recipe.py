@@ -108,7 +108,13 @@ class JointRecipe(FormulaRecipe):
         observations = model.observations if errors is None else _with(model, errors.in_turn())
         # Answers about "the" outcome take the first observation.
         first = sorted(observations, key=lambda observed: observed.name not in recipe.outcomes)
-        return replace(model, observations=tuple(first), recipe=recipe)
+        of_predictors = [x.recipe.outline.parameters for x in members if x.is_predictor]
+
+        def rank(name: str) -> tuple[int, bool]:
+            return model.recorded[name].ndim, any(name in names for names in of_predictors)
+
+        recorded = {name: model.recorded[name] for name in sorted(model.recorded, key=rank)}
+        return replace(model, observations=tuple(first), recorded=recorded, recipe=recipe)
 
     def build_for_prediction(self, table: Table) -> Model:
         if not self.memory:

@@ -69,7 +69,8 @@ class _CurveOnRows:
     def scales(self) -> dict[str, list[float]]:
         """The centre and spread of each parameter, and that they follow the data."""
         family = self.parts.family
-        if family.outcome not in ("numbers", "events"):
+        # A hazard, or the first parameter of a user's class, need not rise with the outcome.
+        if family.outcome not in ("numbers", "events") or family.name == "cox" or family.is_own:
             return self._by_stated_priors(f"The {family.name} family has no least-squares fit.")
         if not 0 < len(self.coefficients) <= _MOST_COEFFICIENTS:
             return self._by_stated_priors(f"It has over {_MOST_COEFFICIENTS} coefficients.")
@@ -103,7 +104,7 @@ class _CurveOnRows:
         is_intercept = np.array([x.kind == "intercept" for x in self.coefficients])
         return [
             self.coefficients[k].name
-            for k in np.flatnonzero(has_default & is_vague & is_intercept)
+            for k in np.flatnonzero(has_default & is_vague & is_intercept).tolist()
             if min(profile(problem, best, k, side * reach[k]) for side in (1, -1))
             < _UNBOUNDED_WITHIN
         ]
@@ -111,7 +112,7 @@ class _CurveOnRows:
     def _problem(self) -> Problem:
         parts, rows = self.parts, self.parts.rows
         outcome, trials = parts.outcome.values, parts.outcome.trials
-        weights = np.ones(rows.count)
+        weights: FloatArray = np.ones(rows.count)
         for option in parts.options.keys() & {"weights", "sampling_weights"}:
             weights = rows.counts(parts.options[option])
             weights = weights if option == "weights" else weights / (weights.mean() or 1.0)

@@ -98,7 +98,7 @@ class Problem:
 
     def slopes(self, parameters: Sequence[FloatArray], fitted: FloatArray) -> list[FloatArray]:
         """The curve's derivative in each parameter, shaped (start, row)."""
-        found = []
+        found: list[FloatArray] = []
         for k, values in enumerate(parameters):
             size = np.abs(values).max(1, keepdims=True)
             step = _STEP * np.where(size > 0, size, 1.0)

@@ -127,9 +127,9 @@ def _declare(tie: Tie, priors: Priors) -> dict[Node, Node]:
     joint = priors.declare_hidden(title, joint_prior, labels)
 
     expressions = {}
-    for k, effect in placed.items():
+    for k, own in placed.items():
         of_all_labels = take(joint, np.arange(len(labels)) * size + k)
         priors.builder.record(tie.effects[k].name, with_labels(of_all_labels, [labels]))
-        places = encode(effect.labels.levels, levels)[1]
-        expressions[effect.placeholder] = as_node(take(joint, places * size + k))
+        places = encode(own.labels.levels, levels)[1]
+        expressions[own.placeholder] = as_node(take(joint, places * size + k))
     return expressions

@@ -109,7 +109,8 @@ def description(fit: Fit) -> list[str]:
 
 def _of_several(formula: JointRecipe, fit: Fit) -> list[str]:
     """Each outcome's family, and then the lines that are about the whole fit."""
-    statements = [(member.name, member.statement) for member in formula.members]
+    members = sorted(formula.members, key=lambda member: member.is_predictor)
+    statements = [(member.name, member.statement) for member in members]
     families = "; ".join(f"{name} is {x.family}, {x.link} link" for name, x in statements)
     errors = " Their errors are correlated." if formula.is_correlated else ""
     plain = replace(fit, model=replace(fit.model, recipe=None))
