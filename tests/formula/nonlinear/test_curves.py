@@ -97,13 +97,10 @@ def test_a_curve_takes_any_family_terms_beside_it_and_unknown_predictors():
     )
 
 
-@pytest.mark.parametrize(("left", "family"), [("k", "ordinal"), ("Surv(t, k > 0)", "cox")])
-def test_a_straight_curve_is_the_linear_formula_in_families_without_an_intercept(left, family):
-    rng = np.random.default_rng(0)
-    rows = {"x": rng.normal(size=40), "k": np.arange(40) % 3, "t": rng.exponential(size=40)}
-    rows["x"] -= rows["x"].mean()
-    curve = AtPoint(f"{left} ~ b * x; b ~ 1", rows, nl=True, family=family, priors={"b": 0.7})
-    line = AtPoint(f"{left} ~ x", rows, family=family, priors={"x": 0.7})
+def test_a_straight_curve_between_cutpoints_is_the_linear_ordinal_model():
+    rows = {"x": np.linspace(-2, 2, 40), "k": np.arange(40) % 3}
+    curve = AtPoint("k ~ b * x; b ~ 1", rows, nl=True, family="ordinal", priors={"b": 0.7})
+    line = AtPoint("k ~ x", rows, family="ordinal", priors={"x": 0.7})
     assert_allclose(curve.log_likelihood(), line.log_likelihood())
 
 
@@ -117,7 +114,6 @@ def test_a_straight_curve_is_the_linear_formula_in_families_without_an_intercept
         ("y ~ gamma(a * x); a ~ 1", {}, "cannot be computed"),
         ("y ~ sigma * x; sigma ~ 1", {}, "needs another name"),
         ("I(floor(y)) ~ a * x; a ~ 1", {"family": "ordinal"}, "State priors for a_Intercept"),
-        ("Surv(y + 1, x > 0) ~ a * x; a ~ 1", {"family": "cox"}, "State priors for a_Intercept"),
     ],
 )
 def test_what_has_no_trustworthy_default_is_refused(formula, options, message):

@@ -69,8 +69,8 @@ class _CurveOnRows:
     def scales(self) -> dict[str, list[float]]:
         """The centre and spread of each parameter, and that they follow the data."""
         family = self.parts.family
-        # A hazard, or the first parameter of a user's class, need not rise with the outcome.
-        if family.outcome not in ("numbers", "events") or family.name == "cox" or family.is_own:
+        # The first parameter of a user's class need not rise with the outcome.
+        if family.outcome not in ("numbers", "events") or family.is_own:
             return self._by_stated_priors(f"The {family.name} family has no least-squares fit.")
         if not 0 < len(self.coefficients) <= _MOST_COEFFICIENTS:
             return self._by_stated_priors(f"It has over {_MOST_COEFFICIENTS} coefficients.")
