@@ -21,6 +21,8 @@ FORMULAS = [
     "y ~ x + offset(z) + (1 | g) + ar(t, g, p=2)",
     "y ~ t + (t | g) + ar(t, g); sigma ~ f",
     "y ~ x + (0 + t | g) + cosy(t, g); sigma ~ z",
+    "y ~ x + (z | g) + cosy(t, g); sigma ~ f",
+    "y ~ x + z + cosy(gr=f)",
     "y ~ x + (1 | f) + (1 | t) + arma(t, g)",
     "y ~ s(z, k=5) + (1 | f) + ar(gr=f)",
     "y | se(z) ~ x + (1 | g) + ar(t, g)",

@@ -13,6 +13,8 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions.correlated.rows import Correlated, Gaussian
+from posteriori.distributions.correlated.structures import Exchangeable
+from posteriori.distributions.correlated.whitening import Whitening
 from posteriori.errors import listed
 from posteriori.graph import Node, Operand, Tensor, as_node
 from posteriori.graph.matrices import Entries, factor_entries, product, solve_entries
@@ -22,6 +24,7 @@ from posteriori.model import Model, Observation
 from posteriori.reductions.analysis.effects import Effect
 from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
 from posteriori.reductions.correlated.condensing import Windows, condensed
+from posteriori.reductions.correlated.contrasts import GroupContrasts
 from posteriori.reductions.equal_rows import kinds_of_rows
 from posteriori.reductions.gaussian.blocks import from_group_columns, group_cholesky, group_columns
 from posteriori.reductions.gaussian.collapse import effects_restorer, without_effects
@@ -142,8 +145,8 @@ class WhitenedRows(GroupElimination):
     """
 
     def __init__(self, rows: Correlated, table: FloatArray, factor: GroupingFactor | None) -> None:
-        self.whitening, self.weights = rows.whitening, rows.weights
-        sorting, count = self.whitening.sorting, len(table)
+        self.whitening: Whitening | GroupContrasts = rows.whitening
+        self.weights, sorting, count = rows.weights, rows.whitening.sorting, len(table)
         self.blocks = factor.blocks if factor else []
         self.prior_cholesky = group_cholesky(self.blocks)
         self.own = [column[sorting] for column in factor.columns(np.ones(count))] if factor else []
@@ -151,6 +154,13 @@ class WhitenedRows(GroupElimination):
         self.group = _group_of_rows(factor, rows)[sorting] if factor else np.zeros(count, int)
         sds, kinds = kinds_of_rows(as_node(Gaussian.of(rows.distribution).sd), count)
         self.inverse_sds, self.sd_kind = 1 / sds, kinds[sorting]
+        correlated = rows.cells.group[sorting]
+        has_one_sd_each = not np.diff(self.sd_kind)[np.diff(correlated) == 0].any()
+        if isinstance(rows.structure, Exchangeable) and rows.shares is None and has_one_sd_each:
+            self.whitening = contrasts = GroupContrasts(correlated)
+            self.weights = contrasts.weights(as_node(rows.coefficients))
+            self.table = contrasts.rotated(self.table)
+            self.own = [contrasts.rotated(column[:, None])[:, 0] for column in self.own]
 
         windows = Windows(self.whitening.widths, self.whitening.firsts, self.sd_kind, self.group)
         has_own_sds = any(np.ndim(entry) for row in self.prior_cholesky for entry in row)
