@@ -1,0 +1,1 @@
+"""Correlated residuals, beside stanli."""
