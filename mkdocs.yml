@@ -56,6 +56,7 @@ nav:
   - Whole jobs:
       - An A/B test: jobs/ab-test.md
       - A trial's visits: jobs/trial.md
+      - Repeated measures: jobs/repeated-measures.md
       - Poststratification: jobs/poststratification.md
       - Odds ratios: jobs/odds-ratios.md
       - A mixed logistic model: jobs/mixed-logistic.md
