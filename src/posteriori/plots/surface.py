@@ -36,7 +36,7 @@ def surfaces(found: Sequence[Surface], title: str) -> Chart:
     sd_ends = _round_ends(np.concatenate([x.sds.ravel() for x in found]), len(_OF_SDS))
     rows = []
     for surface in found:
-        dots = Dots(*surface.rows.T, palette.INK, 1.8, 0.6, label="rows")
+        dots = Dots(surface.rows[:, 0], surface.rows[:, 1], palette.INK, 1.8, 0.6, label="rows")
         values = _cells(surface, surface.means, value_ends, _OF_VALUES, "")
         sds = _cells(surface, surface.sds, sd_ends, _OF_SDS, "sd ")
         maps = {label(surface.title): values, "Its posterior sd": [*sds, dots]}
@@ -52,7 +52,7 @@ def _panel(surface: Surface, title: str, marks: list[Mark]) -> Panel:
 
 def _round_ends(values: FloatArray, most: int) -> FloatArray:
     """The ends of at most so many equal intervals that hold the values."""
-    low, high = np.nanmin(values), np.nanmax(values)
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
     least = max((high - low) / most, 1e-9 * abs(high), 1e-300)
     steps = 10.0 ** np.floor(np.log10(least)) * np.array([1, 1.5, 2, 2.5, 3, 4, 5, 10, 20])
     step = next(x for x in steps if np.floor(high / x) - np.floor(low / x) < most)
