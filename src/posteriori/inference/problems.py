@@ -31,6 +31,8 @@ class Kind(Enum):
     GRID_UNRESOLVED = auto()
     TOO_MANY_PEAKS = auto()  # for the grid
     POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
+    TOO_FEW_NODES = auto()  # in the quadrature over group effects
+    MODES_IN_GROUPS = auto()  # which that quadrature misses
     POOR_PROPOSALS = auto()  # independent ones do not cover the posterior
     LIMITING_BASIS = auto()  # of a spline or a Gaussian process
     MISJUDGED_SCALE = auto()  # of the loss of a quantile regression

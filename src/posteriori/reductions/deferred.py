@@ -124,6 +124,12 @@ class DeferredDraws(Mapping[str, FloatArray]):
         return dict, ({name: np.asarray(self[name]) for name in self},)
 
 
+def is_too_large_to_hold(draws: Mapping[str, FloatArray]) -> bool:
+    """Whether some unknown's draws stand for an array that is never made whole."""
+    arrays = draws.deferred.arrays().values() if isinstance(draws, DeferredDraws) else ()
+    return any(array.size > MOST_HELD for array in arrays)
+
+
 def some_draws(draws: Mapping[str, FloatArray], name: str, which: slice | IntArray) -> FloatArray:
     """`draws[name][which]`, without making the other draws."""
     return (draws._arrays if isinstance(draws, DeferredDraws) else draws)[name][which]

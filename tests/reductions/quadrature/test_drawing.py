@@ -6,6 +6,7 @@ from scipy.special import softmax
 
 import posteriori as po
 from posteriori.reductions import deferred
+from posteriori.reductions.quadrature import binary
 from posteriori.reductions.quadrature.collapse import integrate_groups
 from tests.monte_carlo import FALSE_FAILURE, assert_standard_normal
 from tests.reductions.hierarchies import build
@@ -17,13 +18,15 @@ COUNT = 20_000
 
 def drawn_at_one_point(model, changes=()):
     """One draw of the other unknowns, and many of the effects given that."""
-    reduction = integrate_groups(model)
+    reduction = integrate_groups(model, only_if_it_pays=False)
     values = some_values(reduction.model, 1) | dict(changes)
     repeated = {symbol: np.repeat(draw, COUNT, 0) for symbol, draw in values.items()}
     return values, reduction.defer(repeated, COUNT, np.random.default_rng(0), 1).arrays()
 
 
-@pytest.mark.parametrize("name", ["bernoulli", "zeros", "around_a_mean", "lognormal_frailties"])
+@pytest.mark.parametrize(
+    "name", ["bernoulli", "probit", "zeros", "around_a_mean", "lognormal_frailties"]
+)
 def test_draws_follow_each_groups_conditional(name):
     model = MODELS[name]()
     values, arrays = drawn_at_one_point(model)
@@ -66,6 +69,16 @@ def test_nested_normal_effects_have_their_joint_conditional():
     assert_standard_normal(np.linalg.cholesky(precision).T @ (draws - mean).T)
 
 
+def test_nested_binary_rows_are_drawn_alike_on_a_lattice_and_by_rejection(monkeypatch):
+    model = formula("yes ~ x + (1 | h) + (1 | g)", family="bernoulli")
+    quick = np.hstack([np.asarray(x) for x in drawn_at_one_point(model)[1].values()])
+    monkeypatch.setattr(binary, "_MOST_ROWS", 0)
+    slow = np.hstack([np.asarray(x) for x in drawn_at_one_point(model)[1].values()])
+    whitening = np.linalg.inv(np.linalg.cholesky(np.cov(slow.T)))
+    white = whitening @ (quick - slow.mean(0)).T
+    assert_standard_normal(white[:, : COUNT // 8])  # so that the error of the other is negligible
+
+
 def test_a_label_without_rows_keeps_its_prior():
     def with_spare_labels(m, g, k):
         m.tau = po.HalfNormal(1)
@@ -84,7 +97,7 @@ def test_a_label_without_rows_keeps_its_prior():
 )
 def test_any_part_has_the_values_that_it_has_in_the_whole(model, monkeypatch):
     monkeypatch.setattr(deferred, "MOST_HELD", 100)
-    reduction = integrate_groups(model)
+    reduction = integrate_groups(model, only_if_it_pays=False)
     values = some_values(reduction.model, 50)
 
     def last_array():

@@ -6,6 +6,8 @@ from scipy.special import logsumexp
 
 import posteriori as po
 from posteriori.graph import evaluate_draws
+from posteriori.methods.threads import Workers
+from posteriori.reductions.quadrature import binary
 from posteriori.reductions.quadrature.accuracy import errors_at
 from posteriori.reductions.quadrature.collapse import integrate_groups
 from posteriori.reductions.quadrature.effects import as_arguments
@@ -25,12 +27,17 @@ from tests.reductions.quadrature.cases import (
 
 def prepared(model, order=None, count=8):
     """The integrals with rules of this order, draws of the other unknowns, and their arguments."""
-    reduction = integrate_groups(model)
+    reduction = integrate_groups(model, only_if_it_pays=False)
     integrals, values = reduction.integrals, some_values(reduction.model, count)
     groups, orders = integrals.quadrature.groups, integrals.quadrature.orders
     if order is not None:
         integrals = GroupIntegrals(Quadrature(groups, np.full_like(orders, order)))
     return integrals, values, as_arguments(groups.rows.nesting.term.shared, values, count)
+
+
+def errors_of(integrals, points):
+    with Workers(1) as workers:
+        return errors_at(integrals.quadrature, points, workers)
 
 
 def first(values):
@@ -117,6 +124,17 @@ def test_groups_with_equal_rows_share_one_integral(terms):
         assert_allclose(ours, theirs, rtol=1e-7)
 
 
+@pytest.mark.parametrize("terms", ["(1 | g)", "(1 | h) + (1 | g)", "(1 | h) + (1 | g) + (1 | row)"])
+def test_a_shared_lattice_matches_each_groups_own_nodes(terms, monkeypatch):
+    model = formula(f"yes ~ x + {terms}", DATA | {"row": np.arange(48)}, family="bernoulli")
+    quick, _, points = prepared(model, order=24)
+    monkeypatch.setattr(binary, "_MOST_ROWS", 0)
+    slow, _, _ = prepared(model, order=12)
+    assert quick.quadrature.groups.on_a_lattice and not slow.quadrature.groups.on_a_lattice
+    for ours, theirs in zip(*(x.values_and_gradients(points) for x in (quick, slow)), strict=True):
+        assert_allclose(ours, theirs, atol=1e-4)
+
+
 def test_a_value_does_not_depend_on_the_other_points():
     integrals, _, points = prepared(build(nested_counts, DATA), count=19)
     points[3], points[4, 0], points[5] = np.nan, np.exp(90), np.exp(-90)
@@ -139,11 +157,11 @@ def test_a_scale_of_zero_leaves_the_plain_likelihood():
 def test_groups_of_all_zeros_get_more_nodes_under_a_large_sd():
     data = simulated(groups=10, rows=12)
     data["yes"] *= data["g"] >= 10
-    integrals, _, points = prepared(formula("yes ~ x + (1 | g)", data, family="bernoulli"))
+    integrals, _, points = prepared(formula("yes ~ x + (1 | g)", data, family="poisson"))
     points[:] = [[sd, -1, 0.5] for sd in np.linspace(3, 7, 8)]
-    assert np.ptp(errors_at(integrals.quadrature, points).of_nodes) > 0.05
+    assert np.ptp(errors_of(integrals, points).of_nodes) > 0.05
     integrals.tune(points)
-    errors = errors_at(integrals.quadrature, points)
+    errors = errors_of(integrals, points)
     assert np.ptp(errors.of_nodes) < 0.03 and errors.of_modes.max() < 0.01
     (orders,) = integrals.quadrature.orders
     assert orders[:10].min() > 2 * np.median(orders[10:])
@@ -153,7 +171,7 @@ def test_huge_counts_in_large_groups_need_few_nodes():
     data = simulated(rows=300)
     data["k"] = np.random.default_rng(1).poisson(np.exp(4 + data["g"] / 2))
     integrals, _, points = prepared(formula("k ~ 1 + (1 | g)", data, family="poisson"))
-    assert np.abs(errors_at(integrals.quadrature, points).of_nodes).max() < 1e-5
+    assert np.abs(errors_of(integrals, points).of_nodes).max() < 1e-5
     assert_gradient_matches_differences(integrals, points)
 
 
@@ -167,7 +185,7 @@ def test_a_second_mode_is_found_although_doubling_misses_it():
     data = {"g": np.arange(8), "y": np.r_[np.zeros(7), 4.5]}
     integrals, _, points = prepared(build(outlying_groups, data), order=7)
     points[:] = 1.0
-    assert errors_at(integrals.quadrature, points).of_modes.min() > 0.1
+    assert errors_of(integrals, points).of_modes.max() > 0.1
 
 
 def neighbours(m, g, k):

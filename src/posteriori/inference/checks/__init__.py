@@ -14,6 +14,7 @@ from posteriori.inference.checks.perfect_fit import check_perfect_fit
 from posteriori.inference.checks.priors.defaults import check_default_priors
 from posteriori.inference.checks.proposals import check_proposals
 from posteriori.inference.checks.propriety import check_propriety
+from posteriori.inference.checks.quadrature import check_quadrature
 from posteriori.inference.checks.tails import check_tails
 from posteriori.inference.checks.undefined import check_undefined
 from posteriori.inference.checks.working_scale import check_working_scale
@@ -28,6 +29,7 @@ Check: TypeAlias = Callable[[Plan, Solution], Verdict]
 # Cheap checks come first, since a run that they send back is spared the others.
 CHECKS: dict[str, Check] = {
     "proposals": check_proposals,
+    "quadrature": check_quadrature,
     "perfect fit": check_perfect_fit,
     "propriety": check_propriety,
     "bases": check_bases,

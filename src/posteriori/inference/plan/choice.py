@@ -86,6 +86,9 @@ def with_chains(plan: Plan) -> Plan:
     """The plan with the best kind of Markov chain for its reduced model."""
     from posteriori.reductions.gaussian.crossed import gibbs_blocks
 
+    # A trajectory would need the integrals one point at a time, which costs more than the effects.
+    kept = {name: found for name, found in plan.reductions.items() if name != "quadrature"}
+    plan = replace(plan, reductions=kept)
     model = plan.reduced_model
     if (blocks := gibbs_blocks(model)) is not None:
         reason = "Chose collapsed Gibbs, since the model is Gaussian with several large factors."

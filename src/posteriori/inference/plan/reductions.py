@@ -20,6 +20,7 @@ from posteriori.reductions.gaussian.sparse.choice import (
     whiten_dense_covariances,
 )
 from posteriori.reductions.guards import guarded
+from posteriori.reductions.quadrature.collapse import integrate_groups
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.reparameterisation.leading import split_leading
 from posteriori.reductions.series.collapse import collapse_series, paths_of
@@ -58,6 +59,7 @@ REDUCTIONS: dict[str, Rule] = {
     "equal rows": merge_equal_rows,
     "latents": _collapse_latents_unless_crossed,
     "rates": collapse_rates,
+    "quadrature": integrate_groups,  # last, so that a plan of chains can drop it
 }
 
 # Each gives coordinates in which chains mix better. A grid has no use for them.

@@ -24,6 +24,7 @@ from posteriori.inference.repairs.changes import (
     transform_tails,
     widen_defaults,
 )
+from posteriori.inference.repairs.quadrature import chains_for_quadrature, more_nodes
 from posteriori.inference.solution import Solution
 
 
@@ -52,12 +53,15 @@ _FAILED_CHAINS = {
 }
 
 _FAILED_PROPOSALS = {Kind.POOR_PROPOSALS, Kind.SEVERAL_MODES}
+_FAILED_QUADRATURE = {Kind.TOO_FEW_NODES, Kind.MODES_IN_GROUPS, Kind.SEVERAL_MODES, Kind.UNDEFINED}
 
 # The first row that applies is taken, so cheap and likely repairs come first. Those that are taken
 # at once are tried before any other, wherever they stand.
 REPAIRS: dict[str, Repair] = {
     "widen defaults": Repair({Kind.MISJUDGED_DEFAULTS}, widen_defaults, Timing.AT_ONCE),
     "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
+    "more nodes": Repair({Kind.TOO_FEW_NODES}, more_nodes, Timing.AT_ONCE),
+    "chains for the quadrature": Repair(_FAILED_QUADRATURE, chains_for_quadrature, Timing.AT_ONCE),
     "chains for the proposals": Repair(_FAILED_PROPOSALS, chains_for_proposals, Timing.AT_ONCE),
     "sample each case": Repair({Kind.SEVERAL_MODES}, sample_each_case, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),

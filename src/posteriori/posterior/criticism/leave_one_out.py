@@ -95,9 +95,9 @@ def relative_efficiency(solution: Solution) -> float:
     """The effective share of the draws, which sets the length of the smoothed tail."""
     if solution.independent:
         return 1.0
-    scalars = [
-        x.reshape(*solution.shape, -1)[..., :_JUDGED_SCALARS] for x in solution.draws().values()
-    ]
+    draws = solution.draws()
+    judged = (draws[name] for name in draws if name not in solution.thinned)
+    scalars = [x.reshape(*solution.shape, -1)[..., :_JUDGED_SCALARS] for x in judged]
     sizes = ess_mean(np.concatenate(scalars[:_JUDGED_SCALARS], axis=-1))
     sizes = sizes[np.isfinite(sizes)]
     return float(sizes.mean()) / math.prod(solution.shape) if sizes.size else 1.0

@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.data import Table
 from posteriori.inference.solution import Draws
+from posteriori.posterior.files.effects import EffectsRecord
 from posteriori.posterior.files.fingerprint import Fingerprint
 from posteriori.posterior.files.outline import Outline
 from posteriori.posterior.files.packing import pack, unpack
@@ -15,7 +16,17 @@ from posteriori.storage import Saved
 
 FILE_KIND = "posterior"
 # The parts that hold arrays or objects. The others are JSON as they stand.
-_PACKED = ("settings", "solution", "table", "points", "exact", "function", "outline", "draws")
+_PACKED = (
+    "settings",
+    "solution",
+    "table",
+    "points",
+    "exact",
+    "function",
+    "outline",
+    "draws",
+    "effects",
+)
 # The one key of what stands for an array within the formula's JSON. No formula can name it.
 _PACKED_ARRAY = "`array`"
 
@@ -56,6 +67,7 @@ class Contents(TypedDict, total=False):
     fingerprint: Fingerprint
     exact: ExactRecord | None
     function: FunctionRecord
+    effects: EffectsRecord | None  # in place of their draws
 
 
 def packed(contents: Contents) -> tuple[dict[str, object], dict[str, np.ndarray]]:

@@ -5,6 +5,7 @@ positions never come from the file. Draws and closed forms are then checked agai
 """
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 
@@ -23,6 +24,7 @@ from posteriori.model.model import given_draws
 from posteriori.notes import Note, Topic
 from posteriori.posterior.files import records
 from posteriori.posterior.files.contents import FILE_KIND, Contents, FunctionRecord, unpacked
+from posteriori.posterior.files.effects import with_effects
 from posteriori.posterior.files.fingerprint import fingerprint, first_difference
 from posteriori.posterior.files.migration import migrated
 from posteriori.posterior.files.outline import NEEDS_FUNCTION, model_from
@@ -174,7 +176,10 @@ def _solution(
         if np.ndim(statistic) > 1 and np.shape(statistic)[:2] != (chains, length):
             raise ValueError("the sampler's statistics do not match its draws")
     if draws is not None:
-        _check_draws(model, draws, chains * length)
+        effects = contents["effects"]
+        _check_draws(model, draws, chains * length, effects["names"] if effects else ())
+        if effects:
+            draws = with_effects(effects, model, draws, chains * length, settings.threads)
 
     @cache
     def make_draws() -> Draws:
@@ -189,9 +194,11 @@ def _solution(
     return records.solution_from(record, make_draws, closed_form, absorbed_rows)
 
 
-def _check_draws(model: Model, draws: Draws, count: int) -> None:
+def _check_draws(model: Model, draws: Draws, count: int, unwritten: Collection[str]) -> None:
     """Compiled code trusts each shape, and may use a discrete unknown as a position."""
     for unknown in model.unknowns:
+        if unknown.name in unwritten:
+            continue
         values = draws[unknown.name]
         if values.shape != (count, *unknown.symbol.shape) or values.dtype.kind not in "biuf":
             raise ValueError(f"the draws of {unknown.name!r} do not have its shape")

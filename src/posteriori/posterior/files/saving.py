@@ -25,6 +25,7 @@ from posteriori.posterior.files.contents import (
     RowsHeld,
     packed,
 )
+from posteriori.posterior.files.effects import of_effects
 from posteriori.posterior.files.fingerprint import fingerprint
 from posteriori.posterior.files.made_up_rows import made_up_rows
 from posteriori.posterior.files.outline import (
@@ -112,7 +113,14 @@ def _contents(fit: Fit, rows: bool | None) -> Contents:
         with_draws = with_draws or wants_draws(outline, fit)
         if with_draws:
             add_derived_quantities(outline, fit, points)
-    contents["draws"] = dict(solution.draws()) if with_draws else None
+    contents["draws"] = None
+    if with_draws:
+        draws = solution.draws()
+        can_draw_again = can_always_be_rebuilt and kept.holds == "rows"
+        if effects := of_effects(fit.model, draws) if can_draw_again else None:
+            contents["effects"] = effects
+        written = (name for name in draws if not effects or name not in effects["names"])
+        contents["draws"] = {name: np.asarray(draws[name]) for name in written}
     return contents
 
 

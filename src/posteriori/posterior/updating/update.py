@@ -18,6 +18,7 @@ from posteriori.inference.solution import Solution
 from posteriori.model import FunctionRecipe, Model
 from posteriori.model.log_density import LogDensity
 from posteriori.progress import progress_bar
+from posteriori.reductions.deferred import is_too_large_to_hold
 
 
 def updated(fit: Fit, more: Table) -> Fit:
@@ -71,7 +72,7 @@ def _with_all_rows(fit: Fit, more: Table) -> Fit:
             model = built_and_settled_again(fit.model, rows.whole())
             step = "The new rows outgrew what the first had settled, so all rows settled it again."
             return _with_first_step(fit_model(model, rows.whole(), fit.settings), step)
-        if not has_useful_draws:
+        if not has_useful_draws or is_too_large_to_hold(fit.solution.draws()):
             return fit_model(model, rows.whole(), fit.settings)
         if (solution := _by_reweighting(fit, model, rows, earlier)) is not None:
             return Fit(model, rows.whole(), solution, fit.settings)

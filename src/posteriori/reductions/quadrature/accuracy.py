@@ -1,17 +1,20 @@
 """How many nodes each group needs, and how far the integrals are off with those that it has."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import topological
+from posteriori.methods.threads import Workers
 from posteriori.reductions.quadrature.layout import SortedRows
 from posteriori.reductions.quadrature.loops.routine import LANES
 from posteriori.reductions.quadrature.quadrature import DistinctGroups, Quadrature
 
 # Nodes along an axis, from which each group's are chosen
 _LADDER = (3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112)
+_LADDER_OF_LATTICES = (13, 17, 22, 29, 38, 50, 66, 88, 120, 160, 220, 300, 420)
 _MOST_NODES = 800  # of one group's product rule
 # Before anything is known of the posterior, by the effects of all levels together
 _FIRST_ORDERS = {1: 7, 2: 5, 3: 3}
@@ -36,7 +39,10 @@ def first_quadrature(groups: DistinctGroups) -> Quadrature:
     """Rules that suffice to find the posterior."""
     dimensions = groups.rows.nesting.dimensions
     shape = len(dimensions), len(groups.layout.levels[0].codes)
-    return Quadrature(groups, np.full(shape, _FIRST_ORDERS[sum(dimensions)]))
+    orders = np.full(shape, _FIRST_ORDERS[sum(dimensions)])
+    if groups.routines.binary is not None:
+        orders[-1] = groups.routines.binary.first_order
+    return Quadrature(groups, orders)
 
 
 def testing_points(rows: SortedRows, points: FloatArray) -> FloatArray:
@@ -73,18 +79,23 @@ def _orders_of_level(
     """Each outermost group climbs the ladder until the next rung changes its integral no more."""
     dimensions = groups.rows.nesting.dimensions
     ladder = [order for order in _LADDER if order ** dimensions[depth] <= _MOST_NODES]
-    if sum(dimensions) == 1:
+    is_shared = groups.on_a_lattice and depth == len(orders) - 1
+    if is_shared:
+        ladder = list(_LADDER_OF_LATTICES)
+    elif sum(dimensions) == 1:
         ladder = ladder[1:]  # two nodes fewer would not repay their trial
     trial, chosen = orders.copy(), np.full(orders.shape[1], ladder[0])
     trial[depth] = chosen
     before, found = Quadrature(groups, trial, modes).by_group(points)
-    modes = np.nan_to_num(found.mean(axis=1), posinf=0, neginf=0)
+    modes = np.nan_to_num(found.mean(axis=1, keepdims=True), posinf=0, neginf=0)
     is_climbing = np.ones(len(chosen), bool)
     for order in ladder[1:]:
         trial = np.where(is_climbing, orders, 1)
         trial[depth, is_climbing] = order
         after, _ = Quadrature(groups, trial, modes).by_group(points)
         changes = np.nan_to_num(after - before, posinf=0, neginf=0)
+        if is_shared:  # all climb together, by their mean change
+            changes = np.average(changes, 0, groups.layout.levels[0].copies, keepdims=True)
         size = np.maximum(np.ptp(changes, axis=1), np.abs(changes[:, 0]) / _ALLOWANCE_OF_CONSTANTS)
         is_climbing &= size > budget
         if not is_climbing.any():
@@ -94,17 +105,25 @@ def _orders_of_level(
 
 
 @np.errstate(all="ignore")
-def errors_at(quadrature: Quadrature, points: FloatArray) -> Errors:
+def errors_at(quadrature: Quadrature, points: FloatArray, workers: Workers) -> Errors:
     """What doubling the nodes changes, and what searches from far to either side find."""
     assert len(points) == LANES
     groups, orders, modes = quadrature.groups, quadrature.orders, quadrature.first_modes
+    far_starts = np.resize([-_FAR_START, _FAR_START], LANES)  # to one side at each point
+    trials = [
+        Quadrature(groups, 2 * orders, modes),
+        quadrature,
+        Quadrature(groups, orders, far_starts),
+    ]
+    results = np.empty((len(trials), orders.shape[1], LANES))
+
+    def run(place: int) -> None:
+        results[place], _ = trials[place].by_group(points)
+
+    jobs = [partial(run, place) for place in range(len(trials))]
+    workers.run(jobs, LANES * sum(trial.cost for trial in trials))
+    doubled, own, from_afar = results
+    # The same mode gives the same integral, and one that holds no mass does not matter.
+    missed = np.minimum(np.abs(from_afar - own), np.logaddexp(0, from_afar - own))
     copies = groups.layout.levels[0].copies
-    own, _ = quadrature.by_group(points)
-    doubled, _ = Quadrature(groups, 2 * orders, modes).by_group(points)
-    elsewhere = np.zeros_like(own)
-    for start in (-_FAR_START, _FAR_START):
-        found, _ = Quadrature(groups, orders, np.full_like(modes, start)).by_group(points)
-        # The same mode gives the same integral, and one that holds no mass does not matter.
-        missed = np.minimum(np.abs(found - own), np.logaddexp(0, found - own))
-        elsewhere = np.fmax(elsewhere, missed)
-    return Errors(copies @ (doubled - own), copies @ elsewhere)
+    return Errors(copies @ (doubled - own), copies @ np.nan_to_num(missed, nan=0))

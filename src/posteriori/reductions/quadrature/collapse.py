@@ -12,6 +12,8 @@ import numpy as np
 from posteriori.graph.external import external
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
+from posteriori.reductions.quadrature.costs import pays
+from posteriori.reductions.quadrature.layout import SortedRows
 from posteriori.reductions.quadrature.nesting import Nesting, nesting_of
 from posteriori.reductions.reduction import Reduction, Values
 
@@ -27,38 +29,34 @@ _MOST_ARGUMENTS = 200
 
 @dataclass(frozen=True, eq=False)
 class ByQuadrature(Reduction):
-    """With the model `before` it and the `integrals`, for the check and its repair."""
+    """With the `integrals`, for their check and its repair."""
 
-    before: Model = field(kw_only=True)
     integrals: GroupIntegrals = field(kw_only=True)
 
 
-def integrate_groups(model: Model) -> ByQuadrature | None:
-    """The model without the effects of a grouping, or of nested ones, where that pays."""
+def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature | None:
+    """The model without the effects of a grouping, or of nested ones."""
     nesting = nesting_of(model)
-    if nesting is None or not _leaves_few_unknowns(model, nesting):
+    if nesting is None:
+        return None
+    kept = [unknown for unknown in model.unknowns if unknown.symbol not in nesting.values]
+    remaining = sum(math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in kept)
+    arguments = sum(array.size for array in nesting.term.shared)
+    if not (0 < remaining <= _MOST_REMAINING and 0 < arguments <= _MOST_ARGUMENTS):
         return None
 
     # These load LLVM.
     from posteriori.reductions.quadrature.accuracy import first_quadrature
     from posteriori.reductions.quadrature.integrals import GroupIntegrals
-    from posteriori.reductions.quadrature.layout import SortedRows
     from posteriori.reductions.quadrature.quadrature import DistinctGroups
 
-    return with_integrals(
-        model, GroupIntegrals(first_quadrature(DistinctGroups(SortedRows(nesting))))
-    )
+    integrals = GroupIntegrals(first_quadrature(DistinctGroups(SortedRows(nesting))))
+    if only_if_it_pays and not pays(nesting, integrals.cost, remaining):
+        return None
+    return _with_integrals(model, integrals)
 
 
-def _leaves_few_unknowns(model: Model, nesting: Nesting) -> bool:
-    kept = (unknown for unknown in model.unknowns if unknown.symbol not in nesting.values)
-    remaining = sum(math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in kept)
-    arguments = sum(array.size for array in nesting.term.shared)
-    return 0 < remaining <= _MOST_REMAINING and 0 < arguments <= _MOST_ARGUMENTS
-
-
-def with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
-    """The reduction of a model by these integrals of its groups."""
+def _with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
     nesting = integrals.quadrature.groups.rows.nesting
     reduced = replace(
         model,
@@ -69,7 +67,7 @@ def with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
     )
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
-        effects = effect_draws(integrals, values, count, rng, threads=1)
+        effects = _effect_draws(integrals, values, count, rng, threads=1)
         drawn = effects.all_of(np.arange(count), workers)
         return {symbol: draws.T.reshape(count, *symbol.shape) for symbol, draws in drawn.items()}
 
@@ -77,13 +75,12 @@ def with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
         reduced,
         _sentence(nesting),
         restore,
-        partial(effect_draws, integrals),
-        before=model,
+        partial(_effect_draws, integrals),
         integrals=integrals,
     )
 
 
-def effect_draws(
+def _effect_draws(
     integrals: GroupIntegrals,
     values: Values,
     count: int,

@@ -17,7 +17,7 @@ from posteriori.reductions.quadrature.accuracy import testing_points
 from posteriori.reductions.quadrature.costs import cost_of_draw
 from posteriori.reductions.quadrature.layout import scrambled
 from posteriori.reductions.quadrature.loops.routine import LANES, Task
-from posteriori.reductions.quadrature.loops.workspace import Job, Workspace, in_vectors
+from posteriori.reductions.quadrature.loops.workspace import Workspace, in_vectors
 from posteriori.reductions.quadrature.quadrature import DistinctGroups
 
 _TRIAL_DRAWS = 96  # half of them at the points where the rules were tried, which span the spreads
@@ -42,8 +42,7 @@ class StandardDraws:
         points = np.vstack([points, testing, points[evenly]])
         keys = np.random.default_rng(seed).integers(2**62, size=len(points))  # never a NaN's bits
         self._points = np.column_stack([keys.view(float), points])
-        self._routines = groups.routines.for_task(Task.DRAW)
-        self._cost = cost_of_draw(self.nesting, orders.mean(axis=1))
+        self._cost = cost_of_draw(self.nesting, orders.mean(axis=1), groups.on_a_lattice)
         # What the trials have found, for each slot; a group's bound is in its first.
         self._modes, self._bounds = np.zeros((2, self._first_slots[-1]))
 
@@ -110,7 +109,7 @@ class StandardDraws:
         rows = self.groups.rows
         layout, columns = rows.of_groups(codes), self.groups.representatives[codes]
         rules = self.groups.rules(self.orders, [columns[at] for at in layout.outermost])
-        workspace = Workspace(Job(Task.DRAW, layout, rows.arguments, rules, self._routines))
+        workspace = Workspace(self.groups.job(Task.DRAW, layout, rules))
         levels = zip(layout.levels, self.nesting.dimensions, self._first_slots, strict=False)
         tables = [
             first + level.codes[:, None] * size + np.arange(size) for level, size, first in levels
@@ -119,7 +118,8 @@ class StandardDraws:
         first_slots = np.concatenate([table[:, 0] for table in tables])
 
         workspace.keys[:] = scrambled(scrambled(first_slots.view(np.uint64)) + np.uint64(self.seed))
-        if not self._bounds[first_slots].all():
+        has_rejection = len(layout.levels) > self.groups.on_a_lattice
+        if has_rejection and not self._bounds[first_slots].all():
             self._modes[slots], self._bounds[first_slots] = self._trial(workspace)
         workspace.first_modes[:] = self._modes[slots, None]
         workspace.bounds[:] = self._bounds[first_slots]

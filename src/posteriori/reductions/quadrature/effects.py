@@ -58,12 +58,14 @@ class EffectDraws:
         if positions is not None:  # a block of a pass, which has threads of its own
             with Workers(1) as workers:
                 return self._elements({symbol: positions}, draws, workers)[symbol]
+        if len(draws) * sum(unknown.size for unknown in self._nesting.values) > 2 * MOST_HELD:
+            with Workers(self._threads) as workers:
+                return self._elements({symbol: np.arange(symbol.size)}, draws, workers)[symbol]
         latest_draws, found = self._latest
         if symbol not in found or not np.array_equal(latest_draws, draws):
             with Workers(self._threads) as workers:
                 found = self.all_of(draws, workers)
-            if sum(array.size for array in found.values()) <= MOST_HELD:
-                self._latest = draws, found
+            self._latest = draws, found
         return found[symbol]
 
     @cached_property

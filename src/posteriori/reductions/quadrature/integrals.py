@@ -14,8 +14,8 @@ class GroupIntegrals(ExternalFunction):
     values_per_gradient = 2
     lanes = LANES
 
-    def __init__(self, quadrature: Quadrature, is_tuned: bool = False) -> None:
-        self.quadrature, self.is_tuned = quadrature, is_tuned
+    def __init__(self, quadrature: Quadrature) -> None:
+        self.quadrature, self._is_tuned = quadrature, False
         self.cost = quadrature.cost
 
     def values(self, points: FloatArray) -> FloatArray:
@@ -26,7 +26,10 @@ class GroupIntegrals(ExternalFunction):
         return results[:, 0], results[:, 1:]
 
     def tune(self, points: FloatArray) -> None:
-        if not self.is_tuned:
-            testing = testing_points(self.quadrature.groups.rows, points)
-            self.quadrature, self.is_tuned = fitted_to(self.quadrature, testing), True
-            self.cost = self.quadrature.cost
+        if not self._is_tuned:
+            self.choose_rules(testing_points(self.quadrature.groups.rows, points))
+
+    def choose_rules(self, testing: FloatArray, strictness: float = 1.0) -> None:
+        """Use the nodes that these `testing_points` need, from now on."""
+        self.quadrature, self._is_tuned = fitted_to(self.quadrature, testing, strictness), True
+        self.cost = self.quadrature.cost

@@ -1,6 +1,6 @@
 """Which effects can be integrated out, and how their groups lie within one another."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,12 +56,16 @@ class Nesting:
         return tuple(len(factor.coordinates) for factor in self.factors)
 
 
-def nesting_of(model: Model) -> Nesting | None:
-    """The factor with most groups in the largest observation, and those that it is nested in."""
+def nesting_of(model: Model, among: Collection[str] | None = None) -> Nesting | None:
+    """The factor with most groups in the largest observation, and those that it is nested in.
+
+    `among` names the only unknowns to consider.
+    """
     if not model.observations:
         return None
     observation = max(model.observations, key=lambda observed: observed.values.size)
     effects = _candidates(model, observation)
+    effects = [effect for effect in effects if among is None or effect.unknown.name in among]
     while effects:
         standard = {effect: symbol("z", effect.deviation.shape) for effect in effects}
         values = _in_standard_effects(standard)

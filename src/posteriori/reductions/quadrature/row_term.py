@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.graph import Node, constant, symbol, symbols_in, topological
+from posteriori.graph import Node, as_node, constant, symbol, symbols_in, topological
 from posteriori.graph.elementwise import apply
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import positions_of
@@ -21,6 +21,7 @@ _LARGEST_SHARED = 48
 _MOST_TERMS = 12
 # Operations between a row's term and its sources, which bounds the recursion
 _DEEPEST = 200
+_HUGE = 1e300
 _LITERALS = (0.0, 0.5, 1.0, 2.0, math.inf)
 
 
@@ -105,6 +106,7 @@ class _Reader:
         self.varying = dependents(topological([terms]), effects)
         self.largest_shared = min(_LARGEST_SHARED, terms.size - 1)
         self.positions: list[IntArray] = []
+        self.finite: dict[Node, Node] = {}
         self.known: dict[tuple[Node, int], Node] = {}
 
     def distinct(self, positions: IntArray) -> IntArray:
@@ -143,7 +145,9 @@ class _Reader:
             return inside
         if node in self.varying:
             raise NotRowWise(symbols_in([node]) & self.effects)
-        return _named(self.term.lookups, Lookup(node, at))
+        if node not in self.finite:
+            self.finite[node] = _without_infinities(node)
+        return _named(self.term.lookups, Lookup(self.finite[node], at))
 
     def _inside(self, node: Node, at: IntArray, depth: int) -> Node | None:
         """The scalar in terms of the node's arguments, if a few of their elements give it."""
@@ -224,6 +228,13 @@ def _named(sources: dict[Node, _Source], source: _Source) -> Node:
     own = symbol("source")
     sources[own] = source
     return own
+
+
+def _without_infinities(array: Node) -> Node:
+    """Cutpoints are padded with ±∞, whose differences from point to point would be NaN."""
+    constants = (node.value for node in topological([array]) if node.op == "constant")
+    has_infinity = any(np.isinf(values).any() for values in constants)
+    return as_node(np.clip(array, -_HUGE, _HUGE)) if has_infinity else array
 
 
 def _total(parts: Sequence[Node]) -> Node:

@@ -1,5 +1,6 @@
 """Gauss-Hermite rules for integrals against a standard normal density."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +10,10 @@ from posteriori.arrays import FloatArray, IntArray
 
 # The corners of a product rule that weigh less are left out.
 _LEAST_WEIGHT = 1e-14
+# Prior sds to either side that a lattice spans: 5 with 12 nodes, and 6 with 28
+_LEAST_REACH = 3.0
+_REACH_PER_ROOT = 0.57
+_GREATEST_REACH = 9.0
 
 
 class Rules(NamedTuple):
@@ -40,6 +45,18 @@ def rules_of(orders: IntArray, dimensions: int) -> Rules:
     sizes = np.array([len(table) for table in tables])
     which = (np.cumsum(is_used) - 1)[orders]
     return Rules(np.vstack(tables), (np.cumsum(sizes) - sizes)[which], sizes[which], sizes.max())
+
+
+def lattice(order: int, groups: int) -> Rules:
+    """Evenly spaced nodes that all the groups share. A row has a node, and its plain weight.
+
+    Both the error of the spacing and the mass beyond the ends fall as the order grows.
+    """
+    reach = min(_LEAST_REACH + _REACH_PER_ROOT * math.sqrt(order), _GREATEST_REACH)
+    nodes = np.linspace(-reach, reach, order)
+    weights = np.exp(-(nodes**2) / 2)
+    table = np.column_stack([nodes, weights / weights.sum()])
+    return Rules(table, np.zeros(groups, int), np.full(groups, order), order)
 
 
 @cache

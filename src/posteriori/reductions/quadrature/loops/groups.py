@@ -21,12 +21,13 @@ from posteriori.reductions.quadrature.loops.routine import (
     results_per_node,
 )
 
-_MOST_NEWTON_STEPS = 60
+_MOST_NEWTON_STEPS = 40  # after which a group's integral is NaN
 _BACKTRACK = 0.25  # the share of a step that is tried next, if it led downhill
 # Newton's method ends with a step that is this long, in squared sds. The rule then corrects for
 # what is left, and so does rejection.
-_LAST_STEP = 1e-3
+_LAST_STEP = 0.02
 _LAST_STEP_OF_DRAWS = 0.3
+_FAR_FROM_THE_MODE = 1000.0  # squared sds
 # A precision is at least the prior's 1 where the likelihood is log-concave; this holds elsewhere.
 _LEAST_PRECISION = 0.25
 # A node whose log term is this far below the highest adds nothing, and would only be a denormal.
@@ -159,6 +160,7 @@ class _GroupRoutine(Routine):
             best = [loop.carry(self.vector(0.0)) for _ in start]
             trial = [loop.carry(z) for z in start]
             highest, remaining = loop.carry(self.vector(-math.inf)), loop.carry(at_first)
+            stride = loop.carry(self.vector(1.0))
             log_height = loop.carry(self.vector(math.nan))
             factor = {cell: loop.carry(self.vector(1.0)) for cell in lower_triangle(self.own)}
 
@@ -171,10 +173,13 @@ class _GroupRoutine(Routine):
             # A start without a finite height is followed by one try at 0.
             has_height = highest > -math.inf
             backtrack = select(has_height, _BACKTRACK, 0.0)
+            # Down the wall of an exponential, Newton's steps are all alike, so they are doubled.
+            longer = select(length > _FAR_FROM_THE_MODE, stride, 1.0)
+            loop.next[stride] = select(is_better & (length > _FAR_FROM_THE_MODE), stride * 2.0, 1.0)
             for old, tried, new in zip(best, trial, found.mode, strict=True):
                 shorter = select(is_going, old + (tried - old) * backtrack, tried)
                 loop.next[old] = select(is_better, tried, old)
-                loop.next[tried] = select(is_better, new, shorter)
+                loop.next[tried] = select(is_better, tried + (new - tried) * longer, shorter)
             kept = [(highest, height), (log_height, found.log_height)]
             kept += [(factor[cell], found.factor[cell]) for cell in factor]
             for old, new in kept:
@@ -187,7 +192,8 @@ class _GroupRoutine(Routine):
         for k, z in enumerate(mode):
             self.write(modes, first + k, z)
         factor = {cell: self.last(loop, entry) for cell, entry in factor.items()}
-        return _Peak(mode, self.last(loop, log_height), factor)
+        has_ended = self.last(loop, remaining) <= last_step
+        return _Peak(mode, select(has_ended, self.last(loop, log_height), math.nan), factor)
 
     # The integral
 
@@ -273,7 +279,7 @@ class _GroupRoutine(Routine):
         with self.loop(_MOST_PROPOSALS) as loop:
             state, highest = loop.carry(first_state), loop.carry(highest_before)
             drawn = [loop.carry(self.vector(math.nan)) for _ in range(self.own)]
-            uniforms, loop.next[state] = _uniforms(state, self.own + 1)
+            uniforms, loop.next[state] = uniforms_from(state, self.own + 1)
             standard, sparsities = zip(*map(_proposal, uniforms[1:]), strict=True)
             z, is_open = peak.point(standard), drawn[0].differs(drawn[0])
             if not is_innermost:  # only a proposal that counts may move the inner groups' searches
@@ -334,7 +340,7 @@ def _solved_backwards(factor: dict[tuple[int, int], Value], right: Sequence[Valu
     return solution
 
 
-def _uniforms(state: Value, count: int) -> tuple[list[Value], Value]:
+def uniforms_from(state: Value, count: int) -> tuple[list[Value], Value]:
     """Numbers strictly between 0 and 1, and the state after them."""
     uniforms = []
     for _ in range(count):

@@ -25,6 +25,35 @@ class RowSlot(IntEnum):
     ADJOINTS = 3  # the gradient in each entry of the table
 
 
+class Row:
+    """Reads one row. `known` has the value of each symbol, and `places` those in the table."""
+
+    def __init__(self, code: Routine, slots: Value, term: RowTerm, index: Value) -> None:
+        self._code = code
+        data, places, table = (
+            code.element(slots, slot, "ptr")
+            for slot in (RowSlot.DATA, RowSlot.PLACES, RowSlot.TABLE)
+        )
+        sources = [*term.lookups, *term.products]
+        self.places = {
+            source: code.element(places, index * len(sources) + k, "i32")
+            for k, source in enumerate(sources)
+        }
+        self.known = {source: code.read(table, place) for source, place in self.places.items()}
+        for k, column in enumerate(term.data):
+            self.known[column] = code.element(data, index * len(term.data) + k)
+
+    def values(self, expressions: Sequence[Node]) -> list[Value]:
+        """Write the instructions for some expressions in the known symbols."""
+        known = self.known
+        for node in topological(expressions):
+            if node.op == "constant":
+                known[node] = self._code.function.literal(node.value.item())
+            elif node not in known:
+                known[node] = instructions(node.op, [known[arg] for arg in node.args], inline=True)
+        return [as_number(known[expression]) for expression in expressions]
+
+
 def row_routine(
     term: RowTerm, expression: Node, effects: Sequence[Node], task: Task
 ) -> MachineCode:
@@ -35,24 +64,13 @@ def row_routine(
     if task is not Task.GRADIENT:
         code.clear_results(len(outputs))
     with code.loop(code.count) as rows:
-        row = code.first + rows.counter
-        known = {
-            column: code.element(code.slot(RowSlot.DATA), row * len(term.data) + k)
-            for k, column in enumerate(term.data)
-        }
-        places = [
-            code.element(code.slot(RowSlot.PLACES), row * len(sources) + k, "i32")
-            for k in range(len(sources))
-        ]
-        for source, place in zip(sources, places, strict=True):
-            known[source] = code.read(code.slot(RowSlot.TABLE), place)
+        row = Row(code, code.function.parameters[0], term, code.first + rows.counter)
         # What does not depend on the effects is written before the loop over the nodes.
         if task is Task.GRADIENT:
-            sums = _weighted_sums(code, outputs, effects, known)
-            for place, total in zip(places, sums, strict=True):
+            for place, total in _weighted_sums(code, row, outputs, effects).items():
                 code.add(code.slot(RowSlot.ADJOINTS), place, total)
         else:
-            _add_at_nodes(code, outputs, effects, known)
+            _add_at_nodes(code, row, outputs, effects)
     return compile_module(code.function.finish(), True, stored=True)
 
 
@@ -69,32 +87,23 @@ def _outputs(
     return deduplicate([expression, *gradient, *triangle])
 
 
-def _add_at_nodes(
-    code: Routine, outputs: list[Node], effects: Sequence[Node], known: dict[Node, Value]
-) -> None:
+def _add_at_nodes(code: Routine, row: Row, outputs: list[Node], effects: Sequence[Node]) -> None:
     with code.loop(code.node_count) as nodes:
-        known |= dict(zip(effects, code.node(nodes.counter, len(effects)), strict=True))
-        for k, value in enumerate(_emitted(code, outputs, known)):
+        row.known |= dict(zip(effects, code.node(nodes.counter, len(effects)), strict=True))
+        for k, value in enumerate(row.values(outputs)):
             code.add(code.results, nodes.counter * len(outputs) + k, value)
 
 
 def _weighted_sums(
-    code: Routine, outputs: list[Node], effects: Sequence[Node], known: dict[Node, Value]
-) -> list[Value]:
-    """Σ weight × output over the nodes. An output may be undefined where its weight is 0."""
+    code: Routine, row: Row, slopes: list[Node], effects: Sequence[Node]
+) -> dict[Value, Value]:
+    """For each place, Σ weight × slope over the nodes. A slope may be NaN where its weight is 0."""
+    totals = {}
     with code.loop(code.node_count) as nodes:
         *coordinates, weight = code.node(nodes.counter, len(effects) + 1)
-        known |= dict(zip(effects, coordinates, strict=True))
-        totals = [nodes.carry(code.vector(0.0)) for _ in outputs]
-        for total, value in zip(totals, _emitted(code, outputs, known), strict=True):
-            nodes.next[total] = select(weight > 0.0, total + weight * value, total)
-    return [code.last(nodes, total) for total in totals]
-
-
-def _emitted(code: Routine, outputs: list[Node], known: dict[Node, Value]) -> list[Value]:
-    for node in topological(outputs):
-        if node.op == "constant":
-            known[node] = code.function.literal(node.value.item())
-        elif node not in known:
-            known[node] = instructions(node.op, [known[arg] for arg in node.args], inline=True)
-    return [as_number(known[output]) for output in outputs]
+        row.known |= dict(zip(effects, coordinates, strict=True))
+        for place, slope in zip(row.places.values(), row.values(slopes), strict=True):
+            if slope.number != 0:
+                total = totals[place] = nodes.carry(code.vector(0.0))
+                nodes.next[total] = select(weight > 0.0, total + weight * slope, total)
+    return {place: code.last(nodes, total) for place, total in totals.items()}

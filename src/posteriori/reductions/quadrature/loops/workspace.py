@@ -16,7 +16,7 @@ from posteriori.reductions.quadrature.rules import Rules
 
 _VECTOR_BYTES = 8 * LANES
 # What a task asks of the routines within
-_INNER_TASKS = {
+INNER_TASKS = {
     Task.VALUE: (Task.VALUE, Task.CURVATURE),
     Task.GRADIENT: (Task.VALUE, Task.CURVATURE, Task.GRADIENT),
     Task.DRAW: (Task.VALUE, Task.CURVATURE, Task.DRAW),
@@ -24,13 +24,17 @@ _INNER_TASKS = {
 
 
 class Job(NamedTuple):
-    """A `task` on a `layout`, with each level's `rules`, and the routines for the rows."""
+    """A `task` on a `layout`, with each level's `rules`, and the routines for the rows.
+
+    `on_a_lattice` says that those routines serve the innermost groups too.
+    """
 
     task: Task
     layout: Layout
     arguments: int
     rules: Sequence[Rules]
     row_routines: Mapping[Task, int]
+    on_a_lattice: bool
 
 
 class Workspace:
@@ -117,8 +121,10 @@ class Workspace:
     def _group_routines(self, depth: int) -> dict[Task, int]:
         job = self._job
         outer = sum(rules.dimensions for rules in job.rules[:depth])
-        tasks = _INNER_TASKS[job.task] if depth else (job.task,)
+        tasks = INNER_TASKS[job.task] if depth else (job.task,)
         is_innermost = depth == len(job.rules) - 1
+        if is_innermost and job.on_a_lattice:
+            return dict(job.row_routines)
         own = job.rules[depth].dimensions
         return {
             task: group_routine(outer, own, task, is_innermost or task is not Task.DRAW)
