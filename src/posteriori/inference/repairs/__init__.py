@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from posteriori.inference.plan.plan import AppliedRepair, Plan
 from posteriori.inference.problems import Kind
-from posteriori.inference.repairs.bases import larger_bases
+from posteriori.inference.repairs.bases import larger_bases, rescale_loss
 from posteriori.inference.repairs.changes import (
     Change,
     chains_for_grid,
@@ -63,6 +63,7 @@ REPAIRS: dict[str, Repair] = {
     "more nodes": Repair({Kind.TOO_FEW_NODES}, more_nodes, Timing.AT_ONCE),
     "chains for the quadrature": Repair(_FAILED_QUADRATURE, chains_for_quadrature, Timing.AT_ONCE),
     "chains for the proposals": Repair(_FAILED_PROPOSALS, chains_for_proposals, Timing.AT_ONCE),
+    "rescale the loss": Repair({Kind.MISJUDGED_SCALE}, rescale_loss, Timing.AT_ONCE),
     "sample each case": Repair({Kind.SEVERAL_MODES}, sample_each_case, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),
     "NUTS for HMC": Repair(_FAILED_CHAINS, nuts_for_hmc, Timing.AT_ONCE),
