@@ -177,7 +177,7 @@ class ProportionalHazards(Distribution):
         time = _known(time)
         piece = self._pieces.holding(time, self._strata)
         if self.clock is None:
-            elapsed = time - self._pieces.starts[piece]
+            elapsed: FloatArray = time - self._pieces.starts[piece]
         else:
             elapsed = self.clock.elapsed(time, self._strata, self.edges)
         elapsed = np.maximum(elapsed - _known(window), 0.0)
