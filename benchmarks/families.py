@@ -1,0 +1,184 @@
+"""python -m benchmarks.families {posteriori,stanli} [--rows N ...] [--cases NAME ...]
+
+Effective draws per CPU second for each family and limit of an outcome, on simulated tables with
+three predictors. The time includes compiling. Run each library in an environment that has it, and
+ArviZ. The mean and sd of the first slope should agree, but that Stan's quantile intervals are
+those of the plain asymmetric Laplace.
+"""
+
+import argparse
+import time
+from typing import NamedTuple
+
+import arviz
+import numpy as np
+from scipy.special import expit
+
+SLOPES = {"a": 0.5, "b": -0.3, "c": 0.2}
+TRIALS, LOWER_BOUND = 15, -0.5
+MOST_PIECES = 40
+
+
+class Case(NamedTuple):
+    """Our left side and options; and Stan's further data, further parameters and likelihood."""
+
+    left: str
+    options: dict[str, object]
+    data: str
+    parameters: str
+    model: str
+
+
+_SCALED = "real alpha; real<lower=0> s;"
+_PRIORS = "alpha ~ normal(0, 3); s ~ lognormal(1, 2);"
+CASES = {
+    "cox": Case(
+        "Surv(y, event)",
+        {"family": "cox"},
+        "vector[N] y; vector[N] event; int K; matrix[N, K] exposure; array[N] int piece;",
+        "vector[K] log_rate;",
+        """log_rate ~ normal(0, 30);
+        target += dot_product(event, eta + log_rate[piece]);
+        target += -dot_product(exp(eta), exposure * exp(log_rate));""",
+    ),
+    "quantile": Case(
+        "y",
+        {"quantile": 0.8},
+        "vector[N] y;",
+        _SCALED,
+        f"""{_PRIORS} vector[N] r = y - alpha - eta;
+        target += -N * log(s) - (0.5 * sum(abs(r)) + 0.3 * sum(r)) / s;""",
+    ),
+    "beta_binomial": Case(
+        f"cbind(y, {TRIALS} - y)",
+        {"family": "beta_binomial"},
+        "array[N] int y;",
+        _SCALED,
+        f"""{_PRIORS} vector[N] mu = inv_logit(alpha + eta);
+        y ~ beta_binomial({TRIALS}, mu * s, (1 - mu) * s);""",
+    ),
+    "skew_normal": Case(
+        "y",
+        {"family": "skew_normal"},
+        "vector[N] y;",
+        f"{_SCALED} real skew;",
+        f"""{_PRIORS} skew ~ normal(0, 4);
+        real shift = sqrt(2 / pi()) * skew / sqrt(1 + skew^2);
+        real omega = s / sqrt(1 - shift^2);
+        y ~ skew_normal(alpha + eta - omega * shift, omega, skew);""",
+    ),
+    "zero_one_inflated_beta": Case(
+        "y",
+        {"family": "zero_one_inflated_beta"},
+        "vector[N] y; int M; array[M] int between; int ones;",
+        f"{_SCALED} real<lower=0, upper=1> zoi; real<lower=0, upper=1> coi;",
+        f"""{_PRIORS} (N - M) ~ binomial(N, zoi); ones ~ binomial(N - M, coi);
+        vector[M] mu = inv_logit(alpha + eta[between]);
+        y[between] ~ beta(mu * s, (1 - mu) * s);""",
+    ),
+    "ordinal_probit": Case(
+        "y",
+        {"family": "ordinal", "link": "probit"},
+        "array[N] int y;",
+        "ordered[3] cutpoints;",
+        "cutpoints ~ normal(0, 5); y ~ ordered_probit(eta, cutpoints);",
+    ),
+    "intervals": Case(
+        "Surv(y, end, type='interval2')",
+        {"family": "weibull"},
+        "vector[N] y; vector[N] end;",
+        _SCALED,
+        f"""{_PRIORS} vector[N] mu = alpha + eta;
+        target += sum(log_diff_exp(-exp(s * (log(y) - mu)), -exp(s * (log(end) - mu))));""",
+    ),
+    "truncated": Case(
+        f"y | trunc(lb={LOWER_BOUND})",
+        {},
+        "vector[N] y;",
+        _SCALED,
+        f"""{_PRIORS} y ~ normal(alpha + eta, s);
+        target += -normal_lccdf(rep_vector({LOWER_BOUND}, N) | alpha + eta, s);""",
+    ),
+}
+
+
+def simulated(rows):
+    """The predictors, and the columns of each case's outcome."""
+    rng = np.random.default_rng(rows)
+    x = rng.normal(size=(rows, len(SLOPES)))
+    eta = x @ list(SLOPES.values())
+    lifetimes, limits = np.exp(eta) * rng.weibull(1.5, rows), rng.exponential(3, rows)
+    shares = rng.beta(10 * expit(eta), 10 * expit(-eta))
+    visits = np.floor(2 * lifetimes) / 2 + 0.001
+    tries = rng.normal(eta, 1, (999, rows))
+    return x, {
+        "cox": {"y": np.minimum(lifetimes, limits), "event": 1.0 * (lifetimes <= limits)},
+        "quantile": {"y": rng.normal(eta)},
+        "beta_binomial": {"y": rng.binomial(TRIALS, shares)},
+        "skew_normal": {"y": eta + rng.gumbel(size=rows)},
+        "zero_one_inflated_beta": {
+            "y": np.where(rng.random(rows) < 0.2, rng.integers(0, 2, rows), shares)
+        },
+        "ordinal_probit": {"y": 1 + np.searchsorted([-1, 0, 1], rng.normal(eta))},
+        "intervals": {"y": visits, "end": visits + 0.5},
+        "truncated": {"y": tries[(tries > LOWER_BOUND).argmax(0), np.arange(rows)]},
+    }
+
+
+def with_posteriori(name, x, outcome):
+    """The draws of the slopes, shaped (chain, draw, slope)."""
+    import posteriori as po
+
+    rows = outcome | dict(zip(SLOPES, x.T, strict=True))
+    post = po.fit(f"{CASES[name].left} ~ a + b + c", rows, seed=1, **CASES[name].options)
+    return post[list(SLOPES)].draws
+
+
+def with_stanli(name, x, outcome):
+    """The same from Stan's default of 4 chains, each with 1,000 draws after 1,000 of warm-up."""
+    import stanli
+
+    case, y, data = CASES[name], outcome["y"], outcome | {"N": len(x), "X": x}
+    if name == "cox":
+        events = y[outcome["event"] == 1]
+        count = min(MOST_PIECES, int(1.5 * len(events) ** 0.5))
+        edges = np.hstack([0, np.quantile(events, np.arange(1, count) / count), y.max()])
+        exposure = np.clip(y[:, None] - edges[:-1], 0, np.diff(edges))
+        data |= {"K": count, "exposure": exposure, "piece": 1 + edges[1:-1].searchsorted(y)}
+    if name == "zero_one_inflated_beta":
+        between = 1 + np.flatnonzero((y > 0) & (y < 1))
+        data |= {"M": len(between), "between": between, "ones": int(np.sum(y == 1))}
+    code = f"""data {{ int N; matrix[N, 3] X; {case.data} }}
+    parameters {{ vector[3] slopes; {case.parameters} }}
+    model {{ vector[N] eta = X * slopes; slopes ~ normal(0, 2.5); {case.model} }}"""
+    model = stanli.Model(stan_code=code, data=data, fast_math=True)
+    draws = model.sample(seed=1, metric="dense_e", refresh=0)["slopes"]
+    return np.reshape(draws, (4, -1, len(SLOPES)))
+
+
+LIBRARIES = {"posteriori": with_posteriori, "stanli": with_stanli}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=LIBRARIES)
+    parser.add_argument("--rows", type=int, nargs="+", default=[200, 3000])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    options = parser.parse_args()
+    fit = LIBRARIES[options.library]
+    x, outcomes = simulated(50)
+    fit("cox", x, outcomes["cox"])  # so that no case pays for the imports
+    print("| case | rows | CPU s | least ESS per s | first slope |\n|---|---|---|---|---|")
+    for rows in options.rows:
+        x, outcomes = simulated(rows)
+        for name in options.cases:
+            start = time.process_time()
+            draws = fit(name, x, outcomes[name])
+            seconds = time.process_time() - start
+            ess = min(float(arviz.ess(slope)) for slope in np.moveaxis(draws, -1, 0))
+            first = f"{draws[..., 0].mean():.3f} ± {draws[..., 0].std():.3f}"
+            print(f"| {name} | {rows:,} | {seconds:.2f} | {ess / seconds:,.0f} | {first} |")
+
+
+if __name__ == "__main__":
+    main()
