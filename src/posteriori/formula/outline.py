@@ -92,6 +92,11 @@ class Outline:
             trees += [tree for term in others for tree in term]
         return {name for tree in trees for name in tree.columns}
 
+    def rough_in(self, column: str) -> list[str]:
+        """The terms of the main formula that have no slope in a column, such as a random walk."""
+        rough = (term for term in self._sides[LOCATION].called(CalledTerm) if term.is_rough)
+        return [term.text for term in rough if any(column in x.columns for x in term.values)]
+
     def steps_in(self, column: str) -> list[str]:
         """The variables that test, round or label a column, and so may jump as it changes."""
 

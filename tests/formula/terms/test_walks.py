@@ -68,6 +68,8 @@ def test_an_update_takes_later_times_in_the_first_steps():
     later = first.update({"t": [11.5, 12.0], "y": [4.0, 5.0]})
     assert list(later["rw(t)"].labels) == [*TIMES, 11.5, 12]
     assert "A step of rw(t) is 1." in later.model.notes
+    with pytest.raises(ModelError, match="has no slope in 't'"):
+        later.effect("t")
 
 
 @pytest.mark.parametrize(

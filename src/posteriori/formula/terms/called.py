@@ -26,6 +26,11 @@ class CalledTerm(TermCall):
     # Whether it is a continuous function of its `values`
     is_smooth: ClassVar[bool] = False
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether it has no derivative in its `values`, anywhere."""
+        return False
+
     def parameters(self, response: Response, variable_of: VariableOf) -> list[Parameter]:
         """Those that can be given a prior."""
         return []

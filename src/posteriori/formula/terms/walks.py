@@ -52,6 +52,10 @@ class WalkTerm(CalledTerm):
         """1 or 2."""
         return self.whole("order", 1, 2, default=1)
 
+    @property
+    def is_rough(self) -> bool:
+        return self.order == 1
+
     def check(self) -> None:
         self.whole("order", 1, 2, default=1)
 

@@ -50,6 +50,11 @@ def below_and_above(scenarios: Scenarios, estimability: Estimability) -> list[Av
         ) from error
     scenarios.require_column_reaches_outcome(sides[1])
     formula = formula_of(fit.model)
+    for term in [] if formula is None else formula.outline.rough_in(name):
+        raise ModelError(
+            f"{term} has no slope in {name!r}, since it turns at every moment. Say what to "
+            "compare, as in values=[0, 1], or give it order=2."
+        )
     if formula is None or formula.outline.steps_in(name):
         near = [scenarios.with_column(x - step / 2), scenarios.with_column(x + step / 2)]
         low, high = min(x.min(), np.nanmin(fitted)), max(x.max(), np.nanmax(fitted))
