@@ -19,6 +19,7 @@ from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.routes import run
 from posteriori.inference.settings import Settings
 from posteriori.model import Model, Unknown
+from tests.monte_carlo import assert_moments
 
 LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
 SIZE = 4
@@ -165,3 +166,22 @@ def test_a_separated_category_among_many_rows_is_kept_exact(batch_rows, tmp_path
     post = po.fit("y ~ 0 + a + b + rare", tmp_path / "rows.parquet", **options)
     assert post.method == "surrogate" and "fresh points" in post.explain()
     assert_quantiles(post["rare"].draws, REAL, 8 * log_expit(-REAL) - REAL**2 / 450)
+
+
+def test_a_wide_regression_by_chains_in_step_matches_its_closed_form():
+    """Poisson counts of 50 groups, coded as a dense design, have log-gamma posteriors."""
+    rng = np.random.default_rng(0)
+    group = np.arange(2000) % 50
+    turn = np.linalg.qr(rng.normal(size=(50, 50))).Q
+    exposure = rng.uniform(0.1, 0.3, 2000)
+    counts = rng.poisson(exposure) + (np.arange(2000) < 200)
+
+    def turned(m):
+        m._b = po.Flat().per(50)
+        m.log_rates = turn @ m._b
+        m.observe(counts, po.Poisson(np.exp(turn[group] @ m._b + np.log(exposure))))
+
+    post = po.fit(turned, seed=1)
+    assert post.method == "hmc" and not post.solution.plan.repairs
+    exact = stats.loggamma(np.bincount(group, counts), -np.log(np.bincount(group, exposure)))
+    assert_moments(post["log_rates"].draws, exact.mean(), exact.std())

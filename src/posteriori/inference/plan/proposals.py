@@ -1,40 +1,54 @@
-"""Which models are tried with independent proposals first, and which of those on a surrogate."""
+"""Which models go to the methods that evaluate many points at once, and to which of those."""
 
 from dataclasses import replace
 
-from posteriori.graph import symbols_in
+from posteriori.graph import symbols_in, topological
 from posteriori.inference.density.components import components_of
 from posteriori.inference.density.splitting import cost_of_a_value, is_expensive
+from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.reductions.analysis.mixtures import mixture_sizes
 from posteriori.reductions.analysis.noncentred import noncentred_effects
 
 # A proposal's misfit grows with the coordinates, and a polynomial's terms with their square.
-MOST_FOR_PROPOSALS = 40
+_MOST_FOR_PROPOSALS = 40
+# With more, the Gaussian at the mode must be close, which takes this many rows times their square.
+_ROWS_PER_SQUARED_COORDINATE = 20
+_MOST_FOR_DENSE_CURVATURE = 4000  # coordinates; it takes 128 MB, and seconds to factor
+_FEWEST_ROWS_FOR_LOCKSTEP = 1000
 # A grid also finds every peak, so it stays while its values cost no more than about 50 ms in all.
 _EXPENSIVE_FOR_A_GRID = 30_000  # instructions in a value
 
 
 def suits_proposals(plan: Plan, size: int) -> bool:
-    """Whether the reduced model has few coordinates, and nothing that suggests a hard shape."""
+    """Whether the reduced model is small enough, and has nothing that suggests a hard shape."""
     model = plan.reduced_model
-    if size > MOST_FOR_PROPOSALS or plan.cluster is not None:
+    is_tall = model.rows >= max(size, _FEWEST_ROWS_FOR_LOCKSTEP)
+    most = _MOST_FOR_DENSE_CURVATURE if is_tall else _MOST_FOR_PROPOSALS
+    if size > most or plan.cluster is not None or mixture_sizes(plan.model):
         return False
-    if plan.model.factors or mixture_sizes(plan.model):  # a user's own factor may have any shape
+    # A user's own factor may have any shape. That of a curve only keeps it within its basis.
+    if plan.model.factors and not plan.model.curves:
         return False
     is_hierarchy = any(symbols_in(unknown.prior.leaves()) for unknown in model.unknowns)
     return not is_hierarchy and not noncentred_effects(model)  # which make funnels
 
 
 def with_proposals(plan: Plan) -> Plan | None:
-    """The plan by proposals for its density; None if a grid or chains will do better."""
+    """The plan by such a method for its density; None if a grid or other chains will do better."""
     density = plan.density
     assert density is not None
     if density.size <= MOST_COORDINATES and cost_of_a_value(density) < _EXPENSIVE_FOR_A_GRID:
         return None
+    if plan.model.factors and not density.external_cost:
+        return None
     if density.components or components_of(density) is not None:
         return None
+    is_nearly_gaussian = density.model.rows >= _ROWS_PER_SQUARED_COORDINATE * density.size**2
+    if density.size > _MOST_FOR_PROPOSALS and not is_nearly_gaussian:
+        reason = "Chose HMC on many chains in step, since a wide design makes gradients expensive."
+        return replace(plan, method=Method.HMC, reason=reason) if _suits_lockstep(density) else None
     if is_expensive(density):
         reason = "Chose a surrogate, since the unknowns are few and their density is expensive."
         return replace(plan, method=Method.SURROGATE, reason=reason)
@@ -43,3 +57,12 @@ def with_proposals(plan: Plan) -> Plan | None:
         return None
     reason = "Chose independent proposals, since the unknowns are few and their density is cheap."
     return replace(plan, method=Method.INDEPENDENCE, reason=reason)
+
+
+def _suits_lockstep(density: UnconstrainedDensity) -> bool:
+    """Whether it is smooth, and has a dense design as large as the matrix that whitens it."""
+    nodes = topological([density.coordinates.log_density])
+    if any(node.op in ("absolute", "external", "scan") for node in nodes):
+        return False
+    products = (node for node in nodes if node.op == "matmul" and node.args[0].op == "constant")
+    return sum(node.args[0].size * node.shape[1] for node in products) >= density.size**2

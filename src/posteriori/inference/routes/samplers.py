@@ -8,6 +8,7 @@ from posteriori.arrays import FloatArray
 from posteriori.errors import ModelError
 from posteriori.inference.density.label_switching import Relabelled
 from posteriori.inference.density.sample import Sample
+from posteriori.inference.density.splitting import first_guess, split_with_gradient
 from posteriori.inference.density.symmetries import SymmetryCandidates
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.plan.plan import Method, Plan
@@ -18,6 +19,7 @@ from posteriori.methods.hmc.nuts import Nuts
 from posteriori.methods.metropolis import Metropolis
 from posteriori.methods.modes.laplace import mode_near
 from posteriori.methods.modes.optimise import maximise
+from posteriori.methods.proposals.lockstep import Lockstep
 from posteriori.methods.rows import at_rows
 from posteriori.methods.sampler import Run
 
@@ -34,11 +36,13 @@ def start_chains(plan: Plan) -> RunningChains:
     """Chains at their starting points, not yet warmed up."""
     if plan.method is Method.GIBBS:
         return _gibbs_chains(plan)
-    if plan.method is Method.HMC:
+    if plan.whitened is not None:
         from posteriori.inference.routes.latent import whitened_chains  # loads SciPy
 
         return whitened_chains(plan)
     assert plan.density is not None
+    if plan.method is Method.HMC:
+        return _LockstepChains(plan, plan.density)
     if plan.method is Method.METROPOLIS:
         return _MetropolisChains(plan, plan.density)
     return _NutsChains(plan, plan.density)
@@ -110,6 +114,21 @@ def _given_starts(plan: Plan, density: UnconstrainedDensity) -> FloatArray | Non
     points = np.where(np.isfinite(points), points, random)
     is_possible = np.isfinite(density.log_densities(points))
     return np.where(is_possible[:, None], points, random)
+
+
+class _LockstepChains(RunningChains):
+    """Short chains side by side, from around the mode."""
+
+    def __init__(self, plan: Plan, density: UnconstrainedDensity) -> None:
+        settings = plan.settings
+        self.split = split_with_gradient(density, settings.threads)
+        guess = first_guess(density, self.split, settings.generator("search"))
+        sampler = Lockstep(self.split, guess, settings.chains, settings.generator("chains"))
+        super().__init__(sampler, density)
+
+    def sample(self, run: Run) -> Sample:
+        cost = run.statistics["gradients"].sum() * self.split.gradient_cost
+        return Sample(self.density, run.draws, cost)
 
 
 class _MetropolisChains(RunningChains):

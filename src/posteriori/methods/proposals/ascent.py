@@ -68,9 +68,7 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
         if not np.isfinite(curvature).all():
             scale, untested = _SHRINKAGE_AT_A_WALL * scale, None
             continue
-        curvatures, axes = np.linalg.eigh(curvature)
-        # With absolute values the step leads uphill at a saddle too.
-        turn = axes / np.sqrt(np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE))
+        turn, curvatures = whitened_by(curvature)
         scale, slope, untested = scale @ turn, slope @ turn, None
         iterate = _Iterate(point, value, scale, slope)
         is_steady = _lie_within(curvatures, _STEADY_CURVATURES)
@@ -88,6 +86,14 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
         else:
             point = _line_search(density, iterate)
     return Laplace(Gaussian(point, scale), value, converged=False)
+
+
+def whitened_by(curvature: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A matrix whose columns are one sd long under this curvature, and its rising eigenvalues."""
+    curvatures, axes = np.linalg.eigh(curvature)
+    # With absolute values a Newton step leads uphill at a saddle too.
+    usable = np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE)
+    return axes / np.sqrt(usable), curvatures
 
 
 class _Iterate(NamedTuple):
@@ -161,8 +167,9 @@ def ascend(
 def _updated(covariances: FloatArray, steps: FloatArray, falls: FloatArray) -> FloatArray:
     """The BFGS update of inverse Hessians, by steps and the falls of the slope along them."""
     curvatures = np.einsum("ij,ij->i", steps, falls)[:, None, None]
-    projections = np.eye(steps.shape[1]) - steps[:, :, None] * falls[:, None] / curvatures
-    updated = projections @ covariances @ projections.mT
-    updated += steps[:, :, None] * steps[:, None] / curvatures
+    turned = np.einsum("ijk,ik->ij", covariances, falls)
+    along = np.einsum("ij,ij->i", turned, falls)[:, None] / curvatures[:, 0]
+    half = steps[:, :, None] * (((1 + along) / 2 * steps - turned) / curvatures[:, 0])[:, None]
+    updated = covariances + half + half.mT
     # Where the slope grew, only a longer step is known to be right.
     return np.where(curvatures > 0, updated, _GROWTH * covariances)
