@@ -3,6 +3,7 @@
 SciPy and Numba are loaded only for a model that does.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -23,8 +24,9 @@ from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 
-# Regressors that are not integrated out. More need a long chain, and a factor at each of its steps.
-_MOST_OTHERS = 30
+# Unknown numbers that are left, and regressors that are not integrated out. More need a long chain,
+# which would pay for a factorisation at each of its steps.
+_MOST_LEFT = 40
 # Entries of the factor, in all and for each row and effect, up to which it beats Gibbs's sweeps
 _FEW_ENTRIES = 30_000
 _ENTRIES_PER_ROW = 1
@@ -103,7 +105,10 @@ def _fill_of_second(first: GroupingFactor, second: GroupingFactor) -> float:
 def _collapsed(
     model: Model, linear: LinearGaussian, most_entries: int | None = None
 ) -> Reduction | None:
-    if not linear.effects or sum(x.node.size for x in linear.others) > _MOST_OTHERS:
+    left = [unknown for unknown in model.unknowns if unknown.symbol not in linear.values]
+    free = sum(math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in left)
+    others = sum(regressor.node.size for regressor in linear.others)
+    if not linear.effects or max(free, others) > _MOST_LEFT:
         return None
     from posteriori.reductions.gaussian.sparse.collapse import sparse_reduction
     from posteriori.reductions.gaussian.sparse.system import SparseSystem
