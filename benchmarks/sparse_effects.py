@@ -1,0 +1,74 @@
+"""Gaussian models that one sparse factor serves, on simulated data.
+
+Run: .venv/bin/python benchmarks/sparse_effects.py [CASE ...]
+Each row has the seconds of the fit and of the full summary, after a small fit has loaded the code,
+and the process's peak memory so far. Run a large case by itself to see its own.
+"""
+
+import resource
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import posteriori as po
+
+
+def square_map(side, rng):
+    path = sparse.eye_array(side, k=1) + sparse.eye_array(side, k=-1)
+    graph = sparse.kronsum(path, path)
+    y = po.ICAR(graph, 1).draw(rng) + rng.normal(0, 0.7, side**2)
+    rows = pd.DataFrame({"area": range(side**2), "y": y})
+    return 'y ~ car(W, gr=area, type="icar")', rows, {"W": graph}
+
+
+def pedigree(size, rng, generations=10, sires=100):
+    """Each generation has random dams and a few sires from the one before."""
+    born = size // generations
+    child = np.arange(born, size)
+    before = child // born * born - born
+    sire = before + rng.integers(sires, size=len(child))
+    dam = before + rng.integers(born // 2, born, len(child))
+    halves = (np.full(2 * len(child), 0.5), (np.r_[child, child], np.r_[sire, dam]))
+    mendelian = sparse.eye_array(size) - sparse.csr_array(halves, shape=(size, size))
+    precision = mendelian.T @ sparse.diags_array(1 + (np.arange(size) >= born) * 1.0) @ mendelian
+    y = po.MultivariateNormal(0, precision=precision).draw(rng) + rng.normal(size=size)
+    rows = pd.DataFrame({"id": range(size), "y": y})
+    return "y ~ (1 | gr(id, prec=Q))", rows, {"Q": precision}
+
+
+def three_factors(count, rng):
+    x = rng.normal(size=count)
+    rows = pd.DataFrame({"x": x, "y": x + rng.normal(size=count)})
+    for name, levels in {"a": 400, "b": 100, "c": 40}.items():
+        rows[name] = rng.integers(levels, size=count)
+        rows["y"] += rng.normal(0, 0.6, levels)[rows[name]]
+    return "y ~ x + (1 | a) + (1 | b) + (1 | c)", rows, None
+
+
+CASES = {
+    "three_factors": (three_factors, 8000),
+    "map": (square_map, 50),
+    "large_map": (square_map, 158),
+    "pedigree": (pedigree, 5000),
+    "large_pedigree": (pedigree, 50_000),
+}
+
+
+def timed(make, size):
+    formula, rows, matrices = make(size, np.random.default_rng(0))
+    start = time.perf_counter()
+    post = po.fit(formula, rows, matrices=matrices, seed=1, progress=False)
+    fitted = time.perf_counter()
+    post.summary()
+    return post.method, fitted - start, time.perf_counter() - fitted
+
+
+if __name__ == "__main__":
+    timed(square_map, 10)
+    for case in sys.argv[1:] or CASES:
+        method, fit, summary = timed(*CASES[case])
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        print(f"{case:15} {method:10} {fit:6.2f} s + {summary:6.2f} s {megabytes:6} MB", flush=True)
