@@ -1,6 +1,6 @@
 """Gaussian models that one sparse factor serves, on simulated data.
 
-Run: .venv/bin/python benchmarks/sparse_effects.py [CASE ...]
+Run: .venv/bin/python -m benchmarks.sparse_effects [CASE ...]
 Each row has the seconds of the fit and of the full summary, after a small fit has loaded the code,
 and the process's peak memory so far. Run a large case by itself to see its own.
 """

@@ -89,7 +89,9 @@ class Pattern:
     def values_of(self, matrix: sparse.sparray) -> FloatArray:
         """The values of a symmetric matrix within the pattern, from its lower triangle."""
         lower = sparse.tril(matrix, format="coo")
-        return np.bincount(self.positions_of(lower.row, lower.col), lower.data, len(self._keys))
+        values = np.zeros(len(self._keys))
+        np.add.at(values, self.positions_of(lower.row, lower.col), lower.data)
+        return values
 
     def places_of(self, rows: IntArray, columns: IntArray) -> IntArray:
         """Where some entries of the pattern lie among a factor's numbers."""

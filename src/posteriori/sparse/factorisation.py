@@ -50,7 +50,10 @@ def factorise_with(
             for i in range(height):
                 place_of_row[nodes.rows[_at(top + i)]] = start + i * width - first
         for update in updates:
-            source, begin = nodes.updates[_at(update), 0], np.int64(nodes.updates[_at(update), 1])
+            source, begin = (
+                nodes.updates[_at(update), 0],
+                int(np.int64(nodes.updates[_at(update), 1])),
+            )
             shared, sign = nodes.updates[_at(update), 2] - begin, nodes.signs[source]
             _, inner, source_top, below, source_start = extent(nodes, source)
             block = source_start + begin * inner, source_top + begin, below - begin, shared, inner

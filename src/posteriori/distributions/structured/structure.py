@@ -100,7 +100,10 @@ class Structure:
         cls, matrix: object, name: str = "The covariance", labels: np.ndarray | None = None
     ) -> Structure:
         """An inverse that proves to be sparse, as a pedigree's is, becomes the `precision`."""
-        if max(np.shape(matrix), default=0) > MOST_DENSE:
+        if (
+            max(matrix.shape if is_sparse(matrix) else np.asarray(matrix).shape, default=0)
+            > MOST_DENSE
+        ):
             raise ModelError(
                 f"{name} has over {MOST_DENSE:,} rows, which is the limit for a covariance. Give "
                 "its inverse, as a sparse precision."

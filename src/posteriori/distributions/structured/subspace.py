@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from posteriori.distributions.array_supports import TOLERANCE, ArraySupport
 from posteriori.graph import Condition, Node, Shape, Tensor
 from posteriori.graph.sparse import sparse_product
-from posteriori.linalg import linked_rows, pivot_columns
+from posteriori.linalg import linked_rows, pivot_columns, triangular
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray
@@ -37,7 +37,7 @@ class Subspace(ArraySupport):
         inverse = sparse.diags_array(1 / (1 + abs(at_pivots) / lengths)).tolil()
         for rows in linked_rows(stated):
             dense = stated[rows].toarray()
-            whitening = np.linalg.inv(np.linalg.qr(dense.T, mode="r").T)
+            whitening = np.linalg.inv(triangular(dense.T).T)
             left, sizes, right = np.linalg.svd(whitening @ dense[:, pivots[rows]])
             mixing[np.ix_(rows, rows)] = right.T @ left.T @ whitening
             inverse[np.ix_(rows, rows)] = right.T / (1 + sizes) @ right

@@ -90,9 +90,12 @@ def with_chains(plan: Plan) -> Plan:
     kept = {name: found for name, found in plan.reductions.items() if name != "quadrature"}
     plan = replace(plan, reductions=kept)
     model = plan.reduced_model
-    if (blocks := gibbs_blocks(model)) is not None:
+    # A sweep costs less than the factorisations of one trajectory.
+    unfactored = {name: found for name, found in kept.items() if name != "many effects"}
+    swept = replace(plan, reductions=unfactored) if list(kept)[-1:] == ["many effects"] else plan
+    if (blocks := gibbs_blocks(swept.reduced_model)) is not None:
         reason = "Chose collapsed Gibbs, since the model is Gaussian with several large factors."
-        return replace(plan, method=Method.GIBBS, reason=reason, gibbs=blocks, density=None)
+        return replace(swept, method=Method.GIBBS, reason=reason, gibbs=blocks, density=None)
     # Mixtures need the search among their components, which follows NUTS.
     has_mixtures = "discrete" in plan.reductions or mixtures_in(plan.model)
     if plan.cluster is None and not has_mixtures and (found := whitened(model)) is not None:

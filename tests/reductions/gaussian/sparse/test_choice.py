@@ -8,7 +8,9 @@ from scipy import linalg, sparse, stats
 import posteriori as po
 from posteriori.data import read_table
 from posteriori.graph import evaluate
+from posteriori.inference.plan.choice import choose_plan, with_chains
 from posteriori.inference.plan.reductions import reduce
+from posteriori.inference.settings import Settings
 from posteriori.model import FunctionRecipe
 from tests.monte_carlo import assert_moments
 
@@ -98,3 +100,12 @@ def test_structured_effects_under_counts_are_left_alone():
         m.observe(y, po.Poisson(np.exp(m.u)))
 
     assert "structured" not in reductions_of(counts, y=np.arange(120) % 5)
+
+
+def test_gibbs_takes_crossed_factors_back_if_chains_are_needed():
+    a, b, c = RNG.integers(0, [[150], [90], [40]], (3, 1000))
+    model = FunctionRecipe(crossed).build(read_table({"a": a, "b": b, "c": c, "y": np.sin(a + b)}))
+    plan = choose_plan(model, Settings("auto", 1, 4, 1000, 1))
+    assert list(plan.reductions) == ["many effects"]
+    by_chains = with_chains(plan)
+    assert by_chains.method == "gibbs" and not by_chains.reductions

@@ -131,7 +131,7 @@ def size_of(regressors: Sequence[Regressor]) -> int:
 
 def _is_dense(regressor: Regressor) -> bool:
     used = (np.count_nonzero(term.weights) / len(term.weights) for term in regressor.terms)
-    return sum(used) > _DENSE_SHARE * regressor.node.size
+    return bool(sum(used) > _DENSE_SHARE * regressor.node.size)
 
 
 def _is_coefficients(regressor: Regressor) -> bool:

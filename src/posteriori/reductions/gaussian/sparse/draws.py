@@ -108,6 +108,7 @@ class _Sampler:
     def clusters(self) -> Iterator[_Cluster]:
         """All points, halved along their widest log weight for as long as that saves time."""
         everyone = np.arange(len(self.weights))
+        members: IntArray
         if len(self.bounds) < len(self.system.comparisons):
             for members in np.array_split(everyone, -(-len(everyone) // self.together)):
                 ones, beyond = np.ones(len(members)), np.full(len(members), _HIGHEST_DEGREE + 1)
@@ -159,7 +160,7 @@ class _Sampler:
         for batch in np.array_split(shared, -(-len(shared) // self.together)):
             if self.is_stopped:
                 return
-            noise = standard_normals(rng.integers(2**63), (len(anchor.mean), len(batch)))
+            noise = standard_normals(int(rng.integers(2**63)), (len(anchor.mean), len(batch)))
             keep(members[batch], self._by_series(cluster, batch, anchor, noise))
 
     def _alone(self, point: int, rng: np.random.Generator) -> FloatArray:

@@ -167,8 +167,8 @@ def _path(prior: Path, multiplier: Operand) -> SparsePrior:
             which = start + times % weights[-1].size
             parts.append(Entries(times - j, times - k, np.ones(len(times)), which))
             start += weights[-1].size
-    log_constant = np.sum(np.bincount(own) * np.log(precisions)) - count * _LOG_2PI
-    log_constant = np.where(prior.allowed[0] != 0, log_constant, -np.inf)
+    if_allowed = np.sum(np.bincount(own) * np.log(precisions)) - count * _LOG_2PI
+    log_constant = np.where(prior.allowed[0] != 0, if_allowed, -np.inf)
     comparison = _alike(precisions.size) if len(weights) == 1 else None
     joined = as_node(np.concatenate(weights))
     return SparsePrior(Entries.joined(parts), joined, log_constant, comparison)

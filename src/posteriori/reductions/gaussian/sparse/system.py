@@ -164,7 +164,7 @@ class SparseSystem:
         squares, in_given = self._squares(point, x)
         in_weights = -(squares + self._by_weight @ factor.selected_inverse()) / 2
         in_weights[0] += self.count / (2 * point.weights[0])
-        value = self._log_likelihood(point, factor, squares @ point.weights)
+        value = self._log_likelihood(point, factor, float(squares @ point.weights))
         return value, np.r_[in_weights, in_given[:-1], 0.5]
 
     @cached_property
