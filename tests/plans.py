@@ -1,5 +1,6 @@
 """Reading from a posterior how it was planned and repaired."""
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 from posteriori.inference.plan.reductions import REDUCTIONS
@@ -10,9 +11,19 @@ def by_gibbs():
     return patch.dict(REDUCTIONS, {"many effects": lambda model: None})
 
 
+def without_quadrature():
+    """A block or a test in which group effects go to chains, as they do when quadrature fails."""
+    return patch.dict(REDUCTIONS, {"quadrature": lambda model: None})
+
+
+@contextmanager
 def without_hmc():
     """A block or a test in which Gaussian effects go to NUTS, as they do when HMC fails."""
-    return patch("posteriori.inference.plan.choice.whitened", lambda model: None)
+    with (
+        without_quadrature(),
+        patch("posteriori.inference.plan.choice.whitened", lambda model: None),
+    ):
+        yield
 
 
 def changes_of(post):

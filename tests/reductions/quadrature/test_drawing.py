@@ -58,6 +58,26 @@ def test_the_long_tail_of_a_group_of_zeros_is_drawn_in_full():
     assert stats.chisquare(counts, expected).pvalue > FALSE_FAILURE
 
 
+def heavy_tailed_rows(m, g, y):
+    m.tau = po.HalfNormal(1)
+    m.a = po.Normal(0, m.tau).per(g)
+    m.observe(y, po.StudentT(2, m.a[g], 0.3))
+
+
+def test_heavy_tailed_rows_are_drawn_rightly_under_changing_sds():
+    y = np.r_[np.linspace(-2.5, 2.5, 7), 4.0]
+    model = build(heavy_tailed_rows, {"g": np.arange(8), "y": y})
+    reduction, sds = integrate_groups(model, only_if_it_pays=False), np.linspace(0.7, 1.4, 20)
+    values = {model.unknowns[0].symbol: np.tile(sds, COUNT // 20)}
+    (draws,) = reduction.defer(values, COUNT, np.random.default_rng(0), 1).arrays().values()
+    axis = np.linspace(-7, 7, 2801)
+    for own, outcome in zip(np.asarray(draws).T, y, strict=True):
+        log_masses = stats.t.logpdf(outcome, 2, axis, 0.3) - (axis / sds[:, None]) ** 2 / 2
+        masses = softmax(log_masses, axis=1).mean(0)
+        uniform = np.interp(own, axis, masses.cumsum() - masses / 2)
+        assert stats.kstest(uniform, "uniform").pvalue > FALSE_FAILURE / 8
+
+
 def test_nested_normal_effects_have_their_joint_conditional():
     values, arrays = drawn_at_one_point(build(nested_normals, DATA))
     sds, b = (draw[0] for draw in values.values())

@@ -7,7 +7,7 @@ import posteriori as po
 from posteriori import graph
 from posteriori.reductions.reparameterisation.recentre import recentre
 from tests.monte_carlo import assert_moments, assert_same_posterior
-from tests.plans import changes_of, without_hmc
+from tests.plans import changes_of, without_hmc, without_quadrature
 from tests.reductions.hierarchies import OTHERS, build, simulate
 
 
@@ -54,6 +54,7 @@ def test_standard_values_without_one_scale_are_left_alone(function):
 
 @pytest.mark.parametrize("function", RECENTRED)
 @pytest.mark.parametrize("seed", [1, 2])
+@without_quadrature()
 def test_the_posterior_matches_plain_nuts(function, seed):
     data = simulate(seed)
     automatic = po.fit(function, data, seed=1, draws=2000)
@@ -69,6 +70,7 @@ def binomial_groups(m, g, n, k):
 
 
 @pytest.mark.parametrize("tau", [0.1, 0.8])
+@without_quadrature()
 def test_unbalanced_groups_match_quadrature_without_tuning(tau):
     rng = np.random.default_rng(0)
     n = np.round(np.exp(rng.uniform(0, 5, 40)))

@@ -35,13 +35,13 @@ def check_quadrature(plan: Plan, solution: Solution) -> Verdict:
     with Workers(plan.settings.threads) as workers:
         errors = errors_at(quadrature, points_to_test(reduction, solution), workers)
     most = _SPAN_IN_SDS * _SHARE_OF_MONTE_CARLO_ERROR / math.sqrt(plan.settings.total_draws)
-    if not errors.of_modes.max() < most:
-        message = f"Some groups' effects have several modes, which quadrature misses. {_REMEDY}"
-        return failed(Kind.MODES_IN_GROUPS, message)
     spread = np.ptp(errors.of_nodes)
     if not (spread < most and np.abs(errors.of_nodes).max() < _LARGEST_SHIFT):
         message = f"Twice the nodes change the integrals over group effects. {_REMEDY}"
         return failed(Kind.TOO_FEW_NODES, message)
+    if not errors.of_modes.max() < most:
+        message = f"Some groups' effects have several modes, which quadrature misses. {_REMEDY}"
+        return failed(Kind.MODES_IN_GROUPS, message)
     return Verdict(
         note=f"With twice the nodes (up to {2 * quadrature.orders.max()} for an effect), the log "
         f"density at the draws changed by a constant, within {spread:.3f}."

@@ -50,11 +50,14 @@ def testing_points(rows: SortedRows, points: FloatArray) -> FloatArray:
     term = rows.nesting.term
     products = (node for node in topological([term.expression]) if node.op == "multiply")
     factors = {arg for node in products if term.effects.keys() & node.args for arg in node.args}
-    spread = np.zeros(len(points))
-    for lookup in (term.lookups[factor] for factor in term.lookups if factor in factors):
-        spread += points[:, rows.offsets[lookup.array] + lookup.positions[0]] ** 2
+    scales = [lookup for own, lookup in term.lookups.items() if own in factors]
+    sizes = np.abs(points[:, [rows.offsets[array] + positions[0] for array, positions in scales]])
     ranks = np.round(np.multiply(_TESTING_QUANTILES, len(points) - 1)).astype(int)
-    return points[np.argsort(spread, kind="stable")[ranks]]
+    chosen = np.argsort(np.linalg.norm(sizes, axis=1), kind="stable")[ranks]
+    if len(scales) > 1:  # each may be greatest at a point of its own
+        greatest = sizes.argmax(axis=0)[: LANES // 2]
+        chosen[1 : 1 + len(greatest)] = greatest
+    return points[chosen]
 
 
 def fitted_to(quadrature: Quadrature, points: FloatArray, strictness: float = 1.0) -> Quadrature:
@@ -93,7 +96,8 @@ def _orders_of_level(
         trial = np.where(is_climbing, orders, 1)
         trial[depth, is_climbing] = order
         after, _ = Quadrature(groups, trial, modes).by_group(points)
-        changes = np.nan_to_num(after - before, posinf=0, neginf=0)
+        # NaN from a lattice means that it is too coarse; from other rules, that no rule would do.
+        changes = np.nan_to_num(after - before, nan=_TOLERANCE * is_shared, posinf=0, neginf=0)
         if is_shared:  # all climb together, by their mean change
             changes = np.average(changes, 0, groups.layout.levels[0].copies, keepdims=True)
         size = np.maximum(np.ptp(changes, axis=1), np.abs(changes[:, 0]) / _ALLOWANCE_OF_CONSTANTS)

@@ -6,6 +6,7 @@ own, so it is the same whatever else is asked for.
 """
 
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +21,23 @@ from posteriori.reductions.quadrature.loops.routine import LANES, Task
 from posteriori.reductions.quadrature.loops.workspace import Workspace, in_vectors
 from posteriori.reductions.quadrature.quadrature import DistinctGroups
 
-_TRIAL_DRAWS = 96  # half of them at the points where the rules were tried, which span the spreads
+_SHORT_TRIAL = 96  # draws, half of them at the points that span the effects' spread
+# Near a Gaussian, the ratio is almost level at its highest, so a short trial finds that. A group
+# with a higher ratio, for each of its effects, may have a spike or a shoulder.
+_HIGHEST_SMOOTH_RATIO = 2.0
+_LONG_TRIAL = 1024  # draws
+_ROUNDS_OF_A_LONG_TRIAL = 4  # a higher bound brings more proposals
 _MARGIN = 1.08
 # Of one job, in instructions: enough to repay its set-up, and few enough to share out evenly
 _INSTRUCTIONS_PER_JOB = 15_000_000
+
+
+class _SomeGroups(NamedTuple):
+    """The slots of a workspace's effects, and the first slot of each of its groups."""
+
+    workspace: Workspace
+    slots: IntArray
+    first_slots: IntArray
 
 
 class StandardDraws:
@@ -37,11 +51,12 @@ class StandardDraws:
     ) -> None:
         self.groups, self.orders, self.nesting = groups, orders, groups.rows.nesting
         self.count, self.seed = len(points), seed
-        evenly = np.linspace(0, len(points) - 1, _TRIAL_DRAWS // 2).astype(int)
-        testing = np.tile(testing_points(groups.rows, points), (_TRIAL_DRAWS // 2 // LANES, 1))
-        points = np.vstack([points, testing, points[evenly]])
-        keys = np.random.default_rng(seed).integers(2**62, size=len(points))  # never a NaN's bits
-        self._points = np.column_stack([keys.view(float), points])
+        rng = np.random.default_rng(seed)
+        self._points = _with_keys(points, rng)
+        testing = np.tile(testing_points(groups.rows, points), (_SHORT_TRIAL // 2 // LANES, 1))
+        short = np.vstack([testing, _evenly(points, _SHORT_TRIAL // 2)])
+        self._short_trial = in_vectors(_with_keys(short, rng))
+        self._long_trial = in_vectors(_with_keys(_evenly(points, _LONG_TRIAL), rng))
         self._cost = cost_of_draw(self.nesting, orders.mean(axis=1), groups.on_a_lattice)
         # What the trials have found, for each slot; a group's bound is in its first.
         self._modes, self._bounds = np.zeros((2, self._first_slots[-1]))
@@ -106,38 +121,67 @@ class StandardDraws:
 
     def _of_groups(self, codes: IntArray, points: FloatArray) -> tuple[IntArray, FloatArray]:
         """The slots within some outermost groups, and their draws shaped (vector, slot, lane)."""
-        rows = self.groups.rows
-        layout, columns = rows.of_groups(codes), self.groups.representatives[codes]
-        rules = self.groups.rules(self.orders, [columns[at] for at in layout.outermost])
-        workspace = Workspace(self.groups.job(Task.DRAW, layout, rules))
-        levels = zip(layout.levels, self.nesting.dimensions, self._first_slots, strict=False)
-        tables = [
-            first + level.codes[:, None] * size + np.arange(size) for level, size, first in levels
-        ]
-        slots = np.concatenate(tables, axis=None)
-        first_slots = np.concatenate([table[:, 0] for table in tables])
-
-        workspace.keys[:] = scrambled(scrambled(first_slots.view(np.uint64)) + np.uint64(self.seed))
-        has_rejection = len(layout.levels) > self.groups.on_a_lattice
-        if has_rejection and not self._bounds[first_slots].all():
-            self._modes[slots], self._bounds[first_slots] = self._trial(workspace)
-        workspace.first_modes[:] = self._modes[slots, None]
-        workspace.bounds[:] = self._bounds[first_slots]
-        draws = workspace.run(points)
+        some = self._prepared(codes)
+        has_rejection = len(self.nesting.factors) > self.groups.on_a_lattice
+        if has_rejection and not self._bounds[some.first_slots].all():
+            self._modes[some.slots], self._bounds[some.first_slots] = self._trial(some)
+        some.workspace.first_modes[:] = self._modes[some.slots, None]
+        some.workspace.bounds[:] = self._bounds[some.first_slots]
+        draws = some.workspace.run(points)
         if np.isnan(draws.sum()):
             names = " and ".join(repr(effect.unknown.name) for effect in self.nesting.standard)
             raise ModelError(
                 f"The effects {names} cannot be drawn given the other unknowns, since those of "
                 'some group are far from normal. Fit the model with method="nuts".'
             )
-        return slots, draws
+        return some.slots, draws
 
-    def _trial(self, workspace: Workspace) -> tuple[FloatArray, FloatArray]:
+    def _prepared(self, codes: IntArray) -> _SomeGroups:
+        layout, columns = self.groups.rows.of_groups(codes), self.groups.representatives[codes]
+        rules = self.groups.rules(self.orders, [columns[at] for at in layout.outermost])
+        workspace = Workspace(self.groups.job(Task.DRAW, layout, rules))
+        tables = [
+            first + level.codes[:, None] * size + np.arange(size)
+            for level, size, first in zip(
+                layout.levels, self.nesting.dimensions, self._first_slots, strict=False
+            )
+        ]
+        first_slots = np.concatenate([table[:, 0] for table in tables])
+        workspace.keys[:] = scrambled(scrambled(first_slots.view(np.uint64)) + np.uint64(self.seed))
+        return _SomeGroups(workspace, np.concatenate(tables, axis=None), first_slots)
+
+    def _trial(self, some: _SomeGroups) -> tuple[FloatArray, FloatArray]:
         """Where the searches should begin, and the bounds."""
-        trials = in_vectors(self._points[self.count :])
+        workspace = some.workspace
         workspace.bounds[:] = 1.0  # the ratio at the mode
-        workspace.run(trials[-1:])
+        workspace.run(self._short_trial[-1:])
         modes = workspace.modes.mean(axis=1)
         workspace.first_modes[:] = modes[:, None]
-        workspace.run(trials[:-1])
-        return modes, _MARGIN * np.maximum(workspace.ratios.max(axis=1), 1)
+        bounds = _bounds_after(workspace, self._short_trial[:-1])
+
+        outermost = self._outermost[some.first_slots]
+        is_rough = bounds > _HIGHEST_SMOOTH_RATIO ** max(self.nesting.dimensions)
+        if is_rough.any():
+            codes = np.unique(outermost[is_rough])
+            rough, inside = self._prepared(codes).workspace, np.isin(outermost, codes)
+            rough.first_modes[:] = modes[np.isin(self._outermost[some.slots], codes), None]
+            rough.bounds[:] = bounds[inside]
+            for points in np.array_split(self._long_trial, _ROUNDS_OF_A_LONG_TRIAL):
+                bounds[inside] = _bounds_after(rough, points)
+        return modes, bounds
+
+
+def _bounds_after(workspace: Workspace, points: FloatArray) -> FloatArray:
+    """Draw at the points, and raise the workspace's bounds above the ratios that it has met."""
+    workspace.run(points)
+    np.maximum(workspace.bounds, _MARGIN * workspace.ratios.max(axis=1), out=workspace.bounds)
+    return workspace.bounds.copy()
+
+
+def _with_keys(points: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """The rows with a first column of random bits, which are never those of a NaN."""
+    return np.column_stack([rng.integers(2**62, size=len(points)).view(float), points])
+
+
+def _evenly(points: FloatArray, count: int) -> FloatArray:
+    return points[np.linspace(0, len(points) - 1, count).astype(int)]

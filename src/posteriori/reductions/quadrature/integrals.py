@@ -1,8 +1,12 @@
 """`GroupIntegrals`: the log likelihood with the groups' effects integrated out."""
 
+from functools import cached_property
+
+import numpy as np
+
 from posteriori.arrays import FloatArray
 from posteriori.graph.external import ExternalFunction
-from posteriori.reductions.quadrature.accuracy import fitted_to, testing_points
+from posteriori.reductions.quadrature.accuracy import first_quadrature, fitted_to, testing_points
 from posteriori.reductions.quadrature.loops.routine import LANES, Task
 from posteriori.reductions.quadrature.quadrature import Quadrature
 
@@ -19,11 +23,22 @@ class GroupIntegrals(ExternalFunction):
         self.cost = quadrature.cost
 
     def values(self, points: FloatArray) -> FloatArray:
-        return self.quadrature.run(Task.VALUE, points)[:, 0]
+        return self._run(Task.VALUE, points)[:, 0]
 
     def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        results = self.quadrature.run(Task.GRADIENT, points)
+        results = self._run(Task.GRADIENT, points)
         return results[:, 0], results[:, 1:]
+
+    def _run(self, task: Task, points: FloatArray) -> FloatArray:
+        results = self.quadrature.run(task, points)
+        if self.quadrature.groups.on_a_lattice and (is_far := np.isnan(results[:, 0])).any():
+            results[is_far] = self._far_out.run(task, points[is_far])
+        return results
+
+    @cached_property
+    def _far_out(self) -> Quadrature:
+        """For sds so large that a lattice is too coarse. The check keeps the draws away from it."""
+        return first_quadrature(self.quadrature.groups.with_own_nodes())
 
     def tune(self, points: FloatArray) -> None:
         if not self._is_tuned:

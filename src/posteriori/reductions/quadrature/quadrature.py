@@ -1,6 +1,7 @@
 """`Quadrature`: the distinct groups with a rule for each, ready to run at any points."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 
@@ -23,9 +24,9 @@ _INSTRUCTIONS_PER_CALL = 200_000_000
 class RowRoutines:
     """The machine code for a nesting's rows. Each routine is compiled when it is first needed."""
 
-    def __init__(self, rows: SortedRows) -> None:
+    def __init__(self, rows: SortedRows, may_share_nodes: bool = True) -> None:
         self._term = rows.nesting.term
-        self.binary = binary_rows(rows.nesting)
+        self.binary = binary_rows(rows.nesting) if may_share_nodes else None
         self._is_nested = len(rows.nesting.factors) > 1
         self._varying = varying_part(self._term)
         self._effects = [own for factor in rows.nesting.factors for own in factor.coordinates]
@@ -63,7 +64,17 @@ class DistinctGroups:
         self.layout, self.representatives = rows.of_distinct_groups()
         self.routines = RowRoutines(rows)
         self.outermost = self.layout.outermost
-        self.on_a_lattice = self.routines.binary is not None
+
+    @property
+    def on_a_lattice(self) -> bool:
+        """Whether the innermost groups share their nodes."""
+        return self.routines.binary is not None
+
+    def with_own_nodes(self) -> "DistinctGroups":
+        """The same groups, each with nodes round its own mode."""
+        adaptive = copy(self)
+        adaptive.routines = RowRoutines(self.rows, may_share_nodes=False)
+        return adaptive
 
     def rules(self, orders: IntArray, outermost: Sequence[IntArray]) -> list[Rules]:
         """The rules of each level's groups, given the column of `orders` that each one takes."""

@@ -22,7 +22,8 @@ from posteriori.reductions.quadrature.loops.routine import (
 )
 
 _MOST_NEWTON_STEPS = 40  # after which a group's integral is NaN
-_BACKTRACK = 0.25  # the share of a step that is tried next, if it led downhill
+_SUFFICIENT_RISE = 0.1  # Armijo's condition: the share of the rise that the slope promises
+_BACKTRACK = 0.25  # the share of a step that is tried next, if it rose less
 # Newton's method ends with a step that is this long, in squared sds. The rule then corrects for
 # what is left, and so does rejection.
 _LAST_STEP = 0.02
@@ -169,9 +170,10 @@ class _GroupRoutine(Routine):
             found, height, length = self._newton_step(
                 [select(is_going, z, math.nan) for z in trial]
             )
-            is_better = (height > highest) & (length < math.inf)
-            # A start without a finite height is followed by one try at 0.
             has_height = highest > -math.inf
+            to_beat = select(has_height, highest + remaining * _SUFFICIENT_RISE, highest)
+            is_better = (height > to_beat) & (length < math.inf)
+            # A start without a finite height is followed by one try at 0.
             backtrack = select(has_height, _BACKTRACK, 0.0)
             # Down the wall of an exponential, Newton's steps are all alike, so they are doubled.
             longer = select(length > _FAR_FROM_THE_MODE, stride, 1.0)
