@@ -133,10 +133,12 @@ OUTCOMES = {
     # With so little noise, doses that saturate these two would mostly separate the categories.
     "ordinal_probit": Outcome(
         _with_noise(lambda rng, count: rng.normal(size=count)),
+        saturates=1,
         options={"family": "ordinal", "link": "probit"},
     ),
     "ordinal_cloglog": Outcome(
         _with_noise(lambda rng, count: -rng.gumbel(size=count)),
+        saturates=1,
         options={"family": "ordinal", "link": "cloglog"},
     ),
     "poisson": Outcome(_poisson, saturates=-1),

@@ -15,11 +15,13 @@ class Widening:
     """The powers of ten by which this fit has widened each default, in `count` trials.
 
     The `kept` defaults stay as they were, since the data set no bound on their parameters.
+    `first_log_likelihood` is a typical one under the first defaults, once a trial has begun.
     """
 
     decades: Mapping[str, int] = field(default_factory=dict)
     kept: frozenset[str] = frozenset()
     count: int = 0
+    first_log_likelihood: float = math.inf
 
     def further(self, decades: Mapping[str, int]) -> Widening:
         """One more trial, with these defaults wider again."""

@@ -291,3 +291,13 @@ def test_a_slope_in_extreme_units_is_the_same_slope(unit, method):
         np.linspace(-0.4, 1, 50),
     )
     assert_moments(post["x"].draws * unit, mean, sd)
+
+
+def test_quasi_separation_on_skewed_doses_keeps_the_first_default_that_fits_the_rows():
+    dose = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000], 12)
+    grade = np.repeat([0, 1, 2], [45, 12, 63])  # only the doses 1 and 3 have two grades
+    post = po.fit("grade ~ dose", {"grade": grade, "dose": dose}, family="ordinal", seed=1)
+    assert repairs_of(post).count("widen defaults") == 1
+    assert "do not settle 'dose'" in post.remarks[0]
+    lowest, highest = post.predict({"dose": [0, 10]}, noise=False).mean
+    assert lowest < 0.1 and highest > 1.95

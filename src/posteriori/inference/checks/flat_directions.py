@@ -4,7 +4,7 @@ The model sees them only through some linear predictors. A direction that change
 an infinite integral, and so has a group sd that adds too few directions to them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ _LARGE_SCALE = 1e30  # at which a prior shows its tail
 # Rows that a direction moves by less than these shares of its greatest move are taken as unmoved.
 _UNMOVED_SHARES = (1e-5, 1e-3, 0.03)
 _LEAST_REACH = 1e4  # of a direction in a linear predictor, for rows with a small margin
+_MOST_TIES = 10  # independent ones; each costs a pass over the design
+_LEAST_MOVE = 0.1  # of a linear predictor; a direction with less has all but vanished
 
 
 class _Design(NamedTuple):
@@ -139,6 +141,33 @@ class FlatDirections:
         return None
 
 
+def stretches_about_ties(
+    log_likelihood: Node, variables: Sequence[Node], values: Mapping[Node, FloatArray]
+) -> Iterator[dict[Node, FloatArray]]:
+    """Directions like the variables' own values, which leave the predictors nearest 0 as they are.
+
+    Under quasi-separation, rows with mixed outcomes stay near 0 while all others move away.
+    """
+    design = _design(_predictors([log_likelihood], variables), variables, values)
+    if design is None:
+        return
+    sizes = _column_sizes(design.matrix)
+    point = np.concatenate([np.ravel(values[node]) for node in variables])
+    order = np.argsort(np.abs(design.offset + design.matrix @ point))
+    rows, direction = design.matrix[order] / sizes, point * sizes
+    ends = np.cumsum([node.size for node in variables])
+    for _ in range(min(len(point) - 1, _MOST_TIES)):
+        still_moving = np.flatnonzero(np.abs(rows).max(1) > _PART_OF_A_DIRECTION)
+        if not still_moving.size:
+            return
+        tie = rows[still_moving[0]] / np.linalg.norm(rows[still_moving[0]])
+        rows, direction = rows - np.outer(rows @ tie, tie), direction - (direction @ tie) * tie
+        if np.abs(rows @ direction).max() < _LEAST_MOVE:
+            return
+        parts = np.split(direction / sizes, ends[:-1])
+        yield {node: part.reshape(node.shape) for node, part in zip(variables, parts, strict=True)}
+
+
 def _is_positive(unknown: Unknown) -> bool:
     support = unknown.prior.support
     return support is POSITIVE or support is NONNEGATIVE
@@ -203,6 +232,7 @@ def _design(
         given[node] = own.reshape(len(steps), *node.shape)
     found = [part.reshape(len(steps), -1) for part in evaluate_draws(predictors, given)]
     table = np.hstack([np.zeros((len(steps), 1)), *found])
+    table = table[:, ~np.isinf(table[0])]  # such as the distance to an end category's open end
     if not np.isfinite(table).all():
         return None
     return _Design((table[1:] - table[0]).T / _STEP, table[0])

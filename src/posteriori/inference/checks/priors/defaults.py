@@ -3,10 +3,12 @@
 Each default is Normal, so the draws are read in its sds, as z. Then E[z²] - 1 is the rate at which
 the log evidence grows with the log of the prior's width. A default that the data strain against is
 widened as a trial. If the draws then spread out with it, the data set no bound, as under
-separation: the trial is undone, and the printed fit says that the default decides.
+separation: the trial is undone unless it fits the rows far better, and the printed fit says that
+the default decides.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from posteriori.errors import listed
 from posteriori.inference.checks.priors.conflicts import in_conflict
@@ -22,6 +24,8 @@ from posteriori.model.defaults import DefaultPrior
 _MOST_TRIALS = 6
 # Nats by which the likelihood must rise beyond a default, for a wider one to be worth a trial
 _LEAST_RISE = 1.5
+# Nats. Separated rows lose a few to a default of the right size, and far more to a misjudged one.
+_CLEAR_GAIN = 10.0
 # Each probe takes some 20 passes over the rows.
 _MOST_PROBED = 8
 
@@ -80,13 +84,22 @@ def _verdict(pull: Pull, trial: Widening, plan: Plan, solution: Solution) -> Ver
     else:
         undecided = set() if wanted else level
 
-    if undecided and trial.decades:
+    if undecided and trial.decades and not _has_gained(trial, probe):
         return _asking_for(trial.undone(undecided), trial.decades)
     trial = trial.keeping(undecided)
+    if wanted and not trial.count and probe is not None:
+        trial = replace(trial, first_log_likelihood=probe.typical_log_likelihood())
     if wanted:
         return _asking_for(trial.further(_with_companions(wanted, pull, trial)), wanted)
     deciding = _without_their_intercepts(trial.kept | pull.unbounded, pull)
     return Verdict(remarks=(_deciding_remark(deciding, plan),)) if deciding else PASSED
+
+
+def _has_gained(trial: Widening, probe: Probe | None) -> bool:
+    """Whether the first defaults fitted the rows so much worse that they must not come back."""
+    if probe is None:
+        return False
+    return probe.typical_log_likelihood() - trial.first_log_likelihood > _CLEAR_GAIN
 
 
 def _holds_all_rows(plan: Plan) -> bool:

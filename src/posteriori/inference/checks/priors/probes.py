@@ -1,12 +1,14 @@
 """The likelihood far from the draws, where a prior may have kept them from going."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.graph import Node, evaluate_draws, symbols_in
+from posteriori.inference.checks.flat_directions import stretches_about_ties
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.solution import Solution, by_symbol
 from posteriori.methods.threads import Workers
@@ -47,6 +49,15 @@ class Probe:
         self._draws = draws
         terms = [observed.log_likelihood() for observed in model.observations]
         self._log_likelihood = add_up([*terms, *model.factors])
+
+    @cached_property
+    def _few_draws(self) -> dict[Node, FloatArray]:
+        step = max(1, len(next(iter(self._draws.values()))) // _DRAWS_STRETCHED)
+        return {symbol: draws[::step] for symbol, draws in self._draws.items()}
+
+    def typical_log_likelihood(self) -> float:
+        """Its median over the draws."""
+        return float(np.median(_evaluated(self._log_likelihood, self._few_draws)))
 
     def rise_beyond_default(self, default: DefaultPrior) -> Rise:
         """The rise along a location, with the predictor at 0 held as it is."""
@@ -101,12 +112,17 @@ class Probe:
         return False
 
     def separates(self, locations: Sequence[DefaultPrior]) -> bool:
-        """Whether some draw's predictor fits every row the better, the more it is stretched."""
-        step = max(1, len(next(iter(self._draws.values()))) // _DRAWS_STRETCHED)
-        values = {symbol: draws[::step] for symbol, draws in self._draws.items()}
+        """Whether a predictor fits no worse however far it is stretched, about any tied rows."""
+        values = self._few_draws
         stretched = {default.symbol: _STRETCH * values[default.symbol] for default in locations}
         after = _evaluated(self._log_likelihood, values | stretched)
-        return bool(np.any(after >= _evaluated(self._log_likelihood, values)))
+        if np.any(after >= _evaluated(self._log_likelihood, values)):
+            return True
+        means = {symbol: draws.mean(axis=0) for symbol, draws in values.items()}
+        return any(
+            self.fits_as_well({symbol: _STRETCH * move for symbol, move in direction.items()})
+            for direction in stretches_about_ties(self._log_likelihood, list(stretched), means)
+        )
 
 
 def some_draws(plan: Plan, solution: Solution, needed: set[Node]) -> dict[Node, FloatArray]:
