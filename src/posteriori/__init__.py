@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from posteriori.distributions.markov import MarkovChain
     from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
     from posteriori.model.log_density import LogDensity
+    from posteriori.model.shrinkage import R2D2, Horseshoe
     from posteriori.posterior.assessment import compare, sbc
     from posteriori.posterior.fitting import fit, load, prior
     from posteriori.posterior.marginals.marginal import Marginal
@@ -38,6 +39,8 @@ _HOMES = {
     "compare": "posterior.assessment",
     "sbc": "posterior.assessment",
     "LogDensity": "model.log_density",
+    "Horseshoe": "model.shrinkage",
+    "R2D2": "model.shrinkage",
     "load": "posterior.fitting",
     "prior": "posterior.fitting",
     "MarkovChain": "distributions.markov",
@@ -59,7 +62,9 @@ _SUBPACKAGES = (
 
 __all__ = [
     "AR",
+    "R2D2",
     "DataError",
+    "Horseshoe",
     "Hypotheses",
     "LocalTrend",
     "LogDensity",

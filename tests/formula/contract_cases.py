@@ -343,6 +343,32 @@ TERM_CASES += [
 ]
 
 
+def _with_steps(rng, rows):
+    return rng.normal(rows["eta"] + np.array([0, 0.2, 1.2])[rows["time"]], 0.5)
+
+
+def _shrunk(name, prior):
+    def simulate(rng, rows):
+        idle = {f"w{k}": rng.normal(size=ROWS) for k in range(6)}
+        return idle | {"y": rng.normal(rows["eta"], 0.5)}
+
+    return Case(
+        "y ~ x + f + w0 + w1 + w2 + w3 + w4 + w5",
+        (name,),
+        simulate,
+        {"priors": {"coefficients": prior}},
+        {"x": SLOPE, "sigma": 0.5, "w0": 0},
+        flags=lambda folder: ["--prior", f"coefficients={prior}"],
+    )
+
+
+TERM_CASES += [
+    Case("y ~ x + f + mo(time)", ("mo",), _with_steps, truth={"x": SLOPE, "mo(time)": 0.6}),
+    _shrunk("horseshoe", "Horseshoe(expected=2)"),
+    _shrunk("R2D2", "R2D2()"),
+]
+
+
 def _two_outcomes(rng, rows):
     shared, own, errors = of_groups(rng, rows), of_groups(rng, rows, 0.4), rng.normal(size=ROWS)
     first = rows["z"] / 3 + shared + errors

@@ -6,18 +6,28 @@ from functools import cached_property
 from posteriori.formula.design.factors import grouping_name
 from posteriori.formula.design.memory import (
     Variable,
+    settled_levels,
     settled_variable,
 )
-from posteriori.formula.notation.functions import FACTORS, TESTS, UNCERTAIN, Label, inside_factor
+from posteriori.formula.notation.functions import (
+    FACTORS,
+    MONOTONIC,
+    TESTS,
+    UNCERTAIN,
+    Label,
+    inside_factor,
+)
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.likelihood import outcome_parameters
 from posteriori.formula.outcomes.stated import LOCATION
 from posteriori.formula.parameters import Parameter, Response
+from posteriori.formula.priors.matching import StatedPriors
 from posteriori.formula.priors.ties import Correlations, ties_among
 from posteriori.formula.statement import Statement
 from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.coefficients import tied_columns
 from posteriori.formula.terms.predictor import Parameters
+from posteriori.formula.terms.shrunk import shrinkage_parameters
 
 
 class Outline:
@@ -102,7 +112,7 @@ class Outline:
 
         def is_step(tree: Tree) -> bool:
             is_of_steps = tree.kind in TESTS or tree.is_call(
-                "floor", "ceil", "ifelse", "step", *FACTORS
+                "floor", "ceil", "ifelse", "step", MONOTONIC, *FACTORS
             )
             return is_of_steps and column in tree.columns
 
@@ -111,10 +121,14 @@ class Outline:
         return list(dict.fromkeys(tree.text for tree in trees if any(map(is_step, tree.walk()))))
 
     def levels(self, column: str) -> list[Label] | None:
-        """The levels of a column that a term takes as a factor, the reference first."""
+        """The levels of a column that a term takes as a factor or in mo(), the reference first."""
         for variable in self._variables:
             if variable.kind == "factor" and variable.column == column:
                 return list(variable.levels)
+            if variable.tree.is_call(MONOTONIC):
+                inner = inside_factor(variable.tree.args[0])
+                if inner.kind == "column" and inner.name == column:
+                    return settled_levels(self._memory, variable.tree)
         return None
 
     def is_whole_effect(self, parameter: Parameter) -> bool:
@@ -160,7 +174,9 @@ class Outline:
 
     @cached_property
     def _own_parameters(self) -> Parameters:
-        return outcome_parameters(self._statement.main, self._sides, self._memory)
+        with_priors, derived = outcome_parameters(self._statement.main, self._sides, self._memory)
+        of_priors = shrinkage_parameters(with_priors, StatedPriors(self._statement.priors))
+        return Parameters(with_priors, [*derived, *of_priors])
 
 
 def _beside_errors(tree: Tree) -> list[str]:

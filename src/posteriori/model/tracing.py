@@ -20,6 +20,7 @@ from posteriori.model import groups, mistakes
 from posteriori.model.builder import Builder
 from posteriori.model.columns import Column, Memory, Origin
 from posteriori.model.model import Observation, rows_of
+from posteriori.model.shrinkage import Shrinkage, declare_shrunk
 from posteriori.model.times import declare_series
 from posteriori.notes import Note, Topic
 
@@ -158,6 +159,10 @@ class Trace:
             )
         if isinstance(value, Over):
             declare_series(name, value, self.memory, builder)
+        elif isinstance(value, Per) and isinstance(value.distribution, Shrinkage):
+            declare_shrunk(name, value.distribution, value.index, builder)
+        elif isinstance(value, Shrinkage):
+            raise ModelError(f"m.{name} needs its length: po.{type(value).__name__}(...).per(k).")
         elif isinstance(value, Per):
             builder.declare(name, *groups.resolve(name, value, self.memory, builder.predicting))
         elif isinstance(value, Distribution):

@@ -48,11 +48,18 @@ def bind(rows: Rows, calls: Mapping[Tree, Uncertain], variables: Iterable[Tree])
 
 
 def departures(
-    columns: Sequence[DesignColumn], terms: Sequence[Term], rows: Rows
+    columns: Sequence[DesignColumn],
+    terms: Sequence[Term],
+    rows: Rows,
+    of_columns: Mapping[int, Mapping[Tree, Operand]],
 ) -> dict[int, Operand]:
-    """By how much these columns of the terms' design differ from their typical values, by place."""
+    """By how much these columns of the terms' design differ from their typical values, by place.
+
+    `of_columns` has the values of variables that differ from column to column, as mo(x) does.
+    """
     present = (tree for term in terms for tree in term if tree in rows.uncertain)
-    unknown = [tree for tree in present if isinstance(rows.uncertain[tree], Node)]
+    shared = {x: rows.uncertain[x] for x in present if isinstance(rows.uncertain[x], Node)}
+    unknown = {*shared, *(tree for own in of_columns.values() for tree in own)}
     if not unknown:
         return {}
     at_one = copy.copy(rows)
@@ -64,7 +71,8 @@ def departures(
     for place, column in enumerate(columns):
         trees = [piece.variable.tree for piece in column if piece.variable.tree in unknown]
         if trees:
-            value = reduce(mul, (rows.uncertain[tree] for tree in trees))
+            values = {**shared, **of_columns.get(place, {})}
+            value = reduce(mul, (values[tree] for tree in trees))
             typical = reduce(mul, (rows.variables[tree][1][:, 0] for tree in trees))
             found[place] = value - typical
             if len(column) > len(trees):

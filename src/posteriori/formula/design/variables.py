@@ -17,8 +17,9 @@ from posteriori.formula.design.memory import (
     settled_variable,
     width_key,
 )
+from posteriori.formula.design.ordered import ranks_of
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.notation.functions import TESTS, arguments
+from posteriori.formula.notation.functions import MONOTONIC, TESTS, arguments
 from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree, as_typed
 
 _Basis = TypeVar("_Basis")
@@ -72,6 +73,8 @@ def _values(tree: Tree, rows: Rows) -> np.ndarray:
         if len(factor.levels) < 2:
             rows.refuse_single_level(factor.name, factor.levels[0])
         return factor.codes
+    if tree.is_call(MONOTONIC):
+        return ranks_of(tree, rows)[:, None].astype(float)
     if tree.is_call("poly"):
         degree = degree_of(tree)
         x, basis = settled_basis(tree, rows, degree, degree + 1, bases.fit_polynomials)

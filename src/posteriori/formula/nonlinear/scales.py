@@ -22,6 +22,7 @@ from posteriori.formula.priors.text import Prior
 from posteriori.formula.terms.coefficients import coefficient_parameters
 from posteriori.formula.terms.curves import SCALES_KEY, Curve
 from posteriori.formula.terms.predictor import offset_of
+from posteriori.model.shrinkage import Shrinkage
 from posteriori.notes import Topic
 
 # In nats. Another optimum this close to the best would hold over 2% of the mass.
@@ -222,7 +223,7 @@ def _belief(prior: Prior | None) -> tuple[float, float, float, float]:
     if not isinstance(prior, Distribution) or prior.batch_shape or prior.event_shape:
         return 0.0, 0.0, -np.inf, np.inf
     low, high = float(prior.support.low), float(prior.support.high)
-    if not prior.proper or prior.support.discrete:
+    if not prior.proper or prior.support.discrete or isinstance(prior, Shrinkage):
         return 0.0, 0.0, low, high
     lower, median, upper = prior.quantile(np.array([0.25, 0.5, 0.75]))
     return median, (_NORMAL_IQR / (upper - lower)) ** 2, low, high

@@ -65,6 +65,7 @@ SUMMARIES = ("mean", "sd", "median", "min", "max")
 FACTORS = ("C", "factor", "relevel")
 # The true value of a predictor that has gaps, or known errors
 UNCERTAIN = ("mi", "me")
+MONOTONIC = "mo"
 
 # Each function's arguments; a question mark ends those that may be left out.
 _SIGNATURES = {
@@ -75,6 +76,7 @@ _SIGNATURES = {
     "poly": "x degree",
     "mi": "x",
     "me": "x sdx",
+    MONOTONIC: "x id?",
     "cbind": "successes failures",
     "Surv": "time time2? event? type?",
 }
@@ -89,7 +91,6 @@ _INSTEAD = {
     "interaction": "a:b",
     "me": "me(x, se), with a true value for each row; gr= is not supported",
     "mi": "mi(x), with a true value for each row; idx= is not supported",
-    "mo": "C(x), with an effect for each level",
     "standardize": "scale(x)",
     "scale": "scale(x), or center(x) to keep the units",
     "log": "log(x), log2(x) or log10(x)",

@@ -1,8 +1,8 @@
 """`OutcomeParts`: what the likelihood of one outcome is made from, each declared when asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -57,6 +57,7 @@ class OutcomeParts:
     options: Mapping[str, Tree]
     rows: Rows
     priors: Priors
+    _singles: dict[str, Operand] = field(default_factory=dict, init=False)
 
     @property
     def family(self) -> Family:
@@ -119,7 +120,19 @@ class OutcomeParts:
     def context(self, response: Response, scale: Scale) -> Context:
         """What the terms of the response's formula need."""
         side = self.sides[response.formula]
-        return Context(self.rows, self.priors, response, scale, side.has_intercept)
+        context = Context(self.rows, self.priors, response, scale, side.has_intercept)
+        if response.family_parameter is not None:
+            return context
+        noise = self._single_noise()
+        sigma = None if noise is None else partial(self.further, noise)
+        return replace(context, sigma=sigma, logistic=self.family.link == "logit")
+
+    def _single_noise(self) -> FamilyParameter | None:
+        """The family's sigma, if it is one unknown in the units of the predictor."""
+        is_set_otherwise = "se" in self.stated.given or self.family.name == "quantile"
+        if self.family.link != "identity" or "sigma" in self.sides or is_set_otherwise:
+            return None
+        return next((x for x in self.family.parameters if x.name == "sigma"), None)
 
     def location(self, category: Label | None = None) -> Operand:
         """The predictor of the main formula, on the scale of the link."""
@@ -130,6 +143,11 @@ class OutcomeParts:
         """A parameter such as sigma: a single unknown, or a value per row by its own formula."""
         if parameter.name in self.sides:
             return self._by_formula(parameter)
+        if parameter.name not in self._singles:
+            self._singles[parameter.name] = self._single(parameter)
+        return self._singles[parameter.name]
+
+    def _single(self, parameter: FamilyParameter) -> Operand:
         single = Parameter("family", self.response(parameter.name))
         name, prior = single.name, self.priors.find(single)
         if prior is None and isinstance(parameter.default, LogNormal):

@@ -22,6 +22,7 @@ from posteriori.formula.priors.text import Prior
 from posteriori.graph import Node, symbol
 from posteriori.model import Builder, Labels
 from posteriori.model.defaults import DefaultPrior, Form
+from posteriori.model.shrinkage import Shrinkage
 from posteriori.notes import Note, Topic
 
 
@@ -77,7 +78,13 @@ class Priors:
         self._parameters[name] = parameter
         keys = self.stated.keys_covering(parameter)
         self._used_keys.update(keys)
-        return self.stated.priors[keys[0]] if keys else None
+        prior = self.stated.priors[keys[0]] if keys else None
+        if isinstance(prior, Shrinkage) and parameter.kind != "coefficient":
+            raise ModelError(
+                f"{type(prior).__name__} is a prior for coefficients, and is not supported for "
+                f"{name!r}. Give it to the class 'coefficients', or to terms."
+            )
+        return prior
 
     def settle(self, name: str, prior: Prior, allowed: Support) -> Prior:
         """A single number's prior, cut to the values that are allowed, and put on record."""

@@ -13,6 +13,8 @@ from posteriori.distributions import Distribution
 from posteriori.errors import ModelError, suggest
 from posteriori.formula.notation.slips import IN_PRIORS
 from posteriori.formula.notation.syntax import Tree, parse
+from posteriori.formula.priors.shrinking import horseshoe_of_brms
+from posteriori.model.shrinkage import R2D2, Horseshoe
 
 # A number fixes the parameter.
 Prior: TypeAlias = Distribution | float
@@ -24,7 +26,7 @@ _FAMILIES = {
     for name in distributions.__all__
     if isinstance(family := getattr(distributions, name), type)
     and Distribution in family.__mro__[1:]
-}
+} | {"Horseshoe": Horseshoe, "R2D2": R2D2}
 # As Stan and brms write them, with their parameters in Stan's order and meaning
 _OF_STAN: dict[str, Callable[..., Prior]] = {
     "normal": distributions.Normal,
@@ -41,6 +43,8 @@ _OF_STAN: dict[str, Callable[..., Prior]] = {
     "inv_gamma": lambda shape, scale: distributions.InverseGamma(shape, scale=scale),
     "weibull": lambda shape, scale: distributions.Weibull(shape, scale=scale),
     "lkj": lambda eta: distributions.LKJ(2, eta),  # a formula reads only eta
+    "dirichlet": distributions.Dirichlet,
+    "horseshoe": horseshoe_of_brms,
     "constant": lambda value: value,
 }
 _PUBLIC_NAMES = {family: name for name, family in _FAMILIES.items()}

@@ -4,6 +4,7 @@ The intercept's default prior is that of the predictor where each column is at i
 columns are centred, and the intercept is reported less the shift that this makes.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, NotRequired
@@ -21,10 +22,13 @@ from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.defaults import Spreads, bounds_the_coefficients, own_spreads
 from posteriori.formula.priors.text import Prior
 from posteriori.formula.terms.context import Context
+from posteriori.formula.terms.monotonic import monotonic_values
+from posteriori.formula.terms.shrunk import given_scales
 from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
 from posteriori.model import Labels
+from posteriori.model.shrinkage import Shrinkage
 from posteriori.notes import Topic
 
 CUTPOINTS = Parameter("cutpoints")
@@ -120,6 +124,8 @@ def _declare(
     facts = _column_facts(fixed, has_intercept, context)
     has_prior = centre is None
     means = np.array(facts["means"] if centre is None else centre) * centred
+    is_shrunk = any(isinstance(prior, Shrinkage) for prior in stated)
+    column_sds = _column_sds(fixed, facts, context) if is_shrunk else np.ones(len(columns))
     if means.any():
         matrix -= means
     if means.any() and has_prior:
@@ -135,7 +141,8 @@ def _declare(
             prior = priors.normal(names[k], 0.0, spread, from_data=True)
         chosen.append(priors.settle(names[k], prior, REAL))
 
-    are_safe = _are_within_defaults(facts, context)
+    monotonic = monotonic_values(columns, context)
+    are_safe = _are_within_defaults(facts, context) and not monotonic
     # Cutpoints are subtracted from the predictor, so they move against an intercept.
     intercepts = tuple(names[k] for k in baseline) or (CUTPOINTS.name,)
     shifts = means if baseline else -means
@@ -143,7 +150,7 @@ def _declare(
     linear: Operand = 0.0
     shift: Operand = 0.0
     coefficients: dict[int, Operand] = {}
-    for places, vector in _declare_vectors(names, chosen, context):
+    for places, vector in _declare_vectors(names, chosen, column_sds, facts, context):
         linear = linear + (matrix if len(places) == len(names) else matrix[:, places]) @ vector
         if means[places].any():
             shift = shift + means[places] @ vector
@@ -152,7 +159,7 @@ def _declare(
             if isinstance(vector, Node):
                 moved = intercepts if means[k] and has_prior else ()
                 priors.place(names[k], vector, within, moved, float(shifts[k]), are_safe)
-    for k, departure in departures(fixed.columns, terms, context.rows).items():
+    for k, departure in departures(columns, terms, context.rows, monotonic).items():
         linear = linear + coefficients[k] * departure
     for k, name in enumerate(names):
         priors.builder.record(name, coefficients[k] - shift if k in baseline else coefficients[k])
@@ -181,6 +188,17 @@ def _column_facts(fixed: Design, has_intercept: bool, context: Context) -> _Colu
     return context.rows.recall(key, first_facts)
 
 
+def _column_sds(fixed: Design, facts: _ColumnFacts, context: Context) -> FloatArray:
+    """Each column's root mean square in the first rows: about its mean, or 0 without intercept."""
+    key = _facts_key(context.response)
+
+    def first_sds() -> list[float]:
+        products = context.rows.moments(key, fixed.matrix).about(np.array(facts["means"]))
+        return list(np.sqrt(products.diagonal() if products.ndim == 2 else products).tolist())
+
+    return np.array(context.rows.recall(f"the sds of the {key}", first_sds))
+
+
 def _are_within_defaults(facts: _ColumnFacts, context: Context) -> bool:
     """Whether that is known without a look at the coefficients, which may be integrated out."""
     rows = context.rows
@@ -191,7 +209,11 @@ def _are_within_defaults(facts: _ColumnFacts, context: Context) -> bool:
 
 
 def _declare_vectors(
-    names: list[str], chosen: list[Prior], context: Context
+    names: list[str],
+    chosen: list[Prior],
+    column_sds: FloatArray,
+    facts: _ColumnFacts,
+    context: Context,
 ) -> Iterator[tuple[list[int], Node | FloatArray]]:
     """One vector for all normal coefficients, one for the fixed, and one per other prior.
 
@@ -204,6 +226,7 @@ def _declare_vectors(
         else:
             is_cut_short = "..." in repr(prior)  # so priors with long arrays cannot be compared
             alike[k if is_cut_short else repr(prior)].append(k)
+    shrunk_vectors = itertools.count(1)
     for number, places in enumerate(alike.values(), start=1):
         members = [chosen[k] for k in places]
         prior = members[0]
@@ -212,6 +235,9 @@ def _declare_vectors(
             continue
         if normals := [member for member in members if type(member) is Normal]:
             prior = Normal([normal.mean for normal in normals], [normal.sd for normal in normals])
+        if isinstance(prior, Shrinkage):
+            rows = facts.get("weight", context.rows.count)
+            prior = given_scales(prior, column_sds[places], rows, next(shrunk_vectors), context)
         title = f"{context.response.prefix}coefficients{number if number > 1 else ''}"
         labels = Labels("coefficients", np.array([names[k] for k in places], object))
         yield places, context.priors.declare_hidden(title, prior, labels)

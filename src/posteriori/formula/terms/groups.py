@@ -24,6 +24,7 @@ from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.priors.defaults import Spreads, own_spreads
 from posteriori.formula.priors.ties import Correlations
 from posteriori.formula.terms.context import Context
+from posteriori.formula.terms.monotonic import monotonic_values
 from posteriori.graph import Node, Operand
 from posteriori.graph.labels import with_labels
 from posteriori.graph.structure import take
@@ -131,7 +132,8 @@ class GroupEffects:
             effects = self._correlated() if self.parameters.pairs else self._independent()
         per_row = [self._in_rows(effect) for effect in effects]
         matrix = self.matrix - self.means if self.means.any() else self.matrix
-        uncertain = departures(self.columns, self.term.terms, self.context.rows)
+        monotonic = monotonic_values(self.columns, self.context)
+        uncertain = departures(self.columns, self.term.terms, self.context.rows, monotonic)
         values = [z + uncertain[k] if k in uncertain else z for k, z in enumerate(matrix.T)]
         return [
             effect * z if column else effect

@@ -23,6 +23,7 @@ from posteriori.formula.terms.coefficients import (
 )
 from posteriori.formula.terms.context import Context
 from posteriori.formula.terms.groups import GroupEffects, GroupParameters
+from posteriori.formula.terms.monotonic import simplex_parameters
 from posteriori.graph import Node, Operand
 from posteriori.model import Labels
 
@@ -38,16 +39,19 @@ def predictor_parameters(
     side: RightSide, response: Response, variable_of: VariableOf
 ) -> Parameters:
     """The parameters of a right side."""
-    with_priors = coefficient_parameters(layout_of(side.terms, variable_of).columns, response)
+    columns = layout_of(side.terms, variable_of).columns
+    with_priors = coefficient_parameters(columns, response)
     derived = []
     for called in side.called(CalledTerm):
         with_priors += called.parameters(response, variable_of)
         derived += called.derived(response, variable_of)
     for term in side.groups:
-        of_group = GroupParameters(term, layout_of(term.terms, variable_of).columns, response)
+        own_columns = layout_of(term.terms, variable_of).columns
+        columns = [*columns, *own_columns]
+        of_group = GroupParameters(term, own_columns, response)
         with_priors += of_group.with_priors
         derived += of_group.derived
-    return Parameters(with_priors, derived)
+    return Parameters([*with_priors, *simplex_parameters(columns, response)], derived)
 
 
 def linear_predictor(side: RightSide, context: Context) -> Operand:

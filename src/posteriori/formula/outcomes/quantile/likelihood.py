@@ -9,6 +9,7 @@ from posteriori.distributions.regression.quantiles import AsymmetricLaplace, Wor
 from posteriori.errors import DataError
 from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.notation.algebra import RightSide
+from posteriori.formula.notation.functions import MONOTONIC
 from posteriori.formula.outcomes.families import OF_ALL_ROWS
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
 from posteriori.formula.outcomes.quantile.scale import Pilot, Stretch, WorkingScale, scales_of
@@ -64,7 +65,8 @@ def of_quantile(parts: OutcomeParts) -> Likelihood:
 
 def has_other_terms(side: RightSide) -> bool:
     """Whether the predictor has more unknowns than the coefficients of its design."""
-    return bool(side.groups or side.calls)
+    has_simplex = any(tree.is_call(MONOTONIC) for term in side.terms for tree in term)
+    return bool(side.groups or side.calls) or has_simplex
 
 
 def _stretched(parts: OutcomeParts, fixed: Design, stretch: Stretch) -> Operand:
