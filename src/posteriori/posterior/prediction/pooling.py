@@ -14,12 +14,14 @@ from posteriori.errors import ModelError, suggest
 from posteriori.graph import symbols_in
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
-from posteriori.inference.solution import by_symbol
 from posteriori.model import Labels, Model
 from posteriori.posterior.marginals.display import as_index
+from posteriori.posterior.marginals.thinned import STRIDE
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.group_effects import GroupEffects
 from posteriori.posterior.prediction.parameters import parameter
+from posteriori.posterior.prediction.predictive import marginal_of
+from posteriori.reductions.deferred import some_draws
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,13 +92,20 @@ def shrinkage_of(
         would_blur = parameter(fit, coefficient).sd > blur * effect_size
         if not would_blur:
             reported = reported + model.recorded[coefficient]
-            marginal = marginal + parameter(fit, coefficient)
+            total = marginal + parameter(fit, coefficient)
+            # A sum of marginals would make every draw of the effects.
+            marginal = marginal_of(fit, total.name, model, reported) if marginal.thinned else total
     effects = GroupEffects(model, populations.groupings(model)[labels.name], reported)
-    draws = by_symbol(model, fit.solution.draws())
-    means = {symbol: values.mean(0, keepdims=True) for symbol, values in draws.items()}
+    draws = fit.solution.draws()
+    of_means = slice(None, None, STRIDE if marginal.thinned else 1)
+    means = {
+        unknown.symbol: some_draws(draws, unknown.name, of_means).mean(0, keepdims=True)
+        for unknown in model.unknowns
+    }
     wanted = int(np.clip(numbers // max(model.rows, len(labels)), _FEWEST_DRAWS, _MOST_DRAWS))
     stride = math.ceil(math.prod(fit.solution.shape) / wanted)
-    thinned = {symbol: values[::stride] for symbol, values in draws.items()}
+    few = slice(None, None, stride)
+    thinned = {unknown.symbol: some_draws(draws, unknown.name, few) for unknown in model.unknowns}
     with np.errstate(all="ignore"):
         pooling = effects.pooling(thinned, means)
     lower, upper = marginal.interval(level)

@@ -112,7 +112,7 @@ def _varying(fit: Fit) -> list[str]:
 def _is_finite(fit: Fit, name: str) -> bool:
     """Whether an axis can hold the draws, which in a failed fit may have run off."""
     quantity = parameter(fit, name)
-    if quantity.exact is not None:
+    if quantity.exact is not None or quantity.thinned:  # those follow from other parameters
         return True
     return bool(quantity.draws.min() > -_LARGEST and quantity.draws.max() < _LARGEST)
 
