@@ -266,7 +266,7 @@ def test_the_report_has_the_remark():
 
 
 def test_an_ordinary_hierarchy_restores_no_effect_for_the_check(monkeypatch):
-    monkeypatch.setattr(collapse, "_restorer", lambda *_: pytest.fail("effects were restored"))
+    monkeypatch.setattr(collapse, "effects_restorer", lambda *_: pytest.fail("they were restored"))
     rng = np.random.default_rng(12)
     g, x = np.arange(300) % 30, rng.normal(size=300)
     rows = {"g": g, "x": x, "y": x + rng.normal(size=30)[g] + rng.normal(size=300)}
