@@ -1,4 +1,4 @@
-"""python -m benchmarks.coverage [--runs N] [--designs ...] [--families ...]
+"""python -m benchmarks.default_priors [--runs N] [--designs ...] [--families ...]
 
 Prints a line for each design and family, and then a table by design. Where a parameter is covered
 in under 90% of the runs, the same tables are fitted again with very wide stated priors.
