@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 import posteriori as po
 from posteriori.graph import evaluate_draws
 from posteriori.methods.threads import Workers
-from posteriori.reductions.quadrature import binary
+from posteriori.reductions.quadrature import binary, layout
 from posteriori.reductions.quadrature.accuracy import errors_at
 from posteriori.reductions.quadrature.collapse import integrate_groups
 from posteriori.reductions.quadrature.effects import as_arguments
@@ -133,6 +133,20 @@ def test_a_shared_lattice_matches_each_groups_own_nodes(terms, monkeypatch):
     assert quick.quadrature.groups.on_a_lattice and not slow.quadrature.groups.on_a_lattice
     for ours, theirs in zip(*(x.values_and_gradients(points) for x in (quick, slow)), strict=True):
         assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("terms", ["(1 | g); shape ~ x", "(1 | h) + (1 | g)"])
+def test_rows_may_be_taken_in_any_batches(terms, monkeypatch):
+    model = formula(f"k ~ x + {terms}", family="negative_binomial")
+    together, _, points = prepared(model)
+    monkeypatch.setattr(layout, "_ROWS_PER_BATCH", 7)
+    apart, _, _ = prepared(model)
+    assert len(apart.quadrature.groups.layout.batches) > 5
+    for ours, theirs in zip(
+        *(x.values_and_gradients(points) for x in (apart, together)), strict=True
+    ):
+        assert_allclose(ours, theirs, rtol=1e-11)
+    assert_gradient_matches_differences(prepared(model, order=20)[0], points)
 
 
 def test_a_value_does_not_depend_on_the_other_points():

@@ -12,6 +12,9 @@ from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import Node
 from posteriori.reductions.quadrature.nesting import Nesting
 
+# Rows whose products are held at a time, about. At 64 bytes each they stay in a core's cache.
+_ROWS_PER_BATCH = 1024
+
 _Hashes = NDArray[np.uint64]
 # Odd, with bits that look random (those of the golden ratio)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -40,13 +43,16 @@ class SparseRows(NamedTuple):
 class Layout(NamedTuple):
     """Some groups, with a row of `data` and of `places` for each of their rows.
 
-    A place is a position in a table that holds the arguments, and then their `products`.
+    A place is a position in a table that holds the arguments, and then the `products` of one
+    batch. Each row of `batches` has a first outermost group and a count, and then the same for
+    products.
     """
 
     levels: list[Level]
     data: FloatArray
     places: NDArray[np.int32]
     products: SparseRows
+    batches: IntArray
 
     @property
     def outermost(self) -> list[IntArray]:
@@ -136,9 +142,14 @@ class SortedRows:
         places = np.empty((len(rows), len(term.lookups) + len(term.products)), np.int32)
         for place, lookup in enumerate(term.lookups.values()):
             places[:, place] = self.offsets[lookup.array] + lookup.positions[rows]
-        entries = np.arange(len(term.products) * len(rows)).reshape(-1, len(rows))
-        places[:, len(term.lookups) :] = self.arguments + entries.T
-        return Layout(self._levels(rows, copies), data, places, self._products(rows))
+        levels, per_row = self._levels(rows, copies), len(term.products)
+        first_groups, first_rows = _batches(levels)
+        in_batch = np.arange(len(rows)) - np.repeat(first_rows[:-1], np.diff(first_rows))
+        entries = in_batch[:, None] * per_row + np.arange(per_row)
+        places[:, len(term.lookups) :] = self.arguments + entries
+        products = first_rows[:-1] * per_row, np.maximum(np.diff(first_rows) * per_row, 1)
+        batches = np.column_stack([first_groups[:-1], np.diff(first_groups), *products])
+        return Layout(levels, data, places, self._products(rows), batches)
 
     def _levels(self, rows: IntArray, copies: Sequence[FloatArray] | None) -> list[Level]:
         levels: list[Level] = []
@@ -152,20 +163,28 @@ class SortedRows:
         return levels
 
     def _products(self, rows: IntArray) -> SparseRows:
-        lengths, columns, values = [], [], []
-        for product in self.nesting.term.products.values():
-            matrix = product.matrix[rows]
-            is_kept = matrix != 0
-            is_kept[:, 0] = True
-            lengths.append(np.count_nonzero(is_kept, axis=1))
-            columns.append(self.offsets[product.array] + product.positions[rows][is_kept])
-            values.append(matrix[is_kept])
-        # A compiled loop runs at least once, so a last row of zeros is always there.
-        return SparseRows(
-            np.cumsum(np.concatenate([[0], *lengths, [1]])),
-            np.concatenate([*columns, [0]]).astype(np.int32),
-            np.concatenate([*values, [0.0]]),
-        )
+        """Each row's products in turn. A compiled loop runs at least once, so none is empty."""
+        products = self.nesting.term.products.values()
+        if not products:
+            return SparseRows(np.arange(2), np.zeros(1, np.int32), np.zeros(1))
+        values = np.hstack([product.matrix[rows] for product in products])
+        columns = np.hstack([self.offsets[array] + places[rows] for array, places, _ in products])
+        firsts = np.cumsum([0, *(product.matrix.shape[1] for product in products)])[:-1]
+        is_kept = values != 0
+        is_kept[:, firsts] = True
+        lengths = np.add.reduceat(is_kept, firsts, axis=1, dtype=np.int64)
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        return SparseRows(starts, columns[is_kept].astype(np.int32), values[is_kept])
+
+
+def _batches(levels: Sequence[Level]) -> tuple[IntArray, IntArray]:
+    """The outermost group and the row at which each batch begins, and at which the last ends."""
+    first_rows = levels[0].starts
+    for level in levels[1:]:
+        first_rows = level.starts[first_rows]
+    numbers = first_rows[:-1] // _ROWS_PER_BATCH
+    first_groups = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
+    return first_groups, first_rows[first_groups]
 
 
 def scrambled(bits: _Hashes) -> _Hashes:

@@ -14,23 +14,24 @@ class PointSlot(IntEnum):
     TABLE = 0
     INPUT_SIZE = 1
     ARGUMENTS = 2  # how many
-    PRODUCTS = 3  # how many, and then the three arrays of their sparse matrix
-    PRODUCT_STARTS = 4
+    BATCHES = 3  # as in a `Layout`
+    PRODUCT_STARTS = 4  # the three arrays of their sparse matrix
     PRODUCT_COLUMNS = 5
     PRODUCT_VALUES = 6
     MODES = 7  # of all levels, which are set to the first modes
     FIRST_MODES = 8
     MODES_SIZE = 9
-    ROUTINE = 10  # of the outermost groups, with its slots and their number
+    ROUTINE = 10  # of the outermost groups, with its slots
     GROUP_SLOTS = 11
-    GROUPS = 12
+    BATCH_COUNT = 12
     ONES = 13  # the node of that routine, which is only a weight
-    TOTAL = 14  # for its result, followed by the adjoints of the table
+    TOTAL = 14  # of its results, followed by the adjoints of the table
     ADJOINTS = 15
-    ADJOINTS_SIZE = 16
+    TOTAL_SIZE = 16  # with those adjoints
     OUTPUT = 17  # what is handed back
     OUTPUT_SIZE = 18
     INPUT = 19  # where what is given goes: the table, or for draws the vector of keys before it
+    RESULT = 20  # of one batch
 
 
 @cache
@@ -46,22 +47,28 @@ def point_program(with_gradient: bool) -> int:
     function.copy(code.slot(PointSlot.INPUT), arguments, count(PointSlot.INPUT_SIZE))
     modes = code.slot(PointSlot.MODES), code.slot(PointSlot.FIRST_MODES)
     function.copy(*modes, count(PointSlot.MODES_SIZE))
-    _multiply(code)
-    if with_gradient:
-        function.fill(code.slot(PointSlot.ADJOINTS), 0, count(PointSlot.ADJOINTS_SIZE))
-    groups = code.slot(PointSlot.GROUP_SLOTS), code.integer(0), count(PointSlot.GROUPS)
-    nodes = code.slot(PointSlot.ONES), code.integer(1), code.slot(PointSlot.TOTAL)
-    code.block.call(code.slot(PointSlot.ROUTINE).name, *groups, *nodes)
-    if with_gradient:
-        _multiply_transposed(code)
+    total, result = code.slot(PointSlot.TOTAL), code.slot(PointSlot.RESULT)
+    function.fill(total, 0, count(PointSlot.TOTAL_SIZE))
+    with code.loop(count(PointSlot.BATCH_COUNT)) as batches:
+        first_group, groups, *products = (
+            code.element(code.slot(PointSlot.BATCHES), batches.counter * 4 + k, "i64")
+            for k in range(4)
+        )
+        _multiply(code, *products)
+        routine, slots = code.slot(PointSlot.ROUTINE), code.slot(PointSlot.GROUP_SLOTS)
+        nodes = code.slot(PointSlot.ONES), code.integer(1)
+        code.block.call(routine.name, slots, first_group, groups, *nodes, result)
+        code.add(total, 0, code.read(result, 0))
+        if with_gradient:
+            _multiply_transposed(code, *products)
     function.copy(output, code.slot(PointSlot.OUTPUT), count(PointSlot.OUTPUT_SIZE))
     return install(function.finish(function.literal(0.0)))
 
 
-def _multiply(code: Code) -> None:
+def _multiply(code: Code, first_product: Value, count: Value) -> None:
     table = code.slot(PointSlot.TABLE)
-    with code.loop(code.slot(PointSlot.PRODUCTS, "i64")) as products:
-        first, length = _row(code, products.counter)
+    with code.loop(count) as products:
+        first, length = _row(code, first_product + products.counter)
         with code.loop(length) as entries:
             column, value = _entry(code, first + entries.counter)
             total = entries.carry(code.vector(0.0))
@@ -70,11 +77,13 @@ def _multiply(code: Code) -> None:
         code.write(table, place, code.last(entries, total))
 
 
-def _multiply_transposed(code: Code) -> None:
+def _multiply_transposed(code: Code, first_product: Value, count: Value) -> None:
     adjoints = code.slot(PointSlot.ADJOINTS)
-    with code.loop(code.slot(PointSlot.PRODUCTS, "i64")) as products:
-        first, length = _row(code, products.counter)
-        adjoint = code.read(adjoints, code.slot(PointSlot.ARGUMENTS, "i64") + products.counter)
+    with code.loop(count) as products:
+        first, length = _row(code, first_product + products.counter)
+        place = code.slot(PointSlot.ARGUMENTS, "i64") + products.counter
+        adjoint = code.read(adjoints, place)
+        code.write(adjoints, place, code.vector(0.0))  # for the next batch
         with code.loop(length) as entries:
             column, value = _entry(code, first + entries.counter)
             code.add(adjoints, column, value * adjoint)

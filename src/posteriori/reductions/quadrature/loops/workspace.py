@@ -56,7 +56,7 @@ class Workspace:
         self.keys, self.bounds = np.zeros(sum(groups), np.uint64), np.zeros(sum(groups))
         self.ratios = _vectors(sum(groups))
 
-        products = len(layout.products.starts) - 1
+        products = layout.batches[:, -1].max()
         self._draw_keys = _vectors(1 + job.arguments + products)
         table = self._draw_keys[1:]
         self._inputs = job.arguments + (job.task is Task.DRAW)
@@ -71,26 +71,28 @@ class Workspace:
         for depth in reversed(range(len(layout.levels))):
             slots = self._group_slots(depth, layout.levels[depth], slots, routines)
             routines = self._group_routines(depth)
+        has_searches = len(layout.levels) > job.on_a_lattice
         self._point_slots = self._slots(
             {
                 PointSlot.TABLE: table,
                 PointSlot.INPUT: self._draw_keys if job.task is Task.DRAW else table,
                 PointSlot.INPUT_SIZE: self._inputs * _VECTOR_BYTES,
                 PointSlot.ARGUMENTS: job.arguments,
-                PointSlot.PRODUCTS: products,
+                PointSlot.BATCHES: layout.batches,
                 PointSlot.PRODUCT_STARTS: layout.products.starts,
                 PointSlot.PRODUCT_COLUMNS: layout.products.columns,
                 PointSlot.PRODUCT_VALUES: layout.products.values,
                 PointSlot.MODES: self.modes,
                 PointSlot.FIRST_MODES: self.first_modes,
-                PointSlot.MODES_SIZE: self.modes.nbytes,
+                PointSlot.MODES_SIZE: self.modes.nbytes if has_searches else 0,
                 PointSlot.ROUTINE: routines[job.task],
                 PointSlot.GROUP_SLOTS: slots,
-                PointSlot.GROUPS: groups[0],
+                PointSlot.BATCH_COUNT: len(layout.batches),
+                PointSlot.RESULT: _vectors(1),
                 PointSlot.ONES: np.ones(LANES),
                 PointSlot.TOTAL: self.totals,
                 PointSlot.ADJOINTS: self.totals[1:],
-                PointSlot.ADJOINTS_SIZE: self.totals[1:].nbytes,
+                PointSlot.TOTAL_SIZE: self.totals.nbytes,
                 PointSlot.OUTPUT: self._output,
                 PointSlot.OUTPUT_SIZE: self._output.nbytes,
             }
