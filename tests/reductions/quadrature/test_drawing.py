@@ -5,6 +5,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import posteriori as po
+from posteriori.graph import evaluate_draws
 from posteriori.reductions import deferred
 from posteriori.reductions.quadrature import binary
 from posteriori.reductions.quadrature.collapse import integrate_groups
@@ -97,6 +98,22 @@ def test_nested_binary_rows_are_drawn_alike_on_a_lattice_and_by_rejection(monkey
     whitening = np.linalg.inv(np.linalg.cholesky(np.cov(slow.T)))
     white = whitening @ (quick - slow.mean(0)).T
     assert_standard_normal(white[:, : COUNT // 8])  # so that the error of the other is negligible
+
+
+def test_counts_that_differ_by_many_factors_of_e_are_drawn_at_any_intercept():
+    logs = np.arange(-1.0, 30, 4)
+    counts = np.round(np.exp(logs))
+    model = formula("k ~ (1 | g)", {"g": np.arange(8), "k": counts}, family="poisson")
+    reduction, rng = integrate_groups(model, only_if_it_pays=False), np.random.default_rng(0)
+    values = some_values(reduction.model, 2000)
+    intercepts, sds = values.values()
+    intercepts[:], sds[:] = rng.normal(0, 10, intercepts.shape), rng.uniform(4, 40, sds.shape)
+    (effects,) = reduction.defer(values, 2000, rng, 1).arrays().values()
+    (shift,) = evaluate_draws(
+        [reduction.integrals.quadrature.groups.rows.nesting.term.shared[-1]], values
+    )
+    levels = (effects + shift.reshape(-1, 1))[:, 3:7]
+    assert_standard_normal(((levels - np.log(counts[3:7])) * np.sqrt(counts[3:7])).T)
 
 
 def test_a_label_without_rows_keeps_its_prior():

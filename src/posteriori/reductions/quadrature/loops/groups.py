@@ -22,6 +22,8 @@ from posteriori.reductions.quadrature.loops.routine import (
 )
 
 _MOST_NEWTON_STEPS = 40  # after which a group's integral is NaN
+_MOST_NEWTON_STEPS_OF_DRAWS = 1000  # which are never asked for at hopeless points
+_LONGEST_STEP = 3.0  # in prior sds, at first
 _SUFFICIENT_RISE = 0.1  # Armijo's condition: the share of the rise that the slope promises
 _BACKTRACK = 0.25  # the share of a step that is tried next, if it rose less
 # Newton's method ends with a step that is this long, in squared sds. The rule then corrects for
@@ -33,7 +35,7 @@ _FAR_FROM_THE_MODE = 1000.0  # squared sds
 _LEAST_PRECISION = 0.25
 # A node whose log term is this far below the highest adds nothing, and would only be a denormal.
 _NEGLIGIBLE = 50.0
-# Proposals for one draw, after which it is NaN
+# Proposals for one draw. If none is accepted, the one that came nearest is a resampled draw.
 _MOST_PROPOSALS = 20_000
 # Squared prior sds from the mode, beyond which an outer group has no mass
 _FAR = 100.0
@@ -150,14 +152,14 @@ class _GroupRoutine(Routine):
         mode = _Peak(z, height, factor).point(whitened)
         return _Peak(mode, height + length * 0.5, factor), height, length
 
-    def _peak(self, last_step: float) -> _Peak:
+    def _peak(self, last_step: float, most_steps: int) -> _Peak:
         """Newton's method, which backtracks from a step downhill. A lane that is done stays put."""
         modes, first = self.slot(GroupSlot.MODES), self.group * self.own
         start = [self.read(modes, first + k) for k in range(self.own)]
         at_first = self.vector(math.inf)
         if self.given:
             at_first = select(self.given[0].equals(self.given[0]), at_first, 0.0)
-        with self.loop(_MOST_NEWTON_STEPS) as loop:
+        with self.loop(most_steps) as loop:
             best = [loop.carry(self.vector(0.0)) for _ in start]
             trial = [loop.carry(z) for z in start]
             highest, remaining = loop.carry(self.vector(-math.inf)), loop.carry(at_first)
@@ -176,7 +178,9 @@ class _GroupRoutine(Routine):
             # A start without a finite height is followed by one try at 0.
             backtrack = select(has_height, _BACKTRACK, 0.0)
             # Down the wall of an exponential, Newton's steps are all alike, so they are doubled.
-            longer = select(length > _FAR_FROM_THE_MODE, stride, 1.0)
+            distance = _squared([new - z for new, z in zip(found.mode, trial, strict=True)])
+            share = _least(_LONGEST_STEP / distance.intrinsic("sqrt"), 1.0)
+            longer = select(length > _FAR_FROM_THE_MODE, stride * share, share)
             loop.next[stride] = select(is_better & (length > _FAR_FROM_THE_MODE), stride * 2.0, 1.0)
             for old, tried, new in zip(best, trial, found.mode, strict=True):
                 shorter = select(is_going, old + (tried - old) * backtrack, tried)
@@ -188,7 +192,7 @@ class _GroupRoutine(Routine):
                 loop.next[old] = select(is_better, new, old)
             may_go_on = has_height | (_squared(trial) > 0.0)
             shorter = select(may_go_on & is_going, remaining * _BACKTRACK, 0.0)
-            loop.next[remaining] = select(is_better, length, shorter)
+            loop.next[remaining] = select(is_better, length * share, shorter)
             loop.ends_when = (loop.next[remaining] <= last_step).in_all_lanes()
         mode = [self.last(loop, z) for z in trial]
         for k, z in enumerate(mode):
@@ -201,7 +205,7 @@ class _GroupRoutine(Routine):
 
     def integrate(self, task: Task, weight: Value | None = None) -> list[Value]:
         """What the task gives for log ∫ exp(h(z)) dz / √(2π)ᵈ."""
-        peak = self._peak(_LAST_STEP)
+        peak = self._peak(_LAST_STEP, _MOST_NEWTON_STEPS)
         size = self.of_group(GroupSlot.RULE_SIZES)
         with self.loop(size) as loop:
             z, log_weight = self._rule_node(peak, loop)
@@ -273,17 +277,18 @@ class _GroupRoutine(Routine):
 
     def draw(self, is_innermost: bool) -> None:
         """Rejection sampling under the group's bound. It records the highest ratio."""
-        peak = self._peak(_LAST_STEP_OF_DRAWS)
+        peak = self._peak(_LAST_STEP_OF_DRAWS, _MOST_NEWTON_STEPS_OF_DRAWS)
         draw_key = self.read(self.slot(GroupSlot.DRAW_KEYS), 0, "i64")
         first_state = draw_key + self.of_group(GroupSlot.KEYS)
         bound, ratios = self.of_group(GroupSlot.BOUNDS, "double"), self.slot(GroupSlot.RATIOS)
         highest_before = self.read(ratios, self.group)
         with self.loop(_MOST_PROPOSALS) as loop:
             state, highest = loop.carry(first_state), loop.carry(highest_before)
+            best_score = loop.carry(self.vector(0.0))
             drawn = [loop.carry(self.vector(math.nan)) for _ in range(self.own)]
             uniforms, loop.next[state] = uniforms_from(state, self.own + 1)
             standard, sparsities = zip(*map(_proposal, uniforms[1:]), strict=True)
-            z, is_open = peak.point(standard), drawn[0].differs(drawn[0])
+            z, is_open = peak.point(standard), best_score <= bound
             if not is_innermost:  # only a proposal that counts may move the inner groups' searches
                 is_near = _squared([x - mode for x, mode in zip(z, peak.mode, strict=True)]) < _FAR
                 z = [select(is_near & is_open, x, math.nan) for x in z]
@@ -292,10 +297,12 @@ class _GroupRoutine(Routine):
             height = self.read(self.inner_results, 0) - _squared(z) * 0.5
             ratio = vector_math.exp(height - peak.log_height) * reduce(mul, sparsities)
             loop.next[highest] = select(ratio > highest, ratio, highest)
-            is_taken = is_open & (uniforms[0] * bound < ratio)
+            score = ratio / uniforms[0]  # it is accepted if this passes the bound
+            is_taken = is_open & (score > best_score)
+            loop.next[best_score] = select(is_taken, score, best_score)
             for old, new in zip(drawn, z, strict=True):
                 loop.next[old] = select(is_taken, new, old)
-            has_draw = loop.next[drawn[0]].equals(loop.next[drawn[0]])
+            has_draw = loop.next[best_score] > bound
             loop.ends_when = (has_draw | peak.log_height.differs(peak.log_height)).in_all_lanes()
         self.write(ratios, self.group, self.last(loop, highest))
         z = [self.last(loop, coordinate) for coordinate in drawn]
@@ -304,6 +311,10 @@ class _GroupRoutine(Routine):
         if not is_innermost:
             self._set_node(0, z)
             self._call_inner(Task.DRAW, 1)
+
+
+def _least(value: Value, limit: float) -> Value:
+    return select(value < limit, value, limit)
 
 
 def _squared(vector: Sequence[Value]) -> Value:
