@@ -1,5 +1,6 @@
 """`ProportionalHazards`: a lifetime whose hazard is constant on each of some pieces of time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -21,6 +22,8 @@ Edges: TypeAlias = tuple[tuple[float, ...], ...]
 
 # Added to a cumulative hazard that is divided by. It changes no other number, and keeps 0 / 0 at 1.
 _NOT_ZERO = 1e-150
+# Below this hazard of a whole piece, a difference would lose its digits, and a series serves.
+_TINY_HAZARD = 1e-5
 _LAYOUTS_KEPT = 16
 
 
@@ -212,25 +215,46 @@ class ProportionalHazards(Distribution):
         elapsed = (wanted - pick(self._before, piece)) / pick(self._rates, piece)
         return np.minimum(pieces.starts[piece] + elapsed, self.horizon)
 
-    def restricted_mean(self, horizon: float) -> Tensor:
-        """The mean of min(X, horizon): each piece adds S(start) (1 - exp(-h width)) / h."""
+    def _in_turn(self, horizon: float) -> Iterator[tuple[FloatArray, FloatArray, Tensor]]:
+        """The start, the width and the whole hazard of each row's pieces, up to the horizon."""
         pieces = self._pieces
         widths = np.clip(horizon - pieces.starts, 0, pieces.widths)
         first, last = pieces.first[self._strata], pieces.last[self._strata]
-        total: Operand = min(self.edges[0][0], horizon)
-        alive: Operand = 1.0
         for step in range(int(np.max(last - first)) + 1):
             piece = np.minimum(first + step, last)
             width = widths[piece] * (first + step <= last)
             if width.any():
-                fall = self._ratio * (pick(self._rates, piece) * -width) - _NOT_ZERO
-                dying = alive * np.expm1(fall)
-                total, alive = total + width * (dying / fall), alive + dying
+                hazard = self._ratio * (pick(self._rates, piece) * width) + _NOT_ZERO
+                yield pieces.starts[piece], width, hazard
+
+    def restricted_mean(self, horizon: float) -> Tensor:
+        """The mean of min(X, horizon): each piece adds S(start) (1 - exp(-h width)) / h."""
+        total: Operand = min(self.edges[0][0], horizon)
+        alive: Operand = 1.0
+        for _, width, hazard in self._in_turn(horizon):
+            dying = alive * -np.expm1(-hazard)
+            total, alive = total + width * (dying / hazard), alive - dying
         return self.spread(total)
 
     @property
     def mean(self) -> Tensor:
         return self.restricted_mean(self.horizon)
+
+    @property
+    def variance(self) -> Tensor:
+        """From the integrals of S(t) and of 2 t S(t), with t counted from the first edge."""
+        mean: Operand = 0.0
+        mean_square: Operand = 0.0
+        alive: Operand = 1.0
+        for start, width, hazard in self._in_turn(self.horizon):
+            # The means of exp(-hazard u) and of u exp(-hazard u), for u from 0 to 1
+            left, level = np.exp(-hazard), -np.expm1(-hazard) / hazard
+            tilted = np.where(hazard < _TINY_HAZARD, 0.5 - hazard / 3, (level - left) / hazard)
+            since = start - self.edges[0][0]
+            mean = mean + alive * width * level
+            mean_square = mean_square + 2 * alive * width * (since * level + width * tilted)
+            alive = alive * left
+        return self.spread(np.maximum(mean_square - mean * mean, 0.0))
 
 
 def _known(value: Operand) -> FloatArray:
