@@ -32,6 +32,16 @@ def test_draws_match_those_of_nuts(predictor):
     assert post.solution.statistics["gradients"].mean() < 8
 
 
+def test_a_scale_with_no_true_trend_has_no_funnel():
+    rng = np.random.default_rng(0)
+    data = {"t": np.arange(120) // 3, "y": rng.normal(size=120)}
+    post = po.fit("y ~ 1; sigma ~ rw(t)", data, seed=1)
+    assert post.method == "hmc" and not repairs_of(post)
+    # The density of an sd is level at 0, so its low quantiles are in proportion.
+    low, high = np.quantile(post["sd(sigma_rw(t))"].draws, [0.05, 0.2])
+    assert low / high == pytest.approx(0.25, abs=0.1)
+
+
 def test_cutpoints_and_weights_match_nuts():
     data = DATA | {"k": np.minimum(DATA["k"], 2), "w": DATA["g"] % 3}
     options = {"family": "ordinal", "weights": "w"}

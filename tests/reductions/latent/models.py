@@ -29,6 +29,12 @@ def numbers(m, eta, d):
     m.observe(d["y"], po.Normal(eta, 0.8), weights=1 + d["g"] % 2)
 
 
+def changing_noise(m, eta, d):
+    m.q = po.HalfNormal(0.2)
+    m.noise = po.RandomWalk(m.q, po.Normal(0, 1)).over(d["h"])
+    m.observe(d["y"], po.StudentT(8, eta, np.exp(m.noise[d["h"]])))
+
+
 def crossed(m, d):
     m.a = po.Normal(m.mu, m.s).per(d["g"])
     m.c = po.Normal(0, m.t).per(d["h"])

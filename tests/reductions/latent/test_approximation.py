@@ -5,7 +5,14 @@ from scipy.linalg import null_space
 
 from posteriori.methods.latent.chain import Chain
 from posteriori.reductions.latent import crossing
-from tests.reductions.latent.models import PREDICTORS, approximated, counts, crossed, numbers
+from tests.reductions.latent.models import (
+    PREDICTORS,
+    approximated,
+    changing_noise,
+    counts,
+    crossed,
+    numbers,
+)
 
 
 def chain_and_quadratic(approximation, rng):
@@ -26,10 +33,13 @@ def linear_map(chain, quadratic, hyperparameters, effects):
     return np.split(matrix, [len(effects)])
 
 
-@pytest.mark.parametrize("predictor", PREDICTORS)
-def test_the_density_of_z_is_the_posterior_after_a_change_of_variables(predictor):
+@pytest.mark.parametrize(
+    ("predictor", "likelihood"),
+    [*((predictor, counts) for predictor in PREDICTORS), (crossed, changing_noise)],
+)
+def test_the_density_of_z_is_the_posterior_after_a_change_of_variables(predictor, likelihood):
     """This is all that exactness needs. The determinant is taken from the map itself."""
-    density, approximation = approximated(predictor, counts)
+    density, approximation = approximated(predictor, likelihood)
     rng = np.random.default_rng(0)
     chain, quadratic = chain_and_quadratic(approximation, rng)
     differences, bases = [], []

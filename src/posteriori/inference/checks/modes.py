@@ -183,7 +183,7 @@ def _check_whitened(plan: Plan, solution: Solution) -> Verdict:
     if shows_conflict(plan.integrated_model, solution.few_draws(1)):
         return doubted
     hierarchy = plan.whitened.hierarchy
-    if hierarchy.is_plain and is_concave(hierarchy.latent.likelihood.terms):
+    if hierarchy.is_plain and is_concave(hierarchy.predictors[0].reading.likelihood.terms):
         return Verdict(note="No prior conflicts with the data, so there is no other mode.")
 
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba

@@ -34,6 +34,7 @@ _ADAPTATIONS_PER_WINDOW = 6  # each window begins as if the step size had had th
 _AIMED_CORRELATION = 0.45
 _HOPELESS_CORRELATION = 0.97  # more sweeps would only put off the failure
 _EXPENSIVE_DRAW = 3_000_000  # instructions, from which slice steps beyond that aim are saved
+_THRIFTY_ACCEPTANCE = 0.75  # of expensive trajectories, which then take fewer steps
 _FEWEST_SLICE_STEPS = 0.6  # in a sweep
 _MOST_SWEEPS_PER_DRAW = 8
 _MOST_SLICE_STEPS = 3
@@ -85,7 +86,9 @@ class LatentSampler:
     @one_blas_thread()
     @np.errstate(all="ignore")
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
-        self._tune(target_acceptance=target_acceptance(careful), sweeps=1)
+        is_thrifty = not careful and self._trajectory_cost() > _EXPENSIVE_DRAW
+        acceptance = _THRIFTY_ACCEPTANCE if is_thrifty else target_acceptance(careful)
+        self._tune(target_acceptance=acceptance, sweeps=1)
         self._share_tuning()
         sweeps = self._fit_approximations(workers, report, careful)
         self._tune(adaptations=_ADAPTATIONS_PER_WINDOW * _FEWEST_WINDOWS)

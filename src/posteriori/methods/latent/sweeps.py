@@ -139,6 +139,9 @@ def _trajectory(
     steps = max(1, min(int(_TIME / longest + rng.random()), _MOST_STEPS))
     step = min(_TIME / steps, 2 * longest) * (0.9 + 0.2 * rng.random())
     cos, sin = math.cos(step), math.sin(step)
+    # Kicks add up a force of frequency w too weakly, by a share (w step)² / 12. Where the density
+    # is skewed w is 1 or 3, and this much more makes the least error. Any strength is exact.
+    strength = step * (1 + min(step, 1.0) ** 2 / 4)
 
     residual_force(layout, room, z)
     error = log_density
@@ -148,7 +151,7 @@ def _trajectory(
         error -= momentum[i] * momentum[i] / 2
     reached = log_density
     for taken in range(steps):
-        kick = step if taken else step / 2
+        kick = strength if taken else strength / 2
         for i in range(len(z)):
             kicked = momentum[i] + kick * force[i]
             z[i], momentum[i] = z[i] * cos + kicked * sin, kicked * cos - z[i] * sin
@@ -158,7 +161,7 @@ def _trajectory(
             break
         residual_force(layout, room, z)
     for i in range(len(z)):
-        error += (momentum[i] + step / 2 * force[i]) ** 2 / 2
+        error += (momentum[i] + strength / 2 * force[i]) ** 2 / 2
     error -= reached
 
     probability = 0.0 if math.isnan(error) else math.exp(min(-error, 0.0))

@@ -9,7 +9,7 @@ at η, so each f_i is whatever the model says of its row: link, weights, censori
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -106,11 +106,11 @@ class LatentGaussian:
         return hstack(blocks, format="csr")
 
 
-def latent_gaussian(model: Model) -> LatentGaussian | None:
+def latent_gaussian(model: Model, among: Set[Node] | None = None) -> LatentGaussian | None:
     """The model's largest observation, cut at the predictor with the most Gaussian effects.
 
     None if it has no linear predictor, or if its rows are not independent given one. The unknowns
-    of any second predictor are among the remaining ones.
+    of any second predictor remain, and `among` those a further call finds that predictor.
     """
     observed = max(model.observations, key=lambda rows: math.prod(rows.batch_shape), default=None)
     if observed is None or math.prod(observed.batch_shape) < 2:
@@ -119,6 +119,7 @@ def latent_gaussian(model: Model) -> LatentGaussian | None:
     gaussian = {x.symbol for x in model.unknowns if isinstance(x.prior, GAUSSIAN + STRUCTURED)}
 
     def sizes(symbols: frozenset[Node]) -> tuple[int, int]:
+        symbols = symbols if among is None else symbols.intersection(among)
         return sum(node.size for node in symbols & gaussian), sum(node.size for node in symbols)
 
     candidates = _linear_nodes(leaves, observed.batch_shape)

@@ -5,30 +5,31 @@ and curvature -W of the rows, about the mean effects m, it is
 
     (A'g + A'WA m)'x - x'A'WA x / 2,
 
-where x is each effect times its scale in the predictor. The priors' precisions are exact.
+where x is each effect times its scale in the predictor. The priors' precisions are exact. Several
+predictors count as further rows.
 """
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 from scipy import sparse
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.kernel import array_program
-from posteriori.graph import Node, as_node, evaluate_draws, substitute, symbols_in
+from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.structure import positions_of
 from posteriori.linalg import pivot_columns
 from posteriori.methods.latent.chain import LatentTarget
 from posteriori.methods.latent.whitening import Layout, Quadratic, constraint_entries
 from posteriori.methods.target import Target
 from posteriori.model import Coordinates
-from posteriori.reductions.analysis.row_kernel import RowKernel
 from posteriori.reductions.latent.curvature import Curvature
 from posteriori.reductions.latent.precisions import Entries, entries_of, flat_factor, joined
 from posteriori.reductions.latent.reading import Hierarchy, Member
+from posteriori.reductions.latent.rows import Rows
 from posteriori.sparse import Pattern
 
-_ROW_CALLS = 300
 _PROGRAM_CALLS = 8000
 
 
@@ -36,15 +37,18 @@ class Approximation:
     """`latent` is what the sampler runs on: the `target`, on the hierarchy's `coordinates`."""
 
     def __init__(self, hierarchy: Hierarchy, coordinates: Coordinates, target: Target) -> None:
-        members, reading = hierarchy.members, hierarchy.latent
-        self._coordinates, self._offset = coordinates, reading.offset
+        members, self._coordinates = hierarchy.members, coordinates
         self.effects = np.concatenate([coordinates.places[x.symbol].ravel() for x in members])
         self.hyperparameters = np.delete(np.arange(target.size), self.effects)
 
         sizes = [member.symbol.size for member in members]
         constraints = _constraints_of(members)
+        designs = [
+            reading.design([member.regressor for member in own_members])
+            for reading, own_members, _ in hierarchy.predictors
+        ]
         self._curvature = Curvature(
-            reading.design([member.regressor for member in members]),
+            designs[0] if len(designs) == 1 else sparse.csr_array(sparse.block_diag(designs)),
             np.repeat(np.arange(len(members)), sizes),
             constraints,
             target.cost,
@@ -57,15 +61,8 @@ class Approximation:
         factor_count = sum(factor.size for factor in factors)
         self.latent = LatentTarget(target, program, factor_count, pattern, layout)
 
-        self._rows = RowKernel(reading.likelihood, calls=_ROW_CALLS).evaluator()
-        others = hierarchy.other_regressors
-        added = sum(term.applied(other.value) for other in others for term in other.terms)
-        inputs = [as_node(added), *reading.likelihood.remaining]
-        self._row_inputs = substitute(inputs, coordinates.values)
-        in_rows = [coordinates.places[unknown].ravel() for unknown in symbols_in(inputs)]
-        self._shifting = np.intersect1d(
-            np.concatenate([np.arange(0), *in_rows]), self.hyperparameters
-        )
+        self._rows = Rows(hierarchy, coordinates)
+        self._shifting = np.intersect1d(self._rows.read, self.hyperparameters)
 
     def _laid_out(
         self, prior: Entries, constraints: sparse.csr_array, spare: int
@@ -123,14 +120,12 @@ class Approximation:
 
         With about each hyperparameter's sd as `spread`, it follows those in the likelihood too.
         """
-        effects, inputs = self._effects_at(points), self._inputs_at(points)
-        count = len(self._offset)
-        slopes, weights = np.zeros(count), np.zeros(count)
-        for k, x in enumerate(effects):
-            self._run_rows(self._curvature.predictor(x), inputs, k)
-            slopes += self._rows.derivatives[1]
-            weights -= self._rows.derivatives[2]
-        slopes, weights = slopes / len(points), weights / len(points)
+        effects = self._effects_at(points)
+        slopes = weights = np.zeros(1)
+        for first, second in self._rows.derivatives(
+            points, map(self._curvature.predictor, effects)
+        ):
+            slopes, weights = slopes + first / len(points), weights - second / len(points)
         # A row that bends the wrong way, as an outlier does, has no weight. In a search from one
         # point it counts as lying 2 sds off, so that a step is bounded even if all rows do.
         weights = np.where(weights >= 0, weights, slopes**2 / 4 if len(points) == 1 else 0.0)
@@ -143,7 +138,7 @@ class Approximation:
         if not np.isfinite(linear).all():
             return None
         shifting = self._shifting[:0] if spread is None else self._shifting
-        shifts = np.zeros((len(shifting), len(self.latent.layout.signs)))
+        shifts: FloatArray = np.zeros((len(shifting), len(self.latent.layout.signs)))
         if spread is not None and len(shifting):
             steps = spread[np.searchsorted(self.hyperparameters, shifting)]
             shifts = self._in_order(self._gradient_changes(mean, centre, steps))
@@ -154,11 +149,11 @@ class Approximation:
         """How the gradient in the effects changes with each hyperparameter, across its step."""
         moves = np.zeros((len(steps), len(centre)))
         moves[np.arange(len(steps)), self._shifting] = steps
-        inputs = self._inputs_at(np.vstack([centre + moves, centre - moves]))
-        predictor, gradients = self._curvature.predictor(x), []
-        for k in range(2 * len(steps)):
-            self._run_rows(predictor, inputs, k)
-            gradients.append(self._curvature.totals(self._rows.derivatives[1]))
+        points = np.vstack([centre + moves, centre - moves])
+        derivatives = self._rows.derivatives(
+            points, repeat(self._curvature.predictor(x), len(points))
+        )
+        gradients = [self._curvature.totals(slopes) for slopes, _ in derivatives]
         above, below = np.split(np.array(gradients), 2)
         return np.nan_to_num((above - below) / (2 * steps[:, None]), posinf=0.0, neginf=0.0)
 
@@ -168,16 +163,6 @@ class Approximation:
             return points[:, self.effects]
         factors = evaluate_draws(self._factors, {self._coordinates.x: points})
         return points[:, self.effects] * np.hstack(factors)[:, self._multipliers]
-
-    def _inputs_at(self, points: FloatArray) -> Sequence[FloatArray]:
-        return evaluate_draws(self._row_inputs, {self._coordinates.x: points})
-
-    def _run_rows(self, predictor: FloatArray, inputs: Sequence[FloatArray], k: int) -> None:
-        added, *remaining = (values[k] for values in inputs)
-        self._rows.eta[:] = predictor + self._offset + added
-        if remaining:
-            self._rows.remaining[:] = np.concatenate([np.ravel(value) for value in remaining])
-        self._rows.run()
 
     def _in_order(self, values: FloatArray) -> FloatArray:
         """The last axis in the order of elimination, with 0 for the constraints."""

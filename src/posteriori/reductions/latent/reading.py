@@ -19,12 +19,14 @@ from posteriori.reductions.restoring import restorer
 
 # They move without a gradient, which takes more steps the more they are.
 MOST_HYPERPARAMETERS = 20
+_MOST_PREDICTORS = 3  # their cross derivatives are left out, which is worse the more they are
 _STEP = "Whitened the Gaussian effects by an approximation that follows their scales."
 
 
 class Member(NamedTuple):
-    """A regressor that is whitened. `symbol` stands for it in the sampler's model."""
+    """An unknown that is whitened. `symbol` stands for its deviation in the sampler's model."""
 
+    unknown: Unknown
     symbol: Node
     regressor: Regressor
     precision: Precision
@@ -35,56 +37,96 @@ class Member(NamedTuple):
         return not symbols_in([self.regressor.scale, *self.precision.factors])
 
 
+class Predictor(NamedTuple):
+    """A `reading` of the model, with its `members`. Only hyperparameters enter the `others`."""
+
+    reading: LatentGaussian
+    members: list[Member]
+    others: list[Regressor]
+
+
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
     """The model of the `reduction` has the `members`, whose priors have the mean 0.
 
-    Its other unknowns are the hyperparameters. They alone enter the `other_regressors`. If the
-    model `is_plain`, they only set the effects' priors, which are all exactly Gaussian.
+    `shifted` gives the stated unknowns with another mean in terms of those. The other unknowns are
+    the hyperparameters. If the model `is_plain`, they only set the effects' priors, which are all
+    exactly Gaussian.
     """
 
     reduction: Reduction
-    latent: LatentGaussian
-    members: list[Member]
-    other_regressors: list[Regressor]
+    predictors: list[Predictor]
+    shifted: dict[Node, Node]
     is_plain: bool
+
+    @property
+    def members(self) -> list[Member]:
+        """Those of all predictors in turn."""
+        return [member for predictor in self.predictors for member in predictor.members]
 
 
 def hierarchy_of(model: Model) -> Hierarchy | None:
-    """The model as effects with sparse precisions, if few other unknowns are left."""
-    if (latent := latent_gaussian(model)) is None:
-        return None
-    found = _whitened_regressors(model, latent)
-    if not found or _coordinates_besides(model, set(found)) > MOST_HYPERPARAMETERS:
-        return None
+    """The model as effects with sparse precisions, if few and simple unknowns are left.
 
-    members, freed, shifted = [], [], {}
-    for unknown, (regressor, precision) in found.items():
-        is_shifted = regressor.effect is not None and not is_zero(regressor.effect.location)
-        members.append(
-            Member(regressor.node if is_shifted else unknown.symbol, regressor, precision)
-        )
-        if is_shifted:
-            shifted[unknown.symbol] = latent.values[unknown.symbol]
-        if is_shifted or precision.constraints is not None:
-            freed.append((unknown, members[-1].symbol))
+    A further predictor, as of a scale, is taken in only if its unknowns would be too much for that.
+    """
+    # Without a structured prior, NUTS does as well with several predictors.
+    is_structured = any(isinstance(unknown.prior, STRUCTURED) for unknown in model.unknowns)
+    most_predictors = _MOST_PREDICTORS if is_structured else 1
+    predictors: list[Predictor] = []
+    left = list(model.unknowns)
+    while not predictors or not _suit_slice_sampling(left):
+        if len(predictors) == most_predictors:
+            return None
+        if (reading := latent_gaussian(model, {unknown.symbol for unknown in left})) is None:
+            return None
+        predictors.append(_predictor(model, reading))
+        taken = {member.unknown for member in predictors[-1].members}
+        if not taken or not taken <= set(left):
+            return None
+        left = [unknown for unknown in left if unknown not in taken]
+
+    members = [member for predictor in predictors for member in predictor.members]
     # A location may hold effects that keep their own symbols.
     own_symbols = {member.regressor.node: member.symbol for member in members}
-    shifted = dict(zip(shifted, substitute(list(shifted.values()), own_symbols), strict=True))
-
-    whitened = {id(member.regressor) for member in members}
-    others = [regressor for regressor in latent.others if id(regressor) not in whitened]
-    reduction = Reduction(_with_free_coordinates(model, freed, shifted), _STEP)
+    shifted = {
+        member.unknown.symbol: substitute([reading.values[member.unknown.symbol]], own_symbols)[0]
+        for reading, own_members, _ in predictors
+        for member in own_members
+        if member.symbol is not member.unknown.symbol
+    }
+    reduction = Reduction(_with_free_coordinates(model, members, shifted), _STEP)
     if shifted:
         reduction = replace(reduction, restore=restorer(shifted))
-    likelihood = latent.likelihood
+    return Hierarchy(reduction, predictors, shifted, _is_plain(model, predictors[0]))
+
+
+def _suit_slice_sampling(unknowns: list[Unknown]) -> bool:
+    """Whether they are few, and hold no group of effects, whose scale would make a funnel."""
+    sizes = [math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in unknowns]
+    has_funnel = any(x.symbol.size > 1 and symbols_in(x.prior.leaves()) for x in unknowns)
+    return sum(sizes) <= MOST_HYPERPARAMETERS and not has_funnel
+
+
+def _is_plain(model: Model, predictor: Predictor) -> bool:
+    reading, members, others = predictor
     has_further_terms = len(model.observations) > 1 or bool(symbols_in(model.factors))
-    is_plain = (
-        not (others or likelihood.remaining or has_further_terms)
-        and all(x.regressor.scale is None for x in members)
-        and all(isinstance(unknown.prior, GAUSSIAN + STRUCTURED) for unknown in found)
+    if others or reading.likelihood.remaining or has_further_terms:
+        return False
+    return all(
+        member.regressor.scale is None and isinstance(member.unknown.prior, GAUSSIAN + STRUCTURED)
+        for member in members
     )
-    return Hierarchy(reduction, latent, members, others, is_plain)
+
+
+def _predictor(model: Model, reading: LatentGaussian) -> Predictor:
+    members = []
+    for unknown, (regressor, precision) in _whitened_regressors(model, reading).items():
+        is_shifted = regressor.effect is not None and not is_zero(regressor.effect.location)
+        symbol = regressor.node if is_shifted else unknown.symbol
+        members.append(Member(unknown, symbol, regressor, precision))
+    whitened = {member.regressor for member in members}
+    return Predictor(reading, members, [other for other in reading.others if other not in whitened])
 
 
 def _whitened_regressors(
@@ -123,22 +165,16 @@ def _has_mean_zero(unknown: Unknown) -> bool:
     return isinstance(unknown.prior, STRUCTURED) and is_zero(unknown.prior.mean)
 
 
-def _coordinates_besides(model: Model, whitened: set[Unknown]) -> int:
-    return sum(
-        math.prod(unknown.prior.support.free_shape(unknown.symbol.shape))
-        for unknown in model.unknowns
-        if unknown not in whitened
-    )
-
-
-def _with_free_coordinates(
-    model: Model, freed: list[tuple[Unknown, Node]], shifted: dict[Node, Node]
-) -> Model:
-    """The model in which these unknowns are flat in the given symbols, with factors for priors."""
-    stated = {unknown for unknown, _ in freed}
-    flat = (Unknown(unknown.name, symbol, Flat()) for unknown, symbol in freed)
-    kept = (unknown for unknown in model.unknowns if unknown not in stated)
-    priors = (as_node(unknown.log_prior()) for unknown, _ in freed)
+def _with_free_coordinates(model: Model, members: list[Member], shifted: dict[Node, Node]) -> Model:
+    """The model with shifted and constrained members flat, and factors for their priors."""
+    freed = {
+        member.unknown: member.symbol
+        for member in members
+        if member.unknown.symbol in shifted or member.precision.constraints is not None
+    }
+    flat = (Unknown(unknown.name, symbol, Flat()) for unknown, symbol in freed.items())
+    kept = (unknown for unknown in model.unknowns if unknown not in freed)
+    priors = (as_node(unknown.log_prior()) for unknown in freed)
     factors = (*model.factors, *priors)
     return replace(model, unknowns=(*flat, *kept), factors=factors, recorded={}).substituted(
         shifted
