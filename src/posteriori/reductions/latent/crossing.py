@@ -19,12 +19,12 @@ from posteriori.arrays import BoolArray, FloatArray, IntArray
 
 # Two effects are nested, or share their groups, if their links are so few for each group.
 _NESTED_LINKS = 1.5
-# The gradients that the links may add to a factorisation. Where most groups meet each other, as
+# The gradients that the links may add to a factorisation. Where many groups meet each other, as
 # when all subjects see all items, next to nothing is lost without them.
 _AFFORDABLE = 4.0
 _AFFORDABLE_IF_COMPLETE = 0.5
-_COMPLETE_SHARE = 0.5
-_SPARSE_MULTIPLICATION = 4  # instructions
+_COMPLETE_SHARE = 0.25
+_SPARSE_MULTIPLICATION = 10  # instructions of a gradient, which take about as long
 # The squared canonical correlation with X from which a direction is kept
 _LEAST_OVERLAP = 0.1
 # Shared columns are collinear in directions with so small a share of their variance.
