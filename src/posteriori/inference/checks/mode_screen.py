@@ -23,12 +23,13 @@ _STARTS = 48
 _FEWEST_STARTS = 4  # whatever they cost
 _LANDMARKS = 200  # draws that mark the known region
 _MOST_STEPS = 40
-_USUAL_STEPS = 20
-_FEWEST_STEPS = 12
-_ALLOWANCE = 10_000_000  # instructions, besides a quarter of what the fit spent on exact values
+_USUAL_STEPS = 25
+_FEWEST_STEPS = 20
+_ALLOWANCE = 4_000_000  # instructions, besides a tenth of what the fit spent on exact values
 _MOST_SCANNED = 12  # coordinates that are moved one at a time
 _NEGLIGIBLE_NATS = 10  # below the least of the draws, and one more for each coordinate
 _ERROR_OF_A_SAMPLE = 0.03  # of rows, as a share of the log density
+_LEAST_GAIN = 1e-5  # nats; the slope of a far wider mode is tiny in the sds of the draws
 _SPARSE_SCAN = 3  # an expensive density is scanned at one distance in so many
 _SDS_BEYOND_THE_TYPICAL_SET = 3.0  # within which an optimisation has come back
 
@@ -38,6 +39,7 @@ class Screened(NamedTuple):
 
     ends: FloatArray
     starts: int
+    is_high: bool  # whether the density at some end is as high as among the draws
 
 
 @one_blas_thread()
@@ -49,7 +51,7 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
     exact = run.exact.rough or run.exact
     rows = run.draws.reshape(-1, density.size)
     draws, gaussian = rows[:: max(1, len(rows) // _LANDMARKS)], gaussian_of(rows)
-    instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 4
+    instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 10
 
     fits = row_fits(plan.model, density, exact.values, gaussian.mean, gaussian.sd, rng)
     rises = _rises_along_axes(exact, gaussian, density.is_logarithm(), instructions)
@@ -75,16 +77,21 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
         starts,
         gaussian.scale_matrix,
         steps,
+        gain=_LEAST_GAIN,
         longest_first_step=np.maximum(distances / 10, 1),
         has_arrived=is_back,
     )
     negligible = _NEGLIGIBLE_NATS + density.size
     if run.exact.rough is not None:
         negligible += _ERROR_OF_A_SAMPLE * abs(lowest)
-    ends = ends[(heights > lowest - negligible) & ~is_back(ends, heights)]
-    if len(ends):
-        ends = ends[landscape.separated_by_valley(exact.values, ends, draws, gaussian.sd)]
-    return Screened(ends, len(starts))
+    is_lead = (heights > lowest - negligible) & ~is_back(ends, heights)
+    if is_lead.any():
+        # Chains would cross a shallow valley from their outermost draws, but proposals do not.
+        centre = draws[np.linalg.norm(gaussian.to_standard(draws), axis=1).argmin()]
+        is_lead[is_lead] = landscape.separated_by_valley(
+            exact.values, ends[is_lead], centre[None], gaussian.sd
+        )
+    return Screened(ends[is_lead], len(starts), bool((heights[is_lead] > lowest).any()))
 
 
 def _rises_along_axes(

@@ -29,6 +29,7 @@ _BFGS_STEPS_PER_HESSIAN = 15
 
 _SUFFICIENT_RISE = 1e-4  # Armijo's condition: the share of the rise that the slope promises
 _LEAST_GAIN = 0.01  # nats that a BFGS step must promise
+_MOST_WIDENING = 10  # of the variances, in one step
 _BACKTRACKING = 4  # a step that fails is so many times shorter next time
 _GROWTH = 3  # and one that succeeds allows the next to be so many times longer
 
@@ -169,6 +170,9 @@ def _updated(covariances: FloatArray, steps: FloatArray, falls: FloatArray) -> F
     curvatures = np.einsum("ij,ij->i", steps, falls)[:, None, None]
     turned = np.einsum("ijk,ik->ij", covariances, falls)
     along = np.einsum("ij,ij->i", turned, falls)[:, None] / curvatures[:, 0]
+    # Far from the mode the density is flatter in every direction, which BFGS is slow to learn.
+    widening = np.clip(1 / along, 1, _MOST_WIDENING)
+    covariances, turned, along = covariances * widening[:, None], turned * widening, along * widening
     half = steps[:, :, None] * (((1 + along) / 2 * steps - turned) / curvatures[:, 0])[:, None]
     updated = covariances + half + half.mT
     # Where the slope grew, only a longer step is known to be right.
