@@ -1,9 +1,10 @@
 """`y ~ x + (1|g)` on a large simulated Parquet file, beside one plain read of it.
 
-    python benchmarks/large_data.py [rows] [--dask]
+    python benchmarks/large_data.py [rows] [--dask] [--logistic]
 
 Each figure comes from a fresh process, with imports left out. `--dask` repeats the fit on two
-workers, and kills one of them part-way. The file is deleted afterwards.
+workers, and kills one of them part-way. `--logistic` fits a model without sufficient statistics,
+which takes more passes. The file is deleted afterwards.
 """
 
 import os
@@ -21,6 +22,9 @@ import numpy as np
 
 FORMULA, GROUPS = "y ~ x + (1|g)", 1000
 NAMES = ("Intercept", "x", "sigma", "sd(1|g)")
+FAMILY = "gaussian"
+if "--logistic" in sys.argv:
+    FORMULA, FAMILY, NAMES = "I(y > 3) ~ x", "bernoulli", ("Intercept", "x")
 
 
 def write(path, rows):
@@ -61,7 +65,7 @@ def read_by_arrow(path):
 def means(data, **options):
     import posteriori as po
 
-    post = po.fit(FORMULA, data, seed=1, **options)
+    post = po.fit(FORMULA, data, family=FAMILY, seed=1, **options)
     return np.array([[post[name].mean, post[name].sd] for name in NAMES])
 
 

@@ -123,6 +123,16 @@ def test_a_second_mode_that_no_proposal_reaches_is_found():
     assert len(ends) and np.abs(ends - missed).max() < 0.5
 
 
+def test_a_mode_beyond_a_valley_that_only_chains_would_cross_is_not_dismissed():
+    def narrow_and_wide(x):
+        return -2.5 * np.log1p((x / 0.04) ** 2) - (x - 7.2) ** 2 / 2
+
+    plan, _ = planned(narrow_and_wide, po.Normal(0, 5), Method.INDEPENDENCE)
+    solution = run(plan, solve_plan)
+    assert np.median(solution.draws()["first"]) < 1  # the search for the mode began in the narrow one
+    assert screen_for_modes(plan, solution.measurements).is_high
+
+
 def rare_category(rows):
     """Simulated: 8 rows of a category that no other coefficient can explain, with 1 success."""
     rng = np.random.default_rng(0)
