@@ -76,11 +76,13 @@ def _with_verdict(solution: Solution, name: str, verdict: Verdict) -> Solution:
     is_partial = any(problem.kind in _PARTIAL_COVERAGE for problem in verdict.problems)
     # Missed modes are the cause of any disagreement between chains, so they are named first.
     before, after = (verdict.problems, ()) if is_partial else ((), verdict.problems)
+    is_improper = any(problem.kind is Kind.IMPROPER for problem in verdict.problems)
+    earlier = () if is_improper else solution.problems  # which it explains
     return replace(
         solution,
         verdicts={**solution.verdicts, name: verdict},
         steps=(*solution.steps, *notes),
         remarks=(*solution.remarks, *verdict.remarks),
-        problems=(*before, *solution.problems, *after),
+        problems=(*before, *earlier, *after),
         log_evidence=None if is_partial else solution.log_evidence,
     )
