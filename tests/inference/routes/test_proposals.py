@@ -129,7 +129,9 @@ def test_a_mode_beyond_a_valley_that_only_chains_would_cross_is_not_dismissed():
 
     plan, _ = planned(narrow_and_wide, po.Normal(0, 5), Method.INDEPENDENCE)
     solution = run(plan, solve_plan)
-    assert np.median(solution.draws()["first"]) < 1  # the search for the mode began in the narrow one
+    assert (
+        np.median(solution.draws()["first"]) < 1
+    )  # the search for the mode began in the narrow one
     assert screen_for_modes(plan, solution.measurements).is_high
 
 

@@ -16,7 +16,7 @@ from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.inference.checks.chains import FEW_DIVERGENCES
 from posteriori.inference.checks.conflicts import shows_conflict
-from posteriori.inference.checks.mode_screen import screen_for_modes
+from posteriori.inference.checks.mode_screen import Screened, screen_for_modes
 from posteriori.inference.checks.proposals import IN_MEMORY
 from posteriori.inference.density.components import components_of
 from posteriori.inference.density.concavity import is_concave
@@ -80,14 +80,14 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         return Verdict((problem,))
 
     conflict = shows_conflict(plan.integrated_model, solution.few_draws(1))
-    reads_batches = solution.sample.density.reads_batches
-    leads: FloatArray = np.empty((0, solution.sample.density.size))
-    if isinstance(run := solution.measurements, ProposalRun) and (reads_batches or not conflict):
-        leads, starts = screen_for_modes(plan, run)
-        if not len(leads):
-            return _no_other_mode(starts)
+    screened = Screened(np.empty((0, solution.sample.density.size)), starts=0, is_high=False)
+    if isinstance(run := solution.measurements, ProposalRun):
+        screened = screen_for_modes(plan, run)
+        reads_batches = solution.sample.density.reads_batches
+        if not len(screened.ends) and (reads_batches or not conflict):
+            return _no_other_mode(screened.starts)
         if reads_batches:
-            return _judged_in_one_pass(run, leads, starts)
+            return _judged_in_one_pass(run, screened.ends, screened.starts)
 
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 
@@ -96,16 +96,19 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         conflict=conflict,
         any_shape=bool(plan.model.factors),
     )
-    found = search_for_modes(plan, solution.sample, suspicions, leads)
+    found = search_for_modes(plan, solution.sample, suspicions, screened.ends)
     if found.restart is not None:
         message = (
             "A prior conflicts with the data, and some draws lie in a separate mode that holds no "
             "mass. Leave method= out, or use priors that allow the values in the data."
         )
         return Verdict((HeavierMode(Kind.SEVERAL_MODES, message, found.restart),))
-    if len(found.modes) < 2:
-        return _no_other_mode(found.starts)
-    return Verdict((_several_modes(plan, found.modes, _remedy(plan)),))
+    if len(found.modes) > 1:
+        return Verdict((_several_modes(plan, found.modes, _remedy(plan)),))
+    if screened.is_high:
+        message = 'The proposals miss a region that chains would reach. Use method="nuts".'
+        return failed(Kind.POOR_PROPOSALS, message)
+    return _no_other_mode(found.starts)
 
 
 def _judged_in_one_pass(run: ProposalRun, leads: FloatArray, starts: int) -> Verdict:

@@ -172,7 +172,11 @@ def _updated(covariances: FloatArray, steps: FloatArray, falls: FloatArray) -> F
     along = np.einsum("ij,ij->i", turned, falls)[:, None] / curvatures[:, 0]
     # Far from the mode the density is flatter in every direction, which BFGS is slow to learn.
     widening = np.clip(1 / along, 1, _MOST_WIDENING)
-    covariances, turned, along = covariances * widening[:, None], turned * widening, along * widening
+    covariances, turned, along = (
+        covariances * widening[:, None],
+        turned * widening,
+        along * widening,
+    )
     half = steps[:, :, None] * (((1 + along) / 2 * steps - turned) / curvatures[:, 0])[:, None]
     updated = covariances + half + half.mT
     # Where the slope grew, only a longer step is known to be right.
