@@ -131,7 +131,7 @@ def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
         ("k ~ Treatment(x)", {}, "cannot call 'Treatment'"),
         ("k ~ I(days(day) - days('2020-02-01'))", {}, "needs a column"),
         ("k/n ~ x", {"family": "binomial", "weights": "N"}, "can only be the trials, 'n'"),
-        ("k | se(x, sigma = TRUE) ~ 1", {}, "give it a prior"),
+        ("k | se(x, sigma = 2) ~ 1", {}, "TRUE or FALSE"),
         ("k | weights(n) + weights(x) ~ 1", {}, "each stand once"),
         ("k | trials(n) ~ x", {}, "choose the family binomial"),
         ("k ~ x", {"family": "poisson(log)", "link": "identity"}, "leave link= out"),

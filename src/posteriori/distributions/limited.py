@@ -39,6 +39,10 @@ _SLOW_FUNCTIONS = frozenset({"log_ndtr", "erf", "gammainc", "gammaincc", "betain
 # Up to so many counts between two bounds, their sum costs less than the four tails do.
 _MOST_SUMMED = 30
 
+# The least log probability that unknowns may leave between the bounds. It is subtracted from a log
+# density of its own size, so further out rounding would give 0, a better fit than the true one.
+_LEAST_LOG_MASS = -1e12
+
 # The distributions with density x · p(x)/mean, less 1 for counts. Their tails give partial means.
 _SIZE_BIASED: dict[type, Callable[[Any], Distribution]] = {
     Exponential: lambda d: Gamma.unchecked(shape=np.array(2.0), rate=d.rate),
@@ -151,7 +155,10 @@ class Truncated(Distribution):
 
     @guarded
     def log_density(self, x: Tensor) -> Tensor:
-        return expand(self.distribution.log_density(x) - self.log_mass, self.batch_shape)
+        value = self.distribution.log_density(x) - self.log_mass
+        if type(self.log_mass) is Node:
+            value = np.where(self.log_mass < _LEAST_LOG_MASS, -np.inf, value)
+        return expand(value, self.batch_shape)
 
     @guarded
     def log_cdf(self, x: Tensor) -> Tensor:

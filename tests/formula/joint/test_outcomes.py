@@ -171,3 +171,12 @@ def test_the_command_answers_about_one_outcome_and_predicts_all(post, tmp_path, 
     assert main(["predict", str(tmp_path / "a.fit"), str(tmp_path / "new.csv")]) == 0
     lines = capsys.readouterr().out.splitlines()[2:]
     assert [line.split()[:2] for line in lines] == [["0", "a"], ["0", "b"], ["1", "a"], ["1", "b"]]
+
+
+def test_each_ordinal_outcome_has_its_own_cutpoints():
+    rows = simulated().assign(a=lambda x: np.sign(x.a.round()), b=lambda x: np.sign(x.b.round()))
+    priors = {"b_cutpoints": po.Normal(0, 1)}
+    recipe = formula_recipe("mvbind(a, b) ~ x", family="ordinal", priors=priors)
+    model = recipe.build(read_table(rows))
+    assert set(model.recorded) == {"a_x", "a_cutpoints", "b_x", "b_cutpoints"}
+    assert [model.priors[f"{name}_cutpoints"].distribution.sd for name in "ab"] == [5, 1]

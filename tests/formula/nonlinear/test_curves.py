@@ -120,3 +120,11 @@ def test_what_has_no_trustworthy_default_is_refused(formula, options, message):
     x = np.linspace(0, 4, 30)
     with pytest.raises(po.ModelError, match=message):
         least_squares(formula, {"x": x, "y": x + 0.1 * np.cos(9 * x)}, **options)
+
+
+def test_a_power_has_no_slope_at_a_dose_of_zero():
+    dose = np.repeat([0.0, 1, 2, 4], 3)
+    rows = {"dose": dose, "y": dose**1.5 + np.tile([-0.1, 0, 0.1], 4)}
+    post = po.fit("y ~ dose^power; power ~ 1", rows, nl=True, seed=1)
+    with pytest.raises(po.ModelError, match="no slope in 'dose'"):
+        post.effect("dose")

@@ -51,6 +51,13 @@ def test_coefficients_are_those_of_coxph(table, formula, theirs):
     assert not post.remarks
 
 
+def test_matched_sets_give_the_conditional_likelihood():
+    rows = data("datasets", "infert").assign(t=1)
+    post = cox("Surv(t, case) ~ spontaneous + induced + strata(stratum)", rows)
+    estimates = {"spontaneous": 1.9859, "induced": 1.4090}
+    assert_near_maximum_likelihood(post, estimates, {"spontaneous": 0.3524, "induced": 0.3607})
+
+
 def test_a_frailty_is_that_of_coxph():
     """There frailty(id, dist = "gauss"), whose errors take the variance as known."""
     post = cox("Surv(time, status) ~ age + sex + (1 | id)", data("survival", "kidney"), draws=500)
@@ -141,6 +148,8 @@ def test_the_distribution_is_consistent_in_each_stratum():
         one = ProportionalHazards(0.2, np.log(rates), edges, place)
         area = quad(lambda t, one=one: 1 - one.cdf(t), 0, 4, points=own)[0]
         assert lifetimes.mean[place] == pytest.approx(area)
+        square = quad(lambda t, one=one: 2 * t * (1 - one.cdf(t)), 0, 4, points=own)[0]
+        assert lifetimes.variance[place] == pytest.approx(square - area**2)
         mass = quad(lambda t, one=one: np.exp(one.log_density(t)), 0, 4, points=own)[0]
         assert mass == pytest.approx(one.cdf(4))
 
@@ -154,6 +163,8 @@ def test_the_distribution_is_consistent_in_each_stratum():
         ("Surv(t, 0 * e) ~ x", {}, "no baseline hazard to estimate"),
         ("Surv(x, t, e) ~ 1", {}, "'x' is 9 in row 3.*times before 't'"),
         ("Surv(t - 2, e) ~ x", {}, "is -1 in row 0"),
+        ("Surv(t, g) ~ x", {}, "'g' holds labels.*Name the event"),
+        ("Surv(t, e) ~ x * strata(g)", {}, "a slope in each stratum"),
         ("Surv(t, e) ~ 0 + x", {}, "Remove the 0 or -1"),
     ],
 )

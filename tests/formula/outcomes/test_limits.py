@@ -110,3 +110,28 @@ def test_refusals(formula, options, message):
     rows = {"y": [0.5, 2, 3], "b": [1, 1, 4], "c": [0, 2, 1]}
     with pytest.raises((po.ModelError, po.DataError), match=message):
         po.fit(formula, rows, **options)
+
+
+def test_a_gap_is_an_open_end_within_an_expression_too():
+    a, b = np.where(KIND == 2, np.nan, LOW), np.choose(KIND, [np.nan, LOW, LOW, HIGH])
+    rows = {"a": a, "b": b, "width": b - LOW, "origin": 0 * LOW, "y": LOW, "c": 1 + (KIND == 3)}
+    plain = with_twin("Surv(a, b, type='interval2')", "weibull", **rows)[0]
+    for ends in ("exp(log(a)), b / 1", "a - origin, b - origin"):
+        total = with_twin(f"Surv({ends}, type='interval2')", "weibull", **rows)[0]
+        assert total == pytest.approx(plain)
+    total, twin = with_twin("y | cens(c, y + width)", "weibull", **rows)
+    assert total == pytest.approx(np.log(twin.sf(LOW) - (KIND == 3) * twin.sf(HIGH)).sum())
+
+
+def test_rounding_far_beyond_a_bound_makes_no_mode():
+    k, counts = np.arange(2, 7), np.array([88, 87, 66, 40, 20])
+    rows = {"k": np.repeat(k, counts)}
+    post = po.fit("k | trunc(lb=2, ub=6) ~ 1", rows, family="poisson", seed=1)
+    assert post.means().mean == pytest.approx(rows["k"].mean(), abs=0.02)
+
+
+def test_known_errors_take_a_sigma_as_in_brms():
+    found, total = at_a_point("y | se(s, sigma = TRUE) ~ 1", {"y": X, "s": LOW})
+    twin = stats.norm(found["Intercept"], np.hypot(LOW, found["sigma"]))
+    assert total == pytest.approx(twin.logpdf(X).sum())
+    assert "sigma" not in at_a_point("y | se(s, sigma = FALSE) ~ 1", {"y": X, "s": LOW})[0]

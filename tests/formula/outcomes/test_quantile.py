@@ -61,3 +61,11 @@ def test_a_stated_sigma_gives_the_asymmetric_laplace():
 def test_refusals(options, message):
     with pytest.raises((po.ModelError, po.DataError), match=message):
         po.fit("y ~ 1", {"y": np.arange(30.0)}, **options)
+
+
+def test_fits_of_different_quantiles_are_not_compared():
+    rows = engel.load_pandas().data
+    upper = po.fit("bf(foodexp ~ 1, quantile = 0.9)", rows, family="asym_laplace", seed=1)
+    assert upper["Intercept"].mean == pytest.approx(rows["foodexp"].quantile(0.9), rel=0.05)
+    with pytest.raises(po.ModelError, match="different quantiles"):
+        po.compare(upper, po.fit("foodexp ~ 1", rows, quantile=0.5, seed=1))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from posteriori.errors import ModelError
 from posteriori.formula.design.expressions import with_replaced
+from posteriori.formula.notation.dialects import truth_of
 from posteriori.formula.notation.functions import UNCERTAIN
-from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree, column
+from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.choice import chosen_family
 from posteriori.formula.outcomes.families import FAMILIES, Family
 from posteriori.formula.statement import two_sided
@@ -49,9 +50,9 @@ def split(
     written: list[Written] = []
     for piece in _pieces(statements):
         if piece.is_call("set_rescor"):
-            options["rescor"] = _truth(piece.args[0]) if piece.args else True
+            options["rescor"] = truth_of(piece.args[0]) if piece.args else True
         elif piece.kind == "keyword" and piece.name == "rescor":
-            options["rescor"] = _truth(piece)
+            options["rescor"] = truth_of(piece)
         elif piece.is_call(*_BEGINNING):
             written.append(_within_bf(piece))
         elif piece.is_call(*_ADDING) and written:
@@ -85,13 +86,20 @@ def _within_bf(call: Tree) -> Written:
     for keyword in (argument for argument in call.args if argument.kind == "keyword"):
         (value,) = keyword.args
         if keyword.name == "nl":
-            written.options["nl"] = _truth(value)
+            written.options["nl"] = truth_of(value)
         elif keyword.name == "family":
             written.options["family"] = value.name if value.kind == "text" else value.text
+        elif keyword.name == "quantile" and value.kind == "number":
+            written.options["quantile"] = value.value
+        elif keyword.name == "autocor":
+            raise ModelError(
+                "Within bf(), autocor= is not supported. Add its term to the formula, as in "
+                "y ~ x + ar(time, g)."
+            )
         else:
             raise ModelError(
-                f"Within bf(), {keyword.text} is not supported; only nl= and family= are. To fix a "
-                "parameter, give it a number in priors=."
+                f"Within bf(), {keyword.text} is not supported; only nl=, family= and quantile= "
+                "are. To fix a parameter, give it a number in priors=."
             )
     return written
 
@@ -109,14 +117,6 @@ def _add(call: Tree, written: Written) -> None:
             written.formulas[0] = replace(main, args=(main.args[0], curve))
         else:
             raise ModelError(f"{call.text} is not supported: only the main formula may be a curve.")
-
-
-def _truth(tree: Tree) -> bool:
-    text = (tree.args[0] if tree.kind == "keyword" else tree).text
-    truths = {**TRUTH_VALUES, "T": 1, "F": 0}
-    if text not in truths:
-        raise ModelError(f"{tree.text} needs TRUE or FALSE.")
-    return bool(truths[text])
 
 
 def _is_for_parameter(left: Tree, before: Written, options: Mapping[str, object]) -> bool:

@@ -115,9 +115,10 @@ class Algebra:
     def refuse_special(self, variables: Iterable[Tree], place: str) -> None:
         """Refuse a group term, an offset or a call such as s(x) in a place that has none."""
         for special in filter(self.is_special, variables):
-            raise ModelError(
-                f"{special.text!r} cannot be part of {place}. Add it as a term of its own."
-            )
+            remedy = "Add it as a term of its own."
+            if special.is_call("strata"):
+                remedy += " For a slope in each stratum, write x:C(g) + strata(g)."
+            raise ModelError(f"{special.text!r} cannot be part of {place}. {remedy}")
 
     def term_call(self, term: Term) -> TermCall:
         """The call in a term, with the variables that multiply it."""

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 from posteriori.errors import ModelError
 from posteriori.formula.notation.functions import arguments, bind
-from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree
 
 # Each of brms's addition terms, after the bar: its arguments, and the options that they stand for.
 _ADDITIONS = {
     "trials": ("x", {}),
     "weights": ("x", {"x": "weights"}),
-    "se": ("x", {"x": "se"}),
+    "se": ("x sigma?", {"x": "se"}),
     "cens": ("x y2?", {"x": "censored", "y2": "censored_to"}),
     "trunc": ("lb? ub?", {"lb": "lb", "ub": "ub"}),
 }
+# The option that se(errors, sigma=TRUE) sets
+WITH_SIGMA = "with_sigma"
 _UNSUPPORTED_ADDITIONS = ("rate", "thres", "cat", "dec", "subset", "index", "vint", "vreal", "bhaz")
 # As an argument of trunc(), these set no bound.
 _NO_BOUND = ("Inf", "-Inf", "np.inf", "-np.inf", "NULL", "None")
@@ -87,11 +89,22 @@ def outcome_and_options(
         for name, tree in bind(addition, signature).items():
             if addition.name == "trials":
                 outcome = _out_of(outcome, tree, f"{outcome.text} | {addition.text}")
+            elif name == "sigma":
+                options |= {WITH_SIGMA: "TRUE"} if truth_of(tree) else {}
             elif addition.name != "trunc" or tree.text not in _NO_BOUND:
                 imply(options_of[name], tree)
     if is_proportion(outcome, family):
         outcome = _of_proportion(outcome, options.pop("weights", None))
     return outcome, options
+
+
+def truth_of(tree: Tree) -> bool:
+    """The value of R's TRUE or FALSE, alone or after a keyword."""
+    text = (tree.args[0] if tree.kind == "keyword" else tree).text
+    truths = {**TRUTH_VALUES, "T": 1, "F": 0}
+    if text not in truths:
+        raise ModelError(f"{tree.text} needs TRUE or FALSE.")
+    return bool(truths[text])
 
 
 def is_proportion(outcome: Tree, family: str) -> bool:
@@ -112,11 +125,6 @@ def _additions(left: Tree) -> Iterator[Tree]:
     for addition in after.args if after.kind == "+" else [after]:
         if addition.is_call(*_UNSUPPORTED_ADDITIONS):
             raise ModelError(f"brms's {addition.name}(), as in {addition.text}, is not supported.")
-        if addition.is_call("se") and len(addition.args) > 1:
-            raise ModelError(
-                f"Write {addition.text} with the errors alone. To add sigma to known errors, give "
-                "it a prior."
-            )
         if not addition.is_call(*_ADDITIONS) or addition.name in seen:
             raise ModelError(
                 f"Cannot read {addition.text!r} after the outcome's bar, where trials(n), "

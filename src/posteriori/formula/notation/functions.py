@@ -87,6 +87,12 @@ _INSTEAD = {
     **dict.fromkeys(("bs", "ns", "cr", "cc", "rcs"), "s(x), or s(x, k=20) for more knots"),
     **dict.fromkeys(("as.numeric", "as.integer"), "I(1 * x), in which true is 1 and false is 0"),
     **dict.fromkeys(("mvbind", "bf"), "it first, as in mvbind(y1, y2) ~ x or bf(y ~ x, sigma ~ x)"),
+    "set_rescor": "it beside the formula, as in bf(mvbind(y1, y2) ~ x) + set_rescor(FALSE)",
+    # The structures of R's mmrm. Those with a final h, and us(), have an sd for each visit.
+    "us": "unstr(visit, id), and add the formula sigma ~ visit",
+    "ar1": "ar(time, id)",
+    "ar1h": "ar(time, id), and add the formula sigma ~ C(time)",
+    "csh": "cosy(visit, id), and add the formula sigma ~ visit",
     "hsgp": "gp(x)",
     "interaction": "a:b",
     "me": "me(x, se), with a true value for each row; gr= is not supported",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from posteriori.distributions import Distribution, Normal, StudentT
+from posteriori.formula.notation.dialects import WITH_SIGMA
 from posteriori.formula.outcomes.families import INVERSE_LINKS, FamilyParameter
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
 from posteriori.formula.outcomes.residuals import correlation_term, latent_residuals
@@ -37,11 +38,11 @@ def _with_known_errors(
     sigma: FamilyParameter,
     df: FamilyParameter | None = None,
 ) -> Distribution:
-    """The noise is the standard error, plus sigma where that has a prior, a formula or ar()."""
+    """The noise is the standard error, plus sigma where the formula or a prior asks for that."""
     scale: Operand = parts.errors if "se" in parts.options else np.zeros(parts.rows.count)
     note = f"The sd of each row's noise is {parts.stated.given['se']}"
     is_stated = sigma.name in parts.sides or parts.stated_prior(sigma.name) is not None
-    if is_stated or correlation_term(parts) is not None:
+    if is_stated or WITH_SIGMA in parts.stated.given or correlation_term(parts) is not None:
         scale = np.sqrt(scale**2 + parts.further(sigma) ** 2)
         note += ", with sigma added in quadrature"
     parts.note(f"{note}; new rows without it are predicted free of that.")

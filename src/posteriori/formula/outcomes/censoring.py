@@ -7,6 +7,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.data import encode
+from posteriori.errors import DataError
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.dialects import Surv
 from posteriori.formula.notation.syntax import Tree, as_typed
@@ -51,6 +52,16 @@ def bounds_of(tree: Tree, rows: Rows) -> FloatArray:
     return values
 
 
+def _end(tree: Tree, rows: Rows, open_end: float) -> FloatArray:
+    """One end of each interval. It is open where one of its columns is, as in log(lo)."""
+    numeric = (name for name in tree.columns if rows.table.column(name).dtype.kind == "f")
+    is_open = np.logical_or.reduce([rows.table.numbers(name) == open_end for name in numeric])
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(np.where(is_open, open_end, rows.evaluate(tree)), rows.count)
+    rows.require(tree.text, values, ~np.isnan(values), "numbers")
+    return values
+
+
 def _flags(tree: Tree, rows: Rows, has_intervals: bool) -> FloatArray:
     allowed = (LEFT, EXACT, RIGHT, WITHIN) if has_intervals else (LEFT, EXACT, RIGHT)
     places = encode(rows.labels(tree), _WORDS)[1] if rows.is_text(tree) else None
@@ -64,7 +75,7 @@ def _flags(tree: Tree, rows: Rows, has_intervals: bool) -> FloatArray:
 
 
 def _with_intervals(flags: FloatArray, upper: Tree, rows: Rows) -> Recorded:
-    up_to = np.where(flags == WITHIN, bounds_of(upper, rows), 0.0)
+    up_to = np.where(flags == WITHIN, _end(upper, rows, np.inf), 0.0)
     rows.require(upper.text, up_to, np.isfinite(up_to), "the upper end of each interval")
     return Recorded(flags, up_to)
 
@@ -91,7 +102,16 @@ def _of_surv(surv: Surv, rows: Rows) -> Recorded:
 
 def _events(event: Tree, rows: Rows) -> tuple[FloatArray, str | None]:
     """1 for an event and 0 for none. As in R, codes that are all 1 or 2 stand for those."""
-    codes = rows.numbers(event)
+    try:
+        codes = rows.numbers(event)
+    except DataError as error:
+        if not rows.is_text(event):
+            raise
+        labels = encode(rows.labels(event))[0].tolist()
+        raise DataError(
+            f"{event.text!r} holds labels, such as {', '.join(map(repr, labels[:4]))}. Name the "
+            f"event by a test, as in {as_typed(event)} == 'its label'; other rows are censored."
+        ) from error
     key = f"{event.text} has the codes 1 and 2"
     counts_from_one = rows.recall(key, lambda: bool(codes.min() >= 1 and codes.max() == 2))
     none = int(counts_from_one)
@@ -104,7 +124,7 @@ def _events(event: Tree, rows: Rows) -> tuple[FloatArray, str | None]:
 def _of_two_ends(surv: Surv, rows: Rows) -> Recorded:
     """An infinite end is an open one, and equal ends are an exact value."""
     assert surv.time2 is not None
-    low, high = bounds_of(surv.time, rows), bounds_of(surv.time2, rows)
+    low, high = _end(surv.time, rows, -np.inf), _end(surv.time2, rows, np.inf)
     has_low, has_high = np.isfinite(low), np.isfinite(high)
     needs = f"a value up to that of {surv.time2.text!r}, and one of the two finite"
     rows.require(surv.time.text, low, (low <= high) & (has_low | has_high), needs)

@@ -73,21 +73,28 @@ class StatedOutcome:
     @property
     def open_ends(self) -> dict[str, float]:
         """The columns in which a gap is the open end of an interval, each with that infinity."""
-        ends = [(self.expressions.get("censored_to"), np.inf)]
+        low, high, may_lack_low = self.left, self.expressions.get("censored_to"), False
         call = self.expressions.get("censored")
-        if call is not None and call.is_call("Surv"):
-            surv = Surv.of(call)
-            ends += [(surv.time2, np.inf)] * (surv.type in ("interval", "interval2"))
-            ends += [(surv.time, -np.inf)] * (surv.type == "interval2")
-        return {tree.name: end for tree, end in ends if tree is not None and tree.kind == "column"}
+        if call is not None and call.is_call("Surv") and "interval" in (surv := Surv.of(call)).type:
+            low, high, may_lack_low = surv.time, surv.time2, surv.type == "interval2"
+        if high is None:
+            return {}
+        # A column of both ends, as in lo - birth and hi - birth, opens neither.
+        upper = {name: np.inf for name in high.columns if name not in low.columns}
+        lower = {name: -np.inf for name in low.columns if name not in high.columns}
+        return upper | lower if may_lack_low else upper
 
     def with_open_ends(self, table: Table) -> Table:
         """The table with those gaps filled. A row with both ends open stays incomplete."""
-        ends = self.open_ends
+        ends = {name: end for name, end in self.open_ends.items() if table.missing(name).any()}
         if not ends:
             return table
         gaps = {name: table.missing(name) for name in ends}
-        says_nothing = np.logical_and.reduce(list(gaps.values())) & (len(ends) > 1)
+        lacks_low, lacks_high = (
+            np.logical_or.reduce([gaps[name] for name in ends if ends[name] == end])
+            for end in (-np.inf, np.inf)
+        )
+        says_nothing = lacks_low & lacks_high
         filled = {
             name: np.where(gaps[name] & ~says_nothing, end, table.numbers(name))
             for name, end in ends.items()
@@ -150,7 +157,10 @@ def _require_one_outcome(left: Tree) -> None:
 
 def _require_suitable_family(family: Family, left: Tree, given: Mapping[str, str]) -> None:
     if left.is_call("cbind") and family.of_trials is None:
-        raise ModelError(f"{left.text} counts successes and failures: choose the family binomial.")
+        raise ModelError(
+            f"{left.text} counts successes and failures: choose the family binomial. For several "
+            "outcomes, write mvbind()."
+        )
     if family.of_trials is not None and family.parameters and not left.is_call("cbind"):
         raise ModelError(
             f"The {family.name} family needs the number of trials, as in {left.text} | trials(n)."

@@ -31,7 +31,6 @@ from posteriori.model import Labels
 from posteriori.model.shrinkage import Shrinkage
 from posteriori.notes import Topic
 
-CUTPOINTS = Parameter("cutpoints")
 # Cutpoints lie on both sides of the predictor, so their default prior is this many times as wide.
 _CUTPOINTS_WIDTH = 2
 # Coefficients that a note names
@@ -77,22 +76,27 @@ def declare_with_cutpoints(
     if not context.has_intercept:
         raise ModelError("The cutpoints of an ordinal model are its intercept. Remove the 0 or -1.")
     priors, scale = context.priors, context.scale
-    prior = priors.find(CUTPOINTS)
+    parameter = _cutpoints_of(context.response)
+    prior = priors.find(parameter)
     columns, matrix, _ = design(terms, context.rows)
     slopes = Design(columns[1:], matrix[:, 1:], range(0))
     stated = list(map(priors.find, coefficient_parameters(slopes.columns, context.response)))
     product = _declare(terms, slopes, stated, context, has_intercept=True, centred=prior is None)
     if prior is None:
         spread = _CUTPOINTS_WIDTH * scale.spread
-        prior = priors.normal(CUTPOINTS.name, -scale.centre, spread, scale.from_data)
+        prior = priors.normal(parameter.name, -scale.centre, spread, scale.from_data)
     if isinstance(prior, Distribution) and not prior.event_shape:
         prior = Ordered(prior, len(labels))
     if not isinstance(prior, Ordered) or prior.batch_shape or prior.size != len(labels):
         raise ModelError(f"The {len(labels)} cutpoints need a prior such as Normal(0, 5).")
-    priors.shown[CUTPOINTS.name] = prior
-    cutpoints = priors.declare_hidden(CUTPOINTS.name, prior)
-    priors.builder.record(CUTPOINTS.name, with_labels(cutpoints + product.shift, [labels]))
+    priors.shown[parameter.name] = prior
+    cutpoints = priors.declare_hidden(parameter.name, prior)
+    priors.builder.record(parameter.name, with_labels(cutpoints + product.shift, [labels]))
     return product.values, cutpoints
+
+
+def _cutpoints_of(response: Response) -> Parameter:
+    return Parameter("cutpoints", Response(outcome=response.outcome))
 
 
 def declare_slopes(terms: Sequence[Term], centre: FloatArray, context: Context) -> Operand:
@@ -144,7 +148,7 @@ def _declare(
     monotonic = monotonic_values(columns, context)
     are_safe = _are_within_defaults(facts, context) and not monotonic
     # Cutpoints are subtracted from the predictor, so they move against an intercept.
-    intercepts = tuple(names[k] for k in baseline) or (CUTPOINTS.name,)
+    intercepts = tuple(names[k] for k in baseline) or (_cutpoints_of(context.response).name,)
     shifts = means if baseline else -means
 
     linear: Operand = 0.0

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.distributions.regression.quantiles import WorkingLaplace
 from posteriori.errors import DataError, ModelError
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
@@ -139,6 +140,12 @@ def _require_same_rows(first: str, a: Score, second: str, b: Score) -> None:
             raise ModelError(
                 f"One of {first!r} and {second!r} gives {pair[0].name!r} probabilities and the "
                 "other densities, which have different units. Use families of one kind."
+            )
+        losses = [x.distribution for x in pair if isinstance(x.distribution, WorkingLaplace)]
+        if len({float(loss.level) for loss in losses}) > 1:
+            raise ModelError(
+                f"{first!r} and {second!r} are fits of different quantiles, whose losses cannot be "
+                "compared. Give both the same quantile=."
             )
         sides = censoring(pair[0]).ravel()[here], censoring(pair[1]).ravel()[there]
         if not np.array_equal(sides[0] != 0, sides[1] != 0):

@@ -15,7 +15,13 @@ from posteriori.formula.design.factors import groups
 from posteriori.formula.design.matrix import design
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.outcomes.censoring import EXACT, RIGHT, WITHIN
-from posteriori.formula.outcomes.cox.pieces import FEWEST_EVENTS, FollowUp, edges_of, is_rounded
+from posteriori.formula.outcomes.cox.pieces import (
+    FEWEST_EVENTS,
+    FollowUp,
+    edges_at_events,
+    edges_of,
+    is_rounded,
+)
 from posteriori.formula.outcomes.cox.risk_sets import (
     RiskSets,
     first_coefficients,
@@ -45,10 +51,15 @@ _FIRST_ESTIMATE_KEY = f"the partial likelihood's estimate from {OF_ALL_ROWS}"
 _FLAT_SD = 30.0
 # The same where the data set a bound on one side only, or none
 _UNSETTLED_SD = 2.5
+# The same in matched sets, where many such priors would together move the coefficients
+_UNSETTLED_SD_IF_MATCHED = 10.0
 # Events that a piece without any is taken to have, so that its crude rate has a log
 _EVENTS_IF_NONE = 0.5
 # Intervals say less than times do, so they get this share of the usual number of pieces.
 _FINENESS_OF_INTERVALS = 0.4
+# Strata are matched sets, such as pairs, if this share of the events are in strata with few. Priors
+# and shared pieces would then add up to information that the partial likelihood does not have.
+_MATCHED_SHARE = 0.1
 
 
 class _Stratum(TypedDict):
@@ -166,22 +177,33 @@ def _settled(parts: OutcomeParts, labels: Labels, codes: IntArray) -> list[_Stra
         )
     span = rows.entry[counts].min(), rows.exit[counts].max()
     offset = float(np.average(_offsets(parts), weights=rows.weights))
+    events = np.bincount(codes, rows.weights * rows.is_event)
+    is_matched = len(labels) > 1 and (
+        events[events < FEWEST_EVENTS].sum() > _MATCHED_SHARE * events.sum()
+    )
     strata = []
     for code, label in enumerate(labels.levels.tolist()):
         own = rows.take(counts & (codes == code))
         if not (own.exit > own.entry).any():
             raise DataError(f"The stratum {label!r} has no time at risk. Leave its rows out.")
-        strata.append(_stratum(label, own, span, offset, _has_intervals(parts)))
+        strata.append(_stratum(label, own, span, offset, _has_intervals(parts), is_matched))
     return strata
 
 
 def _stratum(
-    label: Label, rows: FollowUp, span: tuple[float, float], offset: float, has_intervals: bool
+    label: Label,
+    rows: FollowUp,
+    span: tuple[float, float],
+    offset: float,
+    has_intervals: bool,
+    is_matched: bool,
 ) -> _Stratum:
     """Where others were followed and this stratum was not, a piece has its prior alone."""
     own_edges = edges_of(rows, _FINENESS_OF_INTERVALS if has_intervals else 1.0)
-    edges = np.union1d(own_edges, span)
     times, counts = rows.events()
+    if is_matched and not has_intervals and counts.sum() < FEWEST_EVENTS:
+        own_edges = edges_at_events(rows)
+    edges = np.union1d(own_edges, span)
     events = np.bincount(edges[1:-1].searchsorted(times), counts, len(edges) - 1)
     exposure = np.diff(rows.exposure(edges))
     is_followed = (edges[:-1] >= own_edges[0]) & (edges[1:] <= own_edges[-1]) & (exposure > 0)
@@ -190,12 +212,14 @@ def _stratum(
 
     # If all at risk have their event at one rounded time, no hazard is too high for the data.
     is_one_time = np.isin(edges[1:], times[is_rounded(rows)]) & (rows.at_risk(edges[1:]) <= events)
-    is_settled = (events >= FEWEST_EVENTS) & ~is_one_time & (not has_intervals)
+    has_enough = events >= (_EVENTS_IF_NONE if is_matched else FEWEST_EVENTS)
+    is_settled = has_enough & ~is_one_time & (not has_intervals)
+    unsettled = np.where(is_followed & is_matched, _UNSETTLED_SD_IF_MATCHED, _UNSETTLED_SD)
     return {
         "label": label,
         "edges": edges.tolist(),
         "centres": centres.tolist(),
-        "sds": np.where(is_settled, _FLAT_SD, _UNSETTLED_SD).tolist(),
+        "sds": np.where(is_settled, _FLAT_SD, unsettled).tolist(),
     }
 
 
@@ -251,7 +275,8 @@ def _note(parts: OutcomeParts, strata: list[_Stratum], has_windows: bool) -> Non
     parts.note(
         f"The baseline is the hazard of a row with each predictor at its mean among the events, "
         f"in {pieces} pieces of time. The prior of its log is nearly flat, or where a piece has "
-        f"too few events Normal about the crude rate with an sd of {_UNSETTLED_SD:g}.",
+        f"too few events Normal about the crude rate with an sd of {_UNSETTLED_SD:g}, or in "
+        f"matched sets {_UNSETTLED_SD_IF_MATCHED:g}.",
         Topic.PRIORS,
     )
     if has_windows:

@@ -76,6 +76,12 @@ def edges_of(rows: FollowUp, fineness: float = 1.0) -> FloatArray:
     return np.unique(ends[places])
 
 
+def edges_at_events(rows: FollowUp) -> FloatArray:
+    """The same with a piece for each time of events, so that no clock is needed within one."""
+    times = rows.events()[0]
+    return np.unique([rows.entry.min(), *times[:-1], rows.exit.max()])
+
+
 def _by_counts(events: FloatArray, fineness: float) -> list[int]:
     """Pieces have fewer events towards both ends, where a hazard is least even."""
     total = events[-1]

@@ -44,12 +44,14 @@ def below_and_above(scenarios: Scenarios, estimability: Estimability) -> list[Av
     try:
         sides = [scenarios.with_column(x - step), scenarios.with_column(x + step)]
     except DataError as error:  # the rows themselves have passed
-        raise ModelError(
-            f"The outcome has no slope in {name!r} at some rows, as sqrt(x) has none at 0. Say "
-            "what to compare, as in values=[0, 1]."
-        ) from error
+        raise _undefined_slope(name) from error
     scenarios.require_column_reaches_outcome(sides[1])
     formula = formula_of(fit.model)
+    # Data alone are checked above. With unknowns, as in x^h, the outcome may end at 0 too.
+    if x.min() == 0 and (formula is None or formula.statement.curve):
+        below, above = (np.isnan(_in_first_draw(scenarios, side)) for side in sides)
+        if (below & ~above).any():
+            raise _undefined_slope(name)
     for term in [] if formula is None else formula.outline.rough_in(name):
         raise ModelError(
             f"{term} has no slope in {name!r}, since it turns at every moment. Say what to "
@@ -79,6 +81,13 @@ def _steps(x: FloatArray, fitted: FloatArray) -> FloatArray:
     if (x > 0).all():
         scale = np.minimum(scale, x)
     return np.maximum(_RELATIVE_STEP * scale, _LEAST_STEP * np.spacing(np.abs(x)))
+
+
+def _undefined_slope(name: str) -> ModelError:
+    return ModelError(
+        f"The outcome has no slope in {name!r} at some rows, as sqrt(x) has none at 0. Say what to "
+        "compare, as in values=[0, 1]."
+    )
 
 
 def _refuse_slope(name: str, steps: list[str]) -> NoReturn:
