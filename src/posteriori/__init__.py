@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from posteriori.distributions.markov import MarkovChain
     from posteriori.distributions.series import AR, LocalTrend, RandomWalk, Seasonal
     from posteriori.model.log_density import LogDensity
+    from posteriori.model.ode import ode
     from posteriori.model.shrinkage import R2D2, Horseshoe
     from posteriori.posterior.assessment import compare, sbc
     from posteriori.posterior.fitting import fit, load, prior
@@ -41,6 +42,7 @@ _HOMES = {
     "LogDensity": "model.log_density",
     "Horseshoe": "model.shrinkage",
     "R2D2": "model.shrinkage",
+    "ode": "model.ode",
     "load": "posterior.fitting",
     "prior": "posterior.fitting",
     "MarkovChain": "distributions.markov",
@@ -82,6 +84,7 @@ __all__ = [
     "load",
     "logit",
     "logsumexp",
+    "ode",
     "prior",
     "sbc",
     "scan",

@@ -69,6 +69,16 @@ def entry_point(function: Callable[..., Any], *other_folders: Path) -> Any:
     return compiled
 
 
+def c_function(function: Callable[..., Any], signature: object) -> Any:
+    """Compile a function now, or load it, for machine code to call at its `address`."""
+    function.__qualname__ += f"_{_digest_of_sources(Path(function.__code__.co_filename).parent)}"
+    options = {name: _OPTIONS[name] for name in ("fastmath", "error_model")}
+    try:
+        return numba.cfunc(signature, cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable
+        return numba.cfunc(signature, **options)(function)
+
+
 def has_compiled() -> bool:
     """Whether this process has had to compile an entry point."""
     return _Announcer.has_spoken

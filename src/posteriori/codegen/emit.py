@@ -55,6 +55,8 @@ class Emitter:
                 self._scan(step.node)
             elif step.node.op == "external":
                 self._call_back(step.node)
+            elif step.node.op == "by_row":
+                self._by_row(step.node)
             else:
                 self._dense(step.node)
         if array is not None:
@@ -223,6 +225,19 @@ class Emitter:
         routine = self._read(self.layout.slot(callback.address), "ptr")
         self.function.body.call(routine.name, self._address(node.args[0]), self._address(node))
         self.external += cost_of(node) + INSTRUCTIONS_PER_CALLBACK
+
+    def _by_row(self, node: Node) -> None:
+        call = node.value.call_for([arg.size for arg in node.args], [1] * len(node.args))
+        self.layout.kept.append(call.code)
+        inputs = self._pointer(self.layout.reserve(SCRATCH, 8 * len(node.args)))
+        for place, arg in enumerate(node.args):
+            entry = inputs.offset(self.function.literal(place, "i64"))
+            self.function.body.store(self._address(arg), entry)
+        fixed = (self._pointer(self.layout.share(x)) for x in (call.counts, call.settings))
+        work = self._pointer(self.layout.reserve(SCRATCH, 8 * call.work))
+        routine = self._read(self.layout.slot(call.address), "ptr")
+        self.function.body.call(routine.name, *fixed, inputs, self._address(node), work)
+        self.external += node.value.cost
 
     def _dense(self, node: Node) -> None:
         function, result = self.function, self._address(node)

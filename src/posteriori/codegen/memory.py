@@ -48,6 +48,7 @@ class MemoryLayout:
         self.sizes = [0, 0, 0]
         self.slots: list[int] = []
         self.pointers: dict[Place, int] = {}
+        self.kept: list[object] = []  # machine code that the data point to
         self._arrays: list[tuple[Place, np.ndarray]] = []
         self._shared = np.zeros(0, dtype=np.uint8)
 

@@ -100,7 +100,7 @@ class _Tasks:
                     needs |= self._add(task, self.needs[arg], arg.size)
             return needs
         elementwise = node.op in PRIMITIVES or node.op in ("reshape", "output")
-        dense = node.op in ("matmul", "cholesky", "solve", "external")
+        dense = node.op in ("matmul", "cholesky", "solve", "external", "by_row")
         for arg in node.args:
             from_memory = dense or not (elementwise or arg.size == 1)
             needs |= self._stored(arg) if from_memory else self.needs[arg]

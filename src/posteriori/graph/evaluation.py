@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posteriori.graph.by_row import computed
 from posteriori.graph.external import called
 from posteriori.graph.matrices import factor_arrays, solve_arrays
 from posteriori.graph.node import Node, OperandLike, as_node
@@ -148,6 +149,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "cholesky": lambda node, a: factor_arrays(a),
     "solve": lambda node, factor, b: solve_arrays(factor, b, node.value),
     "external": called,
+    "by_row": computed,
     "scan": _scan,
     "output": lambda node, stacked: stacked[node.value],
 }

@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from posteriori.graph import by_row
 from posteriori.graph.elementwise import apply
 from posteriori.graph.external import with_gradients
 from posteriori.graph.loops import Loop, recurrence
@@ -23,7 +24,7 @@ Mask = Node | None
 
 def value_and_gradient(output: Node, wrt: Node) -> list[Node]:
     """A scalar output and its gradient in the symbol `wrt`, both lowered."""
-    (value,) = lower([with_gradients(output)])
+    (value,) = lower([by_row.with_slopes(with_gradients(output), wrt)])
     (slope,) = _Backward([wrt]).run({value: constant(1.0)})
     return deduplicate([value, broadcast_to(slope, wrt.shape)])
 
@@ -118,6 +119,9 @@ class _Backward:
         elif node.op == "external":  # which holds a value, and then its gradient
             slopes = take(node, 1 + np.arange(x.size))
             self._add(x, (take(g, 0) if g.shape else g) * slopes)
+        elif node.op == "by_row":
+            for arg, adjoint in by_row.adjoints(node, g):
+                self._add(arg, adjoint)
         elif node.op == "scatter":
             for arg, positions in zip(node.args, node.value, strict=True):
                 self._add(arg, take(g, positions) if g.shape else g)

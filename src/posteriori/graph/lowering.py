@@ -50,6 +50,13 @@ def lower(outputs: Sequence[Node]) -> list[Node]:
     return deduplicate([lowering.flat(output) for output in outputs])
 
 
+def in_scalars(outputs: Sequence[Node], cells: Mapping[Node, list[Node]]) -> list[Node]:
+    """Single numbers, written in nothing but the scalars that stand for each symbol's elements."""
+    given = {node: CellTable(own, 1) for node, own in cells.items()}
+    lowering = _Lowering(outputs, given, in_scan=True)
+    return [lowering.block(output, 1).cells[0] for output in outputs]
+
+
 def _sum(terms: Sequence[Node]) -> Node:
     return reduce(Node.__add__, terms) if terms else constant(0.0)
 
@@ -250,6 +257,11 @@ class _Lowering:
         return self._symbol(rebuild(node, args))
 
     _cholesky = _solve = _external = _dense
+
+    def _by_row(self, node: Node) -> CellTable:
+        if self.in_scan:
+            raise ModelError("po.ode cannot stand inside a step of po.scan or another derivative.")
+        return self._dense(node)
 
     def _scan(self, node: Node) -> list[CellTable]:
         loop: Loop = node.value

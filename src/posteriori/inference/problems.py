@@ -35,6 +35,7 @@ class Kind(Enum):
     MODES_IN_GROUPS = auto()  # which that quadrature misses
     POOR_PROPOSALS = auto()  # independent ones do not cover the posterior
     LIMITING_BASIS = auto()  # of a spline or a Gaussian process
+    SOLVER_ERROR = auto()  # of a differential equation
     MISJUDGED_SCALE = auto()  # of the loss of a quantile regression
     MISJUDGED_DEFAULTS = auto()  # a default prior pulls an estimate that the data settle
     LOADED = auto()  # a saved file holds only the message

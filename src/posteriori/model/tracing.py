@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -27,6 +28,9 @@ from posteriori.notes import Note, Topic
 # A function's arguments by name
 Data: TypeAlias = dict[str, np.ndarray]
 _Leaf = TypeVar("_Leaf")
+
+# That of the function which is being traced, for po.ode, which is not given `m`
+running_memory: ContextVar[Memory | None] = ContextVar("running_memory", default=None)
 
 
 class Scope:
@@ -105,6 +109,7 @@ class Trace:
             name: values if isinstance(values, Node) else self.argument(name, values)
             for name, values in data.items()
         }
+        outer = running_memory.set(self.memory)
         try:
             with np.errstate(all="ignore"), counting_operations():
                 function(Scope(self), **arguments)
@@ -112,6 +117,8 @@ class Trace:
             if (ours := mistakes.explained(error, function)) is None:
                 raise
             raise ours.with_traceback(error.__traceback__) from None
+        finally:
+            running_memory.reset(outer)
         declared = (unknown.name for unknown in self.builder.unknowns)
         mistakes.refuse_data_as_unknowns(function, (name for name in declared if name in data))
 

@@ -15,6 +15,7 @@ from posteriori.inference.checks.priors.defaults import check_default_priors
 from posteriori.inference.checks.proposals import check_proposals
 from posteriori.inference.checks.propriety import check_propriety
 from posteriori.inference.checks.quadrature import check_quadrature
+from posteriori.inference.checks.solver import check_solver
 from posteriori.inference.checks.tails import check_tails
 from posteriori.inference.checks.undefined import check_undefined
 from posteriori.inference.checks.working_scale import check_working_scale
@@ -30,6 +31,7 @@ Check: TypeAlias = Callable[[Plan, Solution], Verdict]
 CHECKS: dict[str, Check] = {
     "proposals": check_proposals,
     "quadrature": check_quadrature,
+    "solver": check_solver,
     "perfect fit": check_perfect_fit,
     "propriety": check_propriety,
     "bases": check_bases,

@@ -62,6 +62,8 @@ def _cost_of(expression: Node) -> int:
 def _numbers(node: Node) -> int:
     if node.op == "scan":
         return node.value.steps * len(topological([*node.value.updates, *node.value.outputs]))
+    if node.op == "by_row":
+        return node.value.cost // _INSTRUCTIONS_PER_NUMBER
     if node.op in ("matmul", "cholesky", "solve"):  # multiplications, of which 8 go as one
         return node.size + node.size * node.args[0].size // len(node) // 8
     return 0 if node.op in ("constant", "reshape", "symbol") else node.size

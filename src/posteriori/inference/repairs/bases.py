@@ -1,4 +1,6 @@
-"""The repairs that state a model anew: with larger bases, or with another scale of its loss."""
+"""The repairs that state a model anew: with larger bases, a finer solver, or a rescaled loss."""
+
+import numpy as np
 
 from posteriori.errors import ModelError
 from posteriori.inference.plan.choice import restated
@@ -8,11 +10,14 @@ from posteriori.inference.recipes import formula_of
 from posteriori.inference.repairs.changes import Change
 from posteriori.inference.solution import Solution
 from posteriori.model import FunctionRecipe
+from posteriori.odes.solver import REFINEMENTS
 
 # Each round jumps to the size that the evidence suggests, so two or three settle the matter.
 _MOST_ROUNDS = 6
 # A scale of the loss is near its limit after two rounds, and noise may keep it moving.
 _MOST_RESCALINGS = 3
+# From the default tolerance these lead to 1e-10, which can still be checked against a finer one.
+_MOST_REFINEMENTS = 2
 
 
 def larger_bases(plan: Plan, solution: Solution) -> Change | None:
@@ -32,6 +37,18 @@ def larger_bases(plan: Plan, solution: Solution) -> Change | None:
         return None
     reasons = " ".join(basis.reason for basis in limiting)
     return Change(changed, f"{reasons} So the fit was repeated.")
+
+
+def finer_solver(plan: Plan, solution: Solution) -> Change | None:
+    """Solve the differential equations with a hundredth of the error. The recipe keeps that."""
+    recipe = plan.model.recipe
+    if not isinstance(recipe, FunctionRecipe) or not plan.can_restate:
+        return None
+    refinements = 1 + int(np.max(recipe.bases.get(REFINEMENTS, 0)))
+    if refinements > _MOST_REFINEMENTS:
+        return None
+    changed = restated(plan, recipe.with_bases({REFINEMENTS: refinements}))
+    return Change(changed, "The error of po.ode mattered, so the fit was repeated with less.")
 
 
 def rescale_loss(plan: Plan, solution: Solution) -> Change | None:

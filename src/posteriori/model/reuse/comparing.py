@@ -12,6 +12,7 @@ from posteriori.distributions.paths import Path
 from posteriori.distributions.structured.pencil import Pencil
 from posteriori.distributions.structured.structure import Structure
 from posteriori.graph import Node, Tensor, evaluate
+from posteriori.graph.by_row import RowFunction
 from posteriori.graph.loops import Loop
 from posteriori.model.model import Observation, Unknown
 from posteriori.model.tracing import Trace
@@ -144,6 +145,8 @@ def checksum(value: object, known: dict[Node, int] | None = None) -> int:
         parts = [type(value).__name__, *value.parameters.values()]
     elif isinstance(value, Loop):
         parts = [*value.updates, *value.outputs]
+    elif isinstance(value, RowFunction):
+        parts = value.definition
     elif isinstance(value, list | tuple):
         parts = value
     else:

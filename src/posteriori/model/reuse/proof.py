@@ -42,7 +42,7 @@ from posteriori.model.tracing import Data, Run, Trace
 # The axis of rows is known by its length, so that is a prime which no other axis is likely to have.
 _ROW_COUNTS = (23, 29, 31, 37, 41, 43, 47, 53)
 # Operations that hold values or positions of their own
-_HOLD_NUMBERS = ("constant", "take", "scatter", "scan")
+_HOLD_NUMBERS = ("constant", "take", "scatter", "scan", "by_row")
 
 
 class Witness(NamedTuple):

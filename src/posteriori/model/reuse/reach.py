@@ -66,7 +66,7 @@ class Reach:
             self._of[arg] if arg in self._of else np.broadcast_to(_NONE, (*arg.shape, 2))
             for arg in node.args
         ]
-        if node.op in PRIMITIVES:
+        if node.op in PRIMITIVES or node.op == "by_row":
             return np.max(np.broadcast_arrays(*parts), axis=0)
         if node.op == "reshape":
             return parts[0].reshape(*node.shape, 2)
