@@ -20,6 +20,7 @@ from posteriori.model import Model
 # Takes flat positions, or None for all, and the numbers of some draws. Gives those elements in
 # those draws, shaped (element, draw), and always the same values whatever else is asked for.
 Source: TypeAlias = Callable[[IntArray | None, IntArray], FloatArray]
+_Index: TypeAlias = int | np.integer | slice | list[int] | np.ndarray
 
 # Numbers. Up to this many (128 MB) are simply made and kept as an array.
 MOST_HELD = 1 << 24
@@ -42,7 +43,7 @@ class DeferredArray(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self._draws)
 
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> FloatArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> FloatArray:
         return np.asarray(self._source(None, self._draws).T.reshape(self.shape), dtype)
 
     def __array_ufunc__(
@@ -51,16 +52,17 @@ class DeferredArray(NDArrayOperatorsMixin):
         arrays = (np.asarray(x) if isinstance(x, DeferredArray) else x for x in inputs)
         return getattr(ufunc, method)(*arrays, **options)
 
-    def __getitem__(self, key: object) -> FloatArray:
+    def __getitem__(self, key: _Index | tuple[_Index, ...]) -> FloatArray:
         of_draws, *of_elements = key if isinstance(key, tuple) else (key,)
-        if not isinstance(of_draws, slice | list | np.ndarray) or np.ndim(of_draws) > 1:
-            is_one_draw = isinstance(of_draws, int | np.integer)
-            return self[[of_draws]][(0, *of_elements)] if is_one_draw else np.asarray(self)[key]
+        if isinstance(of_draws, int | np.integer):
+            return self[np.array([of_draws])][(0, *of_elements)]
+        # NumPy pairs a list of draws with the other indices, where a slice stands by itself.
+        is_list = isinstance(of_draws, list | np.ndarray) and np.ndim(of_draws) == 1
+        if not (isinstance(of_draws, slice) or (is_list and not of_elements)):
+            return np.asarray(self)[key]
         some = DeferredArray(self._source, self._draws[of_draws], self.shape[1:])
         if not of_elements:
             return some.as_array()
-        if not isinstance(of_draws, slice):  # NumPy pairs such an index with the others
-            return np.asarray(self)[key]
         positions = np.arange(math.prod(self.shape[1:])).reshape(self.shape[1:])[tuple(of_elements)]
         return np.moveaxis(some.elements(positions), -1, 0)
 

@@ -103,6 +103,8 @@ def _orders_of_level(
         size = np.maximum(np.ptp(changes, axis=1), np.abs(changes[:, 0]) / _ALLOWANCE_OF_CONSTANTS)
         is_climbing &= size > budget
         if not is_climbing.any():
+            if is_shared:  # its error rises steeply with the sd, and a rung costs little
+                chosen[:] = order
             break
         chosen[is_climbing], before = order, after
     return chosen, modes

@@ -60,7 +60,7 @@ class RowTerm:
     @property
     def shared(self) -> list[Node]:
         """The arrays that the lookups and the products read."""
-        sources = [*self.lookups.values(), *self.products.values()]
+        sources: list[Lookup | Product] = [*self.lookups.values(), *self.products.values()]
         return list(dict.fromkeys(source.array for source in sources))
 
 
