@@ -191,8 +191,8 @@ class R2D2(Shrinkage):
                 return np.ones(1) * r2 / (1 - r2)
             return builder.declare(local, Dirichlet(np.ones(count) * self.cons_D2)) * r2 / (1 - r2)
         share = builder.declare(overall, Beta(a, total - a))
-        divisor = builder.declare(regression.name("R2_divisor", hidden=True), Gamma(b, rate=1))
-        return builder.declare(local, Gamma(self.cons_D2, rate=1), (count,)) * (share / divisor)
+        precision = builder.declare(regression.name("precision", hidden=True), Gamma(b, rate=share))
+        return builder.declare(local, Gamma(self.cons_D2, rate=1), (count,)) / precision
 
 
 def declare_shrunk(name: str, prior: Shrinkage, count: object, builder: Builder) -> None:

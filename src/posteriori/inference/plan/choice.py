@@ -19,6 +19,7 @@ from posteriori.model.model import Draws
 from posteriori.reductions.analysis.mixtures import mixtures_in
 from posteriori.reductions.conjugacy import Exact, closed_form
 from posteriori.reductions.discrete.enumeration import sum_out_discrete
+from posteriori.reductions.gaussian.scale_mixtures import scale_mixture
 from posteriori.reductions.reduction import Reduction
 
 # Beyond this many coordinates, NUTS on finite differences beats a random walk.
@@ -46,6 +47,17 @@ def _cheapest(
 ) -> Plan:
     if (exact := closed_form(model)) is not None:
         return closed_form_plan(model, exact, settings)
+    if cluster is None and (mixture := scale_mixture(model)) is not None:
+        reason = "Chose collapsed Gibbs, since the model is Gaussian with a scale for each column."
+        changes = {} if mixture.reduction is None else {"local scales": mixture.reduction}
+        return Plan(model, settings, Method.GIBBS, reason, {}, changes, scale_mixture=mixture)
+    return after_reductions(model, settings, earlier, cluster)
+
+
+def after_reductions(
+    model: Model, settings: Settings, earlier: Draws | None = None, cluster: Cluster | None = None
+) -> Plan:
+    """The cheapest method for what the reductions leave of a model."""
     plan = _integrated_out(model, settings, _all_reductions(model))
     plan = replace(plan, earlier=earlier, cluster=cluster)
     if not plan.reduced_model.unknowns:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from posteriori.methods.grid.peaks import Peak
     from posteriori.methods.modes.laplace import Mode
     from posteriori.reductions.gaussian.crossed import GibbsBlocks
+    from posteriori.reductions.gaussian.scale_mixtures import ScaleMixture
 
 
 class Method(StrEnum):
@@ -70,6 +71,7 @@ class Plan:
     # What the method works on: one of these, or none if no unknown is left.
     closed_form: Exact | None = None
     gibbs: GibbsBlocks | None = None
+    scale_mixture: ScaleMixture | None = None
     density: UnconstrainedDensity | None = None
     whitened: Whitened | None = None  # for HMC, beside its `density`
 

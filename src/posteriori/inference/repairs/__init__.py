@@ -15,6 +15,7 @@ from posteriori.inference.repairs.changes import (
     chains_through_peaks,
     nuts_for_hmc,
     nuts_for_metropolis,
+    nuts_for_scale_mixture,
     restart_in_heaviest_mode,
     run_longer,
     sample_each_case,
@@ -67,6 +68,7 @@ REPAIRS: dict[str, Repair] = {
     "sample each case": Repair({Kind.SEVERAL_MODES}, sample_each_case, Timing.AT_ONCE),
     "run longer": Repair({Kind.NOT_CONVERGED, Kind.NARROW_PASS}, run_longer, Timing.AT_ONCE),
     "NUTS for HMC": Repair(_FAILED_CHAINS, nuts_for_hmc, Timing.AT_ONCE),
+    "NUTS for local scales": Repair(_FAILED_CHAINS, nuts_for_scale_mixture, Timing.AT_ONCE),
     "smaller steps": Repair({Kind.NOT_CONVERGED, Kind.DIVERGENCES}, smaller_steps, Timing.AT_ONCE),
     "chains for the grid": Repair(
         {Kind.GRID_UNRESOLVED, Kind.LABEL_SWITCHING}, chains_for_grid, Timing.AFTER_CHECKS

@@ -11,6 +11,7 @@ from posteriori.inference.checks.chains import FEW_DIVERGENCES, MARGIN_IN_HEAVY_
 from posteriori.inference.convergence import enough_ess
 from posteriori.inference.measurements import ChainRun, GridRun
 from posteriori.inference.plan.choice import (
+    after_reductions,
     restated,
     with_chains,
     with_density,
@@ -218,6 +219,15 @@ def nuts_for_hmc(plan: Plan, solution: Solution) -> Change | None:
     if not kinds or (diverges and not plan.small_steps):
         return None  # smaller steps come first
     return Change(with_nuts(afresh(plan)), "Tried HMC first, which did not pass every check.")
+
+
+def nuts_for_scale_mixture(plan: Plan, solution: Solution) -> Change | None:
+    """NUTS moves all scales at once, and has the search for modes and their repairs."""
+    if plan.scale_mixture is None:
+        return None
+    fresh = after_reductions(plan.model, plan.settings, plan.earlier)
+    changed = replace(fresh, table=plan.table, replan=plan.replan, widening=plan.widening)
+    return Change(changed, "Tried collapsed Gibbs first, which did not pass every check.")
 
 
 def nuts_for_metropolis(plan: Plan, solution: Solution) -> Change | None:

@@ -34,6 +34,10 @@ _NEGLIGIBLE_NATS = 30
 
 def start_chains(plan: Plan) -> RunningChains:
     """Chains at their starting points, not yet warmed up."""
+    if plan.scale_mixture is not None:
+        from posteriori.inference.routes.shrinkage import shrinkage_chains  # loads SciPy
+
+        return shrinkage_chains(plan)
     if plan.method is Method.GIBBS:
         return _gibbs_chains(plan)
     if plan.whitened is not None:

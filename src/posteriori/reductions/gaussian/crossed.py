@@ -74,13 +74,12 @@ def gibbs_blocks(model: Model) -> GibbsBlocks | None:
     layout = EffectLayout(linear)
     if len(layout.factors) < 2 or layout.width > MAX_VARYING_COLUMNS:
         return None
-    if _has_scale_of_either_sign(model, linear):
+    if has_scale_of_either_sign(model, linear):
         return None
     scales = coordinates_of(without_effects(model, linear, 0.0))
     if not scales.x.size:
         return None
-    positions, size = _positions(linear.effects, start=scales.x.size)
-    state = _State(symbol("state", (size,)), positions)
+    state = _state_of(linear, scales)
     try:
         blocks = [_gibbs_block(model, layout, factor, state) for factor in layout.factors]
     except Unsuitable:
@@ -88,7 +87,17 @@ def gibbs_blocks(model: Model) -> GibbsBlocks | None:
     return GibbsBlocks(blocks, _coordinates(model, linear, scales, state))
 
 
-def _has_scale_of_either_sign(model: Model, linear: LinearGaussian) -> bool:
+def state_coordinates(model: Model, linear: LinearGaussian, scales: Coordinates) -> Coordinates:
+    """All unknowns in terms of a vector of the scales' coordinates and then the effects."""
+    return _coordinates(model, linear, scales, _state_of(linear, scales))
+
+
+def _state_of(linear: LinearGaussian, scales: Coordinates) -> _State:
+    positions, size = _positions(linear.effects, start=scales.x.size)
+    return _State(symbol("state", (size,)), positions)
+
+
+def has_scale_of_either_sign(model: Model, linear: LinearGaussian) -> bool:
     """Whether an effect's sd may be negative. The sweeps would see only its square."""
     removed = (unknown for unknown in model.unknowns if unknown.symbol in linear.values)
     return len(guarded(model, removed).factors) > len(model.factors)

@@ -1,0 +1,164 @@
+"""The compiled moves of single scales.
+
+The `program` takes the coordinates of all scales, and returns their log prior. It writes each
+column's sd, then the log prior of each column's local scales, and last the noise.
+"""
+
+import math
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.methods.compiled import Pointers, call_target, entry_point
+
+# Values of a local scale among which one move chooses. More reach further, and cost more.
+CANDIDATES = 8
+# The share of its prior variance above which the data have hardly moved a coefficient
+_PRIOR_DECIDES = 0.9999
+
+
+@entry_point
+def lay_out_candidates(
+    program: Pointers,
+    position: FloatArray,
+    columns: IntArray,
+    spacings: FloatArray,
+    rng: np.random.Generator,
+    points: FloatArray,
+    values: FloatArray,
+    present: IntArray,
+) -> None:
+    """Fill `points` with evenly spaced values of each local scale, and `values` by the program.
+
+    The `present` value has a random place among them, so any would have led to the same
+    candidates. `columns` has the column of each coordinate, or -1 for a global one.
+    """
+    for column in range(len(present)):
+        present[column] = int(rng.random() * CANDIDATES)
+    for k in range(len(position)):
+        spacing, place = 0.0, 0
+        if columns[k] >= 0:
+            # Of either sign, so that two local scales of a column move together and apart.
+            uniform = 2 * rng.random() - 1
+            spacing = spacings[k] * (uniform + math.copysign(0.5, uniform))
+            place = present[columns[k]]
+        for candidate in range(CANDIDATES):
+            points[candidate, k] = position[k] + spacing * (candidate - place)
+    for candidate in range(CANDIDATES):
+        call_target(program, points, candidate, values, candidate)
+
+
+@entry_point
+def products_from_inverse(
+    inverse: FloatArray,
+    mean: FloatArray,
+    gram: FloatArray,
+    variances: FloatArray,
+    noise: float,
+    products: FloatArray,
+) -> None:
+    """Fill the upper triangle of [X y]' K⁻¹ [X y] / σ², from that of A⁻¹ and the posterior mean.
+
+    With the `variances` V in units of σ², X' K⁻¹ X = V⁻¹ - V⁻¹ A⁻¹ V⁻¹, which is also X'X A⁻¹ V⁻¹.
+    """
+    size, precisions, unit = len(mean), 1 / variances, noise**-2
+    for j in range(size):
+        multiple = -unit * precisions[j]
+        for k in range(np.uint64(j), np.uint64(size)):
+            products[j, k] = multiple * inverse[j, k] * precisions[k]
+        products[j, size] = -multiple * mean[j]
+        if inverse[j, j] * precisions[j] < _PRIOR_DECIDES:
+            products[j, j] -= multiple
+        else:  # the difference would be lost to rounding
+            total = 0.0
+            for k in range(size):
+                total += gram[j, k] * inverse[min(j, k), max(j, k)]
+            products[j, j] = -multiple * total
+
+
+@entry_point
+def choose_candidates(
+    products: FloatArray, first: int, values: FloatArray, chosen: IntArray, rng: np.random.Generator
+) -> None:
+    """Move `chosen` for each column of a block in turn, with all coefficients integrated out.
+
+    With s = x' K⁻¹ x and q = x' K⁻¹ y for the K without column x, the log likelihood of its
+    variance v is (q² v / (1 + v s) - log(1 + v s)) / 2 (Tipping and Faul 2003). A change of v is
+    one of rank one in the `products`, of which only those of later columns are still needed.
+    """
+    size, count = len(products) - 1, len(chosen)
+    exponents, weights = np.empty(CANDIDATES), np.empty(CANDIDATES)
+    pivot_row = np.empty(size + 1)
+    for j in range(size):
+        column, own = first + j, products[j]
+        before = values[chosen[column], column] ** 2
+        share_left = 1 - before * own[j]
+        s, q = own[j] / share_left, own[size] / share_left
+        highest = -np.inf
+        for k in range(CANDIDATES):
+            v = values[k, column] ** 2
+            weights[k] = 1 / math.sqrt(1 + v * s)
+            exponent = values[k, count + column] + 0.5 * v * (q * weights[k]) ** 2
+            exponents[k] = exponent if exponent < np.inf else -np.inf
+            highest = max(highest, exponents[k])
+        total = 0.0
+        for k in range(CANDIDATES):
+            if exponents[k] > -np.inf:
+                total += weights[k] * math.exp(exponents[k] - highest)
+            weights[k] = total
+        threshold = total * rng.random()
+        for k in range(CANDIDATES):
+            if threshold < weights[k]:
+                chosen[column] = k
+                break
+        after = values[chosen[column], column] ** 2
+        if after == before:
+            continue
+        factor = (after - before) / (share_left + after * own[j])
+        for i in range(j + 1, size + 1):
+            pivot_row[i] = own[i]
+        for i in range(j + 1, size):
+            multiple = factor * pivot_row[i]
+            for k in range(np.uint64(i), np.uint64(size + 1)):  # unsigned, so that it vectorises
+                products[i, k] -= multiple * pivot_row[k]
+
+
+@entry_point
+def move_given_coefficients(
+    program: Pointers,
+    position: FloatArray,
+    places: IntArray,
+    steps: FloatArray,
+    coefficients: FloatArray,
+    squares: float,
+    count: float,
+    rng: np.random.Generator,
+    values: FloatArray,
+    accepted: FloatArray,
+) -> None:
+    """Metropolis steps of the global scales at `places`, one by one. They cost no linear algebra.
+
+    `squares` is the residual sum over `count` rows. The first row of `values` is left as the
+    program's at the new position, and `accepted` says which steps were.
+    """
+    point, current = position.reshape(1, -1), -np.inf
+    for move in range(-1, len(places)):  # the first only finds the present density
+        place = places[max(move, 0)]
+        before = position[place]
+        if move >= 0:
+            position[place] += steps[move] * rng.standard_normal()
+        log_density = call_target(program, point, 0, values, 1)
+        noise = values[1, -1]
+        log_density -= count * math.log(noise) + 0.5 * squares / noise**2
+        for j in range(len(coefficients)):
+            sd = abs(values[1, j])
+            log_density -= math.log(sd) + 0.5 * (coefficients[j] / sd) ** 2
+        is_accepted = move < 0 or log_density - current > -rng.standard_exponential()
+        if is_accepted:
+            current = log_density
+            for j in range(values.shape[1]):
+                values[0, j] = values[1, j]
+        else:
+            position[place] = before
+        if move >= 0:
+            accepted[move] = is_accepted
