@@ -131,7 +131,7 @@ def split_at_external(log_density: Node, x: Node, threads: int | None) -> SplitD
     def parts(points: FloatArray) -> Parts:
         return Parts(*evaluate_draws(outputs, {x: points}))
 
-    chain_rule = _chain_rule(*outputs, x) if x.size > _MOST_FOR_DIFFERENCES else None
+    chain_rule = _chain_rule(rest, node.args[0], x) if x.size > _MOST_FOR_DIFFERENCES else None
 
     def split_with(function: ExternalFunction) -> SplitDensity:
         overhead = _INSTRUCTIONS_PER_NODE * len(topological(outputs)) + _INSTRUCTIONS_PER_CALL

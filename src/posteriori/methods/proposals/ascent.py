@@ -78,7 +78,7 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
         if slope @ slope < (near if is_steady else _NEAR_THE_MODE):
             if _lie_within(curvatures, _TRUSTED_CURVATURES):
                 gaussian = Gaussian(point + scale @ slope, scale)
-                return Laplace(gaussian, value + slope @ slope / 2, converged=True)
+                return Laplace(gaussian, value + float(slope @ slope) / 2, converged=True)
         elif spares_hessians:
             known = np.array([value]), slope[None]
             (point,), _ = ascend(density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, known=known)
