@@ -21,7 +21,7 @@ from posteriori.model.reuse.appending import (
     require_same_codes,
     require_same_fitted_rows,
 )
-from posteriori.model.reuse.comparing import arbitrary_point
+from posteriori.model.reuse.comparing import arbitrary_point, checksum_of_distributions
 from posteriori.model.reuse.continuing import continued, not_continued
 from posteriori.model.reuse.holding import HeldFunction, ModelFunction
 from posteriori.model.reuse.proof import OpaqueTrace, RowProof
@@ -146,6 +146,8 @@ class FunctionRecipe:
             trace = self._replay(data)  # perhaps with other predictors
             require_same_codes(self._replay, latest, data, trace, columns, proof.obstacle)
             model = trace.builder.finish()
+        elif self.is_driven_recurrence:
+            model = self._after_fitted_rows(data, frozenset(latest.trace.builder.named))
         else:
             model = continued(self._replay, latest, data, columns, proof.obstacle)
             data = {name: x for name, x in data.items() if name not in settled.outcomes}
@@ -174,6 +176,25 @@ class FunctionRecipe:
         proof = self.row_proof()
         if not proof.holds and self._has_rows and self._names_free_of_order is None:
             raise not_continued(proof.obstacle)
+
+    @cached_property
+    def is_driven_recurrence(self) -> bool:
+        """Whether a recurrence runs along the rows, and no outcome enters any distribution."""
+        settled, latest = self._fitted
+        proof = self.row_proof()
+        if proof.holds or not self._has_rows or not settled.outcomes:
+            return False
+        leaves = [x for seen in latest.trace.all_rows for x in seen.distribution.leaves()]
+        nodes = topological(leaf for leaf in leaves if type(leaf) is Node)
+        if not (proof.has_recurrence or any(node.op == "scan" for node in nodes)):
+            return False
+        unseen = {name: np.full(latest.data[name].shape, np.nan) for name in settled.outcomes}
+        try:
+            with_outcomes, without = self._replay(latest.data), self._replay(latest.data | unseen)
+        except (ValueError, TypeError, LookupError):
+            return False
+        is_driven = checksum_of_distributions(with_outcomes) == checksum_of_distributions(without)
+        return is_driven and self._names_free_of_order is None
 
     def with_other_predictors(self) -> Iterator[Model]:
         """Models with the fitted unknowns, in each of which some predictor has other values."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from posteriori.inference.plan.plan import AppliedRepair, Plan
 from posteriori.inference.problems import Kind
-from posteriori.inference.repairs.bases import larger_bases, rescale_loss
+from posteriori.inference.repairs.bases import finer_solver, larger_bases, rescale_loss
 from posteriori.inference.repairs.changes import (
     Change,
     chains_for_grid,
@@ -61,6 +61,7 @@ _FAILED_QUADRATURE = {Kind.TOO_FEW_NODES, Kind.MODES_IN_GROUPS, Kind.SEVERAL_MOD
 REPAIRS: dict[str, Repair] = {
     "widen defaults": Repair({Kind.MISJUDGED_DEFAULTS}, widen_defaults, Timing.AT_ONCE),
     "larger bases": Repair({Kind.LIMITING_BASIS}, larger_bases, Timing.AT_ONCE),
+    "finer solver": Repair({Kind.SOLVER_ERROR}, finer_solver, Timing.AT_ONCE),
     "more nodes": Repair({Kind.TOO_FEW_NODES}, more_nodes, Timing.AT_ONCE),
     "chains for the quadrature": Repair(_FAILED_QUADRATURE, chains_for_quadrature, Timing.AT_ONCE),
     "chains for the proposals": Repair(_FAILED_PROPOSALS, chains_for_proposals, Timing.AT_ONCE),

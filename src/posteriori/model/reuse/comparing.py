@@ -102,6 +102,12 @@ def checksums(trace: Trace) -> dict[str, int]:
     return {title: checksum(part, known) for title, part in parts.items()}
 
 
+def checksum_of_distributions(trace: Trace) -> int:
+    """A number that follows from the priors and the rows' distributions, but not their values."""
+    priors = [unknown.prior for unknown in trace.builder.unknowns]
+    return checksum([priors, [observed.distribution for observed in trace.all_rows]])
+
+
 def own_densities(trace: Trace) -> dict[str, int]:
     """A number for each log density that a user's class computes, from whatever that reads."""
     builder = trace.builder

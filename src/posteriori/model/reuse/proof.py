@@ -69,6 +69,7 @@ class RowProof:
     witness: Witness | None = None
     checksum: int = 0
     priors_read_rows: bool = True
+    has_recurrence: bool = False  # also one of data alone, which other runs work out at once
 
     @property
     def holds(self) -> bool:
@@ -97,7 +98,9 @@ def prove(function: HeldFunction, fitted: Run, columns: frozenset[str]) -> RowPr
     for use in trace.uses:
         if not reach.is_by_row(use.node, use.axis):
             causes = (ledger.mixed.get(node) for node in topological([use.node]))
-            return RowProof(next(filter(None, causes), use.description), from_rows)
+            obstacle = next(filter(None, causes), use.description)
+            has_scan = any(node.op == "scan" for node in topological(x.node for x in trace.uses))
+            return RowProof(obstacle, from_rows, has_recurrence=has_scan)
     if not _is_the_fitted_model(trace, fitted, witness):
         return RowProof.failed("a step that depends on the number of rows", fitted.trace)
     priors_read_rows = any(reach.reads_rows(leaf) for leaf in trace.leaves_of_priors)

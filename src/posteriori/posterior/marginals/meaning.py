@@ -112,7 +112,8 @@ class About:
     """The rows that an answer is averaged over, and the kind of `groups` of each grouping.
 
     `column` is the one that was set in every row, or moved a little if the answer `is_slope`.
-    `by` has those that form subgroups.
+    `by` has those that form subgroups. If a row `carries_over` to later ones, the column was
+    changed in the whole series.
     `undetermined` is "blank" if some values are NaN because no data bear on them, "prior" if
     some rest on the user's own priors alone, and "unchecked" if the rows to tell are not at hand.
     """
@@ -125,6 +126,7 @@ class About:
     by: tuple[str, ...] = ()
     undetermined: Mark | None = None
     is_slope: bool = False
+    carries_over: bool = False
 
     def __str__(self) -> str:
         text = f"over {self.rows:,} {self.source} row{'' if self.rows == 1 else 's'}"
@@ -136,6 +138,9 @@ class About:
             text += f", within each {' and '.join(self.by)}"
         if self.column is not None and not self.is_slope:
             text += f", with {self.column} set to each value"
+        if self.column is not None and self.carries_over:
+            text += f", with {self.column} changed" if self.is_slope else ""
+            text += " in the whole series, carry-over included"
         return f"{text}, for {self.whom}" if self.whom else text
 
     @property

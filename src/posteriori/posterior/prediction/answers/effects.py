@@ -18,7 +18,7 @@ from posteriori.posterior.prediction.answers import columns
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.means import answer, checked_values, each_scenario
 from posteriori.posterior.prediction.answers.question import Question
-from posteriori.posterior.prediction.answers.scenarios import Scenarios
+from posteriori.posterior.prediction.answers.series import scenarios_for
 from posteriori.posterior.prediction.answers.slopes import below_and_above
 from posteriori.posterior.prediction.one_outcome import about
 
@@ -40,7 +40,7 @@ def effect(
     fit, var = about(fit, var)
     compared = _compared_values(fit, name, values, data, ratio)
     question = Question(name, by, data, weights, balanced, var, groups)
-    scenarios = Scenarios(fit, question, None if compared is None else compared[0])
+    scenarios = scenarios_for(fit, question, None if compared is None else compared[0])
     estimability = Estimability(scenarios)
     if compared is None:
         scale, names = scenarios.scale.after("slope", per=name), ["slope"]

@@ -22,6 +22,7 @@ from posteriori.posterior.prediction.answers import columns, scales
 from posteriori.posterior.prediction.answers.estimability import Estimability, Undetermined
 from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
+from posteriori.posterior.prediction.answers.series import scenarios_for
 from posteriori.posterior.prediction.one_outcome import about
 from posteriori.posterior.prediction.predictive import shape_of
 
@@ -49,7 +50,7 @@ def means(
     """
     fit, var = about(fit, var)
     settings = values_to_set(fit, name, values, data)
-    scenarios = Scenarios(
+    scenarios = scenarios_for(
         fit, Question(name, by, data, weights, balanced, var, groups), settings[0]
     )
     estimability = Estimability(scenarios)

@@ -13,6 +13,7 @@ from posteriori.arrays import FloatArray
 from posteriori.data import Table
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbols_in
+from posteriori.graph.by_row import row_functions_in
 from posteriori.graph.slicing import elements
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
@@ -27,6 +28,7 @@ from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import columns, groups, scales, sums
 from posteriori.posterior.prediction.answers.question import Question, RowChoice
 from posteriori.posterior.prediction.answers.quick_means import Largest, QuickMeans, Ratings
+from posteriori.posterior.prediction.answers.rows import WeightedRows
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.predictive import (
     Target,
@@ -62,25 +64,44 @@ class Scenarios:
 
     def __init__(self, fit: Fit, question: Question, first: object = None) -> None:
         columns.require_model(fit)
-        if isinstance(fit.model.recipe, FunctionRecipe):
-            fit.model.recipe.require_independent_rows()
+        self.fit, self.question = fit, question
+        self._require_rows_apart()
         if question.column in question.by_columns and first is not None:
             raise ModelError(
                 f"{question.column!r} is set in every row, so it cannot also form subgroups. For "
                 f"the rows as they are, write means(by={question.column!r})."
             )
-        self.fit, self.question = fit, question
         choice = RowChoice(fit, question, first)
         weighted, counted_by = choice.weighted()
         self.kinds = choice.kinds(weighted)
         self._count, self._counted_by = weighted.count, counted_by
-        self.rows = choice.distinct(weighted, self.kinds)
+        self.rows = self._merged(choice, weighted)
         self.first = self.at(first)
         self.scale = scales.scale_of(fit, self.first.target, question.var)
         if question.groups is None and not self._has_average():
             self.kinds = {}
-            self.rows = choice.distinct(weighted, self.kinds)
+            self.rows = self._merged(choice, weighted)
             self.first = self.at(first)
+
+    def _require_rows_apart(self) -> None:
+        if isinstance(self.fit.model.recipe, FunctionRecipe):
+            self.fit.model.recipe.require_independent_rows()
+
+    def _merged(self, choice: RowChoice, weighted: WeightedRows) -> WeightedRows:
+        return choice.distinct(weighted, self.kinds)
+
+    @property
+    def table(self) -> Table:
+        """The rows in which the column is set."""
+        return self.rows.table
+
+    def of_rows(self, values: FloatArray) -> FloatArray:
+        """From a value for each row of the `table`, one for each of the `rows`."""
+        return values
+
+    def steps_for_slopes(self, steps: FloatArray) -> FloatArray:
+        """How far to move each row of the `table`, given the `steps` that suit it alone."""
+        return steps
 
     @property
     def about(self) -> About:
@@ -102,9 +123,10 @@ class Scenarios:
     def at(self, value: object) -> Scenario:
         """The scenario with the column at one value in all rows; for None, as the rows have it."""
         if value is None:
-            return self.of_table(self.rows.table)
+            return self.of_table(self.table)
         try:
-            return self.with_column(np.repeat(columns.as_column([value]), self.rows.count, 0))
+            count = self.table.rows or self.rows.count
+            return self.with_column(np.repeat(columns.as_column([value]), count, 0))
         except DataError as error:
             setting = f"{self.question.column!r} set to {value!r}"
             raise DataError(f"With {setting} in every row: {error}") from None
@@ -112,7 +134,7 @@ class Scenarios:
     def with_column(self, values: np.ndarray) -> Scenario:
         """The scenario with a value of the column for each row."""
         changed = {str(self.question.column): values}
-        return self.of_table(populations.with_columns(self.rows.table, changed))
+        return self.of_table(populations.with_columns(self.table, changed))
 
     def of_table(self, table: Table) -> Scenario:
         """The scenario of any rows."""
@@ -243,13 +265,17 @@ class Scenarios:
         return None if quick is None else quick.ratings(of_each_category)
 
     def _has_average(self) -> bool:
-        """Some functions' groups have no average, as when a row depends on two of them."""
+        """Some functions' groups have no average, as when a row depends on two of them.
+
+        Nor is one taken unasked if each of its points must solve differential equations anew.
+        """
         try:
-            if self._ratings(self.first, lambda sd: 0.0) is None:
-                self.expected(self.first, lambda sd: 0.0)
+            if self._ratings(self.first, lambda sd: 0.0) is not None:
+                return True
+            averaged = self.expected(self.first, lambda sd: 0.0)
         except ModelError:
             return False
-        return True
+        return _solutions_in(averaged) <= _solutions_in(self.first.target)
 
     def _in_fitted_unknowns(self, node: Node, model: Model) -> Node | None:
         """The node in the fitted model's symbols, in which a closed form keeps it exact."""
@@ -264,6 +290,11 @@ class Scenarios:
                 return None
             twins[own] = twin
         return substitute([node], twins)[0] if twins else None
+
+
+def _solutions_in(target: Target) -> int:
+    """How many differential equations it solves."""
+    return len(row_functions_in([as_node(leaf) for leaf in leaves_of(target)]))
 
 
 def _as_expression(target: Target) -> Node | None:

@@ -9,12 +9,13 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.errors import DataError, ModelError
-from posteriori.graph import Node
+from posteriori.graph import Node, as_node
+from posteriori.graph.by_row import row_functions_in
 from posteriori.inference.recipes import formula_of
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.scenarios import Average, Scenario, Scenarios
-from posteriori.posterior.prediction.predictive import expected_blocks, shape_of
+from posteriori.posterior.prediction.predictive import expected_blocks, leaves_of, shape_of
 
 # The step of a central difference, as a share of the column's spread.
 _RELATIVE_STEP = 1e-5
@@ -24,6 +25,8 @@ _LEAST_STEP = 1e3
 _JUMP_TOLERANCE = 0.01
 # As a share of the outcome, a change this small is rounding.
 _ROUNDING = 1e-13
+# As a share of the outcome, what it may change by if an adaptive solver takes one step more.
+_SOLVER_NOISE = 1e-4
 # Rows that are moved through the column's range in search of a jump between the fitted values.
 _SEARCHED_ROWS = 16
 # Intervals of each search. The next search covers the two where the outcome bends most.
@@ -38,9 +41,9 @@ _KEPT_SHARE = 0.1
 def below_and_above(scenarios: Scenarios, estimability: Estimability) -> list[Average]:
     """Two sums over the rows, whose difference is the average slope."""
     fit, rows, name = scenarios.fit, scenarios.rows, str(scenarios.question.column)
-    x = np.broadcast_to(rows.table.numbers(name), rows.count)
+    x = np.broadcast_to(scenarios.table.numbers(name), scenarios.table.rows or rows.count)
     fitted = fit.table.numbers(name)
-    step = _steps(x, fitted)
+    step = scenarios.steps_for_slopes(_steps(x, fitted))
     try:
         sides = [scenarios.with_column(x - step), scenarios.with_column(x + step)]
     except DataError as error:  # the rows themselves have passed
@@ -62,7 +65,7 @@ def below_and_above(scenarios: Scenarios, estimability: Estimability) -> list[Av
         low, high = min(x.min(), np.nanmin(fitted)), max(x.max(), np.nanmax(fitted))
         if _jumps_at_rows(scenarios, sides, near) or _jumps_between(scenarios, low, high):
             _refuse_slope(name, [] if formula is None else formula.outline.steps_in(name))
-    width = (x + step) - (x - step)
+    width = scenarios.of_rows((x + step) - (x - step))
     for side in sides:
         estimability.add(side, (np.nanstd(fitted) or 1.0) / width)
     largest_sds: list[float] = []
@@ -127,7 +130,8 @@ def _jumps_between(scenarios: Scenarios, low: float, high: float) -> bool:
         every, sharpest = np.arange(len(chosen)), bends.argmax(1)
         lows, highs = grid[every, sharpest], grid[every, sharpest + 2]
         sizes.append(bends.max(1))
-    rounding = 1e3 * _ROUNDING * np.nanmax(np.abs(outcomes))
+    is_solved = row_functions_in([as_node(leaf) for leaf in leaves_of(scenario.target)])
+    rounding = (_SOLVER_NOISE if is_solved else 1e3 * _ROUNDING) * np.nanmax(np.abs(outcomes))
     return bool(((sizes[-1] > _KEPT_SHARE * sizes[1]) & (sizes[-1] > rounding)).any())
 
 
