@@ -89,6 +89,17 @@ def test_a_prior_in_conflict_with_the_data_gives_way_to_nuts():
     assert "NUTS for HMC" in repairs_of(post)
 
 
+def test_a_second_mode_of_another_unknown_is_found():
+    def squared(m, g, h, x, k):
+        m.s, m.t, m.root = po.HalfNormal(1), po.HalfNormal(1), po.Normal(0, 1)
+        m.a, m.c = po.Normal(0, m.s).per(g), po.Normal(0, m.t).per(h)
+        m.observe(k, po.Poisson(np.exp(m.a[g] + m.c[h] + (m.root**2 - 2) * x)))
+
+    post = po.fit(squared, DATA, seed=1)
+    assert "NUTS for HMC" in repairs_of(post)
+    assert (post["root"].draws > 0).mean() == pytest.approx(0.5, abs=0.1)
+
+
 def test_a_likelihood_without_a_finite_start_is_left_to_nuts():
     def bounded(m, g, y):
         m.s = po.HalfNormal(1)

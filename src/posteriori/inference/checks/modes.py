@@ -182,23 +182,24 @@ def _check_whitened(plan: Plan, solution: Solution) -> Verdict:
     """Any sign of another mode is a doubt, which hands the model to NUTS and its own search."""
     run = solution.measurements
     assert plan.whitened is not None and isinstance(run, ChainRun)
-    doubted = Verdict(doubts=(Problem(Kind.SEVERAL_MODES, "There may be another mode."),))
     if shows_conflict(plan.integrated_model, solution.few_draws(1)):
-        return doubted
+        return Verdict(doubts=(Problem(Kind.SEVERAL_MODES, "A prior conflicts with the data."),))
     hierarchy = plan.whitened.hierarchy
     if hierarchy.is_plain and is_concave(hierarchy.predictors[0].reading.likelihood.terms):
         return Verdict(note="No prior conflicts with the data, so there is no other mode.")
 
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 
-    density = plan.whitened.density
+    density = plan.whitened.without_funnels(run.draws)
     chains, length, _ = run.draws.shape
     most = max(_MOST_SEARCHED_NUMBERS // (chains * density.size), 2)
     points = run.draws[:, :: math.ceil(length / most)].astype(float)
     sample = Sample(density, points, cost=chains * length * plan.whitened.target.gradient_cost)
     suspicions = Suspicions(spans_modes=False, conflict=False, any_shape=bool(plan.model.factors))
     found = search_for_modes(plan, sample, suspicions, np.empty((0, density.size)))
-    return doubted if len(found.modes) > 1 else _no_other_mode(found.starts)
+    if len(found.modes) < 2:
+        return _no_other_mode(found.starts)
+    return Verdict(doubts=(_several_modes(plan, found.modes, _remedy(plan)),))
 
 
 def _remedy(plan: Plan) -> str:

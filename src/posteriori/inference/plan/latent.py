@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.graph import as_node, symbols_in
+from posteriori.graph.structure import take
 from posteriori.inference.density import density_of
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.model import Model
+from posteriori.model.model import Draws
 from posteriori.reductions.analysis.latent import STRUCTURED
 from posteriori.reductions.gaussian.limits import Unsuitable
 
@@ -21,7 +24,11 @@ if TYPE_CHECKING:
 # Without a structured prior, NUTS is done with a smaller model before this sampler has loaded.
 _FEWEST_ROWS = 250
 _FEWEST_UNKNOWNS = 20
-_MOST_GRADIENTS_PER_FACTOR = 40  # beyond them, even long trajectories of NUTS cost less
+# If a factorisation costs more gradients than this, NUTS is quicker. Its trajectories are long
+# where an effect has many unknown scales, as the weights of a Gaussian process have.
+_MOST_GRADIENTS_PER_FACTOR = 4
+_MOST_WITH_MANY_SCALES = 40
+_WALL = 10.0  # nats for each coordinate, one range of the draws beyond their end
 _PRIOR_DRAWS = 15  # whose median is the first guess at the hyperparameters
 
 
@@ -32,6 +39,30 @@ class Whitened(NamedTuple):
     density: UnconstrainedDensity
     target: LatentTarget
     start: Start
+
+    def hyperparameters_at(self, points: FloatArray) -> Draws:
+        """The values of the unknowns other than the effects, at rows of points."""
+        effects = {member.unknown.name for member in self.hierarchy.members}
+        return {name: x for name, x in self.density.draws(points).items() if name not in effects}
+
+    def without_funnels(self, draws: FloatArray) -> UnconstrainedDensity:
+        """The density with walls that keep the effects' scales within the range of the draws.
+
+        An optimiser would otherwise take the scales to 0, where the density is high but thin.
+        """
+        coordinates = self.density.coordinates
+        scales = symbols_in(
+            x for member in self.hierarchy.members for x in member.precision.factors
+        )
+        if not scales:
+            return self.density
+        places = np.sort(np.concatenate([coordinates.places[scale].ravel() for scale in scales]))
+        values, x = draws[..., places].astype(float), take(coordinates.x, places)
+        lowest, highest = values.min((0, 1)), values.max((0, 1))
+        beyond = (np.maximum(lowest - x, 0) + np.maximum(x - highest, 0)) / (
+            highest - lowest + 1e-9
+        )
+        return self.density.times(as_node(-_WALL * self.density.size * np.sum(beyond**2)))
 
 
 def whitened(model: Model) -> Whitened | None:
@@ -56,7 +87,9 @@ def whitened(model: Model) -> Whitened | None:
     try:
         approximation = Approximation(hierarchy, density.coordinates, density.target)
         target = approximation.latent
-        is_expensive = target.factor_cost > _MOST_GRADIENTS_PER_FACTOR * target.gradient_cost
+        has_many_scales = any(member.has_many_scales for member in hierarchy.members)
+        most = _MOST_WITH_MANY_SCALES if has_many_scales else _MOST_GRADIENTS_PER_FACTOR
+        is_expensive = target.factor_cost > most * target.gradient_cost
         if is_expensive and len(approximation.hyperparameters) and not is_structured:
             return None
         start = pilot_fit(approximation, _first_guess(density, hierarchy), density.is_logarithm())

@@ -218,7 +218,19 @@ def nuts_for_hmc(plan: Plan, solution: Solution) -> Change | None:
     diverges = isinstance(run, ChainRun) and run.share_of(DIVERGENT) > FEW_DIVERGENCES
     if not kinds or (diverges and not plan.small_steps):
         return None  # smaller steps come first
-    return Change(with_nuts(afresh(plan)), "Tried HMC first, which did not pass every check.")
+    reason = "Tried HMC first, which did not pass every check."
+    found = next((found for found in solution.doubts if isinstance(found, SeveralModes)), None)
+    if found is None or plan.whitened is None:
+        return Change(with_nuts(afresh(plan)), reason)
+    within = "Chose NUTS, to sample within each of the modes that a search found."
+    changed = replace(afresh(plan), method=Method.NUTS, reason=within, whitened=None)
+    if all(member.precision.constraints is None for member in plan.whitened.hierarchy.members):
+        return Change(replace(changed, modes=found.modes, mode_splits=1), reason)
+    # Only HMC keeps that density within its constraints. Chains that start in each mode show them.
+    in_turn = np.arange(plan.settings.chains) % len(found.modes)
+    centres = np.array([found.modes[k].gaussian.mean for k in in_turn])
+    earlier = plan.whitened.hyperparameters_at(centres)
+    return Change(with_density(replace(changed, reparameterisations={}, earlier=earlier)), reason)
 
 
 def nuts_for_scale_mixture(plan: Plan, solution: Solution) -> Change | None:

@@ -36,6 +36,12 @@ class Member(NamedTuple):
         """Whether its prior and its scale in the predictor are known."""
         return not symbols_in([self.regressor.scale, *self.precision.factors])
 
+    @property
+    def has_many_scales(self) -> bool:
+        """Whether its prior or its scale in the predictor has several unknown numbers."""
+        scales = [self.regressor.scale, *self.precision.factors]
+        return any(x is not None and x.size > 1 and x.op != "constant" for x in scales)
+
 
 class Predictor(NamedTuple):
     """A `reading` of the model, with its `members`. Only hyperparameters enter the `others`."""
