@@ -135,7 +135,7 @@ def test_another_librarys_notation_gives_the_same_fit_also_once_saved(
         ("k | weights(n) + weights(x) ~ 1", {}, "each stand once"),
         ("k | trials(n) ~ x", {}, "choose the family binomial"),
         ("k ~ x", {"family": "poisson(log)", "link": "identity"}, "leave link= out"),
-        ("k ~ bs(x, df=4)", {}, r"Write s\(x\)"),
+        ("k ~ bs(x, df=4)", {}, "not supported. It is a spline without a penalty"),
         ("k ~ poly(x, 2, raw=TRUE)", {}, "for raw powers"),
         ("k ~ I(x > '2020-01-01')", {}, "needs dates such as 2024-01-31, unlike 'x'"),
     ],

@@ -294,6 +294,11 @@ class FormulaRecipe:
         self, table: Table, sides: dict[str, RightSide], options: dict[str, Tree], predicting: bool
     ) -> Table:
         names = self.statement.columns(sides, predicting)
+        if "Intercept" in names and "Intercept" not in table and not self.memory:
+            raise ModelError(
+                "brms's spelling 0 + Intercept is not supported. Leave it out for the same model: "
+                "a stated prior of Intercept is always that of the uncentred one."
+            )
         used = table.select([*names, *(name for tree in options.values() for name in tree.columns)])
         used = used if predicting else self.statement.main.with_open_ends(used)
         return used.in_zones(settled_zones(self.memory))

@@ -44,7 +44,7 @@ def test_oesophageal_cancer_by_alcohol_agrees_with_importance_sampling():
     weights = stats.norm.pdf(log_odds[:, 0], 0, 3) * stats.norm.pdf(whole / 3) / whole**2
     weights *= (steps > 0).all(1)
     means = post.means("alcgp")
-    assert list(means.labels[0]) == doses
+    assert list(means.labels) == doses
     pairs = [
         (post["mo(alcgp)"], whole / 3),
         (post["simplex(mo(alcgp))"], steps / whole[:, None]),
@@ -87,7 +87,7 @@ def test_an_id_shares_the_steps():
 )
 def test_the_steps_run_between_the_levels(term, steps):
     found = po.prior(f"y ~ {term}", ROWS, seed=1, draws=10)
-    assert list(found[f"simplex({term})"].labels[0]) == steps
+    assert list(found[f"simplex({term})"].labels) == steps
 
 
 def test_a_cox_model_with_a_frailty_takes_it():

@@ -84,8 +84,10 @@ _SIGNATURES = {
 _FACTOR_OF_LISTED_LEVELS = "x levels? ref? ordered?"
 # What to write for the functions and arguments of other libraries.
 _INSTEAD = {
-    **dict.fromkeys(("bs", "ns", "cr", "cc", "rcs"), "s(x), or s(x, k=20) for more knots"),
-    **dict.fromkeys(("as.numeric", "as.integer"), "I(1 * x), in which true is 1 and false is 0"),
+    **dict.fromkeys(
+        ("as.numeric", "as.integer"),
+        "I(1 * x) if x is true or false; the codes of a factor are not supported",
+    ),
     **dict.fromkeys(("mvbind", "bf"), "it first, as in mvbind(y1, y2) ~ x or bf(y ~ x, sigma ~ x)"),
     "set_rescor": "it beside the formula, as in bf(mvbind(y1, y2) ~ x) + set_rescor(FALSE)",
     # The structures of R's mmrm. Those with a final h, and us(), have an sd for each visit.
@@ -104,8 +106,15 @@ _INSTEAD = {
 }
 
 
-# The calls of R's survival that state another model than any here, and how the nearest differs
-_OF_SURVIVAL = {
+# The calls of other libraries that state another model than any here, and how the nearest differs
+_OTHER_MODELS = {
+    **dict.fromkeys(
+        ("bs", "ns", "cr", "cc", "rcs"), "It is a spline without a penalty, and s(x) one with it."
+    ),
+    **dict.fromkeys(("cs", "cse"), "Here a predictor shifts all cutpoints alike."),
+    "mmc": "Here all members of a row share its predictors.",
+    "sar": "No term here states a simultaneous autoregression.",
+    "fcor": "No term here gives the residuals a known covariance.",
     **dict.fromkeys(
         ("frailty", "frailty.gamma", "frailty.t", "frailty.gaussian"),
         "(1 | g) is a log-normal frailty, as in coxme; that of frailty(g) is by default gamma.",
@@ -171,8 +180,8 @@ def _signature(call: Tree, unnamed: list[Tree], named: dict[str, Tree]) -> str:
 
 
 def _refuse_unknown(call: Tree, terms: Collection[str]) -> NoReturn:
-    if call.name in _OF_SURVIVAL:
-        raise ModelError(f"{call.text} is not supported. {_OF_SURVIVAL[call.name]}")
+    if call.name in _OTHER_MODELS:
+        raise ModelError(f"{call.text} is not supported. {_OTHER_MODELS[call.name]}")
     raise ModelError(
         f"A formula cannot call {call.name!r}; compute it as a column of the data. "
         f"{suggest(call.name, [*_SIGNATURES, *terms], 70)}"

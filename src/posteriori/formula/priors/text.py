@@ -128,6 +128,8 @@ def _value(tree: Tree) -> _Argument:
 def _distribution(call: Tree) -> Prior:
     name = call.name.removeprefix("po.")
     make = _FAMILIES.get(name) or _OF_STAN.get(name)
+    if name == "lasso":
+        raise ModelError("brms's lasso(), whose scale is unknown, is not supported in a formula.")
     if make is None:
         raise ModelError(f"There is no distribution {name!r}. {suggest(name, _FAMILIES, 50)}")
     unnamed = [_value(arg) for arg in call.args if arg.kind != "keyword"]

@@ -1,7 +1,8 @@
 """The compiled moves of single scales.
 
 The `program` takes the coordinates of all scales, and returns their log prior. It writes each
-column's sd, then the log prior of each column's local scales, and last the noise.
+column's sd, then the log prior of each column's local scales, and last the noise. Random numbers
+come in arrays, since handing a generator to compiled code costs as much as these loops.
 """
 
 import math
@@ -23,7 +24,7 @@ def lay_out_candidates(
     position: FloatArray,
     columns: IntArray,
     spacings: FloatArray,
-    rng: np.random.Generator,
+    uniforms: FloatArray,
     points: FloatArray,
     values: FloatArray,
     present: IntArray,
@@ -31,15 +32,16 @@ def lay_out_candidates(
     """Fill `points` with evenly spaced values of each local scale, and `values` by the program.
 
     The `present` value has a random place among them, so any would have led to the same
-    candidates. `columns` has the column of each coordinate, or -1 for a global one.
+    candidates. `columns` has the column of each coordinate, or -1 for a global one. There are
+    `uniforms` for each coordinate, and then for each column.
     """
     for column in range(len(present)):
-        present[column] = int(rng.random() * CANDIDATES)
+        present[column] = int(uniforms[len(position) + column] * CANDIDATES)
     for k in range(len(position)):
         spacing, place = 0.0, 0
         if columns[k] >= 0:
             # Of either sign, so that two local scales of a column move together and apart.
-            uniform = 2 * rng.random() - 1
+            uniform = 2 * uniforms[k] - 1
             spacing = spacings[k] * (uniform + math.copysign(0.5, uniform))
             place = present[columns[k]]
         for candidate in range(CANDIDATES):
@@ -78,7 +80,7 @@ def products_from_inverse(
 
 @entry_point
 def choose_candidates(
-    products: FloatArray, first: int, values: FloatArray, chosen: IntArray, rng: np.random.Generator
+    products: FloatArray, first: int, values: FloatArray, chosen: IntArray, uniforms: FloatArray
 ) -> None:
     """Move `chosen` for each column of a block in turn, with all coefficients integrated out.
 
@@ -106,7 +108,7 @@ def choose_candidates(
             if exponents[k] > -np.inf:
                 total += weights[k] * math.exp(exponents[k] - highest)
             weights[k] = total
-        threshold = total * rng.random()
+        threshold = total * uniforms[column]
         for k in range(CANDIDATES):
             if threshold < weights[k]:
                 chosen[column] = k
@@ -132,32 +134,30 @@ def move_given_coefficients(
     coefficients: FloatArray,
     squares: float,
     count: float,
-    rng: np.random.Generator,
+    exponentials: FloatArray,
     values: FloatArray,
     accepted: FloatArray,
 ) -> None:
     """Metropolis steps of the global scales at `places`, one by one. They cost no linear algebra.
 
-    `squares` is the residual sum over `count` rows. The first row of `values` is left as the
-    program's at the new position, and `accepted` says which steps were.
+    `squares` is the residual sum over `count` rows, and `values` is room for the program. Each of
+    the random `steps` is judged by one of the `exponentials`, and `accepted` says how.
     """
     point, current = position.reshape(1, -1), -np.inf
     for move in range(-1, len(places)):  # the first only finds the present density
         place = places[max(move, 0)]
         before = position[place]
         if move >= 0:
-            position[place] += steps[move] * rng.standard_normal()
+            position[place] += steps[move]
         log_density = call_target(program, point, 0, values, 1)
         noise = values[1, -1]
         log_density -= count * math.log(noise) + 0.5 * squares / noise**2
         for j in range(len(coefficients)):
             sd = abs(values[1, j])
             log_density -= math.log(sd) + 0.5 * (coefficients[j] / sd) ** 2
-        is_accepted = move < 0 or log_density - current > -rng.standard_exponential()
+        is_accepted = move < 0 or log_density - current > -exponentials[move]
         if is_accepted:
             current = log_density
-            for j in range(values.shape[1]):
-                values[0, j] = values[1, j]
         else:
             position[place] = before
         if move >= 0:

@@ -107,14 +107,16 @@ class _Chain:
     def _move_local_scales(self, tuning: _Tuning) -> bool:
         values, chosen = self._values, self._chosen
         outputs = self._points, values, chosen
+        uniforms = self.rng.random(len(self.position) + len(chosen))
         loops.lay_out_candidates(
-            self._pointers, self.position, self.columns, tuning.spacings, self.rng, *outputs
+            self._pointers, self.position, self.columns, tuning.spacings, uniforms, *outputs
         )
         marginal = self.problem.marginal(values[chosen, self._all_columns], values[0, -1])
         if marginal is None:
             return False
+        uniforms = self.rng.random(len(chosen))
         for block in self._blocks:
-            loops.choose_candidates(marginal.products(block), block.start, values, chosen, self.rng)
+            loops.choose_candidates(marginal.products(block), block.start, values, chosen, uniforms)
             if block is not self._blocks[-1]:
                 sds = values[chosen[block], self._all_columns[block]]
                 if not marginal.change_sds(block, sds):
@@ -126,9 +128,11 @@ class _Chain:
     def _move_given_coefficients(self, tuning: _Tuning, adapt: bool) -> None:
         squares = self.problem.residual_squares(self.coefficients)
         given = self.coefficients, squares, self.problem.count
-        moves, outputs = (self._in_turn, tuning.given_steps), (self._values, self._accepted)
+        moves = self._in_turn, tuning.given_steps * self.rng.standard_normal(len(self._in_turn))
+        exponentials = self.rng.standard_exponential(len(self._in_turn))
+        outputs = self._values, self._accepted
         loops.move_given_coefficients(
-            self._pointers, self.position, *moves, *given, self.rng, *outputs
+            self._pointers, self.position, *moves, *given, exponentials, *outputs
         )
         if adapt:
             tuning.given_steps *= _step_factor(self._accepted)
