@@ -102,6 +102,16 @@ def test_each_column_gets_its_own_scale():
     assert columns.tolist() == [-1, *range(COLUMNS), -1]
 
 
+def test_a_conflicting_prior_leads_to_the_search_for_modes():
+    def far_off(m, X, y):
+        m.a, m.sigma = po.Normal(0, 0.1), po.LogNormal(0, 0.01)
+        m.b = po.Laplace(0, 0.01).per(COLUMNS)
+        m.observe(y + 30, po.Normal(m.a + X @ m.b, m.sigma), name="y")
+
+    post = po.fit(far_off, table(5), seed=1, draws=300)
+    assert "NUTS for local scales" in repairs_of(post)
+
+
 def test_nuts_takes_over_where_floats_do_not_suffice():
     with patch.object(marginal, "_SMALLEST_PIVOT", 2.0):
         post = po.fit(lasso, table(5), seed=1, draws=300)

@@ -10,6 +10,7 @@ from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.distributions.regression.inflated import AtBounds
 from posteriori.distributions.regression.quantiles import AsymmetricLaplace
 from posteriori.distributions.regression.skewed import LogLogistic, SkewNormal
+from posteriori.errors import ModelError
 from posteriori.formula.outcomes.hurdles import Hurdle
 from posteriori.graph import Operand
 from posteriori.graph.special import expit, ndtr
@@ -81,6 +82,10 @@ class Family(NamedTuple):
 
     def parameter_named(self, text: str) -> FamilyParameter | None:
         """The further parameter that a formula with this left side is for."""
+        if text == "disc" and self.outcome == "ordered":
+            raise ModelError(
+                "brms's formula for disc, an ordinal discrimination, is not supported."
+            )
         return next((x for x in self.parameters if text in (x.name, *x.aliases)), None)
 
     def to_json(self) -> dict[str, object]:

@@ -67,6 +67,8 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
         return skipped("each worker has searched")
     if plan.density is not None and plan.density.is_log_concave:
         return Verdict(note="The log density is concave, so it has no other mode.")
+    if plan.scale_mixture is not None:
+        return _check_scale_mixture(plan, solution)
     if plan.gibbs is not None:
         return _check_gibbs(plan, solution)
     if plan.whitened is not None:
@@ -152,6 +154,13 @@ def _missed_cases(plan: Plan, sample: Sample) -> Problem | None:
     if not cases.complete or len(cases.modes) > _MOST_CASES:
         return Problem(problem.kind, problem.message)
     return replace(problem, log_shares=tuple(cases.log_shares))
+
+
+def _check_scale_mixture(plan: Plan, solution: Solution) -> Verdict:
+    """A conflict is a doubt, which hands the model to NUTS and its own search."""
+    if shows_conflict(plan.integrated_model, solution.few_draws(1)):
+        return Verdict(doubts=(Problem(Kind.SEVERAL_MODES, "There may be another mode."),))
+    return skipped("no prior conflicts with the data, and the chains' starts were dispersed")
 
 
 def _check_gibbs(plan: Plan, solution: Solution) -> Verdict:
