@@ -41,7 +41,7 @@ def new_network():
 
 
 def train(net, loader):
-    optimiser = torch.optim.Adam(net.parameters(), lr=0.003)
+    optimiser = torch.optim.Adam(net.parameters(), lr=0.003, fused=True)
     for _ in range(100):
         for x, y in loader:
             optimiser.zero_grad()
@@ -50,7 +50,7 @@ def train(net, loader):
     return net
 
 
-def compare(seed):
+def compare(seed, draws=30, members=5):
     torch.manual_seed(seed)
     loader, (x_valid, y_valid), (x_test, y_test), unseen = split_digits()
     net = train(new_network(), loader)
@@ -67,9 +67,13 @@ def compare(seed):
             neural.laplace(net, loader, layers="all", validation=[(x_valid, y_valid)]).predict
         ),
         "SWAG": lambda: neural.swag(net, loader).predict,
-        "SGLD": lambda: neural.sgld(net, loader).predict,
-        "SGLD, temperature 0.1": lambda: neural.sgld(net, loader, temperature=0.1).predict,
-        "ensemble of 5": lambda: neural.ensemble(net, loader, train=train).predict,
+        "SGLD": lambda: neural.sgld(net, loader, draws=draws).predict,
+        "SGLD, temperature 0.1": lambda: (
+            neural.sgld(net, loader, draws=draws, temperature=0.1).predict
+        ),
+        f"ensemble of {members}": lambda: (
+            neural.ensemble(net, loader, members=members, train=train).predict
+        ),
     }
     for name, fit in methods.items():
         start = time.process_time()

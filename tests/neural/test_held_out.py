@@ -101,6 +101,57 @@ def test_a_given_noise_is_kept(fit):
     assert fit(net, training, "regression", noise_sd=0.3, validation=validation).noise_sd == 0.3
 
 
+@cache
+def two_outputs(noise_sds):
+    """A least-squares line for two outcomes, and its training, validation and test batches."""
+    torch.manual_seed(0)
+    x = torch.randn(3000, 2)
+    y = (x + torch.randn(3000, 2)) * torch.tensor(noise_sds)
+    net = nn.Linear(2, 2, bias=False)
+    net.weight.data = torch.linalg.lstsq(x[:500], y[:500]).solution.T.contiguous()
+    cuts = [500, 1000]
+    return net, *([part] for part in zip(x.tensor_split(cuts), y.tensor_split(cuts), strict=True))
+
+
+@every_method
+@pytest.mark.parametrize("validated", [True, False])
+def test_outputs_of_unequal_noise_each_get_their_own(fit, validated, tmp_path):
+    net, training, validation, [(x, y)] = two_outputs((0.1, 1.0))
+    post = fit(net, training, "regression", validation=validation if validated else None)
+    mean, sd = post.predict(x)
+    # An rms from 500 rows errs by 3.2%, and one from 2,000 by half that.
+    assert_close(((y - mean) / sd).square().mean(0).sqrt(), torch.ones(2), atol=0.14, rtol=0)
+    total, noise, model = post.uncertainty(x)
+    assert_close(total, sd**2)
+    assert_close(noise[0].sqrt(), post.noise_sd * torch.tensor(post.output_scales))
+    assert_close(post.output_moments(x)[1].diagonal(dim1=1, dim2=2), model)
+    post.save(tmp_path / "post")
+    assert torch.equal(neural.load(tmp_path / "post", net).predict(x).sd, sd)
+
+
+def test_outputs_share_a_noise_that_is_equal_or_given():
+    net, training, validation, _ = two_outputs((1.0, 1.0))
+    assert neural.laplace(net, training, "regression", validation=validation).output_scales is None
+    net, training, validation, _ = two_outputs((0.1, 1.0))
+    post = neural.laplace(net, training, "regression", noise_sd=1, validation=validation)
+    assert post.output_scales is None
+
+
+@every_method
+def test_the_training_rows_are_refused_as_validation_rows(fit):
+    net, [(x, y)], _, _ = overfitted("regression")
+    loader = batches(x, y, 50, shuffle=True)
+    for same in (loader, batches(x, y, 10), [(x, y)]):
+        with pytest.raises(DataError, match="holds the training rows"):
+            fit(net, loader, "regression", validation=same)
+
+
+def test_samplers_may_split_one_data_set():
+    net, _, [(x, y)], _ = overfitted("regression")
+    first, second = (batches(x, y, 50, sampler=range(k, 500, 2)) for k in (0, 1))
+    assert neural.laplace(net, first, "regression", validation=second).noise_sd > 0.5
+
+
 def test_a_given_prior_is_kept_and_the_noise_fitted():
     net, training, validation, test = overfitted("regression")
     post = neural.laplace(net, training, "regression", prior_precision=3, validation=validation)

@@ -8,7 +8,7 @@ from torch import nn
 
 from posteriori.errors import ModelError
 from posteriori.neural.held_out.draws import Finishing, finish
-from posteriori.neural.networks.batches import Loader, check_loader
+from posteriori.neural.networks.batches import Loader, check_validation
 from posteriori.neural.networks.network import Network, state_of
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import likelihood_named
@@ -42,8 +42,7 @@ def ensemble(
     """
     model = likelihood_named(likelihood, noise_sd)
     check_rereadable(loader)
-    if validation is not None:
-        check_loader(validation)
+    check_validation(validation, loader)
     given = list(net) if isinstance(net, Sequence | nn.ModuleList) else None
     check_counts(2, members=members if given is None else len(given))
     check_counts(1, epochs=epochs)

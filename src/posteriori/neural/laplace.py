@@ -18,13 +18,14 @@ from posteriori.neural.held_out.error import (
     has_few_weights,
     held_out_error,
 )
-from posteriori.neural.held_out.scales import Baseline, Scales
+from posteriori.neural.held_out.scales import Baseline, Scales, training_output_scales
 from posteriori.neural.held_out.validation import validate
 from posteriori.neural.networks import memory
 from posteriori.neural.networks.batches import (
     Inputs,
     Loader,
     check_loader,
+    check_validation,
     take_rows,
     with_progress,
 )
@@ -100,8 +101,7 @@ def laplace(
     check_choice("structure", structure, _STRUCTURES)
     check_positive(prior_precision=prior_precision, temperature=temperature)
     check_loader(loader)
-    if validation is not None:
-        check_loader(validation)
+    check_validation(validation, loader)
     regression = likelihood == "regression"
     estimating_noise = regression and noise_sd is None and validation is None
     tempering = all(given is None for given in (prior_precision, noise_sd, validation, temperature))
@@ -132,7 +132,7 @@ def laplace(
         temperature = temperature or 1.0
         fitted.widen(temperature)
 
-        logit_temperature = plain_scale = None
+        logit_temperature = plain_scale = by_output = None
         if validation is not None:
             multiples = _PRIOR_MULTIPLES if prior_precision is None else [1.0]
             priors = [gaussian.prior_precision * multiple for multiple in multiples]
@@ -140,6 +140,7 @@ def laplace(
             found = validate(gaussian, priors, validation, model, curvature_sd, fixed, progress)
             gaussian.prior_precision, plain_scale = found.setting, found.plain_scale
             if regression:
+                by_output = found.output_scales
                 fitted.widen(found.scale**2)
                 curvature_sd *= found.scale
                 if prior_precision is not None:
@@ -147,6 +148,8 @@ def laplace(
             else:
                 logit_temperature = found.scale
         predictive_sd = error.divided(_mean_variance(fitted))[1] if error else curvature_sd
+        if estimating_noise and network.width > 1:
+            by_output = training_output_scales(data, predictive_sd**2 + _variances(fitted))
 
     chosen = prior_precision or gaussian.prior_precision * temperature
     spectra = (spectrum * temperature for spectrum in fitted.spectra)
@@ -156,7 +159,9 @@ def laplace(
         method="laplace",
         likelihood=likelihood,
         settings={"layers": layers, "structure": structure, "temperature": temperature},
-        scales=Scales(predictive_sd if regression else None, logit_temperature, baseline),
+        scales=Scales(
+            predictive_sd if regression else None, logit_temperature, baseline, by_output
+        ),
         prior_precision=chosen,
         log_evidence=log_evidence(spectra, squared_norm, data, chosen, curvature_sd),
     )
@@ -215,9 +220,13 @@ def _held_out_error(net: nn.Module, fitted: _Pass) -> HeldOutError | None:
     return held_out_error(trained, fitted.rows, fitted.data)
 
 
+def _variances(fitted: _Pass) -> Tensor:
+    """The posterior variance of each output, averaged over training rows."""
+    return torch.cat([outputs.variance() for outputs, _ in fitted.training_outputs()]).mean(0)
+
+
 def _mean_variance(fitted: _Pass) -> float:
-    """The posterior variance of the outputs, averaged over training rows."""
-    return float(torch.cat([outputs.variance() for outputs, _ in fitted.training_outputs()]).mean())
+    return float(_variances(fitted).mean())
 
 
 def _require_memory(

@@ -14,7 +14,7 @@ from posteriori import storage
 from posteriori.errors import DataError, ModelError, UnreliableWarning
 from posteriori.neural.gaussian.last_layer import LastLayer
 from posteriori.neural.gaussian.linearised import Linearised
-from posteriori.neural.held_out.scales import Baseline, Scales
+from posteriori.neural.held_out.scales import Baseline, OutputScales, Scales
 from posteriori.neural.held_out.validation import best_scale
 from posteriori.neural.networks import memory
 from posteriori.neural.networks.batches import (
@@ -28,11 +28,12 @@ from posteriori.neural.networks.network import Network, state_of
 from posteriori.neural.networks.subsample import joined
 from posteriori.neural.predictive.likelihoods import (
     MeanAndSd,
+    NoiseSd,
     Uncertainty,
     check_finite,
     likelihood_named,
 )
-from posteriori.neural.predictive.outputs import Drawn, Outputs
+from posteriori.neural.predictive.outputs import Drawn, Outputs, Stretched
 from posteriori.neural.sampling.draws import WeightDraws
 from posteriori.neural.settings import check_positive
 from posteriori.progress import progress_bar
@@ -65,6 +66,7 @@ class NetworkPosterior:
     prior_precision: float | None = None
     log_evidence: float | None = None
     logit_temperature: float | None = None
+    output_scales: OutputScales = None
     _baseline: Baseline = field(default=Baseline(), repr=False)
 
     @classmethod
@@ -90,6 +92,7 @@ class NetworkPosterior:
             prior_precision=prior_precision,
             log_evidence=log_evidence,
             logit_temperature=scales.logit_temperature,
+            output_scales=scales.output_scales,
             _baseline=scales.baseline,
         )
 
@@ -98,13 +101,13 @@ class NetworkPosterior:
 
         With `noise=False`, `sd` is the uncertainty of the expected value alone.
         """
-        model, noise_sd = likelihood_named(self.likelihood), (self.noise_sd or 0.0) * noise
+        model, noise_sd = likelihood_named(self.likelihood), self._noise_sds() * noise
         found = self._over(x, lambda outputs: model.predict(outputs, noise_sd))
         return MeanAndSd(*found) if self.likelihood == "regression" else found[0]
 
     def uncertainty(self, x: object) -> Uncertainty:
         """Each row's uncertainty, split into noise in the data and doubt about the weights."""
-        model, noise_sd = likelihood_named(self.likelihood), self.noise_sd or 0.0
+        model, noise_sd = likelihood_named(self.likelihood), self._noise_sds()
         return Uncertainty(*self._over(x, lambda outputs: model.uncertainty(outputs, noise_sd)))
 
     def abstain(self, x: object, risk: float) -> Tensor:
@@ -115,7 +118,7 @@ class NetworkPosterior:
         check_positive(risk=risk)
         if self.likelihood == "classification" and risk >= 1:
             raise ModelError(f"risk is {risk}, but is a probability of error, such as 0.05.")
-        model, noise_sd = likelihood_named(self.likelihood), self.noise_sd or 0.0
+        model, noise_sd = likelihood_named(self.likelihood), self._noise_sds()
         return self._over(x, lambda outputs: (model.risk(outputs, noise_sd) > risk,))[0]
 
     def output_moments(self, x: object) -> tuple[Tensor, Tensor]:
@@ -147,7 +150,7 @@ class NetworkPosterior:
                 check_finite(plain, rows)
                 targets = model.shaped(targets, plain, rows)
                 rows += len(plain)
-                predictive = model.predict(self._outputs(inputs), self.noise_sd or 0.0)
+                predictive = model.predict(self._outputs(inputs), self._noise_sds())
                 batches.append([tensor.cpu() for tensor in (targets, plain, *predictive)])
         targets, plain, *ours = joined(batches)
         plug_in = Drawn(plain[None])
@@ -175,6 +178,7 @@ class NetworkPosterior:
                 "prior_precision": self.prior_precision,
                 "log_evidence": self.log_evidence,
                 "logit_temperature": self.logit_temperature,
+                "output_scales": self.output_scales and list(self.output_scales),
                 "baseline": list(self._baseline),
             },
             "approximation": self._weights.kind,
@@ -188,8 +192,18 @@ class NetworkPosterior:
         arrays |= {f"posterior/{name}": x for name, x in tensors.items()}
         storage.save(path, _FILE_KIND, metadata, {k: _as_array(x) for k, x in arrays.items()})
 
+    def _factors(self) -> Tensor:
+        network = self._weights.network
+        return torch.tensor(self.output_scales, dtype=network.precise, device=network.device)
+
+    def _noise_sds(self) -> NoiseSd:
+        noise_sd = self.noise_sd or 0.0
+        return noise_sd * self._factors() if self.output_scales else noise_sd
+
     def _outputs(self, inputs: Inputs) -> Outputs:
         outputs = self._weights.outputs(inputs)
+        if self.output_scales:
+            return Stretched(outputs, self._factors())
         return outputs.times(1 / self.logit_temperature) if self.logit_temperature else outputs
 
     def _over(
@@ -256,6 +270,7 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> NetworkPosterior:
         prior_precision=result["prior_precision"],
         log_evidence=result["log_evidence"],
         logit_temperature=result.get("logit_temperature"),
+        output_scales=tuple(result.get("output_scales") or ()) or None,
         _baseline=Baseline(*result.get("baseline", ())),
     )
 

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 from posteriori.errors import ModelError, UnreliableError
 from posteriori.neural.held_out.draws import Finishing, finish
-from posteriori.neural.networks.batches import Loader, check_loader
+from posteriori.neural.networks.batches import Loader, check_validation
 from posteriori.neural.networks.network import Network
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import likelihood_named
@@ -151,8 +151,7 @@ def sgld(
     check_counts(1, epochs_per_draw=epochs_per_draw)
     check_positive(prior_precision=prior_precision, temperature=temperature)
     check_rereadable(loader)
-    if validation is not None:
-        check_loader(validation)
+    check_validation(validation, loader)
     guarded, temperature = temperature is None, temperature or 1.0
     network = Network(net)
     warm_up = max(2, draws // 10)

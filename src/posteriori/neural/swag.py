@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from posteriori.neural.held_out.draws import Finishing, finish
-from posteriori.neural.networks.batches import Loader, check_loader
+from posteriori.neural.networks.batches import Loader, check_validation
 from posteriori.neural.networks.network import Network
 from posteriori.neural.posterior import NetworkPosterior
 from posteriori.neural.predictive.likelihoods import likelihood_named
@@ -75,8 +75,7 @@ def swag(
     check_counts(2, epochs=epochs, rank=rank, draws=draws)
     check_positive(learning_rate=learning_rate, weight_decay=weight_decay or None)
     check_rereadable(loader)
-    if validation is not None:
-        check_loader(validation)
+    check_validation(validation, loader)
     if weight_decay is None:  # a regression's loss has the targets' units, so no one value suits
         weight_decay = 5e-4 if likelihood == "classification" else 0.0
     guarded = learning_rate is None

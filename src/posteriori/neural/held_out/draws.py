@@ -10,7 +10,7 @@ from torch import Tensor
 from posteriori.errors import DataError, UnreliableError, UnreliableWarning
 from posteriori.neural.gaussian.tempering import TOLERATED_LOSS
 from posteriori.neural.held_out.error import KERNEL_SIZE, has_few_weights, held_out_error
-from posteriori.neural.held_out.scales import Baseline, Scales
+from posteriori.neural.held_out.scales import Baseline, Scales, training_output_scales
 from posteriori.neural.held_out.validation import validate
 from posteriori.neural.networks.batches import Inputs, Loader
 from posteriori.neural.networks.network import Network
@@ -45,8 +45,12 @@ class Finishing(NamedTuple):
 
 class _TrainingFit(NamedTuple):
     tally: Tally  # of the predictive mean, or the log of the predictive probabilities
-    model_variance: float
+    model_variances: Tensor  # of each output, averaged over the rows
     rows: list[tuple[Inputs, Tensor]]
+
+    @property
+    def model_variance(self) -> float:
+        return float(self.model_variances.mean())
 
 
 @torch.no_grad()
@@ -64,6 +68,8 @@ def finish(
         baseline = Baseline.of(run.before, noise_sd, None)
         if regression and noise_sd is None:
             noise_sd = _estimated_noise(run, fit)
+            variances = noise_sd**2 + draws.blend.spread**2 * fit.model_variances
+            return Scales(noise_sd, None, baseline, training_output_scales(fit.tally, variances))
         return Scales(noise_sd, None, baseline)
 
     # Blends are in proportion to this first guess of the noise, and are rescaled with it.
@@ -72,7 +78,7 @@ def finish(
     baseline = Baseline.of(run.before, noise_sd, found.plain_scale)
     if regression:
         draws.blend = Blend(found.setting.shift, found.setting.spread * found.scale)
-        return Scales(guess * found.scale, None, baseline)
+        return Scales(guess * found.scale, None, baseline, found.output_scales)
     draws.blend = found.setting
     return Scales(None, found.scale, baseline)
 
@@ -111,7 +117,7 @@ def _contraction(run: Finishing) -> Blend:
 def _training_fit(run: Finishing) -> _TrainingFit:
     network, likelihood = run.draws.network, run.before.likelihood
     regression = likelihood.name == "regression"
-    tally, variance = Tally(network, likelihood), 0.0
+    tally, variances = Tally(network, likelihood), torch.zeros(())
     kept: Subsample[tuple[Inputs, Tensor]] = Subsample(KERNEL_SIZE)
     batches = network.labelled(run.loader)
     try:
@@ -119,10 +125,10 @@ def _training_fit(run: Finishing) -> _TrainingFit:
             outputs = run.draws.outputs(inputs)
             averaged = outputs.mean if regression else outputs.probabilities().clamp(1e-30).log()
             tally.add(averaged, targets)
-            variance += float(outputs.variance().sum())
+            variances = variances + outputs.variance().sum(0)
     except DataError as error:  # the same rows passed their checks under the given weights
         raise UnreliableError(f"The weights diverged. {run.remedy}") from error
-    return _TrainingFit(tally, variance / tally.values, kept.batches)
+    return _TrainingFit(tally, variances / tally.rows, kept.batches)
 
 
 def _warn_if_far_worse(before: Tally, after: Tally, remedy: str) -> None:

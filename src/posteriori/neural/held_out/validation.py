@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from posteriori.errors import DataError
+from posteriori.neural.held_out.scales import FEWEST_VALUES, OutputScales, output_scales
 from posteriori.neural.networks.batches import Inputs, Loader, check_loader, with_progress
 from posteriori.neural.networks.network import Network
 from posteriori.neural.networks.subsample import Subsample, joined
@@ -25,8 +26,6 @@ from posteriori.progress import progress_bar
 # Nats over all rows. Settings this close to the best lie within one standard error of it, so the
 # rows give no reason to leave the method's own approximation further.
 _TOLERATED_LOSS = 0.5
-# Target values. From 10, a 95% interval with an estimated sd still covers 92% on average.
-_FEWEST_VALUES = 10
 # Rows kept for the search, by the numbers and the outputs that they hold.
 _MOST_ROWS = 8192
 _FEWEST_ROWS = 1024
@@ -61,6 +60,7 @@ class Validated(NamedTuple, Generic[Setting]):
     setting: Setting
     scale: float
     plain_scale: float
+    output_scales: OutputScales
 
 
 @torch.no_grad()
@@ -76,10 +76,10 @@ def validate(
     """The first of `settings` whose held-out log loss is about the least, from one pass."""
     *summary, targets = _summarised(posterior, settings, validation, likelihood, progress)
     fitting_noise = likelihood.name == "regression" and not fixed_noise
-    if fitting_noise and targets.numel() < _FEWEST_VALUES:
+    if fitting_noise and targets.numel() < FEWEST_VALUES:
         raise DataError(
             f"validation has {targets.numel()} target values, but the noise needs at least "
-            f"{_FEWEST_VALUES}. Hold out more rows, or give noise_sd."
+            f"{FEWEST_VALUES}. Hold out more rows, or give noise_sd."
         )
 
     def fit(outputs: Outputs) -> tuple[float, float]:
@@ -95,7 +95,11 @@ def validate(
     chosen = next(index for index, loss in enumerate(losses) if loss <= allowed)
     outputs = next(islice(posterior.candidates(summary, settings), chosen, None))
     plain_scale, _ = best_scale(likelihood, Drawn(summary[0][None]), targets, 1.0)
-    return Validated(settings[chosen], fit(outputs)[0], plain_scale)
+    scale, by_output = fit(outputs)[0], None
+    if fitting_noise:
+        mean, sd = likelihood.predict(outputs, noise_sd)
+        by_output = output_scales(((targets - mean) / (scale * sd)).square().mean(0), len(targets))
+    return Validated(settings[chosen], scale, plain_scale, by_output)
 
 
 def best_scale(

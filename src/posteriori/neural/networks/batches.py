@@ -9,7 +9,15 @@ from typing import TypeVar, cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    RandomSampler,
+    SequentialSampler,
+    TensorDataset,
+    default_collate,
+)
 
 from posteriori.errors import DataError
 
@@ -96,15 +104,58 @@ def check_loader(loader: object) -> Loader:
     return loader
 
 
+def check_validation(validation: Loader | None, training: Loader) -> None:
+    """Refuse validation rows that are plainly the training rows."""
+    if validation is None:
+        return
+    check_loader(validation)
+    if _source_of_rows(validation) == _source_of_rows(training):
+        raise DataError(
+            "validation holds the training rows, which understate the network's error. Give rows "
+            "that training did not see, or leave validation out."
+        )
+
+
+def _source_of_rows(loader: Loader) -> list[int]:
+    """The identities of the objects whose every row a loader gives."""
+    if isinstance(loader, DataLoader):
+        is_whole = type(loader.sampler) in (SequentialSampler, RandomSampler)
+        if not is_whole or type(loader.batch_sampler) is not BatchSampler:
+            return [id(loader)]
+        dataset = loader.dataset
+        return list(map(id, dataset.tensors if type(dataset) is TensorDataset else [dataset]))
+    if isinstance(loader, list) and len(loader) == 1 and isinstance(loader[0], tuple | list):
+        return list(map(id, loader[0]))
+    return [id(loader)]
+
+
 def with_progress(loader: Loader, report: Callable[[float], None]) -> Iterator[object]:
     """A loader's batches, reporting the share done if the loader knows its length."""
     try:
         total = len(loader) if isinstance(loader, Sized) else 0
     except TypeError:  # a DataLoader over a stream
         total = 0
-    for done, batch in enumerate(loader, 1):
+    for done, batch in enumerate(gathered_at_once(loader), 1):
         yield batch
         report(done / total if total else 0.0)
+
+
+def gathered_at_once(loader: Loader) -> Loader:
+    """The same batches. A plain `TensorDataset` is indexed once for each, not row by row."""
+    if type(loader) is not DataLoader or type(loader.dataset) is not TensorDataset:
+        return loader
+    is_dense = all(tensor.layout == torch.strided for tensor in loader.dataset.tensors)
+    is_plain = loader.collate_fn is default_collate and not (
+        loader.num_workers or loader.pin_memory
+    )
+    if not (is_plain and is_dense and type(loader.batch_sampler) is BatchSampler):
+        return loader
+    return DataLoader(
+        loader.dataset,
+        batch_size=None,
+        sampler=loader.batch_sampler,
+        generator=loader.generator,
+    )
 
 
 def shuffled(loader: Loader) -> Loader:

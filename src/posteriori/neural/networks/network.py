@@ -15,6 +15,7 @@ from posteriori.neural.networks.batches import (
     Loader,
     as_arguments,
     check_loader,
+    gathered_at_once,
     map_tensors,
     split_batch,
 )
@@ -94,7 +95,7 @@ class Network:
         """The inputs and targets of each batch."""
         check_loader(loader)
         targets = None
-        for batch in loader:
+        for batch in gathered_at_once(loader):
             entries, targets = split_batch(batch)
             if targets is None:
                 raise DataError(

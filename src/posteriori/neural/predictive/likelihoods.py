@@ -12,6 +12,8 @@ from posteriori.errors import DataError, ModelError
 from posteriori.neural.predictive.outputs import Outputs, as_logits
 from posteriori.neural.settings import check_choice, check_positive
 
+NoiseSd = float | Tensor  # for all outputs, or for each
+
 
 class MeanAndSd(NamedTuple):
     """A regression's predictive mean and standard deviation, each shaped (rows, outputs)."""
@@ -62,14 +64,14 @@ class Likelihood(ABC):
         """H summed over rows."""
 
     @abstractmethod
-    def predict(self, outputs: Outputs, noise_sd: float) -> tuple[Tensor, ...]:
+    def predict(self, outputs: Outputs, noise_sd: NoiseSd) -> tuple[Tensor, ...]:
         """The posterior predictive: (probabilities,) or (mean, sd)."""
 
     @abstractmethod
-    def uncertainty(self, outputs: Outputs, noise_sd: float) -> Uncertainty: ...
+    def uncertainty(self, outputs: Outputs, noise_sd: NoiseSd) -> Uncertainty: ...
 
     @abstractmethod
-    def risk(self, outputs: Outputs, noise_sd: float) -> Tensor:
+    def risk(self, outputs: Outputs, noise_sd: NoiseSd) -> Tensor:
         """The expected loss of the best answer for each row."""
 
     @abstractmethod
@@ -131,10 +133,10 @@ class Classification(Likelihood):
         total.diagonal().copy_(self.curvature_diagonal(outputs).sum(0))
         return total
 
-    def predict(self, outputs: Outputs, noise_sd: float) -> tuple[Tensor, ...]:
+    def predict(self, outputs: Outputs, noise_sd: NoiseSd) -> tuple[Tensor, ...]:
         return (outputs.probabilities(),)
 
-    def uncertainty(self, outputs: Outputs, noise_sd: float) -> Uncertainty:
+    def uncertainty(self, outputs: Outputs, noise_sd: NoiseSd) -> Uncertainty:
         count, p_sum, entropy_sum = 0, outputs.mean.new_zeros(()), outputs.mean.new_zeros(())
         for block in outputs.draws():
             p = as_logits(block).softmax(1)
@@ -144,7 +146,7 @@ class Classification(Likelihood):
         noise = torch.minimum(entropy_sum / count, total)
         return Uncertainty(total, noise, total - noise)
 
-    def risk(self, outputs: Outputs, noise_sd: float) -> Tensor:
+    def risk(self, outputs: Outputs, noise_sd: NoiseSd) -> Tensor:
         return 1 - outputs.probabilities().amax(1)
 
     def log_loss(self, predictive: tuple[Tensor, ...], targets: Tensor) -> Tensor:
@@ -159,7 +161,7 @@ class Classification(Likelihood):
 
 
 class Regression(Likelihood):
-    """Independent Gaussian noise of one size on every output: H = I."""
+    """Independent Gaussian noise on every output, taken to be of one size in fitting: H = I."""
 
     name = "regression"
 
@@ -189,16 +191,16 @@ class Regression(Likelihood):
     def curvature_sum(self, outputs: Tensor) -> Tensor:
         return outputs.new_full(outputs.shape[1:], len(outputs)).diag()
 
-    def predict(self, outputs: Outputs, noise_sd: float) -> tuple[Tensor, ...]:
+    def predict(self, outputs: Outputs, noise_sd: NoiseSd) -> tuple[Tensor, ...]:
         return outputs.mean, (outputs.variance() + noise_sd**2).sqrt()
 
-    def uncertainty(self, outputs: Outputs, noise_sd: float) -> Uncertainty:
+    def uncertainty(self, outputs: Outputs, noise_sd: NoiseSd) -> Uncertainty:
         model = outputs.variance()
-        noise = torch.full_like(model, noise_sd**2)
+        noise = torch.zeros_like(model) + noise_sd**2
         return Uncertainty(noise + model, noise, model)
 
-    def risk(self, outputs: Outputs, noise_sd: float) -> Tensor:
-        return (outputs.variance().mean(1) + noise_sd**2).sqrt()
+    def risk(self, outputs: Outputs, noise_sd: NoiseSd) -> Tensor:
+        return (outputs.variance() + noise_sd**2).mean(1).sqrt()
 
     def log_loss(self, predictive: tuple[Tensor, ...], targets: Tensor) -> Tensor:
         mean, sd = predictive

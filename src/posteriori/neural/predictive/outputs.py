@@ -85,6 +85,29 @@ class Drawn(Outputs):
         return as_logits(self.values.mT).softmax(1).mean(0).T
 
 
+class Stretched(Outputs):
+    """Other outputs, each with its deviations from the mean multiplied by a factor of its own."""
+
+    def __init__(self, inner: Outputs, factors: Tensor) -> None:
+        self.inner, self.factors, self.mean = inner, factors, inner.mean
+
+    def variance(self) -> Tensor:
+        return self.inner.variance() * self.factors**2
+
+    def covariance(self) -> Tensor:
+        return self.inner.covariance() * self.factors.outer(self.factors)
+
+    def covariance_with(self, chosen: Tensor) -> Tensor:
+        return self.inner.covariance_with(chosen) * self.factors[chosen].outer(self.factors)
+
+    def draws(self) -> Iterator[Tensor]:
+        mean, factors = self.mean[..., None], self.factors[:, None]
+        return (mean + factors * (block - mean) for block in self.inner.draws())
+
+    def times(self, factor: float) -> Outputs:
+        return Stretched(self.inner.times(factor), self.factors)
+
+
 class _Gaussian(Outputs):
     @abstractmethod
     def _centred_variance(self) -> Tensor:

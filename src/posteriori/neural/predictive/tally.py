@@ -20,6 +20,7 @@ class Tally:
         self.likelihood, self.precise = likelihood, network.precise
         self.batches = self.rows = self.values = 0
         self.loss = 0.0
+        self.squares = torch.zeros(())  # of a regression's residuals, summed for each output
 
     def add(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Check and count a batch, and return its targets in the form that the loss takes."""
@@ -27,6 +28,8 @@ class Tally:
         check_finite(outputs, self.rows)
         targets = self.likelihood.shaped(targets, outputs, self.rows)
         self.loss += float(self.likelihood.loss(outputs, targets))
+        if self.likelihood.name == "regression":
+            self.squares = self.squares + (outputs - targets).square().sum(0)
         self.batches += 1
         self.rows += len(outputs)
         self.values += targets.numel()
