@@ -29,7 +29,7 @@ def simulate(prior, size, count, rng):
     x = sd[:, None] * (np.abs(normal) if prior.nonnegative else normal)
     if isinstance(prior, inverse.Smooth):
         x = sd[:, None] * normal
-        for _ in range(prior.order):
+        for _ in range(prior.used_order):
             x = x.cumsum(1)
         x += 1000
     if isinstance(prior, inverse.Sparse):

@@ -10,7 +10,7 @@ def scores_of(example, **settings):
 
 
 def test_unmixing_beats_least_squares_and_covers():
-    scores = scores_of(unmixing, side=20)
+    scores = scores_of(unmixing, side=16)
     assert scores["error of the shares"] < scores["error of least squares"] / 3
     assert 0.85 < scores["cover of 90% intervals"] < 0.95
 

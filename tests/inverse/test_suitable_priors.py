@@ -61,13 +61,37 @@ def test_a_signal_one_order_too_rough_is_refused_unless_the_sd_is_stated(order):
     assert inverse.solve(A, y, inverse.Smooth(1.0, order=order), noise_sd=0.1).ok
 
 
+@pytest.mark.parametrize(
+    ("signals", "settings", "order"),
+    [
+        (["wave"], {}, 2),
+        (["walk"], {}, 1),
+        (["step"], {}, 1),
+        (["wave", "step"], {}, 1),
+        (["wave"], {"sd": po.LogNormal(-3, 2)}, 1),
+    ],
+)
+def test_an_open_order_rises_only_if_every_signal_is_smooth(signals, settings, order):
+    rng, A, t = np.random.default_rng(0), blur(100, 100), np.arange(100)
+    shapes = {"wave": np.sin(t / 8), "walk": rng.normal(0, 0.2, 100).cumsum(), "step": t > 40}
+    truth = np.array([shapes[signal] for signal in signals], float)
+    y = rng.normal(truth @ A.T, 0.1)
+    found, stated = (
+        inverse.solve(A, y, inverse.Smooth(order=given, **settings), seed=1, draws=250)
+        for given in (None, order)
+    )
+    assert (found["x"].draws == stated["x"].draws).all()
+    assert ("The order was learned" in found.explain()) == (order == 2)
+    assert cover(found, truth) > 0.85
+
+
 def test_the_score_is_standard_normal_under_the_prior(monkeypatch):
     scores, score = [], roughness._score
     monkeypatch.setattr(roughness, "_MOST_PROBLEMS", 60)
     monkeypatch.setattr(roughness, "_score", lambda *a: scores.append(score(*a)) or scores[-1])
     rng, A = np.random.default_rng(0), blur(100, 100)
     x = rng.normal(size=(60, 100)).cumsum(1).cumsum(1)
-    inverse.solve(A, rng.normal(x @ A.T, 0.5), inverse.Smooth(order=2), seed=1)
+    inverse.solve(A, rng.normal(x @ A.T, 0.5), inverse.Smooth(order=2), seed=1, draws=250)
     z = np.array([value / information**0.5 for value, information in scores])
     assert abs(z.mean()) < 4 / 60**0.5
     assert z.std() == pytest.approx(1.06, abs=4 / 120**0.5)

@@ -61,8 +61,9 @@ class _System:
 
     def back(self, u: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
         """B'u + S'v."""
-        total = np.array(self.problem.A.T @ self.whitened(u), float)
-        return total if v is None else total + self._factors[1] * (self.problem.root.T @ v)
+        map_transposed, root_transposed = self.problem.transposes
+        total = np.array(map_transposed @ self.whitened(u), float)
+        return total if v is None else total + self._factors[1] * (root_transposed @ v)
 
     def _precondition(self, r: np.ndarray) -> np.ndarray:
         if not isinstance(self.problem.prior, Smooth):
@@ -117,7 +118,7 @@ def _system(problem: Problem, which: int, rng: np.random.Generator) -> _System:
     weights, layout = problem.weights_of(which), problem.prior.layout(problem.size)
     smooth, power = isinstance(problem.prior, Smooth), np.zeros(layout)
     for _ in range(32):
-        back = (problem.A.T @ (weights * _signs(rng, len(weights)))).reshape(layout)
+        back = (problem.transposes[0] @ (weights * _signs(rng, len(weights)))).reshape(layout)
         power += (dctn(back, norm="ortho") if smooth else back) ** 2 / 32
     if smooth:
         power = np.maximum(uniform_filter(power, 3), power / 3 ** len(layout))

@@ -102,11 +102,12 @@ class Smooth(Prior):
     """Differences between neighbours are normal with `sd`; the level of x is left to the data.
 
     `order=2` takes differences of differences, and so leaves slopes free too. With `shape`, x is
-    an image or a volume, flattened in row order, and has neighbours along every axis.
+    an image or a volume, flattened in row order, and has neighbours along every axis. An order of
+    None is 1, unless `sd` is None too and the measurements clearly favour 2.
     """
 
     sd: Any = None
-    order: int = 1
+    order: int | None = None
     shape: tuple[int, ...] | None = None
     nonnegative: bool = False
     relative_sd = 0.1
@@ -115,8 +116,13 @@ class Smooth(Prior):
         super().__post_init__()
         if not is_learned("sd", self.sd) and np.ndim(self.sd):
             raise ModelError("Smooth needs one sd, which holds for all differences.")
-        if not isinstance(self.order, Integral) or self.order not in (1, 2, 3):
+        if not isinstance(self.used_order, Integral) or self.used_order not in (1, 2, 3):
             raise ModelError(f"Smooth needs the order 1, 2 or 3, not {self.order!r}.")
+
+    @property
+    def used_order(self) -> int:
+        """The stated order, or 1 while it is still to be learned."""
+        return 1 if self.order is None else self.order
 
     def layout(self, size: int) -> tuple[int, ...]:
         shape = np.atleast_1d(size if self.shape is None else self.shape)
@@ -125,8 +131,10 @@ class Smooth(Prior):
                 f"Smooth has the shape {self.shape}, but A has {size} columns. Give whole numbers "
                 "with that product."
             )
-        if shape.max() <= self.order:
-            raise ModelError(f"x is too short for differences of order {self.order}. Use Gaussian.")
+        if shape.max() <= self.used_order:
+            raise ModelError(
+                f"x is too short for differences of order {self.used_order}. Use Gaussian."
+            )
         return tuple(shape.tolist())
 
     def root(self, size: int) -> "csr_array":
@@ -134,24 +142,25 @@ class Smooth(Prior):
 
         shape, parts = self.layout(size), []
         for axis, length in enumerate(shape):
-            if length > self.order:
+            if length > self.used_order:
                 factors = [sparse.eye_array(each, format="csr") for each in shape]
-                for _ in range(self.order):
+                for _ in range(self.used_order):
                     factors[axis] = factors[axis][1:] - factors[axis][:-1]
                 parts.append(reduce(lambda a, b: sparse.kron(a, b, format="csr"), factors))
         sd = 1.0 if is_learned("sd", self.sd) else float(self.sd)
         return sparse.vstack(parts, format="csr") / sd
 
     def flat_directions(self, size: int) -> np.ndarray:
+        order = self.used_order
         powers: list[Any]
-        powers = [np.vander(np.linspace(-1, 1, n), min(self.order, n)) for n in self.layout(size)]
+        powers = [np.vander(np.linspace(-1, 1, n), min(order, n)) for n in self.layout(size)]
         return reduce(np.kron, powers)
 
     def spectrum(self, size: int) -> np.ndarray:
         """The eigenvalues of R'R in the cosine basis: exact for order 1, else but for the edges."""
         waves = [2 * np.sin(np.pi * np.arange(n) / (2 * n)) for n in self.layout(size)]
         sd = 1.0 if is_learned("sd", self.sd) else float(self.sd)
-        return reduce(np.add.outer, [each ** (2 * self.order) for each in waves]) / sd**2
+        return reduce(np.add.outer, [each ** (2 * self.used_order) for each in waves]) / sd**2
 
 
 @dataclass(frozen=True, eq=False)

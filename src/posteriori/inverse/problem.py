@@ -21,7 +21,7 @@ _DEFAULT_SPREAD = 2.5
 Which = int | np.integer | IntArray | slice  # some of the problems
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array, csr_array
 
 
 class Scale(NamedTuple):
@@ -69,6 +69,11 @@ class Problem:
     @cached_property
     def root(self) -> "csr_array":
         return self.prior.root(self.size)
+
+    @cached_property
+    def transposes(self) -> tuple["inputs.ForwardMap", "csc_array"]:
+        """Of A and of the root. Making a sparse one takes longer than a small product with it."""
+        return self.A.T, self.root.T
 
     @cached_property
     def flat_count(self) -> int:

@@ -27,19 +27,31 @@ _FEWEST_MEASUREMENTS = 30  # below which the test is far from normal, and has li
 _MOST_PROBLEMS = 8  # whose scores are pooled
 _PROBES = 8  # of a trace; they add at most an eighth to the score's variance
 _SIGNIFICANT = 4.0  # standard errors; the score's upper tail is longer than a normal one
+# Standard errors by which order 1 must be too rough, and within which order 2 must then suit, for
+# an order that was left open to be 2. Intervals err on the wide side under order 1.
+_SMOOTHER = 3.0
+_HINT = 1.0
 # How far the order that suits the data may lie below the prior's. Photographs lie between 1 and 2.
 _TOLERATED_GAP = {1: 0.5, 2: 0.25, 3: 0.25}
 
 LinearMap = Callable[[FloatArray], FloatArray]
 
 
-class _Score(NamedTuple):
+class Score(NamedTuple):
+    """For δ. It is above 0 where x is rougher than the prior."""
+
     value: float
     information: float
 
+    @property
+    def standardised(self) -> float:
+        """In standard errors, or 0 if the measurements say nothing of δ."""
+        variance = self.information * (1 + 1 / _PROBES)
+        return self.value / variance**0.5 if variance > 0 else 0.0
 
-def roughness_problems(problem: Problem, found: Found, settings: Settings) -> list[str]:
-    """What is wrong, for a `Smooth` prior whose sd was learned. A stated one is taken on trust."""
+
+def roughness_scores(problem: Problem, found: Found, settings: Settings) -> list[Score]:
+    """Of some problems, for a `Smooth` prior whose sd was learned. A stated one is trusted."""
     prior = problem.prior
     if not isinstance(prior, Smooth) or not problem.sd.spread:
         return []
@@ -47,20 +59,34 @@ def roughness_problems(problem: Problem, found: Found, settings: Settings) -> li
     if not len(usable) or problem.size < _FEWEST_MEASUREMENTS:
         return []
     chosen = usable[:: -(-len(usable) // _MOST_PROBLEMS)]
-    value, information = np.sum([_score(problem, prior, k, found, settings) for k in chosen], 0)
-    if not value > _SIGNIFICANT * np.sqrt(max(information, 0.0) * (1 + 1 / _PROBES)) > 0:
+    return [_score(problem, prior, which, found, settings) for which in chosen]
+
+
+def roughness_problems(order: int, scores: list[Score]) -> list[str]:
+    """What is wrong, if the scores together show x to be rougher than this order allows."""
+    pooled = Score(*np.sum(scores, 0)) if scores else Score(0.0, 0.0)
+    if pooled.standardised <= _SIGNIFICANT:
         return []
-    gap = prior.order * value / information
-    if gap <= _TOLERATED_GAP[prior.order]:
+    if order * pooled.value / pooled.information <= _TOLERATED_GAP[order]:
         return []
-    rougher = f"order={prior.order - 1}" if prior.order > 1 else "Gaussian or Sparse"
+    rougher = f"order={order - 1}" if order > 1 else "Gaussian or Sparse"
     return [
-        f"The measurements show x to be rougher than Smooth(order={prior.order}) allows, so its "
+        f"The measurements show x to be rougher than Smooth(order={order}) allows, so its "
         f"intervals would be too narrow. Use {rougher}, or state the prior's sd to skip this check."
     ]
 
 
-def _score(problem: Problem, prior: Smooth, which: int, found: Found, settings: Settings) -> _Score:
+def are_all_smoother(scores: list[Score], count: int) -> bool:
+    """Whether each of `count` problems is clearly smoother than the prior."""
+    return len(scores) == count and all(score.standardised < -_SMOOTHER for score in scores)
+
+
+def none_is_rougher(scores: list[Score]) -> bool:
+    """Whether no problem gives even a hint of being rougher than the prior."""
+    return all(score.standardised < _HINT for score in scores)
+
+
+def _score(problem: Problem, prior: Smooth, which: int, found: Found, settings: Settings) -> Score:
     """For δ, less what the learned scales could account for."""
     rng = settings.generator("search", int(which), 1)
     noise, sd = (
@@ -88,7 +114,7 @@ def _score(problem: Problem, prior: Smooth, which: int, found: Found, settings: 
     information = (information + information.T) / 4
     nuisance = slice(1, 3 if problem.noise.spread else 2)
     slopes = np.linalg.lstsq(information[nuisance, nuisance], information[nuisance, 0])[0]
-    return _Score(
+    return Score(
         scores[0] - slopes @ scores[nuisance], information[0, 0] - slopes @ information[nuisance, 0]
     )
 

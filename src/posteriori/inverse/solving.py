@@ -1,6 +1,7 @@
 """`solve`: the choice of a method for a linear problem, and its answer as marginals."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,14 +11,13 @@ from numpy.typing import ArrayLike
 from posteriori.blas import one_blas_thread
 from posteriori.errors import ModelError, UnreliableError
 from posteriori.inference.settings import Settings, as_seed
-from posteriori.inverse import inputs
+from posteriori.inverse import inputs, roughness
 from posteriori.inverse.direct import by_factorising
 from posteriori.inverse.iterative import by_conjugate_gradients
 from posteriori.inverse.joint import by_joint_model
-from posteriori.inverse.priors import Prior, Sparse, SumToOne
+from posteriori.inverse.priors import Prior, Smooth, Sparse, SumToOne
 from posteriori.inverse.problem import Problem, pose
 from posteriori.inverse.reconstruction import Found, Reconstruction
-from posteriori.inverse.roughness import roughness_problems
 from posteriori.posterior.marginals.marginal import Marginal
 
 _MOST_FACTORISED = 2000  # unknowns in one problem
@@ -74,14 +74,34 @@ def solve(
 
             problem = with_learned_concentration(problem, settings)
         found = method(problem, settings)
-        if method in (by_factorising, by_conjugate_gradients) and not found.problems:
-            found = found._replace(problems=roughness_problems(problem, found, settings))
+        is_gaussian = method in (by_factorising, by_conjugate_gradients)
+        if isinstance(prior, Smooth) and is_gaussian and not found.problems:
+            scores = roughness.roughness_scores(problem, found, settings)
+            found = found._replace(problems=roughness.roughness_problems(prior.used_order, scores))
+            is_open = prior.order is None and prior.sd is None
+            if is_open and roughness.are_all_smoother(scores, problem.count):
+                with suppress(ModelError, UnreliableError):  # order 2 is improper, or too stiff
+                    smoother = pose(A, y, replace(prior, order=2), noise_sd, A_sd)
+                    problem, found = _if_suitable(smoother, method, settings) or (problem, found)
     labels = list(A.columns) if hasattr(A, "columns") else None
     result = Reconstruction(_marginals(problem, found, labels), found, _statement(problem))
     if not result.ok:
         message = "\n".join(["The reconstruction cannot be trusted.", *result.problems])
         raise UnreliableError(message, result)
     return result
+
+
+def _if_suitable(
+    problem: Problem, method: Method, settings: Settings
+) -> tuple[Problem, Found] | None:
+    """A problem under a trial order and its answer, unless the measurements speak against it."""
+    found = method(problem, settings)
+    if found.problems:
+        return None
+    if not roughness.none_is_rougher(roughness.roughness_scores(problem, found, settings)):
+        return None
+    note = "The order was learned: the measurements show x to be smoother than order 1."
+    return replace(problem, notes=(*problem.notes, note)), found
 
 
 def _method_for(problem: Problem) -> Method:
