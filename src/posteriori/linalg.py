@@ -82,6 +82,9 @@ def add_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     order = len(triangle)
     if len(rows) == 1 and order <= _PANEL:  # the case of tight loops
         return _lapack().dtpqrt(0, order, triangle, rows)[0]
+    if order >= _WIDE and len(rows) == order and not np.tril(rows, -1).any():
+        # A second triangle takes a third of the work of a full square.
+        return _lapack().dtpqrt(order, 2 * _PANEL, triangle, rows)[0]
     step = max(_BLOCK_NUMBERS // order, 256)
     panel = min(order, _PANEL)
     if order >= _WIDE:

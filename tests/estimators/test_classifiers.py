@@ -267,3 +267,16 @@ def test_the_spam_example_nears_the_best_possible_score(tmp_path):
     scores = example["main"](tmp_path / "spam.png")
     assert scores["true model"] < scores["posterior predictive"] < scores["true model"] + 0.06
     assert (tmp_path / "spam.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("model", [NaiveBayes, GenerativeClassifier])
+def test_labelled_costs_and_priors_go_by_their_labels(model):
+    x, y = SIX
+    new = np.column_stack([np.linspace(1, 7, 50), np.full(50, 20)])
+    expected = model(costs={("B", "A"): 50}).fit(x, y).predict(new)
+    backwards = pd.DataFrame([[0, 50], [1, 0]], ["B", "A"], ["B", "A"])
+    for costs in (backwards, backwards[["A", "B"]], pd.DataFrame([[0, 1], [50, 0]])):
+        assert_array_equal(model(costs=costs).fit(x, y).predict(new), expected)
+    assert (model().fit(x, y).predict(new) != expected).any()
+    with pytest.raises(po.ModelError, match="'priors' has keys"):
+        model(priors=pd.Series({"B": 0.9, "a": 0.1})).fit(x, y)

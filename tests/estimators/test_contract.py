@@ -101,3 +101,18 @@ def test_values_whose_squares_overflow_are_refused_by_their_place(name, rows):
         model.partial_fit(x[2:3], y[2:3])
     with pytest.raises(po.DataError, match=r"-1e\+200 in row 2 of column 1"):
         model.fit(x, y)
+
+
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_masked_cells_are_missing_and_not_read(name):
+    x, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
+    model, gaps = getattr(estimators, name)(), x.copy()
+    x[3, 1], gaps[3, 1] = -999, np.nan
+    if name == "NaiveBayes":
+        found = model.fit(np.ma.masked_less(x, -9), y).predict_proba(gaps)
+        assert_allclose(found, model.fit(gaps, y).predict_proba(gaps))
+    else:
+        with pytest.raises(po.DataError, match="nan in row 3 of column 1"):
+            model.fit(np.ma.masked_less(x, -9), y)
+    with pytest.raises(po.DataError, match="y is NaN or inf in row 1"):
+        model.fit(x, np.ma.masked_equal(y, 1))

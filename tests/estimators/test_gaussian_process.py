@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels as theirs
 
 import posteriori as po
 from posteriori.estimators import GaussianProcessRegressor as Process
-from posteriori.estimators.gaussian_process import inducing, low_rank
+from posteriori.estimators.gaussian_process import inducing, low_rank, tuning
 from posteriori.estimators.gaussian_process.exact import Exact
 from posteriori.estimators.gaussian_process.kalman import Kalman
 from posteriori.kernels import RBF, Linear, Matern, Periodic, White
@@ -146,6 +146,35 @@ def test_a_stream_that_starts_with_one_row_still_learns_its_hyperparameters():
     assert_allclose(model.predict(new, True), Process().fit(x, y).predict(new, True), atol=1e-4)
 
 
+def test_copies_of_rows_do_not_prove_that_there_is_no_noise():
+    x, y, new = simulate(60, 1)
+    copied = np.r_[:60, :40, :10]
+    found, expected = Process().fit(x[copied], y[copied]), Process().fit(x, y)
+    assert_allclose(found.predict(new, True), expected.predict(new, True))
+    assert found.noise_sd_ == pytest.approx(0.2, rel=0.3)
+
+
+def test_ties_of_a_rounded_outcome_all_count():
+    x, y, _ = simulate(60, 1)
+    x, y = x.round(), y.round()
+    model = Process(RBF(1, 1), mean=0).fit(x, y)
+    assert_allclose(model.log_evidence_, Exact(RBF(1, 1), model.noise_sd_, x, y).log_evidence)
+
+
+def test_a_changed_setting_applies_from_the_next_rows():
+    x, y, new = simulate(22, 1)
+    model = Process(RBF(1, 1), 0.1, mean=0).fit(x[:20], y[:20]).set_params(noise_sd=2.0)
+    expected = Process(RBF(1, 1), 2.0, mean=0).fit(x, y).predict(new, True)
+    assert_allclose(model.partial_fit(x[20:], y[20:]).predict(new, True), expected)
+
+
+def test_ending_searches_near_a_known_peak_loses_no_higher_one(monkeypatch):
+    problems = [simulate(50, size, seed)[:2] for size in (1, 3) for seed in range(4)]
+    quick = [Process().fit(x, y).log_evidence_ for x, y in problems]
+    monkeypatch.setattr(tuning, "_NEAR_A_PEAK", 0.0)
+    assert_allclose(quick, [Process().fit(x, y).log_evidence_ for x, y in problems], atol=0.01)
+
+
 def test_many_rows_without_noise():
     x = np.random.default_rng(0).uniform(0, 10, (20_000, 1))
     assert_allclose(Process().fit(x, np.sin(x[:, 0])).predict([[1.0]]), np.sin(1), atol=1e-4)
@@ -192,8 +221,8 @@ def test_intervals_from_few_rows_cover(kernel, rows, size):
     shares = []
     for seed in range(25):
         x, y, _ = simulate(rows + 100, size, seed)
-        low, high = Process(kernel).fit(x[:rows], y[:rows]).predictive(x[rows:]).interval(0.9)
-        shares.append(np.mean((low < y[rows:]) & (y[rows:] < high)))
+        levels = Process(kernel).fit(x[:rows], y[:rows]).predictive(x[rows:]).cdf(y[rows:])
+        shares.append(np.mean(np.abs(levels - 0.5) < 0.45))
     assert stats.sem(shares) < 0.04
     assert abs(np.mean(shares) - 0.9) < 3 * stats.sem(shares) + 0.01
 
@@ -259,14 +288,15 @@ def test_default_priors_serve_a_length_per_input():
 
 @pytest.mark.parametrize(("solver", "learnt"), [("exact", 0), ("inducing", 0), ("kalman", 1)])
 def test_intervals_cover_truths_drawn_from_the_prior(solver, learnt):
-    rng, kernel, hits = np.random.default_rng(0), Matern(1, 1, nu=2.5), []
+    rng, kernel, shares = np.random.default_rng(0), Matern(1, 1, nu=2.5), []
     model = Process(Matern(nu=2.5)) if learnt else Process(kernel, 0.3, mean=0, solver=solver)
-    for _ in range(500):
-        x = rng.uniform(0, 10, (80, 1))
-        y = np.linalg.cholesky((kernel + White(0.3))(x)) @ rng.normal(size=80)
-        low, high = model.fit(x[1:], y[1:]).predictive(x[:1]).interval(0.9)
-        hits.append(low[0] < y[0] < high[0])
-    assert abs(np.mean(hits) - 0.9) < 3.5 * (0.09 / 500) ** 0.5
+    for _ in range(120):
+        x = rng.uniform(0, 10, (90, 1))
+        y = np.linalg.cholesky((kernel + White(0.3))(x)) @ rng.normal(size=90)
+        low, high = model.fit(x[10:], y[10:]).predictive(x[:10]).interval(0.9)
+        shares.append(np.mean((low < y[:10]) & (y[:10] < high)))
+    assert stats.sem(shares) < 0.012
+    assert abs(np.mean(shares) - 0.9) < 3.5 * stats.sem(shares)
 
 
 @pytest.mark.parametrize(

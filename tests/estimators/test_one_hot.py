@@ -58,3 +58,12 @@ def test_a_vocabulary_beside_labels_and_a_measurement_stays_words():
     x = sparse.hstack([words[:, 3:], towns, frame[["minutes"]].to_numpy()])
     kinds = NaiveBayes().fit(x, y).kinds_
     assert set(kinds[:-1]) == {"words"} and kinds[-1] == "numeric"
+
+
+@pytest.mark.parametrize("threshold", [0, 1], ids=["dense", "sparse"])
+def test_an_encoded_table_is_recognised_from_25_rows(threshold):
+    x, y = customers(25)
+    labels = OneHotEncoder(), ["town", "plan"]
+    encoder = make_column_transformer(labels, remainder="passthrough", sparse_threshold=threshold)
+    kinds = make_pipeline(encoder, NaiveBayes()).fit(x, y)[-1].kinds_
+    assert set(kinds[:-3]) == {"binary"} and kinds[-3:] == 3 * ["numeric"]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from sklearn.linear_model import BayesianRidge, Ridge
 import posteriori as po
 from posteriori import conjugate, linalg
 from posteriori.estimators import BayesianLinearRegression as Regression
+from posteriori.estimators.linear.evidence import Spectrum
 from tests.monte_carlo import z_limit
 
 
@@ -281,3 +283,25 @@ def test_a_bad_setting_is_named(setting):
 def test_a_flat_prior_with_too_few_rows_is_refused():
     with pytest.raises(po.DataError, match="more row"):
         Regression(0, 1).fit(*simulate(3, 5)[:2])
+
+
+def test_targets_cannot_change_places_between_batches():
+    x, y, _ = simulate(20, 2)
+    targets = pd.DataFrame({"a": y, "b": -y})
+    model = Regression().fit(x, targets).partial_fit(x, targets)
+    with pytest.raises(po.DataError, match=r"\['b', 'a'\], but had \['a', 'b'\]"):
+        model.partial_fit(x, targets[["b", "a"]])
+    assert_allclose(model.fit(x, targets[["b", "a"]]).coef_[1], Regression().fit(x, y).coef_)
+
+
+@pytest.mark.parametrize("copies", [0, 5])
+def test_a_large_spectrum_is_that_of_the_svd(copies):
+    x, y, _ = simulate(300, 260)
+    x[:, :copies] = x[:, 10 : 10 + copies] + 1e-5 * x[:, :copies]
+    triangle = np.linalg.qr(np.column_stack([x, y, y**2]), mode="r")
+    found, (left, singular, _) = Spectrum.of(triangle, 260), np.linalg.svd(x, full_matrices=False)
+    order = np.argsort(-found.powers)
+    assert_allclose(found.powers[order], singular**2, rtol=1e-7)
+    assert_allclose(found.projections[:, order] ** 0.5, np.abs([y, y**2] @ left), atol=1e-5)
+    doubled = linalg.add_rows(triangle, triangle)
+    assert_allclose(doubled.T @ doubled, 2 * triangle.T @ triangle, atol=1e-6)

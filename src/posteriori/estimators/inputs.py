@@ -1,9 +1,10 @@
 """Checking settings and data. Plain arrays skip scikit-learn's checks, which cost 50 µs a call."""
 
 import math
+import sys
 from collections.abc import Collection
 from numbers import Real
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,13 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from posteriori.errors import DataError, ModelError, suggest
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Table: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # or a frame, as users give X
 Matrix: TypeAlias = np.ndarray | sparse.csr_array  # X once it is checked
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+Values = TypeVar("Values")
 
 FLOAT = np.dtype(float)
 _LARGEST_LEARNT = 1e150  # learning sums squares, which overflow from 1e154
@@ -54,6 +59,11 @@ def is_plain(estimator: BaseEstimator, X: object, reset: bool) -> bool:
     if reset:
         own["n_features_in_"] = X.shape[1]
     return "feature_names_in_" not in own and X.shape[1] == own["n_features_in_"]
+
+
+def is_frame(value: object) -> "TypeGuard[pd.DataFrame]":
+    """Without importing pandas."""
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
 def all_finite(values: np.ndarray) -> bool:
@@ -95,12 +105,20 @@ def column_name(estimator: BaseEstimator, position: int) -> str:
     return f"column {position if names is None else repr(names[position])}"
 
 
+def unmasked(values: Values) -> Values | np.ndarray:
+    """A masked array with NaN for its masked cells, which scikit-learn would read as they are."""
+    if not isinstance(values, np.ma.MaskedArray) or not values.mask.any():
+        return values
+    return values.astype(float if values.dtype.kind in "iuf" else object).filled(np.nan)
+
+
 def features(
     estimator: BaseEstimator, X: Table, reset: bool = False, learning: bool = False
 ) -> np.ndarray:
     """X as a matrix of finite floats."""
     x = cast(np.ndarray, X)
     if not is_plain(estimator, x, reset):
+        X = unmasked(X)
         x = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
     if _is_moderate(x):
         return x
@@ -156,6 +174,7 @@ def targets(estimator: BaseEstimator, y: ArrayLike, rows: int) -> np.ndarray:
     """y as finite floats: a vector, or a column per target."""
     require_targets(estimator, y)
     if type(y) is not np.ndarray or y.dtype is not FLOAT or y.ndim not in (1, 2) or not y.size:
+        y = unmasked(y)
         y = np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False))
     require_length("y", y, rows)
     if _is_moderate(y):
@@ -172,7 +191,7 @@ def row_weights(sample_weight: ArrayLike | None, rows: int, first: bool) -> np.n
     """How often each row counts, or None for once."""
     if sample_weight is None:
         return None
-    weights = np.array(np.asarray(sample_weight), dtype=float)
+    weights = np.array(np.asarray(unmasked(sample_weight)), dtype=float)
     weights = weights if weights.ndim else np.full(rows, weights)
     if weights.shape != (rows,):
         raise DataError(f"X has {rows} rows, but sample_weight has shape {weights.shape}.")

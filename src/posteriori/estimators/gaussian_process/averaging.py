@@ -70,8 +70,7 @@ def _laplace(
         z = defaulted * (logs - centres) / widths
         return value + _log_student(z).sum(), gradient - (_TAIL + 1) * z / (_TAIL + z**2) / widths
 
-    found = (tuning.maximise(density, start, space.log_ranges, 0.05) for start in (peak, centres))
-    _, mode = max(found, key=lambda pair: pair[0])
+    mode = tuning.highest_peak(density, (peak, centres), space.log_ranges, 0.05).logs
     steps = _STEP * np.eye(len(mode))
     curvature = np.array([density(mode - step)[1] - density(mode + step)[1] for step in steps])
     values, vectors = np.linalg.eigh((curvature + curvature.T) / (4 * _STEP))

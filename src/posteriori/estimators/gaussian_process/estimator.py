@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,7 +30,7 @@ from posteriori.estimators.gaussian_process.kalman import Kalman
 from posteriori.estimators.gaussian_process.low_rank import LowRank
 from posteriori.estimators.gaussian_process.solver import Solver
 from posteriori.kernels import RBF, Kernel
-from posteriori.kernels.base import Hyperparameter
+from posteriori.kernels.base import Hyperparameter, is_open
 
 _SOLVERS: dict[str, type[Solver] | None] = {
     "auto": None,
@@ -108,6 +109,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         if not isinstance(self.kernel, Kernel | None):
             raise ModelError(f"'kernel' must come from posteriori.kernels, unlike {self.kernel!r}.")
         kernel, noise_sd = without_noise(self.kernel or RBF(), self.noise_sd)
+        if is_open(noise_sd):
+            x, y = _without_copies(x, y)
+        self._given = self._settings()
         if self.mean is None:
             level = y[0] + np.mean(y - y[0])  # exact for a constant
         else:
@@ -131,6 +135,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self._learnt = learnt
         return self
 
+    def _settings(self) -> tuple[object, ...]:
+        return self.kernel, self.noise_sd, self.mean, self.hyperparameters, self.solver
+
     def _solver(self, kernel: Kernel, x: np.ndarray) -> type[Solver]:
         solver = _SOLVERS[inputs.choice("solver", self.solver, _SOLVERS)]
         if solver is Kalman and not kalman.serves(kernel, x):
@@ -147,7 +154,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """The process at the evidence's peak, and the logs of the open hyperparameters there."""
 
         def solve(solver: type[Solver]) -> tuple[Solver, np.ndarray]:
-            logs = tuning.refined(space, solver, x, y, start) if searching else start
+            refining = searching and not tuning.pilot_sees_all(solver, len(x))
+            logs = tuning.refined(space, solver, x, y, start) if refining else start
             solved = solver(*space.at(logs), x, y)
             _ = solved.log_evidence  # so that any refusal comes from `fit`
             return solved, logs
@@ -178,12 +186,13 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return typical, [space.filled([values[k] for values in draws]) for k in kept]
 
     def partial_fit(self, X: inputs.Table, y: ArrayLike) -> Self:
-        """Add rows. An open mean or hyperparameter is learnt again once the rows have doubled."""
+        """Add rows. What is open is learnt again once the rows double, or a setting changes."""
         if "_learnt" not in self.__dict__:
             return self.fit(X, y)
         x, y = self._rows(X, y, reset=False)
         learnt, old = self._learnt, self._learnt.solved
-        if len(old.y) + len(y) >= learnt.stale_from:
+        is_as_given = all(map(_is_same, self._settings(), self._given))
+        if len(old.y) + len(y) >= learnt.stale_from or not is_as_given:
             return self._learn(np.vstack([old.x, x]), np.append(old.y + learnt.level, y))
         y = y - learnt.level
         kept = tuple(process.extended(x, y) for process in learnt.kept)
@@ -260,6 +269,25 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
             root = shapes * np.sqrt(np.maximum(powers, 0.0))
             draws[:, chosen == k] = process.mean(x)[:, None] + root @ draws[:, chosen == k]
         return draws + learnt.level
+
+
+def _is_same(setting: object, earlier: object) -> bool:
+    return setting is earlier or (isinstance(setting, Real | str) and setting == earlier)
+
+
+def _without_copies(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each input once, if all that repeat have the very same y, as in a bootstrap sample.
+
+    The evidence would read such copies as proof that there is no noise. Where some repeats differ,
+    the others are ties of a rounded outcome, and all are kept.
+    """
+    if len(np.unique(y)) == len(y):
+        return x, y
+    _, first, owner = np.unique(x, axis=0, return_index=True, return_inverse=True)
+    if (y != y[first][owner]).any():
+        return x, y
+    first.sort()
+    return x[first], y[first]
 
 
 def _inducing_is_affordable(

@@ -1,13 +1,15 @@
 """Learning a Gaussian process's hyperparameters: the peak of the evidence, or the posterior."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
+from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.distributions import MultivariateNormal
 from posteriori.errors import ModelError, UnreliableWarning
@@ -27,6 +29,9 @@ _NOISES = (0.5, 0.1)
 _TOLERANCE = 1e-3
 _ROUGH_TOLERANCE = 0.05  # the same, where the evidence is itself approximate
 _MOST_STEPS = 300
+_PILOT_TOLERANCE = 0.01
+_PILOT_STARTS = 3
+_NEAR_A_PEAK = 0.7  # in the log of every hyperparameter: a factor of 2
 
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -71,14 +76,48 @@ def log_density(
     return density
 
 
-def maximise(
-    density: Density, start: np.ndarray, ranges: np.ndarray, tolerance: float
-) -> tuple[float, np.ndarray]:
+class Peak(NamedTuple):
+    """Where a search ended, and the log density there."""
+
+    value: float
+    logs: FloatArray
+
+    def attracts(self, logs: FloatArray, value: float, gradient: FloatArray) -> bool:
+        """Whether a point is near, and the density can be concave from there up to this peak."""
+        towards = self.logs - logs
+        return (
+            np.abs(towards).max() < _NEAR_A_PEAK and 0 <= self.value - value <= gradient @ towards
+        )
+
+
+class _AlreadyFound(Exception):
+    """Ends a search that is bound for a known peak."""
+
+
+def highest_peak(
+    density: Density, starts: Iterable[FloatArray], ranges: FloatArray, tolerance: float
+) -> Peak:
+    """Search from each start in turn, until it settles or nears a peak that another has found."""
+    peaks: list[Peak] = []
+
+    def unexplored(logs: FloatArray) -> tuple[float, FloatArray]:
+        value, gradient = density(logs)
+        if any(peak.attracts(logs, value, gradient) for peak in peaks):
+            raise _AlreadyFound
+        return value, gradient
+
+    for start in starts:
+        with suppress(_AlreadyFound):
+            peaks.append(maximise(unexplored, start, ranges, tolerance))
+    return max(peaks, key=lambda peak: peak.value)
+
+
+def maximise(density: Density, start: np.ndarray, ranges: np.ndarray, tolerance: float) -> Peak:
     """The peak above a start. Gains are measured from there, in units of its gradient."""
     start = np.clip(start, *ranges.T)
     base, first = density(start)
     if not np.isfinite(base):
-        return -np.inf, start
+        return Peak(-np.inf, start)
     # The first step then changes no hyperparameter by more than a third.
     unit = max(3 * np.abs(first).max(), 1.0)
     gains = [0.0]
@@ -99,7 +138,7 @@ def maximise(
     if found.nit >= _MOST_STEPS:
         message = "The search for hyperparameters did not settle. Fix some, or give them priors."
         warnings.warn(message, UnreliableWarning, stacklevel=2)
-    return base - found.fun * unit, found.x
+    return Peak(base - found.fun * unit, found.x)
 
 
 def some_rows(x: np.ndarray, count: int) -> np.ndarray:
@@ -111,22 +150,31 @@ def some_rows(x: np.ndarray, count: int) -> np.ndarray:
     return np.union1d(spread, np.argpartition(np.vecdot(gaps, gaps), count // 2)[: count // 2])
 
 
+def pilot_sees_all(solver: type[Solver], rows: int) -> bool:
+    """Whether `pilot` finds the final peak, so that nothing is left to refine."""
+    return solver in (Exact, Kalman) and rows <= _PILOT_ROWS[solver.name]
+
+
 def pilot(space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The best peak that several starts reach on some of the rows."""
+    tolerance = _TOLERANCE if pilot_sees_all(solver, len(x)) else _PILOT_TOLERANCE
     solver = Kalman if solver is Kalman else Exact
     rows = some_rows(x, _PILOT_ROWS[solver.name])
     x, y = x[rows], y[rows]
 
-    evidence = partial(log_evidence, space, solver, x, y)
-    density, ranges = log_density(space, solver, x, y), space.log_ranges
+    @cache
+    def evidence(start: tuple[float, ...]) -> float:
+        return log_evidence(space, solver, x, y, np.array(start))
+
     with one_blas_thread():
-        options = ([space.start(length, noise) for noise in _NOISES] for length in _LENGTHS)
-        starts = {max(map(tuple, pair), key=lambda x: evidence(np.array(x))) for pair in options}
-        best = sorted(map(np.array, sorted(starts)), key=evidence)[-3:]
-        value, logs = max((maximise(density, s, ranges, 0.01) for s in best), key=lambda x: x[0])
-    if not np.isfinite(value):
+        options = ([tuple(space.start(length, noise)) for noise in _NOISES] for length in _LENGTHS)
+        starts = sorted({max(pair, key=evidence) for pair in options})
+        best = sorted(starts, key=evidence, reverse=True)[:_PILOT_STARTS]
+        density = log_density(space, solver, x, y)
+        peak = highest_peak(density, map(np.array, best), space.log_ranges, tolerance)
+    if not np.isfinite(peak.value):
         raise Singular
-    return logs
+    return peak.logs
 
 
 def refined(

@@ -7,11 +7,12 @@ So the search is over κ alone: a grid finds the best peak, and a root of the sl
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eigh_tridiagonal, lapack
 
+from posteriori.arrays import FloatArray
 from posteriori.estimators.linear.weights import refund, residual_weight
 from posteriori.methods.compiled import entry_point, helper
 
@@ -25,6 +26,8 @@ _DECISIVE = 3.0
 _FEWEST_SPARE_ROWS = 10
 _WORTHWHILE = 1.05
 _LARGE = 100  # columns from which a whole SVD takes most of a fit's time
+_SMALL_POWER = 1e-7  # of the largest s²; squaring costs smaller ones their digits
+_PANEL = 64  # columns that LAPACK may reflect together
 
 
 class Spectrum(NamedTuple):
@@ -38,18 +41,46 @@ class Spectrum(NamedTuple):
     def of(cls, triangle: np.ndarray, size: int) -> "Spectrum":
         """From the triangle of [X y], where X has `size` columns."""
         x, y = triangle[:size, :size], triangle[:size, size:]
-        powers, directions, _ = lapack.dsyevd(x.dot(x.T) if size < _LARGE else lapack.dlauum(x)[0])
-        small = np.count_nonzero(powers < 1e-7 * powers[-1])  # squaring has cost these their digits
-        if small and size >= _LARGE and small <= size // 2:
-            # Only their subspace is factored again. It is known to about 12 digits.
-            turn, singular, _ = np.linalg.svd(directions[:, :small].T @ x, full_matrices=False)
-            directions[:, :small] = directions[:, :small] @ turn
-            powers[:small] = np.where(singular**2 > 1e-24 * powers[-1], singular**2, 0.0)
-        elif small:
+        found = _by_squares(x, y) if size < _LARGE else _by_tridiagonal(x, y)
+        if found is None:
             directions, singular, _ = np.linalg.svd(x)
-            powers = np.where(singular > 1e-14 * singular[0], singular**2, 0.0)
+            found = np.where(singular > 1e-14 * singular[0], singular**2, 0.0), y.T @ directions
         rest = triangle[size:, size:].T
-        return cls(powers, np.square(y.T.dot(directions)), np.vecdot(rest, rest))
+        return cls(found[0], np.square(found[1]), np.vecdot(rest, rest))
+
+
+def _by_squares(x: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray] | None:
+    """s² and c from the eigenvectors of x x', or None if that would lose digits."""
+    powers, directions, _ = lapack.dsyevd(x.dot(x.T))
+    return None if powers[0] < _SMALL_POWER * powers[-1] else (powers, y.T.dot(directions))
+
+
+def _by_tridiagonal(x: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray] | None:
+    """The same from x x' = Q T Q' for a tridiagonal T. Q is never formed."""
+    size = len(x)
+    room = _PANEL * size
+    packed, diagonal, beside, factors, _ = lapack.dsytrd(
+        lapack.dlauum(x)[0].T, lower=True, lwork=room
+    )
+    powers, directions = eigh_tridiagonal(diagonal, beside, check_finite=False)
+    small = np.count_nonzero(powers < _SMALL_POWER * powers[-1])
+    if small > size // 2:
+        return None
+    reflections = np.asfortranarray(packed[1:, :-1])
+
+    def turned(columns: FloatArray, transpose: Literal["N", "T"]) -> FloatArray:
+        """Q or Q' times the columns. Q leaves the first row alone."""
+        work = _PANEL * (columns.shape[1] + 2 * _PANEL)
+        below = lapack.dormqr("L", transpose, reflections, factors, columns[1:], work)[0]
+        return np.vstack([columns[:1], below])
+
+    projections = turned(y, "T").T @ directions
+    if small:  # only their subspace is factored again; it is known to about 12 digits
+        subspace = turned(directions[:, :small], "N")
+        turn, singular, _ = np.linalg.svd(subspace.T @ x, full_matrices=False)
+        projections[:, :small] = projections[:, :small] @ turn
+        powers[:small] = np.where(singular**2 > 1e-24 * powers[-1], singular**2, 0.0)
+    return powers, projections
 
 
 @helper

@@ -49,7 +49,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: inputs.Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from these rows alone. A weight says how often its row counts."""
-        self.__dict__.pop("_learnt", None)
+        for name in ("_learnt", "_target_names"):
+            self.__dict__.pop(name, None)
         self.partial_fit(X, y, sample_weight)
         _ = self._posterior
         return self
@@ -60,6 +61,9 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Add rows. The result is that of one `fit` to all rows so far."""
         stream = self.__dict__.get("_learnt")
         x = inputs.dense_or_sparse(self, X, reset=stream is None, learning=True)
+        names = list(getattr(y, "columns", ()))
+        if names and names != (earlier := self.__dict__.setdefault("_target_names", names)):
+            raise DataError(f"y has the columns {names}, but had {earlier}. Give those, in order.")
         y = inputs.targets(self, y, x.shape[0])
         weights = inputs.row_weights(sample_weight, len(y), first=stream is None)
         given = (self.prior_precision, self.noise_sd, self.fit_intercept, self.forgetting)

@@ -36,7 +36,7 @@ def as_labels(estimator: BaseEstimator, y: ArrayLike, rows: int) -> np.ndarray:
     """y as a vector with a label per row."""
     inputs.require_targets(estimator, y)
     if type(y) is not np.ndarray or y.ndim != 1:
-        y = np.asarray(column_or_1d(np.asarray(y), warn=True))
+        y = np.asarray(column_or_1d(np.asarray(inputs.unmasked(y)), warn=True))
     inputs.require_length("y", y, rows)
     return y
 
@@ -110,10 +110,21 @@ class Classes(NamedTuple):
             raise ModelError(f"{name!r} needs {needs} of {list(self.positions)}, not {value!r}.")
         return array
 
+    def _is_labelled(self, axis: "pd.Index") -> bool:
+        """Whether a pandas axis is meant to name the classes, and not only to count from 0."""
+        return set(axis) == set(self.positions) or list(axis) != list(range(len(axis)))
+
+    def _places(self, axis: "pd.Index") -> list[int]:
+        """Where each class is along an axis of a frame of costs."""
+        places = list(range(len(axis)))
+        if not self._is_labelled(axis):
+            return places
+        return self.in_order("costs", dict(zip(axis, places, strict=True)))
+
     def _priors(self, stated: Priors) -> np.ndarray | None:
         if stated is None:
             return None
-        if is_series(stated) and set(stated.index) == set(self.positions):
+        if is_series(stated) and self._is_labelled(stated.index):
             stated = stated.to_dict()  # as from value_counts, which is in an order of its own
         listed = self.in_order("priors", stated) if isinstance(stated, Mapping) else stated
         priors = self._numbers("priors", listed, 1, "one number for each")
@@ -124,6 +135,8 @@ class Classes(NamedTuple):
     def _costs(self, stated: Costs) -> np.ndarray | None:
         if stated is None:
             return None
+        if inputs.is_frame(stated):
+            stated = stated.to_numpy()[np.ix_(*map(self._places, stated.axes))]
         if not isinstance(stated, Mapping):
             return self._numbers("costs", stated, 2, "a row and a column for each")
         costs = 1 - np.eye(len(self.labels))

@@ -4,16 +4,18 @@ A `ColumnTransformer` returns a sparse matrix or a plain array, which has lost t
 What gives it away is a run of adjacent 0/1 columns that are never 1 together, as words would be.
 """
 
+import math
+
 import numpy as np
 from scipy import sparse
 
 from posteriori.arrays import BoolArray, FloatArray, IntArray
-from posteriori.methods.compiled import entry_point
+from posteriori.methods.compiled import entry_point, helper
 
 _ROWS = 256  # evenly spaced, in which to look
-# Independent columns would share a row c times, and never do so with the chance exp(-c). A run
+# Independent columns with as many ones would never share a row with the chance exp(-c). A run
 # tells from this c up, plus the log of the number of columns, since any of them may start one.
-_TELLING_COLLISIONS = 10.0
+_TELLING_NATS = 10.0
 # More other columns than this hold a vocabulary, beside any that are mostly filled or negative.
 _MOST_MEASUREMENTS = 100
 
@@ -44,8 +46,16 @@ def dense_kinds(table: FloatArray) -> dict[str, BoolArray]:
         return {}
     cells = sparse.csr_array(sample.astype(float))
     found = _one_hot_columns(cells.indptr, cells.indices, cells.data, table.shape[1])
+    if found.any():  # the table is encoded, so labels too rare to tell by themselves are too
+        found |= (sample == 1).any(0)
     found[found] = ((table[:, found] == 0) | (table[:, found] == 1)).all(0)
     return {"binary": found}
+
+
+@helper
+def _log_arrangements(rows: int, ones: int) -> float:
+    """Of some ones among the rows, in order."""
+    return math.lgamma(rows + 1.0) - math.lgamma(rows - ones + 1.0)
 
 
 @entry_point
@@ -64,23 +74,25 @@ def _one_hot_columns(
                 counts[columns[k]] += 1 if values[k] == 1 else -2 * _ROWS
 
     found, taken = np.zeros(size, np.bool_), np.zeros(_ROWS // 64, np.int64)
-    first = ones = pairs = 0
-    telling = (_TELLING_COLLISIONS + np.log(size)) * rows
+    first, ones, nats = 0, 0, 0.0
+    telling = _TELLING_NATS + np.log(size)
     for column in range(size + 1):
         ends = column == size or counts[column] < 0
         for word in range(0 if ends else len(taken)):
             ends |= (taken[word] & bits[column, word]) != 0
         if ends:
-            for member in range(first, column if pairs > telling else first):
+            for member in range(first, column if nats > telling else first):
                 found[member] = True
-            first, ones, pairs = column, 0, 0
+            first, ones, nats = column, 0, 0.0
             for word in range(len(taken)):
                 taken[word] = 0
         if column == size or counts[column] < 0:
             first = column + 1
             continue
-        pairs += ones * counts[column]
-        ones += counts[column]
+        own = min(counts[column], rows - ones)  # a cell may be stored twice
+        if ones and own:
+            nats += _log_arrangements(rows, own) - _log_arrangements(rows - ones, own)
+        ones += own
         for word in range(len(taken)):
             taken[word] |= bits[column, word]
     return found

@@ -1,8 +1,7 @@
 """Splitting a classifier's X into one checked block per kind of column."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -55,10 +54,6 @@ def stacked(rows: Sequence[Block]) -> Block:
     return Cells(starts, np.concatenate(columns), np.concatenate(values))
 
 
-def _is_frame(X: object) -> "TypeGuard[pd.DataFrame]":
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
-
-
 def as_table(estimator: BaseEstimator, X: Any, reset: bool) -> "Checked":
     """X as an array, a CSR matrix or a pandas frame, with the columns that the estimator knows."""
     if inputs.is_plain(estimator, X, reset):
@@ -73,10 +68,10 @@ def as_table(estimator: BaseEstimator, X: Any, reset: bool) -> "Checked":
             own["n_features_in_"] = X.shape[1]
         if X.shape[1] == own["n_features_in_"]:
             return X
-    table = X
+    table = X = inputs.unmasked(X)
     if isinstance(X, list | tuple) and (table := np.asarray(X)).dtype.kind in "US":
         table = np.array(X, dtype=object)  # or the numbers beside a label would become text
-    if not _is_frame(X) or X.empty:
+    if not inputs.is_frame(X) or X.empty:
         dtype = np.float64 if sparse.issparse(X) else None
         table = check_array(table, accept_sparse="csr", dtype=dtype, ensure_all_finite=False)
     validate_data(estimator, X, reset=reset, skip_check_array=True)
@@ -103,7 +98,7 @@ def _encoded_kinds(estimator: BaseEstimator, table: "Checked") -> dict[str, np.n
         return {}
     if sparse.issparse(table):
         return one_hot.sparse_kinds(table)
-    dtypes = set(table.dtypes) if _is_frame(table) else {table.dtype}
+    dtypes = set(table.dtypes) if inputs.is_frame(table) else {table.dtype}
     plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
     return one_hot.dense_kinds(np.asarray(table)) if plain else {}
 
@@ -121,7 +116,7 @@ def kinds_of(estimator: BaseEstimator, table: "Checked", stated: Kinds) -> np.nd
         if np.shape(stated) != (size,):
             raise ModelError(f"'kinds' must be one word, a mapping, or a list of {size} words.")
         return np.array([code(each) for each in stated])
-    if _is_frame(table):
+    if inputs.is_frame(table):
         kinds = np.array([code(_natural_kind(column)) for _, column in table.items()])
     elif table.dtype == object:
         kinds = np.array([code(_natural_kind(column)) for column in table.T])
@@ -162,7 +157,7 @@ class Layout:
         for kind, positions in self.positions.items():
             part = table
             if len(self.positions) > 1:
-                part = table.iloc[:, positions] if _is_frame(table) else table[:, positions]
+                part = table.iloc[:, positions] if inputs.is_frame(table) else table[:, positions]
             plain = kind == "numeric" and type(part) is np.ndarray and part.dtype is inputs.FLOAT
             if not (plain and part.flags.c_contiguous and inputs.all_finite(part)):
                 part = _Reader(estimator, kind, positions, trusting).read(part)
@@ -179,7 +174,7 @@ class _Reader(NamedTuple):
     trusting: bool
 
     def read(self, part: "Checked") -> Block:
-        if _is_frame(part) and all(each.name.startswith("Sparse") for each in part.dtypes):
+        if inputs.is_frame(part) and all(each.name.startswith("Sparse") for each in part.dtypes):
             part = part.sparse.to_coo().tocsr()
         if self.kind in ("binary", "words"):
             return self._cells(
@@ -193,7 +188,7 @@ class _Reader(NamedTuple):
                 )
             part = sparse.csr_array(part).toarray()
         if self.kind == "categorical":
-            return np.asarray(part, dtype=object if _is_frame(part) else None)
+            return np.asarray(part, dtype=object if inputs.is_frame(part) else None)
         x = self._floats(part)
         bad = np.isinf(x) if self.kind == "numeric" else np.isinf(x) | (x < 0) | (x > np.floor(x))
         if bad.any():
@@ -202,7 +197,7 @@ class _Reader(NamedTuple):
         return x
 
     def _floats(self, part: "Checked") -> np.ndarray:
-        dtypes = list(part.dtypes) if _is_frame(part) else [part.dtype]
+        dtypes = list(part.dtypes) if inputs.is_frame(part) else [part.dtype]
         for column in (k for k, each in enumerate(dtypes) if each.kind in "cmM"):
             self._refuse(np.asarray(part)[0, column], 0, column)
         if any(each.kind not in "biuf" for each in dtypes):
@@ -210,7 +205,7 @@ class _Reader(NamedTuple):
 
             part = np.asarray(part, dtype=object)
             part = np.where(pd.isna(part), np.nan, part)
-        elif _is_frame(part):
+        elif inputs.is_frame(part):
             part = part.to_numpy(dtype=float, na_value=np.nan)
         try:
             return np.ascontiguousarray(part, dtype=float)
