@@ -40,7 +40,7 @@ MOST_ROWS = 2000
 
 
 def split(task: Task, most_rows: int = MOST_ROWS) -> list[tuple[Tensor, Tensor]]:
-    """Standardised rows: 40% to train on, 20% to validate and 40% to test."""
+    """Standardised rows to train on, to validate and to test."""
     if task.package == "sklearn":
         images, digits = load_digits(return_X_y=True)
         order = np.random.default_rng(0).permutation(len(digits))
@@ -55,6 +55,11 @@ def split(task: Task, most_rows: int = MOST_ROWS) -> list[tuple[Tensor, Tensor]]
         else:
             y = torch.tensor(pd.factorize(outcome)[0])
         x = _standardised(torch.tensor(pd.get_dummies(frame).to_numpy(np.float32)))
+    return divided(x, y)
+
+
+def divided(x: Tensor, y: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """40% of the rows to train on, 20% to validate and 40% to test."""
     cuts = [int(0.4 * len(y)), int(0.6 * len(y))]
     return list(zip(x.tensor_split(cuts), y.tensor_split(cuts), strict=True))
 
