@@ -83,6 +83,7 @@ EXPRESSIONS = {
     "wide sums": lambda x: np.tanh(WIDE * x).sum(1)[:, None] * np.sin(WIDE * x).sum(0),
     "centred": lambda x: (x - x.mean()) / x.std(ddof=1),
     "extremes": lambda x: x.max() * x[:7].min() + (TABLE * x[:5]).max(1) + x[:11].prod(),
+    "interp": lambda x: np.interp(x, [-1, 0.3, 1], np.stack([x[0], x[1] ** 2, x[2]])),
     "clip": lambda x: np.clip(x, -0.5, x[0] ** 2) * np.maximum(x, 0),
     "unused branch": lambda x: np.where(x > 0, np.log(x) * np.sqrt(x), x * x),
     "unused scalar branch": lambda x: np.where(x[:9] > 9, np.log(-(x[0] ** 2)) * x[:9], x[:9]),

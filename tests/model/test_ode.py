@@ -134,3 +134,15 @@ def test_a_solver_whose_error_matters_is_refined(tmp_path):
 def test_a_solver_that_cannot_be_refined_enough_fails():
     with pytest.raises(po.UnreliableError, match=r"tolerance in po\.ode"):
         po.fit(waves(0.99), WAVES, seed=1)
+
+
+def test_a_state_per_label_keeps_its_labels():
+    def model(m, subject, time, level):
+        m.first = po.Normal(0, 1).per(subject)
+        amounts = po.ode(lambda y: -0.2 * y, m.first, time)
+        m.observe(level, po.Normal(amounts[np.arange(len(time)), subject], 0.3))
+
+    rows = {"subject": [7, 3, 5], "time": [1.0, 2, 3], "level": [1.0, 2, 3]}
+    post = po.fit(model, rows, seed=1)
+    found = flat(post.predict({"subject": [5, 3], "time": [9, 4]}, noise=False))
+    assert_allclose(found, flat(post["first"])[:, [1, 0]] * np.exp([-1.8, -0.8]), rtol=1e-5)

@@ -144,6 +144,10 @@ FORCINGS = {
     "around": (lambda t: 500 * (abs(t - 5.001) < 0.001), infused(5, 0.002)),
     "listed": (lambda t: 10 * np.sum((t > DOSES) & (t <= DOSES + 0.1)), infused(DOSES, 0.1)),
     "repeated": (lambda t: 100 * (t % 2.5 < 0.01), infused(2.5 * np.arange(9), 0.01)),
+    "ramps": (
+        lambda t: np.interp(t, [0, 9, 9 + 1e-6, 9.1, 9.1 + 1e-6], [0, 0, 10, 10, 0]),
+        infused(9, 0.1),
+    ),
     "wave": (
         lambda t: 1.5 * (np.sin(np.pi * t) > 0.5),
         infused(1 / 6 + 2 * np.arange(10), 2 / 3),
@@ -254,3 +258,18 @@ def test_the_result_has_the_form_of_the_start():
 def test_mistakes_are_refused(arguments, message):
     with pytest.raises((po.ModelError, po.DataError), match=message):
         po.ode(*arguments)
+
+
+@pytest.mark.parametrize("uptake", [1.5, 1e5])
+def test_a_state_that_has_all_but_vanished_keeps_its_logarithm(uptake):
+    times = np.arange(20.0, 280, 20)
+    _, blood = po.ode(lambda y: (-uptake * y[0], uptake * y[0] - 0.2 * y[1]), (1, 0), times)
+    assert_allclose(blood, absorbed(1, uptake, 0.2, times), rtol=0.05)
+
+
+def test_a_state_that_only_rounding_keeps_from_zero_does_not_stall_the_solver():
+    def spring(state):
+        place, speed, smoothed = state
+        return speed, 0.7 - 2.3 * place - speed, speed - smoothed
+
+    assert_allclose(po.ode(spring, [1, 0, 0], 2000.0), [0.7 / 2.3, 0, 0], atol=1e-6)

@@ -168,6 +168,16 @@ def _clip(a: Tensor, a_min: Operand | None = None, a_max: Operand | None = None)
     return a if a_max is None else np.minimum(a, a_max)
 
 
+def _interp(x: OperandLike, xp: OperandLike, fp: OperandLike) -> Tensor:
+    """The first value, plus each interval's rise times the share of it that lies below x."""
+    knots, values = as_node(xp), as_node(fp)
+    if knots.ndim != 1 or knots.shape != values.shape:
+        raise ValueError("it needs one value for each knot")
+    beyond = as_node(x)[..., None] - at(knots, slice(-1))
+    shares = _clip(beyond / _diff(knots), 0, 1)
+    return at(values, 0) + np.sum(shares * _diff(values), -1)
+
+
 def _with_zeros(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     """For NumPy functions that select elements and fill the other places with zeros."""
 
@@ -218,6 +228,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ones_like": lambda a: np.ones(a.shape),
     "where": partial(apply, "where"),
     "clip": _clip,
+    "interp": _interp,
     "sum": _reduction(total),
     "mean": _reduction(lambda a, axes: total(a, axes) / math.prod(a.shape[i] for i in axes)),
     "var": _var,

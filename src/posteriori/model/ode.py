@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, OperandLike, Shape, as_node, evaluate, symbol, symbols_in
 from posteriori.graph.by_row import by_row
+from posteriori.graph.labels import with_labels
 from posteriori.graph.node import Placeholder
 from posteriori.graph.structure import positions_of, reshape, take
 from posteriori.model.columns import Memory
@@ -63,7 +64,7 @@ def ode(
             f"The state of po.ode has {count} numbers, and may have 1 to {MOST_STATES}. For a "
             "system per subject, give each row its own values, as in m.rate[subject]."
         )
-    time, states = symbol("t"), [symbol("state", part.shape) for part in parts]
+    time, states = symbol("t"), [symbol("state", part.shape, part.labels) for part in parts]
     returned = _called(derivative, time, tuple(states) if isinstance(start, tuple) else states[0])
     slopes = _slopes(returned, states, isinstance(start, tuple))
     equations, parameters = read_equations(time, states, slopes, known_times.size)
@@ -78,7 +79,7 @@ def ode(
         solved = as_node(evaluate([solved], {})[0])
     columns = np.split(positions_of(solved.shape).T, np.cumsum([x.size for x in parts[:-1]]), 1)
     results = [
-        take(solved, places.reshape(known_times.shape + part.shape))
+        part.among(solved, places, known_times.shape)
         for part, places in zip(parts, columns, strict=True)
     ]
     plain = [node.value if node.op == "constant" else node for node in results]
@@ -90,10 +91,16 @@ class _Part(NamedTuple):
 
     shape: Shape
     numbers: list[Node]
+    labels: tuple[object, ...] | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def among(self, solved: Node, places: IntArray, rows: Shape) -> Node:
+        """Its solution, from these places in that of the whole state."""
+        own = take(solved, places.reshape(rows + self.shape))
+        return with_labels(own, [None] * len(rows) + list(self.labels)) if self.labels else own
 
     @classmethod
     def of(cls, leaf: OperandLike, rows: Shape, memory: Memory) -> _Part:
@@ -105,7 +112,7 @@ class _Part(NamedTuple):
         # Settled once, since as many new rows as there are states would leave it in doubt
         axes = memory.recall("ode start", lambda: node.ndim - _has_rows(node, rows))
         if node.ndim == axes:
-            return cls(node.shape, [take(node, place) for place in range(node.size)])
+            return cls(node.shape, [take(node, place) for place in range(node.size)], node.labels)
         if node.ndim != axes + 1 or node.shape[:1] != rows:
             raise ModelError(f"The start of po.ode has shape {node.shape} for {rows} times.")
         places = positions_of(node.shape).reshape(len(node), -1)
@@ -114,7 +121,8 @@ class _Part(NamedTuple):
 
 def _has_rows(start: Node, rows: Shape) -> bool:
     """An unknown as it was declared is a vector of states, whatever its length."""
-    return bool(rows) and start.shape[:1] == rows and start.op != "symbol"
+    is_labelled = bool(start.labels and start.labels[0] is not None)
+    return bool(rows) and start.shape[:1] == rows and start.op != "symbol" and not is_labelled
 
 
 def _known_times(times: OperandLike) -> FloatArray:

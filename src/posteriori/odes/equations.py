@@ -48,6 +48,24 @@ class Equations:
         """∂f/∂y, row by row."""
         return [entry for row in self._partials for entry in row[: len(self.states)]]
 
+    @property
+    def term_sizes(self) -> list[Node]:
+        """Each slope as if no terms cancelled, to which its rounding error is proportional."""
+        sizes: dict[Node, Node] = {}
+        for node in topological(self.slopes):
+            args = [sizes[arg] for arg in node.args]
+            if node.op in ("add", "subtract", "negative"):
+                sizes[node] = reduce(Node.__add__, args)
+            elif node.op == "multiply":
+                sizes[node] = args[0] * args[1]
+            elif node.op == "divide":
+                sizes[node] = args[0] / abs(node.args[1])
+            elif node.op == "where":
+                sizes[node] = as_node(np.where(node.args[0], args[1], args[2]))
+            else:
+                sizes[node] = abs(node)
+        return [sizes[slope] for slope in self.slopes]
+
     def sensitivity_slopes(self, sensitivities: Sequence[Node], place: int) -> list[Node]:
         """ds/dt = ∂f/∂y s + ∂f/∂θ, where s = dy/dθ and θ is the input at this place."""
         slopes = []

@@ -36,6 +36,7 @@ class System(NamedTuple):
     explicit_step: int
     jacobian: int
     next_switch: int
+    term_sizes: int
     states: int
     size: int  # of a state with its sensitivities
     tolerance: float

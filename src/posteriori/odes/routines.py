@@ -25,6 +25,7 @@ class Routines(NamedTuple):
     explicit_step: MachineCode
     jacobian: MachineCode
     next_switch: MachineCode
+    term_sizes: MachineCode
 
 
 def compile_routines(equations: Equations, unknown: Sequence[int]) -> Routines:
@@ -39,6 +40,7 @@ def compile_routines(equations: Equations, unknown: Sequence[int]) -> Routines:
         _Writer(equations, states).stepping(slopes),
         _Writer(equations, equations.states).evaluating(equations.jacobian),
         _Writer(equations, []).evaluating(equations.next_switch(unknown)),
+        _Writer(equations, equations.states).evaluating(equations.term_sizes),
     )
 
 

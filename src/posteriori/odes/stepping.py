@@ -17,10 +17,10 @@ from posteriori.odes.steps import (
     explicit_step,
     fastest_rate,
     implicit_step,
-    in_tolerances,
     interpolate,
     row_of,
     update_jacobian,
+    update_rounding,
 )
 from posteriori.odes.tableaus import (
     ASIDE,
@@ -147,8 +147,9 @@ def _follow(system: System, limits: _Limits, rows: _Rows, turn: int, end: int) -
         turn += 1
     t = origin + limits.has_switches * _RESOLUTION * max(abs(origin), limits.span)
     _set_off(system, rows, t)
-    if in_tolerances(system, system.table, state) == math.inf:
-        return turn
+    for i in range(system.states):
+        if not abs(state[i]) + abs(system.table[i]) < math.inf:
+            return turn
     proposed, steps, is_stiff, votes = _FIRST_STEP * limits.span, 0, False, 0
     while turn < end:
         steps += 1
@@ -165,6 +166,7 @@ def _follow(system: System, limits: _Limits, rows: _Rows, turn: int, end: int) -
                 continue
             h = min(h, switch[0] - margin)
 
+        update_rounding(system, t, h)
         if is_stiff:
             suits_the_other = h * update_jacobian(system, t) < _NOT_STIFF
             error = implicit_step(system, t, h, row_of(system, NEW))
@@ -267,16 +269,25 @@ def _solve(
     counts: Integers, settings: Floats, arrays: Pointers, result: Floats, work: Floats
 ) -> None:
     """The routine of a `RowFunction`. `Solver.call_for` lays out the counts and the settings."""
-    states, unknowns, inputs, count, draws = counts[4], counts[5], counts[6], counts[7], counts[8]
-    layout = _Layout(inputs, after(counts, 9), after(counts, 9 + inputs))
+    states, unknowns, inputs, count, draws = counts[5], counts[6], counts[7], counts[8], counts[9]
+    layout = _Layout(inputs, after(counts, 10), after(counts, 10 + inputs))
     places = after(layout.draw_strides, inputs)
     size = states * (1 + unknowns)
     table = after(work, inputs)
     matrices = after(table, TABLE_ROWS * size)
-    slopes, step, jacobian, switch = counts[0], counts[1], counts[2], counts[3]
-    tolerance, floor = settings[0], settings[1]
     system = System(
-        slopes, step, jacobian, switch, states, size, tolerance, floor, work, table, matrices
+        slopes=counts[0],
+        explicit_step=counts[1],
+        jacobian=counts[2],
+        next_switch=counts[3],
+        term_sizes=counts[4],
+        states=states,
+        size=size,
+        tolerance=settings[0],
+        floor=settings[1],
+        inputs=work,
+        table=table,
+        matrices=matrices,
     )
     limits = _Limits(settings[2], settings[3], settings[4], settings[5] > 0)
     for draw in range(draws):

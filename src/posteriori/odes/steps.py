@@ -19,12 +19,19 @@ from posteriori.odes.tableaus import (
     IMPLICIT_TIMES,
     NEW,
     PEAKS,
+    ROUNDING,
     SCRATCH,
     STATE,
 )
 
 # In any unit, a state below this is taken for 0.
 _NEGLIGIBLE = 1e-40
+# A state that has decayed below the floor still keeps this relative error in a step, down to the
+# second share of the highest peak. So it keeps its sign, and its logarithm can be forecast.
+_COARSE_TOLERANCE = 1e-3
+_DEEPEST = 1e-30
+# Of a slope's terms: the most that rounding can plausibly add to the estimate of an error
+_ROUNDING_SHARE = 1e-13
 # Of the tolerance. The method's weights magnify an error in a stage up to 30 times.
 _NEWTON_SHARE = 0.003
 _MOST_NEWTON_STEPS = 10
@@ -40,7 +47,7 @@ def row_of(system: System, row: int) -> Floats:
 def in_tolerances(system: System, error: Floats, new: Floats) -> float:
     """The largest error of any state, as a multiple of what it may be. NaN counts as infinite."""
     state, peaks = row_of(system, STATE), row_of(system, PEAKS)
-    highest = 0.0
+    rounding, highest = row_of(system, ROUNDING), 0.0
     for i in range(system.states):
         highest = max(highest, peaks[i])
     # A state that has yet to leave 0 has no peak of its own.
@@ -48,11 +55,31 @@ def in_tolerances(system: System, error: Floats, new: Floats) -> float:
     largest = 0.0
     for i in range(system.states):
         size = max(abs(state[i]), abs(new[i])) + system.floor * peaks[i] + least
-        share = abs(error[i]) / size
+        allowed = system.tolerance * size
+        if abs(new[i]) < system.floor * peaks[i]:
+            coarse = _COARSE_TOLERANCE * max(abs(state[i]), abs(new[i])) + _DEEPEST * highest
+            allowed = min(allowed, coarse + rounding[i])
+        share = abs(error[i]) / allowed
         if not (share < math.inf and abs(new[i]) < math.inf):
             return math.inf
         largest = max(largest, share)
-    return largest / system.tolerance
+    return largest
+
+
+@inner_helper
+def update_rounding(system: System, t: float, h: float) -> None:
+    """Keep how much of each state's error in this step may be rounding.
+
+    One state passes its noise on to others, so all get the largest share of any peak.
+    """
+    rounding, peaks = row_of(system, ROUNDING), row_of(system, PEAKS)
+    call(system.term_sizes, t, 0.0, row_of(system, STATE), system.inputs, rounding)
+    share = 0.0
+    for i in range(system.states):
+        if peaks[i] > 0:
+            share = max(share, rounding[i] / peaks[i])
+    for i in range(system.states):
+        rounding[i] = _ROUNDING_SHARE * h * share * peaks[i]
 
 
 @inner_helper

@@ -51,5 +51,5 @@ TIME, START_TIME, START = range(3)
 
 # The rows of the solver's table. Each holds a state, and then its derivative in each unknown input.
 # Rows 0 to 6 are the slopes of a step's stages.
-END_SLOPE, NEW, SCRATCH, BASE, ASIDE, KEPT, STATE, PEAKS = range(6, 14)
-TABLE_ROWS = 14
+END_SLOPE, NEW, SCRATCH, BASE, ASIDE, KEPT, STATE, PEAKS, ROUNDING = range(6, 15)
+TABLE_ROWS = 15
