@@ -112,6 +112,15 @@ def test_predictions_are_those_of_the_library(run, monkeypatch):
     assert_allclose(noisy, np.hypot(expected.sd[0], post["sigma"].mean), rtol=0.08)
 
 
+def test_a_forecast_without_times_runs_on_through_a_long_table(run, monkeypatch):
+    walk = np.random.default_rng(1).normal(size=40).cumsum()
+    post = po.fit("height ~ 1 + ar()", {"height": walk}, draws=400, seed=1)
+    post.save("walk.fit")
+    monkeypatch.setattr(predict, "_DRAWS_AT_ONCE", 1600 * 50)
+    found = run("predict walk.fit june.csv --expected --json")["predictions"]
+    assert_allclose([row["mean"] for row in found], post.predict("june.csv", noise=False).mean)
+
+
 def test_categories_are_predicted_by_name(run):
     run("fit plants.csv 'soil ~ 1' --family categorical --seed 1 --save soil.fit")
     found = run("predict soil.fit june.csv --expected --json")["predictions"]

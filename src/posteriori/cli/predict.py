@@ -69,7 +69,7 @@ def predict(
     assert formula is not None  # a file without its formula has no rows either
     table = read_table(file, sheet=sheet)
     complete, notes = _complete_rows(formula, table)
-    batches = _in_batches(posterior, complete)
+    batches = [complete] if _counts_rows(formula) else _in_batches(posterior, complete)
     predicted = partial(posterior.predict, noise=not expected, var=var, seed=seed)
     parts = [
         (part.name, _categories(posterior, part, var), _figures(part, level))
@@ -128,6 +128,13 @@ def _complete_rows(formula: FormulaRecipe, table: Table) -> tuple[Table, list[st
     causes = ", ".join(f"{name} in {gap.sum()}" for name, gap in gaps.items())
     note = f"{lacking.sum()} of {table.rows} rows have no prediction (missing: {causes})."
     return table.take(~lacking), [note]
+
+
+def _counts_rows(formula: FormulaRecipe) -> bool:
+    """Whether a row's place in the table is its time, as in ar(gr=g)."""
+    from posteriori.formula.terms.correlations.base import CorrelationTerm
+
+    return any(isinstance(x, CorrelationTerm) and x.time is None for x in formula.called_terms)
 
 
 def _in_batches(posterior: Posterior, table: Table) -> Iterator[Table]:

@@ -245,6 +245,7 @@ def _with_formula(outcome: StatedOutcome, target: Tree, right: Tree) -> StatedOu
         known = suggest(target.text, [parameter.name for parameter in family.parameters])
         raise ModelError(
             f"Each further formula is for another parameter of the {family.name} family, unlike "
-            f"that of {target.text!r}. {known} For the parameters of a curve, give nl=True."
+            f"that of {target.text!r}. {known} For the parameters of a curve, give nl=True. For "
+            f"an outcome of that name, write bf({target.text} ~ ...)."
         )
     return replace(outcome, rights={**outcome.rights, parameter.name: right})

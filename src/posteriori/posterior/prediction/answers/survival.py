@@ -17,6 +17,7 @@ from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.errors import ModelError
 from posteriori.graph import Node, as_node
 from posteriori.inference.fit import Fit
+from posteriori.inference.recipes import formula_of
 from posteriori.model import Labels
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import Scale
@@ -170,6 +171,12 @@ def _require_times(scenarios: Scenarios, needs_positive: bool) -> None:
         raise ModelError(
             f"Survival needs an outcome of times, or their log, which {scale.outcome!r} is not. "
             'Fit one as in "Surv(time, event) ~ x".'
+        )
+    formula = formula_of(scenarios.fit.model)
+    if formula is not None and not (family := formula.statement.main.family).has_tails:
+        raise ModelError(
+            f"Survival is not supported in the {family.name} family. For single rows, use "
+            "1 - predict(rows).cdf(time)."
         )
     support = _lifetime(scenarios.first).support
     may_be_negative = not isinstance(support.low, Node) and np.any(support.low < 0)
