@@ -13,7 +13,7 @@ from statsmodels.duration.hazard_regression import PHReg
 import posteriori as po
 from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.posterior.report.plotting import chart_of
-from tests.formula.test_families import assert_near_maximum_likelihood
+from tests.formula.test_families import assert_near_maximum_likelihood, at_a_point
 from tests.monte_carlo import assert_same_posterior
 
 # The table, the formula, and coxph's estimates with their standard errors
@@ -56,6 +56,24 @@ def test_matched_sets_give_the_conditional_likelihood():
     post = cox("Surv(t, case) ~ spontaneous + induced + strata(stratum)", rows)
     estimates = {"spontaneous": 1.9859, "induced": 1.4090}
     assert_near_maximum_likelihood(post, estimates, {"spontaneous": 0.3524, "induced": 0.3607})
+
+
+def test_an_extreme_predictor_in_one_row_gives_no_false_precision():
+    rows = data("survival", "cancer")
+    rows.loc[rows["time"].idxmin(), "age"] = 999
+    post = cox("Surv(time, status) ~ age + sex", rows)
+    assert abs(post["age"].mean - 0.0169) < 0.5 * 0.0093
+    assert post["age"].sd == pytest.approx(0.0093, rel=0.3)  # the posterior is cut off near 0
+
+
+def test_times_that_differ_by_rounding_are_tied():
+    rows = data("survival", "cancer")
+    exact, birth = np.ceil(rows["time"] / 100) / 10, np.linspace(40, 80, len(rows))
+    totals = [
+        at_a_point("Surv(t, status) ~ sex", rows.assign(t=t), family="cox")[1]
+        for t in (exact, (birth + exact) - birth)
+    ]
+    assert totals[0] == pytest.approx(totals[1])
 
 
 def test_a_frailty_is_that_of_coxph():

@@ -10,6 +10,9 @@ from posteriori.formula.outcomes.parts import OutcomeParts
 from posteriori.formula.outcomes.stated import BOUNDS
 from posteriori.notes import Topic
 
+# Times within this share of each other are tied, as are ages that were found by subtraction.
+_ROUNDING = 1e-10
+
 
 def limited(distribution: Distribution, parts: OutcomeParts) -> Distribution:
     """The distribution of what was recorded."""
@@ -33,6 +36,20 @@ def limited(distribution: Distribution, parts: OutcomeParts) -> Distribution:
 
 def entry_of(parts: OutcomeParts) -> FloatArray | None:
     """When each row came to be at risk. In a Cox model, that is what a lower bound means too."""
+    entry = _stated_entry(parts)
+    return entry if entry is None or parts.family.name != "cox" else tied_to_outcomes(entry, parts)
+
+
+def tied_to_outcomes(times: FloatArray, parts: OutcomeParts) -> FloatArray:
+    """Each time, or the last of the outcomes that differ from it by rounding alone."""
+    distinct = np.unique(parts.outcome.values)
+    is_last = np.diff(distinct, append=np.inf) > _ROUNDING * distinct
+    last = distinct[is_last]
+    nearest = last[np.minimum(last.searchsorted(times * (1 - _ROUNDING)), len(last) - 1)]
+    return np.where(np.isclose(times, nearest, rtol=_ROUNDING, atol=0), nearest, times)
+
+
+def _stated_entry(parts: OutcomeParts) -> FloatArray | None:
     entry = None if parts.recorded is None else parts.recorded.entry
     if parts.stated.is_truncated or "lb" not in parts.options:
         return entry

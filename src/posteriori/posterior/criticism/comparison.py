@@ -199,7 +199,7 @@ def _mismatch(values: dict[str, np.ndarray]) -> tuple[str, int] | None:
     for name, outcomes in values.items():
         if outcomes.shape != first.shape:
             return name, 0
-        same = np.isclose(outcomes, first, rtol=1e-12, atol=0, equal_nan=True).all(1)
+        same = np.isclose(outcomes, first, rtol=1e-10, atol=0, equal_nan=True).all(1)
         if not same.all():
             return name, int(same.argmin())
     return None

@@ -1,7 +1,7 @@
 """The likelihood of the cox family: a baseline for each stratum, times exp(predictor)."""
 
 from itertools import pairwise
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from posteriori.formula.design.factors import groups
 from posteriori.formula.design.matrix import design
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.outcomes.censoring import EXACT, RIGHT, WITHIN
+from posteriori.formula.outcomes.cox.leverage import Cuts, cuts_for_leverage
 from posteriori.formula.outcomes.cox.pieces import (
     FEWEST_EVENTS,
     FollowUp,
@@ -24,12 +25,13 @@ from posteriori.formula.outcomes.cox.pieces import (
 )
 from posteriori.formula.outcomes.cox.risk_sets import (
     RiskSets,
+    Sample,
     first_coefficients,
     jumps_within,
     ratios_of,
 )
 from posteriori.formula.outcomes.families import OF_ALL_ROWS
-from posteriori.formula.outcomes.limits import entry_of
+from posteriori.formula.outcomes.limits import entry_of, tied_to_outcomes
 from posteriori.formula.outcomes.parts import Likelihood, OutcomeParts
 from posteriori.formula.outcomes.scales import UNIT_SPREAD
 from posteriori.formula.outcomes.stated import LOCATION
@@ -71,6 +73,15 @@ class _Stratum(TypedDict):
     sds: list[float]
 
 
+class _Study(NamedTuple):
+    """What all strata share: the first entry and the last exit, and the mean offset."""
+
+    span: tuple[float, float]
+    offset: float
+    has_intervals: bool
+    is_matched: bool
+
+
 def baseline_parameter(response: Response) -> Parameter:
     """The hazard in each piece of time."""
     return Parameter("other", response, symbol="baseline")
@@ -102,7 +113,7 @@ def of_hazards(parts: OutcomeParts) -> Likelihood:
     stratum = places * 1.0 if len(strata) > 1 else 0.0
     _note(parts, strata, has_windows=window is not None)
     distribution = ProportionalHazards(log_ratio, log_rates, edges, stratum, window, clock)
-    return Likelihood(distribution, parts.outcome.values)
+    return Likelihood(distribution, tied_to_outcomes(parts.outcome.values, parts))
 
 
 def _labels_of_strata(parts: OutcomeParts) -> tuple[Labels, IntArray]:
@@ -134,6 +145,7 @@ def _follow_up(parts: OutcomeParts) -> FollowUp:
     """An event in an interval counts at the upper end, which serves to place the pieces."""
     rows, recorded, times = parts.rows, parts.recorded, parts.outcome.values
     NONNEGATIVE.check_values(parts.outcome.name, times, rows.row_numbers, "the cox family")
+    times = tied_to_outcomes(times, parts)
     flags = np.full(rows.count, EXACT) if recorded is None else recorded.flags
     if recorded is not None and recorded.up_to is not None:
         times = np.where(flags == WITHIN, recorded.up_to, times)
@@ -181,28 +193,44 @@ def _settled(parts: OutcomeParts, labels: Labels, codes: IntArray) -> list[_Stra
     is_matched = len(labels) > 1 and (
         events[events < FEWEST_EVENTS].sum() > _MATCHED_SHARE * events.sum()
     )
-    strata = []
-    for code, label in enumerate(labels.levels.tolist()):
-        own = rows.take(counts & (codes == code))
-        if not (own.exit > own.entry).any():
+    has_intervals = _has_intervals(parts)
+    samples = _samples(parts, codes, len(labels))
+    names, edges = labels.levels.tolist(), []
+    for label, (sets, _, _) in zip(names, samples, strict=True):
+        if not (sets.rows.exit > sets.rows.entry).any():
             raise DataError(f"The stratum {label!r} has no time at risk. Leave its rows out.")
-        strata.append(_stratum(label, own, span, offset, _has_intervals(parts), is_matched))
-    return strata
+        if is_matched and not has_intervals and sets.counts.sum() < FEWEST_EVENTS:
+            edges.append(edges_at_events(sets.rows))
+        else:
+            edges.append(edges_of(sets.rows, _FINENESS_OF_INTERVALS if has_intervals else 1.0))
+    estimate = np.zeros(0) if has_intervals else _first_estimate(parts, samples)
+    cuts = cuts_for_leverage(samples, edges, estimate, np.array(_means_among_events(parts)))
+    study = _Study(span, offset, has_intervals, is_matched)
+    return [
+        _stratum(label, sets.rows, np.union1d(own, cut.times), cut, study)
+        for label, (sets, _, _), own, cut in zip(names, samples, edges, cuts, strict=True)
+    ]
+
+
+def _samples(parts: OutcomeParts, places: IntArray, count: int) -> list[Sample]:
+    rows, columns, offsets = _follow_up(parts), _columns(parts), _offsets(parts)
+    members = ((places == place) & (rows.weights > 0) for place in range(count))
+    return [(RiskSets(rows.take(own)), columns[own], offsets[own]) for own in members]
+
+
+def _first_estimate(parts: OutcomeParts, samples: list[Sample]) -> FloatArray:
+    with_events = [sample for sample in samples if sample[0].times.size]
+    return np.array(
+        parts.rows.recall(_FIRST_ESTIMATE_KEY, lambda: first_coefficients(with_events).tolist())
+    )
 
 
 def _stratum(
-    label: Label,
-    rows: FollowUp,
-    span: tuple[float, float],
-    offset: float,
-    has_intervals: bool,
-    is_matched: bool,
+    label: Label, rows: FollowUp, own_edges: FloatArray, cuts: Cuts, study: _Study
 ) -> _Stratum:
     """Where others were followed and this stratum was not, a piece has its prior alone."""
-    own_edges = edges_of(rows, _FINENESS_OF_INTERVALS if has_intervals else 1.0)
+    span, offset, has_intervals, is_matched = study
     times, counts = rows.events()
-    if is_matched and not has_intervals and counts.sum() < FEWEST_EVENTS:
-        own_edges = edges_at_events(rows)
     edges = np.union1d(own_edges, span)
     events = np.bincount(edges[1:-1].searchsorted(times), counts, len(edges) - 1)
     exposure = np.diff(rows.exposure(edges))
@@ -215,11 +243,15 @@ def _stratum(
     has_enough = events >= (_EVENTS_IF_NONE if is_matched else FEWEST_EVENTS)
     is_settled = has_enough & ~is_one_time & (not has_intervals)
     unsettled = np.where(is_followed & is_matched, _UNSETTLED_SD_IF_MATCHED, _UNSETTLED_SD)
+    sds = np.where(is_settled, _FLAT_SD, unsettled)
+    # Beside a cut, the rate makes up for an extreme risk set, whatever the coefficients are.
+    is_beside_cut = np.isin(edges[:-1], cuts.times) | np.isin(edges[1:], cuts.times)
+    sds[is_beside_cut & ~is_one_time] = _FLAT_SD * max(cuts.reach, 1.0)
     return {
         "label": label,
         "edges": edges.tolist(),
         "centres": centres.tolist(),
-        "sds": np.where(is_settled, _FLAT_SD, unsettled).tolist(),
+        "sds": sds.tolist(),
     }
 
 
@@ -247,17 +279,11 @@ def _clock_and_windows(
     parts: OutcomeParts, strata: list[_Stratum], places: IntArray
 ) -> tuple[Clock, FloatArray | None]:
     """The window of a row is the clock's jump at its event, if that is at a rounded time."""
-    rows, offsets = _follow_up(parts), _offsets(parts)
-    columns = _columns(parts)
-    members = [(places == place) & (rows.weights > 0) for place in range(len(strata))]
-    of_strata = [(RiskSets(rows.take(own)), columns[own], offsets[own]) for own in members]
-    with_events = [stratum for stratum in of_strata if stratum[0].times.size]
-    estimate = parts.rows.recall(
-        _FIRST_ESTIMATE_KEY, lambda: first_coefficients(with_events).tolist()
-    )
-    ratios = ratios_of(columns @ estimate + offsets)
+    rows, samples = _follow_up(parts), _samples(parts, places, len(strata))
+    ratios = ratios_of(_columns(parts) @ _first_estimate(parts, samples) + _offsets(parts))
     clock, windows = Clock([], []), np.zeros(len(places))
-    for stratum, own, (sets, _, _) in zip(strata, members, of_strata, strict=True):
+    for place, (stratum, (sets, _, _)) in enumerate(zip(strata, samples, strict=True)):
+        own = (places == place) & (rows.weights > 0)
         jumps = jumps_within(np.array(stratum["edges"]), sets.times, sets.hazards(ratios[own]))
         clock.times.append(sets.times)
         clock.jumps.append(jumps)
