@@ -151,3 +151,17 @@ def test_a_file_without_rows_has_no_estimates_of_them_and_still_predicts_gaps(po
 def test_what_cannot_be_done_is_refused(text, options, message):
     with pytest.raises((po.ModelError, po.DataError), match=message):
         formula_recipe(text, **options).build(read_table(simulated()))
+
+
+def test_a_predictor_without_a_formula_takes_a_family():
+    recipe = formula_recipe("y ~ mi(x)", family={"x": "gamma"})
+    rows = simulated().assign(x=lambda rows: np.exp(rows.x))
+    assert "x_shape" in recipe.build(read_table(rows)).recorded
+
+
+def test_two_predictors_may_have_equally_many_gaps():
+    x, z, noise = np.random.default_rng(1).normal(size=(3, 60))
+    rows = pd.DataFrame({"y": x * z + 0.5 * noise, "x": x, "z": z})
+    rows.loc[:3, "x"] = rows.loc[4:7, "z"] = np.nan
+    post = po.fit("y ~ mi(x):mi(z); x | mi() ~ 1; z | mi() ~ 1", rows, method="nuts", seed=1)
+    assert abs(post["mi(x):mi(z)"].mean - 1) < 3 * post["mi(x):mi(z)"].sd < 0.4

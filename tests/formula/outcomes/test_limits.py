@@ -135,3 +135,14 @@ def test_known_errors_take_a_sigma_as_in_brms():
     twin = stats.norm(found["Intercept"], np.hypot(LOW, found["sigma"]))
     assert total == pytest.approx(twin.logpdf(X).sum())
     assert "sigma" not in at_a_point("y | se(s, sigma = FALSE) ~ 1", {"y": X, "s": LOW})[0]
+
+
+def test_a_time_between_two_dates_has_one_origin():
+    start = np.datetime64("2024-01-01") + np.arange(60)
+    rows = {"start": start, "stop": start + 5 + KIND, "event": KIND > 0}
+    total, twin = with_twin("Surv(days(stop - start), event)", "weibull", **rows)
+    expected = np.where(KIND > 0, twin.logpdf(5 + KIND), twin.logsf(5))
+    assert total == pytest.approx(expected.sum())
+    for times in ("days(stop) - days(start)", "days(start), days(stop)"):
+        with pytest.raises(po.ModelError, match=r"days\(stop - start\)"):
+            with_twin(f"Surv({times}, event)", "weibull", **rows)

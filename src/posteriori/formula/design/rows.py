@@ -221,11 +221,27 @@ class Rows:
         date = np.array(self.recall(f"the date in {test.text}", first_time), "datetime64")
         return [dates if arg is variable else date for arg in test.args]
 
+    def require_one_origin(self, tree: Tree) -> None:
+        """Refuse days() of two columns of dates as one time, since each counts from its first."""
+        counted = (call.args[0] for call in tree.walk() if call.is_call("days"))
+        names = dict.fromkeys(x.name for x in counted if x.kind == "column")
+        dates = [name for name in names if self.table.column(name).dtype.kind == "M"]
+        is_settled = all(f"the first {name}" in self.memory for name in dates)  # as in a saved fit
+        if len(dates) > 1 and not is_settled:
+            raise ModelError(
+                f"In {tree.text}, {dates[0]!r} and {dates[1]!r} would each count from their own "
+                "first date. Subtract within the call, as in days(stop - start)."
+            )
+
     def _days(self, tree: Tree, within: str) -> FloatArray:
         if tree.kind == "text":
             raise ModelError(f"{within} needs a column, from whose first date it counts.")
         if tree.kind == "column" and self.table.column(tree.name).dtype.kind == "m":
             return self.table.column(tree.name) / np.timedelta64(1, "D")
+        if tree.kind == "+" and [part.kind for part in tree.args] == ["column", "-"]:
+            later, earlier = tree.args[0], tree.args[1].args[0]
+            between = self._dates(later, within) - self._dates(earlier, within)
+            return np.asarray(between / np.timedelta64(1, "D"))
         dates = self._dates(tree, within)
         key = f"the first {tree.text}"
         first = np.array(

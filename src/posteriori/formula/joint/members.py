@@ -96,7 +96,9 @@ def members_of(
     _require_distinct(written)
     if not outcomes:
         raise _circular(predictors)
-    choices = _Choices(options, list(map(_name_of, written)), list(map(_name_of, outcomes)))
+    unmodelled = [x for x in predictors if x not in (own.outcome for own in written)]
+    names = [*map(_name_of, written), *(x.text for x in unmodelled)]
+    choices = _Choices(options, names, list(map(_name_of, outcomes)))
 
     def member(own: Written, inherited: Mapping[str, object]) -> Member:
         name, is_predictor = _name_of(own), own.outcome in predictors
@@ -110,7 +112,6 @@ def members_of(
         raise ModelError("With nl=True, give each parameter of the curve a formula, such as a ~ 1.")
     weights = _shared_weights(members) if predictors else {}
     members += [member(own, weights) for own in written if own.outcome in predictors]
-    unmodelled = [x for x in predictors if x not in (own.outcome for own in written)]
     for place, predictor in enumerate(unmodelled):
         implied = _implied_model(predictor, members, unmodelled[place:], written)
         members.append(member(implied, weights))

@@ -39,6 +39,7 @@ def read_recorded(options: Mapping[str, Tree], rows: Rows) -> Recorded | None:
     if tree is None:
         return None
     if tree.is_call("Surv"):
+        rows.require_one_origin(tree)
         return _of_surv(Surv.of(tree), rows)
     flags = _flags(tree, rows, has_intervals=upper is not None)
     return Recorded(flags) if upper is None else _with_intervals(flags, upper, rows)

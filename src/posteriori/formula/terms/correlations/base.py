@@ -66,6 +66,8 @@ class CorrelationTerm(CalledTerm):
     def check(self) -> None:
         if len(self.listed("time")) > 1:
             raise ModelError(f"In {self.text}, the time is one column.")
+        if self.time is not None and self.time.bare.kind == "|":
+            raise ModelError(f"In {self.text}, part the time and the group by a comma, not a bar.")
         if self.listed("gr") and self.given["gr"].bare.kind in ("/", "+", "*", "|", "list"):
             raise ModelError(f"In {self.text}, gr is one grouping, such as g or a:b.")
 
