@@ -7,13 +7,14 @@ sources there.
 import hashlib
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
+
+from posteriori.jit.pipeline import Compiler, link_into_callers
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 # A module with compiled code imports one of these.
@@ -26,29 +27,31 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+_INNER_OPTIONS = {**_HELPER_OPTIONS, "_nrt": False}
+_njit = partial(numba.njit, pipeline_class=Compiler)
+_cfunc = partial(numba.cfunc, pipeline_class=Compiler)
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls."""
-    return numba.njit(**_HELPER_OPTIONS)(function)
+    return _njit(**_HELPER_OPTIONS)(function)
 
 
 def inner_helper(function: _Function) -> _Function:
     """As `helper`, for a function that neither makes nor returns an array.
 
-    It counts no references, which would cost more than the arithmetic on a few coordinates, and is
-    not compiled again for each constant that it is called with.
+    It counts no references, which would cost more than the arithmetic on a few coordinates. It also
+    compiles faster: not for each constant that it is called with, and only as part of its callers.
     """
-    return cast(_Function, register_jitable(_nrt=False, **_HELPER_OPTIONS)(function))
+    link_into_callers(function, _INNER_OPTIONS)
+    return function
 
 
 def inlined(function: _Function) -> _Function:
-    """Compile a function as part of its only caller.
-
-    LLVM optimises a helper again with each level of callers, so deep nests compile slowly.
-    """
-    return cast(_Function, numba.njit(inline="always")(function))
+    """As `inner_helper`, but copied into each caller even if it has a loop."""
+    link_into_callers(function, _INNER_OPTIONS, always_inline=True)
+    return function
 
 
 def entry_point(function: Callable[..., Any], *other_folders: Path) -> Any:
@@ -60,10 +63,10 @@ def entry_point(function: Callable[..., Any], *other_folders: Path) -> Any:
     folders = *other_folders, Path(function.__code__.co_filename).parent
     function.__qualname__ += "".join(f"_{_digest_of_sources(folder)}" for folder in folders)
     try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = _njit(cache=True, **_OPTIONS)(function)
         how_often = "once after installing"
     except RuntimeError:
-        compiled = numba.njit(**_OPTIONS)(function)
+        compiled = _njit(**_OPTIONS)(function)
         how_often = "in every process, since no cache folder is writable; set NUMBA_CACHE_DIR"
     event.register("numba:compile", _Announcer(compiled, how_often))
     return compiled
@@ -74,9 +77,9 @@ def c_function(function: Callable[..., Any], signature: object) -> Any:
     function.__qualname__ += f"_{_digest_of_sources(Path(function.__code__.co_filename).parent)}"
     options = {name: _OPTIONS[name] for name in ("fastmath", "error_model")}
     try:
-        return numba.cfunc(signature, cache=True, **options)(function)
+        return _cfunc(signature, cache=True, **options)(function)
     except RuntimeError:  # no folder is writable
-        return numba.cfunc(signature, **options)(function)
+        return _cfunc(signature, **options)(function)
 
 
 def has_compiled() -> bool:
