@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.typing import Signature
 
 from posteriori.jit.pipeline import Compiler, link_into_callers
 
@@ -72,7 +73,7 @@ def entry_point(function: Callable[..., Any], *other_folders: Path) -> Any:
     return compiled
 
 
-def c_function(function: Callable[..., Any], signature: object) -> Any:
+def c_function(function: Callable[..., Any], signature: Signature) -> Any:
     """Compile a function now, or load it, for machine code to call at its `address`."""
     function.__qualname__ += f"_{_digest_of_sources(Path(function.__code__.co_filename).parent)}"
     options = {name: _OPTIONS[name] for name in ("fastmath", "error_model")}

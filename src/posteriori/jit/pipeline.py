@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from typing import Protocol
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -18,7 +19,7 @@ from numba import typeof
 from numba.core import compiler, types
 from numba.core.base import BaseContext
 from numba.core.codegen import CodeLibrary, JITCodeLibrary
-from numba.core.compiler import CompileResult
+from numba.core.funcdesc import FunctionDescriptor
 from numba.core.registry import cpu_target
 from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -29,10 +30,18 @@ _PYTHON_WRAPPER = "_ZN7cpython"
 _RUNTIME = ("NRT_", "nrt_")
 
 
+class _Compiled(Protocol):
+    """What is read here of Numba's `CompileResult`, whose fields have no types."""
+
+    signature: Signature
+    fndesc: FunctionDescriptor
+    library: CodeLibrary
+
+
 class Compiler(compiler.Compiler):
     """The `pipeline_class` of every compiled function."""
 
-    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
+    def compile_extra(self, function: Callable[..., object]) -> _Compiled:
         if self.state.library is None:
             self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
             self.state.library.enable_object_caching()
@@ -46,11 +55,11 @@ def link_into_callers(
     """Let compiled code call a plain function, which must count no references."""
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, {"nopython": True, **options})
-    flags.no_compile = True
+    flags.no_compile = True  # type: ignore[misc, assignment]  # means: make no machine code
     parameters = inspect.signature(function)
 
     @cache
-    def compiled(argument_types: tuple[types.Type, ...]) -> CompileResult:
+    def compiled(argument_types: tuple[types.Type, ...]) -> _Compiled:
         typing, target = cpu_target.typing_context, cpu_target.target_context
         library = _UnlinkedLibrary(target.codegen(), function.__qualname__)
         pipeline = Compiler(typing, target, library, argument_types, None, flags, {})
