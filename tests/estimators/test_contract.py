@@ -25,6 +25,20 @@ GRIDS = {
     "GenerativeClassifier": {"priors": [None, [1, 0, 0]]},
     "NaiveBayes": {"priors": [None, [1, 0, 0]]},
 }
+# The peer's loss and the paired standard error, from `quality.compare` with scikit-learn 1.9, for
+# the contests in which its fits take seconds.
+SLOW_PEERS = {
+    "diabetes, Gaussian process": (5.4084040, 7.6e-7),
+    "Mauna Loa, Gaussian process": (0.1715228, 7.7e-5),
+}
+
+
+def assert_no_worse(title, losses, x, y, ours, peer):
+    if title in SLOW_PEERS:
+        own, (other, error) = losses(ours, x, y).mean(), SLOW_PEERS[title]
+    else:
+        own, other, error = quality.compare(losses, x, y, ours, peer)
+    assert own < other + 2 * error + 1e-4, title
 
 
 @parametrize_with_checks([getattr(estimators, name)() for name in estimators.__all__])
@@ -75,14 +89,12 @@ def test_a_bad_cell_is_named_and_leaves_the_model_as_it_was(name):
 
 @pytest.mark.parametrize("contest", list(quality.bundled()), ids=lambda contest: contest[0])
 def test_held_out_loss_is_no_worse_on_bundled_data(contest):
-    ours, peer, error = quality.compare(*contest[1:])
-    assert ours < peer + 2 * error + 1e-4
+    assert_no_worse(*contest)
 
 
 def test_held_out_loss_is_no_worse_on_the_reference_tables(reference):
-    for title, *contest in quality.tables(reference / "tables"):
-        ours, peer, error = quality.compare(*contest)
-        assert ours < peer + 2 * error + 1e-4, title
+    for contest in quality.tables(reference / "tables"):
+        assert_no_worse(*contest)
 
 
 def test_a_missing_scikit_learn_is_explained():
