@@ -109,7 +109,7 @@ def unmasked(values: Values) -> Values | np.ndarray:
     """A masked array with NaN for its masked cells, which scikit-learn would read as they are."""
     if not isinstance(values, np.ma.MaskedArray) or not values.mask.any():
         return values
-    return values.astype(float if values.dtype.kind in "iuf" else object).filled(np.nan)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "iuf" else object), np.nan)
 
 
 def features(

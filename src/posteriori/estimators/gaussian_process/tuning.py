@@ -85,9 +85,8 @@ class Peak(NamedTuple):
     def attracts(self, logs: FloatArray, value: float, gradient: FloatArray) -> bool:
         """Whether a point is near, and the density can be concave from there up to this peak."""
         towards = self.logs - logs
-        return (
-            np.abs(towards).max() < _NEAR_A_PEAK and 0 <= self.value - value <= gradient @ towards
-        )
+        is_near = float(np.abs(towards).max()) < _NEAR_A_PEAK
+        return is_near and 0 <= self.value - value <= float(np.vdot(gradient, towards))
 
 
 class _AlreadyFound(Exception):
