@@ -56,7 +56,7 @@ _MOST_SPANS = 100  # that earn a forecast further steps
 class _Rows(NamedTuple):
     """The rows of one draw, in the `order` that brings those of a trajectory together."""
 
-    count: int
+    length: int
     order: Integers
     times: Floats
     time_stride: int
@@ -88,7 +88,7 @@ def _time_of(rows: _Rows, turn: int) -> float:
 @inner_helper
 def _write(system: System, rows: _Rows, turn: int, state: Floats) -> None:
     for i in range(system.size):
-        rows.result[i * rows.count + rows.order[turn]] = state[i]
+        rows.result[i * rows.length + rows.order[turn]] = state[i]
 
 
 @inner_helper
@@ -244,12 +244,12 @@ def _solve_draw(
     system: System, limits: _Limits, rows: _Rows, arrays: Pointers, layout: _Layout, draw: int
 ) -> None:
     first = 0
-    while first < rows.count:
+    while first < rows.length:
         for k in range(layout.inputs):
             system.inputs[k] = _input(arrays, layout, k, draw, rows.order[first])
         end = first + 1
         while (
-            end < rows.count
+            end < rows.length
             and _time_of(rows, end - 1) <= _time_of(rows, end) < math.inf
             and _is_on_trajectory(system, arrays, layout, draw, rows.order[end])
         ):
