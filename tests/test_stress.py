@@ -201,8 +201,8 @@ def test_fits_from_several_threads_give_the_draws_of_one():
 def test_compiled_code_is_freed(monkeypatch):
     made, build = weakref.WeakSet(), jit.MachineCode.__init__
 
-    def noted(code, *args):
-        build(code, *args)
+    def noted(code, *args, **options):
+        build(code, *args, **options)
         made.add(code)
 
     monkeypatch.setattr(jit.MachineCode, "__init__", noted)

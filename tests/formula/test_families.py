@@ -224,8 +224,8 @@ def test_curves_by_a_factor_are_those_of_separate_fits(tmp_path):
         ours, theirs = (p.predict({"x": x, "g": label}, noise=False) for p in (post, alone))
         assert_allclose((ours.mean - theirs.mean) / theirs.sd, 0, atol=0.12)
         assert_allclose(ours.sd, theirs.sd, rtol=0.12)
-    with pytest.raises(po.ModelError, match=r"write by=C\(g\)"):
-        po.fit("y ~ s(x, by=g)", data | {"g": np.arange(160) % 2})
+    with pytest.raises(po.ModelError, match="a factor of at most 50"):
+        po.fit("y ~ s(x, by=C(g))", data | {"g": np.arange(160) % 80})
 
 
 def test_poisson_with_offset_weights_and_factor_matches_statsmodels():

@@ -12,6 +12,7 @@ import posteriori as po
 from posteriori.diagnostics import mcse_mean
 from posteriori.inference.stepping import metropolis_steps
 from tests.monte_carlo import z_limit
+from tests.plans import without_hmc
 
 METHODS = ["nuts", "metropolis", "smc", "laplace", "vi"]
 COIN = {"heads": 7, "n": 10}
@@ -83,6 +84,7 @@ def groups(m, g, k):
 GROUPS = {"g": np.arange(24) % 6, "k": np.arange(24) % 6 + np.arange(24) % 3}
 
 
+@without_hmc()
 def test_extending_through_reductions_and_closed_forms():
     post = po.fit(groups, GROUPS, seed=0)
     longer = post.extend()

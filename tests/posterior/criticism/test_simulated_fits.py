@@ -64,7 +64,7 @@ ROUTES = {
     conjugate: ("exact", "closed form", 200),
     logistic: ("grid", "grid", 60),
     multilevel: ("grid", "integrated out", 60),
-    counts: ("nuts", "Centred u", 40),
+    counts: ("grid", "Integrated out 'u'", 40),
     crossed: ("gibbs", "Gibbs", 30),
     change_point: ("grid", "running sums", 40),
     labels: ("grid", "each of the 24", 40),

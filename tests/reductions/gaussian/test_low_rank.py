@@ -154,5 +154,5 @@ def test_standard_weights_times_their_sds_match_plain_nuts():
         m.observe(y, po.Normal(sines(x) @ (m.z * m.sd * np.exp(-OMEGA * m.length)), 1))
 
     ours = po.fit(model, rows(40), seed=1)
-    assert ours.method == "grid"
+    assert ours.solution.plan.density.size == 2
     assert_same_posterior(ours, po.fit(model, rows(40), seed=1, method="nuts"))

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -157,6 +159,7 @@ def test_players_who_meet_each_other_are_centred_one_by_one():
 
 
 @without_hmc()
+@patch("posteriori.inference.plan.choice.suits_proposals", lambda plan, size: False)
 def test_many_coefficients_take_their_metric_from_the_curvature():
     def regression(m, x, yes):
         m.b = po.Normal(0, 1).per(70)

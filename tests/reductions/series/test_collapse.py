@@ -14,7 +14,7 @@ from posteriori.inference.plan.reductions import reparameterise
 from posteriori.model import FunctionRecipe, coordinates_of
 from posteriori.reductions.series.collapse import collapse_series
 from tests.monte_carlo import assert_same_posterior, assert_standard_normal, z_limit
-from tests.plans import changes_of
+from tests.plans import changes_of, without_hmc
 
 START = po.Normal(0, 2)
 
@@ -508,6 +508,7 @@ def two_sensors(m, t, y):
 @pytest.mark.parametrize(
     "model", [gaussian, counts, volatility, groups, seasons, season_alone, two_sensors]
 )
+@without_hmc()
 def test_automatic_fits_agree_with_nuts_on_the_stated_model(model):
     data = {"t": np.r_[:10, 15:25], "y": np.random.default_rng(0).poisson(4, 20)}
     ours, plain = (po.fit(model, data, seed=1, method=each) for each in ("auto", "nuts"))
