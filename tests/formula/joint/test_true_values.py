@@ -160,8 +160,9 @@ def test_a_predictor_without_a_formula_takes_a_family():
 
 
 def test_two_predictors_may_have_equally_many_gaps():
-    x, z, noise = np.random.default_rng(1).normal(size=(3, 60))
-    rows = pd.DataFrame({"y": x * z + 0.5 * noise, "x": x, "z": z})
-    rows.loc[:3, "x"] = rows.loc[4:7, "z"] = np.nan
-    post = po.fit("y ~ mi(x):mi(z); x | mi() ~ 1; z | mi() ~ 1", rows, method="nuts", seed=1)
-    assert abs(post["mi(x):mi(z)"].mean - 1) < 3 * post["mi(x):mi(z)"].sd < 0.4
+    x, z, noise = np.random.default_rng(1).normal(size=(3, 100))
+    rows = pd.DataFrame({"y": x - 2 * z + 0.5 * noise, "x": x, "z": z})
+    rows.loc[:14, "x"] = rows.loc[10:24, "z"] = np.nan
+    post = po.fit("y ~ mi(x) + mi(z)", rows, seed=1)
+    assert abs(post["mi(z)"].mean + 2) < 3 * post["mi(z)"].sd < 0.3
+    assert np.corrcoef(post["missing(z)"].mean[5:], z[15:25])[0, 1] > 0.9

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.graph import Node, Operand, Tensor, as_node
+from posteriori.graph.labels import with_labels
 from posteriori.graph.matrices import Entries
 from posteriori.graph.structure import broadcast_to, positions_of, scatter, take
 from posteriori.reductions.analysis.effects import Effect
@@ -145,7 +146,8 @@ def group_columns(blocks: Sequence[EffectBlock], values: Mapping[Effect, Node]) 
     for block in blocks:
         table = values[block.effect]
         positions = positions_of((len(table), table.size // len(table)))
-        columns += [take(table, column) for column in positions.T]
+        # Effects of one length may be taken together, whatever their labels.
+        columns += [with_labels(take(table, column), [None]) for column in positions.T]
     return columns
 
 

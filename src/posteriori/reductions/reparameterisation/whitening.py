@@ -62,9 +62,7 @@ _NO_FACTOR = _Factor([], np.zeros((0, 0, 0)))
 
 def whitening(systems: Sequence[GaussianSystem], normals: dict[Effect, Node]) -> Whitening:
     """The map that the systems give. An effect that is in none of them is non-centred."""
-    # Effects of one length may share a system, whatever their labels.
-    normals = {effect: with_labels(z, [None] * z.ndim) for effect, z in normals.items()}
-    standard_values = dict(normals)
+    standard_values = {effect: with_labels(z, [None] * z.ndim) for effect, z in normals.items()}
     log_jacobians = []
     for system in systems:
         values, log_jacobian = system.standard_values(normals)
