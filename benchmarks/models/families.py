@@ -1,25 +1,22 @@
-"""python -m benchmarks.families {posteriori,stanli} [--rows N ...] [--cases NAME ...]
+"""Each family and limit of an outcome, on simulated tables with three predictors.
 
-Effective draws per CPU second for each family and limit of an outcome, on simulated tables with
-three predictors. The time includes compiling. Run each library in an environment that has it, and
-ArviZ. The mean and sd of the first slope should agree, but that Stan's quantile intervals are
-those of the plain asymmetric Laplace.
+Stan's quantile intervals are those of the plain asymmetric Laplace, so only the means should agree.
 """
 
-import argparse
-import time
+from functools import partial
 from typing import NamedTuple
 
-import arviz
 import numpy as np
 from scipy.special import expit
+
+from .case import Case, Stan
 
 SLOPES = {"a": 0.5, "b": -0.3, "c": 0.2}
 TRIALS, LOWER_BOUND = 15, -0.5
 MOST_PIECES = 40
 
 
-class Case(NamedTuple):
+class Outcome(NamedTuple):
     """Our left side and options; and Stan's further data, further parameters and likelihood."""
 
     left: str
@@ -31,8 +28,8 @@ class Case(NamedTuple):
 
 _SCALED = "real alpha; real<lower=0> s;"
 _PRIORS = "alpha ~ normal(0, 3); s ~ lognormal(1, 2);"
-CASES = {
-    "cox": Case(
+OUTCOMES = {
+    "cox": Outcome(
         "Surv(y, event)",
         {"family": "cox"},
         "vector[N] y; vector[N] event; int K; matrix[N, K] exposure; array[N] int piece;",
@@ -41,7 +38,7 @@ CASES = {
         target += dot_product(event, eta + log_rate[piece]);
         target += -dot_product(exp(eta), exposure * exp(log_rate));""",
     ),
-    "quantile": Case(
+    "quantile": Outcome(
         "y",
         {"quantile": 0.8},
         "vector[N] y;",
@@ -49,7 +46,7 @@ CASES = {
         f"""{_PRIORS} vector[N] r = y - alpha - eta;
         target += -N * log(s) - (0.5 * sum(abs(r)) + 0.3 * sum(r)) / s;""",
     ),
-    "beta_binomial": Case(
+    "beta_binomial": Outcome(
         f"cbind(y, {TRIALS} - y)",
         {"family": "beta_binomial"},
         "array[N] int y;",
@@ -57,7 +54,7 @@ CASES = {
         f"""{_PRIORS} vector[N] mu = inv_logit(alpha + eta);
         y ~ beta_binomial({TRIALS}, mu * s, (1 - mu) * s);""",
     ),
-    "skew_normal": Case(
+    "skew_normal": Outcome(
         "y",
         {"family": "skew_normal"},
         "vector[N] y;",
@@ -67,7 +64,7 @@ CASES = {
         real omega = s / sqrt(1 - shift^2);
         y ~ skew_normal(alpha + eta - omega * shift, omega, skew);""",
     ),
-    "zero_one_inflated_beta": Case(
+    "zero_one_inflated_beta": Outcome(
         "y",
         {"family": "zero_one_inflated_beta"},
         "vector[N] y; int M; array[M] int between; int ones;",
@@ -76,14 +73,14 @@ CASES = {
         vector[M] mu = inv_logit(alpha + eta[between]);
         y[between] ~ beta(mu * s, (1 - mu) * s);""",
     ),
-    "ordinal_probit": Case(
+    "ordinal_probit": Outcome(
         "y",
         {"family": "ordinal", "link": "probit"},
         "array[N] int y;",
         "ordered[3] cutpoints;",
         "cutpoints ~ normal(0, 5); y ~ ordered_probit(eta, cutpoints);",
     ),
-    "intervals": Case(
+    "intervals": Outcome(
         "Surv(y, end, type='interval2')",
         {"family": "weibull"},
         "vector[N] y; vector[N] end;",
@@ -91,7 +88,7 @@ CASES = {
         f"""{_PRIORS} vector[N] mu = alpha + eta;
         target += sum(log_diff_exp(-exp(s * (log(y) - mu)), -exp(s * (log(end) - mu))));""",
     ),
-    "truncated": Case(
+    "truncated": Outcome(
         f"y | trunc(lb={LOWER_BOUND})",
         {},
         "vector[N] y;",
@@ -125,20 +122,8 @@ def simulated(rows):
     }
 
 
-def with_posteriori(name, x, outcome):
-    """The draws of the slopes, shaped (chain, draw, slope)."""
-    import posteriori as po
-
-    rows = outcome | dict(zip(SLOPES, x.T, strict=True))
-    post = po.fit(f"{CASES[name].left} ~ a + b + c", rows, seed=1, **CASES[name].options)
-    return post[list(SLOPES)].draws
-
-
-def with_stanli(name, x, outcome):
-    """The same from Stan's default of 4 chains, each with 1,000 draws after 1,000 of warm-up."""
-    import stanli
-
-    case, y, data = CASES[name], outcome["y"], outcome | {"N": len(x), "X": x}
+def in_stan(name, x, outcome):
+    case, y, data = OUTCOMES[name], outcome["y"], outcome | {"N": len(x), "X": x}
     if name == "cox":
         events = y[outcome["event"] == 1]
         count = min(MOST_PIECES, int(1.5 * len(events) ** 0.5))
@@ -151,34 +136,18 @@ def with_stanli(name, x, outcome):
     code = f"""data {{ int N; matrix[N, 3] X; {case.data} }}
     parameters {{ vector[3] slopes; {case.parameters} }}
     model {{ vector[N] eta = X * slopes; slopes ~ normal(0, 2.5); {case.model} }}"""
-    model = stanli.Model(stan_code=code, data=data, fast_math=True)
-    draws = model.sample(seed=1, metric="dense_e", refresh=0)["slopes"]
-    return np.reshape(draws, (4, -1, len(SLOPES)))
+    return Stan(code, data, ["slopes"], "dense_e")
 
 
-LIBRARIES = {"posteriori": with_posteriori, "stanli": with_stanli}
+def regression(name, rows):
+    x, outcomes = simulated(rows)
+    table = outcomes[name] | dict(zip(SLOPES, x.T, strict=True))
+    formula, options = f"{OUTCOMES[name].left} ~ a + b + c", OUTCOMES[name].options
+    return Case(formula, table, options, list(SLOPES), lambda _: in_stan(name, x, outcomes[name]))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=LIBRARIES)
-    parser.add_argument("--rows", type=int, nargs="+", default=[200, 3000])
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    options = parser.parse_args()
-    fit = LIBRARIES[options.library]
-    x, outcomes = simulated(50)
-    fit("cox", x, outcomes["cox"])  # so that no case pays for the imports
-    print("| case | rows | CPU s | least ESS per s | first slope |\n|---|---|---|---|---|")
-    for rows in options.rows:
-        x, outcomes = simulated(rows)
-        for name in options.cases:
-            start = time.process_time()
-            draws = fit(name, x, outcomes[name])
-            seconds = time.process_time() - start
-            ess = min(float(arviz.ess(slope)) for slope in np.moveaxis(draws, -1, 0))
-            first = f"{draws[..., 0].mean():.3f} ± {draws[..., 0].std():.3f}"
-            print(f"| {name} | {rows:,} | {seconds:.2f} | {ess / seconds:,.0f} | {first} |")
-
-
-if __name__ == "__main__":
-    main()
+CASES = {
+    f"{name}_{size}": partial(regression, name, rows)
+    for name in OUTCOMES
+    for size, rows in {"small": 200, "large": 3000}.items()
+}

@@ -1,19 +1,14 @@
-"""Gaussian models that one sparse factor serves, on simulated data.
+"""Gaussian models that one sparse factor serves, on simulated data. These have no peer."""
 
-Run: .venv/bin/python -m benchmarks.sparse_effects [CASE ...]
-Each row has the seconds of the fit and of the full summary, after a small fit has loaded the code,
-and the process's peak memory so far. Run a large case by itself to see its own.
-"""
-
-import resource
-import sys
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 import posteriori as po
+
+from .case import Case
 
 
 def square_map(side, rng):
@@ -48,27 +43,19 @@ def three_factors(count, rng):
     return "y ~ x + (1 | a) + (1 | b) + (1 | c)", rows, None
 
 
-CASES = {
-    "three_factors": (three_factors, 8000),
-    "map": (square_map, 50),
-    "large_map": (square_map, 158),
-    "pedigree": (pedigree, 5000),
-    "large_pedigree": (pedigree, 50_000),
-}
-
-
-def timed(make, size):
+def simulated(make, size):
     formula, rows, matrices = make(size, np.random.default_rng(0))
-    start = time.perf_counter()
-    post = po.fit(formula, rows, matrices=matrices, seed=1, progress=False)
-    fitted = time.perf_counter()
-    post.summary()
-    return post.method, fitted - start, time.perf_counter() - fitted
+    return Case(formula, rows, {"matrices": matrices}, scales)
 
 
-if __name__ == "__main__":
-    timed(square_map, 10)
-    for case in sys.argv[1:] or CASES:
-        method, fit, summary = timed(*CASES[case])
-        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-        print(f"{case:15} {method:10} {fit:6.2f} s + {summary:6.2f} s {megabytes:6} MB", flush=True)
+def scales(post):
+    return [name for name in post if name.startswith("sd(") or name == "sigma"]
+
+
+CASES = {
+    "three_factors": partial(simulated, three_factors, 8000),
+    "map": partial(simulated, square_map, 50),
+    "large_map": partial(simulated, square_map, 158),
+    "pedigree": partial(simulated, pedigree, 5000),
+    "large_pedigree": partial(simulated, pedigree, 50_000),
+}

@@ -1,7 +1,6 @@
-"""The models, each with its data and the names of the unknowns that are scored."""
+"""Gaussian effects under counts and heavy tails, on simulated data: maps, series and smooths."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, sparse
@@ -9,15 +8,7 @@ from scipy import fft, sparse
 import posteriori as po
 from posteriori.distributions.structured import Structure
 
-
-class Case(NamedTuple):
-    """`for_stan` has the data of `bym2.stan`, if that is the same model."""
-
-    model: object
-    data: dict
-    names: tuple[str, ...]
-    options: dict
-    for_stan: dict | None = None
+from .case import Case, Stan, program
 
 
 def square_map(side, with_peer=True):
@@ -41,13 +32,14 @@ def square_map(side, with_peer=True):
         m.v = po.Normal(0, m.sigma * np.sqrt(1 - m.rho)).per(area)
         m.observe(y, po.Poisson(expected * np.exp(m.a + m.b * x + m.u[area] + m.v[area])))
 
-    case = Case(bym2, data | {"area": np.arange(cells)}, ("a", "b", "sigma", "rho"), {})
+    case = Case(bym2, data | {"area": np.arange(cells)}, {}, ("a", "b", "sigma", "rho"))
     if not with_peer:
         return case
     one, other = sparse.triu(neighbours).nonzero()
     scaling = np.exp(np.log(Structure.from_graph(neighbours).variances).mean())
     links = {"pairs": len(one), "one": one + 1, "other": other + 1, "scaling": scaling}
-    return case._replace(for_stan=data | links | {"N": cells})
+    stan = Stan(program("bym2"), data | links | {"N": cells}, case.scored)
+    return case._replace(stan=lambda _: stan)
 
 
 def changing_season(steps=1000, period=24):
@@ -62,7 +54,7 @@ def changing_season(steps=1000, period=24):
         m.season = po.Seasonal(period, m.season_sd, start=po.Normal(0, 1)).over(t)
         m.observe(y, po.Poisson(np.exp(m.level[t] + m.season[t])))
 
-    return Case(model, {"t": t, "y": y}, ("level_sd", "season_sd"), {})
+    return Case(model, {"t": t, "y": y}, {}, ("level_sd", "season_sd"))
 
 
 def count_series(steps):
@@ -76,7 +68,7 @@ def count_series(steps):
         m.level = po.RandomWalk(m.level_sd, po.Normal(0, 3)).over(t)
         m.observe(y, po.Poisson(np.exp(m.level[t])))
 
-    return Case(model, {"t": np.arange(steps), "y": y}, ("level_sd",), {})
+    return Case(model, {"t": np.arange(steps), "y": y}, {}, ("level_sd",))
 
 
 def robust_smooths(rows=5700):
@@ -86,7 +78,7 @@ def robust_smooths(rows=5700):
     y = 2 * np.sin(np.pi * a) + np.exp(2 * b) + np.sin(6 * c) + rng.standard_t(4, rows)
     names = (*(f"sd(s({column}))" for column in "abcd"), "sigma", "df")
     data = {"a": a, "b": b, "c": c, "d": d, "y": y}
-    return Case("y ~ s(a) + s(b) + s(c) + s(d)", data, names, {"family": "student_t"})
+    return Case("y ~ s(a) + s(b) + s(c) + s(d)", data, {"family": "student_t"}, names)
 
 
 CASES = {

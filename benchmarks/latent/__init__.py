@@ -1,1 +1,0 @@
-"""Gaussian effects under counts and heavy tails, on simulated data: maps, series and smooths."""

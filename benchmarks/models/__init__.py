@@ -1,0 +1,1 @@
+"""Kinds of model, each beside the same model in Stan."""

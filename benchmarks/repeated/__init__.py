@@ -1,1 +1,0 @@
-"""Correlated residuals, beside stanli."""
