@@ -1,5 +1,7 @@
 """`Curvature`: the matrix A'WA of a design A, for any weights W of its rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
@@ -50,7 +52,7 @@ class Curvature:
             self._clusters = [cluster_of(self._x, self._z, columns, own) for columns in by_set]
         self._lay_out(by_set or [self._grouped])
 
-    def _lay_out(self, sets: list[IntArray]) -> None:
+    def _lay_out(self, sets: Sequence[IntArray]) -> None:
         """The places of the entries, in the order in which `values` gives them."""
         ranks = [cluster.directions.shape[1] for cluster in self._clusters]
         self.size = self.width + sum(ranks)
@@ -95,7 +97,8 @@ class Curvature:
         if not self._clusters:
             parts = among_grouped, among_shared[self._triangle], with_shared.ravel()
             return np.concatenate(parts), np.zeros(0)
-        combinations, ties = [np.eye(len(among_shared))], []
+        combinations: list[FloatArray] = [np.eye(len(among_shared))]
+        ties = []
         for cluster in self._clusters:
             root = np.linalg.cholesky(cluster.directions.T @ among_shared @ cluster.directions)
             combinations.append(np.linalg.solve(root, cluster.directions.T).T)
@@ -113,7 +116,8 @@ class Curvature:
         whole = np.r_[x, further]
         mirrored = values * (self.rows != self.columns)
         lower = np.bincount(self.rows, values * whole[self.columns], self.size)
-        return lower + np.bincount(self.columns, mirrored * whole[self.rows], self.size)
+        upper = np.bincount(self.columns, mirrored * whole[self.rows], self.size)
+        return np.asarray(lower + upper, float)
 
 
 def _row_products(design: sparse.csr_array) -> tuple[IntArray, IntArray, sparse.csr_array]:
