@@ -26,12 +26,12 @@ from posteriori.model.builder import Builder
 class Regression(NamedTuple):
     """What a shrinkage prior needs to know of the model that it is in.
 
-    It covers `count` coefficients. The `noise` is the unit of the global scale, and the outcome's
+    It covers `size` coefficients. The `noise` is the unit of the global scale, and the outcome's
     `spread` that of the slab. In a function, the number of `rows` is not known. The names of its
     unknowns are the `pattern` with a word such as "global_scale" in place of its "{}".
     """
 
-    count: int
+    size: int
     pattern: str
     noise: Operand = 1.0
     spread: float = 1.0
@@ -114,7 +114,7 @@ class Horseshoe(Shrinkage):
         slab_variance = builder.declare(regression.name("slab", hidden=True), of_slab)
         slab_variance = slab_variance * (self.slab * regression.spread) ** 2
         name = regression.name("local_scales", hidden=True)
-        unbounded = tau * builder.declare(name, _half_t(self.df, 1.0), (regression.count,))
+        unbounded = tau * builder.declare(name, _half_t(self.df, 1.0), (regression.size,))
         return unbounded / np.sqrt(1 + unbounded**2 / slab_variance)
 
     def _global_scale(self, regression: Regression) -> Operand:
@@ -128,12 +128,12 @@ class Horseshoe(Shrinkage):
                 "coefficients among k, give scale=p0 / (k - p0) * sigma / np.sqrt(rows)."
             )
         if expected is not None:
-            if expected >= regression.count:
+            if expected >= regression.size:
                 raise ModelError(
                     f"The horseshoe expects {expected:g} large coefficients, but covers only "
-                    f"{regression.count}. Expect fewer, or use a Normal prior."
+                    f"{regression.size}. Expect fewer, or use a Normal prior."
                 )
-            ratio = expected / (regression.count - expected)
+            ratio = expected / (regression.size - expected)
         return float(ratio / np.sqrt(regression.rows))
 
 
@@ -183,7 +183,7 @@ class R2D2(Shrinkage):
         Beta(a, total - a). So each coefficient has a local scale that is free of the others.
         """
         a, b = self.mean_R2 * self.prec_R2, (1 - self.mean_R2) * self.prec_R2
-        count, total = regression.count, regression.count * self.cons_D2
+        count, total = regression.size, regression.size * self.cons_D2
         local, overall = (regression.name(x, hidden=True) for x in ("local_scales", "R2_share"))
         if total <= a:
             r2 = builder.declare(overall, Beta(a, b))

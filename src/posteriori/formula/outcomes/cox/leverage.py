@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import BoolArray, FloatArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.formula.outcomes.cox.risk_sets import Sample, ratios_of, score_and_information
 
 # In any direction, as a share of the partial likelihood's information. It takes 9% off an sd.
@@ -57,7 +57,7 @@ def _with_cuts(is_last: BoolArray, means: FloatArray, counts: FloatArray) -> Boo
     """Which times end a piece, after the cuts that take most from the largest excess."""
     is_last = is_last.copy()
     for _ in range(_MOST_CUTS):
-        piece = np.cumsum(is_last) - is_last
+        piece: IntArray = np.cumsum(is_last) - is_last
         starts = np.flatnonzero(np.diff(piece, prepend=-1))
         totals = np.add.reduceat(counts, starts)
         of_pieces = np.add.reduceat(means * counts[:, None], starts) / totals[:, None]
