@@ -14,6 +14,9 @@ from posteriori.graph.node import Node, OperandLike, as_node
 from posteriori.graph.structure import join, reshape, take
 from posteriori.graph.traverse import substitute, topological
 
+# Instructions in a value, up to which exact values of all proposals cost less than a surrogate.
+# The scales that a reduction leaves take a surrogate several rounds, unless the groups are many.
+CHEAP_VALUE = 40_000
 # Of central differences. Outside code often stops an inner iteration near 1e-8, which is far above
 # the rounding error that a smaller step would suit.
 _RELATIVE_STEP = 1e-4

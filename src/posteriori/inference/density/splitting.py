@@ -13,7 +13,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.codegen.batches import Batch
 from posteriori.graph import Node, evaluate_draws, substitute, symbol, topological
-from posteriori.graph.external import ExternalFunction, externals_in
+from posteriori.graph.external import CHEAP_VALUE, ExternalFunction, externals_in
 from posteriori.inference.density.rare_rows import probes_of
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.methods.gaussians import Gaussian
@@ -29,8 +29,6 @@ _Result = TypeVar("_Result")
 
 # From this many instructions in a value, a surrogate costs less than exact values of all proposals.
 EXPENSIVE = 12_000
-# The scales that a reduction leaves take a surrogate several rounds, unless the groups are many.
-_EXPENSIVE_IF_COLLAPSED = 40_000
 _SURELY_EXPENSIVE = 3 * EXPENSIVE  # by the estimate that is made without compiling
 _FEWEST_ROWS_FOR_BLOCKS = 1000
 _MOST_COST_BESIDE_BLOCKS = 0.1  # as a share of theirs, since it is not compiled
@@ -73,7 +71,7 @@ def is_expensive(density: UnconstrainedDensity) -> bool:
     """Whether a surrogate will pay. In doubt it compiles the kernel, which chains need too."""
     cost = cost_of_a_value(density)
     if density.external_cost:
-        return cost > _EXPENSIVE_IF_COLLAPSED
+        return cost > CHEAP_VALUE
     if cost > _SURELY_EXPENSIVE or not _needs_kernel(density):
         return cost > EXPENSIVE
     return density.target.cost > EXPENSIVE

@@ -6,6 +6,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import topological
+from posteriori.graph.external import CHEAP_VALUE
 from posteriori.graph.primitives import TESTS
 from posteriori.graph.traverse import dependents
 from posteriori.reductions.quadrature.layout import Layout
@@ -28,11 +29,14 @@ _PER_PROPOSAL = 40.0
 # A surrogate has about a term for each pair of coordinates.
 _VALUES_PER_TERM = 12
 _ALGEBRA_PER_TERM = 8_000_000  # instructions
+_VALUES_BESIDES = 1500  # to look for modes, check the nodes and draw the effects back
+_EXACT_VALUES_PER_COORDINATE = 2000
 _GROUPS_PER_SCALE = 100  # at which a further scale doubles the terms
 _SETUP_OF_CHAINS = 300_000_000  # instructions, to compile and to choose coordinates
 _GRADIENTS_OF_CHAINS = 24_000  # where they mix well
 _PER_EFFECT = 15  # instructions in a gradient
 _SLOWNESS_OF_SINGLE_ROWS = 20
+_GREATEST_SLOWNESS = 8  # of whitened HMC, as measured with an effect for each count
 
 
 def cost_of_row(nesting: Nesting) -> float:
@@ -77,18 +81,22 @@ def cost_of_draw(nesting: Nesting, orders: FloatArray, on_a_lattice: bool) -> fl
 
 
 def pays(nesting: Nesting, cost_of_a_value: int, remaining: int) -> bool:
-    """Whether a surrogate of the integrals in so many coordinates costs less than chains."""
+    """Whether drawing from the integrals in so many coordinates costs less than chains."""
     factors, dimensions = nesting.factors, nesting.dimensions
     # With few groups for each further sd or correlation, the posterior is far from a Gaussian.
     further_scales = sum(size * (size + 1) // 2 for size in dimensions) - 1
-    terms = remaining**2 * (1 + _GROUPS_PER_SCALE * further_scales / factors[0].groups)
-    by_quadrature = terms * (_VALUES_PER_TERM * cost_of_a_value + _ALGEBRA_PER_TERM)
+    hardness = 1 + _GROUPS_PER_SCALE * further_scales / factors[0].groups
+    if cost_of_a_value <= CHEAP_VALUE:
+        drawing = remaining * _EXACT_VALUES_PER_COORDINATE * cost_of_a_value
+    else:
+        drawing = remaining**2 * (_VALUES_PER_TERM * cost_of_a_value + _ALGEBRA_PER_TERM)
+    by_quadrature = hardness * drawing + _VALUES_BESIDES * cost_of_a_value
 
     rows = len(factors[0].codes)
     effects = sum(factor.groups * size for factor, size in zip(factors, dimensions, strict=True))
     gradient = rows * (1.5 * cost_of_row(nesting) + 2 * remaining) + effects * _PER_EFFECT
     # Where few rows speak for each effect, the effects and their sds hold each other back.
-    slowness = 1 + _SLOWNESS_OF_SINGLE_ROWS * (effects / rows) ** 2
+    slowness = min(1 + _SLOWNESS_OF_SINGLE_ROWS * (effects / rows) ** 2, _GREATEST_SLOWNESS)
     return by_quadrature < _SETUP_OF_CHAINS + _GRADIENTS_OF_CHAINS * slowness * gradient
 
 
