@@ -39,15 +39,12 @@ plugins:
 
 nav:
   - Home: index.md
-  - Start here: [tutorial.md, coming-from.md, command.md, explorer.md]
-  - Models:
-      - data.md
-      - large-data.md
-      - formulas.md
+  - Start here: [learn.md, tutorial.md, coming-from.md, command.md, explorer.md]
+  - Data: [data.md, large-data.md]
+  - Regression by formula: [formulas.md, priors.md, hierarchies.md, structured.md, joint.md]
+  - Any other model:
       - models.md
       - distributions.md
-      - hierarchies.md
-      - structured.md
       - time-series.md
       - gaussian-processes.md
       - discrete.md
@@ -64,5 +61,4 @@ nav:
       - Survival: jobs/survival.md
       - Growth curves: jobs/growth.md
       - A forecast: jobs/forecast.md
-      - Their speed: jobs/speed.md
   - Reference: [api.md, benchmarks.md, architecture.md]
