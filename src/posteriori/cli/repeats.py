@@ -6,7 +6,8 @@ from posteriori.data import Table, concatenate, encode
 from posteriori.errors import DataError
 from posteriori.model.columns import values_or_labels
 
-_LEAST_CHANCE, _MOST_STARTS = 1e-3, 50
+_LEAST_CHANCE = 1e-3  # of a match by accident, below which the rows count as repeated
+_MOST_STARTS = 50  # places where the run may begin that are tried, from each end of the fitted rows
 
 
 def refuse_repeated_rows(fitted: Table, new: Table, path: str) -> None:

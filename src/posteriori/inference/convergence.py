@@ -15,7 +15,7 @@ from posteriori.methods.threads import Workers
 ENOUGH_ESS = 400
 # A short run that the user asked for needs a tenth of its draws, but R-hat needs this many.
 _LEAST_ESS = 100
-_RHAT_EXCESS = 0.01
+_RHAT_EXCESS = 0.01  # above 1: the usual limit for the rank-normalised split R-hat
 # Among many scalars, the largest R-hat of healthy chains passes 1.01 by chance.
 _RHAT_EXCESS_PER_TENFOLD = 0.005
 # Above this R-hat the chains are in different places, and not merely slow.

@@ -16,7 +16,7 @@ from posteriori.inverse.gibbs import short_run
 from posteriori.inverse.priors import SumToOne
 from posteriori.inverse.problem import Problem
 
-_FEWEST_PROBLEMS = 20
+_FEWEST_PROBLEMS = 20  # with fewer, the shares stay even unless a concentration is stated
 _MOST_PROBLEMS = 300  # chosen at random; they settle a concentration to about a tenth
 _ROUNDS = 6
 _DRAWS = 50  # for each problem in a round

@@ -19,7 +19,7 @@ from posteriori.neural.settings import check_counts, check_positive
 from posteriori.progress import progress_bar
 
 _MOMENTUM = 0.9
-_LARGEST_DEFAULT_RATE = 0.05
+_LARGEST_DEFAULT_RATE = 0.05  # the default is 1 / the loss's largest curvature, up to this
 _REMEDY = "Give a smaller learning_rate."
 
 

@@ -18,7 +18,7 @@ from posteriori.estimators.gaussian_process.hyperparameters import Hyperparamete
 _SETTLING_ROWS = 15
 _MOST_ROWS = 150  # each point of the proposal takes cubic time
 _POINTS = 64  # from each part of the proposal
-_DRAWS = 32
+_DRAWS = 32  # resampled from those points; predictions average over them
 # Degrees of freedom of Student t in the logs. Its tails let noiseless data overrule a default
 # prior.
 _TAIL = 4.0

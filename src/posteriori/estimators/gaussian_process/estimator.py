@@ -38,8 +38,8 @@ _SOLVERS: dict[str, type[Solver] | None] = {
     "kalman": Kalman,
     "inducing": Inducing,
 }
-_APPROXIMATE_FROM = 3001
-_MIXED_DRAWS = 200
+_APPROXIMATE_FROM = 3001  # rows; the exact solver's time grows with their cube
+_MIXED_DRAWS = 200  # of the hyperparameters' posterior, over which predictions average
 # Rows × points² up to which the search for hyperparameters can afford all rows at every step, and
 # the same for the single pass that given hyperparameters need.
 _MOST_SEARCHED_WORK = 5e9

@@ -15,7 +15,7 @@ from posteriori.distributions.symmetric import LOG_ROOT_2PI
 from posteriori.errors import ModelError
 from posteriori.kernels import Kernel
 
-MOST_ROWS = 15_000
+MOST_ROWS = 15_000  # their covariance takes 1.8 GB
 _BLOCK_NUMBERS = 1 << 15
 
 

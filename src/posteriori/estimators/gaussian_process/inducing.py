@@ -17,8 +17,8 @@ from posteriori.errors import ModelError
 from posteriori.estimators.gaussian_process.exact import Singular, blocks, cross, flat
 from posteriori.kernels import Kernel
 
-TOLERANCE = 0.1
-MOST_POINTS = 2500
+TOLERANCE = 0.1  # nats of that divergence
+MOST_POINTS = 2500  # each step of the search takes rows × points² operations
 _ROWS_AT_ONCE = 1024
 # What is left of a variance below this share is rounding.
 LEAST_SHARE = 1e-14

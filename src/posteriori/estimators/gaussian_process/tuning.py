@@ -21,7 +21,7 @@ from posteriori.estimators.gaussian_process.solver import Solver
 if TYPE_CHECKING:
     from posteriori.posterior.posterior import Posterior
 
-MOST_SAMPLED_ROWS = 1000
+MOST_SAMPLED_ROWS = 1000  # each evaluation of the posterior takes cubic time
 _PILOT_ROWS = {"exact": 300, "kalman": 10_000}
 _LENGTHS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.001)
 _NOISES = (0.5, 0.1)

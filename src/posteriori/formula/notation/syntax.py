@@ -1,4 +1,7 @@
-"""Text to a tree, by R's rules of precedence. Python never sees the text, so no code can run."""
+"""Text to a tree, by R's rules of precedence. Python never sees the text, so no code can run.
+
+The parser is our own because formulaic is slow to import. Tests compare the two's design matrices.
+"""
 
 from __future__ import annotations
 

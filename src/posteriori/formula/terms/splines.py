@@ -1,4 +1,9 @@
-"""`s(x)`, `s(x, bs="cc")` and `s(x, z)`: a penalised spline, a cycle and a thin plate."""
+"""`s(x)`, `s(x, bs="cc")` and `s(x, z)`: a penalised spline, a cycle and a thin plate.
+
+The sd of `s(x)` measures roughness, as the inverse of a smoothing penalty does: the curve's second
+derivative is white noise in proportion to it. It is scaled so that curves from the prior lie about
+that far from their line, so a fitted curve that bends often has an sd far above its size.
+"""
 
 from functools import cache, cached_property, partial
 from typing import cast

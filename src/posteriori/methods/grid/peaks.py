@@ -14,7 +14,7 @@ from posteriori.methods.grid.scan import Survey, beyond_a_valley, candidates
 Density = Callable[[FloatArray], FloatArray]
 
 NEGLIGIBLE = 15.0  # nats below the top
-MOST_PEAKS = 8
+MOST_PEAKS = 8  # each gets a lattice of its own; with more, the grid gives up
 
 # Starting points
 _FEW_STARTS = 96

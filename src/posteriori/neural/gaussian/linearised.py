@@ -27,9 +27,9 @@ from posteriori.neural.networks.saved import Details, SavedLayout
 from posteriori.neural.predictive.outputs import DenseGaussian, Drawn, Outputs, RotatedGaussian
 from posteriori.neural.predictive.tally import Tally
 
-_FEW_OUTPUTS = 32
+_FEW_OUTPUTS = 32  # up to which each output gets a backward pass of its own
 _PROBES = 4  # backward passes per batch where one per output would be too many
-_WEIGHT_DRAWS = 64
+_WEIGHT_DRAWS = 64  # for predictions of more outputs; an sd is then good to about 9%
 
 
 @dataclass

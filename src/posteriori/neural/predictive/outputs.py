@@ -12,7 +12,7 @@ from torch.quasirandom import SobolEngine
 
 from posteriori.neural.networks.memory import CHUNK_ENTRIES
 
-_GAUSSIAN_DRAWS = 256
+_GAUSSIAN_DRAWS = 256  # quasi-random; a probability is then within about 0.03 of the integral
 _COARSE_DRAWS = 32  # enough to compare settings, which all get the same draws
 _MOST_CLASSES_BY_DRAWS = 128  # beyond this, the draws cost a good part of a forward pass
 

@@ -18,7 +18,7 @@ from posteriori.reductions.discrete.change_points import as_change_point
 from posteriori.reductions.discrete.terms import split
 from posteriori.reductions.reduction import Values
 
-_MOST_CASES = 1 << 17
+_MOST_CASES = 1 << 17  # joint values of the unknowns, which are all listed
 _MOST_COMPONENTS = 100  # of a predictive mixture, which has one for each case
 _MOST_NUMBERS = 20_000_000  # cases times elements of a marginal; they take 160 MB
 _FEW_PLACES = 100  # a change point with no more is listed faster than it is recognised

@@ -1,4 +1,7 @@
-"""The likelihood that is left once a sparse system's effects are integrated out."""
+"""The likelihood that is left once a sparse system's effects are integrated out.
+
+Its rounding error is about 1e-16 times the squared ratio of the effects' sd to that of the noise.
+"""
 
 import numpy as np
 
