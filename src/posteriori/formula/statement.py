@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from posteriori.data import Table
+from posteriori.data.matrices.known import KnownMatrix, read_matrices
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.design.known_matrices import KnownMatrix, read_matrices
 from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
 from posteriori.formula.nonlinear.stating import StatedCurve, curve_and_terms
 from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side

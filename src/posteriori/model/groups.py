@@ -25,7 +25,7 @@ def resolve(
     column = np.asarray(index).ravel()
     labels = labels_of_groups(name, index, per.levels, memory, predicting)
     if isinstance(prior, ICAR):
-        prior, labels = over_areas(name, prior, labels, is_first=memory.earlier is None)
+        prior, labels = over_areas(name, prior, labels, memory, per.levels is not None)
         memory.groups[labels.name] = labels
         return prior, labels
     if isinstance(prior, StructuredNormal):  # a vector for each label

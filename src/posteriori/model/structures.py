@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from posteriori.data import encode
+from posteriori.data.matrices.known import KnownMatrix, require_clear_order
+from posteriori.data.matrices.neighbours import areas_of_pairs, weights_between
 from posteriori.distributions import ICAR, Distribution, MultivariateNormal
 from posteriori.distributions.structured import Structure, StructuredNormal
-from posteriori.distributions.structured.matrices import Graph
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, as_node, symbols_in
 from posteriori.graph.sparse import known_multiples
+from posteriori.model.columns import Memory
 from posteriori.model.labels import Labels
 from posteriori.model.model import Observation, Unknown
 
@@ -59,37 +61,40 @@ def _sd_and_covariance(prior: Distribution) -> tuple[Node, np.ndarray] | None:
     return (sds.args[0].reshape(()), matrix) if is_one_sd else None
 
 
-def over_areas(name: str, prior: ICAR, areas: Labels, is_first: bool) -> tuple[ICAR, Labels]:
+def over_areas(
+    name: str, prior: ICAR, areas: Labels, memory: Memory, has_stated_order: bool
+) -> tuple[ICAR, Labels]:
     """The prior and the labels of all areas of its graph, given the `areas` that the data name.
 
-    A list of neighbours has no row to show that an area exists, so in the `is_first` data each
-    area of it must occur.
+    The first data settle which areas there are.
     """
     graph = prior.graph
-    if graph.labels is None:
-        if len(areas) != prior.structure.size:
-            raise ModelError(
-                f"The graph of {name!r} has {prior.structure.size} rows, but {areas.name!r} has "
-                f"{len(areas)} labels. Name the area of each row, with .per({areas.name}, "
-                "levels=...) or a labelled frame."
-            )
-        return prior, areas
-    named = Labels(areas.name, graph.labels, areas.zone)
-    absent = areas.levels[encode(areas.levels, graph.labels)[1] < 0]
-    if not graph.is_listed:
-        for label in absent.tolist():
-            raise DataError(
-                f"{label!r} is a label of {areas.name!r}, but the graph of {name!r} lacks it. "
-                f"{suggest(label, named)}"
-            )
-        return prior, named
-    for label in graph.labels[encode(graph.labels, areas.levels)[1] < 0].tolist() * is_first:
+
+    def first_areas() -> np.ndarray:
+        if graph.labels is None:
+            if len(areas) != graph.size:
+                raise ModelError(
+                    f"The graph of {name!r} has {graph.size} rows, but {areas.name!r} has "
+                    f"{len(areas)} labels. Name the area of each row, with .per({areas.name}, "
+                    "levels=...) or a labelled frame."
+                )
+            if not has_stated_order:
+                require_clear_order(f"graph of {name}", areas.name, areas.levels)
+            return areas.levels
+        found = graph.labels
+        if graph.is_of_pairs:
+            found = areas_of_pairs(f"graph of {name}", graph, areas.name, areas.levels)
+        # In the data's own order, the effects line up with other unknowns per area.
+        are_the_same = len(found) == len(areas) and encode(areas.levels, found)[1].min() >= 0
+        return areas.levels if are_the_same else found
+
+    named = Labels(areas.name, memory.recall("areas", first_areas), areas.zone)
+    for label in areas.levels[encode(areas.levels, named.levels)[1] < 0].tolist():
         raise DataError(
-            f"The graph of {name!r} names the area {label!r}, which {areas.name!r} does not have. "
-            f"{suggest(label, areas)} For areas without rows, list all with levels=."
+            f"{label!r} is a label of {areas.name!r}, but the graph of {name!r} lacks it. "
+            f"{suggest(label, named)} Fit with a graph that has every area."
         )
-    weights = graph.weights.copy()
-    weights.resize((len(named) + len(absent),) * 2)
-    labels = np.concatenate([graph.labels, absent]) if absent.size else graph.labels
-    with_islands = ICAR(Graph(weights, labels), prior.sd, scaled=prior.scaled)
-    return with_islands, Labels(areas.name, labels, areas.zone)
+    if graph.labels is None or graph.labels.tolist() == named.levels.tolist():
+        return prior, named
+    ordered = KnownMatrix(weights_between(graph, named.levels), named.levels)
+    return ICAR(ordered, prior.sd, scaled=prior.scaled), named

@@ -147,7 +147,7 @@ def test_every_form_of_a_graph_gives_the_same_labelled_prior(graph):
         (-W, "negative weight"),
         (W[:5, :5], "has 5 rows, but 'area' has 7 labels"),
         (pd.DataFrame(W, AREAS, AREAS).iloc[:6, :6], "'g' is a label of 'area', but the graph"),
-        ([*PAIRS, ("a", "z")], "names the area 'z'"),
+        ([*PAIRS, ("a", "z")], "name the area 'z'"),
         (np.where(W, np.nan, 0), "is nan between row"),
     ],
 )
@@ -182,3 +182,27 @@ def test_a_map_of_counts_fits_predicts_and_loads(tmp_path):
     post.save(tmp_path / "map.post")
     loaded = po.load(tmp_path / "map.post", counts)
     assert loaded.predict({"area": ["d"]}).mean == post.predict({"area": ["d"]}).mean
+
+
+def test_areas_follow_the_rules_of_formulas():
+    def areas(m, area, y):
+        m.u = po.ICAR([*PAIRS, ("f", "z"), ("z", "z")], 1).per(area)
+        m.observe(y, po.Normal(m.u[area], 1))
+
+    prior = po.prior(areas, {"area": AREAS, "y": np.zeros(7)}, draws=10, seed=0)
+    assert_allclose(
+        prior.predict({"area": ["e", "f", "z"]}, noise=False).draws.sum(-1), 0, atol=1e-9
+    )
+    with pytest.raises(po.DataError, match="'q' is a label of 'area', but the graph"):
+        prior.predict({"area": ["q"]})
+
+
+def test_effects_of_areas_line_up_with_other_unknowns_per_area():
+    order = list("gbadcfe")
+
+    def areas(m, area):
+        m.u = po.ICAR(pd.DataFrame(W, AREAS, AREAS), 1).per(area, levels=order)
+
+    (u,) = model_of(areas, area=AREAS).unknowns
+    places = [AREAS.index(label) for label in order]
+    assert_allclose(u.prior.cov, ICAR_COVARIANCE[np.ix_(places, places)], atol=1e-12)

@@ -200,3 +200,21 @@ def test_an_array_is_refused_beside_categories_in_another_order():
     rows = ROWS.assign(id=pd.Categorical(ROWS["id"], IDS[::-1]))
     with pytest.raises(DataError, match="order of its rows is unclear"):
         model_of(RELATED, rows, matrices={"A": A})
+
+
+def test_a_member_of_no_weight_needs_no_label():
+    formula, priors = "y ~ (1 | mm(a, b, weights=cbind(wa, wb)))", {"sd": 1}
+    expected = covariance(formula, TEAMS, priors)
+    gaps = TEAMS.assign(a=TEAMS["a"].where(TEAMS["wa"] > 0))
+    assert_allclose(covariance(formula, gaps, priors), expected)
+    assert_allclose(covariance(formula, TEAMS, priors, new=gaps), expected)
+    unknown = TEAMS.assign(a=TEAMS["a"].where(TEAMS["wa"] < 3))
+    assert len(covariance(formula, unknown, priors)) == 5
+    assert model_of(f"{formula} + a", gaps).rows == 5
+
+
+@pytest.mark.parametrize("prefix", ["", "calf "])
+def test_a_matrix_without_labels_is_refused_where_text_and_numbers_sort_apart(prefix):
+    rows = ROWS.assign(id=[f"{prefix}{label}" for label in ROWS["id"]])
+    with pytest.raises(DataError, match=f"'{prefix}10' of 'id' sorts before '{prefix}2'"):
+        model_of(RELATED, rows, matrices={"A": A})

@@ -1,10 +1,9 @@
-"""Reading and checking the matrices and graphs that users give."""
+"""Checking the matrices and graphs that users give."""
 
 from __future__ import annotations
 
-import sys
 from hashlib import blake2b
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
@@ -16,45 +15,6 @@ from posteriori.graph.sparse import is_sparse
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
-
-
-class Graph(NamedTuple):
-    """The weights between neighbours, and the areas' `labels` if the graph came with any.
-
-    One that `is_listed`, as pairs of neighbours, cannot show the areas that have none.
-    """
-
-    weights: csc_array
-    labels: np.ndarray | None
-    is_listed: bool = False
-
-
-def read_graph(given: object, name: str) -> Graph:
-    """A square matrix, a frame labelled by area, or a table of neighbours in two columns."""
-    from scipy.sparse import csc_array
-
-    if is_sparse(given):
-        return Graph(csc_array(given), None)
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(given, pandas.DataFrame):
-        rows, columns = given.index.astype(str), given.columns.astype(str)
-        is_square = len(rows) == len(columns) and rows.is_unique and set(rows) == set(columns)
-        if is_square:
-            square = given.to_numpy()[:, columns.get_indexer(rows)]
-            return Graph(csc_array(_numbers(square, name)), given.index.to_numpy())
-    table = np.asarray(given)
-    is_two_by_two = table.shape == (2, 2) and table.dtype.kind in "biuf" and not table.trace()
-    if table.ndim != 2 or table.shape[1] != 2 or is_two_by_two:
-        return Graph(csc_array(checked_symmetric(table, name)), None)
-    if (table != table).any() or (table == None).any():  # noqa: E711
-        raise ModelError(f"{name} has a pair of neighbours with a gap. Leave that pair out.")
-    try:
-        labels, codes = np.unique(table, return_inverse=True)
-    except TypeError:
-        raise ModelError(f"{name} mixes text and numbers. Name all areas alike.") from None
-    pairs = codes.reshape(-1, 2)
-    listed = csc_array((np.ones(len(pairs)), pairs.T), shape=(len(labels),) * 2)
-    return Graph(csc_array(listed + listed.T > 0, dtype=float), labels, is_listed=True)
 
 
 def checked_symmetric(

@@ -6,17 +6,26 @@ from typing import ClassVar
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.data.matrices.known import KnownMatrix, read_matrix
+from posteriori.data.matrices.neighbours import weights_between
 from posteriori.distributions.array_supports import REAL_VECTORS, diagonal
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.broadcasting import expand
 from posteriori.distributions.guards import guarded
-from posteriori.distributions.structured.matrices import Graph, read_graph
 from posteriori.distributions.structured.pencil import Pencil
 from posteriori.distributions.structured.structure import Structure, factor_of, quadratic_form
 from posteriori.distributions.supports import POSITIVE, Support, operand, show
 from posteriori.distributions.symmetric import LOG_ROOT_2PI
 from posteriori.errors import ModelError
-from posteriori.graph import Node, OperandLike, Shape, Tensor, cholesky, solve_triangular
+from posteriori.graph import (
+    Node,
+    OperandLike,
+    Shape,
+    Tensor,
+    cholesky,
+    is_symbolic,
+    solve_triangular,
+)
 from posteriori.graph.sparse import SparseSum
 
 
@@ -113,13 +122,16 @@ class ICAR(StructuredNormal):
 
     settings = ("structure", "graph", "scaled")
 
-    graph: Graph
+    graph: KnownMatrix
     scaled: bool
 
     def __init__(self, graph: object, sd: OperandLike, *, scaled: bool = False) -> None:
         name = "ICAR's graph"
-        graph = graph if isinstance(graph, Graph) else read_graph(graph, name)
-        structure = Structure.from_graph(graph.weights, scaled, name, graph.labels)
+        if is_symbolic(graph):
+            raise ModelError(f"{name} must be known, and cannot depend on an unknown.")
+        graph = read_matrix("graph", graph)
+        weights = graph.values if graph.labels is None else weights_between(graph, graph.labels)
+        structure = Structure.from_graph(weights, scaled, name, graph.labels)
         parameters = {"structure": structure, "graph": graph, "scaled": scaled}
         Distribution.__init__(self, **parameters, sd=sd, loc=np.zeros(1))
 

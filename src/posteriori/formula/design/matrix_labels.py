@@ -8,10 +8,11 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import encode
+from posteriori.data.matrices.known import KnownMatrix, require_clear_order
+from posteriori.data.matrices.neighbours import areas_of_pairs, weights_between
 from posteriori.data.reading import label_array
 from posteriori.errors import DataError, ModelError, RowNumber, suggest
 from posteriori.formula.design.factors import groups
-from posteriori.formula.design.known_matrices import KnownMatrix
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.calls import Term
 from posteriori.formula.notation.functions import inside_factor
@@ -47,7 +48,7 @@ def matched(name: str, grouping: Term, rows: Rows) -> Matched:
     def first_labels() -> list[object]:
         stated = _with_gaps(grouping, present, rows)
         if matrix.is_of_pairs:
-            return _of_pairs(name, matrix, stated)
+            return list(areas_of_pairs(name, matrix, stated.name, stated.levels).tolist())
         _require_sorted(name, grouping, rows)
         return _in_sorted_order(name, matrix, present, stated)
 
@@ -66,7 +67,7 @@ def matched(name: str, grouping: Term, rows: Rows) -> Matched:
             f"{suggest(label, levels.tolist())} Fit with a matrix that has every label, also those "
             "without rows.",
         )
-    values = _links(matrix, levels) if matrix.is_of_pairs else matrix.values
+    values = weights_between(matrix, levels) if matrix.is_of_pairs else matrix.values
     return Matched(values, Labels(present.name, levels), codes)
 
 
@@ -96,42 +97,10 @@ def _in_sorted_order(
 ) -> list[object]:
     for labels in (present, stated):
         if len(labels) == matrix.size:
+            require_clear_order(name, labels.name, labels.levels)
             return list(labels.levels.tolist())
     raise DataError(
         f"The matrix {name!r} has {matrix.size:,} rows without labels, but {stated.name!r} has "
         f"{len(stated):,} labels. Give it as a frame with labels, or give each of its labels a row "
         "of data, whose outcome may be missing."
     )
-
-
-def _of_pairs(name: str, matrix: KnownMatrix, stated: Labels) -> list[object]:
-    """The areas of a table of neighbours, and as islands those of the data that it lacks.
-
-    An area without rows may be a slip. It is taken for one if it is listed once only, or if the
-    data have an area that it could stand for.
-    """
-    assert matrix.labels is not None
-    codes = encode(matrix.labels, stated.levels)[1]
-    unlisted = np.delete(stated.levels, codes[codes >= 0]).tolist()
-    is_declared = matrix.values.diagonal() > 0
-    is_unknown = (codes < 0) & ~is_declared
-    if not unlisted:
-        is_unknown &= (matrix.values > 0).sum(axis=1) < 2
-    for area in matrix.labels[is_unknown].tolist():
-        raise DataError(
-            f"The neighbours {name!r} name the area {area!r}, which {stated.name!r} never is. "
-            f"{suggest(area, unlisted or list(stated))} If it is an area without rows, add the "
-            f"pair ({area!r}, {area!r})."
-        )
-    areas = [*stated.levels.tolist(), *matrix.labels[codes < 0].tolist()]
-    return list(encode(label_array(areas))[0].tolist())
-
-
-def _links(matrix: KnownMatrix, areas: np.ndarray) -> csr_array:
-    """1 between neighbours, however often they were listed."""
-    from scipy.sparse import coo_array, csr_array
-
-    assert matrix.labels is not None
-    places, pairs = encode(matrix.labels, areas)[1], coo_array(matrix.values)
-    ends = places[pairs.row], places[pairs.col]
-    return csr_array((np.ones(pairs.nnz), ends), shape=(len(areas), len(areas)))

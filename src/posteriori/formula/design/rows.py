@@ -8,10 +8,10 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
 from posteriori.data.labels import has_numbers
+from posteriori.data.matrices.known import KnownMatrix
 from posteriori.data.reading import label_array, labels_of
 from posteriori.data.zones import UTC
 from posteriori.errors import DataError, ModelError, RowNumber, RowTotal, suggest
-from posteriori.formula.design.known_matrices import KnownMatrix
 from posteriori.formula.design.memory import Variable
 from posteriori.formula.design.moments import Moments, Pool, moments_of, own_rows
 from posteriori.formula.notation.functions import (

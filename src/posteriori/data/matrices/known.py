@@ -1,20 +1,22 @@
-"""`KnownMatrix`: a matrix of `matrices=`, read from any of the forms that it may be given in."""
+"""`KnownMatrix`: a matrix or a graph, read from any of the forms that it may be given in."""
 
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table, encode, read_table
+from posteriori.data.matrices import files
 from posteriori.data.reading import label_array
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.design import matrix_files
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -69,8 +71,8 @@ def read_matrix(name: str, given: object) -> KnownMatrix:
         return _of_record(name, given)
     if isinstance(given, str | os.PathLike):
         path = os.fspath(given)
-        if path.lower().endswith(matrix_files.SUFFIXES):
-            body, rows, columns = matrix_files.read_cells(path)
+        if path.lower().endswith(files.SUFFIXES):
+            body, rows, columns = files.read_cells(path)
             if rows is None or columns is None:
                 return _of_array(name, body)
             return _labelled(name, _numbers(name, body), rows, columns)
@@ -84,13 +86,30 @@ def read_matrix(name: str, given: object) -> KnownMatrix:
         index, columns = (label_array(axis.tolist()) for axis in given.axes)
         has_index, has_header = (not isinstance(axis, pandas.RangeIndex) for axis in given.axes)
         is_of_pairs = given.shape == (2, 2) and has_header and not has_index
+        if not has_index and not has_header:
+            return _of_array(name, given.to_numpy())
         if len(index) == len(columns) and not is_of_pairs:
             values = _numbers(name, given.to_numpy())
-            if not has_index and not has_header:
-                return _square(name, values)
             row_labels = index if has_index else columns
             return _labelled(name, values, row_labels, columns if has_header else index)
     return _of_table(name, given if isinstance(given, Table) else read_table(given))
+
+
+def require_clear_order(name: str, column: str, labels: np.ndarray) -> None:
+    """Refuse to give a matrix's rows these sorted labels, if people would sort them otherwise."""
+
+    def with_numbers(label: str) -> list[int | str]:
+        parts = re.split("([0-9]+)", label)
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    texts = [label for label in labels.tolist() if isinstance(label, str)]
+    for first, second in pairwise(texts):
+        if with_numbers(first) > with_numbers(second):
+            raise DataError(
+                f"The matrix {name!r} has no labels, and as text {first!r} of {column!r} sorts "
+                f"before {second!r}, so the order of its rows is unclear. Give it as a labelled "
+                "frame."
+            )
 
 
 def _contents_of_file(path: str) -> object:
@@ -120,7 +139,9 @@ def _of_record(name: str, record: Mapping[str, np.ndarray]) -> KnownMatrix:
 def _of_array(name: str, given: np.ndarray | list[object] | tuple[object, ...]) -> KnownMatrix:
     array = given if isinstance(given, np.ndarray) else np.array(given, object)
     has_two_columns = array.ndim == 2 and array.shape[1] == 2
-    if has_two_columns and (len(array) != 2 or isinstance(array[0, 0], str)):
+    # Two pairs have the shape of a matrix, but not its type: they are text, or a list of tuples.
+    is_list_of_tuples = isinstance(given, list) and all(isinstance(row, tuple) for row in given)
+    if has_two_columns and (len(array) != 2 or isinstance(array[0, 0], str) or is_list_of_tuples):
         return _of_pairs(name, *(label_array(side.tolist()) for side in array.T))
     return _square(name, _numbers(name, array))
 

@@ -1,0 +1,1 @@
+"""The matrices and graphs that users give, to a formula or in a model function."""
