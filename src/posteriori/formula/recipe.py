@@ -301,7 +301,19 @@ class FormulaRecipe:
             )
         used = table.select([*names, *(name for tree in options.values() for name in tree.columns)])
         used = used if predicting else self.statement.main.with_open_ends(used)
-        return used.in_zones(settled_zones(self.memory))
+        terms = [term for side in sides.values() for term in side.called(CalledTerm)]
+        return self.with_harmless_gaps_filled(used, terms).in_zones(settled_zones(self.memory))
+
+    def with_harmless_gaps_filled(self, table: Table, terms: Sequence[CalledTerm]) -> Table:
+        """The table without the gaps that mean nothing to these terms, so that their rows stay."""
+        if not terms or self.statement.has_dot:
+            return table
+        roots = (self.statement.left, *self.statement.all_rights)
+        uses = Counter(x.name for root in roots for x in root.walk() if x.kind == "column")
+        read_once = {name for name, count in uses.items() if count == 1}
+        for term in terms:
+            table = term.with_harmless_gaps_filled(table, read_once)
+        return table
 
     def _assemble(self, builder: Builder, plan: Plan, rows: Rows) -> Model:
         rows.matrices, rows.with_gaps = self.statement.matrices, plan.used

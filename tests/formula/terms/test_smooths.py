@@ -179,3 +179,12 @@ def test_mgcvs_defaults_may_be_stated(term):
 def test_what_is_not_supported_is_refused_as_that(term, message):
     with pytest.raises((DataError, ModelError), match=message):
         model_of(f"y ~ {term}", ROWS)
+
+
+@pytest.mark.parametrize("month", ["month", "month - 1"])
+def test_rows_without_an_outcome_show_the_period(month):
+    rows = {"month": np.r_[1:13, np.nan], "y": np.r_[np.sin(range(10)), np.nan, np.nan, 0]}
+    found = covariance(f'y ~ s({month}, bs="cc")', rows, {"sd": 1}, {"month": [1, 11, 13]})
+    assert_allclose(found[0], found[2])
+    stated = f'y ~ s({month}, bs="cc", period=12)'
+    assert_allclose(found, covariance(stated, rows, {"sd": 1}, {"month": [1, 11, 13]}))

@@ -1,8 +1,10 @@
 """`CalledTerm`: what a kind of term that is written as a call adds to a model."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import ClassVar
 
+from posteriori.data import Table
 from posteriori.formula.design.columns import DesignColumn, Piece
 from posteriori.formula.design.memory import Variable, VariableOf
 from posteriori.formula.design.rows import Rows
@@ -42,6 +44,10 @@ class CalledTerm(TermCall):
     def declare(self, context: Context) -> Operand:
         """Declare its unknowns, and give what it adds to each row's linear predictor."""
         return 0.0
+
+    def with_harmless_gaps_filled(self, table: Table, read_once: Container[str]) -> Table:
+        """The table without those gaps, in columns that it alone reads, on which no row depends."""
+        return table
 
     def why_outgrown(self, rows: Rows) -> str | None:
         """Why what the first table settled for it does not serve these rows; None if it does.

@@ -1,9 +1,11 @@
 """Calls that stand after a bar, and among them `(x | mm(a, b))` for rows of several members."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.data import encode
+from posteriori.data import Table, encode, read_table
 from posteriori.data.reading import label_array
 from posteriori.errors import ModelError
 from posteriori.formula.design.columns import layout_of
@@ -74,6 +76,24 @@ class MembersTerm(GroupingCall):
             raise ModelError(
                 f"In {self.text}, weights= needs a column for each member, as in cbind(wa, wb)."
             )
+
+    def with_harmless_gaps_filled(self, table: Table, read_once: Container[str]) -> Table:
+        """A member of weight 0 needs no label, so it borrows that of another member of its row."""
+        members = [member for (member,) in self.labels]
+        if not table.rows or not self.values or any(x.kind != "column" for x in members):
+            return table
+        gaps = np.array([np.broadcast_to(table.missing(x.name), table.rows) for x in members])
+        if not gaps.any():
+            return table
+        rows, filled = Rows(table, table.rows, {}), {}
+        labels = np.array([rows.labels(member) for member in members], object)
+        borrowed = labels[gaps.argmin(axis=0), np.arange(table.rows)]
+        for member, weight, own, is_gap in zip(members, self.values, labels, gaps, strict=True):
+            if member.name in read_once and is_gap.any():
+                with np.errstate(all="ignore"):
+                    is_absent = is_gap & (rows.evaluate(weight) == 0)
+                filled[member.name] = np.where(is_absent, borrowed, own)
+        return Table(table.columns | read_table(filled).columns, table.notes, table.row_numbers)
 
     def declare(self, context: Context) -> Operand:
         rows = context.rows

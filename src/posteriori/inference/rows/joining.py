@@ -89,7 +89,10 @@ class Rows:
     def usable(self) -> np.ndarray:
         """The positions of the rows without a missing value."""
         count, formula = self.table.rows or 0, formula_of(self.model)
-        table = self.table if formula is None else formula.statement.main.with_open_ends(self.table)
+        table = self.table
+        if formula is not None:
+            table = formula.statement.main.with_open_ends(table)
+            table = formula.with_harmless_gaps_filled(table, formula.called_terms)
         missing = [np.broadcast_to(table.missing(name), count) for name in table.names]
         return np.flatnonzero(~np.any(missing, axis=0))
 

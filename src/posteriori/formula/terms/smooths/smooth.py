@@ -11,8 +11,9 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions import POSITIVE, Normal
 from posteriori.errors import DataError, ModelError
+from posteriori.formula.design.gaps import complete_rows
 from posteriori.formula.design.memory import VariableOf
-from posteriori.formula.design.rows import Rows
+from posteriori.formula.design.rows import Rows, row_count
 from posteriori.formula.design.smooths.penalised import Size, Smoother, are_separate
 from posteriori.formula.design.variables import read_variable
 from posteriori.formula.notation.calls import Term
@@ -273,13 +274,23 @@ class SmoothTerm(CalledTerm):
             if self.bases[place] != "cc" or periods[place] is not None:
                 continue
             key = f"the period of {variable.text} in {self.text}"
-            periods[place] = period = context.rows.recall(key, partial(period_of, x[:, place]))
+            first_period = partial(_first_period, variable, x[:, place], context.rows)
+            periods[place] = period = context.rows.recall(key, first_period)
             context.note(
                 f"In {self.text}, {variable.text} has the period {period:.6g}, going by its "
                 "values. State another with period=.",
                 Topic.READING,
             )
         return tuple(periods)
+
+
+def _first_period(variable: Tree, values: FloatArray, rows: Rows) -> float:
+    """Rows that were dropped for a gap in another column still show where the cycle ends."""
+    table = rows.with_gaps.select(variable.columns)
+    known, _ = complete_rows(table, row_count(table))
+    with np.errstate(all="ignore"):
+        stated = Rows(known, row_count(known), rows.memory).evaluate(variable)
+    return period_of(np.append(values, stated[np.isfinite(stated)]))
 
 
 def centred(variable: Tree) -> Tree:
