@@ -107,3 +107,21 @@ def test_a_likelihood_without_a_finite_start_is_left_to_nuts():
         m.observe(np.exp(y), po.Uniform(0, np.exp(m.a[g])))
 
     assert latent.whitened(build(bounded, DATA)) is None
+
+
+def test_a_second_mode_beside_constrained_effects_gets_its_weight():
+    path = [(area, area + 1) for area in range(14)]
+
+    def squared(m, area, x, k):
+        m.s, m.root = po.HalfNormal(1), po.Normal(0.5, 1)
+        m.u = po.ICAR(path, m.s).per(area)
+        m.observe(k, po.Poisson(5 * np.exp(m.u[area] + (m.root**2 - 1) * x)))
+
+    rng, area = np.random.default_rng(0), np.arange(60) % 15
+    rows = {"area": area, "x": rng.normal(size=60), "k": rng.poisson(5 * np.exp(np.sin(area)))}
+    post = po.fit(squared, rows, seed=1)
+    assert "NUTS for HMC" in repairs_of(post)
+    assert_allclose(post["u"].draws.sum(-1), 0, atol=1e-9)
+    # The likelihood is the same at ±root, so the prior alone gives the odds, exp(|root|).
+    root = post["root"].draws
+    assert (root > 0).mean() == pytest.approx(np.mean(1 / (1 + np.exp(-abs(root)))), abs=0.04)
