@@ -84,3 +84,19 @@ def test_an_update_takes_later_times_in_the_first_steps():
 def test_a_mistake_is_named(formula, rows, message):
     with pytest.raises((DataError, ModelError), match=message):
         model_of(formula, rows)
+
+
+@pytest.mark.parametrize("later", [[5000], range(3650, 3680)], ids=["a stray time", "two bursts"])
+def test_a_smooth_walk_follows_times_that_come_in_bursts(later):
+    times = np.r_[0:30, later]
+    found = covariance(
+        "y ~ rw(t, order=2)", {"t": times, "y": np.sin(times)}, {"sd": 1, "slope(rw(t))": 0}
+    )
+    bends = np.diff(np.eye(len(times))[:30], n=2, axis=0)
+    assert_allclose(bends @ found @ bends.T, np.eye(28), atol=1e-3)
+
+
+def test_bursts_too_far_apart_for_a_smooth_walk_are_refused():
+    times = np.r_[0:30, 10**6]
+    with pytest.raises(po.DataError, match="Check for a stray time"):
+        model_of("y ~ rw(t, order=2)", {"t": times, "y": np.sin(times)})

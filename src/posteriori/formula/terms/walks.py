@@ -29,10 +29,17 @@ from posteriori.model.clocks import Clock
 from posteriori.model.labels import as_times
 from posteriori.notes import Topic
 
-# The nodes of order 2 are evenly spaced, and it is straight between them. There are at most so many
-# for each time, and in all: the condition of its precision grows with their fourth power.
+# Order 2 is straight between its nodes. There are at most so many for each time, and in all: the
+# condition of its precision grows with their fourth power.
 _NODES_PER_TIME = 4
 _MOST_NODES = 2000
+# In usual gaps between times. Nodes that are further apart would hide the walk's bends.
+_WIDEST_SPACING = 2
+# The span over the least gap between uneven nodes, with whose cube the condition grows
+_FINEST_DIVISION = 20_000
+# In usual gaps. A longer pause counts as this long for the default prior, which would otherwise
+# leave the walk no room to move within a burst of times.
+_LONGEST_PAUSE = 10
 # It is forecast over at most so many nodes.
 _MOST_AHEAD = 100_000
 # Times that agree to so many decimals of a step are one.
@@ -75,7 +82,9 @@ class WalkTerm(CalledTerm):
         known = times.steps(times.known)
         span = known[-1] - known[0]
         sd_parameter, *slope_parameter = self.parameters(context.response)
-        typical_sd = np.sqrt(_MEAN_VARIANCE[self.order] * span ** (2 * self.order - 1))
+        gaps = np.diff(np.unique(known))
+        watched = np.minimum(gaps, _LONGEST_PAUSE * np.median(gaps)).sum()
+        typical_sd = np.sqrt(_MEAN_VARIANCE[self.order] * watched ** (2 * self.order - 1))
         prior = context.sd_prior(sd_parameter.name, context.priors.find(sd_parameter), typical_sd)
         sd = context.priors.declare(sd_parameter.name, prior, POSITIVE)
         walk = (_Walk if self.order == 1 else _SmoothWalk)(name, known, sd, context)
@@ -231,37 +240,56 @@ class _SmoothWalk(_Walk):
         first, last = self.known[[0, -1]]
         most = min(_NODES_PER_TIME * len(self.known), _MOST_NODES)
         count = np.clip(round(last - first) + 1, min(len(self.known), most), most)
-        return np.linspace(first, last, count)
+        usual_gap = np.median(np.diff(self.known)) * max(len(self.known) / _MOST_NODES, 1)
+        if last - first <= _WIDEST_SPACING * usual_gap * (count - 1):
+            return np.linspace(first, last, count)
+        return self._uneven_nodes(most, usual_gap)
 
-    @property
-    def spacing(self) -> float:
-        return float(self.nodes[1] - self.nodes[0])
+    def _uneven_nodes(self, count: int, usual_gap: float) -> FloatArray:
+        """For times that come in bursts: half follow the times, and half spread over the span."""
+        first, span = self.known[0], np.ptp(self.known)
+        if span > _FINEST_DIVISION * _WIDEST_SPACING * usual_gap:
+            raise DataError(
+                f"The times of {self.name} span {span / usual_gap:,.0f} of their usual gaps, and "
+                f"order=2 can follow {_FINEST_DIVISION * _WIDEST_SPACING:,}. Check for a stray "
+                "time, round the times, or use order=1."
+            )
+        shares = (self.known - first) / span
+        places = np.linspace(0, 1, len(shares)) + shares
+        wanted = np.interp(np.linspace(0, 2, count), places, shares)
+        divisions = min(round(span / usual_gap), _FINEST_DIVISION)
+        return np.asarray(first + span * np.unique(np.rint(wanted * divisions)) / divisions)
 
     def structure(self) -> Structure:
+        """At each node, the slope changes by Normal(0, sd √h), where h is its two gaps' mean."""
         from scipy.sparse import diags_array
 
-        count = len(self.nodes)
-        shocks = diags_array([1.0, -2.0, 1.0], offsets=[0, 1, 2], shape=(count - 2, count))
-        lines = np.array([np.ones(count), np.linspace(-1, 1, count)])
-        return Structure.from_precision(shocks.T @ shocks / self.spacing**3, lines, self.name)
+        count, gaps = len(self.nodes), np.diff(self.nodes)
+        before, after = gaps[:-1], gaps[1:]
+        bends = np.array([1 / before, -1 / before - 1 / after, 1 / after])
+        standardised = bends / np.sqrt((before + after) / 2)
+        shocks = diags_array(list(standardised), offsets=[0, 1, 2], shape=(count - 2, count))
+        line = 2 * (self.nodes - self.nodes.mean()) / np.ptp(self.nodes)
+        lines = np.array([np.ones(count), line])
+        return Structure.from_precision(shocks.T @ shocks, lines, self.name)
 
     def beyond(self, steps: FloatArray) -> Operand:
         """What is added outside the nodes: further bends, at the same spacing."""
         total: Operand = 0.0
-        for side, distances in (
-            ("before", self.nodes[0] - steps),
-            ("after", steps - self.nodes[-1]),
+        for side, distances, spacing in (
+            ("before", self.nodes[0] - steps, self.nodes[1] - self.nodes[0]),
+            ("after", steps - self.nodes[-1], self.nodes[-1] - self.nodes[-2]),
         ):
-            ahead = np.maximum(distances, 0) / self.spacing
+            ahead = np.maximum(distances, 0) / spacing
             count = int(np.ceil(ahead.max().round(_DECIMALS)))
             if count > _MOST_AHEAD:
                 raise DataError(
                     f"A time lies {distances.max():,.0f} steps {side} those of {self.name}, which "
-                    f"reaches {_MOST_AHEAD * self.spacing:,.0f} steps. Check its unit."
+                    f"reaches {_MOST_AHEAD * spacing:,.0f} steps. Check its unit."
                 )
             if count:
                 positions = np.arange(count + 1.0)
-                path = Path([2.0, -1.0], self.sd * self.spacing**1.5, positions[1:], self.name)
+                path = Path([2.0, -1.0], self.sd * spacing**1.5, positions[1:], self.name)
                 bends = self.context.priors.declare_hidden(f"{self.name} {side}", path)
                 from_zero = as_node(np.concatenate([np.zeros(1), bends]))
                 total = total + _interpolated(from_zero, positions, ahead, goes_on=False)
