@@ -11,6 +11,7 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions import MultivariateNormal, MultivariateStudentT
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import ModelError
 from posteriori.graph import (
     Node,
@@ -183,6 +184,11 @@ def _bounds(effect: Unknown) -> tuple[Operand | None, Operand | None]:
     prior = effect.prior
     if isinstance(prior, MultivariateNormal | MultivariateStudentT):
         return None, None
+    if isinstance(prior, StructuredNormal):
+        raise ModelError(
+            "Shrinkage is not defined for areas or relatives, which are drawn to each other and "
+            "not to one centre."
+        )
     refusal = ModelError(f"Shrinkage is not defined for {effect.name!r} ~ {prior!r}.")
     if prior.event_shape:
         raise refusal
