@@ -26,6 +26,9 @@ _BLENDS = [
 ]
 # Shares of the way from the plain network to the draws that are tried on training rows, in order.
 _SHARES = [0.75**power for power in range(16)]
+# Nats a row by which draws may fit the training rows better. Even a slight gain there can cost a
+# network that was stopped early several times as much on new rows.
+_TOLERATED_GAIN = 0.0005
 # Nats a row by which a fit is far worse; for regression, errors half as large again.
 _FAR_WORSE = 0.4
 
@@ -107,9 +110,10 @@ def _contraction(run: Finishing) -> Blend:
         labels = tally.add(summary[0], targets)
         for index, outputs in enumerate(draws.candidates(summary, blends)):
             losses[index] += float(likelihood.log_loss((outputs.probabilities(),), labels).sum())
+    tolerated = TOLERATED_LOSS if underfitting else _TOLERATED_GAIN
     for blend, loss in zip(blends, losses, strict=True):
         gap = loss - tally.loss if underfitting else tally.loss - loss
-        if gap <= TOLERATED_LOSS * tally.rows:
+        if gap <= tolerated * tally.rows:
             return blend
     return blends[-1]
 
