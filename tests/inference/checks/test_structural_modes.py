@@ -193,7 +193,6 @@ def test_the_sparse_system_ends_in_the_mode_that_best_covers_a_conflict(level):
     assert_moments(post["Intercept"].draws, mean, sd)
 
 
-@by_gibbs()
 def test_gibbs_flags_two_factors_that_cover_it_alike():
     data, _, _ = crossed(130, 130, 100)
     table = data["y"].reshape(130, 130)

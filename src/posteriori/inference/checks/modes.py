@@ -90,6 +90,8 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
             return _no_other_mode(screened.starts)
         if reads_batches:
             return _judged_in_one_pass(run, screened.ends, screened.starts)
+        if plan.factors_many_effects and plan.may_change_course:  # Gibbs has a cheaper search
+            return failed(Kind.POOR_PROPOSALS, "The posterior may have a second mode.")
 
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 

@@ -127,6 +127,11 @@ class Plan:
         return changes[-1].model if changes else self.model
 
     @property
+    def factors_many_effects(self) -> bool:
+        """Whether each value of the density takes a sparse factorisation that Gibbs would spare."""
+        return list(self.reductions)[-1:] == ["many effects"]
+
+    @property
     def may_change_course(self) -> bool:
         """Whether repairs may change the method or its coordinates, and not only tune chains."""
         has_one_task = self.covers_one_mode or bool(self.peaks)

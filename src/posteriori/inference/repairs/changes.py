@@ -124,7 +124,8 @@ def chains_for_proposals(plan: Plan, solution: Solution) -> Change | None:
     if is_split and plan.density.size > MOST_COORDINATES:
         return None  # the repairs of modes know where to start their chains
     reason = "Tried independent proposals first, which did not suit the posterior."
-    return Change(with_grid_or_chains(plan), reason)
+    changed = with_chains(plan) if plan.factors_many_effects else with_grid_or_chains(plan)
+    return Change(changed, reason)
 
 
 def chains_through_peaks(plan: Plan, solution: Solution) -> Change | None:
