@@ -18,7 +18,8 @@ class Followed(Censored):
 
     Where `within` is set, the true value lies from the recorded one to `up_to`. A row with an
     `entry` is in the data only because its value exceeds that, so its likelihood is divided by
-    S(entry). Draws and moments are still those of the true values, whatever the entry.
+    S(entry), and if it is censored on the left, its value lies from the entry on. Draws and
+    moments are still those of the true values, whatever the entry.
     """
 
     domains: ClassVar[dict[str, Support]] = {**Censored.domains, "within": BINARY}
@@ -45,10 +46,18 @@ class Followed(Censored):
         value = super().log_density(x)
         if self.up_to is not None:
             below = x - 1 if self.support.discrete else x
-            from_start = self._replace(np.zeros(()), self.within, "log_sf", below)
-            from_end = self._replace(np.zeros(()), self.within, "log_sf", self.up_to)
-            value = np.where(self.within != 0, from_start + log1mexp(from_end - from_start), value)
-        return value if self.entry is None else value - self.distribution.log_sf(self.entry)
+            value = self._between(value, self.within, below, self.up_to)
+        if self.entry is None:
+            return value
+        if "left" in self.parameters:
+            value = self._between(value, self.left, self.entry, x)
+        return value - self.distribution.log_sf(self.entry)
+
+    def _between(self, value: Tensor, flags: Operand, low: Tensor, high: Tensor) -> Tensor:
+        """The value, with log P(low < X ≤ high) in its place where flags are set."""
+        from_low = self._replace(np.zeros(()), flags, "log_sf", low)
+        from_high = self._replace(np.zeros(()), flags, "log_sf", high)
+        return np.where(flags != 0, from_low + log1mexp(from_high - from_low), value)
 
 
 def true_values(distribution: Distribution) -> Distribution:

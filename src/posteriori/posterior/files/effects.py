@@ -33,8 +33,9 @@ def of_effects(model: Model, draws: Draws) -> EffectsRecord | None:
         return None
     from posteriori.reductions.quadrature.effects import EffectDraws  # loads LLVM
 
-    assert isinstance(draws, DeferredDraws) and isinstance(draws.deferred, EffectDraws)
-    effects = draws.deferred
+    effects = draws.deferred if isinstance(draws, DeferredDraws) else None
+    if not isinstance(effects, EffectDraws):  # only quadrature's follow from a record
+        return None
     nesting = effects.groups.rows.nesting
     return {
         "names": [effect.unknown.name for effect in nesting.standard],
