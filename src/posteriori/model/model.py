@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -30,6 +31,11 @@ class Unknown:
     symbol: Node
     prior: Distribution
 
+    @property
+    def coordinate_count(self) -> int:
+        """How many unconstrained numbers it has."""
+        return math.prod(self.prior.support.free_shape(self.symbol.shape))
+
     def log_prior(self) -> Any:
         return np.sum(self.prior.log_density(self.symbol))
 
@@ -52,10 +58,14 @@ class Observation:
         return self.values.shape[: self.values.ndim - len(self.distribution.event_shape)]
 
     def log_likelihood(self) -> Any:
+        return np.sum(self.weighted_terms())
+
+    def weighted_terms(self) -> Tensor:
+        """Each element's log likelihood times its weight. Without weight it adds 0, never NaN."""
         terms = self.distribution.log_density(self.values)
         if self.weights is None:
-            return np.sum(terms)
-        return np.sum(np.where(self.weights > 0, terms, 0.0) * self.weights)
+            return terms
+        return np.where(self.weights > 0, terms, 0.0) * self.weights
 
 
 class Recipe(Protocol):

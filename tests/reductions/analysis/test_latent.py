@@ -83,34 +83,13 @@ def test_the_reading_has_the_models_likelihood_and_its_derivatives(case):
     regressors = [*latent.effects, *latent.others]
     coefficients = graph.evaluate([regressor.value.ravel() for regressor in regressors], values)
     eta = latent.offset + latent.design(regressors) @ np.concatenate(coefficients)
-    rows = RowKernel(likelihood).evaluator()
-    terms, slopes, curvatures = np.array(rows(eta, values))
+    rows, values_left = RowKernel(likelihood, 3), [values[x] for x in likelihood.remaining]
+    terms, slopes, curvatures = np.array(rows(eta, values_left))
     (expected,) = graph.evaluate([latent.observation.log_likelihood()], values)
-    assert_allclose([terms.sum(), rows.run()], expected, rtol=1e-10)
+    assert_allclose(terms.sum(), expected, rtol=1e-10)
 
-    above, below = np.array(rows(eta + 1e-5, values)), np.array(rows(eta - 1e-5, values))
+    above, below = np.array(rows(eta + 1e-5, values_left)), np.array(rows(eta - 1e-5, values_left))
     assert_allclose([slopes, curvatures], (above - below)[:2] / 2e-5, rtol=1e-5, atol=1e-7)
-
-    chosen = np.array([5, 80, 5, 17, 3, 44])
-    some = likelihood.of_rows(chosen)
-    assert_allclose(
-        graph.evaluate([some.terms], values | {some.eta: eta[chosen]})[0], terms[chosen]
-    )
-    assert all(len(table) == likelihood.count for table in likelihood.row_data())
-
-
-def test_the_kernel_gives_the_gradient_in_the_remaining_unknowns():
-    likelihood = latent_gaussian(CASES["weights"][0]()).likelihood
-    rows = RowKernel(likelihood, order=1, gradient=True).evaluator()
-
-    def total(remaining):
-        rows.remaining[:] = remaining
-        return rows.run()
-
-    point = np.array([1.5, 4.0])
-    differences = [(total(point + step) - total(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
-    total(point)
-    assert_allclose(rows.gradient, differences, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

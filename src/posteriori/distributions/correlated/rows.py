@@ -126,9 +126,9 @@ class Correlated(Distribution):
         """
         rows, columns, entries = self.whitening.nonzeros
         gaussian, elements = Gaussian.of(self.distribution), take(self.weights, entries)
-        pulls = elements * take(self._innovations(x), rows)
+        products = elements * take(self._innovations(x), rows)
         targets = self.whitening.sorting[columns]
-        gradient = scatter([(pulls, targets)], self.time.shape)
+        gradient = scatter([(products, targets)], self.time.shape)
         precision = scatter([(elements * elements, targets)], self.time.shape)
         return gaussian.given(gaussian.standardised(x) - gradient / precision, 1 / precision)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import BoolArray, FloatArray, IntArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray, places_in_runs
 from posteriori.distributions.correlated.structures import ARMA, CorrelationStructure, Exchangeable
 from posteriori.errors import ModelError
 from posteriori.graph import Node, as_node, cholesky, evaluate_draws, solve_triangular, symbol
@@ -131,7 +131,7 @@ class Whitening:
     def nonzeros(self) -> tuple[IntArray, IntArray, IntArray]:
         """The row and column of each element of W, and its position among the `weights`."""
         rows = np.repeat(np.arange(len(self.widths)), self.widths)
-        within = np.arange(len(rows)) - (np.cumsum(self.widths) - self.widths)[rows]
+        within = places_in_runs(self.widths)
         return rows, rows - self.widths[rows] + 1 + within, self.firsts[rows] + within
 
     @property

@@ -27,7 +27,7 @@ _PROFILE_STEPS = 12
 _MOST_SOLUTIONS = 8
 # In nats. A step that would gain less has converged; ends that differ by less may be the same.
 _CONVERGED = 1e-6
-_SAME_HEIGHT = 1e-2
+_SAME_OBJECTIVE = 1e-2
 # The relative step of a forward difference
 _STEP = 1e-7
 # An eigenvalue of the scaled curvature below this is that of a direction that the data leave open.
@@ -164,14 +164,14 @@ def solutions(problem: Problem, baselines: Sequence[range]) -> list[Solution]:
     starts = _promising(few, _candidates(few, baselines))
     if not len(starts):
         return []
-    ends, heights, _ = _descend(few, starts, _FIRST_STEPS)
+    ends, objectives, _ = _descend(few, starts, _FIRST_STEPS)
     many = problem.thinned(_MOST_ROWS)
-    points, heights, has_converged = _descend(many, _distinct(ends, heights), _LAST_STEPS)
+    points, objectives, has_converged = _descend(many, _distinct(ends, objectives), _LAST_STEPS)
     _, curvatures = many.quadratic(points)
     return [
-        Solution(points[k], heights[k], curvatures[k], _open(curvatures[k], has_converged[k]))
-        for k in np.argsort(heights)
-        if np.isfinite(heights[k])
+        Solution(points[k], objectives[k], curvatures[k], _open(curvatures[k], has_converged[k]))
+        for k in np.argsort(objectives)
+        if np.isfinite(objectives[k])
     ]
 
 
@@ -227,10 +227,10 @@ def _promising(problem: Problem, points: FloatArray) -> FloatArray:
     fitted = problem.fitted(problem.parameters(points))
     centred = fitted - fitted.mean(1, keepdims=True)
     likeness = np.abs(centred @ problem.outcome) / np.linalg.norm(centred, axis=1)
-    heights = problem.objective(points)
+    objectives = problem.objective(points)
     by_shape = np.argsort(-np.nan_to_num(likeness, posinf=0.0))[: _STARTS // 2]
-    chosen = np.union1d(by_shape, np.argsort(heights)[: _STARTS // 2])
-    return points[chosen[np.isfinite(heights[chosen])]]
+    chosen = np.union1d(by_shape, np.argsort(objectives)[: _STARTS // 2])
+    return points[chosen[np.isfinite(objectives[chosen])]]
 
 
 def _descend(
@@ -238,7 +238,7 @@ def _descend(
 ) -> tuple[FloatArray, FloatArray, BoolArray]:
     """Where the starts end, their objectives, and whether they have converged."""
     beliefs = problem.beliefs
-    points, heights = starts.copy(), problem.objective(starts)
+    points, objectives = starts.copy(), problem.objective(starts)
     damping = np.full(len(points), 1e-2)
     has_converged = np.zeros(len(points), bool)
     for _ in range(most_steps):
@@ -251,13 +251,13 @@ def _descend(
         step = np.linalg.solve(damped, (descent / scales)[..., None])[..., 0] / scales
         trials = np.clip(points[moving] + step, beliefs.low, beliefs.high)
         expected_gain = np.abs(np.vecdot(trials - points[moving], descent))
-        trial_heights = problem.objective(trials)
-        is_better = trial_heights < heights[moving]
+        trial_objectives = problem.objective(trials)
+        is_better = trial_objectives < objectives[moving]
         has_converged[moving] = expected_gain < _CONVERGED
         points[moving[is_better]] = trials[is_better]
-        heights[moving[is_better]] = trial_heights[is_better]
+        objectives[moving[is_better]] = trial_objectives[is_better]
         damping[moving] = np.maximum(damping[moving] * np.where(is_better, 0.2, 8.0), _LEVEL / 100)
-    return points, heights, has_converged
+    return points, objectives, has_converged
 
 
 def _with_unit_diagonal(curvature: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -266,11 +266,11 @@ def _with_unit_diagonal(curvature: FloatArray) -> tuple[FloatArray, FloatArray]:
     return np.nan_to_num(curvature / scales[..., None] / scales[..., None, :]), scales
 
 
-def _distinct(points: FloatArray, heights: FloatArray) -> FloatArray:
+def _distinct(points: FloatArray, objectives: FloatArray) -> FloatArray:
     """The best points that differ in their objective, or by over a tenth in some coefficient."""
     kept: list[int] = []
-    for k in np.argsort(heights):
-        is_level = np.abs(heights[kept] - heights[k]) < _SAME_HEIGHT
+    for k in np.argsort(objectives):
+        is_level = np.abs(objectives[kept] - objectives[k]) < _SAME_OBJECTIVE
         is_near = np.isclose(points[kept], points[k], rtol=0.1, atol=0).all(1)
         if not (is_level & is_near).any():
             kept.append(k)

@@ -1,6 +1,5 @@
 """The choice of a plan: the cheapest correct way, or the method that the user named."""
 
-import math
 from dataclasses import replace
 
 from posteriori.errors import ModelError, listed
@@ -157,10 +156,7 @@ def _integrated_out(model: Model, settings: Settings, reductions: dict[str, Redu
 
 def _coordinate_count(model: Model) -> int:
     """How many unconstrained numbers the unknowns have."""
-    return sum(
-        math.prod(unknown.prior.support.free_shape(unknown.symbol.shape))
-        for unknown in model.unknowns
-    )
+    return sum(unknown.coordinate_count for unknown in model.unknowns)
 
 
 def _on_request(model: Model, settings: Settings, reductions: dict[str, Reduction]) -> Plan:

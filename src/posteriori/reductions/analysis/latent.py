@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +25,7 @@ from posteriori.graph.traverse import rebuild
 from posteriori.model import Model, Observation
 from posteriori.model.model import plain
 from posteriori.reductions.analysis.effects import GAUSSIAN
-from posteriori.reductions.analysis.linear import Regressor, linear_predictor
+from posteriori.reductions.analysis.linear import Regressor, linear_predictor, sparse_design
 from posteriori.reductions.analysis.rowwise import RowWise, row_wise
 
 if TYPE_CHECKING:
@@ -55,25 +55,6 @@ class RowLikelihood:
         """The number of rows."""
         return self.eta.size
 
-    def row_data(self) -> list[FloatArray | IntArray]:
-        """Tables with a row for each row. Rows that agree in all have the same function of η."""
-        rows, table = _by_rows(self.eta, self.terms)
-        assert rows is not None
-        return [node.value for node in rows.sources if table not in set(node.args)]
-
-    def of_rows(self, chosen: IntArray) -> RowLikelihood:
-        """That of these rows, in this order, with a new `eta`. Rows may repeat."""
-        rows, table = _by_rows(self.eta, self.terms)
-        assert rows is not None
-        (terms,) = rows.select(chosen)
-        eta = symbol("eta", (len(chosen),))
-        own_rows = {
-            node: take(eta, _row_numbers(node))
-            for node in topological([terms])
-            if table in set(node.args)
-        }
-        return RowLikelihood(eta, substitute([terms], own_rows)[0], self.remaining)
-
 
 @dataclass(frozen=True, eq=False)
 class LatentGaussian:
@@ -92,18 +73,7 @@ class LatentGaussian:
 
     def design(self, regressors: Sequence[Regressor]) -> csr_array:
         """The sparse design matrix, with the regressors' elements one after another."""
-        from scipy.sparse import csr_array, hstack
-
-        count = self.likelihood.count
-        blocks = [csr_array((count, 0))]
-        for regressor in regressors:
-            block = csr_array((count, regressor.node.size))
-            for term in regressor.terms:
-                starts = np.arange(count + 1) * term.columns.shape[1]
-                entries = (term.weights.flatten(), term.columns.flatten(), starts)
-                block = block + csr_array(entries, shape=block.shape)
-            blocks.append(block)
-        return hstack(blocks, format="csr")
+        return sparse_design(regressors, np.ones(self.likelihood.count))
 
 
 def latent_gaussian(model: Model, among: Set[Node] | None = None) -> LatentGaussian | None:
@@ -199,9 +169,8 @@ def _cut_at(
     """The rows' likelihood with a symbol for the predictor, if each uses only its own element."""
     eta = symbol("eta", (predictor.size,))
     cut = iter(substitute(leaves, {predictor: reshape(eta, predictor.shape)}))
-    terms = observed.distribution.map(lambda _: plain(next(cut))).log_density(observed.values)
-    if observed.weights is not None:
-        terms = np.where(observed.weights > 0, terms, 0.0) * observed.weights
+    at_eta = observed.distribution.map(lambda _: plain(next(cut)))
+    terms = replace(observed, distribution=at_eta).weighted_terms()
     by_row = _flattened(broadcast_to(as_node(terms), predictor.shape))
     rows, table = _by_rows(eta, by_row)
     if rows is None:

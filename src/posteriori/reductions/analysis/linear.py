@@ -1,8 +1,11 @@
 """Finding the part of a model that is a linear regression with Gaussian noise and priors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +23,9 @@ from posteriori.reductions.analysis.effects import (
     structured_effect_of,
     unblocked,
 )
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,22 @@ class Regressor:
         for term in self.terms:
             term.add_to(matrix)
         return matrix
+
+
+def sparse_design(regressors: Sequence[Regressor], row_scale: FloatArray) -> csr_array:
+    """The design with the regressors' elements one after another, and each row times its scale."""
+    from scipy.sparse import csr_array, hstack
+
+    count = len(row_scale)
+    blocks = [csr_array((count, 0))]
+    for regressor in regressors:
+        block = csr_array((count, regressor.node.size))
+        for term in regressor.terms:
+            starts = np.arange(count + 1) * term.columns.shape[1]
+            entries = (term.weights * row_scale[:, None]).flatten(), term.columns.flatten(), starts
+            block = block + csr_array(entries, shape=block.shape)
+        blocks.append(block)
+    return hstack(blocks, format="csr")
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import BoolArray, FloatArray, IntArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray, places_in_runs
 from posteriori.linalg import triangular
 from posteriori.reductions.gaussian.limits import Unsuitable
 
@@ -82,7 +82,7 @@ def condensed(
     ends = np.concatenate([rows for rows, _ in parts])
     data, widths = np.concatenate([data for _, data in parts]), windows.width[ends]
     rows = np.repeat(np.arange(len(ends)), widths)
-    within = np.arange(len(rows)) - (np.cumsum(widths) - widths)[rows]
+    within = places_in_runs(widths)
     labels, groups = np.unique(windows.group[ends], return_inverse=True)
     return Condensed(
         length=len(ends),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import FloatArray, IntArray, places_in_runs
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.latent.crossing import Cluster, Links, cluster_of
 
@@ -128,7 +128,7 @@ def _row_products(design: sparse.csr_array) -> tuple[IntArray, IntArray, sparse.
     if partners.sum() > _MOST_PRODUCTS:
         raise Unsuitable
     later = np.repeat(np.arange(design.nnz), partners)
-    earlier = later - (np.arange(len(later)) - np.repeat(np.cumsum(partners) - partners, partners))
+    earlier = later - places_in_runs(partners)
     one, other = design.indices[later].astype(np.int64), design.indices[earlier].astype(np.int64)
     keys = np.maximum(one, other) * width + np.minimum(one, other)
     pairs, pair_numbers = np.unique(keys, return_inverse=True)

@@ -1,6 +1,5 @@
 """Dividing a model's unknowns into Gaussian effects and a few hyperparameters."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -109,7 +108,7 @@ def hierarchy_of(model: Model) -> Hierarchy | None:
 
 def _suit_slice_sampling(unknowns: list[Unknown]) -> bool:
     """Whether they are few, and hold no group of effects, whose scale would make a funnel."""
-    sizes = [math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in unknowns]
+    sizes = [x.coordinate_count for x in unknowns]
     has_funnel = any(x.symbol.size > 1 and symbols_in(x.prior.leaves()) for x in unknowns)
     return sum(sizes) <= MOST_HYPERPARAMETERS and not has_funnel
 

@@ -18,10 +18,7 @@ class Rows:
 
     def __init__(self, hierarchy: Hierarchy, coordinates: Coordinates) -> None:
         self._x, self._readings = coordinates.x, [x.reading for x in hierarchy.predictors]
-        self._evaluators = [
-            RowKernel(reading.likelihood, calls=_KERNEL_CALLS).evaluator()
-            for reading in self._readings
-        ]
+        self._kernels = [RowKernel(x.likelihood, _KERNEL_CALLS) for x in self._readings]
         # For each predictor: what its other regressors add, and the likelihood's other unknowns
         self._inputs: list[list[Node]] = []
         used: set[Node] = set()
@@ -40,13 +37,12 @@ class Rows:
         inputs = [evaluate_draws(nodes, {self._x: points}) for nodes in self._inputs]
         for k, sums in enumerate(effect_sums):
             parts = np.split(sums, len(inputs))
-            for rows, reading, part, values in zip(
-                self._evaluators, self._readings, parts, inputs, strict=True
+            slopes, curvatures = [], []
+            for kernel, reading, part, values in zip(
+                self._kernels, self._readings, parts, inputs, strict=True
             ):
                 added, *remaining = (value[k] for value in values)
-                rows.eta[:] = part + reading.offset + added
-                if remaining:
-                    rows.remaining[:] = np.concatenate([np.ravel(value) for value in remaining])
-                rows.run()
-            slopes = np.concatenate([rows.derivatives[1] for rows in self._evaluators])
-            yield slopes, np.concatenate([rows.derivatives[2] for rows in self._evaluators])
+                _, first, second = kernel(part + reading.offset + added, remaining)
+                slopes.append(first)
+                curvatures.append(second)
+            yield np.concatenate(slopes), np.concatenate(curvatures)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -40,7 +39,7 @@ def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature
     if nesting is None:
         return None
     kept = [unknown for unknown in model.unknowns if unknown.symbol not in nesting.values]
-    remaining = sum(math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in kept)
+    remaining = sum(x.coordinate_count for x in kept)
     arguments = sum(array.size for array in nesting.term.shared)
     if not (0 < remaining <= _MOST_REMAINING and 0 < arguments <= _MOST_ARGUMENTS):
         return None

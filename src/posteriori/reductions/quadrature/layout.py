@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import FloatArray, IntArray, places_in_runs
 from posteriori.graph import Node
 from posteriori.reductions.quadrature.nesting import Nesting
 
@@ -95,8 +95,7 @@ class SortedRows:
         """The layout of some outermost groups."""
         starts = self._first_rows[groups]
         lengths = self._first_rows[groups + 1] - starts
-        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        return self._layout(self.order[shifts + np.arange(len(shifts))])
+        return self._layout(self.order[np.repeat(starts, lengths) + places_in_runs(lengths)])
 
     def of_distinct_groups(self) -> tuple[Layout, IntArray]:
         """The layout in which groups with equal rows, within the same outer group, are one.

@@ -69,7 +69,7 @@ def nesting_of(model: Model, among: Collection[str] | None = None) -> Nesting | 
     while effects:
         standard = {effect: symbol("z", effect.deviation.shape) for effect in effects}
         values = _in_standard_effects(standard)
-        (terms,) = substitute([_terms(observation)], values)
+        (terms,) = substitute([as_node(observation.weighted_terms())], values)
         try:
             term = row_term(terms, standard.values())
         except NotRowWise as failure:
@@ -105,13 +105,6 @@ def _candidates(model: Model, observation: Observation) -> list[Effect]:
         if node.op == "matmul" and node.args[0].op == "constant"
     ]
     return unblocked(model, effects, symbols_in([*elsewhere, *coefficients]))
-
-
-def _terms(observation: Observation) -> Node:
-    terms = observation.distribution.log_density(observation.values)
-    if observation.weights is not None:
-        terms = np.where(observation.weights > 0, terms, 0.0) * observation.weights
-    return as_node(terms)
 
 
 def _in_standard_effects(standard: dict[Effect, Node]) -> dict[Node, Node]:

@@ -107,8 +107,8 @@ def _cycle(turns: FloatArray, harmonics: int) -> Margin:
     """Cosines and sines. The j-th pair has ∫f''² ∝ j⁴."""
     orders = np.arange(1, harmonics + 1)
     angles = 2 * np.pi * np.outer(turns % 1, orders)
-    waves = np.sqrt(2) * np.hstack([np.cos(angles), np.sin(angles)])
-    return Margin(np.column_stack([np.ones(len(turns)), waves]), np.r_[0, orders, orders] ** 4.0)
+    basis = np.sqrt(2) * np.hstack([np.cos(angles), np.sin(angles)])
+    return Margin(np.column_stack([np.ones(len(turns)), basis]), np.r_[0, orders, orders] ** 4.0)
 
 
 def _cubic_layout(values: FloatArray, size: int) -> dict[str, FloatArray]:

@@ -3,7 +3,6 @@
 SciPy and Numba are loaded only for a model that does.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -106,7 +105,7 @@ def _collapsed(
     model: Model, linear: LinearGaussian, most_entries: int | None = None
 ) -> Reduction | None:
     left = [unknown for unknown in model.unknowns if unknown.symbol not in linear.values]
-    free = sum(math.prod(x.prior.support.free_shape(x.symbol.shape)) for x in left)
+    free = sum(x.coordinate_count for x in left)
     others = sum(regressor.node.size for regressor in linear.others)
     if not linear.effects or max(free, others) > _MOST_LEFT:
         return None

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from posteriori.arrays import FloatArray
 from posteriori.linalg import solve_upper, triangular
-from posteriori.reductions.analysis.linear import LinearGaussian, Regressor
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, sparse_design
 from posteriori.reductions.gaussian.blocks import block_of
 from posteriori.reductions.gaussian.limits import Unsuitable
 
@@ -46,7 +46,7 @@ class Design:
         ):
             raise Unsuitable
 
-        self.sparse = self._sparse_columns(narrow)
+        self.sparse = sparse_design(narrow, linear.row_scale)
         response = linear.response * linear.row_scale
         self.given = np.column_stack([self._dense_columns(linear.others), response])
         self.dense = np.hstack([self._dense_columns(wide), self._whitened()])
@@ -54,18 +54,6 @@ class Design:
             raise Unsuitable
         self.size = self.sparse.shape[1] + self.dense.shape[1]
         self.coefficients = slice(self.size - len(self.whitening), self.size)
-
-    def _sparse_columns(self, regressors: Sequence[Regressor]) -> sparse.csr_array:
-        scale = self._linear.row_scale
-        blocks = [sparse.csr_array((len(scale), 0))]
-        for regressor in regressors:
-            block = sparse.csr_array((len(scale), regressor.node.size))
-            for term in regressor.terms:
-                starts = np.arange(len(scale) + 1) * term.columns.shape[1]
-                entries = (term.weights * scale[:, None]).flatten(), term.columns.flatten(), starts
-                block = block + sparse.csr_array(entries, shape=block.shape)
-            blocks.append(block)
-        return sparse.hstack(blocks, format="csr")
 
     def _dense_columns(self, regressors: Sequence[Regressor]) -> FloatArray:
         scale = self._linear.row_scale

@@ -7,7 +7,7 @@ p(y | other rows, point) = Normal(e / (1 - h); 0, s / √(1 - h)).
 import numpy as np
 from scipy import sparse
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import FloatArray, IntArray, places_in_runs
 from posteriori.blas import one_blas_thread
 from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.gaussian.limits import Unsuitable
@@ -69,10 +69,7 @@ class LeftOutRows:
         # Each entry of a row meets each other one.
         row = np.repeat(np.arange(len(rows)), lengths)
         first = np.repeat(np.arange(narrow.nnz), lengths[row])
-        within = np.arange(len(first)) - np.repeat(
-            np.cumsum(lengths[row]) - lengths[row], lengths[row]
-        )
-        second = narrow.indptr[row[first]] + within
+        second = narrow.indptr[row[first]] + places_in_runs(lengths[row])
         positions = pattern.positions_of(narrow.indices[first], narrow.indices[second])
         products = narrow.data[first] * narrow.data[second]
         shape = (len(rows), len(pattern.rows))
