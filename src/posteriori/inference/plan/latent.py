@@ -13,7 +13,7 @@ from posteriori.inference.density import density_of
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.model import Model
 from posteriori.model.model import Draws
-from posteriori.reductions.analysis.latent import STRUCTURED
+from posteriori.reductions.analysis.effects import STRUCTURED
 from posteriori.reductions.gaussian.limits import Unsuitable
 
 if TYPE_CHECKING:

@@ -55,7 +55,7 @@ REDUCTIONS: dict[str, Rule] = {
     "series": partial(as_paths, collapse_series),
     "gaussian": collapse_gaussians,
     "many effects": collapse_many_effects,
-    # The last two turn observations into a factor, in which equal rows could no longer be found.
+    # Those after it turn observations into a factor, in which equal rows cannot be found.
     "equal rows": merge_equal_rows,
     "latents": _collapse_latents_unless_crossed,
     "rates": collapse_rates,

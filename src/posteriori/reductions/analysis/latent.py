@@ -16,23 +16,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.distributions.paths import Path
-from posteriori.distributions.structured import PrecisionSumNormal, StructuredNormal
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import broadcast_to, reshape, take
 from posteriori.graph.traverse import rebuild
 from posteriori.model import Model, Observation
 from posteriori.model.model import plain
-from posteriori.reductions.analysis.effects import GAUSSIAN
+from posteriori.reductions.analysis.effects import GAUSSIAN, STRUCTURED
 from posteriori.reductions.analysis.linear import Regressor, linear_predictor, sparse_design
 from posteriori.reductions.analysis.rowwise import RowWise, row_wise
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Gaussian priors whose elements depend on each other through a sparse precision
-STRUCTURED = (Path, StructuredNormal, PrecisionSumNormal)
 
 _SUMS_AND_MOVES = frozenset(("add", "subtract", "negative", "take", "reshape", "sum", "scatter"))
 _INVERSE_LINKS = frozenset(("exp", "expit", "ndtr"))

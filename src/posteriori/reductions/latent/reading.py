@@ -8,9 +8,9 @@ from posteriori.distributions import Flat
 from posteriori.graph import Node, as_node, substitute, symbols_in
 from posteriori.model import Model, Unknown
 from posteriori.reductions.analysis.dependence import hyperparameters
-from posteriori.reductions.analysis.effects import GAUSSIAN, effect_of
+from posteriori.reductions.analysis.effects import GAUSSIAN, STRUCTURED, effect_of
 from posteriori.reductions.analysis.flattened import is_zero
-from posteriori.reductions.analysis.latent import STRUCTURED, LatentGaussian, latent_gaussian
+from posteriori.reductions.analysis.latent import LatentGaussian, latent_gaussian
 from posteriori.reductions.analysis.linear import Regressor
 from posteriori.reductions.latent.precisions import Precision, precision_of
 from posteriori.reductions.reduction import Reduction
