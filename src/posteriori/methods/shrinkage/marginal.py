@@ -21,13 +21,13 @@ _SMALLEST_BLOCK = 100
 
 
 class LeastSquares(NamedTuple):
-    """Rows of the total weight `count`. `table` has the design and then the response, by columns.
+    """Rows of this total `weight`. `table` has the design and then the response, by columns.
 
     If the rows were more than the columns, the table is their QR triangle, with its `gram` matrix.
     """
 
     table: FloatArray
-    count: float
+    weight: float
     gram: FloatArray | None
 
     @property
@@ -89,7 +89,7 @@ class _ByRows:
     """K itself is factored. The `variances` are in units of the noise's."""
 
     def __init__(self, problem: LeastSquares, variances: FloatArray, noise: float) -> None:
-        self.count, self.variances, self.noise = problem.count, variances, noise
+        self.count, self.variances, self.noise = problem.weight, variances, noise
         self.design, self.response = problem.table[:, :-1], problem.table[:, -1]
         self.covariance = dsyrk(1.0, self.design * np.sqrt(variances), lower=1)
         self.covariance.T.reshape(-1)[:: len(self.covariance) + 1] += 1.0
@@ -133,7 +133,7 @@ class _ByColumns:
 
     def __init__(self, problem: LeastSquares, variances: FloatArray, noise: float) -> None:
         assert problem.gram is not None
-        self.count, self.variances, self.noise = problem.count, variances, noise
+        self.count, self.variances, self.noise = problem.weight, variances, noise
         self.gram = problem.gram
         bordered = self.gram.copy(order="F")
         bordered.T.reshape(-1)[: -1 : len(bordered) + 1] += 1 / variances

@@ -57,7 +57,7 @@ class _Chain:
         self.problem, program, self.columns = target
         self.position, self.rng = start.copy(), rng
         count = self.problem.width
-        self.coefficients = np.zeros(count)
+        self.coefficients: FloatArray = np.zeros(count)
         self.globals = np.flatnonzero(self.columns < 0)
         self._in_turn = np.tile(self.globals, _MOVES_GIVEN_COEFFICIENTS)
         self._accepted = np.zeros(len(self._in_turn))
@@ -127,7 +127,7 @@ class _Chain:
 
     def _move_given_coefficients(self, tuning: _Tuning, adapt: bool) -> None:
         squares = self.problem.residual_squares(self.coefficients)
-        given = self.coefficients, squares, self.problem.count
+        given = self.coefficients, squares, self.problem.weight
         moves = self._in_turn, tuning.given_steps * self.rng.standard_normal(len(self._in_turn))
         exponentials = self.rng.standard_exponential(len(self._in_turn))
         outputs = self._values, self._accepted
