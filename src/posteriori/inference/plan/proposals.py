@@ -8,6 +8,7 @@ from posteriori.inference.density.splitting import cost_of_a_value, is_expensive
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.methods.grid.rejection import MOST_COORDINATES
+from posteriori.reductions.analysis.dependence import hyperparameters
 from posteriori.reductions.analysis.mixtures import mixture_sizes
 from posteriori.reductions.analysis.noncentred import noncentred_effects
 
@@ -16,6 +17,7 @@ _MOST_FOR_PROPOSALS = 40
 # With more, the Gaussian at the mode must be close, which takes this many rows times their square.
 _ROWS_PER_SQUARED_COORDINATE = 20
 _MOST_FOR_DENSE_CURVATURE = 4000  # coordinates; it takes 128 MB, and seconds to factor
+_MOST_SCALES = 8  # sds and correlations, up to which proposals were measured to beat trajectories
 _FEWEST_ROWS_FOR_LOCKSTEP = 1000
 # A grid also finds every peak, so it stays while its values cost no more than about 50 ms in all.
 _EXPENSIVE_FOR_A_GRID = 30_000  # instructions in a value
@@ -53,10 +55,19 @@ def with_proposals(plan: Plan) -> Plan | None:
         reason = "Chose a surrogate, since the unknowns are few and their density is expensive."
         return replace(plan, method=Method.SURROGATE, reason=reason)
     # The search for modes needs a compiled gradient, and with that cheap trajectories are as quick.
-    if not density.external_cost and not density.is_log_concave:
+    if not (density.external_cost or _has_only_scales(plan) or density.is_log_concave):
         return None
     reason = "Chose independent proposals, since the unknowns are few and their density is cheap."
     return replace(plan, method=Method.INDEPENDENCE, reason=reason)
+
+
+def _has_only_scales(plan: Plan) -> bool:
+    """Whether a Gaussian hierarchy has left only its noise and its groups' sds and correlations."""
+    assert plan.density is not None
+    if "gaussian" not in plan.reductions or plan.model.curves or plan.density.size > _MOST_SCALES:
+        return False
+    remaining = {unknown.symbol for unknown in plan.reduced_model.unknowns}
+    return len(remaining - hyperparameters(plan.model)) <= 1
 
 
 def _suits_lockstep(density: UnconstrainedDensity) -> bool:
