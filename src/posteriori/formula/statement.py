@@ -31,7 +31,7 @@ _OPTIONS_OF_FIT = ("method", "seed", "chains", "draws", "threads")
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """What the user wrote: of one outcome: that with its formulas, `main`, and the model's options.
+    """What the user wrote for one outcome: its formulas, in `main`, and the model's options.
 
     `matrices` are those that terms may name. With `nl=True`, the main formula has a `curve`.
     """

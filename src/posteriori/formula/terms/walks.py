@@ -243,7 +243,7 @@ class _SmoothWalk(_Walk):
         usual_gap = np.median(np.diff(self.known)) * max(len(self.known) / _MOST_NODES, 1)
         if last - first <= _WIDEST_SPACING * usual_gap * (count - 1):
             return np.linspace(first, last, count)
-        return self._uneven_nodes(most, usual_gap)
+        return self._uneven_nodes(most, float(usual_gap))
 
     def _uneven_nodes(self, count: int, usual_gap: float) -> FloatArray:
         """For times that come in bursts: half follow the times, and half spread over the span."""
