@@ -77,7 +77,22 @@ def test_a_priors_name_may_have_backticks():
         ("gamma(2, 0.1)", stats.gamma(2, scale=10)),
         ("inv_gamma(2, 3)", stats.invgamma(2, scale=3)),
         ("weibull(2, 3)", stats.weibull_min(2, scale=3)),
+        ("chi_square(3)", stats.chi2(3)),
+        ("normal(log(5), log(2) / 1.96)", stats.norm(np.log(5), np.log(2) / 1.96)),
+        ("normal(-2^2 - 1 + 3, sqrt(+4) * (1 + 1))", stats.norm(-2, 4)),
+        ("normal(logit(0.2), exp(1))", stats.norm(-np.log(4), np.e)),
     ],
 )
 def test_stans_spelling_of_a_prior_has_stans_meaning(text, reference):
     assert read_prior(text).log_density(0.3) == pytest.approx(reference.logpdf(0.3))
+
+
+@pytest.mark.parametrize("number", ["log(0)", "1 / 0", "exp(1e3)", "log(2, 3)", "-normal(0, 1)"])
+def test_arithmetic_in_a_prior_must_give_a_number(number):
+    with pytest.raises(po.ModelError, match="does not come to a number"):
+        read_prior(f"normal({number}, 1)")
+
+
+@pytest.mark.parametrize("name", ["lkj", "lkj_corr", "lkj_corr_cholesky"])
+def test_stans_names_of_lkj(name):
+    assert repr(read_prior(f"{name}(3)")) == repr(po.LKJ(2, 3))

@@ -2,8 +2,10 @@
 
 import inspect
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -42,10 +44,27 @@ _OF_STAN: dict[str, Callable[..., Prior]] = {
     "gamma": lambda shape, rate: distributions.Gamma(shape, rate=rate),
     "inv_gamma": lambda shape, scale: distributions.InverseGamma(shape, scale=scale),
     "weibull": lambda shape, scale: distributions.Weibull(shape, scale=scale),
-    "lkj": lambda eta: distributions.LKJ(2, eta),  # a formula reads only eta
+    "chi_square": lambda nu: distributions.Gamma(nu / 2, rate=0.5),
+    # A formula reads only eta.
+    **dict.fromkeys(
+        ("lkj", "lkj_corr", "lkj_corr_cholesky"), lambda eta: distributions.LKJ(2, eta)
+    ),
     "dirichlet": distributions.Dirichlet,
     "horseshoe": horseshoe_of_brms,
     "constant": lambda value: value,
+}
+# What a number may be worked out with, as in normal(log(5), log(2) / 1.96)
+_ARITHMETIC: dict[str, Callable[..., float]] = {
+    "+": lambda *summands: math.fsum(summands),
+    "-": operator.neg,
+    "*": lambda a, b: float(a) * b,
+    "/": operator.truediv,
+    "^": math.pow,
+    "()": float,
+    "log": lambda x: math.log(x),  # without a base
+    "exp": math.exp,
+    "sqrt": math.sqrt,
+    "logit": lambda p: math.log(p / (1 - p)),
 }
 _PUBLIC_NAMES = {family: name for name, family in _FAMILIES.items()}
 
@@ -115,14 +134,23 @@ def _value(tree: Tree) -> _Argument:
         return math.inf
     if tree.kind == "list":
         return [_value(arg) for arg in tree.args]
+    operation = _ARITHMETIC.get(tree.name if tree.kind == "call" else tree.kind)
+    if operation is not None:
+        return _worked_out(operation, tree)
     if tree.kind == "call":
         return _distribution(tree)
-    if tree.kind == "-" and isinstance(number := _value(tree.args[0]), int | float):
-        return -number
     raise ModelError(
         f"A prior is made of distributions and plain numbers, as in Normal(0, 10), but "
         f"{tree.text!r} is neither."
     )
+
+
+def _worked_out(operation: Callable[..., float], tree: Tree) -> float:
+    numbers = [_value(arg) for arg in tree.args]
+    if all(isinstance(number, int | float) for number in numbers):
+        with suppress(ArithmeticError, TypeError, ValueError):
+            return operation(*numbers)
+    raise ModelError(f"{tree.text!r} in a prior does not come to a number.")
 
 
 def _distribution(call: Tree) -> Prior:
