@@ -24,9 +24,17 @@ from posteriori.model.reuse.appending import (
 from posteriori.model.reuse.comparing import arbitrary_point, checksum_of_distributions
 from posteriori.model.reuse.continuing import continued, not_continued
 from posteriori.model.reuse.holding import HeldFunction, ModelFunction
+from posteriori.model.reuse.overlap import (
+    first_repeated_row,
+    refuse_repeated_outcomes,
+    refuse_repeated_predictors,
+)
 from posteriori.model.reuse.proof import OpaqueTrace, RowProof
 from posteriori.model.reuse.settled import Settled
 from posteriori.model.tracing import Data, Run, Trace, arguments_of
+
+# The operations of po.scan and po.ode, whose state carries earlier rows over to later ones
+_RECURRENCES = ("scan", "by_row")
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +155,9 @@ class FunctionRecipe:
             require_same_codes(self._replay, latest, data, trace, columns, proof.obstacle)
             model = trace.builder.finish()
         elif self.is_driven_recurrence:
-            model = self._after_fitted_rows(data, frozenset(latest.trace.builder.named))
+            model = self._in_driven_series(data)
         else:
+            refuse_repeated_outcomes(latest.data, data, settled.outcomes)
             model = continued(self._replay, latest, data, columns, proof.obstacle)
             data = {name: x for name, x in data.items() if name not in settled.outcomes}
         _refuse_missing_predictors(model, data)
@@ -186,7 +195,7 @@ class FunctionRecipe:
             return False
         leaves = [x for seen in latest.trace.all_rows for x in seen.distribution.leaves()]
         nodes = topological(leaf for leaf in leaves if type(leaf) is Node)
-        if not (proof.has_recurrence or any(node.op == "scan" for node in nodes)):
+        if not (proof.has_recurrence or any(node.op in _RECURRENCES for node in nodes)):
             return False
         unseen = {name: np.full(latest.data[name].shape, np.nan) for name in settled.outcomes}
         try:
@@ -261,8 +270,27 @@ class FunctionRecipe:
             require_same_fitted_rows(latest.trace, with_new_labels, "")
         return model
 
-    def _after_fitted_rows(self, data: Data, names: frozenset[str]) -> Model:
-        """The model of these rows, run after the fitted ones. Only `names` stay recorded."""
+    def _in_driven_series(self, data: Data) -> Model:
+        """The model of rows that follow the fitted ones, or stand where their outcomes did."""
+        settled, latest = self._fitted
+        columns = settled.columns(latest)
+        first = first_repeated_row(latest.data, data, settled.outcomes)
+        if first is None:
+            refuse_repeated_predictors(latest.data, data, columns - settled.outcomes)
+        if first == 0:
+            trace = self._replay(data)
+            obstacle = self.row_proof().obstacle
+            require_same_codes(self._replay, latest, data, trace, columns, obstacle)
+            return trace.builder.finish()
+        return self._after_fitted_rows(data, frozenset(latest.trace.builder.named), first)
+
+    def _after_fitted_rows(
+        self, data: Data, names: frozenset[str], earlier: int | None = None
+    ) -> Model:
+        """The model of these rows, run after the fitted ones, or after so many `earlier` of them.
+
+        Only `names` stay recorded.
+        """
         settled, latest = self._fitted
         columns = settled.columns(latest)
         count = max((len(data[name]) for name in columns if data[name].ndim), default=1)
@@ -273,7 +301,8 @@ class FunctionRecipe:
         old = latest.data | others | {k: np.full(fitted_count, latest.data[k]) for k in spread}
         new = data | {k: np.broadcast_to(data[k], (count, *old[k].shape[1:])) for k in columns}
         are_as_fitted = all(_are_equal(x, latest.data[name]) for name, x in others.items())
-        fitted = latest.trace if are_as_fitted else self._replay(old)
+        old |= {name: old[name][:earlier] for name in columns | spread}
+        fitted = latest.trace if are_as_fitted and earlier is None else self._replay(old)
         obstacle = settled.proof(latest).obstacle
         model = appended(self._replay, fitted, old, new, columns | spread, obstacle)
         _refuse_labels_out_of_turn(model)

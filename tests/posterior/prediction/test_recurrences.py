@@ -103,3 +103,45 @@ def test_an_outcome_that_feeds_back_leaves_the_effect_undefined():
     post = po.fit(feedback, {"spend": SPEND[:4], "sales": SALES[:4]}, seed=1)
     with pytest.raises(po.ModelError, match="depends on the other rows"):
         post.effect("spend")
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, 33), (0, 6), (4, 12), (22, 30), (24, 33)], ids=str)
+def test_rows_with_fitted_outcomes_stand_where_they_were_fitted(case, first, last):
+    post, means = case
+    spend, sales = np.r_[SPEND, 0, 4, 1], np.r_[SALES, np.nan, np.nan, 2.5]
+    found = post.predict({"spend": spend[first:last], "sales": sales[first:last]}, noise=False)
+    assert_allclose(flat(found), means(spend)[:, first:last])
+
+
+def test_outcomes_that_match_by_chance_follow_the_fitted_rows(case):
+    post, means = case
+    found = post.predict({"spend": [1.0, 2], "sales": [SALES[7], 0.5]}, noise=False)
+    assert_allclose(flat(found), means([*SPEND, 1, 2])[:, -2:])
+
+
+def test_the_fitted_predictors_alone_may_be_the_past_or_a_plan(case):
+    with pytest.raises(po.ModelError, match="unclear whether they are the fitted rows"):
+        case[0].predict({"spend": SPEND})
+
+
+def test_a_forecast_that_feeds_back_does_not_repeat_the_past():
+    def lagged(m, y):
+        m.phi = po.Normal(0, 1)
+        m.observe(y[1:], po.Normal(m.phi * y[:-1], 1))
+
+    post = po.fit(lagged, {"y": SPEND}, seed=1)
+    with pytest.raises(po.ModelError, match="Give only the later rows"):
+        post.predict({"y": np.r_[SPEND, np.nan]})
+
+
+def test_an_equation_forced_by_a_column_goes_on():
+    def filling(m, day, rain, level):
+        m.gain = po.LogNormal(0, 1)
+        stored = po.ode(lambda t, _: m.gain * np.interp(t, day, rain), 0.0, day)
+        m.observe(level, po.Normal(stored, 0.5))
+
+    day, rain = np.arange(7.0), np.array([1.0, 0, 2, 1, 3, 0, 5])
+    fallen = np.r_[0, np.cumsum(rain[1:] + rain[:-1]) / 2]
+    post = po.fit(filling, {"day": day[:5], "rain": rain[:5], "level": fallen[:5]}, seed=1)
+    found = post.predict({"day": day[5:], "rain": rain[5:]}, noise=False)
+    assert_allclose(flat(found), flat(post["gain"])[:, None] * fallen[5:], rtol=1e-5)
