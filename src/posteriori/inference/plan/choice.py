@@ -103,7 +103,7 @@ def with_chains(plan: Plan) -> Plan:
     model = plan.reduced_model
     # A sweep costs less than the factorisations of one trajectory.
     unfactored = {name: found for name, found in kept.items() if name != "many effects"}
-    swept = replace(plan, reductions=unfactored) if list(kept)[-1:] == ["many effects"] else plan
+    swept = replace(plan, reductions=unfactored) if plan.factors_many_effects else plan
     if (blocks := gibbs_blocks(swept.reduced_model)) is not None:
         reason = "Chose collapsed Gibbs, since the model is Gaussian with several large factors."
         return replace(swept, method=Method.GIBBS, reason=reason, gibbs=blocks, density=None)
