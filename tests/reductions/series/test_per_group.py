@@ -7,7 +7,7 @@ from scipy import stats
 
 import posteriori as po
 from tests.monte_carlo import assert_same_posterior, assert_standard_normal
-from tests.plans import changes_of
+from tests.plans import changes_of, without_hmc
 from tests.reductions.series.test_collapse import TERMS, collapsed_density, rows
 
 
@@ -74,6 +74,7 @@ def counts(m, t, g, y):
 
 
 @pytest.mark.parametrize("model", [gaussian, counts])
+@without_hmc()
 def test_a_shared_series_beside_them_agrees_with_nuts_on_the_stated_model(model):
     data = panel(3, 6) | {"y": np.random.default_rng(0).poisson(4, 18)}
     ours = po.fit(model, data, seed=1)

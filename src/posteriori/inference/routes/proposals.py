@@ -28,6 +28,7 @@ from posteriori.methods.proposals.transport import TransportMap
 from posteriori.methods.proposals.variables import scales_first
 from posteriori.methods.threads import Workers
 from posteriori.progress import progress_bar
+from posteriori.reductions.quadrature.collapse import ByQuadrature
 
 _VALUES_PER_DRAW = 2  # about, with those that fit the proposal
 _POINTS_TO_TUNE = 300
@@ -48,6 +49,8 @@ def run_proposals(plan: Plan) -> Solution:
             return _without_mode(plan, exact, mode)
         if density.external_cost:
             exact.function.tune(exact.parts(mode.gaussian.draw(_POINTS_TO_TUNE, rng)).arguments)
+        if _chains_cost_less(plan, density.size):
+            return _without_mode(plan, exact, mode)
         is_scale = density.is_log_of_a_scale()
         if plan.method is Method.SURROGATE:
             cheap = partial(cheap_terms, density, mode.gaussian, rng)
@@ -55,6 +58,14 @@ def run_proposals(plan: Plan) -> Solution:
             return _solution(plan, exact, found.pool, found)
         proposal, _ = adapted(exact, TransportMap(mode.gaussian), scales_first(is_scale), rng)
         return _solution(plan, exact, enough(exact, proposal, draws, rng)[1], None)
+
+
+def _chains_cost_less(plan: Plan, size: int) -> bool:
+    """Only the mode shows how many nodes a quadrature needs."""
+    reduction = plan.reductions.get("quadrature")
+    if not isinstance(reduction, ByQuadrature) or not plan.may_change_course:
+        return False
+    return reduction.has_stopped_paying(size)
 
 
 def _solution(

@@ -32,6 +32,13 @@ class ByQuadrature(Reduction):
 
     integrals: GroupIntegrals = field(kw_only=True)
 
+    def has_stopped_paying(self, remaining: int) -> bool:
+        """Whether chains cost less than the nodes that the posterior has turned out to need."""
+        integrals = self.integrals
+        nesting = integrals.quadrature.groups.rows.nesting
+        paid = pays(nesting, integrals.first_cost, remaining)
+        return paid and not pays(nesting, integrals.cost, remaining)
+
 
 def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature | None:
     """The model without the effects of a grouping, or of nested ones."""

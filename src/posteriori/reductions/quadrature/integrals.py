@@ -20,7 +20,7 @@ class GroupIntegrals(ExternalFunction):
 
     def __init__(self, quadrature: Quadrature) -> None:
         self.quadrature, self._is_tuned = quadrature, False
-        self.cost = quadrature.cost
+        self.cost = self.first_cost = quadrature.cost
 
     def values(self, points: FloatArray) -> FloatArray:
         return self._run(Task.VALUE, points)[:, 0]
