@@ -14,8 +14,6 @@ Vectors here are in the factor's order of elimination.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.jit import inner_helper
 from posteriori.methods.compiled import Pointers, call_target
@@ -161,18 +159,3 @@ def residual_force(layout: Layout, room: Room, z: FloatArray) -> None:
             force[column] += share * numbers[layout.constraint_places[entry]] * layout.signs[column]
     for i in range(len(force)):
         force[i] += z[i]
-
-
-def constraint_entries(nodes: Supernodes, signs: FloatArray) -> tuple[IntArray, IntArray, IntArray]:
-    """The rows of L for the constraints: where each starts, and its entries' columns and places."""
-    node_of_row = np.repeat(np.arange(len(nodes.signs)), np.diff(nodes.row_start))
-    chosen = np.flatnonzero(signs[nodes.rows] < 0)
-    chosen = chosen[np.argsort(nodes.rows[chosen], kind="stable")]
-    node, rows = node_of_row[chosen], nodes.rows[chosen].astype(np.int64)
-    widths = np.diff(nodes.first)[node]
-    counts = np.minimum(widths, rows - nodes.first[node] + 1)
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    columns = np.repeat(nodes.first[node], counts) + within
-    firsts = nodes.start[node] + (chosen - nodes.row_start[node]) * widths
-    ends = np.searchsorted(np.repeat(rows, counts), np.flatnonzero(signs < 0), side="right")
-    return np.r_[0, ends], columns, np.repeat(firsts, counts) + within

@@ -21,7 +21,7 @@ from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.structure import positions_of
 from posteriori.linalg import pivot_columns
 from posteriori.methods.latent.chain import LatentTarget
-from posteriori.methods.latent.whitening import Layout, Quadratic, constraint_entries
+from posteriori.methods.latent.whitening import Layout, Quadratic
 from posteriori.methods.target import Target
 from posteriori.model import Coordinates
 from posteriori.reductions.latent.curvature import Curvature
@@ -96,9 +96,7 @@ class Approximation:
             return ordered
 
         diagonal = np.arange(curvature.size)
-        starts, constraint_columns, constraint_places = constraint_entries(
-            pattern.nodes, pattern.signs
-        )
+        constraint_rows = pattern.constraint_rows
         layout = Layout(
             nodes=pattern.nodes,
             signs=pattern.signs,
@@ -109,9 +107,9 @@ class Approximation:
             right=entries.right.astype(np.uint32),
             diagonal_places=pattern.places_of(diagonal, diagonal),
             multipliers=in_order(multipliers, 0),
-            constraint_starts=starts.astype(np.uint32),
-            constraint_columns=constraint_columns.astype(np.uint32),
-            constraint_places=constraint_places.astype(np.uint32),
+            constraint_starts=constraint_rows.indptr.astype(np.uint32),
+            constraint_columns=constraint_rows.indices.astype(np.uint32),
+            constraint_places=constraint_rows.data.astype(np.uint32),
         )
         return pattern, layout, entries.weights[len(rows) + len(tied) :]
 

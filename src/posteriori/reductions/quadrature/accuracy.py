@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.codegen.lanes import LANES
 from posteriori.graph import topological
 from posteriori.methods.threads import Workers
 from posteriori.reductions.quadrature.layout import SortedRows
-from posteriori.reductions.quadrature.loops.routine import LANES
 from posteriori.reductions.quadrature.quadrature import DistinctGroups, Quadrature
 
 # Nodes along an axis, from which each group's are chosen

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.codegen.lanes import LANES
 from posteriori.errors import ModelError
 from posteriori.graph import Node
 from posteriori.methods.threads import Workers
 from posteriori.reductions.quadrature.accuracy import testing_points
 from posteriori.reductions.quadrature.costs import cost_of_draw
 from posteriori.reductions.quadrature.layout import scrambled
-from posteriori.reductions.quadrature.loops.routine import LANES, Task
+from posteriori.reductions.quadrature.loops.routine import Task
 from posteriori.reductions.quadrature.loops.workspace import Workspace, in_vectors
 from posteriori.reductions.quadrature.quadrature import DistinctGroups
 

@@ -5,9 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.codegen.lanes import LANES
 from posteriori.graph.external import ExternalFunction
 from posteriori.reductions.quadrature.accuracy import first_quadrature, fitted_to, testing_points
-from posteriori.reductions.quadrature.loops.routine import LANES, Task
+from posteriori.reductions.quadrature.loops.routine import Task
 from posteriori.reductions.quadrature.quadrature import Quadrature
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.jit import MachineCode
+from posteriori.codegen.lanes import LANES
 from posteriori.reductions.quadrature.binary import binary_rows
 from posteriori.reductions.quadrature.costs import cost_of_value
 from posteriori.reductions.quadrature.layout import Layout, SortedRows
 from posteriori.reductions.quadrature.loops.lattice import lattice_routine
-from posteriori.reductions.quadrature.loops.routine import LANES, Task
+from posteriori.reductions.quadrature.loops.routine import Task
 from posteriori.reductions.quadrature.loops.rows import row_routine
 from posteriori.reductions.quadrature.loops.workspace import INNER_TASKS, Job, Workspace, in_vectors
 from posteriori.reductions.quadrature.row_term import varying_part

@@ -16,13 +16,19 @@ import numpy as np
 from scipy import sparse
 
 from posteriori.arrays import FloatArray
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.graph import Node, as_node
 from posteriori.linalg import triangular
-from posteriori.reductions.analysis.linear import LinearGaussian
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor
+from posteriori.reductions.analysis.precisions import (
+    Comparison,
+    Entries,
+    PriorPrecision,
+    prior_precision,
+)
 from posteriori.reductions.gaussian.blocks import block_of
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sparse.design import Design
-from posteriori.reductions.gaussian.sparse.priors import Comparison, Entries, sparse_prior
 from posteriori.sparse import Factor, Pattern, TooDense
 
 # The explained squares are subtracted from the total while it is at most this many times what is
@@ -30,6 +36,8 @@ from posteriori.sparse import Factor, Pattern, TooDense
 _MOST_CANCELLATION = 1e4
 # A smaller pivot, relative to its diagonal, shows an effect with a flat prior that no row informs.
 _SMALLEST_PIVOT = 1e-11
+# In rows. The inverse of a larger dense covariance would take seconds to factor at each point.
+_MOST_DENSE = 3000
 
 
 class Point(NamedTuple):
@@ -45,7 +53,7 @@ class SparseSystem:
 
     def __init__(self, linear: LinearGaussian, most_entries: int) -> None:
         self.design = design = Design(linear)
-        priors = [sparse_prior(block_of(regressor)) for regressor in design.varying]
+        priors = [_precision_of(regressor) for regressor in design.varying]
         weights = [as_node(linear.noise**-2).reshape(1), as_node([1.0])]
         weights += [prior.weights for prior in priors]
         others = [regressor.value.ravel() for regressor in linear.others]
@@ -179,3 +187,12 @@ class SparseSystem:
     def solve_cost(self) -> int:
         """About the nanoseconds for each of many columns, of a solve and the passes around it."""
         return int(0.4 * self.pattern.entries + 25 * self.pattern.size)
+
+
+def _precision_of(regressor: Regressor) -> PriorPrecision:
+    """That of an effect as it enters the mean. Raises `Unsuitable`."""
+    prior = block_of(regressor).effect.unknown.prior
+    is_dense = isinstance(prior, StructuredNormal) and prior.structure.precision is None
+    if is_dense and regressor.node.size > _MOST_DENSE:
+        raise Unsuitable
+    return prior_precision(prior, regressor.node.shape, regressor.scale)

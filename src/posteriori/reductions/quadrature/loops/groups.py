@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Loop, Value, select
+from posteriori.codegen.lanes import uniforms_from
 from posteriori.codegen.routines import install
 from posteriori.reductions.quadrature.loops.routine import (
     Routine,
@@ -42,10 +43,6 @@ _FAR = 100.0
 # The two parts of the proposal, in sds. A Gaussian accepts nearly 9 in 10, and a skewed group most.
 _BODY = 0.6
 _TAILS = 0.85
-# SplitMix64 (Steele, Lea and Flood 2014): the increment, and each round's shift and multiplier
-_INCREMENT = 0x9E3779B97F4A7C15
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_BITS_OF_ONE = 1023 << 52
 
 
 class GroupSlot(IntEnum):
@@ -351,17 +348,6 @@ def _solved_backwards(factor: dict[tuple[int, int], Value], right: Sequence[Valu
             solution[i] = solution[i] - factor[k, i] * solution[k]
         solution[i] = solution[i] * factor[i, i]
     return solution
-
-
-def uniforms_from(state: Value, count: int) -> tuple[list[Value], Value]:
-    """Numbers strictly between 0 and 1, and the state after them."""
-    uniforms = []
-    for _ in range(count):
-        bits = state = state + _INCREMENT
-        for shift, multiplier in _ROUNDS:
-            bits = (bits ^ (bits >> shift)) * multiplier
-        uniforms.append(((bits >> 12) | (_BITS_OF_ONE | 1)).bits() - 1.0)
-    return uniforms, state
 
 
 def _proposal(uniform: Value) -> tuple[Value, Value]:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Value, select
 from posteriori.codegen.jit import MachineCode, compile_module
+from posteriori.codegen.lanes import uniforms_from
 from posteriori.graph import Node
 from posteriori.graph.gradient import scalar_gradient
 from posteriori.reductions.quadrature.binary import BinaryRows
-from posteriori.reductions.quadrature.loops.groups import GroupSlot, uniforms_from
+from posteriori.reductions.quadrature.loops.groups import GroupSlot
 from posteriori.reductions.quadrature.loops.routine import (
     Routine,
     Task,

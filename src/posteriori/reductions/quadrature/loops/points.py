@@ -4,8 +4,8 @@ from enum import IntEnum
 from functools import cache
 
 from posteriori.codegen.ir import Value
+from posteriori.codegen.lanes import Code
 from posteriori.codegen.routines import install
-from posteriori.reductions.quadrature.loops.routine import Code
 
 
 class PointSlot(IntEnum):

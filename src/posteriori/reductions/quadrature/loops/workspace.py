@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.codegen.lanes import LANES
 from posteriori.codegen.routines import for_each_row
 from posteriori.reductions.quadrature.layout import Layout, Level
 from posteriori.reductions.quadrature.loops.groups import GroupSlot, group_routine
 from posteriori.reductions.quadrature.loops.points import PointSlot, point_program
-from posteriori.reductions.quadrature.loops.routine import LANES, Task, results_per_node
+from posteriori.reductions.quadrature.loops.routine import Task, results_per_node
 from posteriori.reductions.quadrature.loops.rows import RowSlot
 from posteriori.reductions.quadrature.rules import Rules
 

@@ -1,7 +1,8 @@
-"""The precision of a block of effects, as known sparse matrices times weights that are not."""
+"""The precision of each kind of Gaussian prior, as known sparse matrices times weights."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,16 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.distributions import Distribution, Flat, MultivariateNormal
 from posteriori.distributions.array_supports import diagonal
 from posteriori.distributions.paths import Path
 from posteriori.distributions.structured import PrecisionSumNormal, StructuredNormal
-from posteriori.graph import Node, Operand, Tensor, as_node, solve_triangular
+from posteriori.graph import Node, Operand, Shape, Tensor, as_node, solve_triangular
 from posteriori.graph.structure import positions_of, take
-from posteriori.reductions.gaussian.blocks import EffectBlock
-from posteriori.reductions.gaussian.limits import Unsuitable
 
-# Rows of a dense covariance whose inverse is taken as it is
-_MOST_DENSE = 3000
 _LOG_2PI = float(np.log(2 * np.pi))
 
 
@@ -59,8 +57,12 @@ class Comparison(NamedTuple):
     order: int = 1
 
 
-class SparsePrior(NamedTuple):
-    """A Gaussian prior about 0. `log_constant` is twice the log density there, on C x = 0."""
+class PriorPrecision(NamedTuple):
+    """That of a Gaussian about 0, over its flat elements.
+
+    Any `constraints` C have orthonormal rows, and the prior holds C x = 0. `log_constant` is twice
+    the log density at 0.
+    """
 
     entries: Entries
     weights: Node
@@ -69,22 +71,28 @@ class SparsePrior(NamedTuple):
     constraints: sparse.csr_array | None = None
 
 
-def sparse_prior(block: EffectBlock) -> SparsePrior:
-    """The prior of a block's values as they enter the mean. Raises `Unsuitable`."""
-    prior = block.effect.unknown.prior
-    if block.is_flat:
-        return SparsePrior(Entries.of([sparse.csr_array((1, 1))]), as_node([1.0]), 0.0, _alike(1))
-    if block.effect.correlated:
-        return _correlated(block.scale, block.size)
-    if not block.effect.is_structured:
-        return _independent(block.scale, block.effect.deviation.shape)
-    multiplier = 1.0 if block.multiplier is None else block.multiplier.reshape(())
+def prior_precision(
+    prior: Distribution, shape: Shape, multiplier: Node | None = None
+) -> PriorPrecision:
+    """The precision of an unknown of this shape, times a multiplier.
+
+    The prior is `GAUSSIAN` or `STRUCTURED`. Any other family counts as a Normal of its scale.
+    """
+    if isinstance(prior, Flat):
+        nothing = Entries.of([sparse.csr_array((1, 1))])
+        return PriorPrecision(nothing, as_node([1.0]), 0.0, _alike(1))
+    common = 1.0 if multiplier is None or multiplier.size > 1 else multiplier.reshape(())
     if isinstance(prior, StructuredNormal):
-        return _structured(prior, multiplier)
+        return _structured(prior, common)
     if isinstance(prior, PrecisionSumNormal):
-        return _precision_sum(prior, multiplier)
-    assert isinstance(prior, Path)
-    return _path(prior, multiplier)
+        return _precision_sum(prior, common)
+    if isinstance(prior, Path):
+        return _path(prior, common)
+    if isinstance(prior, MultivariateNormal):
+        assert multiplier is None
+        return _correlated(as_node(prior.chol), math.prod(shape))
+    scale = prior.scale if multiplier is None else multiplier * prior.scale
+    return _independent(as_node(scale), shape)
 
 
 def _alike(count: int, order: int = 1) -> Comparison:
@@ -92,7 +100,7 @@ def _alike(count: int, order: int = 1) -> Comparison:
     return Comparison(sparse.eye_array(count, format="csr"), order)
 
 
-def _distinct(values: Node, shape: tuple[int, ...]) -> tuple[Node, IntArray]:
+def _distinct(values: Node, shape: Shape) -> tuple[Node, IntArray]:
     """A vector without the repeats that indexing made, and each element's place in it."""
     source, positions = values, positions_of(values.shape)
     if values.op == "take":
@@ -101,15 +109,15 @@ def _distinct(values: Node, shape: tuple[int, ...]) -> tuple[Node, IntArray]:
     return take(source, used), which
 
 
-def _independent(scale: Node, shape: tuple[int, ...]) -> SparsePrior:
+def _independent(scale: Node, shape: Shape) -> PriorPrecision:
     sds, which = _distinct(scale, shape)
     own, weights = np.arange(len(which)), 1 / (sds * sds)
     log_constant = np.sum(np.bincount(which) * np.log(weights)) - len(own) * _LOG_2PI
     entries = Entries(own, own, np.ones(len(own)), which)
-    return SparsePrior(entries, weights, log_constant, _alike(weights.size))
+    return PriorPrecision(entries, weights, log_constant, _alike(weights.size))
 
 
-def _correlated(cholesky: Node, size: int) -> SparsePrior:
+def _correlated(cholesky: Node, size: int) -> PriorPrecision:
     """Each group's vector has the same precision, whose entries are the weights."""
     order = len(cholesky)
     half = solve_triangular(cholesky, np.eye(order))
@@ -119,22 +127,21 @@ def _correlated(cholesky: Node, size: int) -> SparsePrior:
     entries = Entries((starts + rows).ravel(), (starts + columns).ravel(), which * 0.0 + 1, which)
     log_constant = -2 * len(starts) * np.sum(np.log(diagonal(cholesky))) - size * _LOG_2PI
     weights = as_node(half.T @ half).reshape(-1)
-    return SparsePrior(entries, weights, log_constant, _alike(weights.size, order))
+    return PriorPrecision(entries, weights, log_constant, _alike(weights.size, order))
 
 
-def _structured(prior: StructuredNormal, multiplier: Operand) -> SparsePrior:
+def _structured(prior: StructuredNormal, multiplier: Operand) -> PriorPrecision:
     structure = prior.structure
-    if structure.precision is None and structure.size > _MOST_DENSE:
-        raise Unsuitable
     weight = as_node(prior.sd * multiplier).reshape(1) ** -2
     log_constant = structure.log_determinant + structure.rank * (np.log(weight[0]) - _LOG_2PI)
     entries = Entries.of(
         [structure.dense_precision if structure.precision is None else structure.precision]
     )
-    return SparsePrior(entries, weight, log_constant, _alike(1), structure.constraints)
+    constraints = structure.constraints if structure.constraints.shape[0] else None
+    return PriorPrecision(entries, weight, log_constant, _alike(1), constraints)
 
 
-def _precision_sum(prior: PrecisionSumNormal, multiplier: Operand) -> SparsePrior:
+def _precision_sum(prior: PrecisionSumNormal, multiplier: Operand) -> PriorPrecision:
     pencil, weights = prior.pencil, as_node(prior.weights / multiplier**2)
     comparison = None
     if pencil.spectrum is not None:  # the eigenvalues lie on a line, so its ends bound them all
@@ -142,10 +149,10 @@ def _precision_sum(prior: PrecisionSumNormal, multiplier: Operand) -> SparsePrio
         along = eigenvalues[np.ptp(eigenvalues, axis=1).argmax()]
         comparison = Comparison(sparse.csr_array(eigenvalues[:, [along.argmin(), along.argmax()]]))
     log_constant = pencil.log_determinant(weights) - pencil.size * _LOG_2PI
-    return SparsePrior(Entries.of(pencil.matrices), weights, log_constant, comparison)
+    return PriorPrecision(Entries.of(pencil.matrices), weights, log_constant, comparison)
 
 
-def _path(prior: Path, multiplier: Operand) -> SparsePrior:
+def _path(prior: Path, multiplier: Operand) -> PriorPrecision:
     """Σ_t (Σ_j c[j][t] x[t - j])² / scale[t]², where c[0] is 1 and the others are minus the lags.
 
     Known lags go into the matrices. Each product with a lag that is not known is a weight.
@@ -161,7 +168,8 @@ def _path(prior: Path, multiplier: Operand) -> SparsePrior:
             times, product = steps[k:], first * second
             if type(product) is not Node:
                 known = np.broadcast_to(product, count)[times]
-                parts.append(Entries(times - j, times - k, known, own[times]))
+                used = times[known != 0]
+                parts.append(Entries(used - j, used - k, known[known != 0], own[used]))
                 continue
             weights.append(product * (take(precisions, own) if scales.size > 1 else precisions))
             which = start + times % weights[-1].size
@@ -171,4 +179,4 @@ def _path(prior: Path, multiplier: Operand) -> SparsePrior:
     log_constant = np.where(prior.allowed[0] != 0, if_allowed, -np.inf)
     comparison = _alike(precisions.size) if len(weights) == 1 else None
     joined = as_node(np.concatenate(weights))
-    return SparsePrior(Entries.joined(parts), joined, log_constant, comparison)
+    return PriorPrecision(Entries.joined(parts), joined, log_constant, comparison)
