@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from posteriori.arrays import BoolArray
 from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError, RowNumber
 from posteriori.graph import Node, Tensor, evaluate, symbols_in, topological
@@ -24,6 +25,7 @@ from posteriori.model.reuse.appending import (
 from posteriori.model.reuse.comparing import arbitrary_point, checksum_of_distributions
 from posteriori.model.reuse.continuing import continued, not_continued
 from posteriori.model.reuse.holding import HeldFunction, ModelFunction
+from posteriori.model.reuse.joining import Joining, restarting_columns, rows_at, series_keys
 from posteriori.model.reuse.overlap import (
     first_repeated_row,
     refuse_repeated_outcomes,
@@ -157,8 +159,10 @@ class FunctionRecipe:
         elif self.is_driven_recurrence:
             model = self._in_driven_series(data)
         else:
-            refuse_repeated_outcomes(latest.data, data, settled.outcomes)
-            model = continued(self._replay, latest, data, columns, proof.obstacle)
+            joining = self._joining(data)
+            for series in joining.by_series(latest.data, data, columns):
+                refuse_repeated_outcomes(series.old, series.new, settled.outcomes)
+            model = continued(self._replay, latest, data, columns, joining, proof.obstacle)
             data = {name: x for name, x in data.items() if name not in settled.outcomes}
         _refuse_missing_predictors(model, data)
         return model
@@ -274,20 +278,40 @@ class FunctionRecipe:
         """The model of rows that follow the fitted ones, or stand where their outcomes did."""
         settled, latest = self._fitted
         columns = settled.columns(latest)
-        first = first_repeated_row(latest.data, data, settled.outcomes)
-        if first is None:
-            refuse_repeated_predictors(latest.data, data, columns - settled.outcomes)
-        if first == 0:
-            trace = self._replay(data)
-            obstacle = self.row_proof().obstacle
-            require_same_codes(self._replay, latest, data, trace, columns, obstacle)
-            return trace.builder.finish()
-        return self._after_fitted_rows(data, frozenset(latest.trace.builder.named), first)
+        predictors, joining = columns - settled.outcomes, self._joining(data)
+        is_earlier = np.ones(len(joining.old_series), bool)
+        for series in joining.by_series(latest.data, data, columns):
+            first = first_repeated_row(series.old, series.new, settled.outcomes, predictors)
+            if first is None:
+                refuse_repeated_predictors(series.old, series.new, predictors)
+            else:
+                is_earlier[series.places[first:]] = False
+        joining = replace(joining, old_series=joining.old_series[is_earlier])
+        if is_earlier.any():
+            names = frozenset(latest.trace.builder.named)
+            return self._after_fitted_rows(data, names, (joining, is_earlier))
+        joining.require_series_together()
+        trace = self._replay(data)
+        require_same_codes(self._replay, latest, data, trace, columns, self.row_proof().obstacle)
+        return trace.builder.finish()
+
+    def _joining(self, data: Data) -> Joining:
+        """Where these rows belong among the fitted ones, if the order of rows matters."""
+        settled, latest = self._fitted
+        if keys := series_keys(self._restarting_columns, latest.data, data):
+            return Joining.by(keys, latest.data, data)
+        column = min(settled.columns(latest))
+        return Joining.of_one_series(len(latest.data[column]), len(data[column]))
+
+    @cached_property
+    def _restarting_columns(self) -> list[str]:
+        settled, latest = self._fitted
+        return restarting_columns(self._replay, latest, settled.columns(latest), settled.outcomes)
 
     def _after_fitted_rows(
-        self, data: Data, names: frozenset[str], earlier: int | None = None
+        self, data: Data, names: frozenset[str], placed: tuple[Joining, BoolArray] | None = None
     ) -> Model:
-        """The model of these rows, run after the fitted ones, or after so many `earlier` of them.
+        """The model of these rows, run after the fitted ones, or `placed` among some of them.
 
         Only `names` stay recorded.
         """
@@ -301,10 +325,12 @@ class FunctionRecipe:
         old = latest.data | others | {k: np.full(fitted_count, latest.data[k]) for k in spread}
         new = data | {k: np.broadcast_to(data[k], (count, *old[k].shape[1:])) for k in columns}
         are_as_fitted = all(_are_equal(x, latest.data[name]) for name, x in others.items())
-        old |= {name: old[name][:earlier] for name in columns | spread}
-        fitted = latest.trace if are_as_fitted and earlier is None else self._replay(old)
+        last = Joining.of_one_series(fitted_count, count), np.ones(fitted_count, bool)
+        joining, is_earlier = placed or last
+        old = rows_at(old, is_earlier, columns | spread)
+        fitted = latest.trace if are_as_fitted and is_earlier.all() else self._replay(old)
         obstacle = settled.proof(latest).obstacle
-        model = appended(self._replay, fitted, old, new, columns | spread, obstacle)
+        model = appended(self._replay, fitted, old, new, columns | spread, joining, obstacle)
         _refuse_labels_out_of_turn(model)
         return replace(model, recorded={k: x for k, x in model.recorded.items() if k in names})
 

@@ -129,3 +129,56 @@ def test_a_sum_along_labels_takes_new_ones_only_at_its_end():
     assert_allclose(post.predict({"t": [60, 62]}).sd, np.sqrt([1.02, 2.02]), rtol=0.05)
     with pytest.raises(po.ModelError, match="must come after"):
         post.predict({"t": [3]})
+
+
+def stock_by_region(m, region, size, x, y):
+    m.keep = po.Beta(2, 2)
+    goes_on = np.r_[False, region[1:] == region[:-1]]
+    _, m.stock = po.scan(lambda s, row: (m.keep * s * row[0] + row[1],) * 2, 0.0, (goes_on, x))
+    m.observe(y, po.Normal(m.stock + size, 1))
+
+
+@pytest.fixture(scope="module")
+def panel():
+    rng = np.random.default_rng(0)
+    region, size = np.repeat(["west", "east", "north"], 20), np.repeat([0.1, 0.3, 0.2], 20)
+    data = {"region": region, "size": size, "x": rng.random(60), "y": rng.normal(1.5, 1, 60)}
+    post = po.fit(stock_by_region, data, seed=1)
+    return data, post, post.predict(noise=False).draws.reshape(-1, 60)
+
+
+def test_new_rows_follow_their_own_series(panel):
+    _, post, _ = panel
+    keep, stock = flat(post, "keep"), post["stock"].draws.reshape(-1, 60)
+    new = {"region": ["east", "west", "south", "east"], "size": [0.0] * 4, "x": [1.0, 2, 3, 4]}
+    east = keep * stock[:, 39] + 1
+    expected = np.c_[east, keep * stock[:, 19] + 2, np.full_like(keep, 3), keep * east + 4]
+    assert_allclose(post.predict(new, noise=False).draws.reshape(-1, 4), expected)
+    assert_allclose(post.predict(new, var="stock").draws.reshape(-1, 4), expected)
+
+
+@pytest.mark.parametrize("rows", [[25], [5, 6], [*range(20, 40)], [30, 31, 10, 11], [*range(59)]])
+def test_a_slice_of_history_keeps_its_place(panel, rows):
+    data, post, fitted = panel
+    found = post.predict({name: values[rows] for name, values in data.items()}, noise=False)
+    assert_allclose(found.draws.reshape(-1, len(rows)), fitted[:, rows])
+
+
+def test_all_of_history_in_turns_is_refused(panel):
+    data, post, _ = panel
+    rows = np.arange(60).reshape(3, 20).T.ravel()
+    with pytest.raises(po.DataError, match="Sort them by series"):
+        post.predict({name: values[rows] for name, values in data.items()})
+
+
+def test_outcomes_feed_back_within_their_own_series():
+    def lagged(m, region, y):
+        m.c = po.Normal(0, 1)
+        goes_on = np.r_[False, region[1:] == region[:-1]]
+        m.observe(y, po.Normal(m.c * goes_on * np.concatenate([[0.0], y[:-1]]), 1))
+
+    y = Y[:80] + 5
+    post = po.fit(lagged, {"region": np.repeat([7, 3], 40), "y": y}, seed=1)
+    found = post.predict({"region": [7, 3, 7]}).draws.reshape(-1, 3)
+    before = np.c_[np.full((len(found), 2), [y[39], y[79]]), found[:, 0]]
+    assert_standard_normal(found - flat(post, "c")[:, None] * before)

@@ -8,33 +8,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from posteriori.errors import DataError, InputError, ModelError
+from posteriori.arrays import IntArray
+from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, Tensor, as_node, evaluate, topological
 from posteriori.graph.structure import positions_of
 from posteriori.model.model import Model, Observation
-from posteriori.model.reuse.comparing import Point, arbitrary_point, are_close, describes_alike
+from posteriori.model.reuse.comparing import (
+    MISMATCH,
+    Point,
+    RowIndex,
+    arbitrary_point,
+    are_close,
+    describes_alike,
+)
+from posteriori.model.reuse.joining import Joining, followed_by
 from posteriori.model.reuse.trimming import Trimmer
 from posteriori.model.tracing import Data, Run, Trace
-
-# What NumPy and pandas raise for arrays that do not match
-_MISMATCH = (ValueError, LookupError, TypeError)
-
-
-def joined(old: Data, new: Data, columns: Collection[str]) -> Data:
-    """The new arguments, with the old rows before those of each of these columns."""
-    return new | {name: _followed_by(old[name], new[name]) for name in columns}
-
-
-def _followed_by(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    if old.dtype.kind == "M":
-        new = new.astype("datetime64")
-    is_text = "O" in (old.dtype.kind, new.dtype.kind)
-    return np.concatenate([old, new], dtype=object if is_text else None)
-
-
-def counted_from_new_rows(error: InputError, earlier: int) -> InputError:
-    """The error, counting from the first new row if it is about one."""
-    return error.with_rows_shifted(-earlier) if (error.row or 0) >= earlier else error
 
 
 def names_free_of_order(
@@ -47,8 +36,8 @@ def names_free_of_order(
     orders = {len(data[name]): _shuffled(len(data[name])) for name in columns}
     again = {name: data[name][orders[len(data[name])]] for name in columns}
     try:
-        twice = run(joined(data, data | again, columns))
-    except _MISMATCH:
+        twice = run(followed_by(data, data | again, columns))
+    except MISMATCH:
         return None
     if len(twice.all_rows) != len(fitted.all_rows):
         return None
@@ -87,31 +76,31 @@ def appended(
     old: Data,
     new: Data,
     columns: Collection[str],
+    joining: Joining,
     obstacle: str,
 ) -> Model:
     """The model of the `new` rows, unless they change how the `old` ones are described."""
-    earlier, count = (len(data[min(columns)]) for data in (old, new))
     try:
-        longer = run(joined(old, new, columns))
-    except _MISMATCH as error:
+        longer = run(joining.table(old, new, columns))
+    except MISMATCH as error:
         if isinstance(error, DataError) or (isinstance(error, ModelError) and error.row):
-            raise counted_from_new_rows(error, earlier) from None
+            raise joining.counted_from_new_rows(error) from None
         raise changes_fitted_rows(obstacle).followed_by(f"\nThe function said: {error}") from None
-    require_same_fitted_rows(fitted, longer, obstacle)
+    require_same_fitted_rows(fitted, longer, obstacle, joining)
     model = longer.builder.finish()
     leaves = [as_node(x) for observed in model.observations for x in observed.distribution.leaves()]
     symbols = [unknown.symbol for unknown in model.unknowns]
     trimmer = Trimmer([*leaves, *model.recorded.values()], symbols)
     observations = tuple(
-        now if now.values.shape == was.values.shape else last_rows(now, count, trimmer)
+        now if now.values.shape == was.values.shape else of_new_rows(now, joining, trimmer)
         for was, now in zip(fitted.all_rows, model.observations, strict=True)
     )
-    recorded = _recorded_for_new_rows(fitted, model, count, trimmer)
+    recorded = _recorded_for_new_rows(fitted, model, joining, trimmer)
     return replace(model, observations=observations, recorded=recorded)
 
 
 def _recorded_for_new_rows(
-    fitted: Trace, longer: Model, count: int, trimmer: Trimmer
+    fitted: Trace, longer: Model, joining: Joining, trimmer: Trimmer
 ) -> dict[str, Node]:
     """A value per row is cut to the new rows. One whose fitted part has changed is left out."""
     before, after = arbitrary_point(fitted.builder.unknowns), arbitrary_point(longer.unknowns)
@@ -120,32 +109,45 @@ def _recorded_for_new_rows(
         was = fitted.builder.named.get(name)
         if name not in fitted.expressions or was is None:
             recorded[name] = now
-        elif _begins_with(now, after, was, before):
-            is_per_row = not now.labels and now.ndim and len(now) == len(was) + count
-            recorded[name] = (
-                trimmer.take(now, positions_of(now.shape)[-count:]) if is_per_row else now
-            )
+        elif now.labels or not now.ndim or len(now) != len(was) + len(joining.new_series):
+            if _keeps(now, after, slice(len(was) if was.ndim else None), was, before):
+                recorded[name] = now
+        elif _keeps(now, after, joining.old_rows(len(now)), was, before):
+            recorded[name] = _rows_of_node(now, joining.new_rows(len(now)), trimmer)
     return recorded
 
 
-def _begins_with(longer: Tensor, longer_point: Point, first: Tensor, first_point: Point) -> bool:
+def _rows_of_node(node: Node, rows: IntArray, trimmer: Trimmer) -> Node:
+    return trimmer.take(node, positions_of(node.shape)[rows])
+
+
+def _keeps(
+    longer: Tensor, longer_point: Point, rows: RowIndex, first: Tensor, first_point: Point
+) -> bool:
+    """Whether these rows of the `longer` value are the `first`."""
     (new,), (old,) = evaluate([longer], longer_point), evaluate([first], first_point)
-    return new.ndim == old.ndim and are_close(new[: len(old)] if old.ndim else new, old)
+    return new.ndim == old.ndim and are_close(new[rows] if old.ndim else new, old)
 
 
 def require_same_fitted_rows(
     fitted: Trace,
     longer: Trace,
     obstacle: str,
+    joining: Joining | None = None,
     placeholders: Mapping[Node, np.ndarray] | None = None,
 ) -> None:
-    """The first rows of a model with more rows, labels or times must be described as they were."""
+    """The fitted rows of a model with more rows, labels or times must be described as they were.
+
+    They come first, unless a `joining` has put new rows among them.
+    """
     before = arbitrary_point(fitted.builder.unknowns)
     after = {**arbitrary_point(longer.builder.unknowns), **(placeholders or {})}
     if len(fitted.all_rows) != len(longer.all_rows):
         raise changes_fitted_rows(obstacle)
     for was, now in zip(fitted.all_rows, longer.all_rows, strict=True):
-        old_rows = slice((was.batch_shape or (0,))[0])
+        old_rows: RowIndex = slice((was.batch_shape or (0,))[0])
+        if joining is not None and not joining.is_in_order:
+            old_rows = joining.old_rows(len(now.values))
         if not describes_alike(was, slice(None), before, now, old_rows, after):
             raise changes_fitted_rows(obstacle)
 
@@ -165,8 +167,10 @@ def require_same_codes(
 
     def is_kept(trace: Trace, first: Data, later: Data) -> bool:
         try:
-            require_same_fitted_rows(trace, run(joined(first, first | later, columns)), obstacle)
-        except _MISMATCH:
+            require_same_fitted_rows(
+                trace, run(followed_by(first, first | later, columns)), obstacle
+            )
+        except MISMATCH:
             return False
         return True
 
@@ -190,20 +194,21 @@ def changes_fitted_rows(obstacle: str) -> ModelError:
     )
 
 
-def last_rows(observed: Observation, count: int, trimmer: Trimmer) -> Observation:
-    """The observation of its last so many rows."""
+def of_new_rows(observed: Observation, joining: Joining, trimmer: Trimmer) -> Observation:
+    """The observation of the new rows alone."""
+    rows = joining.new_rows(len(observed.values))
 
     def picked(leaf: Tensor, event_axes: int) -> Tensor:
         batch_axes = leaf.ndim - event_axes
         if batch_axes != len(observed.batch_shape) or len(leaf) != len(observed.values):
             return leaf
         if isinstance(leaf, Node):
-            return trimmer.take(leaf, positions_of(leaf.shape)[-count:])
-        return leaf[-count:]
+            return _rows_of_node(leaf, rows, trimmer)
+        return leaf[rows]
 
     return replace(
         observed,
-        values=observed.values[-count:],
+        values=observed.values[rows],
         distribution=observed.distribution.map_rows(picked),
-        weights=None if observed.weights is None else observed.weights[-count:],
+        weights=None if observed.weights is None else observed.weights[rows],
     )

@@ -20,6 +20,8 @@ from posteriori.model.tracing import Trace
 Point: TypeAlias = Mapping[Node, np.ndarray]
 RowIndex: TypeAlias = IntArray | slice
 
+# What NumPy and pandas raise for arrays that do not match
+MISMATCH = (ValueError, LookupError, TypeError)
 # Values from here suit real, positive and probability parameters.
 _ARBITRARY_RANGE = (0.2, 0.8)
 # Two numbers are the same if they differ only as sums in another order do.

@@ -22,13 +22,9 @@ from posteriori.graph import (
     topological,
 )
 from posteriori.model.model import Model, Observation, Unknown
-from posteriori.model.reuse.appending import (
-    counted_from_new_rows,
-    joined,
-    last_rows,
-    require_same_fitted_rows,
-)
+from posteriori.model.reuse.appending import of_new_rows, require_same_fitted_rows
 from posteriori.model.reuse.comparing import arbitrary_point, has_series
+from posteriori.model.reuse.joining import Joining
 from posteriori.model.reuse.trimming import Trimmer
 from posteriori.model.tracing import Data, Run, Trace
 
@@ -64,6 +60,7 @@ def continued(
     fitted: Run,
     new: Data,
     columns: frozenset[str],
+    joining: Joining,
     obstacle: str,
 ) -> Model:
     """The model of the `new` rows. `run` traces data, given placeholders for their symbols."""
@@ -77,12 +74,15 @@ def continued(
         raise not_continued(obstacle)
     count = len(new[outcomes[0]])
     future = symbol("ahead", (len(outcomes), count))
-    with_future = {name: np.concatenate([old[name], future[k]]) for k, name in enumerate(outcomes)}
+    with_future = {
+        name: np.concatenate([old[name], future[k]])[joining.order]
+        for k, name in enumerate(outcomes)
+    }
     given = np.stack([new[name] for name in outcomes])
     try:
-        trace = run(joined(old, new, columns) | with_future, {future: given})
+        trace = run(joining.table(old, new, columns) | with_future, {future: given})
     except DataError as error:
-        raise counted_from_new_rows(error, len(old[outcomes[0]])) from None
+        raise joining.counted_from_new_rows(error) from None
     except (ValueError, TypeError, AttributeError, LookupError) as error:
         summarises = any(set(outcomes) & x.columns for x in fitted.memory.summaries.values())
         raise not_continued(obstacle, _SUMMARY if summarises else f"({error}) ") from None
@@ -96,33 +96,39 @@ def continued(
         raise not_continued(obstacle)
     if len(trace.observed_nodes) != len(outcomes) or future in symbols_in(model.factors):
         raise not_continued(obstacle)
-    _require_the_same_past(fitted.trace, trace, future, obstacle)
+    _require_the_same_past(fitted.trace, trace, future, joining, obstacle)
 
     trimmer = Trimmer(leaves, [future])
-    parts = [last_rows(observed, count, trimmer).distribution for observed in model.observations]
+    of_new = [of_new_rows(observed, joining, trimmer) for observed in model.observations]
+    parts = [observed.distribution for observed in of_new]
     _require_causes_first(parts, model, future, obstacle)
     observations = tuple(
         Observation(
             was.name,
-            now.values[-count:],
+            now.values,
             Continued(part, future[k]) if feeds_back else part,
             columns=was.columns,
         )
-        for k, (was, now, part) in enumerate(zip(before, model.observations, parts, strict=True))
+        for k, (was, now, part) in enumerate(zip(before, of_new, parts, strict=True))
     )
     ahead = Unknown("_ahead", future, Ahead(parts))
     return replace(model, unknowns=(*model.unknowns, ahead), observations=observations)
 
 
-def _require_the_same_past(fitted: Trace, longer: Trace, future: Node, obstacle: str) -> None:
-    """The new rows must come last as they are, and leave the fitted rows' distributions alone."""
+def _require_the_same_past(
+    fitted: Trace, longer: Trace, future: Node, joining: Joining, obstacle: str
+) -> None:
+    """The new rows must be observed as they are, and leave the fitted rows' distributions alone."""
     ahead = np.random.default_rng(0).uniform(1, 2, future.shape)
     point = arbitrary_point(longer.builder.unknowns) | {future: ahead}
     for was, node, own in zip(fitted.all_rows, longer.observed_nodes, ahead, strict=True):
-        if not np.array_equal(evaluate([node], point)[0], np.r_[was.values, own]):
+        expected = np.r_[was.values, own]
+        if not joining.is_in_order:
+            expected = expected[joining.order]
+        if not np.array_equal(evaluate([node], point)[0], expected):
             cause = "It can be continued only if a column is observed as it is, unlike"
             raise not_continued(obstacle, f"{cause} {was.name!r}. ")
-    require_same_fitted_rows(fitted, longer, obstacle, {future: ahead})
+    require_same_fitted_rows(fitted, longer, obstacle, joining, {future: ahead})
 
 
 def _require_causes_first(
