@@ -144,6 +144,13 @@ def test_tied_columns_are_named():
     assert any("do not settle x, I(2 * x):" in note for note in notes)
 
 
+@pytest.mark.parametrize("family", ["zero_inflated_beta", "zero_one_inflated_beta"])
+def test_a_percentage_at_an_inflated_bound_has_no_jacobian(family):
+    highest = 100.0 if "one" in family else 0.0
+    model = build("I(cover / 100) ~ 1", {"cover": [0.0, 20.0, 55.0, highest]}, family=family)
+    assert_allclose(model.recipe.log_jacobian(model), -np.log([1, 100, 100, 1]))
+
+
 def test_jacobian_of_a_transformed_outcome():
     data = sample(40)
     data["x"][0] = np.nan

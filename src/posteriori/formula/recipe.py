@@ -13,7 +13,6 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.data import Table, encode
-from posteriori.distributions import NONNEGATIVE
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on
 from posteriori.formula.design.columns import DesignColumn
@@ -39,7 +38,7 @@ from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.censoring import EXACT, read_recorded
 from posteriori.formula.outcomes.families import OF_ALL_ROWS
-from posteriori.formula.outcomes.jacobians import log_jacobian
+from posteriori.formula.outcomes.jacobians import has_probability, log_jacobian
 from posteriori.formula.outcomes.likelihood import observe
 from posteriori.formula.outcomes.parts import OutcomeParts
 from posteriori.formula.outcomes.reading import event_of, trials_of
@@ -200,8 +199,8 @@ class FormulaRecipe:
         if left.kind == "column" or not is_continuous:
             return None
         rows = Rows(recipe.fitted, len(observed.values), dict(recipe.memory))
-        # A hurdle's 0 and a censored row have a probability, which is the same on every scale.
-        has_density = (observed.values != 0) | (family.support is not NONNEGATIVE)
+        # An inflated bound and a censored row have a probability, the same on every scale.
+        has_density = ~has_probability(observed)
         if (recorded := read_recorded(self.statement.options(recipe.fitted), rows)) is not None:
             has_density &= recorded.flags == EXACT
         return log_jacobian(left, rows, has_density)

@@ -3,16 +3,32 @@
 import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
+from posteriori.distributions.regression.followed import true_values
+from posteriori.distributions.regression.inflated import AtBounds
 from posteriori.errors import ModelError
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import OPERATORS, SUMMARIES
 from posteriori.formula.notation.syntax import Tree
+from posteriori.formula.outcomes.hurdles import Hurdle
+from posteriori.formula.outcomes.ratings import Rated
+from posteriori.model import Observation
 
 _ONE_TO_ONE = ("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "logit", "center", "scale")
 # As a share of each value. A complex step takes no difference, so it may be this small.
 _STEP = 1e-30
 # Slopes from two steps differ by less than this share, which is far above their rounding.
 _SAME_SLOPE = 1e-6
+
+
+def has_probability(observation: Observation) -> BoolArray:
+    """Which values have a probability, and not a density. Ratings may be halves."""
+    family = true_values(observation.distribution)
+    found = np.full(observation.batch_shape, family.support.discrete or isinstance(family, Rated))
+    if isinstance(family, AtBounds):
+        found |= np.isin(observation.values, (0, 1))
+    if isinstance(family, Hurdle):
+        found |= observation.values == 0
+    return found
 
 
 def log_jacobian(left: Tree, rows: Rows, has_density: BoolArray) -> FloatArray:

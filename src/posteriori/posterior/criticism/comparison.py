@@ -9,13 +9,13 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions.regression.quantiles import WorkingLaplace
 from posteriori.errors import DataError, ModelError
+from posteriori.formula.outcomes.jacobians import has_probability
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.model import FunctionRecipe, Model
 from posteriori.posterior.criticism.leave_one_out import loo
 from posteriori.posterior.criticism.outcomes import (
     censoring,
-    has_probability,
     own_scale,
     row_numbers,
 )

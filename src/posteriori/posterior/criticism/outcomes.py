@@ -6,10 +6,7 @@ from posteriori.data import Table, read_table
 from posteriori.distributions import Censored
 from posteriori.distributions.regression.followed import Followed, true_values
 from posteriori.distributions.regression.hazards import ProportionalHazards
-from posteriori.distributions.regression.inflated import AtBounds
 from posteriori.errors import ModelError
-from posteriori.formula.outcomes.hurdles import Hurdle
-from posteriori.formula.outcomes.ratings import Rated
 from posteriori.graph import evaluate
 from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.model import FunctionRecipe, Model, Observation
@@ -87,17 +84,6 @@ def own_scale(
         f"The outcome {observation.name} is not a smooth, one-to-one function of one column, "
         "row by row, so its model can be compared only with others of that same outcome."
     )
-
-
-def has_probability(observation: Observation) -> np.ndarray:
-    """Which values have a probability, and not a density. Ratings may be halves."""
-    family = true_values(observation.distribution)
-    found = np.full(observation.batch_shape, family.support.discrete or isinstance(family, Rated))
-    if isinstance(family, AtBounds):
-        found |= np.isin(observation.values, (0, 1))
-    if isinstance(family, Hurdle):
-        found |= observation.values == 0
-    return found
 
 
 def censoring(observation: Observation) -> np.ndarray:
