@@ -41,14 +41,18 @@ _REACH = 8
 _LEAST_WEIGHT = 1e-16
 _NORMALS = (Normal, MultivariateNormal, StructuredNormal, ICAR)
 _ALWAYS_LINEAR = ("add", "subtract", "negative", "take", "reshape", "sum", "scatter")
+_ARITHMETIC = (*_ALWAYS_LINEAR, "multiply", "divide")
 
 
 class NormalPredictor(NamedTuple):
-    """A linear predictor among groups, and the `function` that is applied to it next, if any."""
+    """A linear predictor among groups, and the `functions` that it then passes through.
+
+    Those are the next operation, if any, and each later one that is more than arithmetic.
+    """
 
     centre: Node
     variance: Node
-    function: str | None
+    functions: tuple[str, ...]
 
 
 def population_average(value: Node, effects: Sequence[Unknown]) -> Node:
@@ -79,14 +83,17 @@ def normal_predictor(value: Node, effects: Sequence[Unknown]) -> NormalPredictor
     """The one linear predictor through which the effects enter; None if there is no such one."""
     value, axes = _in_standard_normals(value, effects)
     if not axes:
-        return NormalPredictor(value, as_node(0.0), None)
+        return NormalPredictor(value, as_node(0.0), ())
     _require_one_label_per_element(value, axes)
     linear = _linear_nodes(value, axes)
     predictor = value if value in linear else _sole_linear_predictor(value, axes, linear)
     if predictor is None:
         return None
-    readers = [node.op for node in topological([value]) if predictor in set(node.args)]
-    return NormalPredictor(*_centre_and_variance(predictor, axes), next(iter(readers), None))
+    order = topological([value])
+    later = dependents(order, [predictor]) - {predictor}
+    operations = [node.op for node in order if node in later]
+    functions = (*operations[:1], *(op for op in operations[1:] if op not in _ARITHMETIC))
+    return NormalPredictor(*_centre_and_variance(predictor, axes), functions)
 
 
 def _at_prior_means(value: Node, effects: Sequence[Unknown]) -> Node:

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import posteriori as po
+from posteriori.inference.fit import Fit
 
 RNG = np.random.default_rng(0)
 G, H, X = np.arange(200) % 10, np.arange(200) // 25, RNG.normal(size=200)
@@ -64,6 +65,30 @@ def test_a_function_has_both():
     between = post["sd"].draws ** 2
     assert_allclose(post.icc().draws, between / (between + np.pi**2 / 3))
     assert_allclose(post.r2(groups="typical").draws, 0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("curve", "options", "noise"),
+    [
+        ("hit ~ a + b * x", {"family": "bernoulli", "link": "probit"}, 1),
+        ("hit ~ a + b * x", {"family": "bernoulli", "link": "cloglog"}, np.pi**2 / 6),
+        ("hit ~ exp(a) + b * x", {"family": "bernoulli"}, None),
+        ("count ~ exp(a) + b * x", {"family": "poisson"}, None),
+    ],
+)
+def test_groups_within_a_curve_have_an_icc_only_if_they_enter_linearly(curve, options, noise):
+    formula, priors = f"{curve}; a ~ 1 + (1 | g); b ~ 1", dict.fromkeys("ab", "Normal(0, 1)")
+    prior = po.prior(formula, DATA, nl=True, priors=priors, seed=1, draws=50, **options).fit
+    # Any draws serve for this arithmetic, so those of the prior take the place of a fit's.
+    model = prior.model.recipe.build(prior.table)
+    draws = prior.solution.draws()
+    post = po.Posterior(Fit(model, prior.table, prior.solution, prior.settings))
+    if noise is None:
+        with pytest.raises(po.ModelError, match="no one linear predictor"):
+            post.icc()
+    else:
+        between = draws["sd(a_1|g)"] ** 2
+        assert_allclose(post.icc().draws.ravel(), between / (between + noise))
 
 
 def test_an_icc_needs_groups():

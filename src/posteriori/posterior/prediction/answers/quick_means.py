@@ -119,7 +119,7 @@ class QuickMeans:
         if symbols_in([as_node(other)]) & {effect.symbol for effect in self._effects}:
             return None
         predictor = normal_predictor(as_node(value), self._effects)
-        return predictor if predictor is not None and predictor.function is None else None
+        return predictor if predictor is not None and not predictor.functions else None
 
     def _stand_ins(self, curve: Curve, sd: Tensor) -> Callable[[Tensor], Observation] | None:
         """For a centre, a variable whose mean is that of the curve at centre + sd z."""

@@ -19,7 +19,6 @@ from posteriori.distributions.regression.ordinal import OrderedCloglog, OrderedP
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import Node, Tensor, as_node
 from posteriori.inference.fit import Fit
-from posteriori.inference.recipes import formula_of
 from posteriori.model import Observation
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.meaning import About, Scale
@@ -106,20 +105,19 @@ def icc(fit: Fit, grouping: str | None = None, *, var: str | None = None) -> Mar
         raise _no_icc(observed)
     location = as_node(getattr(family, _LOCATIONS[type(family)]))
 
-    def between(names: list[str]) -> tuple[FloatArray, str | None]:
+    def between(names: list[str]) -> tuple[FloatArray, tuple[str, ...]]:
         effects = populations.of_kind(fit.model, dict.fromkeys(names, "average"), "average")
         found = normal_predictor(location, effects)
         if found is None:
             raise _no_icc(observed)
-        return _mean_over_rows(fit, found.variance, shares), found.function
+        return _mean_over_rows(fit, found.variance, shares), found.functions
 
-    total, function = between(sampled + latent)
+    total, functions = between(sampled + latent)
     own = between([grouping] if grouping else sampled)[0] if grouping or latent else total
-    noise = _noise_variance(fit, observed, family, function, shares)
+    noise = _noise_variance(fit, observed, family, functions, shares)
     groupings = dict.fromkeys(sampled if grouping is None else [grouping], "average")
-    scale = Scale("group variance" if function is None else "latent group variance", observed.name)
-    if not isinstance(family, d.Normal | d.StudentT):
-        scale = replace(scale, measure="latent group variance")
+    is_in_own_units = isinstance(family, d.Normal | d.StudentT)
+    scale = Scale("group variance" if is_in_own_units else "latent group variance", observed.name)
     name = "ICC" if grouping is None else f"ICC({grouping})"
     return _marginal(fit, name, own / (total + noise), scale, groupings)
 
@@ -128,40 +126,39 @@ def _noise_variance(
     fit: Fit,
     observed: Observation,
     family: d.Distribution,
-    function: str | None,
+    functions: tuple[str, ...],
     shares: FloatArray,
 ) -> FloatArray | float:
-    """On the scale of the linear predictor, which passes through `function` on its way."""
+    """On the scale of the linear predictor, whose `functions` must be just an inverse link."""
 
     def mean_of(value: Tensor) -> FloatArray:
         return _mean_over_rows(fit, as_node(value), shares)
 
-    formula = formula_of(fit.model)
-    match family, function:
-        case d.Normal() | d.StudentT(), None:
+    match family, functions:
+        case d.Normal() | d.StudentT(), ():
             return mean_of(family.variance)
-        case d.LogNormal(), None:
+        case d.LogNormal(), ():
             return mean_of(family.sdlog**2)
-        case (d.OrderedLogistic(), None) | (d.Bernoulli() | d.Binomial(), "expit"):
+        case (d.OrderedLogistic(), ()) | (d.Bernoulli() | d.Binomial(), ("expit",)):
             return _LOGISTIC
-        case OrderedProbit(), None:
+        case (OrderedProbit(), ()) | (d.Bernoulli() | d.Binomial(), ("ndtr",)):
             return _NORMAL
-        case OrderedCloglog() | ProportionalHazards(), None:
+        case OrderedCloglog() | ProportionalHazards(), ():
             return _EXTREME_VALUE
-        case d.Bernoulli() | d.Binomial(), _ if formula is not None:
-            return _NORMAL if formula.statement.link == "probit" else _EXTREME_VALUE
+        case d.Bernoulli() | d.Binomial(), ("exp", "exp"):  # 1 - exp(-exp(x))
+            return _EXTREME_VALUE
         # A count's variance on the log scale is that of a log-normal with its mean and variance.
-        case d.Poisson(), "exp":
+        case d.Poisson(), ("exp",):
             return np.log1p(1 / mean_of(family.rate))
-        case d.NegativeBinomial(), "exp":
+        case d.NegativeBinomial(), ("exp",):
             return np.log1p(1 / mean_of(family.mean) + mean_of(1 / family.shape))
-        case d.Exponential(), "exp":
+        case d.Exponential(), ("exp",):
             return _EXTREME_VALUE
-        case d.Gamma(), "exp":
+        case d.Gamma(), ("exp",):
             from scipy.special import polygamma
 
             return np.asarray(polygamma(1, mean_of(family.shape)))
-        case d.Weibull(), "exp":
+        case d.Weibull(), ("exp",):
             return _EXTREME_VALUE * mean_of(1 / family.shape**2)
     raise _no_icc(observed)
 
