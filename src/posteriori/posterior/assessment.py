@@ -55,6 +55,7 @@ def sbc(
     se: str | None = None,
     nl: bool | None = None,
     rescor: bool | None = None,
+    matrices: Mapping[str, object] | None = None,
     method: str = "auto",
     seed: Seed = None,
     chains: int = 4,
@@ -80,5 +81,6 @@ def sbc(
         se=se,
         nl=nl,
         rescor=rescor,
+        matrices=matrices,
     )
     return calibrate(recipe, read_table(data), settings, simulations, client)
