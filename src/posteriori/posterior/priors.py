@@ -96,7 +96,7 @@ def _of_formula(recipe: FormulaRecipe, table: Table) -> tuple[Model, Table]:
     name = recipe.statement.left.columns[0]
     if isinstance(recipe, JointRecipe):
         return recipe.build(table), table  # no made-up outcome would show what its defaults need
-    if name in table or recipe.statement.family in ("ordinal", "categorical"):
+    if name in table or recipe.statement.main.holds_labels:
         return recipe.build(table), table
     refusals = []
     for pair in _MADE_UP_OUTCOMES:

@@ -140,7 +140,7 @@ class _CurveOnRows:
     ) -> tuple[Callable[[FloatArray], FloatArray], Callable[[FloatArray], FloatArray]]:
         """The transformation that about evens out the noise, and the way from the curve to y."""
         family = self.parts.family
-        inverse = np.exp if family.name == "lognormal" else INVERSE_LINKS[family.link]
+        inverse = INVERSE_LINKS[family.scale]
 
         def from_link(values: FloatArray) -> FloatArray:
             return np.asarray(inverse(values))

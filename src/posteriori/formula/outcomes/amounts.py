@@ -20,7 +20,7 @@ def _distribution(parts: OutcomeParts) -> Distribution:
     family = parts.family
     if family.link != "identity":
         parts.note(f"Coefficients are on the {family.link} scale.", Topic.ESTIMATES)
-    elif family.name == "lognormal":
+    elif family.predicts_logs:
         parts.note("Coefficients and sigma are on the log scale.", Topic.ESTIMATES)
     location = INVERSE_LINKS[family.link](parts.location() + latent_residuals(parts))
     if parts.outcome.trials is not None:

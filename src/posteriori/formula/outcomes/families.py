@@ -56,8 +56,7 @@ class Family(NamedTuple):
 
     `outcome` is how the left side is read, and `support` is that of amounts. `of_trials` is like
     `make` for successes, with the trials first. `ratio` is what the exp of a coefficient is called,
-    where that says more than the link. Censoring and truncation need a family that `has_tails`.
-    One that `needs_all_rows` settles a part of its likelihood by them.
+    where that says more than the link.
 
     `chosen_family` fills in the `name`, the `link` and any `quantile`.
     """
@@ -69,8 +68,13 @@ class Family(NamedTuple):
     support: d.Support = d.REAL
     of_trials: Callable[..., d.Distribution] | None = None
     ratio: str = ""
-    has_tails: bool = True
-    needs_all_rows: bool = False
+    ratio_is_of_part: bool = False  # such as the counts behind a hurdle, and not of the outcome
+    has_tails: bool = True  # which censoring and truncation need
+    needs_all_rows: bool = False  # to settle a part of its likelihood
+    has_normal_noise: bool = False  # on the scale of the predictor
+    takes_errors: bool = False  # the known standard errors of se()
+    predicts_logs: bool = False  # its location is that of the outcome's logarithm
+    predicts_hazards: bool = False  # as ratios to a baseline, which replaces the intercept
     name: str = ""
     link: str = ""
     quantile: float | None = None
@@ -79,6 +83,16 @@ class Family(NamedTuple):
     def is_own(self) -> bool:
         """Whether it is made from a class that the user gave, which a file cannot hold."""
         return self.name not in FAMILIES
+
+    @property
+    def scale(self) -> str:
+        """The scale of the linear predictor: the link, but "log" for the lognormal's identity."""
+        return "log" if self.predicts_logs else self.link
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether the linear predictor is the outcome's mean, centre or quantile."""
+        return self.scale == "identity" and not self.is_own
 
     def parameter_named(self, text: str) -> FamilyParameter | None:
         """The further parameter that a formula with this left side is for."""
@@ -132,7 +146,9 @@ def _hurdle(
         *own, p_zero = values
         return Hurdle(make(*own), p_zero)
 
-    return Family(with_hurdle, ("log",), (*parameters, _ZEROS), support=support, ratio=ratio)
+    family = Family(with_hurdle, ("log",), (*parameters, _ZEROS), support=support, ratio=ratio)
+    # The mean of the counts above 0 is not in proportion to their rate, as that of amounts is.
+    return family._replace(ratio_is_of_part=support is not d.NONNEGATIVE)
 
 
 def _of_trials(of_trials: Callable[..., d.Distribution], *parameters: FamilyParameter) -> Family:
@@ -160,23 +176,34 @@ _OF_COUNT_PART = "rate ratio in the count part"
 _OF_BETA_PART = "odds ratio of the mean between the bounds"
 
 FAMILIES = {
-    "gaussian": Family(d.Normal, ("identity", "log"), (_SIGMA,)),
+    "gaussian": Family(
+        d.Normal, ("identity", "log"), (_SIGMA,), has_normal_noise=True, takes_errors=True
+    ),
     "student_t": Family(
-        lambda loc, sigma, df: d.StudentT(df, loc, sigma), ("identity", "log"), (_SIGMA, _DF)
+        lambda loc, sigma, df: d.StudentT(df, loc, sigma),
+        ("identity", "log"),
+        (_SIGMA, _DF),
+        takes_errors=True,
     ),
     "skew_normal": Family(SkewNormal, ("identity", "log"), (_SIGMA, _SKEW), has_tails=False),
     "quantile": Family(
         AsymmetricLaplace, ("identity",), (_SIGMA,), has_tails=False, needs_all_rows=True
     ),
     "lognormal": Family(
-        d.LogNormal, ("identity",), (_SIGMA,), support=d.POSITIVE, ratio="ratio of medians"
+        d.LogNormal,
+        ("identity",),
+        (_SIGMA,),
+        support=d.POSITIVE,
+        ratio="ratio of medians",
+        has_normal_noise=True,
+        predicts_logs=True,
     ),
     "bernoulli": Family(d.Bernoulli, OF_PROBABILITY, outcome="events"),
     "binomial": _of_trials(d.Binomial),
     "beta_binomial": _of_trials(_beta_binomial, _PRECISION._replace(form="levelling shape")),
     "zero_inflated_binomial": _of_trials(
         lambda trials, p, p_zero: d.ZeroInflated(d.Binomial(trials, p), p_zero), _ZEROS
-    ),
+    )._replace(ratio_is_of_part=True),
     "poisson": Family(d.Poisson, ("log",), ratio="rate ratio"),
     "negative_binomial": Family(_negative_binomial, ("log",), (_COUNT_SHAPE,), ratio="rate ratio"),
     "geometric": Family(lambda mean: _negative_binomial(mean, 1.0), ("log",), ratio="rate ratio"),
@@ -210,6 +237,7 @@ FAMILIES = {
         ("logit",),
         (_PRECISION, _ZEROS),
         ratio=_OF_BETA_PART,
+        ratio_is_of_part=True,
         has_tails=False,
     ),
     "zero_one_inflated_beta": Family(
@@ -217,12 +245,15 @@ FAMILIES = {
         ("logit",),
         (_PRECISION, _AT_BOUND, _ONES),
         ratio=_OF_BETA_PART,
+        ratio_is_of_part=True,
         has_tails=False,
     ),
     "weibull": _of_times(lambda scale, shape: d.Weibull(shape, scale=scale), _TIME_SHAPE),
     "loglogistic": _of_times(LogLogistic, _TIME_SHAPE),
     "exponential": _of_times(lambda mean: d.Exponential(scale=mean)),
-    "cox": _of_times(ProportionalHazards, ratio="hazard ratio")._replace(needs_all_rows=True),
+    "cox": _of_times(ProportionalHazards, ratio="hazard ratio")._replace(
+        needs_all_rows=True, predicts_hazards=True
+    ),
     "ordinal": Family(d.OrderedLogistic, OF_PROBABILITY, outcome="ordered"),
     "categorical": Family(lambda shares: d.Multinomial(1, shares), ("logit",), outcome="classes"),
 }

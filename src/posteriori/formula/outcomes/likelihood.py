@@ -84,7 +84,7 @@ def outcome_parameters(
     if stated.family.outcome == "ordered":
         cutpoints = Parameter("cutpoints", Response(outcome=stated.label))
         with_priors = [cutpoints if x.kind == "intercept" else x for x in with_priors]
-    if stated.family.name == "cox":
+    if stated.family.predicts_hazards:
         with_priors = [x for x in with_priors if x.kind != "intercept"]
         derived.append(baseline_parameter(Response(outcome=stated.label)))
     return Parameters(with_priors, derived)
@@ -99,7 +99,7 @@ def _locations(stated: StatedOutcome, memory: Mapping[str, object]) -> list[Resp
 
 
 def _is_least_squares(parts: OutcomeParts) -> bool:
-    is_normal = parts.family.name in ("gaussian", "lognormal")
+    is_normal = parts.family.has_normal_noise and parts.family.link == "identity"
     has_one_noise = len(parts.sides) == 1 and not parts.options.keys() & LIMITS
     is_independent = correlation_term(parts) is None
-    return is_normal and parts.family.link == "identity" and has_one_noise and is_independent
+    return is_normal and has_one_noise and is_independent

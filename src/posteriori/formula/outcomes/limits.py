@@ -37,7 +37,9 @@ def limited(distribution: Distribution, parts: OutcomeParts) -> Distribution:
 def entry_of(parts: OutcomeParts) -> FloatArray | None:
     """When each row came to be at risk. In a Cox model, that is what a lower bound means too."""
     entry = _stated_entry(parts)
-    return entry if entry is None or parts.family.name != "cox" else tied_to_outcomes(entry, parts)
+    if entry is None or not parts.family.predicts_hazards:
+        return entry
+    return tied_to_outcomes(entry, parts)
 
 
 def tied_to_outcomes(times: FloatArray, parts: OutcomeParts) -> FloatArray:

@@ -129,7 +129,7 @@ class OutcomeParts:
 
     def _single_noise(self) -> FamilyParameter | None:
         """The family's sigma, if it is one unknown in the units of the predictor."""
-        is_set_otherwise = "se" in self.stated.given or self.family.name == "quantile"
+        is_set_otherwise = "se" in self.stated.given or self.family.quantile is not None
         if self.family.link != "identity" or "sigma" in self.sides or is_set_otherwise:
             return None
         return next((x for x in self.family.parameters if x.name == "sigma"), None)

@@ -26,9 +26,6 @@ from posteriori.graph.labels import with_labels
 from posteriori.model import Labels
 from posteriori.notes import Topic
 
-# Those whose own residuals are correlated. Those of counts and events get latent ones.
-_GAUSSIAN_FAMILIES = ("gaussian", "lognormal")
-
 
 class Located(NamedTuple):
     """The cells of the fitted rows and of `new` ones, and any known `errors` of the latter."""
@@ -130,7 +127,7 @@ def correlated(distribution: Distribution, parts: OutcomeParts) -> Distribution:
     term = correlation_term(parts)
     if term is None:
         return distribution
-    if parts.family.name not in _GAUSSIAN_FAMILIES:
+    if not parts.family.has_normal_noise:
         # Beside a continuous noise of its own, the data could hardly tell a latent one apart.
         is_discrete = parts.family.outcome != "numbers" or distribution.support.discrete
         if not is_discrete or _sderr(parts.response()).name not in parts.priors.builder.named:
@@ -157,7 +154,7 @@ def correlated(distribution: Distribution, parts: OutcomeParts) -> Distribution:
 def latent_residuals(parts: OutcomeParts) -> Operand:
     """What the term adds to the predictor of a family that has no Gaussian residuals of its own."""
     term = correlation_term(parts)
-    if term is None or parts.family.name in _GAUSSIAN_FAMILIES:
+    if term is None or parts.family.has_normal_noise:
         return 0.0
     response, positions = parts.response(), np.arange(parts.rows.count)
     sd = parts.context(response, parts.scale.scale).declare_sd(_sderr(response))
@@ -175,7 +172,7 @@ def latent_residuals(parts: OutcomeParts) -> Operand:
 
 def latent_parameters(stated: StatedOutcome, side: RightSide) -> list[Parameter]:
     """The sd of the outcome's latent residuals, if it has any."""
-    is_latent = side.called(CorrelationTerm) and stated.family.name not in _GAUSSIAN_FAMILIES
+    is_latent = side.called(CorrelationTerm) and not stated.family.has_normal_noise
     return [_sderr(Response(outcome=stated.label))] if is_latent else []
 
 

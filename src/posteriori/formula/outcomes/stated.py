@@ -68,7 +68,12 @@ class StatedOutcome:
     @property
     def is_truncated(self) -> bool:
         """Whether the outcome's distribution is cut off, so that its mean is not the family's."""
-        return self.family.name != "cox" and any(bound in self.given for bound in BOUNDS)
+        return not self.family.predicts_hazards and any(bound in self.given for bound in BOUNDS)
+
+    @property
+    def expects_its_predictor(self) -> bool:
+        """Whether its expected value is the linear predictor itself."""
+        return self.family.is_additive and not self.is_truncated
 
     @property
     def open_ends(self) -> dict[str, float]:
@@ -165,14 +170,14 @@ def _require_suitable_family(family: Family, left: Tree, given: Mapping[str, str
         raise ModelError(
             f"The {family.name} family needs the number of trials, as in {left.text} | trials(n)."
         )
-    if "se" in given and family.name not in ("gaussian", "student_t"):
+    if "se" in given and not family.takes_errors:
         raise ModelError(
             f"Standard errors need the family gaussian or student_t, not {family.name}."
         )
     if given.keys() & LIMITS and not (family.outcome == "numbers" and family.has_tails):
         how = "censored" if "censored" in given else "truncated"
         raise ModelError(f"An outcome of the {family.name} family cannot be {how}.")
-    if "ub" in given and family.name == "cox":
+    if "ub" in given and family.predicts_hazards:
         raise ModelError("The cox family does not support trunc(ub=). Choose a parametric one.")
 
 

@@ -131,6 +131,6 @@ def partial_residuals(
     if (trials := trials_of(data.outcome)) is not None:
         fitted = fitted / trials[rows]
     on_curve = np.interp(days(points.x), days(grid.points), curve)
-    is_multiplicative = formula.statement.link == "log" or formula.statement.family == "lognormal"
+    is_multiplicative = formula.statement.main.family.scale == "log"
     y = on_curve * points.y / fitted if is_multiplicative else on_curve + points.y - fitted
     return points._replace(y=y, label="partial residuals", shape="ring")

@@ -96,10 +96,8 @@ def _means_at(
 def is_straight(fit: Fit, grid: Grid) -> bool:
     """Whether the expected outcome is a line along the grid."""
     formula = formula_of(fit.model)
-    if formula is None or formula.statement.link != "identity":
-        return False
-    is_linear = formula.statement.family in ("gaussian", "student_t", "skew_normal", "quantile")
-    return is_linear and not formula.statement.main.is_truncated and _is_smooth(fit, grid)
+    is_linear = formula is not None and formula.statement.main.expects_its_predictor
+    return is_linear and _is_smooth(fit, grid)
 
 
 def _is_smooth(fit: Fit, grid: Grid) -> bool:

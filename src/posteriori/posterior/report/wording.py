@@ -43,11 +43,6 @@ _QUADRATURE_POINTS = 20
 _PIECES = 20
 # Levels of a column that each get a sentence on their average effect
 _MOST_LEVELS = 6
-# The families whose coefficients are ratios in a part of the model, and not in the outcome
-_OF_A_PART = (
-    *("hurdle_poisson", "hurdle_negative_binomial"),
-    *("zero_inflated_binomial", "zero_inflated_beta", "zero_one_inflated_beta"),
-)
 
 
 def title_of(fit: Fit) -> str:
@@ -172,7 +167,7 @@ def _of_a_formula(fit: Fit, formula: FormulaRecipe, names: list[str]) -> Iterato
         if sentence := _of_a_spread(fit, formula, about) or _of_a_coefficient(fit, formula, about):
             yield sentence
             continue
-        if formula.statement.family == "categorical":
+        if formula.statement.main.family.outcome == "classes":
             continue  # each category has every term, and the table shows them better
         is_of_location = about.response.family_parameter is None
         columns = about.columns if is_of_location and about.grouping is None else []
@@ -182,10 +177,6 @@ def _of_a_formula(fit: Fit, formula: FormulaRecipe, names: list[str]) -> Iterato
                 yield from averages[column]
         if not any(averages[column] for column in columns):
             yield f"The parameter {name} is about {_amount(_ends(fit, name))}."
-
-
-def _is_additive(formula: FormulaRecipe) -> bool:
-    return formula.statement.link == "identity" and formula.statement.family != "lognormal"
 
 
 def _of_a_spread(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | None:
@@ -202,10 +193,10 @@ def _of_a_spread(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str | No
     is_of_intercepts = about.kind == "sd" and about.grouping and not about.pieces
     if not is_of_intercepts or about.response.formula or about.response.category is not None:
         return None
-    link = "log" if statement.link == "identity" else statement.link
-    scale = "" if _is_additive(formula) else f", on the {link} scale"
+    family = statement.main.family
+    scale = "" if family.scale == "identity" else f", on the {family.scale} scale"
     what = y if formula.event is None else f"the probability of {_event(formula)}"
-    what = "the hazard" if statement.family == "cox" else what
+    what = "the hazard" if family.predicts_hazards else what
     spread = f"an sd of {_amount(_ends(fit, about.name))}{scale}"
     return f"From one {about.grouping} to another, {what} varies with {spread}."
 
@@ -234,19 +225,19 @@ def _of_a_coefficient(fit: Fit, formula: FormulaRecipe, about: Parameter) -> str
     family = statement.main.family
     if statement.main.is_truncated or family.is_own:
         return None
-    if _is_additive(formula):
+    if family.is_additive:
         y = y if family.quantile is None else f"the {family.quantile:g} quantile of {y}"
         return f"{cause[0].upper()}{cause[1:]}, {y} {_change(coefficient)}"
 
-    is_ratio = statement.link in ("identity", "log", "logit") and family.name not in _OF_A_PART
+    is_ratio = family.scale in ("log", "logit") and not family.ratio_is_of_part
     if not is_ratio or not np.abs(ends).max() < _LARGEST_LOG_RATIO:
         return None
     subject, pronoun = f"{y} is", "it is"
-    if family.name == "cox":
+    if family.predicts_hazards:
         subject = "the hazard is"
     if statement.link == "logit":
         subject, pronoun = f"the odds of {_odds_of(formula, about, y)} are", "they are"
-    is_conditional = statement.link == "logit" or family.name == "cox"
+    is_conditional = statement.link == "logit" or family.predicts_hazards
     if is_conditional and (groupings := list(formula.outline.groupings)):
         cause = f"within the same {' and '.join(groupings)}, {cause}"  # across them it is nearer 1
     change = f"multiplied by {_amount(np.exp(ends), is_ratio=True)}"
@@ -265,7 +256,8 @@ def _odds_of(formula: FormulaRecipe, about: Parameter, y: str) -> str:
         return f"{y} being {category} and not {formula.classes[0]}"
     if formula.event is not None:
         return _event(formula)
-    return f"a higher {y}" if formula.statement.family == "ordinal" else f"the mean of {y}"
+    is_ordinal = formula.statement.main.family.outcome == "ordered"
+    return f"a higher {y}" if is_ordinal else f"the mean of {y}"
 
 
 def _cause(column: str, level: object, reference: object) -> str:
@@ -290,14 +282,11 @@ def _certainty(difference: Marginal, pronoun: str) -> str:
 
 def _affordable_draws(fit: Fit, formula: FormulaRecipe, values: int) -> int:
     """The draws at which every row can be predicted, at so many values of a column."""
-    if (
-        _is_additive(formula)
-        and not formula.statement.main.is_truncated
-        and formula.statement.curve is None
-    ):
+    outcome = formula.statement.main
+    if outcome.expects_its_predictor and formula.statement.curve is None:
         return sys.maxsize  # the rows are summed before the draws come in
-    is_cox = formula.statement.family == "cox"
-    has_formula = formula.statement.link in ("identity", "log") and not is_cox
+    is_cox = outcome.family.predicts_hazards
+    has_formula = outcome.family.scale in ("identity", "log") and not is_cox
     needs_quadrature = formula.outline.groupings and not has_formula
     per_draw = fit.rows * values * (_QUADRATURE_POINTS if needs_quadrature else 1)
     per_draw *= _PIECES if is_cox else 1

@@ -400,3 +400,16 @@ def test_refusals_name_their_true_cause():
 def test_ratios_say_what_they_compare(outcome, family, title):
     post = po.fit(f"{outcome} ~ x", DATA, family=family, seed=1)
     assert post.summary(exp=True).columns.name == title
+
+
+@pytest.mark.parametrize(
+    ("left", "options", "title"),
+    [
+        ("log(t) | trunc(lb=-9)", {}, "ratio of geometric means of t before truncation"),
+        ("log(t)", {"family": "skew_normal"}, "ratio of geometric means of t"),
+        ("log(t)", {"quantile": 0.8}, "ratio of 0.8 quantiles of t"),
+    ],
+)
+def test_a_logged_outcome_has_ratios_in_every_additive_family(left, options, title):
+    prior = po.prior(f"{left} ~ x", DATA.assign(t=np.exp(DATA.x**2 / 9)), draws=50, **options)
+    assert prior.summary(exp=True).columns.name == title

@@ -90,7 +90,7 @@ def baseline_parameter(response: Response) -> Parameter:
 def require_cox_for_strata(parts: OutcomeParts) -> None:
     """Refuse strata() in another family, in which it would do nothing."""
     for strata in parts.sides[LOCATION].called(Strata):
-        if parts.family.name != "cox":
+        if not parts.family.predicts_hazards:
             raise ModelError(f'{strata.text} is supported only with family="cox".')
 
 

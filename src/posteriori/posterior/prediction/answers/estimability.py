@@ -27,8 +27,6 @@ _NEGLIGIBLE = 1e-9
 _LEAST_LEAN = 1e-7
 # If no eigenvalue of the scaled X'X is below this share of the largest, X plainly has full rank.
 _PLAINLY_POSITIVE = 1e-9
-# With the identity link, their expected value is the linear predictor.
-_LINEAR_FAMILIES = ("gaussian", "student_t", "skew_normal", "quantile")
 
 
 class NotDetermined(ModelError):
@@ -65,9 +63,7 @@ class Estimability:
         self._otherwise: Undetermined | None = None
         if formula is None or not fit.rows:
             return
-        family, link = formula.statement.family, formula.statement.link
-        self._is_linear = may_be_linear and family in _LINEAR_FAMILIES and link == "identity"
-        self._is_linear &= not formula.statement.main.is_truncated
+        self._is_linear = may_be_linear and formula.statement.main.expects_its_predictor
         if fit.missing_rows is None:
             if fit not in _DIRECTIONS:
                 _DIRECTIONS[fit] = _directions_of(fit, formula)

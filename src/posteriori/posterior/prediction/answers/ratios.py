@@ -73,25 +73,25 @@ def _of_several(fits: list[Fit], level: float) -> pd.DataFrame:
 
 def kind_of_ratio(fit: Fit, formula: FormulaRecipe) -> tuple[str, float]:
     """What the ratios are called, and the base of the coefficients' logarithms."""
-    family, link = formula.statement.family, formula.statement.link
-    logarithm = scales.scale_of(fit, fit.model.observations[0], None).logarithm
-    if logarithm and family in ("gaussian", "student_t") and link == "identity":
-        return f"ratio of geometric means of {logarithm.of}", logarithm.base
-    title = formula.statement.main.family.ratio or _BY_LINK.get(link)
-    if title is None or (family == "ordinal" and link != "logit"):
+    stated, observed = formula.statement.main, fit.model.observations[0]
+    family, logarithm = stated.family, scales.scale_of(fit, observed, None).logarithm
+    truncation = " before truncation" if stated.is_truncated else ""
+    if logarithm and family.is_additive:
+        centres = "geometric means" if family.quantile is None else f"{family.quantile:g} quantiles"
+        return f"ratio of {centres} of {logarithm.of}{truncation}", logarithm.base
+    title = family.ratio or _BY_LINK.get(family.link)
+    if title is None or (family.outcome == "ordered" and family.link != "logit"):
         raise ModelError(
-            f"With the {link} link, the exp of a coefficient is no ratio. For a ratio of means, "
-            "use effect(column, ratio=True)."
+            f"With the {family.link} link, the exp of a coefficient is no ratio. For a ratio of "
+            "means, use effect(column, ratio=True)."
         )
-    outcome = fit.model.observations[0].name
-    if family == "ordinal":
-        title += f" of a higher {outcome}"
-    if formula.statement.main.is_truncated:
-        title += " before truncation"
-    if family == "zero_inflated_binomial":
+    if family.outcome == "ordered":
+        title += f" of a higher {observed.name}"
+    if family.outcome == "classes":
+        title += f" against {observed.name} = {formula.classes[0]!r}"
+    if family.outcome == "events" and family.ratio_is_of_part:
         title += " in the binomial part"
-    if family == "categorical":
-        title += f" against {outcome} = {formula.classes[0]!r}"
+    title += truncation
     return title if formula.event is None else f"{title} of {formula.event}", math.e
 
 
