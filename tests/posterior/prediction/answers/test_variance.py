@@ -21,6 +21,13 @@ def predictors(post):
     return fixed, fixed + post["1|g"].draws[..., G]
 
 
+def with_prior_draws(formula, **options):
+    """Any draws serve for arithmetic on them, so those of the prior take the place of a fit's."""
+    prior = po.prior(formula, DATA, seed=1, draws=50, **options).fit
+    model = prior.model.recipe.build(prior.table)
+    return po.Posterior(Fit(model, prior.table, prior.solution, prior.settings))
+
+
 def test_a_weighted_linear_model():
     post = po.fit("y ~ x + (1 | g)", DATA, weights="w", seed=1)
     fixed, whole = (np.repeat(values, DATA["w"], -1) for values in predictors(post))
@@ -78,17 +85,23 @@ def test_a_function_has_both():
 )
 def test_groups_within_a_curve_have_an_icc_only_if_they_enter_linearly(curve, options, noise):
     formula, priors = f"{curve}; a ~ 1 + (1 | g); b ~ 1", dict.fromkeys("ab", "Normal(0, 1)")
-    prior = po.prior(formula, DATA, nl=True, priors=priors, seed=1, draws=50, **options).fit
-    # Any draws serve for this arithmetic, so those of the prior take the place of a fit's.
-    model = prior.model.recipe.build(prior.table)
-    draws = prior.solution.draws()
-    post = po.Posterior(Fit(model, prior.table, prior.solution, prior.settings))
+    post = with_prior_draws(formula, nl=True, priors=priors, **options)
     if noise is None:
         with pytest.raises(po.ModelError, match="no one linear predictor"):
             post.icc()
     else:
-        between = draws["sd(a_1|g)"] ** 2
-        assert_allclose(post.icc().draws.ravel(), between / (between + noise))
+        between = post["sd(a_1|g)"].draws ** 2
+        assert_allclose(post.icc().draws, between / (between + noise))
+
+
+def test_noise_without_a_variance_leaves_no_share_to_anything_else():
+    post = with_prior_draws("y ~ x + (1 | g)", family="student_t", priors={"df": "Uniform(0.1, 4)"})
+    df, between = post["df"].draws, post["sd(1|g)"].draws ** 2
+    noise = np.where(df > 2, post["sigma"].draws ** 2 * df / (df - 2), np.inf)
+    explained = predictors(post)[1].var(-1)
+    assert (df < 1).any()
+    assert_allclose(post.icc().draws, between / (between + noise))
+    assert_allclose(post.r2().draws, explained / (explained + noise), 1e-6)
 
 
 def test_an_icc_needs_groups():

@@ -61,7 +61,7 @@ _LOCATIONS: dict[type[d.Distribution], str] = {
 
 
 class _Variance(d.Distribution):
-    """A stand-in whose expected value is another distribution's variance."""
+    """Its expected value is another distribution's variance, which it is there to average."""
 
     mean = property(lambda self: self.distribution.variance)
 
@@ -77,7 +77,7 @@ def r2(fit: Fit, *, var: str | None = None, groups: str | Mapping[str, str] = "k
     explaining = populations.without_group_effects(observed, fit.model, kinds)
     explained = _blocks(fit, explaining)
     variance = _variance_over_rows(fit, explained, shares)
-    rest = _mean_over_rows(fit, noise, shares)
+    rest = _infinite_if_undefined(_mean_over_rows(fit, noise, shares))
     if kinds:
         known = _blocks(fit, observed)
         rest += _variance_over_rows(fit, lambda a, b: known(a, b) - explained(a, b), shares)
@@ -136,7 +136,7 @@ def _noise_variance(
 
     match family, functions:
         case d.Normal() | d.StudentT(), ():
-            return mean_of(family.variance)
+            return _infinite_if_undefined(mean_of(family.variance))
         case d.LogNormal(), ():
             return mean_of(family.sdlog**2)
         case (d.OrderedLogistic(), ()) | (d.Bernoulli() | d.Binomial(), ("expit",)):
@@ -161,6 +161,11 @@ def _noise_variance(
         case d.Weibull(), ("exp",):
             return _EXTREME_VALUE * mean_of(1 / family.shape**2)
     raise _no_icc(observed)
+
+
+def _infinite_if_undefined(variances: FloatArray) -> FloatArray:
+    """Noise without a mean, as Student's t with df ≤ 1, has an infinite mean square."""
+    return np.where(np.isnan(variances), np.inf, variances)
 
 
 def _no_icc(observed: Observation) -> ModelError:
