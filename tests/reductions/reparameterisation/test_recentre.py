@@ -171,3 +171,19 @@ def test_many_coefficients_take_their_metric_from_the_curvature():
     post = po.fit(regression, data, seed=1)
     assert post.solution.measurements.chains.nuts.metrics[0].kind == "dense"
     assert_same_posterior(post, po.fit(regression, data, seed=1, method="laplace"))
+
+
+@pytest.mark.parametrize("slope_of", [lambda r: r**2 - 2, lambda r: np.abs(r) - 1])
+def test_a_mirror_mode_is_found_beside_many_effects(slope_of):
+    def mirrored(m, g, h, x, k):
+        m.s, m.t, m.root = po.HalfNormal(1), po.HalfNormal(1), po.Normal(0, 1)
+        m.a, m.c = po.Normal(0, m.s).per(g), po.Normal(0, m.t).per(h)
+        m.observe(k, po.Poisson(np.exp(m.a[g] + m.c[h] + slope_of(m.root) * x)))
+
+    rng, (g, h) = np.random.default_rng(0), np.divmod(np.arange(360), 18)
+    x = rng.normal(size=360)
+    k = rng.poisson(np.exp(0.3 * x + 0.7 * rng.normal(size=20)[g] + 0.4 * np.sin(h / 3)))
+    with without_hmc():
+        post = po.fit(mirrored, {"g": g, "h": h, "x": x, "k": k}, seed=1)
+    assert changes_of(post) == ["centring"]
+    assert (post["root"].draws > 0).mean() == pytest.approx(0.5, abs=0.1)

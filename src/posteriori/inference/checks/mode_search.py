@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.blas import one_blas_thread
 from posteriori.graph import symbols_in
 from posteriori.inference.checks.ties import is_spike_on_ties
@@ -145,20 +145,24 @@ class _Search:
 
     def _moves_along_axes(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
         starts: list[FloatArray] = [np.zeros((0, self.density.size))]
-        if self.density.size <= _MOST_SCANNED and self.density.has_gradient:
-            steps, distances = np.diag(self.scale), landscape.DISTANCES_ALONG_AXES
+        if self.density.has_gradient and len(moved := self._scanned_coordinates()):
+            steps = self.scale * (np.arange(self.density.size) == moved[:, None])
+            distances = landscape.DISTANCES_ALONG_AXES
             log_densities = self.density.log_densities
             starts.append(landscape.rises_along_axes(log_densities, centre, steps, distances))
         if self.suspicions.conflict:
             starts.append(self._either_side_of_a_conflict(centre, from_prior))
         return np.vstack(starts)
 
-    def _either_side_of_a_conflict(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
-        """Each scale far smaller or larger, and each coefficient at the centre of its prior."""
+    def _scanned_coordinates(self) -> IntArray:
+        """Those of the shortest unknowns, which leaves group effects out."""
         by_length = sorted(self.density.coordinates.places.values(), key=np.size)
         short = (places.ravel() for places in by_length if places.size <= _MOST_SCANNED)
-        moved = np.concatenate([np.zeros(0, dtype=int), *short])[:_MOST_SCANNED]
-        is_scale = self.density.is_logarithm()
+        return np.concatenate([np.zeros(0, dtype=int), *short])[:_MOST_SCANNED]
+
+    def _either_side_of_a_conflict(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
+        """Each scale far smaller or larger, and each coefficient at the centre of its prior."""
+        moved, is_scale = self._scanned_coordinates(), self.density.is_logarithm()
         at_prior = np.median(from_prior, axis=0)
         at_prior = np.where(np.isfinite(at_prior), at_prior, centre)
         starts = [np.where(is_scale, centre, at_prior), np.where(is_scale, at_prior, centre)]

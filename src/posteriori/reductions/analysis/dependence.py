@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
-from posteriori.graph import Node, symbols_in
+from posteriori.graph import Node, symbols_in, topological
 from posteriori.model import Model
+
+_TURNING_OPERATIONS = ("absolute", "sin", "cos")
 
 
 def likelihood_inputs(model: Model) -> list[Node]:
@@ -17,6 +19,29 @@ def likelihood_inputs(model: Model) -> list[Node]:
 def hyperparameters(model: Model) -> set[Node]:
     """The unknowns that are part of another's prior."""
     return symbols_in(leaf for unknown in model.unknowns for leaf in unknown.prior.leaves())
+
+
+def folded_unknowns(model: Model, among: set[Node]) -> set[Node]:
+    """Those `among` these whose distant values may fit alike, as in b**2, |b| or sin(b * t).
+
+    Expressions that also hold other unknowns are passed over.
+    """
+    inside: dict[Node, frozenset[Node] | None] = {}
+    folded: set[Node] = set()
+    for node in topological(likelihood_inputs(model)):
+        parts = [inside[arg] for arg in node.args]
+        known = [part for part in parts if part is not None]
+        if node.op == "symbol":
+            inside[node] = frozenset([node]) if node in among else None
+        elif len(known) < len(parts):
+            inside[node] = None
+        else:
+            inside[node] = frozenset().union(*known)
+            if node.op in _TURNING_OPERATIONS:
+                folded |= known[0]
+            elif node.op == "multiply":
+                folded |= known[0] & known[1]
+    return folded
 
 
 def with_ancestors(model: Model, symbols: Iterable[Node]) -> set[Node]:

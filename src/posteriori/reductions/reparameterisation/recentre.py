@@ -15,7 +15,7 @@ from posteriori.distributions import Flat
 from posteriori.errors import listed
 from posteriori.graph import Node, as_node, substitute, symbol, symbols_in
 from posteriori.model import Model, Unknown
-from posteriori.reductions.analysis.dependence import with_ancestors
+from posteriori.reductions.analysis.dependence import folded_unknowns, with_ancestors
 from posteriori.reductions.analysis.effects import Effect, effect_of, in_deviations
 from posteriori.reductions.analysis.mixtures import component_parameters
 from posteriori.reductions.analysis.noncentred import centred, noncentred_effects
@@ -77,7 +77,9 @@ def _effects_and_scales(model: Model, excluded: set[Node]) -> tuple[list[Effect]
     # What shapes a standard distribution, as a Student's df does, stays as it is too.
     standards = (effect.standard for effect in candidates if effect.standard is not None)
     shapes = symbols_in(leaf for standard in standards for leaf in standard.leaves())
-    kept = scales | shapes | excluded
+    # The map is that of one mode. Another can be found only along an axis that the map leaves.
+    fixed = {effect.unknown.symbol for effect in candidates if effect.is_fixed}
+    kept = scales | shapes | excluded | folded_unknowns(model, fixed)
 
     effects, coefficient_count = [], 0
     for effect in candidates:
