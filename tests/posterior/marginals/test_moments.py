@@ -9,6 +9,8 @@ from scipy import stats
 
 import posteriori as po
 from posteriori.diagnostics import mcse_mean
+from posteriori.graph import symbol
+from posteriori.posterior.marginals.tails import Tails, tails_of
 from tests.monte_carlo import ERRORS
 
 AMOUNTS = np.array([1.0, 3, 2, 7, 4])
@@ -141,3 +143,19 @@ def test_spikes_and_rare_events_keep_their_moments(tmp_path):
         assert np.isfinite([marginal.mean, marginal.sd]).all()
     post.save(tmp_path / "fit")
     assert_allclose(po.load(tmp_path / "fit").summary()["sd"], post.summary()["sd"])
+
+
+@pytest.mark.parametrize(
+    ("function", "is_bounded"),
+    [
+        (lambda x: np.clip(x, -1, 1), True),
+        (lambda x: np.maximum(0, np.minimum(x, 1)), True),
+        (lambda x: np.clip(x, 0, np.inf), False),
+        (lambda x: np.maximum(np.maximum(x, 0), 1), False),
+        (lambda x: np.minimum(np.maximum(x, 0), 2 * x), False),
+        (lambda x: np.maximum(np.where((x <= 1) | (x > 5), x, 1), 0), False),
+    ],
+)
+def test_only_a_clip_on_both_sides_bounds_a_heavy_tail(function, is_bounded):
+    tails = tails_of(function(symbol("x")), lambda _: Tails.POWER)
+    assert tails is (Tails.BOUNDED if is_bounded else Tails.POWER)

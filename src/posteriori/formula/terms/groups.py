@@ -211,8 +211,7 @@ class GroupEffects:
         ]
         for (j, k), pair in self.parameters.pairs.items():
             ratio = take(covariance, k * size + j) / (sds_at_zero[j] * sds_at_zero[k])
-            # As a sine it is seen to be bounded, and so to have a mean however skewed it is.
-            priors.builder.record(pair.name, np.sin(np.arcsin(np.clip(ratio, -1, 1))))
+            priors.builder.record(pair.name, np.clip(ratio, -1, 1))
         self.context.note(
             f"The default priors of the sds and correlations by {self.labels.name} are for a row "
             "with the predictors at their means, since 0 is far from the data.",

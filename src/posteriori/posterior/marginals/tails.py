@@ -6,6 +6,7 @@ and an sd, and only the draws of the others need be looked at.
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.paths import Path
 from posteriori.distributions.structured import StructuredNormal
 from posteriori.graph import Node, Operand, topological
+from posteriori.graph.elementwise import equals
 from posteriori.graph.primitives import TESTS
 from posteriori.model import Model
 
@@ -84,7 +86,7 @@ def _tails_of_result(node: Node, args: list[Tails]) -> Tails:
     if node.op == "constant" or node.op in _BOUNDED_OPS:
         return Tails.BOUNDED
     if node.op == "where":
-        return max(args[1:])
+        return Tails.BOUNDED if _is_clip(node) else max(args[1:])
     if node.op in _POLYNOMIAL_OPS or (node.op == "divide" and node.args[1].op == "constant"):
         return max(args)
     if node.op in ("log", "log1p"):
@@ -92,6 +94,35 @@ def _tails_of_result(node: Node, args: list[Tails]) -> Tails:
     if node.op in ("exp", "expm1") and args[0] <= Tails.LIGHT:
         return Tails.LOGNORMAL
     return Tails.POWER
+
+
+class _Limited(NamedTuple):
+    """np.maximum or np.minimum of a `value` and finite numbers."""
+
+    value: Node
+    is_maximum: bool
+
+
+def _is_clip(node: Node) -> bool:
+    """Whether a node limits a value from both sides, as np.clip does."""
+    outer = _as_limited(node)
+    inner = None if outer is None else _as_limited(outer.value)
+    return outer is not None and inner is not None and outer.is_maximum != inner.is_maximum
+
+
+def _as_limited(node: Node) -> _Limited | None:
+    """A graph holds np.minimum(a, b) as where((a <= b) | (a != a), a, b), and | as a `where`."""
+    if node.op != "where" or node.args[0].op != "where":
+        return None
+    either, a, b = node.args
+    order, if_in_order, is_nan = either.args
+    tests_for_nan = is_nan.op == "not_equal" and is_nan.args[0] is is_nan.args[1]
+    is_either = equals(if_in_order, 1) and (tests_for_nan or equals(is_nan, 0))
+    if not is_either or order.op != "less_equal" or set(order.args) != {a, b}:
+        return None
+    bound, value = (a, b) if a.op == "constant" else (b, a)
+    is_finite = bound.op == "constant" and np.isfinite(bound.value).all()
+    return _Limited(value, is_maximum=order.args[0] is b) if is_finite else None
 
 
 def tails_of_family(distribution: Distribution, of_symbol: TailsOfSymbol) -> Tails:
