@@ -18,30 +18,22 @@ from posteriori.distributions.numerics.tails import (
     rounded_up,
 )
 from posteriori.distributions.supports import NONNEGATIVE, POSITIVE, REAL, Support
-from posteriori.distributions.symmetric import Normal
+from posteriori.distributions.symmetric import Normal, Symmetric
 from posteriori.graph import OperandLike, Shape, Tensor
 from posteriori.graph.special import gammaln, xlogy
 
 _FOR_ZEROS = "use a family that allows zero and negative values, such as Normal"
 
 
-class LogNormal(Distribution):
-    """A positive amount whose logarithm is Normal(meanlog, sdlog)."""
+class LogSymmetric(Distribution):
+    """A positive amount whose logarithm has a symmetric distribution."""
 
     support = POSITIVE
-    domains: ClassVar[dict[str, Support]] = {"meanlog": REAL, "sdlog": POSITIVE}
-    self_guarding = ("sdlog",)
     instead = _FOR_ZEROS
 
-    meanlog: Tensor
-    sdlog: Tensor
-
-    def __init__(self, meanlog: OperandLike, sdlog: OperandLike) -> None:
-        super().__init__(meanlog=meanlog, sdlog=sdlog)
-
     @property
-    def _of_log(self) -> Normal:
-        return Normal.unchecked(mean=self.meanlog, sd=self.sdlog)
+    def _of_log(self) -> Symmetric:
+        raise NotImplementedError
 
     @guarded
     def log_density(self, x: Tensor) -> Tensor:
@@ -59,6 +51,23 @@ class LogNormal(Distribution):
     @guarded_quantile
     def quantile(self, q: FloatArray) -> Tensor:
         return np.exp(self._of_log.quantile(q))
+
+
+class LogNormal(LogSymmetric):
+    """A positive amount whose logarithm is Normal(meanlog, sdlog)."""
+
+    domains: ClassVar[dict[str, Support]] = {"meanlog": REAL, "sdlog": POSITIVE}
+    self_guarding = ("sdlog",)
+
+    meanlog: Tensor
+    sdlog: Tensor
+
+    def __init__(self, meanlog: OperandLike, sdlog: OperandLike) -> None:
+        super().__init__(meanlog=meanlog, sdlog=sdlog)
+
+    @property
+    def _of_log(self) -> Normal:
+        return Normal.unchecked(mean=self.meanlog, sd=self.sdlog)
 
     def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return np.exp(self._of_log.draw(rng, shape))

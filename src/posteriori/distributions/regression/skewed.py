@@ -9,8 +9,8 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.broadcasting import as_numbers
-from posteriori.distributions.guards import guarded, guarded_quantile
-from posteriori.distributions.positive import Weibull
+from posteriori.distributions.guards import guarded
+from posteriori.distributions.positive import LogSymmetric
 from posteriori.distributions.supports import POSITIVE, REAL, Support
 from posteriori.distributions.symmetric import LOG_2, LOG_ROOT_2PI, Logistic
 from posteriori.graph import Shape, Tensor
@@ -63,15 +63,13 @@ class SkewNormal(Distribution):
         return self.spread(self.sd**2)
 
 
-class LogLogistic(Distribution):
+class LogLogistic(LogSymmetric):
     """A lifetime with the median `scale`. It has a mean if `shape` is above 1.
 
     P(X > x) = 1 / (1 + (x / scale)^shape)
     """
 
-    support = POSITIVE
     domains: ClassVar[dict[str, Support]] = {"scale": POSITIVE, "shape": POSITIVE}
-    instead = Weibull.instead
 
     scale: Tensor
     shape: Tensor
@@ -79,22 +77,6 @@ class LogLogistic(Distribution):
     @cached_property
     def _of_log(self) -> Logistic:
         return Logistic.unchecked(loc=np.log(self.scale), scale=1 / self.shape)
-
-    @guarded
-    def log_density(self, x: Tensor) -> Tensor:
-        return self._of_log.log_density(np.log(x)) - np.log(x)
-
-    @guarded
-    def log_cdf(self, x: Tensor) -> Tensor:
-        return self._of_log.log_cdf(np.log(x))
-
-    @guarded
-    def log_sf(self, x: Tensor) -> Tensor:
-        return self._of_log.log_sf(np.log(x))
-
-    @guarded_quantile
-    def quantile(self, q: FloatArray) -> Tensor:
-        return np.exp(self._of_log.quantile(q))
 
     def _standard_moment(self, power: int) -> Tensor:
         angle = power * math.pi / self.shape
