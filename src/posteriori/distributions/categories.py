@@ -100,12 +100,8 @@ class Categorical(Categories):
         return np.log(pick(self.p, k)) if self.p.ndim > 1 else pick(np.log(self.p), k)
 
 
-class OrderedLogistic(Categories):
-    """The number of cutpoints that lie below eta plus logistic noise.
-
-    P(k) = expit(c[k] - eta) - expit(c[k-1] - eta)
-         = expit(c[k] - eta) · expit(eta - c[k-1]) · (1 - exp(c[k-1] - c[k]))
-    """
+class Cumulative(Categories):
+    """The number of cutpoints that lie below eta plus noise."""
 
     domains: ClassVar[dict[str, Support]] = {"eta": REAL, "cutpoints": INCREASING}
 
@@ -115,9 +111,29 @@ class OrderedLogistic(Categories):
     def __init__(self, eta: OperandLike, cutpoints: OperandLike) -> None:
         super().__init__(eta=eta, cutpoints=cutpoints)
 
+    def _above(self, cut: Tensor) -> Tensor:
+        """P(eta + noise > cut)."""
+        raise NotImplementedError
+
     @cached_property
     def support(self) -> Support:
         return Integers(0, self.cutpoints.shape[-1])
+
+    @property
+    def mean(self) -> Tensor:
+        cuts = (component(self.cutpoints, k) for k in range(self.cutpoints.shape[-1]))
+        return reduce(np.add, map(self._above, cuts))
+
+
+class OrderedLogistic(Cumulative):
+    """The number of cutpoints that lie below eta plus logistic noise.
+
+    P(k) = expit(c[k] - eta) - expit(c[k-1] - eta)
+         = expit(c[k] - eta) · expit(eta - c[k-1]) · (1 - exp(c[k-1] - c[k]))
+    """
+
+    def _above(self, cut: Tensor) -> Tensor:
+        return expit(self.eta - cut)
 
     @cached_property
     def _edges(self) -> Tensor:
@@ -139,11 +155,6 @@ class OrderedLogistic(Categories):
             latent = self.eta + np.log(u / (1 - u))
         cuts = np.moveaxis(np.asarray(self.cutpoints), -1, 0)
         return sum((np.greater(latent, cut) for cut in cuts), np.zeros(()))[()]
-
-    @property
-    def mean(self) -> Tensor:
-        cuts = (component(self.cutpoints, k) for k in range(self.cutpoints.shape[-1]))
-        return reduce(np.add, (expit(self.eta - cut) for cut in cuts))
 
     @guarded
     def log_density(self, k: Tensor) -> Tensor:

@@ -1,44 +1,27 @@
 """Ordered categories with normal or extreme-value noise, beside `OrderedLogistic`."""
 
-from functools import cached_property, reduce
-from typing import ClassVar
+from functools import cached_property
 
 import numpy as np
 
-from posteriori.distributions.array_supports import INCREASING
-from posteriori.distributions.categories import Categories, padded, pick
+from posteriori.distributions.categories import Cumulative, padded, pick
 from posteriori.distributions.guards import guarded
 from posteriori.distributions.numerics.fallbacks import log1mexp
-from posteriori.distributions.ranges import component
-from posteriori.distributions.supports import REAL, Integers, Support
 from posteriori.graph import Tensor
 from posteriori.graph.special import log_ndtr, ndtr
 
-# Stands for the infinite ends of the outer categories. Its square is finite, so no slope is NaN.
+# Stands for the infinite ends of the outer categories. Its square is finite, so no gradient is NaN.
 _FAR = 1e100
 # From here exp(-exp(x)) is 0 in floats.
 _CERTAIN = 7.0
 
 
-class _Cumulative(Categories):
-    """The number of cutpoints that lie below eta plus noise."""
-
-    domains: ClassVar[dict[str, Support]] = {"eta": REAL, "cutpoints": INCREASING}
-
-    eta: Tensor
-    cutpoints: Tensor
+class _ByIntervals(Cumulative):
+    """Each category's probability is that of an interval of the noise."""
 
     def _log_between(self, low: Tensor, high: Tensor) -> Tensor:
         """log P(low < noise ≤ high)."""
         raise NotImplementedError
-
-    def _above(self, z: Tensor) -> Tensor:
-        """P(noise > z)."""
-        raise NotImplementedError
-
-    @cached_property
-    def support(self) -> Support:
-        return Integers(0, self.cutpoints.shape[-1])
 
     @cached_property
     def _edges(self) -> Tensor:
@@ -51,18 +34,13 @@ class _Cumulative(Categories):
         with np.errstate(all="ignore"):
             return np.exp(self._log_between(edges[..., :-1], edges[..., 1:]))
 
-    @property
-    def mean(self) -> Tensor:
-        cuts = (component(self.cutpoints, k) for k in range(self.cutpoints.shape[-1]))
-        return reduce(np.add, (self._above(cut - self.eta) for cut in cuts))
-
     @guarded
     def log_density(self, k: Tensor) -> Tensor:
         below, above = pick(self._edges, k), pick(self._edges, k + 1)
         return self._log_between(below - self.eta, above - self.eta)
 
 
-class OrderedProbit(_Cumulative):
+class OrderedProbit(_ByIntervals):
     """P(Y ≤ k) = Φ(c[k] - eta)."""
 
     def _log_between(self, low: Tensor, high: Tensor) -> Tensor:
@@ -72,16 +50,16 @@ class OrderedProbit(_Cumulative):
         further = log_ndtr(np.where(is_upper, -high, low))
         return nearer + log1mexp(further - nearer)
 
-    def _above(self, z: Tensor) -> Tensor:
-        return ndtr(-z)
+    def _above(self, cut: Tensor) -> Tensor:
+        return ndtr(self.eta - cut)
 
 
-class OrderedCloglog(_Cumulative):
+class OrderedCloglog(_ByIntervals):
     """P(Y ≤ k) = 1 - exp(-exp(c[k] - eta))."""
 
     def _log_between(self, low: Tensor, high: Tensor) -> Tensor:
         log_hazard = high + log1mexp(low - high)
         return log1mexp(-np.exp(np.minimum(log_hazard, _CERTAIN))) - np.exp(low)
 
-    def _above(self, z: Tensor) -> Tensor:
-        return np.exp(-np.exp(np.minimum(z, _CERTAIN)))
+    def _above(self, cut: Tensor) -> Tensor:
+        return np.exp(-np.exp(np.minimum(cut - self.eta, _CERTAIN)))
