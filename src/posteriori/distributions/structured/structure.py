@@ -45,9 +45,9 @@ _IN_USE: WeakValueDictionary[str, Structure] = WeakValueDictionary()
 class Structure:
     """The covariance of `size` effects at an sd of 1. Make one with a `from_` method.
 
-    It has a sparse `precision`, or else only a dense `root`. A singular precision comes with
-    `constraints` C, whose rows are orthonormal, and describes the vectors with C x = 0.
-    `digest` tells structures apart.
+    It has a sparse `precision`, or else only `root`, the covariance's Cholesky factor. A singular
+    precision comes with `constraints` C, whose rows are orthonormal, and describes the vectors
+    with C x = 0. `digest` tells structures apart.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class Structure:
         from scipy.sparse import csr_array
 
         self.digest, self.name, self.precision, self._subspace = digest, name, precision, subspace
+        self._is_from_covariance = root is not None
         if root is not None:
             self.root = root
         self.size: int = len(self.root) if precision is None else precision.shape[0]
@@ -100,10 +101,8 @@ class Structure:
         cls, matrix: object, name: str = "The covariance", labels: np.ndarray | None = None
     ) -> Structure:
         """An inverse that proves to be sparse, as a pedigree's is, becomes the `precision`."""
-        if (
-            max(matrix.shape if is_sparse(matrix) else np.asarray(matrix).shape, default=0)
-            > MOST_DENSE
-        ):
+        shape = matrix.shape if is_sparse(matrix) else np.asarray(matrix).shape
+        if max(shape, default=0) > MOST_DENSE:
             raise ModelError(
                 f"{name} has over {MOST_DENSE:,} rows, which is the limit for a covariance. Give "
                 "its inverse, as a sparse precision."
@@ -163,14 +162,6 @@ class Structure:
         typical_variances = np.exp(members @ np.log(structure.variances) / part_sizes)
         return cls.from_precision(precision * typical_variances[part], sums, name)
 
-    def scaled(self) -> Structure:
-        """The multiple whose variances have a geometric mean of 1 (Sørbye and Rue 2014)."""
-        typical = float(np.exp(np.log(self.variances).mean()))
-        digest = f"scaled {self.digest}"
-        if self.precision is None:
-            return Structure(digest, self.name, root=self.root / np.sqrt(typical))
-        return Structure(digest, self.name, self.precision * typical, self._subspace)
-
     @cached_property
     def factor(self) -> Factor:
         """The factor of the sparse precision."""
@@ -182,11 +173,6 @@ class Structure:
         if not np.isfinite(self.factor.log_determinant):
             return False
         return bool((self.factor.pivots() > _SMALLEST_PIVOT * self.precision.diagonal()).all())
-
-    @property
-    def _has_root(self) -> bool:
-        """Whether the structure came as a covariance."""
-        return self.digest.startswith("covariance") or self.precision is None
 
     @cached_property
     def root(self) -> FloatArray:
@@ -202,14 +188,16 @@ class Structure:
     @cached_property
     def log_determinant(self) -> float:
         """That of the precision, among the vectors that meet the constraints."""
-        if self._has_root:
+        if self._is_from_covariance:
             return -2 * float(np.log(self.root.diagonal()).sum())
         return self.factor.log_determinant
 
     @cached_property
     def variances(self) -> FloatArray:
         """The diagonal of the covariance."""
-        return np.sum(self.root**2, axis=1) if self._has_root else self.factor.variances()
+        if self._is_from_covariance:
+            return np.sum(self.root**2, axis=1)
+        return self.factor.variances()
 
     @cached_property
     def _inverse_root(self) -> FloatArray:
@@ -231,7 +219,7 @@ class Structure:
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> FloatArray:
         """That many vectors."""
         noise = rng.standard_normal((*shape, self.size))
-        if self._has_root:
+        if self._is_from_covariance:
             return noise @ self.root.T
         return self.factor.correlate(noise.reshape(-1, self.size).T).T.reshape(noise.shape)
 
