@@ -32,6 +32,8 @@ from posteriori.graph.special import gammaln, log_rising, softplus, xlog1py, xlo
 
 # NumPy's generator refuses rates near 2⁶³; long before, the skew is below any test's reach.
 _LARGEST_EXACT_RATE = 1e15
+# A shape this many times 1 + mean rounds shape / (shape + mean) too near 1. The limit is Poisson.
+_POISSON_FROM = 1e9
 
 
 def log_choose(n: Node | np.ndarray, k: Node | np.ndarray) -> Tensor:
@@ -269,8 +271,7 @@ class NegativeBinomial(Distribution):
     @guarded
     def log_cdf(self, k: Tensor) -> Tensor:
         tail = log_betainc(self.shape, k + 1, self.shape / (self.shape + self.mean))
-        # With a huge shape that argument rounds to 1, where the limit is Poisson.
-        huge = self.shape > 1e9 * (1 + self.mean)
+        huge = self.shape > _POISSON_FROM * (1 + self.mean)
         if type(huge) is Node or huge.any():
             return np.where(huge, log_gammaincc(k + 1, self.mean), tail)
         return tail

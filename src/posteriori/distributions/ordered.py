@@ -16,6 +16,9 @@ from posteriori.graph import Node, Operand, Shape, Tensor
 
 # Drawing gives up where this many tries in a row are all out of order.
 _MOST_TRIES = 1_000_000
+# Vectors in one round of tries: at first, and at most, which bounds the memory
+_FIRST_ROUND = 16
+_LARGEST_ROUND = 100_000
 
 
 def _is_shared(x: Operand, event_ndim: int = 0) -> bool:
@@ -89,7 +92,7 @@ class Ordered(Distribution):
         result, missing = np.empty((*shape, self.size)), np.ones(shape, dtype=bool)
         fruitless = 0
         while count := int(missing.sum()):
-            tries = max(1, min(fruitless + 16, 100_000) // count)
+            tries = max(1, min(fruitless + _FIRST_ROUND, _LARGEST_ROUND) // count)
             x = self.select(missing).distribution.draw(rng, (tries, count, self.size))
             good = (np.diff(x) > 0).all(-1)
             result[missing] = x[good.argmax(0), np.arange(count)]

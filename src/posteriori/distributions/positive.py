@@ -23,6 +23,8 @@ from posteriori.graph import OperandLike, Shape, Tensor
 from posteriori.graph.special import gammaln, xlogy
 
 _FOR_ZEROS = "use a family that allows zero and negative values, such as Normal"
+# Below this log of a cumulative hazard H, 1 - exp(-H) is H to the last digit.
+_LOG_TINY_HAZARD = -40
 
 
 class LogSymmetric(Distribution):
@@ -276,7 +278,7 @@ class Weibull(_ShapeAndScale):
     @guarded
     def log_cdf(self, x: Tensor) -> Tensor:
         log_hazard = self.shape * (np.log(x) - np.log(self.scale))
-        return np.where(log_hazard < -40, log_hazard, log1mexp(-np.exp(log_hazard)))
+        return np.where(log_hazard < _LOG_TINY_HAZARD, log_hazard, log1mexp(-np.exp(log_hazard)))
 
     @guarded
     def log_sf(self, x: Tensor) -> Tensor:

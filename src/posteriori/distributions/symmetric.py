@@ -16,6 +16,10 @@ from posteriori.graph.special import erf, log_ndtr, log_rising, logit, ndtri, so
 
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+# Where z²/df is tiny, Student's tail as a beta function has an argument that rounds to 1. A normal
+# expansion takes over from so many degrees of freedom, and a Taylor series below this z².
+_NEARLY_NORMAL_DF = 1e5
+_NEAR_CENTRE = 1e-5
 
 
 class Symmetric(Distribution):
@@ -147,13 +151,12 @@ class StudentT(Symmetric):
     def _log_below(self, z: Tensor) -> Tensor:
         df, square = self.df, z * z
         tail = log_betainc(0.5 * df, 0.5, df / (df + square)) - LOG_2
-        # Where z²/df is tiny, the beta function's argument rounds to 1: two expansions take over.
-        huge = df > 1e5
+        huge = df > _NEARLY_NORMAL_DF
         if type(huge) is Node or huge.any():
             tail = np.where(huge, log_ndtr(-np.sqrt((df - 0.5) * np.log1p(square / df))), tail)
         centre = 0.5 + np.exp(self._log_peak()) * z * (1 - (df + 1) / (6 * df) * square)
         outer = np.where(z < 0, tail, np.log1p(-np.exp(tail)))
-        return np.where(square < 1e-5 * np.minimum(df, 1.0), np.log(centre), outer)
+        return np.where(square < _NEAR_CENTRE * np.minimum(df, 1.0), np.log(centre), outer)
 
     def _standard_quantile(self, q: FloatArray) -> Tensor:
         return inverse("stdtrit", self.df, q)

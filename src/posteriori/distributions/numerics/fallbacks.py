@@ -16,6 +16,13 @@ from posteriori.graph.special import as_operand, expit, logsumexp
 MOST_TERMS = 10_000_000
 _BLOCK_NUMBERS = 1 << 20
 _SIGN_FREE = np.int64(2**63 - 1)
+# In nats. A count's tail may miss its target by this, so that quantile(cdf(k)) is k after rounding.
+_ROUNDING = 1e-12
+# The probability that a sum over counts leaves out at each end
+_NEGLIGIBLE_TAIL = 1e-15
+# Grids of the search for a maximum, and their points. Each is an eighth as wide as the last.
+_ZOOMS = 12
+_ZOOM_POINTS = 17
 
 
 class NoFormula(ModelError):
@@ -81,7 +88,7 @@ def invert(d: Family, log_below: FloatArray, log_above: FloatArray) -> FloatArra
 
 
 def _search(d: Family, target: np.ndarray, upper: bool) -> np.ndarray:
-    slack = 1e-12 if d.support.discrete else 0.0  # so that quantile(cdf(k)) is k despite rounding
+    slack = _ROUNDING if d.support.discrete else 0.0
 
     def reached(x: np.ndarray) -> np.ndarray:
         gap = target + slack - d.log_sf(x) if upper else d.log_cdf(x) - target + slack
@@ -126,10 +133,10 @@ def _search_integers(
 
 
 def _whole_numbers(d: Family) -> list[np.ndarray]:
-    """Blocks of the whole numbers that hold all but 1e-15 of the probability."""
+    """Blocks of the whole numbers that hold nearly all of the probability."""
     first, last = d.support.low, d.support.high
     if d.support.values is None:
-        first, last = d.quantile(1e-15), d.quantile(1 - 1e-15)
+        first, last = d.quantile(_NEGLIGIBLE_TAIL), d.quantile(1 - _NEGLIGIBLE_TAIL)
     return [first + block for block in _blocks(np.max(last - first) + 1, d.batch_shape)]
 
 
@@ -184,9 +191,9 @@ def _best(points: np.ndarray, scores: Tensor, offset: int = 0) -> np.ndarray:
 
 def _zoom(score: Callable[[FloatArray], Tensor], points: np.ndarray) -> np.ndarray:
     """Where a function is highest, by ever finer grids around the best of the sorted points."""
-    for _ in range(12):
+    for _ in range(_ZOOMS):
         scores = score(points)
-        points = np.linspace(_best(points, scores, -1), _best(points, scores, 1), 17)
+        points = np.linspace(_best(points, scores, -1), _best(points, scores, 1), _ZOOM_POINTS)
     return _best(points, score(points))
 
 

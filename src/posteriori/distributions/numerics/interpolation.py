@@ -18,6 +18,7 @@ _LEAST_SAVING = 4  # times fewer exact evaluations, below which a grid is not wo
 _CHECKED = 32  # members of the batch at which the series must match the exact value
 _TOLERANCE = 1e-10  # relative error allowed there, and in the last terms of the series
 _BLOCK = 4096  # members summed at a time, which bounds the memory
+_WIDEST_RATIO = 100  # of positive values in a plain series, beyond which the small lose digits
 
 
 def interpolated(d: Family, figure: Callable[[Family], Tensor]) -> Tensor:
@@ -77,7 +78,7 @@ def _series(
     """The series of the table or of its logarithm, if it dies out and gives the `known` values."""
     inverse = np.linalg.inv(chebyshev.chebvander(nodes, len(nodes) - 1))
     forms: list[Any] = [(np.log, np.exp, 1.0)] if table.min() > 0 else []
-    if not forms or table.max() < 100 * table.min():  # else small values would lose their digits
+    if not forms or table.max() < _WIDEST_RATIO * table.min():
         forms.append((np.asarray, np.asarray, np.abs(table).max()))
     for forth, back, unit in forms:
         terms = forth(table)

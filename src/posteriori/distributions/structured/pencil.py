@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _MOST_DIAGONALISED = 5000
 # Rows of a sum that is factored as a dense matrix at each evaluation
 _MOST_FACTORED = 500
+# Of the diagonal. With a smaller pivot in the base matrix, the eigenvalues would lose digits.
+_SMALLEST_PIVOT = 1e-8
 
 
 class Pencil:
@@ -53,7 +55,7 @@ class Pencil:
             for share in (0.0, 1.0, -1.0):
                 base = (self.matrices[own] + share * self.matrices[other]).toarray()
                 pivots = diagonal(cholesky(base)) ** 2
-                if not (pivots > 1e-8 * base.diagonal()).all():  # eigenvalues would lose digits
+                if not (pivots > _SMALLEST_PIVOT * base.diagonal()).all():
                     continue
                 try:
                     values = eigh(self.matrices[other].toarray(), base, eigvals_only=True)

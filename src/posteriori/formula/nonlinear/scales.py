@@ -12,7 +12,7 @@ from posteriori.errors import ModelError, listed
 from posteriori.formula.design.expressions import value_of
 from posteriori.formula.design.matrix import design
 from posteriori.formula.design.rows import Rows
-from posteriori.formula.nonlinear.search import Beliefs, Problem, Solution, profile, solutions
+from posteriori.formula.nonlinear.search import NormalPriors, Problem, Solution, profile, solutions
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.families import INVERSE_LINKS
 from posteriori.formula.outcomes.parts import OutcomeParts
@@ -65,7 +65,7 @@ class _CurveOnRows:
         stated = parts.priors.stated
         keys = map(stated.keys_covering, self.coefficients)
         self.stated = [stated.priors[covering[0]] if covering else None for covering in keys]
-        self.beliefs = Beliefs(*np.reshape(list(map(_belief, self.stated)), (-1, 4)).T)
+        self.priors = NormalPriors(*np.reshape(list(map(_as_normal, self.stated)), (-1, 4)).T)
 
     def scales(self) -> dict[str, list[float]]:
         """The centre and spread of each parameter, and that they follow the data."""
@@ -130,7 +130,7 @@ class _CurveOnRows:
             [np.broadcast_to(offset_of(side, rows), rows.count) for side in sides],
             outcome,
             weights,
-            self.beliefs,
+            self.priors,
         )
         usable = np.flatnonzero((weights > 0) & np.isfinite(outcome))
         return problem.of_rows(usable) if usable.size else replace(problem, outcome=0 * weights)
@@ -184,9 +184,9 @@ class _CurveOnRows:
                 f"The curve {self.curve.text} has no default priors. {reason} State priors for "
                 f"{listed(lacking)}, as in priors={{{lacking[0]!r}: 'Normal(1, 2)'}}."
             )
-        beliefs = self.beliefs
-        sds = np.where(beliefs.precision > 0, beliefs.precision, np.inf) ** -0.5
-        sizes = np.hypot(beliefs.centre, sds)
+        priors = self.priors
+        sds = np.where(priors.precision > 0, priors.precision, np.inf) ** -0.5
+        sizes = np.hypot(priors.centre, sds)
         owners = np.array([x.response.family_parameter for x in self.coefficients], object)
         return {
             name: [0.0, float(sizes[owners == name].max(initial=0)) or 1.0, False]
@@ -216,7 +216,7 @@ def _typical(part: Tree, rows: Rows) -> FloatArray:
     return rows.variables[part][1][:, 0] if part in rows.uncertain else rows.numbers(part)
 
 
-def _belief(prior: Prior | None) -> tuple[float, float, float, float]:
+def _as_normal(prior: Prior | None) -> tuple[float, float, float, float]:
     """A prior's centre, precision and bounds."""
     if isinstance(prior, float):
         return prior, 0.0, prior, prior

@@ -34,9 +34,26 @@ _STEP = 1e-7
 _LEVEL = 1e-9
 # As a share of the outcome's sum of squares, the least RSS, so that an exact fit has a logarithm
 _LEAST_RSS = 1e-24
+# Of a random start: the chance of a positive sign, the sd of its log about a size from the data,
+# and the chance that a coefficient with a prior is drawn from that instead
+_POSITIVE_SHARE = 0.7
+_LOG_JITTER = 0.2
+_FROM_PRIOR_SHARE = 0.5
+# Sizes that powers and shapes tend to have, whatever the units
+_UNITLESS_SIZES = (0.1, 0.5, 1, 1, 2, 5)
+# Marquardt's damping, beside a unit diagonal: at first, its factors after a step that gains and one
+# that does not, and its floor, which is too small to hide a level direction
+_FIRST_DAMPING = 1e-2
+_AFTER_GAIN = 0.2
+_AFTER_LOSS = 8.0
+_LEAST_DAMPING = _LEVEL / 100
+# Ends whose coefficients all agree within this share may be the same.
+_SAME_COEFFICIENT = 0.1
+# A coefficient with a larger share of its square in the level directions is left open.
+_OPEN_SHARE = 0.01
 
 
-class Beliefs(NamedTuple):
+class NormalPriors(NamedTuple):
     """For each coefficient: a normal prior, of precision 0 if there is none, and its bounds."""
 
     centre: FloatArray
@@ -63,7 +80,7 @@ class Problem:
     offsets: Sequence[FloatArray]
     outcome: FloatArray
     weights: FloatArray
-    beliefs: Beliefs
+    priors: NormalPriors
 
     def of_rows(self, rows: IntArray) -> "Problem":
         """The problem of some rows."""
@@ -114,22 +131,22 @@ class Problem:
     def objective(self, points: FloatArray) -> FloatArray:
         """Infinite where the curve is undefined."""
         rss = self.rss(self.fitted(self.parameters(points)))
-        penalty = (points - self.beliefs.centre) ** 2 @ self.beliefs.precision
+        penalty = (points - self.priors.centre) ** 2 @ self.priors.precision
         total = (self.weights.sum() * np.log(rss) + penalty) / 2
         return np.where(np.isfinite(total), total, np.inf)
 
     def quadratic(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The direction of steepest descent, and Gauss-Newton's curvature."""
-        parameters, beliefs = self.parameters(points), self.beliefs
+        """The negative gradient of the objective, and Gauss-Newton's curvature."""
+        parameters, priors = self.parameters(points), self.priors
         fitted = self.fitted(parameters)
         pairs = zip(self.slopes(parameters, fitted), self.designs, strict=True)
         jacobian = np.concatenate([slope[..., None] * matrix for slope, matrix in pairs], -1)
-        jacobian[..., beliefs.is_fixed] = 0.0
+        jacobian[..., priors.is_fixed] = 0.0
         precisions = self.weights * (self.weights.sum() / self.rss(fitted))[:, None]
         weighted = jacobian * precisions[..., None]
         descent = np.vecmat(self.outcome - fitted, weighted)
-        descent -= beliefs.precision * (points - beliefs.centre)
-        curvature = weighted.mT @ jacobian + np.diag(beliefs.precision + beliefs.is_fixed)
+        descent -= priors.precision * (points - priors.centre)
+        curvature = weighted.mT @ jacobian + np.diag(priors.precision + priors.is_fixed)
         return np.nan_to_num(descent), np.nan_to_num(curvature)
 
 
@@ -159,7 +176,7 @@ def solutions(problem: Problem, baselines: Sequence[range]) -> list[Solution]:
 
     The `baselines` are, for each parameter, those of its columns that add up to 1.
     """
-    count = len(problem.beliefs.centre)
+    count = len(problem.priors.centre)
     few = problem.thinned(max(_FEW_ROWS, _FEW_ROWS_PER_COEFFICIENT * count))
     starts = _promising(few, _candidates(few, baselines))
     if not len(starts):
@@ -178,48 +195,52 @@ def solutions(problem: Problem, baselines: Sequence[range]) -> list[Solution]:
 @np.errstate(all="ignore")
 def profile(problem: Problem, best: Solution, place: int, shift: float) -> float:
     """How many nats are lost if one coefficient moves so far, and the others follow it."""
-    beliefs = problem.beliefs
+    priors = problem.priors
     column = best.covariance[:, place]
-    along = np.clip(best.point + shift * column / column[place], beliefs.low, beliefs.high)
+    along = np.clip(best.point + shift * column / column[place], priors.low, priors.high)
     is_held = np.arange(len(along)) == place
-    low, high = (np.where(is_held, along, bound) for bound in (beliefs.low, beliefs.high))
-    held = replace(problem.thinned(_MOST_ROWS), beliefs=beliefs._replace(low=low, high=high))
+    low, high = (np.where(is_held, along, bound) for bound in (priors.low, priors.high))
+    held = replace(problem.thinned(_MOST_ROWS), priors=priors._replace(low=low, high=high))
     starts = np.array([along, np.where(is_held, along, best.point)])
     return float(_descend(held, starts, _PROFILE_STEPS)[1].min() - best.objective)
 
 
 def _candidates(problem: Problem, baselines: Sequence[range]) -> FloatArray:
     """Each parameter starts alike in all rows, near a size that the data or its prior suggest."""
-    rng, beliefs = np.random.default_rng(0), problem.beliefs
+    rng, priors = np.random.default_rng(0), problem.priors
     sizes = _sizes_in(problem)
-    points = np.zeros((_CANDIDATES, len(beliefs.centre)))
+    points = np.zeros((_CANDIDATES, len(priors.centre)))
     first = 0
     for matrix, baseline in zip(problem.designs, baselines, strict=True):
-        signs = rng.choice([1, -1], _CANDIDATES, p=[0.7, 0.3])
-        values = signs * rng.choice(sizes, _CANDIDATES) * rng.lognormal(0, 0.2, _CANDIDATES)
+        signs = rng.choice([1, -1], _CANDIDATES, p=[_POSITIVE_SHARE, 1 - _POSITIVE_SHARE])
+        values = signs * rng.choice(sizes, _CANDIDATES) * rng.lognormal(0, _LOG_JITTER, _CANDIDATES)
         if baseline:
             points[:, first + np.array(baseline)] = values[:, None]
         elif matrix.size:
             points[:, first] = values / (np.abs(matrix[:, 0]).mean() or 1.0)
         first += matrix.shape[1]
-    has_prior = beliefs.precision > 0
-    drawn = beliefs.centre + rng.standard_normal(points.shape) / np.sqrt(beliefs.precision)
-    from_prior = has_prior & (rng.random(points.shape) < 0.5)
-    return np.clip(np.where(from_prior, drawn, points), beliefs.low, beliefs.high)
+    has_prior = priors.precision > 0
+    drawn = priors.centre + rng.standard_normal(points.shape) / np.sqrt(priors.precision)
+    from_prior = has_prior & (rng.random(points.shape) < _FROM_PRIOR_SHARE)
+    return np.clip(np.where(from_prior, drawn, points), priors.low, priors.high)
 
 
 def _sizes_in(problem: Problem) -> FloatArray:
-    """What a curve's parameters tend to be: levels, midpoints, widths, rates, and their logs."""
-    height = np.ptp(problem.outcome)
-    sizes = [*np.quantile(problem.outcome, [0, 0.5, 1, 1]), height, height]
+    """What a curve's parameters tend to be: levels, midpoints, widths, rates, and their logs.
+
+    A size that is listed twice is drawn twice as often.
+    """
+    rise = np.ptp(problem.outcome)
+    sizes = [*np.quantile(problem.outcome, [0, 0.5, 1, 1]), rise, rise]
     for values in problem.inputs:
         if (width := np.std(values)) > 0:
             low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
             sizes += [low, middle, middle, high, width, width / 3]
-            sizes += [1 / width, 3 / width, 1 / middle, height / width, middle / width]
+            sizes += [1 / width, 3 / width, 1 / middle, rise / width, middle / width]
     found = np.abs(sizes)
     found = found[np.isfinite(found) & (found > 0)]
-    return np.concatenate([found, found, np.abs(np.log(found)) + 0.1, [0.1, 0.5, 1, 1, 2, 5]])
+    logs = np.abs(np.log(found)) + min(_UNITLESS_SIZES)  # so that none is 0
+    return np.concatenate([found, found, logs, _UNITLESS_SIZES])
 
 
 def _promising(problem: Problem, points: FloatArray) -> FloatArray:
@@ -237,9 +258,9 @@ def _descend(
     problem: Problem, starts: FloatArray, most_steps: int
 ) -> tuple[FloatArray, FloatArray, BoolArray]:
     """Where the starts end, their objectives, and whether they have converged."""
-    beliefs = problem.beliefs
+    priors = problem.priors
     points, objectives = starts.copy(), problem.objective(starts)
-    damping = np.full(len(points), 1e-2)
+    damping = np.full(len(points), _FIRST_DAMPING)
     has_converged = np.zeros(len(points), bool)
     for _ in range(most_steps):
         moving = np.flatnonzero(~has_converged)
@@ -249,14 +270,15 @@ def _descend(
         scaled, scales = _with_unit_diagonal(curvature)
         damped = scaled + damping[moving, None, None] * np.eye(points.shape[1])
         step = np.linalg.solve(damped, (descent / scales)[..., None])[..., 0] / scales
-        trials = np.clip(points[moving] + step, beliefs.low, beliefs.high)
+        trials = np.clip(points[moving] + step, priors.low, priors.high)
         expected_gain = np.abs(np.vecdot(trials - points[moving], descent))
         trial_objectives = problem.objective(trials)
         is_better = trial_objectives < objectives[moving]
         has_converged[moving] = expected_gain < _CONVERGED
         points[moving[is_better]] = trials[is_better]
         objectives[moving[is_better]] = trial_objectives[is_better]
-        damping[moving] = np.maximum(damping[moving] * np.where(is_better, 0.2, 8.0), _LEVEL / 100)
+        factors = np.where(is_better, _AFTER_GAIN, _AFTER_LOSS)
+        damping[moving] = np.maximum(damping[moving] * factors, _LEAST_DAMPING)
     return points, objectives, has_converged
 
 
@@ -267,11 +289,11 @@ def _with_unit_diagonal(curvature: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 def _distinct(points: FloatArray, objectives: FloatArray) -> FloatArray:
-    """The best points that differ in their objective, or by over a tenth in some coefficient."""
+    """The best points that differ in their objective or in some coefficient."""
     kept: list[int] = []
     for k in np.argsort(objectives):
         is_level = np.abs(objectives[kept] - objectives[k]) < _SAME_OBJECTIVE
-        is_near = np.isclose(points[kept], points[k], rtol=0.1, atol=0).all(1)
+        is_near = np.isclose(points[kept], points[k], rtol=_SAME_COEFFICIENT, atol=0).all(1)
         if not (is_level & is_near).any():
             kept.append(k)
         if len(kept) == _MOST_SOLUTIONS:
@@ -284,4 +306,4 @@ def _open(curvature: FloatArray, has_converged: bool) -> BoolArray:
     values, vectors = np.linalg.eigh(_with_unit_diagonal(curvature)[0])
     is_level = values < _LEVEL
     is_level[0] |= not has_converged
-    return (vectors[:, is_level] ** 2).sum(1) > 0.01
+    return (vectors[:, is_level] ** 2).sum(1) > _OPEN_SHARE

@@ -33,6 +33,8 @@ _LEAST_SPREAD = 0.05
 _LEAST_IN_ERRORS = 2.5
 # Residuals that the sparsity is found from, at least, beside those that the fit makes 0
 _FEWEST_IN_WINDOW = 4
+# Hall and Sheather's window is best for intervals of this many standard errors, which hold 95%.
+_INTERVAL_Z = 1.96
 # Where many residuals tie at the quantile, the scale is this share of their mean loss.
 _LEAST_SCALE = 0.1
 # Quantiles of the residuals that are kept, to draw new outcomes from
@@ -152,7 +154,7 @@ class Pilot(NamedTuple):
         """1 / f at the quantile, as the slope of the quantiles over Hall and Sheather's window."""
         count, normal = self.weights.sum(), NormalDist()
         z = normal.inv_cdf(self.tau)
-        half = (1.5 * 1.96**2 * normal.pdf(z) ** 2 / (2 * z**2 + 1) / count) ** (1 / 3)
+        half = (1.5 * _INTERVAL_Z**2 * normal.pdf(z) ** 2 / (2 * z**2 + 1) / count) ** (1 / 3)
         half = max(half, _FEWEST_IN_WINDOW / (2 * count)) + zeros / (2 * count)
         shares = np.clip([self.tau - half, self.tau + half], 0, 1)
         within = max(count * float(np.ptp(shares)) - zeros, 1.0)

@@ -33,6 +33,8 @@ from posteriori.notes import Topic
 
 # In steps. A window has at least so many rows, and their code grows with the cube.
 MOST_LAGS = 12
+# In steps. If the least gap is longer than this, no two times are one step apart.
+_OVER_ONE_STEP = 1.5
 
 
 class SerialTerm(CorrelationTerm):
@@ -117,7 +119,7 @@ class SerialTerm(CorrelationTerm):
             self.require_pairs(gaps.size > 0)
             step = step_of(gaps, float(stated) if isinstance(stated, int | float) else None)
             # A common divisor that is no gap is a guess, on which higher orders would depend.
-            is_guess = stated is None and gaps.min() > 1.5 * step["length"]
+            is_guess = stated is None and gaps.min() > _OVER_ONE_STEP * step["length"]
             if self.structure.order != 1 and is_guess:
                 return {"length": float(gaps.min()), "whole": False}
             return step
