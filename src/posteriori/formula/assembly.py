@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from posteriori.errors import ModelError
+from posteriori.arrays import BoolArray
+from posteriori.data import Table
+from posteriori.errors import DataError, ModelError
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.nonlinear.scales import settle_scales
 from posteriori.formula.outcomes.likelihood import (
@@ -53,6 +55,17 @@ def notes_on(rows: Rows) -> list[str]:
     if rows.frozen:
         notes.append(f"These keep their values for new rows: {', '.join(rows.frozen.values())}.")
     return notes
+
+
+def refuse_gaps(gaps: Mapping[str, BoolArray], new: Table) -> None:
+    """Refuse new rows if there are `gaps`, which say of some columns where they are missing."""
+    for name, missing in gaps.items():
+        new.select([name])  # raises the usual error for a column that is absent
+        row = new.row_numbers[missing.argmax()] if new.rows else 0
+        raise DataError(
+            f"{name!r} is missing in row {row} (counting from 0), and in {missing.sum()} of "
+            f"the {len(missing)} new rows in all. Fill them in, or leave those rows out."
+        )
 
 
 def _ties(outcomes: Sequence[Settled]) -> list[Tie]:

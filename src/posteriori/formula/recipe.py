@@ -13,8 +13,8 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.data import Table, encode
-from posteriori.errors import DataError, ModelError
-from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on
+from posteriori.errors import ModelError
+from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on, refuse_gaps
 from posteriori.formula.design.columns import DesignColumn
 from posteriori.formula.design.gaps import complete_rows, missing_rows
 from posteriori.formula.design.matrix import Design, design
@@ -178,12 +178,7 @@ class FormulaRecipe:
         used = plan.used
         only_others_have_rows = used.rows is None and table.rows is not None
         count = row_count(table if only_others_have_rows else used)
-        for name, missing in missing_rows(used, count).items():
-            row = used.row_numbers[missing.argmax()] if used.rows else 0
-            raise DataError(
-                f"{name!r} is missing in row {row} (counting from 0), and in {missing.sum()} of "
-                f"the {count} new rows in all. Fill them in, or leave those rows out."
-            )
+        refuse_gaps(missing_rows(used, count), used)
         rows = Rows(used, count, plan.memory)
         return self._assemble(Builder(predicting=True), plan, rows)
 

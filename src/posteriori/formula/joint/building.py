@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import BoolArray, FloatArray
+from posteriori.arrays import FloatArray
 from posteriori.data import Table, read_table
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on
+from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on, refuse_gaps
 from posteriori.formula.design.memory import (
     DOT_KEY,
     ZONES_KEY,
@@ -82,8 +82,7 @@ def of_new_rows(
     selections = new_selections(members, wanted, table)
     count = selections[0].count
     for selection in (x for x in selections if x.member.name in wanted):
-        for name, missing in selection.causes(selection.observed).items():
-            _refuse_gap(name, missing, table)
+        refuse_gaps(selection.causes(selection.observed), table)
     numbers = table.row_numbers if table.rows else np.arange(count)
     labels = table.numbers(FITTED_ROW) if FITTED_ROW in table else numbers * 1.0
     assembly = _Assembly(members, Builder(predicting=True), labels)
@@ -302,11 +301,10 @@ def _written_out(
 
 def _stated_priors(members: Sequence[Member]) -> dict[str, Prior]:
     """Each member has them all, with the names of its own curve's intercepts in full."""
-    each = [member.statement.priors for member in members]
-    given = {key: prior for priors in each for key, prior in priors.items()}
-    renamed = {
-        key for key in given if f"{key}_Intercept" in given and any(key not in x for x in each)
-    }
+    of_members = [member.statement.priors for member in members]
+    given = {key: prior for priors in of_members for key, prior in priors.items()}
+    short_names = (key for key in given if f"{key}_Intercept" in given)
+    renamed = {key for key in short_names if any(key not in priors for priors in of_members)}
     return {key: prior for key, prior in given.items() if key not in renamed}
 
 
@@ -334,15 +332,6 @@ def _notes_on_gaps(selection: Selection, members: Sequence[Member]) -> list[str]
 
 def _about(member: Member, note: str) -> Note:
     return Note(f"For {member.name}: {note}", topic_of(note))
-
-
-def _refuse_gap(name: str, missing: BoolArray, table: Table) -> None:
-    table.select([name])
-    row = table.row_numbers[missing.argmax()] if table.rows else 0
-    raise DataError(
-        f"{name!r} is missing in row {row} (counting from 0), and in {missing.sum()} of "
-        f"the {len(missing)} new rows in all. Fill them in, or leave those rows out."
-    )
 
 
 def _require_outcome(member: Member, members: Sequence[Member], table: Table) -> None:

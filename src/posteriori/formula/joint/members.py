@@ -13,15 +13,13 @@ from posteriori.formula.notation.algebra import ONE, Term
 from posteriori.formula.notation.functions import UNCERTAIN, arguments, check_calls, inside_factor
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.families import FAMILY_OPTIONS
-from posteriori.formula.outcomes.stated import COLUMN_OPTIONS
+from posteriori.formula.outcomes.stated import COLUMN_OPTIONS, WEIGHT_OPTIONS
 from posteriori.formula.parameters import Response
 from posteriori.formula.recipe import FormulaRecipe
 from posteriori.formula.statement import Statement, statement_of
 from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.kinds import TERMS
 
-# Options of rows, which hold for all outcomes
-_WEIGHTS = ("weights", "sampling_weights")
 # Each pair of outcomes may have a correlation, and each triple a term in the density.
 MOST_OUTCOMES = 30
 
@@ -158,7 +156,7 @@ class _Choices:
                     f"{option}= names no outcome in {key!r}. {suggest(key, self.names)}"
                 )
             return value.get(name)
-        is_about_one = option in COLUMN_OPTIONS and option not in _WEIGHTS
+        is_about_one = option in COLUMN_OPTIONS and option not in WEIGHT_OPTIONS
         if value is not None and is_about_one and len(self.main) > 1:
             raise ModelError(
                 f"Say which outcome this is for, as in {option}={{{self.main[0]!r}: {value!r}}}."
@@ -213,7 +211,8 @@ def _errors_of(written: Sequence[Written], calls: Sequence[Tree]) -> dict[Tree, 
 
 def _shared_weights(members: Sequence[Member]) -> dict[str, object]:
     """A row that counts twice for an outcome counts twice for its predictors."""
-    given = [{key: x for key, x in m.statement.given.items() if key in _WEIGHTS} for m in members]
+    options = (member.statement.given.items() for member in members)
+    given = [{key: text for key, text in own if key in WEIGHT_OPTIONS} for own in options]
     if any(own != given[0] for own in given):
         raise ModelError("With mi() or me(), all outcomes need the same weights. Give weights=.")
     if "sampling_weights" in given[0]:

@@ -15,6 +15,7 @@ from posteriori.arrays import BoolArray, IntArray
 from posteriori.distributions import MultivariateNormal, Normal
 from posteriori.errors import ModelError
 from posteriori.formula.joint.members import Member
+from posteriori.formula.outcomes.stated import WEIGHT_OPTIONS
 from posteriori.formula.priors.ties import Correlations, correlations_among
 from posteriori.graph import Operand, as_node
 from posteriori.graph.structure import take
@@ -47,7 +48,7 @@ def _obstacle(members: Sequence[Member]) -> str | None:
             return f"{member.name!r} is not gaussian"
         if predictors & set(statement.left.columns):
             return f"{member.name!r} is also a predictor"
-        if member.errors is not None or statement.given.keys() - {"weights", "sampling_weights"}:
+        if member.errors is not None or statement.given.keys() - WEIGHT_OPTIONS:
             return f"{member.name!r} has limits or known errors"
         if any(term.needs_main_formula for term in member.terms):
             return f"the errors of {member.name!r} are correlated across rows"

@@ -16,7 +16,7 @@ from posteriori.formula.nonlinear.search import NormalPriors, Problem, Solution,
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.families import INVERSE_LINKS
 from posteriori.formula.outcomes.parts import OutcomeParts
-from posteriori.formula.outcomes.stated import LOCATION
+from posteriori.formula.outcomes.stated import LOCATION, WEIGHT_OPTIONS
 from posteriori.formula.priors.defaults import WIDTH
 from posteriori.formula.priors.text import Prior
 from posteriori.formula.terms.coefficients import coefficient_parameters
@@ -62,9 +62,7 @@ class _CurveOnRows:
             for name, fixed in zip(curve.sides, self.designs, strict=True)
             for coefficient in coefficient_parameters(fixed.columns, parts.response(name))
         ]
-        stated = parts.priors.stated
-        keys = map(stated.keys_covering, self.coefficients)
-        self.stated = [stated.priors[covering[0]] if covering else None for covering in keys]
+        self.stated = list(map(parts.priors.stated.prior_of, self.coefficients))
         self.priors = NormalPriors(*np.reshape(list(map(_as_normal, self.stated)), (-1, 4)).T)
 
     def scales(self) -> dict[str, list[float]]:
@@ -114,7 +112,7 @@ class _CurveOnRows:
         parts, rows = self.parts, self.parts.rows
         outcome, trials = parts.outcome.values, parts.outcome.trials
         weights: FloatArray = np.ones(rows.count)
-        for option in parts.options.keys() & {"weights", "sampling_weights"}:
+        for option in parts.options.keys() & WEIGHT_OPTIONS:
             weights = rows.counts(parts.options[option])
             weights = weights if option == "weights" else weights / (weights.mean() or 1.0)
         if trials is not None:

@@ -114,8 +114,7 @@ class OutcomeParts:
 
     def stated_prior(self, name: str) -> Prior | None:
         """What `priors=` says of a further parameter such as sigma."""
-        keys = self.priors.stated.keys_covering(Parameter("family", self.response(name)))
-        return self.priors.stated.priors[keys[0]] if keys else None
+        return self.priors.stated.prior_of(Parameter("family", self.response(name)))
 
     def context(self, response: Response, scale: Scale) -> Context:
         """What the terms of the response's formula need."""

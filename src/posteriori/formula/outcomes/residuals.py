@@ -18,7 +18,7 @@ from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.syntax import Tree
 from posteriori.formula.outcomes.parts import OutcomeParts
-from posteriori.formula.outcomes.stated import LOCATION, StatedOutcome
+from posteriori.formula.outcomes.stated import LOCATION, WEIGHT_OPTIONS, StatedOutcome
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.correlations.base import CorrelationTerm
 from posteriori.graph import Operand
@@ -114,7 +114,7 @@ def correlation_term(parts: OutcomeParts) -> CorrelationTerm | None:
             f"Residuals have one correlation, but the formula has {term.text} and "
             f"{others[0].text}. Use arma() for ar() with ma(), and (1 | g) in place of cosy()."
         )
-    if parts.stated.given.keys() & {"weights", "sampling_weights"}:
+    if parts.stated.given.keys() & WEIGHT_OPTIONS:
         raise ModelError(
             f"Weights count a row several times, but {term.text} has one row for each time of a "
             "group. For rows of unequal precision, write sigma ~ offset(-0.5 * log(w)) or give se=."

@@ -14,8 +14,10 @@ from posteriori.formula.outcomes.choice import chosen_family
 from posteriori.formula.outcomes.families import Family
 from posteriori.formula.outcomes.reading import trials_of
 
+# The options that say how much a row counts
+WEIGHT_OPTIONS = ("weights", "sampling_weights")
 # The options that name a column, or an expression of columns
-COLUMN_OPTIONS = ("weights", "sampling_weights", "censored", "se")
+COLUMN_OPTIONS = (*WEIGHT_OPTIONS, "censored", "se")
 # Those of them that apply to new rows too, if these have their columns
 PREDICTION_OPTIONS = ("se",)
 # The bounds of trunc(), which new rows need. Only a left side gives these, and "censored_to".

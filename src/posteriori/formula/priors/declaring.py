@@ -76,9 +76,8 @@ class Priors:
                 f"column: I(x) is another name for x, and (0 + x | g) has no intercept."
             )
         self._parameters[name] = parameter
-        keys = self.stated.keys_covering(parameter)
-        self._used_keys.update(keys)
-        prior = self.stated.priors[keys[0]] if keys else None
+        self._used_keys.update(self.stated.keys_covering(parameter))
+        prior = self.stated.prior_of(parameter)
         if isinstance(prior, Shrinkage) and parameter.kind != "coefficient":
             raise ModelError(
                 f"{type(prior).__name__} is a prior for coefficients, and is not supported for "

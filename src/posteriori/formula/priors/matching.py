@@ -46,6 +46,11 @@ class StatedPriors:
         for key in priors:
             self._by_letters[_sorted_letters(key)].append(key)
 
+    def prior_of(self, parameter: Parameter) -> Prior | None:
+        """The stated prior that a parameter takes, if any."""
+        keys = self.keys_covering(parameter)
+        return self.priors[keys[0]] if keys else None
+
     def keys_covering(self, parameter: Parameter) -> list[str]:
         """The stated keys that cover a parameter. The first of them gives its prior."""
         if not self.priors:

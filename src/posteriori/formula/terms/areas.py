@@ -9,7 +9,7 @@ import numpy as np
 
 from posteriori.distributions import POSITIVE, Beta, Interval, Normal
 from posteriori.distributions.structured import Structure, StructuredNormal
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, listed
 from posteriori.formula.design.factors import grouping_name
 from posteriori.formula.design.matrix_labels import Matched, matched
 from posteriori.formula.design.memory import VariableOf
@@ -103,9 +103,8 @@ def _note_islands(name: str, areas: Matched, context: Context) -> None:
     if not neighbours.any():
         raise DataError(f"In the graph {name!r}, no area has a neighbour.")
     if islands := areas.labels.levels[neighbours == 0].tolist():
-        more = f" and {len(islands) - _LISTED:,} more" if len(islands) > _LISTED else ""
         context.note(
             f"Areas without a neighbour in {name} have independent effects: "
-            f"{', '.join(map(repr, islands[:_LISTED]))}{more}.",
+            f"{listed(map(repr, islands), _LISTED)}.",
             Topic.READING,
         )

@@ -21,7 +21,7 @@ class Context:
     """The rows, the model's priors, and the response with the scale of its values.
 
     `sigma` declares the outcome's noise, if that is one number in the units of the predictor.
-    Otherwise `pseudo_sd` stands in for it.
+    Otherwise `pseudo_sd` takes its place.
     """
 
     rows: Rows

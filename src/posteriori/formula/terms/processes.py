@@ -197,7 +197,7 @@ class _Length(NamedTuple):
     limits: tuple[float, float]
     key: str | None  # of a grown range in the memory; None if the range is stated
     is_held: bool = False  # whether the prior is cut to the range
-    is_graded: bool = False  # whether the basis is of graded waves, and not of sines
+    is_graded: bool = False  # whether the basis is a Fourier one with graded frequencies
 
 
 class _Process(NamedTuple):

@@ -20,8 +20,7 @@ def shrinkage_parameters(parameters: Iterable[Parameter], stated: StatedPriors) 
     of_response: dict[Response, dict[str, Shrinkage]] = defaultdict(dict)
     if any(isinstance(prior, Shrinkage) for prior in stated.priors.values()):
         for parameter in parameters:
-            keys = stated.keys_covering(parameter)
-            if keys and isinstance(prior := stated.priors[keys[0]], Shrinkage):
+            if isinstance(prior := stated.prior_of(parameter), Shrinkage):
                 of_response[parameter.response][repr(prior)] = prior
     return [
         Parameter("other", response, symbol=prior.reported + _suffix(number))

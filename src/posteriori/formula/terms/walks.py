@@ -187,8 +187,8 @@ class _Walk:
     def structure(self) -> Structure:
         from scipy.sparse import diags_array
 
-        count, roots = len(self.nodes), np.diff(self.nodes) ** -0.5
-        shocks = diags_array([-roots, roots], offsets=[0, 1], shape=(count - 1, count))
+        count, inverse_sds = len(self.nodes), np.diff(self.nodes) ** -0.5
+        shocks = diags_array([-inverse_sds, inverse_sds], offsets=[0, 1], shape=(count - 1, count))
         return Structure.from_precision(shocks.T @ shocks, np.ones((1, count)), self.name)
 
     def within(self, steps: FloatArray) -> Operand:

@@ -92,6 +92,14 @@ class CorrelationTerm(CalledTerm):
         is_kept[: planned.count] = np.isin(planned.row_numbers, fitted.row_numbers)
         return Cells(group, positions_within(group)).at(is_kept)
 
+    def can_place(self, rows: Rows) -> bool:
+        """Whether the times that the first rows settled give each of these rows a cell."""
+        try:
+            self.cells(rows)
+        except DataError:
+            return False
+        return True
+
     def distinct_cells(self, rows: Rows) -> Cells:
         """The cells of rows to fit, of which no two may be the same."""
         cells = self.cells(rows)

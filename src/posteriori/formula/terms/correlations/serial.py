@@ -79,11 +79,9 @@ class SerialTerm(CorrelationTerm):
         return steps
 
     def why_outgrown(self, rows: Rows) -> str | None:
-        try:
-            self.cells(rows)
-        except DataError:
-            return f"The times of {self.text} no longer lie on the steps of the first rows"
-        return None
+        if self.can_place(rows):
+            return None
+        return f"The times of {self.text} no longer lie on the steps of the first rows"
 
     def correlation(self, context: Context, cells: Cells) -> Correlation:
         rows, priors = context.rows, context.priors

@@ -80,11 +80,9 @@ class UnstructuredTerm(CorrelationTerm):
         return np.concatenate([self._positions(rows, levels) for rows in lots]).astype(float)
 
     def why_outgrown(self, rows: Rows) -> str | None:
-        try:
-            self.cells(rows)
-        except DataError:
-            return f"{self.text} has a time that the first rows lacked"
-        return None
+        if self.can_place(rows):
+            return None
+        return f"{self.text} has a time that the first rows lacked"
 
     def correlation(self, context: Context, cells: Cells) -> Correlation:
         priors, levels = context.priors, settled_levels(context.rows.memory, self._factor)
