@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import FloatArray, IntArray
 from posteriori.data import Table
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, OperandLike, Tensor, as_node, evaluate_draws, substitute
@@ -56,6 +56,15 @@ class Observation:
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.values.shape[: self.values.ndim - len(self.distribution.event_shape)]
+
+    def take(self, rows: IntArray) -> Observation:
+        """The rows at these positions along the first axis, with their weights."""
+        return replace(
+            self,
+            values=self.values[rows],
+            distribution=rows_of(self.distribution, rows, len(self.batch_shape), len(self.values)),
+            weights=None if self.weights is None else self.weights[rows],
+        )
 
     def log_likelihood(self) -> Any:
         return np.sum(self.weighted_terms())

@@ -21,7 +21,6 @@ from posteriori.graph import (
 from posteriori.graph.slicing import elements
 from posteriori.inference.recipes import has_sampling_weights
 from posteriori.model import Model, Observation
-from posteriori.model.model import rows_of
 from posteriori.posterior.criticism.own_effects import OwnEffects
 from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.prediction.elements import Elements, needs_little_room
@@ -103,9 +102,7 @@ class Points:
             return None
         if len(old.batch_shape) != 1:
             return replace(old, weights=weights.reshape(old.batch_shape))
-        distribution = rows_of(old.distribution, kept, 1, len(weights))
-        counts = None if np.all(weights[kept] == 1) else weights[kept]
-        return replace(old, values=old.values[kept], distribution=distribution, weights=counts)
+        return replace(old, weights=None if np.all(weights[kept] == 1) else weights).take(kept)
 
     def model_without(self, point: int) -> Model:
         """The model in which one observation of the point is left out."""

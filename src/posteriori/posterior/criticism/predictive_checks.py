@@ -18,7 +18,6 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of, has_sampling_weights
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
-from posteriori.model.model import rows_of
 from posteriori.posterior.criticism.ancestral import prior_draws
 from posteriori.posterior.criticism.findings import Findings
 from posteriori.posterior.criticism.kaplan_meier import (
@@ -174,22 +173,15 @@ def _as_simulated(observation: Observation, is_survey: bool) -> Observation:
             "against it."
         )
     if is_survey:
-        rows = np.flatnonzero(weights)
-        return replace(_of_rows(observation, rows), weights=weights[rows])
+        return observation.take(np.flatnonzero(weights))
     if weights.ndim != 1 or np.any(weights % 1) or weights.sum() > _MOST_COUNTED:
         raise ModelError(
             f"check() simulates each row as often as it counts, so the weights of "
             f"{observation.name!r} must be whole numbers, one per row, that sum to at most "
             f"{_MOST_COUNTED:,}. Check a fit without them."
         )
-    return _of_rows(observation, np.repeat(np.arange(len(weights)), weights.astype(int)))
-
-
-def _of_rows(observation: Observation, rows: IntArray) -> Observation:
-    distribution = rows_of(observation.distribution, rows, 1, len(observation.values))
-    return replace(
-        observation, values=observation.values[rows], distribution=distribution, weights=None
-    )
+    rows = np.repeat(np.arange(len(weights)), weights.astype(int))
+    return replace(observation, weights=None).take(rows)
 
 
 def _representative(observation: Observation) -> IntArray | slice:

@@ -14,10 +14,11 @@ from posteriori.errors import ModelError
 from posteriori.graph import Node, evaluate_draws, is_symbolic, symbols_in
 from posteriori.inference.fit import Fit
 from posteriori.model import Model
-from posteriori.model.model import given_draws
+from posteriori.model.model import drawn_in_turn
 from posteriori.plots.learning import Curves
 from posteriori.plots.smoothing import bandwidth, centres, density, quantiles, smoothed
 from posteriori.posterior.prediction.parameters import parameter
+from posteriori.reductions.analysis.dependence import with_ancestors
 
 # Points along a curve; also the most whole numbers that get a bar each
 _CELLS = 240
@@ -75,21 +76,15 @@ def _stated_prior(model: Model, node: Node, element: int) -> Distribution | None
 
 def _prior_draws(model: Model, node: Node, element: int) -> np.ndarray | None:
     """The element under draws from the priors, if they can be drawn from."""
-    needed = set(symbols_in([node]))
-    for unknown in reversed(model.unknowns):
-        if unknown.symbol in needed:
-            needed |= symbols_in(unknown.prior.leaves())
+    needed = with_ancestors(model, symbols_in([node]))
     count = min(_PRIOR_DRAWS, _MOST_PRIOR_NUMBERS // max(sum(x.size for x in needed), 1))
     if model.factors or not needed or count < _FEWEST_PRIOR_DRAWS:
         return None
-    rng, values = np.random.default_rng(0), dict[Node, np.ndarray]()
-    for unknown in (unknown for unknown in model.unknowns if unknown.symbol in needed):
-        axes = unknown.symbol.ndim - len(unknown.prior.event_shape)
-        try:
-            given = given_draws(unknown.prior, values, axes)
-            values[unknown.symbol] = given.draw(rng, (count, *unknown.symbol.shape[:axes]))
-        except ModelError:
-            return None
+    unknowns = (unknown for unknown in model.unknowns if unknown.symbol in needed)
+    try:
+        values = drawn_in_turn(unknowns, count, np.random.default_rng(0))
+    except ModelError:
+        return None
     draws = evaluate_draws([node], values)[0].reshape(count, -1)[:, element]
     return draws if np.isfinite(draws).all() else None
 

@@ -13,7 +13,6 @@ from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Observation
-from posteriori.model.model import rows_of
 from posteriori.plots.outcomes import CURVES, CensoredReplicas, Replicas
 from posteriori.posterior.criticism.kaplan_meier import (
     CensoredValues,
@@ -81,9 +80,7 @@ def _some_rows(observed: Observation) -> Observation:
     totals = np.cumsum(np.ones(count) if weights is None else weights)
     size = int(np.clip(round(totals[-1]), min(count, _CHECKED_ROWS), _CHECKED_ROWS))
     places = (np.arange(size) + default_rng(0).random(size)) * totals[-1] / size
-    rows = totals.searchsorted(places)
-    distribution = rows_of(observed.distribution, rows, 1, count)
-    return replace(observed, values=observed.values[rows], distribution=distribution, weights=None)
+    return replace(observed, weights=None).take(totals.searchsorted(places))
 
 
 def _simulated(fit: Fit, observed: Observation) -> FloatArray:

@@ -16,7 +16,6 @@ from posteriori.graph import Node
 from posteriori.graph.indexing import at
 from posteriori.inference.fit import Fit
 from posteriori.model import FunctionRecipe
-from posteriori.model.model import rows_of
 from posteriori.posterior.marginals.meaning import About
 from posteriori.posterior.prediction.answers import columns, rows
 from posteriori.posterior.prediction.answers.question import Question, RowChoice
@@ -90,12 +89,4 @@ class SeriesScenarios(Scenarios):
 
 
 def _rows_of(target: Target, chosen: IntArray) -> Target:
-    if isinstance(target, Node):
-        return at(target, chosen)
-    count, axes = len(target.values), len(target.batch_shape)
-    return replace(
-        target,
-        values=target.values[chosen],
-        distribution=rows_of(target.distribution, chosen, axes, count),
-        weights=None if target.weights is None else target.weights[chosen],
-    )
+    return at(target, chosen) if isinstance(target, Node) else target.take(chosen)
