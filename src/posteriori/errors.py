@@ -57,6 +57,10 @@ class ModelError(InputError):
     """The model or a setting cannot be used. The message names the part and a remedy."""
 
 
+class ForeignFile(DataError):
+    """A file that should hold a saved fit or belief was not written by posteriori."""
+
+
 class Outgrown(DataError):
     """Rows lie outside a range or a set of labels that the first rows settled."""
 
@@ -97,3 +101,10 @@ def listed(names: "Iterable[str]", most: int = 8) -> str:
     if len(others) > most:
         others, last = others[:most], f"{len(others) + 1 - most} more"
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a label cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
-from posteriori.errors import DataError
+from posteriori.errors import DataError, ForeignFile
 
 FORMAT_VERSION = 3
 
@@ -169,7 +169,7 @@ def _verified_content(file: io.BufferedReader, path: object) -> memoryview:
     is_zip = b"PK".startswith(start[:2])
     begins_with_header = _HEADER_NAME.encode().startswith(start[_MEMBER_HEADER_BYTES:])
     if not (is_zip and begins_with_header):
-        raise DataError(f"'{path}' is not a file that posteriori saved.")
+        raise ForeignFile(f"'{path}' is not a file that posteriori saved.")
     file.seek(0)
     content = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
     if file.readinto(content) < len(content) or not _has_right_checksum(content):

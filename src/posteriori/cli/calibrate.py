@@ -218,7 +218,7 @@ def _scores_text(result: dict[str, Any]) -> str:
         columns[f"temperature {result['temperature']:.4g}"] = result["scaled"]
     lines = [f"{result['rows']:,} rows".ljust(18) + "".join(f"{name:>20}" for name in columns)]
     for key, name in _MEASURES.items():
-        lines.append(f"{name:18}" + "".join(f"{each[key]:20.4f}" for each in columns.values()))
+        lines.append(f"{name:18}" + "".join(f"{scores[key]:20.4f}" for scores in columns.values()))
     return "\n".join(lines)
 
 

@@ -10,7 +10,7 @@ from posteriori.spreadsheets import write_csv
 
 def require_writable(targets: Mapping[str, str | None], inputs: Iterable[str]) -> None:
     """Refuse, before any work is done, a path that has no folder or would replace an input."""
-    taken = {_identity(each): "an input" for each in inputs if each != "-"}
+    taken = {_identity(path): "an input" for path in inputs if path != "-"}
     for option, path in targets.items():
         if path is None:
             continue

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from posteriori.errors import printable
+
 if TYPE_CHECKING:
     from posteriori.posterior.marginals.marginal import Marginal
     from posteriori.posterior.posterior import Posterior
@@ -17,21 +19,18 @@ if TYPE_CHECKING:
 DONE, FAILED, BAD_INPUT, UNRELIABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
 
-def printable(text: str) -> str:
-    """The text with control characters spelled out, so that a label cannot steer the terminal."""
-    if text.replace("\n", "").isprintable():
-        return text
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def show(text: str) -> None:
     """Print a result."""
-    print(printable(text))
+    print(_printable_lines(text))
 
 
 def tell(text: str) -> None:
     """Print a message that is no part of the result."""
-    print(printable(text), file=sys.stderr)
+    print(_printable_lines(text), file=sys.stderr)
 
 
 def show_json(value: object) -> None:

@@ -75,7 +75,7 @@ def predict(
         (part.name, _categories(posterior, part, var), _figures(part, level))
         for part in map(predicted, batches)
     ]
-    (name, categories, _), figures = parts[0], np.concatenate([each[2] for each in parts])
+    (name, categories, _), figures = parts[0], np.concatenate([part[2] for part in parts])
     width = max(len(categories), 1)
     reasons = why_missing(dict(zip(_FIGURES, figures.T, strict=True)))
     if notes:  # every row keeps its line, so that an export lines up with the input
@@ -100,7 +100,7 @@ def predict(
         listed = zip(*(keys | numbers).values(), strict=True)
         verdict = {"ok": posterior.ok, "problems": posterior.problems}
         about = {"outcome": name, "noise": not expected, "level": level, "rows": table.rows}
-        predictions = [dict(zip(keys | numbers, each, strict=True)) for each in listed]
+        predictions = [dict(zip(keys | numbers, row, strict=True)) for row in listed]
         output.show_json(verdict | about | {"predictions": predictions})
     else:
         what = f"{'Expected' if expected else 'Predicted'} {name}, with {100 * level:g}% intervals"

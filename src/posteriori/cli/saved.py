@@ -9,7 +9,7 @@ import typer
 from posteriori.cli import files, options, output
 from posteriori.cli.fit import whatever_the_verdict
 from posteriori.cli.results import Wanted
-from posteriori.errors import DataError, ModelError, UnreliableWarning
+from posteriori.errors import DataError, ForeignFile, ModelError, UnreliableWarning
 
 if TYPE_CHECKING:
     from posteriori.posterior.posterior import Posterior
@@ -40,9 +40,7 @@ def load_fit(path: str) -> "Posterior":
 
     try:
         found = load(path)
-    except DataError as error:
-        if "not a file that posteriori saved" not in str(error):
-            raise
+    except ForeignFile as error:
         raise DataError(f"{error} Name a fit that `posteriori fit --save` wrote.") from None
     if not isinstance(found, Posterior):
         raise DataError(f"'{path}' holds a conjugate belief, and no fit. Use po.load in Python.")
@@ -130,7 +128,7 @@ def compare(
     recipes = {path: formula_of(fits[path].model) for path in found.names}
     formulas = {path: recipe.text if recipe else "" for path, recipe in recipes.items()}
     header = ["file", "formula", *found.columns]
-    figures = zip(*(each.tolist() for each in found.columns.values()), strict=True)
+    figures = zip(*(column.tolist() for column in found.columns.values()), strict=True)
     rows = [[*model, *numbers] for model, numbers in zip(formulas.items(), figures, strict=True)]
     ok = found.ok and not failed
     if as_json:

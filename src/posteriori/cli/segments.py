@@ -110,7 +110,7 @@ def _wanted_by_label(wanted: Wanted, labels: Iterable[str], source: str) -> dict
     found, names = {}, set()
     for label in labels:
         # A label can name no other folder, and no file that differs from another only by case.
-        name = "".join(each if each.isalnum() else quote(each, safe="") for each in label)
+        name = "".join(char if char.isalnum() else quote(char, safe="") for char in label)
         while (name := name.replace(".", "%2E")).casefold() in names:
             name += "_"
         names.add(name.casefold())

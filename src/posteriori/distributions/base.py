@@ -269,7 +269,7 @@ class Distribution:
         return self.quantile(rng.random(self.batch_shape if shape is None else shape))
 
     def spread(self, value: Operand) -> Tensor:
-        """A figure of each member, repeated to the batch shape."""
+        """A statistic of each member, repeated to the batch shape."""
         return expand(value, self.batch_shape)
 
     def _lacks(self, method: str) -> ModelError:

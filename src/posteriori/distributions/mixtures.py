@@ -176,16 +176,17 @@ class Mixture(Distribution):
         return self.components.map_rows(pick).draw(rng, shape)
 
     def average(
-        self, figure: Callable[[Distribution, Callable[[Tensor], Tensor]], Tensor]
+        self, statistic: Callable[[Distribution, Callable[[Tensor], Tensor]], Tensor]
     ) -> Tensor:
-        """The weighted mean of `figure(component, align)`; `align` readies a batch-shaped value."""
+        """The weighted mean of `statistic(member, align)`; `align` readies a batch-shaped value."""
         event = tuple(range(-len(self.event_shape), 0))
         if not self._listed:
             axis = -1 - len(event)
-            values = figure(self.components, lambda value: np.expand_dims(value, axis))
+            values = statistic(self.components, lambda value: np.expand_dims(value, axis))
             return np.sum(np.expand_dims(self.weights, event) * values, axis=axis)
         total = sum(
-            np.expand_dims(component(self.weights, position), event) * figure(member, lambda v: v)
+            np.expand_dims(component(self.weights, position), event)
+            * statistic(member, lambda v: v)
             for position, member in enumerate(self.members)
         )
         return expand(total, self.batch_shape + self.event_shape)

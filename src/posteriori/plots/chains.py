@@ -19,7 +19,6 @@ from posteriori.plots.chart import (
 )
 
 _CHAIN_COLOURS = palette.SERIES[:4]
-_DIVERGENT = "#c62828"
 _RANK_BINS = 20  # in each chain's histogram of ranks
 _MOST_POINTS = 2000  # about, in a trace or a scatter; more only make the file larger
 
@@ -45,7 +44,7 @@ def traces_and_ranks(draws: Mapping[str, np.ndarray], divergent: np.ndarray | No
 
 
 def _divergences(x: np.ndarray, y: np.ndarray) -> Dots:
-    return Dots(x, y, _DIVERGENT, shape="cross", label="divergence")
+    return Dots(x, y, palette.ALARM, shape="cross", label="divergence")
 
 
 def rank_shares(draws: np.ndarray) -> np.ndarray:

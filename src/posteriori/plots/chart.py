@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posteriori.errors import printable
 from posteriori.plots import palette
 
 WIDTH = 9.0
@@ -257,7 +258,7 @@ def named(names: Sequence[object]) -> list[tuple[float, str]]:
 
 def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     """A user's label as typed, on one line, and with its middle left out if it is long."""
-    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+    shown = printable(str(text))
     half = longest // 2
     return shown if len(shown) <= longest + 1 else f"{shown[:half]}…{shown[-half:]}"
 

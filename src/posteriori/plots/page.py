@@ -25,7 +25,7 @@ li {{ margin: .3rem 0 }}
 code {{ font: .92em ui-monospace, monospace; white-space: pre-wrap }}
 .verdict {{ margin: 1.4rem 0; padding: .3rem 1.1rem; border-left: 5px solid }}
 .passed {{ background: #ecf8f6; border-color: {palette.POSTERIOR} }}
-.failed {{ background: #fdeeee; border-color: #c62828 }}
+.failed {{ background: #fdeeee; border-color: {palette.ALARM} }}
 .warning {{ background: #fff6e5; border-color: {palette.LIKELIHOOD} }}
 .verdict p {{ margin: .6rem 0 }}
 .aside {{ color: #57606a; font-size: .92rem; margin: .3rem 0 .8rem }}

@@ -3,6 +3,7 @@
 PRIOR = "#3b6fd4"  # blue
 LIKELIHOOD = "#e8871e"  # orange, also for observed data
 POSTERIOR = "#12968a"  # teal
+ALARM = "#c62828"  # red, for divergences and failed checks
 
 INK = "#22272e"  # text and axes
 GUIDE = "#8b949e"  # reference lines and their bands
@@ -11,7 +12,7 @@ GRID = "#e6e8eb"
 BAND_OPACITY = 0.22
 
 # For subgroups or categories, in turn
-SERIES = (POSTERIOR, LIKELIHOOD, PRIOR, "#a2569b", "#c62828", "#57606a", "#8c6d1f", "#56b4e9")
+SERIES = (POSTERIOR, LIKELIHOOD, PRIOR, "#a2569b", ALARM, "#57606a", "#8c6d1f", "#56b4e9")
 
 
 def series(place: int, count: int) -> str:

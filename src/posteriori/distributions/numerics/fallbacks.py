@@ -163,11 +163,11 @@ def expectation(d: Family, function: Callable[[FloatArray], Tensor]) -> Tensor:
         return (weights * values).sum(0) + np.where(diverging, ends * np.inf, 0.0).sum(0)
 
 
-def moment(d: Family, figure: Callable[[Family], Tensor]) -> Tensor:
+def moment(d: Family, statistic: Callable[[Family], Tensor]) -> Tensor:
     """The `mean` or the `variance` of each member of a batch."""
     if is_symbolic(d.leaves()):
         raise NoFormula(f"The moments of {d!r} have no formula that unknowns can enter.")
-    return interpolated(d, figure)
+    return interpolated(d, statistic)
 
 
 def mean(d: Family) -> Tensor:

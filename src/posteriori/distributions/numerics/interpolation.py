@@ -1,7 +1,7 @@
-"""A costly figure of a long batch, from its values on a grid of the few parameters that vary.
+"""A costly statistic of a long batch, from its values on a grid of the few parameters that vary.
 
 A prediction asks for the mean of millions of distributions that differ in one or two numbers. The
-figure is a Chebyshev series in those, which is used only once it has been seen to converge.
+statistic is a Chebyshev series in those, which is used only once it has been seen to converge.
 """
 
 from collections.abc import Callable
@@ -21,21 +21,21 @@ _BLOCK = 4096  # members summed at a time, which bounds the memory
 _WIDEST_RATIO = 100  # of positive values in a plain series, beyond which the small lose digits
 
 
-def interpolated(d: Family, figure: Callable[[Family], Tensor]) -> Tensor:
-    """`figure(d)`, to ten digits, for a figure that is one number for each member of the batch."""
+def interpolated(d: Family, statistic: Callable[[Family], Tensor]) -> Tensor:
+    """`statistic(d)`, to ten digits. It must be one number for each member of the batch."""
     size, event_axes = int(np.prod(d.batch_shape)), list[int]()
     d.map_rows(lambda leaf, axes: event_axes.append(axes))
     if size < _LEAST_SAVING * (_CHECKED + _POINTS[0]) or any(event_axes):
-        return figure(d)
+        return statistic(d)
     leaves = [np.asarray(leaf, dtype=float) for leaf in d.leaves()]
     if not all(np.isfinite(x).all() or x.size == 1 for x in leaves):
-        return figure(d)
+        return statistic(d)
     axes = {k: _Axis(x, d.batch_shape) for k, x in enumerate(leaves) if x.min() < x.max()}
 
     def exact(values: list[np.ndarray]) -> np.ndarray:
         given = dict(zip(axes, values, strict=True))
         chosen = (given.get(k, x.flat[0]) for k, x in enumerate(leaves))
-        return np.asarray(figure(d.map(lambda _: np.asarray(next(chosen)))))
+        return np.asarray(statistic(d.map(lambda _: np.asarray(next(chosen)))))
 
     if not axes:
         return np.full(d.batch_shape, exact([]))
@@ -54,7 +54,7 @@ def interpolated(d: Family, figure: Callable[[Family], Tensor]) -> Tensor:
                 break
             if series := _series(table, nodes, [x.unit[some] for x in axes.values()], known):
                 return series([axis.unit for axis in axes.values()]).reshape(d.batch_shape)
-    return figure(d)
+    return statistic(d)
 
 
 class _Axis:

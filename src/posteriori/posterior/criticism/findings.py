@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posteriori.errors import ModelError
-from posteriori.posterior.marginals.display import aligned, printable
+from posteriori.errors import ModelError, printable
+from posteriori.posterior.marginals.display import aligned
 
 if TYPE_CHECKING:
     import pandas as pd

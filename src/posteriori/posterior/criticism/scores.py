@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.data import Table
-from posteriori.errors import ModelError, UnreliableWarning
+from posteriori.errors import ModelError, UnreliableWarning, printable
 from posteriori.inference.fit import Fit
 from posteriori.posterior.criticism.findings import as_lines
 from posteriori.posterior.criticism.outcomes import row_numbers
 from posteriori.posterior.criticism.pointwise import Points
-from posteriori.posterior.marginals.display import printable
 
 if TYPE_CHECKING:
     import pandas as pd

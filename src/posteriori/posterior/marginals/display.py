@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.errors import printable
 from posteriori.posterior.marginals.moments import REASONS, why_missing
 from posteriori.posterior.marginals.quantity import Quantity
 
@@ -120,10 +121,3 @@ def aligned(cells: Sequence[Sequence[str]]) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     )
-
-
-def printable(name: str) -> str:
-    """Labels come from files, and must not steer the terminal."""
-    if name.isprintable():
-        return name
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)

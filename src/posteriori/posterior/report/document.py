@@ -11,7 +11,7 @@ import numpy as np
 
 from posteriori import storage
 from posteriori.blas import one_blas_thread
-from posteriori.errors import DataError, ModelError
+from posteriori.errors import DataError, ModelError, printable
 from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
@@ -19,7 +19,6 @@ from posteriori.model import Observation
 from posteriori.notes import Topic, notes_about
 from posteriori.plots.page import Html, bullets, document, folded, picture, table, tag
 from posteriori.posterior.criticism.outcomes import censoring, is_seen_in_part
-from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.marginals.moments import why_missing
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.one_outcome import each_outcome

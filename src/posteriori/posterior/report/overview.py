@@ -6,11 +6,12 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from posteriori.errors import printable
 from posteriori.inference.checks.priors.conflicts import remarks_on
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.notes import Topic, notes_about
-from posteriori.posterior.marginals.display import as_frame, format_table, printable, table_cells
+from posteriori.posterior.marginals.display import as_frame, format_table, table_cells
 from posteriori.posterior.marginals.quantity import statistics_of
 from posteriori.posterior.prediction.parameters import parameters
 
@@ -57,8 +58,9 @@ def as_text(fit: Fit) -> str:
 def as_html(fit: Fit) -> str:
     """The same for a notebook, which styles the table."""
     from posteriori.plots.page import notebook_cell, tag
+    from posteriori.plots.palette import ALARM
 
-    heading = tag("strong", _heading(fit), style="" if fit.ok else "color:#c62828")
+    heading = tag("strong", _heading(fit), style="" if fit.ok else f"color:{ALARM}")
     about = [*fit.problems, *remarks_on(fit), *description(fit), *data_warnings(fit)]
     return notebook_cell([heading, *map(printable, about)], table_cells(parameters(fit)))
 

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.errors import ModelError, suggest
+from posteriori.errors import ModelError, printable, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
-from posteriori.posterior.marginals.display import printable
 from posteriori.posterior.prediction import one_outcome
 from posteriori.posterior.prediction.parameters import parameter
 from posteriori.posterior.prediction.pooling import shrinkage_of

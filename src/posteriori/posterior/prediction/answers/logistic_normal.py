@@ -48,7 +48,7 @@ def grid_for(sd: float, curve: Curve = "logistic") -> Grid:
 
 
 class LogisticNormal(Distribution):
-    """A stand-in that has only a mean, so that blocks of it are made as those of an outcome are."""
+    """A distribution with only a mean, which lets `ObservedBlocks` evaluate it block by block."""
 
     settings = ("grid",)
 
