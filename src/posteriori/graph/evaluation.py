@@ -12,16 +12,28 @@ from posteriori.graph.external import called
 from posteriori.graph.matrices import factor_arrays, solve_arrays
 from posteriori.graph.node import Node, OperandLike, as_node
 from posteriori.graph.primitives import PRIMITIVES
-from posteriori.graph.traverse import topological
+from posteriori.graph.traverse import symbols_in, topological
 
 # Draws are evaluated in blocks that keep the widest intermediate near this many numbers.
 BLOCK_NUMBERS = 1 << 20
+# Arbitrary values are taken from here, which suits real, positive and probability parameters.
+ARBITRARY_RANGE = (0.2, 0.8)
 
 
 def evaluate(outputs: Sequence[OperandLike], values: Mapping[Node, ArrayLike]) -> list[np.ndarray]:
     """The outputs, given a value for each symbol."""
     one_draw = {node: np.asarray(value, dtype=float)[None] for node, value in values.items()}
     return [result[0] for result in evaluate_draws(outputs, one_draw)]
+
+
+def at_arbitrary_point(outputs: Sequence[OperandLike]) -> list[np.ndarray]:
+    """The outputs at random values of their symbols, the same in every run.
+
+    Elements that are equal there, or zero, are likely to be so everywhere.
+    """
+    rng = np.random.default_rng(0)
+    symbols = sorted(symbols_in(outputs), key=lambda node: node.value)
+    return evaluate(outputs, {node: rng.uniform(*ARBITRARY_RANGE, node.shape) for node in symbols})
 
 
 def evaluate_draws(

@@ -7,7 +7,8 @@ from posteriori.data import encode
 from posteriori.distributions import ICAR, Distribution, MultivariateNormal, Per
 from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import DataError, ModelError, RowNumber
-from posteriori.graph import Node, Shape, Tensor, evaluate, symbols_in
+from posteriori.graph import Node, Shape, Tensor
+from posteriori.graph.evaluation import at_arbitrary_point
 from posteriori.graph.indexing import at
 from posteriori.graph.labels import labels_of, with_labels
 from posteriori.model.columns import Column, Memory
@@ -110,9 +111,7 @@ def _kind_of_argument(leaf: Tensor, labels: Labels, rows: int) -> str:
 def _first_of_each_label(name: str, leaf: Tensor, labels: Labels, codes: np.ndarray) -> Tensor:
     first = np.full(len(labels), -1)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
-    rng = np.random.default_rng(0)
-    symbols = sorted(symbols_in([leaf]), key=lambda node: node.value)
-    (values,) = evaluate([leaf], {node: rng.uniform(0.2, 0.8, node.shape) for node in symbols})
+    (values,) = at_arbitrary_point([leaf])
     same = np.isclose(values, values[first[codes]], rtol=1e-12, atol=0, equal_nan=True)
     if not same.all():
         row = np.argwhere(~same)[0, 0]

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posteriori.arrays import IntArray
-from posteriori.graph import Node, evaluate, symbols_in
+from posteriori.graph import Node
 from posteriori.graph.by_row import RowCall, RowFunction
+from posteriori.graph.evaluation import at_arbitrary_point
 from posteriori.odes.equations import Equations
 from posteriori.odes.tableaus import START_TIME, TABLE_ROWS, TIME
 
@@ -119,9 +120,6 @@ def by_trajectory(inputs: Sequence[Node], rows: int) -> tuple[IntArray, int]:
     """
     varying = [node for node in inputs[START_TIME:] if node.size > 1]
     wanted = [inputs[TIME], *varying]
-    symbols = sorted(symbols_in(wanted), key=lambda node: node.value)
-    rng = np.random.default_rng(0)
-    point = {node: rng.uniform(0.2, 0.8, node.shape) for node in symbols}
-    keys = np.array([np.broadcast_to(values, rows) for values in evaluate(wanted, point)])
+    keys = np.array([np.broadcast_to(values, rows) for values in at_arbitrary_point(wanted)])
     order = np.lexsort(keys)
     return order, 1 + int(np.diff(keys[1:, order]).any(0).sum())

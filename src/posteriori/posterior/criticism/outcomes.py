@@ -8,6 +8,7 @@ from posteriori.distributions.regression.followed import Followed, true_values
 from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.errors import ModelError
 from posteriori.graph import evaluate
+from posteriori.graph.evaluation import ARBITRARY_RANGE
 from posteriori.inference.recipes import formula_of, joint_formula_of
 from posteriori.model import FunctionRecipe, Model, Observation
 from posteriori.posterior.criticism.pointwise import Points
@@ -178,7 +179,7 @@ def _moves_other_rows(model: Model, position: int, table: Table, name: str) -> b
 def _parameters(model: Model, position: int) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     point = {
-        unknown.symbol: rng.uniform(0.2, 0.8, unknown.symbol.shape)
+        unknown.symbol: rng.uniform(*ARBITRARY_RANGE, unknown.symbol.shape)
         * (not unknown.prior.support.discrete)
         for unknown in model.unknowns
     }

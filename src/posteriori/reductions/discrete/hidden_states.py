@@ -8,7 +8,8 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions.markov import MarkovChain
 from posteriori.errors import ModelError, listed
-from posteriori.graph import Node, Operand, as_node, evaluate, scan, symbols_in
+from posteriori.graph import Node, Operand, as_node, scan
+from posteriori.graph.evaluation import at_arbitrary_point
 from posteriori.graph.special import detach
 from posteriori.graph.structure import take
 from posteriori.methods.threads import Workers
@@ -60,10 +61,7 @@ def sum_out_states(parts: SplitModel) -> Reduction | None:
 
 def _possible_moves_and_starts(chain: MarkovChain) -> tuple[BoolArray, BoolArray]:
     """Which moves and which first states have a probability other than 0 at a random point."""
-    leaves, rng = [chain.transition, chain.start], np.random.default_rng(0)
-    symbols = sorted(symbols_in(leaves), key=lambda node: node.value)
-    point = {node: rng.uniform(0.2, 0.8, node.shape) for node in symbols}
-    transition, start = evaluate(leaves, point)
+    transition, start = at_arbitrary_point([chain.transition, chain.start])
     return transition != 0, start != 0
 
 
