@@ -1,16 +1,22 @@
 """The table: named columns, whatever they came from."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.data.columns import Column, Copy, Joined, Subset, in_zone
+from posteriori.data.indexes import index_of, require_same_order
 from posteriori.data.zones import Zone
 from posteriori.errors import DataError, suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Table:
@@ -26,7 +32,9 @@ class Table:
         notes: Sequence[str] = (),
         row_numbers: np.ndarray | None = None,
         file: str | None = None,
+        index: pd.Index | None = None,
     ) -> None:
+        self._index = index  # of the frame, or the Series, that just these rows were read from
         self.file = file  # the name of the one that just these rows were read from
         self._columns = columns
         self._notes = tuple(notes)
@@ -99,7 +107,7 @@ class Table:
         """The zone of each column of dates. This reads every column."""
         return {name: zone for name in self.names if (zone := self.zone(name)) is not None}
 
-    def in_zones(self, zones: Mapping[str, Zone]) -> "Table":
+    def in_zones(self, zones: Mapping[str, Zone]) -> Table:
         """The table as more rows of one with these `zones`, in which its dates are then read."""
         if not zones:
             return self
@@ -115,7 +123,7 @@ class Table:
         missing = self._find(name).get("missing")
         return np.any(missing, axis=tuple(range(1, missing.ndim))) if missing.ndim > 1 else missing
 
-    def take(self, rows: ArrayLike | slice) -> "Table":
+    def take(self, rows: ArrayLike | slice) -> Table:
         """The rows given by positions, a mask or a slice. Single values stay as they are."""
         if self.rows is None:
             lengths = [f"{n!r} has {c.length}" for n, c in self._columns.items() if c.length]
@@ -142,25 +150,36 @@ class Table:
         }
         return Table(columns, self._notes, numbers)
 
-    def select(self, names: Iterable[str]) -> "Table":
+    def select(self, names: Iterable[str]) -> Table:
         """The named columns, under the names as given here."""
-        return Table({name: self._find(name) for name in names}, self._notes, self._row_numbers)
+        columns = {name: self._find(name) for name in names}
+        return Table(columns, self._notes, self._row_numbers, index=self._index)
 
-    def read_from(self, file: str | None) -> "Table":
+    def require_row_order(self, what: str, values: object) -> None:
+        """Refuse a pandas Series whose index has these rows in another order."""
+        if (index := index_of(values)) is None:
+            return
+        import pandas as pd
+
+        own = pd.RangeIndex(self.rows or 0) if self.file and self._index is None else self._index
+        if own is not None:
+            require_same_order(what, index, "the data", own)
+
+    def read_from(self, file: str | None) -> Table:
         """The table with the name of its file."""
-        return Table(self._columns, self._notes, self._row_numbers, file)
+        return Table(self._columns, self._notes, self._row_numbers, file, self._index)
 
-    def numbered_from(self, first: int) -> "Table":
+    def numbered_from(self, first: int) -> Table:
         """The table as a batch of a longer one, in which its first row has this number."""
         columns = {name: column.numbered_from(first) for name, column in self._columns.items()}
         return Table(columns, self._notes, self.row_numbers + first)
 
-    def copied(self, labelled: Container[str]) -> "Table":
+    def copied(self, labelled: Container[str]) -> Table:
         """These rows without their source. Only the `labelled` columns keep their spelling."""
         columns: dict[str, Column] = {k: Copy(x, k in labelled) for k, x in self._columns.items()}
         return Table(columns, row_numbers=self.row_numbers)
 
-    def followed_by(self, later: "Table") -> "Table":
+    def followed_by(self, later: Table) -> Table:
         """As `concatenate`, for two batches of one table, whose rows keep their numbers."""
         numbers = np.concatenate([self.row_numbers, later.row_numbers])
         return Table(concatenate(self, later)._columns, row_numbers=numbers)

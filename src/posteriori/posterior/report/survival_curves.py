@@ -15,6 +15,7 @@ from posteriori.plots.chart import Chart, label
 from posteriori.plots.survival import Observed, Survival, survival_curves
 from posteriori.posterior.criticism.kaplan_meier import CensoredValues, intervals_of, turnbull
 from posteriori.posterior.marginals.meaning import Scale
+from posteriori.posterior.prediction.answers.episodes import are_first_episodes
 from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.answers.scales import scale_of
 from posteriori.posterior.prediction.answers.scenarios import Question
@@ -106,8 +107,14 @@ def _as_times(values: FloatArray, scale: Scale) -> FloatArray:
 
 
 def _sample(data: FittedRows, column: str | None) -> IntArray:
-    """All the rows, or of a long table some from each label, spread over their times."""
-    rows = np.flatnonzero(data.weights)
+    """Each subject's first row; of a long table some from each label, spread over their times."""
+    is_first = are_first_episodes(data.outcome)
+    if is_first is None:
+        is_first = np.ones(len(data.weights), bool)
+    elif column is not None:  # a label that no subject starts with still gets its curve
+        codes = encode(data.table.labels(column))[1]
+        is_first = is_first | (~np.isin(codes, codes[is_first]) & (codes.max() < _MOST_CURVES))
+    rows = np.flatnonzero(data.weights * is_first)
     if len(rows) <= _AVERAGED_ROWS:
         return rows
     rows = rows[np.argsort(data.values[rows, 0], kind="stable")]

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori.arrays import FloatArray
+from posteriori.arrays import BoolArray, FloatArray
 from posteriori.data import Table, encode, read_table
 from posteriori.errors import DataError, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.posterior.prediction import imputations, populations
-from posteriori.posterior.prediction.answers import columns, groups, rows, scales
+from posteriori.posterior.prediction.answers import columns, episodes, groups, rows, scales
 from posteriori.posterior.prediction.populations import Kinds
 
 
@@ -49,6 +49,9 @@ class RowChoice:
         if question.data is None:
             table, used, own = rows.fitted_rows(self.fit, question.var)
             self._require_kept_columns(table)
+            self.fit.table.require_row_order("weights=", question.weights)
+            if (is_first := self._first_episodes(len(used))) is not None:
+                used, own = used[is_first], None if own is None else own[is_first]
         else:
             table = read_table(question.data)
             if table.rows == 0:
@@ -63,6 +66,10 @@ class RowChoice:
             factors = {name: rows.stated_weights(table, question.weights, used)}
         weights = np.prod([np.ones(len(used)), *factors.values()], 0)
         return rows.in_subgroups(chosen, weights, question.by_columns), tuple(factors)
+
+    def _first_episodes(self, count: int) -> BoolArray | None:
+        observed = self.fit.model.observations[0]
+        return episodes.are_first_episodes(observed) if observed.batch_shape == (count,) else None
 
     def _require_kept_columns(self, table: Table) -> None:
         weights = self.question.weights
