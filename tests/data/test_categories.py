@@ -23,10 +23,11 @@ RATINGS = pd.DataFrame({"y": pd.Categorical(WORDS, SCALE, ordered=True)})
         WORDS,
         pd.Categorical(WORDS),
         pd.Categorical(WORDS, list(dict.fromkeys(WORDS))),
+        pd.Categorical(WORDS, list(dict.fromkeys(WORDS)))[::-1],
         pl.Series(WORDS, dtype=pl.Categorical),
         pa.array(WORDS).dictionary_encode(),
     ],
-    ids=["text", "sorted", "as_they_appear", "polars", "arrow"],
+    ids=["text", "sorted", "as_they_appear", "then_reversed", "polars", "arrow"],
 )
 def test_an_order_that_nobody_chose_is_not_taken_for_an_ordinal_outcome(column):
     with pytest.raises(DataError, match="order of the labels of 'y' is not known") as caught:
@@ -38,11 +39,10 @@ def test_an_order_that_nobody_chose_is_not_taken_for_an_ordinal_outcome(column):
     "column",
     [
         RATINGS["y"],
-        pd.Categorical(WORDS, SCALE),
         pl.Series(WORDS, dtype=pl.Enum(SCALE)),
         pa.DictionaryArray.from_arrays(CODES, SCALE, ordered=True),
     ],
-    ids=["ordered", "listed", "polars", "arrow"],
+    ids=["ordered", "polars", "arrow"],
 )
 def test_a_chosen_order_survives_taking_copying_and_joining(column):
     table = read_table({"y": column})

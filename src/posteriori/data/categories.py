@@ -10,7 +10,7 @@ import numpy as np
 from posteriori.arrays import IntArray
 from posteriori.data.arrays import read_objects
 from posteriori.data.cells import DECLARED
-from posteriori.data.labels import encode, factorize
+from posteriori.data.labels import factorize
 from posteriori.data.reading import Fault, Reading, label_array, labels_of
 from posteriori.data.zones import NO_ZONE
 
@@ -32,9 +32,8 @@ def read_categories(categories: Sequence[object], codes: IntArray, order: Order)
         row = int(absent.argmin()) if absent.size else 0
         cell = texts[codes[row]] if absent.size else None
         numbers = Fault(row, cell, "which is a category, not a number.")
-    ordered = order == "ordered" or (order == "listed" and _were_arranged(levels, codes))
     declared = None if order == "arbitrary" else levels
-    return Reading(texts[codes], absent, numbers, labels, declared, ordered=ordered)
+    return Reading(texts[codes], absent, numbers, labels, declared, ordered=order == "ordered")
 
 
 def _distinct_levels(categories: Sequence[object], codes: IntArray) -> tuple[np.ndarray, IntArray]:
@@ -51,16 +50,3 @@ def _distinct_levels(categories: Sequence[object], codes: IntArray) -> tuple[np.
         renumbered[np.flatnonzero(is_level)] = positions
         codes = renumbered[codes]
     return labels_of(label_array(distinct)), codes
-
-
-def _were_arranged(levels: np.ndarray, codes: IntArray) -> bool:
-    """Whether somebody chose the sequence. Libraries sort levels, or list them as they appear."""
-    used = np.zeros(len(levels) + 1, bool)
-    used[codes] = True
-    # A level that is added later comes last, after those that were sorted.
-    last_used = np.flatnonzero(used[:-1]).max(initial=-1)
-    if (np.diff(encode(levels[: last_used + 1])[1]) > 0).all():
-        return False
-    ranks = (np.cumsum(used) - 1)[codes[codes >= 0]]
-    highest_so_far = np.maximum.accumulate(ranks)
-    return bool((np.diff(highest_so_far, prepend=-1) > 1).any())

@@ -38,7 +38,9 @@ def pandas_table(frame: pd.DataFrame) -> Table:
             return _read_pandas(frame.iloc[:, i].array)
         return _read_pandas(frame.index.get_level_values(indexes[i - len(names)]).array)
 
-    return Table(named_columns(list(map(str, names + indexes)), len(frame), read))
+    return Table(
+        named_columns(list(map(str, names + indexes)), len(frame), read), index=frame.index
+    )
 
 
 def polars_table(frame: pl.DataFrame) -> Table:

@@ -7,12 +7,19 @@ import numpy as np
 
 from posteriori.data.columns import Column, Source
 from posteriori.data.frames import library_of, read_value
+from posteriori.data.indexes import index_of, require_same_order
 from posteriori.data.table import Table
 
 
 def read_mapping(values: Mapping[str, object]) -> Table:
     """A column for each value. Their lengths may differ."""
-    return Table({str(name): _column(str(name), value) for name, value in values.items()})
+    indexes = {name: x for name, value in values.items() if (x := index_of(value)) is not None}
+    first_of_length: dict[int, str] = {}
+    for name, index in indexes.items():
+        first = first_of_length.setdefault(len(index), name)
+        require_same_order(repr(name), index, repr(first), indexes[first])
+    columns = {str(name): _column(str(name), value) for name, value in values.items()}
+    return Table(columns, index=next(iter(indexes.values()), None))
 
 
 def _column(name: str, value: object) -> Column:

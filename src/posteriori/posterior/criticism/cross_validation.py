@@ -198,6 +198,7 @@ def _keys(
         title, count = "rows", max((x[1] for x in rows.values()), default=0)
         codes = np.arange(count)
     else:
+        fit.table.require_row_order("time=" if ordered else "by=", column)
         is_named = isinstance(column, str)
         unnamed = "the given times" if ordered else "the given groups"
         title = column if isinstance(column, str) else unnamed

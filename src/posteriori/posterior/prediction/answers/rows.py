@@ -97,6 +97,7 @@ def fitted_rows(fit: Fit, var: str | None) -> tuple[Table, IntArray, FloatArray 
 
 def stated_weights(table: Table, weights: str | ArrayLike, used: IntArray) -> FloatArray:
     """The option `weights=` in the `used` rows of a table, checked."""
+    table.require_row_order("weights=", weights)
     count = table.rows or 1
     name = weights if isinstance(weights, str) else "weights"
     values = (table if isinstance(weights, str) else read_table({name: weights})).numbers(name)
