@@ -38,6 +38,7 @@ class Kind(Enum):
     SOLVER_ERROR = auto()  # of a differential equation
     MISJUDGED_SCALE = auto()  # of the loss of a quantile regression
     MISJUDGED_DEFAULTS = auto()  # a default prior pulls an estimate that the data settle
+    MISAPPLIED_WEIGHTS = auto()  # sampling weights cannot act beside these group effects
     LOADED = auto()  # a saved file holds only the message
 
 

@@ -15,6 +15,7 @@ from posteriori.inference.checks.priors.defaults import check_default_priors
 from posteriori.inference.checks.proposals import check_proposals
 from posteriori.inference.checks.propriety import check_propriety
 from posteriori.inference.checks.quadrature import check_quadrature
+from posteriori.inference.checks.sampling_weights import check_sampling_weights
 from posteriori.inference.checks.solver import check_solver
 from posteriori.inference.checks.tails import check_tails
 from posteriori.inference.checks.undefined import check_undefined
@@ -49,6 +50,7 @@ CHECKS: dict[str, Check] = {
     "modes": check_modes,
     "mode weights": check_mode_weights,
     "tails": check_tails,
+    "sampling weights": check_sampling_weights,
 }
 
 # With these, the draws cover a part of the posterior, whose integral is not the evidence.

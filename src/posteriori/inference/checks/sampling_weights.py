@@ -1,0 +1,112 @@
+"""The check that sampling weights do their work beside group effects.
+
+They weigh rows, while each group's effect counts once. So a weight that a whole group shares does
+not reach the coefficients, and weights below 1 in small groups distort the sds.
+"""
+
+import numpy as np
+
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.graph import as_node, evaluate_draws, symbols_in
+from posteriori.inference.checks.priors.probes import some_draws
+from posteriori.inference.plan.plan import Plan
+from posteriori.inference.problems import Kind, Verdict, failed, skipped
+from posteriori.inference.recipes import formula_of, has_sampling_weights
+from posteriori.inference.solution import Solution
+
+# The factor by which the weights may inflate the variance within groups: 12% in its sd
+_LARGEST_INFLATION = 1.25
+# In standard errors. With 10 coefficients, chance passes this in one fit of 200.
+_LARGEST_Z = 3.5
+# In standard errors of the coefficient, a shift that changes no conclusion
+_HARMLESS_SHIFT = 0.5
+# Draws whose mean stands for an effect's posterior mean
+_DRAWS = 200
+
+_REMEDY = (
+    "Fit one row for each group, with its weight and no group term. Or fit without weights, add "
+    "the columns that decide them as predictors, and pass weights= to means and effect."
+)
+
+
+def check_sampling_weights(plan: Plan, solution: Solution) -> Verdict:
+    """Each group term of the main formula is judged by itself."""
+    formula = formula_of(plan.model)
+    if formula is None or not has_sampling_weights(plan.model):
+        return skipped("the model has no sampling weights")
+    if plan.table is None or plan.covers_one_mode or plan.first_draw:
+        return skipped("the weights are those of another fit")
+    from posteriori.formula.design.factors import groups
+    from posteriori.formula.design.rows import Rows
+
+    weights, table = plan.model.observations[0].weights, formula.fitted
+    if weights is None or table is None or table.rows != len(weights) or not weights.any():
+        return skipped("no outcome has been weighed")
+    rows, counts = Rows(table, len(weights), dict(formula.memory)), weights > 0
+    messages = []
+    for term in formula.statement.settled_sides(formula.memory)[""].groups:
+        labels, codes = groups(term.grouping, rows)
+        present, codes = np.unique(codes[counts], return_inverse=True)
+        if _inflates_noise(weights[counts], codes):
+            messages.append(
+                f"The groups of {labels.name!r} have too few rows for such unequal sampling "
+                f"weights, which distort the sds. {_REMEDY}"
+            )
+            continue
+        columns = formula.design_of(table).matrix[counts]
+        effects = _mean_effects(plan, solution, labels.name)
+        by_group = _group_means(np.column_stack([weights[counts], columns]), codes)
+        if any(_shifts_coefficients(x[present], by_group[:, 1:], by_group[:, 0]) for x in effects):
+            messages.append(
+                f"The groups of {labels.name!r} that have large sampling weights differ from the "
+                "others. Their effects absorb that, so the coefficients are about the sample, and "
+                f"not the population. {_REMEDY}"
+            )
+    return failed(Kind.MISAPPLIED_WEIGHTS, *dict.fromkeys(messages))
+
+
+def _inflates_noise(weights: FloatArray, codes: IntArray) -> bool:
+    """A group's weighted sum of squares has the mean σ² (Σw - Σw² / Σw), not σ² (Σw - 1)."""
+    totals = np.bincount(codes, weights)
+    expected = np.sum(totals - np.bincount(codes, weights**2) / totals)
+    assumed = np.sum(totals - 1)
+    is_rounding = np.isclose(expected, assumed, atol=1e-9 * len(weights))
+    return bool(expected > _LARGEST_INFLATION * assumed and not is_rounding)
+
+
+def _group_means(columns: FloatArray, codes: IntArray) -> FloatArray:
+    sums = np.column_stack([np.bincount(codes, column) for column in columns.T])
+    return sums / np.bincount(codes)[:, None]
+
+
+def _mean_effects(plan: Plan, solution: Solution, grouping: str) -> list[FloatArray]:
+    """The posterior mean of each intercept and slope that the grouping has in the main formula."""
+    formula = formula_of(plan.model)
+    assert formula is not None
+    nodes = [
+        as_node(plan.model.recorded[name])
+        for name, about in formula.outline.parameters.items()
+        if about.kind == "effects" and about.grouping == grouping and name in plan.model.recorded
+        if about.response.family_parameter is None
+    ]
+    draws = some_draws(plan, solution, set(symbols_in(nodes)))
+    few = {symbol: values[:: len(values) // _DRAWS + 1] for symbol, values in draws.items()}
+    return [values.mean(0) for values in evaluate_draws(nodes, few)]
+
+
+def _shifts_coefficients(effects: FloatArray, columns: FloatArray, weights: FloatArray) -> bool:
+    """Whether regressions of the effects with and without weights differ beyond chance.
+
+    That is the test of DuMouchel and Duncan (1983), for each coefficient, with robust errors.
+    """
+    columns = np.column_stack([np.ones(len(effects)), columns - columns.mean(0)])
+    sizes = np.abs(columns).max(0)
+    columns = columns[:, sizes > 0] / sizes[sizes > 0]
+    plain = np.linalg.pinv(columns)
+    weighted = np.linalg.pinv(columns * np.sqrt(weights)[:, None]) * np.sqrt(weights)
+    residuals = effects - columns @ (plain @ effects)
+    shifts = np.abs((weighted - plain) @ residuals)
+    shift_errors = np.sqrt((weighted - plain) ** 2 @ residuals**2)
+    own_errors = np.sqrt(plain**2 @ residuals**2)
+    is_clear = shifts > _LARGEST_Z * shift_errors
+    return bool(np.any(is_clear & (shifts > _HARMLESS_SHIFT * own_errors)))
