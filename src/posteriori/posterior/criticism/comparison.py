@@ -20,6 +20,7 @@ from posteriori.posterior.criticism.outcomes import (
     row_numbers,
 )
 from posteriori.posterior.criticism.pointwise import Points
+from posteriori.posterior.criticism.same_rows import require_paired_rows
 from posteriori.posterior.criticism.scores import Score
 from posteriori.posterior.criticism.stacking import Comparison, stacking_weights
 
@@ -40,6 +41,8 @@ def compare(*models: object, **named: object) -> Comparison:
     for name, score in scores.items():
         _require_same_rows(first, reference, name, score)
     pointwise, notes, outcomes_differ = _on_one_scale(scores)
+    for name in list(scores)[1:]:
+        require_paired_rows(first, reference, name, scores[name])
     elpd = {name: float(reference.weights @ values) for name, values in pointwise.items()}
     names = sorted(elpd, key=lambda name: -np.nan_to_num(elpd[name], nan=-np.inf))
     best = names[0]
