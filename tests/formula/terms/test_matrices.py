@@ -218,3 +218,12 @@ def test_a_matrix_without_labels_is_refused_where_text_and_numbers_sort_apart(pr
     rows = ROWS.assign(id=[f"{prefix}{label}" for label in ROWS["id"]])
     with pytest.raises(DataError, match=f"'{prefix}10' of 'id' sorts before '{prefix}2'"):
         model_of(RELATED, rows, matrices={"A": A})
+
+
+def test_rows_without_labels_have_different_members():
+    rng = np.random.default_rng(0)
+    rows = {"a": rng.integers(6, size=60), "b": rng.integers(6, size=60), "y": rng.random(60)}
+    priors = {"Intercept": 0, "sd": 2, "sigma": po.HalfNormal(1)}
+    post = po.fit("y ~ (1 | mm(a, b))", rows, family="lognormal", priors=priors, seed=1)
+    average = post.predict({"x": [0]}, groups="average").draws[..., 0]
+    assert_allclose(np.log(average), (2**2 / 2 + post["sigma"].draws ** 2) / 2, rtol=1e-6)

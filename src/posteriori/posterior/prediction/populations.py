@@ -20,6 +20,7 @@ from posteriori.graph import Node, Tensor, as_node, evaluate, substitute, symbol
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import Labels, Model, Observation, Unknown
+from posteriori.model.labels import Members
 from posteriori.model.model import with_values
 from posteriori.model.row_labels import is_of_rows
 from posteriori.posterior.prediction.averaging import population_average
@@ -116,12 +117,25 @@ def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Kinds) -> Model
     levels = {name: encode(data.labels(name)[usable])[0].tolist() for name in absent}
     models = []
     for end in (0, -1):
-        filled = with_columns(new, {name: levels[name][end] for name in absent})
+        labels = {name: levels[name][end] for name in absent}
+        filled = with_columns(new, labels | _different_members(fitted, kinds, levels, end))
         models.append(fitted.recipe.build_for_prediction(filled))
     first, last = (_parameters_with_equal_effects(model, kinds) for model in models)
     if not np.allclose(first, last, equal_nan=True):
         new.select(absent)  # raises the usual error for a missing column
     return models[0]
+
+
+def _different_members(
+    fitted: Model, kinds: Kinds, levels: Mapping[str, list[object]], end: int
+) -> dict[str, object]:
+    """A label for each absent column of mm(a, b). One label in both would be a single member."""
+    chosen: dict[str, object] = {}
+    for grouping, effects in groupings(fitted).items():
+        if grouping in kinds and isinstance(labels := first_labels(effects[0].symbol), Members):
+            absent = [name for name in columns_of_grouping(fitted, grouping) if name in levels]
+            chosen |= zip(absent, list(labels)[:: -1 if end else 1], strict=False)
+    return chosen
 
 
 def with_columns(table: Table, columns: Mapping[str, object]) -> Table:
