@@ -43,6 +43,9 @@ _MOST_SUMMED = 30
 # density of its own size, so further out rounding would give 0, a better fit than the true one.
 _LEAST_LOG_MASS = -1e12
 
+# Of E[X²]. A smaller variance would lose too many digits as a difference, and is integrated.
+_LEAST_VARIANCE_SHARE = 1e-4
+
 # The distributions with density x · p(x)/mean, less 1 for counts. Their tails give partial means.
 _SIZE_BIASED: dict[type, Callable[[Any], Distribution]] = {
     Exponential: lambda d: Gamma.unchecked(shape=np.array(2.0), rate=d.rate),
@@ -187,9 +190,7 @@ class Truncated(Distribution):
     def mean(self) -> Tensor:
         d = self.distribution
         if type(d) in _SIZE_BIASED:
-            step = int(d.support.discrete)
-            low, high = (None if bound is None else bound - step for bound in (self.low, self.high))
-            biased = Truncated.unchecked(distribution=_SIZE_BIASED[type(d)](d), low=low, high=high)
+            biased = self._size_biased()
             with np.errstate(all="ignore"):
                 log_share = biased._log_between(biased._start, biased._end) - self.log_mass
             return self.spread(d.mean * np.exp(log_share))
@@ -200,6 +201,34 @@ class Truncated(Distribution):
             for bound in (self._start, self._end)
         )
         return self.spread(d.mean + d.sd**2 * (first - last))
+
+    @property
+    def variance(self) -> Tensor:
+        d = self.distribution
+        if (type(d) in _SIZE_BIASED or isinstance(d, Normal)) and not is_symbolic(self.leaves()):
+            with np.errstate(all="ignore"):
+                mean, mean_square = self._two_moments()
+                variance = mean_square - mean**2
+            if np.all(variance > _LEAST_VARIANCE_SHARE * mean_square):
+                return self.spread(variance)
+        return plain(fallbacks.moment(self, fallbacks.variance))
+
+    def _two_moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and the mean square; for a normal, of the distance from its own mean."""
+        d, mean = self.distribution, self.mean
+        if not isinstance(d, Normal):
+            return mean, mean * (self._size_biased().mean + self.support.discrete)
+        at_bounds = 0.0
+        for sign, bound in ((1, self._start), (-1, self._end)):
+            if bound is not None:
+                term = (bound - d.mean) * np.exp(d.log_density(bound) - self.log_mass)
+                at_bounds = at_bounds + sign * np.where(np.isfinite(bound), term, 0.0)
+        return mean - d.mean, d.sd**2 * (1 + at_bounds)
+
+    def _size_biased(self) -> "Truncated":
+        d, step = self.distribution, int(self.support.discrete)
+        low, high = (None if bound is None else bound - step for bound in (self.low, self.high))
+        return Truncated.unchecked(distribution=_SIZE_BIASED[type(d)](d), low=low, high=high)
 
 
 class Censored(Distribution):
