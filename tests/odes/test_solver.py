@@ -273,3 +273,14 @@ def test_a_state_that_only_rounding_keeps_from_zero_does_not_stall_the_solver():
         return speed, 0.7 - 2.3 * place - speed, speed - smoothed
 
     assert_allclose(po.ode(spring, [1, 0, 0], 2000.0), [0.7 / 2.3, 0, 0], atol=1e-6)
+
+
+def test_looking_up_a_forcing_by_the_day_is_refused_with_a_way_that_works():
+    rain = np.array([1.0, 5, 2])
+    with pytest.raises(po.ModelError, match=r"np\.interp\(np\.floor\(t\)"):
+        po.ode(lambda t, y: rain[np.floor(t).astype(int)], 0.0, [1, 2.5])
+
+    def derivative(t, y):
+        return np.interp(np.floor(t), range(3), rain) + ((t > 1) & (t < 2)).astype(int)
+
+    assert_allclose(po.ode(derivative, 0.0, [1, 2.5]), [1, 8], rtol=1e-5)

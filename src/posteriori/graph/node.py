@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, final
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.errors import ModelError
@@ -130,6 +130,18 @@ class Node:
     def reshape(self, *shape: int | Sequence[int]) -> Node:
         return numpy_api.FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
+    def astype(self, dtype: DTypeLike) -> Node:
+        """Every value is a float, so only tests can stand for whole numbers."""
+        kind = np.dtype(dtype).kind
+        if kind == "b":
+            return self != 0
+        if kind == "f" or _is_test(self):
+            return self
+        raise ModelError(
+            "An unknown, or the time in po.ode, cannot become an integer that picks from an array. "
+            "Round with np.floor(t), and for u[t] write np.interp(np.floor(t), range(len(u)), u)."
+        )
+
     def __getitem__(self, key: object) -> Node:
         if (hidden := placeholder_in(key)) is not None:
             return hidden.look_up(self, key)
@@ -185,6 +197,15 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.value if self.op == 'symbol' else self.op} of shape {self.shape}>"
+
+
+def _is_test(node: Node) -> bool:
+    """Whether all values are 0 or 1, as those of comparisons joined by & and | are."""
+    if node.op == "where":
+        return all(map(_is_test, node.args[1:]))
+    if node.op == "constant":
+        return bool(np.isin(node.value, (0, 1)).all())
+    return node.op in ("less", "less_equal", "equal", "not_equal")
 
 
 # What the mathematics is written for: a graph expression, or the numbers that it stands for.

@@ -113,9 +113,9 @@ def _in_columns(estimates: Estimates, level: float) -> Panel:
     return panel
 
 
-def curve(name: str, x: Any, quantiles: np.ndarray, level: float) -> Chart:
-    """The median and its bands against x, or against the row."""
-    axis = Axis("row" if x is None else label(getattr(x, "name", None) or ""))
+def curve(name: str, x: Any, quantiles: np.ndarray, level: float, unnamed: str = "x") -> Chart:
+    """The median and its bands against x, or against the row. `unnamed` labels a plain array."""
+    axis = Axis("row" if x is None else label(getattr(x, "name", None) or unnamed))
     x = np.arange(quantiles.shape[1]) if x is None else np.asarray(x)
     if x.dtype.kind == "O" and all(hasattr(value, "year") for value in x):
         local = [when.replace(tzinfo=None) if isinstance(when, datetime) else when for when in x]

@@ -85,9 +85,12 @@ class Marginal(Quantity):
             raise ModelError(f"x needs {size} values, one per element, not {np.size(x)}.")
         can_name_elements = self.axes or size <= intervals.MOST_NAMED
         if x is not None or not can_name_elements:
-            return as_figure(intervals.curve(self.name, x, ends, level))
+            is_own_axis = self.labels == np.asarray(x).tolist()
+            unnamed = (self._only_axis if is_own_axis else None) or "x"
+            return as_figure(intervals.curve(self.name, x, ends, level, unnamed))
         names = self.scalar_names() if self.shape else []
-        labels = [name.removeprefix(f"{self.name}[").removesuffix("]") for name in names]
+        prefix = f"{self.name}["
+        labels = [name[len(prefix) : -1] if name.startswith(prefix) else name for name in names]
         return as_figure(intervals.intervals([intervals.Estimates(self.name, labels, ends)], level))
 
     def summary(self, level: float = 0.95, diagnostics: bool | None = None) -> pd.DataFrame:

@@ -37,6 +37,8 @@ from posteriori.posterior.marginals.thinned import Thinned
 Axes: TypeAlias = tuple[Labels | list[Any] | None, ...]
 
 _CHAIN_AND_DRAW = (0, 1)
+# The name of post[["a", "b"]], whose elements go by the names of their parameters
+JOINED = "post"
 _STATISTICS = ("mean", "sd", "lower", "median", "upper")
 # Each diagnostic, with its value for a closed form, which has no Monte Carlo error.
 _DIAGNOSTICS = {"rhat": np.nan, "ess_bulk": np.nan, "ess_tail": np.nan, "mcse_mean": 0.0}
@@ -206,8 +208,16 @@ class Quantity:
         renamed.name = name
         return renamed
 
+    @property
+    def _only_axis(self) -> str | None:
+        """What the labels of a vector are of, if that is known."""
+        axis = self._axes[0] if self._axes and len(self._axes) == 1 else None
+        return axis.name if isinstance(axis, Labels) else None
+
     def scalar_names(self) -> list[str]:
         """The name of each element, as in `summary`."""
+        if self.name == JOINED and self._only_axis == "parameter":
+            return list(map(str, self.labels or ()))
         return scalar_names(self.name, self.shape, self._axes)
 
     def statistics(self, level: float = 0.95, diagnostics: bool = True) -> dict[str, FloatArray]:

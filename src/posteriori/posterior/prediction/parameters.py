@@ -12,6 +12,7 @@ from posteriori.inference.fit import Fit
 from posteriori.model import Labels
 from posteriori.posterior.marginals.algebra import traced
 from posteriori.posterior.marginals.marginal import Marginal
+from posteriori.posterior.marginals.quantity import JOINED
 from posteriori.posterior.prediction.predictive import marginal_of
 
 # A marginal keeps its draws and moments, so each is made once, and lives as long as its fit.
@@ -52,4 +53,4 @@ def joined_parameters(fit: Fit, names: Sequence[str]) -> Marginal:
         flat = [with_labels(node.reshape(-1), [None]) for node in nodes]
         return with_labels(as_node(np.concatenate(flat)), [labels])
 
-    return traced(Marginal, "post", joined, parts)
+    return traced(Marginal, JOINED, joined, parts)
