@@ -31,7 +31,7 @@ from posteriori.posterior.criticism.outcomes import is_seen_in_part
 from posteriori.posterior.criticism.pointwise import count_of, observed, thinned
 from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.one_outcome import as_simulated
-from posteriori.posterior.prediction.predictive import simulate
+from posteriori.posterior.prediction.targets import simulate
 from posteriori.reductions.reduction import Values
 
 # Each takes data sets along the first axis, and gives a number for each.

@@ -28,7 +28,7 @@ from posteriori.posterior.criticism.ancestral import prior_draws
 from posteriori.posterior.criticism.findings import Findings, require_count
 from posteriori.posterior.criticism.outcomes import is_seen_in_part, uses_other_outcomes
 from posteriori.posterior.criticism.pointwise import count_of, thinned
-from posteriori.posterior.prediction.predictive import simulate
+from posteriori.posterior.prediction.targets import simulate
 from posteriori.progress import progress_bar
 from posteriori.reductions.reduction import Values
 

@@ -20,8 +20,9 @@ from posteriori.posterior.criticism.scores import HeldFit
 from posteriori.posterior.marginals.marginal import Marginal
 from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.marginals.tails import Tails
-from posteriori.posterior.prediction import predictive, several
+from posteriori.posterior.prediction import several
 from posteriori.posterior.prediction.answers.scales import scale_of
+from posteriori.posterior.prediction.targets import outcome
 
 # A smaller weight is the optimiser's rounding, and counts as 0.
 _LEAST_WEIGHT = 1e-6
@@ -114,7 +115,7 @@ def _unlogged(
     name: str, fit: Fit, part: Marginal, var: str | None, noise: bool
 ) -> tuple[str, Stream]:
     """The name and the draws of the column that a model's outcome was computed from."""
-    target, stream = predictive.outcome(fit.model, var), part.as_stream()
+    target, stream = outcome(fit.model, var), part.as_stream()
     columns = frozenset().union(*(x.columns for x in fit.model.observations))
     scale = scale_of(fit, target, var)
     if scale.measure == "mean" and part.name in columns:

@@ -29,7 +29,7 @@ from posteriori.posterior.files.fingerprint import fingerprint, first_difference
 from posteriori.posterior.files.migration import migrated
 from posteriori.posterior.files.outline import NEEDS_FUNCTION, model_from
 from posteriori.posterior.files.row_traces import without_names
-from posteriori.posterior.prediction.predictive import require_room
+from posteriori.posterior.marginals.streaming import require_room
 from posteriori.reductions.conjugacy import Exact
 from posteriori.reductions.conjugacy.block import Mismatch
 

@@ -18,7 +18,8 @@ from posteriori.plots.regression import Points
 from posteriori.posterior.criticism.outcomes import censoring, table_rows
 from posteriori.posterior.prediction.answers.rows import fitted_rows
 from posteriori.posterior.prediction.answers.scales import trials_of
-from posteriori.posterior.prediction.predictive import classes_of, outcome, predict
+from posteriori.posterior.prediction.predictive import classes_of, predict
+from posteriori.posterior.prediction.targets import outcome
 from posteriori.posterior.report.grids import Grid, smoothed_columns
 from posteriori.posterior.report.plot_data import thinned
 

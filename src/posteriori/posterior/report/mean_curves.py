@@ -16,12 +16,8 @@ from posteriori.posterior.prediction.answers import columns
 from posteriori.posterior.prediction.answers.means import means
 from posteriori.posterior.prediction.answers.rows import WeightedRows, evenly_by_weight
 from posteriori.posterior.prediction.answers.scenarios import Scenarios
-from posteriori.posterior.prediction.predictive import (
-    draws_for,
-    expected_blocks,
-    leaves_of,
-    shape_of,
-)
+from posteriori.posterior.prediction.predictive import draws_for
+from posteriori.posterior.prediction.targets import expected_blocks, leaves_of, shape_of
 from posteriori.posterior.report.grids import Grid, crossed, is_time
 from posteriori.posterior.report.plot_data import DRAWS, thinned
 

@@ -22,7 +22,8 @@ from posteriori.posterior.criticism.kaplan_meier import (
 )
 from posteriori.posterior.criticism.outcomes import is_seen_in_part
 from posteriori.posterior.marginals.streaming import Stream
-from posteriori.posterior.prediction.predictive import STREAMED_NUMBERS, ObservedBlocks, classes_of
+from posteriori.posterior.prediction.predictive import classes_of
+from posteriori.posterior.prediction.targets import STREAMED_NUMBERS, ObservedBlocks
 from posteriori.reductions.deferred import some_draws
 
 # Draws behind a plot, which are all that a picture can show

@@ -15,7 +15,8 @@ from posteriori.model.model import given_draws
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers.rows import evenly_by_weight
 from posteriori.posterior.prediction.answers.scenarios import Scenarios
-from posteriori.posterior.prediction.predictive import ObservedBlocks, draws_for, outcome
+from posteriori.posterior.prediction.predictive import draws_for
+from posteriori.posterior.prediction.targets import ObservedBlocks, outcome
 from posteriori.posterior.report.data_points import FittedRows
 from posteriori.posterior.report.grids import Grid, crossed, is_time
 from posteriori.posterior.report.mean_curves import is_straight

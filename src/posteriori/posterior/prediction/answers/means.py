@@ -24,7 +24,7 @@ from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
 from posteriori.posterior.prediction.answers.series import scenarios_for
 from posteriori.posterior.prediction.one_outcome import about
-from posteriori.posterior.prediction.predictive import shape_of
+from posteriori.posterior.prediction.targets import shape_of
 
 # Values of one column. Each takes a prediction of all the rows.
 MOST_VALUES = 200

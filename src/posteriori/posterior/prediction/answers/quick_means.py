@@ -25,7 +25,7 @@ from posteriori.posterior.prediction.answers.logistic_normal import (
     grid_for,
 )
 from posteriori.posterior.prediction.averaging import NormalPredictor, normal_predictor
-from posteriori.posterior.prediction.predictive import Target
+from posteriori.posterior.prediction.targets import Target
 
 # The largest value that an expression takes in the draws.
 Largest: TypeAlias = Callable[[Node], float]

@@ -19,7 +19,8 @@ from posteriori.inference.recipes import formula_of
 from posteriori.model import Labels, Model
 from posteriori.posterior.marginals.meaning import Logarithm, Scale
 from posteriori.posterior.marginals.quantity import Axes
-from posteriori.posterior.prediction.predictive import Target, classes_of, shape_of
+from posteriori.posterior.prediction.predictive import classes_of
+from posteriori.posterior.prediction.targets import Target, shape_of
 
 if TYPE_CHECKING:
     from posteriori.formula import FormulaRecipe

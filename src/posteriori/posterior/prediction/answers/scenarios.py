@@ -31,15 +31,12 @@ from posteriori.posterior.prediction.answers.quick_means import Largest, QuickMe
 from posteriori.posterior.prediction.answers.rows import WeightedRows
 from posteriori.posterior.prediction.identity import fit_of
 from posteriori.posterior.prediction.predictive import (
-    Target,
     draws_for,
     has_infinite_mean,
-    leaves_of,
     marginal_of,
-    outcome,
-    shape_of,
     tails_of_target,
 )
+from posteriori.posterior.prediction.targets import Target, leaves_of, outcome, shape_of
 
 # An average in each subgroup and class: an expression in the fitted unknowns, or its draws, last.
 Average: TypeAlias = Node | FloatArray

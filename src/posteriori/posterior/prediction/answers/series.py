@@ -20,7 +20,7 @@ from posteriori.posterior.marginals.meaning import About
 from posteriori.posterior.prediction.answers import columns, rows
 from posteriori.posterior.prediction.answers.question import Question, RowChoice
 from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
-from posteriori.posterior.prediction.predictive import Target
+from posteriori.posterior.prediction.targets import Target
 
 
 def scenarios_for(fit: Fit, question: Question, first: object) -> Scenarios:

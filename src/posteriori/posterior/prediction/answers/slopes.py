@@ -15,7 +15,7 @@ from posteriori.inference.recipes import formula_of
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.scenarios import Average, Scenario, Scenarios
-from posteriori.posterior.prediction.predictive import expected_blocks, leaves_of, shape_of
+from posteriori.posterior.prediction.targets import expected_blocks, leaves_of, shape_of
 
 # The step of a central difference, as a share of the column's spread.
 _RELATIVE_STEP = 1e-5

@@ -20,7 +20,7 @@ from posteriori.graph.structure import positions_of, take
 from posteriori.inference.fit import Fit
 from posteriori.methods.threads import Workers
 from posteriori.posterior.prediction.element_rules import broadcast_from
-from posteriori.posterior.prediction.predictive import (
+from posteriori.posterior.prediction.targets import (
     STREAMED_NUMBERS,
     Target,
     expected_blocks,

@@ -27,7 +27,7 @@ from posteriori.posterior.prediction.answers import means
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.question import Question
 from posteriori.posterior.prediction.answers.scenarios import Scenario, Scenarios
-from posteriori.posterior.prediction.predictive import outcome
+from posteriori.posterior.prediction.targets import outcome
 
 # The share of each subgroup that outlives a time, shaped (subgroup, 1, draw).
 _Curve: TypeAlias = Callable[[float], FloatArray]

@@ -29,11 +29,11 @@ from posteriori.posterior.prediction.answers.groups import sampled_groupings
 from posteriori.posterior.prediction.answers.sums import linear_sums, streamed_sums
 from posteriori.posterior.prediction.averaging import normal_predictor
 from posteriori.posterior.prediction.identity import fit_of
-from posteriori.posterior.prediction.predictive import (
+from posteriori.posterior.prediction.predictive import draws_for
+from posteriori.posterior.prediction.targets import (
     STREAMED_NUMBERS,
     Blocks,
     Target,
-    draws_for,
     expected_blocks,
     leaves_of,
     outcome,
