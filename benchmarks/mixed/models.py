@@ -83,6 +83,12 @@ TUNED = {
     "VerbAgg": Case(
         "lme4/VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)", "bernoulli"
     ),
+    "respiratory": Case(
+        "HSAUR/respiratory",
+        "status ~ treatment + sex + scale(age) + month + (month | subject)",
+        "bernoulli",
+        "probit",
+    ),
     "grouseticks": Case(
         "lme4/grouseticks",
         "TICKS ~ factor(YEAR) + scale(HEIGHT) + (1 | LOCATION) + (1 | BROOD) + (1 | INDEX)",
@@ -104,11 +110,8 @@ UNTUNED = {
     "Chem97": Case("mlmRev/Chem97", "score ~ gcsecnt + gender + (1 | lea) + (1 | school)"),
     "ScotsSec": Case("mlmRev/ScotsSec", "attain ~ verbal * sex + (1 | primary) + (1 | second)"),
     "ohio": Case("geepack/ohio", "resp ~ age * smoke + (1 | id)", "bernoulli"),
-    "respiratory": Case(
-        "HSAUR/respiratory",
-        "status ~ treatment + sex + scale(age) + month + (month | subject)",
-        "bernoulli",
-        "probit",
+    "wagepan": Case(
+        "wooldridge/wagepan", "union ~ married + exper + (exper | nr)", "bernoulli", "probit"
     ),
     "Socatt": Case(
         "mlmRev/Socatt",
