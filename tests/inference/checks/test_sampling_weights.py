@@ -45,3 +45,11 @@ def test_unequal_weights_of_pairs_would_inflate_the_noise():
         po.fit("y ~ (1 | village)", rows, sampling_weights="w", seed=1)
     assert caught.value.posterior["sigma"].interval()[0] > 0.5
     assert po.fit("y ~ (1 | village)", rows.assign(w=7), sampling_weights="w", seed=1).ok
+
+
+def test_each_outcome_is_judged():
+    effects = np.random.default_rng(0).normal(size=200)
+    rows = survey(effects, np.where(effects > 0, 1, 3), 10, v=effects[::-1]).reset_index()
+    rows.loc[:25, "y"] = np.nan
+    with pytest.raises(po.UnreliableError, match="large sampling weights"):
+        po.fit("v ~ 1; y ~ (1 | village)", rows, sampling_weights="w", rescor=False, seed=1)

@@ -4,15 +4,20 @@ They weigh rows, while each group's effect counts once. So a weight that a whole
 not reach the coefficients, and weights below 1 in small groups distort the sds.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.graph import as_node, evaluate_draws, symbols_in
+from posteriori.graph import Node, as_node, evaluate_draws, symbols_in
+from posteriori.graph.labels import labels_of
+from posteriori.graph.structure import take
 from posteriori.inference.checks.priors.probes import some_draws
 from posteriori.inference.plan.plan import Plan
 from posteriori.inference.problems import Kind, Verdict, failed, skipped
-from posteriori.inference.recipes import formula_of, has_sampling_weights
+from posteriori.inference.recipes import formula_of, has_sampling_weights, joint_formula_of
 from posteriori.inference.solution import Solution
+from posteriori.model import Model
 
 # The factor by which the weights may inflate the variance within groups: 12% in its sd
 _LARGEST_INFLATION = 1.25
@@ -30,39 +35,52 @@ _REMEDY = (
 
 
 def check_sampling_weights(plan: Plan, solution: Solution) -> Verdict:
-    """Each group term of the main formula is judged by itself."""
-    formula = formula_of(plan.model)
-    if formula is None or not has_sampling_weights(plan.model):
+    """Each group term of each outcome's main formula is judged by itself."""
+    if not has_sampling_weights(plan.model):
         return skipped("the model has no sampling weights")
     if plan.table is None or plan.covers_one_mode or plan.first_draw:
         return skipped("the weights are those of another fit")
+    joint, models = joint_formula_of(plan.model), [plan.model]
+    if joint is not None:
+        models = [joint.model_about(plan.model, name) for name in joint.names]
+    messages = (message for model in models for message in _faults(model, plan, solution))
+    return failed(Kind.MISAPPLIED_WEIGHTS, *dict.fromkeys(messages))
+
+
+def _faults(model: Model, plan: Plan, solution: Solution) -> Iterator[str]:
+    """`model` is the part of the plan's that is about one outcome."""
     from posteriori.formula.design.factors import groups
     from posteriori.formula.design.rows import Rows
 
-    weights, table = plan.model.observations[0].weights, formula.fitted
-    if weights is None or table is None or table.rows != len(weights) or not weights.any():
-        return skipped("no outcome has been weighed")
-    rows, counts = Rows(table, len(weights), dict(formula.memory)), weights > 0
-    messages = []
+    formula, weights = formula_of(model), model.observations[0].weights
+    assert formula is not None and formula.fitted is not None
+    if weights is None or formula.fitted.rows != len(weights) or not weights.any():
+        return
+    rows, counts = Rows(formula.fitted, len(weights), dict(formula.memory)), weights > 0
     for term in formula.statement.settled_sides(formula.memory)[""].groups:
         labels, codes = groups(term.grouping, rows)
         present, codes = np.unique(codes[counts], return_inverse=True)
         if _inflates_noise(weights[counts], codes):
-            messages.append(
+            yield (
                 f"The groups of {labels.name!r} have too few rows for such unequal sampling "
                 f"weights, which distort the sds. {_REMEDY}"
             )
             continue
-        columns = formula.design_of(table).matrix[counts]
-        effects = _mean_effects(plan, solution, labels.name)
+        columns = formula.design_of(formula.fitted).matrix[counts]
         by_group = _group_means(np.column_stack([weights[counts], columns]), codes)
-        if any(_shifts_coefficients(x[present], by_group[:, 1:], by_group[:, 0]) for x in effects):
-            messages.append(
+        nodes = [
+            _of_labels(as_node(model.recorded[name]), labels.levels[present])
+            for name, about in formula.outline.parameters.items()
+            if about.kind == "effects" and about.grouping == labels.name and name in model.recorded
+            if about.response.family_parameter is None
+        ]
+        effects = _posterior_means(nodes, plan, solution)
+        if any(_shifts_coefficients(x, by_group[:, 1:], by_group[:, 0]) for x in effects):
+            yield (
                 f"The groups of {labels.name!r} that have large sampling weights differ from the "
                 "others. Their effects absorb that, so the coefficients are about the sample, and "
                 f"not the population. {_REMEDY}"
             )
-    return failed(Kind.MISAPPLIED_WEIGHTS, *dict.fromkeys(messages))
 
 
 def _inflates_noise(weights: FloatArray, codes: IntArray) -> bool:
@@ -79,16 +97,12 @@ def _group_means(columns: FloatArray, codes: IntArray) -> FloatArray:
     return sums / np.bincount(codes)[:, None]
 
 
-def _mean_effects(plan: Plan, solution: Solution, grouping: str) -> list[FloatArray]:
-    """The posterior mean of each intercept and slope that the grouping has in the main formula."""
-    formula = formula_of(plan.model)
-    assert formula is not None
-    nodes = [
-        as_node(plan.model.recorded[name])
-        for name, about in formula.outline.parameters.items()
-        if about.kind == "effects" and about.grouping == grouping and name in plan.model.recorded
-        if about.response.family_parameter is None
-    ]
+def _of_labels(effects: Node, labels: np.ndarray) -> Node:
+    """Effects that are tied across outcomes also have the labels of the others."""
+    return take(effects, labels_of(effects)[0].positions(labels))
+
+
+def _posterior_means(nodes: list[Node], plan: Plan, solution: Solution) -> list[FloatArray]:
     draws = some_draws(plan, solution, set(symbols_in(nodes)))
     few = {symbol: values[:: len(values) // _DRAWS + 1] for symbol, values in draws.items()}
     return [values.mean(0) for values in evaluate_draws(nodes, few)]
