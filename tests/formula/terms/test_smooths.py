@@ -188,3 +188,14 @@ def test_rows_without_an_outcome_show_the_period(month):
     assert_allclose(found[0], found[2])
     stated = f'y ~ s({month}, bs="cc", period=12)'
     assert_allclose(found, covariance(stated, rows, {"sd": 1}, {"month": [1, 11, 13]}))
+
+
+@pytest.mark.parametrize(("every", "shift"), [("MS", 0), ("ME", 0), ("QS", 14), ("MS", 4)])
+def test_the_days_of_monthly_visits_have_the_period_of_a_year(every, shift):
+    dates = pd.date_range("2015-01-01", "2022-12-31", freq=every)
+    days = dates.day_of_year + np.random.default_rng(0).integers(shift + 1, size=len(dates))
+    assert period_of(days.to_numpy(float)) == pytest.approx(365, abs=1.5 + shift / 4)
+
+
+def test_a_hole_among_the_months_is_no_step():
+    assert period_of(np.array([1.0, 2, 3, 10, 11, 12])) == 12

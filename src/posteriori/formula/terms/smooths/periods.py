@@ -11,6 +11,11 @@ from posteriori.arrays import FloatArray
 _WHOLE_CYCLES = (1, 2 * math.pi, 7, 12, 24, 52, 60, 360, 365, 1440)
 # In steps: how far a value may lie from a whole number of them
 _ROUNDING = 0.01
+# Values a gap apart that is below this share of the step are one visit, as days 60 and 61 are the
+# first of March in common and leap years.
+_JITTER = 0.25
+# With fewer long gaps than this, they are holes among the values and not their step.
+_FEWEST_STEPS = 3
 
 
 def period_of(values: FloatArray) -> float:
@@ -23,4 +28,16 @@ def period_of(values: FloatArray) -> float:
     steps = gaps / gaps.min()
     has_whole_steps = np.abs(steps - np.rint(steps)).max() < _ROUNDING
     count = np.rint(steps).sum() if has_whole_steps else len(gaps)
-    return float(f"{span + span / count:.10g}")
+    return float(f"{span + (_gap_between_clusters(gaps) or span / count):.10g}")
+
+
+def _gap_between_clusters(gaps: FloatArray) -> float | None:
+    """The usual long gap, if the values lie in narrow clusters, as those of monthly dates do."""
+    ordered = np.sort(gaps)
+    usual = ordered[np.cumsum(ordered).searchsorted(gaps.sum() / 2)]  # at half the range
+    is_long = gaps > _JITTER * usual
+    if is_long.all() or is_long.sum() < _FEWEST_STEPS:
+        return None
+    widths = np.bincount(np.cumsum(is_long), gaps * ~is_long)
+    are_narrow = widths.max() <= 2 * _JITTER * usual and gaps[is_long].min() > usual / 2
+    return float(np.median(gaps[is_long])) if are_narrow else None
