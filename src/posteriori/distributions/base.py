@@ -294,6 +294,24 @@ class Distribution:
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
+class WithSameMarginals(Distribution):
+    """Gives rows another likelihood, while each one's true value still follows `distribution`."""
+
+    distribution: Distribution
+
+    @property
+    def support(self) -> Support:
+        return self.distribution.support
+
+    @property
+    def mean(self) -> Tensor:
+        return self.spread(self.distribution.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.spread(self.distribution.variance)
+
+
 def _holds_no_numbers(value: object) -> bool:
     if isinstance(value, tuple | list) and value:
         value = value[0]

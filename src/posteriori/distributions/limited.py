@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
-from posteriori.distributions.base import Distribution, wrapped
+from posteriori.distributions.base import Distribution, WithSameMarginals, wrapped
 from posteriori.distributions.broadcasting import chosen_rows, expand, plain
 from posteriori.distributions.counts import NegativeBinomial, Poisson
 from posteriori.distributions.guards import guarded, guarded_quantile
@@ -231,7 +231,7 @@ class Truncated(Distribution):
         return Truncated.unchecked(distribution=_SIZE_BIASED[type(d)](d), low=low, high=high)
 
 
-class Censored(Distribution):
+class Censored(WithSameMarginals):
     """Data in which flagged rows give only a limit of the true value.
 
     A `right` flag means "at least this much", a `left` flag "at most this much". Draws, moments
@@ -240,8 +240,6 @@ class Censored(Distribution):
 
     domains: ClassVar[dict[str, Support]] = {"right": BINARY, "left": BINARY}
     delegates = True
-
-    distribution: Distribution
 
     def __init__(
         self,
@@ -314,18 +312,6 @@ class Censored(Distribution):
 
     def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return self.distribution.draw(rng, self.batch_shape if shape is None else shape)
-
-    @property
-    def support(self) -> Support:
-        return self.distribution.support
-
-    @property
-    def mean(self) -> Tensor:
-        return self.spread(self.distribution.mean)
-
-    @property
-    def variance(self) -> Tensor:
-        return self.spread(self.distribution.variance)
 
     @property
     def mode(self) -> Tensor:

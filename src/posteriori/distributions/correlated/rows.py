@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray
 from posteriori.distributions.array_supports import REAL_VECTORS
-from posteriori.distributions.base import Distribution
+from posteriori.distributions.base import Distribution, WithSameMarginals
 from posteriori.distributions.correlated.kriging import with_own_errors
 from posteriori.distributions.correlated.structures import CorrelationStructure
 from posteriori.distributions.correlated.whitening import Cells, Whitening
@@ -54,7 +54,7 @@ class Gaussian(NamedTuple):
         return Normal.unchecked(mean=self.centre, sd=self.sd)
 
 
-class Correlated(Distribution):
+class Correlated(WithSameMarginals):
     """Rows that each have `distribution`, and are jointly Gaussian within a `group`.
 
     Their standardised residuals correlate as the `structure` and its `coefficients` say of their
@@ -69,24 +69,11 @@ class Correlated(Distribution):
     settings: ClassVar[tuple[str, ...]] = ("structure",)
     self_guarding = ("coefficients",)
 
-    distribution: Distribution
     structure: CorrelationStructure
     coefficients: Tensor
     group: FloatArray
     time: FloatArray
     shares: Tensor | None
-
-    @property
-    def support(self) -> Support:
-        return self.distribution.support
-
-    @property
-    def mean(self) -> Tensor:
-        return self.spread(self.distribution.mean)
-
-    @property
-    def variance(self) -> Tensor:
-        return self.spread(self.distribution.variance)
 
     @property
     def cells(self) -> Cells:
