@@ -42,6 +42,8 @@ _MOST_SUMMED = 30
 # The least log probability that unknowns may leave between the bounds. It is subtracted from a log
 # density of its own size, so further out rounding would give 0, a better fit than the true one.
 _LEAST_LOG_MASS = -1e12
+# Beyond these a probability is near underflow, or so near 1 that it has lost five digits.
+_LEAST_LOG_CDF, _LEAST_LOG_SF = -200, -12
 
 # Of E[X²]. A smaller variance would lose too many digits as a difference, and is integrated.
 _LEAST_VARIANCE_SHARE = 1e-4
@@ -179,8 +181,7 @@ class Truncated(Distribution):
         below, above = np.broadcast_arrays(
             np.logaddexp(before, np.log(q) + mass), np.logaddexp(after, np.log1p(-q) + mass)
         )
-        # In a far tail the probability itself underflows, or rounds to 1.
-        far = np.asarray((below < -200) | (above < -12))
+        far = np.asarray((below < _LEAST_LOG_CDF) | (above < _LEAST_LOG_SF))
         x = np.array(d.quantile(np.where(far, 0.5, np.exp(below))))
         if far.any():
             x[far] = fallbacks.invert(d.select(far), below[far], above[far])

@@ -51,8 +51,8 @@ class QuickMeans:
         link = _link_of(mean) if mean.ndim == 1 else None
         if link is None or (predictor := self._predictor(link[1])) is None:
             return None
-        stand_in = self._stand_ins(link[0], np.sqrt(predictor.variance))
-        return None if stand_in is None else stand_in(predictor.centre)
+        averaged = self._averager(link[0], np.sqrt(predictor.variance))
+        return None if averaged is None else averaged(predictor.centre)
 
     def ratings(self, of_each_category: bool) -> Ratings | None:
         """The mean of an ordinal outcome, or the probabilities of its categories."""
@@ -66,11 +66,11 @@ class QuickMeans:
         predictor = self._predictor(family.eta, cuts)
         if predictor is None or cuts.ndim != 1:
             return None
-        if (stand_in := self._stand_ins("logistic", np.sqrt(predictor.variance))) is None:
+        if (averaged := self._averager("logistic", np.sqrt(predictor.variance))) is None:
             return None
         values = rated.values if isinstance(rated, Rated) else range(cuts.size + 1)
         scores = np.eye(cuts.size + 1) if of_each_category else np.array([values], float)
-        above_cuts = [stand_in(predictor.centre - take(cuts, cut)) for cut in range(cuts.size)]
+        above_cuts = [averaged(predictor.centre - take(cuts, cut)) for cut in range(cuts.size)]
         return Ratings(above_cuts, scores[:, 0], np.diff(scores, axis=1))
 
     def survival(self, lifetime: d.Distribution) -> Callable[[float], Target] | None:
@@ -91,9 +91,9 @@ class QuickMeans:
         """S(t) = exp(-exp(log ratio + log H(t)))."""
         if (predictor := self._predictor(lifetime.log_ratio)) is None:
             return None
-        if (stand_in := self._stand_ins("survival", np.sqrt(predictor.variance))) is None:
+        if (averaged := self._averager("survival", np.sqrt(predictor.variance))) is None:
             return None
-        return lambda time: stand_in(predictor.centre + np.log(lifetime.baseline(time)))
+        return lambda time: averaged(predictor.centre + np.log(lifetime.baseline(time)))
 
     def _normal_survival(
         self, family: Callable[[Tensor, Tensor], d.Distribution], centre: Tensor, sd: Tensor
@@ -110,9 +110,9 @@ class QuickMeans:
         predictor = self._predictor(scale.args[0], shape) if scale.op == "exp" else None
         if predictor is None:
             return None
-        if (stand_in := self._stand_ins("survival", shape * np.sqrt(predictor.variance))) is None:
+        if (averaged := self._averager("survival", shape * np.sqrt(predictor.variance))) is None:
             return None
-        return lambda time: stand_in(shape * (np.log(time) - predictor.centre))
+        return lambda time: averaged(shape * (np.log(time) - predictor.centre))
 
     def _predictor(self, value: Tensor, other: Tensor | float = 0.0) -> NormalPredictor | None:
         """The value among groups, if it is normal and the `other` parameter is alike in all."""
@@ -121,18 +121,18 @@ class QuickMeans:
         predictor = normal_predictor(as_node(value), self._effects)
         return predictor if predictor is not None and not predictor.functions else None
 
-    def _stand_ins(self, curve: Curve, sd: Tensor) -> Callable[[Tensor], Observation] | None:
+    def _averager(self, curve: Curve, sd: Tensor) -> Callable[[Tensor], Observation] | None:
         """For a centre, a variable whose mean is that of the curve at centre + sd z."""
         spread = as_node(sd)
         if not (widest := self._largest(spread)) < WIDEST_SD:
             return None
         shared = {"spread_of_groups": spread, "grid": grid_for(widest, curve)}
 
-        def stand_in(centre: Tensor) -> Observation:
+        def averaged(centre: Tensor) -> Observation:
             distribution = LogisticNormal.unchecked(centre=centre, **shared)
             return replace(self._observed, distribution=distribution)
 
-        return stand_in
+        return averaged
 
 
 def _link_of(mean: Node) -> tuple[Curve, Node] | None:
