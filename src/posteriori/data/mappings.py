@@ -22,6 +22,11 @@ def read_mapping(values: Mapping[str, object]) -> Table:
     return Table(columns, index=next(iter(indexes.values()), None))
 
 
+def with_columns(table: Table, columns: Mapping[str, object]) -> Table:
+    """The table with some columns replaced or added."""
+    return table.updated(read_mapping(columns)) if columns else table
+
+
 def _column(name: str, value: object) -> Column:
     # Copies, since the user may change the original before the column is first used.
     if isinstance(value, np.ndarray):

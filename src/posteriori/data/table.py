@@ -165,6 +165,11 @@ class Table:
         if own is not None:
             require_same_order(what, index, "the data", own)
 
+    def updated(self, other: Table) -> Table:
+        """The table with the columns of another, which replace any of the same name."""
+        numbers = self._row_numbers if self.rows else None
+        return Table(self._columns | other._columns, self.notes, numbers)
+
     def read_from(self, file: str | None) -> Table:
         """The table with the name of its file."""
         return Table(self._columns, self._notes, self._row_numbers, file, self._index)

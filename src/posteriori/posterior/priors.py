@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from posteriori.data import Table
+from posteriori.data import Table, with_columns
 from posteriori.errors import DataError, InputError, ModelError
 from posteriori.formula import FormulaRecipe, JointRecipe
 from posteriori.inference.fit import Fit
@@ -19,7 +19,6 @@ from posteriori.model.columns import Memory, values_or_labels
 from posteriori.model.model import drawn_in_turn
 from posteriori.model.tracing import arguments_of
 from posteriori.posterior.marginals.streaming import require_room
-from posteriori.posterior.prediction.populations import with_columns
 from posteriori.reductions.conjugacy import closed_form
 
 # To build a formula's model without its outcome, the column is made up. Each family accepts one of

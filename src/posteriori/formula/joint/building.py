@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.data import Table, read_table
+from posteriori.data import Table, with_columns
 from posteriori.errors import DataError, ModelError
 from posteriori.formula.assembly import finished, likelihood_with_curve, notes_on, refuse_gaps
 from posteriori.formula.design.memory import (
@@ -100,7 +100,7 @@ def new_selections(
             needed.insert(0, member)
     count = table.rows or 1
     absent = {name for x in needed for name in x.recipe.columns if name not in table}
-    filled = _with_columns(table, dict.fromkeys(absent, np.full(count, np.nan)))
+    filled = with_columns(table, dict.fromkeys(absent, np.full(count, np.nan)))
     selections = []
     for member in needed:
         plan = member.recipe.plan_for_prediction(filled)
@@ -112,7 +112,7 @@ def new_selections(
             selection.observed[:] = True
         else:
             measured = table.select(selection.measured_columns).in_zones(settled_zones(plan.memory))
-            selection.plan = plan._replace(used=_joined(plan.used, measured))
+            selection.plan = plan._replace(used=plan.used.updated(measured))
             if FITTED_ROW in table:
                 is_set = exact_key(member.name) in table
                 latent = () if is_set or member.latent is None else member.latent
@@ -207,7 +207,7 @@ class _Assembly:
             # An outcome is read in all its rows, so measured values fill the gaps, unobserved.
             sources = np.flatnonzero(chosen)
             sources[gaps] = np.resize(sources[~gaps], gaps.sum())
-            table = _joined(table, used.select(member.statement.left.columns).take(sources))
+            table = table.updated(used.select(member.statement.left.columns).take(sources))
         rows = Rows(table, int(chosen.sum()), selection.plan.memory)
         rows.matrices, rows.with_gaps = member.statement.matrices, used
         bind_predictors(rows, selection, self.unknowns)
@@ -244,7 +244,7 @@ def _plan(member: Member, members: Sequence[Member], table: Table) -> Plan:
     if ZONES_KEY not in plan.memory:
         settle_zones(plan.memory, plan.used.zones())
     errors = table.select(() if member.errors is None else member.errors.columns)
-    return plan._replace(used=_joined(plan.used, errors))
+    return plan._replace(used=plan.used.updated(errors))
 
 
 def _for_fitting(
@@ -291,7 +291,7 @@ def _written_out(
     labels = numbers[sources] + copies / 10 ** len(str(copies.max()))
     plans = [
         plan._replace(
-            used=_with_columns(plan.used.take(sources), {_COUNTS: (counts / repeats)[sources]}),
+            used=with_columns(plan.used.take(sources), {_COUNTS: (counts / repeats)[sources]}),
             options=plan.options | {"weights": replace(column(_COUNTS), text=tree.text)},
         )
         for plan in (selection.plan for selection in selections)
@@ -356,13 +356,3 @@ def _refuse_absent_outcome(name: str, members: Sequence[Member], table: Table) -
         known = dict.fromkeys(x.name for other in others for x in other.main.family.parameters)
         advice = f" A formula is for an outcome, or for {' or '.join(known)}." if known else ""
         raise error.followed_by(advice) from None
-
-
-def _joined(table: Table, more: Table) -> Table:
-    return Table(
-        table.columns | more.columns, table.notes, table.row_numbers if table.rows else None
-    )
-
-
-def _with_columns(table: Table, columns: Mapping[str, FloatArray]) -> Table:
-    return _joined(table, read_table(columns)) if columns else table

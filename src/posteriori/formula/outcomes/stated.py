@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posteriori.data import Table, read_table
+from posteriori.data import Table, with_columns
 from posteriori.errors import ModelError
 from posteriori.formula.notation.dialects import Surv, outcome_and_options
 from posteriori.formula.notation.functions import arguments, check_calls
@@ -106,7 +106,7 @@ class StatedOutcome:
             name: np.where(gaps[name] & ~says_nothing, end, table.numbers(name))
             for name, end in ends.items()
         }
-        return Table(table.columns | read_table(filled).columns, table.notes, table.row_numbers)
+        return with_columns(table, filled)
 
     def columns(self, predicting: bool) -> tuple[str, ...]:
         """The columns that the left side reads."""

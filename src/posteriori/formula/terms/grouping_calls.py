@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.data import Table, encode, read_table
+from posteriori.data import Table, encode, with_columns
 from posteriori.data.reading import label_array
 from posteriori.errors import ModelError
 from posteriori.formula.design.columns import layout_of
@@ -93,7 +93,7 @@ class MembersTerm(GroupingCall):
                 with np.errstate(all="ignore"):
                     is_absent = is_gap & (rows.evaluate(weight) == 0)
                 filled[member.name] = np.where(is_absent, borrowed, own)
-        return Table(table.columns | read_table(filled).columns, table.notes, table.row_numbers)
+        return with_columns(table, filled)
 
     def declare(self, context: Context) -> Operand:
         rows = context.rows

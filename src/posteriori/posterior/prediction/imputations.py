@@ -9,10 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.data import Table
+from posteriori.data import Table, with_columns
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import joint_formula_of
-from posteriori.posterior.prediction.populations import with_columns
 
 
 def fitted_table(fit: Fit) -> Table:
@@ -59,7 +58,7 @@ def for_question(fit: Fit, table: Table, column: str | None, balanced: bool) -> 
         if balanced or column in own:
             columns[exact_key(member.name)] = np.ones(table.rows or 1)
             columns |= {name: _with_median_in_gaps(table, name) for name in own if name in table}
-    return with_columns(table, columns) if columns else table
+    return with_columns(table, columns)
 
 
 def has_unknown_predictors(fit: Fit) -> bool:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.data import Table, encode, read_table
+from posteriori.data import Table, encode, with_columns
 from posteriori.distributions import Distribution, Normal
 from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.expected import expected_value
@@ -17,6 +17,7 @@ from posteriori.distributions.numerics.fallbacks import NoFormula
 from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import DataError, ModelError, suggest
 from posteriori.graph import Node, Tensor, as_node, evaluate, substitute, symbols_in
+from posteriori.graph.evaluation import ARBITRARY_RANGE
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.inference.rows.joining import Rows
 from posteriori.model import Labels, Model, Observation, Unknown
@@ -28,8 +29,6 @@ from posteriori.posterior.prediction.averaging import population_average
 KINDS = ("known", "new", "typical", "average")
 # The kind of each grouping that is not simply known.
 Kinds: TypeAlias = Mapping[str, str]
-# Arbitrary values are taken from here, which suits real, positive and probability parameters.
-ARBITRARY_RANGE = (0.2, 0.8)
 
 
 def first_labels(node: Node) -> Labels | None:
@@ -136,11 +135,6 @@ def _different_members(
             absent = [name for name in columns_of_grouping(fitted, grouping) if name in levels]
             chosen |= zip(absent, list(labels)[:: -1 if end else 1], strict=False)
     return chosen
-
-
-def with_columns(table: Table, columns: Mapping[str, object]) -> Table:
-    """The table with some columns replaced or added."""
-    return Table(table.columns | read_table(columns).columns, table.notes, table._row_numbers)
 
 
 def _parameters_with_equal_effects(model: Model, kinds: Kinds) -> FloatArray:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, IntArray
-from posteriori.data import encode
+from posteriori.data import encode, with_columns
 from posteriori.errors import ModelError
 from posteriori.inference.fit import Fit
 from posteriori.plots import palette
@@ -184,7 +184,7 @@ def _at_quantiles(scenarios: Scenarios, data: FittedRows, column: str) -> _Split
     values = np.unique(np.clip(quantiles.round(digits), numbers.min(), numbers.max()))
     rows, count = scenarios.rows, scenarios.rows.count
     copies = rows.table.take(np.tile(np.arange(count), len(values)))
-    table = populations.with_columns(copies, {column: values.repeat(count)})
+    table = with_columns(copies, {column: values.repeat(count)})
     at_values = in_subgroups(table, np.tile(rows.weights, len(values)), [column])
     nearest = np.abs(numbers[:, None] - values).argmin(1)
     return _Split(at_values, [f"{column} = {value:g}" for value in values], nearest)

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts2, chebvander
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.data import Table
+from posteriori.data import Table, with_columns
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
-from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers import columns
 from posteriori.posterior.prediction.answers.means import means
 from posteriori.posterior.prediction.answers.rows import WeightedRows, evenly_by_weight
@@ -76,7 +75,7 @@ def _means_at(
 ) -> FloatArray:
     points, subgroups = len(grid.points), int(rows.subgroup.max()) + 1
     cells = np.tile(rows.subgroup * points, points) + np.arange(points).repeat(rows.count)
-    table = populations.with_columns(crossed(rows.table, grid.column), {_CELL: cells})
+    table = with_columns(crossed(rows.table, grid.column), {_CELL: cells})
     draws = int(np.clip(_CHEAP_NUMBERS // len(cells), draws, _MOST_DRAWS))
     found = means(
         thinned(scenarios.fit, draws),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori.arrays import BoolArray, FloatArray
-from posteriori.data import Table, encode, read_table
+from posteriori.data import Table, encode, read_table, with_columns
 from posteriori.errors import DataError, suggest
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import columns_of_grouping, formula_of
@@ -92,7 +92,7 @@ class RowChoice:
         if scales.trials_of(fitted) is not None or (is_new and has_weights):
             count = table.rows or 1
             changed = {k: np.repeat(columns.as_column([x]), count, 0) for k, x in self._set.items()}
-            table = populations.with_columns(table, changed) if changed else table
+            table = with_columns(table, changed)
             anyone = dict.fromkeys(groups.sampled_groupings(self.fit.model), "average")
             model = populations.model_of_rows(self.fit.model, self.fit.table, table, anyone)
             observed = next(x for x in model.observations if x.name == fitted.name)
@@ -123,7 +123,7 @@ class RowChoice:
         filled = {k: np.repeat(columns.as_column([x]), weighted.count) for k, x in idle.items()}
         if not filled:
             return weighted
-        return replace(weighted, table=populations.with_columns(weighted.table, filled))
+        return replace(weighted, table=with_columns(weighted.table, filled))
 
     def _idle_columns(self, kinds: Kinds) -> dict[str, object]:
         """A formula's columns that only count trials or name groups, with a value for all rows."""

@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.data import Table
+from posteriori.data import Table, with_columns
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, as_node, evaluate, evaluate_draws, substitute, symbols_in
 from posteriori.graph.by_row import row_functions_in
+from posteriori.graph.evaluation import ARBITRARY_RANGE
 from posteriori.graph.slicing import elements
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
@@ -131,7 +132,7 @@ class Scenarios:
     def with_column(self, values: np.ndarray) -> Scenario:
         """The scenario with a value of the column for each row."""
         changed = {str(self.question.column): values}
-        return self.of_table(populations.with_columns(self.table, changed))
+        return self.of_table(with_columns(self.table, changed))
 
     def of_table(self, table: Table) -> Scenario:
         """The scenario of any rows."""
@@ -309,5 +310,5 @@ def _prior_values(model: Model, grouping: str) -> list[FloatArray]:
     point = {}
     for symbol in symbols_in(leaves):
         rng = np.random.default_rng(list(symbol.value.encode()))
-        point[symbol] = rng.uniform(*populations.ARBITRARY_RANGE, symbol.shape)
+        point[symbol] = rng.uniform(*ARBITRARY_RANGE, symbol.shape)
     return evaluate(leaves, point)

@@ -8,11 +8,11 @@ from typing import NoReturn
 import numpy as np
 
 from posteriori.arrays import FloatArray
+from posteriori.data import with_columns
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, as_node
 from posteriori.graph.by_row import row_functions_in
 from posteriori.inference.recipes import formula_of
-from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers.estimability import Estimability
 from posteriori.posterior.prediction.answers.scenarios import Average, Scenario, Scenarios
 from posteriori.posterior.prediction.targets import expected_blocks, leaves_of, shape_of
@@ -122,7 +122,7 @@ def _jumps_between(scenarios: Scenarios, low: float, high: float) -> bool:
     for _ in range(_SEARCHES):
         grid = np.linspace(lows, highs, _INTERVALS + 1, axis=1)
         try:
-            scenario = scenarios.of_table(populations.with_columns(table, {name: grid.ravel()}))
+            scenario = scenarios.of_table(with_columns(table, {name: grid.ravel()}))
         except (DataError, ModelError):
             return False  # the column cannot vary like this, as one that describes groups cannot
         outcomes = _in_first_draw(scenarios, scenario).reshape(*grid.shape, -1)
