@@ -1,11 +1,12 @@
 """The instructions for each elementwise primitive."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Value, select
 from posteriori.codegen.routines import special_function
+from posteriori.graph import Node, topological
 
 _DIRECT: dict[str, Callable[..., Value]] = {
     "add": operator.add,
@@ -57,6 +58,18 @@ def instructions(op: str, args: Sequence[Value], inline: bool) -> Value:
         return select(x > 0.0, x, 0.0) + function("log1p_of_fraction", small)
     inverse = 1.0 / (small + 1.0)
     return select(x > 0.0, inverse, small * inverse)
+
+
+def written(outputs: Sequence[Node], given: Mapping[Node, Value], inline: bool) -> list[Value]:
+    """The instructions for elementwise expressions, given a value for each of their symbols."""
+    known = dict(given)
+    function = next(iter(given.values())).block.function
+    for node in topological(outputs):
+        if node.op == "constant":
+            known[node] = function.literal(node.value.item())
+        elif node.op != "symbol":
+            known[node] = instructions(node.op, [known[arg] for arg in node.args], inline)
+    return [as_number(known[output]) for output in outputs]
 
 
 def _where(condition: Value, yes: Value, no: Value) -> Value:

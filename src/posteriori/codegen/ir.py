@@ -297,9 +297,24 @@ class Function:
         """A value from the last pass of a finished loop."""
         return Value(value.name, value.kind, value.width, within.block if within else self.body)
 
+    def definition(self, name: str, result: Value | None = None) -> str:
+        """The text of the function."""
+        parameters = ", ".join(map(str, self.parameters))
+        head = f"define {result.type if result else 'void'} @{name}({parameters}) nounwind {{"
+        return "\n".join([head, "entry:", *self.body.lines, f"ret {result or 'void'}\n}}"])
+
     def finish(self, result: Value | None = None) -> str:
         """The text of the module."""
-        parameters = ", ".join(map(str, self.parameters))
-        head = f"define {result.type if result else 'void'} @run({parameters}) nounwind {{\nentry:"
-        lines = [*sorted(self.declarations), head, *self.body.lines, f"ret {result or 'void'}\n}}"]
-        return "\n".join(lines)
+        return "\n".join([*sorted(self.declarations), self.definition("run", result)])
+
+
+def module_of(functions: Sequence[Function]) -> str:
+    """The text of a module of several functions. Its `run(table)` lists their addresses."""
+    lister = Function([("ptr", 1)])
+    definitions = []
+    for number, function in enumerate(functions):
+        definitions.append(function.definition(f"part{number}"))
+        entry = lister.parameters[0].offset(lister.literal(number, "i64"), "i64")
+        lister.body.store(Value(f"@part{number}", "ptr", 1, lister.body), entry)
+        lister.declarations |= function.declarations
+    return "\n".join([lister.finish(), *definitions])

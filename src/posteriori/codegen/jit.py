@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
@@ -11,9 +12,11 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from posteriori.forking import at_fork
+from posteriori.version import __version__
 
 # Compiled code is freed when it has left this cache and no kernel uses it.
 KEPT_MODULES = 64
+_KEPT: list[object] = []  # and this never is
 
 # A fork waits for LLVM, or the child would inherit its lock from a thread that is not there.
 if _lock := getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None):
@@ -29,15 +32,35 @@ class MachineCode:
     def __init__(self, text: str, optimise: bool, stored: bool = False) -> None:
         text, routines = _with_named_routines(text) if stored else (text, {})
         image = (_stored_object if stored else _object)(text, optimise)
-        self._linker = llvm.create_lljit_compiler(_target_machine(optimise))
-        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        for name, address in (routines | _windows_functions(text)).items():
-            builder.import_symbol(name, address)
-        self._library = builder.export_symbol("run").link(self._linker, "kernel")
-        self.address: int = self._library["run"]
+        self._owners, self.address = _linked(image, optimise, routines | _windows_functions(text))
 
 
 compile_module = lru_cache(KEPT_MODULES)(MachineCode)
+
+
+def stored_by_name(name: str, write: Callable[[], str]) -> int:
+    """The address of stored code that calls no routine. It lives as long as the process.
+
+    A later process does not even write its text, so that may depend only on the sources of
+    `codegen` and `graph`. As with bytecode, their sizes and dates show whether they have changed.
+    """
+    here = Path(__file__).parent
+    sources = sorted([*here.glob("*.py"), *here.glob("tape/*.py"), *here.glob("../graph/*.py")])
+    stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, sources)]
+    image = _stored(repr((name, __version__, stamps)), lambda: _object(write(), optimise=True))
+    owners, address = _linked(image, optimise=True, routines={})
+    _KEPT.append(owners)
+    return address
+
+
+def _linked(image: bytes, optimise: bool, routines: dict[str, int]) -> tuple[object, int]:
+    """What keeps the code alive, and the address of its `run`."""
+    linker = llvm.create_lljit_compiler(_target_machine(optimise))
+    builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+    for name, address in routines.items():
+        builder.import_symbol(name, address)
+    library = builder.export_symbol("run").link(linker, "kernel")
+    return (linker, library), library["run"]
 
 
 def _with_named_routines(text: str) -> tuple[str, dict[str, int]]:
@@ -72,15 +95,19 @@ def _object(text: str, optimise: bool) -> bytes:
 
 
 def _stored_object(text: str, optimise: bool) -> bytes:
+    return _stored(f"{optimise} {text}", lambda: _object(text, optimise))
+
+
+def _stored(key: str, make: Callable[[], bytes]) -> bytes:
     """Kept beside the bytecode, if that is writable, with a checksum against a damaged file."""
     host = (llvm.llvm_version_info, llvm.get_process_triple(), _host_features().flatten())
-    name = sha256(repr((host, optimise, text)).encode()).hexdigest()[:32]
+    name = sha256(repr((host, key)).encode()).hexdigest()[:32]
     path = Path(__file__).parent / "__pycache__" / f"{name}.object"
     with suppress(OSError):
         content = path.read_bytes()
         if content[:32] == sha256(content[32:]).digest():
             return content[32:]
-    image = _object(text, optimise)
+    image = make()
     with suppress(OSError):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(sha256(image).digest() + image)

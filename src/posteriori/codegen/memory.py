@@ -5,6 +5,7 @@ other data of the same structure need no new code.
 """
 
 import ctypes
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,9 @@ class Place(NamedTuple):
         return Place(self.area, self.offset + 8 * position)
 
 
-def _aligned(size: int) -> np.ndarray:
-    memory = np.zeros(size + _CACHE_LINE, dtype=np.uint8)
+def aligned(size: int, allocate: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
+    """At least so many bytes, from the start of a cache line."""
+    memory = allocate(size + _CACHE_LINE, dtype=np.uint8)
     return memory[-memory.ctypes.data % _CACHE_LINE :]
 
 
@@ -77,7 +79,7 @@ class MemoryLayout:
 
     def finish(self) -> None:
         """Copy the shared arrays to their places."""
-        self._shared = _aligned(self.sizes[SHARED])
+        self._shared = aligned(self.sizes[SHARED])
         for (_, offset), array in self._arrays:
             target = self._shared[offset : offset + array.nbytes]
             target.view(array.dtype).reshape(array.shape)[...] = array
@@ -85,7 +87,7 @@ class MemoryLayout:
 
     def workspace(self) -> Workspace:
         """Scratch memory for one thread."""
-        memory = (self._shared, _aligned(self.sizes[SCRATCH]), _aligned(self.sizes[ZEROED]))
+        memory = (self._shared, aligned(self.sizes[SCRATCH]), aligned(self.sizes[ZEROED]))
         bases = [area.ctypes.data for area in memory]
         slots = list(self.slots)
         for place, slot in self.pointers.items():

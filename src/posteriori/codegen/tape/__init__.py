@@ -1,0 +1,1 @@
+"""Running a graph at many points without compiling it, as a list of calls to stored routines."""
