@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posteriori import graph
-from posteriori.codegen.tape.recording import can_record
+from posteriori.codegen.tape.recording import elements_on_a_tape
 from posteriori.codegen.tape.tape import Tape
 from posteriori.graph.elementwise import apply
 from posteriori.graph.primitives import PRIMITIVES
@@ -18,17 +18,19 @@ POINTS = np.random.default_rng(0).normal(size=(11, SIZE))  # the last block is p
 def assert_matches_numpy(output, x, points):
     """The twin's gradient comes from lowering, of which a tape knows nothing."""
     scalar = scalar_of(output)
-    expected, slopes = graph.evaluate_draws([output, graph.value_and_gradient(scalar, x)[1]], {x: points})
+    expected, twin = graph.evaluate_draws(
+        [output, graph.value_and_gradient(scalar, x)[1]], {x: points}
+    )
     found = Tape([output], x).values(points)
     assert_allclose(found, expected.reshape(len(points), -1), rtol=1e-9, atol=1e-11)
     _, gradients = Tape([scalar], x).values_and_gradients(points, np.ones(1))
-    assert_allclose(gradients, slopes, rtol=1e-7, atol=1e-9 * (1 + np.abs(slopes).max()))
+    assert_allclose(gradients, twin, rtol=1e-7, atol=1e-9 * (1 + np.abs(twin).max()))
 
 
 @pytest.mark.parametrize("function", EXPRESSIONS.values(), ids=EXPRESSIONS)
 def test_values_and_gradients_match_numpy(function):
     output = graph.as_node(function(X))
-    if can_record(graph.topological([output])):
+    if elements_on_a_tape(graph.topological([output])) < np.inf:
         assert_matches_numpy(output, X, POINTS)
     else:
         assert any(node.op == "scan" or not node.size for node in graph.topological([output]))
@@ -57,6 +59,14 @@ def test_each_point_has_weights_of_its_own_for_the_outputs():
     assert_allclose(gradients[:, 0], 2 * POINTS[:, 0] * weights[:, 0] + weights[:, 3])
     assert_allclose(gradients[:, 1], 2 * POINTS[:, 1] * weights[:, 1])
     assert not gradients[:, 2:].any()
+
+
+@pytest.mark.parametrize("place", [0, 3, 5])
+def test_a_failed_cholesky_gives_nan(place):
+    matrix = np.diag(np.where(np.arange(6) == place, X[0], 4.0))
+    points = np.multiply.outer([-1.0, 0.0, 4.0], np.ones(SIZE))
+    found = Tape([np.linalg.cholesky(matrix)[0, 0]], X).values(points)
+    assert_array_equal(found[:, 0], [np.nan, np.nan, 2])
 
 
 def test_a_constant_has_no_gradient():

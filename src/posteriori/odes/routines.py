@@ -4,13 +4,13 @@ Each routine is `void run(double t, double h, double *state, double *inputs, dou
 state is followed by its sensitivities: its derivative in each of the unknown inputs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from posteriori.codegen.instructions import as_number, instructions
+from posteriori.codegen.instructions import written
 from posteriori.codegen.ir import Function, Value
 from posteriori.codegen.jit import MachineCode, compile_module
-from posteriori.graph import Node, symbol, topological
+from posteriori.graph import Node, symbol
 from posteriori.odes.equations import Equations
 from posteriori.odes.tableaus import EXPLICIT_STAGES, EXPLICIT_TIMES, NEW, SCRATCH
 
@@ -80,7 +80,9 @@ class _Writer:
 
     def _at(self, outputs: Sequence[Node], time: Value, state: Sequence[Value]) -> list[Value]:
         given = dict(zip(self.states, state, strict=True))
-        return _computed(outputs, {self.equations.time: time, **given, **self.parameters})
+        return written(
+            outputs, {self.equations.time: time, **given, **self.parameters}, inline=False
+        )
 
     def _element(self, array: Value, place: int) -> Value:
         return array.offset(self.function.literal(place, "i64"))
@@ -92,14 +94,3 @@ class _Writer:
     def _compiled(self) -> MachineCode:
         optimise = len(self.function.body.lines) <= _MOST_OPTIMISED
         return compile_module(self.function.finish(), optimise)
-
-
-def _computed(outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
-    known = dict(given)
-    function = next(iter(given.values())).block.function
-    for node in topological(outputs):
-        if node.op == "constant":
-            known[node] = function.literal(node.value.item())
-        elif node.op != "symbol":
-            known[node] = instructions(node.op, [known[arg] for arg in node.args], inline=False)
-    return [as_number(known[output]) for output in outputs]

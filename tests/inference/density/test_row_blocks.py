@@ -46,7 +46,7 @@ def test_values_and_gradients_are_those_of_the_whole_graph(name):
     points = np.random.default_rng(1).normal(0, 0.3, (35, density.size))
     values, gradients = map(np.array, zip(*map(density.target, points), strict=True))
     assert_allclose(split.values(points), values, rtol=1e-11)
-    slopes = split.slopes(points, 1e-3 * np.eye(density.size))[1]
+    slopes = split.gradients(points, 1e-3 * np.eye(density.size))[1]
     assert_allclose(1e3 * slopes, gradients, rtol=1e-4, atol=0.02)
 
 

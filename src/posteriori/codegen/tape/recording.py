@@ -1,5 +1,6 @@
-"""Writing a graph as calls on a tape. Nothing is lowered, and a slice or a reshape makes no call."""
+"""Writing a graph as calls on a tape. Nothing is lowered, and slices and reshapes are free."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,12 +10,14 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.tape.format import FIELDS, FIRST_ARGUMENT, NUMBER_OF, RESULT
 from posteriori.graph import Node, Shape, topological
+from posteriori.graph.costs import multiplications_in
 from posteriori.graph.loops import Loop
 from posteriori.graph.primitives import PRIMITIVES
 from posteriori.graph.structure import positions_of, run_start
 
 _IN_ORDER = 0  # the start of the table 0, 1, 2, ...
 _STARTS = list(range(RESULT, FIELDS, 2))  # the fields that hold a first cell
+_NO_ARGUMENTS = (-1,) * (FIELDS - FIRST_ARGUMENT)  # they count as constants
 
 
 class Place(NamedTuple):
@@ -44,16 +47,26 @@ class Recording(NamedTuple):
     results: int
 
 
-def can_record(nodes: Sequence[Node], in_scan: bool = False) -> bool:
-    """Whether there is no outside code, no empty array, and no scan but plain forward ones."""
+def elements_on_a_tape(nodes: Sequence[Node], in_scan: bool = False) -> float:
+    """About how many elements the calls for these nodes would compute.
+
+    It is infinite where none can be recorded: for outside code, empty arrays, and scans within
+    scans or in reverse.
+    """
+    total = 0.0
     for node in nodes:
         if node.op in ("external", "by_row") or 0 in node.shape:
-            return False
+            return math.inf
         if node.op == "scan":
+            if in_scan or node.value.reverse:
+                return math.inf
             body = topological([*node.value.updates, *node.value.outputs])
-            if in_scan or node.value.reverse or not can_record(body, in_scan=True):
-                return False
-    return True
+            total += node.value.steps * (elements_on_a_tape(body, in_scan=True) + len(body))
+        elif node.op == "sum":
+            total += node.args[0].size
+        elif node.op not in ("constant", "reshape", "symbol", "output"):
+            total += node.size + multiplications_in(node)
+    return total
 
 
 def record(outputs: Sequence[Node], x: Node) -> Recording:
@@ -254,7 +267,10 @@ class _Recorder:
             pivot = self._applied("sqrt", 1, (rest, 1))
             scaled = self._applied("divide", count, (rest, count), (pivot, 1))
             self._by_table("copy_at", count, (factor, column), (scaled, _IN_ORDER))
-        return factor
+        # A failure reaches the last entry, from which its NaN is added to every other.
+        last = factor.element(node.size - 1), 1
+        zero_or_nan = self._applied("subtract", 1, last, last)
+        return self._applied("add", node.size, (factor, node.size), (zero_or_nan, 1))
 
     def _solve(self, node: Node) -> Place:
         """Row by row: X[i] = (B[i] - Σ L[i, k] X[k]) / L[i, i], over the rows k solved so far."""
@@ -325,7 +341,3 @@ class _Recorder:
             rows = (rows + np.arange(self._steps)[:, None, None] * strides).reshape(-1, FIELDS)
         self._finished.append(rows)
         self._calls = []
-
-
-# An argument that is not there counts as a constant.
-_NO_ARGUMENTS = (-1,) * (FIELDS - FIRST_ARGUMENT)

@@ -76,7 +76,7 @@ def _routine(name: str, position: int) -> Function:
         places = []  # of the result and then of each argument, in floats
         for first in range(RESULT, RESULT + 2 * arity + 1, 2):
             if name in BY_TABLE:
-                index = tables.offset(field(first + 1), "i64").offset(loop.counter, "i64").load("i64")
+                index = tables.offset(field(first + 1) + loop.counter, "i64").load("i64")
             else:
                 index = loop.counter if first == RESULT else _recycled(loop, field(first + 1))
             places.append((field(first) + index) * LANES)

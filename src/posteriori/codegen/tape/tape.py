@@ -38,7 +38,6 @@ _COSTS = {
 _COST_LANE_BY_LANE = 200
 _COST_BY_NUMBER = np.array([_COSTS.get(name, _COST_LANE_BY_LANE) for name in OPERATIONS])
 _COST_PER_CALL = 1
-VALUES_PER_GRADIENT = 2.5
 _END = np.zeros((1, FIELDS), np.int64)
 
 
@@ -64,7 +63,7 @@ class Tape:
         return results
 
     def values_and_gradients(
-        self, points: FloatArray, weights: FloatArray
+        self, points: FloatArray, weights: FloatArray | float
     ) -> tuple[FloatArray, FloatArray]:
         """The results, and the gradient of their sum with these weights, which broadcast."""
         results, seeds = np.empty((2, len(points), self.width))
@@ -78,7 +77,8 @@ class Tape:
         """The calls, one that clears the adjoints, and then each call's adjoints in reverse."""
         calls, cells = self._recording.calls[::-1], self._recording.cells
         is_variable = calls[:, FIRST_ARGUMENT::2] >= 0
-        backward = np.stack([_linked(calls, k, is_variable[:, k]) for k in range(MOST_ARGUMENTS)], 1)
+        by_argument = [_linked(calls, k, is_variable[:, k]) for k in range(MOST_ARGUMENTS)]
+        backward = np.stack(by_argument, axis=1)
         backward = backward[backward[..., ROUTINE] != 0]
         clear = _END.copy()
         clear[0, :6] = routines.routine("detach", routines.VALUE), cells, cells, cells, -1, 1

@@ -81,7 +81,7 @@ class _LogLikelihood(ExternalFunction):
 
     def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         units = _UNIT_OF_DIFFERENCES * np.maximum(np.nanmedian(np.abs(points), axis=0), 1)
-        values, slopes = self._split.slopes(points, np.diag(units))
+        values, slopes = self._split.gradients(points, np.diag(units))
         return self._multiple * values, self._multiple * slopes / units
 
     def on_threads(self, threads: int | None) -> ExternalFunction:

@@ -26,10 +26,11 @@ _MOST_STEPS = 40
 _USUAL_STEPS = 25
 _FEWEST_STEPS = 20
 _ALLOWANCE = 4_000_000  # instructions, besides a tenth of what the fit spent on exact values
+_ALLOWANCE_ON_A_TAPE = 30_000_000  # which is slower than a kernel, but has spared its compiling
 _MOST_SCANNED = 12  # coordinates that are moved one at a time
 _NEGLIGIBLE_NATS = 10  # below the least of the draws, and one more for each coordinate
 _ERROR_OF_A_SAMPLE = 0.03  # of rows, as a share of the log density
-_LEAST_GAIN = 1e-5  # nats; the slope of a far wider mode is tiny in the sds of the draws
+_LEAST_GAIN = 1e-5  # nats; the gradient of a far wider mode is tiny in the sds of the draws
 _SPARSE_SCAN = 3  # an expensive density is scanned at one distance in so many
 _SDS_BEYOND_THE_TYPICAL_SET = 3.0  # within which an optimisation has come back
 
@@ -51,7 +52,8 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
     exact = run.exact.rough or run.exact
     rows = run.draws.reshape(-1, density.size)
     draws, gaussian = rows[:: max(1, len(rows) // _LANDMARKS)], gaussian_of(rows)
-    instructions = _ALLOWANCE + run.exact_values * exact.function.cost // 10
+    allowance = _ALLOWANCE if density.tape is None else _ALLOWANCE_ON_A_TAPE
+    instructions = allowance + run.exact_values * exact.function.cost // 10
 
     fits = row_fits(plan.model, density, exact.values, gaussian.mean, gaussian.sd, rng)
     rises = _rises_along_axes(exact, gaussian, density.is_logarithm(), instructions)
@@ -72,7 +74,7 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
 
     # A start must be able to find its own mode, so its first step goes only part of the way back.
     distances = np.linalg.norm(gaussian.to_standard(starts), axis=1)
-    ends, heights = ascend(
+    ends, log_densities = ascend(
         exact,
         starts,
         gaussian.scale_matrix,
@@ -84,14 +86,14 @@ def screen_for_modes(plan: Plan, run: ProposalRun) -> Screened:
     negligible = _NEGLIGIBLE_NATS + density.size
     if run.exact.rough is not None:
         negligible += _ERROR_OF_A_SAMPLE * abs(lowest)
-    is_lead = (heights > lowest - negligible) & ~is_back(ends, heights)
+    is_lead = (log_densities > lowest - negligible) & ~is_back(ends, log_densities)
     if is_lead.any():
         # Chains would cross a shallow valley from their outermost draws, but proposals do not.
         centre = draws[np.linalg.norm(gaussian.to_standard(draws), axis=1).argmin()]
         is_lead[is_lead] = landscape.separated_by_valley(
             exact.values, ends[is_lead], centre[None], gaussian.sd
         )
-    return Screened(ends[is_lead], len(starts), bool((heights[is_lead] > lowest).any()))
+    return Screened(ends[is_lead], len(starts), bool((log_densities[is_lead] > lowest).any()))
 
 
 def _rises_along_axes(

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from posteriori.arrays import FloatArray
-from posteriori.codegen.batches import Batch
+from posteriori.codegen.batches import Batch, tape_of
+from posteriori.codegen.tape.format import LANES, VALUES_PER_GRADIENT
 from posteriori.graph import Node, evaluate_draws, substitute, symbol, topological
+from posteriori.graph.costs import multiplications_in, numbers_in
 from posteriori.graph.external import CHEAP_VALUE, ExternalFunction, externals_in
 from posteriori.inference.density.rare_rows import probes_of
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
@@ -23,6 +25,7 @@ from posteriori.methods.threads import Workers
 from posteriori.model.coordinates import add_up, added_terms
 
 if TYPE_CHECKING:
+    from posteriori.codegen.tape.tape import Tape
     from posteriori.methods.target import Target
 
 _Result = TypeVar("_Result")
@@ -34,6 +37,7 @@ _FEWEST_ROWS_FOR_BLOCKS = 1000
 _MOST_COST_BESIDE_BLOCKS = 0.1  # as a share of theirs, since it is not compiled
 _MOST_FOR_DIFFERENCES = 30  # coordinates; their cost grows with the square, and compiling's not
 _INSTRUCTIONS_PER_NUMBER = 3  # in a graph, about
+_MULTIPLICATIONS_PER_NUMBER = 8  # of a matrix, which go as one
 _INSTRUCTIONS_PER_NODE = 12_000  # that NumPy spends on an operation, however small its arrays
 _INSTRUCTIONS_PER_CALL = 100_000  # of compiled or outside code, with the Python around it
 _INSTRUCTIONS_PER_JOB = 4_000_000  # a millisecond or two, so that threads share the work evenly
@@ -54,44 +58,41 @@ def cost_of_a_value(density: UnconstrainedDensity) -> int:
 
 def _cost_of(expression: Node) -> int:
     outside = sum(node.value.cost for node in externals_in([expression]))
-    return _INSTRUCTIONS_PER_NUMBER * sum(map(_numbers, topological([expression]))) + outside
+    return sum(map(_cost_of_node, topological([expression]))) + outside
 
 
-def _numbers(node: Node) -> int:
-    if node.op == "scan":
-        return node.value.steps * len(topological([*node.value.updates, *node.value.outputs]))
+def _cost_of_node(node: Node) -> int:
     if node.op == "by_row":
-        return node.value.cost // _INSTRUCTIONS_PER_NUMBER
-    if node.op in ("matmul", "cholesky", "solve"):  # multiplications, of which 8 go as one
-        return node.size + node.size * node.args[0].size // len(node) // 8
-    return 0 if node.op in ("constant", "reshape", "symbol") else node.size
+        return node.value.cost
+    numbers = numbers_in(node) + multiplications_in(node) // _MULTIPLICATIONS_PER_NUMBER
+    return _INSTRUCTIONS_PER_NUMBER * numbers
 
 
 def is_expensive(density: UnconstrainedDensity) -> bool:
     """Whether a surrogate will pay. In doubt it compiles the kernel, which chains need too."""
+    if density.tape is not None:
+        return density.tape.cost > EXPENSIVE
     cost = cost_of_a_value(density)
     if density.external_cost:
         return cost > CHEAP_VALUE
-    if cost > _SURELY_EXPENSIVE or not _needs_kernel(density):
-        return cost > EXPENSIVE
-    return density.target.cost > EXPENSIVE
-
-
-def _needs_kernel(density: UnconstrainedDensity) -> bool:
-    """A surrogate and the search for modes take far fewer gradients than they would values."""
-    if density.external_cost:
-        return False
-    return cost_of_a_value(density) > EXPENSIVE / 2 or not density.is_log_concave
+    return cost > _SURELY_EXPENSIVE or density.target.cost > EXPENSIVE
 
 
 def split_of(density: UnconstrainedDensity, expected: int, threads: int | None) -> SplitDensity:
     """The density for about `expected` values in all, on so many threads."""
     log_density, x = density.coordinates.log_density, density.coordinates.x
-    if _needs_kernel(density):
+    if density.tape is not None:
+        return _whole(x, _Taped(density.tape), threads)
+    if not density.external_cost:
         return split_with_gradient(density, threads)
     return split_at_external(log_density, x, threads) or _of_graph(
         log_density, x, expected, threads
     )
+
+
+def _whole(x: Node, function: ExternalFunction, threads: int | None) -> SplitDensity:
+    """The density of which this machine code computes all."""
+    return SplitDensity(x.size, as_they_are, _OnThreads(function, threads), _INSTRUCTIONS_PER_CALL)
 
 
 def split_with_gradient(density: UnconstrainedDensity, threads: int | None) -> SplitDensity:
@@ -101,8 +102,7 @@ def split_with_gradient(density: UnconstrainedDensity, threads: int | None) -> S
         log_density = with_rows_in_blocks(log_density)
     if (split := split_at_external(log_density, x, threads)) is not None:
         return split
-    function = _OnThreads(_Compiled(density.target), threads)
-    return SplitDensity(density.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
+    return _whole(x, _Compiled(density.target), threads)
 
 
 def with_rows_in_blocks(log_density: Node) -> Node:
@@ -124,21 +124,41 @@ def split_at_external(log_density: Node, x: Node, threads: int | None) -> SplitD
     if (apart := _external_term(log_density)) is None:
         return None
     node, rest = apart
-    outputs = [rest, node.args[0]]
-
-    def parts(points: FloatArray) -> Parts:
-        return Parts(*evaluate_draws(outputs, {x: points}))
-
-    chain_rule = _chain_rule(rest, node.args[0], x) if x.size > _MOST_FOR_DIFFERENCES else None
+    parts, chain_rule, overhead_of_parts = _around_a_function(rest, node.args[0], x)
 
     def split_with(function: ExternalFunction) -> SplitDensity:
-        overhead = _INSTRUCTIONS_PER_NODE * len(topological(outputs)) + _INSTRUCTIONS_PER_CALL
+        overhead = overhead_of_parts + _INSTRUCTIONS_PER_CALL
         overhead += int((function.lanes - 1) * function.values_per_gradient * function.cost)
         threaded = function.on_threads(threads) or _OnThreads(function, threads)
         return SplitDensity(x.size, parts, threaded, overhead + function.overhead, chain_rule)
 
     rough = node.value.rough()
     return replace(split_with(node.value), rough=rough and split_with(rough))
+
+
+def _around_a_function(
+    rest: Node, arguments: Node, x: Node
+) -> tuple[Callable[[FloatArray], Parts], ChainRule | None, int]:
+    """The `parts` and the `chain_rule` of a `SplitDensity`, and the instructions of a call."""
+    if (tape := tape_of([rest, arguments], x)) is None:
+        overhead = _INSTRUCTIONS_PER_NODE * len(topological([rest, arguments]))
+        compiled = _chain_rule(rest, arguments, x) if x.size > _MOST_FOR_DIFFERENCES else None
+
+        def in_numpy(points: FloatArray) -> Parts:
+            return Parts(*evaluate_draws([rest, arguments], {x: points}))
+
+        return in_numpy, compiled, overhead
+
+    def parts(points: FloatArray) -> Parts:
+        found = tape.values(points)
+        return Parts(found[:, 0], np.ascontiguousarray(found[:, 1:]))
+
+    def chain_rule(points: FloatArray, gradients: FloatArray) -> FloatArray:
+        weights = np.ones((len(points), tape.width))
+        weights[:, 1:] = gradients
+        return tape.values_and_gradients(points, weights)[1]
+
+    return parts, chain_rule, _INSTRUCTIONS_PER_CALL
 
 
 def _chain_rule(rest: Node, arguments: Node, x: Node) -> ChainRule:
@@ -170,10 +190,11 @@ def cheap_terms(
 
 
 def _of_graph(log_density: Node, x: Node, expected: int, threads: int | None) -> SplitDensity:
+    if (tape := tape_of([log_density], x)) is not None:
+        return _whole(x, _Taped(tape), threads)
     batch = Batch([log_density], x, expected)
-    if batch.program is not None:
-        function = _OnThreads(_Values(batch, batch.program.cost), threads)
-        return SplitDensity(x.size, as_they_are, function, _INSTRUCTIONS_PER_CALL)
+    if batch.cost:
+        return _whole(x, _Values(batch, batch.cost), threads)
     overhead = _INSTRUCTIONS_PER_NODE * len(topological(batch.outputs))
     return SplitDensity(
         x.size, as_they_are, _Values(batch, max(_cost_of(log_density), 1)), overhead
@@ -202,10 +223,10 @@ def _point_with(
     for _ in range(_STEPS_TO_THE_GUESS):
         found = exact.parts(point + moves).arguments
         counts = np.isfinite(found).all(0) & np.isfinite(arguments)
-        slopes = (found[1:] - found[0]).T[counts] / _SHORT_STEP
-        units = np.maximum(np.abs(slopes).max(1), 1e-300)
-        gaps = np.where(slopes.any(1), (arguments - found[0])[counts], 0)
-        step = np.linalg.lstsq(slopes / units[:, None], gaps / units)[0]
+        jacobian = (found[1:] - found[0]).T[counts] / _SHORT_STEP
+        units = np.maximum(np.abs(jacobian).max(1), 1e-300)
+        gaps = np.where(jacobian.any(1), (arguments - found[0])[counts], 0)
+        step = np.linalg.lstsq(jacobian / units[:, None], gaps / units)[0]
         point = point + lengths * step.clip(-_LONGEST_STEP, _LONGEST_STEP)
         if np.abs(step).max() < 1:
             break
@@ -230,6 +251,22 @@ class _Values(ExternalFunction):
 
     def values(self, points: FloatArray) -> FloatArray:
         return self._batch(points)[0]
+
+
+class _Taped(ExternalFunction):
+    has_gradient = True
+    values_per_gradient = VALUES_PER_GRADIENT
+    lanes = LANES
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape, self.cost = tape, tape.cost
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self._tape.values(points)[:, 0]
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        values, gradients = self._tape.values_and_gradients(points, 1.0)
+        return values[:, 0], gradients
 
 
 class _Compiled(ExternalFunction):
@@ -273,11 +310,14 @@ class _OnThreads(ExternalFunction):
         self.values_per_gradient, self.lanes = function.values_per_gradient, function.lanes
 
     def values(self, points: FloatArray) -> FloatArray:
-        return np.concatenate(self._in_parts(self._function.values, points, self.cost))
+        parts = self._in_parts(self._function.values, points, self.cost)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         cost = int(self.values_per_gradient * self.cost)
         parts = self._in_parts(self._function.values_and_gradients, points, cost)
+        if len(parts) == 1:
+            return parts[0]
         values, gradients = zip(*parts, strict=True)
         return np.concatenate(values), np.concatenate(gradients)
 
@@ -292,7 +332,7 @@ class _OnThreads(ExternalFunction):
         self, evaluate: Callable[[FloatArray], _Result], points: FloatArray, cost: int
     ) -> list[_Result]:
         instructions = cost * len(points)
-        per_job = np.clip(instructions / _JOBS, _LEAST_INSTRUCTIONS_PER_JOB, _INSTRUCTIONS_PER_JOB)
+        per_job = min(max(instructions / _JOBS, _LEAST_INSTRUCTIONS_PER_JOB), _INSTRUCTIONS_PER_JOB)
         length = self.lanes * math.ceil(per_job / (cost * self.lanes))
         if length >= len(points):
             return [evaluate(np.ascontiguousarray(points))]
@@ -302,7 +342,7 @@ class _OnThreads(ExternalFunction):
             with np.errstate(all="ignore"):
                 results[position] = evaluate(np.ascontiguousarray(part))
 
-        parts = np.split(points, range(length, len(points), length))
+        parts = [points[first : first + length] for first in range(0, len(points), length)]
         jobs = [partial(job, *part) for part in enumerate(parts)]
         with Workers(self._threads) as workers:
             workers.run(jobs, instructions)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
-from posteriori.codegen.batches import Batch
+from posteriori.codegen.batches import Batch, tape_of
 from posteriori.distributions import Distribution
 from posteriori.graph import Node, substitute, symbol, symbols_in, topological
 from posteriori.graph.external import cost_of, externals_in
@@ -25,6 +25,7 @@ from posteriori.model.model import Draws, given_draws
 
 if TYPE_CHECKING:
     from posteriori.codegen.kernel import Kernel
+    from posteriori.codegen.tape.tape import Tape
     from posteriori.methods.approximate.smc import Parts
     from posteriori.methods.modes.laplace import Mode
     from posteriori.methods.target import Target
@@ -89,6 +90,11 @@ class UnconstrainedDensity:
         return is_concave(self.coordinates.log_density)
 
     @cached_property
+    def tape(self) -> Tape | None:
+        """The log density and its gradient at many points, uncompiled; None unless it is small."""
+        return tape_of([self.coordinates.log_density], self.coordinates.x)
+
+    @cached_property
     def target(self) -> Target:
         """The log density and its gradient, for compiled methods."""
         return self._kernel
@@ -120,8 +126,8 @@ class UnconstrainedDensity:
         batch = Batch([self.coordinates.log_density], self.coordinates.x, expected)
 
         def log_densities(points: FloatArray) -> FloatArray:
-            cost = self.external_cost if batch.program is None else batch.program.cost
-            if not cost:
+            cost = batch.cost or self.external_cost
+            if cost * len(points) <= _INSTRUCTIONS_PER_JOB:
                 return batch(points)[0]
             values = np.empty((len(points), 1))
             per_job = max(1, _INSTRUCTIONS_PER_JOB // cost)

@@ -27,7 +27,7 @@ _STEP_LENGTHS = np.array([4, 2, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 128, 1e-4])  # in N
 _CALLS_PER_HESSIAN = 4  # a Hessian that costs more than these calls is worth sparing by BFGS
 _BFGS_STEPS_PER_HESSIAN = 15
 
-_SUFFICIENT_RISE = 1e-4  # Armijo's condition: the share of the rise that the slope promises
+_SUFFICIENT_INCREASE = 1e-4  # Armijo's condition: the share of what the gradient promises
 _LEAST_GAIN = 0.01  # nats that a BFGS step must promise
 _MOST_WIDENING = 10  # of the variances, in one step
 _BACKTRACKING = 4  # a step that fails is so many times shorter next time
@@ -60,7 +60,7 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
     for done in range(_MOST_NEWTON_STEPS):
         may_have_kinks = done >= _STEPS_BEFORE_KINKS
         difference = _WIDE_DIFFERENCE if may_have_kinks else _DIFFERENCE
-        value, slope, curvature = density.expansion(point, scale, difference)
+        value, gradient, curvature = density.expansion(point, scale, difference)
         if untested is not None and not value > untested.value:
             point, scale, untested = _line_search(density, untested), untested.scale, None
             continue
@@ -70,27 +70,27 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
             scale, untested = _SHRINKAGE_AT_A_WALL * scale, None
             continue
         turn, curvatures = whitened_by(curvature)
-        scale, slope, untested = scale @ turn, slope @ turn, None
-        iterate = _Iterate(point, value, scale, slope)
+        scale, gradient, untested = scale @ turn, gradient @ turn, None
+        iterate = _Iterate(point, value, scale, gradient)
         is_steady = _lie_within(curvatures, _STEADY_CURVATURES)
         if may_have_kinks:
-            near = density.size  # at a kink the slope never vanishes
-        if slope @ slope < (near if is_steady else _NEAR_THE_MODE):
+            near = density.size  # at a kink the gradient never vanishes
+        if gradient @ gradient < (near if is_steady else _NEAR_THE_MODE):
             if _lie_within(curvatures, _TRUSTED_CURVATURES):
-                gaussian = Gaussian(point + scale @ slope, scale)
-                return Laplace(gaussian, value + float(slope @ slope) / 2, converged=True)
+                gaussian = Gaussian(point + scale @ gradient, scale)
+                return Laplace(gaussian, value + float(gradient @ gradient) / 2, converged=True)
         elif spares_hessians:
-            known = np.array([value]), slope[None]
+            known = np.array([value]), gradient[None]
             (point,), _ = ascend(density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, known=known)
         elif is_steady:
-            point, untested = point + scale @ slope, iterate
+            point, untested = point + scale @ gradient, iterate
         else:
             point = _line_search(density, iterate)
     return Laplace(Gaussian(point, scale), value, converged=False)
 
 
 def whitened_by(curvature: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """A matrix whose columns are one sd long under this curvature, and its rising eigenvalues."""
+    """A matrix whose columns are one sd long under this curvature, and its sorted eigenvalues."""
     curvatures, axes = np.linalg.eigh(curvature)
     # With absolute values a Newton step leads uphill at a saddle too.
     usable = np.abs(curvatures).clip(_LEAST_CURVATURE, _GREATEST_CURVATURE)
@@ -98,21 +98,21 @@ def whitened_by(curvature: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 class _Iterate(NamedTuple):
-    """A point and its log density, with the `scale` of its curvature and its slope along that."""
+    """A point and its log density, with the `scale` of its curvature and its gradient in that."""
 
     point: FloatArray
     value: float
     scale: FloatArray
-    slope: FloatArray
+    gradient: FloatArray
 
 
-def _lie_within(rising: FloatArray, limits: tuple[float, float]) -> bool:
-    return bool(limits[0] < rising[0] and rising[-1] < limits[1])
+def _lie_within(ascending: FloatArray, limits: tuple[float, float]) -> bool:
+    return bool(limits[0] < ascending[0] and ascending[-1] < limits[1])
 
 
 def _line_search(density: SplitDensity, iterate: _Iterate) -> FloatArray:
     """The best of several points along the Newton step, all evaluated at once."""
-    trials = iterate.point + _STEP_LENGTHS[:, None] * (iterate.scale @ iterate.slope)
+    trials = iterate.point + _STEP_LENGTHS[:, None] * (iterate.scale @ iterate.gradient)
     values = zero_where_undefined(density.values(trials))
     return trials[values.argmax()] if values.max() > iterate.value else iterate.point
 
@@ -129,55 +129,64 @@ def ascend(
     has_arrived: Callable[[FloatArray, FloatArray], BoolArray] | None = None,
     known: tuple[FloatArray, FloatArray] | None = None,
 ) -> tuple[FloatArray, FloatArray]:
-    """Where BFGS ends from each start, and how high, with one call a step for all of them.
+    """Where BFGS ends from each start, and the log density there. They share one call a step.
 
     `scale` whitens the density, and step lengths are in its sds. A run ends once a step promises
-    less than `gain` nats, or `has_arrived(points, log_densities)`. The values and slopes at the
+    less than `gain` nats, or `has_arrived(points, log_densities)`. The values and gradients at the
     starts may be `known`.
     """
-    points = starts.copy()
-    values, slopes = known or density.slopes(points, scale)
-    covariances = np.tile(np.eye(density.size), (len(points), 1, 1))
-    longest = np.broadcast_to(longest_first_step, len(points)).copy()
+    values, gradients = known or density.gradients(starts, scale)
+    ends, end_values = starts.copy(), values.copy()
+    covariances = np.tile(np.eye(density.size), (len(starts), 1, 1))
+    longest = np.broadcast_to(longest_first_step, len(starts))
+    runs, points = np.arange(len(starts)), starts  # from here on, only those that are still going
     for _ in range(most_steps):
-        steps = np.einsum("ijk,ik->ij", covariances, slopes)
-        promised = np.einsum("ij,ij->i", steps, slopes)
-        is_running = np.isfinite(values) & (promised > 2 * gain) & (promised < np.inf)
+        steps = np.matvec(covariances, gradients)
+        promised = np.vecdot(steps, gradients)
+        goes_on = np.isfinite(values + promised) & (promised > 2 * gain)
         if has_arrived is not None:
-            is_running &= ~has_arrived(points, values)
-        if not (runs := np.flatnonzero(is_running)).size:
+            goes_on &= ~has_arrived(points, values)
+        if len(kept := goes_on.nonzero()[0]) < len(runs):
+            ends[runs], end_values[runs] = points, values
+            state = runs, points, values, gradients, covariances, longest, steps, promised
+            runs, points, values, gradients, covariances, longest, steps, promised = (
+                array.take(kept, axis=0) for array in state
+            )
+        if not len(runs):
             break
-        full_lengths = np.linalg.norm(steps[runs], axis=1)
-        shares = np.minimum(1, longest[runs] / full_lengths)
-        steps = steps[runs] * shares[:, None]
-        trials = points[runs] + steps @ scale.T
-        reached, new_slopes = density.slopes(trials, scale)
-        rose = reached > values[runs] + _SUFFICIENT_RISE * shares * promised[runs]
-        rose &= np.isfinite(reached) & np.isfinite(new_slopes).all(1)
-        lengths = shares * full_lengths
-        longest[runs] = np.where(
-            rose, np.maximum(longest[runs], _GROWTH * lengths), lengths / _BACKTRACKING
-        )
-        moved = runs[rose]
-        falls = slopes[moved] - new_slopes[rose]
-        covariances[moved] = _updated(covariances[moved], steps[rose], falls)
-        points[moved], values[moved], slopes[moved] = trials[rose], reached[rose], new_slopes[rose]
-    return points, values
+        full_lengths = np.sqrt(np.vecdot(steps, steps))
+        lengths = np.minimum(longest, full_lengths)
+        shares = lengths / full_lengths
+        steps *= shares[:, None]
+        trials = points + steps @ scale.T
+        reached, new_gradients = density.gradients(trials, scale)
+        is_better = reached > values + _SUFFICIENT_INCREASE * shares * promised
+        is_better &= np.isfinite(reached + new_gradients.sum(1))
+        grown = np.maximum(longest, _GROWTH * lengths)
+        longest = np.where(is_better, grown, lengths / _BACKTRACKING)
+        new_gradients = np.where(is_better[:, None], new_gradients, gradients)
+        _update(covariances, steps, gradients - new_gradients, is_better)
+        points, gradients = np.where(is_better[:, None], trials, points), new_gradients
+        values = np.where(is_better, reached, values)
+    ends[runs], end_values[runs] = points, values
+    return ends, end_values
 
 
-def _updated(covariances: FloatArray, steps: FloatArray, falls: FloatArray) -> FloatArray:
-    """The BFGS update of inverse Hessians, by steps and the falls of the slope along them."""
-    curvatures = np.einsum("ij,ij->i", steps, falls)[:, None, None]
-    turned = np.einsum("ijk,ik->ij", covariances, falls)
-    along = np.einsum("ij,ij->i", turned, falls)[:, None] / curvatures[:, 0]
+def _update(
+    covariances: FloatArray, steps: FloatArray, decreases: FloatArray, has_moved: BoolArray
+) -> None:
+    """The BFGS update of inverse Hessians, by steps and the decreases of the gradient over them."""
+    curvatures = np.vecdot(steps, decreases)
+    is_concave = curvatures > 0
+    inverse_curvatures = np.where(is_concave, 1 / curvatures, 0)
+    predicted = np.matvec(covariances, decreases)
+    along = np.vecdot(predicted, decreases) * inverse_curvatures
     # Far from the mode the density is flatter in every direction, which BFGS is slow to learn.
-    widening = np.clip(1 / along, 1, _MOST_WIDENING)
-    covariances, turned, along = (
-        covariances * widening[:, None],
-        turned * widening,
-        along * widening,
-    )
-    half = steps[:, :, None] * (((1 + along) / 2 * steps - turned) / curvatures[:, 0])[:, None]
-    updated = covariances + half + half.mT
-    # Where the slope grew, only a longer step is known to be right.
-    return np.where(curvatures > 0, updated, _GROWTH * covariances)
+    widening = np.minimum(np.maximum(1 / along, 1), _MOST_WIDENING)
+    # Where the gradient grew, only a longer step is known to be right.
+    widening = np.where(is_concave, widening, np.where(has_moved, _GROWTH, 1))
+    factors = ((1 + along * widening) / 2)[:, None] * steps - widening[:, None] * predicted
+    half = steps[:, :, None] * (inverse_curvatures[:, None] * factors)[:, None]
+    covariances *= widening[:, None, None]
+    covariances += half
+    covariances += half.mT

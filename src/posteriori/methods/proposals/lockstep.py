@@ -53,8 +53,8 @@ class Lockstep:
         length = _CAREFUL_WARM_UP if careful else 1
         for window in range(_WINDOWS):
             visited = [self._adapting_move(aim) for _ in range(length * _MOVES_PER_WINDOW)]
-            z, slopes = map(np.vstack, zip(*visited[len(visited) // 2 :], strict=True))
-            self._refit(z, slopes, with_curvature=window == 0)
+            z, gradients = map(np.vstack, zip(*visited[len(visited) // 2 :], strict=True))
+            self._refit(z, gradients, with_curvature=window == 0)
         for _ in range(length * _MOVES_TO_SETTLE):
             self._adapting_move(aim)
         moves = length * (_WINDOWS * _MOVES_PER_WINDOW + _MOVES_TO_SETTLE)
@@ -79,22 +79,22 @@ class Lockstep:
 
     def _place(self, points: FloatArray) -> None:
         self.z = self.gaussian.to_standard(points)
-        self.values, self.slopes = self.density.slopes(points, self.gaussian.scale)
+        self.values, self.gradients = self.density.gradients(points, self.gaussian.scale)
 
     def _adapting_move(self, aim: float) -> tuple[FloatArray, FloatArray]:
         acceptance = self._move()["acceptance"].mean()
         self.step = min(self.step * math.exp(acceptance - aim), _TIMES[1])
-        return self.z, self.slopes
+        return self.z, self.gradients
 
-    def _refit(self, z: FloatArray, slopes: FloatArray, with_curvature: bool) -> None:
+    def _refit(self, z: FloatArray, gradients: FloatArray, with_curvature: bool) -> None:
         """In many coordinates the draws lie far from the mode, and the curvature differs there."""
         points, scale = self.points, self.gaussian.scale
         deviations = z - z.mean(0)
         # For a Gaussian, the mean is z + variance × slope at every z.
-        variance = np.sum(deviations**2) / -np.sum(deviations * slopes)
+        variance = np.sum(deviations**2) / -np.sum(deviations * gradients)
         if not 0 < variance < np.inf:
             return
-        centre = self.gaussian.from_standard(z.mean(0) + variance * slopes.mean(0))
+        centre = self.gaussian.from_standard(z.mean(0) + variance * gradients.mean(0))
         curvature = np.eye(self.size) / variance
         if with_curvature:
             curvature = self.density.expansion(centre, scale, _DIFFERENCE).curvature
@@ -108,19 +108,19 @@ class Lockstep:
         time = self.rng.uniform(*_TIMES)
         steps = min(math.ceil(time / self.step), _MOST_STEPS)
         step = min(time / steps, self.step)
-        z, values, slopes = self.z, self.values, self.slopes
+        z, values, gradients = self.z, self.values, self.gradients
         momentum = self.rng.standard_normal(z.shape)
         energy_before = np.sum(momentum**2, axis=1) / 2 - values
         for _ in range(steps):
-            momentum = momentum + step / 2 * (slopes + z)
+            momentum = momentum + step / 2 * (gradients + z)
             z, momentum = (
                 z * math.cos(step) + momentum * math.sin(step),
                 momentum * math.cos(step) - z * math.sin(step),
             )
-            values, slopes = self.density.slopes(
+            values, gradients = self.density.gradients(
                 self.gaussian.from_standard(z), self.gaussian.scale
             )
-            momentum = momentum + step / 2 * (slopes + z)
+            momentum = momentum + step / 2 * (gradients + z)
         error = np.sum(momentum**2, axis=1) / 2 - values - energy_before
         acceptance = np.where(np.isfinite(error), np.exp(np.minimum(-error, 0)), 0.0)
         failure = np.where(np.abs(error) < _GREATEST_ENERGY_ERROR, 0, DIVERGENT)
@@ -130,7 +130,7 @@ class Lockstep:
             self.divergence_positions[:] = self.points[walker]
         is_accepted = self.rng.random(len(z)) < acceptance
         self.z = np.where(is_accepted[:, None], z, self.z)
-        self.slopes = np.where(is_accepted[:, None], slopes, self.slopes)
+        self.gradients = np.where(is_accepted[:, None], gradients, self.gradients)
         self.values = np.where(is_accepted, values, self.values)
         return {
             "log_density": self.values,

@@ -109,10 +109,10 @@ class _LeastSquares:
         gram, right = design @ design.T, design @ self.values
         of_noise = design @ self.noise[0]
         derivatives = self._derivatives(degrees)
-        for variable, (own, slopes) in enumerate(derivatives):
-            gram[np.ix_(own, own)] += slopes @ slopes.T
-            right[own] += slopes @ self.gradients[variable]
-            of_noise[own] += slopes @ self.noise[1 + variable]
+        for variable, (own, partials) in enumerate(derivatives):
+            gram[np.ix_(own, own)] += partials @ partials.T
+            right[own] += partials @ self.gradients[variable]
+            of_noise[own] += partials @ self.noise[1 + variable]
         gram[np.diag_indices(len(gram))] *= 1 + _RIDGE
         gram[np.diag_indices(len(gram))] += _RIDGE
         fits = np.linalg.solve(gram, np.column_stack([right, of_noise])).T.copy()
@@ -121,10 +121,10 @@ class _LeastSquares:
         residuals = self.values - coefficients @ design
         squares, by_point = residuals @ residuals, design * residuals
         promise = np.zeros(degrees.shape)
-        for variable, (own, slopes) in enumerate(derivatives):
-            residuals = self.gradients[variable] - coefficients[own] @ slopes
+        for variable, (own, partials) in enumerate(derivatives):
+            residuals = self.gradients[variable] - coefficients[own] @ partials
             squares += residuals @ residuals
-            by_point[own] += slopes * residuals
+            by_point[own] += partials * residuals
             promise[:, variable] = terms @ (self.gradient_weights * residuals)
         promise += by_point @ self.points
         # Generalised cross-validation (Golub, Heath and Wahba 1979)
@@ -140,10 +140,12 @@ class _LeastSquares:
         variables, terms = np.nonzero(degrees.T)
         lowered = degrees[terms]
         lowered[np.arange(len(terms)), variables] -= 1
-        slopes = _terms(self.table, _factors(lowered)) * np.sqrt(degrees[terms, variables])[:, None]
-        slopes *= self.gradient_weights
+        partials = (
+            _terms(self.table, _factors(lowered)) * np.sqrt(degrees[terms, variables])[:, None]
+        )
+        partials *= self.gradient_weights
         ends = variables.searchsorted(self.variables[1:])
-        return list(zip(np.split(terms, ends), np.split(slopes, ends), strict=True))
+        return list(zip(np.split(terms, ends), np.split(partials, ends), strict=True))
 
 
 def _most_promising(degrees: IntArray, promise: FloatArray, count: int) -> IntArray:

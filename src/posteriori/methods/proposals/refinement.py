@@ -337,8 +337,8 @@ class _Refinement:
         exact, anchor = self.exact, self.surrogate.anchor.density
         if with_gradients:
             sd = self.proposal.gaussian.sd
-            values, slopes = exact.slopes(points, np.diag(sd))
-            gradients = slopes / sd
+            values, per_sd = exact.gradients(points, np.diag(sd))
+            gradients = per_sd / sd
             self.values += len(points) * exact.gradient_cost // exact.function.cost
         else:
             values = exact.values(points)

@@ -16,7 +16,7 @@ from posteriori.arrays import FloatArray
 from posteriori.graph.external import ExternalFunction
 
 # The step of finite differences, in sds. Outside code may be smooth only to about 1e-7 nats.
-_SLOPE_STEP = 1e-4
+_STEP = 1e-4
 
 
 class Parts(NamedTuple):
@@ -61,7 +61,7 @@ class SplitDensity:
         rest, arguments = self.parts(points)
         return rest + self.function.values(arguments)
 
-    def slopes(self, points: FloatArray, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def gradients(self, points: FloatArray, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The log density at each row, and its derivatives along the columns of `scale`."""
         count, size = points.shape
         if self.function.has_gradient and self.parts is as_they_are:
@@ -71,11 +71,11 @@ class SplitDensity:
             rest, arguments = self.parts(points)
             values, gradients = self.function.values_and_gradients(arguments)
             return rest + values, self.chain_rule(points, gradients) @ scale
-        steps = _SLOPE_STEP * np.vstack([np.zeros(size), scale.T])
+        steps = _STEP * np.vstack([np.zeros(size), scale.T])
         around = (points[:, None] + steps).reshape(-1, size)
         if not self.function.has_gradient:
             values = self.values(around).reshape(count, -1)
-            return values[:, 0], (values[:, 1:] - values[:, :1]) / _SLOPE_STEP
+            return values[:, 0], (values[:, 1:] - values[:, :1]) / _STEP
         rest, arguments = self.parts(around)
         rest, arguments = rest.reshape(count, -1), arguments.reshape(count, size + 1, -1)
         values, gradients = self.function.values_and_gradients(arguments[:, 0].copy())
@@ -84,29 +84,29 @@ class SplitDensity:
         changes = np.zeros(moves.shape)
         np.subtract(arguments[:, 1:], arguments[:, :1], changes, where=moves)
         by_function = np.einsum("ijk,ik->ij", changes, np.where(moves.any(1), gradients, 0))
-        return rest[:, 0] + values, (rest[:, 1:] - rest[:, :1] + by_function) / _SLOPE_STEP
+        return rest[:, 0] + values, (rest[:, 1:] - rest[:, :1] + by_function) / _STEP
 
     def expansion(self, point: FloatArray, scale: FloatArray, step: float) -> "Expansion":
         """The second-order expansion at a point, by steps of so many sds, in one call."""
         steps = step * scale.T
         if self.function.has_gradient:
-            values, slopes = self.slopes(np.vstack([point, point + steps]), scale)
-            change = (slopes[0] - slopes[1:]) / step
+            values, gradients = self.gradients(np.vstack([point, point + steps]), scale)
+            change = (gradients[0] - gradients[1:]) / step
             change[~np.isfinite(values[1:])] = np.nan
-            return Expansion(values[0], slopes[0], (change + change.T) / 2)
+            return Expansion(values[0], gradients[0], (change + change.T) / 2)
         first, second = np.triu_indices(self.size, 1)
         moves = np.vstack([np.zeros(self.size), steps, -steps, steps[first] + steps[second]])
         values = self.values(point + moves)
         ahead, behind, both = np.split(values[1:] - values[0], [self.size, 2 * self.size])
         change = np.diag(-ahead - behind)
         change[first, second] = change[second, first] = ahead[first] + ahead[second] - both
-        slope = (ahead - behind) / (2 * step)
-        return Expansion(values[0], slope, change / step**2)
+        gradient = (ahead - behind) / (2 * step)
+        return Expansion(values[0], gradient, change / step**2)
 
 
 class Expansion(NamedTuple):
-    """A log density, its `slope` and minus its Hessian, along the columns of a scale matrix."""
+    """A log density, its `gradient` and minus its Hessian, along the columns of a scale matrix."""
 
     value: float
-    slope: FloatArray
+    gradient: FloatArray
     curvature: FloatArray

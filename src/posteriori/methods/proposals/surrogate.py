@@ -1,4 +1,4 @@
-"""`Surrogate`: a cheap stand-in for an expensive log density, which knows where it is in doubt."""
+"""`Surrogate`: a cheap model of an expensive log density, which knows where it is in doubt."""
 
 import math
 from typing import NamedTuple
@@ -19,8 +19,8 @@ from posteriori.methods.proposals.variables import Variables
 
 _FALL_OF_WEIGHT = 0.7  # in the log weight of a point, for each nat below the typical set
 _LEAST_WEIGHT = 1e-4
-_LEAST_SLOPE = 0.02  # of a variable in its coordinate; below it a gradient is mostly rounding
-_GREATEST_RISE = 2.0  # nats above the highest value so far, and one more for each coordinate
+_LEAST_DERIVATIVE = 0.02  # of a variable in its coordinate; below it a gradient is mostly rounding
+_GREATEST_EXCESS = 2.0  # nats above the highest value so far, and one more for each coordinate
 _CAUTION = 3.0  # nats of penalty for each squared nat of doubt
 _COST_PER_TERM = 8  # instructions
 
@@ -143,7 +143,7 @@ class Surrogate(ExternalFunction):
             degrees = self.correction.polynomial.degrees
         first_terms = size + 1 if self.anchor.is_close else math.comb(size + 2, 2)
         polynomial = fitted_polynomial(observed, degrees, aim, first_terms + most_terms, rng)
-        ceiling = observed.values.max() + _GREATEST_RISE + size
+        ceiling = observed.values.max() + _GREATEST_EXCESS + size
         return Surrogate(self.anchor, Correction(variables, polynomial, ceiling))
 
 
@@ -158,8 +158,8 @@ def _observed(batches: list[Evaluations], anchor: SplitDensity, variables: Varia
     excess, gradients = known.log_density - anchor.values(known.points), known.gradients.copy()
     if (has_gradient := np.isfinite(gradients).all(1)).any():
         sd = np.linalg.norm(variables.colouring, axis=0)
-        gradients[has_gradient] -= anchor.slopes(known.points[has_gradient], np.diag(sd))[1] / sd
+        gradients[has_gradient] -= anchor.gradients(known.points[has_gradient], np.diag(sd))[1] / sd
     counts = (weights > _LEAST_WEIGHT) & np.isfinite(excess) & np.isfinite(points).all(1)
     gradients = variables.gradients(known.points, gradients)
-    gradients[variables.slopes(known.points).min(1) < _LEAST_SLOPE] = np.nan
+    gradients[variables.derivatives(known.points).min(1) < _LEAST_DERIVATIVE] = np.nan
     return Observed(points[counts], excess[counts], gradients[counts], weights[counts])

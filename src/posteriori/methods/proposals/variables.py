@@ -30,15 +30,16 @@ class Variables(NamedTuple):
         """The variables at each row of points."""
         return (_levelled(points, self.scales, self.log_knees) - self.centre) @ self.whitening
 
-    def slopes(self, points: FloatArray) -> FloatArray:
+    def derivatives(self, points: FloatArray) -> FloatArray:
         """The derivative of each u in its x. Where that is tiny, so is any gradient in x."""
-        slopes = np.ones(points.shape)
-        slopes[:, self.scales] = (1 + np.exp(2 * (self.log_knees - points[:, self.scales]))) ** -0.5
-        return slopes
+        derivatives = np.ones(points.shape)
+        below_knees = self.log_knees - points[:, self.scales]
+        derivatives[:, self.scales] = (1 + np.exp(2 * below_knees)) ** -0.5
+        return derivatives
 
     def gradients(self, points: FloatArray, gradients: FloatArray) -> FloatArray:
         """Gradients in the coordinates as gradients in the variables."""
-        return (gradients / self.slopes(points)) @ self.colouring.T
+        return (gradients / self.derivatives(points)) @ self.colouring.T
 
 
 def scales_first(is_scale: BoolArray) -> IntArray:
