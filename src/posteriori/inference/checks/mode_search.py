@@ -1,13 +1,15 @@
 """The search for modes around a sample: short optimisations, then a closer look at their ends."""
 
+from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
 from posteriori.graph import symbols_in
+from posteriori.inference.checks.mode_screen import scanned_coordinates
 from posteriori.inference.checks.ties import is_spike_on_ties
 from posteriori.inference.density.row_fits import row_fits
 from posteriori.inference.density.sample import Sample
@@ -36,9 +38,6 @@ _MOST_SCREENED = 50_000  # points
 _INSTRUCTIONS_PER_NUMBER = 50  # to draw it, and to compare it with the known modes
 _SCREENED_STARTS = 16
 _SCREENINGS_AFTER_A_FIND = 2
-_SHRINKAGE = (0.4, 1.2)  # the range of the factor on a draw's distance from the prior's median
-_DISTANCES_WITHOUT_PRIOR = np.array([5.0, 15.0, 50.0])  # sds of the draws
-_MOST_SCANNED = 12  # coordinates that are moved one at a time
 _SHIFTS_OF_A_LOG_SCALE = (-3.0, 3.0, 6.0)  # factors of 20 and 400
 _MOST_SHIFTED = 6  # scales
 _MOST_FOR_NEWTON = 200  # coordinates; each step takes two gradients for each
@@ -145,24 +144,18 @@ class _Search:
 
     def _moves_along_axes(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
         starts: list[FloatArray] = [np.zeros((0, self.density.size))]
-        if self.density.has_gradient and len(moved := self._scanned_coordinates()):
+        if self.density.has_gradient and len(moved := scanned_coordinates(self.density)):
             steps = self.scale * (np.arange(self.density.size) == moved[:, None])
             distances = landscape.DISTANCES_ALONG_AXES
             log_densities = self.density.log_densities
-            starts.append(landscape.rises_along_axes(log_densities, centre, steps, distances))
+            starts.append(landscape.upturns_along_axes(log_densities, centre, steps, distances))
         if self.suspicions.conflict:
             starts.append(self._either_side_of_a_conflict(centre, from_prior))
         return np.vstack(starts)
 
-    def _scanned_coordinates(self) -> IntArray:
-        """Those of the shortest unknowns, which leaves group effects out."""
-        by_length = sorted(self.density.coordinates.places.values(), key=np.size)
-        short = (places.ravel() for places in by_length if places.size <= _MOST_SCANNED)
-        return np.concatenate([np.zeros(0, dtype=int), *short])[:_MOST_SCANNED]
-
     def _either_side_of_a_conflict(self, centre: FloatArray, from_prior: FloatArray) -> FloatArray:
         """Each scale far smaller or larger, and each coefficient at the centre of its prior."""
-        moved, is_scale = self._scanned_coordinates(), self.density.is_logarithm()
+        moved, is_scale = scanned_coordinates(self.density), self.density.is_logarithm()
         at_prior = np.median(from_prior, axis=0)
         at_prior = np.where(np.isfinite(at_prior), at_prior, centre)
         starts = [np.where(is_scale, centre, at_prior), np.where(is_scale, at_prior, centre)]
@@ -207,16 +200,11 @@ class _Search:
         count = min(int(instructions / cost), _MOST_SCREENED)
         if count < _STARTS_AFTER_A_FIND or self.density.size > _WELL_JUDGED:
             return np.zeros((0, self.density.size))
-        points = self.density.prior_points(count, self.rng)
-        centre = modes[0].gaussian.mean
-        if not (is_drawn := np.isfinite(points)).all():
-            distances = _DISTANCES_WITHOUT_PRIOR[self.rng.integers(0, 3, (count, 1))]
-            around = centre + distances * self.scale * self.rng.standard_normal(points.shape)
-            points = np.where(is_drawn, points, around)
-        # In many coordinates, a prior's draws leave the inside of its range empty.
-        median = np.median(points[:_STARTS_AFTER_A_FIND], axis=0)
-        points = median + self.rng.uniform(*_SHRINKAGE, (count, 1)) * (points - median)
-        starts = search.least_explained(self.density.value_target, points, modes, _SCREENED_STARTS)
+        prior, centre = self.density.prior_points(count, self.rng), modes[0].gaussian.mean
+        points = landscape.throughout_the_prior(prior, centre, self.scale, self.rng)
+        known = [(mode.gaussian, mode.log_density) for mode in modes]
+        values = partial(at_rows, self.density.value_target)
+        starts = landscape.least_explained(values, points, known, _SCREENED_STARTS)
         return self._optimised(starts, instructions, 0)
 
     def _gaussian_of_draws(self) -> Mode:

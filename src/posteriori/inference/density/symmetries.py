@@ -20,6 +20,7 @@ from posteriori.graph import symbols_in
 from posteriori.graph.special import logsumexp
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.settings import Settings
+from posteriori.methods.modes.landscape import LogDensities
 from posteriori.model import Model, Unknown
 from posteriori.reductions.analysis.mixtures import mixture_sizes
 
@@ -43,6 +44,19 @@ def with_components(density: UnconstrainedDensity, stated: Model) -> Unconstrain
     """The density, told of the stated model's mixtures."""
     sizes = [size for size in mixture_sizes(stated, by_hand=True) if 2 <= size <= _MOST_COMPONENTS]
     return replace(density, components=tuple(sorted(sizes))) if sizes else density
+
+
+def has_no_symmetry(density: UnconstrainedDensity, settings: Settings) -> bool:
+    """Whether its tape shows that no components can trade places. That needs no compiling."""
+    if not density.components:
+        return True
+    if (tape := density.tape) is None:
+        return False
+    points = settings.generator("search").uniform(-1, 1, (_DRAWS_TRIED, density.size))
+    points = points[np.isfinite(tape.values(points)[:, 0])][:2]
+    candidates = (_candidates(density, count) for count in density.components)
+    left = (_unrefuted(some, points, lambda rows: tape.values(rows)[:, 0]) for some in candidates)
+    return not any(_is_of_a_mixture(found) for some in left for found in some)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +111,9 @@ class SymmetryCandidates:
         self._by_mixture = [_candidates(density, count) for count in density.components]
         if any(self._by_mixture):
             points = density.starts(settings)[[0, -1]]
-            self._by_mixture = [_unrefuted(found, points) for found in self._by_mixture]
+            self._by_mixture = [
+                _unrefuted(found, points, density.log_densities) for found in self._by_mixture
+            ]
 
     @property
     def any_plausible(self) -> bool:
@@ -115,7 +131,8 @@ class SymmetryCandidates:
         confirmed: list[Symmetry] = []
         for candidates in self._by_mixture:
             taken = {name for symmetry in confirmed for name in symmetry.names}
-            for symmetry in sorted(_unrefuted(candidates, rows), key=lambda x: len(x.names)):
+            left = _unrefuted(candidates, rows, self.density.log_densities)
+            for symmetry in sorted(left, key=lambda x: len(x.names)):
                 if not taken.isdisjoint(symmetry.names):
                     continue
                 taken.update(symmetry.names)
@@ -143,7 +160,9 @@ def _trial_orders(count: int) -> Iterator[IntArray]:
 
 
 @np.errstate(all="ignore")
-def _unrefuted(candidates: list[Symmetry], points: FloatArray) -> list[Symmetry]:
+def _unrefuted(
+    candidates: list[Symmetry], points: FloatArray, log_density: LogDensities
+) -> list[Symmetry]:
     """The candidates that keep the density at each point, under one order for each."""
     if not candidates:
         return []
@@ -151,7 +170,7 @@ def _unrefuted(candidates: list[Symmetry], points: FloatArray) -> list[Symmetry]
     for point, order in zip(points, _trial_orders(candidates[0].count), strict=False):
         (values,) = _values(density, point[None])
         permuted = values[np.array([found.sources(order, len(values)) for found in candidates])]
-        log_densities = density.log_densities(np.vstack([point, _points(density, permuted)]))
+        log_densities = log_density(np.vstack([point, _points(density, permuted)]))
         is_same = np.isclose(
             log_densities[1:], log_densities[0], _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING
         )

@@ -5,11 +5,12 @@ from dataclasses import replace
 from posteriori.graph import symbols_in, topological
 from posteriori.inference.density.components import components_of
 from posteriori.inference.density.splitting import cost_of_a_value, is_expensive
+from posteriori.inference.density.symmetries import has_no_symmetry
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.reductions.analysis.dependence import hyperparameters
-from posteriori.reductions.analysis.mixtures import mixture_sizes
+from posteriori.reductions.analysis.mixtures import mixture_sizes, mixtures_in
 from posteriori.reductions.analysis.noncentred import noncentred_effects
 
 # A proposal's misfit grows with the coordinates, and a polynomial's terms with their square.
@@ -17,6 +18,9 @@ _MOST_FOR_PROPOSALS = 40
 # With more, the Gaussian at the mode must be close, which takes this many rows times their square.
 _ROWS_PER_SQUARED_COORDINATE = 20
 _MOST_FOR_DENSE_CURVATURE = 4000  # coordinates; it takes 128 MB, and seconds to factor
+# Without a sign of a simple shape, proposals mostly succeed within these limits.
+_MOST_OF_ANY_SHAPE = 20  # coordinates
+_ROWS_PER_COORDINATE = 8
 _MOST_SCALES = 8  # sds and correlations, up to which proposals were measured to beat trajectories
 _FEWEST_ROWS_FOR_LOCKSTEP = 1000
 # A grid also finds every peak, so it stays while its values cost no more than about 50 ms in all.
@@ -28,13 +32,26 @@ def suits_proposals(plan: Plan, size: int) -> bool:
     model = plan.reduced_model
     is_tall = model.rows >= max(size, _FEWEST_ROWS_FOR_LOCKSTEP)
     most = _MOST_FOR_DENSE_CURVATURE if is_tall else _MOST_FOR_PROPOSALS
-    if size > most or plan.cluster is not None or mixture_sizes(plan.model):
+    if size > most or plan.cluster is not None:
         return False
-    # A user's own factor may have any shape. That of a curve only keeps it within its basis.
-    if plan.model.factors and not plan.model.curves:
+    if any(mixture.sign == "labels" for mixture in mixtures_in(plan.model)):
+        return False
+    if _may_have_any_shape(plan) and not _is_small_and_informed(plan, size):
         return False
     is_hierarchy = any(symbols_in(unknown.prior.leaves()) for unknown in model.unknowns)
     return not is_hierarchy and not noncentred_effects(model)  # which make funnels
+
+
+def _may_have_any_shape(plan: Plan) -> bool:
+    """As a mixture or a user's own factor may. That of a curve only keeps it within its basis."""
+    return bool(mixture_sizes(plan.model) or (plan.model.factors and not plan.model.curves))
+
+
+def _is_small_and_informed(plan: Plan, size: int) -> bool:
+    """Whether there are data enough for few coordinates, so that a regular posterior is likely."""
+    constants = (node for node in topological(plan.model.factors) if node.op == "constant")
+    rows = max([plan.model.rows, *(len(node) for node in constants if node.shape)])
+    return size <= _MOST_OF_ANY_SHAPE and rows >= _ROWS_PER_COORDINATE * size
 
 
 def with_proposals(plan: Plan) -> Plan | None:
@@ -43,9 +60,14 @@ def with_proposals(plan: Plan) -> Plan | None:
     assert density is not None
     if density.size <= MOST_COORDINATES and cost_of_a_value(density) < _EXPENSIVE_FOR_A_GRID:
         return None
-    if plan.model.factors and not density.external_cost:
+    # On a tape, the search for modes is as thorough as that after chains, and nothing is compiled.
+    is_quick_to_check = _is_small_and_informed(plan, density.size) and density.tape is not None
+    needs_the_search = _may_have_any_shape(plan) or (
+        plan.model.factors and not density.external_cost
+    )
+    if needs_the_search and not is_quick_to_check:
         return None
-    if density.components or components_of(density) is not None:
+    if components_of(density) is not None or not has_no_symmetry(density, plan.settings):
         return None
     is_nearly_gaussian = density.model.rows >= _ROWS_PER_SQUARED_COORDINATE * density.size**2
     if density.size > _MOST_FOR_PROPOSALS and not is_nearly_gaussian:
@@ -54,8 +76,9 @@ def with_proposals(plan: Plan) -> Plan | None:
     if is_expensive(density):
         reason = "Chose a surrogate, since the unknowns are few and their density is expensive."
         return replace(plan, method=Method.SURROGATE, reason=reason)
-    # The search for modes needs a compiled gradient, and with that cheap trajectories are as quick.
-    if not (density.external_cost or _has_only_scales(plan) or density.is_log_concave):
+    # Where the search for modes needs a compiled gradient, cheap trajectories are as quick.
+    is_simple = density.external_cost or _has_only_scales(plan) or density.is_log_concave
+    if not (is_quick_to_check or is_simple):
         return None
     reason = "Chose independent proposals, since the unknowns are few and their density is cheap."
     return replace(plan, method=Method.INDEPENDENCE, reason=reason)

@@ -1,10 +1,11 @@
-"""What values of a density show of other modes: where to start, rises far out, and valleys."""
+"""What values of a density show of other modes: where to start, and the valleys between."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray, zero_where_undefined
+from posteriori.methods.gaussians import Gaussian
 
 LogDensities = Callable[[FloatArray], FloatArray]
 
@@ -12,6 +13,9 @@ LogDensities = Callable[[FloatArray], FloatArray]
 _DISTANCES_IN_SDS = (20.0, 40.0, 8.0)  # from the draws, in turn
 _PRIOR_WIDENING = 1.5
 DISTANCES_ALONG_AXES = 3 * 1.6 ** np.arange(12)  # in sds, up to 500
+_DISTANCES_WITHOUT_PRIOR = np.array([5.0, 15.0, 50.0])  # sds of the draws
+_SHRINKAGE = (0.4, 1.2)  # the range of the factor on a draw's distance from the prior's median
+_DRAWS_FOR_A_MEDIAN = 192
 
 # Valleys
 VALLEY_DEPTH = 2.0  # nats below the lower end of a straight path
@@ -47,16 +51,47 @@ def scattered_starts(
     return np.vstack([np.where(may_change_sign, -draws[0], draws[0]), starts])
 
 
-def rises_along_axes(
+def throughout_the_prior(
+    prior: FloatArray, centre: FloatArray, sd: FloatArray, rng: np.random.Generator
+) -> FloatArray:
+    """A point for each draw from the prior. Columns that are not finite lie around the centre."""
+    count = len(prior)
+    if not (is_drawn := np.isfinite(prior)).all():
+        distances = _DISTANCES_WITHOUT_PRIOR[rng.integers(0, 3, (count, 1))]
+        around = centre + distances * sd * rng.standard_normal(prior.shape)
+        prior = np.where(is_drawn, prior, around)
+    # In many coordinates, a prior's draws leave the inside of its range empty.
+    median = np.median(prior[:_DRAWS_FOR_A_MEDIAN], axis=0)
+    return median + rng.uniform(*_SHRINKAGE, (count, 1)) * (prior - median)
+
+
+def least_explained(
+    log_density: LogDensities,
+    points: FloatArray,
+    modes: Sequence[tuple[Gaussian, float]],
+    count: int,
+) -> FloatArray:
+    """The points at which the density has fallen least, against what the modes predict.
+
+    Each mode is a Gaussian and the log density at its centre. One value for each point finds a
+    small basin far sooner than an optimisation from each would.
+    """
+    predicted = [top + own.log_volume + own.log_density(points) for own, top in modes]
+    ceiling = max(top for _, top in modes) + VALLEY_DEPTH
+    share_of_fall = (ceiling - log_density(points)) / (ceiling - np.max(predicted, axis=0))
+    return points[np.argsort(share_of_fall)[:count]]
+
+
+def upturns_along_axes(
     log_density: LogDensities, centre: FloatArray, steps: FloatArray, distances: FloatArray
 ) -> FloatArray:
     """Far out on each side along each row of `steps`, the highest point at which it rises again."""
     directions = np.vstack([steps, -steps])
     points = centre + distances[:, None] * directions[:, None]
-    heights = zero_where_undefined(log_density(points.reshape(-1, points.shape[-1])))
-    heights = heights.reshape(points.shape[:2])
-    has_risen = (heights[:, 1:] > heights[:, :-1] + VALLEY_DEPTH) & (heights[:, 1:] > -1e15)
-    best = np.where(has_risen, heights[:, 1:], -np.inf).argmax(1)
+    values = zero_where_undefined(log_density(points.reshape(-1, points.shape[-1])))
+    values = values.reshape(points.shape[:2])
+    has_risen = (values[:, 1:] > values[:, :-1] + VALLEY_DEPTH) & (values[:, 1:] > -1e15)
+    best = np.where(has_risen, values[:, 1:], -np.inf).argmax(1)
     return points[np.arange(len(points)), 1 + best][has_risen.any(1)]
 
 

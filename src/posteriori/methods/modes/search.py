@@ -30,22 +30,6 @@ _PROBES_IN_SDS = (-1, -0.1, 0.1, 1)  # along each axis of a mode that did not co
 _GREATEST_RISE = 0.5  # nats, from a mode to those probes
 
 
-def least_explained(
-    target: Target, points: FloatArray, known: list[Mode], count: int
-) -> FloatArray:
-    """The points at which the density has fallen least, against what the known modes predict.
-
-    One value for each point finds a small basin far sooner than an optimisation from each would.
-    """
-    predicted = [
-        mode.log_density + mode.gaussian.log_volume + mode.gaussian.log_density(points)
-        for mode in known
-    ]
-    top = max(mode.log_density for mode in known) + landscape.VALLEY_DEPTH
-    share_of_fall = (top - at_rows(target, points)) / (top - np.max(predicted, axis=0))
-    return points[np.argsort(share_of_fall)[:count]]
-
-
 def optimise_from(
     target: Target, starts: FloatArray, scale: FloatArray, instructions: float, fewest: int = 0
 ) -> FloatArray:
