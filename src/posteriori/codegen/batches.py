@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # NumPy works through about this many numbers in the time that compiling takes per node and in all.
 _NUMBERS_PER_NODE = 50_000
 _NUMBERS_PER_COMPILE = 2_000_000
+_NUMBERS_PER_STEP = 1000  # for each operation of each step of a scan, however few the points
 _NUMBERS_PER_ENTRY_OF_A_FACTOR = 10  # of a Cholesky factorisation or a solve
 # A tape needs LLVM, whose loading is not worth it for fewer numbers than this.
 _NUMBERS_FOR_A_TAPE = 1_000_000
@@ -53,6 +54,8 @@ class Batch:
         self.program = self.tape = None
         nodes = [node for node in topological(self.outputs) if node.op != "constant"]
         in_numpy = expected * sum(map(_numbers_in_numpy, nodes))
+        in_scans = sum(numbers_in(node) for node in nodes if node.op == "scan")
+        in_numpy += _NUMBERS_PER_STEP * in_scans
         # Outside code does better with all the points at once.
         calls_out = any(node.op == "external" for node in nodes)
         if in_numpy > _NUMBERS_FOR_A_TAPE and x.size and not calls_out:

@@ -13,6 +13,13 @@ from posteriori.codegen.ir import Function, Loop, Value
 
 FUNCTIONS = ("exp", "expm1", "log", "log1p", "expit", "softplus", "gammaln")
 LANES = 16  # several registers, whose chains of dependent steps then overlap
+_FEWEST_ELEMENTS = 30_000  # for fewer, NumPy is done before a routine could be loaded
+_IN_NUMPY: dict[str, np.ufunc] = {
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+}
 
 
 def elementwise(name: str, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -20,8 +27,17 @@ def elementwise(name: str, x: np.ndarray, out: np.ndarray | None = None) -> np.n
     x = np.asarray(x, float, order="C")
     if out is None or (out.shape, out.dtype) != (x.shape, float) or not out.flags.carray:
         out = np.empty(x.shape)
-    if x.size:
-        run(_each_element, (name, lanes_for(x.size)), x, out, x.size)
+    if x.size < _FEWEST_ELEMENTS and name in _IN_NUMPY:
+        with np.errstate(all="ignore"):
+            return _IN_NUMPY[name](x, out=out)
+    given, results, whole = x.reshape(-1), out.reshape(-1), x.size - x.size % LANES
+    if whole < x.size:  # the remainder is padded, so that one routine serves every length
+        last = np.ones(LANES)
+        last[: x.size - whole] = given[whole:]
+        run(_each_element, (name,), last, last, LANES)
+        results[whole:] = last[: x.size - whole]
+    if whole:
+        run(_each_element, (name,), given, results, whole)
     return out
 
 
@@ -65,11 +81,9 @@ def _installed(
     return as_python_function(function, kinds)
 
 
-def _each_element(
-    function: Function, name: str, lanes: int, x: Value, out: Value, size: Value
-) -> None:
+def _each_element(function: Function, name: str, x: Value, out: Value, size: Value) -> None:
     from posteriori.codegen.instructions import instructions
 
-    with function.loop(size, lanes) as loop:
-        found = instructions(name, [x.offset(loop.counter).load(width=lanes)], inline=True)
+    with function.loop(size, LANES) as loop:
+        found = instructions(name, [x.offset(loop.counter).load(width=LANES)], inline=True)
         loop.block.store(found, out.offset(loop.counter))

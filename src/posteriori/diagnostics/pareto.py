@@ -17,6 +17,7 @@ from posteriori.diagnostics.loops import LANES, elementwise, lanes_for, run, sum
 
 _SHORTEST_TAIL = 5  # draws; fewer cannot be fitted
 _FACTORS = 16  # that are multiplied before one logarithm is taken
+_FEWEST_LOGS = 30_000  # for which a compiled loop is worth loading
 _FLAT = 1e-9  # log weights this close differ by rounding alone
 
 
@@ -152,13 +153,15 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     weights = elementwise("exp", profile - profile.max(axis=1, keepdims=True))
     mean_b = np.vecdot(b, weights) / weights.sum(axis=1)
     k = elementwise("log1p", -mean_b[:, None] * excess).sum(axis=1) / size
-    # A weak prior, worth ten draws, pulls k towards 0.5.
+    # A weak prior, worth ten draws, moves k towards 0.5.
     return (size * k + 5) / (size + 10), -k / mean_b
 
 
 def _mean_logs(b: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The mean of log(1 − b x) over each row of x, for each b of that row."""
     (rows, size), points = x.shape, b.shape[1]
+    if b.size * size < _FEWEST_LOGS:
+        return np.log1p(-b[:, :, None] * x[:, None]).mean(axis=2)
     wide_b, wide_x = _padded(b, LANES), _padded(x, _FACTORS)
     run(_sums_of_logs, (), wide_b, wide_x, rows, wide_b.shape[1], wide_x.shape[1])
     found = wide_b[:, :points] / size

@@ -1,6 +1,5 @@
 """The NumPy meaning of a graph, for one set of values or for many draws at once."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from posteriori.graph.traverse import symbols_in, topological
 
 # Draws are evaluated in blocks that keep the widest intermediate near this many numbers.
 BLOCK_NUMBERS = 1 << 20
+_NUMBERS_KEPT = 200_000  # with fewer in all intermediates, none is worth freeing early
 # Arbitrary values are taken from here, which suits real, positive and probability parameters.
 ARBITRARY_RANGE = (0.2, 0.8)
 
@@ -43,17 +43,22 @@ def evaluate_draws(
     nodes = [as_node(output) for output in outputs]
     order = topological(nodes)
     draws = max((len(value) for value in values.values()), default=1)
-    widest = max((node.size for node in order if not _is_view(node)), default=0)
+    most = BLOCK_NUMBERS // max(draws, 1)
+    widest = max([node.size for node in order], default=0)
+    is_tiny = widest * draws * len(order) < _NUMBERS_KEPT
+    if widest > most:
+        widest = max([node.size for node in order if not _is_view(node)], default=0)
     block = max(1, BLOCK_NUMBERS // widest) if widest else draws
     with np.errstate(all="ignore"):
         if draws <= block:
-            found = _run(order, nodes, values)
+            found = _run(order, nodes, values, {} if is_tiny else _last_uses(order, nodes))
             return [x if len(x) == draws else np.repeat(x, draws, 0) for x in found]
         results = [np.empty((draws, *node.shape)) for node in nodes]
         used = [node for node in order if node.op == "symbol"]
+        last_uses = _last_uses(order, nodes)
         for start in range(0, draws, block):
             part = {node: values[node][start : start + block] for node in used}
-            for result, piece in zip(results, _run(order, nodes, part), strict=True):
+            for result, piece in zip(results, _run(order, nodes, part, last_uses), strict=True):
                 result[start : start + block] = piece
         return results
 
@@ -65,36 +70,55 @@ def _is_view(node: Node) -> bool:
     return node.op in ("constant", "symbol", "reshape")
 
 
+def _last_uses(order: list[Node], outputs: Sequence[Node]) -> dict[Node, list[Node]]:
+    """For some nodes, the arguments that nothing needs after them."""
+    last_user = {arg: node for node in order for arg in node.args if arg.op != "constant"}
+    for output in outputs:
+        last_user.pop(output, None)
+    last_uses: dict[Node, list[Node]] = {}
+    for arg, node in last_user.items():
+        last_uses.setdefault(node, []).append(arg)
+    return last_uses
+
+
 def _run(
-    order: list[Node], outputs: Sequence[Node], given: Mapping[Node, np.ndarray]
+    order: list[Node],
+    outputs: Sequence[Node],
+    given: Mapping[Node, np.ndarray],
+    last_uses: Mapping[Node, list[Node]],
 ) -> list[np.ndarray]:
     """Every value here has a leading axis of draws, which is 1 if all draws agree."""
     values: dict[Node, Any] = {}
-    uses = Counter([*outputs, *(arg for node in order for arg in node.args)])
     for node in order:
+        op = node.op
+        if op == "constant":
+            values[node] = node.value[None]
+            continue
         args = [values[arg] for arg in node.args]
-        if node.op in PRIMITIVES:
-            rank = node.ndim + 1
-            aligned = [x if x.ndim == rank else _align(x, rank) for x in args]
-            values[node] = PRIMITIVES[node.op].meaning(*aligned)
+        if (primitive := PRIMITIVES.get(op)) is None:
+            values[node] = given[node] if op == "symbol" else _MEANINGS[op](node, *args)
+        elif rank := len(node.shape):
+            values[node] = primitive.meaning(*[_align(x, rank + 1) for x in args])
         else:
-            values[node] = given[node] if node.op == "symbol" else _MEANINGS[node.op](node, *args)
-        for arg in node.args:
-            uses[arg] -= 1
-            if not uses[arg]:
-                del values[arg]
+            values[node] = primitive.meaning(*args)
+        for arg in last_uses.get(node, ()):
+            del values[arg]
     return [values[output] for output in outputs]
 
 
 def _align(x: np.ndarray, rank: int) -> np.ndarray:
+    if x.ndim == rank:
+        return x
     return x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:])
 
 
 def _as_slice(positions: np.ndarray) -> slice | None:
     """The positions as a slice, if they rise evenly. Slices copy nothing, or copy faster."""
+    if positions.size == 1:
+        return slice(positions.item(), positions.item() + 1)
     flat = positions.ravel()
     first, last = int(flat[0]), int(flat[-1])
-    step = int(flat[1]) - first if len(flat) > 1 else 1
+    step = int(flat[1]) - first
     if step < 1 or last - first != step * (len(flat) - 1):
         return None
     if len(flat) > 3 and (flat[1:] - flat[:-1] != step).any():
@@ -144,7 +168,7 @@ def _scan(node: Node, *args: np.ndarray) -> list[np.ndarray]:
             x[:, step] if stepped else x for x, stepped in zip(operands, loop.stepped, strict=True)
         ]
         given = dict(zip([*loop.states, *loop.operands], [*states, *now], strict=True))
-        found = _run(order, results, given)
+        found = _run(order, results, given, {})
         states = tuple(found[:count])
         for target, output in zip(stacked, found[count:], strict=True):
             target[:, step] = output
@@ -152,7 +176,6 @@ def _scan(node: Node, *args: np.ndarray) -> list[np.ndarray]:
 
 
 _MEANINGS: dict[str, Callable[..., Any]] = {
-    "constant": lambda node: node.value[None],
     "take": _take,
     "reshape": lambda node, x: x.reshape(len(x), *node.shape),
     "sum": lambda node, x: x.sum(tuple(axis + 1 for axis in node.value)),

@@ -5,12 +5,14 @@ their weights afterwards. Those weights also show whether the proposal covers th
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray, zero_where_undefined
-from posteriori.methods.approximate.importance import log_mean, smoothed
+from posteriori.methods.approximate.importance import smoothed
 from posteriori.methods.proposals.split import SplitDensity
 from posteriori.methods.proposals.transport import Proposals, TransportMap
 
@@ -35,29 +37,34 @@ _LONGEST_STAY = 3  # draws, that a chain is expected to stay at the heaviest pro
 _LEAST_EFFICIENCY = 0.08  # below it, trajectories are cheaper than more proposals
 # Draws count as independent if repeats add at most this share to the variance of a mean.
 _MOST_EXCESS_VARIANCE = 0.02
+_MASS_ABOVE_THE_BOUND = _MOST_EXCESS_VARIANCE / 8  # which is repeated, and counts several times
 _MARGIN = 1.03  # on the proposals that this seems to take
 _INSTRUCTIONS_FOR_INDEPENDENCE = 4000  # for each draw; about what R-hat and ESS would cost instead
 _INSTRUCTIONS_PER_COORDINATE = 150  # of a proposal
-_POINTS_PER_BLOCK = 4096  # so that the arithmetic stays in cache
+_NUMBERS_PER_BLOCK = 32_000  # so that the arithmetic stays in cache
+_FEWEST_POINTS_PER_BLOCK = 1000  # for products with a large matrix
+_TEMPERING = 0.7  # the power of the weights, in each round
 
 
-class Weighted(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Weighted:
     """Proposals, and the log of the density over theirs. It is NaN where the density is."""
 
     proposals: Proposals
     log_ratios: FloatArray
 
-    @property
+    @cached_property
     def weights(self) -> FloatArray:
         """The importance weights, which sum to 1."""
         logs = zero_where_undefined(self.log_ratios)
-        return np.exp(logs - log_mean(logs)) / len(logs)
+        weights = np.exp(logs - logs.max())
+        return weights / weights.sum()
 
     @property
     def efficiency(self) -> float:
         """The effective share of the proposals; 0 if none has any weight."""
-        weights = self.weights
-        return float(np.nan_to_num(1 / (len(weights) * weights @ weights), posinf=0))
+        squares = float(self.weights @ self.weights)
+        return 1 / (len(self.weights) * squares) if squares > 0 else 0.0
 
     @property
     def is_even(self) -> bool:
@@ -71,8 +78,15 @@ class Weighted(NamedTuple):
         )
 
     def followed_by(self, later: "Weighted") -> "Weighted":
-        joined = map(np.concatenate, zip(self.proposals, later.proposals, strict=True))
-        return Weighted(Proposals(*joined), np.concatenate([self.log_ratios, later.log_ratios]))
+        """These proposals and then the later ones."""
+        log_ratios = np.concatenate([self.log_ratios, later.log_ratios])
+        return Weighted(_joined([self.proposals, later.proposals]), log_ratios)
+
+
+def _joined(parts: list[Proposals]) -> Proposals:
+    return (
+        parts[0] if len(parts) == 1 else Proposals(*map(np.concatenate, zip(*parts, strict=True)))
+    )
 
 
 @np.errstate(all="ignore")
@@ -84,10 +98,10 @@ def weighted(
     student_share: float = STUDENT_SHARE,
 ) -> Weighted:
     """So many fresh proposals, with their weights."""
-    blocks = math.ceil(count / _POINTS_PER_BLOCK)
-    sizes = np.diff(np.arange(blocks + 1) * count // blocks)
-    drawn = [proposal.draw(size, student_share, rng) for size in sizes]
-    proposals = Proposals(*map(np.concatenate, zip(*drawn, strict=True)))
+    blocks = math.ceil(count / max(_NUMBERS_PER_BLOCK // density.size, _FEWEST_POINTS_PER_BLOCK))
+    ends = [block * count // blocks for block in range(blocks + 1)]
+    drawn = [proposal.draw(end - start, student_share, rng) for start, end in pairwise(ends)]
+    proposals = _joined(drawn)
     return Weighted(proposals, density.values(proposals.points) - proposals.log_density)
 
 
@@ -143,7 +157,7 @@ def _proposals_per_draw(pool: Weighted, cost: float) -> float:
     """Enough for independent draws if that is cheap, and else for draws worth about half."""
     greatest = min(len(pool.log_ratios) * pool.weights.max(), _UNEVEN)
     for_half = max(_EFFECTIVE_PER_DRAW / pool.efficiency, greatest / _LONGEST_STAY)
-    for_all = _MARGIN * _bound_on_weights(pool, _MOST_EXCESS_VARIANCE / 8)
+    for_all = _MARGIN * _bound_on_weights(pool, _MASS_ABOVE_THE_BOUND)
     return for_all if (for_all - for_half) * cost <= _INSTRUCTIONS_FOR_INDEPENDENCE else for_half
 
 
@@ -158,7 +172,7 @@ def _tempered(weights: FloatArray) -> FloatArray:
     for _ in range(_MOST_ROUNDS):
         if _FEWEST_EFFECTIVE * len(weights) * (weights @ weights) < 1:
             break
-        weights = weights**0.7
+        weights = weights**_TEMPERING
         weights /= weights.sum()
     return weights
 
@@ -191,12 +205,16 @@ def chosen_draws(
     weights = np.cumsum(np.exp(logs - logs.max()))
     starts = weights.searchsorted(weights[-1] * rng.random(chains))
     bids = levels[kept] + rng.standard_exponential(len(kept))
-    visited = []
-    for start, own in zip(starts.tolist(), np.arange(len(kept)).reshape(shape), strict=True):
-        current, level = start, float(levels[start])
-        steps = zip(kept[own].tolist(), bids[own].tolist(), levels[kept[own]].tolist(), strict=True)
-        for proposed, bid, proposed_level in steps:
-            if bid > level:
-                current, level = proposed, proposed_level
-            visited.append(current)
-    return np.reshape(visited, shape)
+    visited, is_accepted = kept.reshape(shape), np.ones(shape, bool)
+    # Every bid passes the bound. So a chain can only stay at its start, or above the bound.
+    for chain, start in enumerate(starts.tolist()):
+        own_levels, own_bids = levels[visited[chain]], bids.reshape(shape)[chain].tolist()
+        step = 0
+        for place in [-1, *np.flatnonzero(own_levels > bound).tolist()]:
+            if place >= step or place < 0:  # the chain has not passed it by
+                level, step = levels[start] if place < 0 else own_levels[place], place + 1
+                while step < draws and not own_bids[step] > level:
+                    is_accepted[chain, step] = False
+                    step += 1
+    latest = np.maximum.accumulate(np.where(is_accepted, np.arange(1, draws + 1), 0), axis=1)
+    return np.take_along_axis(np.column_stack([starts, visited]), latest, axis=1)

@@ -48,12 +48,11 @@ class Polynomial(NamedTuple):
         """At each row the polynomial, and about its squared error, which soars beyond the data."""
         factors, highest = _factors(self.degrees), int(self.degrees.max())
         length = max(_NUMBERS_PER_BLOCK // len(factors), 64)
-        table = _hermite(points, highest)
         sums = np.empty((len(self.coefficients), len(points)))
         for first in range(0, len(points), length):
             block = slice(first, first + length)
-            sums[:, block] = self.coefficients @ _terms(table[..., block], factors)
-        return sums[0], np.mean(sums[1:] ** 2, axis=0)
+            sums[:, block] = self.coefficients @ _terms(_hermite(points[block], highest), factors)
+        return sums[0], np.einsum("ij,ij->j", sums[1:], sums[1:]) / _FITS_TO_NOISE
 
 
 def terms_up_to(degree: int, size: int) -> IntArray:

@@ -31,25 +31,26 @@ from posteriori.methods.proposals.surrogate import (
 from posteriori.methods.proposals.transport import TransportMap
 from posteriori.methods.proposals.variables import scales_first, variables_for
 
-_MOST_ROUNDS = 7
+_MOST_ROUNDS = 7  # with which the points grow 64-fold
 _ROUND_COST = 50_000_000  # instructions for the algebra of the first round; each doubles it
 _COST_OF_SPARE_POINTS = 16_000_000  # instructions for more points than needed, to save a round
 _PROPOSALS_PER_DRAW = 2  # about, with those that fit the proposal
 # With more coordinates, a polynomial corrects the Gaussian at the mode instead of the prior.
 _MOST_FOR_A_FULL_QUADRATIC = 24
-_MOST_WITH_RARE_ROWS = 60
+_MOST_WITH_RARE_ROWS = 60  # since the Gaussian is poor in their directions
 _LEAST_PROGRESS = 0.8  # the factor on the proposals in doubt, for a round to be followed by another
-_STEPS_TO_RECENTRE = 4
+_STEPS_TO_RECENTRE = 4  # of BFGS, on a density that is nearly quadratic
 _POOL = 1200  # proposals, from which the first points are chosen
 # A point's chance to be chosen falls with this power of its rank by distance, so the outer tenth of
 # the proposals gives a third of the points.
 _POWER_OF_RANK = 0.5
+_LEAST_CHANCE = 0.3  # of a proposal without weight, beside 1 more for one of average weight
 _EQUATIONS_PER_TERM = 7  # of the first polynomial; each later round doubles them
-_MOST_SPARE_EQUATIONS = 800
+_MOST_SPARE_EQUATIONS = 800  # beyond which the fit costs more than the round that it may save
 _MOST_TERMS = 450  # beyond the first polynomial's
 _COST_PER_CUBED_TERM = 40  # so that fitting takes a tenth of what exact values would
 _FEWEST_FRESH_POINTS = 24  # measure a root mean square within a fifth
-_MOST_FRESH_POINTS = 200
+_MOST_FRESH_POINTS = 200  # and these within a twentieth
 # Shares of the tolerance. Cross-validation flatters a fit that has chosen its terms.
 _AIM_OF_A_FIT = 0.35
 _DOUBT_LEFT = 0.6
@@ -58,6 +59,8 @@ _PLAUSIBLE_SDS = 2.0  # by which a log density may exceed its prediction
 _GREATEST_PLAUSIBLE_WEIGHT = 3.0  # nats above the mean
 _CLEARLY = 3  # half as many points hardly ever measure an error this many times too low
 _TAIL = 0.002  # of the mass
+_MASSES_PER_TAIL = 3  # for so many of which the proposal there stands
+_OUTERMOST = 0.1  # the share of the proposals that nearly always holds it
 _FURTHER = 0.5  # as a share of the distance to there
 _FURTHEST_WALL = 5.0  # sds; beyond, overflow is the likelier cause, and the mass is negligible
 
@@ -223,18 +226,22 @@ class _Refinement:
             share_in_doubt * self.exact.function.cost,
         )
         points, log_proposal, _ = self.pool.proposals
-        log_ratios = self.pool.log_ratios  # which are corrected in place
         by_doubt, count = self._by_doubt()
         corrected = 0
         while count <= most_corrected and not self.is_cut_off:
             if len(chosen := by_doubt[corrected:count]):
-                log_ratios[chosen] = self._evaluate(points[chosen]) - log_proposal[chosen]
+                self._reweigh(chosen, self._evaluate(points[chosen]) - log_proposal[chosen])
             corrected = min(count, len(points))
             comparison = self._compared(by_doubt[corrected:], self._fresh_points())
             if comparison.error <= self.tolerance:
                 return Approximation(self.pool, comparison, self.values)
             count = 3 * count + 2 * comparison.points
         return None
+
+    def _reweigh(self, chosen: IntArray, log_ratios: FloatArray) -> None:
+        changed = self.pool.log_ratios.copy()
+        changed[chosen] = log_ratios
+        self.pool = Weighted(self.pool.proposals, changed)
 
     def _by_doubt(self) -> tuple[IntArray, int]:
         """The proposals by the error that each may add, and how many to correct for a pass."""
@@ -262,14 +269,15 @@ class _Refinement:
 
     def _compared(self, uncorrected: IntArray, count: int) -> Comparison:
         """The error of these proposals' weights, which are then shifted by its mean."""
-        (points, log_proposal, _), log_ratios = self.pool
+        (points, log_proposal, _), log_ratios = self.pool.proposals, self.pool.log_ratios
         corrected = len(points) - len(uncorrected)
         if not len(uncorrected):
             return Comparison(0.0, 0, corrected)
         chosen, chances = self._chosen(count, uncorrected)
         in_tails = chosen[:0]
         if not self.surrogate.is_gaussian:
-            in_tails = np.intersect1d(self._in_tails(), uncorrected)
+            in_tails = np.unique(self._in_tails())
+            in_tails = in_tails[np.isin(in_tails, uncorrected, kind="table")]
         both = np.concatenate([chosen, in_tails])
         log_exact, at_tails = np.split(
             self._evaluate(points[both]) - log_proposal[both], [len(chosen)]
@@ -282,19 +290,20 @@ class _Refinement:
         error = 2 * math.sqrt(np.mean(np.square(np.exp(ours / 2) - np.exp(theirs / 2))))
         if not np.isfinite(error + shift) or self.is_cut_off:
             return Comparison(math.inf, len(chosen), corrected)
-        log_ratios[uncorrected] += shift
+        self._reweigh(uncorrected, log_ratios[uncorrected] + shift)
         share = self.pool.weights[uncorrected].sum()
         # A sample may miss any one tail, so a point in each stands for the mass around it.
-        gaps = np.expm1((zero_where_undefined(at_tails) - log_ratios[in_tails]) / 2)
-        error = max(error * math.sqrt(share), 2 * math.sqrt(3 * _TAIL * np.nansum(gaps**2)))
+        gaps = np.expm1((zero_where_undefined(at_tails) - self.pool.log_ratios[in_tails]) / 2)
+        error = max(
+            error * math.sqrt(share), 2 * math.sqrt(_MASSES_PER_TAIL * _TAIL * np.nansum(gaps**2))
+        )
         return Comparison(error, len(both), corrected)
 
     def _in_tails(self) -> IntArray:
         """A proposal far out at each end of each coordinate."""
         weights, found = self.pool.weights, []
         for column in self.pool.proposals.points.T:
-            ranked = np.argsort(column)
-            found += list(ranked[np.cumsum(weights[ranked]).searchsorted([_TAIL, 1 - _TAIL])])
+            found += _lowest_with_mass(column, weights), _lowest_with_mass(-column, weights)
         return np.array(found)
 
     def _beyond_the_tails(self) -> FloatArray:
@@ -322,11 +331,13 @@ class _Refinement:
 
     def _chosen(self, count: int, among: IntArray) -> tuple[IntArray, FloatArray]:
         """A systematic sample of these proposals by distance, and the chances of its members."""
-        distances = np.abs(self.pool.proposals.standard[among]).max(1)
+        distances = np.abs(self.pool.proposals.standard.T, order="C").max(0)[among]
         by_distance = among[np.argsort(-distances)]
         weights = self.pool.weights[by_distance] * len(self.pool.log_ratios)
         # Points that the surrogate rules out stay in the running: it may be wrong about them.
-        shares = np.arange(1, len(among) + 1) ** -_POWER_OF_RANK * (0.3 + np.sqrt(weights))
+        shares = np.arange(1, len(among) + 1) ** -_POWER_OF_RANK * (
+            _LEAST_CHANCE + np.sqrt(weights)
+        )
         chances = np.minimum(count * shares / shares.sum(), 1)
         totals = np.cumsum(chances)
         picked = totals.searchsorted(np.arange(self.rng.random(), totals[-1], 1.0))
@@ -349,3 +360,13 @@ class _Refinement:
             self.is_cut_off |= bool((is_near & np.isfinite(anchor.values(lost))).any())
         self.evaluations.append(Evaluations(points, values, gradients))
         return values
+
+
+def _lowest_with_mass(values: FloatArray, weights: FloatArray) -> int:
+    """The position of the weighted `_TAIL` quantile. Mostly only a few values need sorting."""
+    count = int(_OUTERMOST * len(values))
+    lowest = np.argpartition(values, count)[:count]
+    if not weights[lowest].sum() > 2 * _TAIL:
+        lowest = np.arange(len(values))
+    ranked = lowest[np.argsort(values[lowest])]
+    return int(ranked[np.cumsum(weights[ranked]).searchsorted(_TAIL)])

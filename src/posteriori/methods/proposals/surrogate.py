@@ -18,10 +18,11 @@ from posteriori.methods.proposals.split import SplitDensity, as_they_are
 from posteriori.methods.proposals.variables import Variables
 
 _FALL_OF_WEIGHT = 0.7  # in the log weight of a point, for each nat below the typical set
-_LEAST_WEIGHT = 1e-4
+_LEAST_WEIGHT = 1e-4  # of a point that is fitted at all
 _LEAST_DERIVATIVE = 0.02  # of a variable in its coordinate; below it a gradient is mostly rounding
 _GREATEST_EXCESS = 2.0  # nats above the highest value so far, and one more for each coordinate
 _CAUTION = 3.0  # nats of penalty for each squared nat of doubt
+_GREATEST_VARIANCE = 1e300  # in place of NaN and of overflow
 _COST_PER_TERM = 8  # instructions
 
 
@@ -122,7 +123,7 @@ class Surrogate(ExternalFunction):
         variables, polynomial, ceiling = self.correction
         values, variances = polynomial.values_and_variances(variables.at(points))
         values = np.minimum(zero_where_undefined(values), ceiling)
-        return Prediction(anchored + values, np.nan_to_num(variances, nan=1e300, posinf=1e300))
+        return Prediction(anchored + values, np.fmin(variances, _GREATEST_VARIANCE))
 
     def refitted(
         self,

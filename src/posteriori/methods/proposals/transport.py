@@ -3,7 +3,7 @@
 Three triangular steps take standard normal values z to a point x:
 
     u_k = exp(Σ_j spread_jk z_j) z_k + Σ_j bend_jk (z_j² - 1),  over j < k
-    v_k = a rising function of u_k alone, through fitted quantiles
+    v_k = an increasing function of u_k alone, through fitted quantiles
     x   = mean + scale v
 
 The first lets a scale widen the coordinates after it. The second gives each coordinate its skew,
@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
+from posteriori.diagnostics.loops import elementwise
 from posteriori.methods.gaussians import Gaussian
 
 _KNOT_SPACING = 0.8  # sds; 1,000 effective points place the outer quantiles within a tenth of an sd
@@ -36,9 +37,11 @@ _GREATEST_EFFECT = 0.5  # of one spread or bend, in sds
 # A share of z comes from a Student t, which finds mass that the fit has missed (Hesterberg 1995).
 _DEGREES = 3
 _STUDENT_WIDTH = 1.3
-_PATCHES_AT_A_TIME = 12
+_PATCHES_AT_A_TIME = 12  # around so many of the heaviest proposals
 _SHARE_OF_PATCHES = 0.12  # of the proposals, each time
-_UNUSUAL = 1.3  # sds
+_UNUSUAL = 1.3  # sds, from which a coordinate may be the cause of a heavy weight
+_GREATEST_EXPONENT = 600.0  # short of overflow
+_LEAST_SHRINKAGE = 1e-6  # of a covariance, which keeps it positive definite
 _WIDTH_OF_A_PATCH = 0.3  # as a share of its distance from 0, and besides the usual sd
 
 
@@ -76,15 +79,15 @@ class TransportMap:
     def draw(self, count: int, student_share: float, rng: np.random.Generator) -> Proposals:
         """Independent proposals, of which about this share has very long tails."""
         standard, log_density = _standard_values(count, student_share, self._patches, rng)
-        values = standard
+        values = standard  # a row for each coordinate, which gives NumPy long inner loops
         if self.spread is not None and self.bend is not None:
             values, log_jacobian = _widened_and_bent(values, self.spread, self.bend)
             log_density -= log_jacobian
         if self.quantiles is not None:
             values, log_jacobian = _through_quantiles(values, self.quantiles)
             log_density -= log_jacobian
-        points = self.gaussian.from_standard(values)
-        return Proposals(points, log_density - self.gaussian.log_volume, standard)
+        points = self.gaussian.from_standard(values.T)
+        return Proposals(points, log_density - self.gaussian.log_volume, standard.T)
 
     def patched(self, standard: FloatArray, weights: FloatArray) -> TransportMap:
         """The map with more proposals around those of its own that weigh most."""
@@ -122,56 +125,71 @@ class TransportMap:
 def _standard_values(
     count: int, student_share: float, patches: _Patches, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
-    """Draws of z, and their log density relative to that of a standard normal at 0."""
+    """Draws of z as columns, and their log density relative to that of a standard normal at 0."""
     size = patches.centres.shape[1]
-    z = rng.standard_normal((count, size))
-    shares = np.concatenate([[student_share], patches.shares])
-    component = np.cumsum(shares).searchsorted(rng.random(count))
-    is_student = component == 0
-    chi_squares = rng.chisquare(_DEGREES, (is_student.sum(), 1))
-    z[is_student] *= _STUDENT_WIDTH * np.sqrt(_DEGREES / chi_squares)
-    in_patch = np.flatnonzero((component > 0) & (component < len(shares)))
-    own = component[in_patch] - 1
-    z[in_patch] = patches.centres[own] + patches.sds[own] * z[in_patch]
+    z, chances = rng.standard_normal((size, count)), rng.random(count)
+    bounds = student_share + np.concatenate([[0], np.cumsum(patches.shares)])
+    students = np.flatnonzero(chances < student_share)
+    z[:, students] *= _STUDENT_WIDTH * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, len(students)))
+    if len(patches.shares):
+        in_patch = np.flatnonzero((chances >= student_share) & (chances < bounds[-1]))
+        own = bounds.searchsorted(chances[in_patch], side="right") - 1
+        z[:, in_patch] = patches.centres[own].T + patches.sds[own].T * z[:, in_patch]
 
-    squares = np.einsum("ij,ij->i", z, z)
+    squares = np.einsum("ij,ij->j", z, z)
     power = (_DEGREES + size) / 2
     at_zero = math.lgamma(power) - math.lgamma(_DEGREES / 2) + math.log(student_share)
     at_zero -= size / 2 * math.log(_DEGREES * _STUDENT_WIDTH**2 / 2)
-    student = at_zero - power * np.log1p(squares / (_DEGREES * _STUDENT_WIDTH**2))
+    student = at_zero - power * np.log(1 + squares / (_DEGREES * _STUDENT_WIDTH**2))
     # Relative to the Student's, no other density overflows.
-    relative = 1 + (1 - shares.sum()) * np.exp(-squares / 2 - student)
+    relative = 1 + (1 - bounds[-1]) * np.exp(-squares / 2 - student)
     if len(patches.shares):
         precisions = patches.sds**-2.0
-        pulls = patches.centres * precisions
-        at_centres = np.sum(patches.centres * pulls / 2 + np.log(patches.sds), axis=1)
-        exponents = z @ pulls.T - (z * z) @ (precisions.T / 2) - at_centres - student[:, None]
-        relative += np.exp(exponents.clip(-50, 600)) @ patches.shares
+        linear = patches.centres * precisions
+        at_zeros = -np.sum(patches.centres * linear / 2 + np.log(patches.sds), axis=1)
+        factors = np.column_stack([linear, -precisions / 2, at_zeros, -np.ones(len(linear))])
+        exponents = factors @ np.vstack([z, z * z, np.ones(count), student])
+        np.minimum(exponents, _GREATEST_EXPONENT, out=exponents)
+        relative += patches.shares @ elementwise("exp", exponents, exponents)
     return z, student + np.log(relative)
 
 
 def _widened_and_bent(
     z: FloatArray, spread: FloatArray, bend: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+) -> tuple[FloatArray, FloatArray | float]:
     """The values u, each with a variance of about 1, and the log Jacobian."""
-    influence = z.clip(-_FURTHEST_INFLUENCE, _FURTHEST_INFLUENCE)
-    variance_left = np.maximum(1 - 2 * np.sum(bend**2, axis=0), _GREATEST_EFFECT**2)
-    log_sds = influence @ spread + (np.log(variance_left) / 2 - np.sum(spread**2, axis=0))
-    return np.exp(log_sds) * z + (influence**2 - 1) @ bend, log_sds @ np.ones(z.shape[1])
+    is_link = (spread != 0) | (bend != 0)
+    sources, targets = np.flatnonzero(is_link.any(1)), np.flatnonzero(is_link.any(0))
+    if not len(targets):
+        return z, 0.0
+    spread, bend = spread[sources][:, targets].T, bend[sources][:, targets].T
+    influence = z[sources].clip(-_FURTHEST_INFLUENCE, _FURTHEST_INFLUENCE)
+    variance_left = np.maximum(1 - 2 * np.vecdot(bend, bend), _GREATEST_EFFECT**2)
+    log_sds = spread @ influence
+    log_sds += (np.log(variance_left) / 2 - np.vecdot(spread, spread))[:, None]
+    u = z.copy()
+    u[targets] = elementwise("exp", log_sds) * z[targets] + bend @ (influence * influence - 1)
+    return u, log_sds.sum(0)
 
 
 def _through_quantiles(u: FloatArray, quantiles: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The values v, linear between knots and quadratic beyond, and the log Jacobian."""
-    size, pieces = u.shape[1], len(_KNOTS) - 1
-    slopes = np.diff(quantiles, axis=0) / _KNOT_SPACING
-    intercepts = quantiles[:-1] - slopes * _KNOTS[:-1, None]
-    piece = ((u - _KNOTS[0]) / _KNOT_SPACING).clip(0, pieces - 1).astype(np.intp)
-    places = piece * size + np.arange(size)
-    beyond = u - u.clip(_KNOTS[0], _KNOTS[-1])
+    slopes = np.diff(quantiles.T) / _KNOT_SPACING
+    intercepts = quantiles[:-1].T - slopes * _KNOTS[:-1]
+    size, pieces = slopes.shape
+    places = ((u - _KNOTS[0]) * (1 / _KNOT_SPACING)).clip(0, pieces - 1).astype(np.intp)
+    places += pieces * np.arange(size)[:, None]
+    slope = slopes.take(places, mode="clip")
+    values = slope * u
+    values += intercepts.take(places, mode="clip")
+    log_jacobian = np.log(slopes).take(places, mode="clip").sum(0)
+
+    outer = np.flatnonzero(np.abs(u) > _KNOTS[-1])
+    beyond = u.take(outer) - np.copysign(_KNOTS[-1], u.take(outer))
     growth = _TAIL_GROWTH * np.abs(beyond)
-    slope = slopes.take(places)
-    values = intercepts.take(places) + slope * (u + growth * beyond / 2)
-    return values, np.log(slope * (1 + growth)) @ np.ones(size)
+    values.flat[outer] += slope.take(outer) * growth * beyond / 2
+    count = u.shape[1]
+    return values, log_jacobian + np.bincount(outer % count, np.log1p(growth), count)
 
 
 def _inverse_through(v: FloatArray, quantiles: FloatArray) -> FloatArray:
@@ -191,13 +209,12 @@ def _shrunk_gaussian(
     mean = weights @ standard
     deviations = standard - mean
     excess = (deviations * weights[:, None]).T @ deviations - np.eye(size)
-    # James and Stein: keep the share of the squares that is not noise. A little is always given
-    # up, which keeps the covariance positive definite.
+    # James and Stein: keep the share of the squares that is not noise.
     noise = size * (size + 1) * (weights @ weights)
-    kept = np.clip(1 - noise / np.sum(excess**2), 0, 1 - 1e-6)
-    root = earlier.scale_matrix @ np.linalg.cholesky(np.eye(size) + kept * excess)
+    kept = np.clip(1 - noise / np.sum(excess**2), 0, 1 - _LEAST_SHRINKAGE)
+    factor = earlier.scale_matrix @ np.linalg.cholesky(np.eye(size) + kept * excess)
     scale = np.empty((size, size))
-    scale[order] = np.linalg.qr(root[order].T).R.T
+    scale[order] = np.linalg.qr(factor[order].T).R.T
     return Gaussian(earlier.from_standard(mean), scale)
 
 
@@ -215,5 +232,5 @@ def _shrunk_quantiles(values: FloatArray, weights: FloatArray, effective: float)
     gaps = quantiles - _KNOTS[:, None]
     chi_squares = effective * np.sum(gaps**2 / _QUANTILE_VARIANCES[:, None], axis=0)
     quantiles = _KNOTS[:, None] + gaps * np.clip(1 - len(_KNOTS) / chi_squares, 0, 1)
-    rises = np.maximum(np.diff(quantiles, axis=0), _LEAST_SLOPE * _KNOT_SPACING)
-    return np.cumsum(np.vstack([quantiles[0], rises]), axis=0)
+    increases = np.maximum(np.diff(quantiles, axis=0), _LEAST_SLOPE * _KNOT_SPACING)
+    return np.cumsum(np.vstack([quantiles[0], increases]), axis=0)
