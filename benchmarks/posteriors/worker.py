@@ -23,7 +23,7 @@ def warmed_posteriori():
     # The library imports these when a model first needs them, and imports are not timed.
     for name in ("special.cython_special", "linalg.cython_blas", "linalg.cython_lapack"):
         importlib.import_module(f"scipy.{name}")
-    for part in ("posterior", "inference", "methods", "reductions"):
+    for part in ("posterior", "inference", "methods", "reductions", "codegen"):
         package = importlib.import_module(f"posteriori.{part}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)

@@ -48,10 +48,14 @@ _TEMPERING = 0.7  # the power of the weights, in each round
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
-    """Proposals, and the log of the density over theirs. It is NaN where the density is."""
+    """Proposals, and the log of the density over theirs. It is NaN where the density is.
+
+    `variances` are those of a surrogate's errors.
+    """
 
     proposals: Proposals
     log_ratios: FloatArray
+    variances: FloatArray
 
     @cached_property
     def weights(self) -> FloatArray:
@@ -80,7 +84,8 @@ class Weighted:
     def followed_by(self, later: "Weighted") -> "Weighted":
         """These proposals and then the later ones."""
         log_ratios = np.concatenate([self.log_ratios, later.log_ratios])
-        return Weighted(_joined([self.proposals, later.proposals]), log_ratios)
+        variances = np.concatenate([self.variances, later.variances])
+        return Weighted(_joined([self.proposals, later.proposals]), log_ratios, variances)
 
 
 def _joined(parts: list[Proposals]) -> Proposals:
@@ -102,7 +107,8 @@ def weighted(
     ends = [block * count // blocks for block in range(blocks + 1)]
     drawn = [proposal.draw(end - start, student_share, rng) for start, end in pairwise(ends)]
     proposals = _joined(drawn)
-    return Weighted(proposals, density.values(proposals.points) - proposals.log_density)
+    values, variances = density.values_and_variances(proposals.points)
+    return Weighted(proposals, values - proposals.log_density, variances)
 
 
 @np.errstate(all="ignore")

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from posteriori.methods.proposals.surrogate import (
     Evaluations,
     Surrogate,
     gaussian_anchor,
+    without_caution,
 )
 from posteriori.methods.proposals.transport import TransportMap
 from posteriori.methods.proposals.variables import scales_first, variables_for
@@ -157,7 +159,8 @@ class _Refinement:
         self.values = self.equations = self.comparisons = 0
         self.is_cut_off = False  # whether the density has a wall or NaN, which no polynomial has
         first = proposal.draw(_POOL + 10 * exact.size, 2 * STUDENT_SHARE, rng)
-        self.pool = Weighted(first, proposal.gaussian.log_density(first.points) - first.log_density)
+        log_ratios = proposal.gaussian.log_density(first.points) - first.log_density
+        self.pool = Weighted(first, log_ratios, np.zeros(len(log_ratios)))
 
     def refit(self) -> None:
         """Evaluate more points, and fit to all."""
@@ -241,15 +244,14 @@ class _Refinement:
     def _reweigh(self, chosen: IntArray, log_ratios: FloatArray) -> None:
         changed = self.pool.log_ratios.copy()
         changed[chosen] = log_ratios
-        self.pool = Weighted(self.pool.proposals, changed)
+        self.pool = replace(self.pool, log_ratios=changed)
 
     def _by_doubt(self) -> tuple[IntArray, int]:
         """The proposals by the error that each may add, and how many to correct for a pass."""
-        points, log_proposal, _ = self.pool.proposals
         logs = zero_where_undefined(self.pool.log_ratios)
         mean = log_mean(logs)
-        best, variance = self.surrogate.predicted(points)
-        highest = zero_where_undefined(best + _PLAUSIBLE_SDS * np.sqrt(variance) - log_proposal)
+        variance = self.pool.variances
+        highest = without_caution(logs, variance) + _PLAUSIBLE_SDS * np.sqrt(variance)
         highest = np.minimum(highest, np.maximum(logs + 1, mean + _GREATEST_PLAUSIBLE_WEIGHT))
         doubts = np.square(np.exp((highest - mean) / 2) - np.exp((logs - mean) / 2))
         # The wider the doubt, the less likely is a value among the few that would matter.

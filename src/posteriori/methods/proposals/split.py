@@ -61,6 +61,10 @@ class SplitDensity:
         rest, arguments = self.parts(points)
         return rest + self.function.values(arguments)
 
+    def values_and_variances(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The values, and the variances of their errors. Only a surrogate has any."""
+        return self.values(points), np.zeros(len(points))
+
     def gradients(self, points: FloatArray, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The log density at each row, and its derivatives along the columns of `scale`."""
         count, size = points.shape

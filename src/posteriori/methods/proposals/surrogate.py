@@ -22,7 +22,7 @@ _LEAST_WEIGHT = 1e-4  # of a point that is fitted at all
 _LEAST_DERIVATIVE = 0.02  # of a variable in its coordinate; below it a gradient is mostly rounding
 _GREATEST_EXCESS = 2.0  # nats above the highest value so far, and one more for each coordinate
 _CAUTION = 3.0  # nats of penalty for each squared nat of doubt
-_GREATEST_VARIANCE = 1e300  # in place of NaN and of overflow
+_GREATEST_VARIANCE = 1e10  # rules a point out, and yet can be added back without rounding
 _COST_PER_TERM = 8  # instructions
 
 
@@ -72,16 +72,9 @@ class Evaluations(NamedTuple):
     gradients: FloatArray  # NaN where they were not asked for
 
 
-class Prediction(NamedTuple):
-    """A surrogate's `best` log density at some points, and the `variance` of its error."""
-
-    best: FloatArray
-    variance: FloatArray
-
-    @property
-    def cautious(self) -> FloatArray:
-        """Far out a polynomial may rise again, and unless penalised would draw proposals there."""
-        return self.best - _CAUTION * self.variance
+def without_caution(values: FloatArray, variances: FloatArray) -> FloatArray:
+    """A surrogate's best guesses, from its values."""
+    return values + _CAUTION * variances
 
 
 class Correction(NamedTuple):
@@ -93,7 +86,11 @@ class Correction(NamedTuple):
 
 
 class Surrogate(ExternalFunction):
-    """The anchor, plus any correction. Its values are the cautious ones."""
+    """The anchor, plus any correction.
+
+    Far out a polynomial may rise again, and would draw proposals there. So values are lowered in
+    proportion to the variance of their error.
+    """
 
     def __init__(self, anchor: Anchor, correction: Correction | None = None) -> None:
         self.anchor, self.correction = anchor, correction
@@ -103,7 +100,7 @@ class Surrogate(ExternalFunction):
     @property
     def density(self) -> SplitDensity:
         anchor = self.anchor.density
-        return SplitDensity(anchor.size, as_they_are, self, anchor.overhead)
+        return _SurrogateDensity(anchor.size, as_they_are, self, anchor.overhead)
 
     @property
     def is_gaussian(self) -> bool:
@@ -113,17 +110,18 @@ class Surrogate(ExternalFunction):
         return self.anchor.is_close and self.correction.polynomial.degrees.sum(1).max() <= 1
 
     def values(self, points: FloatArray) -> FloatArray:
-        return self.predicted(points).cautious
+        return self.values_and_variances(points)[0]
 
-    def predicted(self, points: FloatArray) -> Prediction:
-        """The prediction at each row. It is NaN only where the anchor is."""
+    def values_and_variances(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The values, which are NaN only where the anchor is, and the variances of their errors."""
         anchored = self.anchor.density.values(points)
         if self.correction is None:
-            return Prediction(anchored, np.zeros(len(points)))
+            return anchored, np.zeros(len(points))
         variables, polynomial, ceiling = self.correction
         values, variances = polynomial.values_and_variances(variables.at(points))
         values = np.minimum(zero_where_undefined(values), ceiling)
-        return Prediction(anchored + values, np.fmin(variances, _GREATEST_VARIANCE))
+        variances = np.fmin(variances, _GREATEST_VARIANCE)
+        return anchored + values - _CAUTION * variances, variances
 
     def refitted(
         self,
@@ -146,6 +144,13 @@ class Surrogate(ExternalFunction):
         polynomial = fitted_polynomial(observed, degrees, aim, first_terms + most_terms, rng)
         ceiling = observed.values.max() + _GREATEST_EXCESS + size
         return Surrogate(self.anchor, Correction(variables, polynomial, ceiling))
+
+
+class _SurrogateDensity(SplitDensity):
+    function: Surrogate
+
+    def values_and_variances(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self.function.values_and_variances(points)
 
 
 def _observed(batches: list[Evaluations], anchor: SplitDensity, variables: Variables) -> Observed:
