@@ -8,7 +8,12 @@ from posteriori.inference.plan.reductions import REDUCTIONS
 
 def by_gibbs():
     """A block or a test in which small crossed factors go to Gibbs, as large ones always do."""
-    return patch.dict(REDUCTIONS, {"many effects": lambda model: None})
+    return patch.dict(REDUCTIONS, dict.fromkeys(["mixed", "many effects"], lambda model: None))
+
+
+def without_mixed():
+    """A block or a test in which a mixed model goes to the reductions that larger ones get."""
+    return patch.dict(REDUCTIONS, {"mixed": lambda model: None})
 
 
 def without_quadrature():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import posteriori as po
-from tests.plans import by_gibbs
+from tests.plans import by_gibbs, changes_of, without_mixed
 from tests.posterior import portable_models as models
 
 rng = np.random.default_rng(0)
@@ -40,13 +40,13 @@ def counts():
     return po.fit("k ~ x", DATA, family="poisson", seed=1)
 
 
-def crossed(method):
+def crossed(changes):
     rng = np.random.default_rng(1)
     g, h = rng.integers(0, 130, 1200), rng.integers(0, 85, 1200)
     y = rng.normal(size=130)[g] + rng.normal(size=85)[h] + rng.normal(size=1200)
     data = {"g": g.astype(str), "h": h.astype(str), "y": y}
     post = po.fit("y ~ (1 | g) + (1 | h)", data, seed=1, draws=500)
-    assert post.method == method
+    assert changes_of(post) == changes
     return post
 
 
@@ -56,8 +56,9 @@ FITS = {
     "function": lambda _: po.fit(models.line, DATA, seed=1),
     "grid": lambda _: counts(),
     "nuts": lambda _: po.fit("k ~ x + (1 | g)", DATA, family="poisson", seed=1),
-    "gibbs": by_gibbs()(lambda _: crossed("gibbs")),
-    "sparse": lambda _: crossed("surrogate"),
+    "gibbs": by_gibbs()(lambda _: crossed([])),
+    "sparse": without_mixed()(lambda _: crossed(["many effects"])),
+    "mixed": lambda _: po.fit("y ~ (1 | g)", DATA, seed=1),
     "own family": lambda _: po.fit(models.robust, DATA, seed=1),
     "density": lambda _: po.fit(po.LogDensity(models.bell, {"a": 0.0}), seed=1),
     "file": lambda folder: from_file(folder, 1),

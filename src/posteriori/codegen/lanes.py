@@ -79,3 +79,8 @@ def uniforms_from(state: Value, count: int) -> tuple[list[Value], Value]:
             bits = (bits ^ (bits >> shift)) * multiplier
         uniforms.append(((bits >> 12) | (_BITS_OF_ONE | 1)).bits() - 1.0)
     return uniforms, state
+
+
+def advanced(state: Value, count: Value) -> Value:
+    """The state after so many uniform numbers."""
+    return state + count * _INCREMENT

@@ -13,7 +13,7 @@ from scipy import optimize, special, stats
 
 import posteriori as po
 from posteriori.inference import fit as fit_module
-from posteriori.reductions.gaussian import collapse
+from posteriori.reductions.gaussian.mixed import effects
 from tests.monte_carlo import assert_moments
 from tests.plans import repairs_of
 
@@ -266,7 +266,7 @@ def test_the_report_has_the_remark():
 
 
 def test_an_ordinary_hierarchy_restores_no_effect_for_the_check(monkeypatch):
-    monkeypatch.setattr(collapse, "effects_restorer", lambda *_: pytest.fail("they were restored"))
+    monkeypatch.setattr(effects, "MixedDraws", lambda *_: pytest.fail("they were restored"))
     rng = np.random.default_rng(12)
     g, x = np.arange(300) % 30, rng.normal(size=300)
     rows = {"g": g, "x": x, "y": x + rng.normal(size=30)[g] + rng.normal(size=300)}

@@ -186,10 +186,10 @@ def test_gibbs_ends_in_the_mode_that_best_covers_a_conflict(shape, level):
 
 
 @pytest.mark.parametrize("level", [15, 100])
-def test_the_sparse_system_ends_in_the_mode_that_best_covers_a_conflict(level):
+def test_the_mixed_system_ends_in_the_mode_that_best_covers_a_conflict(level):
     data, mean, sd = crossed(100, 85, level)
     post = po.fit("y ~ (1|a) + (1|b)", data, priors=CONFLICTING, seed=1, draws=250)
-    assert "many effects" in post.solution.plan.reductions
+    assert "mixed" in post.solution.plan.reductions
     assert_moments(post["Intercept"].draws, mean, sd)
 
 

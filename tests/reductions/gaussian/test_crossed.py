@@ -33,19 +33,20 @@ def slopes(m, g, h, x, y):
     m.observe(y, po.Normal(m.a[g] + m.u[h, 0] + m.u[h, 1] * x, m.sigma * np.exp(x / 9)))
 
 
-@pytest.mark.parametrize("nested", [False, True])
-@pytest.mark.parametrize("function", [intercepts, slopes])
-def test_two_large_factors_match_plain_nuts(function, nested):
+@pytest.mark.parametrize(
+    ("function", "nested", "reduction"),
+    [(intercepts, False, "mixed"), (slopes, False, "many effects"), (slopes, True, "mixed")],
+)
+def test_two_large_factors_match_plain_nuts(function, nested, reduction):
     data = simulate(nested)
     plain = po.fit(function, data, seed=1, method="nuts", draws=2000)
     with by_gibbs():
         post = po.fit(function, data, seed=1, draws=3000)
-    assert (post.method == "gibbs") != nested
+    assert post.method == "gibbs"
     assert_same_posterior(post, plain)
-    if not nested:
-        post = po.fit(function, data, seed=1)
-        assert changes_of(post) == ["many effects"]
-        assert_same_posterior(post, plain)
+    post = po.fit(function, data, seed=1)
+    assert changes_of(post) == [reduction]
+    assert_same_posterior(post, plain)
 
 
 @by_gibbs()

@@ -53,7 +53,7 @@ def regression(names):
         (["sines", "classes"], Way.LOW_RANK),
         (["known", "classes"], Way.BY_GROUP),
         (["raters", "few"], Way.BY_GROUP),
-        (["schools", "classes"], Way.NESTED),
+        (["schools", "classes"], Way.BY_GROUP),
         (["classes", "raters"], None),
     ],
     ids=str,

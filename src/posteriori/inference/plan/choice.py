@@ -9,7 +9,7 @@ from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.plan.latent import whitened
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.plan.proposals import suits_proposals, with_proposals
-from posteriori.inference.plan.reductions import reduce, reparameterise
+from posteriori.inference.plan.reductions import reduce, reparameterise, with_gradients
 from posteriori.inference.settings import Settings
 from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.model import Model, Recipe
@@ -98,7 +98,8 @@ def with_chains(plan: Plan) -> Plan:
     from posteriori.reductions.gaussian.crossed import gibbs_blocks
 
     # A trajectory would need the integrals one point at a time, which costs more than the effects.
-    kept = {name: found for name, found in plan.reductions.items() if name != "quadrature"}
+    reductions = with_gradients(plan.model, plan.reductions)
+    kept = {name: found for name, found in reductions.items() if name != "quadrature"}
     plan = replace(plan, reductions=kept)
     model = plan.reduced_model
     # A sweep costs less than the factorisations of one trajectory.

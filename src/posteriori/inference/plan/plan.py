@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from posteriori.arrays import FloatArray
 from posteriori.data import Table
 from posteriori.graph import Node
+from posteriori.graph.external import CHEAP_VALUE
 from posteriori.inference.cluster import Cluster
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.plan.latent import Whitened
@@ -128,7 +129,9 @@ class Plan:
 
     @property
     def factors_many_effects(self) -> bool:
-        """Whether each value of the density takes a sparse factorisation that Gibbs would spare."""
+        """Whether each value of the density takes a large factorisation that chains would spare."""
+        if "mixed" in self.reductions and self.density is not None:
+            return self.density.external_cost > CHEAP_VALUE
         return list(self.reductions)[-1:] == ["many effects"]
 
     @property

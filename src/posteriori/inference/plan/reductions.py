@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import TypeAlias
 
 from posteriori.blas import one_blas_thread
@@ -14,6 +15,7 @@ from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.gaussian.collapse import collapse_gaussians
 from posteriori.reductions.gaussian.crossed import has_several_large_factors
 from posteriori.reductions.gaussian.latents import collapse_latents
+from posteriori.reductions.gaussian.mixed.collapse import collapse_mixed
 from posteriori.reductions.gaussian.sparse.choice import (
     collapse_many_effects,
     collapse_structured,
@@ -53,6 +55,7 @@ REDUCTIONS: dict[str, Rule] = {
     "known covariance": whiten_dense_covariances,
     "structured": collapse_structured,
     "series": partial(as_paths, collapse_series),
+    "mixed": collapse_mixed,
     "gaussian": collapse_gaussians,
     "many effects": collapse_many_effects,
     # Those after it turn observations into a factor, in which equal rows cannot be found.
@@ -74,6 +77,16 @@ REPARAMETERISATIONS: dict[str, Rule] = {
 def reduce(model: Model) -> dict[str, Reduction]:
     """The reductions that apply to a model of continuous unknowns, by name."""
     return _applied(REDUCTIONS, model)
+
+
+def with_gradients(model: Model, reductions: Mapping[str, Reduction]) -> Mapping[str, Reduction]:
+    """The model's reductions, with "mixed" replaced by later rules, whose factors suit chains."""
+    if "mixed" not in reductions:
+        return reductions
+    earlier = dict(takewhile(lambda item: item[0] != "mixed", reductions.items()))
+    later = list(REDUCTIONS.items())[list(REDUCTIONS).index("mixed") + 1 :]
+    left = [*earlier.values()][-1].model if earlier else model
+    return earlier | _applied(dict(later), left)
 
 
 def reparameterise(model: Model) -> dict[str, Reduction]:

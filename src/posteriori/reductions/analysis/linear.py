@@ -56,6 +56,11 @@ class Regressor:
         return matrix
 
 
+def size_of(regressors: Sequence[Regressor]) -> int:
+    """The number of their elements."""
+    return sum(regressor.node.size for regressor in regressors)
+
+
 def sparse_design(regressors: Sequence[Regressor], row_scale: FloatArray) -> csr_array:
     """The design with the regressors' elements one after another, and each row times its scale."""
     from scipy.sparse import csr_array, hstack

@@ -1,9 +1,11 @@
 """Integrating Gaussian coefficients and group effects out of a Gaussian likelihood.
 
-There are three ways in. `collapse` serves a regression with a known design and at most one large
-grouping factor, or two nested ones. `crossed` makes Gibbs steps for several large factors.
-`latents` serves a design that depends on other unknowns.
+`mixed` serves a regression with grouping factors and few scales, and `sparse` one whose effects are
+structured or too many for that. Both compile nothing, and leave an external factor. `collapse`
+leaves a graph, which chains can differentiate: it serves plain, ridge and low-rank regressions,
+beside at most one large factor. `crossed` makes Gibbs steps for several large factors. `latents`
+serves a design that depends on other unknowns.
 
-The first two sort the effects (`factors`, `layout`), replace the rows by `sufficient_statistics`,
-and build a `system`. `elimination` chooses its kind.
+`collapse` and `crossed` sort the effects (`factors`, `layout`), replace the rows by
+`sufficient_statistics`, and build a `system`. `elimination` chooses its kind.
 """

@@ -3,17 +3,22 @@
 What remains has no rows: its cost does not depend on the number of data.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
+from posteriori.arrays import FloatArray
 from posteriori.errors import listed
-from posteriori.graph import Operand, as_node, substitute, symbol
+from posteriori.graph import Node, Operand, as_node, evaluate_draws, substitute, symbol, symbols_in
 from posteriori.model import Model
-from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
+from posteriori.reductions.analysis.flattened import is_zero
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, linear_gaussian
 from posteriori.reductions.gaussian.blocks import block_of
 from posteriori.reductions.gaussian.elimination import eliminate, log_likelihood
 from posteriori.reductions.gaussian.system import GaussianSystem
-from posteriori.reductions.reduction import Reduction, Restore
+from posteriori.reductions.reduction import Reduction, Restore, Values
 from posteriori.reductions.restoring import restorer
 
 
@@ -25,15 +30,22 @@ def collapse_gaussians(model: Model) -> Reduction | None:
         return None
     system = elimination.system
     smaller = without_effects(model, linear, log_likelihood(linear, system))
-    rows, outcome = len(linear.response), linear.observation.name
-    step = f"Replaced the {rows} rows of {outcome!r} by sufficient statistics"
+    step = sentence_for(linear)
     if not linear.effects:
-        return Reduction(smaller, f"{step}.")
-    names = listed(regressor.node.value for regressor in linear.effects)
-    step += f", and integrated out {names}; these were drawn back exactly."
+        return Reduction(smaller, step)
     # The graph of the way back is built only when the effects are asked for.
     way_back = cache(lambda: effects_restorer(linear, system))
     return Reduction(smaller, step, lambda *args: way_back()(*args))
+
+
+def sentence_for(linear: LinearGaussian) -> str:
+    """What `explain()` says."""
+    rows, outcome = len(linear.response), linear.observation.name
+    step = f"Replaced the {rows} rows of {outcome!r} by sufficient statistics"
+    if not linear.effects:
+        return f"{step}."
+    names = listed(regressor.node.value for regressor in linear.effects)
+    return f"{step}, and integrated out {names}; these were drawn back exactly."
 
 
 def without_effects(model: Model, linear: LinearGaussian, log_factor: Operand) -> Model:
@@ -56,3 +68,32 @@ def effects_restorer(linear: LinearGaussian, system: GaussianSystem) -> Restore:
     values = substitute(list(linear.values.values()), deviations)
     expressions = dict(zip(linear.values, values, strict=True))
     return restorer(expressions, [*normals.values(), *system.extra_normals])
+
+
+def arguments_at(arguments: Sequence[Node], values: Values, count: int) -> FloatArray:
+    """The elements of some expressions one after another, in a row for each of `count` draws."""
+    parts = evaluate_draws(arguments, {node: values[node] for node in symbols_in(arguments)})
+    rows = (part.reshape(len(part), -1) for part in parts)
+    return np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in rows])
+
+
+def unknowns_from(effects: Mapping[Regressor, FloatArray], values: Values) -> Values:
+    """Turn draws of effects as they enter the mean into those of their unknowns, in place.
+
+    The effects come in the model's order, since one may be the location of a later one.
+    """
+    drawn: Values = {}
+    for regressor, draws in effects.items():
+        effect, scale = block_of(regressor)
+        if scale is not None:
+            draws /= _aligned(scale, values, draws.ndim)
+        if not is_zero(effect.location):
+            draws += _aligned(as_node(effect.location), values | drawn, draws.ndim)
+        drawn[effect.unknown.symbol] = draws
+    return drawn
+
+
+def _aligned(node: Node, values: Values, ndim: int) -> FloatArray:
+    """An expression's draws, shaped to broadcast with draws that have so many axes."""
+    (draws,) = evaluate_draws([node], {used: values[used] for used in symbols_in([node])})
+    return draws.reshape(len(draws), *(1,) * (ndim - draws.ndim), *node.shape)

@@ -11,6 +11,7 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.linalg import wide_triangular
+from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.gaussian.blocks import EffectBlock, column_spans
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
@@ -20,6 +21,8 @@ from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 _UNIDENTIFIED = 1e-13
 # In columns. Up to this width a factorisation costs nothing that matters.
 _NARROW = 200
+# As a share of the response's length. A smaller residual is mere rounding.
+_ROUNDED_RESIDUAL = 1e-13
 
 
 class Conditioned(NamedTuple):
@@ -93,6 +96,17 @@ def conditioned(
         log_jacobian=log_jacobian,
         log_constant=log_jacobian + flat_count / 2 * np.log(2 * np.pi),
     )
+
+
+def noise_guess(linear: LinearGaussian, statistics: QRStatistics) -> float:
+    """A known noise; else the root mean square of the residual, or without any of the response."""
+    if linear.noise.op == "constant":
+        return float(linear.noise.value)
+    _, crossed, shared = statistics
+    response_norm = np.hypot(np.linalg.norm(shared[:, -1]), np.linalg.norm(crossed[..., -1]))
+    has_residual = statistics.residual_norm > _ROUNDED_RESIDUAL * response_norm
+    norm = statistics.residual_norm if has_residual else response_norm or 1.0
+    return float(norm / np.sqrt(linear.count or 1.0))
 
 
 def _times(matrix: FloatArray, factor: FloatArray) -> FloatArray:

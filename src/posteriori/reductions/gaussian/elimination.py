@@ -9,11 +9,10 @@ import numpy as np
 from posteriori.graph import Operand, symbols_in
 from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.gaussian.blocks import EffectBlock
-from posteriori.reductions.gaussian.factors import grouping_factors
-from posteriori.reductions.gaussian.layout import NARROW_SYSTEM, EffectLayout, nested_layout
+from posteriori.reductions.gaussian.conditioning import noise_guess
+from posteriori.reductions.gaussian.layout import EffectLayout
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.low_rank import LowRankEffects
-from posteriori.reductions.gaussian.nested import nested_statistics
 from posteriori.reductions.gaussian.ridge import RidgeSystem, ridge_block
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 from posteriori.reductions.gaussian.system import GaussianSystem, Likelihood
@@ -40,14 +39,11 @@ _FEW_GROUP_EFFECTS = 64
 # As a share of the response's spread. Some ways subtract what the effects explain from a sum of
 # squares, which would lose a residual that is smaller.
 _MIN_SUBTRACTED_RESIDUAL = 1e-4
-# As a share of the response's length. A smaller residual is mere rounding.
-_ROUNDED_RESIDUAL = 1e-13
 
 
 class Way(Enum):
     """How the costliest effects are eliminated. A Cholesky factor then serves the rest."""
 
-    NESTED = "inner groups one by one, and then the outer ones"
     RIDGE = "coefficients with one sd, along the singular vectors of their columns"
     LOW_RANK = "many effects, through the few directions that their columns span"
     BY_GROUP = "the groups of one factor, one by one"
@@ -90,12 +86,7 @@ class _Candidate:
 
 def eliminate(linear: LinearGaussian) -> Elimination | None:
     """The system that integrates the effects out, unless it would cost more than it saves."""
-    factors = grouping_factors(linear)
-    if (nested := nested_layout(linear, factors)) is not None:
-        elimination = _attempt(nested, subtracts=True)
-        if elimination is not None:
-            return elimination
-    layout = EffectLayout(linear, factors)
+    layout = EffectLayout(linear)
     elimination = _attempt(layout, subtracts=False)
     is_settled = elimination is not None and elimination.way is not Way.LOW_RANK
     if not is_settled and _has_few_group_effects(layout) and _may_have_low_rank(layout):
@@ -108,11 +99,9 @@ def _choose_way(candidate: _Candidate) -> Way | None:
     """The first way that applies; None if the effects are better left to a sampler."""
     layout = candidate.layout
     if len(layout.factors) > 1:
-        return None  # crossed factors would fill a matrix with a row for every level
+        return None  # several large factors would fill a matrix with a row for every level
     if not layout.linear.effects and layout.rows < _MIN_ROWS_PER_COLUMN * (layout.given + 1):
         return None
-    if layout.nesting:
-        return Way.NESTED if layout.width <= NARROW_SYSTEM else None
     if candidate.ridge:
         return Way.RIDGE
     if _may_have_low_rank(layout) and _low_rank_pays(candidate.low_rank[0]):
@@ -164,11 +153,7 @@ def _system(candidate: _Candidate, way: Way, subtracts: bool) -> GaussianSystem:
     layout, linear = candidate.layout, candidate.layout.linear
     grouped = layout.first_factor.blocks if layout.first_factor else []
     shared = layout.shared_blocks
-    outer = low_rank = None
-    if way is Way.NESTED:
-        statistics, outer = nested_statistics(layout)
-    else:
-        statistics = candidate.statistics
+    statistics, low_rank = candidate.statistics, None
     if subtracts and _has_tiny_residual(linear, statistics):
         raise Unsuitable
     if way is Way.LOW_RANK:
@@ -178,7 +163,7 @@ def _system(candidate: _Candidate, way: Way, subtracts: bool) -> GaussianSystem:
     if way is Way.RIDGE:
         assert candidate.ridge is not None
         return RidgeSystem(statistics, candidate.ridge, shared, likelihood)
-    return GaussianSystem(statistics, grouped, shared, likelihood, low_rank=low_rank, outer=outer)
+    return GaussianSystem(statistics, grouped, shared, likelihood, low_rank=low_rank)
 
 
 def _has_tiny_residual(linear: LinearGaussian, statistics: QRStatistics) -> bool:
@@ -189,19 +174,8 @@ def _has_tiny_residual(linear: LinearGaussian, statistics: QRStatistics) -> bool
 def likelihood_of(linear: LinearGaussian, statistics: QRStatistics) -> Likelihood:
     """The regression's noise and given values, for a system with these statistics."""
     given, rows = [regressor.value for regressor in linear.others], len(linear.response)
-    if linear.noise.op == "constant":
-        noise = float(linear.noise.value)
-        return Likelihood(given, noise, noise, rows)
-    return Likelihood(given, linear.noise, _noise_guess(statistics, linear.count or 1.0), rows)
-
-
-def _noise_guess(statistics: QRStatistics, count: float) -> float:
-    """The root mean square of the residual, or if the fit is perfect that of the response."""
-    _, crossed, shared = statistics
-    response_norm = np.hypot(np.linalg.norm(shared[:, -1]), np.linalg.norm(crossed[..., -1]))
-    has_residual = statistics.residual_norm > _ROUNDED_RESIDUAL * response_norm
-    norm = statistics.residual_norm if has_residual else response_norm or 1.0
-    return float(norm / np.sqrt(count))
+    guess = noise_guess(linear, statistics)
+    return Likelihood(given, guess if linear.noise.op == "constant" else linear.noise, guess, rows)
 
 
 def log_likelihood(linear: LinearGaussian, system: GaussianSystem) -> Operand:

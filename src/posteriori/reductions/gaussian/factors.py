@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.reductions.analysis.linear import LinearGaussian, Regressor
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, size_of
 from posteriori.reductions.gaussian.blocks import EffectBlock, block_of
 from posteriori.reductions.gaussian.limits import MAX_EFFECTS_PER_GROUP
 
@@ -27,7 +27,12 @@ class GroupingFactor(NamedTuple):
     @property
     def size(self) -> int:
         """The number of effects in all groups."""
-        return sum(regressor.node.size for regressor in self.regressors)
+        return size_of(self.regressors)
+
+    @property
+    def per_group(self) -> int:
+        """The number of effects in one group."""
+        return self.size // self.levels
 
     @property
     def blocks(self) -> list[EffectBlock]:

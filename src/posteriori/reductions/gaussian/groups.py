@@ -50,7 +50,7 @@ class StandardValues(NamedTuple):
 class GroupElimination:
     """The groups' share of the shared columns' Gram matrix, and of the log marginal likelihood.
 
-    `gram` is Σ_j C_j' K_j⁻¹ C_j, and `half_log_determinants` add up to Σ_j log|K_j| / 2. Groups
+    `gram` is Σ_j C_j' K_j⁻¹ C_j, and `half_log_determinant` is Σ_j log|K_j| / 2. Groups
     with equal B_j are of one `kind`, and are pooled, so the cost grows only with the kinds.
     """
 
@@ -66,11 +66,11 @@ class GroupElimination:
         members = np.bincount(self.kind)
 
         cholesky = cholesky_of_identity_plus(self._scaled(statistics.own[examples]), precision)
-        self.half_log_determinants: list[Operand] = [sum_elements(members * log_diagonal(cholesky))]
-        self.inverse = _lower_triangle_of_inverse(cholesky)
+        self.half_log_determinant = sum_elements(members * log_diagonal(cholesky))
+        inverse = _lower_triangle_of_inverse(cholesky)
 
-        products = _pooled_products(statistics.crossed, self.kind, members)
-        weights = np.concatenate([np.broadcast_to(entry, members.shape) for entry in self.inverse])
+        products = pooled_products(statistics.crossed, self.kind, members)
+        weights = np.concatenate([np.broadcast_to(entry, members.shape) for entry in inverse])
         self.gram = take(as_node(products.T @ weights), symmetric_positions(width))
 
     def _kinds(self) -> tuple[IntArray, IntArray]:
@@ -79,11 +79,7 @@ class GroupElimination:
         has_own_sds = any(np.ndim(entry) for row in self.prior_cholesky for entry in row)
         if has_own_sds:
             return np.arange(len(own)), np.arange(len(own))
-        bits = np.ascontiguousarray(own).view(np.int64).reshape(len(own), -1) >> _ROUNDED_BITS
-        # Sorting a group's entries as one string of bytes is much faster than `axis=0`.
-        keys = bits.view(f"V{bits.shape[1] * 8}") if bits.shape[1] > 1 else bits
-        _, examples, kind = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-        return examples, kind
+        return kinds_of(own)
 
     def _scaled(self, own: FloatArray) -> Entries:
         """B = R Λ for these groups' R. In a balanced design one B serves them all."""
@@ -128,6 +124,15 @@ class GroupElimination:
         return StandardValues(from_group_columns(self.blocks, v), log_jacobian)
 
 
+def kinds_of(own: FloatArray) -> tuple[IntArray, IntArray]:
+    """One group for each distinct R_j, and which of those each group is like."""
+    bits = np.ascontiguousarray(own).view(np.int64).reshape(len(own), -1) >> _ROUNDED_BITS
+    # Sorting a group's entries as one string of bytes is much faster than `axis=0`.
+    keys = bits.view(f"V{bits.shape[1] * 8}") if bits.shape[1] > 1 else bits
+    _, examples, kind = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+    return examples, kind
+
+
 def _lower_triangle_of_inverse(cholesky: Entries) -> list[Operand]:
     """The entries of (L L')⁻¹ on and below the diagonal, row by row."""
     q = len(cholesky)
@@ -143,7 +148,7 @@ def _lower_triangle_of_inverse(cholesky: Entries) -> list[Operand]:
     ]
 
 
-def _pooled_products(crossed: FloatArray, kind: IntArray, members: IntArray) -> FloatArray:
+def pooled_products(crossed: FloatArray, kind: IntArray, members: IntArray) -> FloatArray:
     """What each entry of the lower triangle of K⁻¹ multiplies in Σ_j C_j' K⁻¹ C_j.
 
     There is a row for each entry and kind, which holds the upper triangle of that matrix.

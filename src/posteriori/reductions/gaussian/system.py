@@ -23,7 +23,6 @@ from posteriori.reductions.gaussian.conditioning import conditioned
 from posteriori.reductions.gaussian.entries import add_up
 from posteriori.reductions.gaussian.groups import GroupElimination, StandardValues
 from posteriori.reductions.gaussian.low_rank import LowRankEffects, LowRankElimination
-from posteriori.reductions.gaussian.nested import NestedElimination, OuterStatistics
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 
 # Where the effects explain all of the response, rounding could leave a residual below zero, which a
@@ -65,8 +64,8 @@ class GaussianSystem:
     """`log_marginal` is the log of exp(-RSS / (2 noise²)), integrated over the effects' priors.
 
     The statistics' shared columns are those of the `shared` blocks, of which the fixed ones must
-    come first; then those of the given values; then the response. The `grouped` blocks may lie
-    within `outer` groups. `low_rank` effects bring their own columns. Raises `Unsuitable`.
+    come first; then those of the given values; then the response. `low_rank` effects bring their
+    own columns. Raises `Unsuitable`.
     """
 
     def __init__(
@@ -78,7 +77,6 @@ class GaussianSystem:
         *,
         offset: Offset | None = None,
         low_rank: LowRankEffects | None = None,
-        outer: OuterStatistics | None = None,
     ) -> None:
         self.shared, self.offset = shared, offset
         self.size = sum(block.size for block in shared)
@@ -95,11 +93,10 @@ class GaussianSystem:
 
         gram: Tensor = statistics.shared.T @ statistics.shared
         self.log_marginal: Operand = self.conditioned.log_constant
-        self.groups = self._group_elimination(statistics, grouped, outer) if grouped else None
+        self.groups = GroupElimination(statistics, grouped, self.precision) if grouped else None
         if self.groups:
             gram = gram + self.groups.gram
-            for half_log_determinant in self.groups.half_log_determinants:
-                self.log_marginal -= half_log_determinant
+            self.log_marginal -= self.groups.half_log_determinant
 
         from_offset = self._add_offset(offset) if offset else None
 
@@ -112,17 +109,6 @@ class GaussianSystem:
         if self.is_diagonal and has_no_residual and type(likelihood.noise) is Node:
             gram = _with_margin(np.asarray(gram), self.size)
         self._eliminate_shared(gram, from_offset)
-
-    def _group_elimination(
-        self,
-        statistics: QRStatistics,
-        grouped: Sequence[EffectBlock],
-        outer: OuterStatistics | None,
-    ) -> GroupElimination:
-        if outer is None:
-            return GroupElimination(statistics, grouped, self.precision)
-        outer = outer.with_changed_columns(self.conditioned.change)
-        return NestedElimination(statistics, grouped, self.precision, outer)
 
     def _add_offset(self, offset: Offset) -> Node:
         """An offset adds 2 x't + u to the RSS. Count what is known, and return the effects' t."""

@@ -79,7 +79,7 @@ def test_factors_that_would_fill_in_are_left_to_gibbs(is_nested):
     a, b, c = RNG.integers(0, [[2400], [600], [120]], (3, 8000))
     b, c = (a % 600, a % 120) if is_nested else (b, c)
     found = reductions_of(crossed, a=a, b=b, c=c, y=RNG.normal(size=8000))
-    assert list(found) == ["many effects"] * is_nested
+    assert list(found) == ["mixed"] * is_nested
 
 
 @pytest.mark.parametrize("scales", [2, 220])
@@ -106,6 +106,6 @@ def test_gibbs_takes_crossed_factors_back_if_chains_are_needed():
     a, b, c = RNG.integers(0, [[150], [90], [40]], (3, 1000))
     model = FunctionRecipe(crossed).build(read_table({"a": a, "b": b, "c": c, "y": np.sin(a + b)}))
     plan = choose_plan(model, Settings("auto", 1, 4, 1000, 1))
-    assert list(plan.reductions) == ["many effects"]
+    assert list(plan.reductions) == ["mixed"]
     by_chains = with_chains(plan)
     assert by_chains.method == "gibbs" and not by_chains.reductions

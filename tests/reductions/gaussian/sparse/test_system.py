@@ -17,9 +17,10 @@ from posteriori.methods.threads import Workers
 from posteriori.model import Model, coordinates_of
 from posteriori.model.function import FunctionRecipe
 from posteriori.reductions.analysis.linear import linear_gaussian
+from posteriori.reductions.gaussian.collapse import arguments_at
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sparse import draws, in_parts
-from posteriori.reductions.gaussian.sparse.collapse import arguments_at, sparse_reduction
+from posteriori.reductions.gaussian.sparse.collapse import sparse_reduction
 from posteriori.reductions.gaussian.sparse.left_out import left_out_densities
 from posteriori.reductions.gaussian.sparse.system import SparseSystem
 
@@ -138,7 +139,7 @@ def test_the_integral_is_that_of_dense_algebra(function):
 @each_model
 def test_the_gradient_is_that_of_differences(function):
     _, reduction, system = reduced(function)
-    (arguments,) = arguments_at(system, some_values(reduction.model, 1), 1)
+    (arguments,) = arguments_at(system.arguments, some_values(reduction.model, 1), 1)
     value, gradient = system.log_likelihood_and_gradient(system.point(arguments))
     steps = 1e-6 * np.eye(len(arguments))
     ends = [
@@ -171,7 +172,7 @@ def test_effects_are_drawn_from_their_conditional_posterior(function):
 def test_a_shared_factor_gives_each_point_its_own_mean_and_covariance(function):
     _, reduction, system = reduced(function)
     size = system.design.size
-    arguments = arguments_at(system, some_values(reduction.model, 8, spread=0.2), 8)
+    arguments = arguments_at(system.arguments, some_values(reduction.model, 8, spread=0.2), 8)
     sampler = draws._Sampler(system, arguments)
     sampler.alone_cost = np.inf
     cluster = sampler._cluster(np.arange(8))

@@ -6,12 +6,11 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.errors import listed
-from posteriori.graph import Node, evaluate_draws, symbols_in
 from posteriori.graph.external import external
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
 from posteriori.reductions.analysis.linear import LinearGaussian
-from posteriori.reductions.gaussian.collapse import without_effects
+from posteriori.reductions.gaussian.collapse import arguments_at, unknowns_from, without_effects
 from posteriori.reductions.gaussian.sparse.draws import draw_effects
 from posteriori.reductions.gaussian.sparse.in_parts import DrawnInParts
 from posteriori.reductions.gaussian.sparse.marginal import SparseMarginal
@@ -36,13 +35,6 @@ def sparse_reduction(model: Model, linear: LinearGaussian, system: SparseSystem)
     return Reduction(smaller, step, restore, partial(DrawnInParts, restore, list(linear.values)))
 
 
-def arguments_at(system: SparseSystem, values: Values, count: int) -> FloatArray:
-    """The system's arguments, in a row for each of `count` draws."""
-    used = {node: values[node] for node in symbols_in(system.arguments)}
-    parts = evaluate_draws(system.arguments, used)
-    return np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in parts])
-
-
 def _restore(
     linear: LinearGaussian,
     system: SparseSystem,
@@ -51,7 +43,7 @@ def _restore(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Values:
-    design, arguments = system.design, arguments_at(system, values, count)
+    design, arguments = system.design, arguments_at(system.arguments, values, count)
     regressors = [*design.varying, *design.fixed]
     tables = [np.empty((count, regressor.node.size)) for regressor in regressors]
     ends = np.cumsum([table.shape[1] for table in tables])
@@ -64,18 +56,6 @@ def _restore(
             table[points] = elements.T
 
     draw_effects(system, arguments, keep, rng, workers)
-    drawn: Values = {}
-    for regressor, table in zip(regressors, tables, strict=True):
-        deviations = drawn[regressor.node] = table.reshape(count, *regressor.node.shape)
-        if regressor.scale is not None:
-            scales = _evaluated(regressor.scale, values)
-            padding = (1,) * (deviations.ndim - scales.ndim)
-            deviations /= scales.reshape(len(scales), *padding, *scales.shape[1:])
-    return {symbol: _evaluated(value, values | drawn) for symbol, value in linear.values.items()}
-
-
-def _evaluated(node: Node, values: Values) -> FloatArray:
-    """An expression's draws. Those of a symbol are not copied."""
-    if node.op == "symbol":
-        return values[node]
-    return evaluate_draws([node], {used: values[used] for used in symbols_in([node])})[0]
+    drawn = dict(zip(regressors, tables, strict=True))
+    shaped = {x: drawn[x].reshape(count, *x.node.shape) for x in linear.effects}
+    return unknowns_from(shaped, values)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from posteriori.arrays import FloatArray
 from posteriori.linalg import solve_upper, triangular
-from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, sparse_design
+from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, size_of, sparse_design
 from posteriori.reductions.gaussian.blocks import block_of
 from posteriori.reductions.gaussian.limits import Unsuitable
 
@@ -110,11 +110,6 @@ class Design:
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_linear"}
-
-
-def size_of(regressors: Sequence[Regressor]) -> int:
-    """The number of their elements."""
-    return sum(regressor.node.size for regressor in regressors)
 
 
 def _is_dense(regressor: Regressor) -> bool:

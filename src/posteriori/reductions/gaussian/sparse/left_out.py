@@ -10,8 +10,8 @@ from scipy import sparse
 from posteriori.arrays import FloatArray, IntArray, places_in_runs
 from posteriori.blas import one_blas_thread
 from posteriori.reductions.analysis.linear import LinearGaussian
+from posteriori.reductions.gaussian.collapse import arguments_at
 from posteriori.reductions.gaussian.limits import Unsuitable
-from posteriori.reductions.gaussian.sparse.collapse import arguments_at
 from posteriori.reductions.gaussian.sparse.marginal import SparseMarginal
 from posteriori.reductions.gaussian.sparse.system import SparseSystem
 from posteriori.reductions.reduction import Values
@@ -43,7 +43,7 @@ def left_out_densities(
         return None
     count = len(next(iter(values.values())))
     wanted = np.clip(_USUAL_NANOSECONDS // cost, _FEWEST_DRAWS, _MOST_DRAWS)
-    arguments = arguments_at(system, values, count)[:: max(1, count // wanted)]
+    arguments = arguments_at(system.arguments, values, count)[:: max(1, count // wanted)]
     with np.errstate(all="ignore"):
         return np.array([left_out.log_densities(point) for point in arguments])
 
