@@ -227,3 +227,21 @@ def test_rows_without_labels_have_different_members():
     post = po.fit("y ~ (1 | mm(a, b))", rows, family="lognormal", priors=priors, seed=1)
     average = post.predict({"x": [0]}, groups="average").draws[..., 0]
     assert_allclose(np.log(average), (2**2 / 2 + post["sigma"].draws ** 2) / 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("term", "variances"),
+    [
+        ("gr(id, cov=A)", A.diagonal()[PLACES]),
+        ("mm(id, other)", [1, 1, 0.5, 0.5, 0.5, 0.5, 0.5]),
+        ("mm(id, other, weights=cbind(w, 1 - w))", [1, 1, 0.5, 0.82, 0.5, 1, 0.5]),
+    ],
+)
+def test_each_row_has_its_own_variance_in_a_mean_over_the_population(term, variances):
+    rows = ROWS.assign(other=[10, 1, 1, 1, 1, 2, 1], w=[0.5, 0.5, 0.5, 0.9, 0.5, 1, 0.5])
+    options = {"matrices": {"A": FRAME}} if "cov" in term else {}
+    priors = {"Intercept": 0, "sd": 1, "sigma": po.HalfNormal(1)}
+    formula = f"I(y + 1) ~ (1 | {term})"
+    post = po.fit(formula, rows, family="lognormal", priors=priors, seed=1, **options)
+    expected = np.exp(np.divide(variances, 2)).mean() * np.exp(post["sigma"].draws ** 2 / 2)
+    assert_allclose(post.means().draws, expected, rtol=1e-6)

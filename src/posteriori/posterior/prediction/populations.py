@@ -82,6 +82,16 @@ def residual_groupings(fitted: Model) -> list[str]:
     return [name for name, effects in by_name if isinstance(effects[0].prior, Correlated)]
 
 
+def unlike_groupings(fitted: Model) -> list[str]:
+    """Those in which a row's variance depends on its labels: areas, relatives and members."""
+    return [
+        name
+        for name, (effect, *_) in groupings(fitted).items()
+        if isinstance(effect.prior, StructuredNormal)
+        or isinstance(first_labels(effect.symbol), Members)
+    ]
+
+
 def of_kind(model: Model, kinds: Kinds, kind: str) -> list[Unknown]:
     """The unknowns of the groupings of that kind, in the order of their declaration."""
     chosen = {

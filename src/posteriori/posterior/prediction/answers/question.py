@@ -132,6 +132,8 @@ class RowChoice:
             return {}
         outline = formula.outline
         removed = [name for name, kind in kinds.items() if kind in ("average", "typical")]
+        unlike = populations.unlike_groupings(self.fit.model)
+        removed = [name for name in removed if name not in unlike or kinds[name] == "typical"]
         needed = outline.columns_beside(removed) | set(self._set)
         idle: dict[str, object] = dict.fromkeys(set(formula.trial_columns) - needed, 1)
         for name in set(outline.predictors) - needed:
@@ -145,7 +147,8 @@ class RowChoice:
         model, by = self.fit.model, self.question.by_columns
         present = [name for name in dict.fromkeys([*by, *relevant]) if name in weighted.table]
         # Known groups may be nested, so they keep the combinations that occur.
-        groupings = (x for x in groups.sampled_groupings(model) if x not in kinds)
+        unlike = populations.unlike_groupings(model)
+        groupings = (x for x in groups.sampled_groupings(model) if x not in kinds or x in unlike)
         of_groups = {name for x in groupings for name in columns_of_grouping(model, x)}
         together = [name for name in present if name in of_groups]
         others = [name for name in present if name not in of_groups]
