@@ -166,3 +166,11 @@ def test_two_predictors_may_have_equally_many_gaps():
     post = po.fit("y ~ mi(x) + mi(z)", rows, seed=1)
     assert abs(post["mi(z)"].mean + 2) < 3 * post["mi(z)"].sd < 0.3
     assert np.corrcoef(post["missing(z)"].mean[5:], z[15:25])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("term", ["mi(x) + (1 | g)", "me(x, 0.5) + (1 | g)", "mi(x) + cosy(gr=g)"])
+def test_a_value_that_describes_a_group_is_refused(term):
+    g = np.repeat(np.arange(12), 3)
+    rows = {"g": g, "x": np.where(g < 3, np.nan, np.sin(g)), "y": np.cos(np.arange(36))}
+    with pytest.raises(po.ModelError, match="'x' has one value for each 'g'"):
+        po.fit(f"y ~ {term}", rows)

@@ -15,6 +15,7 @@ from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.design.moments import Pool, own_rows
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.joint import building
+from posteriori.formula.joint.group_values import refuse_values_of_groups
 from posteriori.formula.joint.members import Member, needed_by
 from posteriori.formula.joint.residuals import CorrelatedErrors, residual_correlations
 from posteriori.formula.notation.syntax import Tree
@@ -103,6 +104,8 @@ class JointRecipe(FormulaRecipe):
         return used, set().union(*labelled)
 
     def build(self, table: Table, pool: Pool = own_rows) -> Model:
+        if not self.members[0].recipe.memory and any(x.is_predictor for x in self.members):
+            refuse_values_of_groups(building.fitted_selections(self.members, table))
         model, members, errors = building.of_fitted_rows(self.members, table, self.is_correlated)
         recipe = replace(JointRecipe.of(members, self.is_correlated), errors=errors)
         observations = model.observations if errors is None else _with(model, errors.in_turn())
