@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import posteriori as po
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.terms.smooths.periods import period_of
+from posteriori.formula.terms.smooths.periods import likely_whole_cycle, period_of
 from posteriori.posterior.report.plotting import chart_of
 from tests.formula.terms.gaussian_twin import covariance, model_of
 
@@ -199,3 +199,18 @@ def test_the_days_of_monthly_visits_have_the_period_of_a_year(every, shift):
 
 def test_a_hole_among_the_months_is_no_step():
     assert period_of(np.array([1.0, 2, 3, 10, 11, 12])) == 12
+
+
+@pytest.mark.parametrize(
+    ("values", "cycle"),
+    [(range(20, 340), 365), (range(120, 270), 365), (range(1, 12), 12), (range(6, 23), 24)],
+)
+def test_a_cycle_that_lacks_an_end_needs_its_period(values, cycle):
+    with pytest.raises(DataError, match=f"period={cycle}, or period={len(values)}"):
+        po.fit('y ~ s(x, bs="cc")', {"x": values, "y": np.sin(values)})
+
+
+@pytest.mark.parametrize("cycle", [1, 2 * np.pi, 7, 12, 24, 360, 365])
+def test_values_at_random_make_a_whole_cycle(cycle):
+    for values in np.random.default_rng(0).uniform(0, cycle, (10, 50)):
+        assert likely_whole_cycle(values, period_of(values)) is None

@@ -16,6 +16,14 @@ _ROUNDING = 0.01
 _JITTER = 0.25
 # With fewer long gaps than this, they are holes among the values and not their step.
 _FEWEST_STEPS = 3
+# Months, hours and days, whose records often lack an end of the cycle
+_CALENDAR_CYCLES = (12, 24, 365)
+# Values that cover this share of one of those are likelier a part of it than a cycle themselves.
+_MOST_OF_A_CYCLE = 0.7
+# As a share of the period, an error that moves no curve visibly
+_HARMLESS = 0.02
+# In mean gaps: how far short of their cycle values at random may fall
+_SHORTFALL = 6
 
 
 def period_of(values: FloatArray) -> float:
@@ -29,6 +37,20 @@ def period_of(values: FloatArray) -> float:
     has_whole_steps = np.abs(steps - np.rint(steps)).max() < _ROUNDING
     count = np.rint(steps).sum() if has_whole_steps else len(gaps)
     return float(f"{span + (_gap_between_clusters(gaps) or span / count):.10g}")
+
+
+def likely_whole_cycle(values: FloatArray, period: float) -> int | None:
+    """The cycle of the calendar that the values seem to be a part of, if it is not their period."""
+    distinct = np.unique(values)
+    are_whole = not (distinct % 1).any()
+    tolerance = _HARMLESS if are_whole else max(_HARMLESS, _SHORTFALL / len(distinct))
+    if np.isclose(period, _WHOLE_CYCLES, rtol=_HARMLESS).any() or distinct[0] < 0:
+        return None
+    for cycle in (cycle for cycle in _CALENDAR_CYCLES if distinct[-1] <= cycle + 1):
+        starts_late = are_whole and distinct[0] > 1 and distinct[-1] > cycle / 2
+        if period < (1 - tolerance) * cycle and (starts_late or period > _MOST_OF_A_CYCLE * cycle):
+            return cycle
+    return None
 
 
 def _gap_between_clusters(gaps: FloatArray) -> float | None:

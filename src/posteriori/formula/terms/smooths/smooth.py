@@ -22,7 +22,7 @@ from posteriori.formula.notation.syntax import Tree, as_typed
 from posteriori.formula.parameters import Parameter, Response
 from posteriori.formula.terms.called import CalledTerm
 from posteriori.formula.terms.context import Context
-from posteriori.formula.terms.smooths.periods import period_of
+from posteriori.formula.terms.smooths.periods import likely_whole_cycle, period_of
 from posteriori.graph import Operand, as_node
 from posteriori.kernels.curves import Curve, Functions, Surface, along_z_curve
 from posteriori.notes import Topic
@@ -290,7 +290,14 @@ def _first_period(variable: Tree, values: FloatArray, rows: Rows) -> float:
     known, _ = complete_rows(table, row_count(table))
     with np.errstate(all="ignore"):
         stated = Rows(known, row_count(known), rows.memory).evaluate(variable)
-    return period_of(np.append(values, stated[np.isfinite(stated)]))
+    values = np.append(values, stated[np.isfinite(stated)])
+    period = period_of(values)
+    if (cycle := likely_whole_cycle(values, period)) is not None:
+        raise DataError(
+            f"{variable.text!r} runs from {values.min():g} to {values.max():g}, which may be only "
+            f"a part of its cycle. Say so in its smooth: period={cycle}, or period={period:g}."
+        )
+    return period
 
 
 def centred(variable: Tree) -> Tree:
