@@ -143,6 +143,8 @@ class FormulaRecipe:
         if self.statement.has_dot and DOT_KEY not in memory:
             memory[DOT_KEY] = self.statement.dot(table, options)
         sides = self.statement.sides(settled_names(memory, DOT_KEY), options)
+        if COLUMNS_KEY not in memory:
+            self.statement.refuse_time_as_predictor(sides, options)
         used = self._select(table, sides, options, predicting=False)
         memory[COLUMNS_KEY] = list(used.names)
         return Plan(memory, sides, options, used)

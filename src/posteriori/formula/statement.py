@@ -9,6 +9,7 @@ from posteriori.errors import ModelError, suggest
 from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
 from posteriori.formula.nonlinear.stating import StatedCurve, curve_and_terms
 from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side
+from posteriori.formula.notation.dialects import Surv
 from posteriori.formula.notation.functions import check_calls, labelled_parts
 from posteriori.formula.notation.resolving import resolved
 from posteriori.formula.notation.syntax import Tree
@@ -104,6 +105,24 @@ class Statement:
         roots = (self.left, *self.all_rights, *options.values())
         if any(x.kind == "number" and x.text == "pi" for root in roots for x in root.walk()):
             raise ModelError("The data have a column pi. Write `pi` for it, or np.pi for 3.14159.")
+
+    def refuse_time_as_predictor(
+        self, sides: Mapping[str, RightSide], options: Mapping[str, Tree]
+    ) -> None:
+        """x:log(time) is meant as an effect that changes, but tells each row when it ends."""
+        censored = options.get("censored")
+        is_surv = censored is not None and censored.is_call("Surv")
+        if not is_surv and self.family != "cox":
+            return
+        if censored is not None and is_surv and Surv.of(censored).type == "counting":
+            return
+        for tree in (tree for side in sides.values() for tree in side.variables):
+            if set(self.left.columns) <= set(tree.columns):
+                raise ModelError(
+                    f"{tree.text} is made from the outcome, so it cannot predict it. For an effect "
+                    "that changes with time, split each subject's follow-up into rows, write "
+                    "Surv(start, stop, event), and use start."
+                )
 
     def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
         """The terms of each formula."""

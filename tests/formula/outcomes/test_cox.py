@@ -190,3 +190,10 @@ def test_refusals(formula, options, message):
     rows = {"t": [1, 2, 3, 4], "e": [1, 1, 0, 1], "x": [0, 1, 2, 9], "g": list("aabb")}
     with pytest.raises((po.ModelError, po.DataError), match=message):
         po.fit(formula, rows, **{"family": "cox"} | options)
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_the_time_of_the_event_is_no_predictor(family):
+    rows = {"t": [1, 2, 3, 4], "e": [1, 1, 0, 1], "x": [0, 1, 0, 1]}
+    with pytest.raises(po.ModelError, match=r"log\(t\) is made from the outcome"):
+        po.fit("Surv(t, e) ~ x + x:log(t)", rows, family=family)
