@@ -112,13 +112,20 @@ def _log_near_one(f: Value, coefficients: Sequence[float]) -> Value:
 def log(x: Value) -> Value:
     """The natural logarithm."""
     denormal = x < sys.float_info.min
-    bits = select(denormal, x * 2.0**54, x).bits()
-    # x = 2^k m with m in [√½, √2)
-    shifted = bits + ((1023 << 52) - _SQRT_HALF_BITS)
-    m = ((shifted & (2**52 - 1)) + _SQRT_HALF_BITS).bits()
-    biased = ((shifted >> 52) | (1075 << 52)).bits()
+    biased, m = _split_log(select(denormal, x * 2.0**54, x))
     k = biased - select(denormal, 2.0**52 + 1023 + 54, 2.0**52 + 1023)
     result = k * _LN2_HIGH + (k * _LN2_LOW + _log_near_one(m - 1.0, _ATANH_NEAR))
+    return _where_log_is_finite(x, result)
+
+
+def _split_log(x: Value) -> tuple[Value, Value]:
+    """2⁵² + 1023 + k, and m in [√½, √2), where x = 2^k m."""
+    shifted = x.bits() + ((1023 << 52) - _SQRT_HALF_BITS)
+    m = ((shifted & (2**52 - 1)) + _SQRT_HALF_BITS).bits()
+    return ((shifted >> 52) | (1075 << 52)).bits(), m
+
+
+def _where_log_is_finite(x: Value, result: Value) -> Value:
     at_most_zero = select(x.equals(0.0), -math.inf, math.nan)
     return select(x > 0.0, select(x < math.inf, result, x), at_most_zero)
 
@@ -128,6 +135,14 @@ def log1p(x: Value) -> Value:
     u = x + 1.0
     lost_in_rounding = (x - (u - 1.0)) / u
     return log(u) + select(abs(lost_in_rounding) < 2.0, lost_in_rounding, 0.0)
+
+
+def quick_log1p(x: Value) -> Value:
+    """log(1 + x) to a few units in the last place, with one division instead of two."""
+    biased, m = _split_log(x + 1.0)
+    k = biased - (2.0**52 + 1023)
+    near_one = _log_near_one(select(k.equals(0.0), x, m - 1.0), _ATANH_NEAR)
+    return _where_log_is_finite(x + 1.0, k * math.log(2) + near_one)
 
 
 def log1p_of_fraction(x: Value) -> Value:

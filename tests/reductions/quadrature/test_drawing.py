@@ -129,8 +129,12 @@ def test_a_label_without_rows_keeps_its_prior():
 
 @pytest.mark.parametrize(
     "model",
-    [build(nested_counts, DATA), formula("yes ~ x + (x | g)", family="bernoulli")],
-    ids=["nested", "slopes"],
+    [
+        build(nested_counts, DATA),
+        formula("yes ~ x + (x | g)", family="bernoulli"),
+        build(nested_normals, DATA),
+    ],
+    ids=["nested", "slopes", "nested slopes"],
 )
 def test_any_part_has_the_values_that_it_has_in_the_whole(model, monkeypatch):
     monkeypatch.setattr(deferred, "MOST_HELD", 100)

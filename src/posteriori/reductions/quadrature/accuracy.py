@@ -40,8 +40,8 @@ def first_quadrature(groups: DistinctGroups) -> Quadrature:
     dimensions = groups.rows.nesting.dimensions
     shape = len(dimensions), len(groups.layout.levels[0].codes)
     orders = np.full(shape, _FIRST_ORDERS[sum(dimensions)])
-    if groups.routines.binary is not None:
-        orders[-1] = groups.routines.binary.first_order
+    if groups.binary is not None:
+        orders[-1] = groups.binary.first_order
     return Quadrature(groups, orders)
 
 

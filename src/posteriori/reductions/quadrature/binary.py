@@ -49,7 +49,7 @@ def binary_rows(nesting: Nesting) -> BinaryRows | None:
     outcome, negated, log_odds = node.args
     if outcome not in term.data or negated.op != "negative" or negated.args[0] is not log_odds:
         return None
-    effects = [own for factor in nesting.factors for own in factor.coordinates]
+    effects = nesting.effects
     slopes = scalar_gradient(log_odds, effects)
     if not all(
         slope in term.lookups and not np.ptp(term.lookups[slope].positions) for slope in slopes

@@ -1,30 +1,32 @@
 """Counts of instructions, by which quadrature is weighed against chains."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
-from posteriori.graph import topological
+from posteriori.graph import Node, topological
 from posteriori.graph.external import CHEAP_VALUE
 from posteriori.graph.primitives import TESTS
 from posteriori.graph.traverse import dependents
-from posteriori.reductions.quadrature.layout import Layout
+from posteriori.reductions.quadrature.layout import Layout, Runs
 from posteriori.reductions.quadrature.nesting import Nesting
 from posteriori.reductions.quadrature.rules import Rules
+from posteriori.reductions.quadrature.stages import StagedTerm
 
 # In instructions of about 0.35 ns, for each lane
 _PLAIN = 0.4
 _FUNCTION = 5.5  # such as exp or softplus
 _DIVISION = 1.5
+_PER_ROW = 1.0  # to read a row and keep its values
+_PER_RUN = 1.0
 _PER_NODE = 8.0  # to place and weigh a node of a group
 _PER_SEARCH = 60.0  # a group's own part in the search for its mode
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "negative", "absolute", "where", *TESTS}
+_OF_OPERATION = dict.fromkeys(_ARITHMETIC, _PLAIN)
 # What a search for a mode asks of the rows, in nodes
 _NODES_PER_SEARCH = 3
-_PROPOSALS = 3  # until every lane has accepted one
-_MORE_PROPOSALS = 1.5  # times as many with each further effect
-_PER_PROPOSAL = 40.0
 
 # A surrogate has about a term for each pair of coordinates.
 _VALUES_PER_TERM = 12
@@ -39,45 +41,68 @@ _SLOWNESS_OF_SINGLE_ROWS = 20
 _GREATEST_SLOWNESS = 8  # of whitened HMC, as measured with an effect for each count
 
 
-def cost_of_row(nesting: Nesting) -> float:
-    """Instructions for one row at one node."""
+class _RowCosts(NamedTuple):
+    """Instructions for each kind of row: to prepare one, and at a node for a row and for a run."""
+
+    preparing: FloatArray
+    row: FloatArray
+    run: FloatArray
+
+
+def _row_costs(staged: StagedTerm) -> _RowCosts:
+    costs = []
+    for stages in staged.stages:
+        prepared = topological([*stages.totals.values(), *stages.of_row.values()])
+        in_rows = topological([stages.row_part, *(x for xs in stages.logs.values() for x in xs)])
+        in_runs = topological([stages.run_part, *stages.exponents.values()])
+        symbols = (node for node in prepared if node.op == "symbol")
+        once = _instructions(dependents(prepared, (x for x in symbols if x not in staged.uniform)))
+        by_row = dependents(in_rows, [*stages.of_row, *staged.term.data])
+        by_run = {*in_rows, *in_runs} - by_row
+        logs = _FUNCTION * len(stages.logs)
+        costs.append(
+            (_PER_ROW + once, _instructions(by_row), _PER_RUN + logs + _instructions(by_run))
+        )
+    return _RowCosts(*np.transpose(costs))
+
+
+def _instructions(nodes: Iterable[Node]) -> float:
+    return sum(_OF_OPERATION.get(node.op, _FUNCTION) for node in nodes if node.args)
+
+
+class ValueCosts:
+    """Instructions for the integrals of a layout's groups at one point, under any rules."""
+
+    def __init__(self, staged: StagedTerm, layout: Layout, runs: Runs | None) -> None:
+        self._levels, self._on_a_lattice = layout.levels, runs is None
+        self.preparing = _PLAIN * len(layout.products.values)
+        self._of_groups = np.diff(layout.levels[-1].starts) * 1.0  # at one node; or their rows
+        if runs is not None:
+            costs, (_, counts, _, kinds) = _row_costs(staged), runs.records.T
+            self.preparing += counts @ costs.preparing[kinds]
+            of_runs = costs.run[kinds] + counts * costs.row[kinds]
+            self._of_groups = np.add.reduceat(of_runs, runs.starts[:-1])
+
+    def with_rules(self, rules: Sequence[Rules]) -> int:
+        """The cost under each level's rules."""
+        *outer_rules, inner = rules
+        if self._on_a_lattice:
+            costs = _on_a_lattice(self._of_groups, inner.most_nodes)
+        else:
+            costs = _of_integrals(self._of_groups, inner.sizes)
+        for level, of_level in reversed(list(zip(self._levels, outer_rules, strict=False))):
+            costs = _of_integrals(np.add.reduceat(costs, level.starts[:-1]), of_level.sizes)
+        return int(self.preparing + costs.sum())
+
+
+def _of_integrals(at_one_node: FloatArray, nodes: IntArray) -> FloatArray:
+    return nodes * (at_one_node + _PER_NODE) + _NODES_PER_SEARCH * at_one_node + _PER_SEARCH
+
+
+def _cost_of_plain_row(nesting: Nesting) -> float:
+    """Instructions for one row's term as the model states it, which is what chains evaluate."""
     term = nesting.term
-    varying = dependents(topological([term.expression]), term.effects)
-    return 2 + sum(_PLAIN if node.op in _ARITHMETIC else _FUNCTION for node in varying if node.args)
-
-
-def cost_of_value(
-    nesting: Nesting, layout: Layout, rules: Sequence[Rules], on_a_lattice: bool
-) -> int:
-    """Instructions for the integrals of all groups at one point."""
-    levels = list(zip(layout.levels, rules, strict=True))
-    if on_a_lattice:
-        level, of_level = levels.pop()
-        costs = _on_a_lattice(np.diff(level.starts), 1, of_level.most_nodes)
-    else:
-        costs = np.full(len(layout.data), cost_of_row(nesting))
-    for level, of_level in reversed(levels):
-        within = np.add.reduceat(costs, level.starts[:-1])
-        costs = of_level.sizes * (within + _PER_NODE) + _NODES_PER_SEARCH * within + _PER_SEARCH
-    return int(costs.sum()) + len(layout.products.values)
-
-
-def cost_of_draw(nesting: Nesting, orders: FloatArray, on_a_lattice: bool) -> float:
-    """Instructions for one draw of all effects, with about these nodes an axis on each level."""
-    levels, rows = list(zip(nesting.factors, orders, strict=True)), len(nesting.factors[0].codes)
-    if on_a_lattice:
-        factor, order = levels.pop()
-        integrals = draws = float(_on_a_lattice(np.array(rows), factor.groups, order))
-    else:
-        integrals, draws = cost_of_row(nesting) * rows, 0.0
-    for factor, order in reversed(levels):
-        dimensions = len(factor.coordinates)
-        proposals = _PROPOSALS * _MORE_PROPOSALS ** (dimensions - 1)
-        draws += (proposals + 2) * (integrals + _PER_PROPOSAL * factor.groups)
-        nodes = order**dimensions
-        own = (nodes * _PER_NODE + _PER_SEARCH) * factor.groups
-        integrals = (nodes + _NODES_PER_SEARCH) * integrals + own
-    return draws
+    return 2 + _instructions(dependents(topological([term.expression]), term.effects))
 
 
 def pays(nesting: Nesting, cost_of_a_value: int, remaining: int) -> bool:
@@ -94,11 +119,11 @@ def pays(nesting: Nesting, cost_of_a_value: int, remaining: int) -> bool:
 
     rows = len(factors[0].codes)
     effects = sum(factor.groups * size for factor, size in zip(factors, dimensions, strict=True))
-    gradient = rows * (1.5 * cost_of_row(nesting) + 2 * remaining) + effects * _PER_EFFECT
+    gradient = rows * (1.5 * _cost_of_plain_row(nesting) + 2 * remaining) + effects * _PER_EFFECT
     # Where few rows speak for each effect, the effects and their sds hold each other back.
     slowness = min(1 + _SLOWNESS_OF_SINGLE_ROWS * (effects / rows) ** 2, _GREATEST_SLOWNESS)
     return by_quadrature < _SETUP_OF_CHAINS + _GRADIENTS_OF_CHAINS * slowness * gradient
 
 
-def _on_a_lattice(rows: IntArray, groups: int, nodes: float) -> FloatArray:
-    return rows * (_FUNCTION + nodes * _PLAIN) + groups * (_FUNCTION + nodes * _DIVISION)
+def _on_a_lattice(rows: FloatArray, nodes: int) -> FloatArray:
+    return rows * (_FUNCTION + nodes * _PLAIN) + _FUNCTION + nodes * _DIVISION

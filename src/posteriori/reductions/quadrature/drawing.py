@@ -16,7 +16,6 @@ from posteriori.errors import ModelError
 from posteriori.graph import Node
 from posteriori.methods.threads import Workers
 from posteriori.reductions.quadrature.accuracy import testing_points
-from posteriori.reductions.quadrature.costs import cost_of_draw
 from posteriori.reductions.quadrature.layout import scrambled
 from posteriori.reductions.quadrature.loops.routine import Task
 from posteriori.reductions.quadrature.loops.workspace import Workspace, in_vectors
@@ -58,7 +57,9 @@ class StandardDraws:
         short = np.vstack([testing, _evenly(points, _SHORT_TRIAL // 2)])
         self._short_trial = in_vectors(_with_keys(short, rng))
         self._long_trial = in_vectors(_with_keys(_evenly(points, _LONG_TRIAL), rng))
-        self._cost = cost_of_draw(self.nesting, orders.mean(axis=1), groups.on_a_lattice)
+        # A draw of a group costs about as much as its integral.
+        of_integrals = groups.costs.with_rules(groups.rules(orders, groups.outermost))
+        self._cost = of_integrals * len(groups.rows.order) / len(groups.layout.rows)
         # What the trials have found, for each slot; a group's bound is in its first.
         self._modes, self._bounds = np.zeros((2, self._first_slots[-1]))
 

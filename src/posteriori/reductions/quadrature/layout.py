@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 from posteriori.arrays import FloatArray, IntArray, places_in_runs
 from posteriori.graph import Node
 from posteriori.reductions.quadrature.nesting import Nesting
+from posteriori.reductions.quadrature.stages import StagedTerm, staged
 
-# Rows whose products are held at a time, about. At 64 bytes each they stay in a core's cache.
-_ROWS_PER_BATCH = 1024
+# Rows whose products and prepared values are held at a time, about. At 64 bytes for each of those
+# they stay in a core's cache.
+_ROWS_PER_BATCH = 256
+# Rows. A product of their likelihoods then overflows only if each has a log odds of over 20.
+_LONGEST_RUN = 32
 
 _Hashes = NDArray[np.uint64]
 # Odd, with bits that look random (those of the golden ratio)
@@ -48,6 +52,7 @@ class Layout(NamedTuple):
     products.
     """
 
+    rows: IntArray
     levels: list[Level]
     data: FloatArray
     places: NDArray[np.int32]
@@ -63,6 +68,19 @@ class Layout(NamedTuple):
         return positions
 
 
+class Runs(NamedTuple):
+    """A layout's rows in runs. Innermost group g has those from `starts[g]` to `starts[g + 1]`.
+
+    A row of `records` has a run's first row, its count of rows, the place of its prepared values
+    within the batch, and its kind. A row of `batches` has a first run and a count.
+    """
+
+    records: IntArray
+    starts: IntArray
+    batches: IntArray
+    most_prepared: int
+
+
 @dataclass(frozen=True, eq=False)
 class SortedRows:
     """All rows of a nesting, sorted by group from the outermost factor in."""
@@ -70,9 +88,15 @@ class SortedRows:
     nesting: Nesting
 
     @cached_property
+    def staged(self) -> StagedTerm:
+        """The stages of the rows' term."""
+        return staged(self.nesting)
+
+    @cached_property
     def order(self) -> IntArray:
         """The rows in their sorted order."""
-        return np.lexsort([factor.codes for factor in reversed(self.nesting.factors)])
+        codes = [factor.codes for factor in reversed(self.nesting.factors)]
+        return np.lexsort([self.staged.run_codes, *codes])
 
     @cached_property
     def _first_rows(self) -> IntArray:
@@ -96,6 +120,27 @@ class SortedRows:
         starts = self._first_rows[groups]
         lengths = self._first_rows[groups + 1] - starts
         return self._layout(self.order[np.repeat(starts, lengths) + places_in_runs(lengths)])
+
+    def runs_of(self, layout: Layout) -> Runs:
+        """The runs of a layout's rows."""
+        terms, group_starts = self.staged, layout.levels[-1].starts
+        codes = terms.run_codes[layout.rows]
+        is_first = np.diff(codes, prepend=-1, append=-1) != 0
+        is_first[group_starts] = True
+        is_first[:-1] |= places_in_runs(np.diff(np.flatnonzero(is_first))) % _LONGEST_RUN == 0
+        bounds = np.flatnonzero(is_first)
+        counts = np.diff(bounds)
+        ends = np.cumsum(terms.values_per_run + counts * terms.values_per_row)
+        places = np.concatenate([[0], ends])
+        first_runs = bounds.searchsorted(_batches(layout.levels)[1])
+        batch_places = places[first_runs]
+        in_batch = places[:-1] - np.repeat(batch_places[:-1], np.diff(first_runs))
+        return Runs(
+            np.column_stack([bounds[:-1], counts, in_batch, terms.kinds[layout.rows[bounds[:-1]]]]),
+            bounds.searchsorted(group_starts),
+            np.column_stack([first_runs[:-1], np.diff(first_runs)]),
+            int(np.diff(batch_places).max()),
+        )
 
     def of_distinct_groups(self) -> tuple[Layout, IntArray]:
         """The layout in which groups with equal rows, within the same outer group, are one.
@@ -123,7 +168,7 @@ class SortedRows:
     def _row_hashes(self) -> _Hashes:
         """64 bits for each row, which agree where all that the rows read does."""
         term = self.nesting.term
-        columns = [*term.data.values(), *(lookup.positions for lookup in term.lookups.values())]
+        columns = term.columns({*term.data, *term.lookups} - self.staged.uniform)
         for product in term.products.values():
             columns += list(product.matrix.T)
             if product.positions.strides[0]:  # unless all rows read the same elements
@@ -148,7 +193,7 @@ class SortedRows:
         places[:, len(term.lookups) :] = self.arguments + entries
         products = first_rows[:-1] * per_row, np.maximum(np.diff(first_rows) * per_row, 1)
         batches = np.column_stack([first_groups[:-1], np.diff(first_groups), *products])
-        return Layout(levels, data, places, self._products(rows), batches)
+        return Layout(rows, levels, data, places, self._products(rows), batches)
 
     def _levels(self, rows: IntArray, copies: Sequence[FloatArray] | None) -> list[Level]:
         levels: list[Level] = []

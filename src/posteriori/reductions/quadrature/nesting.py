@@ -55,6 +55,11 @@ class Nesting:
         """The number of effects in a group of each factor."""
         return tuple(len(factor.coordinates) for factor in self.factors)
 
+    @property
+    def effects(self) -> list[Node]:
+        """The term's symbols for a row's effects, from the outermost in."""
+        return [own for factor in self.factors for own in factor.coordinates]
+
 
 def nesting_of(model: Model, among: Collection[str] | None = None) -> Nesting | None:
     """The factor with most groups in the largest observation, and those that it is nested in.
@@ -145,10 +150,14 @@ def _factors(term: RowTerm) -> list[Factor]:
     return factors
 
 
+def codes_from_zero(numbers: IntArray) -> IntArray:
+    """Each number's rank among the distinct ones, which must be small and not negative."""
+    return (np.cumsum(np.bincount(numbers) > 0) - 1)[numbers]
+
+
 def _factor_of(coordinates: Sequence[Node], positions: Sequence[IntArray]) -> Factor | None:
     """The groups of rows that read the same elements; None if two groups share an element."""
-    codes = (np.cumsum(np.bincount(positions[0]) > 0) - 1)[positions[0]]
-    factor = Factor(codes, tuple(coordinates))
+    factor = Factor(codes_from_zero(positions[0]), tuple(coordinates))
     is_one_grouping = all(factor.lies_within(Factor(other, ())) for other in positions[1:])
     elements = np.count_nonzero(np.bincount(np.concatenate(positions)))
     return factor if is_one_grouping and elements == factor.groups * len(positions) else None

@@ -63,6 +63,28 @@ class RowTerm:
         sources: list[Lookup | Product] = [*self.lookups.values(), *self.products.values()]
         return list(dict.fromkeys(source.array for source in sources))
 
+    def columns(self, symbols: Collection[Node]) -> list[FloatArray | IntArray]:
+        """For those of the symbols that are data or lookups, what tells their rows apart."""
+        data = [column for own, column in self.data.items() if own in symbols]
+        return [*data, *(found.positions for own, found in self.lookups.items() if own in symbols)]
+
+    def uniform(self) -> set[Node]:
+        """The data and the lookups that are the same in all rows."""
+        symbols = [*self.data, *self.lookups]
+        columns = zip(symbols, self.columns(set(symbols)), strict=True)
+        return {own for own, column in columns if (column == column[0]).all()}
+
+    def structure(self, expressions: Sequence[Node], marked: Collection[Node] = ()) -> str:
+        """A text that settles these expressions, and which of the term's symbols are marked."""
+        tables = (self.data, self.lookups, self.products)
+        numbers = {own: k for k, own in enumerate(own for table in tables for own in table)}
+        words: list[object] = [[[own in marked for own in table] for table in tables]]
+        for node in topological(expressions):
+            number = node.value.item() if node.op == "constant" else None
+            words.append((node.op, number, *(numbers[arg] for arg in node.args)))
+            words.append(numbers.setdefault(node, len(numbers)))
+        return repr((words, [numbers[node] for node in expressions]))
+
 
 class NotRowWise(Exception):
     """A row uses many elements of these `symbols` at once."""
@@ -77,24 +99,6 @@ def row_term(terms: Node, effects: Collection[Node]) -> RowTerm:
     expression = reader.scalar(terms, reader.distinct(np.arange(terms.size)), depth=0)
     (reader.term.expression,) = deduplicate([expression])
     return reader.term
-
-
-def varying_part(term: RowTerm) -> Node:
-    """The expression less added terms that have no effect in them, such as a log Γ of the data."""
-    varying = dependents(topological([term.expression]), term.effects)
-
-    def part(node: Node) -> Node:
-        if node not in varying:
-            return constant(0.0)
-        if node.op in ("add", "subtract", "negative"):
-            return apply(node.op, *map(part, node.args))
-        if node.op == "where" and node.args[0] not in varying:
-            return apply("where", node.args[0], *map(part, node.args[1:]))
-        if node.op == "multiply" and not varying.issuperset(node.args):
-            return apply("multiply", *(part(arg) if arg in varying else arg for arg in node.args))
-        return node
-
-    return deduplicate([part(term.expression)])[0]
 
 
 class _Reader:

@@ -14,6 +14,8 @@ _LEAST_WEIGHT = 1e-14
 _LEAST_REACH = 3.0
 _REACH_PER_ROOT = 0.57
 _GREATEST_REACH = 9.0
+# Nodes of a lattice that are taken together, a power of 2. They fill half of the AVX registers.
+NODES_PER_BLOCK = 4
 
 
 class Rules(NamedTuple):
@@ -50,13 +52,15 @@ def rules_of(orders: IntArray, dimensions: int) -> Rules:
 def lattice(order: int, groups: int) -> Rules:
     """Evenly spaced nodes that all the groups share. A row has a node, and its plain weight.
 
-    Both the error of the spacing and the mass beyond the ends fall as the order grows.
+    Both the error of the spacing and the mass beyond the ends fall as the order grows. Nodes
+    without weight fill up the last block.
     """
     reach = min(_LEAST_REACH + _REACH_PER_ROOT * math.sqrt(order), _GREATEST_REACH)
     nodes = np.linspace(-reach, reach, order)
     weights = np.exp(-(nodes**2) / 2)
     table = np.column_stack([nodes, weights / weights.sum()])
-    return Rules(table, np.zeros(groups, int), np.full(groups, order), order)
+    table = np.vstack([table, np.zeros((-order % NODES_PER_BLOCK, 2))])
+    return Rules(table, np.zeros(groups, int), np.full(groups, order), len(table))
 
 
 @cache

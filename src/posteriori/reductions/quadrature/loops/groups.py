@@ -55,7 +55,7 @@ class GroupSlot(IntEnum):
     RULE_SIZES = 8
     RULES = 9
     MODES = 10  # where the search begins for each group; it leaves the mode there
-    OUTCOMES = 11  # for each group its log integral, or the effects that were drawn
+    OUTCOMES = 11  # the drawn effects; or a group's log integral, in the place of its first
     NODES = 12  # scratch for the nodes that the routine within is given
     RESULTS = 13  # for what it writes
     WEIGHTS = 14  # and for the nodes' weights
@@ -216,7 +216,7 @@ class _GroupRoutine(Routine):
         volume = reduce(mul, [peak.factor[k, k] for k in range(self.own)])
         log_integral = highest + vector_math.log(total * volume)
         log_integral = select(peak.log_height > -math.inf, log_integral, math.nan)
-        self.write(self.slot(GroupSlot.OUTCOMES), self.group, log_integral)
+        self.write(self.slot(GroupSlot.OUTCOMES), self.group * self.own, log_integral)
         if task is Task.CURVATURE:
             return [log_integral, *self._derivatives(size, stride, 1.0 / total)]
         if weight is not None:

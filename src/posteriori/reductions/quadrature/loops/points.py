@@ -32,10 +32,14 @@ class PointSlot(IntEnum):
     OUTPUT_SIZE = 18
     INPUT = 19  # where what is given goes: the table, or for draws the vector of keys before it
     RESULT = 20  # of one batch
+    RUN_BATCHES = 21  # as in `Runs`
+    ROW_SLOTS = 22
+    PREPARE = 23  # the routines for a batch's runs, before the groups and after them
+    COLLECT = 24
 
 
 @cache
-def point_program(with_gradient: bool) -> int:
+def point_program(with_gradient: bool, with_runs: bool) -> int:
     """The address of `double run(arguments, output, slots)`."""
     code = Code(("ptr",) * 3, slots=2)
     function = code.function
@@ -55,14 +59,25 @@ def point_program(with_gradient: bool) -> int:
             for k in range(4)
         )
         _multiply(code, *products)
+        if with_runs:
+            _call_on_runs(code, PointSlot.PREPARE, batches.counter)
         routine, slots = code.slot(PointSlot.ROUTINE), code.slot(PointSlot.GROUP_SLOTS)
         nodes = code.slot(PointSlot.ONES), code.integer(1)
         code.block.call(routine.name, slots, first_group, groups, *nodes, result)
         code.add(total, 0, code.read(result, 0))
+        if with_gradient and with_runs:
+            _call_on_runs(code, PointSlot.COLLECT, batches.counter)
         if with_gradient:
             _multiply_transposed(code, *products)
     function.copy(output, code.slot(PointSlot.OUTPUT), count(PointSlot.OUTPUT_SIZE))
     return install(function.finish(function.literal(0.0)))
+
+
+def _call_on_runs(code: Code, routine: PointSlot, batch: Value) -> None:
+    batches, unused = code.slot(PointSlot.RUN_BATCHES), code.slot(PointSlot.RESULT)
+    runs = (code.element(batches, batch * 2 + k, "i64") for k in range(2))
+    slots = code.slot(PointSlot.ROW_SLOTS)
+    code.block.call(code.slot(routine).name, slots, *runs, unused, code.integer(1), unused)
 
 
 def _multiply(code: Code, first_product: Value, count: Value) -> None:

@@ -1,5 +1,7 @@
 """`Routine`: the one form that the loops over rows and over groups share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 from posteriori.codegen.ir import Value
@@ -37,6 +39,19 @@ class Routine(Code):
         _, self.first, self.count, self.nodes, self.node_count, self.results = (
             self.function.parameters
         )
+
+    @contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        """A branch. It is a loop of one pass, with a jump round it."""
+        outer = self.block
+        start, end = self.function.fresh("then"), self.function.fresh("end")
+        with self.loop(1):
+            yield
+            # Only now, since whatever was moved out of the loop must come before the jump.
+            outer.lines.append(f"br {condition}, label %{start}, label %{end}\n{start}:")
+            outer.label = start
+        outer.lines.append(f"br label %{end}\n{end}:")
+        outer.label = end
 
     def clear_results(self, per_node: int) -> None:
         """Set the sums to 0."""

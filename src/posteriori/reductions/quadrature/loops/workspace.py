@@ -8,7 +8,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.lanes import LANES
 from posteriori.codegen.routines import for_each_row
-from posteriori.reductions.quadrature.layout import Layout, Level
+from posteriori.reductions.quadrature.layout import Layout, Level, Runs
 from posteriori.reductions.quadrature.loops.groups import GroupSlot, group_routine
 from posteriori.reductions.quadrature.loops.points import PointSlot, point_program
 from posteriori.reductions.quadrature.loops.routine import Task, results_per_node
@@ -16,6 +16,7 @@ from posteriori.reductions.quadrature.loops.rows import RowSlot
 from posteriori.reductions.quadrature.rules import Rules
 
 _VECTOR_BYTES = 8 * LANES
+_MOST_SLOTS = max(*RowSlot, *GroupSlot, *PointSlot) + 1
 # What a task asks of the routines within
 INNER_TASKS = {
     Task.VALUE: (Task.VALUE, Task.CURVATURE),
@@ -24,18 +25,31 @@ INNER_TASKS = {
 }
 
 
-class Job(NamedTuple):
-    """A `task` on a `layout`, with each level's `rules`, and the routines for the rows.
+class RowCode(NamedTuple):
+    """The addresses of the routines for the rows; 0 for one that a job does not call."""
 
-    `on_a_lattice` says that those routines serve the innermost groups too.
+    by_task: Mapping[Task, int]
+    prepare: int = 0
+    collect: int = 0
+
+
+class Job(NamedTuple):
+    """A `task` on a `layout`, with each level's `rules`, and the code for the rows.
+
+    Without `runs`, the groups are on a lattice, and that code serves the innermost groups too.
     """
 
     task: Task
     layout: Layout
     arguments: int
     rules: Sequence[Rules]
-    row_routines: Mapping[Task, int]
-    on_a_lattice: bool
+    row_code: RowCode
+    runs: Runs | None
+
+    @property
+    def on_a_lattice(self) -> bool:
+        """Whether the innermost groups share their nodes."""
+        return self.runs is None
 
 
 class Workspace:
@@ -68,9 +82,25 @@ class Workspace:
             RowSlot.TABLE: table,
             RowSlot.ADJOINTS: self.totals[1:],
         }
-        slots, routines = self._slots(row_slots), job.row_routines
-        for depth in reversed(range(len(layout.levels))):
-            slots = self._group_slots(depth, layout.levels[depth], slots, routines)
+        levels, run_slots = list(layout.levels), {}
+        if job.runs is not None:
+            levels[-1] = levels[-1]._replace(starts=job.runs.starts)
+            row_slots[RowSlot.RUNS] = job.runs.records
+            row_slots[RowSlot.PREPARED] = _vectors(job.runs.most_prepared)
+            if job.task is Task.GRADIENT:
+                row_slots[RowSlot.PREPARED_ADJOINTS] = _vectors(job.runs.most_prepared)
+        else:
+            row_slots[RowSlot.PREPARED] = _vectors(2 * np.diff(levels[-1].starts).max())
+        slots, routines = self._slots(row_slots), job.row_code.by_task
+        if job.runs is not None:
+            run_slots = {
+                PointSlot.RUN_BATCHES: job.runs.batches,
+                PointSlot.ROW_SLOTS: slots,
+                PointSlot.PREPARE: job.row_code.prepare,
+                PointSlot.COLLECT: job.row_code.collect,
+            }
+        for depth in reversed(range(len(levels))):
+            slots = self._group_slots(depth, levels[depth], slots, routines)
             routines = self._group_routines(depth)
         has_searches = len(layout.levels) > job.on_a_lattice
         self._point_slots = self._slots(
@@ -96,6 +126,7 @@ class Workspace:
                 PointSlot.TOTAL_SIZE: self.totals.nbytes,
                 PointSlot.OUTPUT: self._output,
                 PointSlot.OUTPUT_SIZE: self._output.nbytes,
+                **run_slots,
             }
         )
 
@@ -114,7 +145,7 @@ class Workspace:
         if points.shape[1:] != (self._inputs, LANES) or not points.flags.c_contiguous:
             raise ValueError(f"points of shape {points.shape} do not fit")
         results = np.empty((len(points), *self._output.shape))
-        program = point_program(with_gradient=self._job.task is Task.GRADIENT)
+        program = point_program(self._job.task is Task.GRADIENT, not self._job.on_a_lattice)
         given = points.ctypes.data, self._inputs * LANES
         wanted = results.ctypes.data, self._output.size
         if len(points):
@@ -127,7 +158,7 @@ class Workspace:
         tasks = INNER_TASKS[job.task] if depth else (job.task,)
         is_innermost = depth == len(job.rules) - 1
         if is_innermost and job.on_a_lattice:
-            return dict(job.row_routines)
+            return dict(job.row_code.by_task)
         own = job.rules[depth].dimensions
         return {
             task: group_routine(outer, own, task, is_innermost or task is not Task.DRAW)
@@ -164,7 +195,7 @@ class Workspace:
     def _slots(self, entries: Mapping[int, np.ndarray | int]) -> IntArray:
         """A table with each array's address, or each number, at the place that its key names."""
         self._kept.append(entries)
-        slots = [0] * (max(entries) + 1)
+        slots = [0] * _MOST_SLOTS
         for place, entry in entries.items():
             slots[place] = entry.ctypes.data if isinstance(entry, np.ndarray) else entry
         return np.array(slots, np.int64)
