@@ -77,7 +77,8 @@ class ParticleRun(ParallelRuns):
 class ProposalRun:
     """Draws chosen among independent proposals by the `exact` density, or a surrogate of it.
 
-    There are no `weights` if no mode was found. Independent draws have no `convergence` to measure.
+    There are no `weights` if no mode was found, or if the run ended because `chains_cost_less`.
+    Independent draws have no `convergence` to measure.
     """
 
     draws: FloatArray  # shaped (chain, draw, coordinate)
@@ -87,6 +88,7 @@ class ProposalRun:
     undefined_share: float = 0.0  # of the proposals: those near the draws with a density of NaN
     comparison: Comparison | None = None  # of a surrogate with the exact density
     exact_values: int = 0  # that the run took
+    chains_cost_less: bool = False
 
 
 @dataclass(frozen=True, eq=False)

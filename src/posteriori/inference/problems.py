@@ -33,6 +33,7 @@ class Kind(Enum):
     POOR_APPROXIMATION = auto()  # by a Gaussian, or by SMC's particles
     TOO_FEW_NODES = auto()  # in the quadrature over group effects
     MODES_IN_GROUPS = auto()  # which that quadrature misses
+    COSTLY_QUADRATURE = auto()  # chains on the effects would take less time
     POOR_PROPOSALS = auto()  # independent ones do not cover the posterior
     LIMITING_BASIS = auto()  # of a spline or a Gaussian process
     SOLVER_ERROR = auto()  # of a differential equation

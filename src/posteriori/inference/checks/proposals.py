@@ -19,6 +19,8 @@ def check_proposals(plan: Plan, solution: Solution) -> Verdict:
         return skipped("the draws come from no fitted proposal")
     assert plan.density is not None
     remedy = IN_MEMORY if plan.density.reads_batches else 'Use method="nuts".'
+    if run.chains_cost_less:
+        return failed(Kind.COSTLY_QUADRATURE, f"The integrals would take too long. {remedy}")
     if run.weights is None:
         return failed(Kind.POOR_PROPOSALS, f"No smooth mode was found. {remedy}")
     note = None

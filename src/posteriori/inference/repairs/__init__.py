@@ -25,7 +25,11 @@ from posteriori.inference.repairs.changes import (
     transform_tails,
     widen_defaults,
 )
-from posteriori.inference.repairs.quadrature import chains_for_quadrature, more_nodes
+from posteriori.inference.repairs.quadrature import (
+    chains_for_quadrature,
+    cheaper_chains,
+    more_nodes,
+)
 from posteriori.inference.solution import Solution
 
 
@@ -64,6 +68,7 @@ REPAIRS: dict[str, Repair] = {
     "finer solver": Repair({Kind.SOLVER_ERROR}, finer_solver, Timing.AT_ONCE),
     "more nodes": Repair({Kind.TOO_FEW_NODES}, more_nodes, Timing.AT_ONCE),
     "chains for the quadrature": Repair(_FAILED_QUADRATURE, chains_for_quadrature, Timing.AT_ONCE),
+    "cheaper chains": Repair({Kind.COSTLY_QUADRATURE}, cheaper_chains, Timing.AT_ONCE),
     "chains for the proposals": Repair(_FAILED_PROPOSALS, chains_for_proposals, Timing.AT_ONCE),
     "rescale the loss": Repair({Kind.MISJUDGED_SCALE}, rescale_loss, Timing.AT_ONCE),
     "sample each case": Repair({Kind.SEVERAL_MODES}, sample_each_case, Timing.AT_ONCE),

@@ -30,3 +30,9 @@ def chains_for_quadrature(plan: Plan, solution: Solution) -> Change | None:
         return None
     reason = "Tried integrating out the group effects first, which did not suit the posterior."
     return Change(with_chains(plan), reason)
+
+
+def cheaper_chains(plan: Plan, solution: Solution) -> Change:
+    """The run has ended early, on seeing how many nodes and values the posterior needs."""
+    reason = "Began to integrate out the group effects, which would have taken longer than chains."
+    return Change(with_chains(plan), reason)

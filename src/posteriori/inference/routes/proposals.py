@@ -46,26 +46,28 @@ def run_proposals(plan: Plan) -> Solution:
         exact = split_of(density, _VALUES_PER_DRAW * draws, settings.threads)
         mode = laplace(exact, first_guess(density, exact, settings.generator("search")))
         if not mode.converged:
-            return _without_mode(plan, exact, mode)
+            return _unfinished(plan, exact, mode)
         if density.external_cost:
             exact.function.tune(exact.parts(mode.gaussian.draw(_POINTS_TO_TUNE, rng)).arguments)
-        if _chains_cost_less(plan, density.size):
-            return _without_mode(plan, exact, mode)
+        quadrature = _replaceable_quadrature(plan)
+        if quadrature is not None and quadrature.has_stopped_paying():
+            return _unfinished(plan, exact, mode, chains_cost_less=True)
         is_scale = density.is_log_of_a_scale()
         if plan.method is Method.SURROGATE:
             cheap = partial(cheap_terms, density, mode.gaussian, rng)
-            found = approximated(exact, mode, cheap, is_scale, draws, rng, show)
+            budget = math.inf if quadrature is None else quadrature.cost_of_chains
+            found = approximated(exact, mode, cheap, is_scale, draws, rng, show, budget)
+            if found is None:
+                return _unfinished(plan, exact, mode, chains_cost_less=True)
             return _solution(plan, exact, found.pool, found)
         proposal, _ = adapted(exact, TransportMap(mode.gaussian), scales_first(is_scale), rng)
         return _solution(plan, exact, enough(exact, proposal, draws, rng)[1], None)
 
 
-def _chains_cost_less(plan: Plan, size: int) -> bool:
-    """Only the mode shows how many nodes a quadrature needs."""
+def _replaceable_quadrature(plan: Plan) -> ByQuadrature | None:
+    """Any quadrature that chains may take over from. Only a run shows what it will cost."""
     reduction = plan.reductions.get("quadrature")
-    if not isinstance(reduction, ByQuadrature) or not plan.may_change_course:
-        return False
-    return reduction.has_stopped_paying(size)
+    return reduction if isinstance(reduction, ByQuadrature) and plan.may_change_course else None
 
 
 def _solution(
@@ -135,11 +137,13 @@ def _sentences(run: ProposalRun, proposed: int) -> tuple[str, ...]:
     return fitted, made
 
 
-def _without_mode(plan: Plan, exact: SplitDensity, guess: Laplace) -> Solution:
+def _unfinished(
+    plan: Plan, exact: SplitDensity, guess: Laplace, chains_cost_less: bool = False
+) -> Solution:
     """A run that the checks will send back, with the draws of the last guess."""
     density, settings = plan.density, plan.settings
     assert density is not None
     shape = (settings.chains, settings.draws)
     points = guess.gaussian.draw(settings.total_draws, settings.generator("draws"))
-    run = ProposalRun(points.reshape(*shape, -1), exact)
+    run = ProposalRun(points.reshape(*shape, -1), exact, chains_cost_less=chains_cost_less)
     return Solution(plan.method.value, shape, lambda: density.draws(points), measurements=run)

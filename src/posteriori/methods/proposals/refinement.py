@@ -37,6 +37,8 @@ _MOST_ROUNDS = 7  # with which the points grow 64-fold
 _ROUND_COST = 50_000_000  # instructions for the algebra of the first round; each doubles it
 _COST_OF_SPARE_POINTS = 16_000_000  # instructions for more points than needed, to save a round
 _PROPOSALS_PER_DRAW = 2  # about, with those that fit the proposal
+_VALUES_IF_UNMATCHED = 4  # for each draw; a shape that no surrogate matches also fits proposals ill
+_CHANCE_OF_A_ROUND = 0.4  # that it passes after one has failed, about
 # With more coordinates, a polynomial corrects the Gaussian at the mode instead of the prior.
 _MOST_FOR_A_FULL_QUADRATIC = 24
 _MOST_WITH_RARE_ROWS = 60  # since the Gaussian is poor in their directions
@@ -109,8 +111,12 @@ def approximated(
     draws: int,
     rng: np.random.Generator,
     report: Callable[[float], None] = lambda share: None,
-) -> Approximation:
-    """Enough weighted proposals for so many draws."""
+    budget: float = math.inf,
+) -> Approximation | None:
+    """Enough weighted proposals for so many draws.
+
+    None once going on would take more than `budget`, the instructions of some other method.
+    """
     first = TransportMap(mode.gaussian)
     refinement = _Refinement(exact, gaussian_anchor(mode), first, is_scale, draws, rng)
     if exact.rough is not None and (found := refinement.at_a_glance()) is not None:
@@ -137,6 +143,10 @@ def approximated(
                 return found
         elif is_last:
             break
+        if next_round * exact.function.cost > _CHANCE_OF_A_ROUND * budget:
+            break
+    if _VALUES_IF_UNMATCHED * draws * exact.function.cost > budget:
+        return None
     return refinement.exactly()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,8 +11,8 @@ import numpy as np
 
 from posteriori.graph.external import external
 from posteriori.methods.threads import Workers
-from posteriori.model import Model
-from posteriori.reductions.quadrature.costs import pays
+from posteriori.model import Model, Unknown
+from posteriori.reductions.quadrature.costs import cost_of_chains, pays
 from posteriori.reductions.quadrature.layout import SortedRows
 from posteriori.reductions.quadrature.nesting import Nesting, nesting_of
 from posteriori.reductions.reduction import Reduction, Values
@@ -32,12 +33,15 @@ class ByQuadrature(Reduction):
 
     integrals: GroupIntegrals = field(kw_only=True)
 
-    def has_stopped_paying(self, remaining: int) -> bool:
+    @property
+    def cost_of_chains(self) -> float:
+        """About the instructions that chains on the effects would take instead."""
+        return cost_of_chains(self.integrals.nesting, _coordinate_count(self.model.unknowns))
+
+    def has_stopped_paying(self) -> bool:
         """Whether chains cost less than the nodes that the posterior has turned out to need."""
-        integrals = self.integrals
-        nesting = integrals.quadrature.groups.rows.nesting
-        paid = pays(nesting, integrals.first_cost, remaining)
-        return paid and not pays(nesting, integrals.cost, remaining)
+        remaining = _coordinate_count(self.model.unknowns)
+        return not pays(self.integrals.nesting, self.integrals.cost, remaining)
 
 
 def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature | None:
@@ -46,7 +50,7 @@ def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature
     if nesting is None:
         return None
     kept = [unknown for unknown in model.unknowns if unknown.symbol not in nesting.values]
-    remaining = sum(x.coordinate_count for x in kept)
+    remaining = _coordinate_count(kept)
     arguments = sum(array.size for array in nesting.term.shared)
     if not (0 < remaining <= _MOST_REMAINING and 0 < arguments <= _MOST_ARGUMENTS):
         return None
@@ -62,8 +66,12 @@ def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature
     return _with_integrals(model, integrals)
 
 
+def _coordinate_count(unknowns: Iterable[Unknown]) -> int:
+    return sum(unknown.coordinate_count for unknown in unknowns)
+
+
 def _with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
-    nesting = integrals.quadrature.groups.rows.nesting
+    nesting = integrals.nesting
     reduced = replace(
         model,
         unknowns=tuple(x for x in model.unknowns if x.symbol not in nesting.values),

@@ -116,13 +116,18 @@ def pays(nesting: Nesting, cost_of_a_value: int, remaining: int) -> bool:
     else:
         drawing = remaining**2 * (_VALUES_PER_TERM * cost_of_a_value + _ALGEBRA_PER_TERM)
     by_quadrature = hardness * drawing + _VALUES_BESIDES * cost_of_a_value
+    return by_quadrature < cost_of_chains(nesting, remaining)
 
+
+def cost_of_chains(nesting: Nesting, remaining: int) -> float:
+    """Instructions for a fit by chains on the effects and so many further coordinates."""
+    factors, dimensions = nesting.factors, nesting.dimensions
     rows = len(factors[0].codes)
     effects = sum(factor.groups * size for factor, size in zip(factors, dimensions, strict=True))
     gradient = rows * (1.5 * _cost_of_plain_row(nesting) + 2 * remaining) + effects * _PER_EFFECT
     # Where few rows speak for each effect, the effects and their sds hold each other back.
     slowness = min(1 + _SLOWNESS_OF_SINGLE_ROWS * (effects / rows) ** 2, _GREATEST_SLOWNESS)
-    return by_quadrature < _SETUP_OF_CHAINS + _GRADIENTS_OF_CHAINS * slowness * gradient
+    return _SETUP_OF_CHAINS + _GRADIENTS_OF_CHAINS * slowness * gradient
 
 
 def _on_a_lattice(rows: FloatArray, nodes: int) -> FloatArray:

@@ -21,7 +21,7 @@ class GroupIntegrals(ExternalFunction):
 
     def __init__(self, quadrature: Quadrature) -> None:
         self.quadrature, self._is_tuned = quadrature, False
-        self.cost = self.first_cost = quadrature.cost
+        self.cost, self.nesting = quadrature.cost, quadrature.groups.rows.nesting
 
     def values(self, points: FloatArray) -> FloatArray:
         return self._run(Task.VALUE, points)[:, 0]
