@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import posteriori as po
 from posteriori.inference.plan import latent
-from posteriori.methods.latent import sampler
+from posteriori.methods.latent import effort, sampler
+from posteriori.methods.latent.effort import Effort
 from posteriori.reductions import deferred
 from tests.monte_carlo import assert_same_posterior
 from tests.plans import repairs_of
@@ -30,6 +31,32 @@ def test_draws_match_those_of_nuts(predictor):
     assert_same_posterior(post, po.fit(model, DATA, method="nuts", seed=2))
     # A wrong force would leave the draws exact, but need many more steps.
     assert post.solution.statistics["gradients"].mean() < 8
+
+
+def test_merged_steps_that_keep_momentum_are_exact_under_a_poor_approximation(monkeypatch):
+    def few_events(m, t, k):
+        m.s = po.Gamma(4, rate=4)
+        m.level = po.RandomWalk(m.s, po.Normal(0, 2)).over(t)
+        m.observe(k, po.Poisson(np.exp(m.level[t])))
+
+    monkeypatch.setattr(Effort, "scaled", lambda *_: Effort(0.6, 1.4))
+    monkeypatch.setattr(Effort, "gains_by_merging", lambda *_: True)
+    monkeypatch.setattr(sampler, "_ACCEPTANCE", 0.85)
+    rows = {"t": np.arange(6), "k": np.array([0, 0, 3, 1, 0, 9])}
+    post = po.fit(few_events, rows, seed=1, draws=20_000)
+    assert post.method == "hmc" and not repairs_of(post)
+    assert_same_posterior(post, po.fit(few_events, rows, method="nuts", seed=2, draws=10_000))
+
+
+def test_a_run_that_falls_short_goes_on_and_is_thinned(monkeypatch):
+    monkeypatch.setattr(effort, "_AIMED_TIME", 30)
+    monkeypatch.setattr(effort, "_FEWEST_METROPOLIS_STEPS", 0.3)
+    post = po.fit(CROSSED, DATA, family="poisson", seed=1)
+    summary = post.summary().loc[["Intercept", "x", "sd(1|g)", "sd(1|h)"]]
+    assert post["x"].draws.shape == (4, 1000) and not repairs_of(post)
+    assert summary[["ess_bulk", "ess_tail"]].min(axis=None) > 1000
+    # Only the work of the draws that were left out can bring the average this high.
+    assert post.solution.statistics["factorisations"].mean() > 0.45
 
 
 def test_a_scale_with_no_true_trend_has_no_funnel():
@@ -78,7 +105,7 @@ def test_very_many_effects_are_held_in_single_precision(monkeypatch, tmp_path):
 
 
 def test_chains_that_fail_give_way_to_nuts(monkeypatch):
-    monkeypatch.setattr(sampler, "_MOST_SLICE_STEPS", 0)  # so the scales never move
+    monkeypatch.setattr(sampler, "_WARM_UP_METROPOLIS_STEPS", 0)  # so the scales never move
     post = po.fit(CROSSED, DATA, family="poisson", seed=1)
     assert post.method == "nuts" and repairs_of(post) == ["NUTS for HMC"]
 

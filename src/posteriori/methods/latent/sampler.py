@@ -1,7 +1,8 @@
-"""`LatentSampler`: the chains, and their warm-up."""
+"""`LatentSampler`: the chains, their warm-up, and the reviews of their tuning."""
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,16 @@ from numpy.typing import NDArray
 
 from posteriori.arrays import FloatArray
 from posteriori.blas import one_blas_thread
-from posteriori.methods.hmc.warmup import target_acceptance
 from posteriori.methods.latent.chain import Chain, LatentTarget
 from posteriori.methods.latent.copula import Copula, fitted_copula
-from posteriori.methods.latent.sweeps import INFO
+from posteriori.methods.latent.effort import (
+    Effort,
+    needed_multiple,
+    needed_overrun,
+    time_of_effects,
+    time_of_hyperparameters,
+)
+from posteriori.methods.latent.sweeps import INFO, WIDEST_ANGLE
 from posteriori.methods.latent.whitening import Quadratic
 from posteriori.methods.sampler import Report, Run, by_name, new_signals
 from posteriori.methods.threads import Workers
@@ -20,37 +27,58 @@ from posteriori.methods.threads import Workers
 # Chains start further apart than the posterior is wide, so that R-hat can tell if they fail to mix.
 _START_IN_SDS = 2.0
 _START_ATTEMPTS = 8  # each halves the distance from the pilot's point
-_FIRST_STEP_SIZE = 0.4
+# A point is implausible if it lies this many nats below another, and one more for each effect.
+_IMPLAUSIBLE_NATS = 50
+_FIRST_STEP_SIZE = 0.5
+# Trajectories are short and a rejection loses little, so these are lower than for NUTS.
+_ACCEPTANCE = 0.77
+_CAREFUL_ACCEPTANCE = 0.95
 
-# The sweeps of each window, and how much wider than its draws the copula that it uses is
-_WINDOWS = ((10, 2.5), (15, 2.0), (25, 1.3), (50, 1.1), (100, 1.0), (200, 1.0), (400, 1.0))
+
+class _Window(NamedTuple):
+    """Its `sweeps`, with a copula `widening` times as wide as the draws before.
+
+    The quadratic is then fitted to so many of its `points`, unless the warm-up ends.
+    """
+
+    sweeps: int
+    widening: float
+    points: int
+
+
+_WINDOWS = (
+    _Window(6, 1.5, 8),
+    _Window(10, 1.4, 16),
+    _Window(16, 1.2, 40),
+    *(_Window(sweeps, 1.1, 40) for sweeps in (30, 60, 120, 240, 400)),
+)
 _FEWEST_WINDOWS = 4
-_ENOUGH_EFFECTIVE_DRAWS = 50  # of every hyperparameter, in the last two windows
-_POINTS_FOR_A_REFIT = 40
-_FINAL_SWEEPS = 60
-_ADAPTATIONS_PER_WINDOW = 6  # each window begins as if the step size had had this many more
+_ENOUGH_EFFECTIVE_DRAWS = 25  # of every hyperparameter, in the last two windows
+_ENOUGH_IF_CAREFUL = 200
+_ADAPTATIONS_PER_WINDOW = 5  # each window begins as if the step size had had this many more
+_WARM_UP_METROPOLIS_STEPS = 1.3  # in a sweep
+# The likelihood's trends are measured at these distances from each hyperparameter's median.
+_KNOTS_IN_SDS = np.array([[-7.0], [-3.2], [-1.3], [0.0], [1.3], [3.2], [7.0]])
 
-# The lag-one correlation of the slowest hyperparameter's draws. It makes a third of them effective.
-_AIMED_CORRELATION = 0.45
-_HOPELESS_CORRELATION = 0.97  # more sweeps would only put off the failure
-_EXPENSIVE_DRAW = 3_000_000  # instructions, from which slice steps beyond that aim are saved
-_THRIFTY_ACCEPTANCE = 0.75  # of expensive trajectories, which then take fewer steps
-_FEWEST_SLICE_STEPS = 0.75  # in a sweep
-_MOST_SWEEPS_PER_DRAW = 8
-_MOST_SLICE_STEPS = 3
-_TRIALS_PER_SLICE_STEP = 2
+# After so many draws the copula and the effort are set again, which spares a long warm-up. Every
+# such setting leaves the posterior invariant, and the last one stands.
+_REVIEWS = (80, 240, 520)
+_MOST_OVERRUNS = 4
+# The effects whose mixing is measured: coefficients, and those that are eliminated last
+_MOST_WATCHED_COEFFICIENTS = 60
+_WATCHED_LAST = 4
 
 # Draws of more coordinates are kept in single precision, if rounding stays below a thousandth of
 # each one's sd, as it does within so many sds of 0.
 _MOST_IN_DOUBLE_PRECISION = 20_000
 _FURTHEST_IN_SINGLE_PRECISION = 1e4
-_DRAWS_PER_CONVERSION = 20
+_DRAWS_PER_CONVERSION = 25
 
 
 class Start(NamedTuple):
     """What a pilot fit found, and how to fit the quadratic again to rows of points.
 
-    `refit` also takes about each hyperparameter's sd.
+    `refit` also takes rows of hyperparameters, which are the knots of its trends.
     """
 
     quadratic: Quadratic
@@ -69,58 +97,87 @@ class LatentSampler:
         self.chains = [Chain(latent, rng) for rng in generators]
         for chain in self.chains:
             self._disperse(chain)
-        self._tune(step_size=_FIRST_STEP_SIZE)
+        self._tune(step_size=_FIRST_STEP_SIZE, angle=WIDEST_ANGLE)
         self._precision: type[np.floating] = np.float64
+        self._hyperparameters = latent.layout.hyperparameters
+        in_order = latent.layout.coordinates[latent.layout.coordinates < self.size]
+        coefficients = latent.coefficients[:_MOST_WATCHED_COEFFICIENTS]
+        self._watched = np.union1d(coefficients, in_order[-_WATCHED_LAST:])
+        self._effort, self._may_merge = Effort(1.0, 0.0), False
+        self._has_run = False  # since the warm-up
 
     @property
     def divergence_positions(self) -> FloatArray:
         return np.array([chain.state.divergence_position for chain in self.chains])
 
     @property
-    def cost_per_draw(self) -> float:
-        """About how many instructions a draw takes."""
-        tuning = self.chains[0].tuning
-        sweep = self._trajectory_cost() + tuning["slice_steps"] * self._slice_cost()
-        return float(tuning["sweeps"] * sweep)
+    def _step_size(self) -> float:
+        return float(self.chains[0].tuning["step_size"])
 
     @one_blas_thread()
     @np.errstate(all="ignore")
     def prepare(self, workers: Workers, report: Report, careful: bool) -> list[str]:
-        is_thrifty = not careful and self._trajectory_cost() > _EXPENSIVE_DRAW
-        acceptance = _THRIFTY_ACCEPTANCE if is_thrifty else target_acceptance(careful)
-        self._tune(target_acceptance=acceptance, sweeps=1)
-        self._share_tuning()
-        sweeps = self._fit_approximations(workers, report, careful)
-        self._tune(adaptations=_ADAPTATIONS_PER_WINDOW * _FEWEST_WINDOWS)
-        final = self.run(_FINAL_SWEEPS, workers, lambda _: report(0.0))
-        later_steps = final.statistics["step"][:, _FINAL_SWEEPS // 3 :]
+        count = len(self._hyperparameters)
+        self._tune(target_acceptance=_CAREFUL_ACCEPTANCE if careful else _ACCEPTANCE, merges=0)
+        self._set_effort(Effort(1.0, _WARM_UP_METROPOLIS_STEPS if count else 0.0))
+        needed = _ENOUGH_IF_CAREFUL if careful else _ENOUGH_EFFECTIVE_DRAWS
+        last, sweeps = self._warm_up(workers, lambda _: report(0.0), needed)
+
+        later_steps = last.statistics["step"][:, last.draws.shape[1] // 3 :]
         self._tune(step_size=float(np.exp(np.log(later_steps).mean())), adaptations=0)
-        self._aim_at_correlation(self._slowest_correlation(self._hyperparameters(final.draws)))
-        count = len(self.latent.layout.hyperparameters)
-        others = f", and slice sampling moved {count} other unknowns with the effects following"
+        self._choose_precision(last.draws)
+        self._has_run, self._may_merge = False, not careful
+        others = f", and Metropolis steps moved {count} other unknowns with the effects following"
         return [
-            f"Ran {len(self.chains)} chains, after {sweeps + _FINAL_SWEEPS} warm-up sweeps each: "
+            f"Ran {len(self.chains)} chains, after {sweeps} warm-up sweeps each: "
             f"HMC moved {self.size - count} effects, whitened by a sparse Gaussian approximation"
             f"{others if count else ''}."
         ]
 
+    @one_blas_thread()
+    @np.errstate(all="ignore")
     def run(self, count: int, workers: Workers, report: Report) -> Run:
-        draws = np.empty((len(self.chains), count, self.size), self._precision)
-        infos = np.zeros((len(self.chains), count), INFO)
-        signals = new_signals(len(self.chains))
-        jobs = [
-            partial(self._fill, chain, draws[k], infos[k], signals[k])
-            for k, chain in enumerate(self.chains)
-        ]
-        workers.run(
-            jobs,
-            infos.size * self.cost_per_draw,
-            stop=lambda: signals["stop"].fill(1),
-            tick=lambda: report(by_name(signals)["done"].mean() / count),
-        )
+        """The first run after a warm-up also reviews the tuning, and makes up for slow draws."""
+        draws, infos = self._room_for(count)
+        reviews = [] if self._has_run else [review for review in _REVIEWS if review < count]
+        for first, end in pairwise([0, *reviews, count]):
+
+            def report_part(share: float, first: int = first, end: int = end) -> None:
+                report((first + share * (end - first)) / count)
+
+            self._fill(draws[:, first:end], infos[:, first:end], workers, report_part)
+            if end < count:
+                self._review(draws[:, :end], infos[:, first:end])
+        for _ in range(_MOST_OVERRUNS if reviews else 0):
+            watched = draws[..., np.r_[self._hyperparameters, self._watched]].astype(float)
+            if not (overrun := needed_overrun(watched)):
+                break
+            later_draws, later_infos = self._room_for(round(overrun * count))
+            self._fill(later_draws, later_infos, workers, lambda _: report(1.0))
+            _thin_into(draws, infos, later_draws, later_infos)
+            self._set_effort(self._effort.scaled(1 + overrun, 1 + overrun, self._step_size))
+        self._has_run = True
         return Run(draws, draws[:, :0], by_name(infos))
 
+    def _room_for(self, count: int) -> tuple[FloatArray, NDArray[np.void]]:
+        draws = np.empty((len(self.chains), count, self.size), self._precision)
+        return draws, np.zeros(draws.shape[:2], INFO)
+
     def _fill(
+        self, draws: FloatArray, infos: NDArray[np.void], workers: Workers, report: Report
+    ) -> None:
+        signals = new_signals(len(self.chains))
+        workers.run(
+            [
+                partial(self._fill_chain, chain, draws[k], infos[k], signals[k])
+                for k, chain in enumerate(self.chains)
+            ],
+            infos.size * self._effort.cost(self.latent, self._step_size),
+            stop=lambda: signals["stop"].fill(1),
+            tick=lambda: report(by_name(signals)["done"].mean() / infos.shape[1]),
+        )
+
+    def _fill_chain(
         self, chain: Chain, draws: FloatArray, infos: NDArray[np.void], signals: np.void
     ) -> None:
         if draws.dtype == np.float64:
@@ -137,56 +194,78 @@ class LatentSampler:
     def _disperse(self, chain: Chain) -> None:
         """Place the chain at random, where its density is not far below that of a typical point."""
         order, copula = len(chain.state.z), self.copula
-        offset = copula.spread * (copula.root @ chain.rng.standard_normal(len(copula.median)))
+        offset = copula.spread * (copula.cholesky @ chain.rng.standard_normal(len(copula.median)))
         z = chain.rng.standard_normal(order)
-        least = chain.place(self.quadratic, copula.median, np.zeros(order)) - order - 50
+        least = self._least_plausible(chain.place(self.quadratic, copula.median, np.zeros(order)))
         for share in 0.5 ** np.arange(_START_ATTEMPTS):
             hyperparameters = copula.median + share * _START_IN_SDS * offset
             if chain.place(self.quadratic, hyperparameters, share * z) > least:
                 return
         chain.place(self.quadratic, copula.median, np.zeros(order))
 
-    def _fit_approximations(self, workers: Workers, report: Report, careful: bool) -> int:
-        """Fit the quadratic and the copula to windows of draws, and count the sweeps."""
-        windows: list[FloatArray] = []
-        for window, (count, width) in enumerate(_WINDOWS):
-            self._tune(adaptations=1 + _ADAPTATIONS_PER_WINDOW * window)
-            self.copula = self.copula.widened(width)
-            points = self.run(count, workers, lambda _: report(0.0)).draws
-            windows.append(self._hyperparameters(points))
-            recent = np.concatenate(windows[max(window - 1, 1) :] or windows, axis=1)
-            correlation = self._slowest_correlation(recent)
-            effective = len(self.chains) * recent.shape[1] * (1 - correlation) / (1 + correlation)
-            self.copula = fitted_copula(np.concatenate(recent), effective, self.copula)
-            self._refit_quadratic(points[:, count // 3 :])
-            self._share_tuning()
-            self._choose_precision(points)
-            needed = _ENOUGH_EFFECTIVE_DRAWS * (4 if careful else 1)
-            if window + 1 >= _FEWEST_WINDOWS and effective >= needed:
-                break
-        return sum(draws.shape[1] for draws in windows)
+    def _least_plausible(self, log_density: float) -> float:
+        return log_density - len(self.latent.layout.signs) - _IMPLAUSIBLE_NATS
 
-    def _refit_quadratic(self, points: FloatArray) -> None:
+    def _warm_up(self, workers: Workers, report: Report, needed: int) -> tuple[Run, int]:
+        """Fit the quadratic and the copula to windows of draws, until one has `needed` effective.
+
+        Gives the last window, and the number of sweeps.
+        """
+        windows: list[FloatArray] = []
+        for number, window in enumerate(_WINDOWS):
+            self._tune(adaptations=1 + _ADAPTATIONS_PER_WINDOW * number)
+            self.copula = self.copula.widened(window.widening)
+            points = np.empty((len(self.chains), window.sweeps, self.size))
+            infos = np.zeros(points.shape[:2], INFO)
+            self._fill(points, infos, workers, report)
+            for name in ("step_size", "angle"):
+                self._tune(
+                    **{name: float(np.median([chain.tuning[name] for chain in self.chains]))}
+                )
+
+            windows.append(points[..., self._hyperparameters])
+            recent = np.concatenate(windows[max(number - 1, 1) :] or windows, axis=1)
+            effective = self._refit_copula(recent)
+            is_last = window is _WINDOWS[-1]
+            if is_last or (len(windows) >= _FEWEST_WINDOWS and effective >= needed):
+                break
+            self._refit_quadratic(points[:, window.sweeps // 3 :], window.points)
+        sweeps = sum(draws.shape[1] for draws in windows)
+        return Run(points, points[:, :0], by_name(infos)), sweeps
+
+    def _refit_copula(self, draws: FloatArray) -> float:
+        """Gives the effective number of these draws of the hyperparameters."""
+        rows = np.concatenate(draws)
+        effective = len(rows) / time_of_hyperparameters(draws)
+        self.copula = fitted_copula(rows, effective, self.copula)
+        return effective
+
+    def _refit_quadratic(self, points: FloatArray, count: int) -> None:
         """The chains keep their z, so the new map stands only if it takes each to a fair point."""
-        chosen = np.linspace(0, points[..., 0].size - 1, _POINTS_FOR_A_REFIT).astype(int)
-        refitted = self._refit(
-            points[np.divmod(chosen, points.shape[1])].astype(float), self.copula.spread
-        )
+        chosen = np.linspace(0, points[..., 0].size - 1, count).astype(int)
+        knots = self.copula.median + _KNOTS_IN_SDS * self.copula.spread
+        refitted = self._refit(points[np.divmod(chosen, points.shape[1])], knots)
         if refitted is None:
             return
         for chain in self.chains:
-            position = chain.hyperparameters, chain.state.z
-            least = chain.place(self.quadratic, *position) - len(chain.state.z) - 50
-            if not chain.place(refitted, *position) > least:
+            least = self._least_plausible(chain.log_density)
+            if not chain.place(refitted, chain.hyperparameters, chain.state.z) > least:
                 return
         self.quadratic = refitted
 
-    def _share_tuning(self) -> None:
-        """One step size, and as many slice steps as cost no more than a trajectory."""
-        self._tune(step_size=float(np.median([chain.tuning["step_size"] for chain in self.chains])))
-        affordable = self._trajectory_cost() // self._slice_cost()
-        most = _MOST_SLICE_STEPS if len(self.latent.layout.hyperparameters) else 0
-        self._tune(slice_steps=min(max(affordable, 1), most))
+    def _review(self, draws: FloatArray, infos: NDArray[np.void]) -> None:
+        """Fit the copula to all draws so far, and the effort to the latest, which have `infos`."""
+        hyperparameters, latest = draws[..., self._hyperparameters].astype(float), -infos.shape[1]
+        self._refit_copula(hyperparameters)
+        effort = self._effort.scaled(
+            needed_multiple(time_of_effects(draws[:, latest:, self._watched].astype(float))),
+            needed_multiple(time_of_hyperparameters(hyperparameters[:, latest:])),
+            self._step_size,
+        )
+        self._set_effort(effort)
+        acceptance = infos["accepted_proposals"].sum() / infos["factorisations"].sum()
+        if self._may_merge and effort.gains_by_merging(self.latent, self._step_size, acceptance):
+            self._tune(merges=1)  # for good, since the proposals' own acceptance is now hidden
 
     def _choose_precision(self, points: FloatArray) -> None:
         if self.size > _MOST_IN_DOUBLE_PRECISION:
@@ -195,34 +274,29 @@ class LatentSampler:
             is_near = (np.abs(last[0, -1]) < _FURTHEST_IN_SINGLE_PRECISION * sds).all()
             self._precision = np.float32 if is_near else np.float64
 
-    def _aim_at_correlation(self, correlation: float) -> None:
-        """Take more sweeps for each draw, or where that saves much, fewer slice steps."""
-        if correlation > _HOPELESS_CORRELATION:
-            return
-        if correlation > _AIMED_CORRELATION:
-            sweeps = np.log(_AIMED_CORRELATION) / np.log(correlation)
-            self._tune(sweeps=min(sweeps, _MOST_SWEEPS_PER_DRAW))
-        elif self.cost_per_draw > _EXPENSIVE_DRAW and self.chains[0].tuning["slice_steps"] == 1:
-            share = (1 - _AIMED_CORRELATION) / (1 - correlation)
-            self._tune(slice_steps=max(share, _FEWEST_SLICE_STEPS))
-
-    def _hyperparameters(self, points: FloatArray) -> FloatArray:
-        return points[..., self.latent.layout.hyperparameters].astype(float)
-
-    def _slowest_correlation(self, hyperparameters: FloatArray) -> float:
-        """From one draw to the next, in (chain, draw, k). Chains that lie apart have nearly 1."""
-        squared_moves = np.square(np.diff(hyperparameters, axis=1)).mean((0, 1))
-        correlations = 1 - squared_moves / (2 * hyperparameters.var((0, 1)))
-        return float(np.nan_to_num(correlations, nan=1.0).clip(max=0.999).max(initial=0))
-
-    def _trajectory_cost(self) -> float:
-        steps = max(1.0, np.pi / 2 / self.chains[0].tuning["step_size"])
-        return float(steps * self.latent.gradient_cost)
-
-    def _slice_cost(self) -> float:
-        return _TRIALS_PER_SLICE_STEP * (self.latent.factor_cost + self.latent.gradient_cost)
+    def _set_effort(self, effort: Effort) -> None:
+        self._effort = effort
+        self._tune(**effort.tuning())
 
     def _tune(self, **values: float) -> None:
         for chain in self.chains:
             for name, value in values.items():
                 chain.tuning[name] = value
+
+
+def _thin_into(
+    draws: FloatArray,
+    infos: NDArray[np.void],
+    later_draws: FloatArray,
+    later_infos: NDArray[np.void],
+) -> None:
+    """Keep evenly spaced draws of both parts in the room of the first, with all their records."""
+    count, all_infos = draws.shape[1], np.concatenate([infos, later_infos], axis=1)
+    firsts = np.arange(count) * all_infos.shape[1] // count
+    kept = np.r_[firsts[1:], all_infos.shape[1]] - 1
+    for place, draw in enumerate(kept):
+        draws[:, place] = draws[:, draw] if draw < count else later_draws[:, draw - count]
+    infos[:] = all_infos[:, kept]
+    for name in ("gradients", "factorisations", "accepted_proposals"):
+        infos[name] = np.add.reduceat(all_infos[name], firsts, axis=1)
+    infos["divergence"] = np.maximum.reduceat(all_infos["divergence"], firsts, axis=1)

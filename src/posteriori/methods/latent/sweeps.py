@@ -1,8 +1,9 @@
-"""One chain in compiled code: split HMC on z, and elliptical slice steps on the hyperparameters.
+"""One chain in compiled code: split HMC on z, and Metropolis steps on the hyperparameters.
 
 Split HMC (Shahbaba, Lan, Johnson and Neal 2014) follows the motion under the standard normal
-density exactly, and needs no new factor on its way. A slice step (Murray, Adams and MacKay 2010)
-needs a factor for each trial, but no gradient of it.
+density exactly, and needs no new factor on its way. A short trajectory hands some momentum on to
+the next (Horowitz 1991). A Metropolis step needs one factor, but no gradient of it. It may be
+merged into a step of a trajectory, and then shares that step's gradient and the trajectory's fate.
 """
 
 import math
@@ -16,8 +17,8 @@ from numpy.typing import NDArray
 from posteriori import methods, sparse
 from posteriori.arrays import FloatArray
 from posteriori.jit import entry_point, inner_helper
-from posteriori.methods.hmc.step_size import adapt_step_size
-from posteriori.methods.latent.copula import Copula, partner, transform
+from posteriori.methods.hmc.step_size import adapt_step_size, jittered
+from posteriori.methods.latent.copula import Copula, propose, transform
 from posteriori.methods.latent.whitening import (
     Layout,
     Quadratic,
@@ -31,34 +32,44 @@ from posteriori.methods.sampler import DIVERGENT, UNDEFINED, chain_record
 TUNING = chain_record(
     step_size=float,
     target_acceptance=float,
-    adaptations=float,  # of the step size so far; 0 or less leaves it as it is
+    adaptations=float,  # so far; at 0 the step size and the angle stay as they are
+    angle=float,  # of a Metropolis step; a quarter turn gives an independent proposal
+    merges=float,  # 1 if a trajectory takes a Metropolis step in, and else 0
     # Averages, whose fractions are carried over
     sweeps=float,  # for each draw; at least 1
     sweeps_owed=float,
-    slice_steps=float,  # in a sweep
-    slice_steps_owed=float,
+    duration=float,  # of a sweep's trajectory, up to a quarter turn; it has at least one step
+    metropolis_steps=float,  # in a sweep
+    metropolis_steps_owed=float,
 )
+
+# The slot of the chain's map in its room, and the terms of its log density
+STANDING = chain_record(slot=np.int64, log_density=float, log_jacobian=float, log_copula=float)
 
 # What is recorded of each draw. Users see these names in `solution.statistics`.
 INFO = np.dtype(
     [
         ("log_density", float),
-        ("acceptance", float),
+        ("acceptance", float),  # of its trajectories
         ("step", float),
         ("gradients", float),
-        ("factorisations", float),
+        ("factorisations", float),  # one for each proposal of the hyperparameters
+        ("accepted_proposals", float),
         ("divergence", float),
     ],
     align=True,
 )
 
-_TIME = math.pi / 2  # of a trajectory: a quarter turn, which under a Gaussian forgets the start
-_MOST_STEPS = 64
+QUARTER_TURN = math.pi / 2  # after which the motion under a Gaussian has forgotten its start
+WIDEST_ANGLE = 1.7  # a little more, so that accepted proposals make up for rejected ones
+_MOST_STEPS = 64  # of a trajectory
 _DIVERGENT_ERROR = 1000.0  # nats, as in Stan
-# One trajectory in so many takes smaller steps, to leave places that are too stiff for the others.
+# This share of the trajectories takes steps of this relative size, to leave stiff places.
 _CAUTIOUS_SHARE = 0.05
 _CAUTIOUS_STEP = 0.4
-_MOST_TRIALS = 60  # of a slice step, whose range has by then shrunk to rounding
+# Where fewer Metropolis steps than this are accepted, shorter ones go further.
+_LEAST_METROPOLIS_ACCEPTANCE = 0.35
+_ANGLE_GAIN = 1.5  # of its first adaptation; the n-th has this over √n
 
 
 def _calling_sparse(function: Callable[..., float]) -> Callable[..., float]:
@@ -71,11 +82,15 @@ class State(NamedTuple):
     """A chain's position, with room for a move from it."""
 
     z: FloatArray  # 0 for the constraints
-    u: FloatArray  # the hyperparameters' normal values in the copula
-    earlier_z: FloatArray
+    u: FloatArray  # the hyperparameters' independent values in the copula
     momentum: FloatArray
-    ellipse: FloatArray  # two rows, which span it
+    force: FloatArray
+    point: FloatArray  # of the target
+    proposed_z: FloatArray
+    proposed_u: FloatArray
+    proposed_momentum: FloatArray
     divergence_position: FloatArray
+    standing: np.void
 
 
 @_calling_sparse
@@ -91,135 +106,172 @@ def run_chain(
     infos: NDArray[np.void],
     signals: np.void,
 ) -> float:
-    """Fill `draws` and the zeroed `infos`, from the state's z and the room's hyperparameters.
+    """Fill `draws` and the zeroed `infos`, from the state's z, u and point.
 
-    Gives the log density of the last z and hyperparameters, whose point stays in the room.
+    Gives the log density of the last z and hyperparameters, whose point stays in the state.
     """
-    log_jacobian = condition(layout, quadratic, room)
-    log_density = evaluate(layout, room, state.z)
+    standing = state.standing
+    standing["slot"] = 0
+    standing["log_copula"] = transform(copula, state.u, room.hyperparameters)
+    for k in range(len(state.u)):
+        room.hyperparameters[k] = state.point[layout.hyperparameters[k]]
+    standing["log_jacobian"] = condition(layout, quadratic, room, 0)
+    standing["log_density"] = evaluate(layout, room, 0, state.z)
+    _copy(room.point[0], state.point)
+    if len(draws):
+        residual_force(layout, room, 0, state.z)
+        _copy(room.vector, state.force)
     for draw in range(len(draws)):
         info, sweeps = infos[draw], 0
         tuning["sweeps_owed"] += tuning["sweeps"]
         while tuning["sweeps_owed"] >= 1:
             tuning["sweeps_owed"] -= 1
             sweeps += 1
-            tuning["slice_steps_owed"] += tuning["slice_steps"]
-            log_density = _trajectory(layout, room, state, tuning, log_density, rng, info)
-            while tuning["slice_steps_owed"] >= 1:
-                tuning["slice_steps_owed"] -= 1
-                log_jacobian, log_density = _slice_step(
-                    layout, quadratic, copula, room, state, log_jacobian + log_density, rng, info
-                )
+            tuning["metropolis_steps_owed"] += tuning["metropolis_steps"]
+            moves_z = True
+            while moves_z or tuning["metropolis_steps_owed"] >= 1:
+                moves_u = tuning["metropolis_steps_owed"] >= 1
+                moves_u &= tuning["merges"] > 0 or not moves_z
+                tuning["metropolis_steps_owed"] -= moves_u
+                _move(layout, quadratic, copula, room, state, tuning, rng, info, moves_z, moves_u)
+                moves_z = False
             if signals["stop"]:
                 return math.nan
-        for i in range(draws.shape[1]):
-            draws[draw, i] = room.point[0, i]
-        info["log_density"] = log_jacobian + log_density
+        _copy(state.point, draws[draw])
+        info["log_density"] = standing["log_jacobian"] + standing["log_density"]
         info["acceptance"] /= sweeps
         info["step"] = tuning["step_size"]
         if tuning["adaptations"] > 0:
             adapt_step_size(tuning, info["acceptance"])
+            _adapt_angle(tuning, info)
         signals["done"] += 1
-    return log_jacobian + log_density
+    return float(standing["log_jacobian"] + standing["log_density"])
 
 
 @inner_helper
-def _trajectory(
-    layout: Layout,
-    room: Room,
-    state: State,
-    tuning: np.void,
-    log_density: float,
-    rng: np.random.Generator,
-    info: np.void,
-) -> float:
-    """Move z, which was the last to be evaluated, and give its log density."""
-    z, momentum, force = state.z, state.momentum, room.vector
-    longest = tuning["step_size"] * (_CAUTIOUS_STEP if rng.random() < _CAUTIOUS_SHARE else 1.0)
-    steps = max(1, min(int(_TIME / longest + rng.random()), _MOST_STEPS))
-    step = min(_TIME / steps, 2 * longest) * (0.9 + 0.2 * rng.random())
-    cos, sin = math.cos(step), math.sin(step)
-    # Kicks add up a force of frequency w too weakly, by a share (w step)² / 12. Where the density
-    # is skewed w is 1 or 3, and this much more makes the least error. Any strength is exact.
-    strength = step * (1 + min(step, 1.0) ** 2 / 4)
-
-    residual_force(layout, room, z)
-    error = log_density
-    for i in range(len(z)):
-        state.earlier_z[i] = z[i]
-        momentum[i] = rng.standard_normal() if layout.signs[i] > 0 else 0.0
-        error -= momentum[i] * momentum[i] / 2
-    reached = log_density
-    for taken in range(steps):
-        kick = strength if taken else strength / 2
-        for i in range(len(z)):
-            kicked = momentum[i] + kick * force[i]
-            z[i], momentum[i] = z[i] * cos + kicked * sin, kicked * cos - z[i] * sin
-        reached = evaluate(layout, room, z)
-        info["gradients"] += 1
-        if not math.isfinite(reached):
-            break
-        residual_force(layout, room, z)
-    for i in range(len(z)):
-        error += (momentum[i] + strength / 2 * force[i]) ** 2 / 2
-    error -= reached
-
-    probability = 0.0 if math.isnan(error) else math.exp(min(-error, 0.0))
-    info["acceptance"] += probability
-    if rng.random() < probability:
-        return reached
-    for i in range(len(z)):
-        z[i] = state.earlier_z[i]
-    diverges = not error < _DIVERGENT_ERROR
-    if diverges or tuning["slice_steps_owed"] < 1:  # else a slice step will evaluate it anyway
-        evaluate(layout, room, z)
-        info["gradients"] += 1
-    if diverges:
-        info["divergence"] = UNDEFINED if math.isnan(reached) else DIVERGENT
-        for i in range(len(state.divergence_position)):
-            state.divergence_position[i] = room.point[0, i]
-    return log_density
-
-
-@inner_helper
-def _slice_step(
+def _move(
     layout: Layout,
     quadratic: Quadratic,
     copula: Copula,
     room: Room,
     state: State,
-    present: float,
+    tuning: np.void,
     rng: np.random.Generator,
     info: np.void,
-) -> tuple[float, float]:
-    """Move the hyperparameters at fixed z. Gives the new log Jacobian and the log density."""
-    u, ellipse, point = state.u, state.ellipse, room.hyperparameters[0]
-    level = present + transform(copula, u, point, layout.hyperparameters)
-    level += math.log(1 - rng.random())
-    for k in range(len(u)):
-        ellipse[0, k], ellipse[1, k] = u[k], partner(u[k], rng)
-    angle = 2 * math.pi * rng.random()
-    lowest, highest = angle - 2 * math.pi, angle
-    log_jacobian = log_density = math.nan
-    for trial in range(_MOST_TRIALS + 1):
-        if trial == _MOST_TRIALS:
-            angle = 0.0
-        for k in range(len(u)):
-            u[k] = ellipse[0, k] * math.cos(angle) + ellipse[1, k] * math.sin(angle)
-        weight = transform(copula, u, point, layout.hyperparameters)
-        log_jacobian = condition(layout, quadratic, room)
-        log_density = evaluate(layout, room, state.z)
-        info["factorisations"] += 1
+    moves_z: bool,
+    moves_u: bool,
+) -> None:
+    """Propose a trajectory of z, new hyperparameters, or both; and accept or reject all of it."""
+    standing, z, momentum = state.standing, state.proposed_z, state.proposed_momentum
+    slot, log_density = standing["slot"], standing["log_density"]
+    log_jacobian, log_copula = standing["log_jacobian"], standing["log_copula"]
+    log_ratio = -(log_density + log_jacobian - log_copula)
+    _copy(state.z, z)
+    _copy(state.point, room.point[0])
+    steps, step, is_far = 1, 0.0, False
+    if moves_z:
+        steps, step = _steps_of_trajectory(tuning, rng)
+        log_ratio += _refresh(state.momentum, layout.signs, tuning["duration"], rng)
+        _copy(state.momentum, momentum)
+        _copy(state.force, room.vector)
+    # Kicks add up a force of frequency w too weakly, by a share (w step)² / 12. Where the density
+    # is skewed w is 1 or 3, and this much more makes the least error. Any strength is exact.
+    strength = step * (1 + min(step, 1.0) ** 2 / 4)
+    # Any step is as likely as its mirror image, which keeps the move reversible.
+    step_with_proposal = int(steps * rng.random()) if moves_u else -1
+
+    for taken in range(steps):
+        if moves_z:
+            _kick_and_turn(z, momentum, room.vector, strength if taken else strength / 2, step)
+        if taken == step_with_proposal:
+            slot = 1 - slot
+            is_far = propose(state.u, tuning["angle"], rng, state.proposed_u)
+            log_copula = transform(copula, state.proposed_u, room.hyperparameters)
+            log_jacobian = condition(layout, quadratic, room, slot)
+            info["factorisations"] += 1
+        log_density = evaluate(layout, room, slot, z)
         info["gradients"] += 1
-        if level < log_jacobian + log_density + weight < math.inf:
+        if not math.isfinite(log_density):
             break
-        if math.isnan(log_density) and math.isfinite(log_jacobian):
-            info["divergence"] = UNDEFINED
-            for i in range(len(state.divergence_position)):
-                state.divergence_position[i] = room.point[0, i]
-        if angle < 0:
-            lowest = angle
+        if moves_z:
+            residual_force(layout, room, slot, z)
+    if moves_z:
+        log_ratio -= _kick_and_turn(z, momentum, room.vector, strength / 2, 0.0)
+    log_ratio += log_density + log_jacobian - log_copula
+
+    probability = math.exp(min(log_ratio, 0.0)) if math.isfinite(log_ratio) else 0.0
+    info["acceptance"] += probability * moves_z
+    if rng.random() < probability:
+        standing["slot"], standing["log_density"] = slot, log_density
+        standing["log_jacobian"], standing["log_copula"] = log_jacobian, log_copula
+        if moves_u:
+            info["accepted_proposals"] += 1
+            _copy(state.proposed_u, state.u)
+        if moves_z:
+            _copy(z, state.z)
+            _copy(momentum, state.momentum)
         else:
-            highest = angle
-        angle = lowest + (highest - lowest) * rng.random()
-    return log_jacobian, log_density
+            residual_force(layout, room, slot, z)
+        _copy(room.vector, state.force)
+        _copy(room.point[0], state.point)
+        return
+
+    if moves_z:  # momentum that is kept must turn back after a rejection
+        for i in range(len(z)):
+            state.momentum[i] = -state.momentum[i]
+    is_undefined = math.isnan(log_density) and math.isfinite(log_jacobian)
+    diverges = moves_z and not is_far and not log_ratio > -_DIVERGENT_ERROR
+    if is_undefined or diverges:
+        info["divergence"] = UNDEFINED if is_undefined else DIVERGENT
+        _copy(state.point if moves_z else room.point[0], state.divergence_position)
+
+
+@inner_helper
+def _steps_of_trajectory(tuning: np.void, rng: np.random.Generator) -> tuple[int, float]:
+    """Their number, and their size."""
+    longest = tuning["step_size"] * (_CAUTIOUS_STEP if rng.random() < _CAUTIOUS_SHARE else 1.0)
+    steps = max(1, min(int(tuning["duration"] / longest + rng.random()), _MOST_STEPS))
+    return steps, jittered(min(longest, QUARTER_TURN), rng)
+
+
+@inner_helper
+def _refresh(
+    momentum: FloatArray, signs: FloatArray, duration: float, rng: np.random.Generator
+) -> float:
+    """Renew as much of the momentum as a trajectory renews of z. Gives the kinetic energy."""
+    kept, renewed = math.cos(duration), math.sin(duration)
+    squares = 0.0
+    for i in range(len(momentum)):
+        if signs[i] > 0:
+            momentum[i] = kept * momentum[i] + renewed * rng.standard_normal()
+            squares += momentum[i] * momentum[i]
+    return squares / 2
+
+
+@inner_helper
+def _kick_and_turn(
+    z: FloatArray, momentum: FloatArray, force: FloatArray, kick: float, turn: float
+) -> float:
+    """Gives the kinetic energy between the two."""
+    cos, sin = math.cos(turn), math.sin(turn)
+    squares = 0.0
+    for i in range(len(z)):
+        kicked = momentum[i] + kick * force[i]
+        squares += kicked * kicked
+        z[i], momentum[i] = z[i] * cos + kicked * sin, kicked * cos - z[i] * sin
+    return squares / 2
+
+
+@inner_helper
+def _adapt_angle(tuning: np.void, info: np.void) -> None:
+    """One Robbins-Monro update of its logarithm."""
+    surplus = info["accepted_proposals"] - _LEAST_METROPOLIS_ACCEPTANCE * info["factorisations"]
+    factor = math.exp(_ANGLE_GAIN / math.sqrt(tuning["adaptations"]) * surplus)
+    tuning["angle"] = min(tuning["angle"] * factor, WIDEST_ANGLE)
+
+
+@inner_helper
+def _copy(source: FloatArray, target: FloatArray) -> None:
+    """As far as both reach; a room's point is longer by its spare coordinate."""
+    for i in range(min(len(source), len(target))):
+        target[i] = source[i]

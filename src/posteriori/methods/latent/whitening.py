@@ -24,6 +24,7 @@ from posteriori.sparse.supernodes import Supernodes
 # Where rounding spoils the factor, the diagonal of P is raised by these shares in turn. Any
 # positive definite matrix gives a valid map, whereas giving up would cut off part of the posterior.
 _RIDGES = (0.0, 1e-10, 1e-6, 1e-2)
+_GREATEST_LOG_CURVATURE = 3.0  # that trends add or take away; further out they tell little
 
 
 class Layout(NamedTuple):
@@ -47,30 +48,49 @@ class Layout(NamedTuple):
     constraint_places: IntArray
 
 
-class Quadratic(NamedTuple):
-    """The numbers of the approximation, in which b = multiplier * (linear + changes' shifts).
+class Trends(NamedTuple):
+    """How the likelihood's quadratic changes with some hyperparameters, such as a shape.
 
-    The changes are those of the hyperparameters from `centre`, at the coordinates `shifting`.
+    The k-th of them is number `numbers[k]`. At its `knots[k]` it adds `gradients[k]` to the
+    gradient, and `log_curvatures[k]` to the log of the curvature. Elsewhere these are linear.
+    """
+
+    numbers: IntArray
+    knots: FloatArray
+    gradients: FloatArray
+    log_curvatures: FloatArray
+
+
+class Quadratic(NamedTuple):
+    """The numbers of the approximation, in which b = multiplier * (gradient + curvature m).
+
+    The first `curvature_count` of the `weights` are the likelihood's curvature. Its `gradient` is
+    that at the mean effects m, and `curvature_at_mean` is the product of the curvature and m.
     """
 
     weights: FloatArray
-    linear: FloatArray
-    shifting: IntArray
-    centre: FloatArray
-    shifts: FloatArray
+    curvature_count: int
+    gradient: FloatArray
+    curvature_at_mean: FloatArray
+    trends: Trends
 
 
 class Room(NamedTuple):
-    """One chain's memory. Matrices have one row, as compiled programs take them."""
+    """One chain's memory. It holds two maps, so that a rejected one does not undo the other.
+
+    A `slot` is the row of `numbers` and `means` that has a map. Other matrices have one row, as
+    compiled programs take them.
+    """
 
     target: Pointers
     program: Pointers
     point: FloatArray
     gradient: FloatArray
-    hyperparameters: FloatArray  # a point whose effects stay 0, so that the map cannot see them
+    hyperparameters: FloatArray
+    bare_point: FloatArray  # whose effects stay 0, so that the map cannot see them
     factors: FloatArray
     numbers: FloatArray  # of L
-    mean: FloatArray  # L' P⁻¹b
+    means: FloatArray  # L' P⁻¹b
     surplus: FloatArray  # t
     vector: FloatArray
     buffer: FloatArray
@@ -79,19 +99,28 @@ class Room(NamedTuple):
 
 
 @inner_helper
-def condition(layout: Layout, quadratic: Quadratic, room: Room) -> float:
+def condition(layout: Layout, quadratic: Quadratic, room: Room, slot: int) -> float:
     """Make the map for the room's hyperparameters. Gives its log Jacobian, or NaN."""
-    for coordinate in layout.hyperparameters:
-        room.point[0, coordinate] = room.hyperparameters[0, coordinate]
-    call_target(room.program, room.hyperparameters, 0, room.factors, 0)
-    factors, numbers, mean = room.factors[0], room.numbers, room.mean
+    for k in range(len(layout.hyperparameters)):
+        coordinate = layout.hyperparameters[k]
+        room.point[0, coordinate] = room.bare_point[0, coordinate] = room.hyperparameters[k]
+    call_target(room.program, room.bare_point, 0, room.factors, 0)
+    factors, numbers, mean = room.factors[0], room.numbers[slot], room.means[slot]
+    for i in range(len(mean)):
+        mean[i] = quadratic.gradient[i]
+    growth = _follow_trends(quadratic.trends, room.hyperparameters, mean)
+    for i in range(len(mean)):
+        mean[i] += growth * quadratic.curvature_at_mean[i]
+        mean[i] *= factors[layout.multipliers[i]]
+
     log_determinant = math.nan
     for ridge in _RIDGES:
         for place in range(len(numbers)):
             numbers[place] = 0.0
         for entry in range(len(layout.places)):
+            weight = quadratic.weights[entry] * (growth if entry < quadratic.curvature_count else 1)
             product = factors[layout.left[entry]] * factors[layout.right[entry]]
-            numbers[layout.places[entry]] += quadratic.weights[entry] * product
+            numbers[layout.places[entry]] += weight * product
         if ridge:
             for place in layout.diagonal_places:
                 numbers[place] *= 1 + ridge
@@ -101,14 +130,6 @@ def condition(layout: Layout, quadratic: Quadratic, room: Room) -> float:
         if math.isfinite(log_determinant):
             break
 
-    for i in range(len(mean)):
-        mean[i] = quadratic.linear[i]
-    for k in range(len(quadratic.shifting)):
-        change = room.hyperparameters[0, quadratic.shifting[k]] - quadratic.centre[k]
-        for i in range(len(mean)):
-            mean[i] += change * quadratic.shifts[k, i]
-    for i in range(len(mean)):
-        mean[i] *= factors[layout.multipliers[i]]
     forward(layout.nodes, numbers, mean)
     for i in range(len(mean)):
         mean[i] *= layout.signs[i]
@@ -116,9 +137,27 @@ def condition(layout: Layout, quadratic: Quadratic, room: Room) -> float:
 
 
 @inner_helper
-def evaluate(layout: Layout, room: Room, z: FloatArray) -> float:
+def _follow_trends(trends: Trends, hyperparameters: FloatArray, gradient: FloatArray) -> float:
+    """Add their share to the gradient, and give the factor by which the curvature grows."""
+    log_growth = 0.0
+    for k in range(len(trends.numbers)):
+        value, above = hyperparameters[trends.numbers[k]], 1
+        while above < trends.knots.shape[1] - 1 and trends.knots[k, above] < value:
+            above += 1
+        below = above - 1
+        share = (value - trends.knots[k, below]) / (trends.knots[k, above] - trends.knots[k, below])
+        log_growth += (1 - share) * trends.log_curvatures[k, below]
+        log_growth += share * trends.log_curvatures[k, above]
+        for i in range(len(gradient)):
+            gradient[i] += (1 - share) * trends.gradients[k, below, i]
+            gradient[i] += share * trends.gradients[k, above, i]
+    return math.exp(max(-_GREATEST_LOG_CURVATURE, min(log_growth, _GREATEST_LOG_CURVATURE)))
+
+
+@inner_helper
+def evaluate(layout: Layout, room: Room, slot: int, z: FloatArray) -> float:
     """Put the effects for z into the room's point. Gives the log density, but for the Jacobian."""
-    x, numbers, starts = room.vector, room.numbers, layout.constraint_starts
+    x, numbers, starts = room.vector, room.numbers[slot], layout.constraint_starts
     for i in range(len(x)):
         x[i] = z[i]
     squares = 0.0
@@ -131,7 +170,7 @@ def evaluate(layout: Layout, room: Room, z: FloatArray) -> float:
         room.surplus[constraint] = x[layout.constraint_columns[diagonal]] = t
         squares += t * t
     for i in range(len(x)):
-        x[i] += room.mean[i]
+        x[i] += room.means[slot, i]
     backward(layout.nodes, numbers, x)
     point = room.point[0]
     for i in range(len(x)):
@@ -140,9 +179,9 @@ def evaluate(layout: Layout, room: Room, z: FloatArray) -> float:
 
 
 @inner_helper
-def residual_force(layout: Layout, room: Room, z: FloatArray) -> None:
+def residual_force(layout: Layout, room: Room, slot: int, z: FloatArray) -> None:
     """After `evaluate`, put into the room's vector the gradient of the log density plus z'z / 2."""
-    force, numbers, starts = room.vector, room.numbers, layout.constraint_starts
+    force, numbers, starts = room.vector, room.numbers[slot], layout.constraint_starts
     gradient = room.gradient[0]
     for i in range(len(force)):
         force[i] = gradient[layout.coordinates[i]]

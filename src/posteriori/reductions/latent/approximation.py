@@ -21,7 +21,7 @@ from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.structure import positions_of
 from posteriori.linalg import pivot_columns
 from posteriori.methods.latent.chain import LatentTarget
-from posteriori.methods.latent.whitening import Layout, Quadratic
+from posteriori.methods.latent.whitening import Layout, Quadratic, Trends
 from posteriori.methods.target import Target
 from posteriori.model import Coordinates
 from posteriori.reductions.latent.curvature import Curvature
@@ -59,10 +59,11 @@ class Approximation:
         pattern, layout, self._known_weights = self._laid_out(prior, constraints, target.size)
         program = array_program(factors, coordinates.x, calls=_PROGRAM_CALLS)
         factor_count = sum(factor.size for factor in factors)
-        self.latent = LatentTarget(target, program, factor_count, pattern, layout)
+        coefficients = self.effects[np.repeat([member.is_fixed for member in members], sizes)]
+        self.latent = LatentTarget(target, program, factor_count, pattern, layout, coefficients)
 
         self._rows = Rows(hierarchy, coordinates)
-        self._shifting = np.intersect1d(self._rows.read, self.hyperparameters)
+        self._in_rows = np.flatnonzero(np.isin(self.hyperparameters, self._rows.read))
 
     def _laid_out(
         self, prior: Entries, constraints: sparse.csr_array, spare: int
@@ -113,10 +114,10 @@ class Approximation:
         )
         return pattern, layout, entries.weights[len(rows) + len(tied) :]
 
-    def fitted(self, points: FloatArray, spread: FloatArray | None) -> Quadratic | None:
+    def fitted(self, points: FloatArray, knots: FloatArray | None = None) -> Quadratic | None:
         """The average quadratic over rows of points; None if it is not finite.
 
-        With about each hyperparameter's sd as `spread`, it follows those in the likelihood too.
+        Given rising rows of hyperparameters as `knots`, it has the likelihood's trends too.
         """
         effects = self._effects_at(points)
         slopes = weights = np.zeros(1)
@@ -131,29 +132,37 @@ class Approximation:
             values, ties = self._curvature.values(weights)
         except np.linalg.LinAlgError:
             return None
-        mean, centre = effects.mean(0), points.mean(0)
-        linear = self._curvature.totals(slopes) + self._curvature.times(values, ties, mean)
-        if not np.isfinite(linear).all():
+        gradient = self._in_order(self._curvature.totals(slopes))
+        at_mean = self._in_order(self._curvature.times(values, ties, effects.mean(0)))
+        if not np.isfinite(gradient + at_mean).all():
             return None
-        shifting = self._shifting[:0] if spread is None else self._shifting
-        shifts: FloatArray = np.zeros((len(shifting), len(self.latent.layout.signs)))
-        if spread is not None and len(shifting):
-            steps = spread[np.searchsorted(self.hyperparameters, shifting)]
-            shifts = self._in_order(self._gradient_changes(mean, centre, steps))
         all_weights = np.concatenate([values, ties, self._known_weights])
-        return Quadratic(all_weights, self._in_order(linear), shifting, centre[shifting], shifts)
+        trends = self.trends(points, knots)
+        return Quadratic(all_weights, len(values), gradient, at_mean, trends)
 
-    def _gradient_changes(self, x: FloatArray, centre: FloatArray, steps: FloatArray) -> FloatArray:
-        """How the gradient in the effects changes with each hyperparameter, across its step."""
-        moves = np.zeros((len(steps), len(centre)))
-        moves[np.arange(len(steps)), self._shifting] = steps
-        points = np.vstack([centre + moves, centre - moves])
-        derivatives = self._rows.derivatives(
-            points, repeat(self._curvature.predictor(x), len(points))
-        )
-        gradients = [self._curvature.totals(slopes) for slopes, _ in derivatives]
-        above, below = np.split(np.array(gradients), 2)
-        return np.nan_to_num((above - below) / (2 * steps[:, None]), posinf=0.0, neginf=0.0)
+    def trends(self, points: FloatArray, knots: FloatArray | None) -> Trends:
+        """Along each hyperparameter that the rows read, through the mean of the points."""
+        order = len(self.latent.layout.signs)
+        if knots is None or not len(self._in_rows):
+            return Trends(np.arange(0), np.zeros((0, 2)), np.zeros((0, 2, order)), np.zeros((0, 2)))
+        coordinates = self.hyperparameters[self._in_rows]
+        knots = np.ascontiguousarray(knots[:, self._in_rows].T)
+        moved = np.tile(points.mean(0), (*knots.shape, 1))
+        moved[np.arange(len(knots)), :, coordinates] = knots
+        predictor = self._curvature.predictor(self._effects_at(points).mean(0))
+        derivatives = self._rows.derivatives(np.concatenate(moved), repeat(predictor, knots.size))
+        table = np.array(
+            [
+                np.append(self._curvature.totals(first), np.log(-second.sum()))
+                for first, second in derivatives
+            ]
+        ).reshape(*knots.shape, -1)
+        # The quadratic is already the average over the points, so the trends must average 0 there.
+        for rows, own_knots, values in zip(table, knots, points[:, coordinates].T, strict=True):
+            shares = [np.interp(values, own_knots, unit).mean() for unit in np.eye(len(own_knots))]
+            rows -= shares @ rows
+        table = np.where(np.isfinite(table), table, 0.0)
+        return Trends(self._in_rows, knots, self._in_order(table[..., :-1]), table[..., -1].copy())
 
     def _effects_at(self, points: FloatArray) -> FloatArray:
         """The effects times their scales in the predictor."""

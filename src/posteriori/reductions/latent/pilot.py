@@ -46,7 +46,7 @@ def pilot_fit(approximation: Approximation, point: FloatArray, is_logarithm: Boo
             pilot.measure_correlations()
             has_correlations = True
     pilot.move_effects()
-    copula = gaussian_copula(pilot.hyperparameters, pilot.axes.T @ pilot.axes)
+    copula = gaussian_copula(pilot.hyperparameters, pilot.axes.T @ pilot.axes, pilot.is_logarithm)
     return Start(pilot.quadratic, copula, approximation.fitted)
 
 
@@ -70,7 +70,7 @@ class _Pilot:
         self.point[self.approximation.hyperparameters] = self.hyperparameters
         log_density = self._log_posterior(self.point)
         for _ in range(_MOST_NEWTON_STEPS):
-            quadratic = self.approximation.fitted(self.point[None], self._spread())
+            quadratic = self.approximation.fitted(self.point[None])
             if quadratic is None:
                 raise Unsuitable
             self.quadratic = quadratic
@@ -85,7 +85,11 @@ class _Pilot:
                 raise Unsuitable
             self.point, log_density = self.point + step, log_density + gain
             if gain < _NEWTON_TOLERANCE:
-                return
+                break
+        knots = self.hyperparameters + np.outer([-1, 1], self._spread())
+        self.quadratic = quadratic._replace(
+            trends=self.approximation.trends(self.point[None], knots)
+        )
 
     def move_hyperparameters(self) -> float:
         """A step along each axis in turn; gives the longest, in sds."""

@@ -80,7 +80,7 @@ def hierarchy_of(model: Model) -> Hierarchy | None:
     most_predictors = _MOST_PREDICTORS if is_structured else 1
     predictors: list[Predictor] = []
     left = list(model.unknowns)
-    while not predictors or not _suit_slice_sampling(left):
+    while not predictors or not _suit_metropolis_steps(left):
         if len(predictors) == most_predictors:
             return None
         if (reading := latent_gaussian(model, {unknown.symbol for unknown in left})) is None:
@@ -106,7 +106,7 @@ def hierarchy_of(model: Model) -> Hierarchy | None:
     return Hierarchy(reduction, predictors, shifted, _is_plain(model, predictors[0]))
 
 
-def _suit_slice_sampling(unknowns: list[Unknown]) -> bool:
+def _suit_metropolis_steps(unknowns: list[Unknown]) -> bool:
     """Whether they are few, and hold no group of effects, whose scale would make a funnel."""
     sizes = [x.coordinate_count for x in unknowns]
     has_funnel = any(x.symbol.size > 1 and symbols_in(x.prior.leaves()) for x in unknowns)
