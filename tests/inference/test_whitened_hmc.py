@@ -74,6 +74,8 @@ def test_cutpoints_and_weights_match_nuts():
     options = {"family": "ordinal", "weights": "w"}
     post = po.fit(CROSSED, data, seed=1, **options)
     assert post.method == "hmc"
+    # With no intercept, the approximation must still know that either factor can raise all rows.
+    assert post.solution.statistics["gradients"].mean() < 8
     assert_same_posterior(post, po.fit(CROSSED, data, method="nuts", seed=2, **options))
 
 

@@ -58,4 +58,5 @@ def test_a_proposal_keeps_the_distribution_and_is_reversible():
 def test_a_scale_that_may_be_0_gets_proposals_there_though_no_draw_came_near():
     draws = np.log(np.random.default_rng(0).normal(1, 0.25, (100, 2)).clip(0.5))
     copula = fitted_copula(draws, 100, gaussian_copula(np.zeros(2), np.eye(2), IS_LOGARITHM))
-    assert -6 < copula.scores(np.log([[0.01, 1]]))[0, 0] < 0
+    score = copula.scores(np.log([[0.01, 1]]))[0, 0]
+    assert np.log(0.01) / draws[:, 0].std() / 2 < score < 0  # a normal margin's is twice as far out

@@ -16,9 +16,9 @@ from tests.reductions.latent.models import (
 
 
 def chain_and_quadratic(approximation, rng):
-    points = rng.normal(0, 0.3, (3, approximation.latent.target.size))
-    knots = np.outer([-0.5, 0, 0.5], np.ones(len(approximation.hyperparameters)))
-    return Chain(approximation.latent, rng), approximation.fitted(points, knots)
+    points = rng.normal(0, 0.3, (30, approximation.latent.target.size))
+    spread = np.full(len(approximation.hyperparameters), 0.1)
+    return Chain(approximation.latent, rng), approximation.fitted(points, spread)
 
 
 def linear_map(chain, quadratic, hyperparameters, effects):

@@ -57,8 +57,6 @@ _ENOUGH_EFFECTIVE_DRAWS = 25  # of every hyperparameter, in the last two windows
 _ENOUGH_IF_CAREFUL = 200
 _ADAPTATIONS_PER_WINDOW = 5  # each window begins as if the step size had had this many more
 _WARM_UP_METROPOLIS_STEPS = 1.3  # in a sweep
-# The likelihood's trends are measured at these distances from each hyperparameter's median.
-_KNOTS_IN_SDS = np.array([[-7.0], [-3.2], [-1.3], [0.0], [1.3], [3.2], [7.0]])
 
 # After so many draws the copula and the effort are set again, which spares a long warm-up. Every
 # such setting leaves the posterior invariant, and the last one stands.
@@ -78,7 +76,7 @@ _DRAWS_PER_CONVERSION = 25
 class Start(NamedTuple):
     """What a pilot fit found, and how to fit the quadratic again to rows of points.
 
-    `refit` also takes rows of hyperparameters, which are the knots of its trends.
+    `refit` also takes about each hyperparameter's sd.
     """
 
     quadratic: Quadratic
@@ -243,8 +241,7 @@ class LatentSampler:
     def _refit_quadratic(self, points: FloatArray, count: int) -> None:
         """The chains keep their z, so the new map stands only if it takes each to a fair point."""
         chosen = np.linspace(0, points[..., 0].size - 1, count).astype(int)
-        knots = self.copula.median + _KNOTS_IN_SDS * self.copula.spread
-        refitted = self._refit(points[np.divmod(chosen, points.shape[1])], knots)
+        refitted = self._refit(points[np.divmod(chosen, points.shape[1])], self.copula.spread)
         if refitted is None:
             return
         for chain in self.chains:

@@ -20,7 +20,7 @@ from posteriori.codegen.kernel import array_program
 from posteriori.graph import Node, as_node, evaluate_draws, substitute
 from posteriori.graph.structure import positions_of
 from posteriori.linalg import pivot_columns
-from posteriori.methods.latent.chain import LatentTarget
+from posteriori.methods.latent.chain import Chain, LatentTarget
 from posteriori.methods.latent.whitening import Layout, Quadratic, Trends
 from posteriori.methods.target import Target
 from posteriori.model import Coordinates
@@ -30,7 +30,10 @@ from posteriori.reductions.latent.reading import Hierarchy, Member
 from posteriori.reductions.latent.rows import Rows
 from posteriori.sparse import Pattern
 
-_PROGRAM_CALLS = 8000
+_PROGRAM_CALLS = 6000  # one for each proposal of a fit
+# Fewer points come from so early in the warm-up that the hyperparameters' ranges are not known.
+_POINTS_FOR_CURVED_TRENDS = 30
+_KNOTS_IN_SDS = np.array([-6.0, -2.8, -1.2, 0.0, 1.2, 2.8, 6.0])
 
 
 class Approximation:
@@ -61,6 +64,10 @@ class Approximation:
         factor_count = sum(factor.size for factor in factors)
         coefficients = self.effects[np.repeat([member.is_fixed for member in members], sizes)]
         self.latent = LatentTarget(target, program, factor_count, pattern, layout, coefficients)
+        self.chain = Chain(self.latent, np.random.default_rng(0))  # to try the map with
+        self._ends_of_weights = np.cumsum(
+            [len(self._curvature.rows), len(self._curvature.tie_rows)]
+        )
 
         self._rows = Rows(hierarchy, coordinates)
         self._in_rows = np.flatnonzero(np.isin(self.hyperparameters, self._rows.read))
@@ -114,17 +121,18 @@ class Approximation:
         )
         return pattern, layout, entries.weights[len(rows) + len(tied) :]
 
-    def fitted(self, points: FloatArray, knots: FloatArray | None = None) -> Quadratic | None:
+    def fitted(self, points: FloatArray, spread: FloatArray | None = None) -> Quadratic | None:
         """The average quadratic over rows of points; None if it is not finite.
 
-        Given rising rows of hyperparameters as `knots`, it has the likelihood's trends too.
+        With about each hyperparameter's sd as `spread`, it has the likelihood's trends too.
         """
         effects = self._effects_at(points)
         slopes = weights = np.zeros(1)
         for first, second in self._rows.derivatives(
             points, map(self._curvature.predictor, effects)
         ):
-            slopes, weights = slopes + first / len(points), weights - second / len(points)
+            slopes, weights = slopes + first, weights - second
+        slopes, weights = slopes / len(points), weights / len(points)
         # A row that bends the wrong way, as an outlier does, has no weight. In a search from one
         # point it counts as lying 2 sds off, so that a step is bounded even if all rows do.
         weights = np.where(weights >= 0, weights, slopes**2 / 4 if len(points) == 1 else 0.0)
@@ -137,32 +145,81 @@ class Approximation:
         if not np.isfinite(gradient + at_mean).all():
             return None
         all_weights = np.concatenate([values, ties, self._known_weights])
-        trends = self.trends(points, knots)
-        return Quadratic(all_weights, len(values), gradient, at_mean, trends)
+        no_trends = Trends(
+            np.arange(0), np.zeros((0, 2)), np.zeros((0, 2, len(gradient))), np.zeros((0, 2))
+        )
+        quadratic = Quadratic(all_weights, len(values), gradient, at_mean, no_trends)
+        if spread is not None:
+            quadratic = self.with_straight_trends(quadratic, points, spread)
+            if len(points) >= _POINTS_FOR_CURVED_TRENDS:
+                quadratic = self._with_curved_trends(quadratic, points, spread)
+        return quadratic
 
-    def trends(self, points: FloatArray, knots: FloatArray | None) -> Trends:
-        """Along each hyperparameter that the rows read, through the mean of the points."""
-        order = len(self.latent.layout.signs)
-        if knots is None or not len(self._in_rows):
-            return Trends(np.arange(0), np.zeros((0, 2)), np.zeros((0, 2, order)), np.zeros((0, 2)))
-        coordinates = self.hyperparameters[self._in_rows]
-        knots = np.ascontiguousarray(knots[:, self._in_rows].T)
-        moved = np.tile(points.mean(0), (*knots.shape, 1))
-        moved[np.arange(len(knots)), :, coordinates] = knots
+    def with_straight_trends(
+        self, quadratic: Quadratic, points: FloatArray, spread: FloatArray
+    ) -> Quadratic:
+        """How the gradient changes across one sd either way, at the points' mean effects."""
+        if not len(self._in_rows):
+            return quadratic
+        knots, moved = self._along_axes(points, spread, np.array([-1.0, 1.0]))
         predictor = self._curvature.predictor(self._effects_at(points).mean(0))
-        derivatives = self._rows.derivatives(np.concatenate(moved), repeat(predictor, knots.size))
-        table = np.array(
-            [
-                np.append(self._curvature.totals(first), np.log(-second.sum()))
-                for first, second in derivatives
-            ]
-        ).reshape(*knots.shape, -1)
-        # The quadratic is already the average over the points, so the trends must average 0 there.
-        for rows, own_knots, values in zip(table, knots, points[:, coordinates].T, strict=True):
+        derivatives = self._rows.derivatives(moved, repeat(predictor, len(moved)))
+        gradients = np.array([self._curvature.totals(first) for first, _ in derivatives])
+        return self._with_trends(quadratic, points, knots, gradients, np.zeros(len(moved)))
+
+    def _with_curved_trends(
+        self, straight: Quadratic, points: FloatArray, spread: FloatArray
+    ) -> Quadratic:
+        """Trends through further knots, measured where the straight ones take the effects.
+
+        At fixed effects, a cutpoint or an intercept would show changes that the effects undo.
+        """
+        if not len(self._in_rows):
+            return straight
+        knots, moved = self._along_axes(points, spread, _KNOTS_IN_SDS)
+        for point in moved:
+            self.chain.place(straight, point[self.hyperparameters], 0 * straight.gradient)
+            point[:] = self.chain.point
+        effects, mean = self._effects_at(moved), self._effects_at(points).mean(0)
+        gradients, totals = [], []
+        for first, second in self._rows.derivatives(moved, map(self._curvature.predictor, effects)):
+            gradients.append(self._curvature.totals(first))
+            totals.append(-second.sum())
+        by_knot = np.reshape(totals, knots.shape)
+        growths = (by_knot / by_knot[:, _KNOTS_IN_SDS == 0]).ravel()
+        values, ties, _ = np.split(straight.weights, self._ends_of_weights)
+        for gradient, growth, x in zip(gradients, growths, effects, strict=True):
+            gradient += growth * self._curvature.times(values, ties, x - mean)
+        return self._with_trends(straight, points, knots, np.array(gradients), np.log(growths))
+
+    def _along_axes(
+        self, points: FloatArray, spread: FloatArray, sds: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """The knots of each hyperparameter in the rows, and the mean point moved to each knot."""
+        centre, coordinates = points.mean(0), self.hyperparameters[self._in_rows]
+        knots = centre[coordinates, None] + np.outer(spread[self._in_rows], sds)
+        moved = np.tile(centre, (knots.size, 1))
+        moved[np.arange(knots.size), np.repeat(coordinates, len(sds))] = knots.ravel()
+        return knots, moved
+
+    def _with_trends(
+        self,
+        quadratic: Quadratic,
+        points: FloatArray,
+        knots: FloatArray,
+        gradients: FloatArray,
+        log_curvatures: FloatArray,
+    ) -> Quadratic:
+        """If they are finite. The quadratic is the points' average, so they must average 0."""
+        table = np.column_stack([self._in_order(gradients), log_curvatures]).reshape(
+            *knots.shape, -1
+        )
+        visited = points[:, self.hyperparameters[self._in_rows]].T
+        for rows, own_knots, values in zip(table, knots, visited, strict=True):
             shares = [np.interp(values, own_knots, unit).mean() for unit in np.eye(len(own_knots))]
             rows -= shares @ rows
-        table = np.where(np.isfinite(table), table, 0.0)
-        return Trends(self._in_rows, knots, self._in_order(table[..., :-1]), table[..., -1].copy())
+        trends = Trends(self._in_rows, knots, table[..., :-1].copy(), table[..., -1].copy())
+        return quadratic._replace(trends=trends) if np.isfinite(table).all() else quadratic
 
     def _effects_at(self, points: FloatArray) -> FloatArray:
         """The effects times their scales in the predictor."""

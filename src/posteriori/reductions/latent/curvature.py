@@ -47,9 +47,12 @@ class Curvature:
 
         by_set = [np.flatnonzero(sets[self._grouped] == k) for k in np.unique(sets[self._grouped])]
         self._clusters: list[Cluster] = []
+        self._overlapped = self._x
         if len(by_set) > 1:
+            # Crossed factors can each raise all rows, even if cutpoints replace the intercept.
+            self._overlapped = np.column_stack([self._x, np.ones(count)])
             own = constraints[:, self._grouped]
-            self._clusters = [cluster_of(self._x, self._z, columns, own) for columns in by_set]
+            self._clusters = [cluster_of(self._overlapped, self._z, part, own) for part in by_set]
         self._lay_out(by_set or [self._grouped])
 
     def _lay_out(self, sets: Sequence[IntArray]) -> None:
@@ -91,21 +94,21 @@ class Curvature:
 
     def values(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The entries of the matrix, and those of the ties, which set each further element."""
-        weighted = weights[:, None] * self._x
-        among_shared, with_shared = self._x.T @ weighted, self._z_transposed @ weighted
+        weighted = weights[:, None] * self._overlapped
+        among_shared, with_shared = self._overlapped.T @ weighted, self._z_transposed @ weighted
         among_grouped = self._products @ weights
         if not self._clusters:
             parts = among_grouped, among_shared[self._triangle], with_shared.ravel()
             return np.concatenate(parts), np.zeros(0)
-        combinations: list[FloatArray] = [np.eye(len(among_shared))]
+        combinations: list[FloatArray] = [np.eye(len(among_shared), len(self._shared))]
         ties = []
         for cluster in self._clusters:
-            root = np.linalg.cholesky(cluster.directions.T @ among_shared @ cluster.directions)
-            combinations.append(np.linalg.solve(root, cluster.directions.T).T)
+            cholesky = np.linalg.cholesky(cluster.directions.T @ among_shared @ cluster.directions)
+            combinations.append(np.linalg.solve(cholesky, cluster.directions.T).T)
             ties.append(cluster.free_part((with_shared[cluster.columns] @ combinations[-1]).T))
         directions = np.hstack(combinations)
         dense = directions.T @ among_shared @ directions
-        further = np.arange(len(among_shared), len(dense))
+        further = np.arange(len(self._shared), len(dense))
         dense[further, further] -= 1
         flat_ties = np.concatenate([tie.ravel() for tie in ties])
         return np.concatenate([among_grouped, dense[self._triangle]]), flat_ties

@@ -10,7 +10,6 @@ import numpy as np
 
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.blas import one_blas_thread
-from posteriori.methods.latent.chain import Chain
 from posteriori.methods.latent.copula import gaussian_copula
 from posteriori.methods.latent.sampler import Start
 from posteriori.methods.latent.whitening import Quadratic
@@ -59,7 +58,7 @@ class _Pilot:
         self.approximation, self.is_logarithm = approximation, is_log
         self.target = approximation.latent.target
         self.workspace = self.target.workspace()
-        self.chain = Chain(approximation.latent, np.random.default_rng(0))
+        self.chain = approximation.chain
         self.point, self.hyperparameters = point.copy(), point[approximation.hyperparameters]
         self.signs = self.chain.rng.choice([-1.0, 1.0], len(self.chain.state.z))
         self.z = self.signs
@@ -86,9 +85,8 @@ class _Pilot:
             self.point, log_density = self.point + step, log_density + gain
             if gain < _NEWTON_TOLERANCE:
                 break
-        knots = self.hyperparameters + np.outer([-1, 1], self._spread())
-        self.quadratic = quadratic._replace(
-            trends=self.approximation.trends(self.point[None], knots)
+        self.quadratic = self.approximation.with_straight_trends(
+            quadratic, self.point[None], self._spread()
         )
 
     def move_hyperparameters(self) -> float:
