@@ -143,7 +143,7 @@ def test_effects_too_many_to_hold_give_the_same_answers(nested, monkeypatch, tmp
 
 def test_chains_take_over_once_the_mode_shows_that_the_nodes_would_cost_more():
     with patch.object(collapse, "pays", side_effect=[True, False]):
-        post = po.fit("k ~ x + (1 | g)", simulated(), family="poisson", seed=1)
+        post = po.fit("k ~ x + w + (1 | g)", simulated(), family="poisson", seed=1)
     assert post.ok and "quadrature" not in changes_of(post)
     assert repairs_of(post)[0] == "cheaper chains"
     assert "would have taken longer than chains" in str(post.explain())
