@@ -30,6 +30,12 @@ def as_number(value: Value) -> Value:
     return select(value, 1.0, 0.0) if value.kind == "i1" else value
 
 
+def can_be_inlined(op: str) -> bool:
+    """Whether `instructions` can write the primitive out, with no call of a routine."""
+    is_composed = op in ("where", "logaddexp", "softplus", "expit")
+    return is_composed or op in _DIRECT or hasattr(vector_math, op)
+
+
 def instructions(op: str, args: Sequence[Value], inline: bool) -> Value:
     """The primitive `op` on the arguments. With `inline`, functions are written out, not called."""
     if op == "where":

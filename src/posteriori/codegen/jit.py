@@ -38,19 +38,25 @@ class MachineCode:
 compile_module = lru_cache(KEPT_MODULES)(MachineCode)
 
 
-def stored_by_name(name: str, write: Callable[[], str]) -> int:
+def stored_by_name(name: str, write: Callable[[], str], package: Path | None = None) -> int:
     """The address of stored code that calls no routine. It lives as long as the process.
 
     A later process does not even write its text, so that may depend only on the sources of
-    `codegen` and `graph`. As with bytecode, their sizes and dates show whether they have changed.
+    `codegen`, `graph` and one further `package`. As with bytecode, their sizes and dates show
+    whether they have changed.
     """
     here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *here.glob("tape/*.py"), *here.glob("../graph/*.py")])
-    stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, sources)]
+    stamps = [_stamps(folder) for folder in (here, here.parent / "graph", package) if folder]
     image = _stored(repr((name, __version__, stamps)), lambda: _object(write(), optimise=True))
     owners, address = _linked(image, optimise=True, routines={})
     _KEPT.append(owners)
     return address
+
+
+@cache
+def _stamps(folder: Path) -> list[tuple[int, int]]:
+    statuses = map(Path.stat, sorted(folder.rglob("*.py")))
+    return [(status.st_size, status.st_mtime_ns) for status in statuses]
 
 
 def _linked(image: bytes, optimise: bool, routines: dict[str, int]) -> tuple[object, int]:

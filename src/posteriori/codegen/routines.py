@@ -24,7 +24,7 @@ def special_function(name: str, *args: Value) -> Value:
     width = max(arg.width for arg in args)
     if width == 1:
         return _one_lane(name, *args)
-    return call(at_address(_vector_routine(name, width, len(args))), *args)
+    return call(at_address(vector_routine(name, width, len(args))), *args)
 
 
 def _one_lane(name: str, *args: Value) -> Value:
@@ -45,7 +45,8 @@ def install(text: str) -> int:
 
 
 @cache
-def _vector_routine(name: str, width: int, count: int) -> int:
+def vector_routine(name: str, width: int, count: int) -> int:
+    """The address of the function `name` of `count` vectors."""
     function = Function([("double", width)] * count)
     args = function.parameters
     if hasattr(vector_math, name):

@@ -50,8 +50,8 @@ def testing_points(rows: SortedRows, points: FloatArray) -> FloatArray:
     term = rows.nesting.term
     products = (node for node in topological([term.expression]) if node.op == "multiply")
     factors = {arg for node in products if term.effects.keys() & node.args for arg in node.args}
-    scales = [lookup for own, lookup in term.lookups.items() if own in factors]
-    sizes = np.abs(points[:, [rows.offsets[array] + positions[0] for array, positions in scales]])
+    scales = [rows.place_of(lookup) for lookup in term.lookups if lookup in factors]
+    sizes = np.abs(points[:, scales])
     ranks = np.round(np.multiply(_TESTING_QUANTILES, len(points) - 1)).astype(int)
     chosen = np.argsort(np.linalg.norm(sizes, axis=1), kind="stable")[ranks]
     if len(scales) > 1:  # each may be greatest at a point of its own

@@ -13,7 +13,7 @@ from posteriori.graph import Node, constant, topological
 from posteriori.graph.elementwise import apply, equals
 
 # Of Σ |b|. Up to this, exp(b z) is finite for any z that has mass; beyond it the term is NaN.
-_STEEPEST_EXPONENT = 60.0
+STEEPEST_EXPONENT = 60.0
 # Log odds. A greater offset gives the same probability, and its exponential could overflow.
 _GREATEST_LOG_ODDS = 400.0
 
@@ -174,7 +174,7 @@ class _Algebra:
     def _unless_too_steep(self, slopes: Sum) -> Node:
         sizes = (self._node("absolute", slope) for slope in slopes.values())
         steepness = reduce(lambda total, size: self._node("add", total, size), sizes)
-        is_safe = self._node("less", steepness, _STEEPEST_EXPONENT)
+        is_safe = self._node("less", steepness, STEEPEST_EXPONENT)
         effect, slope = next(iter(slopes.items()))
         return self._as_node(slopes | {effect: self._node("where", is_safe, slope, math.nan)})
 

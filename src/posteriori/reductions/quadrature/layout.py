@@ -115,6 +115,11 @@ class SortedRows:
         """How many numbers the shared arrays have."""
         return sum(array.size for array in self.offsets)
 
+    def place_of(self, lookup: Node) -> int:
+        """The argument that one of the term's lookups reads in the first row."""
+        array, positions = self.nesting.term.lookups[lookup]
+        return self.offsets[array] + int(positions[0])
+
     def of_groups(self, groups: IntArray) -> Layout:
         """The layout of some outermost groups."""
         starts = self._first_rows[groups]

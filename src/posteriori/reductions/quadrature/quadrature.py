@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.lanes import LANES
+from posteriori.methods.threads import Workers
 from posteriori.reductions.quadrature.binary import binary_rows
 from posteriori.reductions.quadrature.costs import ValueCosts
 from posteriori.reductions.quadrature.layout import Layout, Runs, SortedRows
@@ -15,34 +18,42 @@ from posteriori.reductions.quadrature.loops.workspace import Job, Workspace, in_
 from posteriori.reductions.quadrature.routines import RowRoutines
 from posteriori.reductions.quadrature.rules import Rules, lattice, rules_of
 
-# Compiled code returns to Python this often, in instructions, so that Ctrl-C is seen.
-_INSTRUCTIONS_PER_CALL = 200_000_000
+# A few milliseconds. Compiled code then returns to Python, which sees Ctrl-C and shares out work.
+_INSTRUCTIONS_PER_JOB = 8_000_000
+# In one vector of points, for a part of the groups to repay the start of a thread
+_INSTRUCTIONS_PER_PART = 700_000
+_MOST_PARTS = 8  # whatever the threads, so that sums round alike on any number
 
 
 class DistinctGroups:
-    """The groups that differ in their rows, each of which needs an integral of its own."""
+    """The groups that differ in their rows, each of which needs an integral of its own.
+
+    `representatives` has, for each outermost group, the position of the one that stands for it.
+    """
 
     def __init__(self, rows: SortedRows) -> None:
-        self.rows = rows
-        self.layout, self.representatives = rows.of_distinct_groups()
-        self.binary = binary_rows(rows.nesting)
+        self.rows, self.binary = rows, binary_rows(rows.nesting)
         self._code = RowRoutines(rows, self.binary)
-        self.outermost = self.layout.outermost
-        self.runs = self._runs_of(self.layout)
-        self.costs = ValueCosts(rows.staged, self.layout, self.runs)
+        layout, self.representatives = rows.of_distinct_groups()
+        self._lay_out(layout)
+
+    def _lay_out(self, layout: Layout) -> None:
+        self.layout, self.outermost, self.runs = layout, layout.outermost, self._runs_of(layout)
+        self.costs = ValueCosts(self.rows.staged, layout, self.runs)
 
     @property
     def on_a_lattice(self) -> bool:
         """Whether the innermost groups share their nodes."""
         return self.binary is not None
 
-    def with_own_nodes(self) -> "DistinctGroups":
-        """The same groups, each with nodes round its own mode."""
-        adaptive = copy(self)
-        adaptive.binary, adaptive._code = None, RowRoutines(self.rows, None)
-        adaptive.runs = self.rows.runs_of(self.layout)
-        adaptive.costs = ValueCosts(self.rows.staged, self.layout, adaptive.runs)
-        return adaptive
+    def sampled(self, count: int) -> "DistinctGroups":
+        """So many of the outermost groups, which stand for all. Their effects cannot be drawn."""
+        groups = len(self.representatives)
+        chosen = np.random.default_rng(0).choice(groups, count, replace=False)
+        layout, sample = self.rows.of_groups(np.sort(chosen)), copy(self)
+        layout.levels[0].copies[:] = groups / count
+        sample._lay_out(layout)
+        return sample
 
     def rules(self, orders: IntArray, outermost: Sequence[IntArray]) -> list[Rules]:
         """The rules of each level's groups, given the column of `orders` that each one takes."""
@@ -76,6 +87,11 @@ class Quadrature:
         self.rules = groups.rules(orders, groups.outermost)
         self.first_modes = np.zeros(1) if first_modes is None else first_modes
         self.cost = groups.costs.with_rules(self.rules)
+        batches = len(groups.layout.batches)
+        parts = min(LANES * self.cost // _INSTRUCTIONS_PER_PART, _MOST_PARTS, batches) or 1
+        self._parts = [
+            range(batches * k // parts, batches * (k + 1) // parts) for k in range(parts)
+        ]
         self._spare: dict[Task, list[Workspace]] = {Task.VALUE: [], Task.GRADIENT: []}
 
     def workspace(self, task: Task) -> Workspace:
@@ -84,18 +100,41 @@ class Quadrature:
         workspace.first_modes[:] = self.first_modes
         return workspace
 
-    def run(self, task: Task, points: FloatArray) -> FloatArray:
+    def run(self, task: Task, points: FloatArray, threads: int | None = 1) -> FloatArray:
         """A row for each point, with the log likelihood and any gradient."""
-        try:
-            workspace = self._spare[task].pop()
-        except IndexError:
-            workspace = self.workspace(task)
         vectors = in_vectors(points)
-        step = max(1, _INSTRUCTIONS_PER_CALL // (LANES * self.cost))
-        starts = range(0, max(len(vectors), 1), step)
-        results = np.concatenate([workspace.run(vectors[start : start + step]) for start in starts])
-        self._spare[task].append(workspace)
-        return results.mT.reshape(-1, results.shape[1])[: len(points)]
+        step = max(1, _INSTRUCTIONS_PER_JOB * len(self._parts) // (LANES * self.cost))
+        results = np.empty((len(self._parts), len(vectors), self.outputs(task), LANES))
+
+        def run_part(place: int, first: int) -> None:
+            try:
+                workspace = self._spare[task].pop()
+            except IndexError:
+                workspace = self.workspace(task)
+            if self.has_parts:
+                workspace.keep_to(self._parts[place])
+            results[place, first : first + step] = workspace.run(vectors[first : first + step])
+            self._spare[task].append(workspace)
+
+        pairs = product(range(len(self._parts)), range(0, len(vectors), step))
+        jobs = [partial(run_part, *pair) for pair in pairs]
+        if threads == 1:
+            for job in jobs:
+                job()
+        else:
+            with Workers(threads) as workers:
+                workers.run(jobs, LANES * len(vectors) * self.cost)
+        with np.errstate(invalid="ignore"):
+            return results.sum(axis=0).mT.reshape(-1, self.outputs(task))[: len(points)]
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether the groups are so costly that threads should share those of a single point."""
+        return len(self._parts) > 1
+
+    def outputs(self, task: Task) -> int:
+        """How many numbers the task gives for a point."""
+        return 1 + self.groups.rows.arguments * (task is Task.GRADIENT)
 
     def by_group(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """At one vector of points, each outermost group's log integral, and each effect's mode."""

@@ -14,6 +14,8 @@ _LEAST_WEIGHT = 1e-14
 _LEAST_REACH = 3.0
 _REACH_PER_ROOT = 0.57
 _GREATEST_REACH = 9.0
+# In log odds. Nodes that lie further apart give ripples, which a search would take for modes.
+WIDEST_SPACING = 5.0
 # Nodes of a lattice that are taken together, a power of 2. They fill half of the AVX registers.
 NODES_PER_BLOCK = 4
 
@@ -55,12 +57,20 @@ def lattice(order: int, groups: int) -> Rules:
     Both the error of the spacing and the mass beyond the ends fall as the order grows. Nodes
     without weight fill up the last block.
     """
-    reach = min(_LEAST_REACH + _REACH_PER_ROOT * math.sqrt(order), _GREATEST_REACH)
-    nodes = np.linspace(-reach, reach, order)
+    nodes = np.linspace(-_reach(order), _reach(order), order)
     weights = np.exp(-(nodes**2) / 2)
     table = np.column_stack([nodes, weights / weights.sum()])
     table = np.vstack([table, np.zeros((-order % NODES_PER_BLOCK, 2))])
     return Rules(table, np.zeros(groups, int), np.full(groups, order), len(table))
+
+
+def greatest_sd(order: int) -> float:
+    """The sd of effects, in log odds, up to which a lattice with so many nodes is close enough."""
+    return WIDEST_SPACING * (order - 1) / (2 * _reach(order))
+
+
+def _reach(order: int) -> float:
+    return min(_LEAST_REACH + _REACH_PER_ROOT * math.sqrt(order), _GREATEST_REACH)
 
 
 @cache

@@ -7,20 +7,20 @@ comes from a routine of the same form, so a group within a group looks like a ro
 import math
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache, reduce
+from functools import partial, reduce
 from operator import add, mul
 from typing import NamedTuple
 
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Loop, Value, select
 from posteriori.codegen.lanes import uniforms_from
-from posteriori.codegen.routines import install
 from posteriori.reductions.quadrature.loops.routine import (
     Routine,
     Task,
     lower_triangle,
     results_per_node,
 )
+from posteriori.reductions.quadrature.loops.stored import stored
 
 _MOST_NEWTON_STEPS = 40  # after which a group's integral is NaN
 _MOST_NEWTON_STEPS_OF_DRAWS = 1000  # which are never asked for at hopeless points
@@ -78,9 +78,13 @@ class _Peak(NamedTuple):
         return [mode + shift for mode, shift in zip(self.mode, shifts, strict=True)]
 
 
-@cache
 def group_routine(outer: int, own: int, task: Task, is_innermost: bool) -> int:
     """The address of the routine for groups with `own` effects, within `outer` others."""
+    write = partial(_text, outer, own, task, is_innermost)
+    return stored(f"groups {outer} {own} {task.name} {is_innermost}", write)
+
+
+def _text(outer: int, own: int, task: Task, is_innermost: bool) -> str:
     code = _GroupRoutine(own)
     if task is not Task.DRAW:
         code.clear_results(results_per_node(task, outer))
@@ -94,7 +98,7 @@ def group_routine(outer: int, own: int, task: Task, is_innermost: bool) -> int:
             copies = code.of_group(GroupSlot.COPIES, "double")
             for k, result in enumerate(results):
                 code.add(code.results, nodes.counter * len(results) + k, copies * result)
-    return install(code.function.finish())
+    return code.function.finish()
 
 
 class _GroupRoutine(Routine):

@@ -15,21 +15,17 @@ from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Loop, Value, select
 from posteriori.codegen.lanes import LANES, uniforms_from
 from posteriori.graph import Node
-from posteriori.graph.gradient import scalar_gradient
 from posteriori.reductions.quadrature.binary import BinaryRows
 from posteriori.reductions.quadrature.loops.groups import GroupSlot
 from posteriori.reductions.quadrature.loops.routine import (
-    Routine,
     Task,
     lower_triangle,
     results_per_node,
 )
-from posteriori.reductions.quadrature.loops.rows import Row, RowSlot
+from posteriori.reductions.quadrature.loops.rows import Row, RowRoutine, RowSlot
 from posteriori.reductions.quadrature.row_term import RowTerm
-from posteriori.reductions.quadrature.rules import NODES_PER_BLOCK
+from posteriori.reductions.quadrature.rules import NODES_PER_BLOCK, WIDEST_SPACING
 
-# In log odds. Nodes that lie further apart give ripples, which a search would take for modes.
-_WIDEST_SPACING = 5.0
 # Below this, the derivatives of a product may have overflowed.
 _NEGLIGIBLE_TERM = 1e-300
 
@@ -66,26 +62,25 @@ def lattice_routine(term: RowTerm, rows: BinaryRows, effects: Sequence[Node], ta
     return code.function.finish()
 
 
-class _LatticeRoutine(Routine):
+class _LatticeRoutine(RowRoutine):
     group: Value
     given: dict[Node, Value]
 
     def __init__(self, term: RowTerm, rows: BinaryRows) -> None:
-        super().__init__()
-        self.term, self.rows = term, rows
+        super().__init__(term, GroupSlot.INNER_SLOTS)
+        self.rows = rows
         self.size = self.element(self.slot(GroupSlot.RULE_SIZES), 0, "i64")
         self.padded_size = (self.size + (NODES_PER_BLOCK - 1)) & -NODES_PER_BLOCK
         self.lowest, _ = self._node(0)
         self.spacing = self._node(1)[0] - self.lowest
         self.terms, self.factors = self.slot(GroupSlot.WEIGHTS), self.slot(GroupSlot.NODES)
-        self.row_slots = self.slot(GroupSlot.INNER_SLOTS)
-        any_row = Row(self, self.row_slots, term, self.integer(0))
+        any_row = Row(self, self.integer(0))
         *self.outer_slopes, self.sd = any_row.values(rows.slopes)
         self.place_of_sd = any_row.places[rows.slopes[-1]]
 
         # exp(s z) at each node, and then exp(-s z): the same backwards, as the nodes are symmetric.
         first, ratio = (vector_math.exp(self.sd * z) for z in (self.lowest, self.spacing))
-        is_resolved = (abs(self.sd) * self.spacing < _WIDEST_SPACING) & (first * first > 0.0)
+        is_resolved = (abs(self.sd) * self.spacing < WIDEST_SPACING) & (first * first > 0.0)
         first = select(is_resolved, first, math.nan)
         with self.loop(self.size) as loop:
             factor = loop.carry(first)
@@ -109,14 +104,12 @@ class _LatticeRoutine(Routine):
         with self.loop(count) as loop:
             yield loop, first + loop.counter
 
-    def _row(self, index: Value) -> Row:
-        return Row(self, self.row_slots, self.term, index, self.given)
-
     def _find_odds(self, shift: Value | None = None) -> None:
         """Keep each row's odds, with all nodes moved by `shift`."""
-        kept = self.element(self.row_slots, RowSlot.PREPARED, "ptr")
+        kept = self.row_slot(RowSlot.PREPARED)
         with self._each_row() as (loop, index):
-            outcome, offset = self._row(index).values([self.rows.outcome, self.rows.offset])
+            row = Row(self, index, self.given)
+            outcome, offset = row.values([self.rows.outcome, self.rows.offset])
             is_event = outcome.differs(0.0)
             log_odds = offset if shift is None else offset + self.sd * shift
             at_zero = vector_math.exp(log_odds * select(is_event, -1.0, 1.0))
@@ -126,7 +119,7 @@ class _LatticeRoutine(Routine):
 
     def _odds(self, rows: Loop) -> _Odds:
         """What was kept for the loop's present row."""
-        kept = self.element(self.row_slots, RowSlot.PREPARED, "ptr")
+        kept = self.row_slot(RowSlot.PREPARED)
         first = kept.offset((rows.counter * 2 + 1) * LANES).load("i64", changing=True)
         return _Odds(self.read(kept, rows.counter * 2), first)
 
@@ -207,7 +200,7 @@ class _LatticeRoutine(Routine):
 
     def _add_gradient(self, share: Value) -> None:
         """Fisher's identity, with each row's residual and that times z averaged over the nodes."""
-        adjoints = self.element(self.row_slots, RowSlot.ADJOINTS, "ptr")
+        adjoints = self.row_slot(RowSlot.ADJOINTS)
         with self._each_row() as (rows, index):
             odds = self._odds(rows)
             with self.loop(self.size) as loop:
@@ -221,11 +214,7 @@ class _LatticeRoutine(Routine):
                 select(share > 0.0, odds.sign * share * self.last(loop, total), 0.0)
                 for total in (plain, times_z)
             )
-            row = self._row(index)
-            slopes = row.values(scalar_gradient(self.rows.offset, list(row.places)))
-            for place, slope in zip(row.places.values(), slopes, strict=True):
-                if slope.number != 0:
-                    self.add(adjoints, place, in_offset * slope)
+            Row(self, index, self.given).add_gradient(self.rows.offset, in_offset)
             self.add(adjoints, self.place_of_sd, in_sd)
 
     def draw(self) -> None:

@@ -1,11 +1,11 @@
 """The work on one vector of points: fill the table that rows read, and run the outermost groups."""
 
 from enum import IntEnum
-from functools import cache
+from functools import partial
 
 from posteriori.codegen.ir import Value
 from posteriori.codegen.lanes import Code
-from posteriori.codegen.routines import install
+from posteriori.reductions.quadrature.loops.stored import stored
 
 
 class PointSlot(IntEnum):
@@ -38,9 +38,12 @@ class PointSlot(IntEnum):
     COLLECT = 24
 
 
-@cache
 def point_program(with_gradient: bool, with_runs: bool) -> int:
     """The address of `double run(arguments, output, slots)`."""
+    return stored(f"points {with_gradient} {with_runs}", partial(_text, with_gradient, with_runs))
+
+
+def _text(with_gradient: bool, with_runs: bool) -> str:
     code = Code(("ptr",) * 3, slots=2)
     function = code.function
     arguments, output, _ = function.parameters
@@ -70,7 +73,7 @@ def point_program(with_gradient: bool, with_runs: bool) -> int:
         if with_gradient:
             _multiply_transposed(code, *products)
     function.copy(output, code.slot(PointSlot.OUTPUT), count(PointSlot.OUTPUT_SIZE))
-    return install(function.finish(function.literal(0.0)))
+    return function.finish(function.literal(0.0))
 
 
 def _call_on_runs(code: Code, routine: PointSlot, batch: Value) -> None:

@@ -4,23 +4,27 @@ from collections.abc import Mapping
 
 from posteriori.codegen.ir import Value
 from posteriori.graph import Node, constant, symbol
-from posteriori.graph.gradient import scalar_gradient
-from posteriori.graph.traverse import deduplicate
 from posteriori.reductions.quadrature.loops.routine import Routine
-from posteriori.reductions.quadrature.loops.rows import Row, RowSlot, each_run, uniform_values
+from posteriori.reductions.quadrature.loops.rows import (
+    Row,
+    RowRoutine,
+    RowSlot,
+    each_run,
+    uniform_values,
+)
 from posteriori.reductions.quadrature.stages import StagedTerm
 
 
 def preparing_routine(staged: StagedTerm, with_constants: bool) -> str:
     """Fills the prepared values of some runs. Draws need no constants, such as a log Γ."""
-    code = Routine()
-    slots, prepared = code.function.parameters[0], code.slot(RowSlot.PREPARED)
-    uniform = uniform_values(code, slots, staged.term, staged.uniform)
+    code = RowRoutine(staged.term)
+    prepared = code.slot(RowSlot.PREPARED)
+    uniform = uniform_values(code, staged.uniform)
     for run in each_run(code, staged):
         stages = run.stages
         totals = dict(list(stages.totals.items())[0 if with_constants else 1 :])
         with run.each_row() as (loop, index, places):
-            row = Row(code, slots, staged.term, index, uniform)
+            row = Row(code, index, uniform)
             sums = {own: loop.carry(code.vector(0.0)) for own in totals}
             for own, value in zip(totals, row.values([*totals.values()]), strict=True):
                 loop.next[sums[own]] = sums[own] + value
@@ -30,7 +34,7 @@ def preparing_routine(staged: StagedTerm, with_constants: bool) -> str:
             code.write(prepared, run.places[own], code.last(loop, total))
         if not with_constants:
             code.write(prepared, next(iter(run.places.values())), code.vector(0.0))
-        row = Row(code, slots, staged.term, run.first_row, uniform)
+        row = Row(code, run.first_row, uniform)
         for own, value in zip(stages.of_run, row.values([*stages.of_run.values()]), strict=True):
             code.write(prepared, run.places[own], value)
     return code.function.finish()
@@ -38,16 +42,15 @@ def preparing_routine(staged: StagedTerm, with_constants: bool) -> str:
 
 def collecting_routine(staged: StagedTerm) -> str:
     """Moves the gradient in the prepared values of some runs to the entries of the table."""
-    code = Routine()
-    slots = code.function.parameters[0]
-    uniform = uniform_values(code, slots, staged.term, staged.uniform)
+    code = RowRoutine(staged.term)
+    uniform = uniform_values(code, staged.uniform)
     for run in each_run(code, staged):
         stages, of_run = run.stages, _taken(code, run.places)
         with run.each_row() as (_, index, places):
-            row = Row(code, slots, staged.term, index, uniform)
-            _add_gradient(code, row, stages.totals | stages.of_row, of_run | _taken(code, places))
-        row = Row(code, slots, staged.term, run.first_row, uniform)
-        _add_gradient(code, row, stages.of_run, of_run)
+            row = Row(code, index, uniform)
+            _add_gradient(row, stages.totals | stages.of_row, of_run | _taken(code, places))
+        row = Row(code, run.first_row, uniform)
+        _add_gradient(row, stages.of_run, of_run)
     return code.function.finish()
 
 
@@ -60,16 +63,11 @@ def _taken(code: Routine, places: Mapping[Node, Value]) -> dict[Node, Value]:
     return found
 
 
-def _add_gradient(
-    code: Routine, row: Row, prepared: Mapping[Node, Node], adjoints: Mapping[Node, Value]
-) -> None:
+def _add_gradient(row: Row, prepared: Mapping[Node, Node], adjoints: Mapping[Node, Value]) -> None:
     """That of Σ adjoint × prepared value, in the row's sources."""
     weighted = constant(0.0)
     for own, expression in prepared.items():
         adjoint = symbol("adjoint")
         row.known[adjoint] = adjoints[own]
         weighted += adjoint * expression
-    slopes = row.values(deduplicate(scalar_gradient(weighted, list(row.places))))
-    for place, slope in zip(row.places.values(), slopes, strict=True):
-        if slope.number != 0:
-            code.add(code.slot(RowSlot.ADJOINTS), place, slope)
+    row.add_gradient(weighted)

@@ -14,18 +14,17 @@ from posteriori.graph.elementwise import equals
 from posteriori.graph.gradient import scalar_gradient
 from posteriori.graph.traverse import deduplicate
 from posteriori.reductions.quadrature.loops.routine import (
-    Routine,
     Task,
     lower_triangle,
     results_per_node,
 )
-from posteriori.reductions.quadrature.loops.rows import RowSlot, Run, data_of, each_run, values_of
+from posteriori.reductions.quadrature.loops.rows import RowRoutine, RowSlot, Run, each_run
 from posteriori.reductions.quadrature.stages import StagedTerm, Stages
 
 
 def run_routine(staged: StagedTerm, task: Task) -> str:
     """The text of the routine that does the task for some runs."""
-    code, effects = Routine(), staged.effects
+    code, effects = RowRoutine(staged.term), staged.effects
     if task is not Task.GRADIENT:
         code.clear_results(results_per_node(task, len(effects)))
     for run in each_run(code, staged):
@@ -46,7 +45,7 @@ class _RunAtNode:
     the effects. A row with many effects then has few derivatives.
     """
 
-    def __init__(self, code: Routine, staged: StagedTerm, run: Run, node: list[Value]) -> None:
+    def __init__(self, code: RowRoutine, staged: StagedTerm, run: Run, node: list[Value]) -> None:
         self.code, self.staged, self.run, self.stages = code, staged, run, run.stages
         self.known = self._read(run.places) | dict(zip(staged.effects, node, strict=True))
         exponents = self.stages.exponents
@@ -58,14 +57,13 @@ class _RunAtNode:
         return {own: self.code.read(prepared, place) for own, place in places.items()}
 
     def _values(self, expressions: Sequence[Node]) -> list[Value]:
-        return values_of(self.code, expressions, self.known)
+        return self.code.values(expressions, self.known)
 
     @contextmanager
     def _each_row(self) -> Iterator[tuple[Loop, dict[Node, Value], dict[Node, Value]]]:
         """A loop over the rows, with all that is known in one, and the places of its values."""
-        slots = self.code.function.parameters[0]
         with self.run.each_row() as (loop, index, places):
-            data = data_of(self.code, slots, self.staged.term, index)
+            data = self.code.data_of(index)
             yield loop, self.known | data | self._read(places), places
 
     def _summed(
@@ -77,7 +75,7 @@ class _RunAtNode:
         if all(map(_is_zero, expressions)):
             return [code.vector(0.0) for _ in terms], []
         with self._each_row() as (loop, known, _):
-            values = iter(values_of(code, expressions, known))
+            values = iter(code.values(expressions, known))
             sums, excesses = ([loop.carry(code.vector(0.0)) for _ in x] for x in (terms, products))
             for total in sums:
                 value = next(values)
@@ -151,7 +149,7 @@ class _RunAtNode:
         if not _is_zero(whole_row):
             slopes = deduplicate(scalar_gradient(whole_row, [*shared, *stages.of_row]))
             with self._each_row() as (loop, known, places):
-                values = values_of(code, slopes, known)
+                values = code.values(slopes, known)
                 add(places, values[len(shared) :])
                 sums = {}
                 for own, value in zip(shared, values, strict=False):

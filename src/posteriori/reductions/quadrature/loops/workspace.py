@@ -28,6 +28,7 @@ INNER_TASKS = {
 class RowCode(NamedTuple):
     """The addresses of the routines for the rows; 0 for one that a job does not call."""
 
+    functions: IntArray
     by_task: Mapping[Task, int]
     prepare: int = 0
     collect: int = 0
@@ -80,6 +81,7 @@ class Workspace:
             RowSlot.DATA: layout.data,
             RowSlot.PLACES: layout.places,
             RowSlot.TABLE: table,
+            RowSlot.FUNCTIONS: job.row_code.functions,
             RowSlot.ADJOINTS: self.totals[1:],
         }
         levels, run_slots = list(layout.levels), {}
@@ -135,6 +137,15 @@ class Workspace:
         if self._job.task is Task.DRAW:
             return self.outcomes
         return self.totals[: 1 + self._job.arguments]
+
+    def keep_to(self, batches: range) -> None:
+        """From now on, run only the groups of these batches."""
+        tables = {PointSlot.BATCHES: self._job.layout.batches}
+        if self._job.runs is not None:
+            tables[PointSlot.RUN_BATCHES] = self._job.runs.batches
+        for slot, table in tables.items():
+            self._point_slots[slot] = table[batches.start :].ctypes.data
+        self._point_slots[PointSlot.BATCH_COUNT] = len(batches)
 
     def run(self, points: FloatArray) -> FloatArray:
         """For arguments shaped (vector, argument, lane), results shaped (vector, result, lane).
