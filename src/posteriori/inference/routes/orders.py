@@ -28,7 +28,7 @@ def in_all_orders_that_matter(plan: Plan, solution: Solution) -> Solution:
     recipe, density = plan.model.recipe, plan.density
     if solution.copies == 1 or density is None or not isinstance(recipe, FunctionRecipe):
         return solution
-    others = list(recipe.with_other_predictors())
+    others = list(recipe.fitted.with_other_predictors())
     if not others:
         return solution
     if solution.sample is not None:

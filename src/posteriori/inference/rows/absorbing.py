@@ -76,7 +76,7 @@ def absorbed(fit: Fit, more: Table) -> Fit | None:
 def _require_same_meaning(kept: Model, longer: Model, more: Table) -> None:
     """For a file of an earlier release, which let rows go without a proof that it could."""
     if isinstance(kept.recipe, FunctionRecipe) and isinstance(longer.recipe, FunctionRecipe):
-        longer.recipe.require_independent_rows()
+        longer.recipe.fitted.require_independent_rows()
         kept.recipe.build_for_prediction(more)  # which refuses to change the kept rows
 
 

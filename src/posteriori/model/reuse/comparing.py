@@ -13,6 +13,7 @@ from posteriori.distributions.structured.pencil import Pencil
 from posteriori.distributions.structured.structure import Structure
 from posteriori.graph import Node, Tensor, evaluate
 from posteriori.graph.by_row import RowFunction
+from posteriori.graph.evaluation import ARBITRARY_RANGE
 from posteriori.graph.loops import Loop
 from posteriori.model.model import Observation, Unknown
 from posteriori.model.tracing import Trace
@@ -22,8 +23,6 @@ RowIndex: TypeAlias = IntArray | slice
 
 # What NumPy and pandas raise for arrays that do not match
 MISMATCH = (ValueError, LookupError, TypeError)
-# Values from here suit real, positive and probability parameters.
-_ARBITRARY_RANGE = (0.2, 0.8)
 # Two numbers are the same if they differ only as sums in another order do.
 _RELATIVE_ROUNDING = 1e-9
 _ABSOLUTE_ROUNDING = 1e-12
@@ -44,7 +43,7 @@ def arbitrary_point(unknowns: Iterable[Unknown]) -> dict[Node, np.ndarray]:
         elif unknown.prior.support.discrete:  # it may serve as a position
             values = np.resize([1.0, 0.0], unknown.symbol.shape)
         else:
-            values = np.random.default_rng(seed).uniform(*_ARBITRARY_RANGE, unknown.symbol.shape)
+            values = np.random.default_rng(seed).uniform(*ARBITRARY_RANGE, unknown.symbol.shape)
         point[unknown.symbol] = values
     return point
 

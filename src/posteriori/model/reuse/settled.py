@@ -25,9 +25,8 @@ class Settled:
         self._own_densities = own_densities(first.trace)
         # A proof for each set of arguments that has had a value per row
         self._proofs: dict[frozenset[str], RowProof] = {}
-        if (
-            held.unheld
-        ):  # a proof notes each value that the rows meet, so take it before any changes
+        # A proof notes each value that the rows meet, so it is taken before any can change.
+        if held.unheld:
             self.proof(first)
 
     def __getstate__(self) -> dict[str, object]:

@@ -83,7 +83,7 @@ class Scenarios:
 
     def _require_rows_apart(self) -> None:
         if isinstance(self.fit.model.recipe, FunctionRecipe):
-            self.fit.model.recipe.require_independent_rows()
+            self.fit.model.recipe.fitted.require_independent_rows()
 
     def _merged(self, choice: RowChoice, weighted: WeightedRows) -> WeightedRows:
         return choice.distinct(weighted, self.kinds)

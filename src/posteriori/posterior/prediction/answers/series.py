@@ -27,7 +27,7 @@ def scenarios_for(fit: Fit, question: Question, first: object) -> Scenarios:
     """The scenarios of a question: of its rows one by one, or else of their whole series."""
     columns.require_model(fit)
     recipe = fit.model.recipe
-    is_series = isinstance(recipe, FunctionRecipe) and recipe.is_driven_recurrence
+    is_series = isinstance(recipe, FunctionRecipe) and recipe.fitted.is_driven_recurrence
     return (SeriesScenarios if is_series else Scenarios)(fit, question, first)
 
 
