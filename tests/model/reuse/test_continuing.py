@@ -171,14 +171,55 @@ def test_all_of_history_in_turns_is_refused(panel):
         post.predict({name: values[rows] for name, values in data.items()})
 
 
-def test_outcomes_feed_back_within_their_own_series():
-    def lagged(m, region, y):
-        m.c = po.Normal(0, 1)
-        goes_on = np.r_[False, region[1:] == region[:-1]]
-        m.observe(y, po.Normal(m.c * goes_on * np.concatenate([[0.0], y[:-1]]), 1))
+def lagged(m, region, y):
+    m.c = po.Normal(0, 1)
+    goes_on = np.r_[False, region[1:] == region[:-1]]
+    m.observe(y, po.Normal(m.c * goes_on * np.concatenate([[0.0], y[:-1]]), 1))
 
-    y = Y[:80] + 5
-    post = po.fit(lagged, {"region": np.repeat([7, 3], 40), "y": y}, seed=1)
+
+def lagged_given_the_first(m, region, y):
+    m.c = po.Normal(0, 1)
+    m.observe(y[1:], po.Normal(m.c * (region[1:] == region[:-1]) * y[:-1], 1))
+
+
+REGIONS = {"region": np.repeat([7, 3], 40), "y": Y[:80] + 5}
+
+
+@pytest.mark.parametrize("model", [lagged, lagged_given_the_first])
+def test_outcomes_feed_back_within_their_own_series(model):
+    y, post = REGIONS["y"], po.fit(model, REGIONS, seed=1)
     found = post.predict({"region": [7, 3, 7]}).draws.reshape(-1, 3)
     before = np.c_[np.full((len(found), 2), [y[39], y[79]]), found[:, 0]]
     assert_standard_normal(found - flat(post, "c")[:, None] * before)
+
+
+def test_a_series_that_runs_through_two_regimes_goes_on_from_its_end():
+    def model(m, region, y):
+        m.c = po.Normal(0, 1)
+        m.observe(y[1:], po.Normal(m.c * y[:-1] + 0.01 * region[1:], 1))
+
+    post = po.fit(model, REGIONS, seed=1)
+    found = post.predict({"region": [7]}, noise=False).draws.ravel()
+    assert_allclose(found, flat(post, "c") * REGIONS["y"][-1] + 0.07)
+
+
+@pytest.mark.parametrize("model", [lagged, lagged_given_the_first])
+def test_an_update_continues_each_series(model):
+    is_early = np.arange(80) % 40 < 30
+    early, late = ({k: x[rows] for k, x in REGIONS.items()} for rows in (is_early, ~is_early))
+    updated, whole = po.fit(model, early, seed=1).update(late), po.fit(model, REGIONS, seed=1)
+    assert_allclose(updated["c"].mean, whole["c"].mean)
+    means = [post.predict({"region": [7, 3]}, noise=False).mean for post in (updated, whole)]
+    assert_allclose(*means)
+
+
+def test_short_series_that_match_their_past_by_chance_still_follow_it():
+    rng = np.random.default_rng(0)
+    panel = {"region": np.repeat(np.arange(40), 3), "size": np.zeros(120)}
+    old, new = (panel | {"x": rng.random(120), "y": rng.integers(2, size=120)} for _ in range(2))
+    post = po.fit(stock_by_region, old, seed=1)
+    ahead = post.predict(new | {"y": np.full(120, np.nan)}, noise=False).mean
+    assert_allclose(post.predict(new, noise=False).mean, ahead)
+    # Given with the whole past, a series whose outcome never changed keeps its place too.
+    both = {k: np.c_[old[k].reshape(40, 3), new[k].reshape(40, 3)].ravel() for k in old}
+    assert_allclose(post.predict(both, noise=False).mean.reshape(40, 6)[:, 3:].ravel(), ahead)

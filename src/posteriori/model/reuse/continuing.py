@@ -122,9 +122,9 @@ def _require_the_same_past(
     ahead = np.random.default_rng(0).uniform(1, 2, future.shape)
     point = arbitrary_point(longer.builder.unknowns) | {future: ahead}
     for was, node, own in zip(fitted.all_rows, longer.observed_nodes, ahead, strict=True):
-        expected = np.r_[was.values, own]
-        if not joining.is_in_order:
-            expected = expected[joining.order]
+        length = len(was.values) + len(own)
+        expected = np.empty(length)
+        expected[joining.old_rows(length)], expected[joining.new_rows(length)] = was.values, own
         if not np.array_equal(evaluate([node], point)[0], expected):
             cause = "It can be continued only if a column is observed as it is, unlike"
             raise not_continued(obstacle, f"{cause} {was.name!r}. ")

@@ -1,5 +1,7 @@
 """`FittedFunction`: the model of other rows, given what a function did with the fitted ones."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from posteriori.arrays import BoolArray
+from posteriori.arrays import BoolArray, IntArray
 from posteriori.data import Table, encode
 from posteriori.errors import DataError, ModelError
 from posteriori.graph import Node, Tensor, symbols_in, topological
@@ -28,9 +30,15 @@ from posteriori.model.reuse.arguments import (
 )
 from posteriori.model.reuse.comparing import MISMATCH, checksum_of_distributions
 from posteriori.model.reuse.continuing import continued, not_continued
-from posteriori.model.reuse.joining import Joining, restarting_columns, rows_at, series_keys
+from posteriori.model.reuse.joining import (
+    Joining,
+    is_alike_in_order,
+    restarting_columns,
+    rows_at,
+    series_keys,
+)
 from posteriori.model.reuse.overlap import (
-    first_repeated_row,
+    first_repeated_rows,
     refuse_repeated_outcomes,
     refuse_repeated_predictors,
 )
@@ -66,8 +74,7 @@ class FittedFunction:
             model = self._in_driven_series(data)
         else:
             joining = self._joining(data)
-            for series in joining.by_series(latest.data, data, columns):
-                refuse_repeated_outcomes(series.old, series.new, settled.outcomes)
+            refuse_repeated_outcomes(joining, latest.data, data, settled.outcomes & columns)
             model = continued(self._replay, latest, data, columns, joining, proof.obstacle)
             data = {name: x for name, x in data.items() if name not in settled.outcomes}
         refuse_missing_predictors(model, data)
@@ -102,6 +109,22 @@ class FittedFunction:
             return False
         is_driven = checksum_of_distributions(with_outcomes) == checksum_of_distributions(without)
         return is_driven and self._names_free_of_order is None
+
+    def order_by_series(self, longer: FittedFunction) -> IntArray | None:
+        """The rows of a run that has more, in the order in which each follows its own series.
+
+        It is None if they stand in that order already, or if the function does not mind.
+        """
+        if not self._has_rows or self.row_proof().holds:
+            return None
+        old, both = self.latest.data, longer.latest.data
+        columns = longer.settled.columns(longer.latest)
+        count = len(old[min(self.settled.columns(self.latest))])
+        joining = self._joining(rows_at(both, np.arange(count, len(both[min(columns)])), columns))
+        if joining.is_in_order:
+            return None
+        is_alike = is_alike_in_order(longer._replay, longer.latest, columns, joining.order)
+        return None if is_alike else joining.order
 
     def with_other_predictors(self) -> Iterator[Model]:
         """Models with the fitted unknowns, in each of which some predictor has other values."""
@@ -170,10 +193,10 @@ class FittedFunction:
         columns = settled.columns(latest)
         predictors, joining = columns - settled.outcomes, self._joining(data)
         is_earlier = np.ones(len(joining.old_series), bool)
-        for series in joining.by_series(latest.data, data, columns):
-            first = first_repeated_row(series.old, series.new, settled.outcomes, predictors)
+        repeats = first_repeated_rows(joining, latest.data, data, settled.outcomes, predictors)
+        for series, first in repeats:
             if first is None:
-                refuse_repeated_predictors(series.old, series.new, predictors)
+                refuse_repeated_predictors(series, predictors)
             else:
                 is_earlier[series.places[first:]] = False
         joining = replace(joining, old_series=joining.old_series[is_earlier])

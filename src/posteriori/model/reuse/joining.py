@@ -14,6 +14,7 @@ import numpy as np
 from posteriori.arrays import BoolArray, IntArray
 from posteriori.data import encode
 from posteriori.errors import DataError, InputError
+from posteriori.model.model import Observation
 from posteriori.model.reuse.comparing import MISMATCH, arbitrary_point, describes_alike
 from posteriori.model.tracing import Data, Run, Trace
 
@@ -122,30 +123,56 @@ def restarting_columns(
 
     That is so if their runs of equal values can be put in reverse order, and no row notices.
     """
-    before = arbitrary_point(fitted.trace.builder.unknowns)
     count = len(fitted.data[min(columns)])
-
-    def can_be_reversed(starts: BoolArray) -> bool:
-        order = np.argsort(-np.cumsum(starts.astype(int)), kind="stable")
-        try:
-            other = run(rows_at(fitted.data, order, columns))
-        except MISMATCH:
-            return False
-        after = arbitrary_point(other.builder.unknowns)
-        return len(other.all_rows) == len(fitted.trace.all_rows) and all(
-            was.batch_shape[:1] == (count,)
-            and describes_alike(was, order, before, now, slice(None), after)
-            for was, now in zip(fitted.trace.all_rows, other.all_rows, strict=True)
-        )
 
     def restarts(values: np.ndarray) -> bool:
         if values.ndim != 1:
             return False
         starts = _starts(values)
-        return 1 < starts.sum() < count and can_be_reversed(starts)
+        if not 1 < starts.sum() < count:
+            return False
+        runs_reversed = np.argsort(-np.cumsum(starts.astype(int)), kind="stable")
+        return is_alike_in_order(run, fitted, columns, runs_reversed)
 
     predictors = sorted(set(columns) - set(outcomes))
     return [name for name in predictors if restarts(fitted.data[name])]
+
+
+def is_alike_in_order(
+    run: Callable[[Data], Trace], fitted: Run, columns: Collection[str], order: IntArray
+) -> bool:
+    """Whether each observed row keeps its distribution when the table is put in this order."""
+    observations = fitted.trace.all_rows
+    skipped = [_rows_skipped(observed, columns, len(order)) for observed in observations]
+    # Where y[1:] is observed, a copy of the first row goes ahead, so that no other is skipped.
+    padding = max(filter(None, skipped), default=0)
+    padded = np.r_[np.arange(padding), order]
+    try:
+        other = run(rows_at(fitted.data, padded, columns))
+    except MISMATCH:
+        return False
+    if len(other.all_rows) != len(observations):
+        return False
+    before, after = (arbitrary_point(trace.builder.unknowns) for trace in (fitted.trace, other))
+
+    def is_alike(was: Observation, now: Observation, skip: int | None) -> bool:
+        if skip is None:
+            return describes_alike(was, slice(None), before, now, slice(None), after)
+        if now.batch_shape[:1] != (len(padded) - skip,):
+            return False
+        places = padding + np.flatnonzero(order >= skip)
+        return describes_alike(was, padded[places] - skip, before, now, places - skip, after)
+
+    return all(map(is_alike, observations, other.all_rows, skipped))
+
+
+def _rows_skipped(observed: Observation, columns: Collection[str], count: int) -> int | None:
+    """How many of the table's `count` rows an observation lacks; None if it is not of rows."""
+    if not observed.batch_shape:
+        return None
+    lacking = count - observed.batch_shape[0]
+    is_of_rows = lacking == 0 or (lacking > 0 and not observed.columns.isdisjoint(columns))
+    return lacking if is_of_rows else None
 
 
 def series_keys(restarting: Collection[str], old: Data, new: Data) -> list[str]:

@@ -7,6 +7,7 @@ are reweighted, or else moved, or else start the chains of a new fit.
 from contextlib import suppress
 from dataclasses import replace
 
+from posteriori.arrays import IntArray
 from posteriori.data import Table
 from posteriori.errors import ModelError, Outgrown
 from posteriori.inference.fit import Fit, MissingRows
@@ -67,9 +68,15 @@ def _with_all_rows(fit: Fit, more: Table) -> Fit:
     has_useful_draws = fit.solution.effective is not None and fit.ok
     with counting_new_rows(rows, earlier):
         try:
-            model = built_as_settled(fit.model, rows.whole())
+            model, is_outgrown = built_as_settled(fit.model, rows.whole()), False
         except Outgrown:
-            model = built_and_settled_again(fit.model, rows.whole())
+            model, is_outgrown = built_and_settled_again(fit.model, rows.whole()), True
+        if (order := _order_by_series(fit.model, model)) is not None:
+            table = rows.take(order).whole()
+            build = built_and_settled_again if is_outgrown else built_as_settled
+            step = "Each new row was put after the earlier rows of its series, and all were fitted."
+            return _with_first_step(fit_model(build(fit.model, table), table, fit.settings), step)
+        if is_outgrown:
             step = "The new rows outgrew what the first had settled, so all rows settled it again."
             return _with_first_step(fit_model(model, rows.whole(), fit.settings), step)
         if not has_useful_draws or is_too_large_to_hold(fit.solution.draws()):
@@ -79,6 +86,13 @@ def _with_all_rows(fit: Fit, more: Table) -> Fit:
         refit = fit_model(model, rows.whole(), fit.settings, earlier=fit.solution.draws())
     step = "Updated by a new fit to all the rows, since reweighting would not do."
     return _with_first_step(refit, step)
+
+
+def _order_by_series(fitted: Model, longer: Model) -> IntArray | None:
+    """At the end of a table of several series, new rows would start their recurrences afresh."""
+    if isinstance(fitted.recipe, FunctionRecipe) and isinstance(longer.recipe, FunctionRecipe):
+        return fitted.recipe.fitted.order_by_series(longer.recipe.fitted)
+    return None
 
 
 def _with_first_step(fit: Fit, step: str) -> Fit:
