@@ -15,11 +15,12 @@ def at_fork(**steps: Callable[[], object]) -> None:
 
 def _renew_property_locks() -> None:
     """Before Python 3.12, a cached property holds one lock for all instances while it computes."""
-    ours = [x for name, x in list(sys.modules.items()) if name.startswith("posteriori.")]
-    for kind in {x for module in ours for x in vars(module).values() if isinstance(x, type)}:
-        for each in vars(kind).values():
-            if isinstance(each, cached_property):
-                vars(each)["lock"] = threading.RLock()
+    ours = [module for name, module in list(sys.modules.items()) if name.startswith("posteriori.")]
+    names = (found for module in ours for found in vars(module).values())
+    for kind in {found for found in names if isinstance(found, type)}:
+        for attribute in vars(kind).values():
+            if isinstance(attribute, cached_property):
+                vars(attribute)["lock"] = threading.RLock()
 
 
 if sys.version_info < (3, 12):

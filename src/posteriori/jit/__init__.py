@@ -83,11 +83,6 @@ def c_function(function: Callable[..., Any], signature: Signature) -> Any:
         return _cfunc(signature, **options)(function)
 
 
-def has_compiled() -> bool:
-    """Whether this process has had to compile an entry point."""
-    return _Announcer.has_spoken
-
-
 @cache
 def _digest_of_sources(folder: Path) -> str:
     """Of the folder's own modules, and of those below it that have compiled code."""

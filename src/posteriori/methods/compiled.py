@@ -14,14 +14,13 @@ from numba.extending import intrinsic
 
 from posteriori import jit
 from posteriori.arrays import FloatArray
-from posteriori.jit import has_compiled, helper, inlined, inner_helper
+from posteriori.jit import helper, inlined, inner_helper
 
 __all__ = [
     "Pointers",
     "borrowed",
     "call_target",
     "entry_point",
-    "has_compiled",
     "helper",
     "inlined",
     "inner_helper",

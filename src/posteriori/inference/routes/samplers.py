@@ -13,14 +13,11 @@ from posteriori.inference.density.symmetries import SymmetryCandidates
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.running_chains import RunningChains
-from posteriori.methods.compiled import has_compiled
 from posteriori.methods.gibbs import Gibbs
 from posteriori.methods.hmc.nuts import Nuts
 from posteriori.methods.metropolis import Metropolis
 from posteriori.methods.modes.laplace import mode_near
-from posteriori.methods.modes.optimise import maximise
 from posteriori.methods.proposals.lockstep import Lockstep
-from posteriori.methods.rows import at_rows
 from posteriori.methods.sampler import Run
 
 # Up to this many coordinates, the search for modes can judge a place that a chain was taken from.
@@ -75,8 +72,6 @@ class _NutsChains(RunningChains):
         super().__init__(self.relabelled or self.nuts, density)
 
     def sample(self, run: Run) -> Sample:
-        if has_compiled():
-            self._compile_the_search(run.draws[0, 0])
         return Sample(
             self.density,
             run.draws,
@@ -84,12 +79,6 @@ class _NutsChains(RunningChains):
             abandoned=tuple(self.nuts.abandoned_positions),
             labelling=self.relabelled.labelling if self.relabelled else None,
         )
-
-    def _compile_the_search(self, point: FloatArray) -> None:
-        """After installing, the next model may need these loops, and one wait beats three."""
-        target = self.density.target
-        with self.density.tolerating_errors():
-            at_rows(target, maximise(target, point, tolerance=1, most_steps=0).point[None])
 
 
 def _points_to_restart_at(
