@@ -23,6 +23,9 @@ from posteriori.reductions.reduction import Reduction
 
 _FEWEST_ROWS = 200  # fewer cost a gradient next to nothing
 _MOST_REMAINING = 0.7  # the share of rows that may remain; weighted rows cost a little more
+# A sample of so many times √n rows expects 30 equal pairs or more, if enough rows repeat to merge.
+_SAMPLE_PER_ROOT = 10
+_LEAST_SAVING = 20  # times fewer rows, for that sample to be worth drawing
 
 # Gives an observation's distribution for some of its rows.
 _ForRows = Callable[[IntArray], Distribution]
@@ -159,6 +162,8 @@ def _distinct_rows(tables: list[FloatArray | IntArray], count: int) -> _Distinct
             splits_nothing = np.array_equal(column[first_rows][codes], column)
             if splits_nothing:
                 continue
+            if _hardly_repeats(column):
+                return None
             values = np.unique(column)
             if len(values) > most_distinct:
                 return None
@@ -167,3 +172,12 @@ def _distinct_rows(tables: list[FloatArray | IntArray], count: int) -> _Distinct
             if len(first_rows) > most_distinct:
                 return None
     return _Distinct(first_rows, codes)
+
+
+def _hardly_repeats(column: FloatArray | IntArray) -> bool:
+    """Whether a sample of a long column has no value twice, which spares sorting all of it."""
+    size = int(_SAMPLE_PER_ROOT * np.sqrt(len(column)))
+    if _LEAST_SAVING * size > len(column):
+        return False
+    rows = np.random.default_rng(0).choice(len(column), size, replace=False)
+    return len(np.unique(column[rows])) == size

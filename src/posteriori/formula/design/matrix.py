@@ -48,7 +48,11 @@ def _fill(block: FloatArray, parts: list[CodedVariable], rows: Rows) -> None:
     for part in parts:
         if part.coding == "numbers":
             columns = list(enumerate(read_variable(part.variable.tree, rows)[1].T))
-            products = [(at + stride * k, x * more) for at, x in products for k, more in columns]
+            products = [
+                (at + stride * k, more if isinstance(x, float) else x * more)  # 1.0, or a column
+                for at, x in products
+                for k, more in columns
+            ]
             stride *= len(columns)
             continue
         codes, count = _codes(part, rows), len(part.variable.levels)

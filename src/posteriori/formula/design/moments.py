@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from posteriori.arrays import FloatArray
 
 # With more columns, the matrix of their products would cost more than the fit.
 _MOST_COLUMNS_COMPARED = 1_000
-# Rows whose deviations from the mean are held at one time
+# Rows that are summed up at one time, so that they are read from memory only once
 _BLOCK_ROWS = 16_384
 
 
@@ -57,6 +58,12 @@ class Moments:
 
 def moments_of(values: FloatArray, weights: FloatArray | None, of_exp: bool = False) -> Moments:
     """The moments along the first axis, with each row counted by its weight."""
+    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(values), _BLOCK_ROWS))
+    parts = ((values[rows], None if weights is None else weights[rows]) for rows in blocks)
+    return reduce(Moments.merged, (_of_block(*part, of_exp) for part in parts))
+
+
+def _of_block(values: FloatArray, weights: FloatArray | None, of_exp: bool) -> Moments:
     count = len(values)
     low, high = values.min(axis=0), values.max(axis=0)
     weight = float(count if weights is None else weights.sum())
@@ -66,12 +73,9 @@ def moments_of(values: FloatArray, weights: FloatArray | None, of_exp: bool = Fa
 
     mean = np.where(low == high, low, average(values))  # a constant has no spread at all
     compared = values.ndim == 2 and 1 < values.shape[1] <= _MOST_COLUMNS_COMPARED
-    scatter = np.zeros(())
-    for start in range(0, count, _BLOCK_ROWS):
-        block = values[start : start + _BLOCK_ROWS] - mean
-        weighted = block.T if weights is None else block.T * weights[start : start + _BLOCK_ROWS]
-        products = weighted @ block if compared else np.einsum("...i,i...", weighted, block)
-        scatter = scatter + products
+    deviations = values - mean
+    weighted = deviations.T if weights is None else deviations.T * weights
+    scatter = weighted @ deviations if compared else np.einsum("...i,i...", weighted, deviations)
     log_mean_exp = float(np.log(average(np.exp(values - high))) + high) if of_exp and weight else 0
     return Moments(count, weight, mean, scatter / (weight or 1.0), low, high, log_mean_exp)
 

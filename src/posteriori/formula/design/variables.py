@@ -44,8 +44,9 @@ def holds_truths(table: Table, name: str) -> bool:
     if values.dtype.kind != "f":
         return values.dtype == bool and values.ndim < 2
     # A gap in any row of the source made floats of the values, but left the labels as they were.
-    is_binary = values.ndim < 2 and ((values == 0) | (values == 1)).all()
-    return bool(is_binary) and table.labels(name).dtype == bool
+    first_then_all = values[:1], values  # nearly every other column shows itself at once
+    is_binary = values.ndim < 2 and all(((x == 0) | (x == 1)).all() for x in first_then_all)
+    return is_binary and table.labels(name).dtype == bool
 
 
 def settled_basis(
