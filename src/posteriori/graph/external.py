@@ -69,6 +69,13 @@ class ExternalFunction(ABC):
         """
         return None
 
+    def for_curvature(self) -> "ExternalFunction":
+        """The function for a first point and others a short step from it, to measure curvature.
+
+        At the others it may follow its second-order expansion, if that costs less.
+        """
+        return self
+
     def on_threads(self, threads: int | None) -> "ExternalFunction | None":
         """The function with each point's work shared among threads; None to share out points."""
         return None

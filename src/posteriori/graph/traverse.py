@@ -89,6 +89,19 @@ def deduplicate(outputs: Sequence[Node]) -> list[Node]:
     return [new[output] for output in outputs]
 
 
+def structure_of(output: Node, symbols: Sequence[Node]) -> Hashable:
+    """A key that is equal for expressions that differ at most in which nodes these symbols are."""
+    nodes = dict.fromkeys([*symbols, *topological([output])])
+    places = {node: place for place, node in enumerate(nodes)}
+    steps = []
+    for node in places:
+        detail = _fingerprint(node.value)
+        if node.op == "symbol":
+            detail = None if places[node] < len(symbols) else id(node)
+        steps.append((node.op, node.shape, detail, *(places[arg] for arg in node.args)))
+    return places[output], *steps
+
+
 def _fingerprint(value: object) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.tobytes() if value.size <= 1000 else _LargeArray(value)

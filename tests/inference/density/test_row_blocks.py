@@ -12,7 +12,7 @@ from posteriori.formula.reading import formula_recipe
 from posteriori.graph import symbol
 from posteriori.graph.external import externals_in
 from posteriori.inference.density import density_of
-from posteriori.inference.density.row_blocks import in_row_blocks
+from posteriori.inference.density.row_blocks import Programs, in_row_blocks
 from posteriori.inference.density.splitting import split_at_external, with_rows_in_blocks
 
 ROWS = 8195  # three blocks, of which the last overlaps
@@ -28,11 +28,11 @@ DATA = {
 }
 CASES = {
     "weights": ("hit ~ x + z", {"family": "bernoulli", "weights": "w"}),
-    "a shape": ("count ~ x + offset(z)", {"family": "negative_binomial"}),
+    "a shape": ("count ~ x + w + offset(z)", {"family": "negative_binomial"}),
     "cutpoints": ("grade ~ x", {"family": "ordinal"}),
     "categories": ("grade ~ x + z", {"family": "categorical"}),
     "two predictors": ("time ~ x; sigma ~ z", {"family": "student"}),
-    "censoring": ("Surv(time, hit) ~ x", {"family": "weibull"}),
+    "censoring": ("Surv(time, hit) ~ x + z", {"family": "weibull"}),
     "groups": ("count ~ x + (1 + z | g)", {"family": "poisson"}),
 }
 
@@ -48,6 +48,13 @@ def test_values_and_gradients_are_those_of_the_whole_graph(name):
     assert_allclose(split.values(points), values, rtol=1e-11)
     slopes = split.gradients(points, 1e-3 * np.eye(density.size))[1]
     assert_allclose(1e3 * slopes, gradients, rtol=1e-4, atol=0.02)
+    # The curvature from one step of each product, against that from a step of each coordinate
+    found = split.expansion(points[0], np.eye(density.size), 1e-6)
+    stepped = [density.target(points[0] + step)[1] for step in 1e-6 * np.eye(density.size)]
+    assert_allclose(found.value, values[0], rtol=1e-11)
+    assert_allclose(found.curvature, 1e6 * (gradients[0] - stepped), rtol=1e-3, atol=0.1)
+    has_lookups = name in ("a shape", "cutpoints", "groups")
+    assert (split.function.for_curvature() is split.function) == has_lookups
 
 
 def test_a_rough_version_stands_for_all_rows_even_if_they_have_a_period():
@@ -67,3 +74,15 @@ def test_rows_that_depend_on_each_other_are_declined():
     eta = np.column_stack([DATA["x"], DATA["z"]]) @ b
     assert in_row_blocks(np.cumsum(eta) ** 2) is None
     assert in_row_blocks(eta * eta[::-1]) is None
+
+
+def test_tables_of_one_structure_share_their_machine_code():
+    def sum_and_code(column, power):
+        b = symbol("b", (2,))
+        terms = (np.column_stack([DATA[column], DATA["w"]]) @ b - DATA["time"]) ** power
+        function = externals_in([in_row_blocks(terms, programs)])[0].value
+        assert_allclose(function.values(np.ones((1, 2))), Kernel(np.sum(terms), b)([1, 1])[0])
+        return function._compiled[True]
+
+    programs = Programs()
+    assert sum_and_code("x", 3) is sum_and_code("z", 3) is not sum_and_code("z", 5)

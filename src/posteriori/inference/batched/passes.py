@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 from typing import ClassVar
 
@@ -25,12 +27,14 @@ from posteriori.graph.external import ExternalFunction, external
 from posteriori.inference.batched.chunks import Chunks
 from posteriori.inference.batched.refusals import unbatchable
 from posteriori.inference.density.rare_rows import of_rare_rows
+from posteriori.inference.density.row_blocks import Programs
 from posteriori.inference.density.splitting import split_with_gradient
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.pipeline import solve_recipe
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
+from posteriori.methods.proposals.split import SplitDensity
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, Recipe, coordinates_of
 from posteriori.model.coordinates import add_up
@@ -64,58 +68,63 @@ class _BatchedDensity(UnconstrainedDensity):
         return lambda points: batch(points)[0]
 
 
-class _LogLikelihood(ExternalFunction):
-    """That of a model in memory, times `multiple`, as a function of its coordinates."""
+class _Wanted(Enum):
+    """What a pass finds at its points."""
+
+    VALUES = auto()
+    GRADIENTS = auto()
+    CURVATURE = auto()  # gradients, as `ExternalFunction.for_curvature` allows
+
+
+class _OfRows(ExternalFunction):
+    """A log likelihood. `find` gives a table of each point's value, and any gradient after it."""
 
     has_gradient = True
     values_per_gradient = 2
 
-    def __init__(self, model: Model, threads: int | None, multiple: float = 1.0) -> None:
-        coordinates = replace(coordinates_of(model), log_prior=constant(0.0))
-        self._split = split_with_gradient(UnconstrainedDensity(coordinates), threads)
-        self._multiple = multiple
-        self.cost, self.overhead = self._split.function.cost, self._split.overhead
+    def __init__(
+        self, find: Callable[[_Wanted, FloatArray], FloatArray], cost: int, overhead: int
+    ) -> None:
+        self._find, self.cost, self.overhead = find, cost, overhead
+        self._for_gradients = _Wanted.GRADIENTS
 
     def values(self, points: FloatArray) -> FloatArray:
-        return self._multiple * self._split.values(points)
+        return self._find(_Wanted.VALUES, points)[:, 0]
 
     def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        units = _UNIT_OF_DIFFERENCES * np.maximum(np.nanmedian(np.abs(points), axis=0), 1)
-        values, slopes = self._split.gradients(points, np.diag(units))
-        return self._multiple * values, self._multiple * slopes / units
+        table = self._find(self._for_gradients, points)
+        return table[:, 0], table[:, 1:]
+
+    def for_curvature(self) -> ExternalFunction:
+        expanded = copy(self)
+        expanded._for_gradients = _Wanted.CURVATURE
+        return expanded
 
     def on_threads(self, threads: int | None) -> ExternalFunction:
         return self
 
 
-class _Passes(ExternalFunction):
+class _Passes(_OfRows):
     """The log likelihood of all `rows` in the batches. Each call adds to the count of `passes`."""
-
-    has_gradient = True
-    values_per_gradient = 2
 
     def __init__(
         self, batches: Batches, chunks: Chunks, sample: Table, rows: int, threads: int | None
     ) -> None:
         self._batches, self._chunks, self.passes = batches, chunks, 0
         self._threads = 1 if batches.spread else threads  # Dask's workers fill the processors
+        self._programs = Programs()
         multiple = rows / (sample.rows or 1)
-        self._of_sample = _LogLikelihood(chunks.model(sample), threads, multiple)
-        self.cost = int(multiple * self._of_sample.cost)
-        self.overhead = _INSTRUCTIONS_TO_READ_A_ROW * rows
-
-    def values(self, points: FloatArray) -> FloatArray:
-        return self._one_pass(points, with_gradients=False)[:, 0]
-
-    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        table = self._one_pass(points, with_gradients=True)
-        return table[:, 0], table[:, 1:]
+        split = _likelihood_of(chunks.model(sample), threads, self._programs)
+        self._of_sample = _OfRows(
+            lambda wanted, points: multiple * _found(split, wanted, points),
+            split.function.cost,
+            split.overhead,
+        )
+        cost = int(multiple * split.function.cost)
+        super().__init__(self._one_pass, cost, _INSTRUCTIONS_TO_READ_A_ROW * rows)
 
     def rough(self) -> ExternalFunction:
         return self._of_sample
-
-    def on_threads(self, threads: int | None) -> ExternalFunction:
-        return self
 
     def of_rare_rows(self, probes: FloatArray, x: Node) -> Node:
         """Their log likelihood as an expression of `x`, found in one pass."""
@@ -124,25 +133,40 @@ class _Passes(ExternalFunction):
         found = self._batches.fold(self._chunks.pseudo_observations.names, task, _first_chunks)
         return add_up([substitute([rows], {own_x: x})[0] for rows, own_x in found])
 
-    def _one_pass(self, points: FloatArray, with_gradients: bool) -> FloatArray:
-        """For each point the log likelihood and, `with_gradients`, its gradient after it."""
+    def _one_pass(self, wanted: _Wanted, points: FloatArray) -> FloatArray:
         self.passes += 1
-        task = partial(_of_batch, self._chunks, points, with_gradients, self._threads)
+        task = partial(_of_batch, self._chunks, self._threads, self._programs, wanted, points)
         return self._batches.fold(self._chunks.pseudo_observations.names, task, operator.add)
+
+
+def _likelihood_of(model: Model, threads: int | None, programs: Programs) -> SplitDensity:
+    """That of a model in memory, as a function of its coordinates."""
+    coordinates = replace(coordinates_of(model), log_prior=constant(0.0))
+    return split_with_gradient(UnconstrainedDensity(coordinates), threads, programs)
+
+
+def _found(likelihood: SplitDensity, wanted: _Wanted, points: FloatArray) -> FloatArray:
+    if wanted is _Wanted.VALUES:
+        return likelihood.values(points)[:, None]
+    if wanted is _Wanted.CURVATURE:
+        likelihood = likelihood.for_curvature()
+    units = _UNIT_OF_DIFFERENCES * np.fmax(np.fmin.reduce(np.abs(points)), 1)
+    values, gradients = likelihood.gradients(points, np.diag(units))
+    return np.column_stack([values, gradients / units])
 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
 def _of_batch(
-    chunks: Chunks, points: FloatArray, with_gradients: bool, threads: int | None, batch: Table
+    chunks: Chunks,
+    threads: int | None,
+    programs: Programs,
+    wanted: _Wanted,
+    points: FloatArray,
+    batch: Table,
 ) -> FloatArray:
-    def of_chunk(chunk: Table) -> FloatArray:
-        function = _LogLikelihood(chunks.model(chunk), threads)
-        if with_gradients:
-            return np.column_stack(function.values_and_gradients(points))
-        return function.values(points)[:, None]
-
-    return np.sum([of_chunk(chunk) for chunk in chunks.of(batch)], axis=0)
+    likelihoods = (_likelihood_of(chunks.model(x), threads, programs) for x in chunks.of(batch))
+    return np.sum([_found(likelihood, wanted, points) for likelihood in likelihoods], axis=0)
 
 
 @one_blas_thread()

@@ -26,6 +26,7 @@ from posteriori.model.coordinates import add_up, added_terms
 
 if TYPE_CHECKING:
     from posteriori.codegen.tape.tape import Tape
+    from posteriori.inference.density.row_blocks import Programs
     from posteriori.methods.target import Target
 
 _Result = TypeVar("_Result")
@@ -95,17 +96,19 @@ def _whole(x: Node, function: ExternalFunction, threads: int | None) -> SplitDen
     return SplitDensity(x.size, as_they_are, _OnThreads(function, threads), _INSTRUCTIONS_PER_CALL)
 
 
-def split_with_gradient(density: UnconstrainedDensity, threads: int | None) -> SplitDensity:
+def split_with_gradient(
+    density: UnconstrainedDensity, threads: int | None, programs: Programs | None = None
+) -> SplitDensity:
     """A density without outside code: its rows in blocks, or else the kernel that chains use."""
     log_density, x = density.coordinates.log_density, density.coordinates.x
     if cost_of_a_value(density) > _SURELY_EXPENSIVE:
-        log_density = with_rows_in_blocks(log_density)
+        log_density = with_rows_in_blocks(log_density, programs)
     if (split := split_at_external(log_density, x, threads)) is not None:
         return split
     return _whole(x, _Compiled(density.target), threads)
 
 
-def with_rows_in_blocks(log_density: Node) -> Node:
+def with_rows_in_blocks(log_density: Node, programs: Programs | None = None) -> Node:
     """The same sum. A term that is a sum over rows and nearly all its cost becomes external."""
     from posteriori.inference.density.row_blocks import in_row_blocks  # loads LLVM
 
@@ -115,7 +118,7 @@ def with_rows_in_blocks(log_density: Node) -> Node:
         return log_density
     if sum(map(_cost_of, others)) > _MOST_COST_BESIDE_BLOCKS * _cost_of(greatest):
         return log_density
-    blocks = in_row_blocks(greatest.args[0])
+    blocks = in_row_blocks(greatest.args[0], programs)
     return log_density if blocks is None else add_up([*others, blocks])
 
 

@@ -46,8 +46,10 @@ class Laplace(NamedTuple):
 def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
     """Newton's method. Where a Hessian is expensive, several steps of BFGS follow each."""
     point, scale = start.mean, start.scale_matrix
-    spares_hessians = density.size * density.gradient_cost > _CALLS_PER_HESSIAN * density.overhead
+    hessian_cost = density.size * density.for_curvature().gradient_cost
+    spares_hessians = hessian_cost > _CALLS_PER_HESSIAN * density.overhead
     near = _NEAR_THE_MODE
+    untested: _Iterate | None = None  # from which a full step was taken without a line search
     if density.rough is not None and (rough := laplace(density.rough, start)).converged:
         point, scale = rough.gaussian.mean, rough.gaussian.scale_matrix
         near = density.size  # with so many rows, the curvature hardly changes over a few sds
@@ -55,7 +57,10 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
             (point,), _ = ascend(
                 density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, gain=near / 4
             )
-    untested: _Iterate | None = None  # from which a full step was taken without a line search
+        elif hessian_cost > density.overhead:  # the rough curvature will do for the first step
+            (value,), (gradient,) = density.gradients(point[None], scale)
+            if np.isfinite(value + gradient.sum()) and gradient @ gradient > near:
+                point, untested = point + scale @ gradient, _Iterate(point, value, scale, gradient)
     value = -np.inf
     for done in range(_MOST_NEWTON_STEPS):
         may_have_kinks = done >= _STEPS_BEFORE_KINKS

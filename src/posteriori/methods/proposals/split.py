@@ -7,7 +7,7 @@ of a matrix `scale`, which should be about a square root of the posterior's cova
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,10 @@ class SplitDensity:
         values = function.values_per_gradient if function.has_gradient else self.size + 1
         return int(values * function.cost)
 
+    def for_curvature(self) -> "SplitDensity":
+        """The density for a first point and others a short step from it."""
+        return replace(self, function=self.function.for_curvature())
+
     def values(self, points: FloatArray) -> FloatArray:
         """The log density at each row. It may be NaN."""
         rest, arguments = self.parts(points)
@@ -94,7 +98,8 @@ class SplitDensity:
         """The second-order expansion at a point, by steps of so many sds, in one call."""
         steps = step * scale.T
         if self.function.has_gradient:
-            values, gradients = self.gradients(np.vstack([point, point + steps]), scale)
+            points = np.vstack([point, point + steps])
+            values, gradients = self.for_curvature().gradients(points, scale)
             change = (gradients[0] - gradients[1:]) / step
             change[~np.isfinite(values[1:])] = np.nan
             return Expansion(values[0], gradients[0], (change + change.T) / 2)
