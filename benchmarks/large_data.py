@@ -2,9 +2,10 @@
 
     python benchmarks/large_data.py [rows] [--dask] [--logistic]
 
-Each figure comes from a fresh process, with imports left out. `--dask` repeats the fit on two
-workers, and kills one of them part-way. `--logistic` fits a model without sufficient statistics,
-which takes more passes. The file is deleted afterwards.
+Each figure comes from a fresh process, with imports left out: every process first fits a few rows.
+The fit in one process runs on one thread, and on all. `--dask` repeats it on two workers of one
+thread each, and again while killing one of them. `--logistic` fits a model without sufficient
+statistics, which takes more passes. The file is deleted afterwards.
 """
 
 import os
@@ -21,6 +22,7 @@ from pathlib import Path
 import numpy as np
 
 FORMULA, GROUPS = "y ~ x + (1|g)", 1000
+FEW_ROWS = 20_000
 NAMES = ("Intercept", "x", "sigma", "sd(1|g)")
 FAMILY = "gaussian"
 if "--logistic" in sys.argv:
@@ -69,9 +71,23 @@ def means(data, **options):
     return np.array([[post[name].mean, post[name].sd] for name in NAMES])
 
 
-def fit(path):
-    means({"y": [1.0, 2, 4, 3, 7], "x": [1.0, 3, 2, 5, 4], "g": [0, 0, 1, 1, 1]})  # the imports
-    return measured(lambda: means(path, batch_rows=1_000_000))
+def make_imports(few_rows):
+    """By a fit in batches, whose rows are enough to take the course of the large one."""
+    means(few_rows, batch_rows=FEW_ROWS)
+
+
+def fit_on_one_thread(path):
+    return fit(path, threads=1)
+
+
+def fit(path, threads=None):
+    make_imports(path.with_stem("few"))
+    return measured(lambda: means(path, batch_rows=1_000_000, threads=threads))
+
+
+def on_each_worker(client, function, *args):
+    workers = client.nthreads()
+    return [client.submit(function, *args, workers=[name], pure=False) for name in workers]
 
 
 def fit_on_dask(path):
@@ -80,6 +96,10 @@ def fit_on_dask(path):
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        few = path.with_stem("few")
+        imports = measured(lambda: client.gather(on_each_worker(client, make_imports, few)))
+        means(dd.read_parquet(few), client=client)
+        print(f"{'workers import':17} {imports[1]:6.2f} s wall")
         frame = dd.read_parquet(path, split_row_groups=True)
         whole = measured(lambda: means(frame, client=client))
         victim = min(client.run(os.getpid).values())
@@ -100,12 +120,14 @@ def main(rows):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.parquet")
         apart(write, path, rows)
+        apart(write, path.with_stem("few"), FEW_ROWS)
         print(f"{rows:,} rows, {GROUPS} groups, {path.stat().st_size / 1e6:.0f} MB")
-        runs = {each.__name__: apart(each, path) for each in (read_by_duckdb, read_by_arrow, fit)}
+        jobs = read_by_duckdb, read_by_arrow, fit_on_one_thread, fit
+        runs = {job.__name__: apart(job, path) for job in jobs}
         for name, (cpu, wall, peak, _) in runs.items():
             ratio = runs["fit"][0] / cpu
             print(
-                f"{name:15} {cpu:6.2f} s CPU {wall:6.2f} s wall {peak:6.0f} MB  fit: {ratio:.1f}x"
+                f"{name:17} {cpu:6.2f} s CPU {wall:6.2f} s wall {peak:6.0f} MB  fit: {ratio:.1f}x"
             )
         ours = runs["fit"][3]
         print(
@@ -116,8 +138,8 @@ def main(rows):
                 ("two workers", "one killed"), apart(fit_on_dask, path), strict=True
             ):
                 gap = np.abs((run[3] - ours) / ours[:, 1:]).max()
-                print(f"{name:15} {run[1]:6.2f} s wall; answers differ by {gap:.1g} sd at most")
+                print(f"{name:17} {run[1]:6.2f} s wall; answers differ by {gap:.1g} sd at most")
 
 
 if __name__ == "__main__":
-    main(int(next((each for each in sys.argv[1:] if each.isdigit()), 50_000_000)))
+    main(int(next((word for word in sys.argv[1:] if word.isdigit()), 50_000_000)))

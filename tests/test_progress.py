@@ -1,10 +1,13 @@
 import sys
 import threading
+from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 import posteriori as po
 from posteriori import progress
+from posteriori.data.batches import batches_of
 from posteriori.progress import progress_bar
 
 
@@ -64,3 +67,15 @@ def test_a_pipe_gets_no_line(monkeypatch, enabled):
         report(0.5)
         assert threading.active_count() == threads
     assert not screen.text
+
+
+def test_a_pass_over_a_file_shows_the_share_that_it_has_read(monkeypatch, tmp_path):
+    screen = screen_without_patience(monkeypatch)
+    pd.DataFrame({"y": range(4)}).to_parquet(path := tmp_path / "rows.parquet", row_group_size=1)
+
+    def last_value(table):
+        last = table.numbers("y")[-1]
+        assert screen.shows(f"] {last / 4:.0%}") if last else screen.shows("Passing over the rows")
+        return last
+
+    assert replace(batches_of(path, 1), progress=True).fold(["y"], last_value, max) == 3

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -11,9 +11,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from posteriori.allocator import reusing_freed_memory
 from posteriori.data.sources import is_dask_frame, read_table
 from posteriori.data.table import Table
 from posteriori.errors import DataError, ModelError
+from posteriori.progress import progress_bar
 
 if TYPE_CHECKING:
     from dask.dataframe import DataFrame
@@ -34,7 +36,7 @@ class Batches:
     """`parts` gives what `read` makes a table of, for the named columns of the `header`.
 
     They are `spread` if Dask handles them. They are `optional` if nobody asked for batches, and
-    the whole table could be read after all.
+    the whole table could be read after all. `progress` is as in `progress_bar`.
     """
 
     header: Table
@@ -43,6 +45,7 @@ class Batches:
     spread: bool = False
     optional: bool = False
     client: Client | None = None
+    progress: bool | None = False
 
     def fold(
         self, names: Sequence[str], task: Callable[[Table], T], merge: Callable[[T, T], T]
@@ -53,7 +56,8 @@ class Batches:
         """
         job = _Job(self.read, tuple(names), task, merge)
         parts = self.parts(self._stored(names))
-        total = self._on_dask(job, list(parts)) if self.spread else _in_turn(job, parts)
+        with progress_bar("Passing over the rows", self.progress) as report:
+            total = self._on_dask(job, list(parts)) if self.spread else _in_turn(job, parts, report)
         if not total.rows:
             raise DataError("The data have no rows.")
         return total.value
@@ -104,6 +108,7 @@ class _Job:
     task: Callable[[Table], object]
     merge: Callable[..., object]
 
+    @reusing_freed_memory()
     def attempt(self, part: object) -> _Done:
         try:
             table = self.read(part).select(self.names)
@@ -134,12 +139,14 @@ def in_batch(error: DataError) -> DataError:
     return error.followed_by(" Rows were counted in one batch only.") if error.has_tally else error
 
 
-def _in_turn(job: _Job, parts: Iterable[object]) -> _Done:
+def _in_turn(job: _Job, parts: Iterable[object], report: Callable[[float], None]) -> _Done:
     total = _Done(0, 0, None)
     for part in parts:
         total = job.joined(total, job.attempt(part))
         if total.failed:
             job.fail(part, total.rows)
+        if isinstance(parts, Sized):  # a text file does not say how many it has
+            report(total.parts / len(parts))
     return total
 
 

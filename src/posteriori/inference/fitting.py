@@ -41,6 +41,7 @@ def _in_memory_or_batches(
     batches = batches_of(data, batch_rows, client)
     if batches is None:
         return _in_memory(recipe, data, settings, client)
+    batches = replace(batches, progress=settings.progress)
     if not batches.optional:
         return _in_batches(recipe, batches, settings)
     try:

@@ -42,7 +42,7 @@ def run_proposals(plan: Plan) -> Solution:
     density, settings = plan.density, plan.settings
     assert density is not None
     rng, draws = settings.generator("chains"), settings.total_draws
-    with progress_bar("Fitting", settings.progress) as show:
+    with progress_bar("Weighing proposals", settings.progress) as show:
         exact = split_of(density, _VALUES_PER_DRAW * draws, settings.threads)
         mode = laplace(exact, first_guess(density, exact, settings.generator("search")))
         if not mode.converged:

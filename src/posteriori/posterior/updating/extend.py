@@ -13,6 +13,7 @@ from posteriori.inference.problems import Kind, distinct
 from posteriori.inference.settings import Settings
 from posteriori.inference.solution import Solution
 from posteriori.model.model import Draws
+from posteriori.progress import progress_bar
 from posteriori.reductions.conjugacy import Exact
 
 # Any other problem is one of the model or of where the chains lie, and its check may not run again.
@@ -24,10 +25,11 @@ def extend(fit: Fit, draws: int | None = None) -> Fit:
     if fit.file is not None:
         fit.require_rows("extend()")
     settings = fit.settings if draws is None else replace(fit.settings, draws=draws)
-    if fit.solution.can_run_on:
-        later = _from_same_chains(fit.solution, settings.draws)
-    else:
-        later = _from_second_run(fit, settings.reseeded("extend", fit.solution.shape[1]))
+    with progress_bar("Extending", settings.progress):
+        if fit.solution.can_run_on:
+            later = _from_same_chains(fit.solution, settings.draws)
+        else:
+            later = _from_second_run(fit, settings.reseeded("extend", fit.solution.shape[1]))
     return replace(fit, solution=_joined(fit.solution, later))
 
 
