@@ -18,7 +18,7 @@ from posteriori.methods.threads import Workers
 from posteriori.reductions.analysis.linear import Regressor
 from posteriori.reductions.gaussian.factors import GroupingFactor
 from posteriori.reductions.gaussian.mixed.program import Cells, Program, table_for
-from posteriori.reductions.gaussian.mixed.system import MixedSystem, add_squares
+from posteriori.reductions.gaussian.mixed.system import MixedSystem
 
 _EFFECTS_AT_ONCE = 1024  # of the first factor; their cells then stay in a core's cache
 _INSTRUCTIONS_PER_JOB = 20_000_000  # a few milliseconds, so that threads share the work evenly
@@ -105,20 +105,16 @@ class MixedDraws:
         program, system = Program(), self.system
         scales = system.scales(program)
         kinds, kind = np.unique(system.kind[groups], return_inverse=True)
-        scaled = system.scaled_rows(program, scales, kinds)
-        q = scaled.shape[1]
-        bordered = program.zeros(len(kinds), 2 * q, q)
-        add_squares(program, bordered, scaled.mT, 1.0)
-        program.add(bordered[:, q:], 1.0, scales.relative[system.nested_roots[0]])
-        program.eliminate(bordered, q)
-        spread = bordered[kind, q:]
+        own, links, _, _ = system.statistics
+        root, q = scales.relative[system.nested_roots[0]], own.shape[1]
+        spread = program.posterior_roots(own[system.examples[kinds]], root)[kind]
 
         parents, parent = np.unique(system.levels.parents[0][groups], return_inverse=True)
         rows, row = np.unique(self._rows[0][parents], return_inverse=True)
         x = program.read(rows)[row.reshape(len(parents), -1)][parent]
-        own, links, _, _ = system.statistics
         products, effects = program.zeros(2, len(groups), q)
-        program.add(products[:, None], links[groups].mT @ own[groups], x[..., None])
+        # Column by column, so that no term waits for the one before it
+        program.add(products, (links[groups].mT @ own[groups]).swapaxes(0, 1), x.T[..., None])
         standard = self._noise(program, scales.noise, groups[:, None] * q + np.arange(q))
         program.subtract_products(standard[:, None], spread, products[..., None])
         program.add_products(effects[:, None], spread.mT, standard[..., None])

@@ -47,7 +47,7 @@ class MixedMarginal(ExternalFunction):
         powers.append(Power(scales.noise, self._powers_of_noise))
         cells = np.concatenate([own.ravel() for own, _ in powers])
         counts = np.concatenate([np.full(own.shape, count).ravel() for own, count in powers])
-        program.add(total, counts, program.log(cells))
+        program.add_matrix_product(results[:1], counts[:, None], program.log(cells))
         precision = program.product(scales.inverse_noise, scales.inverse_noise)
         program.add(total, -0.5, program.product(squares, precision))
         program.add(total, self._constant)

@@ -16,19 +16,20 @@ from numpy.typing import ArrayLike
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.lanes import LANES
-from posteriori.reductions.gaussian.mixed import steps
+from posteriori.reductions.gaussian.mixed import small_matrices, steps
 
 Cells: TypeAlias = IntArray
 ONE: Cells = np.zeros((), int)
 
 # About the instructions that a term takes for one point, where it is not the usual
-_USUAL_COST = 0.4
+_USUAL_COST = 0.6
+_COST_OF_A_ROOT = 3.0
 _COSTS: dict[object, float] = {
-    steps.inverse_root: 3.0,
+    steps.inverse_root: _COST_OF_A_ROOT,
     steps.logarithm: 5.0,
     steps.normal_pairs: 10.0,
 }
-_COST_IN_REGISTERS = 0.15  # of a term of a dense product or factor
+_COST_IN_REGISTERS = 0.18  # of a term of a dense product or factor
 _COST_OF_A_STEP = 3.0
 _COST_OF_A_CELL = 0.2
 # Machine code returns to Python this often, in instructions, so that Ctrl-C is seen.
@@ -98,7 +99,7 @@ class Program:
         if np.count_nonzero(factors) < len(factors):
             used = factors.nonzero()[0]
             terms, factors = terms.take(used, axis=0), factors.take(used)
-        self._add_step(steps.add_multiples, len(terms), terms, factors)
+        self._add_step(steps.address_of(steps.add_multiples), len(terms), terms, factors)
         self.cost += _USUAL_COST * len(terms)
 
     def add_matrix_product(self, targets: Cells, matrix: FloatArray, sources: Cells) -> None:
@@ -110,7 +111,9 @@ class Program:
         padded = np.hstack([matrix, np.zeros((len(sources), padding))])
         tiles = padded.reshape(len(sources), -1, steps.TARGETS_AT_ONCE).swapaxes(0, 1).copy()
         numbers = np.concatenate([[len(sources)], sources, targets, self.zeros(padding)])
-        self._add_step(steps.add_matrix_product, len(tiles), numbers.astype(np.int32), tiles)
+        self._add_step(
+            steps.address_of(steps.add_matrix_product), len(tiles), numbers.astype(np.int32), tiles
+        )
         self.cost += _COST_IN_REGISTERS * matrix.size
 
     def normals(self, key: Cells, positions: IntArray) -> Cells:
@@ -119,6 +122,33 @@ class Program:
         cells = self.zeros(len(pairs), 2)
         self._add_terms(steps.normal_pairs, cells[:, 0], key, pairs)
         return cells[pair.reshape(positions.shape), positions % 2]
+
+    def inverses(self, rows: FloatArray, roots: Cells, ridge: float) -> tuple[Cells, Cells]:
+        """The lower triangles of K⁻¹, and 1 / √|K|, for each K = R Λ Λ'R' + ridge I.
+
+        The `rows` R are upper triangles, and the `roots` Λ lower ones.
+        """
+        size = math.comb(rows.shape[-1] + 1, 2) + 1
+        found = self._of_small_matrices(small_matrices.inverse, size, rows, roots, ridge)
+        return found[:, :-1], found[:, -1]
+
+    def posterior_roots(self, rows: FloatArray, roots: Cells) -> Cells:
+        """Matrices T with T T' = (R'R + (Λ Λ')⁻¹)⁻¹, for such triangles."""
+        size = rows[0].size
+        found = self._of_small_matrices(small_matrices.posterior_root, size, rows, roots, 1.0)
+        return found.reshape(rows.shape)
+
+    def _of_small_matrices(
+        self, routine: Callable[..., None], size: int, rows: FloatArray, roots: Cells, ridge: float
+    ) -> Cells:
+        count, order, _ = rows.shape
+        found, numbers = self.zeros(count, size), np.empty((count, order**2 + 1), np.int32)
+        numbers[:, 0], numbers[:, 1:] = found[:, 0], roots.reshape(-1, order**2)
+        coefficients = np.full(numbers.shape, ridge)
+        coefficients[:, :-1] = rows.reshape(count, -1)
+        self._add_step(steps.address_of(routine, order), count, numbers, coefficients)
+        self.cost += count * (_COST_OF_A_ROOT * order + 2 * _COST_IN_REGISTERS * order**3)
+        return found
 
     def eliminate(self, matrices: Cells, count: int) -> None:
         """Turn the first columns into those of a Cholesky factor L, with 1 / L on the diagonal.
@@ -148,12 +178,12 @@ class Program:
 
     def _add_terms(self, routine: Callable[[steps.Step], None], *numbers: IntArray) -> None:
         terms = _terms(np.broadcast(*numbers).shape, *numbers)
-        self._add_step(routine, len(terms), terms)
+        self._add_step(steps.address_of(routine), len(terms), terms)
         self.cost += _COSTS.get(routine, _USUAL_COST) * len(terms)
 
     def _add_step(
         self,
-        routine: Callable[[steps.Step], None],
+        address: int,
         count: int,
         numbers: IntArray,
         coefficients: FloatArray = _NO_COEFFICIENTS,
@@ -161,7 +191,7 @@ class Program:
         if count:
             self._arrays += [numbers, coefficients]
             addresses = numbers.ctypes.data, coefficients.ctypes.data
-            self._rows.append((steps.address_of(routine), count, *addresses))
+            self._rows.append((address, count, *addresses))
             self.cost += _COST_OF_A_STEP
 
     def run(self, inputs: FloatArray, outputs: FloatArray, points: slice = slice(None)) -> None:
@@ -207,8 +237,9 @@ class DenseTriangle:
         if count % 2:
             program.add(self._starts[2] + 2, 1.0)
         numbers = np.concatenate([[rows // 2], self._starts]).astype(np.int32)
-        program._add_step(steps.factor_triangle, (count + 1) // 2, numbers)
-        program.cost += _COST_IN_REGISTERS * count**2 * (rows / 2 - count / 3) + 3 * count
+        program._add_step(steps.address_of(steps.factor_triangle), (count + 1) // 2, numbers)
+        program.cost += _COST_IN_REGISTERS * count**2 * (rows / 2 - count / 3)
+        program.cost += _COST_OF_A_ROOT * count
 
 
 def table_for(rows: int, points: int) -> FloatArray:

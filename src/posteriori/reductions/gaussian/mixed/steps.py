@@ -84,10 +84,11 @@ def add_multiples(step: Step) -> None:
 def inverse_root(step: Step) -> None:
     """a = 1 / √a."""
     with step.terms(1) as (_, (a,)):
-        step[a] = _inverse_root(step[a])
+        step[a] = inverse_root_of(step[a])
 
 
-def _inverse_root(x: Value) -> Value:
+def inverse_root_of(x: Value) -> Value:
+    """1 / √x."""
     return 1.0 / x.intrinsic("sqrt")
 
 
@@ -133,9 +134,9 @@ def factor_triangle(step: Step) -> None:
         column = (outer.counter + 1) * 2
         pivots = [step.number(column + 1 + k) for k in range(2)]
         corner = _reduced_tile(step, pivots, pivots, column)
-        first = _inverse_root(corner[0, 0])
+        first = inverse_root_of(corner[0, 0])
         link = corner[1, 0] * first
-        second = _inverse_root(corner[1, 1] - link * link)
+        second = inverse_root_of(corner[1, 1] - link * link)
         step[pivots[0] + column] = first
         step[pivots[1] + column], step[pivots[1] + column + 1] = link, second
         with step.loop(pairs - outer.counter - 2) as inner:
@@ -161,10 +162,10 @@ def _reduced_tile(
 
 
 @cache
-def address_of(routine: Callable[[Step], None]) -> int:
-    """Where the machine code of one of the functions above lies."""
+def address_of(routine: Callable[..., None], *options: int) -> int:
+    """Where the machine code of `routine(step, *options)` lies."""
     step = Step()
-    routine(step)
+    routine(step, *options)
     return install(step.function.finish())
 
 

@@ -28,7 +28,7 @@ from posteriori.reductions.gaussian.mixed.program import (
 from posteriori.reductions.gaussian.mixed.statistics import statistics_of
 
 # Added to a later effect's variance over that of the noise, so that an sd of 0 has a precision.
-_LEAST_VARIANCE = 1e-200
+_LEAST_VARIANCE = 1e-100
 # In numbers, which is 32 MB: the products C_j'C_j of all kinds of group in all outer groups.
 _MOST_POOLED = 4_000_000
 _ZERO = -1  # in place of an argument's position
@@ -119,13 +119,6 @@ class MixedSystem:
         relative = np.append(program.product(arguments, inverse_noise), program.zeros(1))
         return Scales(arguments, noise, variance, inverse_noise, relative)
 
-    def scaled_rows(self, program: Program, scales: Scales, kinds: IntArray | slice) -> Cells:
-        """R Λ for some kinds of group."""
-        own = self.statistics.own[self.examples[kinds]]
-        scaled = program.zeros(*own.shape)
-        program.add(scaled[:, :, None], own[..., None], scales.relative[self.nested_roots[0]])
-        return scaled
-
     def factor(self, program: Program, scales: Scales) -> Factored:
         """Eliminate all effects."""
         levels, changed = self.levels, self.statistics.conditioned
@@ -136,7 +129,7 @@ class MixedSystem:
         powers += self._add_priors(program, scales, fronts)
         for front, factor in zip(fronts, levels.nested[1:], strict=False):
             program.eliminate(front, factor.per_group)
-            powers.append(Power(_diagonal(front)[:, : factor.per_group]))
+            powers.append(Power(front.diagonal(axis1=1, axis2=2)[:, : factor.per_group]))
         dense.factor()
         powers.append(Power(dense.cells.diagonal()[:count]))
 
@@ -161,10 +154,9 @@ class MixedSystem:
         return fronts
 
     def _add_first_factor(self, program: Program, scales: Scales, front: Cells) -> Power:
-        scaled = self.scaled_rows(program, scales, slice(None))
-        negated, pivots = _negated_inverse(program, scaled, 1.0)
-        rows, columns = lower_triangle(*negated.shape[1:])
-        weights = negated[:, rows, columns].T
+        own = self.statistics.own[self.examples]
+        inverses, inverse_roots = program.inverses(own, scales.relative[self.nested_roots[0]], 1.0)
+        weights = inverses.T
         # The products are listed by columns, so those among the dense columns come last.
         columns, rows = np.triu_indices(front.shape[1])
         order = self.levels.dense_effects + self.levels.given
@@ -172,22 +164,26 @@ class MixedSystem:
         of_outer, of_dense = self._products[..., :split], self._products[..., split:]
         if split:
             targets = front[:, rows[:split], columns[:split]][self._pool_parents]
-            program.add(targets, -of_outer, weights[:, self._pool_kinds, None])
+            program.add(targets, of_outer, weights[:, self._pool_kinds, None])
             firsts = self._pool_kinds.searchsorted(np.arange(len(self.examples)))
             of_dense = np.add.reduceat(of_dense, firsts, axis=1)
         targets = front[0, rows[split:], columns[split:]]
-        program.add_matrix_product(targets, -of_dense.reshape(weights.size, -1), weights.ravel())
-        return Power(pivots, np.bincount(self.kind)[:, None].astype(float))
+        program.add_matrix_product(targets, of_dense.reshape(weights.size, -1), weights.ravel())
+        return Power(inverse_roots, np.bincount(self.kind).astype(float))
 
     def _add_priors(self, program: Program, scales: Scales, fronts: Sequence[Cells]) -> list[Power]:
         levels, dense = self.levels, fronts[-1][0]
         powers: list[Power] = []
 
         def add_precisions(blocks: Cells, roots: IntArray) -> None:
-            negated, pivots = _negated_inverse(program, scales.relative[roots], _LEAST_VARIANCE)
-            rows, columns = lower_triangle(*roots.shape[1:])
-            program.add(blocks[:, rows, columns], -1.0, negated[:, rows, columns])
-            powers.append(Power(pivots, len(blocks) / len(roots)))
+            count, order, _ = roots.shape
+            identities = np.eye(order)[None].repeat(count, axis=0)
+            inverses, inverse_roots = program.inverses(
+                identities, scales.relative[roots], _LEAST_VARIANCE
+            )
+            rows, columns = lower_triangle(order, order)
+            program.add(blocks[:, rows, columns], 1.0, inverses)
+            powers.append(Power(inverse_roots, len(blocks) / count))
 
         def add_in_dense(start: int, size: int, roots: IntArray) -> int:
             places = start + np.arange(size).reshape(-1, roots.shape[1])
@@ -206,30 +202,3 @@ class MixedSystem:
             are_alike = (roots == roots[0]).all()
             start = add_in_dense(start, regressor.node.size, roots[:1] if are_alike else roots)
         return powers
-
-
-def _negated_inverse(program: Program, rows: Cells, ridge: float) -> tuple[Cells, Cells]:
-    """The lower triangles of -(B B' + ridge I)⁻¹, and the inverse pivots of that sum.
-
-    The first is the Schur complement of the sum, once it is bordered by an identity.
-    """
-    count, order, _ = rows.shape
-    bordered = np.zeros((count, 2 * order, 2 * order), int)
-    i, j = lower_triangle(2 * order, 2 * order)
-    bordered[:, i, j] = program.zeros(count, len(i))
-    add_squares(program, bordered, rows, ridge)
-    program.add(_diagonal(bordered[:, order:, :order]), 1.0)
-    program.eliminate(bordered, order)
-    return bordered[:, order:, order:], _diagonal(bordered)[:, :order]
-
-
-def add_squares(program: Program, matrices: Cells, rows: Cells, ridge: float) -> None:
-    """Add B B' + ridge I to the top left of each lower triangle."""
-    order = rows.shape[1]
-    i, j = lower_triangle(order, order)
-    program.add(_diagonal(matrices)[:, :order], ridge)
-    program.add_products(matrices[:, None, i, j], rows.mT[..., i], rows.mT[..., j])
-
-
-def _diagonal(matrices: Cells) -> Cells:
-    return matrices.diagonal(axis1=1, axis2=2)
