@@ -72,6 +72,14 @@ def test_related_slopes_have_the_kronecker_product():
     assert_allclose(found, z @ [[4, 2.4], [2.4, 9]] @ z.T * A[IN_ROWS], atol=1e-12)
 
 
+def test_terms_of_the_same_labels_are_named_by_their_matrices():
+    priors = {"sd(1|gr(id, A))": 2, "sd(1|gr(id, D))": 5, "sd(1|id)": 3}
+    formula, dominance = f"{RELATED} + (1 | id) + (1 | gr(id, prec=D))", np.diag([1.0, 2, 3, 4, 5])
+    found = covariance(formula, ROWS, priors, matrices={"A": A, "D": dominance})
+    expected = 4 * A + 9 * np.eye(5) + 25 * np.linalg.inv(dominance)
+    assert_allclose(found, expected[IN_ROWS], atol=1e-12)
+
+
 def test_the_default_prior_follows_the_unit_of_the_matrix():
     priors = [model_of(RELATED, ROWS, matrices={"A": k * A}).priors["sd(1|id)"] for k in (1, 1e4)]
     assert_allclose(priors[0].scale, 100 * priors[1].scale)

@@ -1,6 +1,7 @@
 """The algebra of a formula's right side: from `a * b + (1 | g)` to its terms."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from posteriori.errors import ModelError
@@ -95,7 +96,21 @@ def right_side(
         else:
             calls.append(algebra.term_call(term))
             terms += calls[-1].plain_terms()
-    return RightSide(_by_order(terms), tuple(groups), tuple(calls), tuple(offsets))
+    marked = tuple(_marked_if_repeated(call, groups, calls) for call in calls)
+    return RightSide(_by_order(terms), tuple(groups), marked, tuple(offsets))
+
+
+def _marked_if_repeated(
+    call: TermCall, groups: Sequence[GroupTerm], calls: Sequence[TermCall]
+) -> TermCall:
+    if not call.effects:
+        return call
+    others = [group.terms for group in groups if [group.grouping] == call.labels]
+    others += [
+        other.effects for other in calls if other is not call and other.labels == call.labels
+    ]
+    is_repeated = any(term in call.effects for effects in others for term in effects)
+    return replace(call, repeats_effects=True) if is_repeated else call
 
 
 class Algebra:

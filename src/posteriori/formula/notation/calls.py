@@ -16,13 +16,15 @@ Term: TypeAlias = tuple[Tree, ...]
 class TermCall:
     """One call, `times` the other variables of its interaction. Each kind is a subclass.
 
-    One that stands after a bar has the `effects` before it, which may be `correlated`.
+    One that stands after a bar has the `effects` before it, which may be `correlated`. It
+    `repeats_effects` if another term has some of them by the same labels.
     """
 
     call: Tree
     times: Term = ()
     effects: tuple[Term, ...] = ()
     correlated: bool = False
+    repeats_effects: bool = False
 
     # Its arguments. A question mark ends those that may be left out, and a star before the first
     # gathers all the unnamed ones in a list.

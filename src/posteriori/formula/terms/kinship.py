@@ -34,7 +34,16 @@ class KinshipTerm(GroupingCall):
 
     @property
     def group_term(self) -> GroupTerm:
-        return GroupTerm(self.effects, self.labels[0], self.has_correlations)
+        """Beside other effects of the same labels, its names hold the matrix."""
+        grouping = self.labels[0]
+        if self.repeats_effects:
+            text = f"gr({self.grouping}, {self._matrix_name})"
+            grouping = (replace(self.call, text=text),)
+        return GroupTerm(self.effects, grouping, self.has_correlations)
+
+    @property
+    def _matrix_name(self) -> str:
+        return self.given.get("cov", self.given.get("prec", self.call)).name
 
     def as_plain_bar(self, bar: Tree) -> Tree | None:
         self.choice("dist", ("gaussian",))
@@ -59,7 +68,7 @@ class KinshipTerm(GroupingCall):
             raise ModelError(f"In {self.text}, by= and id= are not supported beside a matrix.")
 
     def declare(self, context: Context) -> Operand:
-        name = self.given.get("cov", self.given.get("prec", self.call)).name
+        name = self._matrix_name
         if named_matrix(name, context.rows).is_of_pairs:
             raise DataError(f"{self.text} needs a square matrix, but {name!r} has two columns.")
         values, labels, codes = matched(name, self.labels[0], context.rows)
