@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TypedDict
+from typing import TypeAlias, TypedDict, final
 
 import numpy as np
 
@@ -11,14 +11,17 @@ from posteriori.arrays import IntArray
 from posteriori.inference.solution import by_symbol
 from posteriori.model import Model
 from posteriori.model.model import Draws
-from posteriori.reductions.deferred import DeferredDraws, is_too_large_to_hold
+from posteriori.reductions.deferred import Deferred, DeferredDraws, is_too_large_to_hold
 from posteriori.reductions.equal_rows import merge_equal_rows
+from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.quadrature.nesting import nesting_of
+from posteriori.reductions.reduction import Values
 
 _MOST_NODES = 1000  # of one group's rule, which is more than any fit chooses
 
 
-class EffectsRecord(TypedDict):
+@final
+class QuadratureRecord(TypedDict):
     """With the rows and the draws of the other unknowns, this settles the effects' draws."""
 
     names: list[str]
@@ -27,14 +30,37 @@ class EffectsRecord(TypedDict):
     orders: IntArray  # of the rules, shaped (level, outermost group)
 
 
+@final
+class GaussianRecord(TypedDict):
+    """The same for effects under a Gaussian likelihood."""
+
+    names: list[str]
+    seed: int
+    system: str  # "mixed" or "sparse"
+
+
+EffectsRecord: TypeAlias = QuadratureRecord | GaussianRecord
+
+
 def of_effects(model: Model, draws: Draws) -> EffectsRecord | None:
     """The record that takes the place of some draws; None if all of them are to be written."""
-    if not is_too_large_to_hold(draws):
+    if not isinstance(draws, DeferredDraws) or not is_too_large_to_hold(draws):
         return None
+    return _of_quadrature(model, draws.deferred) or _of_gaussian(model, draws.deferred)
+
+
+def _of_gaussian(model: Model, effects: Deferred) -> GaussianRecord | None:
+    from posteriori.reductions.gaussian.redrawing import source_of  # loads LLVM
+
+    if (source := source_of(model, effects)) is None:
+        return None
+    return {"names": source.names, "seed": source.seed, "system": source.system}
+
+
+def _of_quadrature(model: Model, effects: Deferred) -> QuadratureRecord | None:
     from posteriori.reductions.quadrature.effects import EffectDraws  # loads LLVM
 
-    effects = draws.deferred if isinstance(draws, DeferredDraws) else None
-    if not isinstance(effects, EffectDraws):  # only quadrature's follow from a record
+    if not isinstance(effects, EffectDraws):
         return None
     nesting = effects.groups.rows.nesting
     return {
@@ -49,6 +75,21 @@ def with_effects(
     record: EffectsRecord, model: Model, others: Draws, count: int, threads: int | None
 ) -> Draws:
     """The draws of all the model's unknowns, of which the effects are made on demand."""
+    values = by_symbol(model, others)
+    if "system" not in record:
+        return DeferredDraws(model, values, _by_quadrature(record, model, values, count, threads))
+    from posteriori.reductions.gaussian.redrawing import redrawn  # loads LLVM
+
+    try:
+        effects = redrawn(model, record["system"], values, count, int(record["seed"]), threads)
+    except Unsuitable:
+        raise ValueError(f"{record['names']} are not its Gaussian effects") from None
+    return DeferredDraws(model, values, effects)
+
+
+def _by_quadrature(
+    record: QuadratureRecord, model: Model, values: Values, count: int, threads: int | None
+) -> Deferred:
     from posteriori.reductions.quadrature.effects import EffectDraws
     from posteriori.reductions.quadrature.layout import SortedRows
     from posteriori.reductions.quadrature.quadrature import DistinctGroups
@@ -66,6 +107,4 @@ def with_effects(
     groups = DistinctGroups(SortedRows(nesting))
     orders = np.empty((len(saved), groups.representatives.max() + 1), int)
     orders[:, groups.representatives] = saved
-    values = by_symbol(model, others)
-    effects = EffectDraws(groups, orders, values, count, int(record["seed"]), threads)
-    return DeferredDraws(model, values, effects)
+    return EffectDraws(groups, orders, values, count, int(record["seed"]), threads)

@@ -10,11 +10,12 @@ import numpy as np
 
 from posteriori.arrays import IntArray
 from posteriori.data import encode
+from posteriori.distributions.structured import StructuredNormal
 from posteriori.errors import ModelError, suggest
 from posteriori.graph import symbols_in
 from posteriori.inference.fit import Fit
 from posteriori.inference.recipes import formula_of
-from posteriori.model import Labels, Model
+from posteriori.model import Labels, Model, Unknown
 from posteriori.posterior.marginals.display import as_index
 from posteriori.posterior.marginals.thinned import STRIDE
 from posteriori.posterior.prediction import populations
@@ -95,7 +96,7 @@ def shrinkage_of(
             total = marginal + parameter(fit, coefficient)
             # A sum of marginals would make every draw of the effects.
             marginal = marginal_of(fit, total.name, model, reported) if marginal.thinned else total
-    effects = GroupEffects(model, populations.groupings(model)[labels.name], reported)
+    effects = GroupEffects(model, _effects_like(model, name, labels), reported)
     draws = fit.solution.draws()
     of_means = slice(None, None, STRIDE if marginal.thinned else 1)
     means = {
@@ -143,6 +144,18 @@ def _chosen(model: Model, name: str | None) -> tuple[str, Labels]:
         if name in (None, labels.name):
             return candidate, labels
     raise ModelError(f"{name!r} has not one value per group. {suggest(name, choices)}")
+
+
+def _effects_like(model: Model, name: str, labels: Labels) -> list[Unknown]:
+    """The grouping's effects that are related as this parameter's are, or like it not at all."""
+    effects, used = populations.groupings(model)[labels.name], symbols_in([model.recorded[name]])
+    structures = [
+        effect.prior.structure if isinstance(effect.prior, StructuredNormal) else None
+        for effect in effects
+    ]
+    pairs = list(zip(effects, structures, strict=True))
+    own = [structure for effect, structure in pairs if effect.symbol in used]
+    return [effect for effect, structure in pairs if structure in own]
 
 
 def _coefficient_of(model: Model, name: str) -> str | None:

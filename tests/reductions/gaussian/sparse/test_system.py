@@ -243,8 +243,8 @@ def test_draws_in_parts_are_the_same_however_they_are_asked_for(monkeypatch):
     mu, u = (x.symbol for x in model.unknowns if x.name in ("mu", "u"))
 
     def arrays():
-        rng = np.random.default_rng(0)
-        return in_parts.DrawnInParts(reduction.restore, [mu, u], values, 30, rng, 1).arrays()
+        linear = linear_gaussian(model, structured=True)
+        return in_parts.DrawnInParts(linear, reduction.restore, values, 30, 0, 1).arrays()
 
     first, second = arrays(), arrays()
     means, effects = np.asarray(first[mu]), np.asarray(first[u])

@@ -29,13 +29,18 @@ def sparse_reduction(model: Model, linear: LinearGaussian, system: SparseSystem)
         f"Integrated out {names} by a sparse Cholesky factor with {system.pattern.entries:,} "
         "entries; these were drawn back given the other unknowns."
     )
-    restore = partial(_restore, linear, system)
-    if system.design.size <= _MOST_DRAWN_AT_ONCE:
-        return Reduction(smaller, step, restore)
-    return Reduction(smaller, step, restore, partial(DrawnInParts, restore, list(linear.values)))
+    restore = partial(restore_effects, linear, system)
+
+    def defer(
+        values: Values, count: int, rng: np.random.Generator, threads: int | None
+    ) -> DrawnInParts:
+        return DrawnInParts(linear, restore, values, count, int(rng.integers(2**63)), threads)
+
+    is_deferred = system.design.size > _MOST_DRAWN_AT_ONCE
+    return Reduction(smaller, step, restore, defer if is_deferred else None)
 
 
-def _restore(
+def restore_effects(
     linear: LinearGaussian,
     system: SparseSystem,
     values: Values,
@@ -43,6 +48,7 @@ def _restore(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Values:
+    """Draws of the effects, given so many of the other unknowns."""
     design, arguments = system.design, arguments_at(system.arguments, values, count)
     regressors = [*design.varying, *design.fixed]
     tables = [np.empty((count, regressor.node.size)) for regressor in regressors]

@@ -1,6 +1,5 @@
 """Drawing very many effects back a quarter of the draws at a time, and holding few of them."""
 
-from collections.abc import Sequence
 from functools import partial
 from threading import Lock
 
@@ -9,6 +8,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import Node
 from posteriori.methods.threads import Workers
+from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.deferred import MOST_HELD, DeferredArray
 from posteriori.reductions.reduction import Restore, Values
 
@@ -17,23 +17,23 @@ _PARTS = 4
 
 
 class DrawnInParts:
-    """The draws of the `removed` symbols, each part from a seed of its own.
+    """The draws of a regression's effects, each part from its own stream of the `seed`.
 
     A part is drawn whole. Its long arrays are let go unless they were asked for, or are the first.
     """
 
     def __init__(
         self,
+        linear: LinearGaussian,
         restore: Restore,
-        removed: Sequence[Node],
         values: Values,
         count: int,
-        rng: np.random.Generator,
+        seed: int,
         threads: int | None,
     ) -> None:
-        self._restore, self._removed, self._values = restore, removed, dict(values)
+        self.linear, self.seed = linear, seed
+        self._restore, self._values = restore, dict(values)
         self._draws, self._threads = np.arange(count), threads
-        self._seeds = rng.integers(2**63, size=_PARTS)
         self._held: list[Values] = [{} for _ in range(_PARTS)]
         self._lock = Lock()
 
@@ -41,7 +41,7 @@ class DrawnInParts:
         """The draws by symbol."""
         return {
             node: DeferredArray(partial(self._elements, node), self._draws, node.shape)
-            for node in self._removed
+            for node in self.linear.values
         }
 
     def _elements(self, node: Node, positions: IntArray | None, draws: IntArray) -> FloatArray:
@@ -59,7 +59,7 @@ class DrawnInParts:
                 count = len(self._draws[part::_PARTS])
                 values = {symbol: draws[part::_PARTS] for symbol, draws in self._values.items()}
                 with Workers(self._threads) as workers:
-                    rng = np.random.default_rng(self._seeds[part])
+                    rng = np.random.default_rng([self.seed, part])
                     drawn = self._restore(values, count, rng, workers)
                 keeps_all = part == 0 or self._is_long(node)
                 for symbol, table in drawn.items():
