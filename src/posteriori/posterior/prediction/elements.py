@@ -175,7 +175,9 @@ def _computed_whole(
     require_room(count, sum(node.size for node in varying if node.op != "symbol"))
     for node, draws in zip(varying, evaluate_draws(varying, values), strict=True):
         by_element = np.asarray(draws, dtype=float).reshape(len(draws), node.size).T
-        whole[node] = by_element.copy() if by_element.size <= _WORTH_A_COPY else by_element
+        is_scattered = by_element.strides[1] != by_element.itemsize
+        is_worth_a_copy = is_scattered and by_element.size <= _WORTH_A_COPY
+        whole[node] = by_element.copy() if is_worth_a_copy else by_element
     for array in whole.values():
         array.flags.writeable = False
     return whole
