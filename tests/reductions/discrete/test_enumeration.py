@@ -157,7 +157,32 @@ def every_case(model, point):
     return cases, log_joint(model, cases | others)
 
 
-@pytest.mark.parametrize("function", CASES, ids=lambda each: each.__name__)
+def test_a_move_that_rounds_to_zero_at_usual_values_is_still_possible():
+    def yearly_steps(m, y):
+        m.daily_rate = po.LogNormal(-7, 1)
+        leaves = 1 - np.exp(-365 * m.daily_rate)
+        m.z = po.MarkovChain([[1 - leaves, leaves], [0, 1]], 6, start=[0.5, 0.5])
+        m.observe(y, po.Normal(m.z, 1))
+
+    model = built(yearly_steps)
+    point = {model.unknowns[0].symbol: np.array([1e-3])}
+    expected = special.logsumexp(every_case(model, point)[1])
+    assert log_joint(sum_out_discrete(model).model, point) == approx(expected, rel=1e-11)
+
+
+def test_the_density_is_undefined_where_a_move_that_was_left_out_opens():
+    def opens_late(m, y):
+        m.a = po.Normal(5, 1)
+        p = np.where(m.a > 4, 0.3, 0)
+        m.z = po.MarkovChain([[1 - p, p], [0.2, 0.8]], 6, start=[0.5, 0.5])
+        m.observe(y, po.Normal(m.z, 1))
+
+    model = sum_out_discrete(built(opens_late)).model
+    closed, opened = log_joint(model, {model.unknowns[0].symbol: np.array([3.0, 5.0])})
+    assert np.isfinite(closed) and np.isnan(opened)
+
+
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_sum_gradient_and_draws_match_every_case_listed(function):
     model, rng = built(function), np.random.default_rng(1)
     reduction = sum_out_discrete(model)

@@ -8,8 +8,8 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions.markov import MarkovChain
 from posteriori.errors import ModelError, listed
-from posteriori.graph import Node, Operand, as_node, scan
-from posteriori.graph.evaluation import at_arbitrary_point
+from posteriori.graph import Node, Operand, as_node, evaluate_draws, scan, symbols_in
+from posteriori.graph.evaluation import ARBITRARY_RANGE
 from posteriori.graph.special import detach
 from posteriori.graph.structure import take
 from posteriori.methods.threads import Workers
@@ -19,6 +19,9 @@ from posteriori.reductions.discrete.terms import SplitModel
 from posteriori.reductions.reduction import Reduction, Values
 
 MOST_STATES = 40  # the step is compiled with a term for each pair of states
+# Factors on the unknowns at which a move is tried. At usual sizes, exp(-365 rate) rounds to 0.
+_TRIED_SIZES = (1.0, 1e-4, 1e-12, -1.0)
+_NEGLIGIBLE = 1e-200  # a probability that only a clipped exponent keeps above 0
 
 
 def sum_out_states(parts: SplitModel) -> Reduction | None:
@@ -35,10 +38,14 @@ def sum_out_states(parts: SplitModel) -> Reduction | None:
         return None
     begins = np.tile(chain.begins, states.size // chain.steps)
     can_move, can_start = _possible_moves_and_starts(chain)
+    penalties = [chain.penalty()]
     if can_move.all() and can_start.all():
         log_sums = _forward(chain, scores.by_value, begins)
     else:
         log_sums = _forward_in_logs(chain, scores.by_value, begins, can_move, can_start)
+        for table, is_possible in ((chain.transition, can_move), (chain.start, can_start)):
+            if not is_possible.all():
+                penalties.append(_guard_of_zeros(table, is_possible))
 
     def restore(given: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
         from posteriori.reductions.discrete.paths import draw_paths  # loads Numba
@@ -56,13 +63,28 @@ def sum_out_states(parts: SplitModel) -> Reduction | None:
         f"Summed over all paths of {listed([unknown.name])} through {chain.states} states and "
         f"{states.size} steps by the forward recursion, and drew the paths back."
     )
-    return parts.summed_out([log_sums, chain.penalty(), *scores.unlabelled], step, restore)
+    return parts.summed_out([log_sums, *penalties, *scores.unlabelled], step, restore)
 
 
 def _possible_moves_and_starts(chain: MarkovChain) -> tuple[BoolArray, BoolArray]:
-    """Which moves and which first states have a probability other than 0 at a random point."""
-    transition, start = at_arbitrary_point([chain.transition, chain.start])
-    return transition != 0, start != 0
+    """Which moves and which first states have a probability above 0 at any of a few points."""
+    tables, rng = [chain.transition, chain.start], np.random.default_rng(0)
+    points = {
+        node: np.multiply.outer(_TRIED_SIZES, rng.uniform(*ARBITRARY_RANGE, node.shape))
+        for node in sorted(symbols_in(tables), key=lambda node: node.value)
+    }
+    can_move, can_start = (
+        # NaN counts only at the first point, since the others may be outside the supports.
+        (values[0] != 0) | (np.abs(values) > 0).any(0)
+        for values in evaluate_draws(tables, points)
+    )
+    return can_move, can_start
+
+
+def _guard_of_zeros(probabilities: Operand, is_possible: BoolArray) -> Node:
+    """NaN wherever a probability that was taken for 0 is not, so that no fit there can pass."""
+    left_out = take(as_node(probabilities), np.flatnonzero(~is_possible))
+    return as_node(np.where(np.sum(left_out) > _NEGLIGIBLE, np.nan, 0.0))
 
 
 def _forward(chain: MarkovChain, log_likelihoods: list[Node], begins: BoolArray) -> Node:
