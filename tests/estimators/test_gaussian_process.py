@@ -314,3 +314,12 @@ def test_intervals_cover_truths_drawn_from_the_prior(solver, learnt):
 def test_a_bad_setting_is_explained(settings, message):
     with pytest.raises(po.ModelError, match=message):
         Process(**settings).fit(*simulate(50, 2)[:2])
+
+
+def test_a_period_is_learnt_from_few_rows():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, (30, 1))
+    y = np.sin(2 * np.pi * x[:, 0] / 3) + rng.normal(0, 0.1, 30)
+    process = Process(Periodic(po.LogNormal(np.log(3.1), 0.05))).fit(x, y)
+    assert abs(process.kernel_.period - 3) < 0.05
+    assert_allclose(process.predict([[9.75]]), 1, atol=0.2)

@@ -177,7 +177,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     def _sampled(
         self, space: Hyperparameters, solver: type[Solver], x: np.ndarray, y: np.ndarray
     ) -> tuple[Solver, list[tuple[Kernel, float]]]:
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = self.random_state
+        if not isinstance(seed, np.random.Generator):
+            seed = check_random_state(seed).randint(2**31 - 1)
         self.posterior_ = tuning.posterior(space, x, y, seed)
         draws = [self.posterior_[slot.title].draws for slot in space.open]
         draws = [values.reshape(-1, *values.shape[2:]) for values in draws]

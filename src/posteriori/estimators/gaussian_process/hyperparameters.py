@@ -37,8 +37,9 @@ class Slot(NamedTuple):
     @property
     def default_log_prior(self) -> np.ndarray:
         """The centre and the width of the default prior in the logs, with a column per element."""
-        factor, spread = _PRIORS[self.name]
-        centre = np.atleast_1d(np.log(self.size if self.stated is not None else factor * self.size))
+        # A stated prior, which a period always has, gives only the centre.
+        factor, spread = _PRIORS[self.name] if self.stated is None else (1.0, 1.0)
+        centre = np.atleast_1d(np.log(factor * self.size))
         return np.array([centre, np.full(len(centre), spread)])
 
     @property

@@ -195,7 +195,9 @@ def refined(
     return logs
 
 
-def posterior(space: Hyperparameters, x: np.ndarray, y: np.ndarray, seed: int) -> "Posterior":
+def posterior(
+    space: Hyperparameters, x: np.ndarray, y: np.ndarray, seed: int | np.random.Generator
+) -> "Posterior":
     """The engine's posterior of the open hyperparameters, with the function integrated out."""
     from posteriori.posterior.fitting import fit
 
