@@ -36,3 +36,8 @@ def test_softmax_refuses_bad_input():
         softmax([[0, 1], [np.nan, 1]])
     with pytest.raises(ModelError, match="temperature is -1"):
         softmax([[0, 1]], -1)
+
+
+def test_a_masked_label_is_missing():
+    with pytest.raises(DataError, match="'labels' is nan in row 1"):
+        accuracy([0.9, 0.9], np.ma.array([1, 0], mask=[False, True]))

@@ -24,6 +24,8 @@ def as_floats(values: ArrayLike, name: str) -> np.ndarray:
         tensor = values.detach().cpu()
         values = tensor.float() if tensor.element_size() < 4 else tensor
     try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
         array = np.asarray(values)
         if array.dtype not in (np.float32, np.float64):
             array = array.astype(np.float64)
