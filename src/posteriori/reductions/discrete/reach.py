@@ -1,8 +1,4 @@
-"""Which elements of an array each element of an expression depends on.
-
-Some nodes have a mark on each element. The range of the marks that reach an element is passed up
-the graph as (highest, -lowest) along a last axis, so that one maximum joins two ranges.
-"""
+"""Which elements of an array each element of an expression depends on."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,11 +6,10 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import Node, topological
-from posteriori.graph.primitives import PRIMITIVES
+from posteriori.model.reach import range_of, ranges_of_marks
 
 NOTHING = -1
 SEVERAL = -2
-_EMPTY_RANGE = -np.inf
 
 
 def owners(outputs: Sequence[Node], marks: Mapping[Node, IntArray]) -> list[IntArray]:
@@ -25,7 +20,7 @@ def owners(outputs: Sequence[Node], marks: Mapping[Node, IntArray]) -> list[IntA
     ranges: dict[Node, FloatArray] = {}
     for node in topological(outputs):
         if node in marks:
-            ranges[node] = np.stack([marks[node], -marks[node]], axis=-1).astype(float)
+            ranges[node] = ranges_of_marks(marks[node])
         elif any(arg in ranges for arg in node.args):
             ranges[node] = np.broadcast_to(_range_of(node, ranges), (*node.shape, 2))
 
@@ -40,26 +35,7 @@ def owners(outputs: Sequence[Node], marks: Mapping[Node, IntArray]) -> list[IntA
 
 
 def _range_of(node: Node, ranges: Mapping[Node, FloatArray]) -> FloatArray:
-    """The node's ranges, from those of the arguments that have any."""
-    marked = [ranges[arg] for arg in node.args if arg in ranges]
-    if node.op in PRIMITIVES:
-        return np.maximum.reduce(np.broadcast_arrays(*marked))
-    if node.op == "take":
-        return marked[0].reshape(-1, 2)[node.value]
-    if node.op == "reshape":
-        return marked[0].reshape(*node.shape, 2)
-    if node.op == "sum":
-        return marked[0].max(node.value)
-    if node.op == "scatter":
-        result = np.full((node.size, 2), _EMPTY_RANGE)
-        for piece, positions in zip(node.args, node.value, strict=True):
-            if piece in ranges:
-                np.maximum.at(result, positions.ravel(), ranges[piece].reshape(-1, 2))
-        return result.reshape(*node.shape, 2)
-    if node.op == "matmul":
-        (a, b), (a_is_transposed, b_is_transposed) = node.args, node.value
-        rows = ranges[a].max(0 if a_is_transposed else 1)[:, None] if a in ranges else _EMPTY_RANGE
-        columns = ranges[b].max(1 if b_is_transposed else 0) if b in ranges else _EMPTY_RANGE
-        return np.maximum(rows, columns)
+    if (found := range_of(node, ranges)) is not None:
+        return found
     # Of any other operation, each element may depend on all its arguments' elements.
-    return np.max([of_arg.reshape(-1, 2).max(0) for of_arg in marked], axis=0)
+    return np.max([ranges[arg].reshape(-1, 2).max(0) for arg in node.args if arg in ranges], axis=0)
