@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit, log_expit
 
 import posteriori as po
-from posteriori.diagnostics import mcse_quantile
+from posteriori.diagnostics.mcse import ess_mean
 from posteriori.graph import symbol
 from posteriori.graph.external import ExternalFunction, external
 from posteriori.inference.checks.mode_screen import screen_for_modes
@@ -59,9 +59,11 @@ def assert_quantiles(draws, places, log_density):
     """Against the density's sum over fine places."""
     masses = np.exp(log_density - log_density.max()) * np.gradient(places)
     exact = np.interp(LEVELS, (np.cumsum(masses) - masses / 2) / masses.sum(), places)
-    draws = draws.reshape(4, -1)
-    errors = np.array([mcse_quantile(draws, level) for level in LEVELS])
-    assert np.all(np.abs(np.quantile(draws, LEVELS) - exact) < 4 * errors)
+    # The share below an exact quantile has a known variance. That of an estimated quantile must
+    # itself be estimated, from a few dozen draws in a tail.
+    below = 1.0 * (draws.reshape(4, -1, 1) < exact)
+    errors = np.sqrt(LEVELS * (1 - LEVELS) / ess_mean(below))
+    assert np.all(np.abs(below.mean((0, 1)) - LEVELS) < 4 * errors)
 
 
 def of_group_means(count, variance):
