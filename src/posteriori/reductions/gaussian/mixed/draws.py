@@ -5,6 +5,7 @@ The later effects are drawn first. Given those as x, a group of the first factor
     b = T (noise z - T'R'C x),    T = Λ L'⁻¹,    L L' = I + Λ'R'R Λ.
 
 Each z follows from the draw's key and the effect's position, so any part can be drawn by itself.
+Saved fits rely on that, so the positions and the order of elimination are part of their format.
 """
 
 import math
@@ -20,7 +21,7 @@ from posteriori.reductions.gaussian.factors import GroupingFactor
 from posteriori.reductions.gaussian.mixed.program import Cells, Program, table_for
 from posteriori.reductions.gaussian.mixed.system import MixedSystem
 
-_EFFECTS_AT_ONCE = 1024  # of the first factor; their cells then stay in a core's cache
+_GROUPS_AT_ONCE = 512  # of the first factor; their cells then stay in a core's cache
 _INSTRUCTIONS_PER_JOB = 20_000_000  # a few milliseconds, so that threads share the work evenly
 
 
@@ -88,20 +89,24 @@ class MixedDraws:
             found[regressor] = own.reshape(*regressor.node.shape, self.count)
         return found
 
-    def of_groups(self, groups: IntArray, workers: Workers) -> FloatArray:
+    def of_groups(self, groups: IntArray, draws: IntArray | None, workers: Workers) -> FloatArray:
         """The effects of distinct groups of the first factor, shaped (group × effect, draw)."""
-        per_group = self.system.levels.nested[0].per_group
-        table, step = table_for(len(groups) * per_group, self.count), _EFFECTS_AT_ONCE // per_group
+        per_group, step = self.system.levels.nested[0].per_group, _GROUPS_AT_ONCE
+        draws = np.arange(self.count) if draws is None else draws
+        table = table_for(len(groups) * per_group, len(draws))
 
         def fill(start: int) -> None:
-            program = self._groups_program(groups[start : start + step])
-            program.run(self._table, table[start * per_group :])
+            program, rows = self._groups_program(groups[start : start + step])
+            inputs = table_for(len(rows), len(draws))
+            inputs[:, : len(draws)] = self._table[rows].take(draws, axis=1)
+            program.run(inputs, table[start * per_group :])
 
         jobs = [partial(fill, start) for start in range(0, len(groups), step)]
         workers.run(jobs, _INSTRUCTIONS_PER_JOB * (len(jobs) - 1))
-        return table[:, : self.count]
+        return table[:, : len(draws)]
 
-    def _groups_program(self, groups: IntArray) -> Program:
+    def _groups_program(self, groups: IntArray) -> tuple[Program, IntArray]:
+        """Also gives the rows of the table that are its inputs."""
         program, system = Program(), self.system
         scales = system.scales(program)
         kinds, kind = np.unique(system.kind[groups], return_inverse=True)
@@ -111,7 +116,9 @@ class MixedDraws:
 
         parents, parent = np.unique(system.levels.parents[0][groups], return_inverse=True)
         rows, row = np.unique(self._rows[0][parents], return_inverse=True)
-        x = program.read(rows)[row.reshape(len(parents), -1)][parent]
+        x = program.read(self._key_row + 1 + np.arange(len(rows)))[row.reshape(len(parents), -1)][
+            parent
+        ]
         products, effects = program.zeros(2, len(groups), q)
         # Column by column, so that no term waits for the one before it
         program.add(products, (links[groups].mT @ own[groups]).swapaxes(0, 1), x.T[..., None])
@@ -119,7 +126,7 @@ class MixedDraws:
         program.subtract_products(standard[:, None], spread, products[..., None])
         program.add_products(effects[:, None], spread.mT, standard[..., None])
         program.write(np.arange(effects.size), effects.ravel())
-        return program
+        return program, np.r_[: self._key_row + 1, rows]
 
 
 def by_regressor(factor: GroupingFactor, table: FloatArray) -> dict[Regressor, FloatArray]:
