@@ -6,16 +6,18 @@ fits up to a hundred times slower. One thread also gives the same rounding on ev
 
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from posteriori.forking import at_fork
 
+if TYPE_CHECKING:
+    from threadpoolctl import LibController
+
 _LOCK = threading.Lock()
 _users = 0
-_limits: dict[bool, Any] = {}
+_threads_before: "dict[str, tuple[LibController, int]]" = {}  # of each library, by its file
 
 
 def _after_fork() -> None:
@@ -28,26 +30,35 @@ at_fork(after_in_child=_after_fork)
 
 
 @cache
-def _libraries(with_scipy: bool) -> Any:
+def _libraries(with_scipy: bool) -> "list[LibController]":
     """NumPy and SciPy each bring a BLAS, and SciPy's is loaded only when first needed."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The setting belongs to the process, so the last of several threads to leave restores it."""
-    global _users
-    with _LOCK:
-        with_scipy = "scipy.linalg" in sys.modules
-        if with_scipy not in _limits:
-            _limits[with_scipy] = _libraries(with_scipy).limit(limits=1)
-        _users += 1
-    try:
-        yield
-    finally:
+class _OneThread(ContextDecorator):
+    def __enter__(self) -> None:
+        global _users
+        with _LOCK:
+            for library in _libraries("scipy.linalg" in sys.modules):
+                if library.filepath not in _threads_before:
+                    _threads_before[library.filepath] = library, library.get_num_threads()
+                    library.set_num_threads(1)
+            _users += 1
+
+    def __exit__(self, *error: object) -> None:
+        global _users
         with _LOCK:
             _users -= 1
-            while _limits and not _users:
-                _limits.popitem()[1].restore_original_limits()
+            while _threads_before and not _users:
+                library, threads = _threads_before.popitem()[1]
+                library.set_num_threads(threads)
+
+
+def one_blas_thread() -> _OneThread:
+    """A `with` block or a decorator.
+
+    The setting belongs to the process, so the last of several threads to leave restores it.
+    """
+    return _OneThread()

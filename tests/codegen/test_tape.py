@@ -1,3 +1,4 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -80,6 +81,14 @@ def test_a_result_depends_on_neither_its_neighbours_nor_the_thread():
     with ThreadPoolExecutor(4) as pool:
         one_by_one = list(pool.map(lambda point: tape.values(point[None])[0], POINTS))
     assert_array_equal(one_by_one, tape.values(POINTS))
+
+
+def test_a_copy_has_memory_of_its_own():
+    tape = Tape([np.exp(X[::2]).sum()], X)
+    expected = tape.values(POINTS)
+    copy = pickle.loads(pickle.dumps(tape))
+    del tape
+    assert_array_equal(copy.values(POINTS), expected)
 
 
 def test_a_position_outside_its_array_is_refused():

@@ -36,6 +36,9 @@ def apply(op: str, *operands: object) -> Node:
 
 
 def _broadcast_shape(first: Shape, second: Shape) -> Shape:
+    shorter, longer = (first, second) if len(first) < len(second) else (second, first)
+    if longer[-len(shorter) :] == shorter:
+        return longer
     try:
         shape = np.broadcast_shapes(first, second)
     except ValueError:
@@ -49,7 +52,7 @@ def _broadcast_shape(first: Shape, second: Shape) -> Shape:
 
 def equals(node: Node, number: float) -> bool:
     """Whether the node is the single known number given."""
-    return node.op == "constant" and not node.shape and float(node.value) == number
+    return node.op == "constant" and not node.shape and node.value.item() == number
 
 
 def argument_of(op: str, node: Node) -> Node | None:

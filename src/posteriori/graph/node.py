@@ -57,7 +57,7 @@ class Node:
     Nodes never change, and hash by identity.
     """
 
-    __slots__ = ("args", "labels", "op", "shape", "value")
+    __slots__ = ("args", "labels", "op", "shape", "size", "value")
     # pandas and Polars then leave arithmetic with a node to the node.
     __pandas_priority__ = 5000
 
@@ -77,16 +77,13 @@ class Node:
         self.op = op
         self.args = args
         self.shape = shape
+        self.size = math.prod(shape)
         self.value = value
         self.labels = labels
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def T(self) -> Node:

@@ -7,10 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cached_property
 from types import TracebackType
+from typing import TypeVar
 
 from posteriori.blas import one_blas_thread
 
 Job = Callable[[], object]
+_Result = TypeVar("_Result")
 
 # Below this many instructions, work is over before another thread would have started.
 _WORTH_A_THREAD = 2_500_000
@@ -70,16 +72,15 @@ class Workers:
     def _share(self, pending: deque[Job], helpers: int) -> None:
         """This thread works too, and so need not wait for a helper that is slow to start."""
 
-        def work() -> object:
-            while (job := _next_of(pending)) is not None:
-                job()
-            return None
+        def work() -> None:
+            try:
+                while (job := _next_of(pending)) is not None:
+                    job()
+            finally:
+                pending.clear()  # after an error, the other threads stop too
 
         futures = [self._pool.submit(work) for _ in range(helpers)]
-        try:
-            work()
-        finally:
-            pending.clear()
+        work()
         _wait_for([future for future in futures if not future.cancel()], None)
 
 
@@ -89,7 +90,7 @@ def _next_of(pending: deque[Job]) -> Job | None:
     return None
 
 
-def _wait_for(futures: Sequence[Future[object]], tick: Callable[[], None] | None) -> None:
+def _wait_for(futures: Sequence[Future[_Result]], tick: Callable[[], None] | None) -> None:
     while futures and wait(futures, timeout=_SECONDS_PER_TICK).not_done:
         if tick is not None:
             tick()

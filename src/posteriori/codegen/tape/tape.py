@@ -6,10 +6,11 @@ arrays it is about as fast as compiled code. On long ones it is slower, since no
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.codegen.memory import aligned
 from posteriori.codegen.tape import routines
 from posteriori.codegen.tape.format import (
@@ -41,6 +42,21 @@ _COST_PER_CALL = 1
 _END = np.zeros((1, FIELDS), np.int64)
 
 
+class _Memory(NamedTuple):
+    """An array with its address, which takes NumPy as long to find as a small tape takes to run."""
+
+    array: FloatArray | IntArray
+    address: int
+
+
+def _located(array: FloatArray | IntArray) -> _Memory:
+    return _Memory(array, _address(array))
+
+
+def _address(array: FloatArray | IntArray) -> int:
+    return array.ctypes.data
+
+
 class Tape:
     """The outputs, flattened and side by side, as a function of rows of values of the vector `x`.
 
@@ -53,8 +69,7 @@ class Tape:
         calls = self._recording.calls
         self.cost = int(_COST_BY_NUMBER[calls[:, ROUTINE]] @ calls[:, COUNT])
         self.cost += _COST_PER_CALL * len(calls) + self.size + self.width
-        self._forward = np.concatenate([_linked(calls, routines.VALUE), _END])
-        self._idle: list[FloatArray] = []
+        self._idle: list[_Memory] = []
 
     def values(self, points: FloatArray, out: FloatArray | None = None) -> FloatArray:
         """A row of results for each point; in `out`, if that is given."""
@@ -72,8 +87,17 @@ class Tape:
         self._run(self._both_ways, points, results, seeds, gradients)
         return results, gradients
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy must not keep the addresses of this object's memory, or of this process's code."""
+        kept = {name: getattr(self, name) for name in ("size", "width", "cost", "_recording")}
+        return kept | {"_idle": []}
+
     @cached_property
-    def _both_ways(self) -> IntArray:
+    def _forward(self) -> _Memory:
+        return _located(np.concatenate([_linked(self._recording.calls, routines.VALUE), _END]))
+
+    @cached_property
+    def _both_ways(self) -> _Memory:
         """The calls, one that clears the adjoints, and then each call's adjoints in reverse."""
         calls, cells = self._recording.calls[::-1], self._recording.cells
         is_variable = calls[:, FIRST_ARGUMENT::2] >= 0
@@ -83,10 +107,10 @@ class Tape:
         clear = _END.copy()
         clear[0, :6] = routines.routine("detach", routines.VALUE), cells, cells, cells, -1, 1
         backward = backward if len(backward) else clear  # the outputs are constants
-        return np.concatenate([self._forward[:-1], clear, _END, backward, _END])
+        return _located(np.concatenate([self._forward.array[:-1], clear, _END, backward, _END]))
 
     def _run(
-        self, calls: IntArray, points: FloatArray, results: FloatArray, *of_gradient: FloatArray
+        self, calls: _Memory, points: FloatArray, results: FloatArray, *of_gradient: FloatArray
     ) -> None:
         points, recording = np.ascontiguousarray(points, dtype=float), self._recording
         fits = points.shape[1:] == (self.size,) and results.shape == (len(points), self.width)
@@ -98,11 +122,11 @@ class Tape:
             memory = self._idle.pop()
         except IndexError:
             memory = self._new_memory()
-        cells = _address(memory) + 8 * LANES * len(recording.constants)
+        cells = memory.address + 8 * LANES * len(recording.constants)
         adjoints = cells + 8 * LANES * recording.cells
         seeds, gradients = map(_address, of_gradient) if of_gradient else (0, 0)
         routines.driver(bool(of_gradient))(
-            *(_address(calls), cells, adjoints, self._tables),
+            *(calls.address, cells, adjoints, self._tables),
             *(_address(points), _address(results), seeds, gradients),
             *(len(points), self.size, self.width, recording.results),
         )
@@ -114,20 +138,16 @@ class Tape:
         tables = self._recording.tables
         return _address(tables) + 8 * (len(tables) - 1 - int(tables[-1]))
 
-    def _new_memory(self) -> FloatArray:
+    def _new_memory(self) -> _Memory:
         """One thread's constants, cells and adjoints."""
         constants = self._recording.constants
         count = len(constants) + 2 * self._recording.cells
         memory = aligned(8 * LANES * count, np.empty)[: 8 * LANES * count].view(float)
         memory.reshape(count, LANES)[: len(constants)] = constants[:, None]
-        return memory
+        return _located(memory)
 
 
-def _address(array: FloatArray | IntArray) -> int:
-    return array.ctypes.data
-
-
-def _linked(calls: IntArray, position: int, is_wanted: np.ndarray | bool = True) -> IntArray:
+def _linked(calls: IntArray, position: int, is_wanted: BoolArray | bool = True) -> IntArray:
     """The calls with the address of each routine, or with 0 if it is not there or not wanted."""
     numbers = calls[:, ROUTINE]
     addresses = np.zeros(len(OPERATIONS), np.int64)

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,11 +40,21 @@ _LEAST_EFFICIENCY = 0.08  # below it, trajectories are cheaper than more proposa
 _MOST_EXCESS_VARIANCE = 0.02
 _MASS_ABOVE_THE_BOUND = _MOST_EXCESS_VARIANCE / 8  # which is repeated, and counts several times
 _MARGIN = 1.03  # on the proposals that this seems to take
-_INSTRUCTIONS_FOR_INDEPENDENCE = 4000  # for each draw; about what R-hat and ESS would cost instead
+# For each draw, about what R-hat and ESS would cost instead: in the fit, and for a summary's scalar
+_INSTRUCTIONS_FOR_INDEPENDENCE = 3000
+_INSTRUCTIONS_TO_DIAGNOSE = 80
+_MOST_DIAGNOSED = 2000  # scalars that are counted, since a summary may never be asked for
 _INSTRUCTIONS_PER_COORDINATE = 150  # of a proposal
 _NUMBERS_PER_BLOCK = 32_000  # so that the arithmetic stays in cache
 _FEWEST_POINTS_PER_BLOCK = 1000  # for products with a large matrix
 _TEMPERING = 0.7  # the power of the weights, in each round
+
+
+class Demand(NamedTuple):
+    """How many `draws` are wanted in all, and how many `scalars` will be reported from each."""
+
+    draws: int
+    scalars: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,14 +144,15 @@ def adapted(
 def enough(
     density: SplitDensity,
     proposal: TransportMap,
-    draws: int,
+    demand: Demand,
     rng: np.random.Generator,
     further_cost: float = 0.0,
 ) -> tuple[TransportMap, Weighted]:
-    """Proposals for so many draws. Where some weigh too much, it patches and makes them anew.
+    """Proposals for the draws. Where some weigh too much, it patches and makes them anew.
 
     Each will cost `further_cost` instructions later.
     """
+    draws = demand.draws
     first = max(math.ceil(_EFFECTIVE_PER_DRAW * draws), _FEWEST_PROPOSALS)
     cost = density.function.cost + _INSTRUCTIONS_PER_COORDINATE * density.size + further_cost
     for patchings_left in range(_MOST_PATCHINGS, -1, -1):
@@ -149,7 +161,7 @@ def enough(
             break
         is_even = pool.weights.max() * first < _UNEVEN
         if (is_even or not patchings_left) and pool.efficiency > _LEAST_EFFICIENCY:
-            missing = math.ceil(draws * _proposals_per_draw(pool, cost)) - first
+            missing = math.ceil(draws * _proposals_per_draw(pool, cost, demand)) - first
             if missing > 0:
                 pool = pool.followed_by(weighted(density, proposal, missing, rng))
             if pool.is_even:
@@ -159,12 +171,14 @@ def enough(
     return proposal, pool
 
 
-def _proposals_per_draw(pool: Weighted, cost: float) -> float:
+def _proposals_per_draw(pool: Weighted, cost: float, demand: Demand) -> float:
     """Enough for independent draws if that is cheap, and else for draws worth about half."""
     greatest = min(len(pool.log_ratios) * pool.weights.max(), _UNEVEN)
     for_half = max(_EFFECTIVE_PER_DRAW / pool.efficiency, greatest / _LONGEST_STAY)
     for_all = _MARGIN * _bound_on_weights(pool, _MASS_ABOVE_THE_BOUND)
-    return for_all if (for_all - for_half) * cost <= _INSTRUCTIONS_FOR_INDEPENDENCE else for_half
+    diagnosing = _INSTRUCTIONS_TO_DIAGNOSE * min(demand.scalars, _MOST_DIAGNOSED)
+    is_worth_it = (for_all - for_half) * cost <= _INSTRUCTIONS_FOR_INDEPENDENCE + diagnosing
+    return for_all if is_worth_it else for_half
 
 
 def are_independent(chosen: IntArray) -> bool:

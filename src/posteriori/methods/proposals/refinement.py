@@ -20,7 +20,7 @@ from posteriori.arrays import BoolArray, FloatArray, IntArray, zero_where_undefi
 from posteriori.methods.approximate.importance import log_mean
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.proposals.ascent import Laplace, ascend
-from posteriori.methods.proposals.independence import STUDENT_SHARE, Weighted, adapted, enough
+from posteriori.methods.proposals.independence import STUDENT_SHARE, Demand, Weighted, adapted, enough
 from posteriori.methods.proposals.split import SplitDensity
 from posteriori.methods.proposals.surrogate import (
     Anchor,
@@ -108,17 +108,17 @@ def approximated(
     mode: Laplace,
     cheap_terms: Callable[[], CheapTerms],
     is_scale: BoolArray,
-    draws: int,
+    demand: Demand,
     rng: np.random.Generator,
     report: Callable[[float], None] = lambda share: None,
     budget: float = math.inf,
 ) -> Approximation | None:
-    """Enough weighted proposals for so many draws.
+    """Enough weighted proposals for the draws.
 
     None once going on would take more than `budget`, the instructions of some other method.
     """
-    first = TransportMap(mode.gaussian)
-    refinement = _Refinement(exact, gaussian_anchor(mode), first, is_scale, draws, rng)
+    first, draws = TransportMap(mode.gaussian), demand.draws
+    refinement = _Refinement(exact, gaussian_anchor(mode), first, is_scale, demand, rng)
     if exact.rough is not None and (found := refinement.at_a_glance()) is not None:
         return found
     cheap = cheap_terms()
@@ -159,11 +159,12 @@ class _Refinement:
         anchor: Anchor,
         proposal: TransportMap,
         is_scale: BoolArray,
-        draws: int,
+        demand: Demand,
         rng: np.random.Generator,
     ) -> None:
-        self.exact, self.is_scale, self.draws, self.rng = exact, is_scale, draws, rng
-        self.tolerance = tolerance_for(draws)
+        self.exact, self.is_scale, self.rng = exact, is_scale, rng
+        self.demand, self.draws = demand, demand.draws
+        self.tolerance = tolerance_for(demand.draws)
         self.surrogate, self.proposal = Surrogate(anchor), proposal
         self.evaluations: list[Evaluations] = []
         self.values = self.equations = self.comparisons = 0
@@ -207,7 +208,7 @@ class _Refinement:
 
     def at_a_glance(self) -> Approximation | None:
         """All the proposals, if the Gaussian alone will do. A few points may show that."""
-        _, self.pool = enough(self.surrogate.density, self.proposal, self.draws, self.rng)
+        _, self.pool = enough(self.surrogate.density, self.proposal, self.demand, self.rng)
         everything = np.arange(len(self.pool.log_ratios))
         takes_its_time = _FEWEST_FRESH_POINTS * self.exact.function.cost > self.exact.overhead
         if takes_its_time:
@@ -234,7 +235,7 @@ class _Refinement:
         self.proposal, self.pool = enough(
             self.surrogate.density,
             self.proposal,
-            self.draws,
+            self.demand,
             self.rng,
             share_in_doubt * self.exact.function.cost,
         )
