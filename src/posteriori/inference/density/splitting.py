@@ -75,7 +75,8 @@ def is_expensive(density: UnconstrainedDensity) -> bool:
         return density.tape.cost > EXPENSIVE
     cost = cost_of_a_value(density)
     if density.external_cost:
-        return cost > CHEAP_VALUE
+        is_mostly_scales = 2 * density.is_logarithm().sum() > density.size
+        return cost > (CHEAP_VALUE if is_mostly_scales else EXPENSIVE)
     return cost > _SURELY_EXPENSIVE or density.target.cost > EXPENSIVE
 
 

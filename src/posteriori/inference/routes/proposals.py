@@ -16,6 +16,7 @@ from posteriori.inference.solution import Solution
 from posteriori.methods.approximate.importance import log_mean, smoothed
 from posteriori.methods.proposals.ascent import Laplace, laplace
 from posteriori.methods.proposals.independence import (
+    Demand,
     Weighted,
     adapted,
     are_independent,
@@ -52,16 +53,17 @@ def run_proposals(plan: Plan) -> Solution:
         quadrature = _replaceable_quadrature(plan)
         if quadrature is not None and quadrature.has_stopped_paying():
             return _unfinished(plan, exact, mode, chains_cost_less=True)
+        demand = Demand(draws, sum(unknown.symbol.size for unknown in plan.model.unknowns))
         is_scale = density.is_log_of_a_scale()
         if plan.method is Method.SURROGATE:
             cheap = partial(cheap_terms, density, mode.gaussian, rng)
             budget = math.inf if quadrature is None else quadrature.cost_of_chains
-            found = approximated(exact, mode, cheap, is_scale, draws, rng, show, budget)
+            found = approximated(exact, mode, cheap, is_scale, demand, rng, show, budget)
             if found is None:
                 return _unfinished(plan, exact, mode, chains_cost_less=True)
             return _solution(plan, exact, found.pool, found)
         proposal, _ = adapted(exact, TransportMap(mode.gaussian), scales_first(is_scale), rng)
-        return _solution(plan, exact, enough(exact, proposal, draws, rng)[1], None)
+        return _solution(plan, exact, enough(exact, proposal, demand, rng)[1], None)
 
 
 def _replaceable_quadrature(plan: Plan) -> ByQuadrature | None:

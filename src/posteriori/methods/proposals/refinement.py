@@ -20,7 +20,13 @@ from posteriori.arrays import BoolArray, FloatArray, IntArray, zero_where_undefi
 from posteriori.methods.approximate.importance import log_mean
 from posteriori.methods.gaussians import Gaussian
 from posteriori.methods.proposals.ascent import Laplace, ascend
-from posteriori.methods.proposals.independence import STUDENT_SHARE, Demand, Weighted, adapted, enough
+from posteriori.methods.proposals.independence import (
+    STUDENT_SHARE,
+    Demand,
+    Weighted,
+    adapted,
+    enough,
+)
 from posteriori.methods.proposals.split import SplitDensity
 from posteriori.methods.proposals.surrogate import (
     Anchor,
@@ -225,7 +231,7 @@ class _Refinement:
         """All the proposals, each with its exact density."""
         proposal, pool = adapted(self.exact, self.proposal, scales_first(self.is_scale), self.rng)
         values = self.values + len(pool.log_ratios)
-        _, pool = enough(self.exact, proposal, self.draws, self.rng)
+        _, pool = enough(self.exact, proposal, self.demand, self.rng)
         count = len(pool.log_ratios)
         return Approximation(pool, Comparison(0.0, 0, count), values + count)
 
