@@ -36,6 +36,9 @@ EXPENSIVE = 12_000
 _SURELY_EXPENSIVE = 3 * EXPENSIVE  # by the estimate that is made without compiling
 _FEWEST_ROWS_FOR_BLOCKS = 1000
 _MOST_COST_BESIDE_BLOCKS = 0.1  # as a share of theirs, since it is not compiled
+# The order of a Cholesky factor whose gradient costs so much that values pay for their own code
+_LARGE_FACTOR = 30
+_VALUES_OF_A_FIT = 10_000  # at most, about
 _MOST_FOR_DIFFERENCES = 30  # coordinates; their cost grows with the square, and compiling's not
 _INSTRUCTIONS_PER_NUMBER = 3  # in a graph, about
 _MULTIPLICATIONS_PER_NUMBER = 8  # of a matrix, which go as one
@@ -106,7 +109,11 @@ def split_with_gradient(
         log_density = with_rows_in_blocks(log_density, programs)
     if (split := split_at_external(log_density, x, threads)) is not None:
         return split
-    return _whole(x, _Compiled(density.target), threads)
+    kernel = _Compiled(density.target)
+    factors = (node for node in topological([log_density]) if node.op == "cholesky")
+    if max(map(len, factors), default=0) < _LARGE_FACTOR:
+        return _whole(x, kernel, threads)
+    return _whole(x, _WithValuesApart(kernel, Batch([log_density], x, _VALUES_OF_A_FIT)), threads)
 
 
 def with_rows_in_blocks(log_density: Node, programs: Programs | None = None) -> Node:
@@ -303,6 +310,23 @@ class _Compiled(ExternalFunction):
             for_each_point()(*kernel, points.ctypes.data, size, *results, count)
         self._idle_workspaces.append(workspace)
         return values, gradients
+
+
+class _WithValuesApart(ExternalFunction):
+    """A kernel, whose values alone come from a `batch` that leaves the gradient out."""
+
+    has_gradient = True
+
+    def __init__(self, kernel: ExternalFunction, batch: Batch) -> None:
+        self._kernel, self._batch = kernel, batch
+        self.cost = kernel.cost if batch.program is None else batch.program.cost
+        self.values_per_gradient = kernel.cost / self.cost
+
+    def values(self, points: FloatArray) -> FloatArray:
+        return self._batch(points)[0]
+
+    def values_and_gradients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self._kernel.values_and_gradients(points)
 
 
 class _OnThreads(ExternalFunction):
