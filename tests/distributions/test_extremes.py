@@ -171,3 +171,10 @@ def test_heavy_tails_have_no_finite_moments():
     assert po.Truncated(po.Cauchy(0, 1), low=0).mean == np.inf
     d = po.Truncated(po.StudentT(2, 0, 1), low=0)
     assert (d.mean, d.variance) == (pytest.approx(2**0.5, 1e-5), np.inf)
+
+
+@pytest.mark.parametrize("df", [0.01, 1, 2.5, 7, 40, 900])
+def test_students_tail_has_twelve_digits(df):
+    z = np.array([0.004, 0.3, 1, 2, 5, 30, 1e4])
+    exact = [float(log_t_tail(df, one)) for one in z]
+    np.testing.assert_allclose(po.StudentT(df, 0, 1).log_sf(z), exact, rtol=1e-12)

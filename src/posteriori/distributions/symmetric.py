@@ -9,7 +9,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions.base import Distribution
 from posteriori.distributions.guards import guarded, guarded_quantile
-from posteriori.distributions.numerics.tails import inverse, log_betainc
+from posteriori.distributions.numerics.tails import inverse, log_betainc, log_student_tail
 from posteriori.distributions.supports import NONNEGATIVE, POSITIVE, REAL, Support
 from posteriori.graph import Node, Operand, OperandLike, Shape, Tensor
 from posteriori.graph.special import erf, log_ndtr, log_rising, logit, ndtri, softplus
@@ -150,13 +150,12 @@ class StudentT(Symmetric):
 
     def _log_below(self, z: Tensor) -> Tensor:
         df, square = self.df, z * z
-        tail = log_betainc(0.5 * df, 0.5, df / (df + square)) - LOG_2
-        huge = df > _NEARLY_NORMAL_DF
-        if type(huge) is Node or huge.any():
-            tail = np.where(huge, log_ndtr(-np.sqrt((df - 0.5) * np.log1p(square / df))), tail)
+        # Beside 0 the tail's gradient has the root of z² in it, so a series takes over.
+        is_central = square < 1e-5 * np.minimum(df, 1.0)
         centre = 0.5 + np.exp(self._log_peak()) * z * (1 - (df + 1) / (6 * df) * square)
+        tail = self._log_peak() + log_student_tail(df, np.where(is_central, 1.0, square))
         outer = np.where(z < 0, tail, np.log1p(-np.exp(tail)))
-        return np.where(square < _NEAR_CENTRE * np.minimum(df, 1.0), np.log(centre), outer)
+        return np.where(is_central, np.log(centre), outer)
 
     def _standard_quantile(self, q: FloatArray) -> Tensor:
         return inverse("stdtrit", self.df, q)

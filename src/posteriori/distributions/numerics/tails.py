@@ -9,11 +9,16 @@ import numpy as np
 
 from posteriori.arrays import FloatArray
 from posteriori.graph import Node, Operand, Tensor, is_symbolic
-from posteriori.graph.special import betainc, betaln, gammainc, gammaincc, gammaln, xlogy
+from posteriori.graph.special import betainc, betaln, gammainc, gammaincc, gammaln, log_ndtr, xlogy
 
 _SMALLEST = 1e-280
 _LEVELS = 3
 _HUGE = 1e5
+# Student's tail is expanded at twice so many more degrees of freedom, which gives twelve digits.
+_RAISES = 8
+# The coefficients of s², s⁴, ... in (sinh(s/2) / (s/2))^(-1/2)
+_SINH_SERIES = (-1 / 48, 1 / 2560, -61 / 7741440, 1261 / 7431782400, -79 / 20761804800)
+_LARGEST_RATIO = 1e300
 
 
 def _log_or(value: Tensor, far: Callable[[], Operand]) -> Tensor:
@@ -62,6 +67,38 @@ def log_betainc(a: Operand, b: Operand, x: Operand) -> Tensor:
         return a * np.log(x) + b * np.log1p(-x) - betaln(a, b) - np.log(fraction)
 
     return _log_or(betainc(a, b, x), far)
+
+
+def log_student_tail(df: Operand, square: Operand) -> Tensor:
+    """log ∫ (1 + t²/df)^(-(df + 1)/2) dt, over the t beyond the root of a positive `square`.
+
+    The integral is √df B(x; a, 1/2) / 2, with a = df/2 and x = 1 / (1 + square/df). A recurrence
+    raises a until a short expansion in 1/a holds everywhere (DiDonato and Morris 1992). Unlike
+    `betainc`, that compiles to vector code and has an exact gradient in df.
+    """
+    ratio = square * (1 / df)
+    bounded = np.minimum(ratio, _LARGEST_RATIO)
+    a, x, s = 0.5 * df, 1 / (1 + bounded), np.log1p(bounded)
+    root = np.sqrt(bounded * x)  # of 1 - x
+    # This is B(x; a + k, 1/2) / x^(a + k), as k falls to 0.
+    scaled = np.exp(0.25 * s) * _expanded_beta(a + (_RAISES - 0.25), s)
+    for k in reversed(range(_RAISES)):
+        scaled = (root + (a + (k + 0.5)) * x * scaled) * (1 / (a + k))
+    return np.where(ratio == np.inf, -np.inf, np.log(0.5 * np.sqrt(df) * scaled) - a * s)
+
+
+def _expanded_beta(rate: Operand, s: Operand) -> Operand:
+    """∫ exp(-rate (u - s)) (2 sinh(u/2))^(-1/2) du over u > s, term by term in powers of u."""
+    exponent, inverse_rate = rate * s, 1 / rate
+    # exp(y) erfc(√y) is at most 1, which rounding would overlook for a huge y.
+    log_scaled_erfc = np.minimum(exponent + log_ndtr(-np.sqrt(2 * exponent)) + np.log(2), 0.0)
+    total = moment = np.sqrt(np.pi * inverse_rate) * np.exp(log_scaled_erfc)
+    power = np.sqrt(s)
+    for order in range(1, 2 * len(_SINH_SERIES) + 1):
+        moment, power = (power + (order - 0.5) * moment) * inverse_rate, power * s
+        if order % 2 == 0:
+            total = total + _SINH_SERIES[order // 2 - 1] * moment
+    return total
 
 
 def rounded_up(term: Tensor) -> Tensor:
