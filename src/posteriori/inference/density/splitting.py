@@ -319,7 +319,7 @@ class _WithValuesApart(ExternalFunction):
 
     def __init__(self, kernel: ExternalFunction, batch: Batch) -> None:
         self._kernel, self._batch = kernel, batch
-        self.cost = kernel.cost if batch.program is None else batch.program.cost
+        self.cost = batch.cost or kernel.cost
         self.values_per_gradient = kernel.cost / self.cost
 
     def values(self, points: FloatArray) -> FloatArray:
