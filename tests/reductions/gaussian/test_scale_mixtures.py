@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import posteriori as po
-from posteriori.methods.shrinkage import marginal
+from posteriori.methods.shrinkage import marginal, sampler, trajectories
 from posteriori.reductions.gaussian import scale_mixtures
 from tests.monte_carlo import assert_same_posterior
 from tests.plans import repairs_of
@@ -57,6 +57,29 @@ def test_gibbs_agrees_with_nuts(model, rows):
         twin = po.fit(model, table(rows), seed=1)
     assert (ours.method, twin.method) == ("gibbs", "nuts")
     assert_same_posterior(ours, twin)
+
+
+def test_sweeps_with_trajectories_agree_with_nuts():
+    with (
+        patch.object(sampler, "_LONGEST_TIME", 0),
+        patch.object(trajectories, "_LEAPFROG_STEPS", 5),
+    ):
+        ours = po.fit(horseshoe, table(30), seed=1, draws=600)
+    assert "by HMC" in ours.explain()
+    assert_same_posterior(ours, po.fit(horseshoe, table(30), seed=1, method="nuts"))
+
+
+def test_the_gradient_of_the_scales_is_that_of_their_density():
+    problem, program, columns = read(horseshoe).target
+    workspace = program.workspace()
+    pointers = program.address, workspace.slots.ctypes.data
+    density = trajectories.CollapsedDensity(problem, pointers, columns)
+    point = np.random.default_rng(0).normal(size=len(columns))
+    rises = [
+        density.with_gradient(point + step)[0] - density.with_gradient(point - step)[0]
+        for step in 1e-5 * np.eye(len(point))
+    ]
+    assert np.allclose(density.with_gradient(point)[1], np.divide(rises, 2e-5), atol=1e-3)
 
 
 def with_sds(sds_of, noise_of=lambda m: m.sigma, prior_of=lambda m: po.HalfNormal(1)):

@@ -2,5 +2,5 @@
 
 Every move of a scale has all coefficients integrated out, so correlated columns can trade places,
 and no scale sticks near 0. `marginal` has the linear algebra, `loops` the moves of single scales,
-and `sampler` the sweeps and their tuning.
+`trajectories` those of all together, and `sampler` the sweeps and their tuning.
 """

@@ -1,4 +1,4 @@
-"""The compiled moves of single scales.
+"""The compiled moves of single scales, and the gradient in all of them.
 
 The `program` takes the coordinates of all scales, and returns their log prior. It writes each
 column's sd, then the log prior of each column's local scales, and last the noise. Random numbers
@@ -16,6 +16,8 @@ from posteriori.methods.compiled import Pointers, call_target, entry_point
 CANDIDATES = 8
 # The share of its prior variance above which the data have hardly moved a coefficient
 _PRIOR_DECIDES = 0.9999
+# The step of a forward difference in a coordinate. Its error only lowers the acceptance rate.
+_DIFFERENCE = 1e-6
 
 
 @entry_point
@@ -79,6 +81,36 @@ def products_from_inverse(
 
 
 @entry_point
+def inverse_column_squares(transposed: FloatArray, last_weight: float, sums: FloatArray) -> None:
+    """Fill `sums` with the squares in each column of L⁻¹, given L'. The last row is weighted.
+
+    Four columns are solved for at a time, which takes half as long as LAPACK's whole inverse.
+    """
+    size, width = len(transposed), 4
+    work = np.empty((width, size))
+    a, b, c, d = work[0], work[1], work[2], work[3]
+    for first in range(0, len(sums), width):
+        for place in range(width):
+            for i in range(size):
+                work[place, i] = i == first + place
+        for k in range(first, size):
+            pivot = 1 / transposed[k, k]
+            of_a, of_b, of_c, of_d = a[k] * pivot, b[k] * pivot, c[k] * pivot, d[k] * pivot
+            a[k], b[k], c[k], d[k] = of_a, of_b, of_c, of_d
+            for i in range(np.uint64(k + 1), np.uint64(size)):
+                entry = transposed[k, i]
+                a[i] -= of_a * entry
+                b[i] -= of_b * entry
+                c[i] -= of_c * entry
+                d[i] -= of_d * entry
+        for place in range(min(width, len(sums) - first)):
+            total = (last_weight * work[place, size - 1]) ** 2
+            for i in range(first, size - 1):
+                total += work[place, i] ** 2
+            sums[first + place] = total
+
+
+@entry_point
 def choose_candidates(
     products: FloatArray, first: int, values: FloatArray, chosen: IntArray, uniforms: FloatArray
 ) -> None:
@@ -87,6 +119,9 @@ def choose_candidates(
     With s = x' K⁻¹ x and q = x' K⁻¹ y for the K without column x, the log likelihood of its
     variance v is (q² v / (1 + v s) - log(1 + v s)) / 2 (Tipping and Faul 2003). A change of v is
     one of rank one in the `products`, of which only those of later columns are still needed.
+
+    The choice is antithetic: a candidate at the quantile u of the weights gives way to that at
+    1 - u. That leaves their distribution as it is, and wanders less than an independent choice.
     """
     size, count = len(products) - 1, len(chosen)
     exponents, weights = np.empty(CANDIDATES), np.empty(CANDIDATES)
@@ -108,7 +143,8 @@ def choose_candidates(
             if exponents[k] > -np.inf:
                 total += weights[k] * math.exp(exponents[k] - highest)
             weights[k] = total
-        threshold = total * uniforms[column]
+        below = weights[chosen[column] - 1] if chosen[column] else 0.0
+        threshold = total - (below + uniforms[column] * (weights[chosen[column]] - below))
         for k in range(CANDIDATES):
             if threshold < weights[k]:
                 chosen[column] = k
@@ -162,3 +198,46 @@ def move_given_coefficients(
             position[place] = before
         if move >= 0:
             accepted[move] = is_accepted
+
+
+@entry_point
+def evaluate(program: Pointers, position: FloatArray, values: FloatArray) -> float:
+    """The log prior. The rest of the program's results go to the first row of `values`."""
+    return call_target(program, position.reshape(1, -1), 0, values, 0)
+
+
+@entry_point
+def chain_rule(
+    program: Pointers,
+    position: FloatArray,
+    columns: IntArray,
+    log_prior: float,
+    values: FloatArray,
+    in_log_sds: FloatArray,
+    in_log_noise: float,
+    gradient: FloatArray,
+) -> None:
+    """Fill the log density's `gradient` from the likelihood's slopes, after `evaluate`.
+
+    The program is differenced. A local scale touches only its own column, so one step serves all.
+    """
+    count, point = len(in_log_sds), position.copy().reshape(1, -1)
+    for k in range(len(position)):
+        if columns[k] < 0:
+            point[0, k] += _DIFFERENCE
+            rise = call_target(program, point, 0, values, 1) - log_prior
+            point[0, k] = position[k]
+            rise += in_log_noise * (values[1, -1] / values[0, -1] - 1)
+            for j in range(count):
+                rise += in_log_sds[j] * (values[1, j] / values[0, j] - 1)
+            gradient[k] = rise / _DIFFERENCE
+    for k in range(len(position)):
+        if columns[k] >= 0:
+            point[0, k] += _DIFFERENCE
+    call_target(program, point, 0, values, 1)
+    for k in range(len(position)):
+        own = columns[k]
+        if own >= 0:
+            of_prior = values[1, count + own] - values[0, count + own]
+            of_likelihood = in_log_sds[own] * (values[1, own] / values[0, own] - 1)
+            gradient[k] = (of_prior + of_likelihood) / _DIFFERENCE

@@ -12,12 +12,20 @@ from scipy.linalg.blas import dsyrk, dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from posteriori.arrays import FloatArray
-from posteriori.methods.shrinkage.loops import products_from_inverse
+from posteriori.methods.shrinkage.loops import inverse_column_squares, products_from_inverse
 
 # The least share of a diagonal element that a Cholesky pivot may keep: four digits are then right.
 _SMALLEST_PIVOT = 1e-12
 # Columns whose products are held at once, if the rows are fewer
 _SMALLEST_BLOCK = 100
+
+
+class Slopes(NamedTuple):
+    """A log likelihood, with its derivatives in the logs of the prior sds and of the noise."""
+
+    log_likelihood: float
+    in_log_sds: FloatArray
+    in_log_noise: float
 
 
 class LeastSquares(NamedTuple):
@@ -51,6 +59,11 @@ class LeastSquares(NamedTuple):
         variances = (sds / noise) ** 2
         found = (_ByRows if self.gram is None else _ByColumns)(self, variances, noise)
         return found if noise > 0 and found.is_precise else None
+
+    def slopes(self, sds: FloatArray, noise: float) -> Slopes | None:
+        """Likewise, for a table with a `gram` matrix."""
+        found = _ByColumns(self, (sds / noise) ** 2, noise)
+        return found.slopes() if noise > 0 and found.is_precise else None
 
 
 def least_squares(design: FloatArray, response: FloatArray, count: float) -> LeastSquares:
@@ -144,6 +157,16 @@ class _ByColumns:
         log_determinant = np.log(diagonal[:-1] ** 2 * self.variances).sum()
         squares = (diagonal[-1] / self.noise) ** 2
         return float(-self.count * math.log(self.noise) - (log_determinant + squares) / 2)
+
+    def slopes(self) -> Slopes:
+        """In a log sd, the slope is the coefficient's posterior mean square over sd², less 1."""
+        # The last row of the factor's inverse, times this, is minus the posterior mean over σ.
+        standard_residual = self.cholesky[-1, -1] / self.noise
+        mean_squares = np.empty(len(self.variances))
+        inverse_column_squares(self.cholesky.T, standard_residual, mean_squares)
+        in_log_sds = mean_squares / self.variances - 1
+        in_log_noise = standard_residual**2 - self.count - in_log_sds.sum()
+        return Slopes(self.log_likelihood(), in_log_sds, float(in_log_noise))
 
     def products(self, columns: slice) -> FloatArray:
         mean = self._solved(np.zeros(len(self.gram)))

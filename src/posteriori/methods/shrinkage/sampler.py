@@ -9,8 +9,9 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.codegen.kernel import Program
 from posteriori.methods.sampler import UNDEFINED, Report, Run
-from posteriori.methods.shrinkage import loops
+from posteriori.methods.shrinkage import loops, trajectories
 from posteriori.methods.shrinkage.marginal import LeastSquares, Marginal
+from posteriori.methods.shrinkage.trajectories import CollapsedDensity, TrajectoryTuning
 from posteriori.methods.threads import Workers
 
 _WINDOW_SWEEPS = (25, 45, 80)  # of each chain's warm-up
@@ -24,6 +25,13 @@ _FIRST_SPACING = 1.0
 _SPACING_IN_SDS = 0.6  # of a local scale's candidates
 # Standard errors by which a local scale's slope on a global one must differ from the others'
 _DISTINCT_SLOPE = 4
+# In sweeps. With a longer autocorrelation time of a global scale, a default run would fall short
+# of its effective draws, so trajectories join the sweeps.
+_LONGEST_TIME = 14
+# There is one trajectory in so many sweeps, over that time; but within these bounds.
+_SWEEPS_TIMES_TIME = 100
+_SWEEPS_PER_TRAJECTORY = (3, 6)
+_TRAJECTORIES_TO_ADAPT = 15  # in each chain
 
 
 class ShrinkageTarget(NamedTuple):
@@ -46,6 +54,7 @@ class _Tuning:
     shares: FloatArray  # of the collapsed moves, cumulated over the global scales
     collapsed_steps: FloatArray
     given_steps: FloatArray
+    trajectories: TrajectoryTuning | None = None
 
 
 class _Chain:
@@ -70,9 +79,14 @@ class _Chain:
         self._chosen = np.zeros(count, np.int64)
         self._coordinates, self._all_columns = np.arange(len(start)), np.arange(count)
         self._blocks = self.problem.blocks()
+        self._density = CollapsedDensity(self.problem, self._pointers, self.columns)
+        self._sweeps_made = 0
 
     def sweep(self, tuning: _Tuning, adapt: bool) -> bool:
         """Move everything once. False if the precision of floats does not suffice here."""
+        self._sweeps_made += 1
+        if tuning.trajectories and self._sweeps_made % tuning.trajectories.sweeps == 0:
+            self._move_all_scales(tuning.trajectories, adapt)
         before = self.position
         if not self._move_local_scales(tuning):
             return False
@@ -80,7 +94,8 @@ class _Chain:
         if marginal is None:
             self.position = before
             return False
-        for _ in range(_COLLAPSED_MOVES if len(self.globals) else 0):
+        needs_walk = len(self.globals) > 0 and tuning.trajectories is None
+        for _ in range(_COLLAPSED_MOVES if needs_walk else 0):
             scale = int(tuning.shares.searchsorted(self.rng.random()))
             # A step near 0 would cost as much, and gain nothing (Yang and Rodríguez 2013).
             uniform = self.rng.random() - 0.5
@@ -103,6 +118,13 @@ class _Chain:
         log_prior = self._call()
         marginal = self.problem.marginal(self._value[: self.problem.width], self._value[-1])
         return -np.inf if marginal is None else log_prior + marginal.log_likelihood(), marginal
+
+    def _move_all_scales(self, tuning: TrajectoryTuning, adapt: bool) -> None:
+        end = self._density.trajectory(self.position, tuning, self.rng)
+        if end is not None:
+            self.position = end
+        if adapt:
+            tuning.step_size *= float(_step_factor(end is not None, trajectories.TARGET_ACCEPTANCE))
 
     def _move_local_scales(self, tuning: _Tuning) -> bool:
         values, chosen = self._values, self._chosen
@@ -138,8 +160,14 @@ class _Chain:
             tuning.given_steps *= _step_factor(self._accepted)
 
 
-def _step_factor(is_accepted: FloatArray | bool) -> FloatArray:
-    return np.exp(_ADAPTATION_RATE * (np.asarray(is_accepted) - _TARGET_ACCEPTANCE))
+def _step_factor(is_accepted: FloatArray | bool, target: float = _TARGET_ACCEPTANCE) -> FloatArray:
+    return np.exp(_ADAPTATION_RATE * (np.asarray(is_accepted) - target))
+
+
+def _autocorrelation_times(draws: FloatArray) -> FloatArray:
+    """(1 + ρ) / (1 - ρ) by each coordinate's lag-one ρ, for draws as (chain, draw, coordinate)."""
+    mean_square_jumps = np.square(np.diff(draws, axis=1)).mean((0, 1))
+    return np.asarray(4 * draws.var((0, 1)) / mean_square_jumps - 1)
 
 
 def _directions(centred: FloatArray, places: IntArray) -> FloatArray:
@@ -166,6 +194,7 @@ class ShrinkageSampler:
         self._scale_count = starts.shape[1]
         self.size = self._scale_count + target.problem.width
         self._globals = np.flatnonzero(target.columns < 0)
+        self._allows_trajectories = trajectories.allows_trajectories(target.problem, target.columns)
         count = len(self._globals)
         self._tuning = _Tuning(
             spacings=np.full(self._scale_count, _FIRST_SPACING),
@@ -186,10 +215,16 @@ class ShrinkageSampler:
             run = self._sweeps(count, lambda _: report(0.0), adapt=True)
             if not run.statistics["divergence"].any():
                 self._tune(run.draws[..., : self._scale_count], is_last=count == later[-1])
+        warm_up, also = sum(_WINDOW_SWEEPS), ""
+        if (of_trajectories := self._tuning.trajectories) is not None:
+            count = _TRAJECTORIES_TO_ADAPT * of_trajectories.sweeps
+            self._sweeps(count, lambda _: report(0.0), adapt=True)
+            warm_up += count
+            also = f" One sweep in {of_trajectories.sweeps} moved all the scales together, by HMC."
         return [
-            f"Ran collapsed Gibbs sampling in {len(self._chains)} chains, after "
-            f"{sum(_WINDOW_SWEEPS)} warm-up sweeps each: each scale moved with all coefficients "
-            "integrated out, and these were then drawn exactly."
+            f"Ran collapsed Gibbs sampling in {len(self._chains)} chains, after {warm_up} warm-up "
+            "sweeps each: each scale moved with all coefficients integrated out, and these were "
+            f"then drawn exactly.{also}"
         ]
 
     def run(self, count: int, workers: Workers, report: Report) -> Run:
@@ -207,12 +242,16 @@ class ShrinkageSampler:
         tuning.spacings = _SPACING_IN_SDS * np.where(sds > 0, sds, _FIRST_SPACING)
         if not len(places) or not sds[places].all():
             return
-        # The slowest get most moves: the lag-one correlation ρ gives a time of about 1 / (1 - ρ).
-        times = sds[places] ** 2 / np.square(np.diff(draws[..., places], axis=1)).mean((0, 1))
-        tuning.shares = np.cumsum(times**2)
+        times = _autocorrelation_times(draws[..., places])
+        tuning.shares = np.cumsum((1 + times) ** 2)  # the slowest get most moves
         tuning.shares /= tuning.shares[-1]
         if not is_last:  # which leaves a window to adapt the steps along these directions
             tuning.directions = _directions(centred, places)
+        elif self._allows_trajectories and times.max() > _LONGEST_TIME:
+            axes = np.diag(sds)
+            axes[places] = sds[places, None] * tuning.directions
+            sweeps = round(np.clip(_SWEEPS_TIMES_TIME / times.max(), *_SWEEPS_PER_TRAJECTORY))
+            tuning.trajectories = TrajectoryTuning(sweeps, axes)
 
     @np.errstate(all="ignore")
     def _sweeps(self, count: int, report: Report, adapt: bool) -> Run:
