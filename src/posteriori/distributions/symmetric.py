@@ -11,7 +11,7 @@ from posteriori.distributions.base import Distribution
 from posteriori.distributions.guards import guarded, guarded_quantile
 from posteriori.distributions.numerics.tails import inverse, log_betainc, log_student_tail
 from posteriori.distributions.supports import NONNEGATIVE, POSITIVE, REAL, Support
-from posteriori.graph import Node, Operand, OperandLike, Shape, Tensor
+from posteriori.graph import Operand, OperandLike, Shape, Tensor
 from posteriori.graph.special import erf, log_ndtr, log_rising, logit, ndtri, softplus
 
 LOG_2 = math.log(2)
