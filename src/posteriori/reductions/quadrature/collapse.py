@@ -12,6 +12,7 @@ import numpy as np
 from posteriori.graph.external import external
 from posteriori.methods.threads import Workers
 from posteriori.model import Model, Unknown
+from posteriori.reductions.quadrature.binary import with_a_row_for_each_trial
 from posteriori.reductions.quadrature.costs import cost_of_chains, pays
 from posteriori.reductions.quadrature.layout import SortedRows
 from posteriori.reductions.quadrature.nesting import Nesting, nesting_of
@@ -60,6 +61,7 @@ def integrate_groups(model: Model, only_if_it_pays: bool = True) -> ByQuadrature
     from posteriori.reductions.quadrature.integrals import GroupIntegrals
     from posteriori.reductions.quadrature.quadrature import DistinctGroups
 
+    nesting = with_a_row_for_each_trial(nesting)
     integrals = GroupIntegrals(first_quadrature(DistinctGroups(SortedRows(nesting))))
     if only_if_it_pays and not pays(nesting, integrals.cost, remaining):
         return None
@@ -82,7 +84,7 @@ def _with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
         effects = _effect_draws(integrals, values, count, rng, threads=1)
-        drawn = effects.all_of(np.arange(count), workers)
+        drawn = effects.all_of(np.arange(count))
         return {symbol: draws.T.reshape(count, *symbol.shape) for symbol, draws in drawn.items()}
 
     return ByQuadrature(

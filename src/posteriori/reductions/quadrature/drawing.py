@@ -28,8 +28,10 @@ _HIGHEST_SMOOTH_RATIO = 2.0
 _LONG_TRIAL = 1024  # draws
 _ROUNDS_OF_A_LONG_TRIAL = 4  # a higher bound brings more proposals
 _MARGIN = 1.08
-# Of one job, in instructions: enough to repay its set-up, and few enough to share out evenly
-_INSTRUCTIONS_PER_JOB = 15_000_000
+# Instructions. A job must repay its set-up, and end soon enough for Ctrl-C to be seen.
+_SHORTEST_JOB = 6_000_000
+_LONGEST_JOB = 300_000_000
+_SHARED_JOBS = 12  # so that threads end at about the same time
 
 
 class _SomeGroups(NamedTuple):
@@ -64,7 +66,7 @@ class StandardDraws:
         self._modes, self._bounds = np.zeros((2, self._first_slots[-1]))
 
     def elements(
-        self, wanted: dict[Node, IntArray], draws: IntArray, workers: Workers
+        self, wanted: dict[Node, IntArray], draws: IntArray, threads: int | None
     ) -> dict[Node, FloatArray]:
         """For some flat positions of each array, these draws, shaped (position, draw)."""
         slots = {array: self._slots[array][positions] for array, positions in wanted.items()}
@@ -86,9 +88,10 @@ class StandardDraws:
 
         share = len(groups) / self.nesting.factors[0].groups
         instructions = self._cost * share * len(points) * LANES
-        jobs = min(len(groups), int(instructions // _INSTRUCTIONS_PER_JOB) + 1)
+        jobs = min(len(groups), _job_count(instructions, threads))
         parts = np.array_split(groups, jobs) if jobs and len(draws) else []
-        workers.run([partial(fill, part) for part in parts], instructions if jobs > 1 else 0)
+        with Workers(threads) as workers:
+            workers.run([partial(fill, part) for part in parts], instructions)
         for array, found in slots.items():
             for place in np.flatnonzero(found < 0):  # no row uses it, so it keeps its prior
                 key = [self.seed, list(self._slots).index(array), wanted[array][place]]
@@ -171,6 +174,11 @@ class StandardDraws:
             for points in np.array_split(self._long_trial, _ROUNDS_OF_A_LONG_TRIAL):
                 bounds[inside] = _bounds_after(rough, points)
         return modes, bounds
+
+
+def _job_count(instructions: float, threads: int | None) -> int:
+    for_threads = 1 if threads == 1 else min(instructions // _SHORTEST_JOB, _SHARED_JOBS)
+    return int(max(for_threads, instructions // _LONGEST_JOB + 1))
 
 
 def _bounds_after(workspace: Workspace, points: FloatArray) -> FloatArray:

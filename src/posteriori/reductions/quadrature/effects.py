@@ -8,7 +8,6 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import Node, evaluate_draws, symbols_in, topological
 from posteriori.graph.primitives import PRIMITIVES
-from posteriori.methods.threads import Workers
 from posteriori.reductions.deferred import MOST_HELD, DeferredArray
 from posteriori.reductions.quadrature.drawing import StandardDraws
 from posteriori.reductions.quadrature.quadrature import DistinctGroups
@@ -49,22 +48,19 @@ class EffectDraws:
             for symbol in self._nesting.values
         }
 
-    def all_of(self, draws: IntArray, workers: Workers) -> dict[Node, FloatArray]:
+    def all_of(self, draws: IntArray) -> dict[Node, FloatArray]:
         """Every element of each unknown in these draws, shaped (element, draw)."""
         everything = {symbol: np.arange(symbol.size) for symbol in self._nesting.values}
-        return self._elements(everything, draws, workers)
+        return self._elements(everything, draws, self._threads)
 
     def _source(self, symbol: Node, positions: IntArray | None, draws: IntArray) -> FloatArray:
         if positions is not None:  # a block of a pass, which has threads of its own
-            with Workers(1) as workers:
-                return self._elements({symbol: positions}, draws, workers)[symbol]
+            return self._elements({symbol: positions}, draws, threads=1)[symbol]
         if len(draws) * sum(unknown.size for unknown in self._nesting.values) > 2 * MOST_HELD:
-            with Workers(self._threads) as workers:
-                return self._elements({symbol: np.arange(symbol.size)}, draws, workers)[symbol]
+            return self._elements({symbol: np.arange(symbol.size)}, draws, self._threads)[symbol]
         latest_draws, found = self._latest
         if symbol not in found or not np.array_equal(latest_draws, draws):
-            with Workers(self._threads) as workers:
-                found = self.all_of(draws, workers)
+            found = self.all_of(draws)
             self._latest = draws, found
         return found[symbol]
 
@@ -86,14 +82,14 @@ class EffectDraws:
         return {array: as_arguments([array], self._values, self._count).T for array in arrays}
 
     def _elements(
-        self, positions: Mapping[Node, IntArray], draws: IntArray, workers: Workers
+        self, positions: Mapping[Node, IntArray], draws: IntArray, threads: int | None
     ) -> dict[Node, FloatArray]:
         asked: dict[Node, list[IntArray]] = {}
         for symbol, rows in positions.items():
             for array, places in self._terms[symbol].effects.values():
                 asked.setdefault(array, []).append(places[rows])
         wanted = {array: np.unique(np.concatenate(parts)) for array, parts in asked.items()}
-        drawn = self._standard.elements(wanted, draws, workers)
+        drawn = self._standard.elements(wanted, draws, threads)
 
         results = {}
         for symbol, rows in positions.items():

@@ -11,11 +11,13 @@ from posteriori.reductions.quadrature.accuracy import first_quadrature, fitted_t
 from posteriori.reductions.quadrature.expansion import STEEPEST_EXPONENT
 from posteriori.reductions.quadrature.loops.routine import Task
 from posteriori.reductions.quadrature.quadrature import Quadrature
-from posteriori.reductions.quadrature.rules import greatest_sd
+from posteriori.reductions.quadrature.rules import WIDEST_SPACING, spacing_of
 
 # Nodes of the lattices for sds far above the posterior's. The last reaches 40 in log odds, beyond
 # which the odds at its ends overflow.
 _FINER_LATTICES = (48, 88, 148)
+# In log odds, while the mode is sought, which ripples of the wider spacing could hide
+_WIDEST_SPACING_AT_FIRST = 2.5
 # A rough version has this many rows, and so many more for each argument, in enough groups to give
 # their sd within a tenth.
 _ROUGH_ROWS = 2000
@@ -70,7 +72,8 @@ class GroupIntegrals(_Integrals):
         assert groups.binary is not None
         sds = np.abs(points[:, list(map(groups.rows.place_of, groups.binary.slopes))])
         orders = [usual, *(order for order in _FINER_LATTICES if order > usual)]
-        rungs = np.searchsorted([greatest_sd(order) for order in orders], sds[:, -1], "right")
+        widest = WIDEST_SPACING if self._is_tuned else _WIDEST_SPACING_AT_FIRST
+        rungs = np.searchsorted([widest / spacing_of(x) for x in orders], sds[:, -1], "right")
         return np.where(sds.sum(axis=1) < STEEPEST_EXPONENT, np.array([*orders, 0])[rungs], 0)
 
     def _with_lattice(self, order: int) -> Quadrature:

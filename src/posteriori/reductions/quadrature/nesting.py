@@ -42,6 +42,7 @@ class Nesting:
     """An observation's `term`, in standard normal effects of `factors` from the outermost in.
 
     `standard` has the symbol of those for each effect, and `values` the stated unknowns in them.
+    The log likelihood is the sum of the term over the rows, plus `log_constant`.
     """
 
     observation: Observation
@@ -49,6 +50,7 @@ class Nesting:
     factors: tuple[Factor, ...]
     standard: dict[Effect, Node]
     values: dict[Node, Node]
+    log_constant: float = 0.0
 
     @property
     def dimensions(self) -> tuple[int, ...]:

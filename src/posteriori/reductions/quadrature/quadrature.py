@@ -124,6 +124,7 @@ class Quadrature:
         else:
             with Workers(threads) as workers:
                 workers.run(jobs, LANES * len(vectors) * self.cost)
+        results[0, :, 0] += self.groups.rows.nesting.log_constant
         with np.errstate(invalid="ignore"):
             return results.sum(axis=0).mT.reshape(-1, self.outputs(task))[: len(points)]
 

@@ -63,6 +63,19 @@ class RowTerm:
         sources: list[Lookup | Product] = [*self.lookups.values(), *self.products.values()]
         return list(dict.fromkeys(source.array for source in sources))
 
+    def of_rows(self, rows: IntArray) -> "RowTerm":
+        """The term of these rows, in which one may come several times."""
+        return RowTerm(
+            self.expression,
+            {own: column[rows] for own, column in self.data.items()},
+            {own: Lookup(array, at[rows]) for own, (array, at) in self.effects.items()},
+            {own: Lookup(array, at[rows]) for own, (array, at) in self.lookups.items()},
+            {
+                own: Product(x.array, x.positions[rows], x.matrix[rows])
+                for own, x in self.products.items()
+            },
+        )
+
     def columns(self, symbols: Collection[Node]) -> list[FloatArray | IntArray]:
         """For those of the symbols that are data or lookups, what tells their rows apart."""
         data = [column for own, column in self.data.items() if own in symbols]

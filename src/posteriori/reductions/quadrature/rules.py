@@ -64,9 +64,9 @@ def lattice(order: int, groups: int) -> Rules:
     return Rules(table, np.zeros(groups, int), np.full(groups, order), len(table))
 
 
-def greatest_sd(order: int) -> float:
-    """The sd of effects, in log odds, up to which a lattice with so many nodes is close enough."""
-    return WIDEST_SPACING * (order - 1) / (2 * _reach(order))
+def spacing_of(order: int) -> float:
+    """The distance between the nodes of a lattice, in prior sds."""
+    return 2 * _reach(order) / (order - 1)
 
 
 def _reach(order: int) -> float:
