@@ -81,6 +81,41 @@ def test_near_misses_have_their_exact_posterior(groups, rows, mu, tau):
     assert abs(post.log_evidence - log_evidence) < 0.05 + 4 * post.log_evidence_error
 
 
+def with_two_categories(m, g, rare, separated, yes):
+    m.mu, m.tau, m.b = po.Normal(0, 2), po.HalfNormal(1.5), po.Normal(np.zeros(2), 3)
+    m.a = po.Normal(m.mu, m.tau).per(g)
+    m.observe(yes, po.Bernoulli(po.expit(m.a[g] + m.b[0] * rare + m.b[1] * separated)))
+
+
+def test_a_rare_category_and_a_separated_one_have_their_exact_posterior():
+    data = simulated_events(60, 5, -0.5, 1.0)
+    category = np.r_[1, [2] * 6, [0] * 53]  # of each group
+    data |= {"rare": (category == 1)[data["g"]] * 1, "separated": (category == 2)[data["g"]] * 1}
+    data["yes"] = np.where(data["rare"], np.arange(300) == 0, data["yes"] | data["separated"])
+    post = po.fit(with_two_categories, data, seed=1)
+    assert "quadrature" in changes_of(post)
+
+    # Given mu and tau, the two coefficients are independent, so sums over grids suffice.
+    mu, tau, b = np.arange(-2, 1, 0.1), np.arange(0.025, 3, 0.05), np.arange(-15, 18, 0.1)
+    levels, z = np.arange(-17, 19, 0.1), np.linspace(-6, 6, 61)
+    events = expit(levels[:, None, None] + tau[:, None] * z)
+    of_count = np.array(
+        [events**k * (1 - events) ** (5 - k) @ softmax(-(z**2) / 2) for k in range(6)]
+    )
+    counts = np.bincount(data["g"], data["yes"]).astype(int)
+    plain, *shifted = (of_count[counts[category == k]].prod(0) for k in range(3))
+    places = np.add.outer(np.arange(len(mu)), np.arange(len(b)))  # of mu + b among the levels
+    with_b = [x[places] * stats.norm(0, 3).pdf(b)[:, None] for x in shifted]
+    mass = np.outer(stats.norm(0, 2).pdf(mu), stats.halfnorm(0, 1.5).pdf(tau))
+    mass *= plain[places[:, 150]] * with_b[0].sum(1) * with_b[1].sum(1)
+    marginals = [(post["mu"], mu, mass.sum(1)), (post["tau"], tau, mass.sum(0))]
+    for k, joint in enumerate(with_b):
+        marginals.append((post["b"][k], b, np.einsum("ibt,it->b", joint, mass / joint.sum(1))))
+    for marginal, axis, weights in marginals:
+        mean = np.average(axis, weights=weights)
+        assert_moments(marginal.draws, mean, np.average((axis - mean) ** 2, weights=weights) ** 0.5)
+
+
 @pytest.fixture(scope="module")
 def nested():
     data = simulated(groups=15, rows=5)

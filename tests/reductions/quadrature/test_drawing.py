@@ -6,6 +6,7 @@ from scipy.special import softmax
 
 import posteriori as po
 from posteriori.graph import evaluate_draws
+from posteriori.posterior.files.effects import of_effects, with_effects
 from posteriori.reductions import deferred
 from posteriori.reductions.quadrature import binary
 from posteriori.reductions.quadrature.collapse import integrate_groups
@@ -151,3 +152,40 @@ def test_any_part_has_the_values_that_it_has_in_the_whole(model, monkeypatch):
     assert_array_equal(last_array().reshape(50, -1)[:, 5], whole.reshape(50, -1)[:, 5])
     np.testing.assert_allclose(last_array().mean(0), whole.mean(0))
     assert_array_equal(2 * last_array(), 2 * whole)
+
+
+# The effects of two groups, as the first version that wrote such records drew them
+@pytest.mark.parametrize(
+    ("text", "family", "orders", "expected"),
+    [
+        ("k ~ x + (1 | h) + (1 | g)", "poisson", [[5] * 6, [7] * 6], [-0.5238218461, 0.4298714723]),
+        ("yes ~ x + (1 | g)", "bernoulli", [[17] * 12], [0.1242761071, 1.5774013717]),
+        ("yes | trials(n) ~ x + (1 | g)", "binomial", [[7] * 12], [-0.0084202875, 0.0462411129]),
+    ],
+)
+def test_a_saved_record_keeps_giving_the_same_draws(text, family, orders, expected):
+    model = formula(text, DATA | {"n": DATA["yes"] + 1}, family=family)
+    names = [unknown.name for unknown in model.unknowns if unknown.name.startswith("1|")]
+    others = {
+        unknown.name: np.linspace(0.5, 1.5, 16 * unknown.symbol.size).reshape(
+            16, *unknown.symbol.shape
+        )
+        for unknown in model.unknowns
+        if unknown.name not in names
+    }
+    record = {"names": names, "seed": 7, "merged": False, "orders": np.array(orders)}
+    draws = with_effects(record, model, others, 16, threads=1)["1|g"]
+    np.testing.assert_allclose(draws[[0, 15], [3, 8]], expected, atol=1e-9)
+
+
+def test_a_record_says_that_binomial_rows_were_taken_by_trial(monkeypatch):
+    monkeypatch.setattr(deferred, "MOST_HELD", 100)
+    model = formula("yes | trials(n) ~ x + (1 | g)", DATA | {"n": DATA["f"] + 1}, family="binomial")
+    reduction = integrate_groups(model, only_if_it_pays=False)
+    values = some_values(reduction.model, 16)
+    effects = reduction.defer(values, 16, np.random.default_rng(0), 1)
+    draws = deferred.DeferredDraws(model, values, effects)
+    record = of_effects(model, draws)
+    assert record["by_trial"]
+    others = {unknown.name: values[unknown.symbol] for unknown in reduction.model.unknowns}
+    assert_array_equal(with_effects(record, model, others, 16, threads=1)["1|g"], draws["1|g"])

@@ -7,7 +7,8 @@ from scipy.special import logsumexp
 import posteriori as po
 from posteriori.graph import evaluate_draws
 from posteriori.methods.threads import Workers
-from posteriori.reductions.quadrature import binary, layout
+from posteriori.reductions.quadrature import binary, layout, quadrature
+from posteriori.reductions.quadrature import integrals as integrals_module
 from posteriori.reductions.quadrature.accuracy import errors_at
 from posteriori.reductions.quadrature.collapse import integrate_groups
 from posteriori.reductions.quadrature.effects import as_arguments
@@ -63,8 +64,11 @@ def test_integrals_match_brute_force_and_gradients_match_differences(name):
     assert_gradient_matches_differences(integrals, points)
 
 
-def test_correlated_slopes_match_brute_force():
-    model = formula("yes ~ x + (x | g)", family="bernoulli")
+@pytest.mark.parametrize(
+    "slope", [DATA["x"], DATA["g"] % 2 + (DATA["f"] // 2)], ids=["own", "shared"]
+)
+def test_correlated_slopes_match_brute_force(slope):
+    model = formula("yes ~ x + (s | g)", DATA | {"s": slope * 1.0}, family="bernoulli")
     integrals, values, points = prepared(model, order=20)
     expected = integrated_by_brute_force(model, first(values), model.unknowns[-1])
     assert_allclose(integrals.values(points)[0], expected, atol=1e-5)
@@ -133,6 +137,69 @@ def test_a_shared_lattice_matches_each_groups_own_nodes(terms, monkeypatch):
     assert quick.quadrature.groups.on_a_lattice and not slow.quadrature.groups.on_a_lattice
     for ours, theirs in zip(*(x.values_and_gradients(points) for x in (quick, slow)), strict=True):
         assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_binomial_rows_of_few_trials_go_on_a_lattice(monkeypatch):
+    model = formula("yes | trials(n) ~ x + (1 | g)", DATA | {"n": DATA["f"] + 1}, family="binomial")
+    quick, _, points = prepared(model, order=30)
+    monkeypatch.setattr(binary, "_MOST_TRIALS", 0)
+    slow, _, _ = prepared(model, order=14)
+    assert quick.quadrature.groups.on_a_lattice and not slow.quadrature.groups.on_a_lattice
+    for ours, theirs in zip(*(x.values_and_gradients(points) for x in (quick, slow)), strict=True):
+        assert_allclose(ours, theirs, atol=1e-4)
+
+
+def exact_for_binary_rows(data, sd, intercept):
+    z, step = np.linspace(-9, 9, 3601, retstep=True)
+    signs = np.where(data["yes"], -1, 1)
+    rows = -np.logaddexp(0, signs * (intercept + sd * z[:, None]))
+    by_group = rows @ np.eye(data["g"].max() + 1)[data["g"]]
+    return logsumexp(by_group + stats.norm.logpdf(z)[:, None] + np.log(step), axis=0).sum()
+
+
+def test_an_sd_too_large_for_the_lattice_gets_a_finer_one():
+    data = simulated(rows=1)
+    integrals, _, _ = prepared(formula("yes ~ 1 + (1 | g)", data, family="bernoulli"))
+    found = integrals.values(np.array([[sd, 0.5] for sd in (1.0, 6.0, 18.0, 500.0)]))
+    assert_allclose(
+        found[:3], [exact_for_binary_rows(data, sd, 0.5) for sd in (1, 6, 18)], atol=0.03
+    )
+    assert np.isnan(found[3])
+
+
+def test_a_product_of_likelihoods_that_overflows_is_taken_row_by_row(monkeypatch):
+    monkeypatch.setattr(binary, "_MOST_ROWS", 0)
+    data = simulated(rows=60)
+    integrals, _, _ = prepared(formula("yes ~ 1 + (1 | g)", data, family="bernoulli"))
+    found = integrals.values(np.array([[0.05, intercept] for intercept in (60.0, 0.5, -60.0)]))
+    assert_allclose(
+        found, [exact_for_binary_rows(data, 0.05, x) for x in (60, 0.5, -60)], rtol=1e-9
+    )
+
+
+def test_threads_share_the_groups_without_changing_a_value(monkeypatch):
+    model = formula("k ~ x + (1 | g)", simulated(groups=100), family="poisson")
+    whole, _, points = prepared(model)
+    monkeypatch.setattr(quadrature, "_INSTRUCTIONS_PER_PART", 1000)
+    in_parts, _, _ = prepared(model)
+    assert whole.on_threads(2) is None
+    expected, alone, shared = (
+        np.column_stack(x.values_and_gradients(np.tile(points, (20, 1))))
+        for x in (whole, in_parts, in_parts.on_threads(2))
+    )
+    assert_array_equal(shared, alone)
+    assert_allclose(shared, expected, rtol=1e-11)
+
+
+def test_a_sample_of_very_many_groups_stands_for_them_all(monkeypatch):
+    model = formula("k ~ x + (1 | g)", simulated(groups=1000), family="poisson")
+    integrals, _, points = prepared(model)
+    assert integrals.rough() is None
+    monkeypatch.setattr(integrals_module, "_ROUGH_ROWS", 1000)
+    rough = integrals.rough()
+    assert rough.cost < integrals.cost / 4
+    # The mean of 325 groups' log likelihoods has a standard error of about 6%.
+    assert_allclose(rough.values(points), integrals.values(points), rtol=0.25)
 
 
 @pytest.mark.parametrize("terms", ["(1 | g); shape ~ x", "(1 | h) + (1 | g)"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TypeAlias, TypedDict, final
+from typing import NotRequired, TypeAlias, TypedDict, final
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from posteriori.model.model import Draws
 from posteriori.reductions.deferred import Deferred, DeferredDraws, is_too_large_to_hold
 from posteriori.reductions.equal_rows import merge_equal_rows
 from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.quadrature.binary import with_a_row_for_each_trial
 from posteriori.reductions.quadrature.nesting import nesting_of
 from posteriori.reductions.reduction import Values
 
@@ -27,6 +28,7 @@ class QuadratureRecord(TypedDict):
     names: list[str]
     seed: int
     merged: bool  # whether equal rows were merged first
+    by_trial: NotRequired[bool]  # whether binomial rows then became binary ones
     orders: IntArray  # of the rules, shaped (level, outermost group)
 
 
@@ -67,6 +69,7 @@ def _of_quadrature(model: Model, effects: Deferred) -> QuadratureRecord | None:
         "names": [effect.unknown.name for effect in nesting.standard],
         "seed": effects.seed,
         "merged": nesting.observation not in model.observations,
+        "by_trial": nesting.is_by_trial,
         "orders": effects.orders[:, effects.groups.representatives],
     }
 
@@ -98,6 +101,8 @@ def _by_quadrature(
     nesting = nesting_of(model if merged is None else merged.model, record["names"])
     if nesting is None or [effect.unknown.name for effect in nesting.standard] != record["names"]:
         raise ValueError(f"{record['names']} are not the effects of its groups")
+    if record.get("by_trial"):
+        nesting = with_a_row_for_each_trial(nesting)
     saved = record["orders"]
     if saved.shape != (len(nesting.factors), nesting.factors[0].groups) or saved.dtype.kind != "i":
         raise ValueError("the rules do not match the groups")

@@ -85,7 +85,9 @@ def with_a_row_for_each_trial(nesting: Nesting) -> Nesting:
     by_trial.data = {own: column for own, column in by_trial.data.items() if own in in_use}
     by_trial.data[outcome] = (places_in_runs(trials.astype(int)) < found.events[rows]) * 1.0
     factors = tuple(factor._replace(codes=factor.codes[rows]) for factor in nesting.factors)
-    expanded = replace(nesting, term=by_trial, factors=factors, log_constant=found.log_constant)
+    expanded = replace(
+        nesting, term=by_trial, factors=factors, log_constant=found.log_constant, is_by_trial=True
+    )
     return nesting if binary_rows(expanded) is None else expanded
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import Node, topological
-from posteriori.graph.external import CHEAP_VALUE
 from posteriori.graph.primitives import TESTS
 from posteriori.graph.traverse import dependents
 from posteriori.reductions.quadrature.layout import Layout, Runs
@@ -15,29 +14,28 @@ from posteriori.reductions.quadrature.nesting import Nesting
 from posteriori.reductions.quadrature.rules import Rules
 from posteriori.reductions.quadrature.stages import StagedTerm
 
-# In instructions of about 0.35 ns, for each lane
-_PLAIN = 0.4
+# All in instructions of about 0.35 ns, for each lane
+_PLAIN = 0.4  # an operation of arithmetic
 _FUNCTION = 5.5  # such as exp or softplus
-_DIVISION = 1.5
-_PER_ROW = 1.0  # to read a row and keep its values
-_PER_RUN = 1.0
+_DIVISION = 1.2
+_ARITHMETIC = {"add", "subtract", "multiply", "divide", "negative", "absolute", "where", *TESTS}
+_OF_OPERATION = dict.fromkeys(_ARITHMETIC, _PLAIN) | {"gammaln": 3 * _FUNCTION}
+_PER_ROW = 1.0  # to read a row and keep its prepared values
+_PER_RUN = 1.0  # to read those of a run at a node
 _PER_NODE = 8.0  # to place and weigh a node of a group
 _PER_SEARCH = 60.0  # a group's own part in the search for its mode
-_ARITHMETIC = {"add", "subtract", "multiply", "divide", "negative", "absolute", "where", *TESTS}
-_OF_OPERATION = dict.fromkeys(_ARITHMETIC, _PLAIN)
-# What a search for a mode asks of the rows, in nodes
-_NODES_PER_SEARCH = 3
+_NODES_PER_SEARCH = 3  # what that search asks of the rows
 
 # A surrogate has about a term for each pair of coordinates.
 _VALUES_PER_TERM = 12
-_ALGEBRA_PER_TERM = 8_000_000  # instructions
+_ALGEBRA_PER_TERM = 1_200_000  # instructions
 _VALUES_BESIDES = 1500  # to look for modes, check the nodes and draw the effects back
-_EXACT_VALUES_PER_COORDINATE = 2000
+_EXACT_VALUES_PER_COORDINATE = 2000  # without a surrogate
 _GROUPS_PER_SCALE = 100  # at which a further scale doubles the terms
 _SETUP_OF_CHAINS = 300_000_000  # instructions, to compile and to choose coordinates
 _GRADIENTS_OF_CHAINS = 24_000  # where they mix well
 _PER_EFFECT = 15  # instructions in a gradient
-_SLOWNESS_OF_SINGLE_ROWS = 20
+_SLOWNESS_OF_SINGLE_ROWS = 20  # the factor on those gradients would be this, but for the next
 _GREATEST_SLOWNESS = 8  # of whitened HMC, as measured with an effect for each count
 
 
@@ -107,15 +105,15 @@ def _cost_of_plain_row(nesting: Nesting) -> float:
 
 def pays(nesting: Nesting, cost_of_a_value: int, remaining: int) -> bool:
     """Whether drawing from the integrals in so many coordinates costs less than chains."""
-    factors, dimensions = nesting.factors, nesting.dimensions
+    groups = nesting.factors[0].groups
     # With few groups for each further sd or correlation, the posterior is far from a Gaussian.
-    further_scales = sum(size * (size + 1) // 2 for size in dimensions) - 1
-    hardness = 1 + _GROUPS_PER_SCALE * further_scales / factors[0].groups
-    if cost_of_a_value <= CHEAP_VALUE:
-        drawing = remaining * _EXACT_VALUES_PER_COORDINATE * cost_of_a_value
-    else:
-        drawing = remaining**2 * (_VALUES_PER_TERM * cost_of_a_value + _ALGEBRA_PER_TERM)
-    by_quadrature = hardness * drawing + _VALUES_BESIDES * cost_of_a_value
+    further_scales = sum(size * (size + 1) // 2 for size in nesting.dimensions) - 1
+    hardness = 1 + _GROUPS_PER_SCALE * further_scales / groups
+    exactly = hardness * remaining * _EXACT_VALUES_PER_COORDINATE * cost_of_a_value
+    # With few groups for each pair of coordinates, a surrogate needs terms of higher degree.
+    terms = remaining**2 * (hardness + remaining**2 / groups)
+    by_surrogate = terms * (_VALUES_PER_TERM * cost_of_a_value + _ALGEBRA_PER_TERM)
+    by_quadrature = min(exactly, by_surrogate) + _VALUES_BESIDES * cost_of_a_value
     return by_quadrature < cost_of_chains(nesting, remaining)
 
 

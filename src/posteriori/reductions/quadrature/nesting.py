@@ -51,6 +51,7 @@ class Nesting:
     standard: dict[Effect, Node]
     values: dict[Node, Node]
     log_constant: float = 0.0
+    is_by_trial: bool = False  # whether binomial rows have become binary ones
 
     @property
     def dimensions(self) -> tuple[int, ...]:

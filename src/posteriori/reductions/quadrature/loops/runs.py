@@ -6,6 +6,8 @@ The code holds nothing of the data or the design, so it is stored for all models
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import and_
 
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Loop, Value, select
@@ -98,21 +100,25 @@ class _RunAtNode:
         totals = []
         for total, own, value in zip(sums, of_row, self._values(deduplicate(of_run)), strict=True):
             totals.append(value if _is_zero(own) else total if value.number == 0 else total + value)
-        results = [totals[0], *self._in_effects(totals[1:])] if totals[1:] else totals
+        value, *derivatives = totals
+        if derivatives:
+            for k, derivative in enumerate(self._in_effects(derivatives), start=1):
+                code.add(code.results, first + k, derivative)
+        if excesses:
+            self._add_with_logs(first, value, excesses)
+        else:
+            code.add(code.results, first, value)
 
-        has_overflowed = None
-        for factor, excess in zip(self._values([*stages.logs]), excesses, strict=True):
-            results[0] = results[0] + factor * vector_math.quick_log1p(excess)
-            is_huge = (excess < math.inf) ^ 1
-            has_overflowed = is_huge if has_overflowed is None else has_overflowed | is_huge
-        if has_overflowed is not None:
-            results[0] = select(has_overflowed, totals[0], results[0])
-        for k, result in enumerate(results):
-            code.add(code.results, first + k, result)
-        if has_overflowed is not None:
-            with code.only_if((has_overflowed ^ 1).in_all_lanes() ^ 1):
-                (one_by_one,), _ = self._summed([_logs_by_row(stages)])
-                code.add(code.results, first, select(has_overflowed, one_by_one, 0.0))
+    def _add_with_logs(self, place: Value, value: Value, excesses: Sequence[Value]) -> None:
+        """Add the value and the logs of the products. If one has overflowed, go row by row."""
+        code, with_logs = self.code, value
+        for factor, excess in zip(self._values([*self.stages.logs]), excesses, strict=True):
+            with_logs = with_logs + factor * vector_math.quick_log1p(excess)
+        is_finite = reduce(and_, [excess < math.inf for excess in excesses])
+        code.add(code.results, place, select(is_finite, with_logs, value))
+        with code.only_if(is_finite.in_all_lanes() ^ 1):
+            (one_by_one,), _ = self._summed([_logs_by_row(self.stages)])
+            code.add(code.results, place, select(is_finite, 0.0, one_by_one))
 
     def _in_effects(self, derivatives: list[Value]) -> list[Value]:
         """From the gradient and the Hessian in the variables, those in the effects."""

@@ -84,7 +84,8 @@ class Workspace:
             RowSlot.FUNCTIONS: job.row_code.functions,
             RowSlot.ADJOINTS: self.totals[1:],
         }
-        levels, run_slots = list(layout.levels), {}
+        levels = list(layout.levels)
+        run_slots: dict[int, np.ndarray | int] = {}
         if job.runs is not None:
             levels[-1] = levels[-1]._replace(starts=job.runs.starts)
             row_slots[RowSlot.RUNS] = job.runs.records
