@@ -90,17 +90,17 @@ class Kernel(Program):
     """The program that returns a scalar `output` and writes its gradient in `x`."""
 
     def __init__(self, output: Node, x: Node, **options: Any) -> None:
-        value, slope = value_and_gradient(output, x)
-        super().__init__(value, slope, x, **options)
+        value, gradient = value_and_gradient(output, x)
+        super().__init__(value, gradient, x, **options)
 
     def __call__(
         self, x: np.ndarray, workspace: Workspace | None = None
     ) -> tuple[float, np.ndarray]:
         """The value and the gradient at `x`."""
         x = np.ascontiguousarray(x, dtype=float).reshape(self.size)
-        slope = np.zeros(self.size)
+        gradient = np.zeros(self.size)
         workspace = workspace or self.workspace()
-        return self.bound(x, slope, workspace)(), slope
+        return self.bound(x, gradient, workspace)(), gradient
 
 
 def array_program(outputs: Sequence[OperandLike], x: Node, **options: Any) -> Program:

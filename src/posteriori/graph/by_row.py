@@ -80,7 +80,7 @@ def row_functions_in(outputs: Sequence[Node]) -> list[Node]:
     return [node for node in topological(outputs) if node.op == "by_row"]
 
 
-def with_slopes(output: Node, wrt: Node) -> Node:
+def with_derivatives(output: Node, wrt: Node) -> Node:
     """The same expression, in which each table holds the derivatives that a gradient needs."""
     for position in range(len(row_functions_in([output]))):
         node = row_functions_in([output])[position]
@@ -99,8 +99,8 @@ def adjoints(node: Node, g: Node) -> Iterator[tuple[Node, Node]]:
     lines = positions_of(node.shape) if rows > 1 else np.arange(node.size)
     of_outputs = [take(g, line) if g.shape else g for line in lines[:outputs]]
     for turn, place in enumerate(node.value.slopes_in, 1):
-        slopes = (take(node, line) for line in lines[turn * outputs :])
-        first, *others = (x * slope for x, slope in zip(of_outputs, slopes, strict=False))
+        derivatives = (take(node, line) for line in lines[turn * outputs :])
+        first, *others = (x * own for x, own in zip(of_outputs, derivatives, strict=False))
         arg, adjoint = node.args[place], sum(others, first)
         yield arg, reshape(adjoint if arg.size == rows else total(adjoint), arg.shape)
 

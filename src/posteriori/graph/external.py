@@ -47,10 +47,8 @@ class ExternalFunction(ABC):
         moves = np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
         around = points[:, None] + steps[:, None] * moves
         values = self.values(around.reshape(-1, size)).reshape(count, -1)
-        rises = values[:, 1:].reshape(count, 2, size) - values[:, :1, None]
-        is_usable = np.isfinite(rises)  # beside a wall, the other side alone is used
-        forward, backward = np.where(is_usable, rises, 0).transpose(1, 0, 2)
-        return values[:, 0], (forward - backward) / (np.maximum(is_usable.sum(1), 1) * steps)
+        changes = values[:, 1:].reshape(count, 2, size) - values[:, :1, None]
+        return values[:, 0], central_differences(changes, steps)
 
     def guess(self) -> FloatArray | None:
         """Arguments near the maximum, if any are known."""
@@ -79,6 +77,16 @@ class ExternalFunction(ABC):
     def on_threads(self, threads: int | None) -> "ExternalFunction | None":
         """The function with each point's work shared among threads; None to share out points."""
         return None
+
+
+def central_differences(changes: FloatArray, steps: FloatArray) -> FloatArray:
+    """Derivatives, from the changes over steps forwards and backwards on the last axis but one.
+
+    Beside a wall, the other side alone is used.
+    """
+    is_usable = np.isfinite(changes)
+    forward, backward = np.moveaxis(np.where(is_usable, changes, 0), -2, 0)
+    return (forward - backward) / (np.maximum(is_usable.sum(-2), 1) * steps)
 
 
 def external(function: ExternalFunction, arguments: Iterable[OperandLike]) -> Node:

@@ -24,9 +24,9 @@ Mask = Node | None
 
 def value_and_gradient(output: Node, wrt: Node) -> list[Node]:
     """A scalar output and its gradient in the symbol `wrt`, both lowered."""
-    (value,) = lower([by_row.with_slopes(with_gradients(output), wrt)])
-    (slope,) = _Backward([wrt]).run({value: constant(1.0)})
-    return deduplicate([value, broadcast_to(slope, wrt.shape)])
+    (value,) = lower([by_row.with_derivatives(with_gradients(output), wrt)])
+    (gradient,) = _Backward([wrt]).run({value: constant(1.0)})
+    return deduplicate([value, broadcast_to(gradient, wrt.shape)])
 
 
 def scalar_gradient(output: Node, wrt: Sequence[Node]) -> list[Node]:
@@ -117,8 +117,8 @@ class _Backward:
         elif node.op == "take":
             self.pieces[x].append((broadcast_to(g, node.shape), node.value))
         elif node.op == "external":  # which holds a value, and then its gradient
-            slopes = take(node, 1 + np.arange(x.size))
-            self._add(x, (take(g, 0) if g.shape else g) * slopes)
+            derivatives = take(node, 1 + np.arange(x.size))
+            self._add(x, (take(g, 0) if g.shape else g) * derivatives)
         elif node.op == "by_row":
             for arg, adjoint in by_row.adjoints(node, g):
                 self._add(arg, adjoint)
@@ -162,23 +162,25 @@ def _through_scan(node: Node, adjoints: dict[int, Node]) -> Iterator[tuple[Node,
     seeds: dict[Node, Node] = {}
     for update, seed in zip(loop.updates, later, strict=True):
         seeds[update] = seeds[update] + seed if update in seeds else seed
-    slopes = _Backward([*loop.states, *loop.operands]).run(seeds)
+    derivatives = _Backward([*loop.states, *loop.operands]).run(seeds)
 
     before = [Node("output", (node,), shape, position) for position in range(count)]
     streams = [symbol("adjoint", shape) for _ in later]
     inner, outer = [*loop.states, *loop.operands, *later], [*before, *node.args[count:], *streams]
-    slopes = substitute(slopes, dict(zip(inner, outer, strict=True)))
-    slopes[:count] = [slope + adjoints.get(k, 0.0) for k, slope in enumerate(slopes[:count])]
+    derivatives = substitute(derivatives, dict(zip(inner, outer, strict=True)))
+    derivatives[:count] = [
+        derivative + adjoints.get(k, 0.0) for k, derivative in enumerate(derivatives[:count])
+    ]
     solved = recurrence(
-        [constant(0.0)] * count, streams, slopes[:count], not loop.reverse, adjoint=True
+        [constant(0.0)] * count, streams, derivatives[:count], not loop.reverse, adjoint=True
     )
-    slopes = substitute(slopes, dict(zip(streams, solved, strict=True)))
+    derivatives = substitute(derivatives, dict(zip(streams, solved, strict=True)))
 
     first_step = loop.steps - 1 if loop.reverse else 0
-    for position, (arg, slope) in enumerate(zip(node.args, slopes, strict=True)):
+    for position, (arg, derivative) in enumerate(zip(node.args, derivatives, strict=True)):
         if position < count:
-            yield arg, take(slope, first_step) if slope.shape else slope
+            yield arg, take(derivative, first_step) if derivative.shape else derivative
         elif arg.shape:
-            yield arg, slope
+            yield arg, derivative
         else:
-            yield arg, total(slope) if slope.shape else slope * loop.steps
+            yield arg, total(derivative) if derivative.shape else derivative * loop.steps

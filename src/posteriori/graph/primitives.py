@@ -55,8 +55,8 @@ def _by_difference(op: str, position: int, relative: bool = True) -> Rule:
         x = args[position]
         step = 1e-5 * (np.minimum(x, np.sqrt(x)) if relative else np.minimum(abs(x), 1e3))
         before, after = args[:position], args[position + 1 :]
-        rise = _on(op, *before, x + step, *after) - _on(op, *before, x - step, *after)
-        return g * rise / (2 * step)
+        change = _on(op, *before, x + step, *after) - _on(op, *before, x - step, *after)
+        return g * change / (2 * step)
 
     return rule
 
@@ -84,7 +84,7 @@ def _beta_density(a: Node, b: Node, x: Node) -> Tensor:
     return np.where((x > 0) & (x < 1), density, 0.0)
 
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_ERF_FACTOR = 2 / math.sqrt(math.pi)
 
 PRIMITIVES: dict[str, Primitive] = {
     "add": Primitive(np.add, (lambda g, y, a, b: g, lambda g, y, a, b: g)),
@@ -95,7 +95,7 @@ PRIMITIVES: dict[str, Primitive] = {
     ),
     "negative": Primitive(np.negative, (lambda g, y, x: -g,)),
     "absolute": Primitive(np.abs, (lambda g, y, x: np.where(x < 0, -g, g),)),
-    # The slope at 0 is taken as 0: distances such as sqrt(d² / l²) are 0 whatever l is.
+    # The derivative at 0 is taken as 0: distances such as sqrt(d² / l²) are 0 whatever l is.
     "sqrt": Primitive(np.sqrt, (lambda g, y, x: np.where(y == 0, 0.0, g * (0.5 / y)),)),
     "floor": Primitive(np.floor, (None,)),
     "detach": Primitive(np.positive, (None,)),
@@ -130,7 +130,7 @@ PRIMITIVES: dict[str, Primitive] = {
         ),
     ),
     "arcsinh": Primitive(np.arcsinh, (lambda g, y, x: g / np.sqrt(1 + x * x),)),
-    "erf": Primitive(_scipy("erf"), (lambda g, y, x: g * _ERF_SLOPE * np.exp(-x * x),)),
+    "erf": Primitive(_scipy("erf"), (lambda g, y, x: g * _ERF_FACTOR * np.exp(-x * x),)),
     "ndtr": Primitive(_scipy("ndtr"), (lambda g, y, x: g * np.exp(_log_phi(x)),)),
     "ndtri": Primitive(_scipy("ndtri"), (lambda g, y, x: g * np.exp(-_log_phi(y)),)),
     # φ(x)/Φ(x) tends to -x - 1/x in the left tail, where the difference of logs loses its digits.

@@ -14,7 +14,7 @@ from posteriori.graph.traverse import topological
 
 # From here Stirling's series, cut after 1/(12a), is as exact as a difference of log-gammas: 1e-12.
 _STIRLING_FROM = 1500.0
-# Lost beside the largest term of a sum, which is 1. Where all terms are 0, it keeps slopes finite.
+# Lost beside the largest term of a sum, which is 1. If all terms are 0, it keeps gradients finite.
 _NOT_ZERO = 1e-30
 
 Axes: TypeAlias = int | tuple[int, ...] | None
@@ -140,7 +140,7 @@ def _times(x: OperandLike, function: np.ufunc, y: OperandLike) -> Tensor:
         logarithm: Tensor = function(y)
         if type(logarithm) is Node and _is_finite(logarithm):
             return x * logarithm
-        # Testing the logarithm too keeps the slope in x right at x = 0.
+        # Testing the logarithm too keeps the derivative in x right at x = 0.
         vanishes = (x == 0) & (logarithm == -np.inf) if is_symbolic(x) else x == 0
         return np.where(vanishes, 0.0, x * logarithm)
 

@@ -107,7 +107,8 @@ class Tape:
         clear = _END.copy()
         clear[0, :6] = routines.routine("detach", routines.VALUE), cells, cells, cells, -1, 1
         backward = backward if len(backward) else clear  # the outputs are constants
-        return _located(np.concatenate([self._forward.array[:-1], clear, _END, backward, _END]))
+        forward = _linked(self._recording.calls, routines.VALUE)
+        return _located(np.concatenate([forward, clear, _END, backward, _END]))
 
     def _run(
         self, calls: _Memory, points: FloatArray, results: FloatArray, *of_gradient: FloatArray

@@ -117,12 +117,12 @@ def check_modes(plan: Plan, solution: Solution) -> Verdict:
 
 def _judged_in_one_pass(run: ProposalRun, leads: FloatArray, starts: int) -> Verdict:
     """Modes of a sample of the rows matter if the density of all rows is not far lower there."""
-    heights = run.exact.values(np.vstack([run.draws[0, :1], leads]))
-    # The sample's mode lies many sds from that of all rows, which the heights must allow for.
+    log_densities = run.exact.values(np.vstack([run.draws[0, :1], leads]))
+    # The sample's mode lies many sds from that of all rows, which the comparison must allow for.
     assert run.exact.rough is not None
     rows_per_sampled = run.exact.function.cost / run.exact.rough.function.cost
     allowance = _NEGLIGIBLE_NATS + 2 * rows_per_sampled * run.exact.size
-    if not (heights[1:] > heights[0] - allowance).any():
+    if not (log_densities[1:] > log_densities[0] - allowance).any():
         return _no_other_mode(starts)
     return failed(Kind.SEVERAL_MODES, f"The posterior may have a second mode. {IN_MEMORY}")
 

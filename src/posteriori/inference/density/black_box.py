@@ -18,6 +18,7 @@ from posteriori.codegen.kernel import Kernel, array_program
 from posteriori.codegen.memory import SIGNATURE, Workspace
 from posteriori.errors import ModelError
 from posteriori.graph import symbol
+from posteriori.graph.external import central_differences
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.settings import Settings
 from posteriori.methods.target import Callback, Target
@@ -85,10 +86,8 @@ class BlackBoxDensity(UnconstrainedDensity):
         units = np.where(self._origin == 0, 1, np.minimum(np.abs(self._origin), 1))
         steps = _RELATIVE_STEP * np.maximum(np.abs(x), units)
         neighbours = np.vstack([x + np.diag(steps), x - np.diag(steps)])
-        rises = self.value_target.at_rows(neighbours).reshape(2, -1) - value
-        is_usable = np.isfinite(rises)  # beside a wall, the other side alone is used
-        forward, backward = np.where(is_usable, rises, 0)
-        return value, (forward - backward) / (np.maximum(is_usable.sum(0), 1) * steps)
+        changes = self.value_target.at_rows(neighbours).reshape(2, -1) - value
+        return value, central_differences(changes, steps)
 
     def _by_chain_rule(self) -> Callable[[FloatArray], tuple[float, FloatArray]]:
         """The gradient of log prior + g · values(x), where g is the user's gradient, held fixed."""

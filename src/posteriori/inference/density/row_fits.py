@@ -116,10 +116,12 @@ class _Fits:
         # Residuals are in units of the mode's spread.
         self.residuals = (location.values[rows] - centres[0]) / spreads[0]
         self.design = (centres[1:] - centres[0]).T / (_DIFFERENCE_STEP * spreads[0][:, None])
-        self.spread_slopes = np.log(spreads[1:] / spreads[0]).mean(1) / _DIFFERENCE_STEP
+        self.spread_gradient = np.log(spreads[1:] / spreads[0]).mean(1) / _DIFFERENCE_STEP
         self.are_possible = bool(
             self.design.any()
-            and all(np.isfinite(x).all() for x in (self.residuals, self.design, self.spread_slopes))
+            and all(
+                np.isfinite(x).all() for x in (self.residuals, self.design, self.spread_gradient)
+            )
         )
 
     def best(
@@ -128,15 +130,17 @@ class _Fits:
         """Points for so many fits that are apart, from the highest density down."""
         steps, spreads = self._fitted(self._first_weights())
         shifts = steps @ self.design.T
-        if (slopes := self.spread_slopes).any():
-            steps = steps + np.outer(np.log(spreads) - steps @ slopes, slopes / (slopes @ slopes))
+        if (gradient := self.spread_gradient).any():
+            steps = steps + np.outer(
+                np.log(spreads) - steps @ gradient, gradient / (gradient @ gradient)
+            )
         points = self.mode + steps @ self.axes
-        heights = log_densities(points)
-        is_new = np.isfinite(heights)
+        values = log_densities(points)
+        is_new = np.isfinite(values)
         is_new &= (np.abs(shifts).max(1) > _APART * spreads) | (spreads < 1 / _APART**2)
         chosen: list[FloatArray] = []
         while is_new.any() and len(chosen) < count:
-            best = np.where(is_new, heights, -np.inf).argmax()
+            best = np.where(is_new, values, -np.inf).argmax()
             chosen.append(points[best])
             is_new &= np.abs(shifts - shifts[best]).max(1) > _APART * spreads[best]
         return chosen
@@ -157,19 +161,27 @@ class _Fits:
         weights[0] = 1.0
         return weights
 
+    def _gram_matrices(self, weights: FloatArray) -> FloatArray:
+        """X' W X for each row of weights, by way of whichever intermediate is smaller."""
+        rows, columns = self.design.shape
+        if columns > len(weights):
+            return (self.design.T * weights[:, None]) @ self.design
+        products = (self.design[:, :, None] * self.design[:, None]).reshape(rows, -1)
+        return (weights @ products).reshape(-1, columns, columns)
+
     def _fitted(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each fit's step and its spread, by iteratively reweighted least squares."""
         rows, columns = self.design.shape
         agreeing = min(int(_SHARE_THAT_AGREES * rows) + 1, rows - 1)
         spreads = np.ones(len(weights))
         for _ in range(_ROUNDS):
-            weighted = self.design.T * weights[:, None]
-            gram = weighted @ self.design
+            gram = self._gram_matrices(weights)
             gram += _RIDGE * np.trace(gram, 0, 1, 2)[:, None, None] * np.eye(columns)
             gram += 1e-300 * np.eye(columns)
-            steps = np.linalg.solve(gram, (weighted @ self.residuals)[..., None])[..., 0]
+            right = (weights * self.residuals) @ self.design
+            steps = np.linalg.solve(gram, right[..., None])[..., 0]
             residuals = self.residuals - steps @ self.design.T
-            if self.spread_slopes.any():
+            if self.spread_gradient.any():
                 # In a Gaussian, that share of the residuals lies within a third of the sd.
                 near = np.partition(np.abs(residuals), agreeing, axis=1)[:, agreeing]
                 spreads = (3 * near).clip(_LEAST_SPREAD, 1.0)
@@ -179,4 +191,5 @@ class _Fits:
 
 
 def _robust_weights(z: FloatArray) -> FloatArray:
-    return (1 + z * z / 4) ** -2
+    """The weights of a Student t with 4 degrees, squared so that far rows count for nothing."""
+    return 1 / np.square(1 + z * z / 4)

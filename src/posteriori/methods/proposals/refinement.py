@@ -320,10 +320,8 @@ class _Refinement:
 
     def _in_tails(self) -> IntArray:
         """A proposal far out at each end of each coordinate."""
-        weights, found = self.pool.weights, []
-        for column in self.pool.proposals.points.T:
-            found += _lowest_with_mass(column, weights), _lowest_with_mass(-column, weights)
-        return np.array(found)
+        weights, columns = self.pool.weights, self.pool.proposals.points.T
+        return np.array([_lowest_with_mass(side * x, weights) for x in columns for side in (1, -1)])
 
     def _beyond_the_tails(self) -> FloatArray:
         """Points further out than those, so that the fit need not extrapolate within the draws."""

@@ -1,4 +1,4 @@
-"""`Pull`: what the draws, in sds of the default priors, say about the hold of those priors."""
+"""`Sensitivity`: how much the draws, read in sds of the default priors, owe to those priors."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,12 +15,12 @@ from posteriori.model.defaults import DefaultPrior
 # E[z²] is 1 where the likelihood is level. From twice that, the data strain against the prior.
 _STRAIN = 2.0
 # Posterior sds by which a prior may move a mean. At this shift, 95% intervals still cover 94%.
-_HARMLESS_PULL = 0.25
+_HARMLESS_SHIFT = 0.25
 # The same for a default that was misjudged once, and whose centre therefore deserves no weight
-_HARMLESS_PULL_IN_A_TRIAL = 0.15
+_HARMLESS_SHIFT_IN_A_TRIAL = 0.15
 # The same for wide defaults to stay though their parameters have no bound. Under separation alone,
 # no narrow axis lies this many of its sds from 0.
-_CLEAR_PULL = 2.0
+_CLEAR_SHIFT = 2.0
 # The share of the prior's variance that is left where the data set no bound. A bound on one side
 # leaves 0.36, or less if it is far out, but then there is strain.
 _UNBOUNDED_VARIANCE = 0.2
@@ -48,7 +48,7 @@ class _Direction(NamedTuple):
         return math.erfc(far) > _FALL * (_FAR_TAIL / 0.5) * math.erfc(median)
 
 
-class Pull:
+class Sensitivity:
     """The draws of the parameters that have these defaults, as z: a column for each number."""
 
     @np.errstate(all="ignore")
@@ -69,7 +69,7 @@ class Pull:
         if not is_far.any():
             return set()
         is_level = self._of_form("levelling shape") & (self._z.mean(axis=0) > 0)
-        return self._names(is_far & ~is_level & (self._pulls > _HARMLESS_PULL))
+        return self._names(is_far & ~is_level & (self._shifts > _HARMLESS_SHIFT))
 
     @cached_property
     def unbounded(self) -> set[str]:
@@ -90,20 +90,20 @@ class Pull:
         if not widened or self.level_among(widened):
             return set()
         wide = {name for direction in self._spread_out(widened) for name in direction.names}
-        is_pulled = self._of_form("location") & (self._pulls > _HARMLESS_PULL_IN_A_TRIAL)
-        is_pulled &= self._squares > _HARMLESS_PULL_IN_A_TRIAL**2  # else another prior pulls it
-        return (wide | self._names(is_pulled)) & set(widened)
+        is_shifted = self._of_form("location") & (self._shifts > _HARMLESS_SHIFT_IN_A_TRIAL)
+        is_shifted &= self._squares > _HARMLESS_SHIFT_IN_A_TRIAL**2  # else another prior moves it
+        return (wide | self._names(is_shifted)) & set(widened)
 
     def must_keep(self, decades: Mapping[str, int]) -> bool:
         """Whether taking back these widenings would move a combination that the data settle."""
-        return bool(decades) and self._pull_on_settled(decades) > _CLEAR_PULL
+        return bool(decades) and self._shift_of_settled(decades) > _CLEAR_SHIFT
 
     @property
-    def pulls_a_settled_combination(self) -> bool:
+    def shifts_a_settled_combination(self) -> bool:
         """Whether the defaults, as wide as they are now, still move one."""
-        return self._pull_on_settled({}) > _HARMLESS_PULL
+        return self._shift_of_settled({}) > _HARMLESS_SHIFT
 
-    def _pull_on_settled(self, decades: Mapping[str, int]) -> float:
+    def _shift_of_settled(self, decades: Mapping[str, int]) -> float:
         """The most sds by which defaults, narrower by `decades`, move a settled principal axis.
 
         The axes have means m and covariance S in the draws, and covariance P in those defaults,
@@ -121,7 +121,7 @@ class Pull:
         return float(np.abs(moves).max(initial=0))
 
     @cached_property
-    def _pulls(self) -> FloatArray:
+    def _shifts(self) -> FloatArray:
         """How many of its sds each mean moves per unit of the priors' power: Cov(z, Σz²/2) / sd."""
         centred = self._z - self._z.mean(axis=0)
         covariances = np.sum(self._z**2, axis=1) @ centred / (2 * len(centred))
@@ -156,7 +156,7 @@ class Pull:
 
 
 def is_clear_in_closed_form(plan: Plan, defaults: Sequence[DefaultPrior]) -> bool:
-    """Whether exact moments show that no default has a hold, which spares drawing anything."""
+    """Whether exact moments show that no default matters, which spares drawing anything."""
     if plan.closed_form is None:
         return False
     symbols = dict.fromkeys(default.symbol for default in defaults)
@@ -168,6 +168,6 @@ def is_clear_in_closed_form(plan: Plan, defaults: Sequence[DefaultPrior]) -> boo
         z = default.standardised(np.array([marginal.mean, marginal.mean + marginal.sd]))
         variances = (z[1] - z[0]) ** 2
         variance_left += variances.sum()
-        if np.any(z[0] ** 2 * variances > _HARMLESS_PULL**2):
+        if np.any(z[0] ** 2 * variances > _HARMLESS_SHIFT**2):
             return False
     return variance_left <= _UNBOUNDED_VARIANCE
