@@ -7,7 +7,7 @@ import pytest
 
 PAGE_FAULTS = """
 import resource
-from posteriori.allocator import reusing_freed_memory
+from posteriori import allocator
 
 def page_faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -15,8 +15,10 @@ def page_faults():
         b"x" * 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-with reusing_freed_memory():
+allocator._IDLE_SECONDS = 0
+with allocator.reusing_freed_memory():
     within = page_faults()
+allocator._restoring.join()
 print(within, page_faults())
 """
 

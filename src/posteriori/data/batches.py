@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
@@ -176,10 +176,11 @@ def batches_of(
 def _of_dask(frame: DataFrame, client: Client | None) -> Batches:
     stored = {str(name): name for name in frame.columns}
 
-    def parts(names: list[str]) -> Iterable[object]:
+    @cache  # Dask would plan the reading anew for each pass
+    def parts(*names: str) -> Iterable[object]:
         return frame[[stored[name] for name in names if name in stored]].to_delayed()
 
-    return Batches(read_table(frame._meta), parts, spread=True, client=client)
+    return Batches(read_table(frame._meta), lambda names: parts(*names), spread=True, client=client)
 
 
 def _of_file(path: Path, batch_rows: int | None, client: Client | None) -> Batches | None:

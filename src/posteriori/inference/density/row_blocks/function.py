@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from copy import copy
-from functools import partial
+from functools import lru_cache, partial
+from uuid import UUID, uuid4
 
 import numpy as np
 
@@ -35,11 +36,12 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples keep out of step with an
 class Programs:
     """The machine code of blocks by their structure, for the parts of one table to share."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: UUID | None = None) -> None:
+        self._name = name or uuid4()
         self._known: dict[Hashable, Program] = {}
 
-    def __reduce__(self) -> tuple[type[Programs], tuple[()]]:
-        return Programs, ()  # another process compiles its own
+    def __reduce__(self) -> tuple[Callable[[UUID], Programs], tuple[UUID]]:
+        return _in_this_process, (self._name,)
 
     def of(self, block: Block, with_gradients: bool) -> Program:
         """The block's sum and, if asked for, its gradient."""
@@ -50,6 +52,12 @@ class Programs:
         elif key not in self._known:
             self._known[key] = Program(lower([total])[0], None, x, inputs=inputs)
         return self._known[key]
+
+
+@lru_cache(1)
+def _in_this_process(name: UUID) -> Programs:
+    """A worker compiles its own, and keeps those of the latest fit for that fit's next task."""
+    return Programs(name)
 
 
 def in_row_blocks(terms: Node, programs: Programs | None = None) -> Node | None:
