@@ -14,6 +14,8 @@ from posteriori.graph.external import externals_in
 from posteriori.inference.density import density_of
 from posteriori.inference.density.row_blocks import Programs, in_row_blocks
 from posteriori.inference.density.splitting import split_at_external, with_rows_in_blocks
+from posteriori.methods.gaussians import Gaussian
+from posteriori.methods.proposals.ascent import laplace
 
 ROWS = 8195  # three blocks, of which the last overlaps
 RNG = np.random.default_rng(0)
@@ -86,3 +88,22 @@ def test_tables_of_one_structure_share_their_machine_code():
 
     programs = Programs()
     assert sum_and_code("x", 3) is sum_and_code("z", 3) is not sum_and_code("z", 5)
+
+
+def test_one_pass_and_a_sample_of_the_rows_find_the_mode_and_its_curvature():
+    rng = np.random.default_rng(2)
+    matrix, b = np.column_stack([np.ones(60_000), rng.normal(size=(60_000, 2))]), symbol("b", (3,))
+    counts = rng.poisson(np.exp(matrix @ [-1.0, 0.5, 0.2]))
+    log_likelihood = in_row_blocks(counts * (matrix @ b) - np.exp(matrix @ b))
+    split = split_at_external(log_likelihood + np.sum(-(b**2) / 2), b, threads=1)
+    passes, summed = [], split.function._summed
+    split.function._summed = lambda *arguments: passes.append(1) or summed(*arguments)
+    mode = laplace(split, Gaussian(np.zeros(3), np.full(3, 0.1)))
+
+    mean, scale = mode.gaussian.mean, mode.gaussian.scale_matrix
+    rates = np.exp(matrix @ mean)
+    assert mode.converged and len(passes) == 1
+    assert_allclose(((counts - rates) @ matrix - mean) @ scale, 0, atol=0.01)
+    curvature = (matrix.T * rates) @ matrix + np.eye(3)
+    assert_allclose(scale.T @ curvature @ scale, np.eye(3), atol=0.002)
+    assert_allclose(mode.log_density, split.values(mean[None]), rtol=0, atol=0.02)

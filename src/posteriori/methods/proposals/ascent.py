@@ -49,7 +49,6 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
     hessian_cost = density.size * density.for_curvature().gradient_cost
     spares_hessians = hessian_cost > _CALLS_PER_HESSIAN * density.overhead
     near = _NEAR_THE_MODE
-    untested: _Iterate | None = None  # from which a full step was taken without a line search
     if density.rough is not None and (rough := laplace(density.rough, start)).converged:
         point, scale = rough.gaussian.mean, rough.gaussian.scale_matrix
         near = density.size  # with so many rows, the curvature hardly changes over a few sds
@@ -57,10 +56,7 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
             (point,), _ = ascend(
                 density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, gain=near / 4
             )
-        elif hessian_cost > density.overhead:  # the rough curvature will do for the first step
-            (value,), (gradient,) = density.gradients(point[None], scale)
-            if np.isfinite(value + gradient.sum()) and gradient @ gradient > near:
-                point, untested = point + scale @ gradient, _Iterate(point, value, scale, gradient)
+    untested: _Iterate | None = None  # from which a full step was taken without a line search
     value = -np.inf
     for done in range(_MOST_NEWTON_STEPS):
         may_have_kinks = done >= _STEPS_BEFORE_KINKS
@@ -88,6 +84,8 @@ def laplace(density: SplitDensity, start: Gaussian) -> Laplace:
             known = np.array([value]), gradient[None]
             (point,), _ = ascend(density, point[None], scale, _BFGS_STEPS_PER_HESSIAN, known=known)
         elif is_steady:
+            if density.rough is not None and (found := _foreseen(density.rough, iterate)):
+                return found
             point, untested = point + scale @ gradient, iterate
         else:
             point = _line_search(density, iterate)
@@ -109,6 +107,28 @@ class _Iterate(NamedTuple):
     value: float
     scale: FloatArray
     gradient: FloatArray
+
+
+def _foreseen(rough: SplitDensity, iterate: _Iterate) -> Laplace | None:
+    """The mode after a Newton step, without another look at the exact density.
+
+    What the expansion misses over that step is taken from the rough density; None if it is much.
+    """
+    point, value, scale, step = iterate
+    end = point + scale @ step
+    before, after = (rough.expansion(place, scale, _DIFFERENCE) for place in (point, end))
+    expected_gradient = before.gradient - before.curvature @ step
+    expected_value = before.value + step @ (before.gradient + expected_gradient) / 2
+    gradient = after.gradient - expected_gradient
+    curvature = np.eye(len(point)) + after.curvature - before.curvature
+    if not (gradient @ gradient < _NEAR_THE_MODE and np.isfinite(curvature).all()):
+        return None
+    turn, curvatures = whitened_by(curvature)
+    if not _lie_within(curvatures, _STEADY_CURVATURES):
+        return None
+    scale, gradient = scale @ turn, gradient @ turn
+    value += (step @ step + gradient @ gradient) / 2 + after.value - expected_value
+    return Laplace(Gaussian(end + scale @ gradient, scale), float(value), converged=True)
 
 
 def _lie_within(ascending: FloatArray, limits: tuple[float, float]) -> bool:
