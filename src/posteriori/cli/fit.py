@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -134,8 +133,8 @@ def fit(
             posterior = _fitted(recipe, settings, data, batch_rows=batch_rows, client=client)
             status = wanted.deliver(posterior)
         else:
-            quietly = partial(_fitted, recipe, replace(settings, progress=False))
-            status = fit_segments(read_table(data), recipe, by, quietly, wanted, file, client)
+            fit_rows, table = partial(_fitted, recipe), read_table(data)
+            status = fit_segments(table, recipe, by, fit_rows, settings, wanted, file, client)
     raise typer.Exit(status)
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from posteriori.data import Table
     from posteriori.formula import FormulaRecipe
+    from posteriori.inference.settings import Settings
     from posteriori.posterior.posterior import Posterior
 
 MOST_SEGMENTS = 10_000
@@ -30,7 +31,8 @@ def fit_segments(
     table: "Table",
     recipe: "FormulaRecipe",
     by: str,
-    fit_rows: Callable[["Table"], "Posterior"],
+    fit_rows: Callable[["Settings", "Table"], "Posterior"],
+    settings: "Settings",
     wanted: Wanted,
     source: str,
     client: "Client | None" = None,
@@ -44,11 +46,14 @@ def fit_segments(
     own = _wanted_by_label(wanted, segments, source)
     jobs = zip(_parts(table, recipe, by, segments.values()), own.values(), strict=True)
     count = min(available_threads(), len(segments) // SEGMENTS_PER_PROCESS)
+    uses_processes = client is None and count > 1
+    # Processes fill the processors already, and the threads of a small fit would only wait.
+    settings = replace(settings, progress=False, threads=1 if uses_processes else None)
     with (
-        nullcontext(client) if client is not None or count < 2 else processes(count) as workers,
+        processes(count) if uses_processes else nullcontext(client) as workers,
         progress_bar(f"Fitting each {by}", None if wanted.as_json else False) as report,
     ):
-        found = each_result(partial(_segment, fit_rows), jobs, workers)
+        found = each_result(partial(_segment, partial(fit_rows, settings)), jobs, workers)
         for done, (label, (status, result, rows)) in enumerate(zip(segments, found, strict=True)):
             report(done / len(segments))
             statuses.add(status)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from posteriori.methods.grid.lattice import _cells_at
 from posteriori.methods.grid.rejection import GridFailure, grid
 
 normal = stats.norm.logpdf
@@ -79,3 +80,11 @@ def test_integral_and_draws(case, seed, expensive):
 def test_trouble_is_reported_with_its_coordinate(log_density, trouble):
     found = grid(log_density, np.full(2, 1e40), 1000, np.random.default_rng(0), 300_000)
     assert (found.failure, found.coordinate) == (trouble, 1)
+
+
+def test_the_table_of_steps_finds_the_cells_that_a_search_does():
+    rng = np.random.default_rng(0)
+    masses = rng.exponential(size=900) ** 9 * rng.integers(2, size=900)
+    shares = np.r_[0, rng.random(5000), np.arange(2048) / 2048, np.nextafter(1, 0)]
+    cumulative = np.cumsum(masses)
+    assert (_cells_at(cumulative, shares) == cumulative.searchsorted(shares * cumulative[-1])).all()

@@ -67,15 +67,18 @@ def checks_in_turn(solution: Solution) -> Iterator[tuple[Solution, Verdict]]:
     """After each check, the solution with the verdicts so far, and the latest of them."""
     plan = solution.plan
     assert plan is not None
+    verdicts = dict(solution.verdicts)
+    solution = replace(solution, verdicts=verdicts)
     for name, one_check in CHECKS.items():
-        verdict = one_check(plan, solution)
-        solution = _with_verdict(solution, name, verdict)
+        verdict = verdicts[name] = one_check(plan, solution)
+        if verdict.problems or verdict.remarks or verdict.note is not None:
+            solution = _with_findings(solution, verdict)
         yield solution, verdict
         if any(problem.kind is Kind.IMPROPER for problem in verdict.problems):
             return
 
 
-def _with_verdict(solution: Solution, name: str, verdict: Verdict) -> Solution:
+def _with_findings(solution: Solution, verdict: Verdict) -> Solution:
     notes = () if verdict.note is None else (verdict.note,)
     is_partial = any(problem.kind in _PARTIAL_COVERAGE for problem in verdict.problems)
     # Missed modes are the cause of any disagreement between chains, so they are named first.
@@ -84,7 +87,6 @@ def _with_verdict(solution: Solution, name: str, verdict: Verdict) -> Solution:
     earlier = () if is_improper else solution.problems  # which it explains
     return replace(
         solution,
-        verdicts={**solution.verdicts, name: verdict},
         steps=(*solution.steps, *notes),
         remarks=(*solution.remarks, *verdict.remarks),
         problems=(*before, *earlier, *after),

@@ -16,6 +16,7 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 # A place u lies _STRETCH * sinh(u / _STRETCH) sds from the centre: cells widen in the tails.
 _STRETCH = 3.0
 _CLIFF = 10.0  # a drop between neighbours, in nats, that is treated as a wall
+_TABLE_STEPS = 2048  # a power of 2, so that the steps are exact; a few times the cells with mass
 _FLAT = 1e-6  # nats per cell; stands in for a gradient of 0, which the formulas divide by
 
 
@@ -38,6 +39,18 @@ def neighbourhood_maximum(values: NDArray[_Scalar]) -> NDArray[_Scalar]:
         np.maximum(new[:-1], old[1:], out=new[:-1])
         values = new.swapaxes(0, axis)
     return values
+
+
+def _cells_at(cumulative: FloatArray, shares: FloatArray) -> IntArray:
+    """The cells in which the cumulative mass reaches these shares, which are below 1.
+
+    A table of even steps settles most of them, and a search only the rest.
+    """
+    table = cumulative.searchsorted(np.arange(_TABLE_STEPS) * (cumulative[-1] / _TABLE_STEPS))
+    masses, cells = shares * cumulative[-1], table.take((shares * _TABLE_STEPS).astype(np.intp))
+    further = np.flatnonzero(cumulative.take(cells) < masses)
+    cells[further] = cumulative.searchsorted(masses[further])
+    return cells
 
 
 class Lattice:
@@ -97,8 +110,10 @@ class Lattice:
     def _places(self, cells: FloatArray | IntArray) -> tuple[FloatArray, FloatArray]:
         """The points and the log Jacobians of places, given as columns and counted in cells."""
         u = (self.first[:, None] + self.spacing[:, None] * cells) / _STRETCH
-        points = (self.peak.centre[:, None] + (_STRETCH * self.peak.scale) @ np.sinh(u)).T
-        return points, np.log(np.cosh(u).prod(0))
+        growth = np.exp(u)  # one exponential is far quicker than a sinh and a cosh
+        sinh, cosh = (growth - 1 / growth) / 2, (growth + 1 / growth) / 2
+        points = (self.peak.centre[:, None] + (_STRETCH * self.peak.scale) @ sinh).T
+        return points, np.log(cosh.prod(0))
 
     @property
     def log_total(self) -> float:
@@ -144,10 +159,10 @@ class Lattice:
     def propose(self, count: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         """Random points, and importance weights whose mean is the integral over `log_total`'s."""
         levels, gradients, cumulative = self._proposal
-        cells = cumulative.searchsorted(rng.random(count) * cumulative[-1])
-        gradients = gradients.take(cells, axis=1)
+        cells = _cells_at(cumulative, rng.random(count))
+        spans, gradients = np.expm1(gradients).take(cells, axis=1), gradients.take(cells, axis=1)
         # The inverse distribution function of an exponential that is cut off at the cell's faces
-        rises = np.log1p(rng.random(gradients.shape) * np.expm1(gradients)) - gradients / 2
+        rises = np.log1p(rng.random(gradients.shape) * spans) - gradients / 2
         points, values = self._places(
             np.unravel_index(cells, self.values.shape) + rises / gradients
         )

@@ -151,17 +151,25 @@ def _with_stated_priors(model: Model) -> Iterator[tuple[str, Unknown, int, tuple
 
 def scaled_by_unknowns(model: Model) -> list[Unknown]:
     """Standard normal arrays that an unknown multiplies: the lower level of a hierarchy."""
+    standard = [unknown for unknown in model.unknowns if _is_standard_normal_array(unknown)]
+    if not standard:
+        return []
     leaves = [x for observation in model.observations for x in observation.distribution.leaves()]
     roots = [as_node(x) for x in [*leaves, *model.factors] if symbols_in([x])]
     products = [x.args for x in topological(roots) if x.op in ("multiply", "matmul")]
     sides = [[symbols_in([arg]) for arg in args] for args in products]
     return [
         unknown
-        for unknown in model.unknowns
-        if unknown.symbol.shape
-        and repr(unknown.prior) == "Normal(0, 1)"
-        and any({unknown.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
+        for unknown in standard
+        if any({unknown.symbol} in pair and all(pair) and pair[0] != pair[1] for pair in sides)
     ]
+
+
+def _is_standard_normal_array(unknown: Unknown) -> bool:
+    prior = unknown.prior
+    if not unknown.symbol.shape or type(prior) is not Normal or prior.batch_shape:
+        return False
+    return not symbols_in(prior.leaves()) and (prior.mean, prior.sd) == (0, 1)
 
 
 def _moments(prior: Distribution) -> FloatArray:
