@@ -83,6 +83,7 @@ class Solver(RowFunction):
         from posteriori.odes.stepping import SOLVE  # loads Numba
 
         equations, routines = self.equations, _routines(self.equations, self.slopes_in)
+        # `stepping` names the places in the counts and in the settings.
         counts = [
             [routine.address for routine in routines],
             [self.outputs, len(self.slopes_in), len(sizes), len(self.order), max(draws)],

@@ -52,6 +52,13 @@ _NOT_STIFF = 0.5
 _PATIENCE = 15
 _MOST_SPANS = 100  # that earn a forecast further steps
 
+# The places in the integers of `Solver.call_for`: the addresses of the `Routines`, the sizes, and
+# from `_ARRAYS` on the strides of the rows and of the draws, the unknown inputs and the rows' order
+_SLOPES, _EXPLICIT_STEP, _JACOBIAN, _NEXT_SWITCH, _TERM_SIZES = range(5)
+_STATES, _UNKNOWNS, _INPUTS, _ROWS, _DRAWS, _ARRAYS = range(5, 11)
+# The places in its settings
+_TOLERANCE, _FLOOR, _SPAN, _LONGEST_STEP, _MOST_STEPS, _HAS_SWITCHES = range(6)
+
 
 class _Rows(NamedTuple):
     """The rows of one draw, in the `order` that brings those of a trajectory together."""
@@ -269,27 +276,30 @@ def _solve(
     counts: Integers, settings: Floats, arrays: Pointers, result: Floats, work: Floats
 ) -> None:
     """The routine of a `RowFunction`. `Solver.call_for` lays out the counts and the settings."""
-    states, unknowns, inputs, count, draws = counts[5], counts[6], counts[7], counts[8], counts[9]
-    layout = _Layout(inputs, after(counts, 10), after(counts, 10 + inputs))
+    states, unknowns, inputs = counts[_STATES], counts[_UNKNOWNS], counts[_INPUTS]
+    count, draws = counts[_ROWS], counts[_DRAWS]
+    layout = _Layout(inputs, after(counts, _ARRAYS), after(counts, _ARRAYS + inputs))
     places = after(layout.draw_strides, inputs)
     size = states * (1 + unknowns)
     table = after(work, inputs)
     matrices = after(table, TABLE_ROWS * size)
     system = System(
-        slopes=counts[0],
-        explicit_step=counts[1],
-        jacobian=counts[2],
-        next_switch=counts[3],
-        term_sizes=counts[4],
+        slopes=counts[_SLOPES],
+        explicit_step=counts[_EXPLICIT_STEP],
+        jacobian=counts[_JACOBIAN],
+        next_switch=counts[_NEXT_SWITCH],
+        term_sizes=counts[_TERM_SIZES],
         states=states,
         size=size,
-        tolerance=settings[0],
-        floor=settings[1],
+        tolerance=settings[_TOLERANCE],
+        floor=settings[_FLOOR],
         inputs=work,
         table=table,
         matrices=matrices,
     )
-    limits = _Limits(settings[2], settings[3], settings[4], settings[5] > 0)
+    limits = _Limits(
+        settings[_SPAN], settings[_LONGEST_STEP], settings[_MOST_STEPS], settings[_HAS_SWITCHES] > 0
+    )
     for draw in range(draws):
         times = after(arrays[TIME], draw * layout.draw_strides[TIME])
         own = after(result, draw * size * count)
