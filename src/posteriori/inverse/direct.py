@@ -66,7 +66,7 @@ def by_factorising(problem: Problem, settings: Settings) -> Found:
                     kept = np.linspace(0, post[name].draws.shape[1] - 1, shape[1]).astype(int)
                     values[..., which] = post[name].draws[:, kept]
                 method = "nuts" if "nuts" in (method, post.method) else post.method
-                problems += [problem.name_of(which) + each for each in post.problems]
+                problems += [problem.name_of(which) + message for message in post.problems]
                 report((done := done + 1) / problem.count)
     if scales:
         steps.append(f"Integrated x out, and drew {' and '.join(scales)} by the {method} method.")
@@ -81,8 +81,8 @@ def by_factorising(problem: Problem, settings: Settings) -> Found:
             for part in _diagonalised(problem):
                 for which, target in zip(part.which, part.target, strict=True):
                     noise, sd = (
-                        scales[each][..., which, None] if each in scales else 1.0
-                        for each in ("noise_sd", "prior_sd")
+                        scales[scale][..., which, None] if scale in scales else 1.0
+                        for scale in ("noise_sd", "prior_sd")
                     )
                     z = part.belief(target + 0 * noise * sd, noise, sd).marginal()
                     x[:, :, which] = centre + z.draw(rng, (*shape, problem.size)) @ part.basis.T

@@ -46,14 +46,14 @@ class _Block:
         squares = rest + np.vecdot(target, target)
         self.length_y = np.sqrt(squares)
         rank = 0 if isinstance(prior, Sparse) else size - problem.flat_count
-        self.figures = np.zeros((count, 2, 4))
+        self.scale_terms = np.zeros((count, 2, 4))
         for k, scale in enumerate((problem.noise, problem.sd)):
-            self.figures[:, k, moves.CENTRE] = scale.centre[which]
-            self.figures[:, k, moves.SPREAD] = scale.spread
-        self.figures[:, 0, moves.COUNT] = problem.measured[which]
-        self.figures[:, 1, moves.COUNT] = rank
+            self.scale_terms[:, k, moves.CENTRE] = scale.centre[which]
+            self.scale_terms[:, k, moves.SPREAD] = scale.spread
+        self.scale_terms[:, 0, moves.COUNT] = problem.measured[which]
+        self.scale_terms[:, 1, moves.COUNT] = rank
         # Rounding errors count as noise, which keeps an exact fit from driving it to 0.
-        self.figures[:, 0, moves.REST] = rest + 1e-24 * np.where(squares > 0, squares, 1.0)
+        self.scale_terms[:, 0, moves.REST] = rest + 1e-24 * np.where(squares > 0, squares, 1.0)
 
         x = np.array([rng.standard_exponential((count, size)) for rng in generators])
         if isinstance(prior, SumToOne):
@@ -62,7 +62,7 @@ class _Block:
             x *= 0 if isinstance(prior, Sparse) else problem.typical_x[which, None] / size**0.5
         self.states = np.ascontiguousarray(np.vecmat(x, self.units))
         self.states[..., self._parts[1]] += target
-        self.scales = np.tile(np.exp(self.figures[..., moves.CENTRE]), (len(x), 1, 1))
+        self.scales = np.tile(np.exp(self.scale_terms[..., moves.CENTRE]), (len(x), 1, 1))
         self.directions = self.units
         self.dirichlet: list[moves.Dirichlet | None] = [None] * len(x)
         if isinstance(prior, SumToOne) and (powers := prior.concentrations(size)).min() < 1:
@@ -119,9 +119,9 @@ class _Block:
         images[..., self._parts[2]] *= weights[:, 1:, None]
         freedom = usual * np.linalg.norm(images, axis=2)
         order = np.argsort(-freedom, axis=1)[..., None]
-        units, images = (np.take_along_axis(each, order, 1) for each in (self.units, images))
+        units, images = (np.take_along_axis(rows, order, 1) for rows in (self.units, images))
         if isinstance(self.problem.prior, SumToOne):  # the freest share makes up the sum
-            units, images = (each[:, 1:] - each[:, :1] for each in (units, images))
+            units, images = (rows[:, 1:] - rows[:, :1] for rows in (units, images))
         directions = np.linalg.inv(np.linalg.qr(images.mT, mode="r")).mT @ units
         if isinstance(self.problem.prior, SumToOne):
             rounding = directions[..., :size].sum(-1, keepdims=True)
@@ -135,7 +135,7 @@ class _Block:
         chains, count = self.states.shape[:2]
         out = np.empty((count, self.ends[0] + len(self.problem.learned), chains, draws))
         stop = np.zeros(1, np.int64)
-        shared = self.directions, self.ends, self.figures, heat * np.ones(count)
+        shared = self.directions, self.ends, self.scale_terms, heat * np.ones(count)
         jobs = [
             partial(
                 moves.run_chain,
@@ -243,8 +243,8 @@ def _among(which: np.ndarray, problem: Problem) -> str:
 def _names(problem: Problem, which: np.ndarray) -> list[str]:
     """The names that the result gives to the scalars of some problems."""
     layout, names = problem.prior.layout(problem.size), []
-    for each in which:
-        own = [[int(k)] for k in np.unravel_index(each, problem.batch)]
+    for number in which:
+        own = [[int(k)] for k in np.unravel_index(number, problem.batch)]
         names += scalar_names("x", (1,) * len(own) + layout, (*own, *[None] * len(layout)))
         for name in problem.learned:
             names += scalar_names(name, (1,) * len(own), tuple(own))

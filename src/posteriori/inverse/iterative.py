@@ -23,7 +23,8 @@ from posteriori.inverse.reconstruction import Found
 from posteriori.progress import progress_bar
 
 # Errors of a solve in the norm of Q, which bounds each element's error in its own sds.
-_FINE, _COARSE = 1e-5, 0.03
+_FINE = 1e-5  # for the mean, which is reported as exact
+_COARSE = 0.03  # for draws and for estimates of sds, which have larger errors of their own
 _MOST_ITERATIONS = 20_000
 _SD_ERROR = 0.1
 _PROBES = 8  # of a trace
@@ -70,8 +71,8 @@ class _System:
             return r / self._diagonal
         from scipy.fft import dctn, idctn
 
-        waves = dctn(r.reshape(self._diagonal.shape), norm="ortho") / self._diagonal
-        return idctn(waves, norm="ortho", overwrite_x=True).ravel()
+        in_cosines = dctn(r.reshape(self._diagonal.shape), norm="ortho") / self._diagonal
+        return idctn(in_cosines, norm="ortho", overwrite_x=True).ravel()
 
     def solve(self, b: np.ndarray, tolerance: float) -> np.ndarray:
         """Q⁻¹b. SciPy's version stops on the residual, which hides errors where sds are wide."""
@@ -103,7 +104,9 @@ class _System:
 
     def deviation(self, rng: np.random.Generator) -> np.ndarray:
         """A draw about the mean: the right side has the covariance Q, so the solution has Q⁻¹."""
-        u, v = (rng.standard_normal(each.shape[0]) for each in (self.problem.A, self.problem.root))
+        u, v = (
+            rng.standard_normal(matrix.shape[0]) for matrix in (self.problem.A, self.problem.root)
+        )
         return self.solve(self.back(u, v), _COARSE)
 
     def mean(self, y: np.ndarray, tolerance: float = _FINE) -> np.ndarray:
@@ -206,7 +209,7 @@ def _sds(
         spacings = np.minimum(spacing, layout)
         if (solves := int(spacings.prod())) > enough / 2:
             break
-        remainders = [each % gap for each, gap in zip(np.indices(layout), spacings, strict=True)]
+        remainders = [index % gap for index, gap in zip(np.indices(layout), spacings, strict=True)]
         lattices = np.ravel_multi_index(remainders, tuple(spacings)).ravel()
         probe, variances = _signs(rng, size) / rough, np.empty(size)
         for k in range(solves):
@@ -266,7 +269,7 @@ def by_conjugate_gradients(problem: Problem, settings: Settings) -> Found:
             x[index] = mean + system.deviation(rng)
         return x
 
-    modes = np.array([each.log_scales for each in systems])
+    modes = np.array([at_mode.log_scales for at_mode in systems])
     exact: dict = {"x": (Normal, means, sds)}
     steps = ["Found the mean by conjugate gradients.", how]
     for k, name in enumerate(("noise_sd", "prior_sd")):

@@ -17,7 +17,9 @@ Weights = tuple[float, float]  # the noise sd and the prior's sd, each to the po
 Sparsity = tuple[FloatArray, IntArray, FloatArray]  # log odds, rivals, and room for directions
 Dirichlet = tuple[FloatArray, FloatArray]  # concentrations up to 1, and room for directions
 
-# Each problem's figures for the noise, and then the same for the prior's sd.
+# What the conditional density of a scale needs, for each problem's noise and then its prior's sd:
+# the mean and sd of the log under the prior, how many normal values have that scale, and the part
+# of their sum of squares that x cannot change
 CENTRE, SPREAD, COUNT, REST = range(4)
 _WINDOW = 8.0  # of the log of a scale
 # A share counts as small below a threshold that is drawn anew for each sweep, evenly in the logs
@@ -104,30 +106,30 @@ def _slide(
 
 
 @helper
-def _scale_density(u: float, figures: FloatArray, count: float, squares: float) -> float:
+def _scale_density(u: float, terms: FloatArray, count: float, squares: float) -> float:
     """Of the log u of a scale, given `count` normal values with that sum of `squares`."""
-    prior = (u - figures[CENTRE]) / figures[SPREAD]
+    prior = (u - terms[CENTRE]) / terms[SPREAD]
     return -count * u - (squares * math.exp(-2 * u) + prior * prior) / 2
 
 
 @helper
 def _next_scale(
-    rng: np.random.Generator, scale: float, figures: FloatArray, count: float, squares: float
+    rng: np.random.Generator, scale: float, terms: FloatArray, count: float, squares: float
 ) -> float:
     """A slice move. The density has one peak, so the bracket holds the whole slice."""
     start = math.log(scale)
-    level = _scale_density(start, figures, count, squares) - rng.standard_exponential()
-    down = up = 3 / math.sqrt(2 * count + 1 / figures[SPREAD] ** 2)
-    while _scale_density(start - down, figures, count, squares) > level:
+    level = _scale_density(start, terms, count, squares) - rng.standard_exponential()
+    down = up = 3 / math.sqrt(2 * count + 1 / terms[SPREAD] ** 2)
+    while _scale_density(start - down, terms, count, squares) > level:
         down *= 2
-    while _scale_density(start + up, figures, count, squares) > level:
+    while _scale_density(start + up, terms, count, squares) > level:
         up *= 2
     # From a poor start the slice reaches absurd scales, so a randomly placed window cuts it.
     edge = start - _WINDOW * rng.random()
     low, high = max(start - down, edge), min(start + up, edge + _WINDOW)
     while high - low > 1e-12:
         u = low + (high - low) * rng.random()
-        if _scale_density(u, figures, count, squares) > level:
+        if _scale_density(u, terms, count, squares) > level:
             return math.exp(u)
         low, high = (u, high) if u < start else (low, u)
     return scale
@@ -338,7 +340,7 @@ def run_chain(
     scales: FloatArray,
     directions: FloatArray,
     ends: Ends,
-    figures: FloatArray,
+    terms: FloatArray,
     least_noise: FloatArray,
     bounded: bool,
     sparsity: Sparsity | None,
@@ -370,14 +372,14 @@ def run_chain(
                 else:
                     active = _sparse_sweep(rng, state, own, ends, weights, bounded, sparsity)
                 for k in range(2):
-                    if figures[p, k, SPREAD] > 0:
-                        squares = figures[p, k, REST] + _dot(state, state, ends[k], ends[k + 1])
-                        count = figures[p, k, COUNT] + k * active
-                        scale[k] = _next_scale(rng, scale[k], figures[p, k], count, squares)
+                    if terms[p, k, SPREAD] > 0:
+                        squares = terms[p, k, REST] + _dot(state, state, ends[k], ends[k + 1])
+                        count = terms[p, k, COUNT] + k * active
+                        scale[k] = _next_scale(rng, scale[k], terms[p, k], count, squares)
             for i in range(size):
                 out[p, i, chain, draw] = max(state[i], 0.0) if bounded else state[i]
             column = size
             for k in range(2):
-                if figures[p, k, SPREAD] > 0:
+                if terms[p, k, SPREAD] > 0:
                     out[p, column, chain, draw] = scale[k]
                     column += 1

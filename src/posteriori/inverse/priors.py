@@ -143,7 +143,7 @@ class Smooth(Prior):
         shape, parts = self.layout(size), []
         for axis, length in enumerate(shape):
             if length > self.used_order:
-                factors = [sparse.eye_array(each, format="csr") for each in shape]
+                factors = [sparse.eye_array(n, format="csr") for n in shape]
                 for _ in range(self.used_order):
                     factors[axis] = factors[axis][1:] - factors[axis][:-1]
                 parts.append(reduce(lambda a, b: sparse.kron(a, b, format="csr"), factors))
@@ -158,9 +158,10 @@ class Smooth(Prior):
 
     def spectrum(self, size: int) -> np.ndarray:
         """The eigenvalues of R'R in the cosine basis: exact for order 1, else but for the edges."""
-        waves = [2 * np.sin(np.pi * np.arange(n) / (2 * n)) for n in self.layout(size)]
+        # What one difference multiplies each cosine by, along each axis
+        gains = [2 * np.sin(np.pi * np.arange(n) / (2 * n)) for n in self.layout(size)]
         sd = 1.0 if is_learned("sd", self.sd) else float(self.sd)
-        return reduce(np.add.outer, [each ** (2 * self.used_order) for each in waves]) / sd**2
+        return reduce(np.add.outer, [gain ** (2 * self.used_order) for gain in gains]) / sd**2
 
 
 @dataclass(frozen=True, eq=False)

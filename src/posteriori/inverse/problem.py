@@ -113,7 +113,7 @@ class Problem:
 
     def name_of(self, which: int) -> str:
         """Words that say which problem is meant, if there are several."""
-        position = [int(each) for each in np.unravel_index(which, self.batch)]
+        position = [int(k) for k in np.unravel_index(which, self.batch)]
         return f"In problem {position} (counting from 0): " if self.batch else ""
 
 
@@ -191,7 +191,7 @@ def _positive(sizes: np.ndarray) -> np.ndarray:
 def _gain(A: "inputs.ForwardMap") -> float:
     """The usual size of a measurement when the elements of x are independent and of size 1."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, A.shape[1]))
-    return float(_positive(np.sqrt(np.mean([np.mean((A @ each) ** 2) for each in signs]))))
+    return float(_positive(np.sqrt(np.mean([np.mean((A @ x) ** 2) for x in signs]))))
 
 
 def _scale(name: str, stated: inputs.ScaleLike, guess: np.ndarray) -> Scale:
@@ -215,7 +215,7 @@ def _require_proper(problem: Problem) -> None:
     flat = problem.prior.flat_directions(problem.size)
     if not flat.shape[1]:
         return
-    seen = np.array([np.array(problem.A @ each) for each in flat.T]).T / _gain(problem.A)
+    seen = np.array([np.array(problem.A @ x) for x in flat.T]).T / _gain(problem.A)
     for which, weights in enumerate(problem.weights):
         triangle = linalg.add_rows(np.zeros((flat.shape[1],) * 2), seen[weights > 0])
         if np.linalg.matrix_rank(triangle, tol=1e-10) < flat.shape[1]:

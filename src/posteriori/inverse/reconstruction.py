@@ -70,7 +70,7 @@ class Reconstruction:
         """The summaries of all marginals, with a row per scalar."""
         import pandas as pd
 
-        return pd.concat([each.summary(level) for each in self._marginals.values()])
+        return pd.concat([marginal.summary(level) for marginal in self._marginals.values()])
 
     def explain(self) -> str:
         """The model, with its default priors, and each step taken, in plain sentences."""

@@ -23,8 +23,8 @@ from posteriori.posterior.marginals.marginal import Marginal
 _MOST_FACTORISED = 2000  # unknowns in one problem
 _MOST_ENTRIES = 50_000_000  # of an operator that is written out as a matrix
 _MOST_JOINT = 20_000  # unknowns in all
-# Numbers in the draws: above the first, the default is fewer draws.
-_MANY_NUMBERS, _MOST_NUMBERS = 50_000_000, 1_000_000_000
+_MANY_NUMBERS = 50_000_000  # in the draws, 400 MB: beyond it the default is fewer draws
+_MOST_NUMBERS = 1_000_000_000  # in the draws, 8 GB: more are refused
 
 Method = Callable[[Problem, Settings], Found]
 
@@ -150,7 +150,7 @@ def _marginals(
         exact = axes = None
         if name in found.exact:
             family, *parameters = found.exact[name]
-            exact = family(*(each.reshape(shape) for each in parameters))
+            exact = family(*(values.reshape(shape) for values in parameters))
         if labels is not None and name in ("x", "A") and shape[-1] == len(labels):
             axes = (*[None] * (len(shape) - 1), labels)
         marginals[name] = Marginal(name, shape, partial(shaped, name), axes, exact)
@@ -159,8 +159,8 @@ def _marginals(
 
 def _statement(problem: Problem) -> list[str]:
     rows, size = problem.A.shape
-    each = f", in each of {problem.count:,} problems" if problem.batch else ""
-    lines = [f"y = A·x + noise, with {rows:,} measurements of {size:,} unknowns{each}."]
+    of_batch = f", in each of {problem.count:,} problems" if problem.batch else ""
+    lines = [f"y = A·x + noise, with {rows:,} measurements of {size:,} unknowns{of_batch}."]
     lines.append(f"x ~ {problem.prior!r}")
     for name, scale in problem.learned.items():
         where = " in the first problem" if np.ptp(scale.centre) else ""

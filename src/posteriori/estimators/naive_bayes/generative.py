@@ -81,7 +81,7 @@ class _Learnt:
 
     def _gaussians(self) -> tuple[list[Predictive], np.ndarray | slice]:
         """Each class starts from the spread that the columns have within all classes."""
-        states, rows = [each.state for each in self.densities], self.rows
+        states, rows = [belief.state for belief in self.densities], self.rows
         weight, means, scatter = (
             np.array([s[f"data.{k}"] for s in states]) for k in Moments._fields
         )
@@ -99,7 +99,7 @@ class _Learnt:
             return [
                 MultivariateNormal(b.loc, cov=b.scale / (b.count + rows)) for b in beliefs
             ], used
-        return [each.predictive() for each in beliefs], used
+        return [belief.predictive() for belief in beliefs], used
 
 
 class GenerativeClassifier(BayesClassifier):
@@ -132,7 +132,7 @@ class GenerativeClassifier(BayesClassifier):
 
     def _can_stream(self) -> bool:
         stated = self.density.values() if isinstance(self.density, Mapping) else [self.density]
-        return not any(hasattr(each, "score_samples") for each in stated)
+        return not any(hasattr(density, "score_samples") for density in stated)
 
     @available_if(_can_stream)
     def partial_fit(
@@ -163,8 +163,8 @@ class GenerativeClassifier(BayesClassifier):
         else:
             codes = self._classes.codes(y)
         densities = [
-            _taught(each, x[codes == k], None if weights is None else weights[codes == k])
-            for k, each in enumerate(learnt.densities)
+            _taught(density, x[codes == k], None if weights is None else weights[codes == k])
+            for k, density in enumerate(learnt.densities)
         ]
         counts = learnt.counts + np.bincount(codes, weights, len(densities))
         self._learnt = replace(learnt, counts=counts, densities=densities)
@@ -178,13 +178,13 @@ class GenerativeClassifier(BayesClassifier):
         densities: list[object] = [density] * count
         if isinstance(density, Mapping):
             densities = self._classes.in_order("density", density)
-        for k, each in enumerate(densities):
-            if hasattr(each, "score_samples"):
-                densities[k] = clone(each, safe=False)
-            elif not isinstance(each, Belief | Distribution):
+        for k, given in enumerate(densities):
+            if hasattr(given, "score_samples"):
+                densities[k] = clone(given, safe=False)
+            elif not isinstance(given, Belief | Distribution):
                 raise ModelError(
                     "'density' must be 'gaussian', a conjugate belief, a distribution or an "
-                    f"estimator with score_samples, not {each!r}."
+                    f"estimator with score_samples, not {given!r}."
                 )
         stated = max(size / 3, 1.0) if self.prior_rows is None else self.prior_rows
         rows = max(inputs.number("prior_rows", stated, "from 0 up"), LEAST_STRENGTH)
@@ -200,8 +200,8 @@ class GenerativeClassifier(BayesClassifier):
         learnt, x = inputs.fitted(self), inputs.features(self, X)
         densities, used = learnt.predictives
         scores = np.tile(self._classes.log_priors(learnt.counts, learnt.rows), (len(x), 1))
-        for k, each in enumerate(densities):
-            scores[:, k] += _log_density(each, x[:, used])
+        for k, density in enumerate(densities):
+            scores[:, k] += _log_density(density, x[:, used])
         for row in np.flatnonzero(~np.isfinite(scores.max(1)))[:1]:
             raise DataError(
                 f"Row {row} of X (counting from 0) has no finite density above 0 in any class. "

@@ -7,8 +7,10 @@ import numpy as np
 from posteriori.conjugate.moments import ROUNDING
 from posteriori.methods.compiled import entry_point, helper
 
-# This many factors are multiplied before one logarithm is taken.
-_RUN = 64
+# The forms of a predictive density. In the second, all columns of a class share their df.
+_NORMAL, _T_OF_ONE_POWER, _ANY_T = range(3)
+_HUGE_DF = 1e7  # times the rounding of 1 + z², it is an error of 1e-9 in a log density
+_RUN = 64  # factors that are multiplied before one logarithm is taken
 
 
 @entry_point
@@ -93,16 +95,16 @@ def _log_peak(df: float) -> float:
 
 
 @entry_point
-def fill_bells(
+def fill_predictives(
     weight: np.ndarray,
     centre: np.ndarray,
     scatter: np.ndarray,
     rows: float,
     plug_in: bool,
-    bells: np.ndarray,
+    parameters: np.ndarray,
 ) -> int:
-    """Fill the bells of `Numeric.predictive` for `add_bell_scores`, and return their form."""
-    columns, form = population(weight, centre, scatter), 1
+    """Write `Numeric.predictive` as `add_predictive_scores` reads it, and return its form."""
+    columns, form = population(weight, centre, scatter), _T_OF_ONE_POWER
     for c in range(len(weight)):
         first = _log_peak(rows + weight[c, 0])
         for j in range(weight.shape[1]):
@@ -116,24 +118,27 @@ def fill_bells(
             else:
                 width = squares * (1 + 1 / kappa)
                 peak = first if seen == weight[c, 0] else _log_peak(df)
-            # Form 1 rounds 1 + z², an error that a huge power would magnify.
-            form = form if seen == weight[c, 0] and df < 1e7 else 2
+            # One log of a product rounds 1 + z², an error that a huge power would magnify.
+            if seen != weight[c, 0] or df >= _HUGE_DF:
+                form = _ANY_T
             loc = (
                 middle + seen / kappa * gap if worth > seen else centre[c, j] - worth / kappa * gap
             )
-            bells[0, c, j], bells[3, c, j] = loc, (df + 1) / 2
-            bells[1, c, j] = 1 / math.sqrt(width) if columns[3, j] else 0.0
-            bells[2, c, j] = peak - math.log(width) / 2 if columns[3, j] else 0.0
-    return 0 if plug_in else form
+            parameters[0, c, j], parameters[3, c, j] = loc, (df + 1) / 2
+            parameters[1, c, j] = 1 / math.sqrt(width) if columns[3, j] else 0.0
+            parameters[2, c, j] = peak - math.log(width) / 2 if columns[3, j] else 0.0
+    return _NORMAL if plug_in else form
 
 
 @entry_point
-def add_bell_scores(x: np.ndarray, bells: np.ndarray, form: int, scores: np.ndarray) -> None:
+def add_predictive_scores(
+    x: np.ndarray, parameters: np.ndarray, form: int, scores: np.ndarray
+) -> None:
     """Add Σ peak - power · fall(z), z = (x - loc) · rate, over the cells that are not NaN.
 
-    fall is z² in form 0, and log(1 + z²) otherwise. In form 1 a class has one power.
+    fall is z² for a normal, and log(1 + z²) for a t.
     """
-    loc, rate, peak, power = bells[0], bells[1], bells[2], bells[3]
+    loc, rate, peak, power = parameters[0], parameters[1], parameters[2], parameters[3]
     rows, size = x.shape
     for i in range(rows):
         for c in range(len(loc)):
@@ -145,11 +150,11 @@ def add_bell_scores(x: np.ndarray, bells: np.ndarray, form: int, scores: np.ndar
                     known = x[i, j] == x[i, j]
                     z = (x[i, j] - loc[c, j]) * rate[c, j] if known else 0.0
                     total += peak[c, j] if known else 0.0
-                    total -= min(z * z, 1e300) if form == 0 else 0.0
+                    total -= min(z * z, 1e300) if form == _NORMAL else 0.0
                     product *= 1.0 + z * z
-                if form == 1 and product < 1e300:
+                if form == _T_OF_ONE_POWER and product < 1e300:
                     total -= power[c, 0] * math.log(product)
-                elif form:
+                elif form != _NORMAL:
                     for j in run:
                         if x[i, j] == x[i, j]:
                             z = (x[i, j] - loc[c, j]) * rate[c, j]

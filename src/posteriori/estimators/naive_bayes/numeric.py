@@ -84,12 +84,12 @@ class Numeric(_Summed):
         return Normal.unchecked(mean=belief.loc, sd=np.sqrt(spread)), varies
 
     @cached_property
-    def _bells(self) -> tuple[np.ndarray, int]:
-        bells, (_, rows, plug_in) = np.empty((4, self.classes, self.size)), self.smoothing
-        return bells, loops.fill_bells(*self.seen, rows, plug_in, bells)
+    def _parameters(self) -> tuple[np.ndarray, int]:
+        parameters, (_, rows, plug_in) = np.empty((4, self.classes, self.size)), self.smoothing
+        return parameters, loops.fill_predictives(*self.seen, rows, plug_in, parameters)
 
     def add_scores(self, x: np.ndarray, scores: np.ndarray) -> None:
-        loops.add_bell_scores(x, *self._bells, scores)
+        loops.add_predictive_scores(x, *self._parameters, scores)
 
 
 class Counts(_Summed):

@@ -167,7 +167,7 @@ def _emit_weighted_rows(
         return builder.gep(builder.inttoptr(address, kind.as_pointer()), [index])
 
     def masked(verb: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-        kind = ir.FunctionType(result, [each.type for each in operands])
+        kind = ir.FunctionType(result, [operand.type for operand in operands])
         name = f"llvm.masked.{verb}.v{_LANES}f64.p0"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 

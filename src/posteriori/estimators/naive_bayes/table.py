@@ -86,7 +86,7 @@ def _natural_kind(column: "Checked | pd.Series") -> str:
         return "categorical"
     if dtype.kind == "O":
         types = set(map(type, column))
-        if any(issubclass(each, str | bytes) for each in types):
+        if any(issubclass(cell_type, str | bytes) for cell_type in types):
             return "categorical"
         return "binary" if types & {bool, np.bool_} else "numeric"
     return "binary" if dtype.kind == "b" else "numeric"
@@ -115,7 +115,7 @@ def kinds_of(estimator: BaseEstimator, table: "Checked", stated: Kinds) -> np.nd
     if stated is not None and not isinstance(stated, Mapping):
         if np.shape(stated) != (size,):
             raise ModelError(f"'kinds' must be one word, a mapping, or a list of {size} words.")
-        return np.array([code(each) for each in stated])
+        return np.array([code(kind) for kind in stated])
     if inputs.is_frame(table):
         kinds = np.array([code(_natural_kind(column)) for _, column in table.items()])
     elif table.dtype == object:
@@ -174,7 +174,7 @@ class _Reader(NamedTuple):
     trusting: bool
 
     def read(self, part: "Checked") -> Block:
-        if inputs.is_frame(part) and all(each.name.startswith("Sparse") for each in part.dtypes):
+        if inputs.is_frame(part) and all(dtype.name.startswith("Sparse") for dtype in part.dtypes):
             part = part.sparse.to_coo().tocsr()
         if self.kind in ("binary", "words"):
             return self._cells(
@@ -198,9 +198,9 @@ class _Reader(NamedTuple):
 
     def _floats(self, part: "Checked") -> np.ndarray:
         dtypes = list(part.dtypes) if inputs.is_frame(part) else [part.dtype]
-        for column in (k for k, each in enumerate(dtypes) if each.kind in "cmM"):
+        for column in (k for k, dtype in enumerate(dtypes) if dtype.kind in "cmM"):
             self._refuse(np.asarray(part)[0, column], 0, column)
-        if any(each.kind not in "biuf" for each in dtypes):
+        if any(dtype.kind not in "biuf" for dtype in dtypes):
             import pandas as pd
 
             part = np.asarray(part, dtype=object)

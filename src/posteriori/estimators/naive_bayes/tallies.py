@@ -164,7 +164,7 @@ class Labels(_Tallied):
 
         own, labels = pd.factorize(column)
         known = own >= 0
-        found = np.array([levels.setdefault(each, len(levels)) for each in labels.tolist()], int)
+        found = np.array([levels.setdefault(label, len(levels)) for label in labels.tolist()], int)
         cells = codes[known] * len(levels) + found[own[known]]
         tallies = np.bincount(cells, weights[known], self.classes * len(levels)).astype(float)
         return levels, tallies.reshape(self.classes, len(levels))
