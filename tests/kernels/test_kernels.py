@@ -54,9 +54,9 @@ def test_a_basis_has_the_kernels_covariance_up_to_the_edges(name, value):
     ],
 )
 @pytest.mark.parametrize("length", [0.05, 0.3, 2, 40])
-def test_graded_waves_have_the_kernels_covariance_at_every_length(make, error, length):
+def test_a_fourier_basis_has_the_kernels_covariance_at_every_length(make, error, length):
     kernel, x = make(length), np.linspace(-1, 1, 101)[:, None]
-    basis = kernel.basis(Region.of_one(kernel, (-1, 1), (0.05, 40), is_graded=True))
+    basis = kernel.basis(Region.of_one(kernel, (-1, 1), (0.05, 40), is_fourier=True))
     root = basis.columns(x) * basis.sds
     assert_allclose(root @ root.T, kernel(x), atol=error)
 

@@ -189,9 +189,9 @@ def _classification(
         width = calibration.reliability(probs, classes, bins, "width")
         mass = calibration.reliability(probs, classes, bins, "mass")
         rules = (calibration.accuracy, calibration.log_loss, calibration.brier)
-        figures = [rule(probs, classes) for rule in rules]
+        scores = [rule(probs, classes) for rule in rules]
         return dict(
-            zip(_MEASURES, [*figures, width.ece, width.floor, mass.ece, mass.floor], strict=True)
+            zip(_MEASURES, [*scores, width.ece, width.floor, mass.ece, mass.floor], strict=True)
         )
 
     with np.errstate(divide="ignore"):

@@ -27,7 +27,7 @@ Examples:
   posteriori predict plants.fit june.csv --expected --level 0.8 --json
   posteriori predict plants.fit june.csv --export predictions.csv
 """
-_FIGURES = ("mean", "sd", "lower", "median", "upper")
+_STATISTICS = ("mean", "sd", "lower", "median", "upper")
 # Rows × draws that are predicted at once, which bounds the memory.
 _DRAWS_AT_ONCE = 4_000_000
 # Lines that are printed when all of them go to a file.
@@ -72,26 +72,29 @@ def predict(
     batches = [complete] if _counts_rows(formula) else _in_batches(posterior, complete)
     predicted = partial(posterior.predict, noise=not expected, var=var, seed=seed)
     parts = [
-        (part.name, _categories(posterior, part, var), _figures(part, level))
+        (part.name, _categories(posterior, part, var), _statistics(part, level))
         for part in map(predicted, batches)
     ]
-    (name, categories, _), figures = parts[0], np.concatenate([part[2] for part in parts])
+    (name, categories, _), statistics = parts[0], np.concatenate([part[2] for part in parts])
     width = max(len(categories), 1)
-    reasons = why_missing(dict(zip(_FIGURES, figures.T, strict=True)))
+    reasons = why_missing(dict(zip(_STATISTICS, statistics.T, strict=True)))
     if notes:  # every row keeps its line, so that an export lines up with the input
-        found, figures = figures, np.full((len(table.row_numbers) * width, len(_FIGURES)), np.nan)
+        found = statistics
+        statistics = np.full((len(table.row_numbers) * width, len(_STATISTICS)), np.nan)
         places = np.add.outer(complete.row_numbers * width, np.arange(width)).ravel()
-        figures[places] = found
+        statistics[places] = found
         if reasons:
             by_place = dict(zip(places.tolist(), reasons, strict=True))
-            reasons = [by_place.get(place, "") for place in range(len(figures))]
+            reasons = [by_place.get(place, "") for place in range(len(statistics))]
     counts = Counter(filter(None, reasons))
-    notes += [f"{count:,} of {len(figures):,} predictions: {why}." for why, count in counts.items()]
-    rows = np.arange(len(figures)) // width
+    notes += [
+        f"{count:,} of {len(statistics):,} predictions: {why}." for why, count in counts.items()
+    ]
+    rows = np.arange(len(statistics)) // width
     keys: dict[str, list[object]] = {"row": list(rows.tolist())}
     if categories:
-        keys["category"] = categories * (len(figures) // len(categories))
-    numbers = dict(zip(_FIGURES, figures.T.tolist(), strict=True))
+        keys["category"] = categories * (len(statistics) // len(categories))
+    numbers = dict(zip(_STATISTICS, statistics.T.tolist(), strict=True))
     if reasons:
         numbers["note"] = reasons
     for note in notes:
@@ -108,7 +111,7 @@ def predict(
         names = [column for column in formula.columns if column in table]
         given = _as_typed(table, names[:_MOST_COLUMNS_SHOWN], rows[shown])
         lines = _lines(
-            [*((k, x[shown]) for k, x in keys.items()), *given], figures[shown], reasons[shown]
+            [*((k, x[shown]) for k, x in keys.items()), *given], statistics[shown], reasons[shown]
         )
         rest = [f"All {len(rows):,} lines are in '{export}'."] if export else []
         output.show("\n".join([what, lines, *rest, *posterior.problems]))
@@ -138,7 +141,7 @@ def _counts_rows(formula: FormulaRecipe) -> bool:
 
 
 def _in_batches(posterior: Posterior, table: Table) -> Iterator[Table]:
-    """Each row's figures need only its own draws, so memory need not grow with the rows."""
+    """Each row's statistics need only its own draws, so memory need not grow with the rows."""
     size = max(_DRAWS_AT_ONCE // int(np.prod(posterior.solution.shape)), 1)
     if not table.rows or table.rows <= size:
         yield table
@@ -147,9 +150,9 @@ def _in_batches(posterior: Posterior, table: Table) -> Iterator[Table]:
         yield table.take(slice(start, start + size))
 
 
-def _figures(prediction: Marginal, level: float) -> np.ndarray:
-    figures = prediction.statistics(level, diagnostics=False)
-    return np.stack([figures[key] for key in _FIGURES], axis=-1)
+def _statistics(prediction: Marginal, level: float) -> np.ndarray:
+    statistics = prediction.statistics(level, diagnostics=False)
+    return np.stack([statistics[key] for key in _STATISTICS], axis=-1)
 
 
 def _categories(posterior: Posterior, prediction: Marginal, var: str | None) -> list[object]:
@@ -185,20 +188,22 @@ def _as_typed(
     return columns
 
 
-def _lines(given: list[tuple[str, list[object]]], figures: np.ndarray, reasons: list[str]) -> str:
+def _lines(
+    given: list[tuple[str, list[object]]], statistics: np.ndarray, reasons: list[str]
+) -> str:
     """The table as text. With `reasons` why means or sds are missing, the median leads."""
     from posteriori.posterior.marginals.display import aligned, format_number, printed_scale
 
     def words(value: object) -> str:
         return "" if value is None or value != value else str(value)
 
-    shown = list(dict.fromkeys(["median", *_FIGURES])) if reasons else _FIGURES
-    order = [_FIGURES.index(figure) for figure in shown]
+    shown = list(dict.fromkeys(["median", *_STATISTICS])) if reasons else _STATISTICS
+    order = [_STATISTICS.index(key) for key in shown]
     rows = [[*(name for name, _ in given), *shown, *(["note"] if reasons else [])]]
-    for k, numbers in enumerate(figures.tolist()):
+    for k, numbers in enumerate(statistics.tolist()):
         _, sd, lower, _, upper = numbers
         scale = printed_scale(sd, upper - lower)
-        cells = [words(figure) and format_number(figure, scale) for figure in numbers]
+        cells = [words(number) and format_number(number, scale) for number in numbers]
         cells = [cells[place] for place in order] + reasons[k : k + 1]
         rows.append([*(words(values[k]) for _, values in given), *cells])
     return aligned(rows)

@@ -128,8 +128,8 @@ def compare(
     recipes = {path: formula_of(fits[path].model) for path in found.names}
     formulas = {path: recipe.text if recipe else "" for path, recipe in recipes.items()}
     header = ["file", "formula", *found.columns]
-    figures = zip(*(column.tolist() for column in found.columns.values()), strict=True)
-    rows = [[*model, *numbers] for model, numbers in zip(formulas.items(), figures, strict=True)]
+    statistics = zip(*(column.tolist() for column in found.columns.values()), strict=True)
+    rows = [[*model, *numbers] for model, numbers in zip(formulas.items(), statistics, strict=True)]
     ok = found.ok and not failed
     if as_json:
         verdict = {"ok": ok, "problems": [*found.problems, *failed], "notes": found.notes}

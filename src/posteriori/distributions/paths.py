@@ -185,30 +185,30 @@ def _brownian(times: np.ndarray, draws: int, seed: Sequence[int]) -> Iterator[np
 
 
 class Continued(Distribution):
-    """Rows that follow `each` given the rows before them, and have been drawn in turn as `drawn`.
+    """Rows that were `drawn` in turn, each from its `conditional` given the rows before it.
 
     Drawing again would cut a row off from those that it feeds, so `draw` returns `drawn`.
     """
 
     delegates = True
 
-    each: Distribution
+    conditional: Distribution
     drawn: Tensor
 
-    def __init__(self, each: Distribution, drawn: OperandLike) -> None:
-        super().__init__(each=each, drawn=drawn)
+    def __init__(self, conditional: Distribution, drawn: OperandLike) -> None:
+        super().__init__(conditional=conditional, drawn=drawn)
 
     @property
     def support(self) -> Support:
-        return self.each.support
+        return self.conditional.support
 
     @property
     def mean(self) -> Tensor:
-        return self.each.mean
+        return self.conditional.mean
 
     @guarded
     def log_density(self, x: Tensor) -> Tensor:
-        return self.each.log_density(x)
+        return self.conditional.log_density(x)
 
     def draw(self, rng: np.random.Generator, shape: Shape | None = None) -> FloatArray:
         return np.broadcast_to(self.drawn, self.batch_shape if shape is None else shape)

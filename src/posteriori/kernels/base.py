@@ -272,8 +272,8 @@ class _LatentProcess(NamedTuple):
             curve = Curve(values, np.ravel(inputs), leaf._value("sd"))
             low, high = np.ravel(leaf.own(np.stack([self.region.low, self.region.high])))
             over = float(low), float(high)
-            is_graded = leaf in self.ranges()
-            return [records[0]._replace(curve=curve, nu=leaf.nu, over=over, is_graded=is_graded)]
+            is_fourier = leaf in self.ranges()
+            return [records[0]._replace(curve=curve, nu=leaf.nu, over=over, is_fourier=is_fourier)]
         return records
 
 

@@ -52,7 +52,7 @@ class Region(NamedTuple):
     """The box of inputs, and the range of unknown lengths, that a basis must serve.
 
     A basic kernel that is among the `ranges` has that range instead, even for a known length, and
-    in one input a basis of `graded_waves`.
+    in one input the `fourier_basis`.
     """
 
     low: np.ndarray
@@ -86,10 +86,10 @@ class Region(NamedTuple):
         kernel: object,
         over: tuple[float, float],
         lengths: tuple[float, float],
-        is_graded: bool,
+        is_fourier: bool,
     ) -> "Region":
         """The region of one basic kernel in one input."""
-        ranges = {kernel: lengths} if is_graded else {}
+        ranges = {kernel: lengths} if is_fourier else {}
         return cls(np.array(over[:1]), np.array(over[1:]), lengths, ranges)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
@@ -198,14 +198,14 @@ def slowest_sines(
     return columns, frequencies[kept]
 
 
-def graded_waves(
+def fourier_basis(
     width: float, longest: float, top: float
 ) -> tuple[Callable[..., np.ndarray], np.ndarray]:
     """Cosines and sines in one input, whose frequencies crowd towards 0, as `sines` returns them.
 
     k(r) = ∫ S(ω) cos(ωr) dω/π over ω > 0, by the midpoint rule in the number of turns
-    u(ω) = (width ω + c asinh(longest ω))/2π. Only slow waves need a wide margin around the inputs,
-    so the size grows with the log of the longest length.
+    u(ω) = (width ω + c asinh(longest ω))/2π. Only low frequencies need a wide margin around the
+    inputs, so the size grows with the log of the longest length.
     """
 
     def turns(omega: np.ndarray) -> np.ndarray:

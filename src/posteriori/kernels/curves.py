@@ -116,7 +116,7 @@ class Process(NamedTuple):
     curve: Curve | None = None
     nu: float = np.inf
     over: tuple[float, float] = (0.0, 0.0)
-    is_graded: bool = False  # whether its basis is of graded waves, and not of sines
+    is_fourier: bool = False  # whether its basis is `fourier_basis`, and not `sines`
     plane: Plane | None = None  # in two inputs, where its curve runs `along_z_curve`
 
 

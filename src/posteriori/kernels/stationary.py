@@ -16,7 +16,7 @@ from posteriori.kernels.basis import (
     Basis,
     Limit,
     Region,
-    graded_waves,
+    fourier_basis,
     require_size,
     sines,
     slowest_sines,
@@ -132,7 +132,7 @@ class _Radial(Leaf):
         shortest, longest = region.range_of(self, length, size)
         if size == 1 and self in region.ranges:
             width = np.asarray(high - low).item()
-            columns, frequencies = graded_waves(width, longest[0], top / shortest[0])
+            columns, frequencies = fourier_basis(width, longest[0], top / shortest[0])
         else:
             columns, frequencies = sines((high - low) / 2 + margin * longest, top / shortest)
         limit = Limit(self, length, shortest, longest)
@@ -154,7 +154,7 @@ class _Radial(Leaf):
         centre: FloatArray,
         limit: Limit,
     ) -> Basis:
-        """Waves about a centre, each with the spectral density at its frequency as its variance."""
+        """Sinusoids about a centre, whose variances are the spectral density at each frequency."""
         size = len(centre)
         lengths = limit.length * np.ones(size)
         squares = frequencies**2 @ lengths**2

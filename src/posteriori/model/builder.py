@@ -50,16 +50,16 @@ class Builder:
         name: str,
         prior: Distribution,
         per: Labels | tuple[int, ...] = (),
-        each: tuple[int, ...] = (),
+        shape_per_label: tuple[int, ...] = (),
     ) -> Node:
         """Add an unknown. With `per`, that is its whole batch shape or its labelled first axis.
 
-        A prior of single numbers can be repeated in the shape `each` for every label. The labels
-        of a `StructuredNormal` are those of the elements of its one vector.
+        A prior of single numbers can be repeated in a `shape_per_label`. The labels of a
+        `StructuredNormal` are those of the elements of its one vector.
         """
         if isinstance(prior, StructuredNormal) and isinstance(per, Labels):
             return self._declare_structured(name, prior, per)
-        batch = (1, *each) if each else prior.batch_shape
+        batch = (1, *shape_per_label) if shape_per_label else prior.batch_shape
         if isinstance(per, Labels):
             batch = np.broadcast_shapes((len(per),) + (1,) * (len(batch) - 1), batch)
         elif per:

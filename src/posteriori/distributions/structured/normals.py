@@ -103,8 +103,8 @@ class StructuredNormal(Distribution):
     @property
     def cov(self) -> Tensor:
         """The covariance, as a dense matrix."""
-        root = self.structure.root
-        return np.expand_dims(self.sd, (-2, -1)) ** 2 * (root @ root.T)
+        cholesky = self.structure.cholesky
+        return np.expand_dims(self.sd, (-2, -1)) ** 2 * (cholesky @ cholesky.T)
 
     def __repr__(self) -> str:
         return f"MultivariateNormal({show(self.loc)}, cov={show(self.sd)}**2 * {self.structure!r})"

@@ -45,7 +45,7 @@ _IN_USE: WeakValueDictionary[str, Structure] = WeakValueDictionary()
 class Structure:
     """The covariance of `size` effects at an sd of 1. Make one with a `from_` method.
 
-    It has a sparse `precision`, or else only `root`, the covariance's Cholesky factor. A singular
+    It has a sparse `precision`, or else only the covariance's `cholesky` factor. A singular
     precision comes with `constraints` C, whose rows are orthonormal, and describes the vectors
     with C x = 0. `digest` tells structures apart.
     """
@@ -56,15 +56,15 @@ class Structure:
         name: str,
         precision: csc_array | None = None,
         subspace: Subspace | None = None,
-        root: FloatArray | None = None,
+        cholesky: FloatArray | None = None,
     ) -> None:
         from scipy.sparse import csr_array
 
         self.digest, self.name, self.precision, self._subspace = digest, name, precision, subspace
-        self._is_from_covariance = root is not None
-        if root is not None:
-            self.root = root
-        self.size: int = len(self.root) if precision is None else precision.shape[0]
+        self._is_from_covariance = cholesky is not None
+        if cholesky is not None:
+            self.cholesky = cholesky
+        self.size: int = len(self.cholesky) if precision is None else precision.shape[0]
         self.support: Support = subspace or REAL_VECTORS
         self.constraints: csr_array = (
             subspace.constraints if subspace else csr_array((0, self.size))
@@ -113,8 +113,8 @@ class Structure:
         def make(digest: str) -> Structure:
             from scipy.linalg import lapack
 
-            root, failed_at = lapack.dpotrf(covariance, lower=1)
-            is_small = root.diagonal() ** 2 < _SMALLEST_PIVOT * covariance.diagonal()
+            cholesky, failed_at = lapack.dpotrf(covariance, lower=1)
+            is_small = cholesky.diagonal() ** 2 < _SMALLEST_PIVOT * covariance.diagonal()
             if failed_at or is_small.any():
                 row = row_name(failed_at - 1 if failed_at else is_small.argmax(), labels)
                 refuse_indefinite(
@@ -122,7 +122,7 @@ class Structure:
                     f"It leaves no variance for {row}, given those before. Correct it; if it is "
                     "singular, as with identical twins, add a little to its diagonal.",
                 )
-            return cls(digest, name, _inverse_if_sparse(root), root=root)
+            return cls(digest, name, _inverse_if_sparse(cholesky), cholesky=cholesky)
 
         return _shared("covariance " + digest_of(covariance), make)
 
@@ -175,8 +175,8 @@ class Structure:
         return bool((self.factor.pivots() > _SMALLEST_PIVOT * self.precision.diagonal()).all())
 
     @cached_property
-    def root(self) -> FloatArray:
-        """A dense matrix R with `rank` columns, so that R R' is the covariance."""
+    def cholesky(self) -> FloatArray:
+        """A dense L with L L' the covariance: triangular, or with constraints of `rank` columns."""
         if self.size > MOST_DENSE:
             raise ModelError(f"{self.name} has too many rows for a dense covariance.")
         covariance = self.factor.solve(np.eye(self.size))
@@ -189,38 +189,38 @@ class Structure:
     def log_determinant(self) -> float:
         """That of the precision, among the vectors that meet the constraints."""
         if self._is_from_covariance:
-            return -2 * float(np.log(self.root.diagonal()).sum())
+            return -2 * float(np.log(self.cholesky.diagonal()).sum())
         return self.factor.log_determinant
 
     @cached_property
     def variances(self) -> FloatArray:
         """The diagonal of the covariance."""
         if self._is_from_covariance:
-            return np.sum(self.root**2, axis=1)
+            return np.sum(self.cholesky**2, axis=1)
         return self.factor.variances()
 
     @cached_property
-    def _inverse_root(self) -> FloatArray:
+    def _inverse_cholesky(self) -> FloatArray:
         from scipy.linalg import lapack
 
-        return lapack.dtrtri(self.root, lower=1)[0]
+        return lapack.dtrtri(self.cholesky, lower=1)[0]
 
     @property
     def dense_precision(self) -> FloatArray:
         """The inverse of a covariance that has no sparse one."""
-        return self._inverse_root.T @ self._inverse_root
+        return self._inverse_cholesky.T @ self._inverse_cholesky
 
     def squared_length(self, x: Tensor) -> Tensor:
         """x'Qx for vectors along the last axis, where Q is the precision."""
         if self.precision is None:
-            return np.sum((x @ self._inverse_root.T) ** 2, axis=-1)
+            return np.sum((x @ self._inverse_cholesky.T) ** 2, axis=-1)
         return quadratic_form(self.precision, x)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> FloatArray:
         """That many vectors."""
         noise = rng.standard_normal((*shape, self.size))
         if self._is_from_covariance:
-            return noise @ self.root.T
+            return noise @ self.cholesky.T
         return self.factor.correlate(noise.reshape(-1, self.size).T).T.reshape(noise.shape)
 
     def conditional(
@@ -235,9 +235,10 @@ class Structure:
         noise = rng.standard_normal((len(new), len(values)))
         if self.precision is None:
             order = np.r_[known, new]
-            root, count = np.linalg.cholesky(self.root[order] @ self.root[order].T), len(known)
-            slopes = np.linalg.solve(root[:count, :count].T, root[count:, :count].T)
-            return values @ slopes, (root[count:, count:] @ noise).T
+            reordered, count = self.cholesky[order], len(known)
+            cholesky = np.linalg.cholesky(reordered @ reordered.T)
+            slopes = np.linalg.solve(cholesky[:count, :count].T, cholesky[count:, :count].T)
+            return values @ slopes, (cholesky[count:, count:] @ noise).T
         is_all_new = self.constraints[:, known].count_nonzero(axis=1) == 0
         constraints = self.constraints[np.flatnonzero(is_all_new)][:, new]
         factor = factor_of(self.precision[new][:, new], self.name, constraints)
@@ -278,13 +279,13 @@ def _shared(digest: str, make: Callable[[str], Structure]) -> Structure:
     return structure
 
 
-def _inverse_if_sparse(root: FloatArray) -> csc_array | None:
+def _inverse_if_sparse(cholesky: FloatArray) -> csc_array | None:
     from scipy import sparse
     from scipy.linalg import lapack
 
-    if len(root) < _FEWEST_SPARSE:
+    if len(cholesky) < _FEWEST_SPARSE:
         return None
-    lower = lapack.dpotri(root, lower=1)[0]
+    lower = lapack.dpotri(cholesky, lower=1)[0]
     sizes = np.sqrt(lower.diagonal())
     rows, columns = np.nonzero(abs(lower) > np.outer(_ROUNDING * sizes, sizes))
     if 2 * len(rows) > _SPARSE_SHARE * lower.size:

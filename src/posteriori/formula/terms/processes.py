@@ -139,7 +139,7 @@ def _record(
         is_only_remarked=is_stated,
         curve=curve,
         nu=kernel.nu,
-        is_graded=length.is_graded,
+        is_fourier=length.is_fourier,
     )
 
 
@@ -197,7 +197,7 @@ class _Length(NamedTuple):
     limits: tuple[float, float]
     key: str | None  # of a grown range in the memory; None if the range is stated
     is_held: bool = False  # whether the prior is cut to the range
-    is_graded: bool = False  # whether the basis is a Fourier one with graded frequencies
+    is_fourier: bool = False  # whether the basis is `fourier_basis`, and not `sines`
 
 
 class _Process(NamedTuple):
@@ -218,7 +218,7 @@ class _Process(NamedTuple):
         if prior is not None and not isinstance(prior, Distribution):
             shortest, longest = grown or (prior, prior)
             fixed = priors.declare(name, prior, POSITIVE)
-            return _Length(fixed, (shortest, longest), key, is_graded=grown is not None)
+            return _Length(fixed, (shortest, longest), key, is_fourier=grown is not None)
         if "lengths" in self.settings:
             return self._within_stated_range(name, prior, priors)
 
@@ -241,7 +241,7 @@ class _Process(NamedTuple):
         if grown is not None:
             shortest, longest = grown
             priors.builder.factor(outer_wall(length, shortest, longest))
-        return _Length(length, (shortest, longest), key, is_held=is_cut, is_graded=not is_cut)
+        return _Length(length, (shortest, longest), key, is_held=is_cut, is_fourier=not is_cut)
 
     def _within_stated_range(
         self, name: str, prior: Distribution | None, priors: Priors
@@ -277,7 +277,7 @@ class _Process(NamedTuple):
         x = rows.numbers(self.x)
         needs = f"values from {low:.10g} to {high:.10g}, or a wider over=[low, high] in gp()"
         rows.require(self.x.text, x, (low <= x) & (x <= high), needs)
-        basis = kernel.basis(Region.of_one(kernel, (low, high), length.limits, length.is_graded))
+        basis = kernel.basis(Region.of_one(kernel, (low, high), length.limits, length.is_fourier))
         rows.require_room(len(basis.sds), call.text)
         columns = basis.columns(x[:, None])
         if centred:

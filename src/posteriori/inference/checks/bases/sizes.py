@@ -140,11 +140,13 @@ def lengths_wanted(
         correlations = np.asarray(kernel(length)(points))
         return working.of_correlations(correlations, sd_prior).nats
 
-    def by_basis(length: float, shortest: float, longest: float, is_graded: bool = True) -> float:
+    def by_basis(length: float, shortest: float, longest: float, is_fourier: bool = True) -> float:
         # As an unknown, since a known length would get a basis of its own.
         unknown = kernel(symbol("length"))
         if term.plane is None:
-            basis = unknown.basis(Region.of_one(unknown, term.over, (shortest, longest), is_graded))
+            basis = unknown.basis(
+                Region.of_one(unknown, term.over, (shortest, longest), is_fourier)
+            )
         else:
             basis = term.plane.basis(unknown, shortest, longest)
         (sds,) = evaluate([basis.sds], {unknown.length: length})
@@ -183,6 +185,6 @@ def lengths_wanted(
     except ModelError:  # too many functions, so the last range stands
         shortest *= _RATIO
     # The ends of a range must differ, which those of a known length do not.
-    present = by_basis(median, term.shortest, np.nextafter(term.longest, np.inf), term.is_graded)
+    present = by_basis(median, term.shortest, np.nextafter(term.longest, np.inf), term.is_fourier)
     present += prior_at(median)
     return Lengths(shortest, longest, best_nats - present)

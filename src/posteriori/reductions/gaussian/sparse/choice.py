@@ -51,7 +51,7 @@ def whiten_dense_covariances(model: Model) -> Reduction | None:
             )
             alike = Normal.unchecked(mean=0.0, sd=prior.sd)
             independent[unknown.name] = Unknown(unknown.name, v, alike)
-            values[unknown.symbol] = as_node(prior.loc + prior.structure.root @ v)
+            values[unknown.symbol] = as_node(prior.loc + prior.structure.cholesky @ v)
     if not values:
         return None
     whitened = model.substituted(values)
