@@ -44,6 +44,12 @@ def folded_unknowns(model: Model, among: set[Node]) -> set[Node]:
     return folded
 
 
+def scale_count(model: Model) -> int:
+    """How many unconstrained numbers the hyperparameters have, such as sds and correlations."""
+    shared = hyperparameters(model)
+    return sum(unknown.coordinate_count for unknown in model.unknowns if unknown.symbol in shared)
+
+
 def with_ancestors(model: Model, symbols: Iterable[Node]) -> set[Node]:
     """These unknowns, those in their priors, those in the priors of those, and so on."""
     found = set(symbols)

@@ -11,6 +11,8 @@ from scipy import stats
 
 import posteriori as po
 from posteriori import graph
+from posteriori.data import read_table
+from posteriori.formula import formula_recipe
 from posteriori.inference.plan.choice import choose_plan, with_chains
 from posteriori.inference.plan.reductions import reduce
 from posteriori.inference.settings import Settings
@@ -198,6 +200,16 @@ def test_nested_groups_with_sds_of_their_own_go_to_the_sparse_system():
     assert list(reduce(build(own_sds, {"g": g, "school": g // 4, "y": np.sin(g)}))) == [
         "many effects"
     ]
+
+
+@pytest.mark.parametrize(("slopes", "method"), [("x", "surrogate"), ("x + z", "gibbs")])
+def test_large_crossed_factors_with_many_scales_go_to_gibbs(slopes, method):
+    rng = np.random.default_rng(0)
+    rows = dict(zip("xyz", rng.normal(size=(3, 1800)), strict=True))
+    rows["s"], rows["i"] = np.divmod(np.arange(1800), 40)
+    recipe = formula_recipe(f"y ~ ({slopes} | s) + ({slopes} | i)")
+    plan = choose_plan(recipe.build(read_table(rows)), Settings("auto", 1, 4, 1000, 1))
+    assert plan.method == method
 
 
 def test_chains_get_a_factor_with_a_gradient():

@@ -10,12 +10,14 @@ from posteriori.graph import symbols_in
 from posteriori.graph.external import external
 from posteriori.methods.threads import Workers
 from posteriori.model import Model
+from posteriori.reductions.analysis.dependence import scale_count
 from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
 from posteriori.reductions.gaussian.blocks import block_of
 from posteriori.reductions.gaussian.collapse import sentence_for, without_effects
+from posteriori.reductions.gaussian.crossed import has_several_large_factors
 from posteriori.reductions.gaussian.elimination import MAX_VARYING_COLUMNS
 from posteriori.reductions.gaussian.factors import GroupingFactor
-from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.limits import MAX_CROSSED_SCALES, Unsuitable
 from posteriori.reductions.gaussian.mixed.levels import levels_of
 from posteriori.reductions.reduction import Reduction, Values
 
@@ -40,6 +42,9 @@ def collapse_mixed(model: Model) -> Reduction | None:
         return None
     first = levels.nested[0]
     if levels.width > MAX_VARYING_COLUMNS or first.size * levels.width > _MOST_LINKS:
+        return None
+    has_many_scales = bool(levels.crossed) and scale_count(model) > MAX_CROSSED_SCALES
+    if has_many_scales and has_several_large_factors(model):
         return None
 
     # These load LLVM.

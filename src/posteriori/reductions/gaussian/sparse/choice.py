@@ -14,12 +14,13 @@ from posteriori.errors import listed
 from posteriori.graph import Node, as_node, symbol
 from posteriori.model import Model, Unknown
 from posteriori.model.model import with_values
+from posteriori.reductions.analysis.dependence import scale_count
 from posteriori.reductions.analysis.effects import GAUSSIAN
 from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
 from posteriori.reductions.gaussian.elimination import MAX_VARYING_COLUMNS
-from posteriori.reductions.gaussian.factors import GroupingFactor, grouping_factors
+from posteriori.reductions.gaussian.factors import GroupingFactor, grouping_factors, parents_within
 from posteriori.reductions.gaussian.layout import SMALL_FACTOR
-from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.limits import MAX_CROSSED_SCALES, Unsuitable
 from posteriori.reductions.reduction import Reduction
 from posteriori.reductions.restoring import restorer
 
@@ -89,6 +90,9 @@ def collapse_many_effects(model: Model) -> Reduction | None:
     shared = sum(regressor.node.size for regressor in linear.effects) - grouped
     if shared > MAX_VARYING_COLUMNS:  # which Gibbs cannot take
         return _collapsed(model, linear)
+    has_many_scales = scale_count(model) > MAX_CROSSED_SCALES
+    if has_many_scales and parents_within(*factors[:2]) is None:
+        return None
     if _fill_of_second(*factors[:2]) > most_entries:
         return None
     return _collapsed(model, linear, most_entries + shared * (grouped + shared))
