@@ -77,7 +77,7 @@ def beside_other_effects(m, g, h, school, x, y):
     scales(m, "s", "t", "sigma")
     m.b, m.c = po.StudentT(9, 0, 2), po.Normal(0, m.s).per(h)
     m.u, m.z = po.Normal(0, m.s).per(g), po.Normal(0, m.t).per(school)
-    m.v, m.curve = po.Normal(0, 1).per(school), po.Normal(0, m.t).per(3)
+    m.v, m.curve = po.Normal(0, 1).per(school), po.Normal(0, m.t ** np.arange(3)).per(3)
     m.mu, m.pair = po.Normal(1, 2), po.MultivariateNormal([0, 1], sd=[m.s, m.t], corr=np.eye(2))
     curve = sum(m.curve[k] * np.sin(x + k) for k in range(3)) + m.pair[0] * x**2 + m.pair[1] * x**3
     mean = m.mu + m.b * x + m.c[h] + m.u[g] + m.z[school] + m.s * m.v[school] * x + curve
@@ -95,7 +95,16 @@ def crossed_slopes(m, g, h, x, y):
     m.observe(y, po.Normal(mean, m.t * np.exp(x / 4)))
 
 
+def two_outcomes(m, g, school, x, y):
+    scales(m, "s", "t", "sigma")
+    m.u, m.v = po.Normal(0, m.s).per(g), po.Normal(0, m.t).per(school)
+    m.w, m.mu = po.Normal(0, m.t).per(school), po.Normal(0, 1)
+    m.observe(y, po.Normal(m.u[g] + m.v[school], m.sigma))
+    m.observe(x, po.Normal(m.mu + m.w[school], m.s))
+
+
 MODELS = [
+    two_outcomes,
     intercepts,
     centred,
     slopes,

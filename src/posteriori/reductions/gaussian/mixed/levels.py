@@ -19,7 +19,6 @@ from posteriori.reductions.gaussian.factors import (
     grouping_factors,
     parents_within,
 )
-from posteriori.reductions.gaussian.limits import MAX_EFFECTS_PER_GROUP
 
 # In effects. An outer factor up to this size costs less in the dense matrix.
 _SMALL_OUTER_FACTOR = 8
@@ -52,7 +51,7 @@ class Levels(NamedTuple):
 
 
 def levels_of(linear: LinearGaussian) -> Levels | None:
-    """None without a grouping factor, or if groups or coefficients have many sds of their own."""
+    """None without a grouping factor, or if groups have sds of their own."""
     factors = grouping_factors(linear)
     if not factors:
         return None
@@ -60,8 +59,6 @@ def levels_of(linear: LinearGaussian) -> Levels | None:
     shared = [regressor for regressor in linear.effects if regressor not in grouped]
     fixed = [regressor for regressor in shared if block_of(regressor).is_fixed]
     varying = [regressor for regressor in shared if regressor not in fixed]
-    if not all(_has_few_sds(block_of(regressor)) for regressor in varying):
-        return None
     if not all(_groups_are_alike(block) for factor in factors for block in factor.blocks):
         return None
 
@@ -89,12 +86,6 @@ def _nested_in(
         nested.append(outer._replace(groups=groups))
         all_parents.append(parents)
     return nested, [*all_parents, np.zeros(nested[-1].levels, int)], crossed
-
-
-def _has_few_sds(block: EffectBlock) -> bool:
-    """Many, as those of a Gaussian process, are better served by a low rank."""
-    size = len(block.scale) if block.effect.correlated else block.scale.size
-    return size <= MAX_EFFECTS_PER_GROUP
 
 
 def _groups_are_alike(block: EffectBlock) -> bool:
