@@ -77,31 +77,10 @@ class Workspace:
         table = self._draw_keys[1:]
         self._inputs = job.arguments + (job.task is Task.DRAW)
         self.totals = _vectors(1 + (len(table) if job.task is Task.GRADIENT else 0))
-        row_slots: dict[int, np.ndarray | int] = {
-            RowSlot.DATA: layout.data,
-            RowSlot.PLACES: layout.places,
-            RowSlot.TABLE: table,
-            RowSlot.FUNCTIONS: job.row_code.functions,
-            RowSlot.ADJOINTS: self.totals[1:],
-        }
-        levels = list(layout.levels)
-        run_slots: dict[int, np.ndarray | int] = {}
+        slots = row_slots = self._row_slots(table)
+        routines, levels = job.row_code.by_task, list(layout.levels)
         if job.runs is not None:
             levels[-1] = levels[-1]._replace(starts=job.runs.starts)
-            row_slots[RowSlot.RUNS] = job.runs.records
-            row_slots[RowSlot.PREPARED] = _vectors(job.runs.most_prepared)
-            if job.task is Task.GRADIENT:
-                row_slots[RowSlot.PREPARED_ADJOINTS] = _vectors(job.runs.most_prepared)
-        else:
-            row_slots[RowSlot.PREPARED] = _vectors(2 * np.diff(levels[-1].starts).max())
-        slots, routines = self._slots(row_slots), job.row_code.by_task
-        if job.runs is not None:
-            run_slots = {
-                PointSlot.RUN_BATCHES: job.runs.batches,
-                PointSlot.ROW_SLOTS: slots,
-                PointSlot.PREPARE: job.row_code.prepare,
-                PointSlot.COLLECT: job.row_code.collect,
-            }
         for depth in reversed(range(len(levels))):
             slots = self._group_slots(depth, levels[depth], slots, routines)
             routines = self._group_routines(depth)
@@ -129,7 +108,10 @@ class Workspace:
                 PointSlot.TOTAL_SIZE: self.totals.nbytes,
                 PointSlot.OUTPUT: self._output,
                 PointSlot.OUTPUT_SIZE: self._output.nbytes,
-                **run_slots,
+                PointSlot.RUN_BATCHES: 0 if job.runs is None else job.runs.batches,
+                PointSlot.ROW_SLOTS: row_slots,
+                PointSlot.PREPARE: job.row_code.prepare,
+                PointSlot.COLLECT: job.row_code.collect,
             }
         )
 
@@ -163,6 +145,24 @@ class Workspace:
         if len(points):
             for_each_row()(program, self._point_slots.ctypes.data, *given, *wanted, len(points))
         return results
+
+    def _row_slots(self, table: FloatArray) -> IntArray:
+        job, layout = self._job, self._job.layout
+        entries: dict[int, np.ndarray | int] = {
+            RowSlot.DATA: layout.data,
+            RowSlot.PLACES: layout.places,
+            RowSlot.TABLE: table,
+            RowSlot.FUNCTIONS: job.row_code.functions,
+            RowSlot.ADJOINTS: self.totals[1:],
+        }
+        if job.runs is None:  # a lattice keeps two vectors for each row of one group
+            entries[RowSlot.PREPARED] = _vectors(2 * np.diff(layout.levels[-1].starts).max())
+            return self._slots(entries)
+        entries[RowSlot.RUNS] = job.runs.records
+        entries[RowSlot.PREPARED] = _vectors(job.runs.most_prepared)
+        if job.task is Task.GRADIENT:
+            entries[RowSlot.PREPARED_ADJOINTS] = _vectors(job.runs.most_prepared)
+        return self._slots(entries)
 
     def _group_routines(self, depth: int) -> dict[Task, int]:
         job = self._job
