@@ -30,11 +30,11 @@ class Workers:
     """Threads that live as long as the `with` block, which makes them safe across a fork."""
 
     def __init__(self, threads: int | None) -> None:
-        self._threads = threads or available_threads()
+        self.threads = threads or available_threads()
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self._threads, "posteriori")
+        return ThreadPoolExecutor(self.threads, "posteriori")
 
     def __enter__(self) -> "Workers":
         return self
@@ -57,7 +57,7 @@ class Workers:
         Without either, each job must be short.
         """
         needs_watching = instructions >= _BRIEF and (stop or tick) is not None
-        helpers = min(self._threads, len(jobs)) - 1 if instructions >= _WORTH_A_THREAD else 0
+        helpers = min(self.threads, len(jobs)) - 1 if instructions >= _WORTH_A_THREAD else 0
         with one_blas_thread():
             try:
                 if needs_watching:

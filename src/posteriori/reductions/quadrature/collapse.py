@@ -83,7 +83,7 @@ def _with_integrals(model: Model, integrals: GroupIntegrals) -> ByQuadrature:
     )
 
     def restore(values: Values, count: int, rng: np.random.Generator, workers: Workers) -> Values:
-        effects = _effect_draws(integrals, values, count, rng, threads=1)
+        effects = _effect_draws(integrals, values, count, rng, workers.threads)
         drawn = effects.all_of(np.arange(count))
         return {symbol: draws.T.reshape(count, *symbol.shape) for symbol, draws in drawn.items()}
 

@@ -35,7 +35,7 @@ _GROUPS_PER_SCALE = 100  # at which a further scale doubles the terms
 _SETUP_OF_CHAINS = 300_000_000  # instructions, to compile and to choose coordinates
 _GRADIENTS_OF_CHAINS = 24_000  # where they mix well
 _PER_EFFECT = 15  # instructions in a gradient
-_SLOWNESS_OF_SINGLE_ROWS = 20  # the factor on those gradients would be this, but for the next
+_SLOWNESS_OF_SINGLE_ROWS = 20  # times as many gradients, by the square of the effects per row
 _GREATEST_SLOWNESS = 8  # of whitened HMC, as measured with an effect for each count
 
 
