@@ -174,3 +174,14 @@ def test_a_value_that_describes_a_group_is_refused(term):
     rows = {"g": g, "x": np.where(g < 3, np.nan, np.sin(g)), "y": np.cos(np.arange(36))}
     with pytest.raises(po.ModelError, match="'x' has one value for each 'g'"):
         po.fit(f"y ~ {term}", rows)
+
+
+@pytest.mark.parametrize("term", ["mi(x)", "me(x, 0.5)"])
+def test_an_effect_over_given_rows_keeps_their_unknown_values(term):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=60)
+    x = z + rng.normal(size=60)
+    rows = {"z": z, "x": np.where(np.arange(60) < 20, np.nan, x), "y": x + rng.normal(size=60)}
+    post = po.fit(f"y ~ {term} + z", rows, seed=1)
+    for values in (None, [0, 1]):
+        assert_allclose(post.effect("z", values, data=rows).draws, post["z"].draws, atol=1e-6)

@@ -46,6 +46,11 @@ def exact_key(name: str) -> str:
     return f"{name} is exact"
 
 
+def given_key(name: str) -> str:
+    """The column with the rows' own values, where a question sets that column to others."""
+    return f"{name} as given"
+
+
 class Built(NamedTuple):
     """A model, its members with what they have settled, and any correlated errors."""
 
@@ -103,7 +108,8 @@ def new_selections(
     filled = with_columns(table, dict.fromkeys(absent, np.full(count, np.nan)))
     selections = []
     for member in needed:
-        plan = member.recipe.plan_for_prediction(filled)
+        own = filled if member.name in wanted else _as_given(filled)
+        plan = member.recipe.plan_for_prediction(own)
         plan = plan._replace(options=member.statement.main.options_for_prediction(table))
         errors = None if member.name in wanted else _errors_in(member, table)
         selection = Selection(member, plan, count, errors, [], predicting=True)
@@ -120,6 +126,13 @@ def new_selections(
         selections.append(selection)
     mark_latent_rows(linked(selections))
     return selections
+
+
+def _as_given(table: Table) -> Table:
+    """A question that sets one column keeps the rest, and so what is known of their true values."""
+    columns = table.columns
+    own = {name: columns[given_key(name)] for name in columns if given_key(name) in columns}
+    return table.updated(Table(own)) if own else table
 
 
 class _Assembly:

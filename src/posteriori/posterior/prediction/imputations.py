@@ -50,8 +50,11 @@ def for_question(fit: Fit, table: Table, column: str | None, balanced: bool) -> 
     formula = joint_formula_of(fit.model)
     if formula is None:
         return table
-    from posteriori.formula.joint.building import exact_key
+    from posteriori.formula.joint.building import exact_key, given_key
 
+    is_given = column is not None and column in table and not table.missing(column).any()
+    if column is not None and is_given and formula.predictors:
+        table = table.updated(Table({given_key(column): table.select([column]).columns[column]}))
     columns: dict[str, FloatArray] = {}
     for member in formula.predictors:
         own = member.statement.left.columns
