@@ -253,3 +253,13 @@ def test_each_row_has_its_own_variance_in_a_mean_over_the_population(term, varia
     post = po.fit(formula, rows, family="lognormal", priors=priors, seed=1, **options)
     expected = np.exp(np.divide(variances, 2)).mean() * np.exp(post["sigma"].draws ** 2 / 2)
     assert_allclose(post.means().draws, expected, rtol=1e-6)
+
+
+def test_a_row_without_a_label_has_a_typical_variance():
+    priors = {"Intercept": 0, "sd": 1, "sigma": po.HalfNormal(1)}
+    options = {"matrices": {"A": pd.DataFrame(np.diag([9, 1, 4, 1, 5]), IDS, IDS)}, "seed": 1}
+    post = po.fit(
+        "I(y + 1) ~ (1 | gr(id, cov=A))", ROWS, family="lognormal", priors=priors, **options
+    )
+    average = post.predict({"x": [0]}, groups="average").draws[..., 0]
+    assert_allclose(np.log(average), (4 + post["sigma"].draws ** 2) / 2, rtol=1e-6)

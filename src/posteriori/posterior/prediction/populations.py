@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -127,7 +127,7 @@ def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Kinds) -> Model
     models = []
     for end in (0, -1):
         labels = {name: levels[name][end] for name in absent}
-        filled = with_columns(new, labels | _different_members(fitted, kinds, levels, end))
+        filled = with_columns(new, labels | _stand_in_labels(fitted, kinds, levels, end))
         models.append(fitted.recipe.build_for_prediction(filled))
     first, last = (_parameters_with_equal_effects(model, kinds) for model in models)
     if not np.allclose(first, last, equal_nan=True):
@@ -135,15 +135,26 @@ def model_of_rows(fitted: Model, data: Table, new: Table, kinds: Kinds) -> Model
     return models[0]
 
 
-def _different_members(
-    fitted: Model, kinds: Kinds, levels: Mapping[str, list[object]], end: int
+def _stand_in_labels(
+    fitted: Model, kinds: Kinds, absent: Container[str], end: int
 ) -> dict[str, object]:
-    """A label for each absent column of mm(a, b). One label in both would be a single member."""
+    """For absent columns whose label sets the variance, from either `end` of those that would do.
+
+    Members get different labels, since one label twice is a single member. An area or a relative
+    gets the label whose variance is nearest to the mean of all.
+    """
     chosen: dict[str, object] = {}
-    for grouping, effects in groupings(fitted).items():
-        if grouping in kinds and isinstance(labels := first_labels(effects[0].symbol), Members):
-            absent = [name for name in columns_of_grouping(fitted, grouping) if name in levels]
-            chosen |= zip(absent, list(labels)[:: -1 if end else 1], strict=False)
+    for grouping, (effect, *_) in groupings(fitted).items():
+        names = [name for name in columns_of_grouping(fitted, grouping) if name in absent]
+        labels = first_labels(effect.symbol)
+        if grouping not in kinds or not names or labels is None:
+            continue
+        if isinstance(labels, Members):
+            chosen |= zip(names, list(labels)[:: -1 if end else 1], strict=False)
+        elif isinstance(effect.prior, StructuredNormal):
+            variances = np.ravel(effect.prior.structure.variances)
+            nearest = np.argsort(np.abs(variances - variances.mean()), kind="stable")[:2]
+            chosen[names[0]] = list(labels)[nearest[end]]
     return chosen
 
 
