@@ -36,7 +36,7 @@ from posteriori.formula.migration import NOTATION, VERSION
 from posteriori.formula.notation.algebra import RightSide
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column
-from posteriori.formula.outcomes.censoring import EXACT, read_recorded
+from posteriori.formula.outcomes.censoring import EXACT, read_recorded, refuse_missing_limits
 from posteriori.formula.outcomes.families import OF_ALL_ROWS
 from posteriori.formula.outcomes.jacobians import has_probability, log_jacobian
 from posteriori.formula.outcomes.likelihood import observe
@@ -160,6 +160,8 @@ class FormulaRecipe:
         rows = Rows(complete, row_count(complete), plan.memory, pool)
         with np.errstate(over="ignore"):  # data too large for a default prior are refused
             model = self._assemble(builder, plan, rows)
+        if not self.memory:
+            refuse_missing_limits(self.statement.left, plan.options, rows)
         notes = (*model.notes, *notes_on(rows), *plan.used.notes)
         return replace(
             model, notes=notes, recipe=replace(self, memory=plan.memory, fitted=complete)

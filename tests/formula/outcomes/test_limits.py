@@ -154,3 +154,11 @@ def test_a_time_between_two_dates_has_one_origin():
     for times in ("days(stop) - days(start)", "days(start), days(stop)"):
         with pytest.raises(po.ModelError, match=r"days\(stop - start\)"):
             with_twin(f"Surv({times}, event)", "weibull", **rows)
+
+
+def test_censored_rows_that_all_lack_their_limit_are_not_dropped():
+    rows = {"y": [np.nan, np.nan, 2, 3, 5], "c": ["left", "left", "none", "none", "none"]}
+    with pytest.raises(po.DataError, match="'y' is missing in all 2 censored rows"):
+        po.fit("y | cens(c) ~ 1", rows)
+    for flags in (["none"] * 5, [None, "left", "left", "none", "none"]):
+        assert po.fit("y | cens(c) ~ 1", rows | {"c": flags}, seed=1).rows == 3

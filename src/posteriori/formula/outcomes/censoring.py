@@ -45,6 +45,27 @@ def read_recorded(options: Mapping[str, Tree], rows: Rows) -> Recorded | None:
     return Recorded(flags) if upper is None else _with_intervals(flags, upper, rows)
 
 
+def refuse_missing_limits(left: Tree, options: Mapping[str, Tree], rows: Rows) -> None:
+    """Rows below a limit of detection often have no value. Dropping just those biases the fit."""
+    tree, table = options.get("censored"), rows.with_gaps
+    if tree is None or tree.is_call("Surv") or table.rows in (None, rows.count):
+        return
+    lacks_value = np.any([table.missing(name) for name in left.columns], axis=0)
+    has_flag = ~np.any([table.missing(name) for name in tree.columns], axis=0)
+    dropped = table.take(lacks_value & has_flag)
+    if not dropped.rows or _flags(tree, rows, has_intervals=True).any():
+        return
+    try:
+        flags = _flags(tree, Rows(dropped, dropped.rows, dict(rows.memory)), has_intervals=True)
+    except DataError:
+        return  # what is no flag says nothing of these rows
+    if flags.all():
+        raise DataError(
+            f"{left.text!r} is missing in all {len(flags)} censored rows, which would be dropped. "
+            "Give each the limit at which it is censored, such as the limit of detection."
+        )
+
+
 def bounds_of(tree: Tree, rows: Rows) -> FloatArray:
     """A number for each row, which may be infinite."""
     with np.errstate(all="ignore"):
