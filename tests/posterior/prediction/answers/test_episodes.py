@@ -45,3 +45,9 @@ def test_subjects_that_cannot_be_told_apart_are_asked_for():
     with pytest.raises(DataError, match="one row a subject as data="):
         post.survival(2)
     assert post.survival(2, data=subjects).about.rows == 60
+
+
+def test_so_does_one_whose_events_recur():
+    rows = {"x": [1, 1, 1, -1], "start": [0, 1, 2, 0], "stop": [1, 2, 3, 3], "event": [1, 1, 0, 0]}
+    post = po.fit(FORMULA, rows, family="exponential", seed=1)
+    assert_allclose(post.means().draws, np.cosh(post["x"].draws))

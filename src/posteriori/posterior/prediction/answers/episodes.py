@@ -1,7 +1,7 @@
 """One row for each subject, where `Surv(start, stop, event)` splits follow-up into episodes.
 
 Those who live longer have more episodes, so an average over all rows overstates survival. The
-formula names no subject. An episode is known by starting where a censored row stops.
+formula names no subject. An episode is known by starting where another row stops.
 """
 
 import numpy as np
@@ -29,16 +29,16 @@ def are_first_episodes(observed: Observation) -> BoolArray | None:
         np.round(entry / longest, _DIGITS), np.round(observed.values / longest, _DIGITS), right != 0
     )
     is_late = start > start.min()
-    linked = _count_of_pairs(start[is_late], stop[is_censored])
+    linked = _count_of_pairs(start[is_late], stop)  # after an event too, if events recur
     if not linked:
         return None
     if linked == is_late.sum():
         return np.asarray(~is_late)
     # Subjects enter at different times, so only the order of the rows tells who goes on.
-    follows_last_row = np.append(False, (start[1:] == stop[:-1]) & is_censored[:-1])
+    follows_last_row = np.append(False, start[1:] == stop[:-1])
     if follows_last_row.sum() > _BEYOND_CHANCE * linked:
         return np.asarray(~follows_last_row)
-    if linked > _BEYOND_CHANCE * len(start):
+    if _count_of_pairs(start[is_late], stop[is_censored]) > _BEYOND_CHANCE * len(start):
         raise DataError(
             "Most rows start where a censored row stops, so subjects may have several, and an "
             "average over them would count long lives more. Give one row a subject as data=."
