@@ -166,7 +166,7 @@ def test_later_visits_join_the_earlier_ones_in_an_update(formula):
 
 def test_an_update_at_finer_or_new_times_settles_them_again():
     first = po.fit("y ~ x + ar(t, g)", ROWS[ROWS["t"] % 2 == 0], **SETTINGS)
-    assert "A step of ar(t, g) is 2 in t" in first.explain()
+    assert "A step of ar(t, g) is 2 in t" in str(first)
     assert "A step of ar(t, g) is 1 in t" in first.update(ROWS[ROWS["t"] % 2 == 1]).explain()
     first = po.fit("y ~ x + unstr(t, g)", ROWS[ROWS["t"] < 2], **SETTINGS)
     with pytest.raises(po.DataError, match="no correlations for that time"):
