@@ -33,10 +33,10 @@ def test_each_subject_counts_once(has_delayed_entry):
         means = np.exp(post["x"].draws[..., None] * subjects["x"].to_numpy())
         assert_allclose(post.survival(2).mean, np.exp(-2 / means).mean())
         assert_allclose(post.means().mean, means.mean())
-    curve = post.plot("survival").axes[0].lines[0]
-    times, alive = curve.get_data()
     if not has_delayed_entry:
-        assert_allclose(alive, post.survival(times).median, atol=0.01)
+        (curve,) = (x for x in post.plot("survival").axes[0].lines if x.get_label() == "expected")
+        times, alive = curve.get_data()
+        assert_allclose(alive, post.survival(times).mean, atol=0.01)
 
 
 def test_subjects_that_cannot_be_told_apart_are_asked_for():

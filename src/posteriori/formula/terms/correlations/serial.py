@@ -99,7 +99,7 @@ class SerialTerm(CorrelationTerm):
         if self.time is not None:
             step = f"is {self._length(rows)} in {self.time.text}"
         positive = " Its correlation is taken to be positive." if lowest == 0 else ""
-        is_evident = self.time is None or self._length(rows) == "1"
+        is_evident = not positive and (self.time is None or self._length(rows) == "1")
         topic = Topic.ESTIMATES if is_evident else Topic.READING
         context.note(f"A step of {self.text} {step}.{positive}", topic)
         return Correlation(self.structure, coefficients)
