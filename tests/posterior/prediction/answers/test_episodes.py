@@ -34,8 +34,7 @@ def test_each_subject_counts_once(has_delayed_entry):
         assert_allclose(post.survival(2).mean, np.exp(-2 / means).mean())
         assert_allclose(post.means().mean, means.mean())
     if not has_delayed_entry:
-        (curve,) = (x for x in post.plot("survival").axes[0].lines if x.get_label() == "expected")
-        times, alive = curve.get_data()
+        times, alive = post.plot("survival").axes[0].lines[-1].get_data()  # drawn last: the model
         assert_allclose(alive, post.survival(times).mean, atol=0.01)
 
 
