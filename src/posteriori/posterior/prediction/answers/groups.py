@@ -7,6 +7,7 @@ from collections.abc import Collection
 from posteriori.graph import symbols_in
 from posteriori.inference.recipes import columns_of_grouping, formula_of
 from posteriori.model import Model
+from posteriori.model.labels import Members
 from posteriori.posterior.prediction import populations
 from posteriori.posterior.prediction.answers.rows import WeightedRows
 from posteriori.posterior.prediction.populations import Kinds
@@ -24,7 +25,8 @@ def default_kinds(
     kinds = {}
     for grouping in sampled_groupings(fitted):
         columns = columns_of_grouping(fitted, grouping)
-        is_named = all(column in named for column in columns)
+        are_named = [column in named for column in columns]
+        is_named = any(are_named) if _has_members(fitted, grouping) else all(are_named)
         has_labels = all(column in rows.table for column in columns)
         is_given = has_labels and (keeps_labels or _holds_subgroups(rows, columns))
         if not is_named and not is_given:
@@ -43,6 +45,12 @@ def sampled_groupings(fitted: Model) -> list[str]:
         for name, effects in groupings.items()
         if all(effect in scaled or symbols_in(effect.prior.leaves()) for effect in effects)
     ]
+
+
+def _has_members(fitted: Model, grouping: str) -> bool:
+    """Whether each of the grouping's columns holds a label by itself, as in mm(a, b)."""
+    effect, *_ = populations.groupings(fitted)[grouping]
+    return isinstance(populations.first_labels(effect.symbol), Members)
 
 
 def _holds_subgroups(rows: WeightedRows, columns: list[str]) -> bool:
