@@ -39,7 +39,7 @@ def is_factor(tree: Tree, rows: Rows) -> bool:
     return rows.recall(is_factor_key(tree), holds_labels)
 
 
-def factor_of(tree: Tree, rows: Rows, by_value: bool = False) -> Factor:
+def factor_of(tree: Tree, rows: Rows, by_value: bool = False, is_outcome: bool = False) -> Factor:
     """The variable as a factor, whose levels are those of the first table.
 
     A file's 2.5 and 10 are labels as typed, unless they are taken `by_value`.
@@ -52,12 +52,13 @@ def factor_of(tree: Tree, rows: Rows, by_value: bool = False) -> Factor:
     if codes.min() < 0:
         row = int(codes.argmin())
         label = present.tolist()[places[row]]
+        as_group = "" if is_outcome else f"fit it as a group, (1 | {name}), or "
         raise DataError(
             f"{name!r} is {label!r} in row ",
             RowNumber(rows.row_numbers[row]),
             " (counting from 0), which is "
             f"not one of its levels in the model. {suggest(label, levels)} To allow for new "
-            f"labels, fit it as a group, (1 | {name}), or list them in C({name}, levels=[...]).",
+            f"labels, {as_group}list them in C({name}, levels=[...]).",
         )
     return Factor(name, levels, codes)
 

@@ -135,7 +135,7 @@ def _events(name: str, left: Tree, rows: Rows) -> Outcome:
         is_event = np.array([word in _YES for word in words])
         note = f"The event is {name} = {_spellings_of_yes(present.tolist())}."
         return Outcome(name, is_event[codes] * 1.0, notes=(Note(note, Topic.EVENT),))
-    _, levels, codes = factor_of(left, rows)
+    _, levels, codes = factor_of(left, rows, is_outcome=True)
     if len(levels) != 2 or was_yes_or_no:
         raise DataError(
             f"{name!r} needs two labels, an event and its absence, but has {len(levels)}: "
@@ -147,7 +147,7 @@ def _events(name: str, left: Tree, rows: Rows) -> Outcome:
 
 
 def _classes(left: Tree, rows: Rows) -> Outcome:
-    name, levels, codes = factor_of(left, rows)
+    name, levels, codes = factor_of(left, rows, is_outcome=True)
     _require_few(name, levels)
     note = (
         f"Each category of {name} is compared with {levels[0]!r}. Predictions have a column "
@@ -161,7 +161,8 @@ def _classes(left: Tree, rows: Rows) -> Outcome:
 def _ordered_categories(left: Tree, link: str, rows: Rows) -> Outcome:
     if levels_key(left) not in rows.memory:
         settle_rising_levels(left, rows)
-    name, levels, codes = factor_of(left, rows, by_value=not declared_order(left, rows))
+    by_value = not declared_order(left, rows)
+    name, levels, codes = factor_of(left, rows, by_value, is_outcome=True)
     _require_few(name, levels)
     order = f"The order of {name} is {' < '.join(map(str, levels))}."
     notes: list[str] = [
