@@ -1,6 +1,6 @@
 """Walking a graph and rebuilding it, without recursion, since graphs can be deep."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,16 +15,22 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
     """Every node that the outputs need, each after its arguments."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(None, iter(outputs))]
-    while stack:
-        for arg in stack[-1][1]:
-            if arg not in seen:
-                seen.add(arg)
-                stack.append((arg, iter(arg.args)))  # type: ignore[arg-type]
-                break
+    waiting: list[tuple[Node, Iterator[Node]]] = []  # each with the siblings that follow it
+    siblings = iter(outputs)
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                if node.args:
+                    waiting.append((node, siblings))
+                    siblings = iter(node.args)
+                    break
+                order.append(node)
         else:
-            order.append(stack.pop()[0])  # type: ignore[arg-type]
-    return order[:-1]
+            if not waiting:
+                return order
+            node, siblings = waiting.pop()
+            order.append(node)
 
 
 def symbols_in(outputs: Iterable[object]) -> set[Node]:

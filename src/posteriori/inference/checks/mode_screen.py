@@ -123,8 +123,9 @@ class _Screen:
     def least_explained_starts(self) -> FloatArray:
         """A user's own factor may have any shape, so many draws from the prior are looked at."""
         cost = self.exact.function.cost + _INSTRUCTIONS_PER_NUMBER * self.density.size
-        count = _ALLOWANCE_FOR_ANY_SHAPE // cost
-        if not self.model.factors or count < _LEAST_EXPLAINED_STARTS:
+        count = max(_ALLOWANCE_FOR_ANY_SHAPE // cost, _STARTS)
+        # Without a tape, the only factors that come here keep a curve within its basis.
+        if not self.model.factors or self.density.tape is None:
             return self.draws[:0]
         prior = self.density.prior_points(count, self.rng)
         points = landscape.throughout_the_prior(

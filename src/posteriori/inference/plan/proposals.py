@@ -62,9 +62,8 @@ def with_proposals(plan: Plan) -> Plan | None:
         return None
     # On a tape, the search for modes is as thorough as that after chains, and nothing is compiled.
     is_quick_to_check = _is_small_and_informed(plan, density.size) and density.tape is not None
-    needs_the_search = _may_have_any_shape(plan) or (
-        plan.model.factors and not density.external_cost
-    )
+    has_compiled_factor = bool(plan.model.factors) and not density.external_cost
+    needs_the_search = _may_have_any_shape(plan) or has_compiled_factor
     if needs_the_search and not is_quick_to_check:
         return None
     if components_of(density) is not None or not has_no_symmetry(density, plan.settings):

@@ -47,8 +47,11 @@ class Probe:
     def __init__(self, model: Model, draws: Mapping[Node, FloatArray]) -> None:
         self._model = model
         self._draws = draws
-        terms = [observed.log_likelihood() for observed in model.observations]
-        self._log_likelihood = add_up([*terms, *model.factors])
+
+    @cached_property
+    def _log_likelihood(self) -> Node:
+        terms = [observed.log_likelihood() for observed in self._model.observations]
+        return add_up([*terms, *self._model.factors])
 
     @cached_property
     def _few_draws(self) -> dict[Node, FloatArray]:
