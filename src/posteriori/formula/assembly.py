@@ -37,7 +37,7 @@ def finished(priors: Priors, outcomes: Sequence[Settled]) -> Model:
     if not builder.predicting:
         possible = (possible_responses(statement.main, memory) for statement, memory in outcomes)
         priors.require_all_used(response for responses in possible for response in responses)
-    if not builder.unknowns:
+    if not builder.unknowns and not builder.predicting:  # new rows leave out their correlation
         raise ModelError(f"Nothing in {outcomes[0][0].text!r} is unknown. Add a term, or fix less.")
     model = builder.finish(priors=priors.shown, priors_from_data=priors.from_data)
     named = sorted(builder.named.items(), key=lambda item: item[1].ndim)

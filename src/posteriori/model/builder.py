@@ -166,7 +166,7 @@ class Builder:
 
     def finish(self, **details: Any) -> Model:
         """The model. `details` are further fields of `Model`."""
-        if not self.unknowns:
+        if not self.unknowns and not self.predicting:
             raise ModelError(
                 "The model has no unknown. Declare one by giving it a prior, as in "
                 "`m.mu = po.Normal(0, 10)`."

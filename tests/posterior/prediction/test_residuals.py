@@ -234,3 +234,10 @@ def test_each_of_several_outcomes_follows_its_own_residuals():
         assert_allclose(later, fitted + flat(post[f"{name}_ar[1]"]) * (rows[name][4] - fitted))
     with pytest.raises(po.ModelError):
         po.fit("mvbind(y, w) ~ x + ar(t, g)", rows, rescor=True)
+
+
+def test_a_correlation_may_be_the_only_unknown():
+    priors = {"Intercept": 0, "sigma": 1}
+    post = po.fit("y ~ ar(t, g)", ROWS, priors=priors, **SETTINGS)
+    forecast = post.predict({"g": [0], "t": [6]}, noise=False)
+    assert_allclose(forecast.draws.ravel(), post["ar[1]"].draws.ravel() ** 2 * ROWS["y"][4])
