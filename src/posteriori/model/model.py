@@ -116,6 +116,11 @@ class Model:
         """How many rows the largest observation has."""
         return max(((observed.batch_shape or (1,))[0] for observed in self.observations), default=0)
 
+    @property
+    def outcome_columns(self) -> frozenset[str]:
+        """The columns of the data that the observed values were computed from."""
+        return frozenset().union(*(observed.columns for observed in self.observations))
+
     def substituted(self, values: Mapping[Node, OperandLike]) -> Model:
         """The model with some unknowns replaced by expressions, and their priors left out."""
 

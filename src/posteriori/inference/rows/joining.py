@@ -31,7 +31,7 @@ class Rows:
             formula = formula_of(model)
             return cls(model, table.select(() if formula is None else formula.columns), Table({}))
         assert recipe.data is not None and recipe.first is not None
-        first, outcomes = recipe.data, _outcomes(model)
+        first, outcomes = recipe.data, model.outcome_columns
         if not outcomes:
             raise DataError(
                 "The model observes no column of its data, so it cannot take more. Pass the "
@@ -59,7 +59,7 @@ class Rows:
                 )
         # Single numbers are asked for again, since trials and exposures usually differ.
         old, new, same = self.table.columns, more.select(self.table.names).columns, {}
-        outcomes = _outcomes(self.model)
+        outcomes = self.model.outcome_columns
         data = {name: self.table.column(name) for name in outcomes}
         is_one_row = _is_one_row(self.model.observations, data)
         for name in self.table.names:
@@ -121,10 +121,6 @@ def _are_one_value(old: Column, new: Column) -> bool:
 
 def _as_row(name: str, values: np.ndarray) -> Column:
     return read_table({name: values[None]}).columns[name]
-
-
-def _outcomes(model: Model) -> frozenset[str]:
-    return frozenset().union(*(observed.columns for observed in model.observations))
 
 
 def _is_one_row(observations: Iterable[Observation], data: dict[str, np.ndarray]) -> bool:

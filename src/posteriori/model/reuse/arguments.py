@@ -46,7 +46,7 @@ def refuse_missing_predictors(model: Model, data: Data) -> None:
     constants = (n.value for n in topological(model.factors) if n.op == "constant" and n.shape)
     if are_finite and not any(np.isnan(values).any() for values in constants):
         return
-    outcomes = frozenset().union(*(observed.columns for observed in model.observations))
+    outcomes = model.outcome_columns
     name = min(gaps, key=lambda column: column in outcomes)
     if gaps[name].all() and name in outcomes:
         raise DataError(f"The model needs {name!r} to describe the new rows; add that column.")

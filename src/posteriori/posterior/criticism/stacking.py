@@ -116,7 +116,7 @@ def _unlogged(
 ) -> tuple[str, Stream]:
     """The name and the draws of the column that a model's outcome was computed from."""
     target, stream = outcome(fit.model, var), part.as_stream()
-    columns = frozenset().union(*(x.columns for x in fit.model.observations))
+    columns = fit.model.outcome_columns
     scale = scale_of(fit, target, var)
     if scale.measure == "mean" and part.name in columns:
         return part.name, stream

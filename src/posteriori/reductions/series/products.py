@@ -9,6 +9,9 @@ from posteriori.arrays import FloatArray
 from posteriori.graph import Operand, Tensor, cholesky, solve_triangular
 from posteriori.reductions.gaussian.entries import add_up, sum_elements
 
+# As a share of the Gram matrix's diagonal. Rounding would leave collinear columns without a factor.
+RIDGE = 1e-14
+
 
 class Rows(NamedTuple):
     """response = paths + design @ coefficients + noise of variance `variance` / `weights`."""

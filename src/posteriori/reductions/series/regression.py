@@ -38,7 +38,7 @@ from posteriori.reductions.restoring import restorer
 from posteriori.reductions.series.cyclic import cyclic_products
 from posteriori.reductions.series.forward_sampling import draw_paths
 from posteriori.reductions.series.kalman import filter_products
-from posteriori.reductions.series.products import Products, Rows
+from posteriori.reductions.series.products import RIDGE, Products, Rows
 from posteriori.reductions.series.spectrum import walk_products
 from posteriori.reductions.series.state_space import StateSpace
 
@@ -49,8 +49,6 @@ _MAX_CARRIED = 1500
 # In elements of the state. Up to this size, the graph that draws the paths is compiled in less time
 # than it takes to load Numba for the compiled smoother.
 _SMALL_STATE = 4
-# As a share of the Gram matrix's diagonal. Rounding would leave collinear columns without a factor.
-_RIDGE = 1e-14
 # In rows per column: enough of the rows that see no path to show which directions they span.
 _BARE_ROWS_PER_COLUMN = 4
 # An element of a unit vector along which the data say nothing. Above it, that coefficient is named.
@@ -186,7 +184,7 @@ class SeriesRegression:
         if self.prior_cholesky is not None:
             gram = self.prior_cholesky.T @ gram @ self.prior_cholesky
             with_response = with_response @ self.prior_cholesky
-        factor = cholesky(gram * (1 + _RIDGE * np.eye(len(prior))) + prior)
+        factor = cholesky(gram * (1 + RIDGE * np.eye(len(prior))) + prior)
         mean = solve_triangular(factor, solve_triangular(factor, with_response), transposed=True)
         return _Coefficients(mean, factor)
 

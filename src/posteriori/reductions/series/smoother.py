@@ -14,15 +14,13 @@ from posteriori.methods.compiled import entry_point, helper
 from posteriori.methods.threads import Workers
 from posteriori.reductions.reduction import Values
 from posteriori.reductions.restoring import fill_blocks, standard_normals
-from posteriori.reductions.series.products import Rows
+from posteriori.reductions.series.products import RIDGE, Rows
 from posteriori.reductions.series.state_space import StateSpace
 
 # In standard normal values: those of one block of draws, which then stay in the cache.
 _BLOCK_SIZE = 200_000
 # In numbers. The filter's rows are padded to a multiple of this, so its vector loops have no tail.
 _ROW_MULTIPLE = 16
-# As a share of the Gram matrix's diagonal. Rounding would leave collinear columns without a factor.
-_RIDGE = 1e-14
 
 # The columns of the table of steps, which has a row for each value of each path.
 _LAGS = 0  # the number of earlier values that it depends on
@@ -289,7 +287,7 @@ def _solve_coefficients(
             total = 0.0
             for k in range(width):
                 total += prior_cholesky[k, a] * scaled[k, b]
-            total = total * (1 + _RIDGE * (a == b)) + prior[a, b]
+            total = total * (1 + RIDGE * (a == b)) + prior[a, b]
             for k in range(b):
                 total -= factor[a, k] * factor[b, k]
             factor[a, b] = np.sqrt(total) if a == b else total / factor[b, b]

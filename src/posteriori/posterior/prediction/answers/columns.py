@@ -27,7 +27,7 @@ def predictors_of(fit: Fit) -> list[str]:
     if formula := formula_of(fit.model):
         return formula.outline.predictors
     observations = fit.model.observations
-    outcomes = frozenset().union(*(observation.columns for observation in observations))
+    outcomes = fit.model.outcome_columns
     # An outcome of two columns holds the number of trials, which a row's expectation needs.
     holds_trials = len(outcomes) > len(observations)
     used = Rows.of(fit.model, fit.table).table.names
