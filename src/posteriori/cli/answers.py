@@ -36,8 +36,8 @@ def effect_of(posterior: Posterior, text: str) -> Marginal:
 
 
 def as_json(answer: Marginal) -> dict[str, object]:
-    """The figures of each element, with what they are and whom they are about."""
-    summary = output.figures_of([answer])
+    """The statistics of each element, with what they are and whom they are about."""
+    summary = output.statistics_by_name([answer])
     return {"scale": str(answer.scale), "about": str(answer.about), "summary": summary}
 
 

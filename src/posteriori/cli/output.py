@@ -62,19 +62,19 @@ def as_json(posterior: Posterior) -> dict[str, object]:
 
 def statistics(posterior: Posterior) -> dict[str, dict[str, float | str]]:
     """The mean, sd, interval and diagnostics of each scalar, by name, and any `note` on them."""
-    return figures_of([posterior[name] for name in posterior])
+    return statistics_by_name([posterior[name] for name in posterior])
 
 
-def figures_of(marginals: Sequence[Marginal]) -> dict[str, dict[str, float | str]]:
+def statistics_by_name(marginals: Sequence[Marginal]) -> dict[str, dict[str, float | str]]:
     """The same for any marginals of one fit."""
     from posteriori.posterior.marginals.moments import why_missing
     from posteriori.posterior.marginals.quantity import statistics_of
 
     if not marginals:
         return {}
-    figures = statistics_of(marginals, 0.95)
-    columns = {key: column.tolist() for key, column in figures.items()}
-    if notes := why_missing(figures):
+    found = statistics_of(marginals, 0.95)
+    columns = {key: column.tolist() for key, column in found.items()}
+    if notes := why_missing(found):
         columns = {"median": columns["median"], **columns, "note": notes}
     rows = zip(*columns.values(), strict=True)
     names = [name for marginal in marginals for name in marginal.scalar_names()]

@@ -88,27 +88,27 @@ class Wanted:
         return output.status_of(posterior)
 
 
-FIGURES = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_tail", "mcse_mean")
-# Columns of text after the figures. Each is written only if some row has any.
+STATISTICS = ("mean", "sd", "lower", "median", "upper", "rhat", "ess_bulk", "ess_tail", "mcse_mean")
+# Columns of text after the statistics. Each is written only if some row has any.
 _REMARKS = ("note", "meaning")
 
 
 def _exported_rows(posterior: Posterior, tables: Sequence[Marginal]) -> list[list[object]]:
-    """Each scalar's name, its `FIGURES` and its `_REMARKS`: the parameters, then the answers."""
+    """Each scalar's name, its `STATISTICS` and its `_REMARKS`: the parameters, then the answers."""
     from posteriori.posterior.marginals.meaning import caption
 
     parts = [("", output.statistics(posterior))]
-    parts += [(" ".join(caption(x.scale, x.about)), output.figures_of([x])) for x in tables]
+    parts += [(" ".join(caption(x.scale, x.about)), output.statistics_by_name([x])) for x in tables]
     return [
-        [name, *(row[key] for key in FIGURES), row.get("note", ""), meaning]
-        for meaning, figures in parts
-        for name, row in figures.items()
+        [name, *(row[key] for key in STATISTICS), row.get("note", ""), meaning]
+        for meaning, statistics in parts
+        for name, row in statistics.items()
     ]
 
 
 def export_summary(path: str, keys: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Write rows that start with the `keys`, and end as those of `Wanted.result` do."""
-    header = [*keys, *FIGURES, *_REMARKS]
+    header = [*keys, *STATISTICS, *_REMARKS]
     written = [
         place
         for place in range(len(header))
