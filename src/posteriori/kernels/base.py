@@ -4,6 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -196,12 +197,10 @@ def _show(value: object) -> str:
 
 def _unused_name(m: ModelBuilder) -> str:
     count = 1
-    try:
+    with suppress(ModelError):  # raised by the first name that is not declared
         while getattr(m, f"_gp{count} weights") is not None:
             count += 1
-    except ModelError:
-        return f"_gp{count} weights"
-    raise AssertionError
+    return f"_gp{count} weights"
 
 
 class _LatentProcess(NamedTuple):

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 _Points = TypeVar("_Points", FloatArray, "Node")
 
 _POINTS_PER_COORDINATE = 4  # with fewer, a fitted Gaussian is diagonal
+# Where the estimated shrinkage of a correlation is less, some direction is truly narrow, and
+# shrinking would widen it. It is then shrunk only so far that it has a Cholesky factor.
+_LEAST_REAL_SHRINKAGE = 0.5
+_JITTER = 1e-12
 _MOST_COMPONENTS = 8
 _POINTS_TO_FIND_A_CUT = 500  # of a cluster; the rest are only sorted by that cut
 
@@ -86,8 +90,8 @@ def gaussian_of(points: FloatArray) -> Gaussian:
     # Ledoit and Wolf: shrink by the share of the squared correlations that is noise.
     off_diagonal_squares = np.square(correlation).sum() - size
     shrinkage = min(1.0, size * (size - 1) / count / max(off_diagonal_squares, 1e-9))
-    if shrinkage < 0.5:  # some direction is truly narrow, and shrinking would widen it
-        shrinkage = 1e-12
+    if shrinkage < _LEAST_REAL_SHRINKAGE:
+        shrinkage = _JITTER
     shrunk = (1 - shrinkage) * correlation + shrinkage * np.eye(size)
     return Gaussian(mean, sd[:, None] * np.linalg.cholesky(shrunk))
 

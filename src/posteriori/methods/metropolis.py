@@ -34,6 +34,12 @@ _MOST_THINNING = 400  # steps per draw
 _LEAST_ACCEPTANCE_TO_LEARN = 0.02  # below it, a window has too few distinct points for a covariance
 _ACCEPTANCE_TOLERANCE = 0.12  # around the best rate, within which the warm-up may end
 _INDEPENDENCE_SHARES = (0.1, 0.85)  # the least and the most of the steps
+_SHARE_PER_ACCEPTANCE = 3  # independence steps get a share of this times their acceptance rate
+_STEP_FACTORS = (0.1, 3)  # the limits of a window's correction of the step, before damping
+_DAMPING = 0.7  # the power of that correction, which keeps it from overshooting
+# The effective draws per kept draw that the thinning aims at
+_USUAL_EFFICIENCY = 0.6
+_CAREFUL_EFFICIENCY = 1.6
 _DEGREES = 8  # of freedom of the Student t; `_propose` draws it from half as many uniform values
 _OVERHEAD_PER_COORDINATE = 30  # instructions in a step
 
@@ -182,19 +188,19 @@ class Metropolis:
             effective_per_step = effective / run.draws[..., 0].size / self.thinning
 
             if self.independence_steps:
-                share = 3 * run.statistics["jump_acceptance"].mean()
+                share = _SHARE_PER_ACCEPTANCE * run.statistics["jump_acceptance"].mean()
                 self.independence_share = np.clip(share, *_INDEPENDENCE_SHARES)
             has_moved = (np.ptp(run.draws, axis=1) > 0).all()
             if has_moved and acceptance > _LEAST_ACCEPTANCE_TO_LEARN:
                 self._learn_proposal(run, effective)
-            # The power damps the correction, and the 0.01 keeps it finite.
-            self.step *= np.clip((acceptance + 0.01) / best_acceptance, 0.1, 3) ** 0.7
+            correction = (acceptance + 0.01) / best_acceptance  # above 0 even if nothing moved
+            self.step *= np.clip(correction, *_STEP_FACTORS) ** _DAMPING
 
             if not effective > wanted_effective:
                 self.thinning = min(2 * self.thinning, _MOST_THINNING)
             elif window > 0 and abs(acceptance - best_acceptance) < _ACCEPTANCE_TOLERANCE:
                 break
-        effective_per_draw = 1.6 if careful else 0.6  # that the thinning aims at
+        effective_per_draw = _CAREFUL_EFFICIENCY if careful else _USUAL_EFFICIENCY
         steps_per_draw = effective_per_draw / (effective_per_step + 1e-9)
         self.thinning = int(np.clip(steps_per_draw, 1, _MOST_THINNING)) + 1
         return steps

@@ -101,9 +101,9 @@ class Counts(_Summed):
         weight, events = self.seen.weight, self.smoothing.alpha
         prior = GammaPoisson(events, rate=events / np.where(varies, centre, 1.0))
         belief = prior.update_totals(weight, events=weight * self.seen.centre, exposure=weight)
-        return belief.plug_in(
-            estimate="mean"
-        ) if self.smoothing.plug_in else belief.predictive(), varies
+        if self.smoothing.plug_in:
+            return belief.plug_in(estimate="mean"), varies
+        return belief.predictive(), varies
 
     def add_scores(self, x: np.ndarray, scores: np.ndarray) -> None:
         step = max(_BLOCK_NUMBERS // (self.classes * self.size), 1)
