@@ -39,11 +39,11 @@ class RowCall(NamedTuple):
 class RowFunction(ABC):
     """Gives a table with a column for each row of the data.
 
-    Its first lines are the `outputs`. As many follow for each input in `slopes_in`, with the
+    Its first lines are the `outputs`. As many follow for each input in `derivatives_in`, with the
     derivatives in that input.
     """
 
-    slopes_in: tuple[int, ...]
+    derivatives_in: tuple[int, ...]
 
     @property
     @abstractmethod
@@ -61,7 +61,7 @@ class RowFunction(ABC):
         """The numbers and expressions that decide what it computes."""
 
     @abstractmethod
-    def with_slopes_in(self, places: Sequence[int]) -> RowFunction:
+    def with_derivatives_in(self, places: Sequence[int]) -> RowFunction:
         """The function that also gives the derivatives in the inputs at these places."""
 
     @abstractmethod
@@ -71,7 +71,7 @@ class RowFunction(ABC):
 
 def by_row(function: RowFunction, inputs: Sequence[Node], rows: int) -> Node:
     """The function's table. Each input is one number, or has one for each row."""
-    lines = function.outputs * (1 + len(function.slopes_in))
+    lines = function.outputs * (1 + len(function.derivatives_in))
     return Node("by_row", tuple(inputs), (lines, rows), function)
 
 
@@ -86,9 +86,9 @@ def with_derivatives(output: Node, wrt: Node) -> Node:
         node = row_functions_in([output])[position]
         active = dependents(topological(node.args), [wrt])
         if places := [place for place, arg in enumerate(node.args) if arg in active]:
-            if node.value.slopes_in:
+            if node.value.derivatives_in:
                 raise ModelError("The solution of po.ode has no second derivatives.")
-            longer = by_row(node.value.with_slopes_in(places), node.args, node.shape[1])
+            longer = by_row(node.value.with_derivatives_in(places), node.args, node.shape[1])
             (output,) = substitute([output], {node: take(longer, positions_of(node.shape))})
     return output
 
@@ -98,7 +98,7 @@ def adjoints(node: Node, g: Node) -> Iterator[tuple[Node, Node]]:
     outputs, rows = node.value.outputs, node.shape[1]
     lines = positions_of(node.shape) if rows > 1 else np.arange(node.size)
     of_outputs = [take(g, line) if g.shape else g for line in lines[:outputs]]
-    for turn, place in enumerate(node.value.slopes_in, 1):
+    for turn, place in enumerate(node.value.derivatives_in, 1):
         derivatives = (take(node, line) for line in lines[turn * outputs :])
         first, *others = (x * own for x, own in zip(of_outputs, derivatives, strict=False))
         arg, adjoint = node.args[place], sum(others, first)

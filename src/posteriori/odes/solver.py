@@ -54,7 +54,7 @@ class Solver(RowFunction):
     tolerance: float
     most_steps: float
     refinements: int = 0
-    slopes_in: tuple[int, ...] = ()
+    derivatives_in: tuple[int, ...] = ()
 
     @property
     def outputs(self) -> int:
@@ -65,15 +65,15 @@ class Solver(RowFunction):
         states = _INSTRUCTIONS_PER_STATE * self.outputs
         trajectory = _USUAL_STEPS * _STAGES * (self.equations.operations + states)
         values = self.trajectories * trajectory + len(self.order) * states
-        return values * (1 + len(self.slopes_in))
+        return values * (1 + len(self.derivatives_in))
 
     @property
     def definition(self) -> Sequence[object]:
         return [*self.equations.slopes, self.span, self.tolerance, self.refinements]
 
-    def with_slopes_in(self, places: Sequence[int]) -> Solver:
+    def with_derivatives_in(self, places: Sequence[int]) -> Solver:
         assert TIME not in places
-        return replace(self, slopes_in=tuple(places))
+        return replace(self, derivatives_in=tuple(places))
 
     def refined(self) -> Solver:
         """The solver with a hundredth of the error."""
@@ -82,14 +82,14 @@ class Solver(RowFunction):
     def call_for(self, sizes: Sequence[int], draws: Sequence[int]) -> RowCall:
         from posteriori.odes.stepping import SOLVE  # loads Numba
 
-        equations, routines = self.equations, _routines(self.equations, self.slopes_in)
+        equations, routines = self.equations, _routines(self.equations, self.derivatives_in)
         # `stepping` names the places in the counts and in the settings.
         counts = [
             [routine.address for routine in routines],
-            [self.outputs, len(self.slopes_in), len(sizes), len(self.order), max(draws)],
+            [self.outputs, len(self.derivatives_in), len(sizes), len(self.order), max(draws)],
             [size > 1 for size in sizes],
             [size * (count > 1) for size, count in zip(sizes, draws, strict=True)],
-            self.slopes_in,
+            self.derivatives_in,
             self.order,
         ]
         finer, shorter = _FINER**self.refinements, _SHORTER**self.refinements
@@ -101,7 +101,7 @@ class Solver(RowFunction):
             self.most_steps * shorter,
             bool(equations.switches),
         ]
-        table = TABLE_ROWS * self.outputs * (1 + len(self.slopes_in))
+        table = TABLE_ROWS * self.outputs * (1 + len(self.derivatives_in))
         work = len(sizes) + table + 3 * self.outputs**2
         integers = np.concatenate([np.asarray(part, np.int64) for part in counts])
         return RowCall(SOLVE.address, integers, np.array(settings, float), work, routines)
