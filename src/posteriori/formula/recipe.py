@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -256,7 +257,9 @@ class FormulaRecipe:
 
     def without_bases(self, calls: Collection[Tree]) -> FormulaRecipe:
         """The recipe that leaves all that was settled for these curves to the next rows."""
-        kept = (key for key in self.memory if not any(call.text in key for call in calls))
+        # No letter may stand before the call, or s(x) would be found in cos(x).
+        mentions = [re.compile(f"(?<![A-Za-z]){re.escape(call.text)}") for call in calls]
+        kept = (key for key in self.memory if not any(call.search(key) for call in mentions))
         return replace(self, memory={key: self.memory[key] for key in kept})
 
     def without_kind_of(self, name: str) -> FormulaRecipe:

@@ -36,6 +36,16 @@ def test_the_basis_is_then_that_of_a_refit_and_stays_for_rows_within_it():
     assert "outgrew" not in post.update({"t": [12.3], "y": [-0.2]}).explain()
 
 
+def test_a_new_basis_keeps_the_scale_of_a_term_that_is_spelt_like_the_curve():
+    rows = wave(120)
+    spelt_alike, spelt_apart = (
+        po.fit(f"y ~ s(t) + scale({term})", rows[:40], priors=FIXED).update(rows[40:])
+        for term in ("cos(t)", "cos(1 * t)")
+    )
+    assert "outgrew" in spelt_alike.explain()
+    assert_allclose(spelt_alike["scale(cos(t))"].sd, spelt_apart["scale(cos(1 * t))"].sd)
+
+
 def test_rows_that_are_gone_cannot_settle_it():
     rows = wave(5000)
     post = po.fit("y ~ s(t, k=12)", rows[:2400], priors=FIXED)
