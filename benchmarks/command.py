@@ -117,11 +117,11 @@ def time_segments():
     titles = f"{'compiled':>9}{'ms':>7}{'stanli':>8}{'ratio':>7}{'all cores':>11}"
     print(f"\n{'family':12}{'method':8}{titles}")
     for family in PREDICTORS:
-        with tempfile.TemporaryDirectory() as name:
-            folder, printed = Path(name), io.StringIO()
+        with tempfile.TemporaryDirectory() as path:
+            folder, printed = Path(path), io.StringIO()
             command = ["fit", str(folder / "all.csv"), write_segments(family, folder), "--json"]
             priors = ["Intercept", "coefficients", *["sigma"] * (family == "gaussian")]
-            command += [f"--prior={each}=Normal(0, 5)" for each in priors]
+            command += [f"--prior={name}=Normal(0, 5)" for name in priors]
             command += ["--family", family, "--by", "s", "--seed", "1"]
             before, start = compile_module.cache_info().misses, time.process_time()
             with one_core(), contextlib.redirect_stdout(printed):

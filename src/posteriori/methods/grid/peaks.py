@@ -263,7 +263,7 @@ def _standardised_derivatives(
 
 def _aligned(scale: FloatArray) -> FloatArray:
     """A triangular scale of the same shape; diagonal if nearly so, as tails follow the axes."""
-    lower = np.linalg.qr(scale.T, mode="r").T
+    lower = np.linalg.qr(scale.T).R.T
     lower = lower * np.where(np.diagonal(lower) < 0, -1, 1)
     own = np.maximum(np.diagonal(lower), _NARROWEST * np.linalg.norm(lower, axis=1) + 1e-300)
     np.fill_diagonal(lower, own)

@@ -127,8 +127,8 @@ def _foreseen(rough: SplitDensity, iterate: _Iterate) -> Laplace | None:
     if not _lie_within(curvatures, _STEADY_CURVATURES):
         return None
     scale, gradient = scale @ turn, gradient @ turn
-    value += (step @ step + gradient @ gradient) / 2 + after.value - expected_value
-    return Laplace(Gaussian(end + scale @ gradient, scale), float(value), converged=True)
+    gain = (step @ step + gradient @ gradient) / 2 + after.value - expected_value
+    return Laplace(Gaussian(end + scale @ gradient, scale), value + float(gain), converged=True)
 
 
 def _lie_within(ascending: FloatArray, limits: tuple[float, float]) -> bool:
