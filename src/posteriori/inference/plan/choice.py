@@ -9,7 +9,7 @@ from posteriori.inference.density.symmetries import with_components
 from posteriori.inference.plan.latent import whitened
 from posteriori.inference.plan.plan import Method, Plan
 from posteriori.inference.plan.proposals import suits_proposals, with_proposals
-from posteriori.inference.plan.reductions import reduce, reparameterise, with_gradients
+from posteriori.inference.plan.reductions import for_chains, reduce, reparameterise
 from posteriori.inference.settings import Settings
 from posteriori.methods.grid.rejection import MOST_COORDINATES
 from posteriori.model import Model, Recipe
@@ -98,7 +98,7 @@ def with_chains(plan: Plan) -> Plan:
     from posteriori.reductions.gaussian.crossed import gibbs_blocks
 
     # A trajectory would need the integrals one point at a time, which costs more than the effects.
-    reductions = with_gradients(plan.model, plan.reductions)
+    reductions = for_chains(plan.model, plan.reductions)
     kept = {name: found for name, found in reductions.items() if name != "quadrature"}
     plan = replace(plan, reductions=kept)
     model = plan.reduced_model
@@ -120,6 +120,16 @@ def with_chains(plan: Plan) -> Plan:
             whitened=found,
         )
     return with_nuts(plan)
+
+
+def with_gradient(plan: Plan) -> Plan:
+    """The plan with a mixed model's factor as a graph, if that keeps its coordinates."""
+    reductions = for_chains(plan.model, plan.reductions)
+    if reductions is plan.reductions or list(reductions)[-1:] != ["gaussian"]:
+        return plan
+    changed = replace(plan, reductions=reductions)
+    is_alike = len(changed.reduced_model.unknowns) == len(plan.reduced_model.unknowns)
+    return with_density(changed) if is_alike else plan
 
 
 def with_nuts(plan: Plan) -> Plan:

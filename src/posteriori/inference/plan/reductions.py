@@ -79,7 +79,7 @@ def reduce(model: Model) -> dict[str, Reduction]:
     return _applied(REDUCTIONS, model)
 
 
-def with_gradients(model: Model, reductions: Mapping[str, Reduction]) -> Mapping[str, Reduction]:
+def for_chains(model: Model, reductions: Mapping[str, Reduction]) -> Mapping[str, Reduction]:
     """The model's reductions, with "mixed" replaced by later rules, whose factors suit chains."""
     if "mixed" not in reductions:
         return reductions

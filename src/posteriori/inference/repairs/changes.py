@@ -15,6 +15,7 @@ from posteriori.inference.plan.choice import (
     restated,
     with_chains,
     with_density,
+    with_gradient,
     with_grid_or_chains,
     with_nuts,
 )
@@ -134,7 +135,7 @@ def chains_through_peaks(plan: Plan, solution: Solution) -> Change | None:
     if not isinstance(run, GridRun) or not plan.may_change_course:
         return None
     changed = replace(
-        plan,
+        with_gradient(plan),
         method=Method.NUTS,
         reason="Chose NUTS, to see whether the peaks lie on one ridge.",
         peaks=tuple(run.grid.peaks),
@@ -255,7 +256,8 @@ def nuts_for_metropolis(plan: Plan, solution: Solution) -> Change | None:
 def afresh(plan: Plan) -> Plan:
     """The plan for new chains, without what was done to mend the earlier ones."""
     if plan.method in BY_PROPOSALS:
-        plan = replace(plan, method=Method.NUTS, reason="Chose NUTS, to sample within a mode.")
+        reason = "Chose NUTS, to sample within a mode."
+        plan = replace(with_gradient(plan), method=Method.NUTS, reason=reason)
     return replace(
         plan,
         chains=None,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from posteriori.graph import Node, symbols_in, topological
 from posteriori.model import Model
+from posteriori.reductions.analysis.effects import GAUSSIAN
 
 _TURNING_OPERATIONS = ("absolute", "sin", "cos")
 
@@ -45,9 +46,10 @@ def folded_unknowns(model: Model, among: set[Node]) -> set[Node]:
 
 
 def scale_count(model: Model) -> int:
-    """How many unconstrained numbers the hyperparameters have, such as sds and correlations."""
+    """How many unconstrained numbers the sds and correlations of the effects have."""
     shared = hyperparameters(model)
-    return sum(unknown.coordinate_count for unknown in model.unknowns if unknown.symbol in shared)
+    scales = (x for x in model.unknowns if x.symbol in shared and type(x.prior) not in GAUSSIAN)
+    return sum(unknown.coordinate_count for unknown in scales)
 
 
 def with_ancestors(model: Model, symbols: Iterable[Node]) -> set[Node]:

@@ -13,12 +13,9 @@ from posteriori.arrays import BoolArray, FloatArray
 from posteriori.linalg import wide_triangular
 from posteriori.reductions.analysis.linear import LinearGaussian
 from posteriori.reductions.gaussian.blocks import EffectBlock, column_spans
-from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.limits import UNIDENTIFIED, Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 
-# As a share of its length. If the earlier columns leave less of one with a flat prior, the data do
-# not identify it.
-_UNIDENTIFIED = 1e-13
 # In columns. Up to this width a factorisation costs nothing that matters.
 _NARROW = 200
 # As a share of the response's length. A smaller residual is mere rounding.
@@ -67,7 +64,7 @@ def conditioned(
     triangle = wide_triangular(all_rows[:, np.r_[:fixed, effects:width]])
     pivots = np.abs(np.diagonal(triangle))[:fixed]
     lengths = np.linalg.norm(triangle[:, :fixed], axis=0)
-    if not (pivots > _UNIDENTIFIED * lengths * ~is_proper[:fixed]).all():
+    if not (pivots > UNIDENTIFIED * lengths * ~is_proper[:fixed]).all():
         raise Unsuitable
 
     given_fit = np.zeros(width - effects)

@@ -34,7 +34,7 @@ from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.sufficient_statistics import QRStatistics
 
 # In numbers, which is 240 MB: the products C_j'C_j that are kept for all kinds of group.
-_MAX_POOLED_SIZE = 30_000_000
+MAX_POOLED_SIZE = 30_000_000
 # Groups whose R_j differ only by rounding count as alike: in this many last bits, or this share.
 _ROUNDED_BITS = 8
 _ROUNDED_SHARE = 1e-13
@@ -51,7 +51,7 @@ class GroupElimination:
     """The groups' share of the shared columns' Gram matrix, and of the log marginal likelihood.
 
     `gram` is Σ_j C_j' K_j⁻¹ C_j, and `half_log_determinant` is Σ_j log|K_j| / 2. Groups
-    with equal B_j are of one `kind`, and are pooled, so the cost grows only with the kinds.
+    with equal B_j are of one kind, and are pooled, so the cost grows only with the kinds.
     """
 
     def __init__(
@@ -60,16 +60,16 @@ class GroupElimination:
         self.statistics, self.blocks, self.precision = statistics, blocks, precision
         self.prior_cholesky = group_cholesky(blocks)
         _, q, width = statistics.crossed.shape
-        examples, self.kind = self._kinds()
-        if len(examples) * (q * width) ** 2 > _MAX_POOLED_SIZE:
+        examples, kind = self._kinds()
+        if len(examples) * (q * width) ** 2 > MAX_POOLED_SIZE:
             raise Unsuitable
-        members = np.bincount(self.kind)
+        members = np.bincount(kind)
 
         cholesky = cholesky_of_identity_plus(self._scaled(statistics.own[examples]), precision)
         self.half_log_determinant = sum_elements(members * log_diagonal(cholesky))
         inverse = _lower_triangle_of_inverse(cholesky)
 
-        products = pooled_products(statistics.crossed, self.kind, members)
+        products = pooled_products(statistics.crossed, kind, members)
         weights = np.concatenate([np.broadcast_to(entry, members.shape) for entry in inverse])
         self.gram = take(as_node(products.T @ weights), symmetric_positions(width))
 

@@ -15,6 +15,7 @@ from posteriori.data import read_table
 from posteriori.formula import formula_recipe
 from posteriori.inference.plan.choice import choose_plan, with_chains
 from posteriori.inference.plan.reductions import reduce
+from posteriori.inference.repairs.changes import afresh
 from posteriori.inference.settings import Settings
 from posteriori.methods.threads import Workers
 from posteriori.reductions.analysis.linear import linear_gaussian
@@ -225,6 +226,8 @@ def test_chains_get_a_factor_with_a_gradient():
     plan = choose_plan(build(slopes, pupils(1)), Settings("auto", 1, 4, 1000, 1))
     assert list(plan.reductions) == ["mixed"]
     assert list(with_chains(plan).reductions) == ["gaussian"]
+    within_a_mode = afresh(plan).density
+    assert not within_a_mode.external_cost and within_a_mode.names() == plan.density.names()
 
 
 def test_a_pickled_factor_has_the_same_values():

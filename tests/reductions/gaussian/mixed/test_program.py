@@ -44,6 +44,21 @@ def test_a_matrix_product_is_that_of_numpy(share):
     assert_allclose(run(program, x, targets), matrix.T @ x, atol=1e-14)
 
 
+def test_a_key_gives_the_normals_that_saved_fits_rely_on():
+    def uniform(position):  # SplitMix64, started at the key's bits
+        bits = (int(np.float64(0.3).view(np.uint64)) + position * 0x9E3779B97F4A7C15) % 2**64
+        for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits = (bits ^ bits >> shift) * multiplier % 2**64
+        return (bits >> 12 | 1) / 2**52
+
+    program = Program()
+    z = run(
+        program, np.array([[0.3]]), program.normals(program.read(np.array(0)), np.array([6, 7]))
+    )
+    radius, angle = np.sqrt(-2 * np.log(uniform(7))), 2 * np.pi * uniform(8)
+    assert_allclose(z[:, 0], radius * np.array([np.cos(angle), np.sin(angle)]), rtol=1e-12)
+
+
 def test_normals_are_normal_and_independent():
     program, keys = Program(), np.random.default_rng(2).random((1, 2000))
     z = run(program, keys, program.normals(program.read(np.array(0)), np.arange(1, 51)))

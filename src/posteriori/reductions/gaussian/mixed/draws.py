@@ -116,10 +116,9 @@ class MixedDraws:
 
         parents, parent = np.unique(system.levels.parents[0][groups], return_inverse=True)
         rows, row = np.unique(self._rows[0][parents], return_inverse=True)
-        x = program.read(self._key_row + 1 + np.arange(len(rows)))[row.reshape(len(parents), -1)][
-            parent
-        ]
-        products, effects = program.zeros(2, len(groups), q)
+        of_parents = program.read(self._key_row + 1 + np.arange(len(rows)))
+        x = of_parents[row.reshape(len(parents), -1)[parent]]
+        products, effects = program.zeros(2, len(groups), q)  # R'C x, and b
         # Column by column, so that no term waits for the one before it
         program.add(products, (links[groups].mT @ own[groups]).swapaxes(0, 1), x.T[..., None])
         standard = self._noise(program, scales.noise, groups[:, None] * q + np.arange(q))

@@ -210,7 +210,8 @@ class Program:
         for start in range(first, stop, step):
             memory = table.ctypes.data, len(table), cells.ctypes.data, self.cell_count
             columns = (x.ctypes.data + start * x.itemsize for x in (inputs, outputs))
-            steps.run_steps()(*memory, *columns, length, -(min(step, stop - start) // -LANES))
+            vectors = math.ceil(min(step, stop - start) / LANES)
+            steps.run_steps()(*memory, *columns, length, vectors)
 
 
 class DenseTriangle:

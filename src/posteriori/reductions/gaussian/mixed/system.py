@@ -16,7 +16,7 @@ from posteriori.graph import Node
 from posteriori.graph.structure import positions_of
 from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, size_of
 from posteriori.reductions.gaussian.blocks import block_of
-from posteriori.reductions.gaussian.groups import kinds_of, pooled_products
+from posteriori.reductions.gaussian.groups import MAX_POOLED_SIZE, kinds_of, pooled_products
 from posteriori.reductions.gaussian.limits import Unsuitable
 from posteriori.reductions.gaussian.mixed.levels import Levels
 from posteriori.reductions.gaussian.mixed.program import (
@@ -29,8 +29,9 @@ from posteriori.reductions.gaussian.mixed.statistics import statistics_of
 
 # Added to a later effect's variance over that of the noise, so that an sd of 0 has a precision.
 _LEAST_VARIANCE = 1e-100
-# In numbers, which is 32 MB: the products C_j'C_j of all kinds of group in all outer groups.
-_MOST_POOLED = 4_000_000
+# In numbers: the products C_j'C_j of all kinds of group in all outer groups. With a crossed factor
+# most of them may be 0, so more are left to the sparse system.
+_MOST_POOLED_IF_CROSSED = 4_000_000
 _ZERO = -1  # in place of an argument's position
 
 
@@ -83,7 +84,8 @@ class MixedSystem:
         self.examples, self.kind = kinds_of(own)
         outer_groups = len(panels[0])
         pools, pool = np.unique(self.kind * outer_groups + levels.parents[0], return_inverse=True)
-        if len(pools) * links[0].size ** 2 > _MOST_POOLED:
+        most = _MOST_POOLED_IF_CROSSED if levels.crossed else MAX_POOLED_SIZE
+        if len(pools) * links[0].size ** 2 > most:
             raise Unsuitable
         self._pool_kinds, self._pool_parents = np.divmod(pools, outer_groups)
         products = pooled_products(links, pool, np.bincount(pool))

@@ -16,7 +16,7 @@ from posteriori.model import Model, Unknown
 from posteriori.model.model import with_values
 from posteriori.reductions.analysis.dependence import scale_count
 from posteriori.reductions.analysis.effects import GAUSSIAN
-from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian
+from posteriori.reductions.analysis.linear import LinearGaussian, linear_gaussian, size_of
 from posteriori.reductions.gaussian.elimination import MAX_VARYING_COLUMNS
 from posteriori.reductions.gaussian.factors import GroupingFactor, grouping_factors, parents_within
 from posteriori.reductions.gaussian.layout import SMALL_FACTOR
@@ -46,10 +46,8 @@ def whiten_dense_covariances(model: Model) -> Reduction | None:
     values: dict[Node, Node] = {}
     for unknown in dense:
         if unknown.symbol in linear.values:
-            prior, v = (
-                with_values(unknown.prior, values),
-                symbol(unknown.name, unknown.symbol.shape),
-            )
+            prior = with_values(unknown.prior, values)
+            v = symbol(unknown.name, unknown.symbol.shape)
             alike = Normal.unchecked(mean=0.0, sd=prior.sd)
             independent[unknown.name] = Unknown(unknown.name, v, alike)
             values[unknown.symbol] = as_node(prior.loc + prior.structure.cholesky @ v)
@@ -75,10 +73,9 @@ def collapse_structured(model: Model) -> Reduction | None:
 def collapse_many_effects(model: Model) -> Reduction | None:
     """For a Gaussian regression whose effects were too many for the dense ways."""
     sizes = [x.symbol.size for x in model.unknowns if type(x.prior) in (*GAUSSIAN, Path)]
-    if (
-        sum(sizes) <= 2 * SMALL_FACTOR
-        or (linear := linear_gaussian(model, structured=True)) is None
-    ):
+    if sum(sizes) <= 2 * SMALL_FACTOR:
+        return None
+    if (linear := linear_gaussian(model, structured=True)) is None:
         return None
     factors = [x for x in grouping_factors(linear) if x.size > SMALL_FACTOR]
     has_path = any(type(x.effect.unknown.prior) is Path for x in linear.effects if x.effect)
@@ -87,7 +84,7 @@ def collapse_many_effects(model: Model) -> Reduction | None:
     most_entries = _FEW_ENTRIES + _ENTRIES_PER_ROW * len(linear.response)
     grouped = sum(factor.size for factor in factors)
     most_entries += _ENTRIES_PER_EFFECT * grouped
-    shared = sum(regressor.node.size for regressor in linear.effects) - grouped
+    shared = size_of(linear.effects) - grouped
     if shared > MAX_VARYING_COLUMNS:  # which Gibbs cannot take
         return _collapsed(model, linear)
     has_many_scales = scale_count(model) > MAX_CROSSED_SCALES
@@ -110,7 +107,7 @@ def _collapsed(
 ) -> Reduction | None:
     left = [unknown for unknown in model.unknowns if unknown.symbol not in linear.values]
     free = sum(x.coordinate_count for x in left)
-    others = sum(regressor.node.size for regressor in linear.others)
+    others = size_of(linear.others)
     if not linear.effects or max(free, others) > _MOST_LEFT:
         return None
     from posteriori.reductions.gaussian.sparse.collapse import sparse_reduction

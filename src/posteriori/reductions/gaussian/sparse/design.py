@@ -13,7 +13,7 @@ from posteriori.arrays import FloatArray
 from posteriori.linalg import solve_upper, triangular
 from posteriori.reductions.analysis.linear import LinearGaussian, Regressor, size_of, sparse_design
 from posteriori.reductions.gaussian.blocks import block_of
-from posteriori.reductions.gaussian.limits import Unsuitable
+from posteriori.reductions.gaussian.limits import UNIDENTIFIED, Unsuitable
 
 # In columns. More with known priors are not whitened, but stay sparse, if a row uses few of them.
 _MOST_WHITENED = 60
@@ -21,8 +21,6 @@ _MOST_WHITENED = 60
 _DENSE_SHARE = 0.25
 # In numbers, which is 800 MB.
 _MOST_DENSE_NUMBERS = 100_000_000
-# As a share of its length. If the earlier columns leave less of one, the data do not identify it.
-_UNIDENTIFIED = 1e-13
 
 
 class Design:
@@ -40,10 +38,8 @@ class Design:
         wide = [regressor for regressor in rest if _is_dense(regressor)]
         narrow = [regressor for regressor in rest if regressor not in wide]
         self.varying = [*narrow, *wide]
-        if (
-            len(linear.response) * size_of([*wide, *self.fixed, *linear.others])
-            > _MOST_DENSE_NUMBERS
-        ):
+        dense_columns = size_of([*wide, *self.fixed, *linear.others])
+        if len(linear.response) * dense_columns > _MOST_DENSE_NUMBERS:
             raise Unsuitable
 
         self.sparse = sparse_design(narrow, linear.row_scale)
@@ -72,7 +68,7 @@ class Design:
         table[len(columns) : len(columns) + len(roots), :count] = roots
         triangle = triangular(table)[:count]
         pivots = abs(triangle.diagonal())
-        if not (pivots > _UNIDENTIFIED * np.linalg.norm(triangle[:, :count], axis=0)).all():
+        if not (pivots > UNIDENTIFIED * np.linalg.norm(triangle[:, :count], axis=0)).all():
             raise Unsuitable
         self.whitening = solve_upper(triangle[:, :count], np.eye(count)).T
         self.fit = self.whitening @ triangle[:, count:]

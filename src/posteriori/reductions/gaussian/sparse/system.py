@@ -133,10 +133,8 @@ class SparseSystem:
             return -np.inf
         products = self.products(noise_precision, point.given)
         half = factor.half_solve(products)[:, 0]
-        of_rows, of_prior = (
-            self._given_triangle @ point.given,
-            self.design.prior_given @ point.given,
-        )
+        of_rows = self._given_triangle @ point.given
+        of_prior = self.design.prior_given @ point.given
         total = noise_precision * (of_rows @ of_rows) + of_prior @ of_prior
         squares = total - (half * self.pattern.signs) @ half
         if not total <= _MOST_CANCELLATION * max(squares, 1.0):
@@ -159,9 +157,8 @@ class SparseSystem:
         of_prior = design.prior_given @ point.given - design.prior_rows @ x[design.coefficients]
         squares = self._by_weight @ (x[self.pattern.rows] * x[self.pattern.columns])
         squares[:2] = residuals @ residuals, of_prior @ of_prior
-        return squares, point.weights[0] * (
-            residuals @ design.given
-        ) + of_prior @ design.prior_given
+        in_given = point.weights[0] * (residuals @ design.given) + of_prior @ design.prior_given
+        return squares, in_given
 
     def log_likelihood_and_gradient(self, point: Point) -> tuple[float, FloatArray]:
         """In the arguments. d log|P| = tr(P⁻¹ dP) needs P⁻¹ only where P is not 0."""
