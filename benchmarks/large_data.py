@@ -101,7 +101,10 @@ def fit_on_dask(path):
         means(dd.read_parquet(few), client=client)
         print(f"{'workers import':17} {imports[1]:6.2f} s wall")
         frame = dd.read_parquet(path, split_row_groups=True)
+        before = sum(client.run(time.process_time).values())
         whole = measured(lambda: means(frame, client=client))
+        on_workers = sum(client.run(time.process_time).values()) - before
+        print(f"{'both workers':17} {on_workers:6.2f} s CPU, and the client {whole[0]:.2f}")
         victim = min(client.run(os.getpid).values())
         killer = threading.Timer(whole[1] / 3, os.kill, (victim, signal.SIGKILL))
         killer.start()

@@ -16,7 +16,8 @@ from posteriori.reductions.analysis.noncentred import noncentred_effects
 # A proposal's misfit grows with the coordinates, and a polynomial's terms with their square.
 _MOST_FOR_PROPOSALS = 40
 # With more, the Gaussian at the mode must be close, which takes this many rows times their square.
-_ROWS_PER_SQUARED_COORDINATE = 20
+# At about 5, so many proposals need their exact density that chains in step are as quick.
+_ROWS_PER_SQUARED_COORDINATE = 8
 _MOST_FOR_DENSE_CURVATURE = 4000  # coordinates; it takes 128 MB, and seconds to factor
 # Without a sign of a simple shape, proposals mostly succeed within these limits.
 _MOST_OF_ANY_SHAPE = 20  # coordinates
