@@ -182,15 +182,31 @@ def lagged_given_the_first(m, region, y):
     m.observe(y[1:], po.Normal(m.c * (region[1:] == region[:-1]) * y[:-1], 1))
 
 
+def lagged_without_starts(m, region, y):
+    m.c = po.Normal(0, 1)
+    m.observe(y[1:], po.Normal(m.c * y[:-1], 1), weights=region[1:] == region[:-1])
+
+
+PANELS = [lagged, lagged_given_the_first, lagged_without_starts]
 REGIONS = {"region": np.repeat([7, 3], 40), "y": Y[:80] + 5}
 
 
-@pytest.mark.parametrize("model", [lagged, lagged_given_the_first])
+@pytest.mark.parametrize("model", PANELS)
 def test_outcomes_feed_back_within_their_own_series(model):
     y, post = REGIONS["y"], po.fit(model, REGIONS, seed=1)
     found = post.predict({"region": [7, 3, 7]}).draws.reshape(-1, 3)
     before = np.c_[np.full((len(found), 2), [y[39], y[79]]), found[:, 0]]
     assert_standard_normal(found - flat(post, "c")[:, None] * before)
+
+
+def test_rows_that_are_held_out_by_their_weights_are_no_other_series():
+    def model(m, is_used, y):
+        m.c = po.Normal(0, 1)
+        m.observe(y[1:], po.Normal(m.c * y[:-1], 1), weights=is_used[1:])
+
+    post = po.fit(model, {"is_used": np.repeat([1, 0], 40), "y": REGIONS["y"]}, seed=1)
+    found = post.predict({"is_used": [1]}, noise=False).draws.ravel()
+    assert_allclose(found, flat(post, "c") * REGIONS["y"][-1])
 
 
 def test_a_series_that_runs_through_two_regimes_goes_on_from_its_end():
@@ -203,7 +219,7 @@ def test_a_series_that_runs_through_two_regimes_goes_on_from_its_end():
     assert_allclose(found, flat(post, "c") * REGIONS["y"][-1] + 0.07)
 
 
-@pytest.mark.parametrize("model", [lagged, lagged_given_the_first])
+@pytest.mark.parametrize("model", PANELS)
 def test_an_update_continues_each_series(model):
     is_early = np.arange(80) % 40 < 30
     early, late = ({k: x[rows] for k, x in REGIONS.items()} for rows in (is_early, ~is_early))

@@ -146,9 +146,11 @@ def require_same_fitted_rows(
         raise changes_fitted_rows(obstacle)
     for was, now in zip(fitted.all_rows, longer.all_rows, strict=True):
         old_rows: RowIndex = slice((was.batch_shape or (0,))[0])
+        only_weighted = False
         if joining is not None and not joining.is_in_order:
             old_rows = joining.old_rows(len(now.values))
-        if not describes_alike(was, slice(None), before, now, old_rows, after):
+            only_weighted = True  # the first row of a series may lag the series before it
+        if not describes_alike(was, slice(None), before, now, old_rows, after, only_weighted):
             raise changes_fitted_rows(obstacle)
 
 

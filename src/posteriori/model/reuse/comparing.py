@@ -6,7 +6,7 @@ from zlib import crc32
 
 import numpy as np
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray
 from posteriori.distributions import Distribution
 from posteriori.distributions.paths import Path
 from posteriori.distributions.structured.pencil import Pencil
@@ -63,16 +63,30 @@ def describes_alike(
     second: Observation,
     second_rows: RowIndex,
     second_point: Point,
+    only_weighted: bool = False,
 ) -> bool:
-    """Whether some rows of one observation have the values and parameters of some of another."""
+    """Whether some rows of one observation have the values and parameters of some of another.
+
+    With `only_weighted`, rows that have a weight of 0 in both may differ.
+    """
     if first.distribution.event_shape != second.distribution.event_shape:
         return False
-    ours = _description(first, first_rows, first_point)
-    theirs = _description(second, second_rows, second_point)
+    ours = _description(first, first_rows, first_point, only_weighted)
+    theirs = _description(second, second_rows, second_point, only_weighted)
     return len(ours) == len(theirs) and all(map(are_close, ours, theirs))
 
 
-def _description(observed: Observation, rows: RowIndex, point: Point) -> list[FloatArray]:
+def has_weight(observed: Observation) -> BoolArray:
+    """For each row, whether any of its values counts in the likelihood."""
+    weights = np.broadcast_to(
+        1 if observed.weights is None else observed.weights, observed.batch_shape
+    )
+    return np.any(weights > 0, axis=tuple(range(1, weights.ndim)))
+
+
+def _description(
+    observed: Observation, rows: RowIndex, point: Point, only_weighted: bool
+) -> list[FloatArray]:
     batch = observed.batch_shape
     parts: list[tuple[Tensor, int]] = [(observed.values, observed.values.ndim - len(batch))]
     if observed.weights is not None:
@@ -81,6 +95,8 @@ def _description(observed: Observation, rows: RowIndex, point: Point) -> list[Fl
     description = []
     for values, (_, event_axes) in zip(evaluate([x for x, _ in parts], point), parts, strict=True):
         is_per_row = batch and values.ndim - event_axes == len(batch) and len(values) == batch[0]
+        if is_per_row and only_weighted:
+            values = np.where(has_weight(observed), values.T, 0).T
         description.append(values[rows] if is_per_row else values)
     return description
 

@@ -15,7 +15,7 @@ from posteriori.arrays import BoolArray, IntArray
 from posteriori.data import encode
 from posteriori.errors import DataError, InputError
 from posteriori.model.model import Observation
-from posteriori.model.reuse.comparing import MISMATCH, arbitrary_point, describes_alike
+from posteriori.model.reuse.comparing import MISMATCH, arbitrary_point, describes_alike, has_weight
 from posteriori.model.tracing import Data, Run, Trace
 
 
@@ -124,6 +124,10 @@ def restarting_columns(
     That is so if their runs of equal values can be put in reverse order, and no row notices.
     """
     count = len(fitted.data[min(columns)])
+    is_weighted = np.zeros(count, bool)
+    for observed in fitted.trace.all_rows:
+        if (skip := _rows_skipped(observed, columns, count)) is not None:
+            is_weighted[skip:] |= has_weight(observed)
 
     def restarts(values: np.ndarray) -> bool:
         if values.ndim != 1:
@@ -131,15 +135,23 @@ def restarting_columns(
         starts = _starts(values)
         if not 1 < starts.sum() < count:
             return False
-        runs_reversed = np.argsort(-np.cumsum(starts.astype(int)), kind="stable")
-        return is_alike_in_order(run, fitted, columns, runs_reversed)
+        runs = np.cumsum(starts.astype(int))
+        # A weight of 0 may hide the first row of a series, whose lag is from the series before.
+        # But rows that are held out from one series by their weights are no second series.
+        only_weighted = len(np.unique(runs[is_weighted])) > 1
+        runs_reversed = np.argsort(-runs, kind="stable")
+        return is_alike_in_order(run, fitted, columns, runs_reversed, only_weighted)
 
     predictors = sorted(set(columns) - set(outcomes))
     return [name for name in predictors if restarts(fitted.data[name])]
 
 
 def is_alike_in_order(
-    run: Callable[[Data], Trace], fitted: Run, columns: Collection[str], order: IntArray
+    run: Callable[[Data], Trace],
+    fitted: Run,
+    columns: Collection[str],
+    order: IntArray,
+    only_weighted: bool = False,
 ) -> bool:
     """Whether each observed row keeps its distribution when the table is put in this order."""
     observations = fitted.trace.all_rows
@@ -161,7 +173,8 @@ def is_alike_in_order(
         if now.batch_shape[:1] != (len(padded) - skip,):
             return False
         places = padding + np.flatnonzero(order >= skip)
-        return describes_alike(was, padded[places] - skip, before, now, places - skip, after)
+        old_places, new_places = padded[places] - skip, places - skip
+        return describes_alike(was, old_places, before, now, new_places, after, only_weighted)
 
     return all(map(is_alike, observations, other.all_rows, skipped))
 
