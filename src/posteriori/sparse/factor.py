@@ -21,7 +21,7 @@ from posteriori.sparse.factorisation import factorise
 from posteriori.sparse.inverse import invert
 from posteriori.sparse.ordering import fill_reducing_order
 from posteriori.sparse.solves import solve
-from posteriori.sparse.supernodes import analyse
+from posteriori.sparse.supernodes import analyse, places_in
 
 # Entries of a factor. They take 400 MB, and a dense triangle of that many takes as much again.
 MOST_ENTRIES = 50_000_000
@@ -95,13 +95,8 @@ class Pattern:
 
     def places_of(self, rows: IntArray, columns: IntArray) -> IntArray:
         """Where some entries of the pattern lie among a factor's numbers."""
-        nodes, order = self.nodes, len(self.ranks)
-        low = np.minimum(self.ranks[rows], self.ranks[columns])
-        high = np.maximum(self.ranks[rows], self.ranks[columns])
-        node = self.owner[low]
-        keys = np.repeat(np.arange(len(nodes.signs)), np.diff(nodes.row_start)) * order + nodes.rows
-        row = keys.searchsorted(node * order + high) - nodes.row_start[node]
-        return nodes.start[node] + row * np.diff(nodes.first)[node] + low - nodes.first[node]
+        one, other = self.ranks[rows], self.ranks[columns]
+        return places_in(self.nodes, np.maximum(one, other), np.minimum(one, other))
 
     def factor(self, values: FloatArray) -> Factor:
         """The factor of the matrix with these values."""

@@ -1,7 +1,7 @@
 """The numbers of a factor K = L S L', where S holds the signs of the pivots.
 
 Each supernode gathers the updates of those before it and is then factored as a dense panel
-(left-looking; Ng and Peyton 1993).
+(left-looking; Ng and Peyton 1993). Thin columns come first, and hand out their updates at once.
 """
 
 import numpy as np
@@ -42,8 +42,11 @@ def factorise_with(
     arguments: IntArray,
 ) -> float:
     """As `factorise`, for compiled code that brings room for an integer a row, and for BLAS."""
-    log_determinant, product = 0.0, 1.0
-    for node in range(len(nodes.signs)):
+    log_determinant, product = (
+        _factor_thin_columns(nodes.start, nodes.thin_count, nodes.targets, numbers),
+        1.0,
+    )
+    for node in range(nodes.thin_count, len(nodes.signs)):
         first, width, top, height, start = extent(nodes, node)
         updates = range(nodes.update_start[_at(node)], nodes.update_start[_at(node + 1)])
         if len(updates):
@@ -66,11 +69,39 @@ def factorise_with(
                 numbers[i] = -numbers[i]
         if not _factor_panel(numbers, start, height, width, arguments):
             return np.nan
-        for j in range(width):  # a logarithm for each pivot would cost more than its column
-            product *= numbers[_at(start + j * width + j)]
-            if not 1 / _LARGEST_PRODUCT < product < _LARGEST_PRODUCT:
-                log_determinant, product = log_determinant + 2 * np.log(product), 1.0
+        for j in range(width):
+            pivot = numbers[_at(start + j * width + j)]
+            log_determinant, product = _with_pivot(log_determinant, product, pivot)
     return log_determinant + 2 * np.log(product)
+
+
+@inner_helper
+def _factor_thin_columns(
+    starts: IntArray, count: int, targets: IntArray, numbers: FloatArray
+) -> float:
+    """Gives their share of the log determinant, or NaN unless all pivots are positive."""
+    log_determinant, product, done = 0.0, 1.0, 0
+    for column in range(count):
+        start, end = starts[column], starts[column + 1]
+        pivot = np.sqrt(numbers[_at(start)])
+        numbers[_at(start)], inverse = pivot, 1 / pivot
+        log_determinant, product = _with_pivot(log_determinant, product, pivot)
+        for i in range(start + 1, end):
+            numbers[_at(i)] = entry = numbers[_at(i)] * inverse
+            for k in range(start + 1, i + 1):
+                numbers[targets[_at(done)]] -= entry * numbers[_at(k)]
+                done += 1
+    log_determinant += 2 * np.log(product)
+    return log_determinant if np.isfinite(log_determinant) else np.nan
+
+
+@inlined
+def _with_pivot(log_determinant: float, product: float, pivot: float) -> tuple[float, float]:
+    """Pivots are multiplied up, since a logarithm for each would cost more than its column."""
+    product *= pivot
+    if 1 / _LARGEST_PRODUCT < product < _LARGEST_PRODUCT:
+        return log_determinant, product
+    return log_determinant + 2 * np.log(product), 1.0
 
 
 @inlined

@@ -35,7 +35,12 @@ def solve(nodes: Supernodes, numbers: FloatArray, x: FloatArray, transposed: boo
 def forward(nodes: Supernodes, numbers: FloatArray, x: FloatArray) -> None:
     """x := L⁻¹x for one vector."""
     rows = nodes.rows
-    for node in range(len(nodes.signs)):
+    for column in range(nodes.thin_count):
+        start = nodes.start[column]
+        x[column] = solved = x[column] * (1 / numbers[_at(start)])
+        for entry in range(start + 1, nodes.start[column + 1]):
+            x[rows[_at(entry)]] -= numbers[_at(entry)] * solved
+    for node in range(nodes.thin_count, len(nodes.signs)):
         first, width, top, height, start = extent(nodes, node)
         if width < _FEWEST_VECTOR_COLUMNS:
             for j in range(width):
@@ -57,7 +62,7 @@ def forward(nodes: Supernodes, numbers: FloatArray, x: FloatArray) -> None:
 def backward(nodes: Supernodes, numbers: FloatArray, x: FloatArray) -> None:
     """x := L'⁻¹x for one vector."""
     rows = nodes.rows
-    for node in range(len(nodes.signs) - 1, -1, -1):
+    for node in range(len(nodes.signs) - 1, nodes.thin_count - 1, -1):
         first, width, top, height, start = extent(nodes, node)
         if width < _FEWEST_VECTOR_COLUMNS:
             for j in range(width - 1, -1, -1):
@@ -72,6 +77,11 @@ def backward(nodes: Supernodes, numbers: FloatArray, x: FloatArray) -> None:
             solved = x[rows[_at(top + i)]]
             for j in range(min(i, width)):
                 x[_at(first + j)] -= numbers[_at(start + i * width + j)] * solved
+    for column in range(nodes.thin_count - 1, -1, -1):
+        start, total = nodes.start[_at(column)], x[_at(column)]
+        for entry in range(nodes.start[_at(column + 1)] - 1, start, -1):
+            total -= numbers[_at(entry)] * x[rows[_at(entry)]]
+        x[_at(column)] = total * (1 / numbers[_at(start)])
 
 
 @inner_helper

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from posteriori.arrays import FloatArray, IntArray
+from posteriori.arrays import BoolArray, FloatArray, IntArray, places_in_runs
 from posteriori.jit import entry_point
 
 # A supernode may hold this share of zeros, since BLAS is faster on wider ones.
 _ZEROS_IF_NARROW = 0.25
 _ZEROS_IF_WIDE = 0.04
 _NARROW = 16  # columns
+# Entries in a thin column. In a taller one, the list of its products would outweigh the factor.
+_TALLEST_THIN = 16
 
 
 class TooDense(Exception):
@@ -27,6 +29,10 @@ class Supernodes(NamedTuple):
     Its own columns are its first rows. Its numbers lie row by row from `start[s]`. It is updated
     by the `updates` from `update_start[s]`: each is an earlier supernode, and the range of that
     one's rows which are columns of s. `signs` are those of the pivots.
+
+    The first `thin_count` are single short columns, for which panels would be mostly overhead.
+    They are in no `updates`. Instead `targets` has, for each pair of entries below each of their
+    pivots in turn, the place from which its product is subtracted.
     """
 
     first: IntArray
@@ -36,6 +42,8 @@ class Supernodes(NamedTuple):
     update_start: IntArray
     updates: IntArray
     signs: FloatArray
+    thin_count: int
+    targets: IntArray
 
 
 def analyse(
@@ -49,16 +57,64 @@ def analyse(
     counts = _column_counts(starts, indices, parent, most_entries)
     if counts.sum() > most_entries:
         raise TooDense
-    first = _first_columns(parent, counts, signs[order])
+    moved, thin_count = _thin_columns_first(parent, counts, signs[order] > 0)
+    order, counts = order[moved], counts[moved]
+    parent = np.r_[np.argsort(moved), -1][parent[moved]]
+    starts, indices = _permuted(pattern, order)
+    rest = slice(thin_count, None)
+    first = _first_columns(parent[rest] - thin_count, counts[rest], signs[order][rest])
+    first = np.r_[np.arange(thin_count), thin_count + first]
     widths = np.diff(first)
     heights = widths + counts[first[1:] - 1] - 1
     owner = np.repeat(np.arange(len(widths)), widths)
     row_start = np.r_[0, np.cumsum(heights)]
     rows = _rows(starts, indices, parent, first, owner, row_start)
-    update_start, updates = _updates(row_start, owner[rows])
+    update_start, updates = _updates(row_start, owner[rows], thin_count)
     start = np.r_[0, np.cumsum(heights * widths)]
     own_signs = signs[order][first[:-1]]
-    return order, Supernodes(first, row_start, rows, start, update_start, updates, own_signs)
+    nodes = Supernodes(
+        first, row_start, rows, start, update_start, updates, own_signs, thin_count, rows[:0]
+    )
+    return order, nodes._replace(targets=_targets_of_thin_columns(nodes))
+
+
+def places_in(nodes: Supernodes, rows: IntArray, columns: IntArray) -> IntArray:
+    """Where some entries of the lower triangle lie among a factor's numbers."""
+    count, order, widths = len(nodes.signs), nodes.first[-1], np.diff(nodes.first)
+    node = np.repeat(np.arange(count), widths)[columns]
+    keys = np.repeat(np.arange(count), np.diff(nodes.row_start)) * order + nodes.rows
+    row = keys.searchsorted(node * order + rows) - nodes.row_start[node]
+    return nodes.start[node] + row * widths[node] + columns - nodes.first[node]
+
+
+def _thin_columns_first(
+    parent: IntArray, counts: IntArray, is_positive: BoolArray
+) -> tuple[IntArray, int]:
+    """An equivalent order of the columns, and how many are thin, with only thin ones below them.
+
+    Those of one level of the tree and one height come together. They do not wait for each other,
+    and the processor can foresee the lengths of their loops.
+    """
+    size = len(parent)
+    levels = np.where(is_positive & (counts <= _TALLEST_THIN), 0, size)
+    _raise_above_children(parent, levels)
+    is_thin = levels < size
+    order = np.lexsort((counts * is_thin, np.minimum(levels, size)))
+    return order, int(np.count_nonzero(is_thin))
+
+
+@entry_point
+def _raise_above_children(parent: IntArray, levels: IntArray) -> None:
+    for node in range(len(parent)):
+        if parent[node] >= 0:
+            levels[parent[node]] = max(levels[parent[node]], levels[node] + 1)
+
+
+def _targets_of_thin_columns(nodes: Supernodes) -> IntArray:
+    partners = places_in_runs(np.diff(nodes.row_start[: nodes.thin_count + 1]))
+    later = np.repeat(np.arange(len(partners)), partners)
+    earlier = later - partners[later] + 1 + places_in_runs(partners)
+    return places_in(nodes, nodes.rows[later], nodes.rows[earlier]).astype(np.uint32)
 
 
 def _permuted(pattern: sparse.csc_array, order: IntArray) -> tuple[IntArray, IntArray]:
@@ -167,7 +223,7 @@ def _rows(
     return rows
 
 
-def _updates(row_start: IntArray, targets: IntArray) -> tuple[IntArray, IntArray]:
+def _updates(row_start: IntArray, targets: IntArray, thin_count: int) -> tuple[IntArray, IntArray]:
     """The runs of a supernode's rows that are the columns of one later supernode, by that one."""
     count = len(row_start) - 1
     is_new = np.r_[True, targets[1:] != targets[:-1]]
@@ -176,7 +232,7 @@ def _updates(row_start: IntArray, targets: IntArray) -> tuple[IntArray, IntArray
     ends = np.r_[begins[1:], len(targets)]
     sources = np.searchsorted(row_start, begins, side="right") - 1
     updates = np.column_stack([sources, begins - row_start[sources], ends - row_start[sources]])
-    is_later = targets[begins] != sources
+    is_later = (targets[begins] != sources) & (sources >= thin_count)
     later = targets[begins][is_later]
     update_start = np.r_[0, np.cumsum(np.bincount(later, minlength=count))]
     return update_start, updates[is_later][np.argsort(later, kind="stable")].astype(np.uint32)
