@@ -40,7 +40,7 @@ def test_merged_steps_that_keep_momentum_are_exact_under_a_poor_approximation(mo
         m.observe(k, po.Poisson(np.exp(m.level[t])))
 
     monkeypatch.setattr(Effort, "scaled", lambda *_: Effort(0.6, 1.4))
-    monkeypatch.setattr(Effort, "gains_by_merging", lambda *_: True)
+    monkeypatch.setattr(sampler, "_WORTH_MERGING", np.inf)
     monkeypatch.setattr(sampler, "_ACCEPTANCE", 0.85)
     rows = {"t": np.arange(6), "k": np.array([0, 0, 3, 1, 0, 9])}
     post = po.fit(few_events, rows, seed=1, draws=20_000)

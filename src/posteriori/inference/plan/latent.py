@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from posteriori.arrays import FloatArray
-from posteriori.graph import as_node, symbols_in
-from posteriori.graph.structure import take
+from posteriori.arrays import FloatArray, IntArray
+from posteriori.graph import symbols_in
 from posteriori.inference.density import density_of
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
+from posteriori.methods.target import Callback, Target
 from posteriori.model import Model
 from posteriori.model.model import Draws
 from posteriori.reductions.analysis.effects import STRUCTURED
@@ -29,6 +31,7 @@ _FEWEST_UNKNOWNS = 20
 _MOST_GRADIENTS_PER_FACTOR = 4
 _MOST_WITH_MANY_SCALES = 40
 _WALL = 10.0  # nats for each coordinate, one range of the draws beyond their end
+_LEAST_RANGE = 1e-9  # of a scale's draws, which may be stuck
 _PRIOR_DRAWS = 15  # whose median is the first guess at the hyperparameters
 
 
@@ -56,13 +59,46 @@ class Whitened(NamedTuple):
         )
         if not scales:
             return self.density
-        places = np.sort(np.concatenate([coordinates.places[scale].ravel() for scale in scales]))
-        values, x = draws[..., places].astype(float), take(coordinates.x, places)
-        lowest, highest = values.min((0, 1)), values.max((0, 1))
-        beyond = (np.maximum(lowest - x, 0) + np.maximum(x - highest, 0)) / (
-            highest - lowest + 1e-9
+        places = np.concatenate([coordinates.places[scale].ravel() for scale in scales])
+        values = draws[..., places].astype(float)
+        return _Walled(
+            coordinates, self.density.target, places, values.min((0, 1)), values.max((0, 1))
         )
-        return self.density.times(as_node(-_WALL * self.density.size * np.sum(beyond**2)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Walled(UnconstrainedDensity):
+    """The `free` target, falling off where the coordinates at `places` leave their range.
+
+    A search makes so few calls that Python adds the walls sooner than they would be compiled.
+    """
+
+    free: Target
+    places: IntArray
+    lowest: FloatArray
+    highest: FloatArray
+
+    @cached_property
+    def target(self) -> Callback:
+        workspace, widths = self.free.workspace(), self.highest - self.lowest + _LEAST_RANGE
+        stiffness = _WALL * self.size / widths**2
+
+        def walled(point: FloatArray) -> tuple[float, FloatArray]:
+            log_density, gradient = self.free(point, workspace)
+            values = point[self.places]
+            beyond = values - np.minimum(np.maximum(values, self.lowest), self.highest)
+            gradient[self.places] -= 2 * stiffness * beyond
+            return log_density - float(stiffness @ beyond**2), gradient
+
+        return Callback(walled, self.size, self.free.cost)
+
+    def log_densities(self, points: FloatArray, threads: int | None = 1) -> FloatArray:
+        from posteriori.methods.rows import at_rows  # loads Numba
+
+        return at_rows(self.target, points)
+
+    def reraise(self) -> None:
+        self.target.reraise()
 
 
 def whitened(model: Model) -> Whitened | None:

@@ -31,8 +31,9 @@ _SOFTNESS = 0.2  # of a wall, as a share of its distance
 _SOFTPLUS_AT_MEDIAN = math.log1p(math.exp(1 / _SOFTNESS))
 # The distances that are tried for a wall, in sds of its side. At the last it has no effect.
 _WALLS_IN_SDS = np.array([0.7, 1.0, 1.5, 2.2, 3.5, 6.0, 100.0])
-# Few draws may miss a scale's level stretch down to 0, so a logarithm has a wall this near below.
-_WALL_BELOW_A_LOGARITHM = 1.0
+# Few draws may miss a scale's level stretch down to 0, so a logarithm's wall below is no further
+# than 1, or than so many sds if that is more.
+_FURTHEST_WALL_BELOW_A_LOGARITHM = 4.0
 
 _GREATEST_NARROWING = 100  # of a margin in one fit, as when most of its draws are equal
 _MOST_CORRELATION_KEPT = 0.999  # so that the matrix stays positive definite
@@ -129,7 +130,8 @@ def gaussian_copula(mean: FloatArray, covariance: FloatArray, is_logarithm: Bool
 def fitted_copula(draws: FloatArray, effective: float, earlier: Copula) -> Copula:
     """The copula of rows of hyperparameters that are worth so many independent ones."""
     identity = np.eye(draws.shape[1])
-    quantiles = np.quantile(draws, np.r_[0.5, 1 - _LEVELS, _LEVELS], axis=0)
+    ranks = np.r_[0.5, 1 - _LEVELS, _LEVELS] * len(draws)
+    quantiles = np.sort(draws, axis=0)[ranks.astype(int)]
     median, by_side = quantiles[0], quantiles[1:].reshape(2, len(_LEVELS), len(identity))
     least_distances = np.outer(_SCORES, earlier.spread / _GREATEST_NARROWING)
     distances = np.maximum(np.abs(by_side - median), least_distances)
@@ -151,9 +153,10 @@ def _slopes_and_walls(
 ) -> tuple[FloatArray, FloatArray]:
     """Those that take the quantiles' distances, shaped (side, level, k), nearest their scores."""
     least_squares = _SCORES / (_SCORES @ _SCORES)
-    walls = np.multiply.outer(_WALLS_IN_SDS, least_squares @ distances)
-    furthest = np.where(is_logarithm, np.maximum(walls[0, 0], _WALL_BELOW_A_LOGARITHM), np.inf)
-    walls[:, 0] = np.minimum(walls[:, 0], furthest)
+    sds = least_squares @ distances
+    walls = np.multiply.outer(_WALLS_IN_SDS, sds)
+    furthest = np.maximum(_FURTHEST_WALL_BELOW_A_LOGARITHM * sds[0], 1)
+    walls[:, 0] = np.minimum(walls[:, 0], np.where(is_logarithm, furthest, np.inf))
     before_walls = _before_walls(distances, walls[:, :, None])
     slopes = least_squares @ before_walls
     errors = np.square(before_walls / slopes[:, :, None] - _SCORES[:, None]).sum(2)

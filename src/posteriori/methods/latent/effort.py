@@ -29,8 +29,6 @@ _MOST_TURNS = 8  # quarter turns for each draw
 _FEWEST_METROPOLIS_STEPS = 0.6  # for each draw
 # In a quarter turn. More of them would find z still in their way.
 _MOST_METROPOLIS_STEPS = 2.0
-# What a merged step loses of the effective draws, for each share of proposals that is rejected
-_LOSS_BY_REJECTIONS = 1.8
 
 
 class Effort(NamedTuple):
@@ -58,16 +56,13 @@ class Effort(NamedTuple):
             "metropolis_steps": self.metropolis_steps / sweeps,
         }
 
-    def cost(self, latent: LatentTarget, step_size: float) -> float:
-        """About how many instructions a draw takes, with no step merged."""
-        gradients = max(QUARTER_TURN / step_size, 1.0) * self.turns + self.metropolis_steps
+    def cost(self, latent: LatentTarget, step_size: float, merges: bool = False) -> float:
+        """About how many instructions a draw takes."""
+        sweeps = max(self.turns, 1.0)
+        gradients = max(self.turns * QUARTER_TURN / step_size, sweeps) + self.metropolis_steps
+        if merges:
+            gradients -= min(self.metropolis_steps, sweeps)
         return gradients * latent.gradient_cost + self.metropolis_steps * latent.factor_cost
-
-    def gains_by_merging(self, latent: LatentTarget, step_size: float, acceptance: float) -> bool:
-        """Whether the gradients that it saves outweigh the trajectories that proposals spoil."""
-        merged_steps = min(self.metropolis_steps, max(self.turns, 1.0))
-        saved_share = merged_steps * latent.gradient_cost / self.cost(latent, step_size)
-        return saved_share > _LOSS_BY_REJECTIONS * (1 - acceptance)
 
 
 def time_of_hyperparameters(draws: FloatArray) -> float:
@@ -83,7 +78,9 @@ def time_of_effects(draws: FloatArray) -> float:
 
 def _times_from_successive(draws: FloatArray) -> FloatArray:
     """Far less noisy than a sum of autocorrelations. Those after the second fall geometrically."""
-    draws = draws.clip(*np.quantile(draws, [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE], axis=(0, 1)))
+    ordered = np.sort(np.concatenate(draws), axis=0)
+    clipped = int(_CLIPPED_SHARE * len(ordered))
+    draws = draws.clip(ordered[clipped], ordered[-1 - clipped])
     variances = draws.var((0, 1))
     first, second = (
         1 - np.square(draws[:, lag:] - draws[:, :-lag]).mean((0, 1)) / (2 * variances)

@@ -36,7 +36,7 @@ _CAREFUL_ACCEPTANCE = 0.95
 
 
 class _Window(NamedTuple):
-    """Its `sweeps`, with a copula `widening` times as wide as the draws before.
+    """Its `sweeps`, with a further `widening` of the copula.
 
     The quadratic is then fitted to so many of its `points`, unless the warm-up ends.
     """
@@ -48,20 +48,23 @@ class _Window(NamedTuple):
 
 _WINDOWS = (
     _Window(6, 1.5, 8),
-    _Window(10, 1.4, 16),
-    _Window(16, 1.2, 40),
-    *(_Window(sweeps, 1.1, 40) for sweeps in (30, 60, 120, 240, 400)),
+    _Window(10, 1.25, 16),
+    _Window(16, 1.1, 40),
+    *(_Window(sweeps, 1.0, 40) for sweeps in (30, 60, 120, 240, 400)),
 )
 _FEWEST_WINDOWS = 4
 _ENOUGH_EFFECTIVE_DRAWS = 25  # of every hyperparameter, in the last two windows
 _ENOUGH_IF_CAREFUL = 200
 _ADAPTATIONS_PER_WINDOW = 5  # each window begins as if the step size had had this many more
 _WARM_UP_METROPOLIS_STEPS = 1.3  # in a sweep
+# Proposals this much wider than the draws leave the tails sooner, for few more rejections.
+_WIDENING = 1.13
 
 # After so many draws the copula and the effort are set again, which spares a long warm-up. Every
 # such setting leaves the posterior invariant, and the last one stands.
 _REVIEWS = (80, 240, 520)
 _MOST_OVERRUNS = 4
+_WORTH_MERGING = 0.9  # of the cost; rejections then come in longer runs
 # The effects whose mixing is measured: coefficients, and those that are eliminated last
 _MOST_WATCHED_COEFFICIENTS = 60
 _WATCHED_LAST = 4
@@ -235,7 +238,7 @@ class LatentSampler:
         """Gives the effective number of these draws of the hyperparameters."""
         rows = np.concatenate(draws)
         effective = len(rows) / time_of_hyperparameters(draws)
-        self.copula = fitted_copula(rows, effective, self.copula)
+        self.copula = fitted_copula(rows, effective, self.copula).widened(_WIDENING)
         return effective
 
     def _refit_quadratic(self, points: FloatArray, count: int) -> None:
@@ -254,15 +257,24 @@ class LatentSampler:
         """Fit the copula to all draws so far, and the effort to the latest, which have `infos`."""
         hyperparameters, latest = draws[..., self._hyperparameters].astype(float), -infos.shape[1]
         self._refit_copula(hyperparameters)
-        effort = self._effort.scaled(
-            needed_multiple(time_of_effects(draws[:, latest:, self._watched].astype(float))),
-            needed_multiple(time_of_hyperparameters(hyperparameters[:, latest:])),
-            self._step_size,
+        for_effects = needed_multiple(
+            time_of_effects(draws[:, latest:, self._watched].astype(float))
         )
+        for_hyperparameters = needed_multiple(time_of_hyperparameters(hyperparameters[:, latest:]))
+        effort = self._effort.scaled(for_effects, for_hyperparameters, self._step_size)
+        if self._may_merge and infos["accepted_proposals"].any():
+            # Merged, each kind of move is also rejected whenever the other is.
+            for_effects *= infos["factorisations"].sum() / infos["accepted_proposals"].sum()
+            for_hyperparameters /= infos["acceptance"].mean()
+            merged = self._effort.scaled(for_effects, for_hyperparameters, self._step_size)
+            if self._is_cheaper_merged(merged, effort):
+                self._tune(merges=1)
+                effort, self._may_merge = merged, False  # the separate rates can no longer be seen
         self._set_effort(effort)
-        acceptance = infos["accepted_proposals"].sum() / infos["factorisations"].sum()
-        if self._may_merge and effort.gains_by_merging(self.latent, self._step_size, acceptance):
-            self._tune(merges=1)  # for good, since the proposals' own acceptance is now hidden
+
+    def _is_cheaper_merged(self, merged: Effort, separate: Effort) -> bool:
+        cost = merged.cost(self.latent, self._step_size, merges=True)
+        return cost < _WORTH_MERGING * separate.cost(self.latent, self._step_size)
 
     def _choose_precision(self, points: FloatArray) -> None:
         if self.size > _MOST_IN_DOUBLE_PRECISION:

@@ -82,7 +82,9 @@ def precision_of(unknown: Unknown) -> Precision | None:
     rows, columns, coefficients, which = found.entries
     # A season of period p states each entry up to p times, and every map would add them up again.
     sizes = unknown.symbol.size, unknown.symbol.size, found.weights.size
-    keys, repeats = np.unique(np.ravel_multi_index((rows, columns, which), sizes), return_inverse=True)
+    keys, repeats = np.unique(
+        np.ravel_multi_index((rows, columns, which), sizes), return_inverse=True
+    )
     rows, columns, which = np.unravel_index(keys, sizes)
     entries = entries_of(rows, columns, np.bincount(repeats, coefficients), 1 + which, 0)
     return Precision(entries, [flat_factor(found.weights)], found.constraints)

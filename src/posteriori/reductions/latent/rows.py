@@ -36,7 +36,7 @@ class Rows:
         """The first and second at each row of points, given what the effects add there."""
         inputs = [evaluate_draws(nodes, {self._x: points}) for nodes in self._inputs]
         for k, sums in enumerate(effect_sums):
-            parts = np.split(sums, len(inputs))
+            parts = sums.reshape(len(inputs), -1)
             slopes, curvatures = [], []
             for kernel, reading, part, values in zip(
                 self._kernels, self._readings, parts, inputs, strict=True
