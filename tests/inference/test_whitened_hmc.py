@@ -49,7 +49,7 @@ def test_merged_steps_that_keep_momentum_are_exact_under_a_poor_approximation(mo
 
 
 def test_a_run_that_falls_short_goes_on_and_is_thinned(monkeypatch):
-    monkeypatch.setattr(effort, "_AIMED_TIME", 30)
+    monkeypatch.setattr(effort, "_ROUGH_PER_MEASURED", 10)
     monkeypatch.setattr(effort, "_FEWEST_METROPOLIS_STEPS", 0.3)
     post = po.fit(CROSSED, DATA, family="poisson", seed=1)
     summary = post.summary().loc[["Intercept", "x", "sd(1|g)", "sd(1|h)"]]

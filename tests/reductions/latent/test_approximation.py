@@ -70,10 +70,10 @@ def test_thinning_keeps_the_curvature_where_all_groups_meet_all_items():
     assert approximation.latent.pattern.constraint_count == 2
     assert approximation.latent.pattern.entries < 5 * len(approximation.effects)
     # Only the random covariate, which is left out of the ties, overlaps the groups a little.
-    assert np.abs(log_ratios_to_standard_normal(approximation).mean(1)).max() < 1
+    assert np.sqrt(np.mean(log_ratios_to_standard_normal(approximation, 60).mean(1) ** 2)) < 0.5
 
 
-def log_ratios_to_standard_normal(approximation):
+def log_ratios_to_standard_normal(approximation, pairs=6):
     """For pairs of z and -z, less that at 0."""
     rng = np.random.default_rng(1)
     chain, quadratic = chain_and_quadratic(approximation, rng)
@@ -82,5 +82,5 @@ def log_ratios_to_standard_normal(approximation):
     def log_ratio(z):
         return chain.place(quadratic, hyperparameters, z) + chain.state.z @ chain.state.z / 2
 
-    normals = rng.normal(size=(6, len(chain.state.z)))
+    normals = rng.normal(size=(pairs, len(chain.state.z)))
     return np.array([[log_ratio(z), log_ratio(-z)] for z in normals]) - log_ratio(0 * normals[0])

@@ -11,6 +11,7 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import symbols_in
 from posteriori.inference.density import density_of
+from posteriori.inference.density.sample import Sample
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.methods.target import Callback, Target
 from posteriori.model import Model
@@ -31,6 +32,9 @@ _FEWEST_UNKNOWNS = 20
 _MOST_GRADIENTS_PER_FACTOR = 4
 _MOST_WITH_MANY_SCALES = 40
 _WALL = 10.0  # nats for each coordinate, one range of the draws beyond their end
+_SHARE_BELOW_A_WALL = 0.15  # of the draws
+_SHARE_BELOW_ALL_WALLS = 0.5
+_MOST_SEARCHED_NUMBERS = 2_000_000  # in the draws that a search for modes starts from
 _LEAST_RANGE = 1e-9  # of a scale's draws, which may be stuck
 _PRIOR_DRAWS = 15  # whose median is the first guess at the hyperparameters
 
@@ -48,21 +52,27 @@ class Whitened(NamedTuple):
         effects = {member.unknown.name for member in self.hierarchy.members}
         return {name: x for name, x in self.density.draws(points).items() if name not in effects}
 
-    def without_funnels(self, draws: FloatArray) -> UnconstrainedDensity:
-        """The density with walls that keep the effects' scales within the range of the draws.
+    def without_funnels(self, draws: FloatArray) -> Sample:
+        """Some of the draws, on a density with walls that keep the effects' scales in their range.
 
-        An optimiser would otherwise take the scales to 0, where the density is high but thin.
+        An optimiser would otherwise take the scales to 0, where the density is high but thin. Even
+        at the least of the draws a mode would seem to hold no mass, so the lowest are left out.
         """
-        coordinates = self.density.coordinates
-        scales = symbols_in(
-            x for member in self.hierarchy.members for x in member.precision.factors
-        )
-        if not scales:
-            return self.density
-        places = np.concatenate([coordinates.places[scale].ravel() for scale in scales])
+        chains, length, size = draws.shape
+        coordinates, cost = self.density.coordinates, chains * length * self.target.gradient_cost
+        factors = (x for member in self.hierarchy.members for x in member.precision.factors)
+        by_scale = [coordinates.places[scale].ravel() for scale in symbols_in(factors)]
+        places = np.sort(np.concatenate([np.arange(0), *by_scale]))
         values = draws[..., places].astype(float)
-        return _Walled(
-            coordinates, self.density.target, places, values.min((0, 1)), values.max((0, 1))
+        share = min(_SHARE_BELOW_A_WALL, _SHARE_BELOW_ALL_WALLS / max(len(places), 1))
+        # No chain loses more than that share to any wall.
+        lowest, highest = np.quantile(values, share, axis=1).min(0), values.max((0, 1))
+        inside = [np.flatnonzero((chain >= lowest).all(1)) for chain in values]
+        count = min(max(_MOST_SEARCHED_NUMBERS // (chains * size), 2), *map(len, inside))
+        chosen = [own[np.linspace(0, len(own) - 1, count).astype(int)] for own in inside]
+        points = draws[np.arange(chains)[:, None], chosen].astype(float)
+        return Sample(
+            _Walled(coordinates, self.density.target, places, lowest, highest), points, cost
         )
 
 

@@ -15,10 +15,13 @@ from posteriori.diagnostics import diagnose
 from posteriori.methods.latent.chain import LatentTarget
 from posteriori.methods.latent.sweeps import QUARTER_TURN
 
-# The share of a run's draws that should be effective: 1,000 of 4,000, and a little more, since what
-# is reported may be a function of several coordinates.
-_EFFECTIVE_SHARE = 0.26
-_AIMED_TIME = 2.9  # by the rough estimates, which miss that rejections come in runs
+# The effective draws of a run: 1,000 and a little more, since what is reported may be a function of
+# several coordinates. A long run keeps up the share that 4,000 draws need, and a short one a
+# share that is still cheap.
+_EFFECTIVE_DRAWS = 1040
+_LONGEST_TIME = 4000 / _EFFECTIVE_DRAWS
+_SHORTEST_TIME = 2.2
+_ROUGH_PER_MEASURED = 0.75  # rough estimates miss that rejections come in runs
 # A run that falls short goes on for at least this share of its length, and at most that.
 _LEAST_OVERRUN = 0.1
 _MOST_OVERRUN = 0.5
@@ -90,18 +93,25 @@ def _times_from_successive(draws: FloatArray) -> FloatArray:
     return np.nan_to_num(times, nan=np.inf, posinf=np.inf).clip(1)
 
 
-def needed_multiple(time: float) -> float:
+def allowed_time(total: int) -> float:
+    """The correlation time that a run of so many draws in all should keep to."""
+    return min(max(total / _EFFECTIVE_DRAWS, _SHORTEST_TIME), _LONGEST_TIME)
+
+
+def needed_multiple(time: float, allowed: float) -> float:
     """By what to multiply the steps that gave this rough time."""
-    return 1.0 if time > _HOPELESS_TIME else _log_correlation(_AIMED_TIME) / _log_correlation(time)
+    aimed = _ROUGH_PER_MEASURED * allowed
+    return 1.0 if time > _HOPELESS_TIME else _log_correlation(aimed) / _log_correlation(time)
 
 
 def needed_overrun(draws: FloatArray) -> float:
     """By what share of its length a run should go on, for each scalar's bulk and tails."""
     found = diagnose(draws)
-    time = draws[..., 0].size / np.minimum(found.ess_bulk, found.ess_tail).min()
-    if not 1 / _EFFECTIVE_SHARE < time < _HOPELESS_TIME:
+    total = draws[..., 0].size
+    time = total / np.minimum(found.ess_bulk, found.ess_tail).min()
+    if not allowed_time(total) < time < _HOPELESS_TIME:
         return 0.0
-    return float(min(time * _EFFECTIVE_SHARE - 1 + _LEAST_OVERRUN, _MOST_OVERRUN))
+    return float(min(time / allowed_time(total) - 1 + _LEAST_OVERRUN, _MOST_OVERRUN))
 
 
 def _log_correlation(time: float) -> float:

@@ -14,6 +14,7 @@ from posteriori.methods.latent.chain import Chain, LatentTarget
 from posteriori.methods.latent.copula import Copula, fitted_copula
 from posteriori.methods.latent.effort import (
     Effort,
+    allowed_time,
     needed_multiple,
     needed_overrun,
     time_of_effects,
@@ -148,7 +149,7 @@ class LatentSampler:
 
             self._fill(draws[:, first:end], infos[:, first:end], workers, report_part)
             if end < count:
-                self._review(draws[:, :end], infos[:, first:end])
+                self._review(draws[:, :end], infos[:, first:end], allowed_time(infos.size))
         for _ in range(_MOST_OVERRUNS if reviews else 0):
             watched = draws[..., np.r_[self._hyperparameters, self._watched]].astype(float)
             if not (overrun := needed_overrun(watched)):
@@ -253,14 +254,15 @@ class LatentSampler:
                 return
         self.quadratic = refitted
 
-    def _review(self, draws: FloatArray, infos: NDArray[np.void]) -> None:
+    def _review(self, draws: FloatArray, infos: NDArray[np.void], allowed: float) -> None:
         """Fit the copula to all draws so far, and the effort to the latest, which have `infos`."""
         hyperparameters, latest = draws[..., self._hyperparameters].astype(float), -infos.shape[1]
         self._refit_copula(hyperparameters)
-        for_effects = needed_multiple(
-            time_of_effects(draws[:, latest:, self._watched].astype(float))
+        effects = draws[:, latest:, self._watched].astype(float)
+        for_effects = needed_multiple(time_of_effects(effects), allowed)
+        for_hyperparameters = needed_multiple(
+            time_of_hyperparameters(hyperparameters[:, latest:]), allowed
         )
-        for_hyperparameters = needed_multiple(time_of_hyperparameters(hyperparameters[:, latest:]))
         effort = self._effort.scaled(for_effects, for_hyperparameters, self._step_size)
         if self._may_merge and infos["accepted_proposals"].any():
             # Merged, each kind of move is also rejected whenever the other is.

@@ -63,14 +63,10 @@ class Approximation:
         program = array_program(factors, coordinates.x, calls=_PROGRAM_CALLS)
         factor_count = sum(factor.size for factor in factors)
         coefficients = self.effects[np.repeat([member.is_fixed for member in members], sizes)]
-        self.latent = LatentTarget(target, program, factor_count, pattern, layout, coefficients)
-        self.chain = Chain(self.latent, np.random.default_rng(0))  # to try the map with
-        self._ends_of_weights = np.cumsum(
-            [len(self._curvature.rows), len(self._curvature.tie_rows)]
-        )
-
         self._rows = Rows(hierarchy, coordinates)
         self._in_rows = np.flatnonzero(np.isin(self.hyperparameters, self._rows.read))
+        self.latent = LatentTarget(target, program, factor_count, pattern, layout, coefficients)
+        self.chain = Chain(self.latent, np.random.default_rng(0))  # to try the map with
 
     def _laid_out(
         self, prior: Entries, constraints: sparse.csr_array, spare: int
@@ -187,7 +183,8 @@ class Approximation:
             totals.append(-second.sum())
         by_knot = np.reshape(totals, knots.shape)
         growths = (by_knot / by_knot[:, _KNOTS_IN_SDS == 0]).ravel()
-        values, ties, _ = np.split(straight.weights, self._ends_of_weights)
+        values, later = np.split(straight.weights, [straight.curvature_count])
+        ties = later[: len(self._curvature.tie_rows)]
         for gradient, growth, x in zip(gradients, growths, effects, strict=True):
             gradient += growth * self._curvature.times(values, ties, x - mean)
         return self._with_trends(straight, points, knots, np.array(gradients), np.log(growths))
