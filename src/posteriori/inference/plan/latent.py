@@ -60,8 +60,8 @@ class Whitened(NamedTuple):
         """
         chains, length, size = draws.shape
         coordinates, cost = self.density.coordinates, chains * length * self.target.gradient_cost
-        factors = (x for member in self.hierarchy.members for x in member.precision.factors)
-        by_scale = [coordinates.places[scale].ravel() for scale in symbols_in(factors)]
+        scales = symbols_in(member.precision.weights for member in self.hierarchy.members)
+        by_scale = [coordinates.places[scale].ravel() for scale in scales]
         places = np.sort(np.concatenate([np.arange(0), *by_scale]))
         values = draws[..., places].astype(float)
         share = min(_SHARE_BELOW_A_WALL, _SHARE_BELOW_ALL_WALLS / max(len(places), 1))

@@ -58,6 +58,7 @@ _ENOUGH_EFFECTIVE_DRAWS = 25  # of every hyperparameter, in the last two windows
 _ENOUGH_IF_CAREFUL = 200
 _ADAPTATIONS_PER_WINDOW = 5  # each window begins as if the step size had had this many more
 _WARM_UP_METROPOLIS_STEPS = 1.3  # in a sweep
+_EASY_ACCEPTANCE = 0.55  # of proposals; beyond it, only chance has narrowed their angle
 # Proposals this much wider than the draws leave the tails sooner, for few more rejections.
 _WIDENING = 1.13
 
@@ -125,8 +126,11 @@ class LatentSampler:
         needed = _ENOUGH_IF_CAREFUL if careful else _ENOUGH_EFFECTIVE_DRAWS
         last, sweeps = self._warm_up(workers, lambda _: report(0.0), needed)
 
-        later_steps = last.statistics["step"][:, last.draws.shape[1] // 3 :]
+        later_steps = _settled(last.statistics["step"])
         self._tune(step_size=float(np.exp(np.log(later_steps).mean())), adaptations=0)
+        proposals = last.statistics["factorisations"].sum()
+        if last.statistics["accepted_proposals"].sum() > _EASY_ACCEPTANCE * proposals:
+            self._tune(angle=WIDEST_ANGLE)
         self._choose_precision(last.draws)
         self._has_run, self._may_merge = False, not careful
         others = f", and Metropolis steps moved {count} other unknowns with the effects following"
@@ -221,9 +225,8 @@ class LatentSampler:
             infos = np.zeros(points.shape[:2], INFO)
             self._fill(points, infos, workers, report)
             for name in ("step_size", "angle"):
-                self._tune(
-                    **{name: float(np.median([chain.tuning[name] for chain in self.chains]))}
-                )
+                shared = float(np.median([chain.tuning[name] for chain in self.chains]))
+                self._tune(**{name: shared})
 
             windows.append(points[..., self._hyperparameters])
             recent = np.concatenate(windows[max(number - 1, 1) :] or windows, axis=1)
@@ -231,7 +234,7 @@ class LatentSampler:
             is_last = window is _WINDOWS[-1]
             if is_last or (len(windows) >= _FEWEST_WINDOWS and effective >= needed):
                 break
-            self._refit_quadratic(points[:, window.sweeps // 3 :], window.points)
+            self._refit_quadratic(_settled(points), window.points)
         sweeps = sum(draws.shape[1] for draws in windows)
         return Run(points, points[:, :0], by_name(infos)), sweeps
 
@@ -293,6 +296,11 @@ class LatentSampler:
         for chain in self.chains:
             for name, value in values.items():
                 chain.tuning[name] = value
+
+
+def _settled(values: FloatArray) -> FloatArray:
+    """Those of a window without its first third, in which the chains get used to its tuning."""
+    return values[:, values.shape[1] // 3 :]
 
 
 def _thin_into(

@@ -2,5 +2,5 @@
 
 `reading` finds the effects, with their priors' `precisions`. `curvature` holds the likelihood's
 quadratic as a sparse matrix, in which `crossing` thins out the links between large crossed factors.
-`approximation` lays both out for the sampler and fits the quadratic, first in the `pilot`.
+`layout` puts both into one matrix, and `approximation` fits the quadratic, first in the `pilot`.
 """

@@ -19,15 +19,34 @@ from posteriori.reductions.latent.approximation import Approximation
 _MOST_ROUNDS = 20
 _MOST_ROUNDS_ALONG_AXES = 5  # before the hyperparameters' correlations are measured
 _SETTLED_IN_SDS = 1.5  # the longest move of a round that ends the search
-_MOST_NEWTON_STEPS = 50
-_NEWTON_TOLERANCE = 1.0  # nats
-_MOST_HALVINGS = 40
-_MOST_SHRINKS = 6  # of z, where the approximation is too wide for the likelihood
 
+# Newton's method on the effects
+_MOST_NEWTON_STEPS = 50
+_NEWTON_TOLERANCE = 1.0  # nats; the least gain that calls for another step
+_ROUNDING = 0.01  # nats by which a step may lower the log density and still be kept
+_MOST_HALVINGS = 40
+
+# A Gaussian loses half a nat for each element of z. An approximation that loses twice that, and
+# this many nats more, is too wide for the likelihood, and z is halved.
+_SPARE_NATS = 10
+_MOST_HALVINGS_OF_Z = 6
+
+# The first guess at an sd: of a logarithm, and of another value x as a share of 1 + |x|
+_FIRST_SD_OF_A_LOGARITHM = 0.5
+_FIRST_RELATIVE_SD = 0.1
 _LONGEST_MOVE = 1.5  # of a logarithm in one round; the approximation holds no further
 _WIDEST = 1.0  # sd of a logarithm, where the density is level
-_MOST_RETREATS = 3  # from a move that falls
 _LEAST_CURVATURE = 0.02  # along any combination, as a share of that along the axes
+
+# The search along an axis, in units of its length. A parabola is believed only so far:
+_SHORTEST_SD = 0.02
+_LONGEST_SD = 10.0
+_SD_IF_NOT_FINITE = 0.25
+# Where the density curves upwards, the top is far off and the axis too short.
+_MOVE_IF_CONVEX = 4.0
+_SD_IF_CONVEX = 3.0
+_MOST_RETREATS = 3  # from a move that falls
+_RETREAT = 1 / 3  # the share of the move that is left
 
 
 @one_blas_thread()
@@ -62,7 +81,8 @@ class _Pilot:
         self.point, self.hyperparameters = point.copy(), point[approximation.hyperparameters]
         self.signs = self.chain.rng.choice([-1.0, 1.0], len(self.chain.state.z))
         self.z = self.signs
-        self.axes = np.diag(np.where(is_log, 0.5, 0.1 * (1 + np.abs(self.hyperparameters))))
+        of_others = _FIRST_RELATIVE_SD * (1 + np.abs(self.hyperparameters))
+        self.axes = np.diag(np.where(is_log, _FIRST_SD_OF_A_LOGARITHM, of_others))
 
     def move_effects(self) -> None:
         """Newton's method at the present hyperparameters, and the quadratic where it ends."""
@@ -77,7 +97,7 @@ class _Pilot:
             step = self.chain.point - self.point
             for _ in range(_MOST_HALVINGS):
                 gain = self._log_posterior(self.point + step) - log_density
-                if gain > -_NEWTON_TOLERANCE / 100:
+                if gain > -_ROUNDING:
                     break
                 step /= 2
             else:
@@ -91,13 +111,12 @@ class _Pilot:
 
     def move_hyperparameters(self) -> float:
         """A step along each axis in turn; gives the longest, in sds."""
-        # A Gaussian loses half a nat for each element of z. One that loses twice that is too wide.
         self.z = 0 * self.signs
         at_mean = self._log_density(self.hyperparameters)
-        for shrinks in range(_MOST_SHRINKS):
-            self.z = self.signs / 2**shrinks
+        for halvings in range(_MOST_HALVINGS_OF_Z):
+            self.z = self.signs / 2**halvings
             present = self._log_density(self.hyperparameters)
-            if present > at_mean - len(self.z) - 10:
+            if present > at_mean - len(self.z) - _SPARE_NATS:
                 break
         if not np.isfinite(present):
             raise Unsuitable
@@ -132,17 +151,17 @@ class _Pilot:
         tried = {0.0: present} | {t: self._log_density(start + t * axis) for t in (1.0, -1.0)}
         slope, curvature = (tried[1] - tried[-1]) / 2, 2 * present - tried[1] - tried[-1]
         if not np.isfinite(curvature):
-            move, sd = 0.0, 0.25
+            move, sd = 0.0, _SD_IF_NOT_FINITE
         elif curvature > 0:
-            move, sd = slope / curvature, float(np.clip(curvature**-0.5, 0.02, 10))
+            move, sd = slope / curvature, float(np.clip(curvature**-0.5, _SHORTEST_SD, _LONGEST_SD))
         else:
-            move, sd = 4 * np.sign(slope), 3.0
+            move, sd = _MOVE_IF_CONVEX * np.sign(slope), _SD_IF_CONVEX
         move /= max(1, self._reach(move * axis) / _LONGEST_MOVE)
         for _ in range(_MOST_RETREATS):
             tried[move] = self._log_density(start + move * axis)
             if tried[move] >= present:
                 break
-            move /= 3
+            move *= _RETREAT
         best = max(tried, key=tried.__getitem__)
         self.hyperparameters = start + best * axis
         sd /= max(1, self._reach(sd * axis) / _WIDEST)

@@ -1,11 +1,10 @@
-"""The priors that can be whitened, and their precisions in the form that the sampler reads."""
+"""The priors that can be whitened, and their precisions."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from posteriori.arrays import FloatArray, IntArray
 from posteriori.distributions import (
     Cauchy,
     Flat,
@@ -20,7 +19,7 @@ from posteriori.graph import Node, Operand, as_node
 from posteriori.graph.labels import with_labels
 from posteriori.model import Unknown
 from posteriori.reductions.analysis.effects import STRUCTURED
-from posteriori.reductions.analysis.precisions import prior_precision
+from posteriori.reductions.analysis.precisions import Entries, prior_precision
 
 # Correlated elements of one group. A longer vector is dense, and its factor would be expensive.
 _MOST_CORRELATED = 50
@@ -28,45 +27,15 @@ _MOST_CORRELATED = 50
 _NEARLY_NORMAL = (StudentT, Cauchy, Laplace, Logistic)
 
 
-class Entries(NamedTuple):
-    """A symmetric matrix by one triangle. An entry is `weights * factors[left] * factors[right]`.
-
-    Entries in one place add up. Factor 0 is the number 1.
-    """
-
-    rows: IntArray
-    columns: IntArray
-    weights: FloatArray
-    left: IntArray
-    right: IntArray
-
-
 class Precision(NamedTuple):
-    """A prior's precision over its unknown's flat elements, and its `factors` from the second on.
+    """A prior's precision over its unknown's flat elements, and the `weights` of its `entries`.
 
     Any `constraints` C have orthonormal rows, and the prior holds C x = 0.
     """
 
     entries: Entries
-    factors: list[Node]
-    constraints: sparse.csr_array | None = None
-
-
-def entries_of(
-    rows: IntArray,
-    columns: IntArray,
-    weights: FloatArray | float,
-    left: IntArray | int,
-    right: IntArray | int,
-) -> Entries:
-    """Entries from parts that broadcast."""
-    parts = np.broadcast_arrays(rows, columns, np.asarray(weights, float), left, right)
-    return Entries(*(part.ravel() for part in parts))
-
-
-def joined(parts: list[Entries]) -> Entries:
-    """The sum of the matrices."""
-    return Entries(*map(np.concatenate, zip(*parts, strict=True)))
+    weights: Node
+    constraints: sparse.csr_array | None
 
 
 def flat_factor(value: Operand) -> Node:
@@ -86,8 +55,8 @@ def precision_of(unknown: Unknown) -> Precision | None:
         np.ravel_multi_index((rows, columns, which), sizes), return_inverse=True
     )
     rows, columns, which = np.unravel_index(keys, sizes)
-    entries = entries_of(rows, columns, np.bincount(repeats, coefficients), 1 + which, 0)
-    return Precision(entries, [flat_factor(found.weights)], found.constraints)
+    entries = Entries(rows, columns, np.bincount(repeats, coefficients), which)
+    return Precision(entries, flat_factor(found.weights), found.constraints)
 
 
 def _has_sparse_precision(unknown: Unknown) -> bool:

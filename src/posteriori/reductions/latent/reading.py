@@ -33,12 +33,12 @@ class Member(NamedTuple):
     @property
     def is_fixed(self) -> bool:
         """Whether its prior and its scale in the predictor are known."""
-        return not symbols_in([self.regressor.scale, *self.precision.factors])
+        return not symbols_in([self.regressor.scale, self.precision.weights])
 
     @property
     def has_many_scales(self) -> bool:
         """Whether its prior or its scale in the predictor has several unknown numbers."""
-        scales = [self.regressor.scale, *self.precision.factors]
+        scales = [self.regressor.scale, self.precision.weights]
         return any(x is not None and x.size > 1 and x.op != "constant" for x in scales)
 
 

@@ -10,7 +10,7 @@ from posteriori.model import Coordinates
 from posteriori.reductions.analysis.row_kernel import RowKernel
 from posteriori.reductions.latent.reading import Hierarchy
 
-_KERNEL_CALLS = 300
+_KERNEL_CALLS = 120  # in the pilot and the warm-up
 
 
 class Rows:
