@@ -5,7 +5,6 @@ Neither R-hat nor Pareto k can see a mode that no draw has visited.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -53,7 +52,6 @@ _GREATEST_WEIGHT_ERROR = 0.02  # about the Monte Carlo error of a probability fr
 _GREATEST_MISSED_MASS = 0.001  # too little to move a probability beyond that error
 _NEGLIGIBLE_NATS = 30.0
 _MOST_CASES = 256  # of mixture priors; each costs a fit of its own
-_MOST_SEARCHED_NUMBERS = 2_000_000  # in the draws of HMC that a search starts from
 _NARROWER_PRIOR = "give it a prior that keeps to the range of interest."
 
 
@@ -201,13 +199,9 @@ def _check_whitened(plan: Plan, solution: Solution) -> Verdict:
 
     from posteriori.inference.checks.mode_search import Suspicions, search_for_modes  # loads Numba
 
-    density = plan.whitened.without_funnels(run.draws)
-    chains, length, _ = run.draws.shape
-    most = max(_MOST_SEARCHED_NUMBERS // (chains * density.size), 2)
-    points = run.draws[:, :: math.ceil(length / most)].astype(float)
-    sample = Sample(density, points, cost=chains * length * plan.whitened.target.gradient_cost)
+    sample = plan.whitened.without_funnels(run.draws)
     suspicions = Suspicions(spans_modes=False, conflict=False, any_shape=bool(plan.model.factors))
-    found = search_for_modes(plan, sample, suspicions, np.empty((0, density.size)))
+    found = search_for_modes(plan, sample, suspicions, np.empty((0, sample.density.size)))
     if len(found.modes) < 2:
         return _no_other_mode(found.starts)
     return Verdict(doubts=(_several_modes(plan, found.modes, _remedy(plan)),))
