@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from posteriori.inference.widening import Widening
 
@@ -130,6 +130,14 @@ def doubted(kind: Kind, message: str) -> Verdict:
 def skipped(reason: str) -> Verdict:
     """The verdict of a check that does not apply."""
     return Verdict(skipped=reason)
+
+
+_Subclass = TypeVar("_Subclass", bound=Problem)
+
+
+def first_of(subclass: type[_Subclass], problems: Iterable[Problem]) -> _Subclass | None:
+    """The first of the problems that carries what this subclass does."""
+    return next((problem for problem in problems if isinstance(problem, subclass)), None)
 
 
 def distinct(problems: tuple[Problem, ...]) -> tuple[Problem, ...]:

@@ -47,6 +47,8 @@ class Method(StrEnum):
 
 MARKOV_CHAINS = (Method.GIBBS, Method.HMC, Method.NUTS, Method.METROPOLIS)
 BY_PROPOSALS = (Method.INDEPENDENCE, Method.SURROGATE)
+# Times the requested draws, to which the chains within one mode may run on before they are thinned
+LONGEST_RUN_IN_A_MODE = 24
 
 
 class AppliedRepair(NamedTuple):

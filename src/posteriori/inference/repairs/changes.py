@@ -19,13 +19,14 @@ from posteriori.inference.plan.choice import (
     with_grid_or_chains,
     with_nuts,
 )
-from posteriori.inference.plan.plan import BY_PROPOSALS, Method, Plan
+from posteriori.inference.plan.plan import BY_PROPOSALS, LONGEST_RUN_IN_A_MODE, Method, Plan
 from posteriori.inference.problems import (
     HeavierMode,
     HeavyTails,
     Kind,
     MisjudgedDefaults,
     SeveralModes,
+    first_of,
 )
 from posteriori.inference.recipes import formula_of
 from posteriori.inference.solution import Solution
@@ -34,7 +35,6 @@ from posteriori.methods.sampler import DIVERGENT
 
 # The longest chains: so many times the requested draws, counting a short request as this many.
 _LONGEST_RUN = 8
-_LONGEST_RUN_IN_A_MODE = 24  # its chains run on as far anyway, to thin their draws
 _SHORTEST_REQUEST = 250
 _MOST_NUMBERS = 150_000_000  # in the draws of a lengthened run: 1.2 GB
 # A short run's effective sample size may be this many times too low. That benefit of the doubt
@@ -83,7 +83,7 @@ def run_longer(plan: Plan, solution: Solution) -> Change | None:
     else:
         shortfall = run.convergence.shortfall
     chains, made, size = run.draws.shape
-    multiple = _LONGEST_RUN_IN_A_MODE if plan.covers_one_mode else _LONGEST_RUN
+    multiple = LONGEST_RUN_IN_A_MODE if plan.covers_one_mode else _LONGEST_RUN
     longest = multiple * max(plan.settings.draws, _SHORTEST_REQUEST)
     longest = min(longest, _MOST_NUMBERS // (chains * size))
     smaller_steps_come_next = not (run.convergence.passes or plan.small_steps)
@@ -148,7 +148,7 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
     """Give each mode chains of its own; or split again, by the modes as their draws show them."""
     if not plan.may_change_course or plan.mode_splits >= _MOST_SPLITS:
         return None
-    found = next((found for found in solution.problems if isinstance(found, SeveralModes)), None)
+    found = first_of(SeveralModes, solution.problems)
     if found is None or len(found.modes) > _MOST_MODES:
         return None
     modes = found.modes
@@ -165,7 +165,7 @@ def sample_each_mode(plan: Plan, solution: Solution) -> Change | None:
 
 def sample_each_case(plan: Plan, solution: Solution) -> Change | None:
     """Give chains of its own to each choice among the components of mixture priors."""
-    found = next((found for found in solution.problems if isinstance(found, SeveralModes)), None)
+    found = first_of(SeveralModes, solution.problems)
     if found is None or not found.log_shares or not plan.may_change_course:
         return None
     reason = (
@@ -178,7 +178,7 @@ def sample_each_case(plan: Plan, solution: Solution) -> Change | None:
 
 def restart_in_heaviest_mode(plan: Plan, solution: Solution) -> Change | None:
     """Where the other modes hold no mass, new chains in one mode are all that is needed."""
-    found = next((found for found in solution.problems if isinstance(found, HeavierMode)), None)
+    found = first_of(HeavierMode, solution.problems)
     if found is None or plan.starts is not None or not plan.may_change_course:
         return None
     changed = replace(afresh(plan), starts=np.tile(found.start, (plan.settings.chains, 1)))
@@ -221,7 +221,7 @@ def nuts_for_hmc(plan: Plan, solution: Solution) -> Change | None:
     if not kinds or (diverges and not plan.small_steps):
         return None  # smaller steps come first
     reason = "Tried HMC first, which did not pass every check."
-    found = next((found for found in solution.doubts if isinstance(found, SeveralModes)), None)
+    found = first_of(SeveralModes, solution.doubts)
     if found is None or plan.whitened is None:
         return Change(with_nuts(afresh(plan)), reason)
     within = "Chose NUTS, to sample within each of the modes that a search found."

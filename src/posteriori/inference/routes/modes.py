@@ -15,7 +15,7 @@ from posteriori.blas import one_blas_thread
 from posteriori.graph import Node, as_node, evaluate_draws
 from posteriori.inference.density.unconstrained import UnconstrainedDensity
 from posteriori.inference.measurements import ModeRuns
-from posteriori.inference.plan.plan import Plan
+from posteriori.inference.plan.plan import LONGEST_RUN_IN_A_MODE, Plan
 from posteriori.inference.problems import distinct
 from posteriori.inference.solution import Solution
 from posteriori.methods.approximate.bridge import bridge
@@ -24,7 +24,6 @@ from posteriori.methods.modes.laplace import Mode
 
 # A mode claims points by a Student t of these degrees of freedom, so that it keeps its own tails.
 _CLAIM_DEGREES = 20
-_LONGEST_RUN = 24  # times the requested draws
 _WORTH_RUNNING_ON = 1.2  # times the draws at hand
 # Below this weight, even a wrong shape of a mode moves no probability by a visible amount.
 _LEAST_WEIGHT_THAT_MATTERS = 0.002
@@ -129,7 +128,9 @@ def _with_enough_draws(
     """Run on to so many effective draws, since mixing the modes would hide an autocorrelation."""
     assert part.plan is not None
     made = part.shape[1]
-    needed = min(made * wanted / (part.effective or 1), _LONGEST_RUN * part.plan.settings.draws)
+    needed = min(
+        made * wanted / (part.effective or 1), LONGEST_RUN_IN_A_MODE * part.plan.settings.draws
+    )
     if part.problems or needed < _WORTH_RUNNING_ON * made:
         return part
     return solve_plan(part.plan_for_more(int(needed) - made))
