@@ -1,4 +1,4 @@
-"""python -m benchmarks.default_priors [--runs N] [--designs ...] [--families ...]
+"""python -m benchmarks.default_priors [--runs N] [--designs ... | --terms] [--families ...]
 
 Prints a line for each design and family, and then a table by design. Where a parameter is covered
 in under 90% of the runs, the same tables are fitted again with very wide stated priors.
@@ -15,9 +15,11 @@ from scipy import stats
 
 import posteriori as po
 
-from .designs import DESIGNS, Case
+from .designs import FAMILY_DESIGNS, FIRST_MEAN, Case
 from .outcomes import OUTCOMES
+from .terms import TERM_DESIGNS
 
+DESIGNS = FAMILY_DESIGNS | TERM_DESIGNS
 LEAST_COVERAGE = 0.9
 # The chance, below which the reference's lead over the defaults on the same tables is not luck
 SIGNIFICANCE = 0.05
@@ -52,10 +54,15 @@ def run(case: Case, seed: int, weak: bool = False) -> Run:
         return Run({})
     covered = {}
     for name, truth in case.truth.items():
-        low, high = (np.ravel(end)[0] for end in post[name].interval())
+        marginal = first_mean(post, case) if name == FIRST_MEAN else post[name]
+        low, high = (np.ravel(end)[0] for end in marginal.interval())
         covered[name] = bool(low <= truth <= high)
     is_widened = any("as wide as usual" in note for note in post.model.notes)
     return Run(covered, is_widened, bool(post.remarks))
+
+
+def first_mean(post: po.Posterior, case: Case) -> po.Marginal:
+    return post.predict({name: values[:1] for name, values in case.rows.items()}, noise=False)
 
 
 def coverage(runs: Sequence[Run], name: str) -> float:
@@ -111,10 +118,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("--terms", action="store_true", help="only the designs of kinds of term")
     parser.add_argument("--families", nargs="+", choices=OUTCOMES, default=list(OUTCOMES))
     options = parser.parse_args()
     cells = {}
-    for design in options.designs:
+    for design in TERM_DESIGNS if options.terms else options.designs:
         families = [family for family in options.families if family in DESIGNS[design].families]
         cells[design] = [measure(design, family, options.runs) for family in families]
     cells["all"] = [cell for of_design in cells.values() for cell in of_design]

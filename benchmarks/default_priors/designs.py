@@ -18,6 +18,7 @@ GROUPS, GROUP_SD = 4, 0.7
 CENSORED_ROWS, CENSORED_SHARE = 150, 0.9
 # The reference's priors are this many of the true values' units wide.
 WEAK = 100
+FIRST_MEAN = "the first mean"
 _ORDINAL = ("ordinal", "ordinal_probit", "ordinal_cloglog")
 _OF_EVENTS = (
     "bernoulli", "binomial", "beta_binomial", "zero_inflated_binomial", *_ORDINAL, "categorical",
@@ -27,41 +28,56 @@ _OF_EVENTS = (
 
 @dataclass(frozen=True)
 class Case:
-    """One table, with the true intercept and slope, and the units of the predictor and of x."""
+    """One table, with the true intercept and slope, and the units of the predictor and of x.
+
+    A whole formula as `text` has only the `other_truth`, and the reference then the `other_weak`
+    priors. With the true `first_mean` of the outcome, that is judged in place of the intercept.
+    """
 
     family: str
     rows: dict[str, FloatArray]
-    intercept: float
-    slope: float
+    intercept: float = 0.0
+    slope: float = 0.0
     right_side: str = "x"
-    options: dict[str, str] = field(default_factory=dict)
+    options: dict[str, object] = field(default_factory=dict)
     unit: float = 1.0
     unit_of_x: float = 1.0
+    slope_name: str = "x"
+    first_mean: float | None = None
+    text: str | None = None
+    other_truth: dict[str, float] = field(default_factory=dict)
+    other_weak: dict[str, po.Distribution] = field(default_factory=dict)
 
     @property
     def formula(self) -> str:
         left = "C(y)" if self.family == "categorical" else "y"
         left = "cbind(y, n - y)" if OUTCOMES[self.family].of_trials else left
-        return f"{left} ~ {self.right_side}"
+        return self.text or f"{left} ~ {self.right_side}"
 
     @property
     def truth(self) -> dict[str, float]:
         """By the parameters' names. Of cutpoints, the first counts."""
+        if self.text is not None:
+            return self.other_truth
         prefix = "1_" if self.family == "categorical" else ""
-        found = {f"{prefix}x": self.slope, **OUTCOMES[self.family].further}
+        found = {prefix + self.slope_name: self.slope, **OUTCOMES[self.family].further}
         if self.family in _ORDINAL:
             found["cutpoints"] = -self.intercept
+        elif self.first_mean is not None:
+            found[FIRST_MEAN] = self.first_mean
         elif self.family != "cox":
             found[f"{prefix}Intercept"] = self.intercept
         if "sigma" in found:
             found["sigma"] *= self.unit
         if "g" in self.rows:
             found[f"sd({prefix}1|g)"] = GROUP_SD
-        return found
+        return found | self.other_truth
 
     @property
     def weak_priors(self) -> dict[str, po.Distribution]:
         """Very wide priors for all but a probability of zeros, whose default is flat."""
+        if self.text is not None:
+            return self.other_weak
         location = po.Normal(0, WEAK * self.unit)
         priors = {
             "coefficients": po.Normal(0, WEAK * self.unit / self.unit_of_x),
@@ -81,7 +97,7 @@ class Case:
         return priors | {name: further[name] for name in further.keys() & self.truth.keys()}
 
 
-def _simulated(
+def simulated(
     family: str,
     rng: np.random.Generator,
     x: FloatArray,
@@ -93,21 +109,20 @@ def _simulated(
     return Case(family, {"x": x, "y": y, "n": np.full(len(x), TRIALS)}, intercept, slope)
 
 
-def _usual_intercept(family: str) -> float:
+def usual_intercept(family: str) -> float:
     return -0.5 if family in _OF_EVENTS else 1.5
 
 
 def skewed(family: str, rng: np.random.Generator) -> Case:
     """Doses over four decades. Where the outcome can saturate, it does so by the dose 10."""
-    side = OUTCOMES[family].saturates
-    if side:
-        return _simulated(family, rng, DOSES, -2.0 * side, 1.0 * side)
-    return _simulated(family, rng, DOSES, _usual_intercept(family), 0.002)
+    if slope := OUTCOMES[family].saturates:
+        return simulated(family, rng, DOSES, -2.0 * slope, slope)
+    return simulated(family, rng, DOSES, usual_intercept(family), 0.002)
 
 
 def in_units(unit: float, family: str, rng: np.random.Generator) -> Case:
     """x in this unit, and amounts in its inverse."""
-    case = _simulated(family, rng, rng.normal(size=ROWS), _usual_intercept(family), 0.5)
+    case = simulated(family, rng, rng.normal(size=ROWS), usual_intercept(family), 0.5)
     rows = case.rows | {"x": case.rows["x"] * unit}
     case = replace(case, rows=rows, slope=case.slope / unit, unit_of_x=unit)
     if OUTCOMES[family].units is None:
@@ -124,7 +139,7 @@ def censored(side: int, family: str, rng: np.random.Generator) -> Case:
     slope = 0.1 if family == "poisson" else 0.5  # about half of the noise's sd
 
     def uncensored(count: int, generator: np.random.Generator) -> Case:
-        return _simulated(family, generator, np.resize([-1.0, 0, 1], count), intercept, slope)
+        return simulated(family, generator, np.resize([-1.0, 0, 1], count), intercept, slope)
 
     population = uncensored(5000, np.random.default_rng(0)).rows["y"]
     limit = np.quantile(population, 0.5 - side * (CENSORED_SHARE - 0.5), method="nearest")
@@ -142,7 +157,7 @@ def rare(family: str, rng: np.random.Generator) -> Case:
     x = np.repeat([0.0, 1.0], ROWS // 2)
     if family not in _OF_EVENTS:
         exposure = np.full(ROWS, 1e5)
-        case = _simulated(family, rng, x, -13.0, 0.5, np.log(exposure))
+        case = simulated(family, rng, x, -13.0, 0.5, np.log(exposure))
         return replace(case, rows=case.rows | {"t": exposure}, right_side="x + offset(log(t))")
     x, trials = np.array([0.0, 1.0]), np.full(2, 3_000_000)
     events = rng.binomial(trials, 1 / (1 + np.exp(13 - 0.5 * x))) * 1.0
@@ -164,7 +179,7 @@ def few_groups(family: str, rng: np.random.Generator) -> Case:
     """Four groups, whose effects are drawn anew for each table."""
     g = np.arange(ROWS) % GROUPS
     effects = rng.normal(0, GROUP_SD, GROUPS)[g]
-    case = _simulated(family, rng, rng.normal(size=ROWS), _usual_intercept(family), 0.5, effects)
+    case = simulated(family, rng, rng.normal(size=ROWS), usual_intercept(family), 0.5, effects)
     return replace(case, rows=case.rows | {"g": g * 1.0}, right_side="x + (1 | g)")
 
 
@@ -184,7 +199,7 @@ _RARE = (
     "zero_inflated_poisson", "zero_inflated_negative_binomial", "geometric",
 )  # fmt: skip
 
-DESIGNS = {
+FAMILY_DESIGNS = {
     "skewed": Design(skewed),
     "right-censored": Design(partial(censored, 1), (*_CENSORABLE, "cox")),
     "left-censored": Design(partial(censored, -1), _CENSORABLE),

@@ -21,14 +21,15 @@ CUTPOINT_GAP = 1.5
 class Outcome(NamedTuple):
     """How to `draw` it, and the true values of its `further` parameters.
 
-    It `saturates` if a predictor far out on that side (1 or -1) still gives possible values. It
-    has `units` that enter the predictor as a "factor", through their "log", or not at all. A family
-    with `options` is fitted with those in place of its name. One `of_trials` counts successes.
+    It `saturates` if a predictor far out on one side still gives possible values, and that number
+    is a slope towards that side. It has `units` that enter the predictor as a "factor", through
+    their "log", or not at all. A family with `options` is fitted with those in place of its name.
+    One `of_trials` counts successes.
     """
 
     draw: Draw
     further: Mapping[str, float] = {}
-    saturates: int = 0
+    saturates: float = 0
     units: str | None = None
     options: Mapping[str, str | float] = {}
     of_trials: bool = False
@@ -130,15 +131,15 @@ OUTCOMES = {
         lambda eta, rng: np.exp(rng.logistic(eta, 1 / SHAPE)), _SHAPE, units="log"
     ),
     "cox": Outcome(lambda eta, rng: (rng.exponential(np.exp(-eta))) ** (1 / SHAPE), units="log"),
-    # With so little noise, doses that saturate these two would mostly separate the categories.
+    # Their noise is about 0.6 of the logistic's. Doses as steep would separate the categories.
     "ordinal_probit": Outcome(
         _with_noise(lambda rng, count: rng.normal(size=count)),
-        saturates=1,
+        saturates=0.6,
         options={"family": "ordinal", "link": "probit"},
     ),
     "ordinal_cloglog": Outcome(
         _with_noise(lambda rng, count: -rng.gumbel(size=count)),
-        saturates=1,
+        saturates=0.6,
         options={"family": "ordinal", "link": "cloglog"},
     ),
     "poisson": Outcome(_poisson, saturates=-1),
