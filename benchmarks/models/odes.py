@@ -49,7 +49,7 @@ SYSTEMS = {
         "[(k[1] - k[2] * y[2]) * y[1], (k[3] * y[1] - k[4]) * y[2]]'",
         "ode_rk45_tol(slopes, start, 0, times, 1e-6, 1e-6, 100000, rates)",
     ),
-    "epidemic": System(
+    "epidemic_small": System(
         epidemic,
         [1.7, 0.5],
         [999, 1],
@@ -67,6 +67,7 @@ SYSTEMS = {
         "ode_bdf_tol(slopes, start, 0, times, 1e-6, 1e-12, 100000, rates)",
     ),
 }
+SYSTEMS["epidemic_large"] = SYSTEMS["epidemic_small"]._replace(times=np.linspace(0.05, 14, 280))
 
 
 def simulated(system):
