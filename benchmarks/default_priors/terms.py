@@ -1,6 +1,6 @@
-"""A design for each kind of term: `x` beside it, with effects that are drawn anew for each table."""
+"""A design for each kind of term: `x` beside it, with effects drawn anew for each table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -27,8 +27,8 @@ class Term(NamedTuple):
     text: str
     added: FloatArray
     columns: dict[str, FloatArray]
-    truth: dict[str, float] = {}
-    matrices: dict[str, FloatArray] = {}
+    truth: Mapping[str, float] = {}
+    matrices: Mapping[str, FloatArray] = {}
 
 
 def monotonic(rng: np.random.Generator) -> Term:
@@ -94,7 +94,7 @@ def beside_x(
         rows=case.rows | term.columns,
         right_side=f"x + {term.text}",
         options={"matrices": term.matrices} if term.matrices else {},
-        other_truth=term.truth,
+        other_truth=dict(term.truth),
         first_mean=np.exp(predictor) if family == "poisson" else predictor,
     )
 
