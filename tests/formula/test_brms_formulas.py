@@ -23,7 +23,10 @@ KINDS = {
     "incidence successes": lambda: RNG.integers(0, 9, ROWS),
     "size n_trials": lambda: RNG.integers(9, 20, ROWS),
     "censored status r2 death": lambda: RNG.integers(0, 2, ROWS),
-    "time Reaction rentsqm sei sdx wei pop w1 w2 cum dev rt E": lambda: RNG.gamma(4, 1, ROWS),
+    "time Reaction rentsqm sei wei pop w1 w2 rt E": lambda: RNG.gamma(4, 1, ROWS),
+    "sdx": lambda: RNG.uniform(0.2, 0.5, ROWS),
+    "dev": lambda: 6 + 10 * (PLACE % 12),
+    "cum": lambda: RNG.normal(5000 * -np.expm1(-(6 + 10 * (PLACE % 12)) / 45), 150),
     "prop": lambda: RNG.beta(2, 3, ROWS),
     "rating": lambda: RNG.integers(1, 5, ROWS),
     "income": lambda: pd.Categorical(RNG.choice(RATINGS, ROWS), RATINGS, ordered=True),
@@ -115,11 +118,12 @@ RUNS = [
     ),
     ("y ~ x1 + x2 + x3", {"priors": {"coefficients": "horseshoe(df = 3, par_ratio = 0.1)"}}),
     ("y ~ x1 + x2 + x3", {"priors": {"coefficients": "R2D2(mean_R2 = 0.8, prec_R2 = 10)"}}),
+    ("Reaction ~ 0 + Intercept + Days + (1 | Subject)", {}),
+    ("count | rate(pop) ~ Trt + (1 | region)", of("poisson")),
 ]
 REFUSED = [
     ("y ~ gp(x, by = Trt, k = 10, c = 5/4)", {}),
-    ("Reaction ~ 0 + Intercept + Days + (1 | Subject)", {}),
-    ("count | rate(pop) ~ Trt + (1 | region)", of("poisson")),
+    ("count | rate(pop) ~ Trt", of("negbinomial")),
     ("rating ~ period + carry + cs(treat) + (1|subject)", of("cumulative")),
     ("rating ~ period + carry", of('sratio("cloglog")')),
     ("rating | thres(gr = item) ~ x", of("cumulative")),
@@ -161,3 +165,26 @@ def test_it_is_refused_as_unsupported(formula, options):
     with pytest.raises(po.ModelError, match=r"not supported|does not support") as refusal:
         built(formula, options)
     assert not re.search("Did you mean|as a column", str(refusal.value))
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "options"),
+    [
+        ("y ~ 0 + Intercept + Trt * x", "y ~ Trt * x", {}),
+        ("y ~ 0 + Intercept + .", "y ~ .", {}),
+        ("y ~ x + (0 + Intercept | g); sigma ~ 0 + Intercept", "y ~ x + (1 | g); sigma ~ 1", {}),
+        ("mvbind(y, z) ~ 0 + Intercept + x", "mvbind(y, z) ~ x", {}),
+        ("count | rate(pop) ~ 0 + Trt", "count ~ 0 + Trt + offset(log(pop))", of("poisson")),
+    ],
+)
+def test_another_spelling_gives_the_same_fit(theirs, ours, options, tmp_path):
+    rows = table_for("y z x Trt g count pop").drop(columns=["g"] * ("." in ours))
+    post, twin = (po.fit(x, rows, seed=1, draws=250, **options) for x in (theirs, ours))
+    pd.testing.assert_frame_equal(pd.DataFrame(post.summary()), pd.DataFrame(twin.summary()))
+    post.save(tmp_path / "fit")
+    assert list(po.load(tmp_path / "fit")) == list(twin)
+
+
+def test_a_column_called_intercept_stays_a_column():
+    post = po.fit("y ~ 0 + Intercept", {"Intercept": [1, 2, 3, 4], "y": [2, 4.1, 5.9, 8]}, seed=1)
+    assert post["Intercept"].median == pytest.approx(2, abs=0.05)

@@ -22,6 +22,7 @@ from posteriori.formula.design.matrix import Design, design
 from posteriori.formula.design.memory import (
     COLUMNS_KEY,
     DOT_KEY,
+    NAMED_INTERCEPT_KEY,
     WIDENED_KEY,
     ZONES_KEY,
     is_factor_key,
@@ -34,7 +35,7 @@ from posteriori.formula.design.memory import (
 from posteriori.formula.design.moments import Pool, own_rows
 from posteriori.formula.design.rows import Rows, row_count
 from posteriori.formula.migration import NOTATION, VERSION
-from posteriori.formula.notation.algebra import RightSide
+from posteriori.formula.notation.algebra import INTERCEPT, RightSide
 from posteriori.formula.notation.functions import Label
 from posteriori.formula.notation.syntax import Tree, column
 from posteriori.formula.outcomes.censoring import EXACT, read_recorded, refuse_missing_limits
@@ -143,7 +144,9 @@ class FormulaRecipe:
             self.statement.refuse_bare_pi(options)
         if self.statement.has_dot and DOT_KEY not in memory:
             memory[DOT_KEY] = self.statement.dot(table, options)
-        sides = self.statement.sides(settled_names(memory, DOT_KEY), options)
+        if COLUMNS_KEY not in memory and INTERCEPT.name in set(self.columns) - set(table.names):
+            memory[NAMED_INTERCEPT_KEY] = True
+        sides = self.statement.sides(memory, options)
         if COLUMNS_KEY not in memory:
             self.statement.refuse_time_as_predictor(sides, options)
         used = self._select(table, sides, options, predicting=False)
@@ -295,11 +298,6 @@ class FormulaRecipe:
         self, table: Table, sides: dict[str, RightSide], options: dict[str, Tree], predicting: bool
     ) -> Table:
         names = self.statement.columns(sides, predicting)
-        if "Intercept" in names and "Intercept" not in table and not self.memory:
-            raise ModelError(
-                "brms's spelling 0 + Intercept is not supported. Leave it out for the same model: "
-                "a stated prior of Intercept is always that of the uncentred one."
-            )
         used = table.select([*names, *(name for tree in options.values() for name in tree.columns)])
         used = used if predicting else self.statement.main.with_open_ends(used)
         terms = [term for side in sides.values() for term in side.called(CalledTerm)]

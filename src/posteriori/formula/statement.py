@@ -6,10 +6,15 @@ from dataclasses import dataclass, field, replace
 from posteriori.data import Table
 from posteriori.data.matrices.known import KnownMatrix, read_matrices
 from posteriori.errors import ModelError, suggest
-from posteriori.formula.design.memory import COLUMNS_KEY, DOT_KEY, settled_names
+from posteriori.formula.design.memory import (
+    COLUMNS_KEY,
+    DOT_KEY,
+    NAMED_INTERCEPT_KEY,
+    settled_names,
+)
 from posteriori.formula.nonlinear.stating import StatedCurve, curve_and_terms
 from posteriori.formula.notation.algebra import BARS, RightSide, Term, right_side
-from posteriori.formula.notation.dialects import Surv
+from posteriori.formula.notation.dialects import Surv, with_offset_of_rate
 from posteriori.formula.notation.functions import check_calls, labelled_parts
 from posteriori.formula.notation.resolving import resolved
 from posteriori.formula.notation.syntax import Tree
@@ -96,7 +101,8 @@ class Statement:
     def dot(self, table: Table, options: Mapping[str, Tree]) -> list[str]:
         """The columns that a dot stands for, each spelled as in the formula if it is named."""
         taken = table.select(self.taken(options)).columns.values()
-        named = table.select(name for right in self.rights.values() for name in right.columns)
+        in_formula = (name for right in self.rights.values() for name in right.columns)
+        named = table.select(name for name in in_formula if name in table)
         spelled = {column: name for name, column in named.columns.items()}
         return [spelled.get(x, name) for name, x in table.columns.items() if x not in taken]
 
@@ -124,10 +130,12 @@ class Statement:
                     "Surv(start, stop, event), and use start."
                 )
 
-    def sides(self, dot: Sequence[str], options: Mapping[str, Tree]) -> dict[str, RightSide]:
-        """The terms of each formula."""
-        taken = self.taken(options) if dot else ()
-        sides = self._sides(dot, taken)
+    def sides(
+        self, memory: Mapping[str, object], options: Mapping[str, Tree]
+    ) -> dict[str, RightSide]:
+        """The terms of each formula, for a table whose names the `memory` has settled."""
+        taken = self.taken(options) if settled_names(memory, DOT_KEY) else ()
+        sides = self._sides(memory, taken)
         if any(self.left in side.variables for side in sides.values()):
             raise ModelError(f"The outcome {self.left.text!r} cannot be its own predictor.")
         for name, side in sides.items():
@@ -140,10 +148,13 @@ class Statement:
         """The terms of each formula, once a first table has been read."""
         dot = settled_names(memory, DOT_KEY)
         taken = {*self.taken({}), *settled_names(memory, COLUMNS_KEY)} if dot else ()
-        return self._sides(dot, taken)
+        return self._sides(memory, taken)
 
-    def _sides(self, dot: Sequence[str], taken: Collection[str]) -> dict[str, RightSide]:
+    def _sides(self, memory: Mapping[str, object], taken: Collection[str]) -> dict[str, RightSide]:
+        dot = settled_names(memory, DOT_KEY)
         sides = {name: right_side(right, dot, taken, TERMS) for name, right in self.rights.items()}
+        if NAMED_INTERCEPT_KEY in memory:
+            sides = {name: side.with_named_intercept() for name, side in sides.items()}
         if self.curve is not None:
             expression, parameters = self.curve
             curve = Curve(expression, sides={name: sides[name] for name in parameters})
@@ -192,6 +203,7 @@ def statement_of(
             raise ModelError(f"A formula takes no option {name}=. {known}")
     (left, right), *others = (two_sided(formula).args for formula in formulas)
     outcome = replace(stated_outcome(left, right, options), label=label)
+    right = with_offset_of_rate(left, right)
     further = [(target, _checked(own)) for targets, own in others for target in _names(targets)]
     priors, curve = checked_priors(options.get("priors")), None
     if options.get("nl"):
@@ -206,7 +218,7 @@ def statement_of(
         outcome = _with_formula(outcome, target, own)
     statement = Statement(text, outcome, priors, read_matrices(options.get("matrices")), curve)
     if not statement.has_dot:
-        statement.sides((), {})  # mistakes in the terms show before any data are read
+        statement.sides({}, {})  # mistakes in the terms show before any data are read
     return statement
 
 

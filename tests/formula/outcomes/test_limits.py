@@ -111,7 +111,7 @@ def test_intervals_agree_with_survreg_and_turnbull():
         ("y | cens(c, b) ~ 1", {}, "'y' is 2 in row 1.*below the upper ends"),
         ("Surv(y, b, type='interval2') ~ 1", {}, "'y' is 2 in row 1.*up to that of 'b'"),
         ("Surv(y, c, type='mstate') ~ 1", {}, "not supported"),
-        ("y | rate(b) ~ 1", {}, r"rate\(\).*is not supported"),
+        ("y | rate(b) ~ 1", {}, r"rate\(b\) is not supported"),
     ],
 )
 def test_refusals(formula, options, message):

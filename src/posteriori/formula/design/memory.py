@@ -16,6 +16,7 @@ MOST_DEGREE = 20
 
 DOT_KEY = "the columns of the dot"
 COLUMNS_KEY = "the columns read"
+NAMED_INTERCEPT_KEY = "Intercept is no column"
 ZONES_KEY = "the time zones"
 CUT_LENGTHS_KEY = "priors of lengths are cut to their first range"
 WIDENED_KEY = "the widened default priors"

@@ -237,7 +237,7 @@ def _implied_model(
             raise ModelError(
                 f"Beside a dot, give {predictor.text} a formula: {predictor.text} ~ z."
             )
-        for side in statement.sides((), {}).values():
+        for side in statement.sides({}, {}).values():
             for term in side.terms:
                 needed = map(measured_by, uncertain_calls(term))
                 may_be_circular = any(x in pending or x in stated for x in needed)

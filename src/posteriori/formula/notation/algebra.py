@@ -18,6 +18,9 @@ ZERO = Tree("number", 0)
 ONE = Tree("number", 1)
 _ABOUT_THE_INTERCEPT = (ZERO, ONE, Tree("-", None, (ONE,)))
 
+# brms's name for the intercept, in `0 + Intercept + x`
+INTERCEPT = column("Intercept")
+
 _Kind = TypeVar("_Kind", bound=TermCall)
 # The kinds of term that are written as calls, by name
 Kinds: TypeAlias = Mapping[str, type[TermCall]]
@@ -67,6 +70,11 @@ class RightSide(NamedTuple):
     def called_variables(self) -> tuple[Tree, ...]:
         """What the calls read from the rows."""
         return tuple(variable for call in self.calls for variable in call.variables)
+
+    def with_named_intercept(self) -> "RightSide":
+        """The same, where `0 + Intercept` is the intercept and not a column of the data."""
+        groups = (group._replace(terms=_intercept_named(group.terms)) for group in self.groups)
+        return self._replace(terms=_intercept_named(self.terms), groups=tuple(groups))
 
     def called(self, kind: type[_Kind]) -> list[_Kind]:
         """The calls of one kind."""
@@ -274,6 +282,12 @@ class Algebra:
         for _ in range(min(order, len(base)) - 1):
             terms = _products(terms, base)
         return terms
+
+
+def _intercept_named(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    if () in terms:
+        return terms
+    return _by_order(() if term == (INTERCEPT,) else term for term in terms)
 
 
 def _checked(called: TermCall) -> TermCall:

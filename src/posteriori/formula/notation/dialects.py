@@ -10,6 +10,7 @@ from posteriori.formula.notation.syntax import TRUTH_VALUES, Tree
 # Each of brms's addition terms, after the bar: its arguments, and the options that they stand for.
 _ADDITIONS = {
     "trials": ("x", {}),
+    "rate": ("denom", {}),
     "weights": ("x", {"x": "weights"}),
     "se": ("x sigma?", {"x": "se"}),
     "cens": ("x y2?", {"x": "censored", "y2": "censored_to"}),
@@ -17,7 +18,7 @@ _ADDITIONS = {
 }
 # The option that se(errors, sigma=TRUE) sets
 WITH_SIGMA = "with_sigma"
-_UNSUPPORTED_ADDITIONS = ("rate", "thres", "cat", "dec", "subset", "index", "vint", "vreal", "bhaz")
+_UNSUPPORTED_ADDITIONS = ("thres", "cat", "dec", "subset", "index", "vint", "vreal", "bhaz")
 # As an argument of trunc(), these set no bound.
 _NO_BOUND = ("Inf", "-Inf", "np.inf", "-np.inf", "NULL", "None")
 # The arguments that each type of Surv() has beside its first
@@ -89,6 +90,8 @@ def outcome_and_options(
         for name, tree in bind(addition, signature).items():
             if addition.name == "trials":
                 outcome = _out_of(outcome, tree, f"{outcome.text} | {addition.text}")
+            elif addition.name == "rate":
+                _require_poisson(addition, family)
             elif name == "sigma":
                 options |= {WITH_SIGMA: "TRUE"} if truth_of(tree) else {}
             elif addition.name != "trunc" or tree.text not in _NO_BOUND:
@@ -96,6 +99,25 @@ def outcome_and_options(
     if is_proportion(outcome, family):
         outcome = _of_proportion(outcome, options.pop("weights", None))
     return outcome, options
+
+
+def with_offset_of_rate(left: Tree, right: Tree) -> Tree:
+    """The right side, with the offset(log(t)) that `y | rate(t)` on the left stands for."""
+    for rate in (addition for addition in _additions(left) if addition.is_call("rate")):
+        (exposure,) = bind(rate, _ADDITIONS["rate"][0]).values()
+        logged = Tree("call", "log", (exposure,), f"log({exposure.text})")
+        offset = Tree("call", "offset", (logged,), f"offset({logged.text})")
+        summands = right.args if right.kind == "+" else (right,)
+        return Tree("+", None, (*summands, offset), f"{right.text} + {offset.text}")
+    return right
+
+
+def _require_poisson(rate: Tree, family: str) -> None:
+    if family != "poisson":
+        raise ModelError(
+            f"{rate.text} is not supported with the {family} family, where brms may scale the "
+            "shape too. To scale the mean alone, add offset(log(exposure)) to the predictors."
+        )
 
 
 def truth_of(tree: Tree) -> bool:
@@ -128,7 +150,8 @@ def _additions(left: Tree) -> Iterator[Tree]:
         if not addition.is_call(*_ADDITIONS) or addition.name in seen:
             raise ModelError(
                 f"Cannot read {addition.text!r} after the outcome's bar, where trials(n), "
-                "weights(w), cens(flags), trunc(lb=, ub=) and se(errors) may each stand once."
+                "rate(exposure), weights(w), cens(flags), trunc(lb=, ub=) and se(errors) may each "
+                "stand once."
             )
         seen.add(addition.name)
         yield addition
