@@ -207,7 +207,7 @@ def test_compiled_code_is_freed(monkeypatch):
 
     monkeypatch.setattr(jit.MachineCode, "__init__", noted)
     jit.compile_module.cache_clear()
-    fit_number(3)
+    po.fit("k ~ x", DATA, family="poisson", method="nuts", draws=300, seed=1)
     assert made
     jit.compile_module.cache_clear()
     gc.collect()

@@ -110,8 +110,7 @@ def test_stored_code_is_loaded_again_and_replaced_if_damaged(tmp_path, monkeypat
     text = function.finish(function.parameters[0] * 3.0)
 
     def tripled():
-        code = MachineCode(text, optimise=True, stored=True)
-        return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(code.address)(2.0)
+        return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(jit.install(text))(2.0)
 
     assert tripled() == 6
     (path,) = tmp_path.rglob("*.object")

@@ -1,6 +1,7 @@
 """Turning IR text into machine code for this processor."""
 
 import ctypes
+import itertools
 import re
 import sys
 from collections.abc import Callable
@@ -16,7 +17,8 @@ from posteriori.version import __version__
 
 # Compiled code is freed when it has left this cache and no kernel uses it.
 KEPT_MODULES = 64
-_KEPT: list[object] = []  # and this never is
+_KEPT: list[object] = []  # and this never is, since its addresses stand in the code of kernels
+_LIBRARY_NUMBERS = itertools.count()
 
 # A fork waits for LLVM, or the child would inherit its lock from a thread that is not there.
 if _lock := getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None):
@@ -24,18 +26,25 @@ if _lock := getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None):
 
 
 class MachineCode:
-    """The `address` of a compiled function, valid while this object lives.
+    """The `address` of a compiled function, valid while this object lives."""
 
-    Code that is the same for every model can be `stored`, so that later processes only load it.
-    """
-
-    def __init__(self, text: str, optimise: bool, stored: bool = False) -> None:
-        text, routines = _with_named_routines(text) if stored else (text, {})
-        image = (_stored_object if stored else _object)(text, optimise)
-        self._owners, self.address = _linked(image, optimise, routines | _windows_functions(text))
+    def __init__(self, text: str, optimise: bool) -> None:
+        self._linker = llvm.create_lljit_compiler(_target_machine(optimise))
+        self._library = _linked(self._linker, _object(text, optimise), _windows_functions(text))
+        self.address: int = self._library["run"]
 
 
 compile_module = lru_cache(KEPT_MODULES)(MachineCode)
+
+
+def install(text: str) -> int:
+    """The address of code that is the same for every model. It lives as long as the process.
+
+    It is stored, so that later processes only load it.
+    """
+    text, routines = _with_named_routines(text)
+    image = _stored(text, lambda: _object(text, optimise=True))
+    return _for_good(image, routines | _windows_functions(text))
 
 
 def stored_by_name(name: str, write: Callable[[], str], package: Path | None = None) -> int:
@@ -47,10 +56,13 @@ def stored_by_name(name: str, write: Callable[[], str], package: Path | None = N
     """
     here = Path(__file__).parent
     stamps = [_stamps(folder) for folder in (here, here.parent / "graph", package) if folder]
-    image = _stored(repr((name, __version__, stamps)), lambda: _object(write(), optimise=True))
-    owners, address = _linked(image, optimise=True, routines={})
-    _KEPT.append(owners)
-    return address
+
+    def compiled() -> bytes:
+        text, routines = _with_named_routines(write())
+        assert not routines, "their addresses would not hold in a later process"
+        return _object(text, optimise=True)
+
+    return _for_good(_stored(repr((name, __version__, stamps)), compiled), {})
 
 
 @cache
@@ -59,14 +71,24 @@ def _stamps(folder: Path) -> list[tuple[int, int]]:
     return [(status.st_size, status.st_mtime_ns) for status in statuses]
 
 
-def _linked(image: bytes, optimise: bool, routines: dict[str, int]) -> tuple[object, int]:
-    """What keeps the code alive, and the address of its `run`."""
-    linker = llvm.create_lljit_compiler(_target_machine(optimise))
+def _for_good(image: bytes, routines: dict[str, int]) -> int:
+    """Such code shares one linker, since making that takes longer than the linking does."""
+    linker = _shared_linker()
+    library = _linked(linker, image, routines)
+    _KEPT.append((linker, library))
+    return library["run"]
+
+
+@cache
+def _shared_linker() -> llvm.LLJIT:
+    return llvm.create_lljit_compiler(_target_machine(optimise=True))
+
+
+def _linked(linker: llvm.LLJIT, image: bytes, routines: dict[str, int]) -> llvm.ResourceTracker:
     builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
     for name, address in routines.items():
         builder.import_symbol(name, address)
-    library = builder.export_symbol("run").link(linker, "kernel")
-    return (linker, library), library["run"]
+    return builder.export_symbol("run").link(linker, f"library{next(_LIBRARY_NUMBERS)}")
 
 
 def _with_named_routines(text: str) -> tuple[str, dict[str, int]]:
@@ -100,14 +122,9 @@ def _object(text: str, optimise: bool) -> bytes:
         return machine.emit_object(module)
 
 
-def _stored_object(text: str, optimise: bool) -> bytes:
-    return _stored(f"{optimise} {text}", lambda: _object(text, optimise))
-
-
 def _stored(key: str, make: Callable[[], bytes]) -> bytes:
     """Kept beside the bytecode, if that is writable, with a checksum against a damaged file."""
-    host = (llvm.llvm_version_info, llvm.get_process_triple(), _host_features().flatten())
-    name = sha256(repr((host, key)).encode()).hexdigest()[:32]
+    name = sha256((_host() + key).encode()).hexdigest()[:32]
     path = Path(__file__).parent / "__pycache__" / f"{name}.object"
     with suppress(OSError):
         content = path.read_bytes()
@@ -118,6 +135,12 @@ def _stored(key: str, make: Callable[[], bytes]) -> bytes:
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(sha256(image).digest() + image)
     return image
+
+
+@cache
+def _host() -> str:
+    """All that machine code depends on, besides its text."""
+    return repr((llvm.llvm_version_info, llvm.get_process_triple(), _host_features().flatten()))
 
 
 @cache

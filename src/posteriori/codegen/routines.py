@@ -8,15 +8,12 @@ from typing import Any
 
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Function, Value, at_address, call, from_lanes
-from posteriori.codegen.jit import MachineCode
+from posteriori.codegen.jit import install
 
 # Functions of one lane: from the C library by these names, and the rest from SciPy.
 _C_LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf")}
 _C_LIBRARY |= {"arcsin": "asin", "arctan2": "atan2", "arcsinh": "asinh", "gammaln": "lgamma"}
 _C_LIBRARY["log1p_of_fraction"] = "log1p"
-
-# Routines are never freed, because their addresses stand in the code of kernels.
-_COMPILED: list[MachineCode] = []
 
 
 def special_function(name: str, *args: Value) -> Value:
@@ -35,13 +32,6 @@ def _one_lane(name: str, *args: Value) -> Value:
     signature = f"double ({'double, ' * len(args)}int"
     target = scipy_routine("special.cython_special", name.replace("digamma", "psi"), signature)
     return call(target, *args, extra=", i32 0")
-
-
-def install(text: str) -> int:
-    """The address of the compiled routine, which lives as long as the process."""
-    code = MachineCode(text, optimise=True, stored=True)
-    _COMPILED.append(code)
-    return code.address
 
 
 @cache

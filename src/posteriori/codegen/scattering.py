@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from posteriori.codegen.ir import Function, Value, at_address
-from posteriori.codegen.routines import install
+from posteriori.codegen.jit import install
 
 _ABREAST = 4  # runs that are summed side by side, so that additions need not wait for each other
 _LONGEST_RUN = 32  # values for one target; more are split into several runs

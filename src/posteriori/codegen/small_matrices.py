@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 
 from posteriori.codegen.ir import Function, Loop, Value, at_address, lane_numbers, select
-from posteriori.codegen.routines import install
+from posteriori.codegen.jit import install
 
 MOST_VECTORS = 8  # in a row
 MOST_ROWS = 64

@@ -11,8 +11,7 @@ import numpy as np
 
 from posteriori.codegen.instructions import as_number, instructions, written
 from posteriori.codegen.ir import Function, Loop, Value, module_of, select
-from posteriori.codegen.jit import stored_by_name
-from posteriori.codegen.routines import install
+from posteriori.codegen.jit import install, stored_by_name
 from posteriori.codegen.tape.format import BY_TABLE, COUNT, FIELDS, LANES, MOST_ARGUMENTS, RESULT
 from posteriori.graph import symbol
 from posteriori.graph.primitives import PRIMITIVES

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Unknown numbers that are left. More need chains, and so a gradient.
 _MOST_REMAINING = 16
+_MOST_ROWS_FOR_NUMPY = 50  # with one scale, a grid on the graph is done before the code is loaded
 # Of one block of coefficients. More, as of a Gaussian process, may span few directions.
 _FEW_SDS = 6
 # In numbers, which is 160 MB: the first factor's effects times the columns that each may meet
@@ -59,7 +60,8 @@ def _collapse_largest(model: Model) -> Reduction | None:
     remaining = sum(unknown.coordinate_count for unknown in left)
     if not 0 < remaining <= _MOST_REMAINING or (levels := levels_of(linear)) is None:
         return None
-    if not _pays(model, levels):
+    is_tiny = remaining == 1 and model.rows <= _MOST_ROWS_FOR_NUMPY
+    if is_tiny or not _pays(model, levels):
         return None
 
     # These load LLVM.

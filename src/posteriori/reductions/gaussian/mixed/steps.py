@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 from posteriori.codegen import vector_math
 from posteriori.codegen.ir import Value
+from posteriori.codegen.jit import stored_by_name
 from posteriori.codegen.lanes import LANES, Code, advanced, uniforms_from
-from posteriori.codegen.routines import as_python_function, install
+from posteriori.codegen.routines import as_python_function
 
 # Targets of a matrix product whose sums are held in registers together
 TARGETS_AT_ONCE = 4
@@ -164,9 +166,13 @@ def _reduced_tile(
 @cache
 def address_of(routine: Callable[..., None], *options: int) -> int:
     """Where the machine code of `routine(step, *options)` lies."""
-    step = Step()
-    routine(step, *options)
-    return install(step.function.finish())
+
+    def write() -> str:
+        step = Step()
+        routine(step, *options)
+        return step.function.finish()
+
+    return stored_by_name(f"{routine.__qualname__} {options}", write, Path(__file__).parent)
 
 
 @cache
