@@ -99,6 +99,9 @@ def test_very_many_effects_are_held_in_single_precision(monkeypatch, tmp_path):
     monkeypatch.setattr(deferred, "MOST_HELD", 20_000)
     post = po.fit(model, DATA, seed=1)
     assert post.solution.measurements.draws.dtype == np.float32
+    means = post["u"].mean
+    assert "draws" not in vars(post["u"])  # whole, they would take twice the fit's own memory
+    assert_allclose(means, post["u"].draws.mean((0, 1)), atol=1e-12)
     assert post["u"].draws.dtype == np.float64
     assert_allclose(post["u"].draws[..., :8].sum(-1), 0, atol=1e-5)
     assert post.extend(10)["c"].draws.shape == (4, 1010, 18)

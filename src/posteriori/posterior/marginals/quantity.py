@@ -67,10 +67,12 @@ class Quantity:
     None if floats hold them well. Draws that are `independent` need no diagnostics estimated.
 
     If it is `thinned`, its statistics rest on a part of the draws, and only those are made.
+    `make_blocks` may give the draws for statistics without the whole array, which is then not made.
     """
 
     scale: Scale | None = None
     about: About | None = None
+    _make_blocks: Callable[[], Stream | None] | None = None
 
     def __init__(
         self,
@@ -89,6 +91,7 @@ class Quantity:
         make_unrounded: Callable[[], Extended | None] | None = None,
         independent: bool = False,
         thinned: Thinned | None = None,
+        make_blocks: Callable[[], Stream | None] | None = None,
     ) -> None:
         self.name = name
         self.shape = shape
@@ -105,6 +108,7 @@ class Quantity:
         self._make_unrounded = make_unrounded
         self.is_independent = independent
         self.thinned = thinned
+        self._make_blocks = make_blocks
 
     @cached_property
     def draws(self) -> FloatArray:
@@ -301,7 +305,9 @@ class Quantity:
 
     @property
     def _blocks(self) -> Stream:
-        return self.thinned.stream() if self.thinned else self.as_stream()
+        if self.thinned:
+            return self.thinned.stream()
+        return (self._make_blocks() if self._make_blocks else None) or self.as_stream()
 
     @cached_property
     def _moments(self) -> FloatArray:
@@ -327,7 +333,7 @@ class Quantity:
     def __getstate__(self) -> tuple[list[Node], dict[str, object]]:
         """The draws stand in for the closures that make them."""
         make_draws = materialised(lambda: self.draws)
-        state = vars(self) | {"_make_draws": make_draws, "_stream": None}
+        state = vars(self) | {"_make_draws": make_draws, "_stream": None, "_make_blocks": None}
         state["_make_moments"] = materialised(lambda: self._moments) if self.knows_moments else None
         state["_make_unrounded"] = materialised(lambda: self.unrounded)
         state.pop("draws", None)

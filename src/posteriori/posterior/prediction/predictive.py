@@ -48,7 +48,7 @@ from posteriori.posterior.prediction.targets import (
     outcome,
     shape_of,
 )
-from posteriori.posterior.prediction.thinning import thinned_draws
+from posteriori.posterior.prediction.thinning import deferred_blocks, thinned_draws
 
 
 def predict(
@@ -226,6 +226,7 @@ def marginal_of(fit: Fit, name: str, model: Model, target: Node) -> Marginal:
         make_unrounded=in_full,
         independent=fit.solution.independent,
         thinned=thinned_draws(fit, target) if model is fit.model else None,
+        make_blocks=partial(deferred_blocks, fit, target) if model is fit.model else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Arrays that depend on effects which were integrated out, and are drawn back on demand."""
+"""Arrays that depend on effects whose draws are made, or converted, only on demand."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,9 +9,14 @@ import numpy as np
 from posteriori.arrays import FloatArray, IntArray
 from posteriori.graph import Node, symbols_in
 from posteriori.inference.fit import Fit
+from posteriori.inference.solution import by_symbol
+from posteriori.posterior.marginals.streaming import Stream
 from posteriori.posterior.marginals.thinned import FEWEST_DRAWS, STRIDE, AtPositions, Thinned
 from posteriori.posterior.prediction.elements import Elements
-from posteriori.reductions.deferred import some_draws
+from posteriori.reductions import deferred
+from posteriori.reductions.deferred import DeferredArray, some_draws
+
+_BLOCK_NUMBERS = 1 << 18  # which stay in the processor's cache
 
 
 def thinned_draws(fit: Fit, target: Node) -> Thinned | None:
@@ -46,3 +51,21 @@ def thinned_draws(fit: Fit, target: Node) -> Thinned | None:
         solution.shape,
         fit.settings.threads,
     )
+
+
+def deferred_blocks(fit: Fit, target: Node) -> Stream | None:
+    """All draws of an array in the fit's unknowns, if they are too many to be made at once."""
+    grid = fit.solution.shape
+    count = grid[0] * grid[1]
+    if count * target.size <= deferred.MOST_HELD:
+        return None
+    values = by_symbol(fit.model, fit.solution.draws(), symbols_in([target]))
+    if not any(isinstance(draws, DeferredArray) for draws in values.values()):
+        return None
+    elements = Elements([target], values, count)
+
+    def block(start: int, stop: int) -> FloatArray:
+        found = np.broadcast_to(elements([np.arange(start, stop)])[0], (stop - start, count))
+        return np.array(found, order="C")
+
+    return Stream(block, target.size, max(1, _BLOCK_NUMBERS // count), grid, fit.settings.threads)
