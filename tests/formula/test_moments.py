@@ -27,3 +27,17 @@ def test_merging_gives_the_moments_of_all_rows(cut, weightless, level):
     assert_allclose([found.low, found.high], [values.min(0), values.max(0)], rtol=0)
     expected = logsumexp(values[:, 1], b=weights / weights.sum())
     assert_allclose(merged(values[:, 1], of_exp=True).log_mean_exp, expected, rtol=1e-12)
+
+
+def test_blocks_of_rows_add_up_even_where_one_has_no_weight():
+    rng = np.random.default_rng(0)
+    values = np.column_stack([1e6 + np.sort(rng.normal(size=50_000)), np.full(50_000, 0.1)])
+    weights = rng.integers(3, size=50_000) * (np.arange(50_000) > 20_000) * 1.0
+    found = moments_of(values, weights)
+    assert_allclose(found.mean, np.average(values, 0, weights), rtol=1e-12)
+    assert_allclose(found.scatter, np.cov(values.T, aweights=weights, bias=True), 1e-8, 1e-18)
+    assert found.count == 50_000 and found.scatter[1, 1] == 0
+    assert (found.low == values.min(0)).all() and (found.high == values.max(0)).all()
+    logs = values[:, 0] - 1e6
+    exact = np.log(np.average(np.exp(logs), weights=weights))
+    assert_allclose(moments_of(logs, weights, of_exp=True).log_mean_exp, exact, rtol=1e-12)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import posteriori as po
 from posteriori import graph
-from posteriori.reductions.equal_rows import merge_equal_rows
+from posteriori.reductions.equal_rows import _hardly_repeats, merge_equal_rows
 from tests.reductions.gaussian.test_collapse import log_joint
 from tests.reductions.hierarchies import build, simulate
 
@@ -74,3 +74,9 @@ def test_many_values_far_from_zero_keep_their_mean_and_spread():
     away = y - 1.7e9  # exactly
     expected = away.mean() + np.array([1, -1]) * away.std()
     assert_allclose(np.sort(observed.values - 1.7e9)[::-1], expected, atol=5e-7)
+
+
+def test_a_sample_shows_whether_a_long_column_repeats_enough_to_merge():
+    distinct = np.random.default_rng(0).normal(size=140_000)
+    just_enough = np.sort(np.r_[distinct, distinct[:60_000]])  # a stride would miss these pairs
+    assert _hardly_repeats(distinct) and not _hardly_repeats(just_enough)
