@@ -14,7 +14,10 @@ from .models import Case
 
 # Of each vector of group effects, so many evenly spaced elements are compared.
 _COMPARED_EFFECTS = 10
-_REFERENCE_DRAWS = 5_000
+# Draws in each chain of NUTS: the most for small tables, and the fewest for large ones
+_MOST_REFERENCE_DRAWS = 2_500
+_FEWEST_REFERENCE_DRAWS = 500
+_REFERENCE_DRAWS_TIMES_ROWS = 5_000_000
 
 
 class Run(NamedTuple):
@@ -42,10 +45,16 @@ def timed(case: Case, data: pd.DataFrame, seed: int) -> Run:
     )
 
 
+def long_run(case: Case, data: pd.DataFrame) -> po.Posterior:
+    affordable = _REFERENCE_DRAWS_TIMES_ROWS // len(data)
+    draws = min(max(affordable, _FEWEST_REFERENCE_DRAWS), _MOST_REFERENCE_DRAWS)
+    return fit(case, data, seed=2, method="nuts", draws=draws)
+
+
 def mismatches(case: Case, data: pd.DataFrame) -> list[str]:
     """The means and quantiles that differ from a long run of NUTS on the model as it was stated."""
     post = fit(case, data, seed=1)
-    long = fit(case, data, seed=2, method="nuts", draws=_REFERENCE_DRAWS)
+    long = long_run(case, data)
     found = [f"the long run itself: {problem}" for problem in long.problems]
     for name in post:
         ours, theirs = (np.atleast_3d(source[name].draws) for source in (post, long))
