@@ -39,7 +39,7 @@ def test_merged_steps_that_keep_momentum_are_exact_under_a_poor_approximation(mo
         m.level = po.RandomWalk(m.s, po.Normal(0, 2)).over(t)
         m.observe(k, po.Poisson(np.exp(m.level[t])))
 
-    monkeypatch.setattr(Effort, "scaled", lambda *_: Effort(0.6, 1.4))
+    monkeypatch.setattr(Effort, "scaled", lambda *_, **__: Effort(0.6, 1.4))
     monkeypatch.setattr(sampler, "_WORTH_MERGING", np.inf)
     monkeypatch.setattr(sampler, "_ACCEPTANCE", 0.85)
     rows = {"t": np.arange(6), "k": np.array([0, 0, 3, 1, 0, 9])}

@@ -13,7 +13,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.diagnostics import diagnose
 from posteriori.methods.latent.chain import LatentTarget
-from posteriori.methods.latent.sweeps import QUARTER_TURN
+from posteriori.methods.latent.sweeps import LEAST_METROPOLIS_ACCEPTANCE, QUARTER_TURN
 
 # The effective draws of a run: 1,000 and a little more, since what is reported may be a function of
 # several coordinates. A long run keeps up the share that 4,000 draws need, and a short one a
@@ -30,8 +30,8 @@ _CLIPPED_SHARE = 0.03  # of the draws at either end, lest one visit to a long ta
 _LEAST_CORRELATION = 0.15  # that is believed, since the estimate is rough near 0
 _MOST_TURNS = 8  # quarter turns for each draw
 _FEWEST_METROPOLIS_STEPS = 0.6  # for each draw
-# In a quarter turn. More of them would find z still in their way.
-_MOST_METROPOLIS_STEPS = 2.0
+# Accepted proposals in a quarter turn. More of them would find z still in their way.
+_MOST_ACCEPTED = 1.5
 
 
 class Effort(NamedTuple):
@@ -40,15 +40,18 @@ class Effort(NamedTuple):
     turns: float
     metropolis_steps: float
 
-    def scaled(self, for_effects: float, for_hyperparameters: float, step_size: float) -> "Effort":
-        """So many times each, within the limits."""
+    def scaled(
+        self, for_effects: float, for_hyperparameters: float, step_size: float, acceptance: float
+    ) -> "Effort":
+        """So many times each, within the limits. `acceptance` is that of the proposals."""
+        most_steps = _MOST_ACCEPTED / max(acceptance, LEAST_METROPOLIS_ACCEPTANCE)
         steps = 0.0
         if self.metropolis_steps:
             steps = max(self.metropolis_steps * for_hyperparameters, _FEWEST_METROPOLIS_STEPS)
         one_step = min(step_size / QUARTER_TURN, 1.0)
-        turns = max(self.turns * for_effects, steps / _MOST_METROPOLIS_STEPS, one_step)
+        turns = max(self.turns * for_effects, steps / most_steps, one_step)
         turns = min(turns, _MOST_TURNS)
-        return Effort(turns, min(steps, turns * _MOST_METROPOLIS_STEPS))
+        return Effort(turns, min(steps, turns * most_steps))
 
     def tuning(self) -> dict[str, float]:
         """As fields of `TUNING`."""

@@ -20,7 +20,7 @@ from posteriori.methods.latent.effort import (
     time_of_effects,
     time_of_hyperparameters,
 )
-from posteriori.methods.latent.sweeps import INFO, WIDEST_ANGLE
+from posteriori.methods.latent.sweeps import INFO, LEAST_METROPOLIS_ACCEPTANCE, WIDEST_ANGLE
 from posteriori.methods.latent.whitening import Quadratic
 from posteriori.methods.sampler import Report, Run, by_name, new_signals
 from posteriori.methods.threads import Workers
@@ -58,7 +58,6 @@ _ENOUGH_EFFECTIVE_DRAWS = 25  # of every hyperparameter, in the last two windows
 _ENOUGH_IF_CAREFUL = 200
 _ADAPTATIONS_PER_WINDOW = 5  # each window begins as if the step size had had this many more
 _WARM_UP_METROPOLIS_STEPS = 1.3  # in a sweep
-_EASY_ACCEPTANCE = 0.55  # of proposals; beyond it, only chance has narrowed their angle
 # Proposals this much wider than the draws leave the tails sooner, for few more rejections.
 _WIDENING = 1.13
 
@@ -128,9 +127,7 @@ class LatentSampler:
 
         later_steps = _settled(last.statistics["step"])
         self._tune(step_size=float(np.exp(np.log(later_steps).mean())), adaptations=0)
-        proposals = last.statistics["factorisations"].sum()
-        if last.statistics["accepted_proposals"].sum() > _EASY_ACCEPTANCE * proposals:
-            self._tune(angle=WIDEST_ANGLE)
+        self._widen_angle(_share_accepted(last.statistics))
         self._choose_precision(last.draws)
         self._has_run, self._may_merge = False, not careful
         others = f", and Metropolis steps moved {count} other unknowns with the effects following"
@@ -161,7 +158,10 @@ class LatentSampler:
             later_draws, later_infos = self._room_for(round(overrun * count))
             self._fill(later_draws, later_infos, workers, lambda _: report(1.0))
             _thin_into(draws, infos, later_draws, later_infos)
-            self._set_effort(self._effort.scaled(1 + overrun, 1 + overrun, self._step_size))
+            acceptance = _share_accepted(by_name(infos))
+            self._set_effort(
+                self._effort.scaled(1 + overrun, 1 + overrun, self._step_size, acceptance)
+            )
         self._has_run = True
         return Run(draws, draws[:, :0], by_name(infos))
 
@@ -266,16 +266,24 @@ class LatentSampler:
         for_hyperparameters = needed_multiple(
             time_of_hyperparameters(hyperparameters[:, latest:]), allowed
         )
-        effort = self._effort.scaled(for_effects, for_hyperparameters, self._step_size)
-        if self._may_merge and infos["accepted_proposals"].any():
+        acceptance = _share_accepted(by_name(infos))
+        self._widen_angle(acceptance)
+        scaled = partial(self._effort.scaled, step_size=self._step_size, acceptance=acceptance)
+        effort = scaled(for_effects, for_hyperparameters)
+        if self._may_merge and acceptance:
             # Merged, each kind of move is also rejected whenever the other is.
-            for_effects *= infos["factorisations"].sum() / infos["accepted_proposals"].sum()
-            for_hyperparameters /= infos["acceptance"].mean()
-            merged = self._effort.scaled(for_effects, for_hyperparameters, self._step_size)
+            merged = scaled(
+                for_effects / acceptance, for_hyperparameters / infos["acceptance"].mean()
+            )
             if self._is_cheaper_merged(merged, effort):
                 self._tune(merges=1)
                 effort, self._may_merge = merged, False  # the separate rates can no longer be seen
         self._set_effort(effort)
+
+    def _widen_angle(self, acceptance: float) -> None:
+        """As far as the acceptance allows. Chance, or a poorer copula, has narrowed it."""
+        angle = self.chains[0].tuning["angle"] * max(acceptance / LEAST_METROPOLIS_ACCEPTANCE, 1)
+        self._tune(angle=min(angle, WIDEST_ANGLE))
 
     def _is_cheaper_merged(self, merged: Effort, separate: Effort) -> bool:
         cost = merged.cost(self.latent, self._step_size, merges=True)
@@ -296,6 +304,13 @@ class LatentSampler:
         for chain in self.chains:
             for name, value in values.items():
                 chain.tuning[name] = value
+
+
+def _share_accepted(statistics: dict[str, FloatArray]) -> float:
+    """Of the proposals for the hyperparameters."""
+    return float(
+        statistics["accepted_proposals"].sum() / max(statistics["factorisations"].sum(), 1)
+    )
 
 
 def _settled(values: FloatArray) -> FloatArray:

@@ -68,7 +68,7 @@ _DIVERGENT_ERROR = 1000.0  # nats, as in Stan
 _CAUTIOUS_SHARE = 0.05
 _CAUTIOUS_STEP = 0.4
 # Where fewer Metropolis steps than this are accepted, shorter ones go further.
-_LEAST_METROPOLIS_ACCEPTANCE = 0.35
+LEAST_METROPOLIS_ACCEPTANCE = 0.28
 _ANGLE_GAIN = 1.5  # of its first adaptation; the n-th has this over √n
 
 
@@ -265,7 +265,7 @@ def _kick_and_turn(
 @inner_helper
 def _adapt_angle(tuning: np.void, info: np.void) -> None:
     """One Robbins-Monro update of its logarithm."""
-    surplus = info["accepted_proposals"] - _LEAST_METROPOLIS_ACCEPTANCE * info["factorisations"]
+    surplus = info["accepted_proposals"] - LEAST_METROPOLIS_ACCEPTANCE * info["factorisations"]
     factor = math.exp(_ANGLE_GAIN / math.sqrt(tuning["adaptations"]) * surplus)
     tuning["angle"] = min(tuning["angle"] * factor, WIDEST_ANGLE)
 
