@@ -106,7 +106,7 @@ class _Pilot:
             if gain < _NEWTON_TOLERANCE:
                 break
         self.quadratic = self.approximation.with_straight_trends(
-            quadratic, self.point[None], self._spread()
+            self.quadratic, self.point[None], self._spread()
         )
 
     def move_hyperparameters(self) -> float:

@@ -55,7 +55,7 @@ def precision_of(unknown: Unknown) -> Precision | None:
         np.ravel_multi_index((rows, columns, which), sizes), return_inverse=True
     )
     rows, columns, which = np.unravel_index(keys, sizes)
-    entries = Entries(rows, columns, np.bincount(repeats, coefficients), which)
+    entries = Entries(rows, columns, np.bincount(repeats, coefficients).astype(float), which)
     return Precision(entries, flat_factor(found.weights), found.constraints)
 
 
