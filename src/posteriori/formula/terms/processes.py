@@ -9,7 +9,7 @@ import numpy as np
 from posteriori.arrays import FloatArray
 from posteriori.distributions import POSITIVE, Distribution, Interval, LogNormal, Normal
 from posteriori.errors import DataError, ModelError
-from posteriori.formula.design.coverage import why_outgrown
+from posteriori.formula.design.coverage import why_beyond
 from posteriori.formula.design.memory import CUT_LENGTHS_KEY, VariableOf
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.notation.functions import Setting, bind, literal
@@ -95,7 +95,10 @@ class ProcessTerm(CalledTerm):
 
     def why_outgrown(self, rows: Rows) -> str | None:
         if len(self.values) == 1:
-            return why_outgrown(self, rows)
+            ends = cast("list[float] | None", rows.memory.get(f"range of {self.text}"))
+            if ends is None or "over" in self.given:
+                return None
+            return why_beyond(self.text, self.values[0], rows, ends[0], ends[1], ROOM)
         box = cast("list[list[float]] | None", rows.memory.get(f"range of {self.text}"))
         if box is None:
             return None

@@ -12,7 +12,7 @@ from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions import POSITIVE, Normal
 from posteriori.errors import ModelError
 from posteriori.formula.design import bases
-from posteriori.formula.design.coverage import why_outgrown
+from posteriori.formula.design.coverage import SPLINE_MARGIN, why_beyond, why_more_values
 from posteriori.formula.design.rows import Rows
 from posteriori.formula.design.smooths.penalised import Size, Smoother
 from posteriori.formula.design.smooths.products import TensorProduct
@@ -79,7 +79,16 @@ class SplineTerm(SmoothTerm):
         return _declare_curves(self, context) if self.is_curve else super().declare(context)
 
     def why_outgrown(self, rows: Rows) -> str | None:
-        return why_outgrown(self, rows) if self.is_curve else super().why_outgrown(rows)
+        if not self.is_curve:
+            return super().why_outgrown(rows)
+        basis = cast("bases.SplineBasis | None", rows.memory.get(self.text))
+        if basis is None:
+            return None
+        knots, (x,) = basis["knots"], self.values
+        lacks_knots = len(knots) < self.first_size and "k" not in self.given
+        if lacks_knots and (reason := why_more_values(self.text, x, rows, len(knots))):
+            return reason
+        return why_beyond(self.text, x, rows, knots[0], knots[-1], SPLINE_MARGIN)
 
 
 def _declare_curves(term: SplineTerm, context: Context) -> Operand:

@@ -20,9 +20,10 @@ _COLLAPSED_MOVES = 2
 _MOVES_GIVEN_COEFFICIENTS = 2
 _TARGET_ACCEPTANCE = 0.35  # about the best for a walk in one dimension
 _ADAPTATION_RATE = 0.1  # of a log step, for each proposal
+# In the log of a scale. The warm-up soon replaces both.
 _FIRST_STEP = 0.3
 _FIRST_SPACING = 1.0
-_SPACING_IN_SDS = 0.6  # of a local scale's candidates
+_SPACING_IN_SDS = 0.6  # of a local scale's candidates, which then span about four posterior sds
 # Standard errors by which a local scale's slope on a global one must differ from the others'
 _DISTINCT_SLOPE = 4
 # In sweeps. With a longer autocorrelation time of a global scale, a default run would fall short

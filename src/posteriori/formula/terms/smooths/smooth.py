@@ -11,6 +11,7 @@ import numpy as np
 from posteriori.arrays import BoolArray, FloatArray
 from posteriori.distributions import POSITIVE, Normal
 from posteriori.errors import DataError, ModelError
+from posteriori.formula.design.coverage import SPLINE_MARGIN, why_beyond, why_more_values
 from posteriori.formula.design.gaps import complete_rows
 from posteriori.formula.design.memory import VariableOf
 from posteriori.formula.design.rows import Rows, row_count
@@ -34,8 +35,6 @@ MOST_KNOTS = 400
 _MOST_FUNCTIONS = 2000
 # Levels of by=, each of which has its own sds to be sampled
 MOST_CURVES = 50
-# Share of its span by which new rows may pass the first ones, before the basis is laid out anew
-_MARGIN = 0.05
 
 # The penalty of each is ∫f''², so in one variable "tp" and "cr" are the same natural spline.
 _BASES = ("tp", "cr", "cc")
@@ -215,14 +214,14 @@ class SmoothTerm(CalledTerm):
         for variable, base, stated, (low, high, distinct) in zip(
             self.values, self.bases, self._stated_periods(), extent, strict=True
         ):
-            x = rows.numbers(variable)
-            if distinct < self.first_size and len(np.unique(x)) > distinct:
-                return f"{self.text} was laid out for only {distinct:g} values of {variable.text!r}"
-            beyond = np.maximum(low - x, x - high)
-            margin = 0 if base == "cc" else _MARGIN * (high - low)
-            if stated is None and beyond.max() > margin:
-                reach = f"{variable.text!r} reaches {x[beyond.argmax()]:.6g}"
-                return f"{self.text} was laid out from {low:.6g} to {high:.6g}, but {reach}"
+            reason = None
+            if distinct < self.first_size:
+                reason = why_more_values(self.text, variable, rows, distinct)
+            if reason is None and stated is None:
+                margin = 0 if base == "cc" else SPLINE_MARGIN
+                reason = why_beyond(self.text, variable, rows, low, high, margin)
+            if reason is not None:
+                return reason
         return None
 
     @property
