@@ -155,6 +155,7 @@ class LatentSampler:
             watched = draws[..., np.r_[self._hyperparameters, self._watched]].astype(float)
             if not (overrun := needed_overrun(watched)):
                 break
+            self._tune(merges=0)  # a merged step can hold a chain for long in a stiff tail
             later_draws, later_infos = self._room_for(round(overrun * count))
             self._fill(later_draws, later_infos, workers, lambda _: report(1.0))
             _thin_into(draws, infos, later_draws, later_infos)

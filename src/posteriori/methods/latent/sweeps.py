@@ -35,6 +35,7 @@ TUNING = chain_record(
     adaptations=float,  # so far; at 0 the step size and the angle stay as they are
     angle=float,  # of a Metropolis step; a quarter turn gives an independent proposal
     merges=float,  # 1 if a trajectory takes a Metropolis step in, and else 0
+    caution=float,  # the relative size of this sweep's steps
     # Averages, whose fractions are carried over
     sweeps=float,  # for each draw; at least 1
     sweeps_owed=float,
@@ -65,7 +66,8 @@ WIDEST_ANGLE = 1.7  # a little more, so that accepted proposals make up for reje
 _MOST_STEPS = 64  # of a trajectory
 _DIVERGENT_ERROR = 1000.0  # nats, as in Stan
 # This share of the trajectories takes steps of this relative size, to leave stiff places.
-_CAUTIOUS_SHARE = 0.05
+# They take in no Metropolis step, which in such a place would fail too.
+_CAUTIOUS_SHARE = 0.08
 _CAUTIOUS_STEP = 0.4
 # Where fewer Metropolis steps than this are accepted, shorter ones go further.
 LEAST_METROPOLIS_ACCEPTANCE = 0.28
@@ -128,10 +130,12 @@ def run_chain(
             tuning["sweeps_owed"] -= 1
             sweeps += 1
             tuning["metropolis_steps_owed"] += tuning["metropolis_steps"]
-            moves_z = True
+            is_cautious = rng.random() < _CAUTIOUS_SHARE
+            tuning["caution"] = _CAUTIOUS_STEP if is_cautious else 1.0
+            merges, moves_z = tuning["merges"] > 0 and not is_cautious, True
             while moves_z or tuning["metropolis_steps_owed"] >= 1:
                 moves_u = tuning["metropolis_steps_owed"] >= 1
-                moves_u &= tuning["merges"] > 0 or not moves_z
+                moves_u &= merges or not moves_z
                 tuning["metropolis_steps_owed"] -= moves_u
                 _move(layout, quadratic, copula, room, state, tuning, rng, info, moves_z, moves_u)
                 moves_z = False
@@ -229,9 +233,9 @@ def _move(
 @inner_helper
 def _steps_of_trajectory(tuning: np.void, rng: np.random.Generator) -> tuple[int, float]:
     """Their number, and their size."""
-    longest = tuning["step_size"] * (_CAUTIOUS_STEP if rng.random() < _CAUTIOUS_SHARE else 1.0)
+    longest = min(tuning["step_size"], QUARTER_TURN) * tuning["caution"]
     steps = max(1, min(int(tuning["duration"] / longest + rng.random()), _MOST_STEPS))
-    return steps, jittered(min(longest, QUARTER_TURN), rng)
+    return steps, jittered(longest, rng)
 
 
 @inner_helper
