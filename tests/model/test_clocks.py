@@ -43,7 +43,8 @@ def moved(times, **days):
         *(
             (pd.date_range("2020-01-01", periods=40, freq=rule), step)
             for rule, step in [
-                *((rule, "1 month") for rule in ("BME", "BMS", "WOM-3FRI", "WOM-1MON", "LWOM-THU")),
+                *((rule, "1 month") for rule in ("BME", "BMS", "WOM-3FRI", "WOM-1MON")),
+                (pd.offsets.LastWeekOfMonth(weekday=3), "1 month"),
                 ("BQE", "3 months"),
                 ("BYE", "12 months"),
                 ("100ns", "1e-07 seconds"),

@@ -1,5 +1,6 @@
 import arviz
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -60,6 +61,7 @@ def test_printed_digits_follow_the_sd(value, sd, text):
     assert format_number(value, sd) == text
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="earlier pandas can hold such a label as it is")
 def test_a_label_that_is_no_valid_text_is_spelled_out():
     def rates(m, g, k):
         m.rate = po.Gamma(2, rate=1).per(g)

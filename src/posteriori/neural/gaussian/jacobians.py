@@ -138,7 +138,9 @@ def jacobian_product(
         try:
             sources, directions = [pulled[i] for i in used], [v[i] for i in used]
             return torch.autograd.grad(sources, u, directions, retain_graph=True)[0]
-        except NotImplementedError as error:
+        except RuntimeError as error:  # of which NotImplementedError is a kind
+            if not isinstance(error, NotImplementedError) and "not implemented" not in str(error):
+                raise
             raise ModelError(
                 f"This method needs second derivatives of the network, but {error} Freeze that "
                 "layer, or use last-layer laplace, an ensemble, or swag with a learning_rate."

@@ -151,6 +151,7 @@ class Network:
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
+            torch.clear_autocast_cache()  # it may hold casts that were made without gradients
             if any(isinstance(part, nn.RNNBase) for part in self.module.modules()):
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
             if twice:
