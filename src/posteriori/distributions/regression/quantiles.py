@@ -69,5 +69,8 @@ class WorkingLaplace(AsymmetricLaplace):
 
     @guarded_quantile
     def quantile(self, q: FloatArray) -> Tensor:
-        shares = np.linspace(0, 1, len(self.residuals))
-        return self.centre + self.scale * np.interp(q, shares, self.residuals)
+        # The quantiles are evenly spaced, so the search of np.interp is not needed.
+        residuals, place = np.array(self.residuals), q * (len(self.residuals) - 1)
+        below = np.clip(np.nan_to_num(place).astype(int), 0, len(residuals) - 2)
+        residual = residuals[below] + (place - below) * np.diff(residuals)[below]
+        return self.centre + self.scale * residual

@@ -15,6 +15,7 @@ from posteriori.distributions import Distribution, Interval
 from posteriori.distributions.correlated.gaps import MultivariateNormalWithGaps
 from posteriori.distributions.correlated.rows import Correlated
 from posteriori.distributions.paths import Path
+from posteriori.distributions.regression.hazards import ProportionalHazards
 from posteriori.distributions.structured import StructuredNormal
 from posteriori.graph import Node, Operand, topological
 from posteriori.graph.elementwise import equals
@@ -48,7 +49,12 @@ _POLYNOMIAL_OPS = {
     *("softplus", "logaddexp", "arcsinh", "take", "reshape", "sum", "scatter", "matmul"),
     "cholesky",
 }
-_BOUNDED_FAMILIES = (families.Dirichlet, families.LKJ, families.Multinomial)
+_BOUNDED_FAMILIES = (
+    ProportionalHazards,  # its draws end with the follow-up
+    families.Dirichlet,
+    families.LKJ,
+    families.Multinomial,
+)
 # The tails of each family while its parameters are fixed.
 _FAMILIES: dict[type[Distribution], Tails] = {
     families.Normal: Tails.LIGHT,
