@@ -53,3 +53,15 @@ def test_each_outcome_is_judged():
     rows.loc[:25, "y"] = np.nan
     with pytest.raises(po.UnreliableError, match="large sampling weights"):
         po.fit("v ~ 1; y ~ (1 | village)", rows, sampling_weights="w", rescor=False, seed=1)
+
+
+def test_weights_that_differ_by_subgroup_say_how_far_its_intervals_are_off():
+    is_heavy = np.arange(1000) < 50
+    rows = {"y": np.random.default_rng(0).normal(size=1000), "heavy": is_heavy}
+    post = po.fit("y ~ heavy", rows | {"w": 1 + 19 * is_heavy}, sampling_weights="w", seed=1)
+    # A subgroup of equal weights has the error σ / √rows.
+    light, heavy = post.means("heavy").sd / (post["sigma"].mean / np.sqrt([950, 50]))
+    assert (1 / heavy, light) == pytest.approx((1.4, 3.3), rel=0.06)
+    assert "1.4 times too narrow or 3.3 times too wide" in post.remarks[0]
+    unrelated = rows | {"w": 1 + np.arange(1000) % 5}
+    assert not po.fit("y ~ heavy", unrelated, sampling_weights="w", seed=1).remarks

@@ -1,10 +1,13 @@
-"""The check that sampling weights do their work beside group effects.
+"""The check that sampling weights do their work.
 
-They weigh rows, while each group's effect counts once. So a weight that a whole group shares does
-not reach the coefficients, and weights below 1 in small groups distort the sds.
+Their one scale suits intervals about the whole sample, but not those of a subgroup whose weights
+are unlike the rest. And they weigh rows, while each group's effect counts once. So a weight that a
+whole group shares does not reach the coefficients, and weights below 1 in small groups distort the
+sds.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +28,10 @@ _LARGEST_INFLATION = 1.25
 _LARGEST_Z = 3.5
 # In standard errors of the coefficient, a shift that changes no conclusion
 _HARMLESS_SHIFT = 0.5
+# The factor by which an interval may differ in width from the one that the weights imply. A 95%
+# interval that is so much too narrow covers 88%.
+_LARGEST_WIDTH_RATIO = 1.25
+_RANK_TOLERANCE = 1e-9  # of the largest singular value; below it, columns repeat each other
 # Draws whose mean stands for an effect's posterior mean
 _DRAWS = 200
 
@@ -44,7 +51,35 @@ def check_sampling_weights(plan: Plan, solution: Solution) -> Verdict:
     if joint is not None:
         models = [joint.model_about(plan.model, name) for name in joint.names]
     messages = (message for model in models for message in _faults(model, plan, solution))
-    return failed(Kind.MISAPPLIED_WEIGHTS, *dict.fromkeys(messages))
+    remarks = dict.fromkeys(remark for model in models for remark in _misjudged_widths(model))
+    verdict = failed(Kind.MISAPPLIED_WEIGHTS, *dict.fromkeys(messages))
+    return replace(verdict, remarks=tuple(remarks))
+
+
+def _misjudged_widths(model: Model) -> Iterator[str]:
+    """The extremes, over all contrasts, of a design-based standard error over the posterior's sd.
+
+    Their squares are the eigenvalues of (X'WX)⁻¹ X'W²X, the generalised design effects of Rao and
+    Scott (1981), for rows of equal variance.
+    """
+    formula, weights = formula_of(model), model.observations[0].weights
+    assert formula is not None and formula.fitted is not None
+    if weights is None or formula.fitted.rows != len(weights) or not weights.any():
+        return
+    columns = formula.design_of(formula.fitted).matrix
+    columns = np.column_stack([np.ones(len(weights)), columns - columns.mean(0)])
+    columns = columns * np.sqrt(weights)[:, None]
+    lengths = np.linalg.norm(columns, axis=0)
+    basis, sizes, _ = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0], False)
+    basis = basis[:, sizes > _RANK_TOLERANCE * sizes[0]]
+    ratios = np.sqrt(np.linalg.eigvalsh(basis.T * weights @ basis))
+    extremes = {"too narrow": ratios.max(), "too wide": 1 / ratios.min()}
+    found = [f"{x:.1f} times {how}" for how, x in extremes.items() if x > _LARGEST_WIDTH_RATIO]
+    if found:
+        yield (
+            "The sampling weights vary with the predictors, so some intervals are up to "
+            f"{' or '.join(found)}. For the interval of a subgroup, fit its rows alone."
+        )
 
 
 def _faults(model: Model, plan: Plan, solution: Solution) -> Iterator[str]:
