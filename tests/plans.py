@@ -8,8 +8,7 @@ from posteriori.inference.plan.reductions import REDUCTIONS
 
 def by_gibbs():
     """A block or a test in which small crossed factors go to Gibbs, as large ones always do."""
-    others = ["mixed", "many effects", "quadrature"]
-    return patch.dict(REDUCTIONS, dict.fromkeys(others, lambda model: None))
+    return patch.dict(REDUCTIONS, dict.fromkeys(["mixed", "many effects"], lambda model: None))
 
 
 def without_mixed():

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     `options` go to `po.fit`, and to the command as `--name value`. If the command spells them
     otherwise, `flags(folder)` gives its words for them. `var` picks one of several outcomes.
     If the expected outcome is a quantile and not the mean, `share_below` is its level.
+    `exactly_known` are values that leave no predictor to be estimated from the others.
     """
 
     formula: str
@@ -36,6 +37,7 @@ class Case(NamedTuple):
     var: str | None = None
     predicts_from_rows: bool = False  # as a forecast from fitted residuals does
     share_below: float | None = None
+    exactly_known: Mapping[str, float] = _NONE
 
     def table(self):
         """Simulated rows. Every label of `f`, `g` and `time` is among the first 24."""
@@ -326,7 +328,7 @@ def _wavy(term, *covers):
 
 def _of_members(rng, rows):
     other = np.array(LABELS)[np.arange(ROWS) // 3 % 8]
-    effects = dict(zip(LABELS, rng.normal(0, 1, 8), strict=True))
+    effects = dict(zip(LABELS, np.linspace(-1.5, 1.5, 8), strict=True))
     shared = (rows["g"].map(effects) + pd.Series(other).map(effects)) / 2
     return {"y": rng.normal(rows["eta"] + shared, 0.5), "h": other}
 
@@ -411,6 +413,7 @@ JOINT_CASES = [
         {"x": SLOPE, "mi(v)": 0.4, "v_x": 0.5},
         flags=lambda folder: ["--family", "poisson", "--family", "gaussian"],
         predicts_from_rows=True,  # the estimates of its gaps are saved only with the rows
+        exactly_known={"v": 0.3},
     ),
     Case(
         "y ~ x + f + me(v, se)",
@@ -418,6 +421,7 @@ JOINT_CASES = [
         _with_errors,
         truth={"x": SLOPE, "me(v, se)": 1, "sigma": 0.7},
         predicts_from_rows=True,
+        exactly_known={"se": 1e-9},
     ),
 ]
 

@@ -60,7 +60,7 @@ def test_predictions_scatter_about_their_expected_values(fitted):
 
 def test_means_average_predictions_and_an_effect_is_their_difference(fitted):
     case, rows, post = fitted
-    rows = rows[:12].assign(n=1)  # the mean of successes is that of one trial
+    rows = rows[:12].assign(n=1, **case.exactly_known)  # a mean of successes is of one trial
     asked = {"data": rows, "weights": np.ones(12), "var": case.var, "groups": "known"}
     means = post.means("x", [-1, 1], **asked).draws
     for place, x in enumerate([-1, 1]):

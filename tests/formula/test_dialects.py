@@ -213,7 +213,7 @@ def test_slopes_by_year_are_those_by_centred_year(batch_rows, tmp_path):
         "year": centred["center(year)"],
         "sd(year|firm)": slope,
         "sd(1|firm)": at_zero,
-        "cor(1,year|firm)": shared / at_zero,
+        "cor(1,year|firm)": np.clip(shared / at_zero, -1, 1),
         "1|firm": centred["1|firm"] - 1999.5 * centred["center(year)|firm"],
     }
     for name, theirs in expected.items():

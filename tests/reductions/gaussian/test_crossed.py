@@ -3,7 +3,7 @@ import pytest
 
 import posteriori as po
 from tests.monte_carlo import assert_same_posterior
-from tests.plans import by_gibbs, changes_of
+from tests.plans import by_gibbs, changes_of, without_quadrature
 from tests.reductions.hierarchies import scales
 
 
@@ -40,7 +40,7 @@ def slopes(m, g, h, x, y):
 def test_two_large_factors_match_plain_nuts(function, nested, reduction):
     data = simulate(nested)
     plain = po.fit(function, data, seed=1, method="nuts", draws=2000)
-    with by_gibbs():
+    with by_gibbs(), without_quadrature():
         post = po.fit(function, data, seed=1, draws=3000)
     assert post.method == "gibbs"
     assert_same_posterior(post, plain)
