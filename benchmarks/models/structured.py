@@ -60,7 +60,7 @@ def in_stan(post):
         values = {x.symbol: np.zeros((size, x.symbol.size)) for x in (coefficients, *effects)}
         (found,) = evaluate_draws([location], values | {unknown.symbol: np.eye(size)})
         is_related = isinstance(unknown.prior, StructuredNormal)
-        return found.T @ unknown.prior.structure.root if is_related else found.T
+        return found.T @ unknown.prior.structure.cholesky if is_related else found.T
 
     blocks, names = list(map(columns, effects)), scales(post)[:-1]
     x, z = columns(coefficients), np.hstack(blocks)
